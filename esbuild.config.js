@@ -1,0 +1,36 @@
+// Runs on every install. Node strips no types under node_modules, and a worker boots faster from one file.
+import { readdirSync, rmSync } from "node:fs";
+import { build } from "esbuild";
+
+const shared = {
+  bundle: true,
+  splitting: true,
+  format: "esm",
+  platform: "node",
+  target: "node22",
+  // Flat, so that `new URL("..", import.meta.url)` is the package's root here as it is in lib/.
+  outdir: "dist",
+  external: ["lmdb", "piscina", "@earendil-works/*"],
+  banner: {
+    js: 'import { createRequire as requireFrom } from "node:module"; const require = requireFrom(import.meta.url);',
+  },
+  metafile: true,
+};
+
+// Two builds, so that a worker shares no chunk with the main thread and loads only what it uses.
+const results = await Promise.all([
+  build({
+    ...shared,
+    entryPoints: { index: "lib/index.ts", hosted: "lib/pi/hosted.ts", "store-probe": "lib/store/probe.ts" },
+  }),
+  build({
+    ...shared,
+    chunkNames: "worker-[name]-[hash]",
+    entryPoints: { thread: "workers/thread.ts", process: "workers/process.ts", watchdog: "workers/watchdog.ts" },
+  }),
+]);
+
+const built = new Set(results.flatMap(({ metafile }) => Object.keys(metafile.outputs)));
+for (const name of readdirSync("dist")) {
+  if (name.endsWith(".js") && !built.has(`dist/${name}`)) rmSync(`dist/${name}`);
+}
