@@ -1,0 +1,75 @@
+// The wire contract. Each worker has one port, used in both directions, so messages keep their order.
+import type { AssistantMessage } from "@earendil-works/pi-ai";
+import { type Endpoint, expose, wrap } from "comlink";
+import type { Job } from "./job.ts";
+import type {
+  Aftermath,
+  Answer,
+  ModelRequest,
+  Outcome,
+  Question,
+  Report,
+  RequestHook,
+  RuntimeCall,
+  StreamDelta,
+} from "./messages.ts";
+
+/** What the main thread may ask of a worker. No call settles once the worker has died. */
+export interface WorkerApi {
+  /** Imports Pi from the first of these module URLs that works. */
+  boot(piModules: string[]): Promise<void>;
+  /** Resolves when the attempt's session has closed. Its outcome comes earlier, through `settle`. */
+  run(key: string, job: Job): Promise<Aftermath>;
+  /** Resolves when the worker has collected its dead children. A thread that ends sooner leaves zombies. */
+  reap(): Promise<void>;
+  ping(): Promise<void>;
+  attempts: Record<string, AttemptGuest>;
+}
+
+/** What a worker may ask of the main thread. */
+export interface HostApi {
+  /** An error escaped. The worker stays up, so that it can reap, until the host ends it. */
+  crashed(cause: string): Promise<void>;
+  attempts: Record<string, AttemptHost>;
+}
+
+/** The worker's side of one attempt. */
+export interface AttemptGuest {
+  steer(message: string): Promise<void>;
+  abort(): Promise<void>;
+  deltas(callId: number, deltas: StreamDelta[]): Promise<void>;
+  hook(callId: number, name: RequestHook, value: unknown): Promise<unknown>;
+}
+
+/** The main thread's side of one attempt. It validates every argument. */
+export interface AttemptHost {
+  report(report: Report): Promise<void>;
+  /** Resolves to the final message, after all of its deltas. A provider's error is such a message. */
+  stream(request: ModelRequest): Promise<AssistantMessage>;
+  callRuntime(call: RuntimeCall): Promise<unknown>;
+  ask(question: Question): Promise<Answer>;
+  /** Withdraws a stream or a question. */
+  cancel(callId: number): Promise<void>;
+  /** False means that a steer is already on its way: the attempt must answer it and settle again. */
+  settle(outcome: Outcome, steersSeen: number): Promise<boolean>;
+}
+
+export interface Port {
+  send(message: unknown): void;
+  listen(receive: (message: unknown) => void): void;
+}
+
+/** Serves `local` on the port and returns the other side. Keep the result: comlink hangs up when it is collected. */
+export function connect<Local, Other>(port: Port, local: Local): Other {
+  const listeners: ((event: { data: unknown }) => void)[] = [];
+  port.listen((data) => {
+    for (const listener of listeners) listener({ data });
+  });
+  const endpoint = {
+    postMessage: (message: unknown) => port.send(message),
+    addEventListener: (_type: string, listener: (typeof listeners)[number]) => listeners.push(listener),
+    removeEventListener: () => {},
+  } as unknown as Endpoint;
+  expose(local, endpoint);
+  return wrap(endpoint) as Other;
+}

@@ -1,0 +1,54 @@
+import * as v from "valibot";
+
+export const ErrorCode = v.picklist([
+  "AGENT_FAILED",
+  "AGENT_TIMEOUT",
+  "BUDGET_EXHAUSTED",
+  "CANCELLED",
+  "CONFIG_ERROR",
+  "INTERNAL_ERROR",
+  "INTERRUPTED",
+  "INVALID_METADATA",
+  "INVALID_SCHEMA",
+  "INVALID_SETTINGS",
+  "RESULT_INVALID",
+  "RUN_NOT_FOUND",
+  "UNKNOWN_AGENT_TYPE",
+  "UNKNOWN_MODEL",
+  "UNKNOWN_TOOL",
+  "WORKER_CRASHED",
+  "WORKTREE_FAILED",
+]);
+export type ErrorCode = v.InferOutput<typeof ErrorCode>;
+
+/** An error as data: how it is stored, and how it crosses a port, where a thrown error would lose its code. */
+export const Failure = v.object({ code: ErrorCode, message: v.string() });
+export type Failure = v.InferOutput<typeof Failure>;
+
+/** A refusal. Its message starts with the code, because a model sees only the text. */
+export class SubagentError extends Error {
+  override readonly name = "SubagentError";
+  readonly code: ErrorCode;
+  /** The message without the code. */
+  readonly reason: string;
+
+  constructor(code: ErrorCode, reason: string) {
+    super(`${code}: ${reason}`);
+    this.code = code;
+    this.reason = reason;
+  }
+}
+
+export function messageOf(error: unknown): string {
+  if (error instanceof SubagentError) return error.reason;
+  return error instanceof Error ? error.message : String(error);
+}
+
+export function failureOf(error: unknown, fallback: ErrorCode = "AGENT_FAILED"): Failure {
+  return { code: error instanceof SubagentError ? error.code : fallback, message: messageOf(error) };
+}
+
+/** For a rejection that nobody can act on, such as a message to a worker that has gone. */
+export function ignore(): undefined {
+  return undefined;
+}

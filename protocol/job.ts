@@ -1,0 +1,79 @@
+import type { Api, Model } from "@earendil-works/pi-ai";
+import * as v from "valibot";
+
+/** One of Pi's own objects. We carry it and never look inside, so Pi's type is its definition. */
+export function opaque<T>(): v.CustomSchema<T, undefined> {
+  return v.custom<T>((input) => typeof input === "object" && input !== null);
+}
+
+const Names = v.array(v.string());
+
+export const ThinkingLevel = v.picklist(["off", "minimal", "low", "medium", "high", "xhigh", "max"]);
+export type ThinkingLevel = v.InferOutput<typeof ThinkingLevel>;
+
+export const ContextScope = v.picklist(["global", "project", "cwd"]);
+export type ContextScope = v.InferOutput<typeof ContextScope>;
+
+export const ParentTools = v.object({
+  /** Offered to the parent's model. */
+  active: Names,
+  /** Reachable only through codemode or tool search. */
+  indirect: Names,
+  /** MCP namespaces that are still connecting, so their tools have no names yet. */
+  pendingNamespaces: Names,
+});
+export type ParentTools = v.InferOutput<typeof ParentTools>;
+
+/** What the parent's command line says about resources. Paths are absolute. */
+export const ParentFlags = v.object({
+  noExtensions: v.boolean(),
+  noSkills: v.boolean(),
+  noMcp: v.boolean(),
+  noContextFiles: v.boolean(),
+  extensions: Names,
+  skills: Names,
+  extensionFlags: v.array(v.tuple([v.string(), v.union([v.string(), v.boolean()])])),
+});
+export type ParentFlags = v.InferOutput<typeof ParentFlags>;
+
+/** A selector rule for extensions, with the directory that its path is relative to. */
+export const PathRule = v.object({ pattern: v.string(), base: v.string() });
+export type PathRule = v.InferOutput<typeof PathRule>;
+
+/** The child's session, resolved from settings, role and call. It is the same for each attempt of a run. */
+export const SessionPlan = v.object({
+  agentDir: v.string(),
+  /** Where settings, context files and other resources come from, also when the run works in a worktree. */
+  projectDir: v.string(),
+  trusted: v.boolean(),
+  hasUI: v.boolean(),
+  model: opaque<Model<Api>>(),
+  thinking: ThinkingLevel,
+  parentTools: ParentTools,
+  parentFlags: ParentFlags,
+  selectors: v.object({ tools: Names, skills: Names, extensions: v.array(PathRule) }),
+  contextFiles: v.array(ContextScope),
+  /** Replaces Pi's base prompt. The empty string asks for Pi's stock prompt. */
+  basePrompt: v.optional(v.string()),
+  appendPrompt: v.optional(v.string()),
+  outputSchema: v.optional(opaque<Record<string, unknown>>()),
+});
+export type SessionPlan = v.InferOutput<typeof SessionPlan>;
+
+/** One attempt of one run: everything that a worker needs, as plain data. */
+export const Job = v.object({
+  runId: v.string(),
+  session: SessionPlan,
+  sessionName: v.string(),
+  cwd: v.string(),
+  env: v.record(v.string(), v.optional(v.string())),
+  /** The models that the parent can use, for extensions that look one up. */
+  catalog: opaque<Model<Api>[]>(),
+  message: v.string(),
+  /** Steering that was accepted before this attempt began. */
+  steering: Names,
+  transcriptPath: v.string(),
+  logPath: v.string(),
+  graceMs: v.number(),
+});
+export type Job = v.InferOutput<typeof Job>;

@@ -1,0 +1,77 @@
+import type { Api, AssistantMessage, Model } from "@earendil-works/pi-ai";
+import * as v from "valibot";
+import { Failure } from "./errors.ts";
+import { opaque } from "./job.ts";
+import { ProcessId } from "./process-id.ts";
+
+export const ToolCall = v.object({
+  id: v.string(),
+  name: v.string(),
+  state: v.picklist(["running", "completed", "failed"]),
+});
+export type ToolCall = v.InferOutput<typeof ToolCall>;
+
+/** What only the worker can see. Text and usage are absent: the host sees those in the model streams that it relays. */
+export const Report = v.variant("type", [
+  v.object({ type: v.literal("tools"), names: v.array(v.string()) }),
+  v.object({ type: v.literal("toolCall"), call: ToolCall }),
+  v.object({ type: v.literal("warning"), text: v.string() }),
+  v.object({ type: v.literal("spawned"), process: ProcessId }),
+  v.object({ type: v.literal("exited"), pid: v.number(), leftGroup: v.boolean() }),
+]);
+export type Report = v.InferOutput<typeof Report>;
+
+export const Outcome = v.variant("state", [
+  v.object({ state: v.literal("completed"), value: v.unknown() }),
+  v.object({ state: v.literal("failed"), error: Failure }),
+]);
+export type Outcome = v.InferOutput<typeof Outcome>;
+
+/** What an attempt left behind once its session had closed. */
+export const Aftermath = v.object({ reusable: v.boolean(), ranCommands: v.boolean() });
+export type Aftermath = v.InferOutput<typeof Aftermath>;
+
+export const RequestHook = v.picklist(["transformHeaders", "onPayload", "onResponse", "onProviderStreamEvent"]);
+export type RequestHook = v.InferOutput<typeof RequestHook>;
+
+export const ModelRequest = v.object({
+  callId: v.number(),
+  method: v.picklist(["stream", "streamSimple"]),
+  model: opaque<Model<Api>>(),
+  /** JSON, since tools and extensions put values in these two that no port can clone. */
+  context: v.string(),
+  options: v.string(),
+  /** The hooks that something in the child listens to. The others cost no round trip. */
+  hooks: v.array(RequestHook),
+  /** Present for a turn of the conversation, absent for a side request such as a compaction. */
+  turn: v.optional(v.object({ steersSeen: v.number() })),
+});
+export type ModelRequest = v.InferOutput<typeof ModelRequest>;
+
+const Block = opaque<AssistantMessage["content"][number]>();
+
+/** A model's stream event without the partial message, whose size would make a long answer cost quadratic time. */
+export const StreamDelta = v.variant("type", [
+  v.object({ type: v.literal("start"), message: opaque<AssistantMessage>() }),
+  v.object({ type: v.literal("open"), index: v.number(), block: Block }),
+  v.object({ type: v.literal("append"), index: v.number(), text: v.string() }),
+  v.object({ type: v.literal("close"), index: v.number(), block: Block }),
+]);
+export type StreamDelta = v.InferOutput<typeof StreamDelta>;
+
+/** A call on the parent's model runtime that needs its credentials or its routers. */
+export const RuntimeCall = v.object({
+  method: v.picklist(["resolveModel", "getAuth", "getAvailableOfType", "classify", "generateImages"]),
+  args: v.string(),
+});
+export type RuntimeCall = v.InferOutput<typeof RuntimeCall>;
+
+const Asked = { callId: v.number(), title: v.string(), timeout: v.optional(v.number()) };
+
+export const Question = v.variant("kind", [
+  v.object({ ...Asked, kind: v.literal("confirm"), message: v.string() }),
+  v.object({ ...Asked, kind: v.literal("select"), options: v.array(v.string()) }),
+  v.object({ ...Asked, kind: v.literal("input"), placeholder: v.optional(v.string()) }),
+]);
+export type Question = v.InferOutput<typeof Question>;
+export type Answer = string | boolean | undefined;

@@ -1,0 +1,68 @@
+import { Ajv, type ErrorObject, type Options } from "ajv";
+import { Ajv2019 } from "ajv/dist/2019.js";
+import { Ajv2020 } from "ajv/dist/2020.js";
+import formats from "ajv-formats";
+import { messageOf, SubagentError } from "./errors.ts";
+
+type Schema = Record<string, unknown>;
+
+/** Says what is wrong with a value, field by field, or returns undefined for a valid one. */
+export type Validator = (value: unknown) => string | undefined;
+
+const SHAPING_KEYWORDS = ["type", "$ref", "anyOf", "oneOf", "allOf", "const", "enum"];
+const MOST_ERRORS_SHOWN = 10;
+const OPTIONS: Options = {
+  strict: false,
+  allErrors: true,
+  logger: false,
+  inlineRefs: false,
+  code: { optimize: false },
+};
+
+/** Kept, because each compiles its dialect's meta-schema once. */
+const checkers = new Map<unknown, Ajv>();
+
+/** Refuses what is not a JSON Schema. It takes linear time, and leaves references and patterns to `compileSchema`. */
+export function checkSchema(schema: Schema): void {
+  if (!SHAPING_KEYWORDS.some((keyword) => keyword in schema)) {
+    throw invalid(`give it one of ${SHAPING_KEYWORDS.join(", ")}`);
+  }
+  const Dialect = dialectOf(schema);
+  const checker = checkers.get(Dialect) ?? new Dialect(OPTIONS);
+  checkers.set(Dialect, checker);
+  if (!checker.validateSchema(bodyOf(schema))) throw invalid(describe(checker.errors?.slice(0, 1), "the schema"));
+}
+
+export function compileSchema(schema: Schema): Validator {
+  try {
+    const ajv = new (dialectOf(schema))({ ...OPTIONS, validateSchema: false });
+    const validate = formats.default(ajv).compile(bodyOf(schema));
+    return (value) => (validate(value) ? undefined : describe(validate.errors, "the result"));
+  } catch (error) {
+    throw invalid(messageOf(error));
+  }
+}
+
+function dialectOf({ $schema }: Schema): typeof Ajv {
+  if (String($schema).includes("draft-0")) return Ajv;
+  return String($schema).includes("2019-09") ? Ajv2019 : Ajv2020;
+}
+
+/** The dialect is already chosen, and Ajv's own `$async` would make every value look valid. */
+function bodyOf({ $schema, $async, ...body }: Schema): Schema {
+  return body;
+}
+
+function describe(errors: ErrorObject[] | null | undefined, root: string): string {
+  return (errors ?? [])
+    .slice(0, MOST_ERRORS_SHOWN)
+    .map(({ instancePath, message, params }) => {
+      const detail = params.additionalProperty ?? params.allowedValues ?? params.allowedValue;
+      return `${instancePath || root} ${message}${detail === undefined ? "" : `: ${JSON.stringify(detail)}`}`;
+    })
+    .join("; ");
+}
+
+function invalid(reason: string): SubagentError {
+  return new SubagentError("INVALID_SCHEMA", `outputSchema is not a usable JSON Schema: ${reason}.`);
+}

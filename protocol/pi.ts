@@ -1,0 +1,20 @@
+/** Pi's SDK. It is handed over at run time, because Pi installs an extension without a copy of itself. */
+export type Sdk = typeof import("@earendil-works/pi-coding-agent");
+
+/** Set on a worker's global object, where this extension must stay out of the way, whoever loads it. */
+export const IN_WORKER: unique symbol = Symbol.for("pi-subagent-pool.worker");
+
+/** Imports the first of these modules that loads, and otherwise fails with the first one's error. */
+export async function importSdk([url, ...fallbacks]: string[]): Promise<Sdk> {
+  try {
+    return await import(url as string);
+  } catch (error) {
+    if (fallbacks.length === 0) throw error;
+    return importSdk(fallbacks).catch(() => Promise.reject(error));
+  }
+}
+
+/** The JSON of a call's arguments. A signal cannot cross a port; the receiver supplies its own. */
+export function toWire(value: unknown): string {
+  return JSON.stringify(value, (_key, part) => (part instanceof AbortSignal ? undefined : part));
+}

@@ -1,0 +1,45 @@
+import { readFileSync } from "node:fs";
+import * as v from "valibot";
+
+/** Every command of a run has this variable, set to the run's ID. It outlives the worker and Pi. */
+export const RUN_MARKER = "PI_SUBAGENT_RUN";
+
+/** A pid alone proves nothing once it has been reused. `start` is ticks since boot on Linux, epoch ms elsewhere. */
+export const ProcessId = v.object({ pid: v.pipe(v.number(), v.integer(), v.minValue(1)), start: v.number() });
+export type ProcessId = v.InferOutput<typeof ProcessId>;
+
+export interface ProcessInfo extends ProcessId {
+  parent: number;
+  group: number;
+  zombie: boolean;
+}
+
+/** `ps` rounds start times to the second. */
+export const START_TOLERANCE = process.platform === "linux" ? 0 : 2000;
+
+export function isSameProcess(a: ProcessId, b: ProcessId): boolean {
+  return a.pid === b.pid && Math.abs(a.start - b.start) <= START_TOLERANCE;
+}
+
+/** Identifies a process that cannot have been reaped yet: this one, or a child in the tick that spawned it. */
+export function identify(pid: number, startedAt: number): ProcessId {
+  return { pid, start: readProcStat(pid)?.start ?? startedAt };
+}
+
+/** Undefined when there is no such process, or no /proc. */
+export function readProcStat(pid: number): ProcessInfo | undefined {
+  try {
+    const stat = readFileSync(`/proc/${pid}/stat`, "utf8");
+    // The command's name comes first, in parentheses, and may itself hold spaces and parentheses.
+    const fields = stat.slice(stat.lastIndexOf(")") + 2).split(" ");
+    return {
+      pid,
+      zombie: fields[0] === "Z",
+      parent: Number(fields[1]),
+      group: Number(fields[2]),
+      start: Number(fields[19]),
+    };
+  } catch {
+    return undefined;
+  }
+}

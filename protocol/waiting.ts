@@ -1,0 +1,38 @@
+import { addAbortListener } from "node:events";
+
+const LONGEST_TIMER_MS = 2 ** 31 - 1;
+
+/** Like setTimeout, which would fire at once for a delay of more than 24 days. Returns the function that cancels. */
+export function after(ms: number, action: () => void): () => void {
+  let timer: NodeJS.Timeout;
+  const arm = (left: number): void => {
+    timer = setTimeout(
+      left > LONGEST_TIMER_MS ? () => arm(left - LONGEST_TIMER_MS) : action,
+      Math.min(left, LONGEST_TIMER_MS),
+    );
+  };
+  arm(ms);
+  return () => clearTimeout(timer);
+}
+
+/** The work's result, or undefined if it takes longer than `ms`. The work itself goes on. */
+export function within<T>(ms: number, work: Promise<T>): Promise<T | undefined> {
+  return new Promise((resolve, reject) => {
+    const cancel = after(ms, () => resolve(undefined));
+    work.then(resolve, reject).finally(cancel);
+  });
+}
+
+/** The work's result, or undefined once the signal aborts. The work itself goes on. */
+export function unlessAborted<T>(signal: AbortSignal, work: Promise<T>): Promise<T | undefined> {
+  return new Promise((resolve, reject) => {
+    const forget = onAbort(signal, () => resolve(undefined));
+    work.then(resolve, reject).finally(forget);
+  });
+}
+
+/** Calls the listener when the signal aborts, or soon if it already has. Returns the function that unsubscribes. */
+export function onAbort(signal: AbortSignal | undefined, listener: () => void): () => void {
+  const subscription = signal && addAbortListener(signal, listener);
+  return () => subscription?.[Symbol.dispose]();
+}

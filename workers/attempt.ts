@@ -1,0 +1,68 @@
+import type { AgentSession } from "@earendil-works/pi-coding-agent";
+import type { AttemptGuest, AttemptHost } from "../protocol/endpoints.ts";
+import { failureOf, ignore } from "../protocol/errors.ts";
+import type { Job } from "../protocol/job.ts";
+import type { Aftermath } from "../protocol/messages.ts";
+import type { Sdk } from "../protocol/pi.ts";
+import { onAbort, within } from "../protocol/waiting.ts";
+import { isClean } from "./containment/leftovers.ts";
+import { inScope, type Scope } from "./containment/scope.ts";
+import { endChildren } from "./containment/spawns.ts";
+import { HostLink } from "./host-link.ts";
+import { ModelStreams } from "./relay/streams.ts";
+import { converse } from "./session/converse.ts";
+import { createSession, startExtensions } from "./session/create.ts";
+import { Inbox } from "./session/inbox.ts";
+
+/** One attempt in a worker: open a session, talk until there is an outcome, and close it. */
+export class Attempt {
+  readonly guest: AttemptGuest;
+  readonly #sdk: Sdk;
+  readonly #job: Job;
+  readonly #link: HostLink;
+  readonly #inbox: Inbox;
+  readonly #streams: ModelStreams;
+  readonly #abort = new AbortController();
+
+  constructor(sdk: Sdk, job: Job, host: AttemptHost) {
+    this.#sdk = sdk;
+    this.#job = job;
+    this.#link = new HostLink(host);
+    this.#inbox = new Inbox(job.steering);
+    this.#streams = new ModelStreams(this.#link, this.#inbox);
+    this.guest = {
+      steer: async (message) => this.#inbox.add(message),
+      abort: async () => this.#abort.abort(),
+      deltas: async (callId, deltas) => this.#streams.receive(callId, deltas),
+      hook: async (callId, name, value) => this.#streams.runHook(callId, name, value),
+    };
+  }
+
+  run(): Promise<Aftermath> {
+    return inScope(this.#job, this.#link, async (scope: Scope) => {
+      const closed = await this.#hostSession();
+      await endChildren(scope);
+      return { reusable: closed && (await isClean(scope)), ranCommands: scope.ranCommands };
+    });
+  }
+
+  /** Resolves to whether the session closed in good time. */
+  async #hostSession(): Promise<boolean> {
+    const { signal } = this.#abort;
+    let session: AgentSession | undefined;
+    try {
+      const child = await createSession(this.#sdk, this.#job, this.#link, this.#streams);
+      session = child.session;
+      onAbort(signal, () => child.session.abort().catch(ignore));
+      await startExtensions(child.session, this.#job, this.#link);
+      await converse({ ...child, inbox: this.#inbox, link: this.#link, message: this.#job.message, signal });
+    } catch (error) {
+      await this.#link.host.settle({ state: "failed", error: failureOf(error) }, 0).catch(ignore);
+    }
+    if (!session) return true;
+    const shutdown = session.extensionRunner.emit({ type: "session_shutdown", reason: "quit" }).then(() => true);
+    const closed = await within(this.#job.graceMs, shutdown);
+    session.dispose();
+    return closed ?? false;
+  }
+}

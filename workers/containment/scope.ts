@@ -1,0 +1,47 @@
+import { AsyncLocalStorage } from "node:async_hooks";
+import type { ChildProcess } from "node:child_process";
+import { isMainThread } from "node:worker_threads";
+import type { Job } from "../../protocol/job.ts";
+import { RUN_MARKER } from "../../protocol/process-id.ts";
+import type { HostLink } from "../host-link.ts";
+
+/** What one attempt has done to its worker. Async context tells attempts apart where a batch shares the worker. */
+export interface Scope {
+  readonly job: Job;
+  readonly link: HostLink;
+  readonly children: Set<ChildProcess>;
+  /** Timers and handles that the attempt created. */
+  readonly resources: Set<object>;
+  ranCommands: boolean;
+  loggedBytes: number;
+}
+
+const storage = new AsyncLocalStorage<Scope>();
+const open = new Set<Scope>();
+const homeDirectory = process.cwd();
+
+export async function inScope<T>(job: Job, link: HostLink, work: (scope: Scope) => Promise<T>): Promise<T> {
+  const scope: Scope = { job, link, children: new Set(), resources: new Set(), ranCommands: false, loggedBytes: 0 };
+  if (open.size === 0) replaceEnvironment({ ...job.env, [RUN_MARKER]: job.runId });
+  // Only a process has a working directory of its own.
+  if (open.size === 0 && isMainThread) process.chdir(job.cwd);
+  open.add(scope);
+  try {
+    return await storage.run(scope, work, scope);
+  } finally {
+    open.delete(scope);
+    if (open.size === 0 && isMainThread) process.chdir(homeDirectory);
+  }
+}
+
+/** The attempt whose code is running. A callback that lost its context belongs to the only attempt, if there is one. */
+export function currentScope(): Scope | undefined {
+  const scope = storage.getStore();
+  if (scope && open.has(scope)) return scope;
+  return open.size === 1 ? open.values().next().value : undefined;
+}
+
+function replaceEnvironment(env: Job["env"]): void {
+  for (const name of Object.keys(process.env)) if (env[name] === undefined) delete process.env[name];
+  for (const [name, value] of Object.entries(env)) if (value !== undefined) process.env[name] = value;
+}

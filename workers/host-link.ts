@@ -1,0 +1,29 @@
+import type { AttemptHost } from "../protocol/endpoints.ts";
+import { ignore } from "../protocol/errors.ts";
+import type { Report } from "../protocol/messages.ts";
+import { onAbort } from "../protocol/waiting.ts";
+
+/** An attempt's line to the main thread. */
+export class HostLink {
+  readonly host: AttemptHost;
+  #calls = 0;
+
+  constructor(host: AttemptHost) {
+    this.host = host;
+  }
+
+  report(report: Report): void {
+    this.host.report(report).catch(ignore);
+  }
+
+  warn(text: string): void {
+    this.report({ type: "warning", text });
+  }
+
+  /** Makes a call that the signal can withdraw. `send` runs at once. */
+  async call<T>(signal: AbortSignal | undefined, send: (callId: number) => Promise<T>): Promise<T> {
+    const callId = ++this.#calls;
+    const answer = send(callId);
+    return answer.finally(onAbort(signal, () => this.host.cancel(callId).catch(ignore)));
+  }
+}

@@ -1,0 +1,45 @@
+import type { Api, AssistantMessage, AssistantMessageEvent, Model } from "@earendil-works/pi-ai";
+import type { StreamDelta } from "../../protocol/messages.ts";
+
+/** Rebuilds a streaming message from deltas, and gives back the events that the provider emitted. */
+export class PartialMessage {
+  readonly #message: AssistantMessage;
+
+  constructor({ api, provider, id }: Model<Api>) {
+    const none = { input: 0, output: 0, cacheRead: 0, cacheWrite: 0 };
+    const usage = { ...none, totalTokens: 0, cost: { ...none, total: 0 } };
+    this.#message = {
+      role: "assistant",
+      content: [],
+      api,
+      provider,
+      model: id,
+      usage,
+      stopReason: "stop",
+      timestamp: Date.now(),
+    };
+  }
+
+  apply(delta: StreamDelta): AssistantMessageEvent | undefined {
+    const partial = this.#message;
+    if (delta.type === "start") return { type: "start", partial: Object.assign(partial, delta.message) };
+    if (delta.type !== "append") partial.content[delta.index] = delta.block;
+    const block = partial.content[delta.index];
+    if (!block) return undefined;
+    const at = { contentIndex: delta.index, partial };
+    const kind = block.type === "toolCall" ? "toolcall" : block.type;
+
+    if (delta.type === "open") return { type: `${kind}_start`, ...at };
+    if (delta.type === "append") {
+      if (block.type === "text") block.text += delta.text;
+      if (block.type === "thinking") block.thinking += delta.text;
+      return { type: `${kind}_delta`, delta: delta.text, ...at };
+    }
+    if (block.type === "toolCall") return { type: "toolcall_end", toolCall: block, ...at };
+    return { type: `${block.type}_end`, content: block.type === "text" ? block.text : block.thinking, ...at };
+  }
+
+  fail(stopReason: "error" | "aborted", errorMessage: string): AssistantMessage {
+    return { ...this.#message, stopReason, errorMessage };
+  }
+}

@@ -1,0 +1,70 @@
+import type { Api, Model } from "@earendil-works/pi-ai";
+import type { ModelRuntime } from "@earendil-works/pi-coding-agent";
+import { ignore } from "../../protocol/errors.ts";
+import type { Job } from "../../protocol/job.ts";
+import type { RuntimeCall } from "../../protocol/messages.ts";
+import { toWire } from "../../protocol/pi.ts";
+import type { HostLink } from "../host-link.ts";
+import type { ModelStreams } from "./streams.ts";
+
+const VIRTUAL_API = "pi-virtual";
+
+/**
+ * Stands in for Pi's model runtime, and leaves providers, credentials and routing to the parent's. So whatever works
+ * there works here, and workers never compete for the credentials file or for a single-use refresh token.
+ */
+export function relayRuntime(job: Job, link: HostLink, streams: ModelStreams): ModelRuntime {
+  const models = [job.session.model, ...job.catalog.filter((model) => !isSame(model, job.session.model))];
+  const getModels = (provider?: string): Model<Api>[] =>
+    models.filter((model) => !provider || model.provider === provider);
+  const getModel = (provider: string, id: string): Model<Api> | undefined =>
+    models.find((model) => isSame(model, { provider, id }));
+  const hasConfiguredAuth = (provider: string): boolean => getModels(provider).length > 0;
+  const inParent =
+    (method: RuntimeCall["method"]) =>
+    (...args: unknown[]) =>
+      link.host.callRuntime({ method, args: toWire(args) }) as Promise<never>;
+
+  const runtime = {
+    stream: (model, context, options) => streams.open("stream", model, context, options),
+    streamSimple: (model, context, options) => streams.open("streamSimple", model, context, options),
+    complete: (model, context, options) => streams.open("stream", model, context, options).result(),
+    completeSimple: (model, context, options) => streams.open("streamSimple", model, context, options).result(),
+    resolveModel: inParent("resolveModel"),
+    getAuth: inParent("getAuth"),
+    getAvailableOfType: inParent("getAvailableOfType"),
+    classify: inParent("classify"),
+    generateImages: inParent("generateImages"),
+
+    getModels,
+    getModel,
+    getAvailable: async (provider) => getModels(provider),
+    getAvailableSnapshot: () => models,
+    getPhysicalModel: (provider, id) =>
+      getModel(provider, id)?.api === VIRTUAL_API ? undefined : getModel(provider, id),
+    getModelsOfType: (type, provider) => (type === "chat" ? getModels(provider) : []) as never,
+    getModelOfType: (type, provider, id) => (type === "chat" ? getModel(provider, id) : undefined) as never,
+    hasConfiguredAuth,
+    getProviderAuthStatus: (provider) => ({ configured: hasConfiguredAuth(provider) }),
+    isUsingOAuth: () => false,
+    getRegisteredProviderIds: () => [],
+    refresh: async () => ({ aborted: false, errors: new Map() }),
+    checkAuth: async () => undefined,
+    getError: ignore,
+    getProvider: ignore,
+    getRegisteredProviderConfig: ignore,
+    getRegisteredNativeProvider: ignore,
+
+    // The parent loaded the same extensions, so it has their providers already.
+    registerProvider: ignore,
+    registerNativeProvider: ignore,
+    registerVirtualModel: ignore,
+    unregisterProvider: ignore,
+    unregisterVirtualModel: ignore,
+  } satisfies Partial<ModelRuntime>;
+  return runtime as unknown as ModelRuntime;
+}
+
+function isSame(a: Model<Api>, b: Pick<Model<Api>, "provider" | "id">): boolean {
+  return a.id === b.id && a.provider === b.provider;
+}

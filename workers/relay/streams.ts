@@ -1,0 +1,96 @@
+import { Readable } from "node:stream";
+import type { Api, AssistantMessageEventStream, Model } from "@earendil-works/pi-ai";
+import type { AgentSession } from "@earendil-works/pi-coding-agent";
+import { messageOf } from "../../protocol/errors.ts";
+import { type ModelRequest, RequestHook, type StreamDelta } from "../../protocol/messages.ts";
+import { toWire } from "../../protocol/pi.ts";
+import type { HostLink } from "../host-link.ts";
+import type { Inbox } from "../session/inbox.ts";
+import { PartialMessage } from "./partial-message.ts";
+
+type Hooks = Partial<Record<RequestHook, (value: never, model: never) => unknown>>;
+type Options = Hooks & { signal?: AbortSignal; sessionId?: string };
+
+interface OpenStream {
+  model: Model<Api>;
+  hooks: Hooks;
+  partial: PartialMessage;
+  events: Readable;
+}
+
+/** The extension event behind each hook of a session's request. */
+const HOOK_EVENTS: Record<RequestHook, string> = {
+  transformHeaders: "before_provider_headers",
+  onPayload: "before_provider_request",
+  onResponse: "after_provider_response",
+  onProviderStreamEvent: "provider_stream_event",
+};
+
+/** The model requests of one attempt. The host sends each to the provider and streams the answer back. */
+export class ModelStreams {
+  /** Set once there is a session, whose turns are told from other requests by its ID. */
+  session: AgentSession | undefined;
+  readonly #link: HostLink;
+  readonly #inbox: Inbox;
+  readonly #open = new Map<number, OpenStream>();
+
+  constructor(link: HostLink, inbox: Inbox) {
+    this.#link = link;
+    this.#inbox = inbox;
+  }
+
+  open(
+    method: ModelRequest["method"],
+    model: Model<Api>,
+    context: object,
+    options: Options = {},
+  ): AssistantMessageEventStream {
+    const events = new Readable({ objectMode: true, read: () => {} });
+    const partial = new PartialMessage(model);
+    const isTurn = options.sessionId !== undefined && options.sessionId === this.session?.sessionId;
+    const isHeard = (hook: RequestHook): boolean =>
+      !isTurn || !!this.session?.extensionRunner.hasHandlers(HOOK_EVENTS[hook]);
+
+    const result = this.#link
+      .call(options.signal, async (callId) => {
+        options.signal?.throwIfAborted();
+        this.#open.set(callId, { model, hooks: options, partial, events });
+        const request: ModelRequest = {
+          callId,
+          method,
+          model,
+          context: JSON.stringify(context),
+          options: toWire({ ...options, model: undefined, telemetry: undefined }),
+          hooks: RequestHook.options.filter((hook) => options[hook] && isHeard(hook)),
+          turn: isTurn ? { steersSeen: this.#inbox.seen } : undefined,
+        };
+        return this.#link.host.stream(request).finally(() => this.#open.delete(callId));
+      })
+      .catch((error) => partial.fail(options.signal?.aborted ? "aborted" : "error", messageOf(error)))
+      .then((message) => {
+        const reason = message.stopReason;
+        events.push(
+          reason === "error" || reason === "aborted"
+            ? { type: "error", reason, error: message }
+            : { type: "done", reason, message },
+        );
+        events.push(null);
+        return message;
+      });
+    const stream = { [Symbol.asyncIterator]: () => events[Symbol.asyncIterator](), result: () => result };
+    return stream as unknown as AssistantMessageEventStream;
+  }
+
+  receive(callId: number, deltas: StreamDelta[]): void {
+    const stream = this.#open.get(callId);
+    for (const delta of deltas) {
+      const event = stream?.partial.apply(delta);
+      if (event) stream?.events.push(event);
+    }
+  }
+
+  runHook(callId: number, name: RequestHook, value: unknown): unknown {
+    const stream = this.#open.get(callId);
+    return stream?.hooks[name]?.(value as never, stream.model as never);
+  }
+}

@@ -1,0 +1,45 @@
+import { enableCompileCache, flushCompileCache } from "node:module";
+import { inspect } from "node:util";
+import * as v from "valibot";
+import { type AttemptHost, connect, type HostApi, type Port, type WorkerApi } from "../protocol/endpoints.ts";
+import { ignore } from "../protocol/errors.ts";
+import { Job } from "../protocol/job.ts";
+import { IN_WORKER, importSdk, type Sdk } from "../protocol/pi.ts";
+import { Attempt } from "./attempt.ts";
+import { watchLeftovers } from "./containment/leftovers.ts";
+import { captureOutput, writeLog } from "./containment/output.ts";
+import { childrenReaped, watchSpawns } from "./containment/spawns.ts";
+
+/** Turns this thread or process into a worker. */
+export function serve(port: Port): void {
+  let sdk: Sdk;
+  const api: WorkerApi = {
+    attempts: {},
+    async boot(piModules) {
+      enableCompileCache();
+      sdk = await importSdk(piModules);
+      sdk.initTheme();
+      // A worker is ended from outside, so the write that Node plans for its exit never happens.
+      flushCompileCache();
+      watchLeftovers();
+    },
+    async run(key, job) {
+      const attempt = new Attempt(sdk, v.parse(Job, job), host.attempts[key] as AttemptHost);
+      api.attempts[key] = attempt.guest;
+      return attempt.run().finally(() => delete api.attempts[key]);
+    },
+    reap: childrenReaped,
+    ping: async () => {},
+  };
+  const host = connect<WorkerApi, HostApi>(port, api);
+
+  const crash = (kind: string, error: unknown): void => {
+    writeLog(`${kind}: ${inspect(error)}\n`);
+    host.crashed(`had ${kind} (${error instanceof Error ? error.message : inspect(error)})`).catch(ignore);
+  };
+  process.on("uncaughtException", (error) => crash("an uncaught error", error));
+  process.on("unhandledRejection", (error) => crash("an unhandled rejection", error));
+  Object.assign(globalThis, { [IN_WORKER]: true });
+  captureOutput();
+  watchSpawns();
+}

@@ -1,0 +1,71 @@
+import type { AssistantMessage } from "@earendil-works/pi-ai";
+import type { AgentSession } from "@earendil-works/pi-coding-agent";
+import { ignore } from "../../protocol/errors.ts";
+import type { Outcome } from "../../protocol/messages.ts";
+import type { HostLink } from "../host-link.ts";
+import type { ChildSession } from "./create.ts";
+import type { Inbox } from "./inbox.ts";
+
+interface Conversation extends ChildSession {
+  inbox: Inbox;
+  link: HostLink;
+  message: string;
+  signal: AbortSignal;
+}
+
+/** Prompts the session, again for each reminder or late steer, until the host accepts an outcome or aborts. */
+export async function converse({ session, submissions, inbox, link, message, signal }: Conversation): Promise<void> {
+  let last: AssistantMessage | undefined;
+  session.subscribe((event) => {
+    if (event.type === "message_end" && event.message.role === "assistant") last = event.message;
+  });
+  reportTools(session, link);
+  inbox.attach(session);
+  endEarly(session, () => !!submissions && (submissions.isExhausted || (submissions.isAccepted && !inbox.hasUnseen)));
+
+  for (let next = message; !signal.aborted; ) {
+    last = undefined;
+    await session.prompt(next, { expandPromptTemplates: false, source: "extension" });
+    if (signal.aborted) return;
+    const answer = outcomeOf(last);
+    const outcome = submissions ? submissions.judge(answer) : answer;
+    if ("reminder" in outcome) next = outcome.reminder;
+    else if (await link.host.settle(outcome, inbox.seen)) return;
+    else next = inbox.takeNext();
+  }
+}
+
+/** Only the last message counts, and `prompt()` resolves even when that is a provider's error. */
+function outcomeOf(last: AssistantMessage | undefined): Outcome {
+  const failed = (message: string): Outcome => ({ state: "failed", error: { code: "AGENT_FAILED", message } });
+  if (!last) return failed("The model was never called: an extension handled the prompt.");
+  if (last.stopReason === "error") return failed(last.errorMessage ?? "The provider reported an error.");
+  if (last.stopReason === "aborted") return failed("An extension aborted the subagent before it answered.");
+  if (last.content.some((part) => part.type === "toolCall"))
+    return failed("A tool ended the subagent before it answered.");
+  const value = last.content.map((part) => (part.type === "text" ? part.text : "")).join("");
+  if (last.stopReason === "length" && !value.trim())
+    return failed("The model reached its output limit before it wrote an answer.");
+  return { state: "completed", value };
+}
+
+/** Ends the session after a turn, with no further request: not even a compaction. */
+function endEarly(session: AgentSession, isOver: () => boolean): void {
+  const { agent } = session;
+  const finishTurn = agent.finishTurn;
+  agent.finishTurn = async (turn, signal) => {
+    const decision = await finishTurn?.(turn, signal);
+    if (!isOver()) return decision ?? undefined;
+    session.abort().catch(ignore);
+    return { action: "end" };
+  };
+}
+
+function reportTools(session: AgentSession, link: HostLink): void {
+  session.subscribe((event) => {
+    if (event.type === "turn_start") link.report({ type: "tools", names: session.getActiveToolNames() });
+    if (event.type !== "tool_execution_start" && event.type !== "tool_execution_end") return;
+    const state = event.type === "tool_execution_start" ? "running" : event.isError ? "failed" : "completed";
+    link.report({ type: "toolCall", call: { id: event.toolCallId, name: event.toolName, state } });
+  });
+}

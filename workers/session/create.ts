@@ -1,0 +1,74 @@
+import { dirname } from "node:path";
+import type { AgentSession } from "@earendil-works/pi-coding-agent";
+import type { Job } from "../../protocol/job.ts";
+import type { Sdk } from "../../protocol/pi.ts";
+import { compileSelector, parentHasTool, type Selector } from "../../protocol/selector.ts";
+import type { HostLink } from "../host-link.ts";
+import { relayRuntime } from "../relay/runtime.ts";
+import type { ModelStreams } from "../relay/streams.ts";
+import { relayDialogs } from "./dialogs.ts";
+import { configureHttp } from "./http.ts";
+import { loadResources } from "./resources.ts";
+import type { Submissions } from "./submissions.ts";
+
+export interface ChildSession {
+  session: AgentSession;
+  /** Present when the run has an output schema. */
+  submissions: Submissions | undefined;
+}
+
+const BUILT_IN_TOOLS = ["read", "bash", "powershell", "edit", "write", "grep", "find", "ls"];
+
+export async function createSession(sdk: Sdk, job: Job, link: HostLink, streams: ModelStreams): Promise<ChildSession> {
+  const plan = job.session;
+  const selected = compileSelector(plan.selectors.tools);
+  const mayUse: Selector = (name) => parentHasTool(plan.parentTools, name) && selected(name);
+  const submissions = plan.outputSchema && new (await import("./submissions.ts")).Submissions(plan.outputSchema);
+
+  const settingsManager = sdk.SettingsManager.create(plan.projectDir, plan.agentDir, { projectTrusted: plan.trusted });
+  // A subagent is never left waiting for its user's next prompt, so warming its cache would only spend money.
+  settingsManager.getCacheWarmingMode = () => "off";
+  await configureHttp(sdk, settingsManager);
+  const resourceLoader = await loadResources({
+    sdk,
+    plan,
+    settingsManager,
+    mayUse,
+    link,
+    instruction: submissions?.instruction,
+  });
+  const sessionManager = sdk.SessionManager.open(job.transcriptPath, dirname(job.transcriptPath), job.cwd);
+  sessionManager.appendSessionInfo(job.sessionName);
+
+  const { session } = await sdk.createAgentSession({
+    cwd: job.cwd,
+    agentDir: plan.agentDir,
+    model: plan.model,
+    thinkingLevel: plan.thinking,
+    modelRuntime: relayRuntime(job, link, streams),
+    settingsManager,
+    resourceLoader,
+    sessionManager,
+    noTools: "builtin",
+    excludeTools: BUILT_IN_TOOLS.filter((name) => !mayUse(name)),
+    customTools: submissions ? [submissions.tool] : [],
+  });
+  streams.session = session;
+  session.setActiveToolsByName([
+    ...plan.parentTools.active.filter(selected),
+    ...(submissions ? [submissions.tool.name] : []),
+  ]);
+  session.subscribe((event) => {
+    if (event.type === "turn_start") submissions?.startTurn();
+  });
+  return { session, submissions };
+}
+
+/** Sends extensions their `session_start`. Without a UI, Pi's default context declines every question at once. */
+export function startExtensions(session: AgentSession, { session: { hasUI } }: Job, link: HostLink): Promise<void> {
+  return session.bindExtensions({
+    mode: hasUI ? "rpc" : "print",
+    uiContext: hasUI ? relayDialogs(session.extensionRunner.getUIContext(), link) : undefined,
+    onError: ({ extensionPath, event, error }) => link.warn(`Extension ${extensionPath} failed in ${event}: ${error}`),
+  });
+}

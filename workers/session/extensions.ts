@@ -1,0 +1,65 @@
+import { existsSync, realpathSync } from "node:fs";
+import { homedir } from "node:os";
+import { basename, join, resolve } from "node:path";
+import { fileURLToPath } from "node:url";
+import type { Extension, InlineExtension, RegisteredTool, ResolvedResource } from "@earendil-works/pi-coding-agent";
+import { escape as escapeGlob } from "minimatch";
+import type { PathRule } from "../../protocol/job.ts";
+import type { Sdk } from "../../protocol/pi.ts";
+import { compileSelector, isLiteral, type Selector } from "../../protocol/selector.ts";
+
+const BUILT_IN = "builtin:";
+/** A child delegates to no one, so these packages would only slow its start. */
+const DELEGATORS = ["pi-subagent-pool", "pi-extensible-workflows"];
+const OWN_ENTRY = fileURLToPath(new URL("../lib/extension.ts", import.meta.url));
+
+/** What Pi's CLI adds and its SDK does not. The fourth, llama.cpp, is a provider, and providers stay in the parent. */
+export function builtInExtensions(sdk: Sdk): Extract<InlineExtension, { name: string }>[] {
+  return [
+    { name: "codemode", factory: sdk.createCodemodeExtension() },
+    { name: "tool-search", factory: sdk.createToolSearchExtension() },
+    { name: "mcp", factory: sdk.createMcpExtension() },
+  ].map((extension) => ({ ...extension, builtin: true, replaceable: true }));
+}
+
+/** The paths to load. The choice comes before loading, so a deselected extension runs no code at all. */
+export function selectExtensions(candidates: ResolvedResource[], rules: PathRule[], builtIns: string[]): string[] {
+  const selected = compileSelector(rules.map(absoluteRule));
+  return candidates
+    .filter(({ metadata }) => !DELEGATORS.includes(basename(metadata.packageRoot ?? "")))
+    .map(({ path }) => realPath(path))
+    .filter(
+      (path) => path !== OWN_ENTRY && (!path.startsWith(BUILT_IN) || builtIns.includes(path.slice(BUILT_IN.length))),
+    )
+    .filter(selected);
+}
+
+/** Keeps forbidden tools out of the session's registry, now and later, so that nothing can offer or call them. */
+export function restrictTools(extension: Extension, mayUse: Selector): void {
+  class PermittedTools extends Map<string, RegisteredTool> {
+    override set(name: string, tool: RegisteredTool): this {
+      return mayUse(name) ? super.set(name, tool) : this;
+    }
+  }
+  extension.tools = new PermittedTools(extension.tools);
+}
+
+/** Candidates are real paths, so the part of a pattern before its first wildcard must become one too. */
+function absoluteRule({ pattern, base }: PathRule): string {
+  const sign = pattern.startsWith("!") ? "!" : "";
+  const glob = pattern.slice(sign.length).replaceAll("\\", "/");
+  if (glob === "*" || glob === "**" || glob.startsWith("**/") || glob.startsWith(BUILT_IN)) return pattern;
+  const segments = (glob.startsWith("file://") ? decodeURIComponent(glob.slice("file://".length)) : glob).split("/");
+  const firstWild = segments.findIndex((segment) => !isLiteral(segment));
+  const wild = firstWild < 0 ? [] : segments.splice(firstWild);
+  const fixed =
+    segments[0] === "~"
+      ? join(homedir(), ...segments.slice(1))
+      : resolve(base, segments.join("/") || (segments.length ? "/" : "."));
+  const prefix = escapeGlob(realPath(fixed).replaceAll("\\", "/"), { windowsPathsNoEscape: true });
+  return sign + [prefix, ...wild].join("/");
+}
+
+function realPath(path: string): string {
+  return existsSync(path) ? realpathSync.native(path) : path;
+}

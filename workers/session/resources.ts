@@ -1,0 +1,79 @@
+import { dirname, resolve } from "node:path";
+import type { ResolvedResource, ResourceLoader, SettingsManager } from "@earendil-works/pi-coding-agent";
+import type { ContextScope, SessionPlan } from "../../protocol/job.ts";
+import type { Sdk } from "../../protocol/pi.ts";
+import { compileSelector, type Selector } from "../../protocol/selector.ts";
+import type { HostLink } from "../host-link.ts";
+import { builtInExtensions, restrictTools, selectExtensions } from "./extensions.ts";
+import { loadSkills } from "./skills.ts";
+
+interface Inputs {
+  sdk: Sdk;
+  plan: SessionPlan;
+  settingsManager: SettingsManager;
+  mayUse: Selector;
+  link: HostLink;
+  /** Goes at the end of the system prompt. */
+  instruction: string | undefined;
+}
+
+/** Finds the extensions, skills, context files and prompts that the parent has, and loads the selected ones. */
+export async function loadResources({
+  sdk,
+  plan,
+  settingsManager,
+  mayUse,
+  link,
+  instruction,
+}: Inputs): Promise<ResourceLoader> {
+  const { projectDir: cwd, agentDir, parentFlags: flags } = plan;
+  const builtIns = builtInExtensions(sdk).filter(({ name }) => !(flags.noMcp && name === "mcp"));
+  const builtinExtensions = builtIns.map(({ name }) => name);
+  const packages = new sdk.DefaultPackageManager({ cwd, agentDir, settingsManager, builtinExtensions });
+  // Installing what is missing is the parent's business.
+  const found = await packages.resolve(async () => "skip");
+  const given = await packages.resolveExtensionSources(flags.extensions, { temporary: true });
+  const enabled = (resources: ResolvedResource[]): ResolvedResource[] =>
+    resources.filter((resource) => resource.enabled);
+  const extensions = enabled([...given.extensions, ...(flags.noExtensions ? [] : found.extensions)]);
+  const skillPaths = enabled([...given.skills, ...(flags.noSkills ? [] : found.skills)]).map(({ path }) => path);
+  const skills = loadSkills(sdk, plan, [...skillPaths, ...flags.skills]);
+  const keepsSkill = compileSelector(plan.selectors.skills);
+
+  const loader = new sdk.DefaultResourceLoader({
+    cwd,
+    agentDir,
+    // The search is done. Empty settings spare the loader a second one through every package.
+    settingsManager: sdk.SettingsManager.inMemory({}, { projectTrusted: plan.trusted }),
+    noExtensions: true,
+    noSkills: true,
+    noPromptTemplates: true,
+    noThemes: true,
+    noContextFiles: flags.noContextFiles,
+    extensionFactories: builtIns,
+    additionalExtensionPaths: selectExtensions(extensions, plan.selectors.extensions, builtinExtensions),
+    skillsOverride: (added) => ({
+      ...added,
+      skills: [...skills, ...added.skills].filter(({ name }) => keepsSkill(name)),
+    }),
+    agentsFilesOverride: ({ agentsFiles }) => ({
+      agentsFiles: agentsFiles.filter(({ path }) => plan.contextFiles.includes(scopeOf(path, plan))),
+    }),
+    systemPromptOverride: (discovered) => (plan.basePrompt ?? discovered) || undefined,
+    appendSystemPromptOverride: (discovered) =>
+      [...discovered, plan.appendPrompt ?? "", instruction ?? ""].filter(Boolean),
+  });
+  await loader.reload();
+
+  const loaded = loader.getExtensions();
+  for (const { path, error } of loaded.errors) link.warn(`Extension ${path}: ${error}`);
+  for (const [name, value] of flags.extensionFlags) loaded.runtime.flagValues.set(name, value);
+  for (const extension of loaded.extensions) restrictTools(extension, mayUse);
+  return loader;
+}
+
+function scopeOf(contextFile: string, { agentDir, projectDir }: SessionPlan): ContextScope {
+  const directory = dirname(contextFile);
+  if (directory === resolve(agentDir)) return "global";
+  return directory === resolve(projectDir) ? "cwd" : "project";
+}

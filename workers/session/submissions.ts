@@ -1,0 +1,93 @@
+import type { ToolDefinition } from "@earendil-works/pi-coding-agent";
+import type { Outcome } from "../../protocol/messages.ts";
+import { compileSchema, type Validator } from "../../protocol/output-schema.ts";
+
+type Schema = Record<string, unknown>;
+
+const TOOL = "workflow_result";
+const MOST_INVALID = 5;
+const MOST_REMINDERS = 2;
+/** Providers reject these at the root of a tool's parameters. */
+const NOT_AT_ROOT = ["$ref", "anyOf", "oneOf", "allOf", "not", "enum", "const"];
+
+/** Structured output: the tool that takes the result, and the count of what went wrong. */
+export class Submissions {
+  readonly instruction = `Finish by calling the ${TOOL} tool with your result. Text that you write is not a result.`;
+  readonly tool: ToolDefinition;
+  readonly #validate: Validator;
+  #accepted: { value: unknown; turn: number } | undefined;
+  #problems: string[] = [];
+  #reminders = 0;
+  #turn = 0;
+
+  constructor(schema: Schema) {
+    this.#validate = compileSchema(schema);
+    const isWrapped = schema.type !== "object" || NOT_AT_ROOT.some((keyword) => keyword in schema);
+    this.tool = {
+      name: TOOL,
+      label: "Result",
+      description: `Submit the result of your task${isWrapped ? ' as "value"' : ""}. This ends your work.`,
+      exposure: "model-only",
+      parameters: isWrapped ? wrap(schema) : schema,
+      // Here the arguments are still as the model wrote them. Pi's own validation would coerce them and drop nulls.
+      prepareArguments: (args) => {
+        const holdsValue = isWrapped && typeof args === "object" && args !== null && "value" in args;
+        this.#submit(holdsValue ? args.value : args);
+        return (isWrapped && !holdsValue ? { value: args } : args) as never;
+      },
+      execute: async () => ({ content: [{ type: "text", text: "Accepted." }], details: undefined }),
+    };
+  }
+
+  get isAccepted(): boolean {
+    return this.#accepted?.turn === this.#turn;
+  }
+
+  get isExhausted(): boolean {
+    return this.#problems.length >= MOST_INVALID;
+  }
+
+  /** Only steering brings a turn after a valid result. Such a turn may submit a better one. */
+  startTurn(): void {
+    this.#turn++;
+  }
+
+  /** Decides a round that ended with this answer in prose. */
+  judge(answer: Outcome): Outcome | { reminder: string } {
+    if (this.#accepted) return { state: "completed", value: this.#accepted.value };
+    if (!this.isExhausted && answer.state === "failed") return answer;
+    if (!this.isExhausted && this.#reminders++ < MOST_REMINDERS)
+      return { reminder: `You gave no valid result. ${this.instruction}` };
+    const problem = this.#problems.at(-1);
+    const message = problem
+      ? `The subagent's result did not match outputSchema: ${problem}. Simplify the schema or explain it in the prompt.`
+      : `The subagent never called ${TOOL}, despite ${MOST_REMINDERS} reminders. Try a model that can use tools.`;
+    return { state: "failed", error: { code: "RESULT_INVALID", message } };
+  }
+
+  #submit(value: unknown): void {
+    const problem = this.#validate(value);
+    if (problem) {
+      this.#problems.push(problem);
+      throw new Error(`Invalid result: ${problem}. Correct it and call ${TOOL} again.`);
+    }
+    if (!this.isAccepted) this.#accepted = { value, turn: this.#turn };
+  }
+}
+
+/** A tool's parameters must be an object, so any other schema goes under `value`, and its references follow it. */
+function wrap({ $defs, definitions, $schema, $id, ...value }: Schema): Schema {
+  const wrapped = {
+    type: "object",
+    properties: { value },
+    required: ["value"],
+    additionalProperties: false,
+    $defs,
+    definitions,
+  };
+  return JSON.parse(JSON.stringify(wrapped), (key, part) =>
+    key === "$ref" && typeof part === "string"
+      ? part.replace(/^#(?=$|\/)(?!\/(\$defs|definitions)\/)/, "#/properties/value")
+      : part,
+  );
+}
