@@ -1,0 +1,41 @@
+import * as v from "valibot";
+
+const MOST_ISSUES = 5;
+const QUOTE_LIMIT = 200;
+const KINDS: Record<string, string> = {
+  Array: "a list",
+  Object: "an object",
+  string: "text",
+  boolean: "true or false",
+};
+
+/** Words what a schema rejected: each place, and what would be valid there. */
+export function describeIssues(issues: readonly v.BaseIssue<unknown>[], schema: v.GenericSchema): string {
+  return issues
+    .slice(0, MOST_ISSUES)
+    .map((issue) => {
+      const place = clip(v.getDotPath(issue) ?? "the whole value");
+      if (issue.expected === "never")
+        return `"${place}" is not known; use ${keysAt(schema, issue.path ?? []).join(", ")}`;
+      if (issue.received === "undefined") return `${place} is required`;
+      if (!issue.message.startsWith("Invalid ")) return `${place} ${clip(issue.message)}`;
+      return `${place} must be ${KINDS[issue.expected ?? ""] ?? issue.expected}, not ${clip(issue.received)}`;
+    })
+    .join("; ");
+}
+
+/** For quoting input in a message. */
+export function clip(text: string, limit = QUOTE_LIMIT): string {
+  return text.length > limit ? `${text.slice(0, limit).toWellFormed()}…` : text;
+}
+
+/** The keys of the object that holds the last step of the path. */
+function keysAt(schema: v.GenericSchema, path: readonly v.IssuePathItem[]): string[] {
+  const holder = path.slice(0, -1).reduce((outer, { key }) => entriesOf(outer)[String(key)] ?? outer, schema);
+  return Object.keys(entriesOf(holder));
+}
+
+export function entriesOf(schema: v.GenericSchema): Record<string, v.GenericSchema> {
+  if ("wrapped" in schema) return entriesOf(schema.wrapped as v.GenericSchema);
+  return "entries" in schema ? (schema.entries as Record<string, v.GenericSchema>) : {};
+}

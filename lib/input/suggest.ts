@@ -1,0 +1,21 @@
+import { distance } from "fastest-levenshtein";
+
+const MOST_SHOWN = 8;
+const MOST_COMPARED = 100;
+
+/** The choices that are most like what was typed, as a list to show. */
+export function nearest(typed: string, choices: Iterable<string>): string {
+  const target = typed.slice(0, MOST_COMPARED).toLowerCase();
+  // A model is often typed without its provider.
+  const gap = (choice: string): number =>
+    Math.min(distance(target, choice), distance(target, choice.slice(choice.indexOf("/") + 1)));
+  const ranked = [...new Set(choices)]
+    .map((choice) => ({ choice, gap: gap(choice.toLowerCase()) }))
+    .sort((a, b) => a.gap - b.gap);
+  return (
+    ranked
+      .slice(0, MOST_SHOWN)
+      .map(({ choice }) => choice)
+      .join(", ") || "none"
+  );
+}

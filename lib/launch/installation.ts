@@ -1,0 +1,84 @@
+import { existsSync, readFileSync, realpathSync } from "node:fs";
+import { dirname, join, resolve } from "node:path";
+import { fileURLToPath, pathToFileURL } from "node:url";
+import { SubagentError } from "../../protocol/errors.ts";
+import { importSdk, type Sdk } from "../../protocol/pi.ts";
+
+const PACKAGE = "@earendil-works/pi-coding-agent";
+const OLDEST_PI = "1.10.0";
+
+/** The Pi that we run on, and its directories. */
+export interface Installation {
+  sdk: Sdk;
+  /** The URLs from which a worker can import this same Pi, best first. */
+  workerModules: string[];
+  agentDir: string;
+  storageDir: string;
+}
+
+export function installationOf(sdk: Sdk, directories: { agentDir?: string; storageDir?: string }): Installation {
+  if (sdk.VERSION.localeCompare(OLDEST_PI, "en", { numeric: true }) < 0) {
+    throw new SubagentError(
+      "CONFIG_ERROR",
+      `Subagents need Pi ${OLDEST_PI} or newer, and this is Pi ${sdk.VERSION}. Run "pi update".`,
+    );
+  }
+  const agentDir = resolve(directories.agentDir ?? sdk.getAgentDir());
+  const storageDir = resolve(directories.storageDir ?? join(agentDir, "subagents"));
+  return { sdk, workerModules: modulesIn(sdk.getPackageDir()), agentDir, storageDir };
+}
+
+/** For a program that Pi did not load: the Pi that is running, else one installed beside us, else the one on PATH. */
+export async function findSdk(): Promise<Sdk> {
+  const directory = runningPi() ?? packageAround(resolveBeside()) ?? packageAround(await piOnPath());
+  if (!directory)
+    throw new SubagentError("CONFIG_ERROR", `Pi was not found. Install it with "npm install -g ${PACKAGE}".`);
+  return importSdk(modulesIn(directory));
+}
+
+/** The package of Pi's CLI, if that is what this process is. */
+export function runningPi(): string | undefined {
+  return packageAround(process.argv[1]);
+}
+
+/** The bundle imports four times faster, but it is outside Pi's `exports`, so the public entry stays as a fallback. */
+function modulesIn(directory: string): string[] {
+  const files = ["dist/bundle/index.js", "dist/index.js"]
+    .map((file) => join(directory, file))
+    .filter((file) => existsSync(file));
+  if (files.length > 0) return files.map((file) => pathToFileURL(file).href);
+  const reason = `The Pi in ${directory} has no modules that a worker can import, as with a standalone binary.`;
+  throw new SubagentError("CONFIG_ERROR", `${reason} Install Pi with "npm install -g ${PACKAGE}".`);
+}
+
+function packageAround(file: string | undefined): string | undefined {
+  if (!file || !existsSync(file)) return undefined;
+  for (let directory = dirname(realpathSync(file)); directory !== dirname(directory); directory = dirname(directory)) {
+    if (isPi(directory)) return directory;
+  }
+  return undefined;
+}
+
+function isPi(directory: string): boolean {
+  try {
+    return JSON.parse(readFileSync(join(directory, "package.json"), "utf8")).name === PACKAGE;
+  } catch {
+    return false;
+  }
+}
+
+function resolveBeside(): string | undefined {
+  try {
+    return fileURLToPath(import.meta.resolve(PACKAGE));
+  } catch {
+    return undefined;
+  }
+}
+
+async function piOnPath(): Promise<string | undefined> {
+  const { default: which } = await import("which");
+  const command = await which("pi", { nothrow: true });
+  if (!command) return undefined;
+  // On Windows, the command is a script beside node_modules rather than a link into it.
+  return process.platform === "win32" ? join(dirname(command), "node_modules", PACKAGE, "package.json") : command;
+}

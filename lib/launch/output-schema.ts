@@ -1,0 +1,28 @@
+import { SubagentError } from "../../protocol/errors.ts";
+
+const SIZE_LIMIT = 256 * 1024;
+const DEPTH_LIMIT = 64;
+/** Compiling a larger schema would pause Pi, so a bad reference or pattern in one fails the run in its worker. */
+const LARGEST_COMPILED_HERE = 16 * 1024;
+
+/** A batch gives every task the same schema. */
+let lastAccepted: string | undefined;
+
+export async function checkOutputSchema(schema: Record<string, unknown>): Promise<void> {
+  const refuse = (limit: string): SubagentError =>
+    new SubagentError("INVALID_SCHEMA", `outputSchema is past the limit of ${limit}. Simplify it.`);
+  if (isDeeperThan(DEPTH_LIMIT, schema)) throw refuse(`${DEPTH_LIMIT} levels`);
+  const json = JSON.stringify(schema);
+  if (json === lastAccepted) return;
+  if (Buffer.byteLength(json) > SIZE_LIMIT) throw refuse("256 KiB");
+
+  const { checkSchema, compileSchema } = await import("../../protocol/output-schema.ts");
+  checkSchema(schema);
+  if (json.length <= LARGEST_COMPILED_HERE) compileSchema(schema);
+  lastAccepted = json;
+}
+
+function isDeeperThan(levels: number, value: unknown): boolean {
+  if (typeof value !== "object" || value === null) return false;
+  return levels === 0 || Object.values(value).some((part) => isDeeperThan(levels - 1, part));
+}

@@ -1,0 +1,81 @@
+import { existsSync } from "node:fs";
+import { homedir } from "node:os";
+import { join } from "node:path";
+import { messageOf, SubagentError } from "../../protocol/errors.ts";
+import { ContextScope, type SessionPlan } from "../../protocol/job.ts";
+import { readUserFile } from "../input/text.ts";
+import type { RunRequest } from "../runs/request.ts";
+import type { Installation } from "./installation.ts";
+import { resolveModel } from "./models.ts";
+import { checkOutputSchema } from "./output-schema.ts";
+import type { Parent, Place } from "./parent.ts";
+import { findRole } from "./roles.ts";
+import { joinSelectors, type SelectorLayer } from "./selectors.ts";
+import { loadSettings, type Settings, SHARED_FOLDER } from "./settings.ts";
+
+/** Everything that is decided before a run starts. */
+export interface Plan {
+  request: RunRequest;
+  parent: Parent;
+  settings: Settings;
+  session: SessionPlan;
+  runsPerWorker: number;
+  transcriptVersion: number;
+  warnings: string[];
+}
+
+/** Layers the global settings, the project's, the role and the call. It refuses whatever it can tell will not work. */
+export async function planRun(request: RunRequest, parent: Parent, { agentDir, sdk }: Installation): Promise<Plan> {
+  const { cwd, trusted } = parent;
+  const place: Place = { agentDir, cwd, trusted };
+  if (!existsSync(cwd))
+    throw new SubagentError(
+      "AGENT_FAILED",
+      `The run's directory, ${cwd}, no longer exists. Restore it, or launch a new run.`,
+    );
+  if (request.worktree) throw new SubagentError("WORKTREE_FAILED", "Worktrees do not work yet. Leave the option out.");
+
+  const role = request.role === undefined ? undefined : findRole(request.role, place);
+  const settings = Object.assign(loadSettings(place), role?.settings);
+  const warnings = [...settings.warnings];
+  const modelSource = request.model || !role ? "The call" : role.path;
+  const { model, thinking } = resolveModel(request.model ?? role?.model, modelSource, settings.aliases, parent);
+  const call: SelectorLayer = { ...request, base: cwd, source: "The call", unknownTools: "refuse" };
+  const selectors = joinSelectors([...settings.layers, ...(role ? [role.layer] : []), call], parent.tools, warnings);
+  if (request.outputSchema) await checkOutputSchema(request.outputSchema);
+
+  const session: SessionPlan = {
+    agentDir,
+    projectDir: cwd,
+    trusted,
+    hasUI: parent.dialogs !== undefined,
+    model,
+    thinking: thinking ?? role?.thinking ?? parent.thinking,
+    parentTools: parent.tools,
+    parentFlags: parent.flags,
+    selectors,
+    contextFiles: request.contextFiles ?? role?.contextFiles ?? [...ContextScope.options],
+    basePrompt: role?.replacesPrompt ? role.body : sharedSystemPrompt(place),
+    appendPrompt: role?.replacesPrompt ? undefined : role?.body,
+    outputSchema: request.outputSchema,
+  };
+  return {
+    request,
+    parent,
+    settings,
+    session,
+    warnings,
+    runsPerWorker: 1,
+    transcriptVersion: sdk.CURRENT_SESSION_VERSION,
+  };
+}
+
+function sharedSystemPrompt({ agentDir, cwd, trusted }: Place): string | undefined {
+  const homes = [...(trusted ? [join(cwd, ".pi")] : []), join(homedir(), ".pi"), agentDir];
+  const path = homes.map((home) => join(home, SHARED_FOLDER, "SYSTEM.md")).find((file) => existsSync(file));
+  try {
+    return path && readUserFile(path);
+  } catch (error) {
+    throw new SubagentError("CONFIG_ERROR", `${path}: ${messageOf(error)}.`);
+  }
+}

@@ -1,0 +1,161 @@
+import { dirname } from "node:path";
+import * as v from "valibot";
+import { parseDocument } from "yaml";
+import { ContextScope, ThinkingLevel } from "../../protocol/job.ts";
+import { describeIssues } from "../input/issues.ts";
+import { respellKeys } from "../input/keys.ts";
+import { isPlainObject, nonBlank, Patterns } from "../input/shapes.ts";
+import type { SelectorLayer } from "./selectors.ts";
+import { Retired, RunSettings } from "./settings.ts";
+
+/** An agent file was written for another Pi tool, so it is read by that tool's rules where they differ from ours. */
+export type RoleKind = "role" | "agent";
+
+/** YAML is parsed on Pi's thread, and slowly. */
+const FRONTMATTER_LIMIT = 64 * 1024;
+
+const Flag = v.optional(v.boolean());
+const Mode = v.optional(v.picklist(["replace", "append"]));
+const Text = v.pipe(v.string(), nonBlank, v.trim());
+
+/** A list is a selector. A comma string is an allow-list, and `true` and `false` mean all and none. */
+const Selector = v.optional(v.pipe(v.unknown(), v.transform(asSelector), Patterns));
+
+const Frontmatter = v.object({
+  ...RunSettings.entries,
+  name: v.fallback(v.optional(Text), undefined),
+  description: v.optional(
+    v.pipe(
+      Text,
+      v.transform((text) => text.replace(/\s+/g, " ")),
+    ),
+  ),
+  model: v.optional(Text),
+  thinking: v.optional(
+    v.pipe(
+      v.unknown(),
+      v.transform((level) => (level === false ? "off" : String(level).toLowerCase())),
+      ThinkingLevel,
+    ),
+  ),
+  tools: Selector,
+  skills: Selector,
+  extensions: Selector,
+  contextFiles: v.optional(v.pipe(v.unknown(), v.transform(asList), v.array(ContextScope))),
+  overrideSystemPrompt: Flag,
+  isSystemPrompt: Flag,
+  disabledAgentResources: Retired,
+});
+
+const AgentFrontmatter = v.object({
+  ...Frontmatter.entries,
+  disallowedTools: v.optional(v.pipe(v.unknown(), v.transform(asList), Patterns)),
+  systemPromptMode: Mode,
+  promptMode: Mode,
+  inheritSkills: Flag,
+  inheritProjectContext: Flag,
+  runner: v.optional(
+    v.custom<never>(() => false, "makes this agent another program, and a subagent is always a Pi session"),
+  ),
+});
+type Fields = v.InferOutput<typeof AgentFrontmatter>;
+
+export interface Role extends Pick<Fields, "name" | "description" | "model" | "thinking" | "contextFiles"> {
+  path: string;
+  body: string;
+  replacesPrompt: boolean;
+  layer: SelectorLayer;
+  settings: v.InferOutput<typeof RunSettings>;
+}
+
+/** Errors are phrases that can follow the file's path. */
+export function parseRole(text: string, path: string, kind: RoleKind): Role {
+  const { data, body } = splitFrontmatter(text.replace(/\r\n?/g, "\n"));
+  const schema = kind === "agent" ? AgentFrontmatter : Frontmatter;
+  const given = respellKeys(schema, data) as Record<string, unknown>;
+  // `tools:` with nothing after it allows none, which is the safe reading. Any other empty key is omitted.
+  const filled = Object.entries(given).flatMap(([key, value]) =>
+    value !== null ? [[key, value]] : key === "tools" ? [[key, false]] : [],
+  );
+  const result = v.safeParse(schema, Object.fromEntries(filled), { abortPipeEarly: true });
+  if (!result.success) throw new Error(describeIssues(result.issues, schema));
+  const fields: Fields = result.output;
+
+  const allowed = kind === "agent" && Array.isArray(given.tools) ? allowOnly(fields.tools ?? []) : fields.tools;
+  return {
+    path,
+    body,
+    name: fields.name,
+    description: fields.description,
+    model: fields.model,
+    thinking: fields.thinking,
+    contextFiles: fields.contextFiles ?? (fields.inheritProjectContext === false ? [] : undefined),
+    replacesPrompt:
+      fields.overrideSystemPrompt ??
+      fields.isSystemPrompt ??
+      (fields.systemPromptMode ?? fields.promptMode) === "replace",
+    settings: v.parse(RunSettings, fields),
+    layer: {
+      tools: [
+        ...(allowed ?? []),
+        ...(fields.disallowedTools ?? []).flatMap((tool) => [`!${tool}`, `!${tool.toLowerCase()}`]),
+      ],
+      skills: fields.skills ?? (fields.inheritSkills === false ? ["!*"] : undefined),
+      extensions: fields.extensions,
+      base: dirname(path),
+      source: path,
+      unknownTools: kind === "agent" ? "warn" : "refuse",
+    },
+  };
+}
+
+function splitFrontmatter(text: string): { data: Record<string, unknown>; body: string } {
+  const lines = text.split("\n");
+  const isFence = (line: string): boolean => line.trimEnd() === "---";
+  const opening = lines.findIndex((line) => line.trim() !== "");
+  if (!isFence(lines[opening]?.trim() ?? "")) return { data: {}, body: text.trim() };
+  const closing = lines.findIndex((line, at) => at > opening && isFence(line));
+  if (closing < 0)
+    throw new Error(`the frontmatter that opens on line ${opening + 1} is never closed; add a line with ---`);
+
+  // The blank lines keep YAML's line numbers equal to the file's.
+  const source = "\n".repeat(opening + 1) + lines.slice(opening + 1, closing).join("\n");
+  if (source.length > FRONTMATTER_LIMIT)
+    throw new Error("its frontmatter is larger than the limit of 64 KiB; move text to the body");
+  const document = parseDocument(source);
+  // An unquoted `!bash` is a YAML tag, which only warns, and would drop the restriction.
+  const [problem] = [...document.errors, ...document.warnings];
+  if (problem)
+    throw new Error(
+      `${problem.message.split("\n")[0]?.replace(/:$/, "")}; correct the YAML, and put quotes round text with ! * or :`,
+    );
+  const data: unknown = document.toJS() ?? {};
+  if (!isPlainObject(data)) throw new Error("its frontmatter must be lines of key: value");
+  return {
+    data,
+    body: lines
+      .slice(closing + 1)
+      .join("\n")
+      .trim(),
+  };
+}
+
+function asSelector(value: unknown): unknown {
+  if (value === true || value === "all") return [];
+  if (value === false || value === "none") return ["!*"];
+  return typeof value === "string" ? allowOnly(asList(value) as string[]) : value;
+}
+
+/** A list that only removes things leaves the rest. */
+function allowOnly(rules: string[]): string[] {
+  return rules.length > 0 && rules.every((rule) => rule.startsWith("!")) ? rules : ["!*", ...rules];
+}
+
+function asList(value: unknown): unknown {
+  return typeof value === "string"
+    ? value
+        .split(",")
+        .map((item) => item.trim())
+        .filter(Boolean)
+    : value;
+}

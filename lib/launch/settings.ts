@@ -1,0 +1,156 @@
+import { dirname, join } from "node:path";
+import parseJson from "parse-json";
+import * as v from "valibot";
+import { messageOf, SubagentError } from "../../protocol/errors.ts";
+import { clip, describeIssues } from "../input/issues.ts";
+import { respellKeys } from "../input/keys.ts";
+import { isPlainObject, nonBlank, Patterns, wholeNumber } from "../input/shapes.ts";
+import { nearest } from "../input/suggest.ts";
+import { readUserFile } from "../input/text.ts";
+import { WorkerKind } from "../pool/host.ts";
+import { Budget } from "../runs/ledger.ts";
+import type { Place } from "./parent.ts";
+import type { SelectorLayer } from "./selectors.ts";
+
+/** The folder of the files that we share with pi-extensible-workflows. */
+export const SHARED_FOLDER = "pi-extensible-workflows";
+const OWN_FILE = "pi-subagent-pool.json";
+
+export const Retention = v.object({
+  olderThanDays: v.optional(wholeNumber(1)),
+  maxTerminalRuns: v.optional(wholeNumber(1)),
+});
+export type Retention = v.InferOutput<typeof Retention>;
+
+/** To ignore this key would enable what the user meant to disable. */
+export const Retired = v.optional(
+  v.custom<never>(() => false, 'is no longer read; use selectors, such as "tools": ["!bash"]'),
+);
+
+const SharedSettings = v.object({
+  concurrency: v.optional(wholeNumber(1, 16)),
+  /** Each alias is checked when it is used, so a broken one fails only its own runs. */
+  modelAliases: v.optional(v.custom<Record<string, unknown>>(isPlainObject, "must be an object of names and models")),
+  tools: v.optional(Patterns),
+  skills: v.optional(Patterns),
+  extensions: v.optional(Patterns),
+  backgroundWidget: v.optional(v.boolean()),
+  retention: v.optional(Retention),
+  extensionSettings: v.optional(v.unknown()),
+  disabledAgentResources: Retired,
+});
+
+/** The settings that a role may also set. */
+export const RunSettings = v.object({
+  worker: v.optional(WorkerKind),
+  memoryLimitMb: v.optional(wholeNumber(64, 16_384)),
+  budget: v.optional(Budget),
+});
+
+export const WorktreeSetup = v.strictObject({
+  copy: v.optional(Patterns),
+  command: v.optional(v.pipe(v.string(), nonBlank)),
+});
+export type WorktreeSetup = v.InferOutput<typeof WorktreeSetup>;
+
+const OwnSettings = v.strictObject({
+  ...RunSettings.entries,
+  stopGraceMs: v.optional(wholeNumber(0)),
+  idleWorkerMs: v.optional(wholeNumber(0)),
+  worktreeSetup: v.optional(WorktreeSetup),
+  $schema: v.optional(v.string()),
+});
+
+const DEFAULTS = {
+  concurrency: 8,
+  backgroundWidget: true,
+  worker: "thread" as WorkerKind,
+  memoryLimitMb: 1024,
+  stopGraceMs: 2000,
+  idleWorkerMs: 60_000,
+};
+
+export interface Aliases {
+  targets: Record<string, unknown>;
+  path: string;
+}
+
+export type Settings = typeof DEFAULTS &
+  Pick<v.InferOutput<typeof OwnSettings>, "budget" | "worktreeSetup"> & {
+    retention?: Retention;
+    aliases?: Aliases;
+    layers: SelectorLayer[];
+    warnings: string[];
+  };
+
+/** The files in the order that they apply. An untrusted project's are never opened. */
+export function settingsFiles({ agentDir, cwd, trusted }: Place): { shared: string; own: string }[] {
+  const directories = trusted ? [agentDir, join(cwd, ".pi")] : [agentDir];
+  return directories.map((directory) => ({
+    shared: join(directory, SHARED_FOLDER, "settings.json"),
+    own: join(directory, OWN_FILE),
+  }));
+}
+
+/** Read at every launch. A project's value replaces the global one, except that selectors add up. */
+export function loadSettings(place: Place): Settings {
+  const settings: Settings = { ...DEFAULTS, layers: [], warnings: [] };
+  for (const [level, files] of settingsFiles(place).entries()) {
+    const shared = readSettings(files.shared, SharedSettings, settings.warnings);
+    const { modelAliases, tools, skills, extensions, extensionSettings, disabledAgentResources, ...values } = shared;
+    if (level > 0 && values.backgroundWidget !== undefined) {
+      throw new SubagentError(
+        "INVALID_SETTINGS",
+        `${files.shared}: backgroundWidget is a global setting; move it to the global file.`,
+      );
+    }
+    Object.assign(settings, values, readSettings(files.own, OwnSettings, settings.warnings));
+    if (modelAliases) settings.aliases = { targets: modelAliases, path: files.shared };
+    settings.layers.push({
+      tools,
+      skills,
+      extensions,
+      base: dirname(files.shared),
+      source: files.shared,
+      unknownTools: "ignore",
+    });
+  }
+  return settings;
+}
+
+function readSettings<Schema extends typeof SharedSettings | typeof OwnSettings>(
+  path: string,
+  schema: Schema,
+  warnings: string[],
+): v.InferOutput<Schema> {
+  let json: unknown;
+  try {
+    json = respellKeys(schema, parseJson(readUserFile(path) ?? "{}"));
+  } catch (error) {
+    throw new SubagentError(
+      "CONFIG_ERROR",
+      `${path}: ${messageOf(error).split("\n")[0]}. Correct the file, or remove it.`,
+    );
+  }
+  if (!isPlainObject(json))
+    throw new SubagentError("INVALID_SETTINGS", `${path}: it must hold one JSON object, such as {}.`);
+  const result = v.safeParse(schema, json, { abortPipeEarly: true });
+  if (!result.success)
+    throw new SubagentError("INVALID_SETTINGS", `${path}: ${describeIssues(result.issues, schema)}.`);
+  warnings.push(...droppedKeys(json, result.output).map((key) => unknownKeyWarning(path, key)));
+  return result.output;
+}
+
+function droppedKeys(given: Record<string, unknown>, kept: Record<string, unknown>): string[] {
+  const inRetention = isPlainObject(given.retention) ? droppedKeys(given.retention, kept.retention as Retention) : [];
+  return [...Object.keys(given).filter((key) => !(key in kept)), ...inRetention].slice(0, 16);
+}
+
+function unknownKeyWarning(path: string, key: string): string {
+  const known = ["concurrency", "modelAliases", "tools", "skills", "extensions", "backgroundWidget", "retention"];
+  const hint =
+    key in OwnSettings.entries
+      ? `It belongs in ${OWN_FILE}`
+      : `Nearest keys: ${nearest(key, [...known, ...Object.keys(Retention.entries)])}`;
+  return `${path}: "${clip(key)}" is not a setting here, and is ignored. ${hint}.`;
+}

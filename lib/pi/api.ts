@@ -1,0 +1,43 @@
+// The types of the host API.
+import type { ExtensionContext } from "@earendil-works/pi-coding-agent";
+import type { RunStatus, RunSummary } from "../runs/record.ts";
+import type { IdRequest, InspectRequest, RunRequest, SteerRequest } from "../runs/request.ts";
+import type { RunAnswer, RunDetail } from "../runs/views.ts";
+
+export type SubagentRunRequest = Omit<RunRequest, "timeoutMs"> & { timeoutMs?: number | null };
+
+export interface SubagentContext {
+  toolCallId?: string;
+  /** Cancels a foreground run. A background run outlives it. */
+  signal?: AbortSignal;
+  /** Called with a foreground run's progress. */
+  onUpdate?: (status: RunStatus) => void;
+  /** The Pi session whose model, directory and trust the child inherits. */
+  extensionContext?: ExtensionContext;
+}
+
+/** Every method rejects with an error that has a `code`. A run that fails is an answer, not a rejection. */
+export interface SubagentManager {
+  run(request: SubagentRunRequest, context?: SubagentContext): Promise<RunAnswer>;
+  inspect(request: IdRequest, context?: SubagentContext): Promise<RunDetail>;
+  inspect(request: { id?: undefined }, context?: SubagentContext): Promise<RunSummary[]>;
+  inspect(request: InspectRequest, context?: SubagentContext): Promise<RunDetail | RunSummary[]>;
+  steer(request: SteerRequest, context?: SubagentContext): Promise<{ id: string; accepted: true }>;
+  stop(request: IdRequest, context?: SubagentContext): Promise<RunDetail>;
+  retry(request: IdRequest, context?: SubagentContext): Promise<RunAnswer>;
+  /** Stops every run and releases the workers and the store. It may be called more than once. */
+  dispose(): Promise<void>;
+}
+
+export interface SubagentDependencies {
+  /** Default: Pi's agent directory. */
+  agentDir?: string;
+  /** Default: `subagents` in the agent directory. */
+  storageDir?: string;
+  /** The tools that a child may have. Default: the session's active tools, or Pi's default four. */
+  getActiveTools?: () => readonly string[];
+  /** Called once for each background run that completes or fails. `dispose` waits for it. */
+  notify?: (status: RunStatus) => void | Promise<void>;
+  /** Called when a run starts, makes progress and settles. */
+  onStatus?: (status: RunStatus, request: RunRequest) => void;
+}

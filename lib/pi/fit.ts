@@ -1,0 +1,60 @@
+import { isPlainObject } from "../input/shapes.ts";
+
+/** Pi's limit for a tool's output is 50 KB. */
+const LIMIT_BYTES = 50_000;
+const NOTICE_BYTES = 200;
+/** The other fields of an oversized answer may take this much, which leaves most of the room to the value. */
+const OTHER_FIELDS_BYTES = 20_000;
+
+/** Shortens an answer until its JSON fits in a tool result. `pathOf` names the file that has all of it. */
+export function fitResult(answer: unknown, pathOf?: (id: string, file: string) => string): unknown {
+  if (sizeOf(answer) <= LIMIT_BYTES) return answer;
+  if (Array.isArray(answer)) return newestOf(answer);
+  const { value, ...fields } = answer as Record<string, unknown>;
+  const resultPath = pathOf?.(String(fields.id), value === undefined ? "status.json" : "result.json");
+
+  let others = fields;
+  const room = value === undefined ? LIMIT_BYTES - sizeOf(resultPath) - NOTICE_BYTES : OTHER_FIELDS_BYTES;
+  for (let most = LIMIT_BYTES; sizeOf(others) > room && most > 1; most = Math.floor(most * 0.75))
+    others = shrink(fields, most) as typeof fields;
+  const shown = { ...others, value, truncated: true, resultPath };
+  if (value === undefined || sizeOf(shown) <= LIMIT_BYTES) return shown;
+  const text = typeof value === "string" ? value : JSON.stringify(value);
+  return { ...shown, value: longestPrefix(text, LIMIT_BYTES - sizeOf({ ...shown, value: "" })) };
+}
+
+function newestOf(runs: unknown[]): unknown[] {
+  let first = runs.length;
+  for (let used = NOTICE_BYTES; first > 0; first--) {
+    used += sizeOf(runs[first - 1]) + 1;
+    if (used > LIMIT_BYTES) break;
+  }
+  return [
+    { truncated: true, omitted: first, note: `${first} older runs are left out. Each can still be inspected by ID.` },
+    ...runs.slice(first),
+  ];
+}
+
+/** Cuts every string to `most` characters, and every list in proportion. */
+function shrink(value: unknown, most: number): unknown {
+  if (typeof value === "string") return value.length > most ? `${value.slice(0, most).toWellFormed()}…` : value;
+  if (Array.isArray(value)) return value.slice(0, Math.ceil(most / 16)).map((item) => shrink(item, most));
+  return isPlainObject(value)
+    ? Object.fromEntries(Object.entries(value).map(([key, part]) => [key, shrink(part, most)]))
+    : value;
+}
+
+function longestPrefix(text: string, bytes: number): string {
+  let length = 0;
+  let used = 0;
+  for (const character of text) {
+    used += sizeOf(character) - '""'.length;
+    if (used > bytes) break;
+    length += character.length;
+  }
+  return text.slice(0, length);
+}
+
+function sizeOf(value: unknown): number {
+  return Buffer.byteLength(JSON.stringify(value) ?? "");
+}

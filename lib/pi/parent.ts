@@ -1,0 +1,79 @@
+import { existsSync } from "node:fs";
+import { homedir } from "node:os";
+import { resolve } from "node:path";
+import type { ExtensionAPI, ExtensionContext, ToolInfo } from "@earendil-works/pi-coding-agent";
+import type { ParentFlags, ParentTools } from "../../protocol/job.ts";
+import type { Sdk } from "../../protocol/pi.ts";
+import { runningPi } from "../launch/installation.ts";
+import type { Parent } from "../launch/parent.ts";
+import { hostModules } from "./host-modules.ts";
+
+const DEFAULT_TOOLS = ["read", "bash", "edit", "write"];
+const CONTROL_TOOL =
+  /^(subagents_(run|inspect|steer|stop|retry)|workflow(_(respond|stop|status|resume|retry|catalog))?)$/;
+
+let isPiCli: boolean | undefined;
+
+/** Captures a session as plain values, because its context throws once `/new` or `/reload` has replaced it. */
+export function parentOf(
+  context: ExtensionContext,
+  sdk: Sdk,
+  pi?: ExtensionAPI,
+  activeTools?: readonly string[],
+): Parent {
+  const all = pi?.getAllTools() ?? [];
+  const pending = pi?.getPendingNamespaces().map(({ namespace }) => namespace.name) ?? [];
+  return {
+    sessionId: context.sessionManager.getSessionId(),
+    cwd: context.cwd,
+    trusted: context.isProjectTrusted(),
+    model: context.model,
+    thinking: context.thinkingLevel ?? pi?.getThinkingLevel() ?? "off",
+    tools: toolsOf(activeTools ?? pi?.getActiveTools() ?? DEFAULT_TOOLS, all, pending),
+    flags: flagsOf(sdk, all),
+    models: context.modelRegistry,
+    dialogs: context.hasUI ? context.ui : undefined,
+    closeConnections(sessionId) {
+      try {
+        hostModules()?.ai.cleanupSessionResources(sessionId);
+      } catch {
+        // A connection that will not close expires by itself.
+      }
+    },
+  };
+}
+
+export function toolsOf(active: readonly string[], all: ToolInfo[], pendingNamespaces: string[]): ParentTools {
+  const indirect = all
+    .filter(({ exposure }) => exposure === "codemode" || exposure === "deferred")
+    .map(({ name }) => name);
+  const isPassedOn = (name: string): boolean => !CONTROL_TOOL.test(name);
+  return { active: active.filter(isPassedOn), indirect: indirect.filter(isPassedOn), pendingNamespaces };
+}
+
+/** Pi tells extensions nothing about its flags, so we parse its command line with its own parser. */
+export function flagsOf(sdk: Sdk, tools: ToolInfo[]): ParentFlags {
+  isPiCli ??= runningPi() !== undefined;
+  const args = sdk.parseArgs(isPiCli ? process.argv.slice(2) : []);
+  const builtIns = args.extensions?.filter((source) => source.startsWith("builtin:")) ?? [];
+  // A package from `-e npm:…` is not fetched again. Its tools say where the parent put it.
+  const fetched = tools
+    .map(({ sourceInfo }) => sourceInfo)
+    .filter(({ scope }) => scope === "temporary")
+    .map(({ path }) => path);
+  return {
+    noExtensions: args.noExtensions ?? false,
+    noSkills: args.noSkills ?? false,
+    noMcp: args.noMcp ?? false,
+    noContextFiles: args.noContextFiles ?? false,
+    extensions: [...builtIns, ...localPaths([...(args.extensions ?? []), ...fetched])],
+    skills: localPaths(args.skills ?? []),
+    extensionFlags: [...args.unknownFlags],
+  };
+}
+
+function localPaths(sources: string[]): string[] {
+  return [...new Set(sources.map((source) => resolve(source.replace(/^~(?=\/)/, homedir()))))].filter((path) =>
+    existsSync(path),
+  );
+}

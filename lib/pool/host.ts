@@ -1,0 +1,15 @@
+import * as v from "valibot";
+import type { Port } from "../../protocol/endpoints.ts";
+
+export const WorkerKind = v.picklist(["thread", "process"]);
+export type WorkerKind = v.InferOutput<typeof WorkerKind>;
+
+/** What runs the worker code: a thread or a child process. */
+export interface Host {
+  readonly port: Port;
+  /** Says how the worker ended, as a phrase that can follow "The worker". Never rejects. */
+  readonly exited: Promise<string>;
+  /** Answers even while the worker spins. Undefined when it cannot be measured. */
+  memoryBytes(): Promise<number | undefined>;
+  kill(): void;
+}

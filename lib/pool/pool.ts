@@ -1,0 +1,185 @@
+import { availableParallelism } from "node:os";
+import { messageOf, SubagentError } from "../../protocol/errors.ts";
+import { after, onAbort } from "../../protocol/waiting.ts";
+import type { Host, WorkerKind } from "./host.ts";
+import { Worker } from "./worker.ts";
+
+export interface Demand {
+  /** How many runs may be in the worker at once. It is 1 except in large batches. */
+  runsPerWorker: number;
+  memoryLimitMb: number;
+  idleWorkerMs: number;
+}
+
+export interface Lease {
+  readonly worker: Worker;
+  /** A worker that is not reusable takes no new run, and retires when its last one has left. */
+  release(reusable: boolean): Promise<void>;
+}
+
+interface Waiter {
+  demand: Demand;
+  grant(lease: Lease): void;
+  refuse(error: Error): void;
+}
+
+interface Member {
+  worker: Worker;
+  state: "booting" | "ready" | "draining";
+  runs: number;
+  capacity: number;
+  /** Stops what watches the worker now: the idle timer, or the memory limit. */
+  unwatch?: () => void;
+}
+
+const HOSTS: Record<WorkerKind, () => Promise<{ startHost(): Host }>> = {
+  thread: () => import("./thread-host.ts"),
+  process: () => import("./process-host.ts"),
+};
+
+/** Warm workers of one kind. A waiting run gets whichever is ready first: one that boots or one that frees up. */
+export class Pool {
+  readonly #piModules: string[];
+  readonly #startHost: Promise<() => Host>;
+  readonly #members = new Set<Member>();
+  readonly #waiters = new Set<Waiter>();
+  readonly #retiring = new Set<Promise<void>>();
+  #booting = 0;
+  /** Runs that the model is still typing. */
+  #expected = 0;
+  #idleWorkerMs = 0;
+  #closed = false;
+
+  constructor(kind: WorkerKind, piModules: string[]) {
+    this.#piModules = piModules;
+    this.#startHost = HOSTS[kind]().then(
+      ({ startHost }) => startHost,
+      (error) => () => {
+        throw error;
+      },
+    );
+  }
+
+  /** Boots workers for runs that are about to be launched. */
+  expect(runs: number, idleWorkerMs: number): void {
+    this.#expected = runs;
+    this.#idleWorkerMs = idleWorkerMs;
+    this.#schedule();
+  }
+
+  /** Resolves to undefined if the signal aborts first. */
+  acquire(demand: Demand, signal: AbortSignal): Promise<Lease | undefined> {
+    if (signal.aborted) return Promise.resolve(undefined);
+    const { promise, resolve, reject } = Promise.withResolvers<Lease | undefined>();
+    const waiter: Waiter = { demand, grant: resolve, refuse: reject };
+    const forget = onAbort(signal, () => this.#waiters.delete(waiter) && resolve(undefined));
+    this.#waiters.add(waiter);
+    this.expect(Math.max(0, this.#expected - 1), demand.idleWorkerMs);
+    return promise.finally(forget);
+  }
+
+  /** Call it when every lease has been released. */
+  async close(): Promise<void> {
+    this.#closed = true;
+    for (const member of this.#members) this.#retire(member);
+    await Promise.all(this.#retiring);
+  }
+
+  #schedule(): void {
+    if (this.#closed) return;
+    let needed = this.#expected;
+    const unplaceable = new Set<number>();
+    for (const waiter of this.#waiters) {
+      const { runsPerWorker } = waiter.demand;
+      const member = unplaceable.has(runsPerWorker) ? undefined : this.#roomFor(runsPerWorker);
+      if (member) {
+        this.#grant(member, waiter);
+      } else {
+        unplaceable.add(runsPerWorker);
+        needed += 1 / runsPerWorker;
+      }
+    }
+    const idle = [...this.#members].filter(({ state, runs }) => state === "ready" && runs === 0).length;
+    // A boot is all CPU. More of them than cores would only make the early runs as late as the last.
+    const wanted = Math.min(Math.ceil(needed - 1e-9) - idle, availableParallelism());
+    while (this.#booting < wanted) void this.#boot();
+  }
+
+  /** Prefers a worker that is already shared, then the oldest, whose code is the most optimised. */
+  #roomFor(runsPerWorker: number): Member | undefined {
+    const ready = [...this.#members].filter(({ state, worker }) => state === "ready" && !worker.died.aborted);
+    const shared = ready.find(({ runs, capacity }) => runs > 0 && capacity === runsPerWorker && runs < capacity);
+    return shared ?? ready.find(({ runs }) => runs === 0);
+  }
+
+  #grant(member: Member, waiter: Waiter): void {
+    this.#waiters.delete(waiter);
+    if (member.runs++ === 0) {
+      member.capacity = waiter.demand.runsPerWorker;
+      member.unwatch?.();
+      member.unwatch = member.worker.limitMemory(waiter.demand.memoryLimitMb);
+    }
+    waiter.grant({ worker: member.worker, release: (reusable) => this.#release(member, reusable) });
+  }
+
+  async #release(member: Member, reusable: boolean): Promise<void> {
+    if (!reusable || member.worker.died.aborted) member.state = "draining";
+    if (--member.runs === 0 && member.state === "draining") return this.#retire(member);
+    if (member.runs === 0) this.#rest(member);
+    this.#schedule();
+  }
+
+  async #boot(): Promise<void> {
+    this.#booting++;
+    let cause: string | undefined;
+    try {
+      const startHost = await this.#startHost;
+      if (this.#closed) return;
+      const member: Member = { worker: new Worker(startHost()), state: "booting", runs: 0, capacity: 1 };
+      const { died } = member.worker;
+      this.#members.add(member);
+      onAbort(died, () => member.runs === 0 && this.#retire(member));
+      await member.worker.boot(this.#piModules);
+      if (died.aborted) cause = died.reason;
+      else this.#rest(member);
+    } catch (error) {
+      cause = `could not be created (${messageOf(error)})`;
+    } finally {
+      this.#booting--;
+    }
+    if (cause) this.#bootFailed(cause);
+    this.#schedule();
+  }
+
+  /** Each failed boot costs one waiting run its attempt, so a worker that can never boot is not tried for ever. */
+  #bootFailed(cause: string): void {
+    this.#expected = 0;
+    const [waiter] = this.#waiters;
+    if (!waiter) return;
+    this.#waiters.delete(waiter);
+    waiter.refuse(
+      new SubagentError(
+        "WORKER_CRASHED",
+        `The worker ${cause} while starting. Run "subagents doctor" to check the installation.`,
+      ),
+    );
+  }
+
+  #rest(member: Member): void {
+    member.state = "ready";
+    member.unwatch?.();
+    member.unwatch = after(this.#idleWorkerMs, () => {
+      this.#expected = 0;
+      void this.#retire(member);
+    });
+  }
+
+  async #retire(member: Member): Promise<void> {
+    if (!this.#members.delete(member)) return;
+    member.unwatch?.();
+    const retirement = member.worker.retire();
+    this.#retiring.add(retirement);
+    await retirement;
+    this.#retiring.delete(retirement);
+  }
+}

@@ -1,0 +1,74 @@
+import { setMaxListeners } from "node:events";
+import { connect, type HostApi, type WorkerApi } from "../../protocol/endpoints.ts";
+import { ignore, messageOf } from "../../protocol/errors.ts";
+import { unlessAborted, within } from "../../protocol/waiting.ts";
+import type { Host } from "./host.ts";
+
+const BOOT_DEADLINE_MS = 60_000;
+const REAP_DEADLINE_MS = 250;
+const MEMORY_POLL_MS = 50;
+
+/** The main thread's handle on one worker. */
+export class Worker {
+  readonly remote: WorkerApi;
+  readonly attempts: HostApi["attempts"] = {};
+  readonly #host: Host;
+  readonly #death = new AbortController();
+
+  constructor(host: Host) {
+    this.#host = host;
+    this.remote = connect<HostApi, WorkerApi>(host.port, {
+      attempts: this.attempts,
+      crashed: async (cause) => this.#death.abort(String(cause)),
+    });
+    setMaxListeners(0, this.died);
+    host.exited.then((cause) => this.kill(cause));
+  }
+
+  /** Aborts when the worker can no longer be used. The reason is a phrase that can follow "The worker". */
+  get died(): AbortSignal {
+    return this.#death.signal;
+  }
+
+  /** Resolves when the worker is ready or has died. */
+  async boot(piModules: string[]): Promise<void> {
+    const booted = this.remote.boot(piModules).then(
+      () => true,
+      (error) => this.kill(`could not import Pi (${messageOf(error)})`),
+    );
+    if (!(await within(BOOT_DEADLINE_MS, unlessAborted(this.died, booted)))) this.kill("did not start within a minute");
+  }
+
+  /** Ends the worker if its memory passes the limit. Returns the function that stops watching. */
+  limitMemory(limitMb: number): () => void {
+    let measuring = false;
+    const timer = setInterval(async () => {
+      if (measuring) return;
+      measuring = true;
+      const usedMb = ((await this.#host.memoryBytes()) ?? 0) / 2 ** 20;
+      measuring = false;
+      if (usedMb > limitMb)
+        this.kill(`passed its memory limit (memoryLimitMb is ${limitMb}; it used ${Math.ceil(usedMb)} MB)`);
+    }, MEMORY_POLL_MS);
+    return () => clearInterval(timer);
+  }
+
+  async answersWithin(ms: number): Promise<boolean> {
+    const answer = this.remote.ping().then(() => true);
+    return (await within(ms, unlessAborted(this.died, answer))) ?? false;
+  }
+
+  /** Ends the worker once it has reaped its children, if it still can. */
+  async retire(): Promise<void> {
+    this.#death.abort("was retired");
+    await within(REAP_DEADLINE_MS, Promise.race([this.remote.reap().catch(ignore), this.#host.exited]));
+    this.#host.kill();
+    await within(REAP_DEADLINE_MS, this.#host.exited);
+  }
+
+  /** The first cause is the one that the worker's runs report. */
+  kill(cause: string): void {
+    this.#death.abort(cause);
+    this.#host.kill();
+  }
+}

@@ -1,0 +1,69 @@
+import { setTimeout as sleep } from "node:timers/promises";
+import { isSameProcess, type ProcessId, START_TOLERANCE } from "../../protocol/process-id.ts";
+import { findProcess, type ProcessRow, processTable } from "./table.ts";
+
+const ROUNDS: NodeJS.Signals[] = ["SIGTERM", "SIGKILL", "SIGKILL", "SIGKILL"];
+const ROUND_MS = 400;
+const POLL_MS = 10;
+
+export interface Trail {
+  runId: string;
+  /** Processes that the run was seen to start. */
+  commands: ProcessId[];
+  /** The start of the Pi that owned the run. Nothing older can be the run's. */
+  since: number;
+}
+
+/** Ends every process that is provably the run's. Later rounds also catch those that were forked meanwhile. */
+export async function endCommands(trail: Trail): Promise<void> {
+  let known = trail.commands;
+  for (const signal of ROUNDS) {
+    known = await findCommands({ ...trail, commands: known });
+    if (known.length === 0) return;
+    await Promise.all(known.map(({ pid }) => send(pid, signal)));
+    await waitForExit(known);
+  }
+}
+
+/** Who remains in the group of a command that has just exited. Later, the group's number would prove nothing. */
+export async function groupMembers(group: number): Promise<ProcessId[]> {
+  return (await processTable()).filter((row) => row.group === group).map(({ pid, start }) => ({ pid, start }));
+}
+
+/** The proofs: it was recorded, it carries the run's marker, or a proven process is its parent or leads its group. */
+async function findCommands({ runId, commands, since }: Trail): Promise<ProcessRow[]> {
+  const rows = (await processTable()).filter(
+    ({ pid, start }) => pid !== process.pid && start >= since - START_TOLERANCE,
+  );
+  const markers = await Promise.all(rows.map((row) => row.runId()));
+  const proven = new Set(
+    rows.filter((row, at) => markers[at] === runId || commands.some((known) => isSameProcess(known, row))),
+  );
+  for (const { pid, start } of proven) {
+    for (const row of rows) if ((row.parent === pid || row.group === pid) && row.start >= start) proven.add(row);
+  }
+  return [...proven].filter(({ zombie }) => !zombie);
+}
+
+async function send(pid: number, signal: NodeJS.Signals): Promise<void> {
+  // Elsewhere tree-kill can throw where no one can catch it, so it runs only in workers there.
+  if (process.platform === "win32") {
+    const { default: treeKill } = await import("tree-kill");
+    return new Promise((resolve) => treeKill(pid, signal, () => resolve()));
+  }
+  try {
+    process.kill(pid, signal);
+  } catch {
+    // It has just ended, or it has become another user's.
+  }
+}
+
+async function waitForExit(processes: ProcessId[]): Promise<void> {
+  const isRunning = async (known: ProcessId): Promise<boolean> => {
+    const found = await findProcess(known.pid);
+    return !!found && !found.zombie && isSameProcess(known, found);
+  };
+  const deadline = performance.now() + ROUND_MS;
+  while (performance.now() < deadline && (await Promise.all(processes.map(isRunning))).includes(true))
+    await sleep(POLL_MS);
+}

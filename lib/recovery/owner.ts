@@ -1,0 +1,90 @@
+import { randomUUID } from "node:crypto";
+import { readFileSync, readlinkSync } from "node:fs";
+import { hostname, uptime } from "node:os";
+import * as v from "valibot";
+import { identify, isSameProcess, ProcessId } from "../../protocol/process-id.ts";
+import { findProcess } from "../processes/table.ts";
+
+/** The manager that answers for a run until the run is settled and cleaned up. */
+export const Owner = v.object({
+  ...ProcessId.entries,
+  token: v.string(),
+  host: v.string(),
+  /** These three are Linux's. A pid means something only in one boot and one namespace. */
+  machine: v.optional(v.string()),
+  boot: v.optional(v.string()),
+  namespace: v.optional(v.string()),
+});
+export type Owner = v.InferOutput<typeof Owner>;
+
+const TICKS_PER_SECOND = 100;
+const CLOCK_SLACK_MS = 5000;
+const RELEASED: unique symbol = Symbol.for("pi-subagent-pool.released-owners");
+
+const shared = globalThis as { [RELEASED]?: Set<string> };
+shared[RELEASED] ??= new Set();
+/** Managers of this process that have been disposed, by any copy of this module. */
+const released = shared[RELEASED];
+
+const here = {
+  ...identify(process.pid, Math.round(Date.now() - process.uptime() * 1000)),
+  host: hostname(),
+  machine: readOrUndefined(() => readFileSync("/etc/machine-id", "utf8")),
+  boot: readOrUndefined(() => readFileSync("/proc/sys/kernel/random/boot_id", "utf8")),
+  namespace: readOrUndefined(() => readlinkSync("/proc/self/ns/pid")),
+};
+
+export function newOwner(): Owner {
+  return { ...here, token: randomUUID() };
+}
+
+export function releaseOwner({ token }: Owner): void {
+  released.add(token);
+}
+
+export function describeOwner({ pid, host }: Pick<Owner, "pid"> & Partial<Owner>): string {
+  return `another Pi (pid ${pid} on ${host ?? here.host})`;
+}
+
+/** Whether the owner's pids mean here what they meant to it. */
+export function sharesProcesses(owner: Owner): boolean {
+  return here.boot
+    ? owner.boot === here.boot && owner.namespace === here.namespace
+    : owner.host === here.host && !owner.boot;
+}
+
+/** True only with proof. An owner on another host or in another container counts as alive. */
+export async function isDead(owner: Owner): Promise<boolean> {
+  if (released.has(owner.token)) return true;
+  if (!sharesProcesses(owner))
+    return owner.host === here.host && owner.machine === here.machine && owner.boot !== here.boot;
+  if (!exists(owner.pid)) return true;
+  const found = await findProcess(owner.pid).catch(() => undefined);
+  return !!found && (found.zombie || !isSameProcess(owner, found));
+}
+
+/** For pi-extensible-workflows, whose records name no host. A process younger than a run cannot be its owner. */
+export async function isForeignOwnerDead(pid: number, runStartedAt: number): Promise<boolean> {
+  if (!exists(pid)) return true;
+  const found = await findProcess(pid).catch(() => undefined);
+  if (!found) return false;
+  const bootedAt = Date.now() - uptime() * 1000;
+  const startedAt = process.platform === "linux" ? bootedAt + (found.start / TICKS_PER_SECOND) * 1000 : found.start;
+  return found.zombie || startedAt > runStartedAt + CLOCK_SLACK_MS;
+}
+
+function exists(pid: number): boolean {
+  try {
+    return process.kill(pid, 0);
+  } catch (error) {
+    return (error as NodeJS.ErrnoException).code !== "ESRCH";
+  }
+}
+
+function readOrUndefined(read: () => string): string | undefined {
+  try {
+    return read().trim();
+  } catch {
+    return undefined;
+  }
+}

@@ -1,0 +1,30 @@
+import { cleanUp } from "../runs/clean-up.ts";
+import { needsAttention, type RunRecord } from "../runs/record.ts";
+import { INTERRUPTED, settled } from "../runs/states.ts";
+import type { RunFolders } from "../store/folders.ts";
+import type { Store } from "../store/store.ts";
+import { isDead, type Owner, sharesProcesses } from "./owner.ts";
+
+/** Finishes what a dead owner could not, and returns the record as it then stands. A live owner's run is left alone. */
+export async function reconcile(seen: RunRecord, self: Owner, store: Store, folders: RunFolders): Promise<RunRecord> {
+  const previous = seen.owner;
+  if (!needsAttention(seen) || (previous && !(await isDead(previous)))) return seen;
+
+  // When the owner's last commit failed, the outcome may still have reached the folder.
+  const filed = seen.state === "running" ? await folders.read(seen.id) : undefined;
+  const kept = filed?.record.state === "running" ? undefined : filed;
+  const ended = kept?.record ?? settled(seen, INTERRUPTED);
+  // Managers race for this, and a read may be stale, so the claim is decided inside a write transaction.
+  const claimed = await store.saveIf(
+    { record: { ...ended, owner: self }, value: kept?.value },
+    (current) => current?.state === seen.state && current.owner?.token === previous?.token && needsAttention(current),
+  );
+  if (!claimed) return store.record(seen.id) ?? seen;
+
+  const canSignal = previous && sharesProcesses(previous);
+  const trail = canSignal ? { runId: seen.id, commands: seen.commands ?? [], since: previous.start } : undefined;
+  const record = await cleanUp(ended, trail, folders);
+  await store.save({ record });
+  await folders.write({ record, value: store.value(seen.id) });
+  return record;
+}

@@ -1,0 +1,41 @@
+import { ignore } from "../../protocol/errors.ts";
+import type { Answer, Question } from "../../protocol/messages.ts";
+import { unlessAborted } from "../../protocol/waiting.ts";
+import { clip } from "../input/issues.ts";
+import type { Dialogs } from "../launch/parent.ts";
+import type { Run } from "../runs/run.ts";
+import { oneLine, plain } from "../ui/plain.ts";
+
+/** There is one user, and a second dialog would replace the first. */
+let queue: Promise<unknown> = Promise.resolve();
+const unanswered = new WeakMap<Run, number>();
+
+/** Puts a child's question to the user when its turn comes. The signal withdraws it, and it then counts as declined. */
+export async function askUser(run: Run, question: Question, signal: AbortSignal): Promise<Answer> {
+  const { dialogs } = run.plan.parent;
+  if (!dialogs) return undefined;
+  const title = `Subagent ${clip(oneLine(run.name), 60)} (${run.id.slice(0, 8)}): ${plain(question.title)}`;
+  const answer = queue.then(() =>
+    signal.aborted ? undefined : unlessAborted(signal, show(dialogs, title, question, signal)),
+  );
+  queue = answer.catch(ignore);
+
+  unanswered.set(run, (unanswered.get(run) ?? 0) + 1);
+  run.setActivity({ kind: "waiting", text: "waiting for the user" });
+  try {
+    return await unlessAborted(signal, answer);
+  } finally {
+    unanswered.set(run, (unanswered.get(run) ?? 1) - 1);
+    if (unanswered.get(run) === 0) run.showTool();
+  }
+}
+
+async function show(dialogs: Dialogs, title: string, question: Question, signal: AbortSignal): Promise<Answer> {
+  const options = { signal, timeout: question.timeout };
+  if (question.kind === "confirm") return dialogs.confirm(title, plain(question.message), options);
+  if (question.kind === "input")
+    return dialogs.input(title, question.placeholder && oneLine(question.placeholder), options);
+  const labels = question.options.map(oneLine);
+  const chosen = await dialogs.select(title, labels, options);
+  return chosen === undefined ? undefined : question.options[labels.indexOf(chosen)];
+}

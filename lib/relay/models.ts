@@ -1,0 +1,114 @@
+import type { AssistantMessage, AssistantMessageEvent, ProviderResponse } from "@earendil-works/pi-ai";
+import type { ModelRuntime } from "@earendil-works/pi-coding-agent";
+import type { AttemptGuest } from "../../protocol/endpoints.ts";
+import { ignore } from "../../protocol/errors.ts";
+import type { ModelRequest, RequestHook, RuntimeCall } from "../../protocol/messages.ts";
+import { onAbort, unlessAborted } from "../../protocol/waiting.ts";
+import type { Run } from "../runs/run.ts";
+import { type FirstEnding, failed } from "../runs/states.ts";
+import { DeltaBatcher } from "./deltas.ts";
+
+/** Where each runtime method takes the options that hold its signal. */
+const OPTIONS_AT: Record<RuntimeCall["method"], number> = {
+  getAuth: 1,
+  resolveModel: 2,
+  getAvailableOfType: 2,
+  classify: 2,
+  generateImages: 2,
+};
+
+/** Sends an attempt's model requests through the parent's providers, and keeps the run's text and accounts from them. */
+export class ModelRelay {
+  /** The HTTP status of the latest response, where the provider tells it. */
+  lastStatus: number | undefined;
+  readonly #run: Run;
+  readonly #guest: AttemptGuest;
+  readonly #ending: FirstEnding;
+  readonly #sessionIds = new Set<string>();
+
+  constructor(run: Run, guest: AttemptGuest, ending: FirstEnding) {
+    this.#run = run;
+    this.#guest = guest;
+    this.#ending = ending;
+    onAbort(ending.signal, () => {
+      for (const id of this.#sessionIds) run.plan.parent.closeConnections?.(id);
+    });
+  }
+
+  async stream(request: ModelRequest, signal: AbortSignal): Promise<AssistantMessage> {
+    const run = this.#run;
+    this.#enforceBudget();
+    if (request.turn) run.startTurn(request.turn.steersSeen);
+    const options = { ...JSON.parse(request.options), ...this.#hooks(request, signal), signal };
+    if (options.sessionId) this.#sessionIds.add(options.sessionId);
+    this.lastStatus = undefined;
+
+    const stream = run.plan.parent.models[request.method](request.model, JSON.parse(request.context), options);
+    const batcher = new DeltaBatcher((deltas) => this.#guest.deltas(request.callId, deltas).catch(ignore));
+    let latest: AssistantMessage | undefined;
+    let text = "";
+    const forward = async (): Promise<AssistantMessage> => {
+      for await (const event of stream) {
+        if (signal.aborted) break;
+        if ("partial" in event) latest = event.partial;
+        if (request.turn && event.type === "text_delta") run.record.partial = text += event.delta;
+        if (request.turn) this.#showActivity(event);
+        batcher.add(event);
+      }
+      return stream.result();
+    };
+    // Not every provider honours the signal. What it had counted by then is still spent.
+    const message = await unlessAborted(signal, forward());
+    batcher.flush();
+    const counted = message ?? latest;
+    if (counted) run.ledger.add(counted);
+    if (request.turn) run.showTool();
+    run.announce();
+    run.emit("checkpoint");
+    if (!message) throw new Error("The request was aborted.");
+    return message;
+  }
+
+  async callRuntime({ method, args }: RuntimeCall): Promise<unknown> {
+    const isBilled = method === "classify" || method === "generateImages";
+    if (isBilled) this.#enforceBudget();
+    const given: unknown[] = JSON.parse(args).map((arg: unknown) => arg ?? undefined);
+    given[OPTIONS_AT[method]] = { ...(given[OPTIONS_AT[method]] as object), signal: this.#ending.signal };
+    // Pi's registry would route a virtual model as a stateless one-off. The runtime behind it takes the turn's state.
+    const { runtime } = this.#run.plan.parent.models as unknown as { runtime: ModelRuntime };
+    const result = await Reflect.apply(runtime[method], runtime, given);
+    if (isBilled && result?.usage) this.#run.ledger.add(result);
+    return result;
+  }
+
+  /** Checked before a request, so an answer that has been paid for is never thrown away. */
+  #enforceBudget(): void {
+    const cap = this.#run.ledger.exhausted(this.#run.plan.settings.budget);
+    if (cap)
+      this.#ending.offer(
+        failed("BUDGET_EXHAUSTED", `The run reached its cap of ${cap}. Raise it, or give the subagent less to do.`),
+      );
+    this.#ending.signal.throwIfAborted();
+  }
+
+  #hooks(
+    { callId, hooks }: ModelRequest,
+    signal: AbortSignal,
+  ): Partial<Record<RequestHook, (value: never) => unknown>> {
+    const inWorker = (name: RequestHook, value: unknown): Promise<unknown> =>
+      unlessAborted(signal, this.#guest.hook(callId, name, value));
+    return {
+      ...Object.fromEntries(hooks.map((name) => [name, (value: unknown) => inWorker(name, value)])),
+      onResponse: async ({ status, headers }: ProviderResponse) => {
+        this.lastStatus = status;
+        if (hooks.includes("onResponse")) await inWorker("onResponse", { status, headers });
+      },
+    };
+  }
+
+  #showActivity({ type }: AssistantMessageEvent): void {
+    if (type.startsWith("thinking")) this.#run.setActivity({ kind: "reasoning", text: "reasoning" });
+    else if (type.startsWith("text") || type.startsWith("toolcall"))
+      this.#run.setActivity({ kind: "text", text: "responding" });
+  }
+}

@@ -1,0 +1,158 @@
+import * as v from "valibot";
+import type { AttemptGuest, AttemptHost } from "../../protocol/endpoints.ts";
+import { ignore, messageOf } from "../../protocol/errors.ts";
+import type { Job } from "../../protocol/job.ts";
+import { Aftermath, ModelRequest, Outcome, Question, Report, RuntimeCall } from "../../protocol/messages.ts";
+import { after, onAbort, unlessAborted, within } from "../../protocol/waiting.ts";
+import type { Lease } from "../pool/pool.ts";
+import { endCommands, groupMembers } from "../processes/commands.ts";
+import { askUser } from "../relay/dialogs.ts";
+import { ModelRelay } from "../relay/models.ts";
+import type { Run } from "./run.ts";
+import { type Ending, FirstEnding, failed } from "./states.ts";
+
+/** Beyond the grace: the time a worker may take to end its children and report back. */
+const TIDYING_MS = 500;
+
+/** The main thread's side of one attempt, from a leased worker to its release. */
+export class Attempt {
+  readonly ending: FirstEnding = new FirstEnding();
+  readonly relay: ModelRelay;
+  readonly #run: Run;
+  readonly #lease: Lease;
+  readonly #key: string;
+  readonly #guest: AttemptGuest;
+  readonly #calls = new Map<number, AbortController>();
+  /** Resolves when the worker has closed the session. Undefined means that it never will. */
+  readonly #aftermath: Promise<Aftermath | undefined>;
+  #adopting: Promise<unknown> = Promise.resolve();
+
+  constructor(run: Run, lease: Lease, job: Job) {
+    const { worker } = lease;
+    this.#run = run;
+    this.#lease = lease;
+    this.#key = `${run.id}/${run.record.attempts}`;
+    this.#guest = worker.remote.attempts[this.#key] as AttemptGuest;
+    this.relay = new ModelRelay(run, this.#guest, this.ending);
+    worker.attempts[this.#key] = this.#host();
+    run.steering.forward = (message) => this.#guest.steer(message).catch(ignore);
+
+    const { timeoutMs } = run.plan.request;
+    const late = `The attempt took longer than its timeoutMs of ${timeoutMs}. Raise it, or give the subagent less to do.`;
+    const watches = [
+      onAbort(run.ending.signal, async () => this.ending.offer(await run.ending.decided)),
+      onAbort(worker.died, () => this.ending.offer(this.#crash(worker.died.reason))),
+      timeoutMs ? after(timeoutMs, () => this.ending.offer(failed("AGENT_TIMEOUT", late))) : ignore,
+    ];
+    onAbort(this.ending.signal, () => {
+      for (const unwatch of watches) unwatch();
+      run.steering.forward = undefined;
+      this.#guest.abort().catch(ignore);
+    });
+
+    const closed = worker.remote.run(this.#key, job).then((answer) => v.parse(Aftermath, answer));
+    const rejected = (error: unknown): undefined => void this.ending.offer(this.#crash(`failed (${messageOf(error)})`));
+    this.#aftermath = unlessAborted(worker.died, closed.catch(rejected));
+  }
+
+  /** Call it once the ending is decided. It always ends: first by cooperation, then by force. */
+  async close(): Promise<void> {
+    const { record, plan } = this.#run;
+    const { worker } = this.#lease;
+    const grace = plan.settings.stopGraceMs + ((await this.ending.decided).state === "completed" ? TIDYING_MS : 0);
+    const aftermath = await within(grace, this.#aftermath);
+    // A worker that still answers is left to reap its children, and to finish its other runs.
+    if (
+      !aftermath &&
+      !worker.died.aborted &&
+      !(await worker.answersWithin(plan.runsPerWorker > 1 ? grace : TIDYING_MS))
+    ) {
+      worker.kill("stopped responding");
+    }
+    delete worker.attempts[this.#key];
+    await this.#adopting;
+    if (aftermath?.ranCommands ?? true) {
+      const trail = { runId: record.id, commands: record.commands ?? [], since: record.owner?.start ?? 0 };
+      await endCommands(trail).catch((error) =>
+        this.#run.warn(`Its commands may still be running: ${messageOf(error)}`),
+      );
+    }
+    record.commands = undefined;
+    await this.#lease.release(aftermath?.reusable ?? false);
+  }
+
+  #host(): AttemptHost {
+    const run = this.#run;
+    return {
+      report: async (report) => this.#receive(v.parse(Report, report)),
+      stream: async (request) =>
+        this.#call(v.parse(ModelRequest, request), (call, signal) => this.relay.stream(call, signal)),
+      ask: async (question) => this.#call(v.parse(Question, question), (call, signal) => askUser(run, call, signal)),
+      callRuntime: async (call) => this.relay.callRuntime(v.parse(RuntimeCall, call)),
+      cancel: async (callId) => this.#calls.get(callId)?.abort(),
+      settle: async (sent, steersSeen) => {
+        const outcome = v.parse(Outcome, sent);
+        if (this.ending.isDecided) return true;
+        if (outcome.state === "completed" && steersSeen < run.steering.accepted.length) return false;
+        // The run ends in this same tick, so that no steer can be accepted after its last turn.
+        if (outcome.state === "completed") run.ending.offer(outcome);
+        this.ending.offer(outcome);
+        return true;
+      },
+    };
+  }
+
+  /** Serves a call that ends when the worker withdraws it or the attempt ends. */
+  async #call<Call extends { callId: number }, T>(
+    call: Call,
+    serve: (call: Call, signal: AbortSignal) => Promise<T>,
+  ): Promise<T> {
+    this.ending.signal.throwIfAborted();
+    const controller = new AbortController();
+    const forget = onAbort(this.ending.signal, () => controller.abort());
+    this.#calls.set(call.callId, controller);
+    try {
+      return await serve(call, controller.signal);
+    } finally {
+      forget();
+      this.#calls.delete(call.callId);
+    }
+  }
+
+  #receive(report: Report): void {
+    const run = this.#run;
+    const { record } = run;
+    switch (report.type) {
+      case "tools":
+        record.progress.state.tools = report.names;
+        break;
+      case "toolCall":
+        run.noteToolCall(report.call);
+        break;
+      case "warning":
+        run.warn(report.text);
+        break;
+      case "spawned":
+        record.commands = [...(record.commands ?? []), report.process];
+        run.emit("checkpoint");
+        break;
+      case "exited":
+        record.commands = record.commands?.filter(({ pid }) => pid !== report.pid);
+        if (report.leftGroup)
+          this.#adopting = Promise.all([this.#adopting, this.#adoptGroup(report.pid).catch(ignore)]);
+    }
+  }
+
+  async #adoptGroup(group: number): Promise<void> {
+    for (const process of await groupMembers(group)) this.#receive({ type: "spawned", process });
+  }
+
+  #crash(cause: string): Ending {
+    const tool = this.#run.runningTool;
+    const when = tool ? `during the tool "${tool}"` : "while no tool was running";
+    return failed(
+      "WORKER_CRASHED",
+      `The worker ${cause} ${when}. Pi is unharmed; see the transcript, or retry the run.`,
+    );
+  }
+}

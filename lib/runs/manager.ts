@@ -1,0 +1,184 @@
+import { randomUUID } from "node:crypto";
+import { EventEmitter } from "node:events";
+import * as v from "valibot";
+import { ignore, SubagentError } from "../../protocol/errors.ts";
+import type { Installation } from "../launch/installation.ts";
+import type { Parent } from "../launch/parent.ts";
+import { type Plan, planRun } from "../launch/plan.ts";
+import { loadSettings } from "../launch/settings.ts";
+import type { WorkerKind } from "../pool/host.ts";
+import { Pool } from "../pool/pool.ts";
+import { describeOwner } from "../recovery/owner.ts";
+import { Archive } from "../store/archive.ts";
+import { Progress, type RunRecord, type RunSummary } from "./record.ts";
+import { parseArguments, RunRequest } from "./request.ts";
+import { notRunning, Run } from "./run.ts";
+import { STOPPED } from "./states.ts";
+import { supervise } from "./supervise.ts";
+import { detailOf, type RunDetail, summaryOf } from "./views.ts";
+
+/** How a run comes to be, beyond its request. */
+export interface Origin {
+  retryOf?: string;
+}
+
+interface ManagerEvents {
+  launched: [run: Run];
+  /** Fires once for each run, before its `finished` resolves. */
+  settled: [run: Run, detail: RunDetail];
+}
+
+/** Launches and controls runs. It knows nothing of Pi's extension API, so every front end shares it. */
+export class Manager extends EventEmitter<ManagerEvents> {
+  readonly pi: Installation;
+  readonly archive: Archive;
+  readonly #live = new Map<string, Run>();
+  /** Runs that hold a slot while their record commits. */
+  readonly #launching = new Set<Run>();
+  readonly #pools = new Map<WorkerKind, Pool>();
+  #sequence = 0;
+  #disposal: Promise<void> | undefined;
+
+  constructor(pi: Installation) {
+    super();
+    this.pi = pi;
+    this.archive = new Archive(pi.storageDir);
+  }
+
+  get live(): Run[] {
+    return [...this.#live.values()];
+  }
+
+  /** Gets ready for runs that the model is still typing. */
+  warm(runs: number, { cwd, trusted }: Pick<Parent, "cwd" | "trusted">): void {
+    if (this.#disposal) return;
+    const { worker, concurrency, idleWorkerMs } = loadSettings({ agentDir: this.pi.agentDir, cwd, trusted });
+    this.#pool(worker).expect(Math.max(0, Math.min(runs, concurrency - this.#live.size)), idleWorkerMs);
+    this.archive.open().catch(ignore);
+  }
+
+  /** Resolves once the run's record is committed, without waiting for a worker. */
+  async launch(request: RunRequest, parent: Parent, origin: Origin = {}): Promise<Run> {
+    const plan = await planRun(request, parent, this.pi);
+    if (this.#disposal) throw new SubagentError("CANCELLED", "The subagent manager has shut down. Create a new one.");
+    const { concurrency, worker } = plan.settings;
+    if (this.#live.size + this.#launching.size >= concurrency) {
+      const reason = `${concurrency} subagents are running, which is the concurrency limit, and there is no queue.`;
+      throw new SubagentError("AGENT_FAILED", `${reason} Try again when one has settled.`);
+    }
+
+    const run = new Run(this.#newRecord(plan, origin), plan);
+    this.#launching.add(run);
+    try {
+      await this.archive.create(run.record, plan);
+    } catch (error) {
+      run.finish(detailOf(run.record, undefined));
+      throw error;
+    } finally {
+      this.#launching.delete(run);
+    }
+    this.#live.set(run.id, run);
+    void supervise(run, this.#pool(worker), this.archive).then((detail) => {
+      this.#live.delete(run.id);
+      this.emit("settled", run, detail);
+      run.finish(detail);
+    });
+    this.emit("launched", run);
+    return run;
+  }
+
+  async inspect(id: string): Promise<RunDetail> {
+    const run = this.#live.get(id);
+    if (run) return detailOf(run.record, undefined);
+    const { record, value } = await this.archive.find(id);
+    return detailOf(record, value);
+  }
+
+  /** Every run in the store, oldest first. */
+  async list(): Promise<RunSummary[]> {
+    const summaries = await this.archive.list();
+    return summaries.map((summary) => summaryOf(this.#live.get(summary.id)?.record ?? summary));
+  }
+
+  async steer(id: string, message: string): Promise<void> {
+    const run = this.#live.get(id);
+    if (!run) throw notRunning(id, (await this.#findSettled(id, "steer")).state);
+    run.steer(message);
+    await this.archive.save({ record: run.record }).catch(ignore);
+  }
+
+  async stop(id: string): Promise<RunDetail> {
+    const run = this.#live.get(id);
+    run?.ending.offer(STOPPED);
+    return run?.finished ?? this.#findSettled(id, "stop");
+  }
+
+  /** Launches the stored request again, in the directory where it first ran. */
+  async retry(id: string, parent: Parent, mode?: RunRequest["mode"]): Promise<Run> {
+    const { record, request } = await this.archive.find(id);
+    const state = this.#live.has(id) ? "running" : record.state;
+    if (state !== "failed" && state !== "stopped") {
+      throw new SubagentError(
+        "AGENT_FAILED",
+        `Run ${id} is ${state}, and only a failed or stopped run can be retried.`,
+      );
+    }
+    if (!request)
+      throw new SubagentError("INTERNAL_ERROR", `The request of run ${id} is missing or damaged. Launch a new run.`);
+    const again = parseArguments(RunRequest, { ...request, mode: mode ?? record.mode });
+    return this.launch(again, this.#parentAt(record, parent), { retryOf: id });
+  }
+
+  /** Stops every run, and resolves when the workers have gone and the store is closed. */
+  dispose(): Promise<void> {
+    this.#disposal ??= (async () => {
+      const runs = [...this.#live.values(), ...this.#launching];
+      for (const run of runs) run.ending.offer(STOPPED);
+      await Promise.all(runs.map((run) => run.finished));
+      await Promise.all([...[...this.#pools.values()].map((pool) => pool.close()), this.archive.dispose()]);
+    })();
+    return this.#disposal;
+  }
+
+  async #findSettled(id: string, verb: string): Promise<RunDetail> {
+    const { record, value, foreignPid } = await this.archive.find(id);
+    if (record.state !== "running") return detailOf(record, value);
+    const owner = describeOwner(record.owner ?? { pid: foreignPid ?? 0 });
+    throw new SubagentError("AGENT_FAILED", `Run ${id} belongs to ${owner}, so ${verb} it there.`);
+  }
+
+  /** Trust belongs to a directory. Another one has what it had then, unless the user has since withdrawn it. */
+  #parentAt({ cwd, trusted }: RunRecord, parent: Parent): Parent {
+    if (cwd === undefined || cwd === parent.cwd) return parent;
+    const decision = new this.pi.sdk.ProjectTrustStore(this.pi.agentDir).get(cwd);
+    return { ...parent, cwd, trusted: trusted === undefined ? decision === true : trusted && decision !== false };
+  }
+
+  #pool(kind: WorkerKind): Pool {
+    const pool = this.#pools.get(kind) ?? new Pool(kind, this.pi.workerModules);
+    this.#pools.set(kind, pool);
+    return pool;
+  }
+
+  #newRecord({ request, parent, settings, session: { model, thinking } }: Plan, origin: Origin): RunRecord {
+    const startedAt = Date.now();
+    const state = { model: { provider: model.provider, model: model.id, thinking }, thinking };
+    return {
+      id: randomUUID(),
+      state: "running",
+      label: request.label,
+      role: request.role,
+      mode: request.mode ?? "background",
+      sessionId: parent.sessionId,
+      cwd: parent.cwd,
+      trusted: parent.trusted,
+      worker: settings.worker,
+      startedAt,
+      sequence: this.#sequence++,
+      attempts: 1,
+      progress: v.parse(Progress, { state, lastEventAt: startedAt }),
+      owner: this.archive.owner,
+      retryOf: origin.retryOf,
+    };
+  }
+}

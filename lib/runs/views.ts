@@ -1,0 +1,33 @@
+// What callers are shown of a record.
+import { type RunRecord, RunStatus, RunSummary } from "./record.ts";
+
+export type RunDetail = RunStatus & { value?: unknown };
+
+const ANSWER_FIELDS = ["id", "state", "value", "error", "partial", "undelivered", "warnings"] as const;
+
+/** The answer to a launch: only the ID and state for a background run, and the outcome too for a foreground one. */
+export type RunAnswer = Pick<RunDetail, (typeof ANSWER_FIELDS)[number]>;
+
+export function summaryOf(record: RunSummary): RunSummary {
+  return pick(record, Object.keys(RunSummary.entries) as (keyof RunSummary)[]);
+}
+
+export function statusOf(record: RunRecord): RunStatus {
+  const shown = record.state === "running" ? { ...record, partial: undefined, undelivered: undefined } : record;
+  return structuredClone(pick(shown, Object.keys(RunStatus.entries) as (keyof RunStatus)[]));
+}
+
+export function detailOf(record: RunRecord, value: unknown): RunDetail {
+  return record.state === "completed" ? { ...statusOf(record), value } : statusOf(record);
+}
+
+export function answerOf(detail: RunDetail): RunAnswer {
+  return pick(detail, ANSWER_FIELDS);
+}
+
+function pick<T, Key extends keyof T>(source: T, keys: readonly Key[]): Pick<T, Key> {
+  return Object.fromEntries(keys.filter((key) => source[key] !== undefined).map((key) => [key, source[key]])) as Pick<
+    T,
+    Key
+  >;
+}

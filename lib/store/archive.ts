@@ -1,0 +1,185 @@
+import { join } from "node:path";
+import { setImmediate as nextTurn } from "node:timers/promises";
+import * as v from "valibot";
+import { ignore, messageOf, SubagentError } from "../../protocol/errors.ts";
+import { clip } from "../input/issues.ts";
+import type { Plan } from "../launch/plan.ts";
+import { newOwner, type Owner, releaseOwner } from "../recovery/owner.ts";
+import { reconcile } from "../recovery/reconcile.ts";
+import { RunId, type RunRecord, type RunSummary } from "../runs/record.ts";
+import { summaryOf } from "../runs/views.ts";
+import { RunFolders } from "./folders.ts";
+import type { StoredRun } from "./format.ts";
+import { Store } from "./store.ts";
+
+const IMPORTS_AT_ONCE = 64;
+const READS_BETWEEN_YIELDS = 1000;
+
+/** Every run that was ever launched: the store and the folders kept in step, with dead owners' runs put right. */
+export class Archive {
+  readonly owner: Owner = newOwner();
+  readonly folders: RunFolders;
+  #opening: Promise<Store> | undefined;
+  #recovery: Promise<unknown> | undefined;
+  readonly #reconciling = new Map<string, Promise<RunRecord>>();
+  /** Outcomes that the store refused. They can be inspected for as long as this manager lives. */
+  readonly #unsaved = new Map<string, StoredRun>();
+  #disposed = false;
+
+  constructor(directory: string) {
+    this.folders = new RunFolders(directory);
+  }
+
+  /** Opens the store on first use, and again if it was taken from under us or could not be opened before. */
+  async open(): Promise<Store> {
+    if (this.#disposed) throw new SubagentError("CANCELLED", "The subagent manager has shut down. Create a new one.");
+    this.#opening ??= this.#openStore();
+    const opening = this.#opening;
+    const store = await opening.catch(ignore);
+    if (store?.isIntact) return store;
+    if (this.#opening === opening) this.#opening = undefined;
+    return store ? this.open() : opening;
+  }
+
+  /** The folder comes first, so a run that is in the store can always be rebuilt. */
+  async create(record: RunRecord, plan: Plan): Promise<void> {
+    const store = await this.open();
+    const request = { ...plan.request, mode: record.mode };
+    try {
+      await this.folders.create(record.id);
+      record.transcriptPath = await this.folders.startTranscript(record, plan.transcriptVersion);
+      await this.folders.write({ record, request });
+      await store.save({ record, request });
+    } catch (error) {
+      await this.folders.remove(record.id).catch(ignore);
+      throw this.#trouble(error);
+    }
+  }
+
+  async save(run: StoredRun): Promise<void> {
+    await (await this.open()).save(run);
+  }
+
+  /** Stores a run's final record in both places. Either is enough for a later manager to find the outcome. */
+  async close(run: StoredRun, isValueStored: boolean): Promise<void> {
+    const [filed] = await Promise.allSettled([this.folders.write(run)]);
+    try {
+      await this.save(isValueStored ? { record: run.record } : run);
+    } catch (error) {
+      this.#unsaved.set(run.record.id, run);
+      throw this.#trouble(error);
+    }
+    if (filed.status === "rejected") throw this.#trouble(filed.reason);
+  }
+
+  async find(id: string): Promise<StoredRun> {
+    const found = v.is(RunId, id) ? await this.#load(id) : undefined;
+    if (found) return found;
+    throw new SubagentError(
+      "RUN_NOT_FOUND",
+      `There is no run "${clip(id, 64)}". Inspect without an ID to list the runs.`,
+    );
+  }
+
+  /** Oldest first. It yields as it goes, since there may be tens of thousands. */
+  async list(): Promise<RunSummary[]> {
+    const store = await this.open();
+    const elsewhere = await this.importFolders();
+    await this.reconcileAll();
+    const summaries: RunSummary[] = [];
+    for (const summary of store.summaries()) {
+      const unsaved = this.#unsaved.get(summary.id);
+      if (summaries.push(unsaved ? summaryOf(unsaved.record) : summary) % READS_BETWEEN_YIELDS === 0) await nextTurn();
+    }
+    return [...summaries.reverse(), ...elsewhere].sort((a, b) => a.startedAt - b.startedAt);
+  }
+
+  /** Imports the folders that the store lacks. Resolves to the runs that another tool is still executing. */
+  async importFolders(): Promise<RunSummary[]> {
+    const store = await this.open();
+    const missing: string[] = [];
+    for (const [at, id] of (await this.folders.ids()).entries()) {
+      if (at % READS_BETWEEN_YIELDS === 0) await nextTurn();
+      if (this.#disposed) return [];
+      if (!store.has(id)) missing.push(id);
+    }
+    const elsewhere: RunSummary[] = [];
+    for (let at = 0; at < missing.length && !this.#disposed; at += IMPORTS_AT_ONCE) {
+      const runs = await Promise.all(missing.slice(at, at + IMPORTS_AT_ONCE).map((id) => this.#import(store, id)));
+      elsewhere.push(...runs.flatMap((run) => (run?.foreignPid ? [summaryOf(run.record)] : [])));
+    }
+    return elsewhere;
+  }
+
+  async reconcileAll(): Promise<void> {
+    const store = await this.open();
+    store.refresh();
+    await Promise.all(store.openIds().map((id) => this.#reconcile(store, store.record(id) as RunRecord)));
+  }
+
+  async dispose(): Promise<void> {
+    const store = await this.#opening?.catch(ignore);
+    this.#disposed = true;
+    await Promise.allSettled([this.#recovery, ...this.#reconciling.values()]);
+    releaseOwner(this.owner);
+    await store?.close().catch(ignore);
+  }
+
+  async #openStore(): Promise<Store> {
+    try {
+      await this.folders.createRoot();
+      const { store, wasDamaged } = await Store.open(join(this.folders.root, "store"));
+      // In the background, so that no launch waits for it.
+      this.#recovery = Promise.resolve()
+        .then(() => (wasDamaged ? this.importFolders() : undefined))
+        .then(() => this.reconcileAll())
+        .catch(ignore);
+      return store;
+    } catch (error) {
+      throw this.#trouble(error);
+    }
+  }
+
+  async #load(id: string): Promise<StoredRun | undefined> {
+    const store = await this.open();
+    store.refresh();
+    const unsaved = this.#unsaved.get(id);
+    if (unsaved) return { ...unsaved, request: store.request(id) };
+    const imported = store.has(id) ? undefined : await this.#import(store, id);
+    if (imported?.foreignPid) return imported;
+    const stored = store.record(id) ?? imported?.record;
+    if (!stored) return undefined;
+    const record = await this.#reconcile(store, stored);
+    return {
+      record,
+      request: store.request(id) ?? imported?.request,
+      value: store.value(id) ?? imported?.value ?? null,
+    };
+  }
+
+  async #import(store: Store, id: string): Promise<StoredRun | undefined> {
+    const run = await this.folders.read(id);
+    if (run && !run.foreignPid) await store.saveIf(run, (current) => current === undefined).catch(ignore);
+    return run;
+  }
+
+  #reconcile(store: Store, record: RunRecord): Promise<RunRecord> {
+    const { id } = record;
+    const work =
+      this.#reconciling.get(id) ??
+      reconcile(record, this.owner, store, this.folders)
+        .catch(() => store.record(id) ?? record)
+        .finally(() => this.#reconciling.delete(id));
+    this.#reconciling.set(id, work);
+    return work;
+  }
+
+  #trouble(error: unknown): SubagentError {
+    if (error instanceof SubagentError) return error;
+    const remedy = "Check that the disk has room and that the folder is writable.";
+    return new SubagentError(
+      "INTERNAL_ERROR",
+      `Cannot store runs in ${this.folders.root}: ${messageOf(error)}. ${remedy}`,
+    );
+  }
+}

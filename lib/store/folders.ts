@@ -1,0 +1,77 @@
+import { randomUUID } from "node:crypto";
+import { chmod, mkdir, readdir, readFile, rename, rm, writeFile } from "node:fs/promises";
+import { join } from "node:path";
+import * as v from "valibot";
+import { ignore } from "../../protocol/errors.ts";
+import { isPlainObject } from "../input/shapes.ts";
+import { RunId, RunRecord } from "../runs/record.ts";
+import { adoptRun } from "./adopt.ts";
+import { FORMAT, type StoredRun } from "./format.ts";
+
+/** One private folder for each run, with its record as plain files. The store can be rebuilt from them. */
+export class RunFolders {
+  readonly root: string;
+
+  constructor(root: string) {
+    this.root = root;
+  }
+
+  path(id: string, ...file: string[]): string {
+    return join(this.root, id, ...file);
+  }
+
+  async createRoot(): Promise<void> {
+    await mkdir(this.root, { recursive: true, mode: 0o700 });
+    await chmod(this.root, 0o700).catch(ignore);
+  }
+
+  async ids(): Promise<string[]> {
+    return (await readdir(this.root)).filter((name) => v.is(RunId, name));
+  }
+
+  async create(id: string): Promise<void> {
+    await mkdir(this.path(id), { recursive: true, mode: 0o700 });
+  }
+
+  /** Starts the Pi session file of the current attempt, so that it exists even if no worker ever does. */
+  async startTranscript({ id, attempts, cwd }: RunRecord, version: number): Promise<string> {
+    const path = this.path(id, attempts === 1 ? "transcript.jsonl" : `transcript-${attempts}.jsonl`);
+    const header = { type: "session", version, id: randomUUID(), timestamp: new Date().toISOString(), cwd };
+    await writeFile(path, `${JSON.stringify(header)}\n`, { mode: 0o600 });
+    return path;
+  }
+
+  /** `status.json` goes last, so that the state it gives never lacks its outcome. */
+  async write({ record, request, value }: StoredRun): Promise<void> {
+    if (record.adopted) return;
+    if (request) await this.#writeJson(record.id, "request.json", request);
+    if (record.state === "completed") await this.#writeJson(record.id, "result.json", value ?? null);
+    if (record.error) await this.#writeJson(record.id, "failure.json", record.error);
+    await this.#writeJson(record.id, "status.json", { format: FORMAT, ...record });
+  }
+
+  /** The importer: our own folders and those of pi-extensible-workflows. Undefined if the folder holds no run. */
+  async read(id: string): Promise<StoredRun | undefined> {
+    const names = ["status.json", "request.json", "result.json", "failure.json"];
+    const [status, asked, value, failure] = await Promise.all(names.map((name) => this.#readJson(id, name)));
+    if (!isPlainObject(status) || status.id !== id) return undefined;
+    const request = isPlainObject(asked) ? asked : undefined;
+    if (status.format === undefined) return adoptRun({ status, request, value, failure });
+    const record = v.safeParse(RunRecord, status);
+    return record.success && status.format === FORMAT ? { record: record.output, request, value } : undefined;
+  }
+
+  remove(id: string): Promise<void> {
+    return rm(this.path(id), { recursive: true, force: true });
+  }
+
+  async #writeJson(id: string, name: string, value: unknown): Promise<void> {
+    const draft = this.path(id, `.${name}.${process.pid}`);
+    await writeFile(draft, `${JSON.stringify(value)}\n`, { mode: 0o600 });
+    await rename(draft, this.path(id, name));
+  }
+
+  #readJson(id: string, name: string): Promise<unknown> {
+    return readFile(this.path(id, name), "utf8").then(JSON.parse).catch(ignore);
+  }
+}

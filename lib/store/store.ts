@@ -1,0 +1,157 @@
+import { ignore, messageOf, SubagentError } from "../../protocol/errors.ts";
+import { needsAttention, type RunRecord, type RunSummary } from "../runs/record.ts";
+import { summaryOf } from "../runs/views.ts";
+import type { Database, Key } from "./database.ts";
+import { FORMAT, type StoredRun } from "./format.ts";
+import { dataFile, ensureSound, seal } from "./integrity.ts";
+
+const SEAL_DELAY_MS = 50;
+/** Sorts after every part of a key that we write. */
+const LAST = "\uffff";
+
+/** The records, in LMDB. docs/storage.md lists the keys. Any number of processes may share it. */
+export class Store {
+  readonly #path: string;
+  readonly #database: Database;
+  #file: ReturnType<typeof dataFile>;
+  #sealTimer: NodeJS.Timeout | undefined;
+
+  static async open(path: string): Promise<{ store: Store; wasDamaged: boolean }> {
+    const [wasDamaged, { openDatabase }] = await Promise.all([ensureSound(path), import("./database.ts")]);
+    const store = new Store(path, openDatabase(path));
+    const format = store.get<number>(["format"]);
+    if (format === undefined) await store.write((put) => put(["format"], FORMAT));
+    else if (format > FORMAT) {
+      await store.close();
+      const reason = `The store at ${path} has format ${format}, and this release reads format ${FORMAT}.`;
+      throw new SubagentError("INTERNAL_ERROR", `${reason} Update pi-subagent-pool.`);
+    }
+    return { store, wasDamaged };
+  }
+
+  private constructor(path: string, database: Database) {
+    this.#path = path;
+    this.#database = database;
+    this.#file = dataFile(path);
+  }
+
+  /** False once the file has been removed, replaced or cut short under us. To read it then would crash the process. */
+  get isIntact(): boolean {
+    const now = dataFile(this.#path);
+    if (!now || !this.#file || now.ino !== this.#file.ino || now.size < this.#file.size) return false;
+    this.#file = now;
+    return true;
+  }
+
+  record(id: string): RunRecord | undefined {
+    return this.get(["run", id]);
+  }
+
+  request(id: string): StoredRun["request"] {
+    return this.get(["request", id]);
+  }
+
+  value(id: string): unknown {
+    return this.get(["value", id]);
+  }
+
+  has(id: string): boolean {
+    return this.#database.doesExist(["run", id]);
+  }
+
+  /** The runs that have an owner or an unfinished clean-up. */
+  openIds(): string[] {
+    return [...this.range<string>(["open"])];
+  }
+
+  /** Lazily, newest first: every run, or those of one conversation. */
+  summaries(sessionId?: string): Iterable<RunSummary> {
+    return this.range(sessionId === undefined ? ["started"] : ["session", sessionId], { reverse: true });
+  }
+
+  /** Commits the parts together. A part that is left out stays as it is. */
+  save(run: StoredRun): Promise<void> {
+    return this.write((put) => putRun(put, run));
+  }
+
+  /** Saves only if the stored record passes the test, as one step against every other process. */
+  saveIf(run: StoredRun, test: (current: RunRecord | undefined) => boolean): Promise<boolean> {
+    return this.decide((put) => {
+      const passes = test(this.record(run.record.id));
+      if (passes) putRun(put, run);
+      return passes;
+    });
+  }
+
+  remove(record: RunRecord): Promise<void> {
+    const keys = [...["run", "request", "value", "open"].map((table) => [table, record.id]), ...indexKeys(record)];
+    return this.write((put) => {
+      for (const key of keys) put(key, undefined);
+    });
+  }
+
+  get<T>(key: Key): T | undefined {
+    return this.#database.get(key) as T | undefined;
+  }
+
+  /** The values whose keys start with this prefix. */
+  range<T>(prefix: Key, { reverse = false } = {}): Iterable<T> {
+    const [start, end] = reverse ? [[...prefix, LAST], prefix] : [prefix, [...prefix, LAST]];
+    return this.#database.getRange({ start, end, reverse }).map(({ value }) => value as T);
+  }
+
+  /** One atomic commit. The callback runs at once, and LMDB's own thread does the rest. */
+  async write(changes: (put: Put) => void): Promise<void> {
+    await this.#commit(() => this.#database.batch(() => changes(this.#put)));
+  }
+
+  /** One atomic commit whose callback runs under the write lock, where reads are never stale. */
+  decide<T>(changes: (put: Put) => T): Promise<T> {
+    return this.#commit(() => this.#database.transaction(() => changes(this.#put)));
+  }
+
+  /** Reads see a snapshot until the next turn of the event loop. This makes them see other processes' commits now. */
+  refresh(): void {
+    this.#database.resetReadTxn();
+  }
+
+  async close(): Promise<void> {
+    clearTimeout(this.#sealTimer);
+    if (!this.isIntact) return;
+    await this.#database.close();
+    await seal(this.#path);
+  }
+
+  readonly #put: Put = (key, value) => {
+    void (value === undefined ? this.#database.remove(key) : this.#database.put(key, value));
+  };
+
+  async #commit<T>(start: () => Promise<T>): Promise<T> {
+    try {
+      return await start();
+    } catch (error) {
+      // The real cause is a second rejected promise, which would end Pi if it were left unhandled.
+      const cause = await (error as { commitError?: Promise<never> }).commitError?.catch((reason: unknown) => reason);
+      throw new Error(messageOf(cause ?? error));
+    } finally {
+      clearTimeout(this.#sealTimer);
+      this.#sealTimer = setTimeout(() => this.isIntact && seal(this.#path).catch(ignore), SEAL_DELAY_MS).unref();
+    }
+  }
+}
+
+/** Sets a key, or removes it when the value is undefined. */
+export type Put = (key: Key, value: unknown) => void;
+
+function putRun(put: Put, { record, request, value }: StoredRun): void {
+  put(["run", record.id], record);
+  put(["open", record.id], needsAttention(record) ? record.id : undefined);
+  for (const key of indexKeys(record)) put(key, summaryOf(record));
+  if (request !== undefined) put(["request", record.id], request);
+  if (value !== undefined) put(["value", record.id], value);
+}
+
+function indexKeys({ id, sessionId, startedAt, sequence }: RunRecord): Key[] {
+  const order = [startedAt, sequence, id];
+  return [["started", ...order], ...(sessionId === undefined ? [] : [["session", sessionId, ...order]])];
+}
