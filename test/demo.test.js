@@ -1,0 +1,12 @@
+import { expect } from "chai";
+import { execa } from "execa";
+import { PACKAGE } from "./support/world.ts";
+
+describe("the demo", () => {
+  it("runs to its end", async () => {
+    const { stdout } = await execa(process.execPath, ["docs/demo/main.ts"], { cwd: PACKAGE, env: { NO_COLOR: "1" } });
+    expect(stdout).to.match(/src\/cart\.js +completed .*initial value/);
+    expect(stdout).to.match(/survey +completed .*src\/stock\.js:2/);
+    expect(stdout).to.contain("was told: Just give me the line counts.");
+  });
+});

@@ -1,0 +1,28 @@
+import type { ExtensionContext } from "@earendil-works/pi-coding-agent";
+import {
+  createSubagentManager,
+  type SubagentContext,
+  type SubagentDependencies,
+  type SubagentManager,
+} from "../../lib/index.ts";
+import { findSdk } from "../../lib/launch/installation.ts";
+import type { World } from "./world.ts";
+
+/** A manager in this process, with the context of a real Pi session, as a host that embeds Pi would have it. */
+export async function embed(
+  world: World,
+  dependencies: SubagentDependencies = {},
+): Promise<{ manager: SubagentManager; context: SubagentContext }> {
+  Object.assign(process.env, { PI_OFFLINE: "1", PI_CODING_AGENT_DIR: world.agentDir, HOME: world.root });
+  const sdk = await findSdk();
+  const { session } = await sdk.createAgentSession({
+    cwd: world.cwd,
+    agentDir: world.agentDir,
+    sessionManager: sdk.SessionManager.inMemory(),
+  });
+  const extensionContext: ExtensionContext = session.extensionRunner.createContext();
+  return {
+    manager: createSubagentManager({ agentDir: world.agentDir, ...dependencies }),
+    context: { extensionContext },
+  };
+}

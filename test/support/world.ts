@@ -1,0 +1,138 @@
+import { execFileSync } from "node:child_process";
+import { mkdirSync, mkdtempSync, readFileSync, realpathSync, rmSync, writeFileSync } from "node:fs";
+import { tmpdir } from "node:os";
+import { dirname, join, resolve } from "node:path";
+import { type Request, ScriptedModel } from "./model.ts";
+import { Pi } from "./pi.ts";
+
+export const PACKAGE = resolve(import.meta.dirname, "../..");
+/** Set PI_CLI to test against another Pi. */
+export const PI_CLI =
+  process.env.PI_CLI ?? join(PACKAGE, "node_modules/@earendil-works/pi-coding-agent/dist/bundle/cli.js");
+
+export const SETTINGS = "agent/pi-extensible-workflows/settings.json";
+export const POOL_SETTINGS = "agent/pi-subagent-pool.json";
+export const ROLES = "agent/pi-extensible-workflows/roles";
+/** Dollars for a million tokens. */
+export const PRICES = { input: 1, output: 2, cacheRead: 0, cacheWrite: 0 };
+
+export interface PiOptions {
+  args?: string[];
+  env?: NodeJS.ProcessEnv;
+  cwd?: string;
+  trusted?: boolean;
+  model?: string;
+  /** Null starts Pi without one. */
+  extension?: string | null;
+}
+
+/** A scratch home with an agent directory, a Git project and a scripted model. */
+export class World {
+  readonly root = realpathSync(mkdtempSync(join(tmpdir(), "subagents-")));
+  readonly cwd = join(this.root, "project");
+  readonly agentDir = join(this.root, "agent");
+  readonly env: NodeJS.ProcessEnv = {
+    PATH: process.env.PATH,
+    HOME: this.root,
+    PI_CODING_AGENT_DIR: this.agentDir,
+    PI_OFFLINE: "1",
+  };
+  readonly model = new ScriptedModel();
+  readonly #started: Pi[] = [];
+
+  static async create(): Promise<World> {
+    const world = new World();
+    await world.model.start();
+    const models = ["main", "cheap", "org/coder:7b"].map((id) => ({
+      id,
+      reasoning: true,
+      cost: PRICES,
+      contextWindow: 10_000_000,
+    }));
+    world.write("agent/models.json", {
+      providers: { mock: { baseUrl: world.model.url, api: "openai-completions", apiKey: "stored-key", models } },
+    });
+    world.write("agent/settings.json", { defaultProvider: "mock", defaultModel: "main", retry: { enabled: false } });
+    world.write("project/README.md", "A sample project.\n");
+    world.git("init", "--quiet", "--initial-branch=main");
+    world.commit();
+    return world;
+  }
+
+  path(...parts: string[]): string {
+    return resolve(this.root, ...parts);
+  }
+
+  write(path: string, content: string | Uint8Array | object): string {
+    mkdirSync(dirname(this.path(path)), { recursive: true });
+    writeFileSync(
+      this.path(path),
+      typeof content === "string" || content instanceof Uint8Array ? content : JSON.stringify(content),
+    );
+    return this.path(path);
+  }
+
+  read(...parts: string[]): string {
+    return readFileSync(this.path(...parts), "utf8");
+  }
+
+  remove(path: string): void {
+    rmSync(this.path(path), { recursive: true, force: true });
+  }
+
+  /** Installs an extension from test/fixtures for every Pi and child in this world. */
+  install(fixture: string): string {
+    return this.write(`agent/extensions/${fixture}`, readFileSync(join(PACKAGE, "test/fixtures", fixture)));
+  }
+
+  git(...args: string[]): string {
+    const identity = ["-c", "user.name=Sample", "-c", "user.email=sample@example.invalid"];
+    return execFileSync("git", [...identity, ...args], {
+      cwd: this.cwd,
+      env: this.env,
+      encoding: "utf8",
+      stdio: "pipe",
+    }).trim();
+  }
+
+  commit(): void {
+    this.git("add", "--all");
+    this.git("commit", "--quiet", "--message=Sample");
+  }
+
+  /** Pi's arguments in any mode. */
+  piArguments({ args = [], trusted = true, model = "mock/main", extension = PACKAGE }: PiOptions = {}): string[] {
+    return [
+      PI_CLI,
+      "--model",
+      model,
+      trusted ? "--approve" : "--no-approve",
+      ...(extension ? ["-e", extension] : []),
+      ...args,
+    ];
+  }
+
+  async startPi(options: PiOptions = {}): Promise<Pi> {
+    const place = { cwd: options.cwd ?? this.cwd, env: { ...this.env, ...options.env } };
+    const pi = new Pi([...this.piArguments(options), "--mode", "rpc"], place, this.model);
+    this.#started.push(pi);
+    await pi.send({ type: "get_state" });
+    return pi;
+  }
+
+  /** Runs a child of one turn with these options, and resolves to what its model was sent. */
+  async childRequest(pi: Pi, options: object = {}): Promise<Request> {
+    const script = this.model.script("done");
+    const run = await pi.foreground(script, options);
+    if (run.state !== "completed") throw new Error(`The run did not complete: ${JSON.stringify(run)}`);
+    return script.request();
+  }
+
+  async close(): Promise<void> {
+    const force = setTimeout(() => this.#started.map((pi) => pi.kill()), 10_000);
+    await Promise.all(this.#started.map((pi) => pi.quit()));
+    clearTimeout(force);
+    this.model.close();
+    rmSync(this.root, { recursive: true, force: true, maxRetries: 5 });
+  }
+}
