@@ -12,7 +12,7 @@ export function note(text: string): void {
 }
 
 export function lineOf({ label = "", state, progress, value, error }: RunDetail): string {
-  const said = value ?? (error && `${error.code}: ${error.message}`) ?? progress.activity?.text ?? "starting";
+  const said = value ?? (error && `${error.code}: ${error.message}`) ?? progress.activity?.text ?? "…";
   const tokens = `${progress.accounting.input + progress.accounting.output} tokens`;
   return `  ${label.padEnd(16)} ${styleText(COLOURS[state], state.padEnd(9))} ${styleText("dim", tokens.padStart(10))}  ${said}`;
 }

@@ -1,4 +1,5 @@
 import { ignore, messageOf, SubagentError } from "../../protocol/errors.ts";
+import { within } from "../../protocol/waiting.ts";
 import { needsAttention, type RunRecord, type RunSummary } from "../runs/record.ts";
 import { summaryOf } from "../runs/views.ts";
 import type { Database, Key } from "./database.ts";
@@ -6,6 +7,9 @@ import { FORMAT, type StoredRun } from "./format.ts";
 import { dataFile, ensureSound, seal } from "./integrity.ts";
 
 const SEAL_DELAY_MS = 50;
+const CAUSE_WAIT_MS = 100;
+/** After a failed commit, LMDB may wait for a flush that never comes. */
+const CLOSE_WAIT_MS = 1000;
 /** Sorts after every part of a key that we write. */
 const LAST = "\uffff";
 
@@ -118,7 +122,7 @@ export class Store {
   async close(): Promise<void> {
     clearTimeout(this.#sealTimer);
     if (!this.isIntact) return;
-    await this.#database.close();
+    await within(CLOSE_WAIT_MS, this.#database.close());
     await seal(this.#path);
   }
 
@@ -131,7 +135,13 @@ export class Store {
       return await start();
     } catch (error) {
       // The real cause is a second rejected promise, which would end Pi if it were left unhandled.
-      const cause = await (error as { commitError?: Promise<never> }).commitError?.catch((reason: unknown) => reason);
+      const { commitError } = error as { commitError?: Promise<never> };
+      const cause =
+        commitError &&
+        (await within(
+          CAUSE_WAIT_MS,
+          commitError.catch((reason: unknown) => reason),
+        ));
       throw new Error(messageOf(cause ?? error));
     } finally {
       clearTimeout(this.#sealTimer);

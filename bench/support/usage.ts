@@ -1,0 +1,40 @@
+// What processes use, read from /proc, so the benchmarks need Linux.
+import { readdirSync, readFileSync } from "node:fs";
+import { processesOf } from "../../test/support/processes.ts";
+import type { World } from "../../test/support/world.ts";
+
+const MS_PER_TICK = 10;
+
+/** Proportional set size, which counts shared pages once across processes. */
+export function memoryMb(pid: number): number {
+  try {
+    return Number(/^Pss:\s+(\d+)/m.exec(readFileSync(`/proc/${pid}/smaps_rollup`, "utf8"))?.[1] ?? 0) / 1024;
+  } catch {
+    return 0;
+  }
+}
+
+export function treeMemoryMb(world: World): number {
+  return processesOf(world).reduce((sum, pid) => sum + memoryMb(pid), 0);
+}
+
+/** The highest memory of the world's whole process tree while the work goes on. */
+export async function peakMemoryMb(world: World, work: () => Promise<unknown>): Promise<number> {
+  let peak = 0;
+  const sampler = setInterval(() => {
+    peak = Math.max(peak, treeMemoryMb(world));
+  }, 500);
+  await work().finally(() => clearInterval(sampler));
+  return Math.max(peak, treeMemoryMb(world));
+}
+
+/** Of the whole process, or of one of its threads. The main thread's ID is the pid. */
+export function cpuMs(pid: number, thread?: number): number {
+  const stat = readFileSync(thread ? `/proc/${pid}/task/${thread}/stat` : `/proc/${pid}/stat`, "utf8");
+  const fields = stat.slice(stat.lastIndexOf(")") + 2).split(" ");
+  return (Number(fields[11]) + Number(fields[12])) * MS_PER_TICK;
+}
+
+export function countOf(pid: number, what: "task" | "fd"): number {
+  return readdirSync(`/proc/${pid}/${what}`).length;
+}

@@ -1,0 +1,102 @@
+import { expect } from "chai";
+import * as fc from "fast-check";
+import { ignore } from "../../protocol/errors.ts";
+import { inWorld } from "../support/hooks.js";
+import { embed } from "../support/library.ts";
+import { call, fault, never } from "../support/steps.ts";
+import { POOL_SETTINGS, SETTINGS } from "../support/world.ts";
+
+const CONCURRENCY = 3;
+const read = call("read", { path: "README.md" });
+const BEHAVIOURS = {
+  answers: { steps: ["done"] },
+  works: { steps: [read, read, "done"] },
+  errs: { steps: [read, { status: 500 }], retries: 1 },
+  crashes: { steps: [fault("exit")] },
+  timesOut: { steps: [never], timeoutMs: 50 },
+  hangs: { steps: [never] },
+};
+
+const operation = fc.record({
+  kind: fc.constantFrom("run", "run", "steer", "steer", "steer", "stop", "retry", "wait", "wait"),
+  behaviour: fc.constantFrom(...Object.keys(BEHAVIOURS)),
+  target: fc.nat(),
+});
+
+/** Starts the operations without waiting for one another, except where "wait" lets a run make progress. */
+async function play(world, operations) {
+  const endings = new Map();
+  const runs = [];
+  let progress = Promise.withResolvers();
+  const { manager, context } = await embed(world, {
+    getActiveTools: () => ["read", "fault"],
+    onStatus(status) {
+      if (status.state !== "running") endings.set(status.id, [...(endings.get(status.id) ?? []), status]);
+      progress.resolve();
+    },
+  });
+  const unsettled = () => runs.filter(({ id }) => !endings.has(id));
+  const launch = async (start, run) => {
+    const isFull = unsettled().length >= CONCURRENCY;
+    const answer = await start().catch(
+      (error) =>
+        void expect(
+          error.code === "AGENT_FAILED" && (isFull || !/concurrency/.test(error.message)),
+          error.message,
+        ).to.equal(true),
+    );
+    if (answer) runs.push({ ...run, id: answer.id, steers: [] });
+    expect(unsettled().length).to.be.at.most(CONCURRENCY);
+  };
+
+  const pending = [];
+  for (const [at, { kind, behaviour, target }] of operations.entries()) {
+    const run = runs[target % runs.length];
+    if (kind === "run" || !run) {
+      const { steps, ...options } = BEHAVIOURS[behaviour];
+      const script = world.model.script(...steps);
+      await launch(() => manager.run({ prompt: script.prompt, ...options }, context), { script, behaviour });
+    } else if (kind === "retry") await launch(() => manager.retry({ id: run.id }, context), run);
+    else if (kind === "stop") pending.push(manager.stop({ id: run.id }).catch(ignore));
+    else if (kind === "steer")
+      pending.push(
+        manager.steer({ id: run.id, message: `steer ${at}` }).then(() => run.steers.push(`steer ${at}`), ignore),
+      );
+    else if (unsettled().some((other) => other.behaviour !== "hangs")) {
+      progress = Promise.withResolvers();
+      await progress.promise;
+    }
+  }
+  await Promise.all([manager.dispose(), ...pending]);
+  return { runs, endings };
+}
+
+describe("interleaved runs, steers, stops, retries, timeouts, crashes and disposal", () => {
+  for (const [worker, seed] of [
+    ["thread", 7],
+    ["process", 11],
+  ]) {
+    it(
+      `end each ${worker} run once, leak no slot and lose no steer`,
+      inWorld(async (world) => {
+        world.install("faults.js");
+        world.write(SETTINGS, { concurrency: CONCURRENCY });
+        world.write(POOL_SETTINGS, { worker });
+        const property = fc.asyncProperty(fc.array(operation, { minLength: 30, maxLength: 40 }), async (operations) => {
+          const { runs, endings } = await play(world, operations);
+          const { manager } = await embed(world);
+          for (const { id, script, steers } of runs) {
+            expect(endings.get(id)).to.have.length(1);
+            const [ending] = endings.get(id);
+            expect((await manager.inspect({ id })).state).to.equal(ending.state);
+            const heard = script.requests.flatMap(({ users }) => users);
+            expect([...heard, ...(ending.undelivered ?? [])]).to.include.members(steers);
+            if (ending.state === "completed") expect(ending).not.to.have.property("undelivered");
+          }
+          await manager.dispose();
+        });
+        await fc.assert(property, { seed, numRuns: 4, endOnFailure: true });
+      }),
+    );
+  }
+});

@@ -1,0 +1,121 @@
+import { execFileSync } from "node:child_process";
+import { readdirSync, readFileSync, statSync, truncateSync, writeFileSync } from "node:fs";
+import { expect } from "chai";
+import { openDatabase } from "../../lib/store/database.ts";
+import { inWorld } from "../support/hooks.js";
+import { gate } from "../support/steps.ts";
+
+const STORE = "agent/subagents/store";
+const DATA = `${STORE}/data.mdb`;
+const overwrite = (file, from) => writeFileSync(file, readFileSync(file).fill("garbage", from));
+
+describe("the store", () => {
+  it(
+    "keeps private, ordered records that outlive Pi",
+    inWorld(async (world, model) => {
+      const first = await world.startPi();
+      const results = await first.calls(
+        ["a", "b", "c"].map((label) => ["subagents_run", { prompt: "x", label, mode: "foreground" }]),
+      );
+      const failed = await first.foreground(model.script({ status: 400 }), { label: "d" });
+      expect(await first.quit()).to.equal(0);
+      expect((await (await world.startPi()).call("inspect", {})).map(({ label }) => label)).to.eql([
+        "a",
+        "b",
+        "c",
+        "d",
+      ]);
+
+      const files = (id) => readdirSync(world.path("agent/subagents", id));
+      expect(files(JSON.parse(results[0].text).id)).to.have.members([
+        "request.json",
+        "result.json",
+        "status.json",
+        "transcript.jsonl",
+      ]);
+      expect(files(failed.id)).to.include("failure.json").and.not.include("result.json");
+      for (const name of ["", ...readdirSync(world.path("agent/subagents"), { recursive: true })]) {
+        const stats = statSync(world.path("agent/subagents", name));
+        expect(stats.mode & 0o777, name).to.equal(stats.isDirectory() ? 0o700 : 0o600);
+      }
+    }),
+  );
+
+  it(
+    "is set aside and rebuilt, however it is damaged",
+    inWorld(async (world, model) => {
+      const pi = await world.startPi();
+      const { id } = await pi.foreground(model.script("kept"));
+      const damages = [
+        (file) => truncateSync(file, 9000),
+        (file) => overwrite(file, 0),
+        (file) => overwrite(file, 8192),
+      ];
+      for (const [earlier, damage] of damages.entries()) {
+        await pi.send({ type: "new_session" });
+        damage(world.path(DATA));
+        expect((await pi.inspect(id)).value).to.equal("kept");
+        expect(
+          readdirSync(world.path("agent/subagents")).filter((name) => name.startsWith("store.damaged-")),
+        ).to.have.length(earlier + 1);
+      }
+    }),
+  );
+
+  it(
+    "survives being removed or cut short while it is open",
+    inWorld(async (world, model) => {
+      const pi = await world.startPi();
+      for (const damage of [() => world.remove(STORE), () => truncateSync(world.path(DATA), 100)]) {
+        const answer = gate("kept");
+        const id = await pi.background(model.script(answer));
+        damage();
+        answer.open();
+        expect((await pi.settled(id)).value).to.equal("kept");
+      }
+      expect((await pi.call("inspect", {})).map(({ state }) => state)).to.eql(["completed", "completed"]);
+      expect(await pi.quit()).to.equal(0);
+    }),
+  );
+
+  it(
+    "is refused and left alone when its format is newer",
+    inWorld(async (world) => {
+      const database = openDatabase(world.path(STORE));
+      await database.put(["format"], 2);
+      const pi = await world.startPi();
+      expect(await pi.refusal("run", { prompt: "x" })).to.match(/^INTERNAL_ERROR: .*format 2.*Update pi-subagent-pool/);
+      expect(readdirSync(world.path("agent/subagents"))).to.eql(["store"]);
+      expect(database.get(["format"])).to.equal(2);
+      await database.close();
+    }),
+  );
+
+  it(
+    "gives a clear error when commits fail, and a foreground value still returns",
+    inWorld(async (world, model) => {
+      const pi = await world.startPi({ args: ["--no-session"] });
+      const limitFileSize = (bytes) => execFileSync("prlimit", [`--pid=${pi.process.pid}`, `--fsize=${bytes}:`]);
+      const value = "v".repeat(40_000);
+      const answer = gate(value);
+      const script = model.script(answer);
+      const waiting = pi.foreground(script);
+      await script.request();
+      // The transcript still fits, and the store cannot grow.
+      limitFileSize(Math.max(60_000, statSync(world.path(DATA)).size));
+      answer.open();
+      const run = await waiting;
+      expect(run.value).to.equal(value);
+      expect(run.warnings.join()).to.match(/not fully saved.*disk has room/);
+      expect((await pi.inspect(run.id)).value).to.equal(value);
+      expect(await pi.refusal("run", { prompt: "p".repeat(50_000) })).to.match(
+        /^INTERNAL_ERROR: Cannot store runs in .*disk has room/,
+      );
+
+      limitFileSize("unlimited");
+      expect((await pi.foreground(model.script("room again"))).value).to.equal("room again");
+      expect(await pi.quit()).to.equal(0);
+      expect((await (await world.startPi()).inspect(run.id)).value).to.equal(value);
+    }),
+  );
+});
