@@ -26,7 +26,7 @@ const WAVE = 10;
 const FAULT_SHARE = 0.25;
 const HANG_TIMEOUT_MS = 1500;
 
-const draws = fc.sample(fc.noBias(fc.nat(999_999)), { seed: SEED, numRuns: 4 * RUNS + 40 * KILLS });
+const draws = await fc.sample(fc.noBias(fc.nat(999_999)), { seed: SEED, numRuns: 4 * RUNS + 40 * KILLS });
 const random = (): number => (draws.pop() ?? 0) / 1e6;
 
 interface Task {

@@ -5,7 +5,7 @@ import { fitResult } from "../../lib/pi/fit.ts";
 const sizeOf = (value) => Buffer.byteLength(JSON.stringify(value));
 
 describe("fitting an answer into a tool result", () => {
-  it("fits any answer, and keeps its ID and state", () => {
+  it("fits any answer, and keeps its ID and state", async () => {
     const long = fc
       .tuple(fc.string({ unit: "binary", maxLength: 8 }), fc.nat(20_000))
       .map(([text, times]) => text.repeat(times));
@@ -14,14 +14,14 @@ describe("fitting an answer into a tool result", () => {
       partial: long,
       undelivered: fc.array(long, { maxLength: 16 }),
     };
-    const property = fc.property(fc.record(fields, { requiredKeys: [] }), (rest) => {
+    const property = fc.asyncProperty(fc.record(fields, { requiredKeys: [] }), (rest) => {
       const answer = { id: "an-id", state: "completed", ...rest };
       const shown = fitResult(answer, (id, file) => `${id}/${file}`);
       expect(sizeOf(shown)).to.be.at.most(50_000);
       expect(shown).to.include({ id: "an-id", state: "completed" });
       expect(shown.truncated).to.equal(sizeOf(answer) > 50_000 || undefined);
     });
-    fc.assert(property, { seed: 1, numRuns: 40 });
+    await fc.assert(property, { seed: 1, numRuns: 40 });
   });
 
   it("keeps the newest of a long list, and counts the rest", () => {
