@@ -6,6 +6,7 @@ const KINDS: Record<string, string> = {
   Array: "a list",
   Object: "an object",
   string: "text",
+  number: "a number",
   boolean: "true or false",
 };
 
@@ -36,6 +37,10 @@ function keysAt(schema: v.GenericSchema, path: readonly v.IssuePathItem[]): stri
 }
 
 export function entriesOf(schema: v.GenericSchema): Record<string, v.GenericSchema> {
-  if ("wrapped" in schema) return entriesOf(schema.wrapped as v.GenericSchema);
-  return "entries" in schema ? (schema.entries as Record<string, v.GenericSchema>) : {};
+  const inner = unwrap(schema);
+  return "entries" in inner ? (inner.entries as Record<string, v.GenericSchema>) : {};
+}
+
+export function unwrap(schema: v.GenericSchema): v.GenericSchema {
+  return "wrapped" in schema ? unwrap(schema.wrapped as v.GenericSchema) : schema;
 }

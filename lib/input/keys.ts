@@ -1,5 +1,5 @@
 import type * as v from "valibot";
-import { entriesOf } from "./issues.ts";
+import { entriesOf, unwrap } from "./issues.ts";
 import { isPlainObject } from "./shapes.ts";
 
 /** The schema's own spelling of a key that a person typed: `Tools`, `context_files`, `Timeout Ms`. */
@@ -7,14 +7,17 @@ export function knownKey(schema: v.GenericSchema, typed: string): string | undef
   return Object.keys(entriesOf(schema)).find((key) => fold(key) === fold(typed));
 }
 
-/** Respells keys at every depth, so that a restriction in another letter case is never ignored. */
-export function respellKeys(schema: v.GenericSchema, value: unknown): unknown {
+/** Respells keys and choices at every depth, so that a restriction in another letter case is never ignored. */
+export function respell(schema: v.GenericSchema, value: unknown): unknown {
+  const inner = unwrap(schema);
+  if (typeof value === "string" && "options" in inner)
+    return (inner.options as string[]).find((choice) => fold(choice) === fold(value)) ?? value;
   if (!isPlainObject(value)) return value;
   const respelt = new Map<string, unknown>();
   for (const [typed, part] of Object.entries(value)) {
     const key = knownKey(schema, typed);
     if (key && respelt.has(key)) throw new Error(`${key} is given twice, in two spellings; keep one`);
-    respelt.set(key ?? typed, key ? respellKeys(entriesOf(schema)[key] as v.GenericSchema, part) : part);
+    respelt.set(key ?? typed, key ? respell(entriesOf(schema)[key] as v.GenericSchema, part) : part);
   }
   return Object.fromEntries(respelt);
 }

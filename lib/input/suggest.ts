@@ -19,3 +19,11 @@ export function nearest(typed: string, choices: Iterable<string>): string {
       .join(", ") || "none"
   );
 }
+
+/** The choice that was probably meant, if the text is a slip or two away from one. */
+export function slipFor(typed: string, choices: string[]): string | undefined {
+  return choices.find(
+    (choice) =>
+      distance(typed.slice(0, MOST_COMPARED).toLowerCase(), choice.toLowerCase()) <= Math.ceil(choice.length / 6),
+  );
+}

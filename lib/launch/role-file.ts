@@ -3,8 +3,9 @@ import * as v from "valibot";
 import { parseDocument } from "yaml";
 import { ContextScope, ThinkingLevel } from "../../protocol/job.ts";
 import { describeIssues } from "../input/issues.ts";
-import { respellKeys } from "../input/keys.ts";
+import { respell } from "../input/keys.ts";
 import { isPlainObject, nonBlank, Patterns } from "../input/shapes.ts";
+import { slipFor } from "../input/suggest.ts";
 import type { SelectorLayer } from "./selectors.ts";
 import { Retired, RunSettings } from "./settings.ts";
 
@@ -66,13 +67,14 @@ export interface Role extends Pick<Fields, "name" | "description" | "model" | "t
   replacesPrompt: boolean;
   layer: SelectorLayer;
   settings: v.InferOutput<typeof RunSettings>;
+  warnings: string[];
 }
 
 /** Errors are phrases that can follow the file's path. */
 export function parseRole(text: string, path: string, kind: RoleKind): Role {
   const { data, body } = splitFrontmatter(text.replace(/\r\n?/g, "\n"));
   const schema = kind === "agent" ? AgentFrontmatter : Frontmatter;
-  const given = respellKeys(schema, data) as Record<string, unknown>;
+  const given = respell(schema, data) as Record<string, unknown>;
   // `tools:` with nothing after it allows none, which is the safe reading. Any other empty key is omitted.
   const filled = Object.entries(given).flatMap(([key, value]) =>
     value !== null ? [[key, value]] : key === "tools" ? [[key, false]] : [],
@@ -95,6 +97,11 @@ export function parseRole(text: string, path: string, kind: RoleKind): Role {
       fields.isSystemPrompt ??
       (fields.systemPromptMode ?? fields.promptMode) === "replace",
     settings: v.parse(RunSettings, fields),
+    // Other keys belong to other tools, but `tool:` for `tools:` would silently lift a restriction.
+    warnings: Object.keys(given).flatMap((key) => {
+      const meant = key in schema.entries ? undefined : slipFor(key, Object.keys(schema.entries));
+      return meant ? [`${path}: "${key}" is ignored. Did you mean ${meant}?`] : [];
+    }),
     layer: {
       tools: [
         ...(allowed ?? []),
@@ -119,7 +126,12 @@ function splitFrontmatter(text: string): { data: Record<string, unknown>; body: 
     throw new Error(`the frontmatter that opens on line ${opening + 1} is never closed; add a line with ---`);
 
   // The blank lines keep YAML's line numbers equal to the file's.
-  const source = "\n".repeat(opening + 1) + lines.slice(opening + 1, closing).join("\n");
+  const source =
+    "\n".repeat(opening + 1) +
+    lines
+      .slice(opening + 1, closing)
+      .join("\n")
+      .replaceAll("\u00a0", " ");
   if (source.length > FRONTMATTER_LIMIT)
     throw new Error("its frontmatter is larger than the limit of 64 KiB; move text to the body");
   const document = parseDocument(source);

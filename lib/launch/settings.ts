@@ -1,9 +1,9 @@
 import { dirname, join } from "node:path";
-import parseJson from "parse-json";
+import JSON5 from "json5";
 import * as v from "valibot";
 import { messageOf, SubagentError } from "../../protocol/errors.ts";
 import { clip, describeIssues } from "../input/issues.ts";
-import { respellKeys } from "../input/keys.ts";
+import { respell } from "../input/keys.ts";
 import { isPlainObject, nonBlank, Patterns, wholeNumber } from "../input/shapes.ts";
 import { nearest } from "../input/suggest.ts";
 import { readUserFile } from "../input/text.ts";
@@ -125,11 +125,11 @@ function readSettings<Schema extends typeof SharedSettings | typeof OwnSettings>
 ): v.InferOutput<Schema> {
   let json: unknown;
   try {
-    json = respellKeys(schema, parseJson(readUserFile(path) ?? "{}"));
+    json = respell(schema, JSON5.parse(readUserFile(path) ?? "{}"));
   } catch (error) {
     throw new SubagentError(
       "CONFIG_ERROR",
-      `${path}: ${messageOf(error).split("\n")[0]}. Correct the file, or remove it.`,
+      `${path}: ${messageOf(error).replace(/^JSON5: (.*) at (\d+):(\d+)$/, "$1 at line $2, column $3")}. Correct the file, or remove it.`,
     );
   }
   if (!isPlainObject(json))

@@ -45,6 +45,12 @@ describe("role files", () => {
     it(`refuse ${JSON.stringify(frontmatter)}`, () => expect(() => parse(frontmatter)).to.throw(message));
   }
 
+  it("warn of a misspelt key, and ignore other tools' keys", () => {
+    expect(parse("tool:\u00a0read\ncolour: red").warnings).to.eql([
+      '/roles/x.md: "tool" is ignored. Did you mean tools?',
+    ]);
+  });
+
   it("refuse frontmatter that never closes", () => {
     expect(() => parseRole("---\ntools: read\n", "x.md", "role")).to.throw(/line 1 is never closed/);
   });

@@ -27,8 +27,11 @@ describe("settings", () => {
 
   it("read files as editors save them", () => {
     world.write(SETTINGS, '\uFEFF{\r\n  "Concurrency": 4\r\n}\r\n');
-    world.write(POOL_SETTINGS, Buffer.from('\uFEFF{"budget": {"max_turns": 2}}', "utf16le"));
-    expect(load()).to.deep.include({ concurrency: 4, budget: { maxTurns: 2 }, warnings: [] });
+    world.write(
+      POOL_SETTINGS,
+      Buffer.from('\uFEFF{"budget": {"max_turns": 2}, /* a note */ "worker": "Process",}', "utf16le"),
+    );
+    expect(load()).to.deep.include({ concurrency: 4, budget: { maxTurns: 2 }, worker: "process", warnings: [] });
   });
 
   it("only warn of an unknown key in the shared file", () => {
@@ -40,7 +43,7 @@ describe("settings", () => {
 
   for (const [file, content, message] of [
     [SETTINGS, "", /^CONFIG_ERROR: .*settings\.json/],
-    [SETTINGS, '{\n"concurrency": 2,\n}', /^CONFIG_ERROR: .*line 3/],
+    [SETTINGS, '{\n"concurrency": 2\n"tools": []}', /^CONFIG_ERROR: .*line 3/],
     [SETTINGS, " ".repeat(2 ** 20 + 1), /limit of 1 MiB/],
     [SETTINGS, [], /^INVALID_SETTINGS: .*one JSON object/],
     [SETTINGS, { concurrency: 17 }, /concurrency must be a whole number from 1 to 16, not 17/],
