@@ -1,14 +1,20 @@
 // The public API. Whatever is exported here must keep working in every later release.
-import type { SubagentDependencies, SubagentManager } from "./pi/api.ts";
+import type { SubagentDependencies, Subagents } from "./pi/api.ts";
 import { Service } from "./pi/service.ts";
 
-export type { SubagentContext, SubagentDependencies, SubagentManager, SubagentRunRequest } from "./pi/api.ts";
+export type {
+  SubagentContext,
+  SubagentDependencies,
+  SubagentManager,
+  SubagentRunRequest,
+  Subagents,
+} from "./pi/api.ts";
 export { extension as default } from "./pi/extension.ts";
 export { createSubagentTools } from "./pi/tools.ts";
 export type { RunStatus, RunSummary } from "./runs/record.ts";
 export type { RunAnswer, RunDetail } from "./runs/views.ts";
 
 /** Nothing is loaded, opened or started until the manager is first used. */
-export function createSubagentManager(dependencies: SubagentDependencies = {}): SubagentManager {
+export function createSubagentManager(dependencies: SubagentDependencies = {}): Subagents {
   return new Service(dependencies);
 }

@@ -5,6 +5,8 @@ import { messageOf, SubagentError } from "../../protocol/errors.ts";
 import { ContextScope, type SessionPlan } from "../../protocol/job.ts";
 import { readUserFile } from "../input/text.ts";
 import type { RunRequest } from "../runs/request.ts";
+import type { Creation } from "../worktrees/create.ts";
+import type { Repository } from "../worktrees/record.ts";
 import type { Installation } from "./installation.ts";
 import { resolveModel } from "./models.ts";
 import { checkOutputSchema } from "./output-schema.ts";
@@ -19,6 +21,9 @@ export interface Plan {
   parent: Parent;
   settings: Settings;
   session: SessionPlan;
+  /** Present when the run gets a worktree. */
+  repository: Repository | undefined;
+  resume?: Creation["resume"];
   runsPerWorker: number;
   transcriptVersion: number;
   warnings: string[];
@@ -33,16 +38,18 @@ export async function planRun(request: RunRequest, parent: Parent, { agentDir, s
       "AGENT_FAILED",
       `The run's directory, ${cwd}, no longer exists. Restore it, or launch a new run.`,
     );
-  if (request.worktree) throw new SubagentError("WORKTREE_FAILED", "Worktrees do not work yet. Leave the option out.");
 
   const role = request.role === undefined ? undefined : findRole(request.role, place);
   const settings = Object.assign(loadSettings(place), role?.settings);
-  const warnings = [...settings.warnings];
+  const warnings = [...settings.warnings, ...(role?.warnings ?? [])];
   const modelSource = request.model || !role ? "The call" : role.path;
   const { model, thinking } = resolveModel(request.model ?? role?.model, modelSource, settings.aliases, parent);
   const call: SelectorLayer = { ...request, base: cwd, source: "The call", unknownTools: "refuse" };
   const selectors = joinSelectors([...settings.layers, ...(role ? [role.layer] : []), call], parent.tools, warnings);
   if (request.outputSchema) await checkOutputSchema(request.outputSchema);
+  const repository = request.worktree
+    ? await (await import("../worktrees/repository.ts")).findRepository(cwd)
+    : undefined;
 
   const session: SessionPlan = {
     agentDir,
@@ -64,6 +71,7 @@ export async function planRun(request: RunRequest, parent: Parent, { agentDir, s
     parent,
     settings,
     session,
+    repository,
     warnings,
     runsPerWorker: 1,
     transcriptVersion: sdk.CURRENT_SESSION_VERSION,

@@ -29,6 +29,14 @@ export interface SubagentManager {
   dispose(): Promise<void>;
 }
 
+/** What `createSubagentManager` returns: the methods behind the five tools, and those that only programs have. */
+export interface Subagents extends SubagentManager {
+  /** Applies a run's changes to the parent's files. On a conflict it names the files and changes nothing. */
+  apply(request: IdRequest): Promise<RunDetail>;
+  /** Deletes a run's branch and patch. */
+  discard(request: IdRequest): Promise<RunDetail>;
+}
+
 export interface SubagentDependencies {
   /** Default: Pi's agent directory. */
   agentDir?: string;

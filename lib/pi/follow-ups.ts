@@ -14,10 +14,16 @@ export interface Notice {
   text: string;
 }
 
-export function noticeOf({ id, state, label, role, error }: RunStatus): Notice {
+export function noticeOf({ id, state, label, role, error, changes, worktree }: RunStatus): Notice {
   const name = clip(label ?? role ?? "subagent", 80);
-  const text = `Subagent ${JSON.stringify(name)} ${state}${error ? ` (${error.code})` : ""}.`;
-  return { id, state, name, text: `${text} Read it with subagents_inspect({"id":"${id}"}).` };
+  const sentences = [
+    `Subagent ${JSON.stringify(name)} ${state}${error ? ` (${error.code})` : ""}.`,
+    changes &&
+      `Its changes to ${changes.files.length} file(s) are on the branch ${changes.branch}, and are not applied.`,
+    worktree && `Its worktree was kept at ${worktree.path}.`,
+    `Read it with subagents_inspect({"id":"${id}"}).`,
+  ];
+  return { id, state, name, text: sentences.filter(Boolean).join(" ") };
 }
 
 /** Tells the parent's model about background work that has ended: at once if it is idle, else together afterwards. */

@@ -8,12 +8,12 @@ import { IdRequest, InspectRequest, parseArguments, RunRequest, SteerRequest } f
 import type { Run } from "../runs/run.ts";
 import { CANCELLED } from "../runs/states.ts";
 import type { RunAnswer, RunDetail } from "../runs/views.ts";
-import type { SubagentContext, SubagentDependencies, SubagentManager, SubagentRunRequest } from "./api.ts";
+import type { SubagentContext, SubagentDependencies, SubagentRunRequest, Subagents } from "./api.ts";
 
 type Engine = typeof import("./engine.ts");
 
 /** The host API over a `Manager`, which it loads on first use: a Pi that never delegates pays for none of it. */
-export class Service implements SubagentManager {
+export class Service implements Subagents {
   readonly dependencies: SubagentDependencies;
   /** The extension API of the session that this manager serves, if any. */
   pi: ExtensionAPI | undefined;
@@ -54,6 +54,14 @@ export class Service implements SubagentManager {
   async retry(request: IdRequest, context: SubagentContext = {}): Promise<RunAnswer> {
     const { id } = parseArguments(IdRequest, request);
     return this.#start(context, (manager, parent) => manager.retry(id, parent));
+  }
+
+  async apply(request: IdRequest): Promise<RunDetail> {
+    return (await this.manager()).resolveChanges(parseArguments(IdRequest, request).id, "apply");
+  }
+
+  async discard(request: IdRequest): Promise<RunDetail> {
+    return (await this.manager()).resolveChanges(parseArguments(IdRequest, request).id, "discard");
   }
 
   dispose(): Promise<void> {

@@ -1,4 +1,4 @@
-import { cleanUp } from "../runs/clean-up.ts";
+import { cleanUp, trailOf } from "../runs/clean-up.ts";
 import { needsAttention, type RunRecord } from "../runs/record.ts";
 import { INTERRUPTED, settled } from "../runs/states.ts";
 import type { RunFolders } from "../store/folders.ts";
@@ -21,10 +21,11 @@ export async function reconcile(seen: RunRecord, self: Owner, store: Store, fold
   );
   if (!claimed) return store.record(seen.id) ?? seen;
 
-  const canSignal = previous && sharesProcesses(previous);
-  const trail = canSignal ? { runId: seen.id, commands: seen.commands ?? [], since: previous.start } : undefined;
-  const record = await cleanUp(ended, trail, folders);
-  await store.save({ record });
-  await folders.write({ record, value: store.value(seen.id) });
+  const commit = async (record: RunRecord): Promise<void> => {
+    await Promise.all([store.save({ record }), folders.write({ record, value: store.value(seen.id) })]);
+  };
+  const trail = previous && sharesProcesses(previous) ? trailOf(seen) : undefined;
+  const record = await cleanUp({ ...ended, owner: self }, { trail, folder: folders.path(seen.id), commit });
+  await commit(record);
   return record;
 }

@@ -8,6 +8,7 @@ import type { Lease } from "../pool/pool.ts";
 import { endCommands, groupMembers } from "../processes/commands.ts";
 import { askUser } from "../relay/dialogs.ts";
 import { ModelRelay } from "../relay/models.ts";
+import { trailOf } from "./clean-up.ts";
 import type { Run } from "./run.ts";
 import { type Ending, FirstEnding, failed } from "./states.ts";
 
@@ -72,8 +73,7 @@ export class Attempt {
     delete worker.attempts[this.#key];
     await this.#adopting;
     if (aftermath?.ranCommands ?? true) {
-      const trail = { runId: record.id, commands: record.commands ?? [], since: record.owner?.start ?? 0 };
-      await endCommands(trail).catch((error) =>
+      await endCommands(trailOf(record)).catch((error) =>
         this.#run.warn(`Its commands may still be running: ${messageOf(error)}`),
       );
     }

@@ -1,10 +1,23 @@
 import { ignore } from "../../protocol/errors.ts";
 import { endCommands, type Trail } from "../processes/commands.ts";
-import type { RunFolders } from "../store/folders.ts";
-import type { RunRecord } from "./record.ts";
+import { hasWorktree, type RunRecord } from "./record.ts";
+
+interface Surroundings {
+  /** Absent when no command of the run can still be running, or none can be identified from here. */
+  trail: Trail | undefined;
+  folder: string;
+  commit(record: RunRecord): Promise<void>;
+}
 
 /** The last step of every run, whether its owner takes it or a later manager. Returns the record without an owner. */
-export async function cleanUp(record: RunRecord, trail: Trail | undefined, _folders: RunFolders): Promise<RunRecord> {
+export async function cleanUp(record: RunRecord, { trail, folder, commit }: Surroundings): Promise<RunRecord> {
   if (trail) await endCommands(trail).catch(ignore);
-  return { ...record, owner: undefined, commands: undefined };
+  const finished = hasWorktree(record)
+    ? await (await import("../worktrees/finish.ts")).finishWorktree(record, folder, commit)
+    : record;
+  return { ...finished, owner: undefined, commands: undefined };
+}
+
+export function trailOf({ id, commands = [], owner }: RunRecord): Trail {
+  return { runId: id, commands, since: owner?.start ?? 0 };
 }

@@ -129,6 +129,17 @@ export class Manager extends EventEmitter<ManagerEvents> {
     return this.launch(again, this.#parentAt(record, parent), { retryOf: id });
   }
 
+  /** Applies a settled run's changes to the tree that it was launched from, or throws them away. */
+  async resolveChanges(id: string, action: "apply" | "discard"): Promise<RunDetail> {
+    const { record, value } = await this.archive.find(id);
+    if (this.#live.has(id) || record.owner) {
+      throw new SubagentError("AGENT_FAILED", `Run ${id} is still running. Wait for it to settle, or stop it.`);
+    }
+    const changed = await (await import("../worktrees/changes.ts"))[action](record);
+    await this.archive.saveEverywhere({ record: changed, value });
+    return detailOf(changed, value);
+  }
+
   /** Stops every run, and resolves when the workers have gone and the store is closed. */
   dispose(): Promise<void> {
     this.#disposal ??= (async () => {

@@ -3,6 +3,7 @@ import { ToolCall } from "../../protocol/messages.ts";
 import { ProcessId } from "../../protocol/process-id.ts";
 import { WorkerKind } from "../pool/host.ts";
 import { Owner } from "../recovery/owner.ts";
+import { Changes, Checkout, Worktree } from "../worktrees/record.ts";
 
 const Count = v.optional(v.number(), 0);
 const Text = v.optional(v.string());
@@ -57,6 +58,8 @@ export const RunStatus = v.object({
   undelivered: Texts,
   warnings: Texts,
   transcriptPath: Text,
+  worktree: v.optional(Worktree),
+  changes: v.optional(Changes),
   retryOf: Text,
 });
 export type RunStatus = v.InferOutput<typeof RunStatus>;
@@ -71,6 +74,7 @@ export const RunRecord = v.object({
   adopted: v.optional(v.boolean()),
   owner: v.optional(Owner),
   commands: v.optional(v.array(ProcessId)),
+  checkout: v.optional(Checkout),
 });
 export type RunRecord = v.InferOutput<typeof RunRecord>;
 
@@ -88,5 +92,9 @@ export type RunSummary = v.InferOutput<typeof RunSummary>;
 
 /** Whether some manager still has work to do on the run. */
 export function needsAttention(record: RunRecord): boolean {
-  return record.owner !== undefined;
+  return record.owner !== undefined || hasWorktree(record);
+}
+
+export function hasWorktree({ checkout }: RunRecord): boolean {
+  return checkout !== undefined && checkout.phase !== "removed";
 }

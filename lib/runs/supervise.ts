@@ -1,7 +1,7 @@
 import { failureOf, ignore, messageOf } from "../../protocol/errors.ts";
 import type { Pool } from "../pool/pool.ts";
 import type { Archive } from "../store/archive.ts";
-import { cleanUp } from "./clean-up.ts";
+import { cleanUp, trailOf } from "./clean-up.ts";
 import { execute } from "./execute.ts";
 import type { Run } from "./run.ts";
 import { settled } from "./states.ts";
@@ -12,7 +12,7 @@ export async function supervise(run: Run, pool: Pool, archive: Archive): Promise
   run.on("checkpoint", () => {
     if (!run.ending.isDecided) archive.save({ record: run.record }).catch(ignore);
   });
-  const executed = execute(run, pool, archive.folders).catch((error) =>
+  const executed = execute(run, pool, archive).catch((error) =>
     run.ending.offer({ state: "failed", error: failureOf(error, "INTERNAL_ERROR") }),
   );
   const ending = await run.ending.decided;
@@ -26,8 +26,12 @@ export async function supervise(run: Run, pool: Pool, archive: Archive): Promise
   ]);
   const record = await cleanUp(
     { ...settled(run.record, ending), finishedAt: first.finishedAt },
-    undefined,
-    archive.folders,
+    {
+      // Each attempt ends its own commands. A worktree's set-up may have started some without one.
+      trail: run.plan.repository && trailOf(run.record),
+      folder: archive.folders.path(run.id),
+      commit: (step) => archive.saveEverywhere({ record: step, value }),
+    },
   );
   try {
     await archive.close({ record, value }, isValueStored ?? false);

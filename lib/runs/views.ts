@@ -3,7 +3,17 @@ import { type RunRecord, RunStatus, RunSummary } from "./record.ts";
 
 export type RunDetail = RunStatus & { value?: unknown };
 
-const ANSWER_FIELDS = ["id", "state", "value", "error", "partial", "undelivered", "warnings"] as const;
+const ANSWER_FIELDS = [
+  "id",
+  "state",
+  "value",
+  "error",
+  "partial",
+  "undelivered",
+  "warnings",
+  "worktree",
+  "changes",
+] as const;
 
 /** The answer to a launch: only the ID and state for a background run, and the outcome too for a foreground one. */
 export type RunAnswer = Pick<RunDetail, (typeof ANSWER_FIELDS)[number]>;

@@ -6,7 +6,7 @@ import { clip } from "../input/issues.ts";
 import type { Plan } from "../launch/plan.ts";
 import { newOwner, type Owner, releaseOwner } from "../recovery/owner.ts";
 import { reconcile } from "../recovery/reconcile.ts";
-import { RunId, type RunRecord, type RunSummary } from "../runs/record.ts";
+import { hasWorktree, RunId, type RunRecord, type RunSummary } from "../runs/record.ts";
 import { summaryOf } from "../runs/views.ts";
 import { RunFolders } from "./folders.ts";
 import type { StoredRun } from "./format.ts";
@@ -22,6 +22,8 @@ export class Archive {
   #opening: Promise<Store> | undefined;
   #recovery: Promise<unknown> | undefined;
   readonly #reconciling = new Map<string, Promise<RunRecord>>();
+  /** Runs whose worktree this manager could not remove. It leaves the next try to a later one. */
+  readonly #givenUp = new Set<string>();
   /** Outcomes that the store refused. They can be inspected for as long as this manager lives. */
   readonly #unsaved = new Map<string, StoredRun>();
   #disposed = false;
@@ -60,8 +62,14 @@ export class Archive {
     await (await this.open()).save(run);
   }
 
+  /** For a step that must not be taken unless it can be recovered from, even by a store that was rebuilt. */
+  async saveEverywhere(run: StoredRun): Promise<void> {
+    await Promise.all([this.folders.write(run), this.save(run)]).catch((error) => Promise.reject(this.#trouble(error)));
+  }
+
   /** Stores a run's final record in both places. Either is enough for a later manager to find the outcome. */
   async close(run: StoredRun, isValueStored: boolean): Promise<void> {
+    this.#note(run.record);
     const [filed] = await Promise.allSettled([this.folders.write(run)]);
     try {
       await this.save(isValueStored ? { record: run.record } : run);
@@ -165,13 +173,20 @@ export class Archive {
 
   #reconcile(store: Store, record: RunRecord): Promise<RunRecord> {
     const { id } = record;
+    if (!record.owner && this.#givenUp.has(id)) return Promise.resolve(record);
     const work =
       this.#reconciling.get(id) ??
       reconcile(record, this.owner, store, this.folders)
         .catch(() => store.record(id) ?? record)
+        .then((result) => this.#note(result))
         .finally(() => this.#reconciling.delete(id));
     this.#reconciling.set(id, work);
     return work;
+  }
+
+  #note(record: RunRecord): RunRecord {
+    if (!record.owner && hasWorktree(record)) this.#givenUp.add(record.id);
+    return record;
   }
 
   #trouble(error: unknown): SubagentError {

@@ -3,7 +3,7 @@ import {
   createSubagentManager,
   type SubagentContext,
   type SubagentDependencies,
-  type SubagentManager,
+  type Subagents,
 } from "../../lib/index.ts";
 import { findSdk } from "../../lib/launch/installation.ts";
 import type { World } from "./world.ts";
@@ -12,7 +12,7 @@ import type { World } from "./world.ts";
 export async function embed(
   world: World,
   dependencies: SubagentDependencies = {},
-): Promise<{ manager: SubagentManager; context: SubagentContext }> {
+): Promise<{ manager: Subagents; context: SubagentContext }> {
   Object.assign(process.env, { PI_OFFLINE: "1", PI_CODING_AGENT_DIR: world.agentDir, HOME: world.root });
   const sdk = await findSdk();
   const { session } = await sdk.createAgentSession({

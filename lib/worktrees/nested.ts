@@ -1,0 +1,68 @@
+// Repositories inside a worktree. A commit holds only their commit ID, so their files need care of their own.
+import { existsSync } from "node:fs";
+import { mkdir, readdir, rename, stat } from "node:fs/promises";
+import { join } from "node:path";
+import { ignore } from "../../protocol/errors.ts";
+import { Git, nulSeparated } from "./git.ts";
+import { statusOf } from "./snapshot.ts";
+
+const SUBMODULE_MODE = "160000";
+
+/** The paths of a tree's submodules, and the commit of each. */
+export async function submodulesOf(git: Git, tree: string): Promise<Map<string, string>> {
+  const entries = (await git.list(["ls-tree", "-r", "-d", "-z", tree])).filter((entry) =>
+    entry.startsWith(SUBMODULE_MODE),
+  );
+  return new Map(entries.map((entry) => [entry.slice(entry.indexOf("\t") + 1), entry.split(/[ \t]/)[2] as string]));
+}
+
+/** Turns repositories that the agent made into plain directories. Their histories move to the run's folder. */
+export async function flatten(git: Git, repositories: string[], folder: string): Promise<void> {
+  let moved = false;
+  for (const path of repositories) {
+    const history = join(git.cwd, path, ".git");
+    if (!(await stat(history).catch(ignore))?.isDirectory()) continue;
+    await mkdir(join(folder, "repositories", path), { recursive: true, mode: 0o700 });
+    await rename(history, join(folder, "repositories", path, ".git"));
+    await git.run(["update-index", "--force-remove", "-z", "--stdin"], {
+      input: nulSeparated([path.replace(/\/$/, "")]),
+    });
+    moved = true;
+  }
+  // Each may have hidden more of them.
+  if (moved) await flatten(git, (await statusOf(git)).repositories, folder);
+}
+
+/** The submodules that hold work which would go with the worktree. */
+export async function submodulesWithWork(
+  worktree: string,
+  now: Map<string, string>,
+  atStart: Map<string, string>,
+): Promise<string[]> {
+  const found: string[] = [];
+  for (const path of now.keys()) {
+    const directory = join(worktree, path);
+    if (!existsSync(directory) || (await readdir(directory)).length === 0) continue;
+    if (!existsSync(join(directory, ".git")) || (await hasWork(new Git(directory), atStart.get(path))))
+      found.push(path);
+  }
+  return found;
+}
+
+async function hasWork(git: Git, start: string | undefined): Promise<boolean> {
+  const unpushed = await git.run([
+    "rev-list",
+    "--max-count=1",
+    "--ignore-missing",
+    "--all",
+    "HEAD",
+    "--not",
+    "--remotes",
+    "--tags",
+    ...(start ? [start] : []),
+  ]);
+  return (
+    unpushed !== "" ||
+    (await git.run(["status", "--porcelain", "--untracked-files=normal", "--ignore-submodules=none"])) !== ""
+  );
+}

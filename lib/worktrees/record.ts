@@ -1,0 +1,39 @@
+import * as v from "valibot";
+
+export const Worktree = v.object({ path: v.string(), branch: v.string() });
+export type Worktree = v.InferOutput<typeof Worktree>;
+
+export const Changes = v.object({
+  branch: v.string(),
+  /** A file for `git apply` at the root of the parent's tree. */
+  patch: v.string(),
+  files: v.array(v.string()),
+  applied: v.optional(v.boolean()),
+});
+export type Changes = v.InferOutput<typeof Changes>;
+
+export const Repository = v.object({
+  /** The top of the parent's working tree. */
+  root: v.string(),
+  /** The directory that all of its worktrees share. */
+  commonDir: v.string(),
+  /** The parent's directory below the root. */
+  prefix: v.string(),
+});
+export type Repository = v.InferOutput<typeof Repository>;
+
+/** What any manager needs to save and remove a run's worktree, and later to apply its changes. */
+export const Checkout = v.object({
+  ...Repository.entries,
+  ...Worktree.entries,
+  /**
+   * Committed before each step, so that a half-made or half-removed tree is never taken for the agent's work.
+   * Only a "ready" tree can hold anything that is not yet saved.
+   */
+  phase: v.picklist(["creating", "ready", "saved", "removed"]),
+  /** The commit of the parent's files that the changes are measured from. */
+  base: v.optional(v.string()),
+  /** The trees before and after the set-up command. */
+  setUp: v.optional(v.object({ before: v.string(), after: v.string() })),
+});
+export type Checkout = v.InferOutput<typeof Checkout>;

@@ -1,0 +1,92 @@
+import { existsSync } from "node:fs";
+import { cp, open, readFile, rm, writeFile } from "node:fs/promises";
+import { join } from "node:path";
+import { execa } from "execa";
+import { ignore, SubagentError } from "../../protocol/errors.ts";
+import { RUN_MARKER } from "../../protocol/process-id.ts";
+import type { WorktreeSetup } from "../launch/settings.ts";
+import { withoutGitRedirects } from "./environment.ts";
+import { type Git, nulSeparated } from "./git.ts";
+import type { Checkout } from "./record.ts";
+import { workingTree } from "./snapshot.ts";
+
+const COPIED_LIST = "copied-files";
+const OUTPUT_SHOWN = 1000;
+
+interface Context {
+  runId: string;
+  folder: string;
+  signal: AbortSignal;
+}
+
+/** Makes a new worktree usable. `parent` is git in the parent's tree. */
+export async function runSetup(
+  parent: Git,
+  checkout: Checkout,
+  { copy = [], command }: WorktreeSetup,
+  context: Context,
+): Promise<Checkout["setUp"]> {
+  if (copy.length > 0) {
+    const globs = copy.map((glob) => (glob.startsWith("!") ? `:(exclude,glob)${glob.slice(1)}` : `:(glob)${glob}`));
+    const files = await parent.list(["ls-files", "-z", "--others", "--ignored", "--exclude-standard", "--", ...globs]);
+    await writeFile(join(context.folder, COPIED_LIST), nulSeparated(files), { mode: 0o600 });
+    for (const file of files) {
+      context.signal.throwIfAborted();
+      await cp(join(checkout.root, file), join(checkout.path, file), { recursive: true, verbatimSymlinks: true });
+    }
+  }
+  if (!command) return undefined;
+  const git = parent.inside(checkout);
+  const before = await git.run(["rev-parse", "HEAD^{tree}"]);
+  await runCommand(command, checkout.path, context);
+  return { before, after: await workingTree(git) };
+}
+
+/** Takes what the set-up did out of this index, and leaves what the agent did on top of it. */
+export async function undoSetup(git: Git, { setUp }: Checkout, folder: string): Promise<void> {
+  if (existsSync(join(folder, COPIED_LIST))) {
+    await git.run(["update-index", "--force-remove", "-z", "--stdin"], {
+      input: await readFile(join(folder, COPIED_LIST), "utf8"),
+    });
+  }
+  if (!setUp || setUp.before === setUp.after) return;
+  const edited = new Set(await git.changedFiles(setUp.after, await git.run(["write-tree"])));
+  const fields = await git.list(["diff-tree", "-r", "-z", "--no-renames", setUp.before, setUp.after]);
+  const restored: string[] = [];
+  for (let at = 0; at < fields.length; at += 2) {
+    const [mode, , object] = (fields[at] as string).slice(":".length).split(" ");
+    const path = fields[at + 1] as string;
+    if (!edited.has(path)) {
+      restored.push(`${mode} ${object}\t${path}`);
+      continue;
+    }
+    // Where both changed the same lines, the file stays as the agent left it.
+    const patch = join(folder, "set-up.patch");
+    await git.writePatch(setUp.after, setUp.before, patch, [path]);
+    await git.run(["apply", "--cached", "--whitespace=nowarn", patch]).catch(ignore);
+    await rm(patch);
+  }
+  await git.run(["update-index", "-z", "--index-info"], { input: nulSeparated(restored) });
+}
+
+async function runCommand(command: string, cwd: string, { runId, folder, signal }: Context): Promise<void> {
+  const logPath = join(folder, "set-up.log");
+  // A file, not a pipe, which a server that the command starts would hold open.
+  const log = await open(logPath, "w", 0o600);
+  const result = await execa(command, {
+    shell: true,
+    cwd,
+    env: { ...withoutGitRedirects(process.env), [RUN_MARKER]: runId },
+    extendEnv: false,
+    stdio: ["ignore", log.fd as 1, log.fd as 2],
+    cancelSignal: signal,
+    forceKillAfterDelay: 500,
+    reject: false,
+  }).finally(() => log.close());
+  if (!result.failed) return;
+  const output = (await readFile(logPath, "utf8")).slice(-OUTPUT_SHOWN).trim();
+  throw new SubagentError(
+    "WORKTREE_FAILED",
+    `worktreeSetup.command failed. ${result.shortMessage}\n${output}\nCorrect it in pi-subagent-pool.json.`,
+  );
+}
