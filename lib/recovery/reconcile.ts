@@ -14,9 +14,11 @@ export async function reconcile(seen: RunRecord, self: Owner, store: Store, fold
   const filed = seen.state === "running" ? await folders.read(seen.id) : undefined;
   const kept = filed?.record.state === "running" ? undefined : filed;
   const ended = kept?.record ?? settled(seen, INTERRUPTED);
+  // The commands may be older than the last owner, which could itself have died while reconciling.
+  const trail = previous && sharesProcesses(previous) ? { ...trailOf(seen), since: 0 } : undefined;
   // Managers race for this, and a read may be stale, so the claim is decided inside a write transaction.
   const claimed = await store.saveIf(
-    { record: { ...ended, owner: self }, value: kept?.value },
+    { record: { ...ended, owner: self, commands: trail?.commands }, value: kept?.value },
     (current) => current?.state === seen.state && current.owner?.token === previous?.token && needsAttention(current),
   );
   if (!claimed) return store.record(seen.id) ?? seen;
@@ -24,7 +26,6 @@ export async function reconcile(seen: RunRecord, self: Owner, store: Store, fold
   const commit = async (record: RunRecord): Promise<void> => {
     await Promise.all([store.save({ record }), folders.write({ record, value: store.value(seen.id) })]);
   };
-  const trail = previous && sharesProcesses(previous) ? trailOf(seen) : undefined;
   const record = await cleanUp({ ...ended, owner: self }, { trail, folder: folders.path(seen.id), commit });
   await commit(record);
   return record;

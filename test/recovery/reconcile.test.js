@@ -1,5 +1,7 @@
+import { spawn } from "node:child_process";
 import { expect } from "chai";
 import { isDead, newOwner } from "../../lib/recovery/owner.ts";
+import { identify } from "../../protocol/process-id.ts";
 import { inWorld } from "../support/hooks.js";
 import { eventually, isRunning, pidFile, processesOf } from "../support/processes.ts";
 import { bash, fault, gate, inOrder, never } from "../support/steps.ts";
@@ -64,6 +66,30 @@ describe("after kill -9", () => {
       expect((await watcher.settled(kept)).value).to.equal("kept");
       await owner.kill();
       expect((await watcher.inspect(lost)).error.code).to.equal("INTERRUPTED");
+    }),
+  );
+});
+
+describe("after a second kill -9, during reconciliation", () => {
+  it(
+    "commands that are older than the last owner still end",
+    inWorld(async (world) => {
+      const id = crypto.randomUUID();
+      const { pid } = spawn("sleep", ["60"], { env: { ...world.env, PI_SUBAGENT_RUN: id } });
+      const owner = { ...newOwner(), start: identify(pid, 0).start + 1 };
+      const record = {
+        id,
+        state: "failed",
+        mode: "background",
+        startedAt: 1,
+        sequence: 0,
+        attempts: 1,
+        progress: {},
+        owner,
+      };
+      world.write(`agent/subagents/${id}/status.json`, { format: 1, ...record });
+      await (await world.startPi()).inspect(id);
+      expect(isRunning(pid)).to.equal(false);
     }),
   );
 });
