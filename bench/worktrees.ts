@@ -10,6 +10,7 @@ const [FILES, RUNS, REPEATS] = [20_000, 16, 3];
 const world = await World.create();
 for (let n = 0; n < FILES; n++)
   world.write(`project/src/${n % 400}/${n}.js`, `export const value = ${n};\n`.repeat(20));
+world.git("config", "gc.auto", "0");
 world.commit();
 world.git("gc", "--quiet");
 world.write("project/README.md", "An uncommitted edit, so that each run needs a snapshot.\n");

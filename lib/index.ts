@@ -13,6 +13,7 @@ export { extension as default } from "./pi/extension.ts";
 export { createSubagentTools } from "./pi/tools.ts";
 export type { RunStatus, RunSummary } from "./runs/record.ts";
 export type { RunAnswer, RunDetail } from "./runs/views.ts";
+export { registerSubagentAction, type SubagentAction } from "./ui/custom-actions.ts";
 
 /** Nothing is loaded, opened or started until the manager is first used. */
 export function createSubagentManager(dependencies: SubagentDependencies = {}): Subagents {

@@ -1,4 +1,5 @@
 import { existsSync, readFileSync, realpathSync } from "node:fs";
+import { createRequire } from "node:module";
 import { dirname, join, resolve } from "node:path";
 import { fileURLToPath, pathToFileURL } from "node:url";
 import { SubagentError } from "../../protocol/errors.ts";
@@ -34,6 +35,12 @@ export async function findSdk(): Promise<Sdk> {
   if (!directory)
     throw new SubagentError("CONFIG_ERROR", `Pi was not found. Install it with "npm install -g ${PACKAGE}".`);
   return importSdk(modulesIn(directory));
+}
+
+/** The terminal library of that same Pi. */
+export async function findTui(): Promise<typeof import("@earendil-works/pi-tui")> {
+  const fromPi = createRequire(join((await findSdk()).getPackageDir(), "package.json"));
+  return import(pathToFileURL(fromPi.resolve("@earendil-works/pi-tui")).href);
 }
 
 /** The package of Pi's CLI, if that is what this process is. */

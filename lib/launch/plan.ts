@@ -5,6 +5,7 @@ import { messageOf, SubagentError } from "../../protocol/errors.ts";
 import { ContextScope, type SessionPlan } from "../../protocol/job.ts";
 import { readUserFile } from "../input/text.ts";
 import type { RunRequest } from "../runs/request.ts";
+import type { TranscriptStart } from "../store/transcript.ts";
 import type { Creation } from "../worktrees/create.ts";
 import type { Repository } from "../worktrees/record.ts";
 import type { Installation } from "./installation.ts";
@@ -15,6 +16,18 @@ import { findRole } from "./roles.ts";
 import { joinSelectors, type SelectorLayer } from "./selectors.ts";
 import { loadSettings, type Settings, SHARED_FOLDER } from "./settings.ts";
 
+export interface Continuation {
+  id: string;
+  transcript: TranscriptStart;
+  resume: Creation["resume"];
+}
+
+/** How a run comes to be, beyond its request. */
+export interface Origin {
+  retryOf?: string;
+  continues?: Continuation;
+}
+
 /** Everything that is decided before a run starts. */
 export interface Plan {
   request: RunRequest;
@@ -23,14 +36,20 @@ export interface Plan {
   session: SessionPlan;
   /** Present when the run gets a worktree. */
   repository: Repository | undefined;
-  resume?: Creation["resume"];
+
   runsPerWorker: number;
-  transcriptVersion: number;
+  transcript: TranscriptStart;
+  origin: Origin;
   warnings: string[];
 }
 
 /** Layers the global settings, the project's, the role and the call. It refuses whatever it can tell will not work. */
-export async function planRun(request: RunRequest, parent: Parent, { agentDir, sdk }: Installation): Promise<Plan> {
+export async function planRun(
+  request: RunRequest,
+  parent: Parent,
+  { agentDir, sdk }: Installation,
+  origin: Origin,
+): Promise<Plan> {
   const { cwd, trusted } = parent;
   const place: Place = { agentDir, cwd, trusted };
   if (!existsSync(cwd))
@@ -74,7 +93,8 @@ export async function planRun(request: RunRequest, parent: Parent, { agentDir, s
     repository,
     warnings,
     runsPerWorker: 1,
-    transcriptVersion: sdk.CURRENT_SESSION_VERSION,
+    origin,
+    transcript: origin.continues?.transcript ?? { version: sdk.CURRENT_SESSION_VERSION, entries: "" },
   };
 }
 

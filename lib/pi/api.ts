@@ -1,7 +1,7 @@
 // The types of the host API.
 import type { ExtensionContext } from "@earendil-works/pi-coding-agent";
 import type { RunStatus, RunSummary } from "../runs/record.ts";
-import type { IdRequest, InspectRequest, RunRequest, SteerRequest } from "../runs/request.ts";
+import type { ContinueRequest, IdRequest, InspectRequest, RunRequest, SteerRequest } from "../runs/request.ts";
 import type { RunAnswer, RunDetail } from "../runs/views.ts";
 
 export type SubagentRunRequest = Omit<RunRequest, "timeoutMs"> & { timeoutMs?: number | null };
@@ -31,6 +31,8 @@ export interface SubagentManager {
 
 /** What `createSubagentManager` returns: the methods behind the five tools, and those that only programs have. */
 export interface Subagents extends SubagentManager {
+  /** Starts a new run from a settled one's conversation, options and saved changes. It answers as `run` does. */
+  continue(request: ContinueRequest, context?: SubagentContext): Promise<RunAnswer>;
   /** Applies a run's changes to the parent's files. On a conflict it names the files and changes nothing. */
   apply(request: IdRequest): Promise<RunDetail>;
   /** Deletes a run's branch and patch. */

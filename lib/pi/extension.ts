@@ -3,6 +3,7 @@ import { ignore } from "../../protocol/errors.ts";
 import { IN_WORKER } from "../../protocol/pi.ts";
 import { isPlainObject } from "../input/shapes.ts";
 import type { Manager } from "../runs/manager.ts";
+import { registerInterface, withRows } from "../ui/register.ts";
 import type { SubagentManager } from "./api.ts";
 import { FollowUps, noticeOf } from "./follow-ups.ts";
 import { hostModules } from "./host-modules.ts";
@@ -12,12 +13,13 @@ import { createSubagentTools } from "./tools.ts";
 /** Registers the five tools. The manager, given or not, is disposed when the session shuts down. */
 export function extension(pi: ExtensionAPI, { manager = new Service({}) }: { manager?: SubagentManager } = {}): void {
   if (IN_WORKER in globalThis) return;
-  for (const tool of createSubagentTools(manager)) pi.registerTool(tool);
+  for (const tool of createSubagentTools(manager)) pi.registerTool(withRows(tool));
   if (manager instanceof Service) {
     manager.pi = pi;
     warmWhileTyping(pi, manager);
     tellAboutRoles(pi, manager);
     reportOutcomes(pi, manager);
+    registerInterface(pi, manager);
   }
   pi.on("session_shutdown", () => manager.dispose?.());
 }

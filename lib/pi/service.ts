@@ -4,7 +4,14 @@ import { onAbort } from "../../protocol/waiting.ts";
 import type { Parent } from "../launch/parent.ts";
 import type { Manager } from "../runs/manager.ts";
 import type { RunSummary } from "../runs/record.ts";
-import { IdRequest, InspectRequest, parseArguments, RunRequest, SteerRequest } from "../runs/request.ts";
+import {
+  ContinueRequest,
+  IdRequest,
+  InspectRequest,
+  parseArguments,
+  RunRequest,
+  SteerRequest,
+} from "../runs/request.ts";
 import type { Run } from "../runs/run.ts";
 import { CANCELLED } from "../runs/states.ts";
 import type { RunAnswer, RunDetail } from "../runs/views.ts";
@@ -54,6 +61,11 @@ export class Service implements Subagents {
   async retry(request: IdRequest, context: SubagentContext = {}): Promise<RunAnswer> {
     const { id } = parseArguments(IdRequest, request);
     return this.#start(context, (manager, parent) => manager.retry(id, parent));
+  }
+
+  async continue(request: ContinueRequest, context: SubagentContext = {}): Promise<RunAnswer> {
+    const { id, message, mode } = parseArguments(ContinueRequest, request);
+    return this.#start(context, (manager, parent) => manager.continue(id, message, parent, mode));
   }
 
   async apply(request: IdRequest): Promise<RunDetail> {

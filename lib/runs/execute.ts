@@ -26,7 +26,7 @@ export async function execute(run: Run, pool: Pool, archive: Archive): Promise<v
 }
 
 async function prepareWorktree({ plan, record, ending }: Run, archive: Archive): Promise<void> {
-  const { repository, request, settings, resume } = plan;
+  const { repository, request, settings, origin } = plan;
   if (!repository || !request.worktree) return;
   const { createWorktree, nameCheckout } = await import("../worktrees/create.ts");
   const storageDir = archive.folders.root;
@@ -42,7 +42,7 @@ async function prepareWorktree({ plan, record, ending }: Run, archive: Archive):
     runId: record.id,
     storageDir,
     setup: settings.worktreeSetup,
-    resume,
+    resume: origin.continues?.resume,
     signal: ending.signal,
   });
   record.worktree = { path: ready.path, branch: ready.branch };
@@ -58,7 +58,7 @@ async function makeAttempts(run: Run, pool: Pool, folders: RunFolders, prepared:
     let lease: Lease | undefined;
     let result: Ending;
     try {
-      if (previous) record.transcriptPath = await folders.startTranscript(record, plan.transcriptVersion);
+      if (previous) record.transcriptPath = await folders.startTranscript(record, plan.transcript);
       lease = await pool.acquire({ ...plan.settings, runsPerWorker: plan.runsPerWorker }, ending.signal);
       await prepared;
       if (!lease || ending.isDecided) return await lease?.release(true);

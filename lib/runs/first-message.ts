@@ -6,6 +6,10 @@ const ERROR_LIMIT = 2000;
 
 /** The user message that starts an attempt. */
 export function firstMessage({ name, record, plan }: Run, previous: Failure | undefined): string {
+  if (plan.origin.continues) {
+    const moved = record.checkout ? `Your files are now in ${record.checkout.path}.\n\n` : "";
+    return moved + plan.request.prompt;
+  }
   const lines = [
     "Workflow: subagents",
     `Agent: ${name}`,

@@ -4,23 +4,20 @@ import * as v from "valibot";
 import { ignore, SubagentError } from "../../protocol/errors.ts";
 import type { Installation } from "../launch/installation.ts";
 import type { Parent } from "../launch/parent.ts";
-import { type Plan, planRun } from "../launch/plan.ts";
+import { type Origin, type Plan, planRun } from "../launch/plan.ts";
+import { continuationOf, parentAt, requestOf, withModelOf } from "../launch/relaunch.ts";
 import { loadSettings } from "../launch/settings.ts";
 import type { WorkerKind } from "../pool/host.ts";
 import { Pool } from "../pool/pool.ts";
 import { describeOwner } from "../recovery/owner.ts";
 import { Archive } from "../store/archive.ts";
+import type { StoredRun } from "../store/format.ts";
 import { Progress, type RunRecord, type RunSummary } from "./record.ts";
-import { parseArguments, RunRequest } from "./request.ts";
+import type { RunRequest } from "./request.ts";
 import { notRunning, Run } from "./run.ts";
 import { STOPPED } from "./states.ts";
 import { supervise } from "./supervise.ts";
-import { detailOf, type RunDetail, summaryOf } from "./views.ts";
-
-/** How a run comes to be, beyond its request. */
-export interface Origin {
-  retryOf?: string;
-}
+import { type DescribedRun, detailOf, type RunDetail, summaryOf } from "./views.ts";
 
 interface ManagerEvents {
   launched: [run: Run];
@@ -59,7 +56,7 @@ export class Manager extends EventEmitter<ManagerEvents> {
 
   /** Resolves once the run's record is committed, without waiting for a worker. */
   async launch(request: RunRequest, parent: Parent, origin: Origin = {}): Promise<Run> {
-    const plan = await planRun(request, parent, this.pi);
+    const plan = await planRun(request, parent, this.pi, origin);
     if (this.#disposal) throw new SubagentError("CANCELLED", "The subagent manager has shut down. Create a new one.");
     const { concurrency, worker } = plan.settings;
     if (this.#live.size + this.#launching.size >= concurrency) {
@@ -67,7 +64,7 @@ export class Manager extends EventEmitter<ManagerEvents> {
       throw new SubagentError("AGENT_FAILED", `${reason} Try again when one has settled.`);
     }
 
-    const run = new Run(this.#newRecord(plan, origin), plan);
+    const run = new Run(this.#newRecord(plan), plan);
     this.#launching.add(run);
     try {
       await this.archive.create(run.record, plan);
@@ -94,9 +91,15 @@ export class Manager extends EventEmitter<ManagerEvents> {
     return detailOf(record, value);
   }
 
-  /** Every run in the store, oldest first. */
-  async list(): Promise<RunSummary[]> {
-    const summaries = await this.archive.list();
+  /** The same, with the prompt, which the tools leave out. */
+  async describe(id: string): Promise<DescribedRun> {
+    const prompt = (this.#live.get(id)?.plan.request ?? (await this.archive.find(id)).request)?.prompt;
+    return { ...(await this.inspect(id)), prompt: typeof prompt === "string" ? prompt : undefined };
+  }
+
+  /** Every run in the store, or those of one conversation, oldest first. */
+  async list(sessionId?: string): Promise<RunSummary[]> {
+    const summaries = await this.archive.list(sessionId);
     return summaries.map((summary) => summaryOf(this.#live.get(summary.id)?.record ?? summary));
   }
 
@@ -113,9 +116,16 @@ export class Manager extends EventEmitter<ManagerEvents> {
     return run?.finished ?? this.#findSettled(id, "stop");
   }
 
+  async stopAll(): Promise<void> {
+    const runs = [...this.#live.values(), ...this.#launching];
+    for (const run of runs) run.ending.offer(STOPPED);
+    await Promise.all(runs.map((run) => run.finished));
+  }
+
   /** Launches the stored request again, in the directory where it first ran. */
   async retry(id: string, parent: Parent, mode?: RunRequest["mode"]): Promise<Run> {
-    const { record, request } = await this.archive.find(id);
+    const stored = await this.archive.find(id);
+    const { record } = stored;
     const state = this.#live.has(id) ? "running" : record.state;
     if (state !== "failed" && state !== "stopped") {
       throw new SubagentError(
@@ -123,18 +133,28 @@ export class Manager extends EventEmitter<ManagerEvents> {
         `Run ${id} is ${state}, and only a failed or stopped run can be retried.`,
       );
     }
-    if (!request)
-      throw new SubagentError("INTERNAL_ERROR", `The request of run ${id} is missing or damaged. Launch a new run.`);
-    const again = parseArguments(RunRequest, { ...request, mode: mode ?? record.mode });
-    return this.launch(again, this.#parentAt(record, parent), { retryOf: id });
+    // The prompt of a continuation means nothing without the conversation that it followed.
+    const continues = record.continues
+      ? await continuationOf((await this.archive.find(record.continues)).record)
+      : undefined;
+    return this.launch(requestOf(stored, { mode: mode ?? record.mode }), parentAt(record, parent, this.pi), {
+      retryOf: id,
+      continues,
+    });
+  }
+
+  /** Launches a run that has a settled one's conversation, options and saved changes, and then this message. */
+  async continue(id: string, message: string, parent: Parent, mode: RunRequest["mode"] = "background"): Promise<Run> {
+    const stored = await this.#findFinished(id);
+    const heir = withModelOf(stored.record, parentAt(stored.record, parent, this.pi));
+    return this.launch(requestOf(stored, { prompt: message, mode }), heir, {
+      continues: await continuationOf(stored.record),
+    });
   }
 
   /** Applies a settled run's changes to the tree that it was launched from, or throws them away. */
   async resolveChanges(id: string, action: "apply" | "discard"): Promise<RunDetail> {
-    const { record, value } = await this.archive.find(id);
-    if (this.#live.has(id) || record.owner) {
-      throw new SubagentError("AGENT_FAILED", `Run ${id} is still running. Wait for it to settle, or stop it.`);
-    }
+    const { record, value } = await this.#findFinished(id);
     const changed = await (await import("../worktrees/changes.ts"))[action](record);
     await this.archive.saveEverywhere({ record: changed, value });
     return detailOf(changed, value);
@@ -143,9 +163,7 @@ export class Manager extends EventEmitter<ManagerEvents> {
   /** Stops every run, and resolves when the workers have gone and the store is closed. */
   dispose(): Promise<void> {
     this.#disposal ??= (async () => {
-      const runs = [...this.#live.values(), ...this.#launching];
-      for (const run of runs) run.ending.offer(STOPPED);
-      await Promise.all(runs.map((run) => run.finished));
+      await this.stopAll();
       await Promise.all([...[...this.#pools.values()].map((pool) => pool.close()), this.archive.dispose()]);
     })();
     return this.#disposal;
@@ -158,11 +176,10 @@ export class Manager extends EventEmitter<ManagerEvents> {
     throw new SubagentError("AGENT_FAILED", `Run ${id} belongs to ${owner}, so ${verb} it there.`);
   }
 
-  /** Trust belongs to a directory. Another one has what it had then, unless the user has since withdrawn it. */
-  #parentAt({ cwd, trusted }: RunRecord, parent: Parent): Parent {
-    if (cwd === undefined || cwd === parent.cwd) return parent;
-    const decision = new this.pi.sdk.ProjectTrustStore(this.pi.agentDir).get(cwd);
-    return { ...parent, cwd, trusted: trusted === undefined ? decision === true : trusted && decision !== false };
+  async #findFinished(id: string): Promise<StoredRun> {
+    const stored = await this.archive.find(id);
+    if (!this.#live.has(id) && !stored.record.owner && !stored.foreignPid) return stored;
+    throw new SubagentError("AGENT_FAILED", `Run ${id} is still running. Wait for it to settle, or stop it.`);
   }
 
   #pool(kind: WorkerKind): Pool {
@@ -171,7 +188,7 @@ export class Manager extends EventEmitter<ManagerEvents> {
     return pool;
   }
 
-  #newRecord({ request, parent, settings, session: { model, thinking } }: Plan, origin: Origin): RunRecord {
+  #newRecord({ request, parent, settings, origin, session: { model, thinking } }: Plan): RunRecord {
     const startedAt = Date.now();
     const state = { model: { provider: model.provider, model: model.id, thinking }, thinking };
     return {
@@ -190,6 +207,7 @@ export class Manager extends EventEmitter<ManagerEvents> {
       progress: v.parse(Progress, { state, lastEventAt: startedAt }),
       owner: this.archive.owner,
       retryOf: origin.retryOf,
+      continues: origin.continues?.id,
     };
   }
 }

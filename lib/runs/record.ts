@@ -61,6 +61,7 @@ export const RunStatus = v.object({
   worktree: v.optional(Worktree),
   changes: v.optional(Changes),
   retryOf: Text,
+  continues: Text,
 });
 export type RunStatus = v.InferOutput<typeof RunStatus>;
 

@@ -46,6 +46,12 @@ export const SteerRequest = v.strictObject({
   message: text(STEER_LIMIT, "Read by the subagent before its next turn"),
 });
 export const IdRequest = v.strictObject({ id: Id });
+export const ContinueRequest = v.strictObject({
+  id: Id,
+  message: RunRequest.entries.prompt,
+  mode: RunRequest.entries.mode,
+});
+export type ContinueRequest = v.InferOutput<typeof ContinueRequest>;
 export type InspectRequest = v.InferOutput<typeof InspectRequest>;
 export type SteerRequest = v.InferOutput<typeof SteerRequest>;
 export type IdRequest = v.InferOutput<typeof IdRequest>;

@@ -3,6 +3,9 @@ import { type RunRecord, RunStatus, RunSummary } from "./record.ts";
 
 export type RunDetail = RunStatus & { value?: unknown };
 
+/** A run with the prompt that started it, which is undefined if its request cannot be read. */
+export type DescribedRun = RunDetail & { prompt: string | undefined };
+
 const ANSWER_FIELDS = [
   "id",
   "state",
@@ -24,7 +27,8 @@ export function summaryOf(record: RunSummary): RunSummary {
 
 export function statusOf(record: RunRecord): RunStatus {
   const shown = record.state === "running" ? { ...record, partial: undefined, undelivered: undefined } : record;
-  return structuredClone(pick(shown, Object.keys(RunStatus.entries) as (keyof RunStatus)[]));
+  // Through JSON, so that a live run is a copy and looks just as it will when it is read back.
+  return JSON.parse(JSON.stringify(pick(shown, Object.keys(RunStatus.entries) as (keyof RunStatus)[])));
 }
 
 export function detailOf(record: RunRecord, value: unknown): RunDetail {

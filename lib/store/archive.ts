@@ -49,7 +49,7 @@ export class Archive {
     const request = { ...plan.request, mode: record.mode };
     try {
       await this.folders.create(record.id);
-      record.transcriptPath = await this.folders.startTranscript(record, plan.transcriptVersion);
+      record.transcriptPath = await this.folders.startTranscript(record, plan.transcript);
       await this.folders.write({ record, request });
       await store.save({ record, request });
     } catch (error) {
@@ -90,12 +90,14 @@ export class Archive {
   }
 
   /** Oldest first. It yields as it goes, since there may be tens of thousands. */
-  async list(): Promise<RunSummary[]> {
+  async list(sessionId?: string): Promise<RunSummary[]> {
     const store = await this.open();
-    const elsewhere = await this.importFolders();
+    const elsewhere = (await this.importFolders()).filter(
+      (run) => sessionId === undefined || run.sessionId === sessionId,
+    );
     await this.reconcileAll();
     const summaries: RunSummary[] = [];
-    for (const summary of store.summaries()) {
+    for (const summary of store.summaries(sessionId)) {
       const unsaved = this.#unsaved.get(summary.id);
       if (summaries.push(unsaved ? summaryOf(unsaved.record) : summary) % READS_BETWEEN_YIELDS === 0) await nextTurn();
     }

@@ -7,6 +7,7 @@ import { isPlainObject } from "../input/shapes.ts";
 import { RunId, RunRecord } from "../runs/record.ts";
 import { adoptRun } from "./adopt.ts";
 import { FORMAT, type StoredRun } from "./format.ts";
+import type { TranscriptStart } from "./transcript.ts";
 
 /** One private folder for each run, with its record as plain files. The store can be rebuilt from them. */
 export class RunFolders {
@@ -34,10 +35,10 @@ export class RunFolders {
   }
 
   /** Starts the Pi session file of the current attempt, so that it exists even if no worker ever does. */
-  async startTranscript({ id, attempts, cwd }: RunRecord, version: number): Promise<string> {
+  async startTranscript({ id, attempts, cwd }: RunRecord, { version, entries }: TranscriptStart): Promise<string> {
     const path = this.path(id, attempts === 1 ? "transcript.jsonl" : `transcript-${attempts}.jsonl`);
     const header = { type: "session", version, id: randomUUID(), timestamp: new Date().toISOString(), cwd };
-    await writeFile(path, `${JSON.stringify(header)}\n`, { mode: 0o600 });
+    await writeFile(path, `${JSON.stringify(header)}\n${entries}`, { mode: 0o600 });
     return path;
   }
 

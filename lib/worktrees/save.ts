@@ -42,15 +42,14 @@ async function commitWorktree(
   { tip, folder, message }: { tip: string | undefined; folder: string; message: string },
 ): Promise<{ commit: string; unsaved: string[] }> {
   const base = checkout.base as string;
-  const [head, status, original] = await Promise.all([git.resolve("HEAD"), statusOf(git), submodulesOf(git, base)]);
-  if (status.paths.length === 0 && head === base && (tip ?? base) === base && !checkout.setUp) {
-    return { commit: base, unsaved: await submodulesWithWork(checkout.path, original, original) };
-  }
-
+  const [head, original] = await Promise.all([git.resolve("HEAD"), submodulesOf(git, base)]);
   const staged = await withIndexCopy(git, async (copy) => {
-    await flatten(copy, status.repositories, folder);
-    await addAll(copy);
-    // The agent may have staged a repository of its own as if it were a submodule.
+    // One pass over the files is the usual case. Git refuses it if the agent made a repository with no commit.
+    await addAll(copy).catch(async () => {
+      await flatten(copy, (await statusOf(copy)).repositories, folder);
+      await addAll(copy);
+    });
+    // Any other repository of the agent's now looks like a new submodule.
     const added = [...(await submodulesOf(copy, await copy.run(["write-tree"]))).keys()].filter(
       (path) => !original.has(path),
     );

@@ -9,7 +9,12 @@ import { PACKAGE } from "../support/world.ts";
 
 describe("the host API", () => {
   it("exports only what it promises", () => {
-    expect(Object.keys(library)).to.have.members(["default", "createSubagentManager", "createSubagentTools"]);
+    expect(Object.keys(library)).to.have.members([
+      "default",
+      "createSubagentManager",
+      "createSubagentTools",
+      "registerSubagentAction",
+    ]);
   });
 
   it(

@@ -1,0 +1,54 @@
+// Launches that start from a stored run: a retry, or a continuation.
+import * as v from "valibot";
+import { ignore, SubagentError } from "../../protocol/errors.ts";
+import { ThinkingLevel } from "../../protocol/job.ts";
+import { hasWorktree, type RunRecord } from "../runs/record.ts";
+import { parseArguments, RunRequest } from "../runs/request.ts";
+import type { StoredRun } from "../store/format.ts";
+import { readHistory } from "../store/transcript.ts";
+import type { Installation } from "./installation.ts";
+import type { Parent } from "./parent.ts";
+import type { Continuation } from "./plan.ts";
+
+export function requestOf({ record, request }: StoredRun, changes: Partial<RunRequest>): RunRequest {
+  if (!request)
+    throw new SubagentError(
+      "INTERNAL_ERROR",
+      `The request of run ${record.id} is missing or damaged. Launch a new run.`,
+    );
+  return parseArguments(RunRequest, { ...request, ...changes });
+}
+
+/** The parent as if it were in the run's directory. That has the trust it had then, unless the user has withdrawn it. */
+export function parentAt({ cwd, trusted }: RunRecord, parent: Parent, { sdk, agentDir }: Installation): Parent {
+  if (cwd === undefined || cwd === parent.cwd) return parent;
+  const decision = new sdk.ProjectTrustStore(agentDir).get(cwd);
+  return { ...parent, cwd, trusted: trusted === undefined ? decision === true : trusted && decision !== false };
+}
+
+/** A conversation goes on with the model that it had, even if the parent has since chosen another. */
+export function withModelOf({ progress: { state } }: RunRecord, parent: Parent): Parent {
+  const model = state.model && parent.models.find(state.model.provider, state.model.model);
+  if (!model || !parent.models.hasConfiguredAuth(model)) return parent;
+  return { ...parent, model, thinking: v.is(ThinkingLevel, state.thinking) ? state.thinking : parent.thinking };
+}
+
+export async function continuationOf(record: RunRecord): Promise<Continuation> {
+  const { id, transcriptPath, changes, checkout } = record;
+  if (hasWorktree(record)) {
+    throw new SubagentError(
+      "WORKTREE_FAILED",
+      `Run ${id} still has its worktree at ${checkout?.path}. Take the work from there, or discard it.`,
+    );
+  }
+  const transcript = transcriptPath && (await readHistory(transcriptPath).catch(ignore));
+  if (!transcript)
+    throw new SubagentError(
+      "AGENT_FAILED",
+      `Run ${id} has no conversation to continue. Retry it, or launch a new run.`,
+    );
+  // Changes that were applied are in the parent's files, where a new worktree starts anyway.
+  const resume =
+    changes && !changes.applied && checkout?.base ? { base: checkout.base, branch: changes.branch } : undefined;
+  return { id, transcript, resume };
+}

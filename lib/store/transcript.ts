@@ -1,0 +1,77 @@
+import { createReadStream } from "node:fs";
+import { readFile, stat } from "node:fs/promises";
+import * as v from "valibot";
+
+const Part = v.object({
+  type: v.string(),
+  text: v.optional(v.string()),
+  thinking: v.optional(v.string()),
+  name: v.optional(v.string()),
+  arguments: v.optional(v.record(v.string(), v.unknown())),
+});
+
+/** As much of a Pi message as we show. */
+export const Message = v.object({
+  role: v.picklist(["user", "assistant", "toolResult"]),
+  content: v.union([
+    v.pipe(
+      v.string(),
+      v.transform((text): v.InferOutput<typeof Part>[] => [{ type: "text", text }]),
+    ),
+    v.array(Part),
+  ]),
+  isError: v.optional(v.boolean()),
+  errorMessage: v.optional(v.string()),
+});
+export type Message = v.InferOutput<typeof Message>;
+
+const MessageLine = v.pipe(v.string(), v.parseJson(), v.object({ message: Message }));
+const HeaderLine = v.pipe(v.string(), v.parseJson(), v.object({ version: v.optional(v.number(), 1) }));
+const NEWLINE = 0x0a;
+
+/** How a transcript starts: empty, or with the entries of the run that it continues. */
+export interface TranscriptStart {
+  version: number;
+  entries: string;
+}
+
+/** Reads a Pi session file as it grows. A line that a crash cut short is never a whole line, so it is left out. */
+export class TranscriptReader {
+  readonly path: string;
+  /** Whether the start of the file was passed over. */
+  isPartial = false;
+  readonly #mostBytes: number;
+  #offset = 0;
+
+  constructor(path: string, mostBytes = Number.POSITIVE_INFINITY) {
+    this.path = path;
+    this.#mostBytes = mostBytes;
+  }
+
+  /** The messages written since the last call. */
+  async read(): Promise<Message[]> {
+    const { size } = await stat(this.path);
+    if (size <= this.#offset) return [];
+    const start = Math.max(this.#offset, size - this.#mostBytes);
+    this.isPartial ||= start > this.#offset;
+    const bytes = Buffer.concat(await createReadStream(this.path, { start, end: size - 1 }).toArray());
+    const whole = bytes.subarray(0, bytes.lastIndexOf(NEWLINE) + 1);
+    this.#offset = start + whole.length;
+    return whole
+      .toString()
+      .split("\n")
+      .flatMap((line) => {
+        const entry = v.safeParse(MessageLine, line);
+        return entry.success ? [entry.output.message] : [];
+      });
+  }
+}
+
+/** Undefined if the file holds no conversation. */
+export async function readHistory(path: string): Promise<TranscriptStart | undefined> {
+  const text = await readFile(path, "utf8");
+  const entries = text.slice(text.indexOf("\n") + 1, text.lastIndexOf("\n") + 1);
+  return entries.includes('"role":"user"')
+    ? { ...v.parse(HeaderLine, text.slice(0, text.indexOf("\n"))), entries }
+    : undefined;
+}

@@ -1,0 +1,84 @@
+import type { ExtensionAPI, ExtensionCommandContext } from "@earendil-works/pi-coding-agent";
+import type { Parent } from "../launch/parent.ts";
+import type { Manager } from "../runs/manager.ts";
+import { parseArguments, SteerRequest } from "../runs/request.ts";
+import type { DescribedRun } from "../runs/views.ts";
+import { customActionsFor } from "./custom-actions.ts";
+import { nameOf, plural, valueText } from "./format.ts";
+import { oneLine } from "./plain.ts";
+import type { Screens } from "./screens/screens.ts";
+import { VIEW_TRANSCRIPT } from "./screens/terminal.ts";
+import { followTranscript, readDiff } from "./sources.ts";
+
+export interface Browser {
+  pi: ExtensionAPI;
+  context: ExtensionCommandContext;
+  manager: Manager;
+  screens: Screens;
+  parent(): Promise<Parent>;
+}
+
+/** Resolves to the ID of a run that the action launched, which the user is then shown. */
+type Perform = () => Promise<unknown>;
+
+/** What can be done with a run in its present state, by label, in the order of the menu. */
+export function actionsFor(
+  run: DescribedRun,
+  { pi, context, manager, screens, parent }: Browser,
+): Map<string, Perform> {
+  const { id, state, changes, worktree, prompt } = run;
+  const { ui } = context;
+  const { edit } = screens;
+  const name = nameOf(run);
+  const branch = (changes ?? worktree)?.branch;
+  const session = manager.live.find((live) => live.id === id)?.plan.session;
+  const systemPrompt = run.role === undefined ? undefined : session?.basePrompt;
+  const withMessage =
+    (title: string, send: (message: string) => Promise<unknown>): Perform =>
+    async () => {
+      const message = await ui.input(`${title} ${name}`, "Your message");
+      return message?.trim() ? send(parseArguments(SteerRequest, { id, message }).message) : undefined;
+    };
+
+  const builtIn: Record<string, Perform | false | undefined | ""> = {
+    [VIEW_TRANSCRIPT]: () => screens.page(`Transcript of ${name}`, followTranscript(manager, id), { isLive: true }),
+    "View diff":
+      changes && (() => screens.page(`Changes of ${name}`, () => readDiff(changes.patch), { isLive: false })),
+    "Apply changes":
+      changes &&
+      !changes.applied &&
+      (async () => {
+        await manager.resolveChanges(id, "apply");
+        ui.notify(`Applied the changes to ${plural(changes.files.length, "file")}.`, "info");
+      }),
+    "Discard changes":
+      state !== "running" &&
+      branch &&
+      (async () =>
+        (await ui.confirm("Discard changes?", `This deletes ${branch} for good.`)) &&
+        manager.resolveChanges(id, "discard")),
+    "Copy branch": branch && (() => screens.copy(branch)),
+    "Copy worktree path": worktree && (() => screens.copy(worktree.path)),
+    "Open prompt in editor": edit && prompt && (() => edit(prompt, "prompt.md")),
+    "Open system prompt in editor": edit && systemPrompt && (() => edit(systemPrompt, "system-prompt.md")),
+    "Open result in editor":
+      edit &&
+      state === "completed" &&
+      (() => edit(valueText(run.value), typeof run.value === "string" ? "result.md" : "result.json")),
+    "Copy result": state === "completed" && (() => screens.copy(valueText(run.value))),
+    Steer: state === "running" && withMessage("Steer", (message) => manager.steer(id, message)),
+    Stop: state === "running" && (() => manager.stop(id)),
+    Retry:
+      (state === "failed" || state === "stopped") &&
+      (async () => (await manager.retry(id, await parent(), "background")).id),
+    Continue:
+      state !== "running" &&
+      withMessage("Continue", async (message) => (await manager.continue(id, message, await parent())).id),
+    "Copy agent ID": () => screens.copy(id),
+  };
+  const custom = customActionsFor(pi, run).map((action): [string, Perform] => [
+    oneLine(action.label),
+    async () => void (await action.run(run, context)),
+  ]);
+  return new Map([...custom, ...Object.entries(builtIn).filter((entry): entry is [string, Perform] => !!entry[1])]);
+}

@@ -1,0 +1,49 @@
+import { messageOf } from "../../protocol/errors.ts";
+import type { DescribedRun } from "../runs/views.ts";
+import { actionsFor, type Browser } from "./actions.ts";
+import { plural } from "./format.ts";
+import { plain } from "./plain.ts";
+import type { Place, RunSource } from "./screens/screens.ts";
+import { Listing } from "./sources.ts";
+
+/** `/subagents`: from the list to a run, to its actions, and back. */
+export async function browse(browser: Browser): Promise<void> {
+  const { manager, context, screens } = browser;
+  const own = new Listing(manager, context.sessionManager.getSessionId());
+  const all = new Listing(manager, undefined);
+  const source: RunSource = (showsAll, options) => (showsAll ? all : own).read(options);
+  const place: Place = { showsAll: false, filter: "" };
+  // A store that cannot be opened is an error to show, not an empty list.
+  await manager.archive.open();
+
+  for (let picked = await screens.pick(source, place); picked; picked = await screens.pick(source, place)) {
+    await (picked === "stop all" ? stopAll(browser) : visit(picked.id, browser)).catch((error) =>
+      complain(browser, error),
+    );
+  }
+}
+
+async function visit(first: string, browser: Browser): Promise<void> {
+  let id = first;
+  const read = (): Promise<DescribedRun> => browser.manager.describe(id);
+  for (;;) {
+    const label = await browser.screens.detail(read, (run) => [...actionsFor(run, browser).keys()]);
+    if (label === undefined) return;
+    // The run may have moved on while the menu was open.
+    const run = await read();
+    const perform =
+      actionsFor(run, browser).get(label) ??
+      (() => Promise.reject(`The run is now ${run.state}, so "${label}" no longer applies.`));
+    const launched = await perform().catch((error) => complain(browser, error));
+    if (typeof launched === "string") id = launched;
+  }
+}
+
+async function stopAll({ manager, context: { ui } }: Browser): Promise<void> {
+  if (manager.live.length === 0) return ui.notify("No subagent is running.", "info");
+  if (await ui.confirm("Stop all?", `This stops ${plural(manager.live.length, "subagent")}.`)) await manager.stopAll();
+}
+
+function complain({ context }: Browser, error: unknown): void {
+  context.ui.notify(plain(messageOf(error)), "error");
+}

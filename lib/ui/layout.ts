@@ -1,0 +1,61 @@
+import type { Theme, ThemeColor } from "@earendil-works/pi-coding-agent";
+import type { Component } from "@earendil-works/pi-tui";
+import type { HostModules } from "../pi/host-modules.ts";
+import { oneLine, plain } from "./plain.ts";
+
+/** What a view draws with. */
+export interface Kit {
+  tui: HostModules["tui"];
+  theme: Theme;
+}
+
+/** A piece of a view. Only `prefix` may hold styles: `text` is stripped, since it may come from a model or a tool. */
+export interface Block {
+  prefix?: string;
+  text?: string;
+  colour?: ThemeColor;
+  /** Keeps the text's lines and wraps them beside the prefix. Otherwise the block is one line, cut to fit. */
+  wraps?: boolean;
+}
+
+/** Below this many columns beside a prefix, the text goes under it instead. */
+const NARROWEST_COLUMN = 12;
+/** No terminal shows more of one line, and measuring the rest would take time. */
+const LONGEST_LINE = 2000;
+
+export function layOut(kit: Kit, { prefix = "", text = "", colour, wraps }: Block, width: number): string[] {
+  const paint = (line: string): string => (colour && line ? kit.theme.fg(colour, line) : line);
+  if (!wraps) return [prefix + paint(oneLine(text.slice(0, LONGEST_LINE)))];
+  const indent = kit.tui.visibleWidth(prefix);
+  if (indent > 0 && width - indent < NARROWEST_COLUMN) return [prefix, ...layOut(kit, { text, colour, wraps }, width)];
+  const lines = kit.tui.wrapTextWithAnsi(plain(text).trimEnd(), Math.max(2, width - indent));
+  return lines.map((line, at) => (at === 0 ? prefix : " ".repeat(indent)) + paint(line));
+}
+
+/** Every line that we draw passes through here. One that is wider than the terminal would crash Pi. */
+export function clamp({ tui }: Kit, lines: readonly string[], width: number): string[] {
+  return lines.map((line) => tui.truncateToWidth(line, width, "…"));
+}
+
+/** Cuts or pads plain text to exactly this many columns. */
+export function column({ tui }: Kit, text: string, width: number): string {
+  // The cut comes with a reset code, which would end the colour of the row.
+  return plain(tui.truncateToWidth(oneLine(text.slice(0, LONGEST_LINE)), width, "…", true));
+}
+
+/** Pi renders every row on every frame, so the lines are kept until the width changes. */
+export function staticView(kit: Kit, blocks: Block[], padding = 0): Component {
+  let cached: { width: number; lines: string[] } | undefined;
+  return {
+    render(width) {
+      if (cached?.width !== width) {
+        const lines = blocks
+          .flatMap((block) => layOut(kit, block, width - padding))
+          .map((line) => " ".repeat(padding) + line);
+        cached = { width, lines: clamp(kit, lines, width) };
+      }
+      return cached.lines;
+    },
+    invalidate() {},
+  };
+}

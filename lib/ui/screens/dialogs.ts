@@ -1,0 +1,34 @@
+import type { ExtensionUIContext } from "@earendil-works/pi-coding-agent";
+import { rowOf } from "../format.ts";
+import { detailText } from "../views/detail.ts";
+import { blocksText } from "../views/transcript.ts";
+import type { Screens } from "./screens.ts";
+
+const MOST_ROWS = 100;
+
+/** For an RPC client, which has Pi's dialogs and no terminal. */
+export function dialogScreens(ui: ExtensionUIContext): Screens {
+  return {
+    async pick(source, place) {
+      for (;;) {
+        const runs = (await source(place.showsAll, { whole: true })).slice(0, MOST_ROWS);
+        const rows = runs.map((run, at) => `${at + 1}. ${rowOf(run)}`);
+        const toggle = place.showsAll ? "Show this conversation's runs" : "Show all runs";
+        const stopAll = runs.some(({ state }) => state === "running") ? ["Stop all"] : [];
+        const choice = await ui.select("Subagents", [...rows, toggle, ...stopAll, "Close"]);
+        if (choice !== toggle) return choice === "Stop all" ? "stop all" : runs[rows.indexOf(choice ?? "")];
+        place.showsAll = !place.showsAll;
+      }
+    },
+
+    async detail(read, labelsFor) {
+      const run = await read();
+      const label = await ui.select(detailText(run), [...labelsFor(run), "Back"]);
+      return label === "Back" ? undefined : label;
+    },
+
+    page: async (title, read) => ui.notify(`${title}\n\n${blocksText(await read())}`, "info"),
+    // The clipboard is the client's, so the text goes to where its user can copy it.
+    copy: async (text) => ui.notify(text, "info"),
+  };
+}

@@ -1,0 +1,146 @@
+import type { Component, Focusable, Input } from "@earendil-works/pi-tui";
+import { ignore } from "../../../protocol/errors.ts";
+import type { RunSummary } from "../../runs/record.ts";
+import { elapsed, mark, nameOf, STATE_COLOURS, shortId } from "../format.ts";
+import { column } from "../layout.ts";
+import { bodyHeight, frame, type Hint, keepFresh, keyFor, type Stage } from "./frame.ts";
+import type { Picked, Place, RunSource } from "./screens.ts";
+
+const REFRESH_MS = 1000;
+const MOST_ROWS = 20;
+/** The cursor, the mark, the state, the short ID and the gaps. */
+const FIXED_COLUMNS = 29;
+const TIME_COLUMNS = 9;
+
+/** The live, filterable list of runs. The selection is an ID, so it stays put when the rows reorder. */
+export class Picker implements Component, Focusable {
+  readonly capturesViewportInput = true;
+  readonly dispose: () => void;
+  readonly #stage: Stage;
+  readonly #source: RunSource;
+  readonly #place: Place;
+  readonly #done: (picked: Picked) => void;
+  readonly #filter: Input;
+  #runs: RunSummary[] | undefined;
+  #matches: RunSummary[] = [];
+
+  constructor(stage: Stage, source: RunSource, place: Place, done: (picked: Picked) => void) {
+    this.#stage = stage;
+    this.#source = source;
+    this.#place = place;
+    this.#done = done;
+    this.#filter = new stage.tui.Input({
+      placeholder: "Type to filter",
+      placeholderStyle: (text) => stage.theme.fg("dim", text),
+    });
+    if (place.filter) this.#filter.handleInput(place.filter);
+    this.dispose = keepFresh(stage, REFRESH_MS, () => this.#load());
+  }
+
+  get focused(): boolean {
+    return this.#filter.focused;
+  }
+
+  set focused(value: boolean) {
+    this.#filter.focused = value;
+  }
+
+  handleInput(data: string): void {
+    const { keys, tui } = this.#stage;
+    const { selectedId } = this.#place;
+    if (keys.matches(data, "tui.select.cancel")) this.#done(undefined);
+    else if (keys.matches(data, "tui.select.confirm"))
+      selectedId && this.#matches.length > 0 && this.#done({ id: selectedId });
+    else if (keys.matches(data, "tui.select.up")) this.#move(-1);
+    else if (keys.matches(data, "tui.select.down")) this.#move(1);
+    else if (keys.matches(data, "tui.select.pageUp")) this.#move(-this.#height);
+    else if (keys.matches(data, "tui.select.pageDown")) this.#move(this.#height);
+    else if (tui.matchesKey(data, "ctrl+x")) this.#done("stop all");
+    else if (keys.matches(data, "tui.input.tab")) {
+      this.#place.showsAll = !this.#place.showsAll;
+      this.#load().then(this.#stage.redraw);
+    } else {
+      this.#filter.handleInput(data);
+      this.#place.filter = this.#filter.getValue();
+      this.#match();
+    }
+    this.#stage.redraw();
+  }
+
+  render(width: number): string[] {
+    const stage = this.#stage;
+    const { showsAll, filter } = this.#place;
+    const first = Math.max(0, Math.min(this.#position - (this.#height >> 1), this.#matches.length - this.#height));
+    const visible = this.#matches.slice(first, first + this.#height);
+    const empty = !this.#runs
+      ? "Loading…"
+      : filter
+        ? "No run matches."
+        : showsAll
+          ? "There are no runs."
+          : "This conversation has no runs.";
+    const scope = `${showsAll ? "all runs" : "this conversation"}${visible.length > 0 ? ` · ${this.#position + 1}/${this.#matches.length}` : ""}`;
+    const hints: Hint[] = [
+      [keyFor(stage, "tui.select.confirm"), "open"],
+      [keyFor(stage, "tui.input.tab"), showsAll ? "this conversation" : "all runs"],
+      ["ctrl+x", "stop all"],
+      [keyFor(stage, "tui.select.cancel"), "close"],
+    ];
+    const rows = visible.length > 0 ? this.#rows(visible, width) : [stage.theme.fg("muted", `  ${empty}`)];
+    const title = `${stage.theme.fg("accent", stage.theme.bold("Subagents"))}  ${stage.theme.fg("muted", scope)}`;
+    return frame(stage, { title, body: [...this.#filter.render(Math.max(4, width - 2)), "", ...rows], hints }, width);
+  }
+
+  invalidate(): void {}
+
+  get #height(): number {
+    return Math.max(1, Math.min(MOST_ROWS, bodyHeight(this.#stage) - 2));
+  }
+
+  get #position(): number {
+    return this.#matches.findIndex(({ id }) => id === this.#place.selectedId);
+  }
+
+  #rows(runs: RunSummary[], width: number): string[] {
+    const stage = this.#stage;
+    const { theme, tui } = stage;
+    const roleOf = ({ role }: RunSummary): string => `role=${nameOf({ role: role ?? "none" })}`;
+    const widest = (textOf: (run: RunSummary) => string): number =>
+      Math.max(...runs.map((run) => tui.visibleWidth(textOf(run))));
+    const showsTime = width >= 80;
+    const room = width - FIXED_COLUMNS - (showsTime ? TIME_COLUMNS : 0);
+    const roleWidth = Math.max(6, Math.min(widest(roleOf), Math.floor(room / 2)));
+    const nameWidth = Math.max(6, Math.min(widest(nameOf), room - roleWidth, 60));
+    return runs.map((run) => {
+      const isSelected = run.id === this.#place.selectedId;
+      const name = column(stage, nameOf(run), nameWidth);
+      const cells = [
+        `${isSelected ? theme.fg("accent", "→") : " "} ${mark(theme, run.state)} ${isSelected ? theme.fg("accent", name) : name}`,
+        theme.fg("muted", column(stage, roleOf(run), roleWidth)),
+        theme.fg(STATE_COLOURS[run.state], run.state.padEnd(9)),
+        theme.fg("dim", shortId(run.id) + (showsTime ? elapsed(run).padStart(TIME_COLUMNS) : "")),
+      ];
+      return cells.join("  ");
+    });
+  }
+
+  async #load(): Promise<void> {
+    const { showsAll } = this.#place;
+    const runs = await this.#source(showsAll).catch(ignore);
+    if (!runs || showsAll !== this.#place.showsAll) return;
+    this.#runs = runs;
+    this.#match();
+  }
+
+  #match(): void {
+    const words = this.#place.filter.toLowerCase().split(" ").filter(Boolean);
+    const textOf = ({ label, role, state, id }: RunSummary): string =>
+      `${label ?? ""} role=${role ?? "none"} ${state} ${id}`.toLowerCase();
+    this.#matches = (this.#runs ?? []).filter((run) => words.every((word) => textOf(run).includes(word)));
+    if (this.#position < 0) this.#move(0);
+  }
+
+  #move(rows: number): void {
+    this.#place.selectedId = this.#matches[Math.max(0, Math.min(this.#matches.length - 1, this.#position + rows))]?.id;
+  }
+}
