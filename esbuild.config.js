@@ -21,7 +21,12 @@ const shared = {
 const results = await Promise.all([
   build({
     ...shared,
-    entryPoints: { index: "lib/index.ts", hosted: "lib/pi/hosted.ts", "store-probe": "lib/store/probe.ts" },
+    entryPoints: {
+      index: "lib/index.ts",
+      hosted: "lib/pi/hosted.ts",
+      cli: "lib/cli/main.ts",
+      "store-probe": "lib/store/probe.ts",
+    },
   }),
   build({
     ...shared,

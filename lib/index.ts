@@ -2,7 +2,10 @@
 import type { SubagentDependencies, Subagents } from "./pi/api.ts";
 import { Service } from "./pi/service.ts";
 
+export type { BatchResult } from "./batch/task.ts";
 export type {
+  BatchOptions,
+  BatchTask,
   SubagentContext,
   SubagentDependencies,
   SubagentManager,

@@ -75,5 +75,7 @@ export const Job = v.object({
   transcriptPath: v.string(),
   logPath: v.string(),
   graceMs: v.number(),
+  /** Whether other runs may be in the same worker. */
+  isShared: v.boolean(),
 });
 export type Job = v.InferOutput<typeof Job>;

@@ -36,3 +36,16 @@ export function onAbort(signal: AbortSignal | undefined, listener: () => void): 
   const subscription = signal && addAbortListener(signal, listener);
   return () => subscription?.[Symbol.dispose]();
 }
+
+/** Does the work now and then, never twice at once, until the returned function is called. It must not reject. */
+export function poll(everyMs: number, work: () => Promise<unknown>): () => void {
+  let isStopped = false;
+  const timer = setTimeout(async () => {
+    await work();
+    if (!isStopped) timer.refresh();
+  }, everyMs).unref();
+  return () => {
+    isStopped = true;
+    clearTimeout(timer);
+  };
+}

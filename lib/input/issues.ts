@@ -1,4 +1,5 @@
 import * as v from "valibot";
+import { SubagentError } from "../../protocol/errors.ts";
 
 const MOST_ISSUES = 5;
 const QUOTE_LIMIT = 200;
@@ -23,6 +24,10 @@ export function describeIssues(issues: readonly v.BaseIssue<unknown>[], schema: 
       return `${place} must be ${KINDS[issue.expected ?? ""] ?? issue.expected}, not ${clip(issue.received)}`;
     })
     .join("; ");
+}
+
+export function invalid(reason: string): SubagentError {
+  return new SubagentError("INVALID_METADATA", `${reason}.`);
 }
 
 /** For quoting input in a message. */

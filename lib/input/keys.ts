@@ -10,8 +10,10 @@ export function knownKey(schema: v.GenericSchema, typed: string): string | undef
 /** Respells keys and choices at every depth, so that a restriction in another letter case is never ignored. */
 export function respell(schema: v.GenericSchema, value: unknown): unknown {
   const inner = unwrap(schema);
-  if (typeof value === "string" && "options" in inner)
-    return (inner.options as string[]).find((choice) => fold(choice) === fold(value)) ?? value;
+  if (typeof value === "string" && inner.type === "picklist")
+    return (
+      (inner as v.PicklistSchema<string[], undefined>).options.find((choice) => fold(choice) === fold(value)) ?? value
+    );
   if (!isPlainObject(value)) return value;
   const respelt = new Map<string, unknown>();
   for (const [typed, part] of Object.entries(value)) {

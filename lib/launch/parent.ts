@@ -1,3 +1,4 @@
+import { join } from "node:path";
 import type { Api, Model } from "@earendil-works/pi-ai";
 import type { ExtensionUIContext, ModelRegistry } from "@earendil-works/pi-coding-agent";
 import type { ParentFlags, ParentTools, ThinkingLevel } from "../../protocol/job.ts";
@@ -25,4 +26,9 @@ export interface Place {
   agentDir: string;
   cwd: string;
   trusted: boolean;
+}
+
+/** The global directory, and then the project's if it is trusted. */
+export function homesOf({ agentDir, cwd, trusted }: Place): string[] {
+  return trusted ? [agentDir, join(cwd, ".pi")] : [agentDir];
 }

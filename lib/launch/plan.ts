@@ -3,6 +3,8 @@ import { homedir } from "node:os";
 import { join } from "node:path";
 import { messageOf, SubagentError } from "../../protocol/errors.ts";
 import { ContextScope, type SessionPlan } from "../../protocol/job.ts";
+import type { Throttle } from "../batch/throttle.ts";
+import type { Turnstile } from "../batch/turnstile.ts";
 import { readUserFile } from "../input/text.ts";
 import type { RunRequest } from "../runs/request.ts";
 import type { TranscriptStart } from "../store/transcript.ts";
@@ -22,10 +24,21 @@ export interface Continuation {
   resume: Creation["resume"];
 }
 
+/** What a run shares with the rest of its batch. */
+export interface Membership {
+  id: string;
+  runId: string;
+  runsPerWorker: number;
+  throttle: Throttle;
+  /** Bounds the runs that have a worker to themselves after a shared one crashed. */
+  alone: Turnstile;
+}
+
 /** How a run comes to be, beyond its request. */
 export interface Origin {
   retryOf?: string;
   continues?: Continuation;
+  batch?: Membership;
 }
 
 /** Everything that is decided before a run starts. */
@@ -37,7 +50,6 @@ export interface Plan {
   /** Present when the run gets a worktree. */
   repository: Repository | undefined;
 
-  runsPerWorker: number;
   transcript: TranscriptStart;
   origin: Origin;
   warnings: string[];
@@ -92,7 +104,7 @@ export async function planRun(
     session,
     repository,
     warnings,
-    runsPerWorker: 1,
+
     origin,
     transcript: origin.continues?.transcript ?? { version: sdk.CURRENT_SESSION_VERSION, entries: "" },
   };

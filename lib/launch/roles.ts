@@ -1,11 +1,11 @@
 import { existsSync, readdirSync } from "node:fs";
 import { join } from "node:path";
 import { messageOf, SubagentError } from "../../protocol/errors.ts";
-import { clip } from "../input/issues.ts";
+import { clip, invalid } from "../input/issues.ts";
 import { nearest } from "../input/suggest.ts";
 import { readUserFile } from "../input/text.ts";
 import { packageFile } from "../package-files.ts";
-import type { Place } from "./parent.ts";
+import { homesOf, type Place } from "./parent.ts";
 import { parseRole, type Role, type RoleKind } from "./role-file.ts";
 import { SHARED_FOLDER } from "./settings.ts";
 
@@ -18,8 +18,8 @@ export interface RoleFile {
 const parsed = new Map<string, { text: string; role: Role }>();
 
 /** Each role's name and file. Nothing is read yet, so a broken file troubles only the runs that name it. */
-export function roleFiles({ agentDir, cwd, trusted }: Place): Map<string, RoleFile> {
-  const homes = trusted ? [agentDir, join(cwd, ".pi")] : [agentDir];
+export function roleFiles(place: Place): Map<string, RoleFile> {
+  const homes = homesOf(place);
   const lowestFirst: [string, RoleKind][] = [
     [packageFile("lib/roles"), "role"],
     ...homes.map((home): [string, RoleKind] => [join(home, "agents"), "agent"]),
@@ -52,7 +52,7 @@ export function readRole({ path, kind }: RoleFile): Role {
     parsed.set(path, { text, role });
     return role;
   } catch (error) {
-    throw new SubagentError("INVALID_METADATA", `${path}: ${messageOf(error)}.`);
+    throw invalid(`${path}: ${messageOf(error)}`);
   }
 }
 

@@ -9,7 +9,7 @@ import { nearest } from "../input/suggest.ts";
 import { readUserFile } from "../input/text.ts";
 import { WorkerKind } from "../pool/host.ts";
 import { Budget } from "../runs/ledger.ts";
-import type { Place } from "./parent.ts";
+import { homesOf, type Place } from "./parent.ts";
 import type { SelectorLayer } from "./selectors.ts";
 
 /** The folder of the files that we share with pi-extensible-workflows. */
@@ -83,39 +83,47 @@ export type Settings = typeof DEFAULTS &
     warnings: string[];
   };
 
+export interface SettingsFile {
+  path: string;
+  isShared: boolean;
+  isProject: boolean;
+}
+
 /** The files in the order that they apply. An untrusted project's are never opened. */
-export function settingsFiles({ agentDir, cwd, trusted }: Place): { shared: string; own: string }[] {
-  const directories = trusted ? [agentDir, join(cwd, ".pi")] : [agentDir];
-  return directories.map((directory) => ({
-    shared: join(directory, SHARED_FOLDER, "settings.json"),
-    own: join(directory, OWN_FILE),
-  }));
+export function settingsFiles(place: Place): SettingsFile[] {
+  return homesOf(place).flatMap((home, level) => [
+    { path: join(home, SHARED_FOLDER, "settings.json"), isShared: true, isProject: level > 0 },
+    { path: join(home, OWN_FILE), isShared: false, isProject: level > 0 },
+  ]);
 }
 
 /** Read at every launch. A project's value replaces the global one, except that selectors add up. */
 export function loadSettings(place: Place): Settings {
-  const settings: Settings = { ...DEFAULTS, layers: [], warnings: [] };
-  for (const [level, files] of settingsFiles(place).entries()) {
-    const shared = readSettings(files.shared, SharedSettings, settings.warnings);
-    const { modelAliases, tools, skills, extensions, extensionSettings, disabledAgentResources, ...values } = shared;
-    if (level > 0 && values.backgroundWidget !== undefined) {
-      throw new SubagentError(
-        "INVALID_SETTINGS",
-        `${files.shared}: backgroundWidget is a global setting; move it to the global file.`,
-      );
-    }
-    Object.assign(settings, values, readSettings(files.own, OwnSettings, settings.warnings));
-    if (modelAliases) settings.aliases = { targets: modelAliases, path: files.shared };
-    settings.layers.push({
-      tools,
-      skills,
-      extensions,
-      base: dirname(files.shared),
-      source: files.shared,
-      unknownTools: "ignore",
-    });
+  return settingsFiles(place).reduce(applyFile, { ...DEFAULTS, layers: [], warnings: [] });
+}
+
+/** Throws if the file is unusable, and otherwise returns its warnings. */
+export function checkSettingsFile(file: SettingsFile): string[] {
+  return applyFile({ ...DEFAULTS, layers: [], warnings: [] }, file).warnings;
+}
+
+function applyFile(settings: Settings, { path, isShared, isProject }: SettingsFile): Settings {
+  if (!isShared) return { ...settings, ...readSettings(path, OwnSettings, settings.warnings) };
+  const shared = readSettings(path, SharedSettings, settings.warnings);
+  const { modelAliases, tools, skills, extensions, extensionSettings, disabledAgentResources, ...values } = shared;
+  if (isProject && values.backgroundWidget !== undefined) {
+    throw new SubagentError(
+      "INVALID_SETTINGS",
+      `${path}: backgroundWidget is a global setting; move it to the global file.`,
+    );
   }
-  return settings;
+  const layer: SelectorLayer = { tools, skills, extensions, base: dirname(path), source: path, unknownTools: "ignore" };
+  return {
+    ...settings,
+    ...values,
+    aliases: modelAliases ? { targets: modelAliases, path } : settings.aliases,
+    layers: [...settings.layers, layer],
+  };
 }
 
 function readSettings<Schema extends typeof SharedSettings | typeof OwnSettings>(

@@ -1,10 +1,16 @@
 // The types of the host API.
+
 import type { ExtensionContext } from "@earendil-works/pi-coding-agent";
+import type { BatchResult, BatchSettings, Task } from "../batch/task.ts";
 import type { RunStatus, RunSummary } from "../runs/record.ts";
 import type { ContinueRequest, IdRequest, InspectRequest, RunRequest, SteerRequest } from "../runs/request.ts";
 import type { RunAnswer, RunDetail } from "../runs/views.ts";
 
 export type SubagentRunRequest = Omit<RunRequest, "timeoutMs"> & { timeoutMs?: number | null };
+
+export type BatchTask = SubagentRunRequest & Partial<Pick<Task, "key">>;
+export type BatchTasks = Iterable<BatchTask> | AsyncIterable<BatchTask>;
+export type BatchOptions = BatchSettings & { signal?: AbortSignal };
 
 export interface SubagentContext {
   toolCallId?: string;
@@ -12,7 +18,7 @@ export interface SubagentContext {
   signal?: AbortSignal;
   /** Called with a foreground run's progress. */
   onUpdate?: (status: RunStatus) => void;
-  /** The Pi session whose model, directory and trust the child inherits. */
+  /** The Pi session that the child inherits from. Default: one with the user's settings, as `pi` would start it. */
   extensionContext?: ExtensionContext;
 }
 
@@ -33,6 +39,11 @@ export interface SubagentManager {
 export interface Subagents extends SubagentManager {
   /** Starts a new run from a settled one's conversation, options and saved changes. It answers as `run` does. */
   continue(request: ContinueRequest, context?: SubagentContext): Promise<RunAnswer>;
+  /**
+   * Checks every task, and then yields one result for each as it settles. Leaving the loop stops the batch; so does
+   * the signal, after which the loop throws CANCELLED.
+   */
+  batch(tasks: BatchTasks, options?: BatchOptions, context?: SubagentContext): AsyncGenerator<BatchResult>;
   /** Applies a run's changes to the parent's files. On a conflict it names the files and changes nothing. */
   apply(request: IdRequest): Promise<RunDetail>;
   /** Deletes a run's branch and patch. */
@@ -44,6 +55,10 @@ export interface SubagentDependencies {
   agentDir?: string;
   /** Default: `subagents` in the agent directory. */
   storageDir?: string;
+  /** The directory of runs that have no `extensionContext`. Default: the current one. */
+  cwd?: string;
+  /** Whether that directory is trusted. Default: what the user has told Pi. */
+  trusted?: boolean;
   /** The tools that a child may have. Default: the session's active tools, or Pi's default four. */
   getActiveTools?: () => readonly string[];
   /** Called once for each background run that completes or fails. `dispose` waits for it. */

@@ -6,6 +6,7 @@ import { hostModules } from "./host-modules.ts";
 
 export { answerOf, statusOf } from "../runs/views.ts";
 export { parentOf } from "./parent.ts";
+export { openStandalone } from "./standalone.ts";
 
 export async function createManager(dependencies: SubagentDependencies): Promise<Manager> {
   return new Manager(installationOf(hostModules()?.sdk ?? (await findSdk()), dependencies));

@@ -5,10 +5,11 @@ import { isPlainObject } from "../input/shapes.ts";
 import type { Manager } from "../runs/manager.ts";
 import { registerInterface, withRows } from "../ui/register.ts";
 import type { SubagentManager } from "./api.ts";
-import { FollowUps, noticeOf } from "./follow-ups.ts";
+import { FollowUps, needsFollowUp, noticeOf } from "./follow-ups.ts";
 import { hostModules } from "./host-modules.ts";
 import { Service } from "./service.ts";
 import { createSubagentTools } from "./tools.ts";
+import { chargeSession } from "./usage.ts";
 
 /** Registers the five tools. The manager, given or not, is disposed when the session shuts down. */
 export function extension(pi: ExtensionAPI, { manager = new Service({}) }: { manager?: SubagentManager } = {}): void {
@@ -18,8 +19,8 @@ export function extension(pi: ExtensionAPI, { manager = new Service({}) }: { man
     manager.pi = pi;
     warmWhileTyping(pi, manager);
     tellAboutRoles(pi, manager);
-    reportOutcomes(pi, manager);
-    registerInterface(pi, manager);
+    manager.whenLoaded((loaded) => chargeSession(pi, loaded));
+    registerInterface(pi, manager, followUpsFor(pi, manager));
   }
   pi.on("session_shutdown", () => manager.dispose?.());
 }
@@ -58,21 +59,16 @@ function tellAboutRoles(pi: ExtensionAPI, { dependencies }: Service): void {
   });
 }
 
-/** Adds each run's cost to the session's total, and sends the follow-ups unless the host sends its own. */
-function reportOutcomes(pi: ExtensionAPI, service: Service): void {
+/** Sends the follow-ups of runs, unless the host sends its own. */
+function followUpsFor(pi: ExtensionAPI, service: Service): FollowUps {
   let loaded: Manager | undefined;
   const followUps = new FollowUps(pi, () => Promise.all(loaded?.live.map((run) => run.finished) ?? []));
   service.whenLoaded((manager) => {
     loaded = manager;
-    manager.on("settled", (run, status) => {
-      try {
-        for (const spending of run.ledger.spending) pi.appendUsage({ kind: "subagent", note: run.name, ...spending });
-      } catch {
-        // The session is gone, or its disk is full. The run's own record has the same figures.
-      }
-      if (status.mode === "background" && status.state !== "stopped" && !service.dependencies.notify)
-        followUps.add(noticeOf(status));
-    });
+    manager.on(
+      "settled",
+      (_run, status) => needsFollowUp(status) && !service.dependencies.notify && followUps.add(noticeOf(status)),
+    );
   });
   pi.on("tool_execution_end", ({ toolName, result }) => {
     const shown: unknown = result?.details;
@@ -80,4 +76,5 @@ function reportOutcomes(pi: ExtensionAPI, service: Service): void {
       ["subagents_inspect", "subagents_stop"].includes(toolName) && isPlainObject(shown) && shown.state !== "running";
     if (showsOutcome) followUps.withdraw(String(shown.id));
   });
+  return followUps;
 }

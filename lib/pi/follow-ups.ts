@@ -11,6 +11,9 @@ export interface Notice {
   id: string;
   state: RunStatus["state"];
   name: string;
+  /** Shown beside the name. */
+  detail: string;
+  /** What the model reads. */
   text: string;
 }
 
@@ -23,7 +26,13 @@ export function noticeOf({ id, state, label, role, error, changes, worktree }: R
     worktree && `Its worktree was kept at ${worktree.path}.`,
     `Read it with subagents_inspect({"id":"${id}"}).`,
   ];
-  return { id, state, name, text: sentences.filter(Boolean).join(" ") };
+  return {
+    id,
+    state,
+    name,
+    detail: `${error?.code ?? state} · ${id.slice(0, 8)}`,
+    text: sentences.filter(Boolean).join(" "),
+  };
 }
 
 /** Tells the parent's model about background work that has ended: at once if it is idle, else together afterwards. */
@@ -59,7 +68,7 @@ export class FollowUps {
 
   add(notice: Notice): void {
     this.#pending.set(notice.id, notice);
-    this.#flush(true);
+    this.#flush(notice.state !== "stopped");
   }
 
   /** The model has seen this run's outcome for itself. */
@@ -86,4 +95,9 @@ export class FollowUps {
       // The host disposed of the session without a shutdown event. The runs are still in the store.
     }
   }
+}
+
+/** A batch reports once, as a whole, and whoever stopped a run knows of it. */
+export function needsFollowUp({ mode, state, batch }: RunStatus): boolean {
+  return mode === "background" && state !== "stopped" && batch === undefined;
 }

@@ -43,7 +43,7 @@ export function parentOf(
   };
 }
 
-export function toolsOf(active: readonly string[], all: ToolInfo[], pendingNamespaces: string[]): ParentTools {
+function toolsOf(active: readonly string[], all: ToolInfo[], pendingNamespaces: string[]): ParentTools {
   const indirect = all
     .filter(({ exposure }) => exposure === "codemode" || exposure === "deferred")
     .map(({ name }) => name);
@@ -52,7 +52,7 @@ export function toolsOf(active: readonly string[], all: ToolInfo[], pendingNames
 }
 
 /** Pi tells extensions nothing about its flags, so we parse its command line with its own parser. */
-export function flagsOf(sdk: Sdk, tools: ToolInfo[]): ParentFlags {
+function flagsOf(sdk: Sdk, tools: ToolInfo[]): ParentFlags {
   isPiCli ??= runningPi() !== undefined;
   const args = sdk.parseArgs(isPiCli ? process.argv.slice(2) : []);
   const builtIns = args.extensions?.filter((source) => source.startsWith("builtin:")) ?? [];

@@ -1,6 +1,8 @@
+import { resolve } from "node:path";
 import type { ExtensionAPI, ExtensionContext } from "@earendil-works/pi-coding-agent";
 import { ignore, SubagentError } from "../../protocol/errors.ts";
 import { onAbort } from "../../protocol/waiting.ts";
+import type { BatchResult } from "../batch/task.ts";
 import type { Parent } from "../launch/parent.ts";
 import type { Manager } from "../runs/manager.ts";
 import type { RunSummary } from "../runs/record.ts";
@@ -15,7 +17,16 @@ import {
 import type { Run } from "../runs/run.ts";
 import { CANCELLED } from "../runs/states.ts";
 import type { RunAnswer, RunDetail } from "../runs/views.ts";
-import type { SubagentContext, SubagentDependencies, SubagentRunRequest, Subagents } from "./api.ts";
+import type {
+  BatchOptions,
+  BatchTasks,
+  SubagentContext,
+  SubagentDependencies,
+  SubagentRunRequest,
+  Subagents,
+} from "./api.ts";
+import { needsFollowUp } from "./follow-ups.ts";
+import type { Standalone } from "./standalone.ts";
 
 type Engine = typeof import("./engine.ts");
 
@@ -28,6 +39,7 @@ export class Service implements Subagents {
   readonly #notifications = new Set<Promise<unknown>>();
   #loading: Promise<{ engine: Engine; manager: Manager }> | undefined;
   #disposal: Promise<void> | undefined;
+  #standalone: Promise<Standalone> | undefined;
 
   constructor(dependencies: SubagentDependencies) {
     this.dependencies = dependencies;
@@ -68,6 +80,20 @@ export class Service implements Subagents {
     return this.#start(context, (manager, parent) => manager.continue(id, message, parent, mode));
   }
 
+  async *batch(
+    tasks: BatchTasks,
+    options: BatchOptions = {},
+    context: SubagentContext = {},
+  ): AsyncGenerator<BatchResult> {
+    const { batchOf } = await import("../batch/library.ts");
+    yield* batchOf(
+      tasks,
+      { signal: context.signal, ...options },
+      await this.manager(),
+      await this.parent(context.extensionContext),
+    );
+  }
+
   async apply(request: IdRequest): Promise<RunDetail> {
     return (await this.manager()).resolveChanges(parseArguments(IdRequest, request).id, "apply");
   }
@@ -80,6 +106,7 @@ export class Service implements Subagents {
     this.#disposal ??= (async () => {
       await (await this.#loading?.catch(ignore))?.manager.dispose();
       await Promise.all(this.#notifications);
+      await (await this.#standalone?.catch(ignore))?.close();
     })();
     return this.#disposal;
   }
@@ -96,8 +123,14 @@ export class Service implements Subagents {
 
   async parent(context: ExtensionContext | undefined): Promise<Parent> {
     const { engine, manager } = await this.#load();
-    if (!context) throw new SubagentError("INVALID_METADATA", "The context must have an extensionContext.");
-    return engine.parentOf(context, manager.pi.sdk, this.pi, this.dependencies.getActiveTools?.());
+    const activeTools = this.dependencies.getActiveTools?.();
+    if (context) return engine.parentOf(context, manager.pi.sdk, this.pi, activeTools);
+    this.#standalone ??= engine.openStandalone(
+      manager.pi,
+      resolve(this.dependencies.cwd ?? "."),
+      this.dependencies.trusted,
+    );
+    return (await this.#standalone).parent(activeTools);
   }
 
   async #start(
@@ -134,7 +167,7 @@ export class Service implements Subagents {
     });
     manager.on("settled", (run, { value, ...status }) => {
       void this.#callBack(() => onStatus?.(status, run.plan.request));
-      if (!notify || status.mode !== "background" || status.state === "stopped") return;
+      if (!notify || !needsFollowUp(status)) return;
       const sent = this.#callBack(() => notify(status)).finally(() => this.#notifications.delete(sent));
       this.#notifications.add(sent);
     });

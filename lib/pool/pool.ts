@@ -117,7 +117,7 @@ export class Pool {
     if (member.runs++ === 0) {
       member.capacity = waiter.demand.runsPerWorker;
       member.unwatch?.();
-      member.unwatch = member.worker.limitMemory(waiter.demand.memoryLimitMb);
+      member.unwatch = member.worker.watch(waiter.demand.memoryLimitMb, member.capacity > 1);
     }
     waiter.grant({ worker: member.worker, release: (reusable) => this.#release(member, reusable) });
   }

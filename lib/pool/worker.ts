@@ -1,12 +1,14 @@
 import { setMaxListeners } from "node:events";
 import { connect, type HostApi, type WorkerApi } from "../../protocol/endpoints.ts";
 import { ignore, messageOf } from "../../protocol/errors.ts";
-import { unlessAborted, within } from "../../protocol/waiting.ts";
+import { poll, unlessAborted, within } from "../../protocol/waiting.ts";
 import type { Host } from "./host.ts";
 
 const BOOT_DEADLINE_MS = 60_000;
 const REAP_DEADLINE_MS = 250;
-const MEMORY_POLL_MS = 50;
+const MEMORY_POLL_MS = 100;
+const PING_EVERY_MS = 5000;
+const PING_DEADLINE_MS = 30_000;
 
 /** The main thread's handle on one worker. */
 export class Worker {
@@ -39,18 +41,27 @@ export class Worker {
     if (!(await within(BOOT_DEADLINE_MS, unlessAborted(this.died, booted)))) this.kill("did not start within a minute");
   }
 
-  /** Ends the worker if its memory passes the limit. Returns the function that stops watching. */
-  limitMemory(limitMb: number): () => void {
-    let measuring = false;
-    const timer = setInterval(async () => {
-      if (measuring) return;
-      measuring = true;
-      const usedMb = ((await this.#host.memoryBytes()) ?? 0) / 2 ** 20;
-      measuring = false;
-      if (usedMb > limitMb)
-        this.kill(`passed its memory limit (memoryLimitMb is ${limitMb}; it used ${Math.ceil(usedMb)} MB)`);
-    }, MEMORY_POLL_MS);
-    return () => clearInterval(timer);
+  /**
+   * Ends the worker if its memory passes the limit, or if it is shared and stops answering: a run may spin for as long
+   * as it likes, but not in its neighbours' time. Returns the function that stops watching.
+   */
+  watch(limitMb: number, isShared: boolean): () => void {
+    const stops = [
+      poll(MEMORY_POLL_MS, async () => {
+        const usedMb = ((await this.#host.memoryBytes()) ?? 0) / 2 ** 20;
+        if (usedMb > limitMb)
+          this.kill(`passed its memory limit (memoryLimitMb is ${limitMb}; it used ${Math.ceil(usedMb)} MB)`);
+      }),
+      isShared
+        ? poll(
+            PING_EVERY_MS,
+            async () => (await this.answersWithin(PING_DEADLINE_MS)) || this.kill("stopped responding"),
+          )
+        : ignore,
+    ];
+    return () => {
+      for (const stop of stops) stop();
+    };
   }
 
   async answersWithin(ms: number): Promise<boolean> {

@@ -43,7 +43,7 @@ export function releaseOwner({ token }: Owner): void {
 }
 
 export function describeOwner({ pid, host }: Pick<Owner, "pid"> & Partial<Owner>): string {
-  return `another Pi (pid ${pid} on ${host ?? here.host})`;
+  return `another process (pid ${pid} on ${host ?? here.host})`;
 }
 
 /** Whether the owner's pids mean here what they meant to it. */

@@ -1,9 +1,10 @@
 import type { AssistantMessage, AssistantMessageEvent, ProviderResponse } from "@earendil-works/pi-ai";
 import type { ModelRuntime } from "@earendil-works/pi-coding-agent";
 import type { AttemptGuest } from "../../protocol/endpoints.ts";
-import { ignore } from "../../protocol/errors.ts";
+import { ignore, SubagentError } from "../../protocol/errors.ts";
 import type { ModelRequest, RequestHook, RuntimeCall } from "../../protocol/messages.ts";
 import { onAbort, unlessAborted } from "../../protocol/waiting.ts";
+import type { Exchange } from "../batch/throttle.ts";
 import type { Run } from "../runs/run.ts";
 import { type FirstEnding, failed } from "../runs/states.ts";
 import { DeltaBatcher } from "./deltas.ts";
@@ -19,8 +20,8 @@ const OPTIONS_AT: Record<RuntimeCall["method"], number> = {
 
 /** Sends an attempt's model requests through the parent's providers, and keeps the run's text and accounts from them. */
 export class ModelRelay {
-  /** The HTTP status of the latest response, where the provider tells it. */
-  lastStatus: number | undefined;
+  /** The status and headers of the latest response, where the provider tells them. */
+  lastResponse: ProviderResponse | undefined;
   readonly #run: Run;
   readonly #guest: AttemptGuest;
   readonly #ending: FirstEnding;
@@ -38,10 +39,39 @@ export class ModelRelay {
   async stream(request: ModelRequest, signal: AbortSignal): Promise<AssistantMessage> {
     const run = this.#run;
     this.#enforceBudget();
-    if (request.turn) run.startTurn(request.turn.steersSeen);
+    const send = (): Promise<Exchange> => this.#exchange(request, signal);
+    if (request.turn) run.startTurn();
+    const { message } = await (run.plan.origin.batch?.throttle.send(send, signal) ?? send()).catch((error) => {
+      if (error instanceof SubagentError) this.#ending.offer(failed(error.code, error.reason));
+      throw error;
+    });
+    if (request.turn) run.showTool();
+    run.announce();
+    run.emit("checkpoint");
+    signal.throwIfAborted();
+    return message as AssistantMessage;
+  }
+
+  async callRuntime({ method, args }: RuntimeCall): Promise<unknown> {
+    const isBilled = method === "classify" || method === "generateImages";
+    if (isBilled) this.#enforceBudget();
+    const given: unknown[] = JSON.parse(args).map((arg: unknown) => arg ?? undefined);
+    given[OPTIONS_AT[method]] = { ...(given[OPTIONS_AT[method]] as object), signal: this.#ending.signal };
+    // Pi's registry would route a virtual model as a stateless one-off. The runtime behind it takes the turn's state.
+    const { runtime } = this.#run.plan.parent.models as unknown as { runtime: ModelRuntime };
+    const result = await Reflect.apply(runtime[method], runtime, given);
+    if (isBilled && result?.usage) this.#run.ledger.add(result);
+    return result;
+  }
+
+  /** One request to the provider. */
+  async #exchange(request: ModelRequest, signal: AbortSignal): Promise<Exchange> {
+    const run = this.#run;
+    signal.throwIfAborted();
+    if (request.turn) run.deliver(request.turn.steersSeen);
     const options = { ...JSON.parse(request.options), ...this.#hooks(request, signal), signal };
     if (options.sessionId) this.#sessionIds.add(options.sessionId);
-    this.lastStatus = undefined;
+    this.lastResponse = undefined;
 
     const stream = run.plan.parent.models[request.method](request.model, JSON.parse(request.context), options);
     const batcher = new DeltaBatcher((deltas) => this.#guest.deltas(request.callId, deltas).catch(ignore));
@@ -58,27 +88,10 @@ export class ModelRelay {
       return stream.result();
     };
     // Not every provider honours the signal. What it had counted by then is still spent.
-    const message = await unlessAborted(signal, forward());
+    const message = (await unlessAborted(signal, forward())) ?? latest;
     batcher.flush();
-    const counted = message ?? latest;
-    if (counted) run.ledger.add(counted);
-    if (request.turn) run.showTool();
-    run.announce();
-    run.emit("checkpoint");
-    if (!message) throw new Error("The request was aborted.");
-    return message;
-  }
-
-  async callRuntime({ method, args }: RuntimeCall): Promise<unknown> {
-    const isBilled = method === "classify" || method === "generateImages";
-    if (isBilled) this.#enforceBudget();
-    const given: unknown[] = JSON.parse(args).map((arg: unknown) => arg ?? undefined);
-    given[OPTIONS_AT[method]] = { ...(given[OPTIONS_AT[method]] as object), signal: this.#ending.signal };
-    // Pi's registry would route a virtual model as a stateless one-off. The runtime behind it takes the turn's state.
-    const { runtime } = this.#run.plan.parent.models as unknown as { runtime: ModelRuntime };
-    const result = await Reflect.apply(runtime[method], runtime, given);
-    if (isBilled && result?.usage) this.#run.ledger.add(result);
-    return result;
+    if (message) run.ledger.add(message);
+    return { message, response: this.lastResponse };
   }
 
   /** Checked before a request, so an answer that has been paid for is never thrown away. */
@@ -100,7 +113,7 @@ export class ModelRelay {
     return {
       ...Object.fromEntries(hooks.map((name) => [name, (value: unknown) => inWorker(name, value)])),
       onResponse: async ({ status, headers }: ProviderResponse) => {
-        this.lastStatus = status;
+        this.lastResponse = { status, headers };
         if (hooks.includes("onResponse")) await inWorker("onResponse", { status, headers });
       },
     };

@@ -22,6 +22,7 @@ export class Attempt {
   readonly #run: Run;
   readonly #lease: Lease;
   readonly #key: string;
+  readonly #isShared: boolean;
   readonly #guest: AttemptGuest;
   readonly #calls = new Map<number, AbortController>();
   /** Resolves when the worker has closed the session. Undefined means that it never will. */
@@ -32,6 +33,7 @@ export class Attempt {
     const { worker } = lease;
     this.#run = run;
     this.#lease = lease;
+    this.#isShared = job.isShared;
     this.#key = `${run.id}/${run.record.attempts}`;
     this.#guest = worker.remote.attempts[this.#key] as AttemptGuest;
     this.relay = new ModelRelay(run, this.#guest, this.ending);
@@ -56,8 +58,8 @@ export class Attempt {
     this.#aftermath = unlessAborted(worker.died, closed.catch(rejected));
   }
 
-  /** Call it once the ending is decided. It always ends: first by cooperation, then by force. */
-  async close(): Promise<void> {
+  /** Call it once the ending is decided. It always ends, by force if need be, and says whether the worker was lost. */
+  async close(): Promise<boolean> {
     const { record, plan } = this.#run;
     const { worker } = this.#lease;
     const grace = plan.settings.stopGraceMs + ((await this.ending.decided).state === "completed" ? TIDYING_MS : 0);
@@ -66,7 +68,7 @@ export class Attempt {
     if (
       !aftermath &&
       !worker.died.aborted &&
-      !(await worker.answersWithin(plan.runsPerWorker > 1 ? grace : TIDYING_MS))
+      !(await worker.answersWithin(this.#isShared ? Math.max(grace, TIDYING_MS) : TIDYING_MS))
     ) {
       worker.kill("stopped responding");
     }
@@ -78,7 +80,9 @@ export class Attempt {
       );
     }
     record.commands = undefined;
+    const wasLost = worker.died.aborted;
     await this.#lease.release(aftermath?.reusable ?? false);
+    return wasLost;
   }
 
   #host(): AttemptHost {

@@ -6,83 +6,94 @@ import type { Lease, Pool } from "../pool/pool.ts";
 import type { Archive } from "../store/archive.ts";
 import type { RunFolders } from "../store/folders.ts";
 import { withoutGitRedirects } from "../worktrees/environment.ts";
-import type { Checkout } from "../worktrees/record.ts";
 import { Attempt } from "./attempt.ts";
 import { firstMessage } from "./first-message.ts";
 import { backoffMs, mayPass } from "./retry-policy.ts";
 import type { Run } from "./run.ts";
 import { type Ending, failed } from "./states.ts";
 
+interface Setting {
+  pool: Pool;
+  folders: RunFolders;
+  /** Resolves when the run's directory is ready. */
+  prepared: Promise<void>;
+  runsPerWorker: number;
+  previous?: Failure;
+}
+
 /**
  * Makes attempts until the run's ending is decided, and resolves when the last one has given its worker back.
  * The ending is offered as soon as it is known, so that it can be stored while that worker is still closing.
  */
 export async function execute(run: Run, pool: Pool, archive: Archive): Promise<void> {
+  const { plan, ending } = run;
+  const { batch } = plan.origin;
   // The worktree is made while the worker boots. Its failure ends the run, which never goes ahead unisolated.
-  const prepared = prepareWorktree(run, archive).catch((error) =>
-    run.ending.offer(failed("WORKTREE_FAILED", messageOf(error))),
-  );
-  await makeAttempts(run, pool, archive.folders, prepared).finally(() => prepared);
-}
+  const prepared = Promise.resolve(plan.repository && import("../worktrees/prepare.ts"))
+    .then((worktrees) => worktrees?.prepareWorktree(run, archive))
+    .catch((error) => ending.offer(failed("WORKTREE_FAILED", messageOf(error))));
+  const setting: Setting = { pool, folders: archive.folders, prepared, runsPerWorker: batch?.runsPerWorker ?? 1 };
+  let isAlone = false;
 
-async function prepareWorktree({ plan, record, ending }: Run, archive: Archive): Promise<void> {
-  const { repository, request, settings, origin } = plan;
-  if (!repository || !request.worktree) return;
-  const { createWorktree, nameCheckout } = await import("../worktrees/create.ts");
-  const storageDir = archive.folders.root;
-  const step = async (checkout: Checkout): Promise<void> => {
-    // Once the outcome may be stored, a running record must not be written over it.
-    ending.signal.throwIfAborted();
-    record.checkout = checkout;
-    await archive.saveEverywhere({ record });
-  };
-  const named = nameCheckout(request.worktree, record.id, repository, storageDir);
-  await step(named);
-  const ready = await createWorktree(named, {
-    runId: record.id,
-    storageDir,
-    setup: settings.worktreeSetup,
-    resume: origin.continues?.resume,
-    signal: ending.signal,
-  });
-  record.worktree = { path: ready.path, branch: ready.branch };
-  await step(ready);
-}
+  try {
+    for (let failures = 0; ; run.record.attempts++) {
+      const { result, mayRetry, attempt } = await makeAttempt(run, setting);
+      const isLast = !mayRetry || failures >= (plan.request.retries ?? 0);
+      // In a shared worker, a crash or a timeout may be a neighbour's doing. That is known once the attempt has closed.
+      const maySuffer =
+        setting.runsPerWorker > 1 &&
+        result.state === "failed" &&
+        ["WORKER_CRASHED", "AGENT_TIMEOUT"].includes(result.error.code);
+      if (isLast && !maySuffer) ending.offer(result);
+      const hasSuffered = (await attempt?.close()) && maySuffer;
+      if (isLast && !hasSuffered) ending.offer(result);
+      if (result.state !== "failed" || ending.isDecided) return;
 
-async function makeAttempts(run: Run, pool: Pool, folders: RunFolders, prepared: Promise<void>): Promise<void> {
-  const { plan, record, ending } = run;
-  let previous: Failure | undefined;
-
-  for (let failures = 0; !ending.isDecided; record.attempts++) {
-    let attempt: Attempt | undefined;
-    let lease: Lease | undefined;
-    let result: Ending;
-    try {
-      if (previous) record.transcriptPath = await folders.startTranscript(record, plan.transcript);
-      lease = await pool.acquire({ ...plan.settings, runsPerWorker: plan.runsPerWorker }, ending.signal);
-      await prepared;
-      if (!lease || ending.isDecided) return await lease?.release(true);
-      attempt = new Attempt(run, lease, jobOf(run, folders, previous));
-      result = await attempt.ending.decided;
-    } catch (error) {
-      await lease?.release(false);
-      result = { state: "failed", error: failureOf(error, "INTERNAL_ERROR") };
+      run.failRunningTools();
+      run.emit("checkpoint");
+      setting.previous = result.error;
+      if (hasSuffered) {
+        setting.runsPerWorker = 1;
+        isAlone = (await batch?.alone.enter(ending.signal)) ?? false;
+      } else await sleep(backoffMs(++failures), undefined, { signal: ending.signal }).catch(ignore);
+      if (ending.isDecided) return;
     }
-
-    const mayRetry = result.state === "failed" && mayPass(result.error, attempt?.relay.lastStatus);
-    if (!mayRetry || ++failures > (plan.request.retries ?? 0)) ending.offer(result);
-    await attempt?.close();
-    if (result.state !== "failed" || ending.isDecided) return;
-
-    previous = result.error;
-    run.failRunningTools();
-    run.emit("checkpoint");
-    await sleep(backoffMs(failures), undefined, { signal: ending.signal }).catch(ignore);
-    if (ending.isDecided) return;
+  } finally {
+    if (isAlone) batch?.alone.leave();
+    await prepared;
   }
 }
 
-function jobOf(run: Run, folders: RunFolders, previous: Failure | undefined): Job {
+/** Resolves as soon as the attempt has a result. It has no `attempt` to close if it never reached a worker. */
+async function makeAttempt(
+  run: Run,
+  setting: Setting,
+): Promise<{ result: Ending; mayRetry: boolean; attempt?: Attempt }> {
+  const { plan, record, ending } = run;
+  let lease: Lease | undefined;
+  try {
+    if (setting.previous) record.transcriptPath = await setting.folders.startTranscript(record, plan.transcript);
+    lease = await setting.pool.acquire({ ...plan.settings, runsPerWorker: setting.runsPerWorker }, ending.signal);
+    await setting.prepared;
+    if (!lease || ending.isDecided) {
+      await lease?.release(true);
+      return { result: await ending.decided, mayRetry: false };
+    }
+    const attempt = new Attempt(run, lease, jobOf(run, setting));
+    const result = await attempt.ending.decided;
+    return {
+      result,
+      attempt,
+      mayRetry: result.state === "failed" && mayPass(result.error, attempt.relay.lastResponse?.status),
+    };
+  } catch (thrown) {
+    await lease?.release(false);
+    const error = failureOf(thrown, "INTERNAL_ERROR");
+    return { result: { state: "failed", error }, mayRetry: mayPass(error, undefined) };
+  }
+}
+
+function jobOf(run: Run, { folders, previous, runsPerWorker }: Setting): Job {
   const { plan, record } = run;
   return {
     runId: run.id,
@@ -95,6 +106,7 @@ function jobOf(run: Run, folders: RunFolders, previous: Failure | undefined): Jo
     steering: run.steering.accepted,
     transcriptPath: record.transcriptPath as string,
     logPath: folders.path(run.id, "output.log"),
+    isShared: runsPerWorker > 1,
     graceMs: plan.settings.stopGraceMs,
   };
 }

@@ -6,12 +6,13 @@ import type { Installation } from "../launch/installation.ts";
 import type { Parent } from "../launch/parent.ts";
 import { type Origin, type Plan, planRun } from "../launch/plan.ts";
 import { continuationOf, parentAt, requestOf, withModelOf } from "../launch/relaunch.ts";
-import { loadSettings } from "../launch/settings.ts";
+import { loadSettings, type Settings } from "../launch/settings.ts";
 import type { WorkerKind } from "../pool/host.ts";
 import { Pool } from "../pool/pool.ts";
 import { describeOwner } from "../recovery/owner.ts";
 import { Archive } from "../store/archive.ts";
 import type { StoredRun } from "../store/format.ts";
+import { prune } from "../store/prune.ts";
 import { Progress, type RunRecord, type RunSummary } from "./record.ts";
 import type { RunRequest } from "./request.ts";
 import { notRunning, Run } from "./run.ts";
@@ -34,6 +35,8 @@ export class Manager extends EventEmitter<ManagerEvents> {
   readonly #launching = new Set<Run>();
   readonly #pools = new Map<WorkerKind, Pool>();
   #sequence = 0;
+  #stopping = new AbortController();
+  #hasPruned = false;
   #disposal: Promise<void> | undefined;
 
   constructor(pi: Installation) {
@@ -42,15 +45,29 @@ export class Manager extends EventEmitter<ManagerEvents> {
     this.archive = new Archive(pi.storageDir);
   }
 
+  /** In the order of their launch, which is not always that of their commits. */
   get live(): Run[] {
-    return [...this.#live.values()];
+    return [...this.#live.values()].sort((a, b) => a.record.sequence - b.record.sequence);
+  }
+
+  /** Aborts at the next `stopAll`, so that batches launch nothing more. */
+  get stopping(): AbortSignal {
+    return this.#stopping.signal;
+  }
+
+  get isDisposed(): boolean {
+    return this.#disposal !== undefined;
+  }
+
+  settingsAt({ cwd, trusted }: Pick<Parent, "cwd" | "trusted">): Settings {
+    return loadSettings({ agentDir: this.pi.agentDir, cwd, trusted });
   }
 
   /** Gets ready for runs that the model is still typing. */
-  warm(runs: number, { cwd, trusted }: Pick<Parent, "cwd" | "trusted">): void {
+  warm(runs: number, place: Pick<Parent, "cwd" | "trusted">): void {
     if (this.#disposal) return;
-    const { worker, concurrency, idleWorkerMs } = loadSettings({ agentDir: this.pi.agentDir, cwd, trusted });
-    this.#pool(worker).expect(Math.max(0, Math.min(runs, concurrency - this.#live.size)), idleWorkerMs);
+    const { worker, concurrency, idleWorkerMs } = this.settingsAt(place);
+    this.#pool(worker).expect(Math.max(0, Math.min(runs, concurrency - this.#slotsTaken())), idleWorkerMs);
     this.archive.open().catch(ignore);
   }
 
@@ -59,7 +76,7 @@ export class Manager extends EventEmitter<ManagerEvents> {
     const plan = await planRun(request, parent, this.pi, origin);
     if (this.#disposal) throw new SubagentError("CANCELLED", "The subagent manager has shut down. Create a new one.");
     const { concurrency, worker } = plan.settings;
-    if (this.#live.size + this.#launching.size >= concurrency) {
+    if (!origin.batch && this.#slotsTaken() >= concurrency) {
       const reason = `${concurrency} subagents are running, which is the concurrency limit, and there is no queue.`;
       throw new SubagentError("AGENT_FAILED", `${reason} Try again when one has settled.`);
     }
@@ -81,6 +98,7 @@ export class Manager extends EventEmitter<ManagerEvents> {
       run.finish(detail);
     });
     this.emit("launched", run);
+    this.#applyRetention(plan);
     return run;
   }
 
@@ -117,6 +135,8 @@ export class Manager extends EventEmitter<ManagerEvents> {
   }
 
   async stopAll(): Promise<void> {
+    this.#stopping.abort();
+    this.#stopping = new AbortController();
     const runs = [...this.#live.values(), ...this.#launching];
     for (const run of runs) run.ending.offer(STOPPED);
     await Promise.all(runs.map((run) => run.finished));
@@ -182,6 +202,20 @@ export class Manager extends EventEmitter<ManagerEvents> {
     throw new SubagentError("AGENT_FAILED", `Run ${id} is still running. Wait for it to settle, or stop it.`);
   }
 
+  /** A batch has a limit of its own. */
+  #slotsTaken(): number {
+    return [...this.#live.values(), ...this.#launching].filter(({ record }) => !record.batch).length;
+  }
+
+  /** Once, in the background. It spares this conversation's runs, whose results the model may not have read yet. */
+  #applyRetention({ settings: { retention }, parent: { sessionId } }: Plan): void {
+    if (!retention || this.#hasPruned) return;
+    this.#hasPruned = true;
+    prune(this.archive, retention, {
+      spares: (record) => sessionId !== undefined && record.sessionId === sessionId,
+    }).catch(ignore);
+  }
+
   #pool(kind: WorkerKind): Pool {
     const pool = this.#pools.get(kind) ?? new Pool(kind, this.pi.workerModules);
     this.#pools.set(kind, pool);
@@ -192,7 +226,7 @@ export class Manager extends EventEmitter<ManagerEvents> {
     const startedAt = Date.now();
     const state = { model: { provider: model.provider, model: model.id, thinking }, thinking };
     return {
-      id: randomUUID(),
+      id: origin.batch?.runId ?? randomUUID(),
       state: "running",
       label: request.label,
       role: request.role,
@@ -208,6 +242,7 @@ export class Manager extends EventEmitter<ManagerEvents> {
       owner: this.archive.owner,
       retryOf: origin.retryOf,
       continues: origin.continues?.id,
+      batch: origin.batch?.id,
     };
   }
 }

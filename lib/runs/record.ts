@@ -62,6 +62,7 @@ export const RunStatus = v.object({
   changes: v.optional(Changes),
   retryOf: Text,
   continues: Text,
+  batch: Text,
 });
 export type RunStatus = v.InferOutput<typeof RunStatus>;
 

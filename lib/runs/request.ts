@@ -1,7 +1,7 @@
 import * as v from "valibot";
-import { SubagentError } from "../../protocol/errors.ts";
+
 import { ContextScope } from "../../protocol/job.ts";
-import { describeIssues } from "../input/issues.ts";
+import { describeIssues, invalid } from "../input/issues.ts";
 import { isPlainObject, nonBlank, Patterns, wholeNumber } from "../input/shapes.ts";
 
 const PROMPT_LIMIT = 1024 * 1024;
@@ -67,7 +67,7 @@ export function parseArguments<Schema extends v.StrictObjectSchema<v.ObjectEntri
     ? Object.fromEntries(Object.entries(input).filter((entry) => !isOmitted(entry)))
     : input;
   const result = v.safeParse(schema, given ?? {}, { abortPipeEarly: true });
-  if (!result.success) throw new SubagentError("INVALID_METADATA", `${describeIssues(result.issues, schema)}.`);
+  if (!result.success) throw invalid(describeIssues(result.issues, schema));
   return result.output;
 }
 

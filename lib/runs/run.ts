@@ -63,12 +63,16 @@ export class Run extends EventEmitter<RunEvents> {
     this.record.undelivered = this.steering.undelivered;
   }
 
-  startTurn(steersSeen: number): void {
+  startTurn(): void {
     this.ledger.turns++;
+    this.setActivity(undefined);
+  }
+
+  /** This many of the steers are in a request that is leaving for the model. */
+  deliver(steersSeen: number): void {
     this.steering.markDelivered(steersSeen);
     const { undelivered } = this.steering;
     this.record.undelivered = undelivered.length > 0 ? undelivered : undefined;
-    this.setActivity(undefined);
   }
 
   /** Called for every streamed chunk, so it announces only a change, or a second of the same. */

@@ -104,6 +104,11 @@ export class Archive {
     return [...summaries.reverse(), ...elsewhere].sort((a, b) => a.startedAt - b.startedAt);
   }
 
+  /** Without reading a record: every run has a folder, or has lost it and is only in the store. */
+  async ids(): Promise<string[]> {
+    return [...new Set([...(await this.open()).ids(), ...(await this.folders.ids())])];
+  }
+
   /** Imports the folders that the store lacks. Resolves to the runs that another tool is still executing. */
   async importFolders(): Promise<RunSummary[]> {
     const store = await this.open();

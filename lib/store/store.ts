@@ -7,6 +7,7 @@ import { FORMAT, type StoredRun } from "./format.ts";
 import { dataFile, ensureSound, seal } from "./integrity.ts";
 
 const SEAL_DELAY_MS = 50;
+const REMOVALS_AT_ONCE = 1000;
 const CAUSE_WAIT_MS = 100;
 /** After a failed commit, LMDB may wait for a flush that never comes. */
 const CLOSE_WAIT_MS = 1000;
@@ -24,7 +25,7 @@ export class Store {
     const [wasDamaged, { openDatabase }] = await Promise.all([ensureSound(path), import("./database.ts")]);
     const store = new Store(path, openDatabase(path));
     const format = store.get<number>(["format"]);
-    if (format === undefined) await store.write((put) => put(["format"], FORMAT));
+    if (format === undefined) await store.putAll([[["format"], FORMAT]]);
     else if (format > FORMAT) {
       await store.close();
       const reason = `The store at ${path} has format ${format}, and this release reads format ${FORMAT}.`;
@@ -65,17 +66,17 @@ export class Store {
 
   /** The runs that have an owner or an unfinished clean-up. */
   openIds(): string[] {
-    return [...this.range<string>(["open"])];
+    return [...this.#valuesUnder<string>(["open"])];
   }
 
   /** Lazily, newest first: every run, or those of one conversation. */
   summaries(sessionId?: string): Iterable<RunSummary> {
-    return this.range(sessionId === undefined ? ["started"] : ["session", sessionId], { reverse: true });
+    return this.#valuesUnder(sessionId === undefined ? ["started"] : ["session", sessionId], { reverse: true });
   }
 
   /** Commits the parts together. A part that is left out stays as it is. */
   save(run: StoredRun): Promise<void> {
-    return this.write((put) => putRun(put, run));
+    return this.#write((put) => putRun(put, run));
   }
 
   /** Saves only if the stored record passes the test, as one step against every other process. */
@@ -89,24 +90,31 @@ export class Store {
 
   remove(record: RunRecord): Promise<void> {
     const keys = [...["run", "request", "value", "open"].map((table) => [table, record.id]), ...indexKeys(record)];
-    return this.write((put) => {
-      for (const key of keys) put(key, undefined);
+    return this.putAll(keys.map((key) => [key, undefined]));
+  }
+
+  ids(): string[] {
+    return this.#keysUnder(["run"]).map(([, id]) => id as string);
+  }
+
+  putAll(entries: [Key, unknown][]): Promise<void> {
+    return this.#write((put) => {
+      for (const [key, value] of entries) put(key, value);
     });
+  }
+
+  async removeAll(prefix: Key): Promise<void> {
+    for (
+      let keys = this.#keysUnder(prefix, REMOVALS_AT_ONCE);
+      keys.length > 0;
+      keys = this.#keysUnder(prefix, REMOVALS_AT_ONCE)
+    ) {
+      await this.putAll(keys.map((key) => [key, undefined]));
+    }
   }
 
   get<T>(key: Key): T | undefined {
     return this.#database.get(key) as T | undefined;
-  }
-
-  /** The values whose keys start with this prefix. */
-  range<T>(prefix: Key, { reverse = false } = {}): Iterable<T> {
-    const [start, end] = reverse ? [[...prefix, LAST], prefix] : [prefix, [...prefix, LAST]];
-    return this.#database.getRange({ start, end, reverse }).map(({ value }) => value as T);
-  }
-
-  /** One atomic commit. The callback runs at once, and LMDB's own thread does the rest. */
-  async write(changes: (put: Put) => void): Promise<void> {
-    await this.#commit(() => this.#database.batch(() => changes(this.#put)));
   }
 
   /** One atomic commit whose callback runs under the write lock, where reads are never stale. */
@@ -129,6 +137,20 @@ export class Store {
   readonly #put: Put = (key, value) => {
     void (value === undefined ? this.#database.remove(key) : this.#database.put(key, value));
   };
+
+  #keysUnder(prefix: Key, limit?: number): Key[] {
+    return [...this.#database.getKeys({ start: prefix, end: [...prefix, LAST], limit })];
+  }
+
+  #valuesUnder<T>(prefix: Key, { reverse = false } = {}): Iterable<T> {
+    const [start, end] = reverse ? [[...prefix, LAST], prefix] : [prefix, [...prefix, LAST]];
+    return this.#database.getRange({ start, end, reverse }).map(({ value }) => value as T);
+  }
+
+  /** One atomic commit. The callback runs at once, and LMDB's own thread does the rest. */
+  async #write(changes: (put: Put) => void): Promise<void> {
+    await this.#commit(() => this.#database.batch(() => changes(this.#put)));
+  }
 
   async #commit<T>(start: () => Promise<T>): Promise<T> {
     try {

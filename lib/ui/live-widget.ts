@@ -1,6 +1,7 @@
 import type { ExtensionUIContext } from "@earendil-works/pi-coding-agent";
 import type { Manager } from "../runs/manager.ts";
 import type { RunStatus } from "../runs/record.ts";
+import type { Run } from "../runs/run.ts";
 import type { Kit } from "./layout.ts";
 import { widgetLines } from "./views/widget.ts";
 
@@ -20,7 +21,8 @@ export class LiveWidget {
     this.#ui = ui;
     this.#tui = tui;
     this.#manager = manager;
-    manager.on("launched", () => this.#update()).on("settled", () => this.#update());
+    const update = ({ record }: Run): void => void (record.batch || this.#update());
+    manager.on("launched", update).on("settled", update);
   }
 
   /** While `/subagents` shows the same runs, and for good at shutdown. */
@@ -31,7 +33,7 @@ export class LiveWidget {
 
   #runs(): RunStatus[] {
     return this.#manager.live
-      .filter(({ record, plan }) => record.mode === "background" && plan.settings.backgroundWidget)
+      .filter(({ record, plan }) => record.mode === "background" && !record.batch && plan.settings.backgroundWidget)
       .map(({ record }) => record);
   }
 

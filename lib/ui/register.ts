@@ -1,6 +1,6 @@
 import type { ExtensionAPI, Theme, ToolDefinition } from "@earendil-works/pi-coding-agent";
 import { messageOf } from "../../protocol/errors.ts";
-import { FOLLOW_UP, type Notice } from "../pi/follow-ups.ts";
+import { FOLLOW_UP, type FollowUps, type Notice } from "../pi/follow-ups.ts";
 import { hostModules } from "../pi/host-modules.ts";
 import type { Service } from "../pi/service.ts";
 import { TEXT_LIMIT } from "./format.ts";
@@ -34,7 +34,7 @@ export function withRows(tool: ToolDefinition): ToolDefinition {
 }
 
 /** The follow-up's renderer, the widget and `/subagents`. */
-export function registerInterface(pi: ExtensionAPI, service: Service): void {
+export function registerInterface(pi: ExtensionAPI, service: Service, followUps: FollowUps): void {
   let widget: LiveWidget | undefined;
   pi.registerMessageRenderer<Notice[]>(FOLLOW_UP, ({ details = [] }, options, theme) =>
     staticView(kitFor(theme), followUpRows(details, optionsOf(theme, options)), options.outputPad),
@@ -49,11 +49,16 @@ export function registerInterface(pi: ExtensionAPI, service: Service): void {
   pi.on("session_shutdown", () => widget?.setHidden(true));
 
   pi.registerCommand("subagents", {
-    description: "See and control subagents",
+    description: "See and control subagents, or run a batch of them",
     async handler(args, context) {
       const { openSubagents, tell } = await import("./command.ts");
       try {
-        if (args.trim()) return await tell(context, "Usage: /subagents", "warning");
+        const batchArguments = /^\s*batch(?:\s+|$)(.*)/s.exec(args)?.[1];
+        if (batchArguments !== undefined) {
+          const { startBatch } = await import("./batch-command.ts");
+          return await startBatch(batchArguments, context, service, (notice) => followUps.add(notice));
+        }
+        if (args.trim()) return await tell(context, "Usage: /subagents, or /subagents batch FILE [--help]", "warning");
         await service.manager();
         widget?.setHidden(true);
         await openSubagents(pi, context, service, context.mode === "tui" ? tui : undefined).finally(() =>

@@ -32,11 +32,9 @@ export class Listing {
       for (const run of runs) this.#runs.set(run.id, run);
     }, ignore);
     if (whole) await this.#rest;
-    let read = 0;
-    for (const run of store.summaries(this.#sessionId)) {
-      this.#runs.set(run.id, run);
-      if (++read === FIRST_PAGE) break;
-    }
+    const newest: RunSummary[] = [];
+    for (const run of store.summaries(this.#sessionId)) if (newest.unshift(run) === FIRST_PAGE) break;
+    for (const run of newest) this.#runs.set(run.id, run);
     const unfinished = [...this.#runs.values()].filter(({ state }) => state === "running");
     for (const run of await Promise.all(unfinished.map(({ id }) => this.#manager.inspect(id).catch(ignore)))) {
       if (run) this.#runs.set(run.id, summaryOf(run));

@@ -8,12 +8,17 @@ import {
 import { findSdk } from "../../lib/launch/installation.ts";
 import type { World } from "./world.ts";
 
+/** Points this process at the world, for tests that use the library. */
+export function isolate({ env }: World): void {
+  Object.assign(process.env, env);
+}
+
 /** A manager in this process, with the context of a real Pi session, as a host that embeds Pi would have it. */
 export async function embed(
   world: World,
   dependencies: SubagentDependencies = {},
 ): Promise<{ manager: Subagents; context: SubagentContext }> {
-  Object.assign(process.env, { PI_OFFLINE: "1", PI_CODING_AGENT_DIR: world.agentDir, HOME: world.root });
+  isolate(world);
   const sdk = await findSdk();
   const { session } = await sdk.createAgentSession({
     cwd: world.cwd,

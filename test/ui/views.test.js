@@ -97,7 +97,7 @@ describe("the views", () => {
             ...calls,
             ...resultRow(run, options),
             ...resultRow([run], options),
-            ...followUpRows([{ id: a, state, name: a, text: b }], options),
+            ...followUpRows([{ id: a, state, name: a, detail: a, text: b }], options),
           ];
         });
         const screens = [

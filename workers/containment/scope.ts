@@ -23,8 +23,8 @@ const homeDirectory = process.cwd();
 export async function inScope<T>(job: Job, link: HostLink, work: (scope: Scope) => Promise<T>): Promise<T> {
   const scope: Scope = { job, link, children: new Set(), resources: new Set(), ranCommands: false, loggedBytes: 0 };
   if (open.size === 0) replaceEnvironment({ ...job.env, [RUN_MARKER]: job.runId });
-  // Only a process has a working directory of its own.
-  if (open.size === 0 && isMainThread) process.chdir(job.cwd);
+  // Only a process has a working directory of its own. A shared one must not be a worktree, which goes with its run.
+  if (open.size === 0 && isMainThread) process.chdir(job.isShared ? job.session.projectDir : job.cwd);
   open.add(scope);
   try {
     return await storage.run(scope, work, scope);

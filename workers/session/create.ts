@@ -2,12 +2,12 @@ import { dirname } from "node:path";
 import type { AgentSession } from "@earendil-works/pi-coding-agent";
 import type { Job } from "../../protocol/job.ts";
 import type { Sdk } from "../../protocol/pi.ts";
+import { configureHttp } from "../../protocol/pi-start-up.ts";
 import { compileSelector, parentHasTool, type Selector } from "../../protocol/selector.ts";
 import type { HostLink } from "../host-link.ts";
 import { relayRuntime } from "../relay/runtime.ts";
 import type { ModelStreams } from "../relay/streams.ts";
 import { relayDialogs } from "./dialogs.ts";
-import { configureHttp } from "./http.ts";
 import { loadResources } from "./resources.ts";
 import type { Submissions } from "./submissions.ts";
 

@@ -2,25 +2,16 @@ import { existsSync, realpathSync } from "node:fs";
 import { homedir } from "node:os";
 import { basename, join, resolve } from "node:path";
 import { fileURLToPath } from "node:url";
-import type { Extension, InlineExtension, RegisteredTool, ResolvedResource } from "@earendil-works/pi-coding-agent";
+import type { Extension, RegisteredTool, ResolvedResource } from "@earendil-works/pi-coding-agent";
 import { escape as escapeGlob } from "minimatch";
 import type { PathRule } from "../../protocol/job.ts";
-import type { Sdk } from "../../protocol/pi.ts";
+
 import { compileSelector, isLiteral, type Selector } from "../../protocol/selector.ts";
 
 const BUILT_IN = "builtin:";
 /** A child delegates to no one, so these packages would only slow its start. */
 const DELEGATORS = ["pi-subagent-pool", "pi-extensible-workflows"];
 const OWN_ENTRY = fileURLToPath(new URL("../lib/extension.ts", import.meta.url));
-
-/** What Pi's CLI adds and its SDK does not. The fourth, llama.cpp, is a provider, and providers stay in the parent. */
-export function builtInExtensions(sdk: Sdk): Extract<InlineExtension, { name: string }>[] {
-  return [
-    { name: "codemode", factory: sdk.createCodemodeExtension() },
-    { name: "tool-search", factory: sdk.createToolSearchExtension() },
-    { name: "mcp", factory: sdk.createMcpExtension() },
-  ].map((extension) => ({ ...extension, builtin: true, replaceable: true }));
-}
 
 /** The paths to load. The choice comes before loading, so a deselected extension runs no code at all. */
 export function selectExtensions(candidates: ResolvedResource[], rules: PathRule[], builtIns: string[]): string[] {

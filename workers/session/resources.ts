@@ -2,9 +2,10 @@ import { dirname, resolve } from "node:path";
 import type { ResolvedResource, ResourceLoader, SettingsManager } from "@earendil-works/pi-coding-agent";
 import type { ContextScope, SessionPlan } from "../../protocol/job.ts";
 import type { Sdk } from "../../protocol/pi.ts";
+import { builtInExtensions } from "../../protocol/pi-start-up.ts";
 import { compileSelector, type Selector } from "../../protocol/selector.ts";
 import type { HostLink } from "../host-link.ts";
-import { builtInExtensions, restrictTools, selectExtensions } from "./extensions.ts";
+import { restrictTools, selectExtensions } from "./extensions.ts";
 import { loadSkills } from "./skills.ts";
 
 interface Inputs {

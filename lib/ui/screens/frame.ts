@@ -1,5 +1,6 @@
 import type { KeybindingsManager } from "@earendil-works/pi-coding-agent";
 import type { Keybinding } from "@earendil-works/pi-tui";
+import { poll } from "../../../protocol/waiting.ts";
 import { clamp, type Kit } from "../layout.ts";
 
 /** The frame's own lines, Pi's footer, and a little of the conversation. */
@@ -44,19 +45,16 @@ export function frame(
   return clamp(stage, [border, ...[title, "", ...body, "", ...help].map((line) => ` ${line}`), border], width);
 }
 
-/** Reads again and again, never twice at once, until the returned function is called. */
-export function keepFresh(stage: Stage, everyMs: number, read: () => Promise<void>): () => void {
-  let timer: NodeJS.Timeout | undefined;
+/** Reads now, and then again and again, until the returned function is called. */
+export function keepFresh(stage: Stage, everyMs: number | undefined, read: () => Promise<void>): () => void {
+  const refresh = (): Promise<void> => read().then(stage.redraw);
+  let stop: (() => void) | undefined;
   let isOpen = true;
-  const refresh = async (): Promise<void> => {
-    await read();
-    if (!isOpen) return;
-    stage.redraw();
-    timer = setTimeout(refresh, everyMs).unref();
-  };
-  void refresh();
+  refresh().then(() => {
+    if (isOpen && everyMs) stop = poll(everyMs, refresh);
+  });
   return () => {
     isOpen = false;
-    clearTimeout(timer);
+    stop?.();
   };
 }

@@ -15,8 +15,6 @@ export interface Page {
   shortcuts?: Hint[];
 }
 
-const NEVER_MS = 2 ** 31 - 1;
-
 /** A scrollable page: a run's detail, its transcript or its diff. */
 export class Pager implements Component {
   readonly capturesViewportInput = true;
@@ -36,7 +34,7 @@ export class Pager implements Component {
     this.#page = page;
     this.#done = done;
     this.#top = page.follows ? Number.POSITIVE_INFINITY : 0;
-    this.dispose = keepFresh(stage, page.refreshMs ?? NEVER_MS, async () => {
+    this.dispose = keepFresh(stage, page.refreshMs, async () => {
       this.#blocks = await page.read().catch(troubleBlocks);
     });
   }

@@ -84,10 +84,10 @@ export function resultRow(answer: unknown, options: RowOptions): Block[] {
 }
 
 export function followUpRows(notices: Notice[], { theme, expanded }: RowOptions): Block[] {
-  return notices.flatMap(({ id, state, name, text }): Block[] => [
+  return notices.flatMap(({ state, name, detail, text }): Block[] => [
     {
       prefix: `${mark(theme, state)} ${theme.bold(nameOf({ label: name }))} `,
-      text: `${state} · ${shortId(id)}`,
+      text: detail,
       colour: "muted",
     },
     ...(expanded ? [{ prefix: "  ", text, colour: "dim" as const, wraps: true }] : []),

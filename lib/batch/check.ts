@@ -1,0 +1,52 @@
+import { setImmediate as nextTurn } from "node:timers/promises";
+import { type Failure, failureOf, SubagentError } from "../../protocol/errors.ts";
+import { clip } from "../input/issues.ts";
+import type { Installation } from "../launch/installation.ts";
+import type { Parent } from "../launch/parent.ts";
+import { planRun } from "../launch/plan.ts";
+import type { RunRequest } from "../runs/request.ts";
+import { type Entry, parseTask, type Task } from "./task.ts";
+
+const MOST_PROBLEMS = 20;
+const TASKS_BETWEEN_YIELDS = 200;
+
+export interface Source {
+  entries: Iterable<Entry> | AsyncIterable<Entry>;
+  defaults?: Partial<RunRequest>;
+}
+
+/** Yields each valid task, and throws at the end, naming every place, if any was not. So read it all before spending. */
+export async function* checkTasks(
+  { entries, defaults }: Source,
+  parent: Parent,
+  pi: Installation,
+): AsyncGenerator<Task> {
+  const problems: Failure[] = [];
+  const places = new Map<string, string>();
+  const planned = new Set<string>();
+  let position = 0;
+  for await (const { place, read } of entries) {
+    if (++position % TASKS_BETWEEN_YIELDS === 0) await nextTurn();
+    try {
+      const task = parseTask(read(), position, defaults);
+      const key = String(task.key);
+      if (places.has(key))
+        throw new Error(`the key "${clip(key)}" is also that of ${places.get(key)}. Make each key unique.`);
+      places.set(key, place);
+      // Most tasks differ only in what no plan depends on.
+      const options = JSON.stringify({ ...task.request, prompt: "", label: "", worktree: !!task.request.worktree });
+      if (!planned.has(options)) {
+        // Noted first, so that a fault which many tasks share is told once.
+        planned.add(options);
+        await planRun(task.request, parent, pi, {});
+      }
+      if (problems.length === 0) yield task;
+    } catch (error) {
+      const { code, message } = failureOf(error, "INVALID_METADATA");
+      if (problems.push({ code, message: `${place}: ${message}` }) === MOST_PROBLEMS) break;
+    }
+  }
+  const [first] = problems;
+  if (first)
+    throw new SubagentError(first.code, [...problems.map(({ message }) => message), "Nothing was run."].join("\n"));
+}

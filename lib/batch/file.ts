@@ -1,0 +1,149 @@
+// A batch that is read from a file and written to one.
+
+import { createReadStream, statSync } from "node:fs";
+import { type FileHandle, open } from "node:fs/promises";
+import { resolve } from "node:path";
+import type { Readable } from "node:stream";
+import JSON5 from "json5";
+import * as v from "valibot";
+import { messageOf, SubagentError } from "../../protocol/errors.ts";
+import { invalid } from "../input/issues.ts";
+import { decode, readUserFile } from "../input/text.ts";
+import type { Parent } from "../launch/parent.ts";
+import type { Manager } from "../runs/manager.ts";
+import { parseArguments, RunRequest } from "../runs/request.ts";
+import { checkTasks, type Source } from "./check.ts";
+import { csvEntries } from "./csv.ts";
+import type { BatchFlags } from "./flags.ts";
+import { jsonEntries } from "./json-lines.ts";
+import { digest } from "./queue.ts";
+import { type BatchProgress, runBatch } from "./run.ts";
+import { BatchSettings } from "./task.ts";
+
+const INPUT_LIMIT = 64 * 2 ** 20;
+const Defaults = v.strictObject(v.omit(RunRequest, ["prompt"]).entries);
+
+export interface FileBatch {
+  source: Source;
+  settings: BatchSettings;
+  /** Absent for standard output. */
+  out: string | undefined;
+}
+
+interface Watcher {
+  signal?: AbortSignal;
+  onStart(progress: () => BatchProgress): void;
+  /** Takes the lines when the batch has no file. */
+  print?(line: string): Promise<void>;
+}
+
+export async function readBatch(file: string, flags: BatchFlags, cwd: string): Promise<FileBatch> {
+  const {
+    prompt,
+    key,
+    label,
+    worktree,
+    delimiter,
+    outputSchema,
+    out,
+    concurrency,
+    runsPerWorker,
+    maxCost,
+    retryFailed,
+    fresh,
+    dryRun,
+    ...options
+  } = flags;
+  const input = file === "-" ? undefined : resolve(cwd, file);
+  const output = out === undefined || out === "-" ? undefined : resolve(cwd, out);
+  if (input && input === output) throw invalid("--out is the input file. Name another");
+  const text = await readInput(input ? createReadStream(input) : process.stdin).catch((error) => {
+    throw invalid(`${file} cannot be read: ${messageOf(error)}`);
+  });
+  const isCsv = /\.[ct]sv$/i.test(file) || prompt !== undefined;
+  if (isCsv ? /\.(jsonl?|ndjson)$/i.test(file) : key !== undefined || delimiter !== undefined) {
+    throw invalid("--prompt, --key and --delimiter are for CSV. In JSON Lines, each line has its own prompt and key");
+  }
+
+  const templates = { prompt: prompt ?? "{{prompt}}", label, worktree, ...(key !== undefined && { key }) };
+  const entries = isCsv ? csvEntries(text, templates, delimiter?.replace("\\t", "\t")) : jsonEntries(text);
+  const defaults = parseArguments(Defaults, {
+    ...options,
+    ...(!isCsv && { label, worktree }),
+    outputSchema: outputSchema && readSchema(outputSchema, cwd),
+  });
+  // A file is known by its path, so that an edit reruns only the tasks that it touched. A pipe has only its content.
+  const name = JSON.stringify([input && statSync(input).isFile() ? input : digest(text), output]);
+  const settings = parseArguments(BatchSettings, {
+    name,
+    concurrency,
+    runsPerWorker,
+    maxCostUsd: maxCost,
+    retryFailed,
+    fresh,
+  });
+  return { source: { entries, defaults }, settings, out: output };
+}
+
+/** Resolves to the number of tasks. */
+export async function dryRun({ source }: FileBatch, manager: Manager, parent: Parent): Promise<number> {
+  let count = 0;
+  for await (const _task of checkTasks(source, parent, manager.pi)) count++;
+  return count;
+}
+
+/** Each sitting writes the file anew from the store, so it ends with one whole line a task however the last one ended. */
+export async function writeBatch(
+  { source, settings, out }: FileBatch,
+  manager: Manager,
+  parent: Parent,
+  watcher: Watcher,
+): Promise<void> {
+  let file: FileHandle | undefined;
+  const results = runBatch(manager, parent, source, settings, {
+    signal: watcher.signal,
+    async onStart(progress, { isResumed }) {
+      if (out && !isResumed && !settings.fresh && statSync(out, { throwIfNoEntry: false })?.size) {
+        throw invalid(
+          `${out} already exists, and is not this batch's output. Name another file, or give --fresh to overwrite it`,
+        );
+      }
+      if (out)
+        file = await open(out, "w").catch((error) =>
+          Promise.reject(invalid(`--out cannot be written: ${messageOf(error)}`)),
+        );
+      watcher.onStart(progress);
+    },
+  });
+  try {
+    for await (const result of results) {
+      const line = `${JSON.stringify(result)}\n`;
+      await (file ? file.appendFile(line) : watcher.print?.(line));
+    }
+  } finally {
+    await file?.close();
+  }
+}
+
+async function readInput(stream: Readable): Promise<string> {
+  const chunks: Buffer[] = [];
+  let size = 0;
+  for await (const chunk of stream) {
+    size += chunk.length;
+    if (size > INPUT_LIMIT) throw new Error("it is larger than the limit of 64 MiB; split it");
+    chunks.push(chunk);
+  }
+  const text = decode(Buffer.concat(chunks)).replace(/\r+\n?/g, "\n");
+  if (!text.trim()) throw new Error("it is empty");
+  return text;
+}
+
+function readSchema(given: string, cwd: string): unknown {
+  try {
+    const text = given.trimStart().startsWith("{") ? given : readUserFile(resolve(cwd, given));
+    if (text === undefined) throw new Error(`there is no file ${given}`);
+    return JSON5.parse(text);
+  } catch (error) {
+    throw new SubagentError("INVALID_SCHEMA", `--output-schema: ${messageOf(error)}.`);
+  }
+}

@@ -1,0 +1,67 @@
+// The flags of a batch, which the shell's `subagents batch` and Pi's `/subagents batch` share.
+import { type Command, InvalidArgumentError } from "commander";
+
+export interface BatchFlags {
+  prompt?: string;
+  key?: string;
+  label?: string;
+  worktree?: string;
+  delimiter?: string;
+  model?: string;
+  role?: string;
+  tools?: string[];
+  skills?: string[];
+  extensions?: string[];
+  contextFiles?: string[];
+  outputSchema?: string;
+  retries?: number;
+  timeoutMs?: number;
+  concurrency?: number;
+  runsPerWorker?: number;
+  maxCost?: number;
+  out?: string;
+  retryFailed?: boolean;
+  fresh?: boolean;
+  dryRun?: boolean;
+}
+
+export function withBatchFlags(command: Command): Command {
+  return command
+    .description("Run many tasks. The same command resumes a batch that was cut short.")
+    .argument("<file>", "JSON Lines, or CSV with --prompt; - is standard input")
+    .optionsGroup("The batch:")
+    .option("--out <file>", "write one JSON line for each task here")
+    .option("--concurrency <n>", "tasks at once, up to 1024 (default: 8)", number)
+    .option("--runs-per-worker <n>", "tasks that share a worker (default: enough for 16 workers)", number)
+    .option("--max-cost <usd>", "cap on the whole batch's cost", number)
+    .option("--retry-failed", "run the failed tasks again, and only those")
+    .option("--fresh", "run every task again, and overwrite --out")
+    .option("--dry-run", "check the input and stop")
+    .optionsGroup("CSV, where {{name}} stands for a row's cell:")
+    .option("--prompt <template>", "each row's prompt, such as 'Review {{path}}'")
+    .option("--key <template>", "each row's key (default: the key column, else its position)")
+    .option("--delimiter <character>", "the separator, if it is not found by itself")
+    .optionsGroup("Defaults for every task:")
+    .option("--model <model>", "provider/model[:thinking] or an alias (default: Pi's)")
+    .option("--role <name>", "a role")
+    .option("--label <text>", "a label, or for CSV a template (default: the key)")
+    .option("--worktree <name>", "give each task a Git worktree")
+    .option("--tools <patterns>", "selector, such as '!*,read'", list)
+    .option("--skills <patterns>", "selector", list)
+    .option("--extensions <patterns>", "selector", list)
+    .option("--context-files <scopes>", "any of global,project,cwd; '' for none", list)
+    .option("--output-schema <file>", "a JSON Schema, as a file or inline")
+    .option("--retries <n>", "extra attempts after a failure", number)
+    .option("--timeout-ms <ms>", "time limit for each attempt", number);
+}
+
+export function number(text: string): number {
+  if (text.trim() === "" || !Number.isFinite(Number(text)))
+    throw new InvalidArgumentError("It must be a number, such as 8 or 2.5.");
+  return Number(text);
+}
+
+/** Commas separate, except inside a glob's braces. The flag may also be repeated. */
+function list(text: string, earlier: string[] = []): string[] {
+  return [...earlier, ...(text.match(/(?:\{[^}]*\}|[^,])+/g) ?? []).map((item) => item.trim())];
+}

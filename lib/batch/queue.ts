@@ -1,0 +1,161 @@
+import { createHash, randomUUID } from "node:crypto";
+import { ignore, SubagentError } from "../../protocol/errors.ts";
+import { describeOwner, isDead, type Owner } from "../recovery/owner.ts";
+import type { RunRecord } from "../runs/record.ts";
+import { detailOf } from "../runs/views.ts";
+import type { Archive } from "../store/archive.ts";
+import type { Key } from "../store/database.ts";
+import type { Store } from "../store/store.ts";
+import { type BatchResult, type BatchSettings, resultOf, type Task, wasCutShort } from "./task.ts";
+
+const WRITES_AT_ONCE = 500;
+
+/** All that a batch's execution knows of where its tasks come from. A queue shared between machines could offer it too. */
+export interface TaskQueue {
+  /** The next task that needs a run, or undefined when none is left. */
+  take(): Promise<Task | undefined>;
+  /** Durably ties the task to a new run ID, before that run exists. */
+  claim(task: Task): Promise<string>;
+}
+
+export interface BatchRecord {
+  owner?: Owner;
+  /** Until then, its runs are safe from pruning. */
+  isFinished: boolean;
+}
+
+/** Which run has a task. The run's own record is the only copy of the result, so the two cannot disagree. */
+interface Claim {
+  runId: string;
+  prompt: string;
+  options: string;
+  /** What the task's earlier runs cost. */
+  earlierCost: number;
+}
+
+/** A batch's tasks in LMDB. */
+export class StoredQueue implements TaskQueue {
+  readonly id: string;
+  total = 0;
+  /** What the batch has cost before now. */
+  spent = 0;
+  isResumed = false;
+  readonly #archive: Archive;
+  readonly #store: Store;
+  readonly #settings: BatchSettings;
+  readonly #counts = { pending: 0, settled: 0 };
+  #taken = 0;
+
+  /** Takes the batch for this manager. A second copy is refused while the first one lives. */
+  static async open(archive: Archive, cwd: string, settings: BatchSettings): Promise<StoredQueue> {
+    const store = await archive.open();
+    const id = digest([cwd, settings.name ?? randomUUID()]);
+    store.refresh();
+    const seen = store.get<BatchRecord>(["batch", id])?.owner;
+    const stale = seen && (await isDead(seen)) ? seen.token : undefined;
+    const holder = await store.decide((put) => {
+      const owner = store.get<BatchRecord>(["batch", id])?.owner;
+      if (owner && owner.token !== stale) return owner;
+      return void put(["batch", id], { owner: archive.owner, isFinished: false } satisfies BatchRecord);
+    });
+    if (holder)
+      throw new SubagentError(
+        "AGENT_FAILED",
+        `This batch is already running in ${describeOwner(holder)}. Wait for it, or stop it there.`,
+      );
+    await archive.reconcileAll();
+    return new StoredQueue(id, archive, store, settings);
+  }
+
+  private constructor(id: string, archive: Archive, store: Store, settings: BatchSettings) {
+    this.id = id;
+    this.#archive = archive;
+    this.#store = store;
+    this.#settings = settings;
+  }
+
+  get pending(): number {
+    return this.#counts.pending;
+  }
+
+  /** Sorts the tasks into those that have a result already and those that need a run. */
+  async load(tasks: AsyncIterable<Task>): Promise<void> {
+    let writes: [Key, unknown][] = [];
+    for await (const task of tasks) {
+      const { claim, record, cost } = this.#history(task);
+      const list = claim && record && this.#stands(task, claim, record) ? "settled" : "pending";
+      this.isResumed ||= this.#store.get(this.#claimKey(task)) !== undefined;
+      this.spent += cost;
+      this.total++;
+      writes.push([
+        ["task", this.id, list, this.#counts[list]++],
+        list === "settled" ? { key: task.key, runId: claim?.runId } : task,
+      ]);
+      if (writes.length < WRITES_AT_ONCE) continue;
+      await this.#store.putAll(writes);
+      writes = [];
+    }
+    await this.#store.putAll(writes);
+  }
+
+  /** The results of earlier sittings. */
+  *settled(): Generator<BatchResult> {
+    for (let at = 0; at < this.#counts.settled; at++) {
+      const { key, runId } = this.#store.get(["task", this.id, "settled", at]) as { key: Task["key"]; runId: string };
+      yield resultOf(key, detailOf(this.#store.record(runId) as RunRecord, this.#store.value(runId) ?? null));
+    }
+  }
+
+  async take(): Promise<Task | undefined> {
+    return this.#taken < this.#counts.pending
+      ? this.#store.get(["task", this.id, "pending", this.#taken++])
+      : undefined;
+  }
+
+  async claim(task: Task): Promise<string> {
+    const claim: Claim = { runId: randomUUID(), ...fingerprints(task), earlierCost: this.#history(task).cost };
+    await this.#store.putAll([[this.#claimKey(task), claim]]);
+    return claim.runId;
+  }
+
+  /** The lists go, since the next sitting reads its source again. The claims stay if the batch can be resumed. */
+  async close(isFinished: boolean): Promise<void> {
+    const isNamed = this.#settings.name !== undefined;
+    const release = async (): Promise<void> => {
+      await this.#archive.open();
+      await this.#store.removeAll(["task", this.id]);
+      if (!isNamed) await this.#store.removeAll(["claim", this.id]);
+      await this.#store.putAll([[["batch", this.id], isNamed ? ({ isFinished } satisfies BatchRecord) : undefined]]);
+    };
+    // If this fails, the batch is free all the same once its manager is disposed or dead.
+    await release().catch(ignore);
+  }
+
+  #history(task: Task): { claim?: Claim; record?: RunRecord; cost: number } {
+    const claim = this.#store.get<Claim>(this.#claimKey(task));
+    if (!claim || this.#settings.fresh || claim.prompt !== fingerprints(task).prompt) return { cost: 0 };
+    const record = this.#store.record(claim.runId);
+    return { claim, record, cost: claim.earlierCost + (record?.progress.accounting.cost ?? 0) };
+  }
+
+  /** With `retryFailed`, other options are meant for the failures, and leave the completed tasks alone. */
+  #stands(task: Task, claim: Claim, record: RunRecord): boolean {
+    if (this.#settings.retryFailed) return record.state === "completed";
+    return !wasCutShort(record) && claim.options === fingerprints(task).options;
+  }
+
+  #claimKey({ key }: Task): Key {
+    return ["claim", this.id, digest(String(key))];
+  }
+}
+
+/** The options that are left out cannot change a result. */
+function fingerprints({
+  request: { prompt, label, retries, timeoutMs, ...options },
+}: Task): Pick<Claim, "prompt" | "options"> {
+  return { prompt: digest(prompt), options: digest(Object.entries(options).sort(([a], [b]) => (a < b ? -1 : 1))) };
+}
+
+export function digest(value: unknown): string {
+  return createHash("sha256").update(JSON.stringify(value)).digest("hex").slice(0, 32);
+}

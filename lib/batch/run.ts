@@ -1,0 +1,87 @@
+import { SubagentError } from "../../protocol/errors.ts";
+import type { Parent } from "../launch/parent.ts";
+import type { Manager } from "../runs/manager.ts";
+import type { Run } from "../runs/run.ts";
+import { checkTasks, type Source } from "./check.ts";
+import { executeTasks } from "./execute.ts";
+import { StoredQueue } from "./queue.ts";
+import type { BatchResult, BatchSettings, Task } from "./task.ts";
+import { Throttle } from "./throttle.ts";
+import { Turnstile } from "./turnstile.ts";
+
+const DEFAULT_CONCURRENCY = 8;
+const MOST_WORKERS = 16;
+/** After a shared worker has crashed, this many of its runs may have workers to themselves at once. */
+const MOST_ALONE = 8;
+
+export interface BatchProgress {
+  total: number;
+  completed: number;
+  failed: number;
+  running: number;
+  /** How many results come from earlier sittings. */
+  resumed: number;
+  costUsd: number;
+  /** Whether a rate limit is holding the batch back. */
+  isSlowed: boolean;
+}
+
+export interface BatchControl {
+  signal?: AbortSignal;
+  /** Called when the tasks have been checked, and before any runs. To throw here cancels the batch. */
+  onStart?(progress: () => BatchProgress, batch: { isResumed: boolean }): void | Promise<void>;
+}
+
+export function sharingOf({ concurrency = DEFAULT_CONCURRENCY, runsPerWorker }: BatchSettings): {
+  concurrency: number;
+  runsPerWorker: number;
+} {
+  return { concurrency, runsPerWorker: Math.min(concurrency, runsPerWorker ?? Math.ceil(concurrency / MOST_WORKERS)) };
+}
+
+/** One result for each task: first those of earlier sittings, then the rest as they settle. */
+export async function* runBatch(
+  manager: Manager,
+  parent: Parent,
+  source: Source,
+  settings: BatchSettings,
+  control: BatchControl,
+): AsyncGenerator<BatchResult> {
+  const signal = AbortSignal.any([manager.stopping, ...(control.signal ? [control.signal] : [])]);
+  const { concurrency, runsPerWorker } = sharingOf(settings);
+  const queue = await StoredQueue.open(manager.archive, parent.cwd, settings);
+  const tally = { completed: 0, failed: 0 };
+  let throttle: Throttle | undefined;
+  let isFinished = false;
+  try {
+    await queue.load(checkTasks(source, parent, manager.pi));
+    throttle = new Throttle(concurrency, queue.spent, settings.maxCostUsd);
+    const alone: Turnstile = new Turnstile(() => alone.inside < MOST_ALONE);
+    const batch = { id: queue.id, runsPerWorker, throttle, alone };
+    const running = new Set<Run>();
+    const counts = { total: queue.total, resumed: queue.total - queue.pending };
+    const progress = (): BatchProgress => ({
+      ...tally,
+      ...counts,
+      running: running.size,
+      costUsd: batch.throttle.spent,
+      isSlowed: batch.throttle.isSlowed,
+    });
+    await control.onStart?.(progress, { isResumed: queue.isResumed });
+
+    const launch = ({ key, request }: Task, runId: string): Promise<Run> =>
+      manager.launch({ label: String(key), ...request }, parent, { batch: { ...batch, runId } });
+    for (const results of [queue.settled(), executeTasks(queue, { launch, concurrency, throttle, running, signal })]) {
+      for await (const result of results) {
+        tally[result.state === "completed" ? "completed" : "failed"]++;
+        yield result;
+      }
+    }
+    if (tally.completed + tally.failed < queue.total)
+      throw new SubagentError("CANCELLED", "The batch was stopped before its end.");
+    isFinished = !throttle.isExhausted;
+  } finally {
+    throttle?.close();
+    await queue.close(isFinished);
+  }
+}

@@ -1,0 +1,81 @@
+import * as v from "valibot";
+import type { Failure } from "../../protocol/errors.ts";
+import { wholeNumber } from "../input/shapes.ts";
+import { Accounting, type RunRecord } from "../runs/record.ts";
+import { parseArguments, RunRequest } from "../runs/request.ts";
+import type { RunDetail } from "../runs/views.ts";
+
+const Key = v.union(
+  [v.pipe(v.string(), v.trim(), v.maxLength(1024)), v.pipe(v.number(), v.safeInteger())],
+  "must be text or a whole number",
+);
+
+export const TaskFields = v.strictObject({ key: v.optional(Key), ...RunRequest.entries });
+
+export const BatchSettings = v.strictObject({
+  /** Makes the batch resumable: one with the same name, in the same directory, takes up where it left off. */
+  name: v.optional(v.string()),
+  /** From 1 to 1,024. Default: 8. */
+  concurrency: v.optional(wholeNumber(1, 1024)),
+  /** Default: 1 up to a concurrency of 16, and beyond that as many as keep the batch to 16 workers. */
+  runsPerWorker: v.optional(wholeNumber(1, 1024)),
+  /** Caps the whole batch, over all of its resumptions. */
+  maxCostUsd: v.optional(v.pipe(v.number(), v.gtValue(0, "must be more than 0"))),
+  retryFailed: v.optional(v.boolean()),
+  /** Runs every task again. */
+  fresh: v.optional(v.boolean()),
+});
+export type BatchSettings = v.InferOutput<typeof BatchSettings>;
+
+/** A task as its source has it, not yet checked. `read` may throw; `place` names the task in a message. */
+export interface Entry {
+  place: string;
+  read(): unknown;
+}
+
+export interface Task {
+  key: v.InferOutput<typeof Key>;
+  request: RunRequest;
+}
+
+/** One line of a batch's output. `id` is null for a task that the cost cap kept from starting. */
+export type BatchResult = Pick<Task, "key"> &
+  Pick<RunDetail, "state" | "value" | "error" | "changes"> & { id: string | null; accounting: Accounting };
+
+export const CAP_REACHED: Failure = {
+  code: "BUDGET_EXHAUSTED",
+  message: "The batch reached its cost cap. Raise the cap and run it again to go on.",
+};
+
+/** `position` counts from 1. A task's own fields win over the defaults, unless they are blank. */
+export function parseTask(fields: unknown, position: number, defaults: Partial<RunRequest> = {}): Task {
+  const own = parseArguments(TaskFields, fields);
+  const { key = position, ...request } = own;
+  return { key, request: { ...defaults, ...request, mode: "background" } };
+}
+
+export function resultOf(key: Task["key"], { id, state, value, error, progress, changes }: RunDetail): BatchResult {
+  return {
+    key,
+    id,
+    state,
+    ...(state === "completed" && { value }),
+    ...(error && { error }),
+    accounting: progress.accounting,
+    ...(changes && { changes }),
+  };
+}
+
+export function notStarted(key: Task["key"]): BatchResult {
+  return { key, id: null, state: "failed", error: CAP_REACHED, accounting: v.parse(Accounting, {}) };
+}
+
+/** A run that was cut short from outside has not failed on its merits, so resuming runs it again unasked. */
+export function wasCutShort({ state, error }: RunRecord): boolean {
+  return (
+    state === "running" ||
+    state === "stopped" ||
+    error?.code === "INTERRUPTED" ||
+    error?.message === CAP_REACHED.message
+  );
+}

@@ -1,0 +1,48 @@
+// How a batch describes itself, in the shell and in Pi.
+import { dollars, duration, plural } from "../ui/format.ts";
+import { type BatchProgress, sharingOf } from "./run.ts";
+import type { BatchSettings } from "./task.ts";
+
+export function announcement(
+  { total, resumed }: Pick<BatchProgress, "total" | "resumed">,
+  settings: BatchSettings,
+): string {
+  const { concurrency, runsPerWorker } = sharingOf(settings);
+  const workers =
+    runsPerWorker === 1
+      ? "each in its own worker"
+      : `${runsPerWorker} to a worker (if one crashes, its runs retry alone)`;
+  return `${plural(total, "task")}${resumed > 0 ? `, ${resumed} already settled` : ""}; ${concurrency} at a time, ${workers}.`;
+}
+
+export function progressLine(
+  { total, completed, failed, running, resumed, costUsd, isSlowed }: BatchProgress,
+  elapsedMs: number,
+): string {
+  const settled = completed + failed;
+  const left =
+    settled > resumed && settled < total
+      ? `${duration((elapsedMs / (settled - resumed)) * (total - settled))} left`
+      : "";
+  const parts = [
+    `${completed}/${total} done`,
+    `${failed} failed`,
+    `${running} running`,
+    dollars(costUsd),
+    left,
+    isSlowed ? "rate-limited" : "",
+  ];
+  return parts.filter(Boolean).join(" · ");
+}
+
+export function summary(
+  { total, completed, failed, costUsd }: BatchProgress,
+  elapsedMs: number,
+  { maxCostUsd }: BatchSettings,
+): string {
+  const left = total - completed - failed;
+  const counts = `${completed} of ${total} completed, ${failed} failed${left > 0 ? `, ${left} left` : ""}, in ${duration(elapsedMs)}, for ${dollars(costUsd)}.`;
+  if (left > 0) return `${counts} The same command resumes it.`;
+  if (failed === 0) return counts;
+  return `${counts} ${costUsd >= (maxCostUsd ?? Number.POSITIVE_INFINITY) ? "Raise --max-cost to go on." : "Add --retry-failed to run the failures again."}`;
+}

@@ -1,0 +1,76 @@
+import { Presets, SingleBar } from "cli-progress";
+import { dryRun, readBatch, writeBatch } from "../batch/file.ts";
+import type { BatchFlags } from "../batch/flags.ts";
+import type { BatchProgress } from "../batch/run.ts";
+import { announcement, progressLine, summary } from "../batch/wording.ts";
+import { EXIT, type Shell } from "./shell.ts";
+
+const REPAINT_MS = 200;
+const PLAIN_LINE_MS = 5000;
+
+export async function batch(
+  shell: Shell,
+  file: string,
+  { approve, ...flags }: BatchFlags & { approve?: boolean },
+): Promise<void> {
+  const input = await readBatch(file, flags, process.cwd());
+  const [manager, parent] = [await shell.manager(), await shell.parent(approve)];
+  if (flags.dryRun) {
+    return shell.say(
+      `The input is valid. ${announcement({ total: await dryRun(input, manager, parent), resumed: 0 }, input.settings)}`,
+    );
+  }
+
+  // A second signal finds no listener and ends the process at once, which is as safe as any other kill.
+  const interruption = new AbortController();
+  for (const name of ["SIGINT", "SIGTERM", "SIGHUP"]) process.once(name, () => interruption.abort());
+  let finish: (() => void) | undefined;
+  await writeBatch(input, manager, parent, {
+    signal: interruption.signal,
+    onStart(progress) {
+      const startedAt = Date.now();
+      shell.say(announcement(progress(), input.settings));
+      const stopBar = showBar(progress, startedAt);
+      finish = () => {
+        stopBar();
+        const { total, completed, failed } = progress();
+        shell.say(summary(progress(), Date.now() - startedAt, input.settings));
+        const wasInterrupted = interruption.signal.aborted && completed + failed < total;
+        shell.exitCode = wasInterrupted ? EXIT.interrupted : completed === total ? EXIT.ok : EXIT.failed;
+      };
+    },
+    print(line) {
+      // The bar is on the same terminal, and is drawn again below the line.
+      if (process.stderr.isTTY) process.stderr.write("\r\x1b[K");
+      return shell.write(line);
+    },
+  })
+    .catch((error) => (interruption.signal.aborted && finish ? undefined : Promise.reject(error)))
+    .finally(() => finish?.());
+}
+
+/** Returns the function that takes the bar away. Where there is no terminal, it prints a plain line now and then. */
+function showBar(progress: () => BatchProgress, startedAt: number): () => void {
+  const { isTTY } = process.stderr;
+  const options = {
+    barsize: 20,
+    clearOnComplete: isTTY,
+    forceRedraw: true,
+    linewrap: true,
+    noTTYOutput: true,
+    notTTYSchedule: PLAIN_LINE_MS,
+  };
+  const bar = new SingleBar(
+    { ...options, format: isTTY ? "{bar} {line}" : "{line}", gracefulExit: false, stream: process.stderr },
+    Presets.shades_classic,
+  );
+  const payload = (): object => ({ line: progressLine(progress(), Date.now() - startedAt) });
+  const repaint = (): void => bar.update(progress().completed + progress().failed, payload());
+  bar.start(progress().total, 0, payload());
+  const timer = setInterval(repaint, REPAINT_MS);
+  return () => {
+    clearInterval(timer);
+    repaint();
+    bar.stop();
+  };
+}

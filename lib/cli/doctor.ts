@@ -1,0 +1,98 @@
+import { existsSync } from "node:fs";
+import { ignore, messageOf } from "../../protocol/errors.ts";
+import { compileSelector } from "../../protocol/selector.ts";
+import type { Parent } from "../launch/parent.ts";
+import { planRun } from "../launch/plan.ts";
+import { roleFiles } from "../launch/roles.ts";
+import { checkSettingsFile, settingsFiles } from "../launch/settings.ts";
+import { WorkerKind } from "../pool/host.ts";
+import { Pool } from "../pool/pool.ts";
+import type { Manager } from "../runs/manager.ts";
+import { Git } from "../worktrees/git.ts";
+import { EXIT, type Shell } from "./shell.ts";
+
+const OLDEST_GIT = "2.35";
+const MARKS = { ok: "✓", warning: "!", failed: "✗" };
+
+interface Check {
+  name: string;
+  status: keyof typeof MARKS;
+  detail: string;
+}
+
+/** What a check found. It fails by throwing. */
+type Finding = [detail: string, ...warnings: string[]];
+
+export async function doctor(shell: Shell, flags: { json?: boolean; approve?: boolean }): Promise<void> {
+  const checks: Check[] = [];
+  const check = async (name: string, look: () => Finding | Promise<Finding>): Promise<void> => {
+    try {
+      const lines = await look();
+      checks.push({ name, status: lines.length > 1 ? "warning" : "ok", detail: lines.join("\n") });
+    } catch (error) {
+      checks.push({ name, status: "failed", detail: messageOf(error) });
+    }
+  };
+
+  await check("Node", () => [process.versions.node]);
+  await check("git", checkGit);
+  await check("Pi", async () => {
+    const { sdk } = (await shell.manager()).pi;
+    return [`${sdk.VERSION} in ${sdk.getPackageDir()}`, ...(await shell.standalone(flags.approve)).problems];
+  });
+  const standalone = await shell.standalone(flags.approve).catch(ignore);
+  if (standalone) {
+    const [manager, parent] = [await shell.manager(), standalone.parent()];
+    const place = { ...parent, agentDir: manager.pi.agentDir };
+    await check("store", async () => [`${(await manager.list()).length} runs in ${manager.pi.storageDir}`]);
+    for (const kind of WorkerKind.options) await check(`${kind} worker`, () => checkBoot(kind, manager));
+    await check("project", () => [
+      `${parent.cwd} is ${parent.trusted ? "trusted" : "not trusted, so its own files are not read"}`,
+    ]);
+    for (const file of settingsFiles(place).filter(({ path }) => existsSync(path)))
+      await check("settings", () => [file.path, ...checkSettingsFile(file)]);
+    await check("no role", () => checkRole(undefined, manager, parent));
+    for (const role of [...roleFiles(place).keys()].sort())
+      await check(`role ${role}`, () => checkRole(role, manager, parent));
+  }
+
+  const width = Math.max(...checks.map(({ name }) => name.length));
+  const lineOf = ({ name, status, detail }: Check): string =>
+    `${MARKS[status]} ${name.padEnd(width)}  ${detail.replaceAll("\n", `\n${" ".repeat(width + 4)}`)}`;
+  if (checks.some(({ status }) => status === "failed")) shell.exitCode = EXIT.failed;
+  await shell.print(checks, () => checks.map(lineOf).join("\n"), flags);
+}
+
+async function checkGit(): Promise<Finding> {
+  const version = (await new Git(process.cwd()).run(["version"]).catch(ignore))?.split(" ")[2];
+  const isEnough = version && version.localeCompare(OLDEST_GIT, "en", { numeric: true }) >= 0;
+  return isEnough
+    ? [version]
+    : [version ?? "not found", `Worktrees need git ${OLDEST_GIT} or newer. Everything else works without it.`];
+}
+
+async function checkBoot(kind: WorkerKind, { pi }: Manager): Promise<Finding> {
+  const pool = new Pool(kind, pi.workerModules);
+  const start = performance.now();
+  try {
+    const lease = await pool.acquire(
+      { runsPerWorker: 1, memoryLimitMb: 1024, idleWorkerMs: 60_000 },
+      new AbortController().signal,
+    );
+    const ms = Math.round(performance.now() - start);
+    await lease?.release(false);
+    return [`boots in ${ms} ms`];
+  } finally {
+    await pool.close();
+  }
+}
+
+async function checkRole(role: string | undefined, { pi }: Manager, parent: Parent): Promise<Finding> {
+  const { session, warnings, settings } = await planRun({ prompt: "", role }, parent, pi, {});
+  const tools = [...parent.tools.active, ...parent.tools.indirect].filter(compileSelector(session.selectors.tools));
+  const own = warnings.filter((warning) => !settings.warnings.includes(warning));
+  return [
+    `${session.model.provider}/${session.model.id}:${session.thinking}; tools: ${tools.join(", ") || "none"}`,
+    ...own,
+  ];
+}

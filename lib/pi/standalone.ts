@@ -1,0 +1,77 @@
+import type { ExtensionAPI, InlineExtension } from "@earendil-works/pi-coding-agent";
+import { ignore } from "../../protocol/errors.ts";
+import { builtInExtensions, configureHttp, piFile } from "../../protocol/pi-start-up.ts";
+import { within } from "../../protocol/waiting.ts";
+import type { Installation } from "../launch/installation.ts";
+import type { Parent } from "../launch/parent.ts";
+import { parentOf } from "./parent.ts";
+
+const SHUTDOWN_MS = 2000;
+const LLAMA = "llama.cpp";
+
+/** The parent for a program with no Pi running: a session like the one `pi` would start, which is never prompted. */
+export interface Standalone {
+  parent(activeTools?: readonly string[]): Parent;
+  /** Extensions that failed to load, and the like. */
+  problems: string[];
+  close(): Promise<void>;
+}
+
+export async function openStandalone(pi: Installation, cwd: string, trusted = isTrusted(pi, cwd)): Promise<Standalone> {
+  const { sdk, agentDir } = pi;
+  const settingsManager = sdk.SettingsManager.create(cwd, agentDir, { projectTrusted: trusted });
+  await configureHttp(sdk, settingsManager);
+  let api: ExtensionAPI | undefined;
+  const capture = (given: ExtensionAPI): void => {
+    api = given;
+  };
+  const extensionFactories = [...builtInExtensions(sdk), ...(await llamaIfUsed(pi)), capture];
+  const resourceLoaderOptions = {
+    extensionFactories,
+    noSkills: true,
+    noPromptTemplates: true,
+    noThemes: true,
+    noContextFiles: true,
+  };
+  sdk.initTheme();
+  const services = await sdk.createAgentSessionServices({ cwd, agentDir, settingsManager, resourceLoaderOptions });
+  const { session, extensionsResult } = await sdk.createAgentSessionFromServices({
+    services,
+    sessionManager: sdk.SessionManager.inMemory(cwd),
+  });
+  await session.bindExtensions({ mode: "print" });
+
+  return {
+    parent: (activeTools) => ({
+      ...parentOf(session.extensionRunner.createContext(), sdk, api, activeTools),
+      sessionId: undefined,
+    }),
+    problems: [
+      ...services.diagnostics.map(({ message }) => message),
+      ...extensionsResult.errors.map(({ path, error }) => `${path}: ${error}`),
+    ],
+    async close() {
+      await within(
+        SHUTDOWN_MS,
+        session.extensionRunner.emit({ type: "session_shutdown", reason: "quit" }).catch(ignore),
+      );
+      session.dispose();
+      // A refresh may have replaced a single-use token, which must reach the disk before the program exits.
+      await services.modelRuntime.settleCredentialWrites();
+    },
+  };
+}
+
+/** What the user has told Pi. With no decision, and no one to ask, a project is not trusted. */
+function isTrusted({ sdk, agentDir }: Installation, cwd: string): boolean {
+  const byDefault = sdk.SettingsManager.create(cwd, agentDir, { projectTrusted: false }).getDefaultProjectTrust();
+  return new sdk.ProjectTrustStore(agentDir).get(cwd) ?? byDefault === "always";
+}
+
+/** It is outside Pi's bundle and takes a second to import. */
+async function llamaIfUsed({ sdk, agentDir }: Installation): Promise<InlineExtension[]> {
+  if (!process.env.LLAMA_BASE_URL && !sdk.readStoredCredential(LLAMA, `${agentDir}/auth.json`)) return [];
+  return [
+    { name: LLAMA, builtin: true, factory: (await import(piFile(sdk, "dist/extensions/llama/index.js"))).default },
+  ];
+}

@@ -1,0 +1,51 @@
+import { setImmediate as nextTurn } from "node:timers/promises";
+import type { BatchRecord } from "../batch/queue.ts";
+import type { Retention } from "../launch/settings.ts";
+import { needsAttention, type RunRecord } from "../runs/record.ts";
+import type { Archive } from "./archive.ts";
+import type { Store } from "./store.ts";
+
+const DAY_MS = 86_400_000;
+const REMOVALS_AT_ONCE = 32;
+
+export interface Pruned {
+  removed: string[];
+  /** Runs that the rule would remove, but which still hold something that the user needs. */
+  spared: string[];
+}
+
+/** Removes settled runs that are too old, or beyond the newest few. `spares` can protect more of them. */
+export async function prune(
+  archive: Archive,
+  { olderThanDays, maxTerminalRuns }: Retention,
+  { dryRun = false, spares = () => false }: { dryRun?: boolean; spares?: (record: RunRecord) => boolean } = {},
+): Promise<Pruned> {
+  const oldest = olderThanDays === undefined ? 0 : Date.now() - olderThanDays * DAY_MS;
+  const settled = (await archive.list()).filter(({ state }) => state !== "running").reverse();
+  const due = settled.filter(
+    ({ startedAt, finishedAt = startedAt }, at) => finishedAt < oldest || at >= (maxTerminalRuns ?? settled.length),
+  );
+  const pruned: Pruned = { removed: [], spared: [] };
+  const remove = async (store: Store, id: string): Promise<void> => {
+    const record = store.record(id);
+    if (!record) return;
+    if (isNeeded(record, store) || spares(record)) return void pruned.spared.push(id);
+    pruned.removed.push(id);
+    if (dryRun) return;
+    if (record.checkout) await (await import("../worktrees/remove.ts")).deleteBranch(record.checkout);
+    // The folder goes first, or the importer would bring the run back.
+    await archive.folders.remove(id);
+    await store.remove(record);
+  };
+  for (let at = 0; at < due.length; at += REMOVALS_AT_ONCE) {
+    const store = await archive.open();
+    await Promise.all([nextTurn(), ...due.slice(at, at + REMOVALS_AT_ONCE).map(({ id }) => remove(store, id))]);
+  }
+  return pruned;
+}
+
+function isNeeded(record: RunRecord, store: Store): boolean {
+  const isInOpenBatch =
+    record.batch !== undefined && store.get<BatchRecord>(["batch", record.batch])?.isFinished === false;
+  return needsAttention(record) || (record.changes !== undefined && !record.changes.applied) || isInOpenBatch;
+}

@@ -1,0 +1,98 @@
+import { appendFileSync } from "node:fs";
+import { expect } from "chai";
+import { cli, jsonLines, resultsIn } from "../support/cli.ts";
+import { inWorld } from "../support/hooks.js";
+import { inOrder, never } from "../support/steps.ts";
+
+const COMMAND = ["batch", "tasks.jsonl", "--out", "out.jsonl", "--concurrency", "2", "--runs-per-worker", "2"];
+
+function prepare(world, steps) {
+  const scripts = steps.map((step) => world.model.script(step));
+  world.write("project/tasks.jsonl", jsonLines(scripts.map(({ prompt }) => ({ prompt }))));
+  return {
+    scripts,
+    paid: () => scripts.map(({ requests }) => requests.length),
+    results: () => resultsIn(world.read("project/out.jsonl")),
+  };
+}
+
+describe("resuming a batch", () => {
+  for (const [signal, exitCode] of [
+    ["SIGKILL", undefined],
+    ["SIGINT", 130],
+  ]) {
+    it(
+      `after ${signal} pays for no finished task again, and leaves one whole line for each`,
+      inWorld(async (world) => {
+        const { scripts, paid, results } = prepare(world, ["a", "b", inOrder(never, "c"), inOrder(never, "d"), "e"]);
+        const first = cli(world, COMMAND);
+        await Promise.all([scripts[2].request(), scripts[3].request()]);
+        const second = await cli(world, COMMAND);
+        expect([
+          second.exitCode,
+          second.stderr.includes(`already running in another process (pid ${first.pid}`),
+        ]).to.eql([2, true]);
+        first.kill(signal);
+        expect((await first).exitCode).to.equal(exitCode);
+        appendFileSync(world.path("project/out.jsonl"), '{"key":3,"sta');
+
+        const resumed = await cli(world, COMMAND);
+        expect([resumed.exitCode, resumed.stderr.includes("5 tasks, 2 already settled")]).to.eql([0, true]);
+        expect(results().map(({ key, value }) => key + value)).to.eql(["1a", "2b", "3c", "4d", "5e"]);
+        expect(paid()).to.eql([1, 1, 2, 2, 1]);
+      }),
+    );
+  }
+
+  it(
+    "reruns failures only when asked, and a task whose line was edited",
+    inWorld(async (world, model) => {
+      const { scripts, paid, results } = prepare(world, ["a", inOrder({ status: 400 }, "b")]);
+      world.write("project/out.jsonl", "someone's work");
+      expect((await cli(world, COMMAND)).stderr).to.contain("not this batch's output");
+      expect((await cli(world, [...COMMAND, "--fresh"])).exitCode).to.equal(1);
+      expect([(await cli(world, COMMAND)).exitCode, paid(), results()[1].error.code]).to.eql([
+        1,
+        [1, 1],
+        "AGENT_FAILED",
+      ]);
+      expect([(await cli(world, [...COMMAND, "--retry-failed", "--retries", "1"])).exitCode, paid()]).to.eql([
+        0,
+        [1, 2],
+      ]);
+      world.write(
+        "project/tasks.jsonl",
+        jsonLines([scripts[0], model.script("edited")].map(({ prompt }) => ({ prompt }))),
+      );
+      await cli(world, COMMAND);
+      expect([results().map(({ value }) => value), paid()]).to.eql([
+        ["a", "edited"],
+        [1, 2],
+      ]);
+    }),
+  );
+
+  it(
+    "holds the cost cap over all sittings",
+    inWorld(async (world, model) => {
+      const { results } = prepare(world, Array(20).fill("done"));
+      const command = (cap) => [
+        "batch",
+        "tasks.jsonl",
+        "--out",
+        "out.jsonl",
+        "--runs-per-worker",
+        "8",
+        "--max-cost",
+        String(cap * 120e-6),
+      ];
+      const completed = () => results().filter(({ state }) => state === "completed").length;
+      const capped = await cli(world, command(4.5));
+      expect([capped.exitCode, model.requestCount, completed(), results().length]).to.eql([1, 5, 5, 20]);
+      expect(results().at(-1)).to.nested.include({ id: null, "error.code": "BUDGET_EXHAUSTED" });
+      expect(capped.stderr).to.contain("Raise --max-cost");
+      await cli(world, command(7.5));
+      expect([model.requestCount, completed(), results().length]).to.eql([8, 8, 20]);
+    }),
+  );
+});

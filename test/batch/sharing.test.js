@@ -1,0 +1,123 @@
+import { expect } from "chai";
+import { createSubagentManager } from "../../lib/index.ts";
+import { inWorld, rejection } from "../support/hooks.js";
+import { isolate } from "../support/library.ts";
+import { isRunning, pidFile } from "../support/processes.ts";
+import { bash, echoTool, fault, gate, inOrder, never } from "../support/steps.ts";
+import { POOL_SETTINGS } from "../support/world.ts";
+
+function withManager(worker, body) {
+  return inWorld(async (world, model) => {
+    world.install("faults.js");
+    world.write(POOL_SETTINGS, { worker, stopGraceMs: 500 });
+    isolate(world);
+    const manager = createSubagentManager({ cwd: world.cwd });
+    await body({ world, model, manager }).finally(() => manager.dispose());
+  });
+}
+const tasksOf = (scripts, options) => scripts.map(({ prompt }) => ({ prompt, ...options }));
+const byKey = async (results) => (await Array.fromAsync(results)).sort((a, b) => a.key - b.key);
+const allAsked = (scripts, n = 0) => Promise.all(scripts.map((script) => script.request(n)));
+
+for (const worker of ["thread", "process"]) {
+  describe(`runs that share a ${worker}`, () => {
+    for (const [kind, options, code] of [
+      ["exit", {}, "WORKER_CRASHED"],
+      ["spin", { timeoutMs: 2500 }, "AGENT_TIMEOUT"],
+    ]) {
+      it(
+        `retry alone when one of them has the fault ${kind}`,
+        withManager(worker, async ({ model, manager }) => {
+          const innocents = [1, 2, 3].map(() => model.script(inOrder(never, "unharmed")));
+          const poisoned = model.script(() => allAsked(innocents).then(() => fault(kind)));
+          const results = await byKey(
+            manager.batch([...tasksOf([poisoned], options), ...tasksOf(innocents)], { runsPerWorker: 4 }),
+          );
+          expect(results.map(({ value, error }) => value ?? error.code)).to.eql([
+            code,
+            "unharmed",
+            "unharmed",
+            "unharmed",
+          ]);
+          expect(poisoned.requests).to.have.length(2);
+        }),
+      );
+    }
+
+    it(
+      "are spared, with their commands, when a neighbour is stopped",
+      withManager(worker, async ({ world, model, manager }) => {
+        const files = [pidFile(world), pidFile(world)];
+        const daemon = ({ file }) => bash(`setsid sleep 60 >/dev/null 2>&1 & echo $! > ${file}`);
+        const goOn = gate(fault("where"));
+        const scripts = [
+          model.script(daemon(files[0]), fault("deaf")),
+          model.script(daemon(files[1]), goOn, echoTool),
+          model.script(fault("where"), echoTool),
+        ];
+        const results = byKey(manager.batch(tasksOf(scripts), { runsPerWorker: 3 }));
+        await (await allAsked(scripts, 1))[0].closed;
+        await manager.stop({ id: (await manager.inspect({})).find(({ label }) => label === "1").id });
+        expect(await Promise.all(files.map(({ pid }) => pid.then(isRunning)))).to.eql([false, true]);
+        goOn.open();
+        const [stopped, spared, other] = await results;
+        expect([stopped.state, JSON.parse(spared.value).worker]).to.eql(["stopped", JSON.parse(other.value).worker]);
+        expect(scripts[1].requests).to.have.length(3);
+      }),
+    );
+  });
+}
+
+describe("a batch in the library", () => {
+  it(
+    "stops at its signal, and resumes by name",
+    withManager("thread", async ({ model, manager }) => {
+      const scripts = [model.script("a"), model.script(inOrder(never, "b"))];
+      const controller = new AbortController();
+      const tasks = async function* () {
+        yield* tasksOf(scripts);
+      };
+      const results = manager.batch(tasks(), { name: "pair", signal: controller.signal, runsPerWorker: 2 });
+      expect((await results.next()).value).to.include({ key: 1, value: "a" });
+      await scripts[1].request();
+      controller.abort();
+      expect((await rejection(results.next())).code).to.equal("CANCELLED");
+      expect((await byKey(manager.batch(tasks(), { name: "pair" }))).map(({ value }) => value)).to.eql(["a", "b"]);
+      expect(scripts[0].requests).to.have.length(1);
+    }),
+  );
+
+  it(
+    "rides out a storm of 429s: it waits as told, narrows, and widens again",
+    withManager("thread", async ({ model, manager }) => {
+      const WIDTH = 16;
+      const held = [];
+      const rounds = [];
+      let refusedAt;
+      let resumedAt;
+      // The first round is refused whole. Later requests are answered a round at a time, to see how wide each is.
+      let answering;
+      model.fallback = () =>
+        new Promise((reply) => {
+          resumedAt ??= refusedAt && performance.now();
+          held.push(reply);
+          if (!refusedAt && held.length < WIDTH) return;
+          clearTimeout(answering);
+          answering = setTimeout(() => {
+            const isStorm = rounds.push(held.length) === 1;
+            refusedAt ??= performance.now();
+            for (const send of held.splice(0))
+              send(isStorm ? { status: 429, headers: { "retry-after": "1" } } : "done");
+          }, 150);
+        });
+      const results = await byKey(
+        manager.batch(Array(120).fill({ prompt: "x" }), { concurrency: WIDTH, runsPerWorker: WIDTH }),
+      );
+      expect(results.map(({ value }) => value)).to.eql(Array(120).fill("done"));
+      expect(resumedAt - refusedAt).to.be.at.least(990);
+      expect(rounds[1]).to.be.at.most(WIDTH / 2);
+      expect(Math.max(...rounds.slice(2))).to.be.above(WIDTH / 2);
+      expect(model.requestCount).to.equal(120 + WIDTH);
+    }),
+  );
+});

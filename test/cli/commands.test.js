@@ -1,0 +1,75 @@
+import { existsSync } from "node:fs";
+import { expect } from "chai";
+import { cli } from "../support/cli.ts";
+import { sharedPi } from "../support/hooks.js";
+import { eventually } from "../support/processes.ts";
+import { bash, never } from "../support/steps.ts";
+import { POOL_SETTINGS, ROLES, SETTINGS } from "../support/world.ts";
+
+describe("the subagents command", () => {
+  const t = sharedPi();
+  const ids = {};
+  const run = (...args) => cli(t.world, args);
+  const json = async (...args) => JSON.parse((await run(...args, "--json")).stdout);
+  before(async () => {
+    ids.plain = (await t.pi.foreground(t.model.script(bash("echo hello"), "\x1b[2Jthe answer"), { label: "plain" })).id;
+    ids.edit = (await t.pi.foreground(t.model.script(bash("touch made.txt"), "made"), { worktree: "w" })).id;
+    ids.live = await t.pi.background(t.model.script(never));
+  });
+
+  it("has help for every command", async () => {
+    for (const name of ["batch", "list", "show", "transcript", "apply", "discard", "prune", "doctor"]) {
+      expect(await run(name, "--help"))
+        .to.include({ exitCode: 0 })
+        .and.have.property("stdout")
+        .that.contains(`Usage: subagents ${name}`);
+    }
+  });
+
+  it("lists, shows by prefix and prints a transcript", async () => {
+    expect((await json("list")).map(({ id }) => id)).to.eql(Object.values(ids));
+    expect((await run("list")).stdout).to.match(new RegExp(`^${ids.plain.slice(0, 8)} .* completed .* plain`));
+    expect((await run("show", ids.plain.slice(0, 6))).stdout).to.match(/Value +the answer/);
+    expect((await run("transcript", ids.plain)).stdout).to.contain("● bash echo hello\n  ↳ hello\n\n  the answer");
+    expect(await run("show", "zz"))
+      .to.include({ exitCode: 2 })
+      .and.have.property("stderr")
+      .that.matches(/^RUN_NOT_FOUND/);
+  });
+
+  it("prunes no live run, and changes only once they are applied", async () => {
+    expect((await run("prune")).exitCode).to.equal(2);
+    expect(await json("prune", "--older-than-days", "1")).to.eql({ removed: [], spared: [] });
+    expect(await json("prune", "--keep", "0")).to.eql({ removed: [ids.plain], spared: [ids.edit] });
+    expect((await run("apply", ids.edit.slice(0, 8))).stdout).to.contain("made.txt");
+    expect(existsSync(t.world.path("project/made.txt"))).to.equal(true);
+    expect((await json("prune", "--keep", "0")).removed).to.eql([ids.edit]);
+    expect([(await json("list")).map(({ id }) => id), t.world.git("branch")]).to.eql([[ids.live], "* main"]);
+  });
+
+  it("retention prunes earlier conversations' runs, and not this one's", async () => {
+    await t.pi.send({ type: "new_session" });
+    const own = [(await t.pi.foreground({ prompt: "x" })).id, (await t.pi.foreground({ prompt: "x" })).id];
+    t.world.write(SETTINGS, { retention: { maxTerminalRuns: 1 } });
+    own.push((await t.pi.foreground({ prompt: "x" })).id);
+    await eventually(async () => (await t.pi.call("inspect", {})).length === 3);
+    expect((await t.pi.call("inspect", {})).map(({ id }) => id)).to.eql(own);
+  });
+
+  it("doctor gives each role's model and tools, and fails on a broken file", async () => {
+    const healthy = await run("doctor");
+    expect(healthy.exitCode, healthy.stdout).to.equal(0);
+    expect(healthy.stdout)
+      .to.match(/✓ process worker +boots/)
+      .and.match(/✓ role scout +mock\/main:medium; tools: read, bash/);
+    t.world.write(`${ROLES}/broken.md`, "---\nmodel: nowhere\n---\n");
+    expect((await json("doctor")).filter(({ status }) => status === "failed").map(({ name }) => name)).to.eql([
+      "role broken",
+    ]);
+    t.world.write(POOL_SETTINGS, "{");
+    expect(await run("doctor"))
+      .to.include({ exitCode: 1 })
+      .and.have.property("stdout")
+      .that.matches(/✗ settings .*pi-subagent-pool\.json/);
+  });
+});

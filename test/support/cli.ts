@@ -1,0 +1,29 @@
+import { join } from "node:path";
+import { execa, type Options } from "execa";
+import type { BatchResult } from "../../lib/index.ts";
+import { PACKAGE, type World } from "./world.ts";
+
+/** Runs `subagents` in the world's project. It does not reject for an exit code. */
+export function cli({ cwd, env }: World, args: string[], options: Pick<Options, "input"> = {}) {
+  return execa(process.execPath, [join(PACKAGE, "dist/cli.js"), ...args], {
+    cwd,
+    env,
+    extendEnv: false,
+    reject: false,
+    input: "",
+    ...options,
+  });
+}
+
+export function jsonLines(items: object[]): string {
+  return items.map((item) => `${JSON.stringify(item)}\n`).join("");
+}
+
+/** The lines of a batch's output, in the order of their keys. */
+export function resultsIn(text: string): BatchResult[] {
+  const results: BatchResult[] = text
+    .trimEnd()
+    .split("\n")
+    .map((line) => JSON.parse(line));
+  return results.sort((a, b) => String(a.key).localeCompare(String(b.key), "en", { numeric: true }));
+}
