@@ -8,5 +8,9 @@ describe("the demo", () => {
     expect(stdout).to.match(/src\/cart\.js +completed .*initial value/);
     expect(stdout).to.match(/survey +completed .*src\/stock\.js:2/);
     expect(stdout).to.contain("was told: Just give me the line counts.");
+    expect(stdout)
+      .to.match(/no retry +failed .*WORKER_CRASHED/)
+      .and.match(/one retry +completed/);
+    expect(stdout).to.contain("200 of 200 completed");
   });
 });

@@ -1,9 +1,11 @@
 // Drives the real Pi with this extension. Only the model is scripted, so no API key is needed.
+
 import { setTimeout as sleep } from "node:timers/promises";
 import type { RunDetail } from "../../lib/index.ts";
+import { cli } from "../../test/support/cli.ts";
 import type { Call, Reply } from "../../test/support/model.ts";
 import type { Pi } from "../../test/support/pi.ts";
-import { bash, call, gate } from "../../test/support/steps.ts";
+import { bash, call, fault, gate, inOrder } from "../../test/support/steps.ts";
 import { World } from "../../test/support/world.ts";
 import { heading, lineOf, note } from "./narrate.ts";
 import { createProject, FINDINGS } from "./project.ts";
@@ -13,10 +15,13 @@ const typed = (text: string): Reply => ({ text: text.split(/(?<= )/), paceMs: 60
 const world = await World.create();
 try {
   createProject(world);
+  world.install("faults.js");
   const pi = await world.startPi();
   await fanOut(pi);
+  await crash(pi);
+  await batch();
   const { data } = await pi.send({ type: "get_session_stats" });
-  heading(`Pi's session total, subagents included: ${data.tokens.total} tokens, $${data.cost.toFixed(4)}`);
+  heading(`Pi is still running. Its total, subagents included: ${data.tokens.total} tokens, $${data.cost.toFixed(4)}`);
 } finally {
   await world.close();
 }
@@ -50,6 +55,41 @@ async function fanOut(pi: Pi): Promise<void> {
   heading("Progress and results");
   await watch(pi, ids);
   note(`The survey's model was told: ${(await survey.request(1)).users.at(-1)}`);
+}
+
+async function crash(pi: Pi): Promise<void> {
+  heading("Two subagents meet a tool that calls process.exit(). One of them has a retry");
+  const doomed = world.model.scriptFor("Try the faulty tool.", fault("exit"));
+  const lucky = world.model.scriptFor("Try the flaky tool.", inOrder(fault("exit"), "It worked in a new worker."));
+  await watch(pi, [
+    await pi.background(doomed, { label: "no retry" }),
+    await pi.background(lucky, { label: "one retry", retries: 1 }),
+  ]);
+}
+
+async function batch(): Promise<void> {
+  const args = [
+    "batch",
+    "tickets.csv",
+    "--prompt",
+    "Triage: {{title}}",
+    "--concurrency",
+    "50",
+    "--runs-per-worker",
+    "25",
+    "--out",
+    "triage.jsonl",
+  ];
+  heading(`A batch from the shell: subagents ${args.map((arg) => (arg.includes(" ") ? `'${arg}'` : arg)).join(" ")}`);
+  const titles = Array.from(
+    { length: 200 },
+    (_, n) => `T-${n + 1},${n % 7 === 0 ? "Checkout crashes" : "Add a wish list"}`,
+  );
+  world.write("project/tickets.csv", ["key,title", ...titles].join("\n"));
+  world.model.scriptFor("Triage: ", ({ users }) => sleep(300, users.join().includes("crashes") ? "bug" : "feature"));
+  const running = cli(world, args);
+  for await (const line of running.iterable({ from: "stderr" })) note(line);
+  note(`triage.jsonl starts: ${world.read("project/triage.jsonl").split("\n")[0]}`);
 }
 
 /** Prints a line whenever a run changes, until all have settled. */

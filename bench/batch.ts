@@ -1,0 +1,76 @@
+// Batches of one 2 s model turn a task, through the CLI: the target size, ten times that, and ever higher concurrency.
+import { setTimeout as sleep } from "node:timers/promises";
+import { cli, jsonLines } from "../test/support/cli.ts";
+import { World } from "../test/support/world.ts";
+import { printTable, rounded, saveJson, timed } from "./support/figures.ts";
+import { cpuMs, peakMemoryMb } from "./support/usage.ts";
+
+const TURN_MS = 2000;
+const CASES = [
+  { tasks: 2048, concurrency: 256, runsPerWorker: 64 },
+  { tasks: 20_480, concurrency: 256, runsPerWorker: 64 },
+  { tasks: 4096, concurrency: 512, runsPerWorker: 128 },
+  { tasks: 8192, concurrency: 1024, runsPerWorker: 256 },
+];
+
+const rows: number[][] = [];
+for (const { tasks, concurrency, runsPerWorker } of CASES.slice(0, Number(process.argv[2] ?? CASES.length))) {
+  const world = await World.create();
+  world.model.fallback = () => sleep(TURN_MS, "done");
+  world.write(
+    "project/tasks.jsonl",
+    jsonLines(Array.from({ length: tasks }, (_, n) => ({ prompt: `Triage ticket ${n}.` }))),
+  );
+  const batch = cli(world, [
+    "batch",
+    "tasks.jsonl",
+    "--out",
+    "out.jsonl",
+    "--concurrency",
+    `${concurrency}`,
+    "--runs-per-worker",
+    `${runsPerWorker}`,
+  ]);
+  const pid = batch.pid as number;
+  let cpu = { all: 0, main: 0 };
+  const sampler = setInterval(() => {
+    try {
+      cpu = { all: cpuMs(pid), main: cpuMs(pid, pid) };
+    } catch {
+      // It has just exited.
+    }
+  }, 200);
+  const took = timed(() => batch);
+  const peakMb = await peakMemoryMb(world, () => batch);
+  clearInterval(sampler);
+  if ((await batch).exitCode !== 0 || world.model.requestCount !== tasks) throw new Error((await batch).stderr);
+
+  const [seconds, ideal] = [(await took) / 1000, ((tasks / concurrency) * TURN_MS) / 1000];
+  rows.push(
+    [
+      tasks,
+      concurrency,
+      runsPerWorker,
+      seconds,
+      seconds / ideal,
+      tasks / seconds,
+      peakMb,
+      cpu.all / tasks,
+      cpu.main / tasks,
+    ].map(rounded),
+  );
+  await world.close();
+}
+const head = [
+  "Tasks",
+  "Concurrency",
+  "Runs a worker",
+  "Seconds",
+  "× ideal",
+  "Tasks a second",
+  "Peak MB",
+  "CPU ms a task",
+  "Of that, main thread",
+];
+printTable("From the command's start to its exit", [head, ...rows]);
+saveJson("batch", { head, rows });
