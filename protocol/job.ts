@@ -24,7 +24,7 @@ export const ParentTools = v.object({
 });
 export type ParentTools = v.InferOutput<typeof ParentTools>;
 
-/** What the parent's command line says about resources. Paths are absolute. */
+/** What the parent's command line says about resources. Local paths are absolute. */
 export const ParentFlags = v.object({
   noExtensions: v.boolean(),
   noSkills: v.boolean(),

@@ -22,8 +22,7 @@ const OPTIONS: Options = {
 /** Kept, because each compiles its dialect's meta-schema once. */
 const checkers = new Map<unknown, Ajv>();
 
-/** Refuses what is not a JSON Schema. It takes linear time, and leaves references and patterns to `compileSchema`. */
-export function checkSchema(schema: Schema): void {
+function checkSchema(schema: Schema): void {
   if (!SHAPING_KEYWORDS.some((keyword) => keyword in schema)) {
     throw invalid(`give it one of ${SHAPING_KEYWORDS.join(", ")}`);
   }
@@ -33,7 +32,9 @@ export function checkSchema(schema: Schema): void {
   if (!checker.validateSchema(bodyOf(schema))) throw invalid(describe(checker.errors?.slice(0, 1), "the schema"));
 }
 
+/** Refuses what is not a JSON Schema. */
 export function compileSchema(schema: Schema): Validator {
+  checkSchema(schema);
   try {
     const ajv = new (dialectOf(schema))({ ...OPTIONS, validateSchema: false });
     const validate = formats.default(ajv).compile(bodyOf(schema));

@@ -23,6 +23,7 @@ export async function* checkTasks(
 ): AsyncGenerator<Task> {
   const problems: Failure[] = [];
   const places = new Map<string, string>();
+  const identities = new Map<string, number>();
   const planned = new Set<string>();
   let position = 0;
   for await (const { place, read } of entries) {
@@ -33,6 +34,9 @@ export async function* checkTasks(
       if (places.has(key))
         throw new Error(`the key "${clip(key)}" is also that of ${places.get(key)}. Make each key unique.`);
       places.set(key, place);
+      const twins = identities.get(task.identity) ?? 0;
+      identities.set(task.identity, twins + 1);
+      task.identity += `/${twins}`;
       // Most tasks differ only in what no plan depends on.
       const options = JSON.stringify({ ...task.request, prompt: "", label: "", worktree: !!task.request.worktree });
       if (!planned.has(options)) {

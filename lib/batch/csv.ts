@@ -14,23 +14,32 @@ interface Row {
   problem: string | undefined;
 }
 
-/** The header is the first row that has every column which the templates name, so a title above it does no harm. */
+/** The header is the first row with more than one cell filled, so a title above it does no harm. */
 export function* csvEntries(text: string, templates: Templates, delimiter?: string): Generator<Entry> {
   const wanted = Object.values(templates).flatMap(columnsIn);
   if (columnsIn(templates.prompt).length === 0)
     throw invalid("--prompt names no column, so every task would be the same. Write a column as {{name}}");
   const rows = parseRows(text, delimiter);
-  const start = rows.findIndex(({ cells }) => wanted.every((name) => cells.map(fold).includes(name)));
-  if (start < 0) throw missingColumns(rows, wanted);
-  const header = rows[start] as Row;
+  const hasColumns = (row: Row | undefined): boolean => wanted.every((name) => row?.cells.map(fold).includes(name));
+  const start = hasColumns(rows[0])
+    ? 0
+    : Math.max(
+        0,
+        rows.findIndex(({ cells }) => cells.filter(Boolean).length > 1),
+      );
+  const header = rows[start];
+  if (!header) throw invalid("the file is empty");
   const names = header.cells.map(fold);
+  const missing = wanted.filter((name) => !names.includes(name));
+  if (missing.length > 0) throw missingColumns(header, missing);
   const twice = [...wanted, "key"].find((name) => names.indexOf(name) !== names.lastIndexOf(name));
   if (twice) throw invalid(`line ${header.line}: two columns are called "${twice}". Rename one`);
+  if (rows.length === start + 1) throw invalid(`there are no rows below the header on line ${header.line}`);
   const used = { key: names.includes("key") ? "{{key}}" : undefined, ...templates };
 
   for (const row of rows.slice(start + 1)) {
     // Files that were joined together repeat their header.
-    if (row.cells.map(fold).join("\0") !== names.join("\0"))
+    if (names.length === 1 || row.cells.join("\0") !== header.cells.join("\0"))
       yield { place: `line ${row.line}`, read: () => fieldsOf(row, names, used) };
   }
 }
@@ -38,10 +47,7 @@ export function* csvEntries(text: string, templates: Templates, delimiter?: stri
 function fieldsOf({ cells, problem }: Row, names: string[], templates: Templates): Record<string, string> {
   if (problem) throw new Error(`${problem}. A quote inside a quoted cell is written twice.`);
   const cell = (name: string): string | undefined => cells[names.indexOf(name)];
-  const isShort = Object.values(templates)
-    .flatMap(columnsIn)
-    .some((name) => cell(name) === undefined);
-  if (isShort || cells.slice(names.length).some(Boolean)) {
+  if (cells.length <= names.findLastIndex(Boolean) || cells.slice(names.length).some(Boolean)) {
     throw new Error(
       `it has ${cells.length} cells, and the header has ${names.length}. Put quotes round a cell that holds the separator.`,
     );
@@ -71,7 +77,7 @@ function parseRows(text: string, delimiter: string | undefined): Row[] {
       const breaks = data.join("").split("\n").length - 1;
       rows.push({
         line: line - breaks,
-        cells: data.map((cell) => cell.trim()),
+        cells: data.map((cell) => (cell.includes("\n") ? cell : cell.trim())),
         problem: errors.find(({ type }) => type === "Quotes")?.message,
       });
     },
@@ -91,12 +97,7 @@ function fold(name: string): string {
     .trim();
 }
 
-function missingColumns(rows: Row[], wanted: string[]): SubagentError {
-  const header = rows
-    .slice(0, 10)
-    .reduce((widest, row) => (row.cells.length > (widest?.cells.length ?? 0) ? row : widest), rows[0]);
-  if (!header) return invalid("the file is empty");
-  const missing = wanted.filter((name) => !header.cells.map(fold).includes(name));
+function missingColumns(header: Row, missing: string[]): SubagentError {
   const found = `line ${header.line} has ${clip(header.cells.map((cell) => JSON.stringify(cell)).join(", "), 500)}`;
   return invalid(
     `there is no column "${missing.join('", "')}": ${found}. Correct the name, or give --delimiter if the columns ran together`,

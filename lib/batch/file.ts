@@ -16,9 +16,9 @@ import { checkTasks, type Source } from "./check.ts";
 import { csvEntries } from "./csv.ts";
 import type { BatchFlags } from "./flags.ts";
 import { jsonEntries } from "./json-lines.ts";
-import { digest } from "./queue.ts";
+
 import { type BatchProgress, runBatch } from "./run.ts";
-import { BatchSettings } from "./task.ts";
+import { BatchSettings, digest } from "./task.ts";
 
 const INPUT_LIMIT = 64 * 2 ** 20;
 const Defaults = v.strictObject(v.omit(RunRequest, ["prompt"]).entries);

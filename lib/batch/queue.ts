@@ -1,12 +1,13 @@
-import { createHash, randomUUID } from "node:crypto";
+import { randomUUID } from "node:crypto";
 import { ignore, SubagentError } from "../../protocol/errors.ts";
+import { invalid } from "../input/issues.ts";
 import { describeOwner, isDead, type Owner } from "../recovery/owner.ts";
 import type { RunRecord } from "../runs/record.ts";
 import { detailOf } from "../runs/views.ts";
 import type { Archive } from "../store/archive.ts";
 import type { Key } from "../store/database.ts";
 import type { Store } from "../store/store.ts";
-import { type BatchResult, type BatchSettings, resultOf, type Task, wasCutShort } from "./task.ts";
+import { type BatchResult, type BatchSettings, digest, resultOf, type Task, wasCutShort } from "./task.ts";
 
 const WRITES_AT_ONCE = 500;
 
@@ -22,6 +23,7 @@ export interface BatchRecord {
   owner?: Owner;
   /** Until then, its runs are safe from pruning. */
   isFinished: boolean;
+  wasPruned?: boolean;
 }
 
 /** Which run has a task. The run's own record is the only copy of the result, so the two cannot disagree. */
@@ -45,18 +47,24 @@ export class StoredQueue implements TaskQueue {
   readonly #settings: BatchSettings;
   readonly #counts = { pending: 0, settled: 0 };
   #taken = 0;
+  /** What to put back if this sitting never begins. */
+  #before: BatchRecord | undefined;
 
   /** Takes the batch for this manager. A second copy is refused while the first one lives. */
   static async open(archive: Archive, cwd: string, settings: BatchSettings): Promise<StoredQueue> {
     const store = await archive.open();
     const id = digest([cwd, settings.name ?? randomUUID()]);
     store.refresh();
-    const seen = store.get<BatchRecord>(["batch", id])?.owner;
+    const { owner: seen, ...before } = store.get<BatchRecord>(["batch", id]) ?? { isFinished: true };
+    if (before.wasPruned && !settings.fresh)
+      throw invalid(
+        "This batch has finished, and its runs have since been pruned. Give --fresh to pay for all of it again",
+      );
     const stale = seen && (await isDead(seen)) ? seen.token : undefined;
     const holder = await store.decide((put) => {
       const owner = store.get<BatchRecord>(["batch", id])?.owner;
       if (owner && owner.token !== stale) return owner;
-      return void put(["batch", id], { owner: archive.owner, isFinished: false } satisfies BatchRecord);
+      return void put(["batch", id], { ...before, owner: archive.owner, isFinished: false } satisfies BatchRecord);
     });
     if (holder)
       throw new SubagentError(
@@ -64,10 +72,11 @@ export class StoredQueue implements TaskQueue {
         `This batch is already running in ${describeOwner(holder)}. Wait for it, or stop it there.`,
       );
     await archive.reconcileAll();
-    return new StoredQueue(id, archive, store, settings);
+    return new StoredQueue(id, archive, store, settings, before);
   }
 
-  private constructor(id: string, archive: Archive, store: Store, settings: BatchSettings) {
+  private constructor(id: string, archive: Archive, store: Store, settings: BatchSettings, before: BatchRecord) {
+    this.#before = before;
     this.id = id;
     this.#archive = archive;
     this.#store = store;
@@ -98,6 +107,16 @@ export class StoredQueue implements TaskQueue {
     await this.#store.putAll(writes);
   }
 
+  /** Call it once nothing can refuse the batch any more, since a fresh start forgets the earlier sittings here. */
+  async begin(): Promise<void> {
+    this.#before = undefined;
+    if (!this.#settings.fresh) return;
+    await this.#store.removeAll(["claim", this.id]);
+    await this.#store.putAll([
+      [["batch", this.id], { owner: this.#archive.owner, isFinished: false } satisfies BatchRecord],
+    ]);
+  }
+
   /** The results of earlier sittings. */
   *settled(): Generator<BatchResult> {
     for (let at = 0; at < this.#counts.settled; at++) {
@@ -125,7 +144,9 @@ export class StoredQueue implements TaskQueue {
       await this.#archive.open();
       await this.#store.removeAll(["task", this.id]);
       if (!isNamed) await this.#store.removeAll(["claim", this.id]);
-      await this.#store.putAll([[["batch", this.id], isNamed ? ({ isFinished } satisfies BatchRecord) : undefined]]);
+      await this.#store.putAll([
+        [["batch", this.id], isNamed ? (this.#before ?? ({ isFinished } satisfies BatchRecord)) : undefined],
+      ]);
     };
     // If this fails, the batch is free all the same once its manager is disposed or dead.
     await release().catch(ignore);
@@ -144,8 +165,8 @@ export class StoredQueue implements TaskQueue {
     return !wasCutShort(record) && claim.options === fingerprints(task).options;
   }
 
-  #claimKey({ key }: Task): Key {
-    return ["claim", this.id, digest(String(key))];
+  #claimKey({ identity }: Task): Key {
+    return ["claim", this.id, identity];
   }
 }
 
@@ -154,8 +175,4 @@ function fingerprints({
   request: { prompt, label, retries, timeoutMs, ...options },
 }: Task): Pick<Claim, "prompt" | "options"> {
   return { prompt: digest(prompt), options: digest(Object.entries(options).sort(([a], [b]) => (a < b ? -1 : 1))) };
-}
-
-export function digest(value: unknown): string {
-  return createHash("sha256").update(JSON.stringify(value)).digest("hex").slice(0, 32);
 }

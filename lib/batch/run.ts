@@ -68,6 +68,7 @@ export async function* runBatch(
       isSlowed: batch.throttle.isSlowed,
     });
     await control.onStart?.(progress, { isResumed: queue.isResumed });
+    await queue.begin();
 
     const launch = ({ key, request }: Task, runId: string): Promise<Run> =>
       manager.launch({ label: String(key), ...request }, parent, { batch: { ...batch, runId } });

@@ -1,3 +1,4 @@
+import { createHash } from "node:crypto";
 import * as v from "valibot";
 import type { Failure } from "../../protocol/errors.ts";
 import { wholeNumber } from "../input/shapes.ts";
@@ -35,6 +36,8 @@ export interface Entry {
 
 export interface Task {
   key: v.InferOutput<typeof Key>;
+  /** Recognises the task in a later sitting: by its own key, or else by its prompt, since positions shift. */
+  identity: string;
   request: RunRequest;
 }
 
@@ -50,8 +53,12 @@ export const CAP_REACHED: Failure = {
 /** `position` counts from 1. A task's own fields win over the defaults, unless they are blank. */
 export function parseTask(fields: unknown, position: number, defaults: Partial<RunRequest> = {}): Task {
   const own = parseArguments(TaskFields, fields);
-  const { key = position, ...request } = own;
-  return { key, request: { ...defaults, ...request, mode: "background" } };
+  const { key, ...request } = own;
+  return {
+    key: key ?? position,
+    identity: digest(key === undefined ? [request.prompt] : String(key)),
+    request: { ...defaults, ...request, mode: "background" },
+  };
 }
 
 export function resultOf(key: Task["key"], { id, state, value, error, progress, changes }: RunDetail): BatchResult {
@@ -78,4 +85,8 @@ export function wasCutShort({ state, error }: RunRecord): boolean {
     error?.code === "INTERRUPTED" ||
     error?.message === CAP_REACHED.message
   );
+}
+
+export function digest(value: unknown): string {
+  return createHash("sha256").update(JSON.stringify(value)).digest("hex").slice(0, 32);
 }

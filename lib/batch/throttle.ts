@@ -8,8 +8,8 @@ import { Turnstile } from "./turnstile.ts";
 const GROWTH = 0.25;
 const FIRST_PAUSE_MS = 500;
 const LONGEST_PAUSE_MS = 60_000;
-/** Pauses in a row, with no answer between them, after which a 429 counts as an ordinary error. */
-const MOST_PAUSES = 12;
+/** After this long with no answer at all, a 429 fails its request. The pauses go on. */
+const PATIENCE_MS = 15 * 60_000;
 const RATE_LIMIT = /\b429\b|rate.?limit|too many requests/i;
 const NO_CREDIT = /insufficient.?quota|out of credit|credit balance/i;
 
@@ -30,6 +30,7 @@ export class Throttle {
   #cuts = 0;
   #pausesInARow = 0;
   #pausedUntil = 0;
+  #limitedSince: number | undefined;
   #cancelPause: (() => void) | undefined;
   #dearest: number | undefined;
 
@@ -55,8 +56,9 @@ export class Throttle {
         if (this.isExhausted) throw new SubagentError(CAP_REACHED.code, CAP_REACHED.message);
         const cuts = this.#cuts;
         const result = await exchange();
-        if (!isRateLimited(result) || this.#pausesInARow >= MOST_PAUSES) return this.#count(result);
+        if (!isRateLimited(result)) return this.#count(result, signal.aborted);
         this.#slowDown(cuts === this.#cuts, retryAfterMs(result.response));
+        if (performance.now() - (this.#limitedSince ?? 0) > PATIENCE_MS) return result;
       } finally {
         this.#requests.leave();
       }
@@ -76,17 +78,19 @@ export class Throttle {
     return this.#dearest !== undefined && this.spent + inside * this.#dearest < this.#cap;
   }
 
-  #count<T extends Exchange>(result: T): T {
-    const cost = Math.max(0, result.message?.usage.cost?.total || 0);
+  #count<T extends Exchange>(result: T, wasAborted: boolean): T {
+    const cost = Math.max(0, result.message?.usage?.cost?.total || 0);
     this.spent += cost;
-    if (!result.message || result.message.stopReason === "error") return result;
+    if (wasAborted || !result.message || result.message.stopReason === "error") return result;
     this.#dearest = Math.max(this.#dearest ?? 0, cost);
     this.#pausesInARow = 0;
+    this.#limitedSince = undefined;
     this.#window = Math.min(this.#widest, this.#window + GROWTH);
     return result;
   }
 
   #slowDown(isNews: boolean, askedMs: number | undefined): void {
+    this.#limitedSince ??= performance.now();
     if (isNews) {
       this.#cuts++;
       this.#window = Math.max(1, Math.min(this.#window, this.#requests.inside) / 2);
@@ -106,7 +110,7 @@ export class Throttle {
 /** Only a request that streamed nothing can be sent again unnoticed. */
 function isRateLimited({ message, response }: Exchange): boolean {
   const text = message?.errorMessage ?? "";
-  if (message?.stopReason !== "error" || message.content.length > 0 || NO_CREDIT.test(text)) return false;
+  if (message?.stopReason !== "error" || message.content?.length > 0 || NO_CREDIT.test(text)) return false;
   return response && response.status >= 400 ? response.status === 429 : RATE_LIMIT.test(text);
 }
 

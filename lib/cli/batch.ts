@@ -21,9 +21,10 @@ export async function batch(
     );
   }
 
-  // A second signal finds no listener and ends the process at once, which is as safe as any other kill.
+  // A second signal ends the process at once, which is as safe as any other kill.
   const interruption = new AbortController();
-  for (const name of ["SIGINT", "SIGTERM", "SIGHUP"]) process.once(name, () => interruption.abort());
+  const interrupt = (): void => (interruption.signal.aborted ? process.exit(EXIT.interrupted) : interruption.abort());
+  for (const name of ["SIGINT", "SIGTERM", "SIGHUP"]) process.on(name, interrupt);
   let finish: (() => void) | undefined;
   await writeBatch(input, manager, parent, {
     signal: interruption.signal,

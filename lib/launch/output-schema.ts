@@ -2,7 +2,7 @@ import { SubagentError } from "../../protocol/errors.ts";
 
 const SIZE_LIMIT = 256 * 1024;
 const DEPTH_LIMIT = 64;
-/** Compiling a larger schema would pause Pi, so a bad reference or pattern in one fails the run in its worker. */
+/** Checking a larger schema could pause Pi, so a fault in one fails the run in its worker. */
 const LARGEST_COMPILED_HERE = 16 * 1024;
 
 /** A batch gives every task the same schema. */
@@ -16,9 +16,7 @@ export async function checkOutputSchema(schema: Record<string, unknown>): Promis
   if (json === lastAccepted) return;
   if (Buffer.byteLength(json) > SIZE_LIMIT) throw refuse("256 KiB");
 
-  const { checkSchema, compileSchema } = await import("../../protocol/output-schema.ts");
-  checkSchema(schema);
-  if (json.length <= LARGEST_COMPILED_HERE) compileSchema(schema);
+  if (json.length <= LARGEST_COMPILED_HERE) (await import("../../protocol/output-schema.ts")).compileSchema(schema);
   lastAccepted = json;
 }
 

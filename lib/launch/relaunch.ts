@@ -1,9 +1,11 @@
 // Launches that start from a stored run: a retry, or a continuation.
+
 import * as v from "valibot";
 import { ignore, SubagentError } from "../../protocol/errors.ts";
 import { ThinkingLevel } from "../../protocol/job.ts";
 import { hasWorktree, type RunRecord } from "../runs/record.ts";
 import { parseArguments, RunRequest } from "../runs/request.ts";
+import type { Archive } from "../store/archive.ts";
 import type { StoredRun } from "../store/format.ts";
 import { readHistory } from "../store/transcript.ts";
 import type { Installation } from "./installation.ts";
@@ -33,8 +35,8 @@ export function withModelOf({ progress: { state } }: RunRecord, parent: Parent):
   return { ...parent, model, thinking: v.is(ThinkingLevel, state.thinking) ? state.thinking : parent.thinking };
 }
 
-export async function continuationOf(record: RunRecord): Promise<Continuation> {
-  const { id, transcriptPath, changes, checkout } = record;
+export async function continuationOf(record: RunRecord, archive: Archive): Promise<Continuation> {
+  const { id, transcriptPath, checkout } = record;
   if (hasWorktree(record)) {
     throw new SubagentError(
       "WORKTREE_FAILED",
@@ -47,8 +49,17 @@ export async function continuationOf(record: RunRecord): Promise<Continuation> {
       "AGENT_FAILED",
       `Run ${id} has no conversation to continue. Retry it, or launch a new run.`,
     );
-  // Changes that were applied are in the parent's files, where a new worktree starts anyway.
-  const resume =
-    changes && !changes.applied && checkout?.base ? { base: checkout.base, branch: changes.branch } : undefined;
-  return { id, transcript, resume };
+  return { id, transcript, resume: await savedChanges(record, archive) };
+}
+
+/** Changes that were applied are in the parent's files, where a new worktree starts anyway. */
+async function savedChanges(
+  { changes, checkout, continues, progress }: RunRecord,
+  archive: Archive,
+): Promise<Continuation["resume"]> {
+  if (changes && checkout?.base) return changes.applied ? undefined : { base: checkout.base, branch: changes.branch };
+  // A continuation that ended before its first turn has the conversation, while the changes are still its forebear's.
+  const forebear =
+    continues && progress.state.tools.length === 0 ? await archive.find(continues).catch(ignore) : undefined;
+  return forebear && savedChanges(forebear.record, archive);
 }

@@ -14,6 +14,8 @@ export interface RoleFile {
   kind: RoleKind;
 }
 
+const BUNDLED = packageFile("lib/roles");
+
 /** Files are read every time, and parsed again only when their text has changed. */
 const parsed = new Map<string, { text: string; role: Role }>();
 
@@ -21,7 +23,7 @@ const parsed = new Map<string, { text: string; role: Role }>();
 export function roleFiles(place: Place): Map<string, RoleFile> {
   const homes = homesOf(place);
   const lowestFirst: [string, RoleKind][] = [
-    [packageFile("lib/roles"), "role"],
+    [BUNDLED, "role"],
     ...homes.map((home): [string, RoleKind] => [join(home, "agents"), "agent"]),
     ...homes.map((home): [string, RoleKind] => [join(home, SHARED_FOLDER, "roles"), "role"]),
   ];
@@ -32,9 +34,13 @@ export function roleFiles(place: Place): Map<string, RoleFile> {
 
 export function findRole(name: string, place: Place): Role {
   const files = roleFiles(place);
-  // Other tools call an agent by the name in its frontmatter.
-  const file =
-    files.get(name) ?? [...files.values()].findLast((other) => other.kind === "agent" && tryRole(other)?.name === name);
+  const named = files.get(name);
+  // Other tools call an agent by the name in its frontmatter, which also beats a bundled role.
+  const declared =
+    named && !named.path.startsWith(BUNDLED)
+      ? undefined
+      : [...files.values()].findLast((other) => other.kind === "agent" && tryRole(other)?.name === name);
+  const file = declared ?? named;
   if (file) return readRole(file);
   const hint = place.trusted ? "" : " This project is not trusted, so its own roles are not read.";
   throw new SubagentError(

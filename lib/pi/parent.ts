@@ -30,7 +30,7 @@ export function parentOf(
     model: context.model,
     thinking: context.thinkingLevel ?? pi?.getThinkingLevel() ?? "off",
     tools: toolsOf(activeTools ?? pi?.getActiveTools() ?? DEFAULT_TOOLS, all, pending),
-    flags: flagsOf(sdk, all),
+    flags: flagsOf(sdk),
     models: context.modelRegistry,
     dialogs: context.hasUI ? context.ui : undefined,
     closeConnections(sessionId) {
@@ -52,28 +52,22 @@ function toolsOf(active: readonly string[], all: ToolInfo[], pendingNamespaces: 
 }
 
 /** Pi tells extensions nothing about its flags, so we parse its command line with its own parser. */
-function flagsOf(sdk: Sdk, tools: ToolInfo[]): ParentFlags {
+function flagsOf(sdk: Sdk): ParentFlags {
   isPiCli ??= runningPi() !== undefined;
   const args = sdk.parseArgs(isPiCli ? process.argv.slice(2) : []);
-  const builtIns = args.extensions?.filter((source) => source.startsWith("builtin:")) ?? [];
-  // A package from `-e npm:…` is not fetched again. Its tools say where the parent put it.
-  const fetched = tools
-    .map(({ sourceInfo }) => sourceInfo)
-    .filter(({ scope }) => scope === "temporary")
-    .map(({ path }) => path);
   return {
     noExtensions: args.noExtensions ?? false,
     noSkills: args.noSkills ?? false,
     noMcp: args.noMcp ?? false,
     noContextFiles: args.noContextFiles ?? false,
-    extensions: [...builtIns, ...localPaths([...(args.extensions ?? []), ...fetched])],
-    skills: localPaths(args.skills ?? []),
+    extensions: (args.extensions ?? []).map(absolute),
+    skills: (args.skills ?? []).map(absolute),
     extensionFlags: [...args.unknownFlags],
   };
 }
 
-function localPaths(sources: string[]): string[] {
-  return [...new Set(sources.map((source) => resolve(source.replace(/^~(?=\/)/, homedir()))))].filter((path) =>
-    existsSync(path),
-  );
+/** A source that is no file, such as `npm:…` or `builtin:…`, stays as it is. */
+function absolute(source: string): string {
+  const path = resolve(source.replace(/^~(?=\/)/, homedir()));
+  return existsSync(path) ? path : source;
 }

@@ -32,6 +32,9 @@ interface Member {
   unwatch?: () => void;
 }
 
+/** A worker that has grown past this is not kept: it would hold the memory, and count it against its next run. */
+const BLOATED_MB = 192;
+
 const HOSTS: Record<WorkerKind, () => Promise<{ startHost(): Host }>> = {
   thread: () => import("./thread-host.ts"),
   process: () => import("./process-host.ts"),
@@ -124,6 +127,7 @@ export class Pool {
 
   async #release(member: Member, reusable: boolean): Promise<void> {
     if (!reusable || member.worker.died.aborted) member.state = "draining";
+    if (member.runs === 1 && member.worker.usedMb > BLOATED_MB) member.state = "draining";
     if (--member.runs === 0 && member.state === "draining") return this.#retire(member);
     if (member.runs === 0) this.#rest(member);
     this.#schedule();

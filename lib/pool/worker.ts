@@ -14,6 +14,8 @@ const PING_DEADLINE_MS = 30_000;
 export class Worker {
   readonly remote: WorkerApi;
   readonly attempts: HostApi["attempts"] = {};
+  /** As last measured during a run. */
+  usedMb = 0;
   readonly #host: Host;
   readonly #death = new AbortController();
 
@@ -49,6 +51,7 @@ export class Worker {
     const stops = [
       poll(MEMORY_POLL_MS, async () => {
         const usedMb = ((await this.#host.memoryBytes()) ?? 0) / 2 ** 20;
+        this.usedMb = usedMb;
         if (usedMb > limitMb)
           this.kill(`passed its memory limit (memoryLimitMb is ${limitMb}; it used ${Math.ceil(usedMb)} MB)`);
       }),

@@ -1,6 +1,8 @@
 import { readdir, readFile } from "node:fs/promises";
 import { setImmediate as nextTurn } from "node:timers/promises";
+import { ignore } from "../../protocol/errors.ts";
 import { type ProcessInfo, RUN_MARKER, readProcStat } from "../../protocol/process-id.ts";
+import { within } from "../../protocol/waiting.ts";
 
 export interface ProcessRow extends ProcessInfo {
   /** The ID of the run whose marker is in the process's environment. */
@@ -8,6 +10,8 @@ export interface ProcessRow extends ProcessInfo {
 }
 
 const ROWS_BETWEEN_YIELDS = 128;
+const READ_DEADLINE_MS = 3000;
+const COMMAND_DEADLINE_MS = 15_000;
 const MARKER = new RegExp(`(?:^|[\\0 ])${RUN_MARKER}=([\\w-]+)`);
 
 let upcoming: Promise<ProcessRow[]> | undefined;
@@ -35,7 +39,7 @@ async function readProc(): Promise<ProcessRow[]> {
     let runId: Promise<string | undefined> | undefined;
     // Unlike `stat`, this file can block on the process that it describes.
     const read = (): Promise<string | undefined> =>
-      readFile(`/proc/${name}/environ`, "latin1").then(markerIn, () => undefined);
+      within(READ_DEADLINE_MS, readFile(`/proc/${name}/environ`, "latin1").then(markerIn, ignore));
     if (rows.push({ ...info, runId: () => (runId ??= read()) }) % ROWS_BETWEEN_YIELDS === 0) await nextTurn();
   }
   return rows;
@@ -68,7 +72,14 @@ async function askWindows(): Promise<ProcessRow[]> {
 
 async function outputOf(file: string, args: string[]): Promise<string[]> {
   const { execa } = await import("execa");
-  return (await execa(file, args, { stdin: "ignore", lines: true, env: { LC_ALL: "C", TZ: "UTC" } })).stdout;
+  return (
+    await execa(file, args, {
+      stdin: "ignore",
+      lines: true,
+      timeout: COMMAND_DEADLINE_MS,
+      env: { LC_ALL: "C", TZ: "UTC" },
+    })
+  ).stdout;
 }
 
 function markerIn(environment: string): string | undefined {

@@ -58,14 +58,14 @@ export async function isDead(owner: Owner): Promise<boolean> {
   if (released.has(owner.token)) return true;
   if (!sharesProcesses(owner))
     return owner.host === here.host && owner.machine === here.machine && owner.boot !== here.boot;
-  if (!exists(owner.pid)) return true;
+  if (!processExists(owner.pid)) return true;
   const found = await findProcess(owner.pid).catch(() => undefined);
   return !!found && (found.zombie || !isSameProcess(owner, found));
 }
 
 /** For pi-extensible-workflows, whose records name no host. A process younger than a run cannot be its owner. */
 export async function isForeignOwnerDead(pid: number, runStartedAt: number): Promise<boolean> {
-  if (!exists(pid)) return true;
+  if (!processExists(pid)) return true;
   const found = await findProcess(pid).catch(() => undefined);
   if (!found) return false;
   const bootedAt = Date.now() - uptime() * 1000;
@@ -73,7 +73,7 @@ export async function isForeignOwnerDead(pid: number, runStartedAt: number): Pro
   return found.zombie || startedAt > runStartedAt + CLOCK_SLACK_MS;
 }
 
-function exists(pid: number): boolean {
+export function processExists(pid: number): boolean {
   try {
     return process.kill(pid, 0);
   } catch (error) {

@@ -1,3 +1,5 @@
+import { ignore } from "../../protocol/errors.ts";
+import { endCommands } from "../processes/commands.ts";
 import { cleanUp, trailOf } from "../runs/clean-up.ts";
 import { needsAttention, type RunRecord } from "../runs/record.ts";
 import { INTERRUPTED, settled } from "../runs/states.ts";
@@ -14,11 +16,13 @@ export async function reconcile(seen: RunRecord, self: Owner, store: Store, fold
   const filed = seen.state === "running" ? await folders.read(seen.id) : undefined;
   const kept = filed?.record.state === "running" ? undefined : filed;
   const ended = kept?.record ?? settled(seen, INTERRUPTED);
-  // The commands may be older than the last owner, which could itself have died while reconciling.
+  // The record may have passed through other managers, so its commands can be older than its last owner.
   const trail = previous && sharesProcesses(previous) ? { ...trailOf(seen), since: 0 } : undefined;
+  // This needs no commit, so it is done even on a full disk.
+  if (trail) await endCommands(trail).catch(ignore);
   // Managers race for this, and a read may be stale, so the claim is decided inside a write transaction.
   const claimed = await store.saveIf(
-    { record: { ...ended, owner: self, commands: trail?.commands }, value: kept?.value },
+    { record: { ...ended, owner: self, commands: undefined }, value: kept?.value },
     (current) => current?.state === seen.state && current.owner?.token === previous?.token && needsAttention(current),
   );
   if (!claimed) return store.record(seen.id) ?? seen;
@@ -26,7 +30,7 @@ export async function reconcile(seen: RunRecord, self: Owner, store: Store, fold
   const commit = async (record: RunRecord): Promise<void> => {
     await Promise.all([store.save({ record }), folders.write({ record, value: store.value(seen.id) })]);
   };
-  const record = await cleanUp({ ...ended, owner: self }, { trail, folder: folders.path(seen.id), commit });
+  const record = await cleanUp({ ...ended, owner: self }, { trail: undefined, folder: folders.path(seen.id), commit });
   await commit(record);
   return record;
 }

@@ -26,6 +26,8 @@ export class ModelRelay {
   readonly #guest: AttemptGuest;
   readonly #ending: FirstEnding;
   readonly #sessionIds = new Set<string>();
+  #heldMs = 0;
+  #heldSince: number | undefined;
 
   constructor(run: Run, guest: AttemptGuest, ending: FirstEnding) {
     this.#run = run;
@@ -36,32 +38,44 @@ export class ModelRelay {
     });
   }
 
+  /** How long the batch's throttle has held this attempt's requests back. It does not count towards a timeout. */
+  get heldMs(): number {
+    return this.#heldMs + (this.#heldSince === undefined ? 0 : performance.now() - this.#heldSince);
+  }
+
   async stream(request: ModelRequest, signal: AbortSignal): Promise<AssistantMessage> {
     const run = this.#run;
-    this.#enforceBudget();
-    const send = (): Promise<Exchange> => this.#exchange(request, signal);
-    if (request.turn) run.startTurn();
-    const { message } = await (run.plan.origin.batch?.throttle.send(send, signal) ?? send()).catch((error) => {
-      if (error instanceof SubagentError) this.#ending.offer(failed(error.code, error.reason));
+    try {
+      this.#checkBudget();
+      if (request.turn) run.startTurn();
+      const { message } = await this.#throttled(() => this.#exchange(request, signal), signal);
+      if (request.turn) run.showTool();
+      run.announce();
+      run.emit("checkpoint");
+      signal.throwIfAborted();
+      return message as AssistantMessage;
+    } catch (error) {
+      // A side request is only refused. It may come after the final answer, which has been paid for.
+      if (error instanceof SubagentError && request.turn) this.#ending.offer(failed(error.code, error.reason));
       throw error;
-    });
-    if (request.turn) run.showTool();
-    run.announce();
-    run.emit("checkpoint");
-    signal.throwIfAborted();
-    return message as AssistantMessage;
+    }
   }
 
   async callRuntime({ method, args }: RuntimeCall): Promise<unknown> {
     const isBilled = method === "classify" || method === "generateImages";
-    if (isBilled) this.#enforceBudget();
+    if (isBilled) this.#checkBudget();
     const given: unknown[] = JSON.parse(args).map((arg: unknown) => arg ?? undefined);
     given[OPTIONS_AT[method]] = { ...(given[OPTIONS_AT[method]] as object), signal: this.#ending.signal };
     // Pi's registry would route a virtual model as a stateless one-off. The runtime behind it takes the turn's state.
     const { runtime } = this.#run.plan.parent.models as unknown as { runtime: ModelRuntime };
-    const result = await Reflect.apply(runtime[method], runtime, given);
-    if (isBilled && result?.usage) this.#run.ledger.add(result);
-    return result;
+    const invoke = (): Promise<AssistantMessage> => Reflect.apply(runtime[method], runtime, given);
+    if (!isBilled) return invoke();
+    const { message } = await this.#throttled(
+      async () => ({ message: await invoke(), response: undefined }),
+      this.#ending.signal,
+    );
+    if (message?.usage) this.#run.ledger.add(message);
+    return message;
   }
 
   /** One request to the provider. */
@@ -94,14 +108,30 @@ export class ModelRelay {
     return { message, response: this.lastResponse };
   }
 
-  /** Checked before a request, so an answer that has been paid for is never thrown away. */
-  #enforceBudget(): void {
+  async #throttled(send: () => Promise<Exchange>, signal: AbortSignal): Promise<Exchange> {
+    const throttle = this.#run.plan.origin.batch?.throttle;
+    if (!throttle) return send();
+    const hold = (isHeld: boolean): void => {
+      this.#heldMs = this.heldMs;
+      this.#heldSince = isHeld ? performance.now() : undefined;
+    };
+    const sendUnheld = (): Promise<Exchange> => {
+      hold(false);
+      return send().finally(() => hold(true));
+    };
+    hold(true);
+    return throttle.send(sendUnheld, signal).finally(() => hold(false));
+  }
+
+  /** It comes before a request, so an answer that has been paid for is never thrown away. */
+  #checkBudget(): void {
+    this.#ending.signal.throwIfAborted();
     const cap = this.#run.ledger.exhausted(this.#run.plan.settings.budget);
     if (cap)
-      this.#ending.offer(
-        failed("BUDGET_EXHAUSTED", `The run reached its cap of ${cap}. Raise it, or give the subagent less to do.`),
+      throw new SubagentError(
+        "BUDGET_EXHAUSTED",
+        `The run reached its cap of ${cap}. Raise it, or give the subagent less to do.`,
       );
-    this.#ending.signal.throwIfAborted();
   }
 
   #hooks(

@@ -40,12 +40,10 @@ export class Attempt {
     worker.attempts[this.#key] = this.#host();
     run.steering.forward = (message) => this.#guest.steer(message).catch(ignore);
 
-    const { timeoutMs } = run.plan.request;
-    const late = `The attempt took longer than its timeoutMs of ${timeoutMs}. Raise it, or give the subagent less to do.`;
     const watches = [
       onAbort(run.ending.signal, async () => this.ending.offer(await run.ending.decided)),
       onAbort(worker.died, () => this.ending.offer(this.#crash(worker.died.reason))),
-      timeoutMs ? after(timeoutMs, () => this.ending.offer(failed("AGENT_TIMEOUT", late))) : ignore,
+      this.#limitTime(run.plan.request.timeoutMs),
     ];
     onAbort(this.ending.signal, () => {
       for (const unwatch of watches) unwatch();
@@ -74,15 +72,33 @@ export class Attempt {
     }
     delete worker.attempts[this.#key];
     await this.#adopting;
-    if (aftermath?.ranCommands ?? true) {
-      await endCommands(trailOf(record)).catch((error) =>
-        this.#run.warn(`Its commands may still be running: ${messageOf(error)}`),
-      );
-    }
-    record.commands = undefined;
+    if (aftermath?.ranCommands ?? true) await this.#endCommands();
     const wasLost = worker.died.aborted;
     await this.#lease.release(aftermath?.reusable ?? false);
+    // A tool that would not stop may have started more while its worker was reaping.
+    if (!aftermath) await this.#endCommands();
+    record.commands = undefined;
     return wasLost;
+  }
+
+  /** Returns the function that stops the clock. */
+  #limitTime(timeoutMs: number | undefined): () => void {
+    if (!timeoutMs) return ignore;
+    const start = performance.now();
+    const check = (): void => {
+      const leftMs = timeoutMs - (performance.now() - start - this.relay.heldMs);
+      const late = `The attempt took longer than its timeoutMs of ${timeoutMs}. Raise it, or give the subagent less to do.`;
+      if (leftMs > 0) cancel = after(leftMs, check);
+      else this.ending.offer(failed("AGENT_TIMEOUT", late));
+    };
+    let cancel = after(timeoutMs, check);
+    return () => cancel();
+  }
+
+  async #endCommands(): Promise<void> {
+    await endCommands(trailOf(this.#run.record)).catch((error) =>
+      this.#run.warn(`Its commands may still be running: ${messageOf(error)}`),
+    );
   }
 
   #host(): AttemptHost {

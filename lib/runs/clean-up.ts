@@ -12,9 +12,10 @@ interface Surroundings {
 /** The last step of every run, whether its owner takes it or a later manager. Returns the record without an owner. */
 export async function cleanUp(record: RunRecord, { trail, folder, commit }: Surroundings): Promise<RunRecord> {
   if (trail) await endCommands(trail).catch(ignore);
-  const finished = hasWorktree(record)
-    ? await (await import("../worktrees/finish.ts")).finishWorktree(record, folder, commit)
-    : record;
+  const finishWorktree = async (): Promise<RunRecord> =>
+    (await import("../worktrees/finish.ts")).finishWorktree(record, folder, commit);
+  // Its code may have gone from under us in an update. The record then keeps the worktree for a later manager.
+  const finished = hasWorktree(record) ? await finishWorktree().catch(() => record) : record;
   return { ...finished, owner: undefined, commands: undefined };
 }
 

@@ -22,7 +22,7 @@ import { type DescribedRun, detailOf, type RunDetail, summaryOf } from "./views.
 
 interface ManagerEvents {
   launched: [run: Run];
-  /** Fires once for each run, before its `finished` resolves. */
+  /** Fires once for each run, before anything that awaits its `finished` goes on. */
   settled: [run: Run, detail: RunDetail];
 }
 
@@ -92,11 +92,13 @@ export class Manager extends EventEmitter<ManagerEvents> {
       this.#launching.delete(run);
     }
     this.#live.set(run.id, run);
-    void supervise(run, this.#pool(worker), this.archive).then((detail) => {
-      this.#live.delete(run.id);
-      this.emit("settled", run, detail);
-      run.finish(detail);
-    });
+    void supervise(run, this.#pool(worker), this.archive)
+      .then((detail) => {
+        this.#live.delete(run.id);
+        run.finish(detail);
+        this.emit("settled", run, detail);
+      })
+      .catch(ignore);
     this.emit("launched", run);
     this.#applyRetention(plan);
     return run;
@@ -155,7 +157,7 @@ export class Manager extends EventEmitter<ManagerEvents> {
     }
     // The prompt of a continuation means nothing without the conversation that it followed.
     const continues = record.continues
-      ? await continuationOf((await this.archive.find(record.continues)).record)
+      ? await continuationOf((await this.archive.find(record.continues)).record, this.archive)
       : undefined;
     return this.launch(requestOf(stored, { mode: mode ?? record.mode }), parentAt(record, parent, this.pi), {
       retryOf: id,
@@ -168,7 +170,7 @@ export class Manager extends EventEmitter<ManagerEvents> {
     const stored = await this.#findFinished(id);
     const heir = withModelOf(stored.record, parentAt(stored.record, parent, this.pi));
     return this.launch(requestOf(stored, { prompt: message, mode }), heir, {
-      continues: await continuationOf(stored.record),
+      continues: await continuationOf(stored.record, this.archive),
     });
   }
 

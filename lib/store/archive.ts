@@ -7,6 +7,7 @@ import type { Plan } from "../launch/plan.ts";
 import { newOwner, type Owner, releaseOwner } from "../recovery/owner.ts";
 import { reconcile } from "../recovery/reconcile.ts";
 import { hasWorktree, RunId, type RunRecord, type RunSummary } from "../runs/record.ts";
+import { INTERRUPTED, settled } from "../runs/states.ts";
 import { summaryOf } from "../runs/views.ts";
 import { RunFolders } from "./folders.ts";
 import type { StoredRun } from "./format.ts";
@@ -165,11 +166,9 @@ export class Archive {
     const stored = store.record(id) ?? imported?.record;
     if (!stored) return undefined;
     const record = await this.#reconcile(store, stored);
-    return {
-      record,
-      request: store.request(id) ?? imported?.request,
-      value: store.value(id) ?? imported?.value ?? null,
-    };
+    // A store that was replaced during the run has its record, and not its request.
+    const request = store.request(id) ?? (await this.folders.read(id))?.request;
+    return { record, request, value: store.value(id) ?? imported?.value ?? null };
   }
 
   async #import(store: Store, id: string): Promise<StoredRun | undefined> {
@@ -184,7 +183,10 @@ export class Archive {
     const work =
       this.#reconciling.get(id) ??
       reconcile(record, this.owner, store, this.folders)
-        .catch(() => store.record(id) ?? record)
+        .catch((error) => ({
+          ...settled(store.record(id) ?? record, INTERRUPTED),
+          warnings: [this.#trouble(error).reason],
+        }))
         .then((result) => this.#note(result))
         .finally(() => this.#reconciling.delete(id));
     this.#reconciling.set(id, work);

@@ -3,8 +3,6 @@ import { open, type RootDatabase } from "lmdb";
 export type Key = (string | number)[];
 export type Database = RootDatabase<unknown, Key>;
 
-export const DATA_FILE = "data.mdb";
-
 /** Trusts the files. A damaged one crashes the process, so Pi's thread comes here only after `ensureSound`. */
 export function openDatabase(path: string): Database {
   const options = {

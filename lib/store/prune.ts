@@ -1,4 +1,5 @@
 import { setImmediate as nextTurn } from "node:timers/promises";
+import { ignore } from "../../protocol/errors.ts";
 import type { BatchRecord } from "../batch/queue.ts";
 import type { Retention } from "../launch/settings.ts";
 import { needsAttention, type RunRecord } from "../runs/record.ts";
@@ -32,7 +33,11 @@ export async function prune(
     if (isNeeded(record, store) || spares(record)) return void pruned.spared.push(id);
     pruned.removed.push(id);
     if (dryRun) return;
-    if (record.checkout) await (await import("../worktrees/remove.ts")).deleteBranch(record.checkout);
+    if (record.checkout)
+      await (await import("../worktrees/remove.ts"))
+        .deleteSavedBranch(record.checkout, { unlessMoved: true })
+        .catch(ignore);
+    if (record.batch) await notePruned(store, record.batch);
     // The folder goes first, or the importer would bring the run back.
     await archive.folders.remove(id);
     await store.remove(record);
@@ -42,6 +47,12 @@ export async function prune(
     await Promise.all([nextTurn(), ...due.slice(at, at + REMOVALS_AT_ONCE).map(({ id }) => remove(store, id))]);
   }
   return pruned;
+}
+
+/** Or the batch's command would take the missing results for unfinished tasks, and pay for them again. */
+async function notePruned(store: Store, batch: string): Promise<void> {
+  const known = store.get<BatchRecord>(["batch", batch]);
+  if (known && !known.wasPruned) await store.putAll([[["batch", batch], { ...known, wasPruned: true }]]);
 }
 
 function isNeeded(record: RunRecord, store: Store): boolean {

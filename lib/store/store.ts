@@ -1,12 +1,13 @@
-import { ignore, messageOf, SubagentError } from "../../protocol/errors.ts";
+import { messageOf, SubagentError } from "../../protocol/errors.ts";
 import { within } from "../../protocol/waiting.ts";
 import { needsAttention, type RunRecord, type RunSummary } from "../runs/record.ts";
 import { summaryOf } from "../runs/views.ts";
 import type { Database, Key } from "./database.ts";
 import { FORMAT, type StoredRun } from "./format.ts";
-import { dataFile, ensureSound, seal } from "./integrity.ts";
+import { ensureSound } from "./integrity.ts";
+import { type FileState, fileState, hasOnlyGrown, WRITER_TRUSTED_MS, writeSeal } from "./seal.ts";
 
-const SEAL_DELAY_MS = 50;
+const SEAL_DELAY_MS = 100;
 const REMOVALS_AT_ONCE = 1000;
 const CAUSE_WAIT_MS = 100;
 /** After a failed commit, LMDB may wait for a flush that never comes. */
@@ -18,7 +19,8 @@ const LAST = "\uffff";
 export class Store {
   readonly #path: string;
   readonly #database: Database;
-  #file: ReturnType<typeof dataFile>;
+  #file: FileState | undefined;
+  #lastCommit: { file: FileState | undefined; at: number } | undefined;
   #sealTimer: NodeJS.Timeout | undefined;
 
   static async open(path: string): Promise<{ store: Store; wasDamaged: boolean }> {
@@ -37,13 +39,13 @@ export class Store {
   private constructor(path: string, database: Database) {
     this.#path = path;
     this.#database = database;
-    this.#file = dataFile(path);
+    this.#file = fileState(path);
   }
 
   /** False once the file has been removed, replaced or cut short under us. To read it then would crash the process. */
   get isIntact(): boolean {
-    const now = dataFile(this.#path);
-    if (!now || !this.#file || now.ino !== this.#file.ino || now.size < this.#file.size) return false;
+    const now = fileState(this.#path);
+    if (!hasOnlyGrown(this.#file, now)) return false;
     this.#file = now;
     return true;
   }
@@ -131,7 +133,9 @@ export class Store {
     clearTimeout(this.#sealTimer);
     if (!this.isIntact) return;
     await within(CLOSE_WAIT_MS, this.#database.close());
-    await seal(this.#path);
+    // An earlier commit has its seal already, and another Pi may have written a newer one since.
+    if (this.#lastCommit && Date.now() - this.#lastCommit.at < 2 * WRITER_TRUSTED_MS)
+      await writeSeal(this.#path, this.#lastCommit.file);
   }
 
   readonly #put: Put = (key, value) => {
@@ -154,7 +158,9 @@ export class Store {
 
   async #commit<T>(start: () => Promise<T>): Promise<T> {
     try {
-      return await start();
+      const result = await start();
+      this.#seal();
+      return result;
     } catch (error) {
       // The real cause is a second rejected promise, which would end Pi if it were left unhandled.
       const { commitError } = error as { commitError?: Promise<never> };
@@ -165,10 +171,16 @@ export class Store {
           commitError.catch((reason: unknown) => reason),
         ));
       throw new Error(messageOf(cause ?? error));
-    } finally {
-      clearTimeout(this.#sealTimer);
-      this.#sealTimer = setTimeout(() => this.isIntact && seal(this.#path).catch(ignore), SEAL_DELAY_MS).unref();
     }
+  }
+
+  #seal(): void {
+    if (!this.isIntact) return;
+    this.#lastCommit = { file: this.#file, at: Date.now() };
+    this.#sealTimer ??= setTimeout(() => {
+      this.#sealTimer = undefined;
+      void writeSeal(this.#path, this.#lastCommit?.file, { isWriting: true });
+    }, SEAL_DELAY_MS).unref();
   }
 }
 

@@ -3,7 +3,7 @@ import { rm } from "node:fs/promises";
 import { SubagentError } from "../../protocol/errors.ts";
 import type { RunRecord } from "../runs/record.ts";
 import { applyChanges } from "./apply.ts";
-import { deleteBranch, removeWorktree } from "./remove.ts";
+import { deleteSavedBranch, removeWorktree } from "./remove.ts";
 
 export async function apply(record: RunRecord): Promise<RunRecord> {
   const { id, checkout, changes } = record;
@@ -22,7 +22,7 @@ export async function discard(record: RunRecord): Promise<RunRecord> {
   const { id, checkout, changes } = record;
   if (!checkout) throw new SubagentError("WORKTREE_FAILED", `Run ${id} has no saved changes.`);
   if (checkout.phase !== "removed") await removeWorktree(checkout);
-  await deleteBranch(checkout);
+  await deleteSavedBranch(checkout);
   if (changes) await rm(changes.patch, { force: true });
   return { ...record, checkout: undefined, worktree: undefined, changes: undefined };
 }

@@ -1,10 +1,13 @@
 import { messageOf } from "../../protocol/errors.ts";
 import type { RunRecord } from "../runs/record.ts";
+import { sharedGit } from "./git.ts";
 import type { Checkout } from "./record.ts";
-import { deleteBranch, removeWorktree } from "./remove.ts";
+import { deleteUnusedBranch, removeWorktree } from "./remove.ts";
 import { saveChanges } from "./save.ts";
 
 const KEPT = "The worktree was kept";
+const STRAYS =
+  "The subagent left work in a stash or on a detached HEAD. It is in the branch's history, and not in the patch.";
 
 /** Saves first, and only then removes. Whatever fails, the record that it returns lets a later manager go on. */
 export async function finishWorktree(
@@ -17,22 +20,31 @@ export async function finishWorktree(
   const checkout = start.checkout as Checkout;
   try {
     if (checkout.phase === "ready") {
-      const { changes, unsaved } = await saveChanges(
-        checkout,
-        folder,
-        `Work of subagent ${record.label ?? record.id}`.replaceAll("\0", ""),
-      );
-      record = { ...record, changes };
-      if (unsaved.length > 0)
+      const message = `Work of subagent ${record.label ?? record.id}`.replaceAll("\0", "");
+      const { commit: saved, changes, unsaved, hasStrays } = await saveChanges(checkout, folder, message);
+      // An earlier try may have saved the same files, and the user may have applied them since.
+      const isKnown =
+        changes &&
+        record.changes &&
+        checkout.saved &&
+        (await sharedGit(checkout).changedFiles(checkout.saved, saved)).length === 0;
+      record = { ...record, changes: isKnown ? record.changes : changes, checkout: { ...checkout, saved } };
+      if (hasStrays) record.warnings = [...new Set(record.warnings).add(STRAYS)];
+      if (unsaved.length > 0) {
         throw new Error(
-          `the submodule ${unsaved.join(", ")} has work that a patch cannot hold. Push or copy it, then discard the run's changes`,
+          `the submodule ${unsaved.join(", ")} has work that a patch cannot hold. Copy that work, apply the run's changes, and only then discard them`,
         );
-      record = { ...record, checkout: { ...checkout, phase: "saved" } };
+      }
+      record = { ...record, checkout: { ...checkout, saved, phase: "saved" } };
       await commit(record);
     }
     await removeWorktree(checkout);
-    if (!record.changes) await deleteBranch(checkout);
-    return { ...record, worktree: undefined, checkout: record.changes && { ...checkout, phase: "removed" } };
+    if (!record.changes) await deleteUnusedBranch(checkout);
+    return {
+      ...record,
+      worktree: undefined,
+      checkout: record.changes && { ...(record.checkout as Checkout), phase: "removed" },
+    };
   } catch (error) {
     const { path, branch } = checkout;
     return {

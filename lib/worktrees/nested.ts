@@ -17,9 +17,9 @@ export async function submodulesOf(git: Git, tree: string): Promise<Map<string, 
 }
 
 /** Turns repositories that the agent made into plain directories. Their histories move to the run's folder. */
-export async function flatten(git: Git, repositories: string[], folder: string): Promise<void> {
+export async function flatten(git: Git, repositories: string[], folder: string, except: string[]): Promise<void> {
   let moved = false;
-  for (const path of repositories) {
+  for (const path of repositories.filter((path) => !except.includes(path))) {
     const history = join(git.cwd, path, ".git");
     if (!(await stat(history).catch(ignore))?.isDirectory()) continue;
     await mkdir(join(folder, "repositories", path), { recursive: true, mode: 0o700 });
@@ -30,17 +30,17 @@ export async function flatten(git: Git, repositories: string[], folder: string):
     moved = true;
   }
   // Each may have hidden more of them.
-  if (moved) await flatten(git, (await statusOf(git)).repositories, folder);
+  if (moved) await flatten(git, (await statusOf(git)).repositories, folder, except);
 }
 
 /** The submodules that hold work which would go with the worktree. */
 export async function submodulesWithWork(
   worktree: string,
-  now: Map<string, string>,
+  paths: string[],
   atStart: Map<string, string>,
 ): Promise<string[]> {
   const found: string[] = [];
-  for (const path of now.keys()) {
+  for (const path of paths) {
     const directory = join(worktree, path);
     if (!existsSync(directory) || (await readdir(directory)).length === 0) continue;
     if (!existsSync(join(directory, ".git")) || (await hasWork(new Git(directory), atStart.get(path))))

@@ -33,7 +33,9 @@ export const Checkout = v.object({
   phase: v.picklist(["creating", "ready", "saved", "removed"]),
   /** The commit of the parent's files that the changes are measured from. */
   base: v.optional(v.string()),
-  /** The trees before and after the set-up command. */
-  setUp: v.optional(v.object({ before: v.string(), after: v.string() })),
+  /** The commit that the changes were saved as. */
+  saved: v.optional(v.string()),
+  /** The trees before and after the set-up command, and the repositories that it made. */
+  setUp: v.optional(v.object({ before: v.string(), after: v.string(), repositories: v.array(v.string()) })),
 });
 export type Checkout = v.InferOutput<typeof Checkout>;

@@ -12,7 +12,15 @@ export async function removeWorktree(checkout: Checkout): Promise<void> {
   await rm(adminDirectory(checkout), { recursive: true, force: true });
 }
 
-export async function deleteBranch(checkout: Checkout): Promise<void> {
+/** For a branch that the user has been told of. Git refuses if they have it checked out. */
+export async function deleteSavedBranch(checkout: Checkout, { unlessMoved = false } = {}): Promise<void> {
+  const git = sharedGit(checkout);
+  const tip = existsSync(checkout.commonDir) && (await git.resolve(`refs/heads/${checkout.branch}`));
+  if (tip && !(unlessMoved && tip !== checkout.saved))
+    await git.run(["branch", "--delete", "--force", checkout.branch]);
+}
+
+export async function deleteUnusedBranch(checkout: Checkout): Promise<void> {
   if (existsSync(checkout.commonDir))
     await sharedGit(checkout).run(["update-ref", "-d", `refs/heads/${checkout.branch}`]);
 }

@@ -24,5 +24,8 @@ export async function findRepository(cwd: string): Promise<Repository> {
   });
   const [root = "", commonDir = "", prefix = "", head] = answer.split("\n");
   if (!head) refuse(`The repository at ${root} has no commit to start from. Make one`);
+  if (prefix && (await new Git(root).run(["check-ignore", "--", `./${prefix}`], { allow: 1 }))) {
+    refuse(`Git ignores ${cwd}, so nothing done there could be saved. Start Pi in a tracked directory`);
+  }
   return { root, commonDir, prefix };
 }

@@ -8,7 +8,7 @@ import type { WorktreeSetup } from "../launch/settings.ts";
 import { withoutGitRedirects } from "./environment.ts";
 import { type Git, nulSeparated } from "./git.ts";
 import type { Checkout } from "./record.ts";
-import { workingTree } from "./snapshot.ts";
+import { statusOf, workingTree } from "./snapshot.ts";
 
 const COPIED_LIST = "copied-files";
 const OUTPUT_SHOWN = 1000;
@@ -39,7 +39,7 @@ export async function runSetup(
   const git = parent.inside(checkout);
   const before = await git.run(["rev-parse", "HEAD^{tree}"]);
   await runCommand(command, checkout.path, context);
-  return { before, after: await workingTree(git) };
+  return { before, after: await workingTree(git), repositories: (await statusOf(git)).repositories };
 }
 
 /** Takes what the set-up did out of this index, and leaves what the agent did on top of it. */

@@ -45,7 +45,7 @@ describe("resuming a batch", () => {
   }
 
   it(
-    "reruns failures only when asked, and a task whose line was edited",
+    "reruns failures only when asked, runs only a line that is new, and never pays for pruned results",
     inWorld(async (world, model) => {
       const { scripts, paid, results } = prepare(world, ["a", inOrder({ status: 400 }, "b")]);
       world.write("project/out.jsonl", "someone's work");
@@ -62,12 +62,17 @@ describe("resuming a batch", () => {
       ]);
       world.write(
         "project/tasks.jsonl",
-        jsonLines([scripts[0], model.script("edited")].map(({ prompt }) => ({ prompt }))),
+        jsonLines([model.script("inserted"), scripts[0]].map(({ prompt }) => ({ prompt }))),
       );
       await cli(world, COMMAND);
       expect([results().map(({ value }) => value), paid()]).to.eql([
-        ["a", "edited"],
+        ["inserted", "a"],
         [1, 2],
+      ]);
+      await cli(world, ["prune", "--keep", "0"]);
+      expect([(await cli(world, COMMAND)).stderr.includes("have since been pruned"), results().length]).to.eql([
+        true,
+        2,
       ]);
     }),
   );

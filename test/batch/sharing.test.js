@@ -107,14 +107,14 @@ describe("a batch in the library", () => {
             const isStorm = rounds.push(held.length) === 1;
             refusedAt ??= performance.now();
             for (const send of held.splice(0))
-              send(isStorm ? { status: 429, headers: { "retry-after": "1" } } : "done");
+              send(isStorm ? { status: 429, headers: { "retry-after": "3" } } : "done");
           }, 150);
         });
       const results = await byKey(
-        manager.batch(Array(120).fill({ prompt: "x" }), { concurrency: WIDTH, runsPerWorker: WIDTH }),
+        manager.batch(Array(120).fill({ prompt: "x", timeoutMs: 3000 }), { concurrency: WIDTH, runsPerWorker: WIDTH }),
       );
       expect(results.map(({ value }) => value)).to.eql(Array(120).fill("done"));
-      expect(resumedAt - refusedAt).to.be.at.least(990);
+      expect(resumedAt - refusedAt).to.be.at.least(2990);
       expect(rounds[1]).to.be.at.most(WIDTH / 2);
       expect(Math.max(...rounds.slice(2))).to.be.above(WIDTH / 2);
       expect(model.requestCount).to.equal(120 + WIDTH);

@@ -76,6 +76,25 @@ describe("options, roles and settings in the real Pi", () => {
     for (const file of files) t.world.remove(file);
   });
 
+  it("finds an agent file by the name inside it, ahead of a bundled role", () =>
+    using({ "agent/agents/code-review.md": "---\nname: reviewer\n---\nBODY-mine" }, async () => {
+      expect(marks((await sent({ role: "reviewer" })).system)).to.eql(["BODY-mine"]);
+    }));
+
+  it("neither compacts after the final answer nor loses it to the budget", () =>
+    using(
+      {
+        "project/app/.pi/settings.json": { compaction: { reserveTokens: 9_999_990, keepRecentTokens: 1 } },
+        "agent/extensions/after.js": `export default (pi) => pi.on("agent_end", (_, { modelRegistry, model }) => modelRegistry.complete(model, { messages: [] }).then(() => {}));`,
+        [`${ROLES}/once.md`]: "---\nbudget: { maxTurns: 1 }\n---\n",
+      },
+      async () => {
+        expect((await t.pi.foreground(t.model.script("kept"), { role: "once" })).value).to.equal("kept");
+        const { id } = await t.pi.foreground(t.model.script("A long answer. ".repeat(50)), { extensions: ["!*"] });
+        expect((await t.pi.inspect(id)).progress.accounting.input).to.equal(100);
+      },
+    ));
+
   it("reads the agent files that Pi ships, with a warning or an error for what is lacking", async () => {
     cpSync(
       `${PACKAGE}/node_modules/@earendil-works/pi-coding-agent/examples/extensions/subagent/agents`,

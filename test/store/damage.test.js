@@ -3,7 +3,7 @@ import { readdirSync, readFileSync, statSync, truncateSync, writeFileSync } from
 import { expect } from "chai";
 import { openDatabase } from "../../lib/store/database.ts";
 import { inWorld } from "../support/hooks.js";
-import { gate } from "../support/steps.ts";
+import { gate, never } from "../support/steps.ts";
 
 const STORE = "agent/subagents/store";
 const DATA = `${STORE}/data.mdb`;
@@ -63,6 +63,17 @@ describe("the store", () => {
   );
 
   it(
+    "does not vouch at its close for damage that came while it was open",
+    inWorld(async (world, model) => {
+      const pi = await world.startPi();
+      const { id } = await pi.foreground(model.script("kept"));
+      writeFileSync(world.path(DATA), Buffer.alloc(statSync(world.path(DATA)).size, "garbage"), { flag: "r+" });
+      expect(await pi.quit()).to.equal(0);
+      expect((await (await world.startPi()).inspect(id)).value).to.equal("kept");
+    }),
+  );
+
+  it(
     "survives being removed or cut short while it is open",
     inWorld(async (world, model) => {
       const pi = await world.startPi();
@@ -74,6 +85,10 @@ describe("the store", () => {
         expect((await pi.settled(id)).value).to.equal("kept");
       }
       expect((await pi.call("inspect", {})).map(({ state }) => state)).to.eql(["completed", "completed"]);
+      const lost = await pi.background(model.script(never));
+      world.remove(STORE);
+      await pi.call("stop", { id: lost });
+      expect((await pi.call("retry", { id: lost })).state).to.equal("running");
       expect(await pi.quit()).to.equal(0);
     }),
   );

@@ -100,6 +100,39 @@ describe("worktrees, with real git", () => {
     expect([run.changes.files, run.worktree]).to.eql([["fresh/x", "own/y"], undefined]);
   });
 
+  it("keeps a stash, a detached commit that was left, and edits that git was told to overlook", async () => {
+    const stash = "echo x >> README.md; git -c user.name=a -c user.email=a@example.invalid stash -q";
+    const left = `git checkout -q --detach; touch b; git add b; ${COMMIT} -m left-behind; git checkout -q -`;
+    const run = await inWorktree(
+      `${stash}; ${left}; git update-index --assume-unchanged README.md; echo y >> README.md`,
+    );
+    expect(run.changes.files).to.eql(["README.md"]);
+    expect(world.git("log", "--format=%s", run.changes.branch))
+      .to.contain("left-behind")
+      .and.contain("WIP on");
+    expect(run.warnings[0]).to.contain("stash");
+  });
+
+  it("restores the user's files when git stops half way through applying", async () => {
+    world.write("project/z.txt", "mine\n");
+    const { id } = await inWorktree("mkdir notes new; touch notes/n.md new/x; echo more | tee -a README.md >> z.txt");
+    world.write("project/notes", "a file in the way");
+    const before = world.git("status", "--porcelain");
+    expect((await rejection(manager.apply({ id }))).message).to.match(/notes.*Nothing was changed/s);
+    expect([
+      world.git("status", "--porcelain"),
+      world.read("project/z.txt"),
+      existsSync(world.path("project/new")),
+    ]).to.eql([before, "mine\n", false]);
+  });
+
+  it("will not discard a branch that the user has checked out", async () => {
+    const { id, changes } = await inWorktree("touch x");
+    world.git("checkout", "--quiet", changes.branch);
+    expect((await rejection(manager.discard({ id }))).code).to.equal("WORKTREE_FAILED");
+    expect(world.git("log", "-1", "--format=%s")).to.contain("Work of subagent");
+  });
+
   it("works from a linked worktree", async () => {
     world.git("worktree", "add", "--quiet", world.path("linked"));
     world.write("linked/here.txt", "linked\n");
@@ -152,7 +185,10 @@ describe("worktrees, with real git", () => {
     world.write("project/.env", "KEY ");
     world.write("project/other.secret", "");
     world.write(POOL_SETTINGS, {
-      worktreeSetup: { copy: [".env"], command: "echo built > built.txt; echo set-up | tee -a README.md >> both.txt" },
+      worktreeSetup: {
+        copy: [".env"],
+        command: `git clone -q "${world.cwd}" vendor/copy; echo built > built.txt; echo set-up | tee -a README.md >> both.txt`,
+      },
     });
     expect(await inWorktree("true")).not.to.have.property("changes");
     const run = await inWorktree("cat .env built.txt; ls *.secret 2>/dev/null; : > .gitignore; sed -i 1d both.txt");
@@ -202,6 +238,9 @@ describe("worktrees, with real git", () => {
     const refusal = async (cwd) => (await rejection(inWorktree("true", { cwd: world.path(cwd) }))).message;
     expect(await refusal("bare-folder")).to.match(/^WORKTREE_FAILED: .*git init/s);
     expect(await refusal("no-commit")).to.match(/^WORKTREE_FAILED: .*no commit/);
+    world.write("project/.gitignore", "scratch/\n");
+    world.write("project/scratch/x", "");
+    expect(await refusal("project/scratch")).to.match(/^WORKTREE_FAILED: Git ignores/);
     process.env.PATH = world.path("bare-folder");
     expect(await refusal("project")).to.match(/^WORKTREE_FAILED: .*not on PATH/);
   });

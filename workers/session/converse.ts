@@ -21,6 +21,7 @@ export async function converse({ session, submissions, inbox, link, message, sig
   });
   reportTools(session, link);
   inbox.attach(session);
+  skipLastCompaction(session);
   endEarly(session, () => !!submissions && (submissions.isExhausted || (submissions.isAccepted && !inbox.hasUnseen)));
 
   for (let next = message; !signal.aborted; ) {
@@ -47,6 +48,18 @@ function outcomeOf(last: AssistantMessage | undefined): Outcome {
   if (last.stopReason === "length" && !value.trim())
     return failed("The model reached its output limit before it wrote an answer.");
   return { state: "completed", value };
+}
+
+/** Pi compacts a full context after the final answer, ready for a next prompt that a subagent never gets. */
+function skipLastCompaction(session: AgentSession): void {
+  const { settingsManager } = session;
+  const enabled = settingsManager.getCompactionEnabled();
+  session.subscribe((event) => {
+    if (event.type === "turn_start") settingsManager.applyOverrides({ compaction: { enabled } });
+    if (event.type === "turn_end" && event.message.role === "assistant" && event.message.stopReason === "stop") {
+      settingsManager.applyOverrides({ compaction: { enabled: false } });
+    }
+  });
 }
 
 /** Ends the session after a turn, with no further request: not even a compaction. */

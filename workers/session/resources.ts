@@ -33,7 +33,7 @@ export async function loadResources({
   const packages = new sdk.DefaultPackageManager({ cwd, agentDir, settingsManager, builtinExtensions });
   // Installing what is missing is the parent's business.
   const found = await packages.resolve(async () => "skip");
-  const given = await packages.resolveExtensionSources(flags.extensions, { temporary: true });
+  const given = await offline(() => packages.resolveExtensionSources(flags.extensions, { temporary: true }));
   const enabled = (resources: ResolvedResource[]): ResolvedResource[] =>
     resources.filter((resource) => resource.enabled);
   const extensions = enabled([...given.extensions, ...(flags.noExtensions ? [] : found.extensions)]);
@@ -67,10 +67,19 @@ export async function loadResources({
   await loader.reload();
 
   const loaded = loader.getExtensions();
+  for (const { source } of given.installFailures ?? [])
+    link.warn(`Extension ${source} could not be found, and is not loaded.`);
   for (const { path, error } of loaded.errors) link.warn(`Extension ${path}: ${error}`);
   for (const [name, value] of flags.extensionFlags) loaded.runtime.flagValues.set(name, value);
   for (const extension of loaded.extensions) restrictTools(extension, mayUse);
   return loader;
+}
+
+/** Makes Pi take a package from `-e npm:…` out of the cache where the parent put it, and not fetch it again. */
+async function offline<T>(work: () => Promise<T>): Promise<T> {
+  if (process.env.PI_OFFLINE) return work();
+  process.env.PI_OFFLINE = "1";
+  return work().finally(() => delete process.env.PI_OFFLINE);
 }
 
 function scopeOf(contextFile: string, { agentDir, projectDir }: SessionPlan): ContextScope {

@@ -1,0 +1,52 @@
+// A note of the data file as LMDB last left it. While the note holds, the store can be opened without a check.
+import { statSync } from "node:fs";
+import { readFile, writeFile } from "node:fs/promises";
+import { join } from "node:path";
+import * as v from "valibot";
+import { ignore } from "../../protocol/errors.ts";
+import { processExists } from "../recovery/owner.ts";
+
+/** A busy writer changes the file faster than it can note it, so for this long its word covers its later commits. */
+export const WRITER_TRUSTED_MS = 1000;
+
+const FileState = v.object({ inode: v.string(), size: v.number(), details: v.string() });
+export type FileState = v.InferOutput<typeof FileState>;
+
+const Seal = v.object({ ...FileState.entries, writer: v.optional(v.object({ pid: v.number(), at: v.number() })) });
+
+/** The lock file counts as well: LMDB maps it, and crashes if it cannot. */
+export function fileState(store: string): FileState | undefined {
+  const [data, lock] = ["data.mdb", "lock.mdb"].map((name) =>
+    statSync(join(store, name), { bigint: true, throwIfNoEntry: false }),
+  );
+  const details = [data?.ctimeNs, lock?.ino, lock?.size, lock?.mode, process.getuid?.()].join(" ");
+  return data && { inode: String(data.ino), size: Number(data.size), details };
+}
+
+/** Whether it is still the same file, and has not been cut short. */
+export function hasOnlyGrown(before: FileState | undefined, now: FileState | undefined): boolean {
+  return !!before && !!now && now.inode === before.inode && now.size >= before.size;
+}
+
+/** `state` must date from just after a commit. Taken any later, it could vouch for damage. */
+export async function writeSeal(
+  store: string,
+  state: FileState | undefined,
+  { isWriting = false } = {},
+): Promise<void> {
+  const writer = isWriting ? { pid: process.pid, at: Date.now() } : undefined;
+  if (state) await writeFile(join(store, "seal"), JSON.stringify({ ...state, writer }), { mode: 0o600 }).catch(ignore);
+}
+
+export async function isSealed(store: string): Promise<boolean> {
+  const parsed = v.safeParse(
+    v.pipe(v.string(), v.parseJson(), Seal),
+    await readFile(join(store, "seal"), "utf8").catch(ignore),
+  );
+  const now = fileState(store);
+  if (!parsed.success || !hasOnlyGrown(parsed.output, now)) return false;
+  const { details, writer } = parsed.output;
+  return (
+    details === now?.details || (!!writer && Date.now() - writer.at < WRITER_TRUSTED_MS && processExists(writer.pid))
+  );
+}
