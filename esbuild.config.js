@@ -26,12 +26,18 @@ const results = await Promise.all([
       hosted: "lib/pi/hosted.ts",
       cli: "lib/cli/main.ts",
       "store-probe": "lib/store/probe.ts",
+      "git-runner": "lib/worktrees/git-runner.ts",
     },
   }),
   build({
     ...shared,
     chunkNames: "worker-[name]-[hash]",
-    entryPoints: { thread: "workers/thread.ts", process: "workers/process.ts", watchdog: "workers/watchdog.ts" },
+    entryPoints: {
+      thread: "workers/thread.ts",
+      process: "workers/process.ts",
+      watchdog: "workers/watchdog.ts",
+      "empty-extension": "workers/empty-extension.ts",
+    },
   }),
 ]);
 

@@ -1,4 +1,5 @@
 // The wire contract. Each worker has one port, used in both directions, so messages keep their order.
+import type { ChildProcess } from "node:child_process";
 import type { AssistantMessage } from "@earendil-works/pi-ai";
 import { type Endpoint, expose, wrap } from "comlink";
 import type { Job } from "./job.ts";
@@ -18,6 +19,8 @@ import type {
 export interface WorkerApi {
   /** Imports Pi from the first of these module URLs that works. */
   boot(piModules: string[]): Promise<void>;
+  /** Warms the code of an attempt, for a worker that has no run yet. A run that comes meanwhile waits for it. */
+  rehearse(): Promise<Outcome | undefined>;
   /** Resolves when the attempt's session has closed. Its outcome comes earlier, through `settle`. */
   run(key: string, job: Job): Promise<Aftermath>;
   /** Resolves when the worker has collected its dead children. A thread that ends sooner leaves zombies. */
@@ -57,6 +60,15 @@ export interface AttemptHost {
 export interface Port {
   send(message: unknown): void;
   listen(receive: (message: unknown) => void): void;
+}
+
+/** The port of an IPC channel, from either end. A message to a process that has gone is dropped. */
+export function ipcPort(peer: ChildProcess | NodeJS.Process): Port {
+  const send = (peer as ChildProcess).send?.bind(peer);
+  return {
+    send: (message) => void (peer.connected && send(message as object, () => {})),
+    listen: (receive) => peer.on("message", receive),
+  };
 }
 
 /** Serves `local` on the port and returns the other side. Keep the result: comlink hangs up when it is collected. */

@@ -1,9 +1,9 @@
 import { Worker } from "node:worker_threads";
-import { ignore } from "../protocol/errors.ts";
+import { ipcPort } from "../protocol/endpoints.ts";
 import { killChildren } from "./containment/spawns.ts";
 import { serve } from "./serve.ts";
 
-const send = (process.send as NonNullable<typeof process.send>).bind(process);
+const port = ipcPort(process);
 // Libraries that find `process.send` assume that their own parent is listening.
 process.send = undefined;
 
@@ -12,7 +12,4 @@ process.on("disconnect", () => {
   killChildren();
   process.exit(1);
 });
-serve({
-  send: (message) => send(message, undefined, undefined, ignore),
-  listen: (receive) => process.on("message", receive),
-});
+serve(port);

@@ -9,10 +9,12 @@ import { Attempt } from "./attempt.ts";
 import { watchLeftovers } from "./containment/leftovers.ts";
 import { captureOutput, writeLog } from "./containment/output.ts";
 import { childrenReaped, watchSpawns } from "./containment/spawns.ts";
+import { rehearse } from "./rehearsal.ts";
 
 /** Turns this thread or process into a worker. */
 export function serve(port: Port): void {
   let sdk: Sdk;
+  let rehearsal: Promise<unknown> | undefined;
   const api: WorkerApi = {
     attempts: {},
     async boot(piModules) {
@@ -23,9 +25,15 @@ export function serve(port: Port): void {
       flushCompileCache();
       watchLeftovers();
     },
+    rehearse() {
+      const outcome = rehearse(sdk);
+      rehearsal = outcome.catch(ignore);
+      return outcome;
+    },
     async run(key, job) {
       const attempt = new Attempt(sdk, v.parse(Job, job), host.attempts[key] as AttemptHost);
       api.attempts[key] = attempt.guest;
+      await rehearsal;
       return attempt.run().finally(() => delete api.attempts[key]);
     },
     reap: childrenReaped,

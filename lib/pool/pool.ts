@@ -1,5 +1,5 @@
 import { availableParallelism } from "node:os";
-import { messageOf, SubagentError } from "../../protocol/errors.ts";
+import { ignore, messageOf, SubagentError } from "../../protocol/errors.ts";
 import { after, onAbort } from "../../protocol/waiting.ts";
 import type { Host, WorkerKind } from "./host.ts";
 import { Worker } from "./worker.ts";
@@ -146,6 +146,7 @@ export class Pool {
       await member.worker.boot(this.#piModules);
       if (died.aborted) cause = died.reason;
       else this.#rest(member);
+      if (!died.aborted && this.#waiters.size === 0) member.worker.remote.rehearse().catch(ignore);
     } catch (error) {
       cause = `could not be created (${messageOf(error)})`;
     } finally {

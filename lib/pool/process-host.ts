@@ -2,6 +2,7 @@ import { tmpdir } from "node:os";
 import { createInterface } from "node:readline";
 import type { Readable } from "node:stream";
 import { execa } from "execa";
+import { ipcPort } from "../../protocol/endpoints.ts";
 import { ignore } from "../../protocol/errors.ts";
 import { packageFile } from "../package-files.ts";
 import type { Host } from "./host.ts";
@@ -11,16 +12,20 @@ const STDERR_TAIL = 600;
 const RUNTIME_BYTES = 96 * 2 ** 20;
 
 export function startHost(): Host {
-  const subprocess = execa(process.execPath, ["--max-old-space-size=32768", packageFile("dist/process.js")], {
-    cwd: tmpdir(),
-    stdio: ["ignore", "ignore", "pipe", "pipe"],
-    ipc: true,
-    buffer: false,
-    reject: false,
-    // A group of its own keeps the terminal's Ctrl-C away. Windows ends only attached children with their parent.
-    detached: process.platform !== "win32",
-    cleanup: false,
-  });
+  const subprocess = execa(
+    process.execPath,
+    ["--max-old-space-size=32768", "--max-semi-space-size=2", packageFile("dist/process.js")],
+    {
+      cwd: tmpdir(),
+      stdio: ["ignore", "ignore", "pipe", "pipe"],
+      ipc: true,
+      buffer: false,
+      reject: false,
+      // A group of its own keeps the terminal's Ctrl-C away. Windows ends only attached children with their parent.
+      detached: process.platform !== "win32",
+      cleanup: false,
+    },
+  );
   const child = subprocess.nodeChildProcess;
 
   let stderr = "";
@@ -47,10 +52,7 @@ export function startHost(): Host {
   });
 
   return {
-    port: {
-      send: (message) => void (child.connected && child.send(message as object, ignore)),
-      listen: (receive) => child.on("message", receive),
-    },
+    port: ipcPort(child),
     exited,
     memoryBytes: async () => residentBytes && residentBytes - RUNTIME_BYTES,
     kill: () => void subprocess.kill("SIGKILL"),

@@ -6,6 +6,8 @@ import type { Host } from "./host.ts";
 
 /** Far above any `memoryLimitMb`. A thread that reaches V8's own limit can abort the whole process. */
 const HARD_HEAP_LIMIT_MB = 32_768;
+/** V8's default would add 10 MB to every worker, and makes a boot no faster. */
+const YOUNG_GENERATION_MB = 6;
 
 /**
  * Piscina starts, watches and ends the thread. Each thread has an instance to itself, because a shared one can neither
@@ -20,7 +22,7 @@ export function startHost(): Host {
     atomics: "disabled",
     recordTiming: false,
     execArgv: [],
-    resourceLimits: { maxOldGenerationSizeMb: HARD_HEAP_LIMIT_MB },
+    resourceLimits: { maxOldGenerationSizeMb: HARD_HEAP_LIMIT_MB, maxYoungGenerationSizeMb: YOUNG_GENERATION_MB },
   });
   const { port1, port2 } = new MessageChannel();
   const exit = Promise.withResolvers<string>();

@@ -1,10 +1,10 @@
 import { devNull } from "node:os";
 import { basename, join } from "node:path";
-import { execa } from "execa";
 import { SubagentError } from "../../protocol/errors.ts";
 import { clip } from "../input/issues.ts";
 import { withoutGitRedirects } from "./environment.ts";
 import type { Checkout } from "./record.ts";
+import { runGit } from "./run-git.ts";
 
 /** Overrides whatever in the user's configuration could run a program, hide a change or refuse a file. */
 const CONFIG = [
@@ -64,19 +64,11 @@ export class Git {
   }
 
   async run(args: string[], { input = "", allow }: Options = {}): Promise<string> {
-    const result = await execa("git", [...CONFIG, ...this.#config, ...args], {
-      cwd: this.cwd,
-      env: { ...withoutGitRedirects(process.env), ...ENVIRONMENT, ...this.#env },
-      extendEnv: false,
-      input,
-      cancelSignal: this.#signal,
-      reject: false,
-    });
-    if (!result.failed || (allow !== undefined && result.exitCode === allow)) return result.stdout;
-    throw new SubagentError(
-      "WORKTREE_FAILED",
-      `git ${args[0]} failed: ${clip(result.stderr || (result.originalMessage ?? ""), 2000)}`,
-    );
+    const env = { ...withoutGitRedirects(process.env), ...ENVIRONMENT, ...this.#env };
+    const call = { args: [...CONFIG, ...this.#config, ...args], cwd: this.cwd, env, input };
+    const { exitCode, stdout, stderr } = await runGit(call, this.#signal);
+    if (exitCode === 0 || (allow !== undefined && exitCode === allow)) return stdout;
+    throw new SubagentError("WORKTREE_FAILED", `git ${args[0]} failed: ${clip(stderr, 2000)}`);
   }
 
   /** For a command with `-z`. */

@@ -1,9 +1,11 @@
-import { readFileSync } from "node:fs";
+import { readdirSync, readFileSync } from "node:fs";
 import { expect } from "chai";
+import { findSdk, installationOf } from "../../lib/launch/installation.ts";
+import { Pool } from "../../lib/pool/pool.ts";
 import { inWorld } from "../support/hooks.js";
 import { eventually, processesOf } from "../support/processes.ts";
 import { call } from "../support/steps.ts";
-import { POOL_SETTINGS } from "../support/world.ts";
+import { PACKAGE, POOL_SETTINGS } from "../support/world.ts";
 
 const SPY = `import { registerHooks } from "node:module";
 import { appendFileSync } from "node:fs";
@@ -24,6 +26,21 @@ describe("the fast path", () => {
         .to.match(/piscina/)
         .and.match(/lmdb/)
         .and.not.match(/pi-coding-agent\/dist\/index/);
+    }),
+  );
+
+  it(
+    "rehearses a whole attempt without a model, and leaves no file",
+    inWorld(async (world) => {
+      const pool = new Pool("thread", installationOf(await findSdk(), { agentDir: world.agentDir }).workerModules);
+      const lease = await pool.acquire(
+        { runsPerWorker: 1, memoryLimitMb: 1024, idleWorkerMs: 0 },
+        new AbortController().signal,
+      );
+      const files = readdirSync(`${PACKAGE}/dist`);
+      expect(await lease.worker.remote.rehearse()).to.eql({ state: "completed", value: "Ready." });
+      expect(readdirSync(`${PACKAGE}/dist`)).to.eql(files);
+      await lease.release(false);
     }),
   );
 

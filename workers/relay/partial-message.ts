@@ -3,12 +3,12 @@ import type { StreamDelta } from "../../protocol/messages.ts";
 
 /** Rebuilds a streaming message from deltas, and gives back the events that the provider emitted. */
 export class PartialMessage {
-  readonly #message: AssistantMessage;
+  readonly message: AssistantMessage;
 
   constructor({ api, provider, id }: Model<Api>) {
     const none = { input: 0, output: 0, cacheRead: 0, cacheWrite: 0 };
     const usage = { ...none, totalTokens: 0, cost: { ...none, total: 0 } };
-    this.#message = {
+    this.message = {
       role: "assistant",
       content: [],
       api,
@@ -21,7 +21,7 @@ export class PartialMessage {
   }
 
   apply(delta: StreamDelta): AssistantMessageEvent | undefined {
-    const partial = this.#message;
+    const partial = this.message;
     if (delta.type === "start") return { type: "start", partial: Object.assign(partial, delta.message) };
     if (delta.type !== "append") partial.content[delta.index] = delta.block;
     const block = partial.content[delta.index];
@@ -40,6 +40,6 @@ export class PartialMessage {
   }
 
   fail(stopReason: "error" | "aborted", errorMessage: string): AssistantMessage {
-    return { ...this.#message, stopReason, errorMessage };
+    return { ...this.message, stopReason, errorMessage };
   }
 }

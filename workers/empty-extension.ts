@@ -1,0 +1,2 @@
+/** A rehearsal loads this, so that Pi's extension loader is ready for the user's extensions. */
+export default function empty(): void {}

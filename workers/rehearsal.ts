@@ -1,0 +1,77 @@
+import { devNull } from "node:os";
+import { dirname } from "node:path";
+import { fileURLToPath } from "node:url";
+import type { Api, Model } from "@earendil-works/pi-ai";
+import type { AttemptHost } from "../protocol/endpoints.ts";
+import type { Job } from "../protocol/job.ts";
+import type { Outcome } from "../protocol/messages.ts";
+import type { Sdk } from "../protocol/pi.ts";
+import { Attempt } from "./attempt.ts";
+import { PartialMessage } from "./relay/partial-message.ts";
+
+const EXTENSION = fileURLToPath(new URL("empty-extension.js", import.meta.url));
+const MODEL = {
+  id: "rehearsal",
+  provider: "rehearsal",
+  api: "rehearsal",
+  contextWindow: 1e6,
+  input: ["text"],
+} as Model<Api>;
+
+/**
+ * A worker's first attempt costs a tenth of a second more than its later ones, in imports and compilation.
+ * One that booted ahead of its run pays that here, in an attempt that calls no model and loads nothing of the user's.
+ */
+export async function rehearse(sdk: Sdk): Promise<Outcome | undefined> {
+  let outcome: Outcome | undefined;
+  const read = { type: "toolCall" as const, id: "read", name: "read", arguments: { path: EXTENSION } };
+  const replies = [[read], [{ type: "text" as const, text: "Ready." }]];
+  const nothing = async (): Promise<undefined> => undefined;
+  const host: AttemptHost = {
+    stream: async () => ({ ...new PartialMessage(MODEL).message, content: replies.shift() ?? [] }),
+    async settle(result) {
+      outcome = result;
+      return true;
+    },
+    report: nothing,
+    callRuntime: nothing,
+    ask: nothing,
+    cancel: nothing,
+  };
+  await new Attempt(sdk, jobIn(dirname(EXTENSION)), host).run();
+  return outcome;
+}
+
+function jobIn(directory: string): Job {
+  const switches = { noExtensions: true, noSkills: true, noMcp: false, noContextFiles: true };
+  return {
+    runId: "rehearsal",
+    sessionName: "rehearsal",
+    session: {
+      agentDir: directory,
+      projectDir: directory,
+      trusted: false,
+      hasUI: false,
+      model: MODEL,
+      thinking: "off",
+      parentTools: { active: ["read", "bash", "edit", "write"], indirect: [], pendingNamespaces: [] },
+      parentFlags: {
+        ...switches,
+        extensions: [EXTENSION, "builtin:codemode", "builtin:tool-search"],
+        skills: [],
+        extensionFlags: [],
+      },
+      selectors: { tools: [], skills: [], extensions: [] },
+      contextFiles: [],
+    },
+    cwd: directory,
+    env: { ...process.env },
+    catalog: [],
+    message: "Rehearse.",
+    steering: [],
+    transcriptPath: devNull,
+    logPath: devNull,
+    graceMs: 1000,
+    isShared: false,
+  };
+}
