@@ -9,8 +9,8 @@ const TURN_MS = 2000;
 const CASES = [
   { tasks: 2048, concurrency: 256, runsPerWorker: 64 },
   { tasks: 20_480, concurrency: 256, runsPerWorker: 64 },
-  { tasks: 4096, concurrency: 512, runsPerWorker: 128 },
-  { tasks: 8192, concurrency: 1024, runsPerWorker: 256 },
+  { tasks: 2048, concurrency: 512, runsPerWorker: 128 },
+  { tasks: 2048, concurrency: 1024, runsPerWorker: 256 },
 ];
 
 const rows: number[][] = [];

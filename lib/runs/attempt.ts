@@ -28,6 +28,7 @@ export class Attempt {
   /** Resolves when the worker has closed the session. Undefined means that it never will. */
   readonly #aftermath: Promise<Aftermath | undefined>;
   #adopting: Promise<unknown> = Promise.resolve();
+  #hasSettled = false;
 
   constructor(run: Run, lease: Lease, job: Job) {
     const { worker } = lease;
@@ -48,7 +49,7 @@ export class Attempt {
     onAbort(this.ending.signal, () => {
       for (const unwatch of watches) unwatch();
       run.steering.forward = undefined;
-      this.#guest.abort().catch(ignore);
+      if (!this.#hasSettled) this.#guest.abort().catch(ignore);
     });
 
     const closed = worker.remote.run(this.#key, job).then((answer) => v.parse(Aftermath, answer));
@@ -114,6 +115,7 @@ export class Attempt {
         const outcome = v.parse(Outcome, sent);
         if (this.ending.isDecided) return true;
         if (outcome.state === "completed" && steersSeen < run.steering.accepted.length) return false;
+        this.#hasSettled = true;
         // The run ends in this same tick, so that no steer can be accepted after its last turn.
         if (outcome.state === "completed") run.ending.offer(outcome);
         this.ending.offer(outcome);

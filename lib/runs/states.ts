@@ -19,6 +19,9 @@ export function failed(code: Failure["code"], message: string): Outcome {
   return { state: "failed", error: { code, message } };
 }
 
+/** Shared, since making an error for every abort is slow. */
+const ENDED = new Error("The attempt has ended.");
+
 /** Holds the first ending that it is offered. Its signal aborts at that moment. */
 export class FirstEnding<T extends Ending = Ending> {
   readonly #controller = new AbortController();
@@ -32,7 +35,7 @@ export class FirstEnding<T extends Ending = Ending> {
 
   offer(ending: T): void {
     this.#decision.resolve(ending);
-    this.#controller.abort();
+    this.#controller.abort(ENDED);
   }
 }
 

@@ -7,10 +7,18 @@ import type { Run } from "./run.ts";
 import { settled } from "./states.ts";
 import { detailOf, type RunDetail } from "./views.ts";
 
+/** Changes that come close together share a commit, and those just before the outcome need none. */
+const CHECKPOINT_DELAY_MS = 100;
+
 /** Takes a committed run to its stored outcome. It never rejects: trouble with the disk becomes a warning on the run. */
 export async function supervise(run: Run, pool: Pool, archive: Archive): Promise<RunDetail> {
+  let checkpoint: NodeJS.Timeout | undefined;
   run.on("checkpoint", () => {
-    if (!run.ending.isDecided) archive.save({ record: run.record }).catch(ignore);
+    if (checkpoint) return;
+    checkpoint = setTimeout(() => {
+      checkpoint = undefined;
+      if (!run.ending.isDecided) archive.save({ record: run.record }).catch(ignore);
+    }, CHECKPOINT_DELAY_MS).unref();
   });
   const executed = execute(run, pool, archive).catch((error) =>
     run.ending.offer({ state: "failed", error: failureOf(error, "INTERNAL_ERROR") }),

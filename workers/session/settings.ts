@@ -1,0 +1,25 @@
+import { existsSync, readFileSync } from "node:fs";
+import { join } from "node:path";
+import type { SettingsManager } from "@earendil-works/pi-coding-agent";
+import type { SessionPlan } from "../../protocol/job.ts";
+import type { Sdk } from "../../protocol/pi.ts";
+
+/**
+ * Pi's settings, read without Pi's lock and never written. Workers would queue for that lock, and one that was
+ * ended while holding it would shut the user's Pi out of its own settings.
+ */
+export function readSettings(sdk: Sdk, { agentDir, projectDir, trusted }: SessionPlan): SettingsManager {
+  const directories = { global: agentDir, project: join(projectDir, sdk.CONFIG_DIR_NAME) };
+  const storage: Parameters<typeof sdk.SettingsManager.fromStorage>[0] = {
+    withLock(scope, use) {
+      const path = join(directories[scope], "settings.json");
+      const read = (): string | undefined => (existsSync(path) ? readFileSync(path, "utf8") : undefined);
+      // An empty file may be one that Pi is writing at this instant.
+      use(read() || read());
+    },
+  };
+  const settings = sdk.SettingsManager.fromStorage(storage, { projectTrusted: trusted });
+  // A subagent is never left waiting for its user's next prompt, so warming its cache would only spend money.
+  settings.getCacheWarmingMode = () => "off";
+  return settings;
+}
