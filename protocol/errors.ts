@@ -39,6 +39,10 @@ export class SubagentError extends Error {
   }
 }
 
+export function hasShutDown(): SubagentError {
+  return new SubagentError("CANCELLED", "The subagent manager has shut down. Create a new one.");
+}
+
 export function messageOf(error: unknown): string {
   if (error instanceof SubagentError) return error.reason;
   return error instanceof Error ? error.message : String(error);

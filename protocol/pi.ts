@@ -1,3 +1,5 @@
+import type { Usage } from "@earendil-works/pi-ai";
+
 /** Pi's SDK. It is handed over at run time, because Pi installs an extension without a copy of itself. */
 export type Sdk = typeof import("@earendil-works/pi-coding-agent");
 
@@ -17,4 +19,9 @@ export async function importSdk([url, ...fallbacks]: string[]): Promise<Sdk> {
 /** The JSON of a call's arguments. A signal cannot cross a port; the receiver supplies its own. */
 export function toWire(value: unknown): string {
   return JSON.stringify(value, (_key, part) => (part instanceof AbortSignal ? undefined : part));
+}
+
+export function noUsage(): Usage {
+  const none = { input: 0, output: 0, cacheRead: 0, cacheWrite: 0 };
+  return { ...none, totalTokens: 0, cost: { ...none, total: 0 } };
 }

@@ -3,7 +3,7 @@ import { entriesOf, unwrap } from "./issues.ts";
 import { isPlainObject } from "./shapes.ts";
 
 /** The schema's own spelling of a key that a person typed: `Tools`, `context_files`, `Timeout Ms`. */
-export function knownKey(schema: v.GenericSchema, typed: string): string | undefined {
+function knownKey(schema: v.GenericSchema, typed: string): string | undefined {
   return Object.keys(entriesOf(schema)).find((key) => fold(key) === fold(typed));
 }
 

@@ -49,7 +49,7 @@ export function findRole(name: string, place: Place): Role {
   );
 }
 
-export function readRole({ path, kind }: RoleFile): Role {
+function readRole({ path, kind }: RoleFile): Role {
   try {
     const text = readUserFile(path) ?? "";
     const known = parsed.get(path);

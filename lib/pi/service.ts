@@ -1,6 +1,6 @@
 import { resolve } from "node:path";
 import type { ExtensionAPI, ExtensionContext } from "@earendil-works/pi-coding-agent";
-import { ignore, SubagentError } from "../../protocol/errors.ts";
+import { hasShutDown, ignore, SubagentError } from "../../protocol/errors.ts";
 import { onAbort } from "../../protocol/waiting.ts";
 import type { BatchResult } from "../batch/task.ts";
 import type { Parent } from "../launch/parent.ts";
@@ -149,7 +149,7 @@ export class Service implements Subagents {
   }
 
   async #load(): Promise<{ engine: Engine; manager: Manager }> {
-    if (this.#disposal) throw new SubagentError("CANCELLED", "The subagent manager has shut down. Create a new one.");
+    if (this.#disposal) throw hasShutDown();
     this.#loading ??= import("./engine.ts").then(async (engine) => {
       const manager = await engine.createManager(this.dependencies);
       this.#report(engine, manager);

@@ -1,5 +1,6 @@
-import type { AssistantMessage, Usage } from "@earendil-works/pi-ai";
+import type { AssistantMessage } from "@earendil-works/pi-ai";
 import * as v from "valibot";
+import { noUsage } from "../../protocol/pi.ts";
 import { wholeNumber } from "../input/shapes.ts";
 import type { Accounting } from "./record.ts";
 
@@ -49,11 +50,6 @@ export class Ledger {
     if (maxCostUsd && this.total.cost >= maxCostUsd) return `$${maxCostUsd} (budget.maxCostUsd)`;
     return undefined;
   }
-}
-
-function noUsage(): Usage {
-  const none = { input: 0, output: 0, cacheRead: 0, cacheWrite: 0 };
-  return { ...none, totalTokens: 0, cost: { ...none, total: 0 } };
 }
 
 /** Some providers leave fields out, and a model without prices can report a negative cost. */

@@ -1,7 +1,5 @@
-import { randomUUID } from "node:crypto";
 import { EventEmitter } from "node:events";
-import * as v from "valibot";
-import { ignore, SubagentError } from "../../protocol/errors.ts";
+import { hasShutDown, ignore, SubagentError } from "../../protocol/errors.ts";
 import type { Installation } from "../launch/installation.ts";
 import type { Parent } from "../launch/parent.ts";
 import { type Origin, type Plan, planRun } from "../launch/plan.ts";
@@ -13,7 +11,8 @@ import { describeOwner } from "../recovery/owner.ts";
 import { Archive } from "../store/archive.ts";
 import type { StoredRun } from "../store/format.ts";
 import { prune } from "../store/prune.ts";
-import { Progress, type RunRecord, type RunSummary } from "./record.ts";
+import { newRecord } from "./new-record.ts";
+import type { RunSummary } from "./record.ts";
 import type { RunRequest } from "./request.ts";
 import { notRunning, Run } from "./run.ts";
 import { STOPPED } from "./states.ts";
@@ -34,7 +33,7 @@ export class Manager extends EventEmitter<ManagerEvents> {
   /** Runs that hold a slot while their record commits. */
   readonly #launching = new Set<Run>();
   readonly #pools = new Map<WorkerKind, Pool>();
-  #sequence = 0;
+
   #stopping = new AbortController();
   #hasPruned = false;
   #disposal: Promise<void> | undefined;
@@ -74,14 +73,14 @@ export class Manager extends EventEmitter<ManagerEvents> {
   /** Resolves once the run's record is committed, without waiting for a worker. */
   async launch(request: RunRequest, parent: Parent, origin: Origin = {}): Promise<Run> {
     const plan = await planRun(request, parent, this.pi, origin);
-    if (this.#disposal) throw new SubagentError("CANCELLED", "The subagent manager has shut down. Create a new one.");
+    if (this.#disposal) throw hasShutDown();
     const { concurrency, worker } = plan.settings;
     if (!origin.batch && this.#slotsTaken() >= concurrency) {
       const reason = `${concurrency} subagents are running, which is the concurrency limit, and there is no queue.`;
       throw new SubagentError("AGENT_FAILED", `${reason} Try again when one has settled.`);
     }
 
-    const run = new Run(this.#newRecord(plan), plan);
+    const run = new Run(newRecord(plan, this.archive.owner), plan);
     this.#launching.add(run);
     try {
       await this.archive.create(run.record, plan);
@@ -222,29 +221,5 @@ export class Manager extends EventEmitter<ManagerEvents> {
     const pool = this.#pools.get(kind) ?? new Pool(kind, this.pi.workerModules);
     this.#pools.set(kind, pool);
     return pool;
-  }
-
-  #newRecord({ request, parent, settings, origin, session: { model, thinking } }: Plan): RunRecord {
-    const startedAt = Date.now();
-    const state = { model: { provider: model.provider, model: model.id, thinking }, thinking };
-    return {
-      id: origin.batch?.runId ?? randomUUID(),
-      state: "running",
-      label: request.label,
-      role: request.role,
-      mode: request.mode ?? "background",
-      sessionId: parent.sessionId,
-      cwd: parent.cwd,
-      trusted: parent.trusted,
-      worker: settings.worker,
-      startedAt,
-      sequence: this.#sequence++,
-      attempts: 1,
-      progress: v.parse(Progress, { state, lastEventAt: startedAt }),
-      owner: this.archive.owner,
-      retryOf: origin.retryOf,
-      continues: origin.continues?.id,
-      batch: origin.batch?.id,
-    };
   }
 }

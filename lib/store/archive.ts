@@ -1,7 +1,7 @@
 import { join } from "node:path";
 import { setImmediate as nextTurn } from "node:timers/promises";
 import * as v from "valibot";
-import { ignore, messageOf, SubagentError } from "../../protocol/errors.ts";
+import { hasShutDown, ignore, messageOf, SubagentError } from "../../protocol/errors.ts";
 import { clip } from "../input/issues.ts";
 import type { Plan } from "../launch/plan.ts";
 import { newOwner, type Owner, releaseOwner } from "../recovery/owner.ts";
@@ -35,7 +35,7 @@ export class Archive {
 
   /** Opens the store on first use, and again if it was taken from under us or could not be opened before. */
   async open(): Promise<Store> {
-    if (this.#disposed) throw new SubagentError("CANCELLED", "The subagent manager has shut down. Create a new one.");
+    if (this.#disposed) throw hasShutDown();
     this.#opening ??= this.#openStore();
     const opening = this.#opening;
     const store = await opening.catch(ignore);
@@ -70,7 +70,7 @@ export class Archive {
 
   /** Stores a run's final record in both places. Either is enough for a later manager to find the outcome. */
   async close(run: StoredRun, isValueStored: boolean): Promise<void> {
-    this.#note(run.record);
+    this.#giveUpOnWorktree(run.record);
     const [filed] = await Promise.allSettled([this.folders.write(run)]);
     try {
       await this.save(isValueStored ? { record: run.record } : run);
@@ -187,13 +187,13 @@ export class Archive {
           ...settled(store.record(id) ?? record, INTERRUPTED),
           warnings: [this.#trouble(error).reason],
         }))
-        .then((result) => this.#note(result))
+        .then((result) => this.#giveUpOnWorktree(result))
         .finally(() => this.#reconciling.delete(id));
     this.#reconciling.set(id, work);
     return work;
   }
 
-  #note(record: RunRecord): RunRecord {
+  #giveUpOnWorktree(record: RunRecord): RunRecord {
     if (!record.owner && hasWorktree(record)) this.#givenUp.add(record.id);
     return record;
   }

@@ -58,7 +58,7 @@ export function usageOf(run: RunStatus): string {
 }
 
 /** A run that is waiting for the user is not stalled, however long that takes. */
-export function stallOf({ state, progress: { lastEventAt, activity } }: RunStatus): string | undefined {
+function stallOf({ state, progress: { lastEventAt, activity } }: RunStatus): string | undefined {
   const quietMs = Date.now() - (lastEventAt ?? Date.now());
   if (state !== "running" || activity?.kind === "waiting" || quietMs < STALL_MS) return undefined;
   return `stalled? ${Math.floor(quietMs / 60_000)}m`;

@@ -1,20 +1,19 @@
 import type { Api, AssistantMessage, AssistantMessageEvent, Model } from "@earendil-works/pi-ai";
 import type { StreamDelta } from "../../protocol/messages.ts";
+import { noUsage } from "../../protocol/pi.ts";
 
 /** Rebuilds a streaming message from deltas, and gives back the events that the provider emitted. */
 export class PartialMessage {
   readonly message: AssistantMessage;
 
   constructor({ api, provider, id }: Model<Api>) {
-    const none = { input: 0, output: 0, cacheRead: 0, cacheWrite: 0 };
-    const usage = { ...none, totalTokens: 0, cost: { ...none, total: 0 } };
     this.message = {
       role: "assistant",
       content: [],
       api,
       provider,
       model: id,
-      usage,
+      usage: noUsage(),
       stopReason: "stop",
       timestamp: Date.now(),
     };

@@ -8,7 +8,7 @@ export interface Limits {
   resultLines: number;
 }
 
-export const ON_SCREEN: Limits = { characters: 16_000, resultLines: 6 };
+const ON_SCREEN: Limits = { characters: 16_000, resultLines: 6 };
 export const WHOLE: Limits = { characters: Number.POSITIVE_INFINITY, resultLines: Number.POSITIVE_INFINITY };
 
 /** The prefixes carry no styles, so the same blocks serve a terminal, a dialog and a pipe. */
