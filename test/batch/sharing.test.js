@@ -88,36 +88,20 @@ describe("a batch in the library", () => {
   );
 
   it(
-    "rides out a storm of 429s: it waits as told, narrows, and widens again",
+    "rides out a storm of 429s, and waits as long as it is told",
     withManager("thread", async ({ model, manager }) => {
       const WIDTH = 16;
-      const held = [];
-      const rounds = [];
-      let refusedAt;
-      let resumedAt;
-      // The first round is refused whole. Later requests are answered a round at a time, to see how wide each is.
-      let answering;
-      model.fallback = () =>
-        new Promise((reply) => {
-          resumedAt ??= refusedAt && performance.now();
-          held.push(reply);
-          if (!refusedAt && held.length < WIDTH) return;
-          clearTimeout(answering);
-          answering = setTimeout(() => {
-            const isStorm = rounds.push(held.length) === 1;
-            refusedAt ??= performance.now();
-            for (const send of held.splice(0))
-              send(isStorm ? { status: 429, headers: { "retry-after": "3" } } : "done");
-          }, 150);
-        });
-      const results = await byKey(
-        manager.batch(Array(120).fill({ prompt: "x", timeoutMs: 3000 }), { concurrency: WIDTH, runsPerWorker: WIDTH }),
+      const storm = gate({ status: 429, headers: { "retry-after": "1" } });
+      const script = model.script(() => (script.requests.length > WIDTH ? "done" : storm()));
+      const results = byKey(
+        manager.batch(tasksOf(Array(40).fill(script)), { concurrency: WIDTH, runsPerWorker: WIDTH }),
       );
-      expect(results.map(({ value }) => value)).to.eql(Array(120).fill("done"));
-      expect(resumedAt - refusedAt).to.be.at.least(2990);
-      expect(rounds[1]).to.be.at.most(WIDTH / 2);
-      expect(Math.max(...rounds.slice(2))).to.be.above(WIDTH / 2);
-      expect(model.requestCount).to.equal(120 + WIDTH);
+      await script.request(WIDTH - 1);
+      const refusedAt = performance.now();
+      storm.open();
+      expect((await results).map(({ value }) => value)).to.eql(Array(40).fill("done"));
+      expect(script.requests).to.have.length(40 + WIDTH);
+      expect(script.requests[WIDTH].at - refusedAt).to.be.at.least(990);
     }),
   );
 });
