@@ -82,7 +82,6 @@ export class ModelRelay {
   async #exchange(request: ModelRequest, signal: AbortSignal): Promise<Exchange> {
     const run = this.#run;
     signal.throwIfAborted();
-    if (request.turn) run.deliver(request.turn.steersSeen);
     const options = { ...JSON.parse(request.options), ...this.#hooks(request, signal), signal };
     if (options.sessionId) this.#sessionIds.add(options.sessionId);
     this.lastResponse = undefined;
@@ -95,9 +94,12 @@ export class ModelRelay {
       for await (const event of stream) {
         if (signal.aborted) break;
         if ("partial" in event) latest = event.partial;
-        if (request.turn && event.type === "text_delta") run.record.partial = text += event.delta;
-        if (request.turn) this.#showActivity(event);
         batcher.add(event);
+        if (!request.turn || event.type === "start" || event.type === "error") continue;
+        // Only an answer shows that the model got the request. Until then, a stop may still cut it off.
+        run.deliver(request.turn.steersSeen);
+        if (event.type === "text_delta") run.record.partial = text += event.delta;
+        this.#showActivity(event);
       }
       return stream.result();
     };

@@ -68,8 +68,9 @@ export class Run extends EventEmitter<RunEvents> {
     this.setActivity(undefined);
   }
 
-  /** This many of the steers are in a request that is leaving for the model. */
+  /** This many of the steers are in a request that the model is answering. */
   deliver(steersSeen: number): void {
+    if (!this.record.undelivered) return;
     this.steering.markDelivered(steersSeen);
     const { undelivered } = this.steering;
     this.record.undelivered = undelivered.length > 0 ? undelivered : undefined;

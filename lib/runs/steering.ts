@@ -24,7 +24,7 @@ export class Steering {
     this.forward?.(message);
   }
 
-  /** The first `count` messages are in a request that is going to the model. */
+  /** The first `count` messages are in a request that the model is answering. */
   markDelivered(count: number): void {
     this.#delivered = Math.max(this.#delivered, count);
   }

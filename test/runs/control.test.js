@@ -60,6 +60,17 @@ for (const worker of ["thread", "process"]) {
       });
     });
 
+    it("a steer is undelivered until the model answers the request that holds it", async () => {
+      const first = gate(bash("true"));
+      const script = t.model.script(first, never);
+      const id = await t.pi.background(script);
+      await script.request();
+      await t.pi.call("steer", { id, message: "in flight" });
+      first.open();
+      await script.request(1);
+      expect((await t.pi.call("stop", { id })).undelivered).to.eql(["in flight"]);
+    });
+
     it("a later attempt gets the steering of an earlier one", async () => {
       const first = gate(bash("true"));
       const script = t.model.script(inOrder(first, heard), { status: 500 });

@@ -95,7 +95,7 @@ describe("interleaved runs, steers, stops, retries, timeouts, crashes and dispos
           }
           await manager.dispose();
         });
-        await fc.assert(property, { seed, numRuns: 4, endOnFailure: true });
+        await fc.assert(property, { seed, numRuns: 4, endOnFailure: true, includeErrorInReport: true });
       }),
     );
   }
