@@ -7,7 +7,9 @@ import { inArena, PROCESS, THREAD } from "./compare/contenders.ts";
 import { printTable } from "./support/figures.ts";
 import { treeMemoryMb } from "./support/usage.ts";
 
-const [RUNS, ROUNDS, RETIREMENT_MS] = [16, 3, 5000];
+const [RUNS, ROUNDS] = [16, 3];
+/** V8 keeps an ended thread's pages for about ten seconds, in case another thread wants them. */
+const RETIREMENT_MS = 20_000;
 
 const rows: (string | number)[][] = [];
 for (const contender of [THREAD, PROCESS]) {

@@ -11,6 +11,8 @@ import { Turnstile } from "./turnstile.ts";
 
 const DEFAULT_CONCURRENCY = 8;
 const MOST_WORKERS = 16;
+/** These boot while the input is checked. More could be wasted, since the number of tasks is not known yet. */
+const EARLY_WORKERS = 2;
 /** After a shared worker has crashed, this many of its runs may have workers to themselves at once. */
 const MOST_ALONE = 8;
 
@@ -49,6 +51,7 @@ export async function* runBatch(
 ): AsyncGenerator<BatchResult> {
   const signal = AbortSignal.any([manager.stopping, ...(control.signal ? [control.signal] : [])]);
   const { concurrency, runsPerWorker } = sharingOf(settings);
+  manager.warm(Math.min(EARLY_WORKERS, Math.ceil(concurrency / runsPerWorker)), parent);
   const queue = await StoredQueue.open(manager.archive, parent.cwd, settings);
   const tally = { completed: 0, failed: 0 };
   let throttle: Throttle | undefined;

@@ -48,7 +48,7 @@ export class Pool {
   readonly #waiters = new Set<Waiter>();
   readonly #retiring = new Set<Promise<void>>();
   #booting = 0;
-  /** Runs that the model is still typing. */
+  /** Runs that are about to be launched. */
   #expected = 0;
   #idleWorkerMs = 0;
   #closed = false;

@@ -6,8 +6,8 @@ import type { Host } from "./host.ts";
 
 /** Far above any `memoryLimitMb`. A thread that reaches V8's own limit can abort the whole process. */
 const HARD_HEAP_LIMIT_MB = 32_768;
-/** V8's default would add 10 MB to every worker, and makes a boot no faster. */
-const YOUNG_GENERATION_MB = 6;
+/** The least that V8 takes. Its default would add 12 MB to every worker, and makes a boot no faster. */
+const YOUNG_GENERATION_MB = 3;
 
 /**
  * Piscina starts, watches and ends the thread. Each thread has an instance to itself, because a shared one can neither

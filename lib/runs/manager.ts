@@ -62,11 +62,11 @@ export class Manager extends EventEmitter<ManagerEvents> {
     return loadSettings({ agentDir: this.pi.agentDir, cwd, trusted });
   }
 
-  /** Gets ready for runs that the model is still typing. */
-  warm(runs: number, place: Pick<Parent, "cwd" | "trusted">): void {
+  /** Boots workers and opens the store, for runs that are about to be launched. */
+  warm(workers: number, place: Pick<Parent, "cwd" | "trusted">): void {
     if (this.#disposal) return;
     const { worker, concurrency, idleWorkerMs } = this.settingsAt(place);
-    this.#pool(worker).expect(Math.max(0, Math.min(runs, concurrency - this.#slotsTaken())), idleWorkerMs);
+    this.#pool(worker).expect(Math.max(0, Math.min(workers, concurrency - this.#slotsTaken())), idleWorkerMs);
     this.archive.open().catch(ignore);
   }
 
