@@ -24,12 +24,12 @@ const checkers = new Map<unknown, Ajv>();
 
 function checkSchema(schema: Schema): void {
   if (!SHAPING_KEYWORDS.some((keyword) => keyword in schema)) {
-    throw invalid(`give it one of ${SHAPING_KEYWORDS.join(", ")}`);
+    throw unusable(`give it one of ${SHAPING_KEYWORDS.join(", ")}`);
   }
   const Dialect = dialectOf(schema);
   const checker = checkers.get(Dialect) ?? new Dialect(OPTIONS);
   checkers.set(Dialect, checker);
-  if (!checker.validateSchema(bodyOf(schema))) throw invalid(describe(checker.errors?.slice(0, 1), "the schema"));
+  if (!checker.validateSchema(bodyOf(schema))) throw unusable(describe(checker.errors?.slice(0, 1), "the schema"));
 }
 
 /** Refuses what is not a JSON Schema. */
@@ -40,7 +40,7 @@ export function compileSchema(schema: Schema): Validator {
     const validate = formats.default(ajv).compile(bodyOf(schema));
     return (value) => (validate(value) ? undefined : describe(validate.errors, "the result"));
   } catch (error) {
-    throw invalid(messageOf(error));
+    throw unusable(messageOf(error));
   }
 }
 
@@ -64,6 +64,6 @@ function describe(errors: ErrorObject[] | null | undefined, root: string): strin
     .join("; ");
 }
 
-function invalid(reason: string): SubagentError {
+function unusable(reason: string): SubagentError {
   return new SubagentError("INVALID_SCHEMA", `outputSchema is not a usable JSON Schema: ${reason}.`);
 }

@@ -1,8 +1,9 @@
 import { Presets, SingleBar } from "cli-progress";
-import { dryRun, readBatch, writeBatch } from "../batch/file.ts";
 import type { BatchFlags } from "../batch/flags.ts";
+import { readBatch } from "../batch/read-file.ts";
 import type { BatchProgress } from "../batch/run.ts";
 import { announcement, progressLine, summary } from "../batch/wording.ts";
+import { dryRun, writeBatch } from "../batch/write-file.ts";
 import { EXIT, type Shell } from "./shell.ts";
 
 const REPAINT_MS = 200;
@@ -15,11 +16,7 @@ export async function batch(
 ): Promise<void> {
   const input = await readBatch(file, flags, process.cwd());
   const [manager, parent] = [await shell.manager(), await shell.parent(approve)];
-  if (flags.dryRun) {
-    return shell.say(
-      `The input is valid. ${announcement({ total: await dryRun(input, manager, parent), resumed: 0 }, input.settings)}`,
-    );
-  }
+  if (flags.dryRun) return shell.say(await dryRun(input, manager, parent));
 
   // A second signal ends the process at once, which is as safe as any other kill.
   const interruption = new AbortController();

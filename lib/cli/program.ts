@@ -1,6 +1,6 @@
 import { readFileSync } from "node:fs";
 import { Command, CommanderError } from "commander";
-import { messageOf, SubagentError } from "../../protocol/errors.ts";
+import { ignore, messageOf, SubagentError } from "../../protocol/errors.ts";
 import { number, withBatchFlags } from "../batch/flags.ts";
 import { packageFile } from "../package-files.ts";
 import { batch } from "./batch.ts";
@@ -23,14 +23,14 @@ export async function main(argv: string[]): Promise<number> {
     );
   } finally {
     await shell.close();
-    await shell.write("").catch(() => {});
+    await shell.write("").catch(ignore);
   }
 }
 
 function programFor(shell: Shell): Command {
   const { description, version } = JSON.parse(readFileSync(packageFile("package.json"), "utf8"));
   const program = new Command("subagents").description(description).version(version).exitOverride();
-  program.configureOutput({ writeOut: (text) => void shell.write(text).catch(() => {}) });
+  program.configureOutput({ writeOut: (text) => void shell.write(text).catch(ignore) });
   const command = (name: string, text: string): Command =>
     program.command(name).description(text).option("--json", "print JSON");
   const onRun = (name: string, text: string): Command =>

@@ -1,5 +1,6 @@
 import * as v from "valibot";
 import { SubagentError } from "../../protocol/errors.ts";
+import { entriesOf } from "./shapes.ts";
 
 const MOST_ISSUES = 5;
 const QUOTE_LIMIT = 200;
@@ -39,13 +40,4 @@ export function clip(text: string, limit = QUOTE_LIMIT): string {
 function keysAt(schema: v.GenericSchema, path: readonly v.IssuePathItem[]): string[] {
   const holder = path.slice(0, -1).reduce((outer, { key }) => entriesOf(outer)[String(key)] ?? outer, schema);
   return Object.keys(entriesOf(holder));
-}
-
-export function entriesOf(schema: v.GenericSchema): Record<string, v.GenericSchema> {
-  const inner = unwrap(schema);
-  return "entries" in inner ? (inner.entries as Record<string, v.GenericSchema>) : {};
-}
-
-export function unwrap(schema: v.GenericSchema): v.GenericSchema {
-  return "wrapped" in schema ? unwrap(schema.wrapped as v.GenericSchema) : schema;
 }

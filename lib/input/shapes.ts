@@ -28,3 +28,12 @@ export function wholeNumber(least: number, most?: number): v.GenericSchema<numbe
 export function isPlainObject(value: unknown): value is Record<string, unknown> {
   return typeof value === "object" && value !== null && !Array.isArray(value);
 }
+
+export function entriesOf(schema: v.GenericSchema): Record<string, v.GenericSchema> {
+  const inner = unwrap(schema);
+  return "entries" in inner ? (inner.entries as Record<string, v.GenericSchema>) : {};
+}
+
+export function unwrap(schema: v.GenericSchema): v.GenericSchema {
+  return "wrapped" in schema ? unwrap(schema.wrapped as v.GenericSchema) : schema;
+}

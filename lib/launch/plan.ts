@@ -49,7 +49,6 @@ export interface Plan {
   session: SessionPlan;
   /** Present when the run gets a worktree. */
   repository: Repository | undefined;
-
   transcript: TranscriptStart;
   origin: Origin;
   warnings: string[];
@@ -104,7 +103,6 @@ export async function planRun(
     session,
     repository,
     warnings,
-
     origin,
     transcript: origin.continues?.transcript ?? { version: sdk.CURRENT_SESSION_VERSION, entries: "" },
   };

@@ -1,19 +1,16 @@
 import { dirname } from "node:path";
 import * as v from "valibot";
-import { parseDocument } from "yaml";
 import { ContextScope, ThinkingLevel } from "../../protocol/job.ts";
+import { splitFrontmatter } from "../input/frontmatter.ts";
 import { describeIssues } from "../input/issues.ts";
 import { respell } from "../input/keys.ts";
-import { isPlainObject, nonBlank, Patterns } from "../input/shapes.ts";
+import { nonBlank, Patterns } from "../input/shapes.ts";
 import { slipFor } from "../input/suggest.ts";
 import type { SelectorLayer } from "./selectors.ts";
 import { Retired, RunSettings } from "./settings.ts";
 
 /** An agent file was written for another Pi tool, so it is read by that tool's rules where they differ from ours. */
 export type RoleKind = "role" | "agent";
-
-/** YAML is parsed on Pi's thread, and slowly. */
-const FRONTMATTER_LIMIT = 64 * 1024;
 
 const Flag = v.optional(v.boolean());
 const Mode = v.optional(v.picklist(["replace", "append"]));
@@ -72,7 +69,7 @@ export interface Role extends Pick<Fields, "name" | "description" | "model" | "t
 
 /** Errors are phrases that can follow the file's path. */
 export function parseRole(text: string, path: string, kind: RoleKind): Role {
-  const { data, body } = splitFrontmatter(text.replace(/\r\n?/g, "\n"));
+  const { data, body } = splitFrontmatter(text);
   const schema = kind === "agent" ? AgentFrontmatter : Frontmatter;
   const given = respell(schema, data) as Record<string, unknown>;
   // `tools:` with nothing after it allows none, which is the safe reading. Any other empty key is omitted.
@@ -113,42 +110,6 @@ export function parseRole(text: string, path: string, kind: RoleKind): Role {
       source: path,
       unknownTools: kind === "agent" ? "warn" : "refuse",
     },
-  };
-}
-
-function splitFrontmatter(text: string): { data: Record<string, unknown>; body: string } {
-  const lines = text.split("\n");
-  const isFence = (line: string): boolean => line.trimEnd() === "---";
-  const opening = lines.findIndex((line) => line.trim() !== "");
-  if (!isFence(lines[opening]?.trim() ?? "")) return { data: {}, body: text.trim() };
-  const closing = lines.findIndex((line, at) => at > opening && isFence(line));
-  if (closing < 0)
-    throw new Error(`the frontmatter that opens on line ${opening + 1} is never closed; add a line with ---`);
-
-  // The blank lines keep YAML's line numbers equal to the file's.
-  const source =
-    "\n".repeat(opening + 1) +
-    lines
-      .slice(opening + 1, closing)
-      .join("\n")
-      .replaceAll("\u00a0", " ");
-  if (source.length > FRONTMATTER_LIMIT)
-    throw new Error("its frontmatter is larger than the limit of 64 KiB; move text to the body");
-  const document = parseDocument(source);
-  // An unquoted `!bash` is a YAML tag, which only warns, and would drop the restriction.
-  const [problem] = [...document.errors, ...document.warnings];
-  if (problem)
-    throw new Error(
-      `${problem.message.split("\n")[0]?.replace(/:$/, "")}; correct the YAML, and put quotes round text with ! * or :`,
-    );
-  const data: unknown = document.toJS() ?? {};
-  if (!isPlainObject(data)) throw new Error("its frontmatter must be lines of key: value");
-  return {
-    data,
-    body: lines
-      .slice(closing + 1)
-      .join("\n")
-      .trim(),
   };
 }
 

@@ -1,6 +1,7 @@
 import type { ExtensionAPI, ExtensionContext } from "@earendil-works/pi-coding-agent";
 import { clip } from "../input/issues.ts";
 import type { RunStatus } from "../runs/record.ts";
+import { nameOf, shortId } from "../ui/format.ts";
 
 export const FOLLOW_UP = "subagents";
 /** Pi is also busy while it compacts, and no event marks the end of that for every case. */
@@ -18,7 +19,7 @@ export interface Notice {
 }
 
 export function noticeOf({ id, state, label, role, error, changes, worktree }: RunStatus): Notice {
-  const name = clip(label ?? role ?? "subagent", 80);
+  const name = clip(nameOf({ label, role }), 80);
   const sentences = [
     `Subagent ${JSON.stringify(name)} ${state}${error ? ` (${error.code})` : ""}.`,
     changes &&
@@ -30,7 +31,7 @@ export function noticeOf({ id, state, label, role, error, changes, worktree }: R
     id,
     state,
     name,
-    detail: `${error?.code ?? state} · ${id.slice(0, 8)}`,
+    detail: `${error?.code ?? state} · ${shortId(id)}`,
     text: sentences.filter(Boolean).join(" "),
   };
 }

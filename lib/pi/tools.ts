@@ -2,6 +2,7 @@ import { join } from "node:path";
 import type { AgentToolResult, ToolDefinition } from "@earendil-works/pi-coding-agent";
 import { toJsonSchema } from "@valibot/to-json-schema";
 import type * as v from "valibot";
+import { ignore } from "../../protocol/errors.ts";
 import { IdRequest, InspectRequest, parseArguments, RunRequest, SteerRequest } from "../runs/request.ts";
 import type { SubagentContext, SubagentManager } from "./api.ts";
 import { fitResult } from "./fit.ts";
@@ -24,7 +25,7 @@ export function createSubagentTools(manager: SubagentManager): ToolDefinition[] 
     // Runs before Pi's own validation, whose refusal would have no code and would echo the whole prompt.
     prepareArguments: (input) => parseArguments(schema, input),
     async execute(toolCallId, request, signal, onUpdate, extensionContext) {
-      const update: SubagentContext["onUpdate"] = onUpdate && ((status) => onUpdate(resultOf(status)));
+      const update: SubagentContext["onUpdate"] = onUpdate && ((status) => onUpdate(toolResultOf(status)));
       const answer = await call(request as v.InferOutput<Schema>, {
         toolCallId,
         signal,
@@ -32,8 +33,8 @@ export function createSubagentTools(manager: SubagentManager): ToolDefinition[] 
         extensionContext,
       });
       const storageDir =
-        manager instanceof Service ? (await manager.manager().catch(() => undefined))?.pi.storageDir : undefined;
-      return resultOf(answer, storageDir === undefined ? undefined : (id, file) => join(storageDir, id, file));
+        manager instanceof Service ? (await manager.manager().catch(ignore))?.pi.storageDir : undefined;
+      return toolResultOf(answer, storageDir === undefined ? undefined : (id, file) => join(storageDir, id, file));
     },
   });
 
@@ -63,7 +64,7 @@ export function createSubagentTools(manager: SubagentManager): ToolDefinition[] 
   ];
 }
 
-function resultOf(answer: unknown, pathOf?: (id: string, file: string) => string): AgentToolResult<unknown> {
+function toolResultOf(answer: unknown, pathOf?: (id: string, file: string) => string): AgentToolResult<unknown> {
   const details = fitResult(answer, pathOf);
   return { content: [{ type: "text", text: JSON.stringify(details) }], details };
 }

@@ -2,6 +2,7 @@ import { randomUUID } from "node:crypto";
 import { readFileSync, readlinkSync } from "node:fs";
 import { hostname, uptime } from "node:os";
 import * as v from "valibot";
+import { ignore } from "../../protocol/errors.ts";
 import { identify, isSameProcess, ProcessId } from "../../protocol/process-id.ts";
 import { findProcess } from "../processes/table.ts";
 
@@ -59,14 +60,14 @@ export async function isDead(owner: Owner): Promise<boolean> {
   if (!sharesProcesses(owner))
     return owner.host === here.host && owner.machine === here.machine && owner.boot !== here.boot;
   if (!processExists(owner.pid)) return true;
-  const found = await findProcess(owner.pid).catch(() => undefined);
+  const found = await findProcess(owner.pid).catch(ignore);
   return !!found && (found.zombie || !isSameProcess(owner, found));
 }
 
 /** For pi-extensible-workflows, whose records name no host. A process younger than a run cannot be its owner. */
 export async function isForeignOwnerDead(pid: number, runStartedAt: number): Promise<boolean> {
   if (!processExists(pid)) return true;
-  const found = await findProcess(pid).catch(() => undefined);
+  const found = await findProcess(pid).catch(ignore);
   if (!found) return false;
   const bootedAt = Date.now() - uptime() * 1000;
   const startedAt = process.platform === "linux" ? bootedAt + (found.start / TICKS_PER_SECOND) * 1000 : found.start;

@@ -4,6 +4,7 @@ import { unlessAborted } from "../../protocol/waiting.ts";
 import { clip } from "../input/issues.ts";
 import type { Dialogs } from "../launch/parent.ts";
 import type { Run } from "../runs/run.ts";
+import { nameOf, shortId } from "../ui/format.ts";
 import { oneLine, plain } from "../ui/plain.ts";
 
 /** There is one user, and a second dialog would replace the first. */
@@ -14,7 +15,7 @@ const unanswered = new WeakMap<Run, number>();
 export async function askUser(run: Run, question: Question, signal: AbortSignal): Promise<Answer> {
   const { dialogs } = run.plan.parent;
   if (!dialogs) return undefined;
-  const title = `Subagent ${clip(oneLine(run.name), 60)} (${run.id.slice(0, 8)}): ${plain(question.title)}`;
+  const title = `Subagent ${clip(nameOf(run.record), 60)} (${shortId(run.id)}): ${plain(question.title)}`;
   const answer = queue.then(() =>
     signal.aborted ? undefined : unlessAborted(signal, show(dialogs, title, question, signal)),
   );

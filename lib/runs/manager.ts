@@ -33,7 +33,6 @@ export class Manager extends EventEmitter<ManagerEvents> {
   /** Runs that hold a slot while their record commits. */
   readonly #launching = new Set<Run>();
   readonly #pools = new Map<WorkerKind, Pool>();
-
   #stopping = new AbortController();
   #hasPruned = false;
   #disposal: Promise<void> | undefined;
@@ -56,6 +55,10 @@ export class Manager extends EventEmitter<ManagerEvents> {
 
   get isDisposed(): boolean {
     return this.#disposal !== undefined;
+  }
+
+  liveRun(id: string): Run | undefined {
+    return this.#live.get(id);
   }
 
   settingsAt({ cwd, trusted }: Pick<Parent, "cwd" | "trusted">): Settings {
@@ -104,16 +107,14 @@ export class Manager extends EventEmitter<ManagerEvents> {
   }
 
   async inspect(id: string): Promise<RunDetail> {
-    const run = this.#live.get(id);
-    if (run) return detailOf(run.record, undefined);
-    const { record, value } = await this.archive.find(id);
+    const { record, value } = await this.#find(id);
     return detailOf(record, value);
   }
 
   /** The same, with the prompt, which the tools leave out. */
   async describe(id: string): Promise<DescribedRun> {
-    const prompt = (this.#live.get(id)?.plan.request ?? (await this.archive.find(id)).request)?.prompt;
-    return { ...(await this.inspect(id)), prompt: typeof prompt === "string" ? prompt : undefined };
+    const { record, value, request } = await this.#find(id);
+    return { ...detailOf(record, value), prompt: typeof request?.prompt === "string" ? request.prompt : undefined };
   }
 
   /** Every run in the store, or those of one conversation, oldest first. */
@@ -138,20 +139,19 @@ export class Manager extends EventEmitter<ManagerEvents> {
   async stopAll(): Promise<void> {
     this.#stopping.abort();
     this.#stopping = new AbortController();
-    const runs = [...this.#live.values(), ...this.#launching];
+    const runs = this.#unsettled();
     for (const run of runs) run.ending.offer(STOPPED);
     await Promise.all(runs.map((run) => run.finished));
   }
 
   /** Launches the stored request again, in the directory where it first ran. */
   async retry(id: string, parent: Parent, mode?: RunRequest["mode"]): Promise<Run> {
-    const stored = await this.archive.find(id);
+    const stored = await this.#find(id);
     const { record } = stored;
-    const state = this.#live.has(id) ? "running" : record.state;
-    if (state !== "failed" && state !== "stopped") {
+    if (record.state !== "failed" && record.state !== "stopped") {
       throw new SubagentError(
         "AGENT_FAILED",
-        `Run ${id} is ${state}, and only a failed or stopped run can be retried.`,
+        `Run ${id} is ${record.state}, and only a failed or stopped run can be retried.`,
       );
     }
     // The prompt of a continuation means nothing without the conversation that it followed.
@@ -190,6 +190,12 @@ export class Manager extends EventEmitter<ManagerEvents> {
     return this.#disposal;
   }
 
+  /** A live run's record is newer than the store's. */
+  async #find(id: string): Promise<StoredRun> {
+    const run = this.#live.get(id);
+    return run ? { record: run.record, request: run.plan.request } : this.archive.find(id);
+  }
+
   async #findSettled(id: string, verb: string): Promise<RunDetail> {
     const { record, value, foreignPid } = await this.archive.find(id);
     if (record.state !== "running") return detailOf(record, value);
@@ -203,9 +209,13 @@ export class Manager extends EventEmitter<ManagerEvents> {
     throw new SubagentError("AGENT_FAILED", `Run ${id} is still running. Wait for it to settle, or stop it.`);
   }
 
+  #unsettled(): Run[] {
+    return [...this.#live.values(), ...this.#launching];
+  }
+
   /** A batch has a limit of its own. */
   #slotsTaken(): number {
-    return [...this.#live.values(), ...this.#launching].filter(({ record }) => !record.batch).length;
+    return this.#unsettled().filter(({ record }) => !record.batch).length;
   }
 
   /** Once, in the background. It spares this conversation's runs, whose results the model may not have read yet. */

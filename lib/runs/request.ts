@@ -1,5 +1,4 @@
 import * as v from "valibot";
-
 import { ContextScope } from "../../protocol/job.ts";
 import { describeIssues, invalid } from "../input/issues.ts";
 import { isPlainObject, nonBlank, Patterns, wholeNumber } from "../input/shapes.ts";

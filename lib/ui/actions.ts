@@ -8,7 +8,8 @@ import { nameOf, plural, valueText } from "./format.ts";
 import { oneLine } from "./plain.ts";
 import type { Screens } from "./screens/screens.ts";
 import { VIEW_TRANSCRIPT } from "./screens/terminal.ts";
-import { followTranscript, readDiff } from "./sources.ts";
+import { readDiff } from "./sources/diff.ts";
+import { followTranscript } from "./sources/transcript.ts";
 
 export interface Browser {
   pi: ExtensionAPI;
@@ -31,7 +32,7 @@ export function actionsFor(
   const { edit } = screens;
   const name = nameOf(run);
   const branch = (changes ?? worktree)?.branch;
-  const session = manager.live.find((live) => live.id === id)?.plan.session;
+  const session = manager.liveRun(id)?.plan.session;
   const systemPrompt = run.role === undefined ? undefined : session?.basePrompt;
   const withMessage =
     (title: string, send: (message: string) => Promise<unknown>): Perform =>

@@ -3,10 +3,11 @@ import type { ExtensionCommandContext } from "@earendil-works/pi-coding-agent";
 import { Command } from "commander";
 import { parseArgsStringToArgv } from "string-argv";
 import { ignore, messageOf } from "../../protocol/errors.ts";
-import { dryRun, readBatch, writeBatch } from "../batch/file.ts";
 import { type BatchFlags, withBatchFlags } from "../batch/flags.ts";
+import { readBatch } from "../batch/read-file.ts";
 import type { BatchProgress } from "../batch/run.ts";
 import { announcement, progressLine, summary } from "../batch/wording.ts";
+import { dryRun, writeBatch } from "../batch/write-file.ts";
 import { invalid } from "../input/issues.ts";
 import type { Notice } from "../pi/follow-ups.ts";
 import type { Service } from "../pi/service.ts";
@@ -39,11 +40,7 @@ export async function startBatch(
   if (file === "-" || flags.out === "-") throw invalid("Standard input and output belong to Pi. Name a file");
   const batch = await readBatch(file, { out: `${file.replace(/\.\w+$/, "")}.results.jsonl`, ...flags }, context.cwd);
   const [manager, parent] = [await service.manager(), await service.parent(context)];
-  if (flags.dryRun)
-    return tell(
-      context,
-      `The input is valid. ${announcement({ total: await dryRun(batch, manager, parent), resumed: 0 }, batch.settings)}`,
-    );
+  if (flags.dryRun) return tell(context, await dryRun(batch, manager, parent));
 
   const started = Promise.withResolvers<() => BatchProgress>();
   const written = writeBatch(batch, manager, parent, { onStart: started.resolve }).catch((error) => {

@@ -3,8 +3,8 @@ import type { DescribedRun } from "../runs/views.ts";
 import { actionsFor, type Browser } from "./actions.ts";
 import { plural } from "./format.ts";
 import { plain } from "./plain.ts";
-import type { Place, RunSource } from "./screens/screens.ts";
-import { Listing } from "./sources.ts";
+import type { Bookmark, RunSource } from "./screens/screens.ts";
+import { Listing } from "./sources/listing.ts";
 
 /** `/subagents`: from the list to a run, to its actions, and back. */
 export async function browse(browser: Browser): Promise<void> {
@@ -12,11 +12,11 @@ export async function browse(browser: Browser): Promise<void> {
   const own = new Listing(manager, context.sessionManager.getSessionId());
   const all = new Listing(manager, undefined);
   const source: RunSource = (showsAll, options) => (showsAll ? all : own).read(options);
-  const place: Place = { showsAll: false, filter: "" };
+  const bookmark: Bookmark = { showsAll: false, filter: "" };
   // A store that cannot be opened is an error to show, not an empty list.
   await manager.archive.open();
 
-  for (let picked = await screens.pick(source, place); picked; picked = await screens.pick(source, place)) {
+  for (let picked = await screens.pick(source, bookmark); picked; picked = await screens.pick(source, bookmark)) {
     await (picked === "stop all" ? stopAll(browser) : visit(picked.id, browser)).catch((error) =>
       complain(browser, error),
     );

@@ -7,7 +7,7 @@ import { rowOf } from "./format.ts";
 import type { Kit } from "./layout.ts";
 import { dialogScreens } from "./screens/dialogs.ts";
 import { terminalScreens } from "./screens/terminal.ts";
-import { Listing } from "./sources.ts";
+import { Listing } from "./sources/listing.ts";
 
 /** `tui` is present only in a terminal. */
 export async function openSubagents(

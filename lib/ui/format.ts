@@ -23,13 +23,17 @@ export function nameOf({ label, role }: Pick<RunSummary, "label" | "role">): str
   return oneLine((label ?? role ?? "subagent").slice(0, NAME_LIMIT));
 }
 
+export function roleOf({ role }: Pick<RunSummary, "role">): string {
+  return nameOf({ role: role ?? "none" });
+}
+
 export function shortId(id: string): string {
   return oneLine(id.slice(0, 8));
 }
 
 /** A run as a line of plain text, for dialogs and pipes. */
 export function rowOf(run: RunSummary): string {
-  return `label=${nameOf(run)} role=${nameOf({ role: run.role ?? "none" })} [${run.state}] ${shortId(run.id)}`;
+  return `label=${nameOf(run)} role=${roleOf(run)} [${run.state}] ${shortId(run.id)}`;
 }
 
 export function duration(ms: number): string {

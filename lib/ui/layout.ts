@@ -18,6 +18,10 @@ export interface Block {
   wraps?: boolean;
 }
 
+/** The most of a transcript or a diff that a page holds. */
+export const MOST_BLOCKS = 2000;
+export const MOST_BYTES = 2 * 1024 * 1024;
+
 /** Below this many columns beside a prefix, the text goes under it instead. */
 const NARROWEST_COLUMN = 12;
 /** No terminal shows more of one line, and measuring the rest would take time. */

@@ -4,7 +4,7 @@ import { mkdir, readdir, rename, stat } from "node:fs/promises";
 import { join } from "node:path";
 import { ignore } from "../../protocol/errors.ts";
 import { Git, nulSeparated } from "./git.ts";
-import { statusOf } from "./snapshot.ts";
+import { gitStatus } from "./snapshot.ts";
 
 const SUBMODULE_MODE = "160000";
 
@@ -30,7 +30,7 @@ export async function flatten(git: Git, repositories: string[], folder: string, 
     moved = true;
   }
   // Each may have hidden more of them.
-  if (moved) await flatten(git, (await statusOf(git)).repositories, folder, except);
+  if (moved) await flatten(git, (await gitStatus(git)).repositories, folder, except);
 }
 
 /** The submodules that hold work which would go with the worktree. */

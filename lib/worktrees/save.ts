@@ -1,11 +1,10 @@
 import { existsSync } from "node:fs";
 import { rm, writeFile } from "node:fs/promises";
 import { join } from "node:path";
-import { adminDirectory, type Git, nulSeparated, sharedGit } from "./git.ts";
-import { flatten, submodulesOf, submodulesWithWork } from "./nested.ts";
+import { adminDirectory, type Git, sharedGit } from "./git.ts";
+import { submodulesOf, submodulesWithWork } from "./nested.ts";
 import type { Changes, Checkout } from "./record.ts";
-import { undoSetup } from "./set-up.ts";
-import { addAll, statusOf, withIndexCopy } from "./snapshot.ts";
+import { stageWork } from "./stage.ts";
 
 interface Committed {
   commit: string;
@@ -53,28 +52,9 @@ async function commitWorktree(
     submodulesOf(git, base),
     strayCommits(git, checkout),
   ]);
-  const fromSetUp = checkout.setUp?.repositories ?? [];
-  const staged = await withIndexCopy(git, async (copy) => {
-    await watchEveryFile(copy);
-    // One pass over the files is the usual case. Git refuses it if the agent made a repository with no commit.
-    await addAll(copy, fromSetUp).catch(async () => {
-      await flatten(copy, (await statusOf(copy)).repositories, folder, fromSetUp);
-      await addAll(copy, fromSetUp);
-    });
-    // Any other repository of the agent's now looks like a new submodule.
-    const added = [...(await submodulesOf(copy, await copy.run(["write-tree"]))).keys()].filter(
-      (path) => !original.has(path),
-    );
-    await flatten(copy, added, folder, fromSetUp);
-    if (added.length > 0) await addAll(copy, fromSetUp);
-    await undoSetup(copy, checkout, folder);
-    return copy.run(["write-tree"]);
-  });
-  const unsaved = await submodulesWithWork(
-    checkout.path,
-    [...(await submodulesOf(git, staged)).keys(), ...fromSetUp],
-    original,
-  );
+  const { tree: staged, submodules } = await stageWork(git, checkout, folder, original);
+  const nested = [...submodules, ...(checkout.setUp?.repositories ?? [])];
+  const unsaved = await submodulesWithWork(checkout.path, nested, original);
 
   // The agent may have left its branch. Every line of its commits stays reachable.
   const ends = [head, tip, base, ...strays].filter((commit) => commit !== undefined);
@@ -86,13 +66,6 @@ async function commitWorktree(
     unsaved,
     hasStrays: strays.length > 0,
   };
-}
-
-/** With `core.ignoreStat`, the agent's own git commands mark files as ones that git need never look at again. */
-async function watchEveryFile(git: Git): Promise<void> {
-  const marked = (await git.run(["ls-files", "-v", "-z"])).match(/(?<=(?:^|\0)[a-z] )[^\0]+/g);
-  if (marked)
-    await git.run(["update-index", "--no-assume-unchanged", "-z", "--stdin"], { input: nulSeparated(marked) });
 }
 
 /** The agent's stashes, and commits on a detached HEAD that it then left. Only a reflog knows of either. */

@@ -8,7 +8,7 @@ import type { WorktreeSetup } from "../launch/settings.ts";
 import { withoutGitRedirects } from "./environment.ts";
 import { type Git, nulSeparated } from "./git.ts";
 import type { Checkout } from "./record.ts";
-import { statusOf, workingTree } from "./snapshot.ts";
+import { gitStatus, workingTree } from "./snapshot.ts";
 
 const COPIED_LIST = "copied-files";
 const OUTPUT_SHOWN = 1000;
@@ -39,17 +39,18 @@ export async function runSetup(
   const git = parent.inside(checkout);
   const before = await git.run(["rev-parse", "HEAD^{tree}"]);
   await runCommand(command, checkout.path, context);
-  return { before, after: await workingTree(git), repositories: (await statusOf(git)).repositories };
+  return { before, after: await workingTree(git), repositories: (await gitStatus(git)).repositories };
 }
 
-/** Takes what the set-up did out of this index, and leaves what the agent did on top of it. */
-export async function undoSetup(git: Git, { setUp }: Checkout, folder: string): Promise<void> {
-  if (existsSync(join(folder, COPIED_LIST))) {
+/** Takes what the set-up did out of this index, and leaves what the agent did on top of it. False if it did nothing. */
+export async function undoSetup(git: Git, { setUp }: Checkout, folder: string): Promise<boolean> {
+  const hasCopied = existsSync(join(folder, COPIED_LIST));
+  if (hasCopied) {
     await git.run(["update-index", "--force-remove", "-z", "--stdin"], {
       input: await readFile(join(folder, COPIED_LIST), "utf8"),
     });
   }
-  if (!setUp || setUp.before === setUp.after) return;
+  if (!setUp || setUp.before === setUp.after) return hasCopied;
   const edited = new Set(await git.changedFiles(setUp.after, await git.run(["write-tree"])));
   const fields = await git.list(["diff-tree", "-r", "-z", "--no-renames", setUp.before, setUp.after]);
   const restored: string[] = [];
@@ -67,6 +68,7 @@ export async function undoSetup(git: Git, { setUp }: Checkout, folder: string): 
     await rm(patch);
   }
   await git.run(["update-index", "-z", "--index-info"], { input: nulSeparated(restored) });
+  return true;
 }
 
 async function runCommand(command: string, cwd: string, { runId, folder, signal }: Context): Promise<void> {

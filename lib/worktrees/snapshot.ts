@@ -9,7 +9,7 @@ export interface Status {
   repositories: string[];
 }
 
-export async function statusOf(git: Git): Promise<Status> {
+export async function gitStatus(git: Git): Promise<Status> {
   const entries = await git.list([
     "status",
     "--porcelain",
@@ -24,7 +24,7 @@ export async function statusOf(git: Git): Promise<Status> {
 
 /** The tree of everything that is not ignored, as it is on disk. `skip` is a directory to leave out. */
 export async function workingTree(git: Git, skip?: string): Promise<string> {
-  const { paths, repositories } = await statusOf(git);
+  const { paths, repositories } = await gitStatus(git);
   if (paths.length === 0) return git.run(["rev-parse", "HEAD^{tree}"]);
   const skipped = skip && paths.some((path) => path.startsWith(skip)) ? [skip, ...repositories] : repositories;
   return withIndexCopy(git, async (copy) => {

@@ -9,7 +9,7 @@ import { relayRuntime } from "../relay/runtime.ts";
 import type { ModelStreams } from "../relay/streams.ts";
 import { relayDialogs } from "./dialogs.ts";
 import { loadResources } from "./resources.ts";
-import { readSettings } from "./settings.ts";
+import { readPiSettings } from "./settings.ts";
 import type { Submissions } from "./submissions.ts";
 
 export interface ChildSession {
@@ -26,7 +26,7 @@ export async function createSession(sdk: Sdk, job: Job, link: HostLink, streams:
   const mayUse: Selector = (name) => parentHasTool(plan.parentTools, name) && selected(name);
   const submissions = plan.outputSchema && new (await import("./submissions.ts")).Submissions(plan.outputSchema);
 
-  const settingsManager = readSettings(sdk, plan);
+  const settingsManager = readPiSettings(sdk, plan);
   await configureHttp(sdk, settingsManager);
   const resourceLoader = await loadResources({
     sdk,

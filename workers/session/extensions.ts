@@ -5,7 +5,6 @@ import { fileURLToPath } from "node:url";
 import type { Extension, RegisteredTool, ResolvedResource } from "@earendil-works/pi-coding-agent";
 import { escape as escapeGlob } from "minimatch";
 import type { PathRule } from "../../protocol/job.ts";
-
 import { compileSelector, isLiteral, type Selector } from "../../protocol/selector.ts";
 
 const BUILT_IN = "builtin:";

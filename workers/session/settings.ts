@@ -8,7 +8,7 @@ import type { Sdk } from "../../protocol/pi.ts";
  * Pi's settings, read without Pi's lock and never written. Workers would queue for that lock, and one that was
  * ended while holding it would shut the user's Pi out of its own settings.
  */
-export function readSettings(sdk: Sdk, { agentDir, projectDir, trusted }: SessionPlan): SettingsManager {
+export function readPiSettings(sdk: Sdk, { agentDir, projectDir, trusted }: SessionPlan): SettingsManager {
   const directories = { global: agentDir, project: join(projectDir, sdk.CONFIG_DIR_NAME) };
   const storage: Parameters<typeof sdk.SettingsManager.fromStorage>[0] = {
     withLock(scope, use) {

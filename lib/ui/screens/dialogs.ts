@@ -9,15 +9,15 @@ const MOST_ROWS = 100;
 /** For an RPC client, which has Pi's dialogs and no terminal. */
 export function dialogScreens(ui: ExtensionUIContext): Screens {
   return {
-    async pick(source, place) {
+    async pick(source, bookmark) {
       for (;;) {
-        const runs = (await source(place.showsAll, { whole: true })).slice(0, MOST_ROWS);
+        const runs = (await source(bookmark.showsAll, { whole: true })).slice(0, MOST_ROWS);
         const rows = runs.map((run, at) => `${at + 1}. ${rowOf(run)}`);
-        const toggle = place.showsAll ? "Show this conversation's runs" : "Show all runs";
+        const toggle = bookmark.showsAll ? "Show this conversation's runs" : "Show all runs";
         const stopAll = runs.some(({ state }) => state === "running") ? ["Stop all"] : [];
         const choice = await ui.select("Subagents", [...rows, toggle, ...stopAll, "Close"]);
         if (choice !== toggle) return choice === "Stop all" ? "stop all" : runs[rows.indexOf(choice ?? "")];
-        place.showsAll = !place.showsAll;
+        bookmark.showsAll = !bookmark.showsAll;
       }
     },
 

@@ -1,7 +1,7 @@
 import type { Component } from "@earendil-works/pi-tui";
+import { messageOf } from "../../../protocol/errors.ts";
 import { type Block, layOut } from "../layout.ts";
 import { oneLine } from "../plain.ts";
-import { troubleBlocks } from "../sources.ts";
 import { bodyHeight, frame, type Hint, keepFresh, keyFor, type Stage } from "./frame.ts";
 
 export interface Page {
@@ -35,7 +35,7 @@ export class Pager implements Component {
     this.#done = done;
     this.#top = page.follows ? Number.POSITIVE_INFINITY : 0;
     this.dispose = keepFresh(stage, page.refreshMs, async () => {
-      this.#blocks = await page.read().catch(troubleBlocks);
+      this.#blocks = await page.read().catch((error) => [{ text: messageOf(error), colour: "error", wraps: true }]);
     });
   }
 

@@ -1,10 +1,10 @@
 import type { Component, Focusable, Input } from "@earendil-works/pi-tui";
 import { ignore } from "../../../protocol/errors.ts";
 import type { RunSummary } from "../../runs/record.ts";
-import { elapsed, mark, nameOf, STATE_COLOURS, shortId } from "../format.ts";
+import { elapsed, mark, nameOf, roleOf, STATE_COLOURS, shortId } from "../format.ts";
 import { column } from "../layout.ts";
 import { bodyHeight, frame, type Hint, keepFresh, keyFor, type Stage } from "./frame.ts";
-import type { Picked, Place, RunSource } from "./screens.ts";
+import type { Bookmark, Picked, RunSource } from "./screens.ts";
 
 const REFRESH_MS = 1000;
 const MOST_ROWS = 20;
@@ -18,22 +18,22 @@ export class Picker implements Component, Focusable {
   readonly dispose: () => void;
   readonly #stage: Stage;
   readonly #source: RunSource;
-  readonly #place: Place;
+  readonly #bookmark: Bookmark;
   readonly #done: (picked: Picked) => void;
   readonly #filter: Input;
   #runs: RunSummary[] | undefined;
   #matches: RunSummary[] = [];
 
-  constructor(stage: Stage, source: RunSource, place: Place, done: (picked: Picked) => void) {
+  constructor(stage: Stage, source: RunSource, bookmark: Bookmark, done: (picked: Picked) => void) {
     this.#stage = stage;
     this.#source = source;
-    this.#place = place;
+    this.#bookmark = bookmark;
     this.#done = done;
     this.#filter = new stage.tui.Input({
       placeholder: "Type to filter",
       placeholderStyle: (text) => stage.theme.fg("dim", text),
     });
-    if (place.filter) this.#filter.handleInput(place.filter);
+    if (bookmark.filter) this.#filter.handleInput(bookmark.filter);
     this.dispose = keepFresh(stage, REFRESH_MS, () => this.#load());
   }
 
@@ -47,7 +47,7 @@ export class Picker implements Component, Focusable {
 
   handleInput(data: string): void {
     const { keys, tui } = this.#stage;
-    const { selectedId } = this.#place;
+    const { selectedId } = this.#bookmark;
     if (keys.matches(data, "tui.select.cancel")) this.#done(undefined);
     else if (keys.matches(data, "tui.select.confirm"))
       selectedId && this.#matches.length > 0 && this.#done({ id: selectedId });
@@ -57,11 +57,11 @@ export class Picker implements Component, Focusable {
     else if (keys.matches(data, "tui.select.pageDown")) this.#move(this.#height);
     else if (tui.matchesKey(data, "ctrl+x")) this.#done("stop all");
     else if (keys.matches(data, "tui.input.tab")) {
-      this.#place.showsAll = !this.#place.showsAll;
+      this.#bookmark.showsAll = !this.#bookmark.showsAll;
       this.#load().then(this.#stage.redraw);
     } else {
       this.#filter.handleInput(data);
-      this.#place.filter = this.#filter.getValue();
+      this.#bookmark.filter = this.#filter.getValue();
       this.#match();
     }
     this.#stage.redraw();
@@ -69,7 +69,7 @@ export class Picker implements Component, Focusable {
 
   render(width: number): string[] {
     const stage = this.#stage;
-    const { showsAll, filter } = this.#place;
+    const { showsAll, filter } = this.#bookmark;
     const first = Math.max(0, Math.min(this.#position - (this.#height >> 1), this.#matches.length - this.#height));
     const visible = this.#matches.slice(first, first + this.#height);
     const empty = !this.#runs
@@ -98,25 +98,25 @@ export class Picker implements Component, Focusable {
   }
 
   get #position(): number {
-    return this.#matches.findIndex(({ id }) => id === this.#place.selectedId);
+    return this.#matches.findIndex(({ id }) => id === this.#bookmark.selectedId);
   }
 
   #rows(runs: RunSummary[], width: number): string[] {
     const stage = this.#stage;
     const { theme, tui } = stage;
-    const roleOf = ({ role }: RunSummary): string => `role=${nameOf({ role: role ?? "none" })}`;
+    const roleCell = (run: RunSummary): string => `role=${roleOf(run)}`;
     const widest = (textOf: (run: RunSummary) => string): number =>
       Math.max(...runs.map((run) => tui.visibleWidth(textOf(run))));
     const showsTime = width >= 80;
     const room = width - FIXED_COLUMNS - (showsTime ? TIME_COLUMNS : 0);
-    const roleWidth = Math.max(6, Math.min(widest(roleOf), Math.floor(room / 2)));
+    const roleWidth = Math.max(6, Math.min(widest(roleCell), Math.floor(room / 2)));
     const nameWidth = Math.max(6, Math.min(widest(nameOf), room - roleWidth, 60));
     return runs.map((run) => {
-      const isSelected = run.id === this.#place.selectedId;
+      const isSelected = run.id === this.#bookmark.selectedId;
       const name = column(stage, nameOf(run), nameWidth);
       const cells = [
         `${isSelected ? theme.fg("accent", "→") : " "} ${mark(theme, run.state)} ${isSelected ? theme.fg("accent", name) : name}`,
-        theme.fg("muted", column(stage, roleOf(run), roleWidth)),
+        theme.fg("muted", column(stage, roleCell(run), roleWidth)),
         theme.fg(STATE_COLOURS[run.state], run.state.padEnd(9)),
         theme.fg("dim", shortId(run.id) + (showsTime ? elapsed(run).padStart(TIME_COLUMNS) : "")),
       ];
@@ -125,15 +125,15 @@ export class Picker implements Component, Focusable {
   }
 
   async #load(): Promise<void> {
-    const { showsAll } = this.#place;
+    const { showsAll } = this.#bookmark;
     const runs = await this.#source(showsAll).catch(ignore);
-    if (!runs || showsAll !== this.#place.showsAll) return;
+    if (!runs || showsAll !== this.#bookmark.showsAll) return;
     this.#runs = runs;
     this.#match();
   }
 
   #match(): void {
-    const words = this.#place.filter.toLowerCase().split(" ").filter(Boolean);
+    const words = this.#bookmark.filter.toLowerCase().split(" ").filter(Boolean);
     const textOf = ({ label, role, state, id }: RunSummary): string =>
       `${label ?? ""} role=${role ?? "none"} ${state} ${id}`.toLowerCase();
     this.#matches = (this.#runs ?? []).filter((run) => words.every((word) => textOf(run).includes(word)));
@@ -141,6 +141,7 @@ export class Picker implements Component, Focusable {
   }
 
   #move(rows: number): void {
-    this.#place.selectedId = this.#matches[Math.max(0, Math.min(this.#matches.length - 1, this.#position + rows))]?.id;
+    this.#bookmark.selectedId =
+      this.#matches[Math.max(0, Math.min(this.#matches.length - 1, this.#position + rows))]?.id;
   }
 }

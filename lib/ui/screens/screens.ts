@@ -3,7 +3,7 @@ import type { DescribedRun } from "../../runs/views.ts";
 import type { Block } from "../layout.ts";
 
 /** Where the user is in the list. It outlives a picker, so that they come back to the same place. */
-export interface Place {
+export interface Bookmark {
   showsAll: boolean;
   filter: string;
   selectedId?: string;
@@ -14,7 +14,7 @@ export type Picked = { id: string } | "stop all" | undefined;
 
 /** The steps of `/subagents`, drawn in the terminal or asked through Pi's dialogs. Undefined always means back. */
 export interface Screens {
-  pick(source: RunSource, place: Place): Promise<Picked>;
+  pick(source: RunSource, bookmark: Bookmark): Promise<Picked>;
   /** Shows a run, and resolves to the label of the action that the user chose. */
   detail(read: () => Promise<DescribedRun>, labelsFor: (run: DescribedRun) => string[]): Promise<string | undefined>;
   page(title: string, read: () => Promise<Block[]>, options: { isLive: boolean }): Promise<void>;

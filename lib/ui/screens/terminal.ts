@@ -36,7 +36,7 @@ export function terminalScreens(
   const showPage = (page: Page): Promise<string | undefined> => show((stage, done) => new Pager(stage, page, done));
 
   return {
-    pick: (source, place) => show((stage, done) => new Picker(stage, source, place, done)),
+    pick: (source, bookmark) => show((stage, done) => new Picker(stage, source, bookmark, done)),
 
     async detail(read, labelsFor) {
       const title = nameOf(await read());

@@ -2,7 +2,7 @@ import type { ThemeColor } from "@earendil-works/pi-coding-agent";
 import { clip } from "../../input/issues.ts";
 import { tokensOf } from "../../runs/ledger.ts";
 import type { DescribedRun } from "../../runs/views.ts";
-import { activityOf, dollars, elapsed, nameOf, STATE_COLOURS, TEXT_LIMIT, valueText } from "../format.ts";
+import { activityOf, dollars, elapsed, nameOf, roleOf, STATE_COLOURS, TEXT_LIMIT, valueText } from "../format.ts";
 import { plain } from "../plain.ts";
 
 const MOST_TOOLS = 256;
@@ -31,7 +31,7 @@ export function fieldsOf(run: DescribedRun): Field[] {
       "Model",
       state.model && `${state.model.provider}/${state.model.model}${state.thinking ? `:${state.thinking}` : ""}`,
     ],
-    ["Role", nameOf({ role: run.role ?? "none" })],
+    ["Role", roleOf(run)],
     ["Worker", run.worker],
     ["Tools", state.tools.slice(0, MOST_TOOLS).join(", ")],
     ["Attempts", run.attempts > 1 && String(run.attempts)],

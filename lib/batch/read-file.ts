@@ -1,7 +1,4 @@
-// A batch that is read from a file and written to one.
-
 import { createReadStream, statSync } from "node:fs";
-import { type FileHandle, open } from "node:fs/promises";
 import { resolve } from "node:path";
 import type { Readable } from "node:stream";
 import JSON5 from "json5";
@@ -9,15 +6,11 @@ import * as v from "valibot";
 import { messageOf, SubagentError } from "../../protocol/errors.ts";
 import { invalid } from "../input/issues.ts";
 import { decode, readUserFile } from "../input/text.ts";
-import type { Parent } from "../launch/parent.ts";
-import type { Manager } from "../runs/manager.ts";
 import { parseArguments, RunRequest } from "../runs/request.ts";
-import { checkTasks, type Source } from "./check.ts";
+import type { Source } from "./check.ts";
 import { csvEntries } from "./csv.ts";
 import type { BatchFlags } from "./flags.ts";
 import { jsonEntries } from "./json-lines.ts";
-
-import { type BatchProgress, runBatch } from "./run.ts";
 import { BatchSettings, digest } from "./task.ts";
 
 const INPUT_LIMIT = 64 * 2 ** 20;
@@ -28,13 +21,6 @@ export interface FileBatch {
   settings: BatchSettings;
   /** Absent for standard output. */
   out: string | undefined;
-}
-
-interface Watcher {
-  signal?: AbortSignal;
-  onStart(progress: () => BatchProgress): void;
-  /** Takes the lines when the batch has no file. */
-  print?(line: string): Promise<void>;
 }
 
 export async function readBatch(file: string, flags: BatchFlags, cwd: string): Promise<FileBatch> {
@@ -83,46 +69,6 @@ export async function readBatch(file: string, flags: BatchFlags, cwd: string): P
     fresh,
   });
   return { source: { entries, defaults }, settings, out: output };
-}
-
-/** Resolves to the number of tasks. */
-export async function dryRun({ source }: FileBatch, manager: Manager, parent: Parent): Promise<number> {
-  let count = 0;
-  for await (const _task of checkTasks(source, parent, manager.pi)) count++;
-  return count;
-}
-
-/** Each sitting writes the file anew from the store, so it ends with one whole line a task however the last one ended. */
-export async function writeBatch(
-  { source, settings, out }: FileBatch,
-  manager: Manager,
-  parent: Parent,
-  watcher: Watcher,
-): Promise<void> {
-  let file: FileHandle | undefined;
-  const results = runBatch(manager, parent, source, settings, {
-    signal: watcher.signal,
-    async onStart(progress, { isResumed }) {
-      if (out && !isResumed && !settings.fresh && statSync(out, { throwIfNoEntry: false })?.size) {
-        throw invalid(
-          `${out} already exists, and is not this batch's output. Name another file, or give --fresh to overwrite it`,
-        );
-      }
-      if (out)
-        file = await open(out, "w").catch((error) =>
-          Promise.reject(invalid(`--out cannot be written: ${messageOf(error)}`)),
-        );
-      watcher.onStart(progress);
-    },
-  });
-  try {
-    for await (const result of results) {
-      const line = `${JSON.stringify(result)}\n`;
-      await (file ? file.appendFile(line) : watcher.print?.(line));
-    }
-  } finally {
-    await file?.close();
-  }
 }
 
 async function readInput(stream: Readable): Promise<string> {

@@ -1,0 +1,44 @@
+import { ignore } from "../../../protocol/errors.ts";
+import type { Manager } from "../../runs/manager.ts";
+import type { RunSummary } from "../../runs/record.ts";
+import { summaryOf } from "../../runs/views.ts";
+
+const FIRST_PAGE = 200;
+const STATE_ORDER = ["running", "failed", "stopped", "completed"];
+
+/** The runs of a conversation, or all runs. The newest are there at once, and the rest arrive in the background. */
+export class Listing {
+  readonly #manager: Manager;
+  readonly #sessionId: string | undefined;
+  readonly #runs = new Map<string, RunSummary>();
+  #rest: Promise<void> | undefined;
+
+  constructor(manager: Manager, sessionId: string | undefined) {
+    this.#manager = manager;
+    this.#sessionId = sessionId;
+  }
+
+  /** Unfinished runs first, then the latest to finish. */
+  async read({ whole = false } = {}): Promise<RunSummary[]> {
+    const store = await this.#manager.archive.open();
+    this.#rest ??= this.#manager.list(this.#sessionId).then((runs) => {
+      for (const run of runs) this.#runs.set(run.id, run);
+    }, ignore);
+    if (whole) await this.#rest;
+    const newest: RunSummary[] = [];
+    for (const run of store.summaries(this.#sessionId)) if (newest.unshift(run) === FIRST_PAGE) break;
+    for (const run of newest) this.#runs.set(run.id, run);
+    const unfinished = [...this.#runs.values()].filter(({ state }) => state === "running");
+    for (const run of await Promise.all(unfinished.map(({ id }) => this.#manager.inspect(id).catch(ignore)))) {
+      if (run) this.#runs.set(run.id, summaryOf(run));
+    }
+    const rank = ({ state }: RunSummary): number => STATE_ORDER.indexOf(state);
+    return [...this.#runs.values()].sort(
+      (a, b) =>
+        Number(rank(a) > 0) - Number(rank(b) > 0) ||
+        (b.finishedAt ?? 0) - (a.finishedAt ?? 0) ||
+        rank(a) - rank(b) ||
+        a.startedAt - b.startedAt,
+    );
+  }
+}
