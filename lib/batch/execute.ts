@@ -27,6 +27,11 @@ export async function* executeTasks(
     isHalted = true;
     for (const run of running) run.ending.offer(STOPPED);
   };
+  // What refuses one checked task, such as a full disk, would refuse them all.
+  const giveUp = (error: unknown): undefined => {
+    trouble ??= error;
+    stop();
+  };
   const perform = async (task: Task): Promise<void> => {
     const run = await launch(task, await queue.claim(task));
     running.add(run);
@@ -40,15 +45,13 @@ export async function* executeTasks(
   try {
     for (;;) {
       const task =
-        !signal.aborted && !isHalted && active.size + ready.length < concurrency ? await queue.take() : undefined;
+        !signal.aborted && !isHalted && active.size + ready.length < concurrency
+          ? await queue.take().catch(giveUp)
+          : undefined;
       if (task && throttle.isExhausted) ready.push(notStarted(task.key));
       else if (task) {
         const work: Promise<void> = perform(task)
-          .catch((error) => {
-            // What refuses one checked task, such as a full disk, would refuse them all.
-            trouble ??= error;
-            stop();
-          })
+          .catch(giveUp)
           .finally(() => active.delete(work) && wake());
         active.add(work);
       } else if (ready.length > 0) yield ready.shift() as BatchResult;

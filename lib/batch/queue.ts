@@ -43,7 +43,7 @@ export class StoredQueue implements TaskQueue {
   spent = 0;
   isResumed = false;
   readonly #archive: Archive;
-  readonly #store: Store;
+  readonly #opened: Store;
   readonly #settings: BatchSettings;
   readonly #counts = { pending: 0, settled: 0 };
   #taken = 0;
@@ -79,7 +79,7 @@ export class StoredQueue implements TaskQueue {
     this.#before = before;
     this.id = id;
     this.#archive = archive;
-    this.#store = store;
+    this.#opened = store;
     this.#settings = settings;
   }
 
@@ -87,13 +87,20 @@ export class StoredQueue implements TaskQueue {
     return this.#counts.pending;
   }
 
+  /** The queue cannot be rebuilt from the folders, and to read a file that was cut short would crash the process. */
+  get #store(): Store {
+    if (this.#opened.isIntact) return this.#opened;
+    const remedy = 'The results so far are in its output, and in "subagents list".';
+    throw new SubagentError("INTERNAL_ERROR", `The store was removed or damaged while the batch ran. ${remedy}`);
+  }
+
   /** Sorts the tasks into those that have a result already and those that need a run. */
   async load(tasks: AsyncIterable<Task>): Promise<void> {
     let writes: [Key, unknown][] = [];
     for await (const task of tasks) {
-      const { claim, record, cost } = this.#history(task);
+      const { claim, record, cost, isKnown } = this.#history(task);
       const list = claim && record && this.#stands(task, claim, record) ? "settled" : "pending";
-      this.isResumed ||= this.#store.get(this.#claimKey(task)) !== undefined;
+      this.isResumed ||= isKnown;
       this.spent += cost;
       this.total++;
       writes.push([
@@ -120,8 +127,9 @@ export class StoredQueue implements TaskQueue {
   /** The results of earlier sittings. */
   *settled(): Generator<BatchResult> {
     for (let at = 0; at < this.#counts.settled; at++) {
-      const { key, runId } = this.#store.get(["task", this.id, "settled", at]) as { key: Task["key"]; runId: string };
-      yield resultOf(key, detailOf(this.#store.record(runId) as RunRecord, this.#store.value(runId) ?? null));
+      const store = this.#store;
+      const { key, runId } = store.get(["task", this.id, "settled", at]) as { key: Task["key"]; runId: string };
+      yield resultOf(key, detailOf(store.record(runId) as RunRecord, store.value(runId) ?? null));
     }
   }
 
@@ -141,7 +149,6 @@ export class StoredQueue implements TaskQueue {
   async close(isFinished: boolean): Promise<void> {
     const isNamed = this.#settings.name !== undefined;
     const release = async (): Promise<void> => {
-      await this.#archive.open();
       await this.#store.removeAll(["task", this.id]);
       if (!isNamed) await this.#store.removeAll(["claim", this.id]);
       await this.#store.putAll([
@@ -152,11 +159,13 @@ export class StoredQueue implements TaskQueue {
     await release().catch(ignore);
   }
 
-  #history(task: Task): { claim?: Claim; record?: RunRecord; cost: number } {
-    const claim = this.#store.get<Claim>(this.#claimKey(task));
-    if (!claim || this.#settings.fresh || claim.prompt !== fingerprints(task).prompt) return { cost: 0 };
-    const record = this.#store.record(claim.runId);
-    return { claim, record, cost: claim.earlierCost + (record?.progress.accounting.cost ?? 0) };
+  #history(task: Task): { claim?: Claim; record?: RunRecord; cost: number; isKnown: boolean } {
+    const store = this.#store;
+    const claim = store.get<Claim>(this.#claimKey(task));
+    if (!claim || this.#settings.fresh || claim.prompt !== fingerprints(task).prompt)
+      return { cost: 0, isKnown: !!claim };
+    const record = store.record(claim.runId);
+    return { claim, record, isKnown: true, cost: claim.earlierCost + (record?.progress.accounting.cost ?? 0) };
   }
 
   /** With `retryFailed`, other options are meant for the failures, and leave the completed tasks alone. */

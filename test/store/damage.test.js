@@ -2,6 +2,7 @@ import { execFileSync } from "node:child_process";
 import { readdirSync, readFileSync, statSync, truncateSync, writeFileSync } from "node:fs";
 import { expect } from "chai";
 import { openDatabase } from "../../lib/store/database.ts";
+import { cli, jsonLines, resultsIn } from "../support/cli.ts";
 import { inWorld } from "../support/hooks.js";
 import { gate, never } from "../support/steps.ts";
 
@@ -90,6 +91,22 @@ describe("the store", () => {
       await pi.call("stop", { id: lost });
       expect((await pi.call("retry", { id: lost })).state).to.equal("running");
       expect(await pi.quit()).to.equal(0);
+    }),
+  );
+
+  it(
+    "ends a batch with its results so far when it is cut short",
+    inWorld(async (world, model) => {
+      const answer = gate("kept");
+      const [first, second] = [model.script(answer), model.script("never asked")];
+      const input = jsonLines([first, second].map(({ prompt }) => ({ prompt })));
+      const batch = cli(world, ["batch", "-", "--concurrency", "1"], { input });
+      await first.request();
+      truncateSync(world.path(DATA), 100);
+      answer.open();
+      const { exitCode, stdout, stderr } = await batch;
+      expect([exitCode, resultsIn(stdout).map(({ value }) => value)]).to.eql([1, ["kept"]]);
+      expect(stderr).to.contain("The store was removed or damaged");
     }),
   );
 
