@@ -6,14 +6,12 @@ import type { Host } from "./host.ts";
 
 /** Far above any `memoryLimitMb`. A thread that reaches V8's own limit can abort the whole process. */
 const HARD_HEAP_LIMIT_MB = 32_768;
-/** The least that V8 takes. Its default would add 12 MB to every worker, and makes a boot no faster. */
-const YOUNG_GENERATION_MB = 3;
 
 /**
  * Piscina starts, watches and ends the thread. Each thread has an instance to itself, because a shared one can neither
  * retire a chosen thread nor pace their boots; `Pool` does that, for processes as well.
  */
-export function startHost(): Host {
+export function startHost(youngMb: number): Host {
   const piscina = new Piscina({
     filename: packageFile("dist/thread.js"),
     minThreads: 0,
@@ -22,7 +20,7 @@ export function startHost(): Host {
     atomics: "disabled",
     recordTiming: false,
     execArgv: [],
-    resourceLimits: { maxOldGenerationSizeMb: HARD_HEAP_LIMIT_MB, maxYoungGenerationSizeMb: YOUNG_GENERATION_MB },
+    resourceLimits: { maxOldGenerationSizeMb: HARD_HEAP_LIMIT_MB, maxYoungGenerationSizeMb: youngMb },
   });
   const { port1, port2 } = new MessageChannel();
   const exit = Promise.withResolvers<string>();
