@@ -38,9 +38,16 @@ async function subagents(): Promise<void> {
 }
 
 const [plain, ours]: [number[], number[]] = [[], []];
+const contenders = [
+  { work: plainGit, times: plain },
+  { work: subagents, times: ours },
+];
 for (let repeat = 0; repeat < REPEATS; repeat++) {
-  plain.push((await timed(plainGit)) / 1000);
-  ours.push((await timed(subagents)) / 1000);
+  // Each leaves the disk busy for the next, so they take turns to go first, and start with nothing left to write.
+  for (const { work, times } of repeat % 2 ? contenders.toReversed() : contenders) {
+    await execa("sync");
+    times.push((await timed(work)) / 1000);
+  }
 }
 printTable("Seconds. Each subagent writes a file, which is saved as a branch and a patch. The first repeat is cold.", [
   ["Plain git", "Subagents", "Ratio"],
