@@ -14,6 +14,9 @@ export type FileState = v.InferOutput<typeof FileState>;
 
 const Seal = v.object({ ...FileState.entries, writer: v.optional(v.object({ pid: v.number(), at: v.number() })) });
 
+/** Two writes at once would leave a mixture of both, and cost the next Pi a check of the whole store. */
+let writes: Promise<void> = Promise.resolve();
+
 /** The lock file counts as well: LMDB maps it, and crashes if it cannot. */
 export function fileState(store: string): FileState | undefined {
   const [data, lock] = ["data.mdb", "lock.mdb"].map((name) =>
@@ -35,7 +38,9 @@ export async function writeSeal(
   { isWriting = false } = {},
 ): Promise<void> {
   const writer = isWriting ? { pid: process.pid, at: Date.now() } : undefined;
-  if (state) await writeFile(join(store, "seal"), JSON.stringify({ ...state, writer }), { mode: 0o600 }).catch(ignore);
+  const text = JSON.stringify({ ...state, writer });
+  if (state) writes = writes.then(() => writeFile(join(store, "seal"), text, { mode: 0o600 })).catch(ignore);
+  await writes;
 }
 
 export async function isSealed(store: string): Promise<boolean> {

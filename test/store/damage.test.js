@@ -2,6 +2,7 @@ import { execFileSync } from "node:child_process";
 import { readdirSync, readFileSync, statSync, truncateSync, writeFileSync } from "node:fs";
 import { expect } from "chai";
 import { openDatabase } from "../../lib/store/database.ts";
+import { fileState, isSealed, writeSeal } from "../../lib/store/seal.ts";
 import { cli, jsonLines, resultsIn } from "../support/cli.ts";
 import { inWorld } from "../support/hooks.js";
 import { gate, never } from "../support/steps.ts";
@@ -71,6 +72,17 @@ describe("the store", () => {
       writeFileSync(world.path(DATA), Buffer.alloc(statSync(world.path(DATA)).size, "garbage"), { flag: "r+" });
       expect(await pi.quit()).to.equal(0);
       expect((await (await world.startPi()).inspect(id)).value).to.equal("kept");
+    }),
+  );
+
+  it(
+    "keeps the last of several seals that are written at once",
+    inWorld(async (world) => {
+      world.write(DATA, "data");
+      const store = world.path(STORE);
+      const stale = { ...fileState(store), details: "an earlier and much longer state ".repeat(4) };
+      await Promise.all([...Array(8).fill(stale), fileState(store)].map((state) => writeSeal(store, state)));
+      expect(await isSealed(store)).to.equal(true);
     }),
   );
 
