@@ -1,11 +1,11 @@
 // The same work through the real Pi, for both kinds of worker and for two peers.
-// usage: npm run bench -- [--repeats 3] [--slow-repeats 1] [--only launch,faults] [--contenders thread,process]
+// usage: npm run bench -- [--repeats 3] [--only launch,faults] [--contenders thread,process]
 import { writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { parseArgs } from "node:util";
 import { PACKAGE } from "../test/support/world.ts";
 import { chartOf } from "./compare/chart.ts";
-import { CONTENDERS, inArena, installPeers, PROCESS_PEER } from "./compare/contenders.ts";
+import { CONTENDERS, inArena, installPeers } from "./compare/contenders.ts";
 import { type Survival, survive } from "./compare/fault-matrix.ts";
 import { printFaults, printSpeed, type Samples, scoresOf } from "./compare/report.ts";
 import * as workloads from "./compare/speed.ts";
@@ -15,7 +15,6 @@ import { saveJson } from "./support/figures.ts";
 const { values } = parseArgs({
   options: {
     repeats: { type: "string", default: "3" },
-    "slow-repeats": { type: "string", default: "1" },
     only: { type: "string" },
     contenders: { type: "string" },
   },
@@ -29,8 +28,6 @@ for (let repeat = 0; repeat < Number(values.repeats); repeat++) {
   for (const [name, workload] of Object.entries(workloads).filter(([name]) => isChosen(values.only, name))) {
     // The order turns round, so that no contender always follows the same one.
     for (const contender of repeat % 2 ? contenders.toReversed() : contenders) {
-      // One pass of the process peer takes as long as all the rest together.
-      if (contender === PROCESS_PEER && repeat >= Number(values["slow-repeats"])) continue;
       const figures = await inArena(contender, workload);
       console.error(
         `${repeat + 1}. ${name}, ${contender.name}:`,
