@@ -1,6 +1,7 @@
 import Papa from "papaparse";
 import type { SubagentError } from "../../protocol/errors.ts";
 import { clip, invalid } from "../input/issues.ts";
+import { plural } from "../ui/format.ts";
 import type { Entry } from "./task.ts";
 
 const PLACEHOLDER = /\{\{([^{}]*)\}\}/g;
@@ -34,14 +35,18 @@ export function* csvEntries(text: string, templates: Templates, delimiter?: stri
   if (missing.length > 0) throw missingColumns(header, missing);
   const twice = [...wanted, "key"].find((name) => names.indexOf(name) !== names.lastIndexOf(name));
   if (twice) throw invalid(`line ${header.line}: two columns are called "${twice}". Rename one`);
-  if (rows.length === start + 1) throw invalid(`there are no rows below the header on line ${header.line}`);
+  // Files that were joined together repeat their header.
+  const body = rows
+    .slice(start + 1)
+    .filter(({ cells }) => names.length === 1 || cells.join("\0") !== header.cells.join("\0"));
+  if (body.length === 0) throw invalid(`there are no rows below the header on line ${header.line}`);
+  const empty = columnsIn(templates.prompt).find((name) =>
+    body.every(({ cells }) => cells[names.indexOf(name)] === ""),
+  );
+  if (empty) throw invalid(`the column "${empty}" is empty in every row. Fill it in, or take it out of --prompt`);
   const used = { key: names.includes("key") ? "{{key}}" : undefined, ...templates };
 
-  for (const row of rows.slice(start + 1)) {
-    // Files that were joined together repeat their header.
-    if (names.length === 1 || row.cells.join("\0") !== header.cells.join("\0"))
-      yield { place: `line ${row.line}`, read: () => fieldsOf(row, names, used) };
-  }
+  for (const row of body) yield { place: `line ${row.line}`, read: () => fieldsOf(row, names, used) };
 }
 
 function fieldsOf({ cells, problem }: Row, names: string[], templates: Templates): Record<string, string> {
@@ -49,7 +54,7 @@ function fieldsOf({ cells, problem }: Row, names: string[], templates: Templates
   const cell = (name: string): string | undefined => cells[names.indexOf(name)];
   if (cells.length <= names.findLastIndex(Boolean) || cells.slice(names.length).some(Boolean)) {
     throw new Error(
-      `it has ${cells.length} cells, and the header has ${names.length}. Put quotes round a cell that holds the separator.`,
+      `it has ${plural(cells.length, "cell")}, and the header has ${names.length}. Put quotes round a cell that holds the separator.`,
     );
   }
   const needed = columnsIn(templates.prompt);

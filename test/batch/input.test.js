@@ -45,6 +45,7 @@ describe("a batch's input", () => {
     ["name,kind\npath,note\na,b\n", /no column "path", "note": line 1/],
     ["path,note,size\na,1\n", /2 cells, and the header has 3/],
     ["path,note\n", /no rows below the header/],
+    ["path,note\na,\nb,\n", /"note" is empty in every row/],
     ["path,note\na,b,c\n", /3 cells, and the header has 2/],
     ['path,note\na,"b\n', /unterminated/],
     ["path,note,Note\na,b,c\n", /two columns are called "note"/],
