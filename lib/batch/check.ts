@@ -20,6 +20,7 @@ export async function* checkTasks(
   { entries, defaults }: Source,
   parent: Parent,
   pi: Installation,
+  warnings: Set<string>,
 ): AsyncGenerator<Task> {
   const problems: Failure[] = [];
   const places = new Map<string, string>();
@@ -28,6 +29,7 @@ export async function* checkTasks(
   let position = 0;
   for await (const { place, read } of entries) {
     if (++position % TASKS_BETWEEN_YIELDS === 0) await nextTurn();
+    let where = `${place}: `;
     try {
       const task = parseTask(read(), position, defaults);
       const key = String(task.key);
@@ -37,20 +39,26 @@ export async function* checkTasks(
       const twins = identities.get(task.identity) ?? 0;
       identities.set(task.identity, twins + 1);
       task.identity += `/${twins}`;
-      // Most tasks differ only in what no plan depends on.
-      const options = JSON.stringify({ ...task.request, prompt: "", label: "", worktree: !!task.request.worktree });
+      const options = optionsOf(task.request);
       if (!planned.has(options)) {
         // Noted first, so that a fault which many tasks share is told once.
         planned.add(options);
-        await planRun(task.request, parent, pi, {});
+        // A task that chooses nothing for itself is not to blame for the flags or the settings.
+        if (options === optionsOf(defaults)) where = "";
+        for (const warning of (await planRun(task.request, parent, pi, {})).warnings) warnings.add(warning);
       }
       if (problems.length === 0) yield task;
     } catch (error) {
       const { code, message } = failureOf(error, "INVALID_METADATA");
-      if (problems.push({ code, message: `${place}: ${message}` }) === MOST_PROBLEMS) break;
+      if (problems.push({ code, message: where + message }) === MOST_PROBLEMS) break;
     }
   }
   const [first] = problems;
   if (first)
     throw new SubagentError(first.code, [...problems.map(({ message }) => message), "Nothing was run."].join("\n"));
+}
+
+/** All that a plan depends on. Most tasks differ only in the rest. */
+function optionsOf({ prompt, label, mode, worktree, ...options }: Partial<RunRequest> = {}): string {
+  return JSON.stringify([options, !!worktree]);
 }

@@ -104,7 +104,8 @@ function fold(name: string): string {
 
 function missingColumns(header: Row, missing: string[]): SubagentError {
   const found = `line ${header.line} has ${clip(header.cells.map((cell) => JSON.stringify(cell)).join(", "), 500)}`;
-  return invalid(
-    `there is no column "${missing.join('", "')}": ${found}. Correct the name, or give --delimiter if the columns ran together`,
-  );
+  const remedy = missing.includes("prompt")
+    ? `Give --prompt, such as 'Review {{${clip(header.cells[0] ?? "")}}}'`
+    : "Correct the name, or give --delimiter if the columns ran together";
+  return invalid(`there is no column "${missing.join('", "')}": ${found}. ${remedy}`);
 }

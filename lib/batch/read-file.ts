@@ -21,6 +21,7 @@ export interface FileBatch {
   settings: BatchSettings;
   /** Absent for standard output. */
   out: string | undefined;
+  isDryRun: boolean;
 }
 
 export async function readBatch(file: string, flags: BatchFlags, cwd: string): Promise<FileBatch> {
@@ -68,7 +69,7 @@ export async function readBatch(file: string, flags: BatchFlags, cwd: string): P
     retryFailed,
     fresh,
   });
-  return { source: { entries, defaults }, settings, out: output };
+  return { source: { entries, defaults }, settings, out: output, isDryRun: !!dryRun };
 }
 
 async function readInput(stream: Readable): Promise<string> {

@@ -28,10 +28,19 @@ export interface BatchProgress {
   isSlowed: boolean;
 }
 
+export interface CheckedBatch {
+  progress(): BatchProgress;
+  isResumed: boolean;
+  /** About the settings, roles and selectors that its tasks use. */
+  warnings: string[];
+}
+
 export interface BatchControl {
   signal?: AbortSignal;
+  /** Ends the batch after `onStart`, with nothing run or changed. */
+  isDryRun?: boolean;
   /** Called when the tasks have been checked, and before any runs. To throw here cancels the batch. */
-  onStart?(progress: () => BatchProgress, batch: { isResumed: boolean }): void | Promise<void>;
+  onStart?(batch: CheckedBatch): void | Promise<void>;
 }
 
 export function sharingOf({ concurrency = DEFAULT_CONCURRENCY, runsPerWorker }: BatchSettings): {
@@ -51,13 +60,15 @@ export async function* runBatch(
 ): AsyncGenerator<BatchResult> {
   const signal = AbortSignal.any([manager.stopping, ...(control.signal ? [control.signal] : [])]);
   const { concurrency, runsPerWorker } = sharingOf(settings);
-  manager.warm(Math.min(EARLY_WORKERS, Math.ceil(concurrency / runsPerWorker)), parent, runsPerWorker);
+  if (!control.isDryRun)
+    manager.warm(Math.min(EARLY_WORKERS, Math.ceil(concurrency / runsPerWorker)), parent, runsPerWorker);
   const queue = await StoredQueue.open(manager.archive, parent.cwd, settings);
   const tally = { completed: 0, failed: 0 };
   let throttle: Throttle | undefined;
   let isFinished = false;
   try {
-    await queue.load(checkTasks(source, parent, manager.pi));
+    const warnings = new Set<string>();
+    await queue.load(checkTasks(source, parent, manager.pi, warnings));
     throttle = new Throttle(concurrency, queue.spent, settings.maxCostUsd);
     const alone: Turnstile = new Turnstile(() => alone.inside < MOST_ALONE);
     const batch = { id: queue.id, runsPerWorker, throttle, alone };
@@ -70,7 +81,8 @@ export async function* runBatch(
       costUsd: batch.throttle.spent,
       isSlowed: batch.throttle.isSlowed,
     });
-    await control.onStart?.(progress, { isResumed: queue.isResumed });
+    await control.onStart?.({ progress, isResumed: queue.isResumed, warnings: [...warnings] });
+    if (control.isDryRun) return;
     await queue.begin();
 
     const launch = ({ key, request }: Task, runId: string): Promise<Run> =>

@@ -1,18 +1,19 @@
 // How a batch describes itself, in the shell and in Pi.
 import { dollars, duration, plural } from "../ui/format.ts";
-import { type BatchProgress, sharingOf } from "./run.ts";
+import type { FileBatch } from "./read-file.ts";
+import { type BatchProgress, type CheckedBatch, sharingOf } from "./run.ts";
 import type { BatchSettings } from "./task.ts";
 
-export function announcement(
-  { total, resumed }: Pick<BatchProgress, "total" | "resumed">,
-  settings: BatchSettings,
-): string {
+export function announcement({ progress, warnings }: CheckedBatch, { settings, isDryRun }: FileBatch): string {
+  const { total, resumed } = progress();
   const { concurrency, runsPerWorker } = sharingOf(settings);
   const workers =
     runsPerWorker === 1
       ? "each in its own worker"
       : `${runsPerWorker} to a worker (if one crashes, its runs retry alone)`;
-  return `${plural(total, "task")}${resumed > 0 ? `, ${resumed} already settled` : ""}; ${concurrency} at a time, ${workers}.`;
+  const tasks = plural(total, "task") + (resumed > 0 ? `, ${resumed} already settled` : "");
+  const plan = `${isDryRun ? "The input is valid. " : ""}${tasks}; ${concurrency} at a time, ${workers}.`;
+  return [plan, ...warnings.map((warning) => `Warning: ${warning}`)].join("\n");
 }
 
 export function progressLine(

@@ -1,24 +1,23 @@
-import { statSync } from "node:fs";
-import { type FileHandle, open } from "node:fs/promises";
+import { constants, statSync } from "node:fs";
+import { access, type FileHandle, open } from "node:fs/promises";
+import { dirname } from "node:path";
 import { messageOf } from "../../protocol/errors.ts";
 import { invalid } from "../input/issues.ts";
 import type { Parent } from "../launch/parent.ts";
 import type { Manager } from "../runs/manager.ts";
-import { checkTasks } from "./check.ts";
 import type { FileBatch } from "./read-file.ts";
-import { type BatchProgress, runBatch } from "./run.ts";
-import { announcement } from "./wording.ts";
+import { type CheckedBatch, runBatch } from "./run.ts";
 
 interface Watcher {
   signal?: AbortSignal;
-  onStart(progress: () => BatchProgress): void;
+  onStart(batch: CheckedBatch): void;
   /** Takes the lines when the batch has no file. */
   print?(line: string): Promise<void>;
 }
 
 /** Each sitting writes the file anew from the store, so it ends with one whole line a task however the last one ended. */
 export async function writeBatch(
-  { source, settings, out }: FileBatch,
+  { source, settings, out, isDryRun }: FileBatch,
   manager: Manager,
   parent: Parent,
   watcher: Watcher,
@@ -26,17 +25,11 @@ export async function writeBatch(
   let file: FileHandle | undefined;
   const results = runBatch(manager, parent, source, settings, {
     signal: watcher.signal,
-    async onStart(progress, { isResumed }) {
-      if (out && !isResumed && !settings.fresh && statSync(out, { throwIfNoEntry: false })?.size) {
-        throw invalid(
-          `${out} already exists, and is not this batch's output. Name another file, or give --fresh to overwrite it`,
-        );
-      }
-      if (out)
-        file = await open(out, "w").catch((error) =>
-          Promise.reject(invalid(`--out cannot be written: ${messageOf(error)}`)),
-        );
-      watcher.onStart(progress);
+    isDryRun,
+    async onStart(batch) {
+      if (out) await checkOutput(out, { mayOverwrite: batch.isResumed || !!settings.fresh });
+      if (out && !isDryRun) file = await open(out, "w").catch(refuseOutput);
+      watcher.onStart(batch);
     },
   });
   try {
@@ -49,9 +42,16 @@ export async function writeBatch(
   }
 }
 
-/** Checks the tasks, and says what would be run. */
-export async function dryRun({ source, settings }: FileBatch, manager: Manager, parent: Parent): Promise<string> {
-  let total = 0;
-  for await (const _task of checkTasks(source, parent, manager.pi)) total++;
-  return `The input is valid. ${announcement({ total, resumed: 0 }, settings)}`;
+async function checkOutput(out: string, { mayOverwrite }: { mayOverwrite: boolean }): Promise<void> {
+  const existing = statSync(out, { throwIfNoEntry: false });
+  if (existing?.size && !mayOverwrite) {
+    throw invalid(
+      `${out} already exists, and is not this batch's output. Name another file, or give --fresh to overwrite it`,
+    );
+  }
+  await access(existing ? out : dirname(out), constants.W_OK).catch(refuseOutput);
+}
+
+function refuseOutput(error: unknown): never {
+  throw invalid(`--out cannot be written: ${messageOf(error)}. Name a file in a folder that you can write to`);
 }

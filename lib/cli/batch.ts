@@ -3,7 +3,7 @@ import type { BatchFlags } from "../batch/flags.ts";
 import { readBatch } from "../batch/read-file.ts";
 import type { BatchProgress } from "../batch/run.ts";
 import { announcement, progressLine, summary } from "../batch/wording.ts";
-import { dryRun, writeBatch } from "../batch/write-file.ts";
+import { writeBatch } from "../batch/write-file.ts";
 import { EXIT, type Shell } from "./shell.ts";
 
 const REPAINT_MS = 200;
@@ -16,7 +16,6 @@ export async function batch(
 ): Promise<void> {
   const input = await readBatch(file, flags, process.cwd());
   const [manager, parent] = [await shell.manager(), await shell.parent(approve)];
-  if (flags.dryRun) return shell.say(await dryRun(input, manager, parent));
 
   // A second signal ends the process at once, which is as safe as any other kill.
   const interruption = new AbortController();
@@ -25,9 +24,11 @@ export async function batch(
   let finish: (() => void) | undefined;
   await writeBatch(input, manager, parent, {
     signal: interruption.signal,
-    onStart(progress) {
+    onStart(checked) {
+      shell.say(announcement(checked, input));
+      if (input.isDryRun) return;
+      const { progress } = checked;
       const startedAt = Date.now();
-      shell.say(announcement(progress(), input.settings));
       const stopBar = showBar(progress, startedAt);
       finish = () => {
         stopBar();

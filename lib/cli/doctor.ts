@@ -8,6 +8,7 @@ import { checkSettingsFile, settingsFiles } from "../launch/settings.ts";
 import { WorkerKind } from "../pool/host.ts";
 import { Pool } from "../pool/pool.ts";
 import type { Manager } from "../runs/manager.ts";
+import { plural } from "../ui/format.ts";
 import { Git } from "../worktrees/git.ts";
 import { EXIT, type Shell } from "./shell.ts";
 
@@ -44,7 +45,7 @@ export async function doctor(shell: Shell, flags: { json?: boolean; approve?: bo
   if (standalone) {
     const [manager, parent] = [await shell.manager(), standalone.parent()];
     const place = { ...parent, agentDir: manager.pi.agentDir };
-    await check("store", async () => [`${(await manager.list()).length} runs in ${manager.pi.storageDir}`]);
+    await check("store", async () => [`${plural((await manager.list()).length, "run")} in ${manager.pi.storageDir}`]);
     for (const kind of WorkerKind.options) await check(`${kind} worker`, () => checkBoot(kind, manager));
     await check("project", () => [
       `${parent.cwd} is ${parent.trusted ? "trusted" : "not trusted, so its own files are not read"}`,

@@ -42,7 +42,7 @@ export function findRole(name: string, place: Place): Role {
       : [...files.values()].findLast((other) => other.kind === "agent" && tryRole(other)?.name === name);
   const file = declared ?? named;
   if (file) return readRole(file);
-  const hint = place.trusted ? "" : " This project is not trusted, so its own roles are not read.";
+  const hint = place.trusted ? "" : " This project is not trusted, so its own roles are not read; --approve trusts it.";
   throw new SubagentError(
     "UNKNOWN_AGENT_TYPE",
     `There is no role "${clip(name)}". Nearest: ${nearest(name, files.keys())}.${hint}`,

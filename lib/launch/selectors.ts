@@ -23,6 +23,13 @@ export function joinSelectors(
   parent: ParentTools,
   warnings: string[],
 ): SessionPlan["selectors"] {
+  const first = layers.find(({ tools }) => tools?.length);
+  if (first?.tools?.every((rule) => !/^(!|\*+$)/.test(rule))) {
+    const allowList = clip(JSON.stringify(["!*", ...first.tools]));
+    warnings.push(
+      `${first.source} restricts no tool, since all start enabled. To allow only its tools, write ${allowList}.`,
+    );
+  }
   return {
     tools: layers.flatMap((layer) => (layer.tools ?? []).map((rule) => checkTool(rule, layer, parent, warnings))),
     skills: layers.flatMap(({ skills }) => skills ?? []),

@@ -142,6 +142,11 @@ function readSettings<Schema extends typeof SharedSettings | typeof OwnSettings>
   }
   if (!isPlainObject(json))
     throw new SubagentError("INVALID_SETTINGS", `${path}: it must hold one JSON object, such as {}.`);
+  const misplaced = schema === OwnSettings && Object.keys(json).find((key) => key in SharedSettings.entries);
+  if (misplaced) {
+    const home = join(dirname(path), SHARED_FOLDER, "settings.json");
+    throw new SubagentError("INVALID_SETTINGS", `${path}: "${misplaced}" belongs in ${home}. Move it there.`);
+  }
   const result = v.safeParse(schema, json, { abortPipeEarly: true });
   if (!result.success)
     throw new SubagentError("INVALID_SETTINGS", `${path}: ${describeIssues(result.issues, schema)}.`);

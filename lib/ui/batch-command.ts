@@ -5,14 +5,14 @@ import { parseArgsStringToArgv } from "string-argv";
 import { ignore, messageOf } from "../../protocol/errors.ts";
 import { type BatchFlags, withBatchFlags } from "../batch/flags.ts";
 import { readBatch } from "../batch/read-file.ts";
-import type { BatchProgress } from "../batch/run.ts";
+import type { CheckedBatch } from "../batch/run.ts";
 import { announcement, progressLine, summary } from "../batch/wording.ts";
-import { dryRun, writeBatch } from "../batch/write-file.ts";
+import { writeBatch } from "../batch/write-file.ts";
 import { invalid } from "../input/issues.ts";
 import type { Notice } from "../pi/follow-ups.ts";
 import type { Service } from "../pi/service.ts";
 import { tell } from "./command.ts";
-import { oneLine } from "./plain.ts";
+import { oneLine, plain } from "./plain.ts";
 
 const REPAINT_MS = 1000;
 
@@ -33,24 +33,25 @@ export async function startBatch(
   try {
     command.parse(parseArgsStringToArgv(args), { from: "user" });
   } catch {
-    return tell(context, said.trim(), said.startsWith("error") ? "error" : "info");
+    return tell(context, said.trim().replace(/^error: /, ""), said.startsWith("error") ? "error" : "info");
   }
   const file = command.args[0] as string;
   const flags = command.opts<BatchFlags>();
   if (file === "-" || flags.out === "-") throw invalid("Standard input and output belong to Pi. Name a file");
   const batch = await readBatch(file, { out: `${file.replace(/\.\w+$/, "")}.results.jsonl`, ...flags }, context.cwd);
   const [manager, parent] = [await service.manager(), await service.parent(context)];
-  if (flags.dryRun) return tell(context, await dryRun(batch, manager, parent));
 
-  const started = Promise.withResolvers<() => BatchProgress>();
+  const started = Promise.withResolvers<CheckedBatch>();
   const written = writeBatch(batch, manager, parent, { onStart: started.resolve }).catch((error) => {
     started.reject(error);
     return messageOf(error);
   });
-  const progress = await started.promise;
+  const checked = await started.promise;
+  const { progress } = checked;
   const startedAt = Date.now();
   const name = `Batch ${oneLine(basename(file))}`;
-  await tell(context, `${name}: ${announcement(progress(), batch.settings)}`);
+  await tell(context, `${name}: ${plain(announcement(checked, batch))}`);
+  if (batch.isDryRun) return void (await written);
 
   const { ui, hasUI } = context;
   const { backgroundWidget } = manager.settingsAt(parent);

@@ -13,7 +13,7 @@ export async function applyChanges(checkout: Checkout, { patch, branch, files }:
   const conflict = (where: string): SubagentError =>
     new SubagentError(
       "WORKTREE_FAILED",
-      `The changes conflict with your tree ${where}. Nothing was changed. Merge the branch ${branch} by hand.`,
+      `The changes conflict with your tree ${where}. Nothing was changed. Commit your edits, and merge the branch ${branch} by hand.`,
     );
   const refusal = await git.run([...APPLY, "--check", patch]).then(ignore, messageOf);
   if (refusal === undefined) return applyOrRestore(git, patch, files, conflict);

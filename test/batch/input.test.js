@@ -4,7 +4,7 @@ import { parseTask } from "../../lib/batch/task.ts";
 import { cli, jsonLines, resultsIn } from "../support/cli.ts";
 import { rejection } from "../support/hooks.js";
 import { call } from "../support/steps.ts";
-import { World } from "../support/world.ts";
+import { ROLES, World } from "../support/world.ts";
 
 describe("a batch's input", () => {
   let world;
@@ -55,6 +55,10 @@ describe("a batch's input", () => {
       expect((await rejection(prompts(content))).message).to.match(message));
   }
 
+  it("asks for --prompt when a CSV has no such column", async () => {
+    expect((await rejection(tasksOf("in.csv", "path\na\n"))).message).to.contain("--prompt, such as 'Review {{path}}'");
+  });
+
   it("lets a line override the flags, unless its field is blank", async () => {
     const tasks = await tasksOf(
       "in.jsonl",
@@ -91,6 +95,29 @@ describe("a batch's input", () => {
       expect((await cli(world, ["batch", "-", ...usage], { input: '{"prompt":"a"}' })).exitCode).to.equal(2);
     }
   });
+
+  it("warns of what would silently lift a restriction, before it spends", async () => {
+    const role = world.write(`${ROLES}/slip.md`, "---\ntool: read\n---\n");
+    const args = ["batch", "-", "--dry-run", "--role", "slip", "--tools", "read"];
+    const { exitCode, stderr } = await cli(world, args, { input: '{"prompt":"a"}\n{"prompt":"b","retries":1}' });
+    expect([exitCode, ...stderr.split("\n").slice(1)]).to.eql([
+      0,
+      `Warning: ${role}: "tool" is ignored. Did you mean tools?`,
+      'Warning: The call restricts no tool, since all start enabled. To allow only its tools, write ["!*","read"].',
+    ]);
+  });
+
+  for (const [flags, message] of [
+    [["--out", "README.md"], /README.md already exists/],
+    [["--out", "missing/out.jsonl"], /--out cannot be written/],
+    [["--model", "mock/mian"], /^UNKNOWN_MODEL: The call names/],
+  ]) {
+    it(`refuses ${flags.join(" ")} in a dry run too`, async () => {
+      const { exitCode, stderr } = await cli(world, ["batch", "-", "--dry-run", ...flags], { input: '{"prompt":"a"}' });
+      expect(stderr).to.match(message);
+      expect(exitCode).to.equal(2);
+    });
+  }
 
   it("applies the flags, with the user's own providers and extensions, and keeps standard output for results", async () => {
     const provider = {

@@ -50,6 +50,7 @@ describe("settings", () => {
     [SETTINGS, { extensions: {} }, /extensions must be a list/],
     [PROJECT, { backgroundWidget: false }, /global setting/],
     [POOL_SETTINGS, { worker: "fibre" }, /worker must be .*"thread".*"process"/],
+    [POOL_SETTINGS, { concurrency: 2 }, /"concurrency" belongs in .*pi-extensible-workflows.settings\.json/],
     [POOL_SETTINGS, { workers: 2 }, /"workers" is not known; use worker, memoryLimitMb/],
   ]) {
     it(`refuse with ${message}`, () => {

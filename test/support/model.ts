@@ -42,7 +42,7 @@ export interface Request {
 export type Step = string | Reply | ((request: Request) => string | Reply | Promise<string | Reply>);
 
 /** Every reply reports this usage. */
-export const USAGE = { input: 100, output: 10 };
+const USAGE = { input: 100, output: 10 };
 
 /** What the model does, turn by turn, in any conversation that has this prompt. */
 export class Script extends EventEmitter {
