@@ -48,7 +48,12 @@ for (const kind of isChosen(values.only, "faults") ? [...CRASHES, ...HANGS, ...N
   faults[kind] = {};
   for (const contender of contenders)
     faults[kind][contender.name] = await inArena(contender, (arena) => survive(kind, arena));
-  console.error(`fault ${kind}`);
+  console.error(
+    `${kind}:`,
+    Object.values(faults[kind])
+      .map(({ outcome }) => outcome)
+      .join(", "),
+  );
 }
 printFaults(faults);
 saveJson("compare", { samples, scores: scoresOf(samples), faults });
