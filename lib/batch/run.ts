@@ -60,8 +60,7 @@ export async function* runBatch(
 ): AsyncGenerator<BatchResult> {
   const signal = AbortSignal.any([manager.stopping, ...(control.signal ? [control.signal] : [])]);
   const { concurrency, runsPerWorker } = sharingOf(settings);
-  if (!control.isDryRun)
-    manager.warm(Math.min(EARLY_WORKERS, Math.ceil(concurrency / runsPerWorker)), parent, runsPerWorker);
+  if (!control.isDryRun) manager.warm(Math.min(EARLY_WORKERS, Math.ceil(concurrency / runsPerWorker)), parent);
   const queue = await StoredQueue.open(manager.archive, parent.cwd, settings);
   const tally = { completed: 0, failed: 0 };
   let throttle: Throttle | undefined;

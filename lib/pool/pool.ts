@@ -1,7 +1,7 @@
 import { availableParallelism } from "node:os";
 import { ignore, messageOf, SubagentError } from "../../protocol/errors.ts";
 import { after, onAbort } from "../../protocol/waiting.ts";
-import { type Host, type Tenancy, type WorkerKind, YOUNG_GENERATION_MB } from "./host.ts";
+import type { Host, WorkerKind } from "./host.ts";
 import { Worker } from "./worker.ts";
 
 export interface Demand {
@@ -35,7 +35,7 @@ interface Member {
 /** A worker that has grown past this is not kept: it would hold the memory, and count it against its next run. */
 const BLOATED_MB = 192;
 
-const HOSTS: Record<WorkerKind, () => Promise<{ startHost(youngMb: number): Host }>> = {
+const HOSTS: Record<WorkerKind, () => Promise<{ startHost(): Host }>> = {
   thread: () => import("./thread-host.ts"),
   process: () => import("./process-host.ts"),
 };
@@ -53,12 +53,10 @@ export class Pool {
   #idleWorkerMs = 0;
   #closed = false;
 
-  constructor(kind: WorkerKind, piModules: string[], tenancy: Tenancy = "alone") {
+  constructor(kind: WorkerKind, piModules: string[]) {
     this.#piModules = piModules;
     this.#startHost = HOSTS[kind]().then(
-      ({ startHost }) =>
-        () =>
-          startHost(YOUNG_GENERATION_MB[tenancy]),
+      ({ startHost }) => startHost,
       (error) => () => {
         throw error;
       },

@@ -11,11 +11,10 @@ const STDERR_TAIL = 600;
 /** What a booted worker keeps resident beyond its heap and buffers: Node itself, compiled code and stacks. */
 const RUNTIME_BYTES = 96 * 2 ** 20;
 
-export function startHost(youngMb: number): Host {
-  // A young generation is three semi-spaces.
+export function startHost(): Host {
   const subprocess = execa(
     process.execPath,
-    ["--max-old-space-size=32768", `--max-semi-space-size=${youngMb / 3}`, packageFile("dist/process.js")],
+    ["--max-old-space-size=32768", "--max-semi-space-size=2", packageFile("dist/process.js")],
     {
       cwd: tmpdir(),
       stdio: ["ignore", "ignore", "pipe", "pipe"],

@@ -6,12 +6,14 @@ import type { Host } from "./host.ts";
 
 /** Far above any `memoryLimitMb`. A thread that reaches V8's own limit can abort the whole process. */
 const HARD_HEAP_LIMIT_MB = 32_768;
+/** V8's default adds 10 MB to every worker and boots no faster. Less saves 2 MB, and slows boots and batches. */
+const YOUNG_GENERATION_MB = 6;
 
 /**
  * Piscina starts, watches and ends the thread. Each thread has an instance to itself, because a shared one can neither
  * retire a chosen thread nor pace their boots; `Pool` does that, for processes as well.
  */
-export function startHost(youngMb: number): Host {
+export function startHost(): Host {
   const piscina = new Piscina({
     filename: packageFile("dist/thread.js"),
     minThreads: 0,
@@ -20,7 +22,7 @@ export function startHost(youngMb: number): Host {
     atomics: "disabled",
     recordTiming: false,
     execArgv: [],
-    resourceLimits: { maxOldGenerationSizeMb: HARD_HEAP_LIMIT_MB, maxYoungGenerationSizeMb: youngMb },
+    resourceLimits: { maxOldGenerationSizeMb: HARD_HEAP_LIMIT_MB, maxYoungGenerationSizeMb: YOUNG_GENERATION_MB },
   });
   const { port1, port2 } = new MessageChannel();
   const exit = Promise.withResolvers<string>();

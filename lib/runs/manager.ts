@@ -5,7 +5,7 @@ import type { Parent } from "../launch/parent.ts";
 import { type Origin, type Plan, planRun } from "../launch/plan.ts";
 import { continuationOf, parentAt, requestOf, withModelOf } from "../launch/relaunch.ts";
 import { loadSettings, type Settings } from "../launch/settings.ts";
-import type { Tenancy, WorkerKind } from "../pool/host.ts";
+import type { WorkerKind } from "../pool/host.ts";
 import { Pool } from "../pool/pool.ts";
 import { describeOwner } from "../recovery/owner.ts";
 import { Archive } from "../store/archive.ts";
@@ -32,7 +32,7 @@ export class Manager extends EventEmitter<ManagerEvents> {
   readonly #live = new Map<string, Run>();
   /** Runs that hold a slot while their record commits. */
   readonly #launching = new Set<Run>();
-  readonly #pools = new Map<`${WorkerKind} ${Tenancy}`, Pool>();
+  readonly #pools = new Map<WorkerKind, Pool>();
   #stopping = new AbortController();
   #hasPruned = false;
   #disposal: Promise<void> | undefined;
@@ -66,13 +66,10 @@ export class Manager extends EventEmitter<ManagerEvents> {
   }
 
   /** Boots workers and opens the store, for runs that are about to be launched. */
-  warm(workers: number, place: Pick<Parent, "cwd" | "trusted">, runsPerWorker = 1): void {
+  warm(workers: number, place: Pick<Parent, "cwd" | "trusted">): void {
     if (this.#disposal) return;
     const { worker, concurrency, idleWorkerMs } = this.settingsAt(place);
-    this.#pool(worker, runsPerWorker).expect(
-      Math.max(0, Math.min(workers, concurrency - this.#slotsTaken())),
-      idleWorkerMs,
-    );
+    this.#pool(worker).expect(Math.max(0, Math.min(workers, concurrency - this.#slotsTaken())), idleWorkerMs);
     this.archive.open().catch(ignore);
   }
 
@@ -97,7 +94,7 @@ export class Manager extends EventEmitter<ManagerEvents> {
       this.#launching.delete(run);
     }
     this.#live.set(run.id, run);
-    void supervise(run, this.#pool(worker, origin.batch?.runsPerWorker), this.archive)
+    void supervise(run, this.#pool(worker), this.archive)
       .then((detail) => {
         this.#live.delete(run.id);
         run.finish(detail);
@@ -230,10 +227,9 @@ export class Manager extends EventEmitter<ManagerEvents> {
     }).catch(ignore);
   }
 
-  #pool(kind: WorkerKind, runsPerWorker = 1): Pool {
-    const tenancy = runsPerWorker > 1 ? "shared" : "alone";
-    const pool = this.#pools.get(`${kind} ${tenancy}`) ?? new Pool(kind, this.pi.workerModules, tenancy);
-    this.#pools.set(`${kind} ${tenancy}`, pool);
+  #pool(kind: WorkerKind): Pool {
+    const pool = this.#pools.get(kind) ?? new Pool(kind, this.pi.workerModules);
+    this.#pools.set(kind, pool);
     return pool;
   }
 }
