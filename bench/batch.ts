@@ -1,6 +1,6 @@
 // Batches of one 2 s model turn a task, through the CLI: the target size, ten times that, and ever higher concurrency.
 import { setTimeout as sleep } from "node:timers/promises";
-import { cli, jsonLines } from "../test/support/cli.ts";
+import { cli, jsonLines, resultsIn } from "../test/support/cli.ts";
 import { World } from "../test/support/world.ts";
 import { printTable, rounded, saveJson, timed } from "./support/figures.ts";
 import { cpuMs, peakMemoryMb } from "./support/usage.ts";
@@ -43,7 +43,10 @@ for (const { tasks, concurrency, runsPerWorker } of CASES.slice(0, Number(proces
   const took = timed(() => batch);
   const peakMb = await peakMemoryMb(world, () => batch);
   clearInterval(sampler);
-  if ((await batch).exitCode !== 0 || world.model.requestCount !== tasks) throw new Error((await batch).stderr);
+  const { stderr } = await batch;
+  console.error(stderr.split("\n").at(-1));
+  const results = resultsIn(world.read("project/out.jsonl"));
+  if (results.length !== tasks) throw new Error(stderr);
 
   const [seconds, ideal] = [(await took) / 1000, ((tasks / concurrency) * TURN_MS) / 1000];
   rows.push(
@@ -57,6 +60,7 @@ for (const { tasks, concurrency, runsPerWorker } of CASES.slice(0, Number(proces
       peakMb,
       cpu.all / tasks,
       cpu.main / tasks,
+      results.filter(({ state }) => state !== "completed").length,
     ].map(rounded),
   );
   await world.close();
@@ -71,6 +75,7 @@ const head = [
   "Peak MB",
   "CPU ms a task",
   "Of that, main thread",
+  "Failed",
 ];
 printTable("From the command's start to its exit", [head, ...rows]);
 saveJson("batch", { head, rows });
