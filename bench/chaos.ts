@@ -1,4 +1,5 @@
 // Runs with seeded random faults, then kills of the host, all through the real Pi. Exits with 1 if a guarantee broke.
+
 import { setTimeout as sleep } from "node:timers/promises";
 import { parseArgs } from "node:util";
 import * as fc from "fast-check";
@@ -9,6 +10,7 @@ import type { Pi } from "../test/support/pi.ts";
 import { processesOf } from "../test/support/processes.ts";
 import { bash, fault } from "../test/support/steps.ts";
 import { POOL_SETTINGS, World } from "../test/support/world.ts";
+import { editUnderKills } from "./chaos/edits.ts";
 import { CRASHES, HANGS, NATIVE_CRASHES } from "./support/faults.ts";
 import { printTable, saveJson, spread } from "./support/figures.ts";
 import { countOf, memoryMb } from "./support/usage.ts";
@@ -17,16 +19,21 @@ const { values } = parseArgs({
   options: {
     runs: { type: "string", default: "1000" },
     kills: { type: "string", default: "50" },
+    batches: { type: "string", default: "5" },
     seed: { type: "string", default: "1" },
   },
 });
 const [RUNS, KILLS, SEED] = [Number(values.runs), Number(values.kills), Number(values.seed)];
+const BATCHES = Number(values.batches);
 const KINDS = ["thread", "process"];
 const WAVE = 10;
 const FAULT_SHARE = 0.25;
 const HANG_TIMEOUT_MS = 1500;
 
-const draws = await fc.sample(fc.noBias(fc.nat(999_999)), { seed: SEED, numRuns: 4 * RUNS + 40 * KILLS });
+const draws = await fc.sample(fc.noBias(fc.nat(999_999)), {
+  seed: SEED,
+  numRuns: 4 * RUNS + 40 * KILLS + 400 * BATCHES,
+});
 const random = (): number => (draws.pop() ?? 0) / 1e6;
 
 interface Task {
@@ -46,12 +53,12 @@ try {
   world.write("agent/pi-extensible-workflows/settings.json", { concurrency: 16 });
   for (const worker of KINDS) await endure(worker);
   for (let kill = 0; kill < KILLS; kill++) await killHost(KINDS[kill % 2] as string);
-  const broken = await audit();
+  const broken = { ...(await audit()), ...(await editUnderKills(BATCHES, random)) };
 
-  printTable(`${RUNS} runs, then ${KILLS} kills of the host (${acknowledged.size} IDs in all), seed ${SEED}`, [
-    ["Guarantee", "Count"],
-    ...Object.entries(broken),
-  ]);
+  printTable(
+    `${RUNS} runs, then ${KILLS} kills of the host (${acknowledged.size} IDs in all), then ${BATCHES} batches, seed ${SEED}`,
+    [["Guarantee", "Count"], ...Object.entries(broken)],
+  );
   const times = (kind: string): string[] =>
     KINDS.map((worker) =>
       detection.has(`${worker} ${kind}`) ? spread(detection.get(`${worker} ${kind}`) ?? []) : "–",

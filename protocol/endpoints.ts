@@ -1,5 +1,7 @@
 // The wire contract. Each worker has one port, used in both directions, so messages keep their order.
+
 import type { ChildProcess } from "node:child_process";
+import type { MessagePort } from "node:worker_threads";
 import type { AssistantMessage } from "@earendil-works/pi-ai";
 import { type Endpoint, expose, wrap } from "comlink";
 import type { Job } from "./job.ts";
@@ -51,7 +53,9 @@ export interface AttemptHost {
   stream(request: ModelRequest): Promise<AssistantMessage>;
   callRuntime(call: RuntimeCall): Promise<unknown>;
   ask(question: Question): Promise<Answer>;
-  /** Withdraws a stream or a question. */
+  /** Resolves when no other run, nor the parent, is changing this file. It is the caller's until `cancel`. */
+  holdFile(callId: number, path: string): Promise<void>;
+  /** Withdraws a stream, a question or a hold. */
   cancel(callId: number): Promise<void>;
   /** False means that a steer is already on its way: the attempt must answer it and settle again. */
   settle(outcome: Outcome, steersSeen: number): Promise<boolean>;
@@ -60,6 +64,12 @@ export interface AttemptHost {
 export interface Port {
   send(message: unknown): void;
   listen(receive: (message: unknown) => void): void;
+}
+
+/** The port of a thread, from either end. A message that cannot be read would leave its call pending for ever. */
+export function threadPort(port: MessagePort, lost: (error: Error) => void): Port {
+  port.on("messageerror", lost);
+  return { send: (message) => port.postMessage(message), listen: (receive) => port.on("message", receive) };
 }
 
 /** The port of an IPC channel, from either end. A message to a process that has gone is dropped. */

@@ -32,8 +32,8 @@ export class SubagentError extends Error {
   /** The message without the code. */
   readonly reason: string;
 
-  constructor(code: ErrorCode, reason: string) {
-    super(`${code}: ${reason}`);
+  constructor(code: ErrorCode, reason: string, options?: ErrorOptions) {
+    super(`${code}: ${reason}`, options);
     this.code = code;
     this.reason = reason;
   }

@@ -66,6 +66,8 @@ export const Job = v.object({
   session: SessionPlan,
   sessionName: v.string(),
   cwd: v.string(),
+  /** The top of the run's worktree, and of the checkout that it stands for. */
+  worktree: v.optional(v.object({ path: v.string(), parent: v.string() })),
   env: v.record(v.string(), v.optional(v.string())),
   /** The models that the parent can use, for extensions that look one up. */
   catalog: opaque<Model<Api>[]>(),

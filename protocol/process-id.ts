@@ -23,10 +23,15 @@ export function isSameProcess(a: ProcessId, b: ProcessId): boolean {
 
 /** Identifies a process that cannot have been reaped yet: this one, or a child in the tick that spawned it. */
 export function identify(pid: number, startedAt: number): ProcessId {
-  return { pid, start: readProcStat(pid)?.start ?? startedAt };
+  try {
+    return { pid, start: readProcStat(pid)?.start ?? startedAt };
+  } catch {
+    // It will match no process, and a command is still found by its marker.
+    return { pid, start: startedAt };
+  }
 }
 
-/** Undefined when there is no such process, or no /proc. */
+/** Undefined when there is no such process, or no /proc. Throws if it could not look. */
 export function readProcStat(pid: number): ProcessInfo | undefined {
   try {
     const stat = readFileSync(`/proc/${pid}/stat`, "utf8");
@@ -39,7 +44,12 @@ export function readProcStat(pid: number): ProcessInfo | undefined {
       group: Number(fields[2]),
       start: Number(fields[19]),
     };
-  } catch {
-    return undefined;
+  } catch (error) {
+    return unlessUnseen(error);
   }
+}
+
+/** Only these say that a process has gone, or is another user's. Too many open files, say, tells nothing. */
+export function unlessUnseen(error: unknown): undefined {
+  if (!["ENOENT", "ESRCH", "EACCES", "EPERM"].includes((error as NodeJS.ErrnoException).code ?? "")) throw error;
 }

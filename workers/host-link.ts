@@ -1,7 +1,7 @@
 import type { AttemptHost } from "../protocol/endpoints.ts";
 import { ignore } from "../protocol/errors.ts";
 import type { Report } from "../protocol/messages.ts";
-import { onAbort } from "../protocol/waiting.ts";
+import { onAbort, unlessAborted } from "../protocol/waiting.ts";
 
 /** An attempt's line to the main thread. */
 export class HostLink {
@@ -18,6 +18,19 @@ export class HostLink {
 
   warn(text: string): void {
     this.report({ type: "warning", text });
+  }
+
+  /** Does the work while nobody else changes the file. */
+  async holdingFile<T>(path: string, signal: AbortSignal | undefined, work: () => Promise<T>): Promise<T> {
+    const callId = ++this.#calls;
+    try {
+      const held = this.host.holdFile(callId, path);
+      await (signal ? unlessAborted(signal, held) : held);
+      signal?.throwIfAborted();
+      return await work();
+    } finally {
+      this.host.cancel(callId).catch(ignore);
+    }
   }
 
   /** Makes a call that the signal can withdraw. `send` runs at once. */

@@ -36,6 +36,7 @@ export async function rehearse(sdk: Sdk): Promise<Outcome | undefined> {
     report: nothing,
     callRuntime: nothing,
     ask: nothing,
+    holdFile: nothing,
     cancel: nothing,
   };
   await new Attempt(sdk, jobIn(dirname(EXTENSION)), host).run();

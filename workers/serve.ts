@@ -6,6 +6,7 @@ import { ignore } from "../protocol/errors.ts";
 import { Job } from "../protocol/job.ts";
 import { IN_WORKER, importSdk, type Sdk } from "../protocol/pi.ts";
 import { Attempt } from "./attempt.ts";
+import { followRunDirectory } from "./containment/directory.ts";
 import { watchLeftovers } from "./containment/leftovers.ts";
 import { captureOutput, writeLog } from "./containment/output.ts";
 import { childrenReaped, watchSpawns } from "./containment/spawns.ts";
@@ -49,5 +50,6 @@ export function serve(port: Port): void {
   process.on("unhandledRejection", (error) => crash("an unhandled rejection", error));
   Object.assign(globalThis, { [IN_WORKER]: true });
   captureOutput();
+  followRunDirectory();
   watchSpawns();
 }

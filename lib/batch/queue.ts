@@ -1,7 +1,7 @@
 import { randomUUID } from "node:crypto";
-import { ignore, SubagentError } from "../../protocol/errors.ts";
+import { hasShutDown, ignore, SubagentError } from "../../protocol/errors.ts";
 import { invalid } from "../input/issues.ts";
-import { describeOwner, isDead, type Owner } from "../recovery/owner.ts";
+import { describeOwner, isDead, type Owner, releaseHint } from "../recovery/owner.ts";
 import type { RunRecord } from "../runs/record.ts";
 import { detailOf } from "../runs/views.ts";
 import type { Archive } from "../store/archive.ts";
@@ -24,6 +24,7 @@ export interface BatchRecord {
   /** Until then, its runs are safe from pruning. */
   isFinished: boolean;
   wasPruned?: boolean;
+  isUnnamed?: boolean;
 }
 
 /** Which run has a task. The run's own record is the only copy of the result, so the two cannot disagree. */
@@ -47,6 +48,7 @@ export class StoredQueue implements TaskQueue {
   readonly #settings: BatchSettings;
   readonly #counts = { pending: 0, settled: 0 };
   #taken = 0;
+  #isClosed = false;
   /** What to put back if this sitting never begins. */
   #before: BatchRecord | undefined;
 
@@ -64,12 +66,12 @@ export class StoredQueue implements TaskQueue {
     const holder = await store.decide((put) => {
       const owner = store.get<BatchRecord>(["batch", id])?.owner;
       if (owner && owner.token !== stale) return owner;
-      return void put(["batch", id], { ...before, owner: archive.owner, isFinished: false } satisfies BatchRecord);
+      return void put(["batch", id], { ...before, ...heldBy(archive.owner, settings) });
     });
     if (holder)
       throw new SubagentError(
         "AGENT_FAILED",
-        `This batch is already running in ${describeOwner(holder)}. Wait for it, or stop it there.`,
+        `This batch is already running in ${describeOwner(holder)}. Wait for it, or stop it there.${releaseHint(holder, id)}`,
       );
     await archive.reconcileAll();
     return new StoredQueue(id, archive, store, settings, before);
@@ -89,6 +91,7 @@ export class StoredQueue implements TaskQueue {
 
   /** The queue cannot be rebuilt from the folders, and to read a file that was cut short would crash the process. */
   get #store(): Store {
+    if (this.#isClosed) throw hasShutDown();
     if (this.#opened.isIntact) return this.#opened;
     const remedy = 'The results so far are in its output, and in "subagents list".';
     throw new SubagentError("INTERNAL_ERROR", `The store was removed or damaged while the batch ran. ${remedy}`);
@@ -119,9 +122,7 @@ export class StoredQueue implements TaskQueue {
     this.#before = undefined;
     if (!this.#settings.fresh) return;
     await this.#store.removeAll(["claim", this.id]);
-    await this.#store.putAll([
-      [["batch", this.id], { owner: this.#archive.owner, isFinished: false } satisfies BatchRecord],
-    ]);
+    await this.#store.putAll([[["batch", this.id], heldBy(this.#archive.owner, this.#settings)]]);
   }
 
   /** The results of earlier sittings. */
@@ -149,9 +150,11 @@ export class StoredQueue implements TaskQueue {
   async close(isFinished: boolean): Promise<void> {
     const isNamed = this.#settings.name !== undefined;
     const release = async (): Promise<void> => {
-      await this.#store.removeAll(["task", this.id]);
-      if (!isNamed) await this.#store.removeAll(["claim", this.id]);
-      await this.#store.putAll([
+      const store = this.#store;
+      this.#isClosed = true;
+      await store.removeAll(["task", this.id]);
+      if (!isNamed) await store.removeAll(["claim", this.id]);
+      await store.putAll([
         [["batch", this.id], isNamed ? (this.#before ?? ({ isFinished } satisfies BatchRecord)) : undefined],
       ]);
     };
@@ -177,6 +180,10 @@ export class StoredQueue implements TaskQueue {
   #claimKey({ identity }: Task): Key {
     return ["claim", this.id, identity];
   }
+}
+
+function heldBy(owner: Owner, { name }: BatchSettings): BatchRecord {
+  return { owner, isFinished: false, isUnnamed: name === undefined || undefined };
 }
 
 /** The options that are left out cannot change a result. */

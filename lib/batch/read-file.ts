@@ -1,4 +1,4 @@
-import { createReadStream, statSync } from "node:fs";
+import { type BigIntStats, createReadStream, fstatSync, statSync } from "node:fs";
 import { resolve } from "node:path";
 import type { Readable } from "node:stream";
 import JSON5 from "json5";
@@ -14,6 +14,7 @@ import { jsonEntries } from "./json-lines.ts";
 import { BatchSettings, digest } from "./task.ts";
 
 const INPUT_LIMIT = 64 * 2 ** 20;
+const STDIN = 0;
 const Defaults = v.strictObject(v.omit(RunRequest, ["prompt"]).entries);
 
 export interface FileBatch {
@@ -43,7 +44,8 @@ export async function readBatch(file: string, flags: BatchFlags, cwd: string): P
   } = flags;
   const input = file === "-" ? undefined : resolve(cwd, file);
   const output = out === undefined || out === "-" ? undefined : resolve(cwd, out);
-  if (input && input === output) throw invalid("--out is the input file. Name another");
+  for (const source of [input ?? STDIN, outputSchema && resolve(cwd, outputSchema)])
+    if (output && isSameFile(source, output)) throw invalid("--out is an input file, or a link to one. Name another");
   const text = await readInput(input ? createReadStream(input) : process.stdin).catch((error) => {
     throw invalid(`${file} cannot be read: ${messageOf(error)}`);
   });
@@ -70,6 +72,16 @@ export async function readBatch(file: string, flags: BatchFlags, cwd: string): P
     fresh,
   });
   return { source: { entries, defaults }, settings, out: output, isDryRun: !!dryRun };
+}
+
+function isSameFile(source: string | number | undefined, output: string): boolean {
+  const identity = (stats: BigIntStats): string => `${stats.dev} ${stats.ino}`;
+  try {
+    const stats = source === STDIN ? fstatSync(STDIN, { bigint: true }) : statSync(`${source}`, { bigint: true });
+    return source !== undefined && stats.isFile() && identity(stats) === identity(statSync(output, { bigint: true }));
+  } catch {
+    return false;
+  }
 }
 
 async function readInput(stream: Readable): Promise<string> {

@@ -1,4 +1,4 @@
-import { SubagentError } from "../../protocol/errors.ts";
+import { hasShutDown, ignore, SubagentError } from "../../protocol/errors.ts";
 import type { Parent } from "../launch/parent.ts";
 import type { Manager } from "../runs/manager.ts";
 import type { Run } from "../runs/run.ts";
@@ -58,14 +58,24 @@ export async function* runBatch(
   settings: BatchSettings,
   control: BatchControl,
 ): AsyncGenerator<BatchResult> {
+  if (manager.isDisposed) throw hasShutDown();
   const signal = AbortSignal.any([manager.stopping, ...(control.signal ? [control.signal] : [])]);
   const { concurrency, runsPerWorker } = sharingOf(settings);
   if (!control.isDryRun) manager.warm(Math.min(EARLY_WORKERS, Math.ceil(concurrency / runsPerWorker)), parent);
-  const queue = await StoredQueue.open(manager.archive, parent.cwd, settings);
+  const opening = StoredQueue.open(manager.archive, parent.cwd, settings);
   const tally = { completed: 0, failed: 0 };
   let throttle: Throttle | undefined;
   let isFinished = false;
+  let closing: Promise<void> | undefined;
+  // Disposal cannot wait for the loop below, whose consumer may be the very code that is disposing.
+  const close = (): Promise<void> => {
+    throttle?.close();
+    closing ??= opening.then((queue) => queue.close(isFinished), ignore);
+    return closing;
+  };
+  const withdraw = manager.beforeClosing(close);
   try {
+    const queue = await opening;
     const warnings = new Set<string>();
     await queue.load(checkTasks(source, parent, manager.pi, warnings));
     throttle = new Throttle(concurrency, queue.spent, settings.maxCostUsd);
@@ -96,7 +106,6 @@ export async function* runBatch(
       throw new SubagentError("CANCELLED", "The batch was stopped before its end.");
     isFinished = !throttle.isExhausted;
   } finally {
-    throttle?.close();
-    await queue.close(isFinished);
+    await close().finally(withdraw);
   }
 }

@@ -43,7 +43,7 @@ export interface Task {
 
 /** One line of a batch's output. `id` is null for a task that the cost cap kept from starting. */
 export type BatchResult = Pick<Task, "key"> &
-  Pick<RunDetail, "state" | "value" | "error" | "changes"> & { id: string | null; accounting: Accounting };
+  Pick<RunDetail, "state" | "value" | "error" | "changes" | "warnings"> & { id: string | null; accounting: Accounting };
 
 export const CAP_REACHED: Failure = {
   code: "BUDGET_EXHAUSTED",
@@ -61,7 +61,8 @@ export function parseTask(fields: unknown, position: number, defaults: Partial<R
   };
 }
 
-export function resultOf(key: Task["key"], { id, state, value, error, progress, changes }: RunDetail): BatchResult {
+export function resultOf(key: Task["key"], run: RunDetail): BatchResult {
+  const { id, state, value, error, progress, changes, warnings } = run;
   return {
     key,
     id,
@@ -70,6 +71,7 @@ export function resultOf(key: Task["key"], { id, state, value, error, progress, 
     ...(error && { error }),
     accounting: progress.accounting,
     ...(changes && { changes }),
+    ...(warnings && { warnings }),
   };
 }
 

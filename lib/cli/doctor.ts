@@ -9,10 +9,9 @@ import { WorkerKind } from "../pool/host.ts";
 import { Pool } from "../pool/pool.ts";
 import type { Manager } from "../runs/manager.ts";
 import { plural } from "../ui/format.ts";
-import { Git } from "../worktrees/git.ts";
+import { Git, OLDEST_GIT } from "../worktrees/git.ts";
 import { EXIT, type Shell } from "./shell.ts";
 
-const OLDEST_GIT = "2.35";
 const MARKS = { ok: "✓", warning: "!", failed: "✗" };
 
 interface Check {
@@ -65,9 +64,9 @@ export async function doctor(shell: Shell, flags: { json?: boolean; approve?: bo
 }
 
 async function checkGit(): Promise<Finding> {
-  const version = (await new Git(process.cwd()).run(["version"]).catch(ignore))?.split(" ")[2];
-  const isEnough = version && version.localeCompare(OLDEST_GIT, "en", { numeric: true }) >= 0;
-  return isEnough
+  const git = new Git(process.cwd());
+  const version = await git.version().catch(ignore);
+  return version && (await git.isAtLeast(OLDEST_GIT))
     ? [version]
     : [version ?? "not found", `Worktrees need git ${OLDEST_GIT} or newer. Everything else works without it.`];
 }

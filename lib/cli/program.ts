@@ -5,7 +5,7 @@ import { number, withBatchFlags } from "../batch/flags.ts";
 import { packageFile } from "../package-files.ts";
 import { batch } from "./batch.ts";
 import { doctor } from "./doctor.ts";
-import { list, pruneRuns, resolveChanges, show, transcript } from "./runs.ts";
+import { list, pruneRuns, release, resolveChanges, show, transcript } from "./runs.ts";
 import { EXIT, Shell } from "./shell.ts";
 
 /** Resolves to the exit code. */
@@ -48,6 +48,9 @@ function programFor(shell: Shell): Command {
     resolveChanges(shell, "apply", id, flags),
   );
   onRun("discard", "Delete a run's changes.").action((id, flags) => resolveChanges(shell, "discard", id, flags));
+  command("release", "Take over from a process that cannot be proved dead, such as one in a container that has gone.")
+    .argument("<id>", "the ID of one of its runs or batches, or the start of it")
+    .action((id, flags) => release(shell, id, flags));
   command("prune", "Delete old runs, but no live run or unapplied changes.")
     .option("--older-than-days <n>", "those that finished longer ago", number)
     .option("--keep <n>", "all but the newest n", number)

@@ -1,8 +1,10 @@
 // The commands that look at stored runs, or tidy them.
+
 import * as v from "valibot";
 import { SubagentError } from "../../protocol/errors.ts";
 import { clip, invalid } from "../input/issues.ts";
 import { wholeNumber } from "../input/shapes.ts";
+import { releaseOwnerOf } from "../recovery/release.ts";
 import { parseArguments } from "../runs/request.ts";
 import { prune } from "../store/prune.ts";
 import { TranscriptReader } from "../store/transcript.ts";
@@ -53,6 +55,16 @@ export async function resolveChanges(
   await shell.print(
     { id, changes },
     () => (changes ? ["Applied:", ...changes.files].join("\n  ") : "Discarded."),
+    flags,
+  );
+}
+
+export async function release(shell: Shell, prefix: string, flags: Flags): Promise<void> {
+  const released = await releaseOwnerOf((await shell.manager()).archive, prefix);
+  const { runs, batches } = released;
+  await shell.print(
+    released,
+    () => `Released ${plural(runs.length, "run")}${batches.length > 0 ? " and its batch" : ""}.`,
     flags,
   );
 }

@@ -1,3 +1,4 @@
+import { isDeeperThan } from "../../protocol/depth.ts";
 import { SubagentError } from "../../protocol/errors.ts";
 
 const SIZE_LIMIT = 256 * 1024;
@@ -18,9 +19,4 @@ export async function checkOutputSchema(schema: Record<string, unknown>): Promis
 
   if (json.length <= LARGEST_COMPILED_HERE) (await import("../../protocol/output-schema.ts")).compileSchema(schema);
   lastAccepted = json;
-}
-
-function isDeeperThan(levels: number, value: unknown): boolean {
-  if (typeof value !== "object" || value === null) return false;
-  return levels === 0 || Object.values(value).some((part) => isDeeperThan(levels - 1, part));
 }

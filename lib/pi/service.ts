@@ -38,6 +38,7 @@ export class Service implements Subagents {
   readonly #onLoad: ((manager: Manager) => void)[] = [];
   readonly #notifications = new Set<Promise<unknown>>();
   #loading: Promise<{ engine: Engine; manager: Manager }> | undefined;
+  #loaded: Manager | undefined;
   #disposal: Promise<void> | undefined;
   #standalone: Promise<Standalone> | undefined;
 
@@ -88,7 +89,7 @@ export class Service implements Subagents {
     const { batchOf } = await import("../batch/library.ts");
     yield* batchOf(
       tasks,
-      { signal: context.signal, ...options },
+      { ...options, signal: AbortSignal.any([context.signal, options.signal].filter((signal) => !!signal)) },
       await this.manager(),
       await this.parent(context.extensionContext),
     );
@@ -117,7 +118,7 @@ export class Service implements Subagents {
 
   /** Calls the listener when the manager has loaded, without making it load. */
   whenLoaded(listener: (manager: Manager) => void): void {
-    if (this.#loading) this.#loading.then(({ manager }) => listener(manager), ignore);
+    if (this.#loaded) listener(this.#loaded);
     else this.#onLoad.push(listener);
   }
 
@@ -130,7 +131,11 @@ export class Service implements Subagents {
       resolve(this.dependencies.cwd ?? "."),
       this.dependencies.trusted,
     );
-    return (await this.#standalone).parent(activeTools);
+    const standalone = await this.#standalone.catch((error) => {
+      this.#standalone = undefined;
+      throw error;
+    });
+    return standalone.parent(activeTools);
   }
 
   async #start(
@@ -153,10 +158,15 @@ export class Service implements Subagents {
     this.#loading ??= import("./engine.ts").then(async (engine) => {
       const manager = await engine.createManager(this.dependencies);
       this.#report(engine, manager);
+      this.#loaded = manager;
       for (const listener of this.#onLoad) listener(manager);
       return { engine, manager };
     });
-    return this.#loading;
+    // The user may mend what went wrong, so a failure is not kept.
+    return this.#loading.catch((error) => {
+      this.#loading = undefined;
+      throw error;
+    });
   }
 
   #report({ statusOf }: Engine, manager: Manager): void {

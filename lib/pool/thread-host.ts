@@ -1,5 +1,6 @@
 import { MessageChannel } from "node:worker_threads";
 import { Piscina } from "piscina";
+import { threadPort } from "../../protocol/endpoints.ts";
 import { ignore, messageOf } from "../../protocol/errors.ts";
 import { packageFile } from "../package-files.ts";
 import type { Host } from "./host.ts";
@@ -40,7 +41,7 @@ export function startHost(): Host {
   thread?.once("exit", (code) => died(`worker exited with code: ${code}`));
 
   return {
-    port: { send: (message) => port1.postMessage(message), listen: (receive) => port1.on("message", receive) },
+    port: threadPort(port1, ({ message }) => exit.resolve(`sent a message that could not be read (${message})`)),
     exited: exit.promise,
     async memoryBytes() {
       const heap = await thread?.getHeapStatistics().catch(ignore);

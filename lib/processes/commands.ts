@@ -1,10 +1,14 @@
 import { setTimeout as sleep } from "node:timers/promises";
+import pRetry from "p-retry";
+import { ignore, messageOf } from "../../protocol/errors.ts";
 import { isSameProcess, type ProcessId, START_TOLERANCE } from "../../protocol/process-id.ts";
 import { findProcess, type ProcessRow, processTable } from "./table.ts";
 
 const ROUNDS: NodeJS.Signals[] = ["SIGTERM", "SIGKILL", "SIGKILL", "SIGKILL"];
 const ROUND_MS = 400;
 const POLL_MS = 10;
+/** A look fails when descriptors have run out, and they come back as other runs end. */
+const PERSISTENCE = { retries: 12, minTimeout: 20, maxTimeout: 2000, randomize: true };
 
 export interface Trail {
   runId: string;
@@ -14,20 +18,33 @@ export interface Trail {
   since: number;
 }
 
-/** Ends every process that is provably the run's. Later rounds also catch those that were forked meanwhile. */
-export async function endCommands(trail: Trail): Promise<void> {
+/**
+ * Ends every process that is provably the run's. Later rounds also catch those that were forked meanwhile.
+ * Resolves to a warning if it cannot be sure that they have gone.
+ */
+export async function endCommands(trail: Trail): Promise<string | undefined> {
   let known = trail.commands;
-  for (const signal of ROUNDS) {
-    known = await findCommands({ ...trail, commands: known });
-    if (known.length === 0) return;
-    await Promise.all(known.map(({ pid }) => send(pid, signal)));
-    await waitForExit(known);
+  const look = (): Promise<ProcessId[]> => pRetry(() => findCommands({ ...trail, commands: known }), PERSISTENCE);
+  try {
+    for (const signal of ROUNDS) {
+      known = await look();
+      if (known.length === 0) return undefined;
+      await Promise.all(known.map(({ pid }) => send(pid, signal)));
+      await waitForExit(known).catch(ignore);
+    }
+    known = await look();
+    return known.length > 0
+      ? `These commands would not end: pid ${known.map(({ pid }) => pid).join(", ")}.`
+      : undefined;
+  } catch (error) {
+    return `Its commands may still be running, since the processes could not be listed: ${messageOf(error)}.`;
   }
 }
 
 /** Who remains in the group of a command that has just exited. Later, the group's number would prove nothing. */
 export async function groupMembers(group: number): Promise<ProcessId[]> {
-  return (await processTable()).filter((row) => row.group === group).map(({ pid, start }) => ({ pid, start }));
+  const rows = await pRetry(processTable, { ...PERSISTENCE, retries: 3 });
+  return rows.filter((row) => row.group === group).map(({ pid, start }) => ({ pid, start }));
 }
 
 /** The proofs: it was recorded, it carries the run's marker, or a proven process is its parent or leads its group. */

@@ -1,7 +1,7 @@
 import { readdir, readFile } from "node:fs/promises";
 import { setImmediate as nextTurn } from "node:timers/promises";
-import { ignore } from "../../protocol/errors.ts";
-import { type ProcessInfo, RUN_MARKER, readProcStat } from "../../protocol/process-id.ts";
+import pLimit from "p-limit";
+import { type ProcessInfo, RUN_MARKER, readProcStat, unlessUnseen } from "../../protocol/process-id.ts";
 import { within } from "../../protocol/waiting.ts";
 
 export interface ProcessRow extends ProcessInfo {
@@ -14,6 +14,8 @@ const READ_DEADLINE_MS = 3000;
 const COMMAND_DEADLINE_MS = 15_000;
 const MARKER = new RegExp(`(?:^|[\\0 ])${RUN_MARKER}=([\\w-]+)`);
 
+/** Each read takes a descriptor, and a large batch has few to spare. */
+const fewAtOnce = pLimit(8);
 let upcoming: Promise<ProcessRow[]> | undefined;
 
 /** Every process that we can see. Callers in one turn of the event loop share one reading, taken after they asked. */
@@ -39,7 +41,9 @@ async function readProc(): Promise<ProcessRow[]> {
     let runId: Promise<string | undefined> | undefined;
     // Unlike `stat`, this file can block on the process that it describes.
     const read = (): Promise<string | undefined> =>
-      within(READ_DEADLINE_MS, readFile(`/proc/${name}/environ`, "latin1").then(markerIn, ignore));
+      fewAtOnce(() =>
+        within(READ_DEADLINE_MS, readFile(`/proc/${name}/environ`, "latin1").then(markerIn, unlessUnseen)),
+      );
     if (rows.push({ ...info, runId: () => (runId ??= read()) }) % ROWS_BETWEEN_YIELDS === 0) await nextTurn();
   }
   return rows;

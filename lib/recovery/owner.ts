@@ -5,16 +5,20 @@ import * as v from "valibot";
 import { ignore } from "../../protocol/errors.ts";
 import { identify, isSameProcess, ProcessId } from "../../protocol/process-id.ts";
 import { findProcess } from "../processes/table.ts";
+import { machineId } from "./machine-id.ts";
 
 /** The manager that answers for a run until the run is settled and cleaned up. */
 export const Owner = v.object({
   ...ProcessId.entries,
   token: v.string(),
   host: v.string(),
-  /** These three are Linux's. A pid means something only in one boot and one namespace. */
+  /** The system's own ID for the machine, which unlike its name does not change with the network. */
   machine: v.optional(v.string()),
+  /** These two are Linux's. A pid means something only in one boot and one namespace. */
   boot: v.optional(v.string()),
   namespace: v.optional(v.string()),
+  /** The user has vouched that it has ended. */
+  isReleased: v.optional(v.boolean()),
 });
 export type Owner = v.InferOutput<typeof Owner>;
 
@@ -30,7 +34,7 @@ const released = shared[RELEASED];
 const here = {
   ...identify(process.pid, Math.round(Date.now() - process.uptime() * 1000)),
   host: hostname(),
-  machine: readOrUndefined(() => readFileSync("/etc/machine-id", "utf8")),
+  machine: await machineId(),
   boot: readOrUndefined(() => readFileSync("/proc/sys/kernel/random/boot_id", "utf8")),
   namespace: readOrUndefined(() => readlinkSync("/proc/self/ns/pid")),
 };
@@ -47,18 +51,24 @@ export function describeOwner({ pid, host }: Pick<Owner, "pid"> & Partial<Owner>
   return `another process (pid ${pid} on ${host ?? here.host})`;
 }
 
-/** Whether the owner's pids mean here what they meant to it. */
-export function sharesProcesses(owner: Owner): boolean {
-  return here.boot
-    ? owner.boot === here.boot && owner.namespace === here.namespace
-    : owner.host === here.host && !owner.boot;
+/** For a message about something that this owner holds. */
+export function releaseHint(owner: Owner | undefined, id: string): string {
+  return !owner || sharesProcesses(owner) ? "" : ` If that process has ended, run "subagents release ${id}".`;
 }
 
-/** True only with proof. An owner on another host or in another container counts as alive. */
+/** Whether the owner's pids mean here what they meant to it. */
+export function sharesProcesses(owner: Owner): boolean {
+  return here.boot ? owner.boot === here.boot && owner.namespace === here.namespace : isFromHere(owner) && !owner.boot;
+}
+
+function isFromHere({ machine, host }: Owner): boolean {
+  return machine && here.machine ? machine === here.machine : host === here.host;
+}
+
+/** True only with proof. An owner on another machine or in another container counts as alive. */
 export async function isDead(owner: Owner): Promise<boolean> {
-  if (released.has(owner.token)) return true;
-  if (!sharesProcesses(owner))
-    return owner.host === here.host && owner.machine === here.machine && owner.boot !== here.boot;
+  if (owner.isReleased || released.has(owner.token)) return true;
+  if (!sharesProcesses(owner)) return isFromHere(owner) && owner.boot !== here.boot;
   if (!processExists(owner.pid)) return true;
   const found = await findProcess(owner.pid).catch(ignore);
   return !!found && (found.zombie || !isSameProcess(owner, found));

@@ -1,7 +1,6 @@
-import { ignore } from "../../protocol/errors.ts";
 import { endCommands } from "../processes/commands.ts";
 import { cleanUp, trailOf } from "../runs/clean-up.ts";
-import { needsAttention, type RunRecord } from "../runs/record.ts";
+import { needsAttention, type RunRecord, withWarning } from "../runs/record.ts";
 import { INTERRUPTED, settled } from "../runs/states.ts";
 import type { RunFolders } from "../store/folders.ts";
 import type { Store } from "../store/store.ts";
@@ -15,11 +14,10 @@ export async function reconcile(seen: RunRecord, self: Owner, store: Store, fold
   // When the owner's last commit failed, the outcome may still have reached the folder.
   const filed = seen.state === "running" ? await folders.read(seen.id) : undefined;
   const kept = filed?.record.state === "running" ? undefined : filed;
-  const ended = kept?.record ?? settled(seen, INTERRUPTED);
   // The record may have passed through other managers, so its commands can be older than its last owner.
   const trail = previous && sharesProcesses(previous) ? { ...trailOf(seen), since: 0 } : undefined;
   // This needs no commit, so it is done even on a full disk.
-  if (trail) await endCommands(trail).catch(ignore);
+  const ended = withWarning(kept?.record ?? settled(seen, INTERRUPTED), trail && (await endCommands(trail)));
   // Managers race for this, and a read may be stale, so the claim is decided inside a write transaction.
   const claimed = await store.saveIf(
     { record: { ...ended, owner: self, commands: undefined }, value: kept?.value },

@@ -3,12 +3,14 @@ import type { AttemptGuest, AttemptHost } from "../../protocol/endpoints.ts";
 import { ignore, messageOf } from "../../protocol/errors.ts";
 import type { Job } from "../../protocol/job.ts";
 import { Aftermath, ModelRequest, Outcome, Question, Report, RuntimeCall } from "../../protocol/messages.ts";
+import type { Sdk } from "../../protocol/pi.ts";
 import { after, onAbort, unlessAborted, within } from "../../protocol/waiting.ts";
 import type { Lease } from "../pool/pool.ts";
 import { endCommands, groupMembers } from "../processes/commands.ts";
 import { askUser } from "../relay/dialogs.ts";
 import { ModelRelay } from "../relay/models.ts";
 import { trailOf } from "./clean-up.ts";
+import { FileHolds } from "./file-holds.ts";
 import type { Run } from "./run.ts";
 import { type Ending, FirstEnding, failed } from "./states.ts";
 
@@ -24,16 +26,18 @@ export class Attempt {
   readonly #key: string;
   readonly #isShared: boolean;
   readonly #guest: AttemptGuest;
+  readonly #files: FileHolds;
   readonly #calls = new Map<number, AbortController>();
   /** Resolves when the worker has closed the session. Undefined means that it never will. */
   readonly #aftermath: Promise<Aftermath | undefined>;
   #adopting: Promise<unknown> = Promise.resolve();
   #hasSettled = false;
 
-  constructor(run: Run, lease: Lease, job: Job) {
+  constructor(run: Run, lease: Lease, job: Job, sdk: Sdk) {
     const { worker } = lease;
     this.#run = run;
     this.#lease = lease;
+    this.#files = new FileHolds(sdk);
     this.#isShared = job.isShared;
     this.#key = `${run.id}/${run.record.attempts}`;
     this.#guest = worker.remote.attempts[this.#key] as AttemptGuest;
@@ -76,6 +80,7 @@ export class Attempt {
     if (aftermath?.ranCommands ?? true) await this.#endCommands();
     const wasLost = worker.died.aborted;
     await this.#lease.release(aftermath?.reusable ?? false);
+    this.#files.releaseAll();
     // A tool that would not stop may have started more while its worker was reaping.
     if (!aftermath) await this.#endCommands();
     record.commands = undefined;
@@ -97,9 +102,8 @@ export class Attempt {
   }
 
   async #endCommands(): Promise<void> {
-    await endCommands(trailOf(this.#run.record)).catch((error) =>
-      this.#run.warn(`Its commands may still be running: ${messageOf(error)}`),
-    );
+    const warning = await endCommands(trailOf(this.#run.record));
+    if (warning) this.#run.warn(warning);
   }
 
   #host(): AttemptHost {
@@ -110,7 +114,11 @@ export class Attempt {
         this.#call(v.parse(ModelRequest, request), (call, signal) => this.relay.stream(call, signal)),
       ask: async (question) => this.#call(v.parse(Question, question), (call, signal) => askUser(run, call, signal)),
       callRuntime: async (call) => this.relay.callRuntime(v.parse(RuntimeCall, call)),
-      cancel: async (callId) => this.#calls.get(callId)?.abort(),
+      holdFile: async (callId, path) => this.#files.hold(callId, v.parse(v.string(), path)),
+      cancel: async (callId) => {
+        this.#calls.get(callId)?.abort();
+        this.#files.release(callId);
+      },
       settle: async (sent, steersSeen) => {
         const outcome = v.parse(Outcome, sent);
         if (this.ending.isDecided) return true;

@@ -1,6 +1,5 @@
-import { ignore } from "../../protocol/errors.ts";
 import { endCommands, type Trail } from "../processes/commands.ts";
-import { hasWorktree, type RunRecord } from "./record.ts";
+import { hasWorktree, type RunRecord, withWarning } from "./record.ts";
 
 interface Surroundings {
   /** Absent when no command of the run can still be running, or none can be identified from here. */
@@ -10,8 +9,8 @@ interface Surroundings {
 }
 
 /** The last step of every run, whether its owner takes it or a later manager. Returns the record without an owner. */
-export async function cleanUp(record: RunRecord, { trail, folder, commit }: Surroundings): Promise<RunRecord> {
-  if (trail) await endCommands(trail).catch(ignore);
+export async function cleanUp(ended: RunRecord, { trail, folder, commit }: Surroundings): Promise<RunRecord> {
+  const record = withWarning(ended, trail && (await endCommands(trail)));
   const finishWorktree = async (): Promise<RunRecord> =>
     (await import("../worktrees/finish.ts")).finishWorktree(record, folder, commit);
   // Its code may have gone from under us in an update. The record then keeps the worktree for a later manager.

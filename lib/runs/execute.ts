@@ -2,10 +2,11 @@ import { resolve } from "node:path";
 import { setTimeout as sleep } from "node:timers/promises";
 import { type Failure, failureOf, ignore, messageOf } from "../../protocol/errors.ts";
 import type { Job } from "../../protocol/job.ts";
+import type { Sdk } from "../../protocol/pi.ts";
 import type { Lease, Pool } from "../pool/pool.ts";
 import type { Archive } from "../store/archive.ts";
 import type { RunFolders } from "../store/folders.ts";
-import { withoutGitRedirects } from "../worktrees/environment.ts";
+import { environmentIn } from "../worktrees/environment.ts";
 import { Attempt } from "./attempt.ts";
 import { firstMessage } from "./first-message.ts";
 import { backoffMs, mayPass } from "./retry-policy.ts";
@@ -14,6 +15,7 @@ import { type Ending, failed } from "./states.ts";
 
 interface Setting {
   pool: Pool;
+  sdk: Sdk;
   folders: RunFolders;
   /** Resolves when the run's directory is ready. */
   prepared: Promise<void>;
@@ -25,14 +27,14 @@ interface Setting {
  * Makes attempts until the run's ending is decided, and resolves when the last one has given its worker back.
  * The ending is offered as soon as it is known, so that it can be stored while that worker is still closing.
  */
-export async function execute(run: Run, pool: Pool, archive: Archive): Promise<void> {
+export async function execute(run: Run, pool: Pool, archive: Archive, sdk: Sdk): Promise<void> {
   const { plan, ending } = run;
   const { batch } = plan.origin;
   // The worktree is made while the worker boots. Its failure ends the run, which never goes ahead unisolated.
   const prepared = Promise.resolve(plan.repository && import("../worktrees/prepare.ts"))
     .then((worktrees) => worktrees?.prepareWorktree(run, archive))
     .catch((error) => ending.offer(failed("WORKTREE_FAILED", messageOf(error))));
-  const setting: Setting = { pool, folders: archive.folders, prepared, runsPerWorker: batch?.runsPerWorker ?? 1 };
+  const setting: Setting = { pool, sdk, folders: archive.folders, prepared, runsPerWorker: batch?.runsPerWorker ?? 1 };
   let isAlone = false;
 
   try {
@@ -79,7 +81,7 @@ async function makeAttempt(
       await lease?.release(true);
       return { result: await ending.decided, mayRetry: false };
     }
-    const attempt = new Attempt(run, lease, jobOf(run, setting));
+    const attempt = new Attempt(run, lease, jobOf(run, setting), setting.sdk);
     const result = await attempt.ending.decided;
     return {
       result,
@@ -100,7 +102,8 @@ function jobOf(run: Run, { folders, previous, runsPerWorker }: Setting): Job {
     session: plan.session,
     sessionName: `subagents:${run.name}:attempt-${record.attempts}`,
     cwd: record.checkout ? resolve(record.checkout.path, record.checkout.prefix) : plan.session.projectDir,
-    env: record.checkout ? withoutGitRedirects(process.env) : { ...process.env },
+    worktree: record.checkout && { path: record.checkout.path, parent: record.checkout.root },
+    env: record.checkout ? environmentIn(record.checkout) : { ...process.env },
     catalog: plan.parent.models.getAvailable(),
     message: firstMessage(run, previous),
     steering: run.steering.accepted,

@@ -7,7 +7,7 @@ import { continuationOf, parentAt, requestOf, withModelOf } from "../launch/rela
 import { loadSettings, type Settings } from "../launch/settings.ts";
 import type { WorkerKind } from "../pool/host.ts";
 import { Pool } from "../pool/pool.ts";
-import { describeOwner } from "../recovery/owner.ts";
+import { describeOwner, releaseHint } from "../recovery/owner.ts";
 import { Archive } from "../store/archive.ts";
 import type { StoredRun } from "../store/format.ts";
 import { prune } from "../store/prune.ts";
@@ -33,6 +33,7 @@ export class Manager extends EventEmitter<ManagerEvents> {
   /** Runs that hold a slot while their record commits. */
   readonly #launching = new Set<Run>();
   readonly #pools = new Map<WorkerKind, Pool>();
+  readonly #unfinished = new Set<() => Promise<unknown>>();
   #stopping = new AbortController();
   #hasPruned = false;
   #disposal: Promise<void> | undefined;
@@ -94,7 +95,7 @@ export class Manager extends EventEmitter<ManagerEvents> {
       this.#launching.delete(run);
     }
     this.#live.set(run.id, run);
-    void supervise(run, this.#pool(worker), this.archive)
+    void supervise(run, this.#pool(worker), this.archive, this.pi.sdk)
       .then((detail) => {
         this.#live.delete(run.id);
         run.finish(detail);
@@ -175,16 +176,27 @@ export class Manager extends EventEmitter<ManagerEvents> {
 
   /** Applies a settled run's changes to the tree that it was launched from, or throws them away. */
   async resolveChanges(id: string, action: "apply" | "discard"): Promise<RunDetail> {
-    const { record, value } = await this.#findFinished(id);
-    const changed = await (await import("../worktrees/changes.ts"))[action](record);
-    await this.archive.saveEverywhere({ record: changed, value });
-    return detailOf(changed, value);
+    const { value } = await this.#findFinished(id);
+    const { resolveChanges } = await import("../worktrees/changes.ts");
+    if (this.#disposal) throw hasShutDown();
+    const resolved = resolveChanges(action, {
+      read: async () => (await this.#findFinished(id)).record,
+      write: (record) => this.archive.saveEverywhere({ record, value }),
+    }).then(() => this.inspect(id));
+    return resolved.finally(this.beforeClosing(() => resolved));
+  }
+
+  /** Disposal calls this once the runs have stopped, and waits for it. Returns the function that withdraws it. */
+  beforeClosing(finish: () => Promise<unknown>): () => void {
+    this.#unfinished.add(finish);
+    return () => this.#unfinished.delete(finish);
   }
 
   /** Stops every run, and resolves when the workers have gone and the store is closed. */
   dispose(): Promise<void> {
     this.#disposal ??= (async () => {
       await this.stopAll();
+      await Promise.allSettled([...this.#unfinished].map((finish) => finish()));
       await Promise.all([...[...this.#pools.values()].map((pool) => pool.close()), this.archive.dispose()]);
     })();
     return this.#disposal;
@@ -200,7 +212,10 @@ export class Manager extends EventEmitter<ManagerEvents> {
     const { record, value, foreignPid } = await this.archive.find(id);
     if (record.state !== "running") return detailOf(record, value);
     const owner = describeOwner(record.owner ?? { pid: foreignPid ?? 0 });
-    throw new SubagentError("AGENT_FAILED", `Run ${id} belongs to ${owner}, so ${verb} it there.`);
+    throw new SubagentError(
+      "AGENT_FAILED",
+      `Run ${id} belongs to ${owner}, so ${verb} it there.${releaseHint(record.owner, id)}`,
+    );
   }
 
   async #findFinished(id: string): Promise<StoredRun> {

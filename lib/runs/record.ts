@@ -100,3 +100,7 @@ export function needsAttention(record: RunRecord): boolean {
 export function hasWorktree({ checkout }: RunRecord): boolean {
   return checkout !== undefined && checkout.phase !== "removed";
 }
+
+export function withWarning(record: RunRecord, warning: string | undefined): RunRecord {
+  return warning ? { ...record, warnings: [...new Set(record.warnings).add(warning)] } : record;
+}

@@ -1,4 +1,5 @@
 import { failureOf, ignore, messageOf } from "../../protocol/errors.ts";
+import type { Sdk } from "../../protocol/pi.ts";
 import type { Pool } from "../pool/pool.ts";
 import type { Archive } from "../store/archive.ts";
 import { cleanUp, trailOf } from "./clean-up.ts";
@@ -11,7 +12,7 @@ import { detailOf, type RunDetail } from "./views.ts";
 const CHECKPOINT_DELAY_MS = 100;
 
 /** Takes a committed run to its stored outcome. It never rejects: trouble with the disk becomes a warning on the run. */
-export async function supervise(run: Run, pool: Pool, archive: Archive): Promise<RunDetail> {
+export async function supervise(run: Run, pool: Pool, archive: Archive, sdk: Sdk): Promise<RunDetail> {
   let checkpoint: NodeJS.Timeout | undefined;
   run.on("checkpoint", () => {
     if (checkpoint) return;
@@ -20,7 +21,7 @@ export async function supervise(run: Run, pool: Pool, archive: Archive): Promise
       if (!run.ending.isDecided) archive.save({ record: run.record }).catch(ignore);
     }, CHECKPOINT_DELAY_MS).unref();
   });
-  const executed = execute(run, pool, archive).catch((error) =>
+  const executed = execute(run, pool, archive, sdk).catch((error) =>
     run.ending.offer({ state: "failed", error: failureOf(error, "INTERNAL_ERROR") }),
   );
   const ending = await run.ending.decided;

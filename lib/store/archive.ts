@@ -1,7 +1,7 @@
 import { join } from "node:path";
 import { setImmediate as nextTurn } from "node:timers/promises";
 import * as v from "valibot";
-import { hasShutDown, ignore, messageOf, SubagentError } from "../../protocol/errors.ts";
+import { hasShutDown, ignore, SubagentError } from "../../protocol/errors.ts";
 import { clip } from "../input/issues.ts";
 import type { Plan } from "../launch/plan.ts";
 import { newOwner, type Owner, releaseOwner } from "../recovery/owner.ts";
@@ -12,6 +12,7 @@ import { summaryOf } from "../runs/views.ts";
 import { RunFolders } from "./folders.ts";
 import type { StoredRun } from "./format.ts";
 import { Store } from "./store.ts";
+import { storeTrouble } from "./trouble.ts";
 
 const IMPORTS_AT_ONCE = 64;
 const READS_BETWEEN_YIELDS = 1000;
@@ -199,11 +200,6 @@ export class Archive {
   }
 
   #trouble(error: unknown): SubagentError {
-    if (error instanceof SubagentError) return error;
-    const remedy = "Check that the disk has room and that the folder is writable.";
-    return new SubagentError(
-      "INTERNAL_ERROR",
-      `Cannot store runs in ${this.folders.root}: ${messageOf(error)}. ${remedy}`,
-    );
+    return storeTrouble(this.folders.root, error);
   }
 }

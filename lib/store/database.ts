@@ -1,4 +1,6 @@
 import { open, type RootDatabase } from "lmdb";
+import { ignore } from "../../protocol/errors.ts";
+import { PidTaken } from "./trouble.ts";
 
 export type Key = (string | number)[];
 export type Database = RootDatabase<unknown, Key>;
@@ -17,5 +19,28 @@ export function openDatabase(path: string): Database {
     permissionsMode: 0o600,
     maxReaders: 1024,
   };
-  return open(options);
+  const database: Database = open(options);
+  claimPid(database);
+  return database;
+}
+
+/**
+ * LMDB knows its readers by pid. When ours is taken, the first read sleeps and tries again for ten seconds, with no
+ * option to stop it. So that read is made here, with a sleep that refuses.
+ */
+function claimPid(database: Database): void {
+  const { wait } = Atomics;
+  Atomics.wait = () => {
+    throw new PidTaken(
+      `a process in another container has the store open under the same pid, ${process.pid}, and LMDB cannot tell the two apart`,
+    );
+  };
+  try {
+    database.get(["format"]);
+  } catch (error) {
+    database.close().catch(ignore);
+    throw error;
+  } finally {
+    Atomics.wait = wait;
+  }
 }

@@ -1,13 +1,18 @@
 import { execFile } from "node:child_process";
-import { mkdir, mkdtemp, rename, rm } from "node:fs/promises";
+import { access, constants, mkdir, mkdtemp, readdir, rename, rm } from "node:fs/promises";
+import { join } from "node:path";
 import { packageFile } from "../package-files.ts";
 import { fileState, isSealed, writeSeal } from "./seal.ts";
+import { PidTaken } from "./trouble.ts";
 
 const PROBE_DEADLINE_MS = 120_000;
 
 /** Makes the store at this path safe to open. Resolves to true if it was damaged, and has been set aside for a new one. */
 export async function ensureSound(path: string): Promise<boolean> {
   await mkdir(path, { recursive: true, mode: 0o700 });
+  // A store that cannot be written is not damaged.
+  await access(path, constants.W_OK);
+  for (const name of await readdir(path)) if (name.endsWith(".mdb")) await access(join(path, name), constants.W_OK);
   if ((await isSealed(path)) || !(await probe(path))) return false;
 
   // A full disk or a missing library fails the probe too. Only where a new store works is the old one to blame.
@@ -37,6 +42,8 @@ function probe(path: string): Promise<string | undefined> {
       (error, _stdout, stderr) => {
         if (!error) writeSeal(path, fileState(path)).then(() => resolve(undefined));
         else if (error.killed) reject(new Error("another process has held its lock for two minutes"));
+        // The next probe has another pid.
+        else if (stderr.includes(PidTaken.name)) resolve(probe(path));
         else if (typeof error.code === "string") reject(error);
         else resolve(/^\w*Error.*/m.exec(stderr)?.[0] ?? error.signal ?? error.message);
       },

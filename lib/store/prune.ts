@@ -2,6 +2,7 @@ import { setImmediate as nextTurn } from "node:timers/promises";
 import { ignore } from "../../protocol/errors.ts";
 import type { BatchRecord } from "../batch/queue.ts";
 import type { Retention } from "../launch/settings.ts";
+import { isDead } from "../recovery/owner.ts";
 import { needsAttention, type RunRecord } from "../runs/record.ts";
 import type { Archive } from "./archive.ts";
 import type { Store } from "./store.ts";
@@ -21,6 +22,7 @@ export async function prune(
   { olderThanDays, maxTerminalRuns }: Retention,
   { dryRun = false, spares = () => false }: { dryRun?: boolean; spares?: (record: RunRecord) => boolean } = {},
 ): Promise<Pruned> {
+  const abandoned = await abandonedBatches(await archive.open(), dryRun);
   const oldest = olderThanDays === undefined ? 0 : Date.now() - olderThanDays * DAY_MS;
   const settled = (await archive.list()).filter(({ state }) => state !== "running").reverse();
   const due = settled.filter(
@@ -30,7 +32,7 @@ export async function prune(
   const remove = async (store: Store, id: string): Promise<void> => {
     const record = store.record(id);
     if (!record) return;
-    if (isNeeded(record, store) || spares(record)) return void pruned.spared.push(id);
+    if (isNeeded(record, store, abandoned) || spares(record)) return void pruned.spared.push(id);
     pruned.removed.push(id);
     if (dryRun) return;
     if (record.checkout)
@@ -55,8 +57,24 @@ async function notePruned(store: Store, batch: string): Promise<void> {
   if (known && !known.wasPruned) await store.putAll([[["batch", batch], { ...known, wasPruned: true }]]);
 }
 
-function isNeeded(record: RunRecord, store: Store): boolean {
+/** A batch with no name can never be resumed, so what its dead owner left is of no use. */
+async function abandonedBatches(store: Store, dryRun: boolean): Promise<string[]> {
+  const abandoned: string[] = [];
+  for (const id of store.ids("batch")) {
+    const batch = store.get<BatchRecord>(["batch", id]);
+    if (!batch?.isUnnamed || (batch.owner && !(await isDead(batch.owner)))) continue;
+    abandoned.push(id);
+    if (dryRun) continue;
+    for (const table of ["task", "claim"]) await store.removeAll([table, id]);
+    await store.putAll([[["batch", id], undefined]]);
+  }
+  return abandoned;
+}
+
+function isNeeded(record: RunRecord, store: Store, abandoned: string[]): boolean {
   const isInOpenBatch =
-    record.batch !== undefined && store.get<BatchRecord>(["batch", record.batch])?.isFinished === false;
+    record.batch !== undefined &&
+    !abandoned.includes(record.batch) &&
+    store.get<BatchRecord>(["batch", record.batch])?.isFinished === false;
   return needsAttention(record) || (record.changes !== undefined && !record.changes.applied) || isInOpenBatch;
 }

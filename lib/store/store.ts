@@ -1,4 +1,4 @@
-import { messageOf, SubagentError } from "../../protocol/errors.ts";
+import { hasShutDown, messageOf, SubagentError } from "../../protocol/errors.ts";
 import { within } from "../../protocol/waiting.ts";
 import { needsAttention, type RunRecord, type RunSummary } from "../runs/record.ts";
 import { summaryOf } from "../runs/views.ts";
@@ -9,6 +9,7 @@ import { type FileState, fileState, hasOnlyGrown, WRITER_TRUSTED_MS, writeSeal }
 
 const SEAL_DELAY_MS = 100;
 const REMOVALS_AT_ONCE = 1000;
+const PAGE = 200;
 const CAUSE_WAIT_MS = 100;
 /** After a failed commit, LMDB may wait for a flush that never comes. */
 const CLOSE_WAIT_MS = 1000;
@@ -18,7 +19,9 @@ const LAST = "\uffff";
 /** The records, in LMDB. docs/storage.md lists the keys. Any number of processes may share it. */
 export class Store {
   readonly #path: string;
-  readonly #database: Database;
+  readonly #opened: Database;
+  readonly #commits = new Set<Promise<unknown>>();
+  #isClosed = false;
   #file: FileState | undefined;
   #lastCommit: { file: FileState | undefined; at: number } | undefined;
   #sealTimer: NodeJS.Timeout | undefined;
@@ -38,8 +41,14 @@ export class Store {
 
   private constructor(path: string, database: Database) {
     this.#path = path;
-    this.#database = database;
+    this.#opened = database;
     this.#file = fileState(path);
+  }
+
+  /** LMDB would throw later, from a timer, where nothing can catch it. */
+  get #database(): Database {
+    if (this.#isClosed) throw hasShutDown();
+    return this.#opened;
   }
 
   /** False once the file has been removed, replaced or cut short under us. To read it then would crash the process. */
@@ -95,8 +104,8 @@ export class Store {
     return this.putAll(keys.map((key) => [key, undefined]));
   }
 
-  ids(): string[] {
-    return this.#keysUnder(["run"]).map(([, id]) => id as string);
+  ids(table: "run" | "batch" = "run"): string[] {
+    return this.#keysUnder([table]).map(([, id]) => id as string);
   }
 
   putAll(entries: [Key, unknown][]): Promise<void> {
@@ -130,9 +139,12 @@ export class Store {
   }
 
   async close(): Promise<void> {
+    // A transaction that is waiting for its turn still has to read and write.
+    await within(CLOSE_WAIT_MS, Promise.allSettled(this.#commits));
+    this.#isClosed = true;
     clearTimeout(this.#sealTimer);
     if (!this.isIntact) return;
-    await within(CLOSE_WAIT_MS, this.#database.close());
+    await within(CLOSE_WAIT_MS, this.#opened.close());
     // An earlier commit has its seal already, and another Pi may have written a newer one since.
     if (this.#lastCommit && Date.now() - this.#lastCommit.at < 2 * WRITER_TRUSTED_MS)
       await writeSeal(this.#path, this.#lastCommit.file);
@@ -146,9 +158,17 @@ export class Store {
     return [...this.#database.getKeys({ start: prefix, end: [...prefix, LAST], limit })];
   }
 
-  #valuesUnder<T>(prefix: Key, { reverse = false } = {}): Iterable<T> {
-    const [start, end] = reverse ? [[...prefix, LAST], prefix] : [prefix, [...prefix, LAST]];
-    return this.#database.getRange({ start, end, reverse }).map(({ value }) => value as T);
+  /** A page at a time, so that no cursor is open while the caller waits, and the store may close meanwhile. */
+  *#valuesUnder<T>(prefix: Key, { reverse = false } = {}): Generator<T> {
+    let [start, end] = reverse ? [[...prefix, LAST], prefix] : [prefix, [...prefix, LAST]];
+    for (let exclusiveStart = false; ; exclusiveStart = true) {
+      const page = [...this.#database.getRange({ start, end, reverse, exclusiveStart, limit: PAGE })];
+      for (const { key, value } of page) {
+        start = key;
+        yield value as T;
+      }
+      if (page.length < PAGE) return;
+    }
   }
 
   /** One atomic commit. The callback runs at once, and LMDB's own thread does the rest. */
@@ -157,8 +177,10 @@ export class Store {
   }
 
   async #commit<T>(start: () => Promise<T>): Promise<T> {
+    const commit = start();
+    this.#commits.add(commit);
     try {
-      const result = await start();
+      const result = await commit.finally(() => this.#commits.delete(commit));
       this.#seal();
       return result;
     } catch (error) {
@@ -170,7 +192,7 @@ export class Store {
           CAUSE_WAIT_MS,
           commitError.catch((reason: unknown) => reason),
         ));
-      throw new Error(messageOf(cause ?? error));
+      throw new Error(messageOf(cause ?? error), { cause: cause ?? error });
     }
   }
 

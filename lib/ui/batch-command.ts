@@ -46,6 +46,7 @@ export async function startBatch(
     started.reject(error);
     return messageOf(error);
   });
+  void written.finally(manager.beforeClosing(() => written));
   const checked = await started.promise;
   const { progress } = checked;
   const startedAt = Date.now();

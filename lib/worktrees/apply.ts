@@ -1,65 +1,71 @@
-import { cp, lstat, mkdtemp, rm, rmdir } from "node:fs/promises";
-import { dirname, join } from "node:path";
+import { readFile, rename, rm, writeFile } from "node:fs/promises";
+import * as v from "valibot";
 import { ignore, messageOf, SubagentError } from "../../protocol/errors.ts";
 import { Git } from "./git.ts";
+import { mergeTrees } from "./merge.ts";
 import type { Changes, Checkout } from "./record.ts";
+import { ChangedMeanwhile, Replacement } from "./replace.ts";
 import { workingTree } from "./snapshot.ts";
 
-const APPLY = ["apply", "--whitespace=nowarn", "--allow-empty"];
+const MOST_ROUNDS = 5;
 
-/** Changes the parent's files, and never its index. It applies everything or nothing. */
-export async function applyChanges(checkout: Checkout, { patch, branch, files }: Changes): Promise<void> {
+/** The trees that an apply leads between. It is on disk before the first file changes. */
+const Journal = v.object({ from: v.string(), to: v.string() });
+type Journal = v.InferOutput<typeof Journal>;
+
+/**
+ * Merges the changes into the parent's files, and never touches its index. Call it with the checkout's lock.
+ * If it is cut short, the next call finishes the job. `commit` records that it is done.
+ */
+export async function applyChanges(checkout: Checkout, changes: Changes, commit: () => Promise<void>): Promise<void> {
   const git = new Git(checkout.root);
-  const conflict = (where: string): SubagentError =>
-    new SubagentError(
-      "WORKTREE_FAILED",
-      `The changes conflict with your tree ${where}. Nothing was changed. Commit your edits, and merge the branch ${branch} by hand.`,
-    );
-  const refusal = await git.run([...APPLY, "--check", patch]).then(ignore, messageOf);
-  if (refusal === undefined) return applyOrRestore(git, patch, files, conflict);
-
-  // The parent has moved on. A merge in memory tells real conflicts from edits that are merely close.
-  const ours = await workingTree(git);
-  const trees = [ours, `${checkout.saved}^{tree}`];
-  const sides = await Promise.all(
-    trees.map((tree) => git.commit(tree, [checkout.base as string], "For a trial merge")),
-  );
-  const merge = ["merge-tree", "--write-tree", "--name-only", "--no-messages", "-z", ...sides];
-  const [merged, ...conflicts] = await git.list(merge, { allow: 1 }).catch(() => []);
-  if (!merged || conflicts.length > 0) throw conflict(merged ? `in ${conflicts.join(", ")}` : `(${refusal})`);
-  const rebased = `${patch}.rebased`;
-  await git.writePatch(ours, merged, rebased);
-  await applyOrRestore(git, rebased, await git.changedFiles(ours, merged), conflict).finally(() => rm(rebased));
+  const journalPath = `${changes.patch}.applying`;
+  for (let round = 1; ; round++) {
+    const begun = await readJournal(git, journalPath);
+    let replacement: Replacement | undefined;
+    try {
+      replacement = await Replacement.begin(git);
+      const merged = await mergeWithFiles(git, checkout, begun, changes.branch);
+      await replacement.prepare(merged.from, merged.to);
+      await writeFile(`${journalPath}.new`, JSON.stringify(merged), { mode: 0o600, flush: true });
+      await rename(`${journalPath}.new`, journalPath);
+      await replacement.carryOut();
+      break;
+    } catch (cause) {
+      if (cause instanceof ChangedMeanwhile && round < MOST_ROUNDS) continue;
+      const state = (await readJournal(git, journalPath))
+        ? "Some of the files may be new already, and applying again does the rest."
+        : "Nothing was changed.";
+      throw new SubagentError("WORKTREE_FAILED", `${messageOf(cause)}. ${state}`, { cause });
+    } finally {
+      await replacement?.tidy();
+    }
+  }
+  await commit();
+  await rm(journalPath);
 }
 
-/** `git apply` removes the files before it writes them, and stops half way if, say, a file is where a directory must go. */
-async function applyOrRestore(
+/** Always three ways: that a patch's context matches is no proof that it has found the right place. */
+async function mergeWithFiles(
   git: Git,
-  patch: string,
-  files: string[],
-  conflict: (where: string) => Error,
-): Promise<void> {
-  const backup = await mkdtemp(join(dirname(patch), "before-apply-"));
-  const copy = (from: string, to: string): Promise<void> =>
-    cp(from, to, { verbatimSymlinks: true, preserveTimestamps: true });
-  const [kept, absent]: [string[], Set<string>] = [[], new Set()];
-  for (const file of files) {
-    if ((await lstat(join(git.cwd, file)).catch(ignore))?.isDirectory() === false) kept.push(file);
-    for (let path = file; path !== "." && !(await lstat(join(git.cwd, path)).catch(ignore)); path = dirname(path))
-      absent.add(path);
-  }
-  for (const file of kept) await copy(join(git.cwd, file), join(backup, file));
+  checkout: Checkout,
+  begun: Journal | undefined,
+  branch: string,
+): Promise<Journal> {
+  const { from: base, to: theirs } = begun ?? { from: checkout.base as string, to: checkout.saved as string };
+  const ours = await workingTree(git, { evenIfIgnored: await git.differences(base, theirs) });
+  // What was begun has its renames worked out. Each of its files is now as on one side or the other.
+  const { tree, conflicts } = await mergeTrees(git, { base, ours, theirs, findsRenames: !begun });
+  if (tree) return { from: ours, to: tree };
+  throw new Error(
+    `Commit your edits and merge the branch ${branch} by hand, since the changes conflict with your tree in ${conflicts.join(", ")}`,
+  );
+}
 
-  const failure = await git.run([...APPLY, patch]).then(ignore, messageOf);
-  if (failure !== undefined) {
-    const remove = (path: string): Promise<void> =>
-      rm(join(git.cwd, path))
-        .catch(() => rmdir(join(git.cwd, path)))
-        .catch(ignore);
-    for (const path of [...absent, ...kept].sort().reverse()) await remove(path);
-    // If this fails too, the backup stays in the run's folder.
-    for (const file of kept) await copy(join(backup, file), join(git.cwd, file));
-  }
-  await rm(backup, { recursive: true });
-  if (failure !== undefined) throw conflict(`(${failure})`);
+/** Nothing refers to its trees, so git may have collected them since. */
+async function readJournal(git: Git, path: string): Promise<Journal | undefined> {
+  const parsed = v.safeParse(v.pipe(v.string(), v.parseJson(), Journal), await readFile(path, "utf8").catch(ignore));
+  if (!parsed.success) return undefined;
+  const trees = await Promise.all(Object.values(parsed.output).map((tree) => git.resolve(`${tree}^{tree}`)));
+  return trees.every(Boolean) ? parsed.output : undefined;
 }

@@ -1,16 +1,17 @@
 import { mkdir } from "node:fs/promises";
 import { dirname, join, relative } from "node:path";
-import { setTimeout as sleep } from "node:timers/promises";
-import { ignore } from "../../protocol/errors.ts";
+import pLimit from "p-limit";
+import pRetry from "p-retry";
 import { RUN_MARKER } from "../../protocol/process-id.ts";
 import type { WorktreeSetup } from "../launch/settings.ts";
+import { linkFilterFiles, proveTopLevel } from "./connect.ts";
 import { Git } from "./git.ts";
 import type { Checkout, Repository } from "./record.ts";
 import { runSetup } from "./set-up.ts";
 import { workingTree } from "./snapshot.ts";
+import { usersStashes } from "./stashes.ts";
 
 const SLUG_LIMIT = 32;
-const REGISTRATION_TRIES = 6;
 
 export interface Creation {
   runId: string;
@@ -22,7 +23,7 @@ export interface Creation {
 }
 
 /** One registration at a time, since each reads the others' half-written files. The slow checkouts run together. */
-let registrations: Promise<unknown> = Promise.resolve();
+const inTurn = pLimit(1);
 /** For each repository, the snapshot being taken and the one that later launches share. */
 const snapshots = new Map<string, { current: Promise<string>; next?: Promise<string> }>();
 
@@ -46,15 +47,16 @@ export async function createWorktree(
   const git = new Git(checkout.root, { [RUN_MARKER]: runId }, signal);
   const base = resume?.base ?? (await sharedSnapshot(checkout.root, storageDir));
   await mkdir(dirname(checkout.path), { recursive: true, mode: 0o700 });
-  const registered = registrations.then(() =>
-    register(git, checkout, resume ? `refs/heads/${resume.branch}` : base, signal),
-  );
-  registrations = registered.catch(ignore);
-  await registered;
+  await inTurn(register, git, checkout, resume ? `refs/heads/${resume.branch}` : base, signal);
+  const [stashes] = await Promise.all([
+    usersStashes(checkout),
+    linkFilterFiles(git, checkout),
+    proveTopLevel(checkout),
+  ]);
   await git.inside(checkout).run(["reset", "--hard", "--quiet"]);
   await mkdir(join(checkout.path, checkout.prefix), { recursive: true });
   const setUp = setup && (await runSetup(git, checkout, setup, { runId, folder: join(storageDir, runId), signal }));
-  return { ...checkout, base, setUp, phase: "ready" };
+  return { ...checkout, base, stashes, setUp, phase: "ready" };
 }
 
 /** A launch never takes a snapshot that began before it, which could lack the parent's last edit. */
@@ -76,7 +78,7 @@ function sharedSnapshot(root: string, storageDir: string): Promise<string> {
 async function snapshot(root: string, storageDir: string): Promise<string> {
   const git = new Git(root);
   const [tree, answer] = await Promise.all([
-    workingTree(git, `${relative(root, storageDir).replaceAll("\\", "/")}/`),
+    workingTree(git, { skip: `${relative(root, storageDir).replaceAll("\\", "/")}/` }),
     git.run(["rev-parse", "HEAD", "HEAD^{tree}"]),
   ]);
   const [head = "", headTree] = answer.split("\n");
@@ -85,22 +87,6 @@ async function snapshot(root: string, storageDir: string): Promise<string> {
 
 /** Another Pi may be registering or removing a worktree at this moment, so a failure is tried again. */
 async function register(git: Git, { branch, path }: Checkout, start: string, signal: AbortSignal): Promise<void> {
-  for (let tries = 1; ; tries++) {
-    try {
-      return void (await git.run([
-        "worktree",
-        "add",
-        "--quiet",
-        "--no-checkout",
-        "--no-track",
-        "-B",
-        branch,
-        path,
-        start,
-      ]));
-    } catch (error) {
-      if (tries === REGISTRATION_TRIES || signal.aborted) throw error;
-      await sleep(Math.random() * 20 * 2 ** tries);
-    }
-  }
+  const add = ["worktree", "add", "--quiet", "--no-checkout", "--no-track", "-B", branch, path, start];
+  await pRetry(() => git.run(add), { retries: 5, minTimeout: 20, randomize: true, signal });
 }

@@ -4,6 +4,7 @@ import { sharedGit } from "./git.ts";
 import type { Checkout } from "./record.ts";
 import { deleteUnusedBranch, removeWorktree } from "./remove.ts";
 import { saveChanges } from "./save.ts";
+import { warnOfMissingStashes } from "./stashes.ts";
 
 const KEPT = "The worktree was kept";
 const STRAYS =
@@ -29,7 +30,8 @@ export async function finishWorktree(
         checkout.saved &&
         (await sharedGit(checkout).changedFiles(checkout.saved, saved)).length === 0;
       record = { ...record, changes: isKnown ? record.changes : changes, checkout: { ...checkout, saved } };
-      if (hasStrays) record.warnings = [...new Set(record.warnings).add(STRAYS)];
+      const notes = [...(hasStrays ? [STRAYS] : []), ...(await warnOfMissingStashes(checkout))];
+      if (notes.length > 0) record.warnings = [...new Set([...(record.warnings ?? []), ...notes])];
       if (unsaved.length > 0) {
         throw new Error(
           `the submodule ${unsaved.join(", ")} has work that a patch cannot hold. Copy that work, apply the run's changes, and only then discard them`,

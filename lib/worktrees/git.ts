@@ -1,8 +1,10 @@
-import { devNull } from "node:os";
-import { basename, join } from "node:path";
+import { mkdtemp, rm } from "node:fs/promises";
+import { devNull, tmpdir } from "node:os";
+import { join } from "node:path";
 import { SubagentError } from "../../protocol/errors.ts";
 import { clip } from "../input/issues.ts";
-import { withoutGitRedirects } from "./environment.ts";
+import { adminDirectory, withoutGitRedirects } from "./environment.ts";
+import type { GitResult } from "./git-runner.ts";
 import type { Checkout } from "./record.ts";
 import { runGit } from "./run-git.ts";
 
@@ -15,6 +17,7 @@ const CONFIG = [
   "core.safecrlf=false",
   "core.packedRefsTimeout=10000",
   "core.filesRefLockTimeout=2000",
+  "reftable.lockTimeout=10000",
   "submodule.recurse=false",
   "apply.ignoreWhitespace=no",
 ].flatMap((setting) => ["-c", setting]);
@@ -30,6 +33,19 @@ const ENVIRONMENT = {
   GIT_TERMINAL_PROMPT: "0",
   LC_ALL: "C",
 };
+
+export const OLDEST_GIT = "2.34";
+export const MODES = { absent: "000000", file: "100644", executable: "100755", submodule: "160000" };
+
+/** How one path differs between two trees. */
+export interface Difference {
+  path: string;
+  before: { mode: string; object: string };
+  after: { mode: string; object: string };
+}
+
+/** By the PATH that found that git. */
+const versions = new Map<string | undefined, string>();
 
 interface Options {
   input?: string;
@@ -56,19 +72,43 @@ export class Git {
     return new Git(this.cwd, { ...this.#env, ...env }, this.#signal, this.#config);
   }
 
-  /** Inside a run's worktree. It is named outright, since the agent may have removed or replaced its `.git` file. */
-  inside(checkout: Checkout): Git {
-    const env = { ...this.#env, GIT_DIR: adminDirectory(checkout), GIT_WORK_TREE: checkout.path };
-    // We checked these files out ourselves, so their modes can be trusted whatever the user's own disk does.
-    return new Git(checkout.path, env, this.#signal, process.platform === "win32" ? [] : ["-c", "core.fileMode=true"]);
+  /** The same place, with more settings, each as `key=value`. */
+  configured(...settings: string[]): Git {
+    const config = [...this.#config, ...settings.flatMap((setting) => ["-c", setting])];
+    return new Git(this.cwd, this.#env, this.#signal, config);
   }
 
-  async run(args: string[], { input = "", allow }: Options = {}): Promise<string> {
+  at(gitDir: string, workTree: string): Git {
+    return new Git(workTree, { ...this.#env, GIT_DIR: gitDir, GIT_WORK_TREE: workTree }, this.#signal, this.#config);
+  }
+
+  /** Inside a run's worktree. It is named outright, since the agent may have removed or replaced its `.git` file. */
+  inside(checkout: Checkout): Git {
+    const git = this.at(adminDirectory(checkout), checkout.path);
+    // We checked these files out ourselves, so their modes can be trusted whatever the user's own disk does.
+    return process.platform === "win32" ? git : git.configured("core.fileMode=true");
+  }
+
+  async attempt(args: string[], { input = "", allow }: Options = {}): Promise<GitResult> {
     const env = { ...withoutGitRedirects(process.env), ...ENVIRONMENT, ...this.#env };
     const call = { args: [...CONFIG, ...this.#config, ...args], cwd: this.cwd, env, input };
-    const { exitCode, stdout, stderr } = await runGit(call, this.#signal);
-    if (exitCode === 0 || (allow !== undefined && exitCode === allow)) return stdout;
-    throw new SubagentError("WORKTREE_FAILED", `git ${args[0]} failed: ${clip(stderr, 2000)}`);
+    const result = await runGit(call, this.#signal);
+    if (result.exitCode === 0 || (allow !== undefined && result.exitCode === allow)) return result;
+    throw new SubagentError("WORKTREE_FAILED", `git ${args[0]} failed: ${clip(result.stderr, 2000)}`);
+  }
+
+  async run(args: string[], options?: Options): Promise<string> {
+    return (await this.attempt(args, options)).stdout;
+  }
+
+  async version(): Promise<string> {
+    const version = versions.get(process.env.PATH) ?? (await this.run(["version"])).split(" ")[2] ?? "";
+    versions.set(process.env.PATH, version);
+    return version;
+  }
+
+  async isAtLeast(version: string): Promise<boolean> {
+    return (await this.version()).localeCompare(version, "en", { numeric: true }) >= 0;
   }
 
   /** For a command with `-z`. */
@@ -87,8 +127,25 @@ export class Git {
     });
   }
 
-  changedFiles(from: string, to: string): Promise<string[]> {
-    return this.list(["diff-tree", "-r", "-z", "--name-only", "--no-renames", "--ignore-submodules=none", from, to]);
+  async reflog(ref: string): Promise<{ commit: string; subject: string }[]> {
+    const format = ["--no-show-signature", "--format=%H %gs", "-z"];
+    const entries = await this.list(["log", "--walk-reflogs", "--ignore-missing", ...format, ref, "--"]);
+    return entries.map((entry) => ({ commit: entry.split(" ", 1).join(), subject: entry.replace(/^\w+ /, "") }));
+  }
+
+  async differences(from: string, to: string): Promise<Difference[]> {
+    const raw = await this.run(["diff-tree", "-r", "-z", "--no-renames", "--ignore-submodules=none", from, to]);
+    return [...raw.matchAll(/:(\d+) (\d+) (\w+) (\w+) \w+\0([^\0]+)\0/g)].map(
+      ([, oldMode = "", mode = "", oldObject = "", object = "", path = ""]) => ({
+        path,
+        before: { mode: oldMode, object: oldObject },
+        after: { mode, object },
+      }),
+    );
+  }
+
+  async changedFiles(from: string, to: string): Promise<string[]> {
+    return (await this.differences(from, to)).map(({ path }) => path);
   }
 
   /** Git writes the file itself, so that no byte of it passes through a string. */
@@ -121,12 +178,16 @@ export function sharedGit({ commonDir }: Checkout): Git {
   return new Git(commonDir, { GIT_DIR: commonDir });
 }
 
-/** Where git keeps a worktree's HEAD and index. It takes the name of the directory, which is unique. */
-export function adminDirectory({ commonDir, path }: Checkout): string {
-  return join(commonDir, "worktrees", basename(path));
+/** Git with an index of its own, which is never sparse, in a directory that lasts as long as the work. */
+export async function withScratchIndex<T>(git: Git, work: (git: Git, directory: string) => Promise<T>): Promise<T> {
+  const directory = await mkdtemp(join(tmpdir(), "subagent-index-"));
+  const whole = git.configured("core.sparseCheckout=false", "index.sparse=false");
+  return work(whole.with({ GIT_INDEX_FILE: join(directory, "index") }), directory).finally(() =>
+    rm(directory, { recursive: true, force: true }),
+  );
 }
 
-export function literal(path: string): string {
+function literal(path: string): string {
   return `:(literal)${path}`;
 }
 

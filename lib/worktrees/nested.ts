@@ -3,15 +3,13 @@ import { existsSync } from "node:fs";
 import { mkdir, readdir, rename, stat } from "node:fs/promises";
 import { join } from "node:path";
 import { ignore } from "../../protocol/errors.ts";
-import { Git, nulSeparated } from "./git.ts";
+import { Git, MODES, nulSeparated } from "./git.ts";
 import { gitStatus } from "./snapshot.ts";
-
-const SUBMODULE_MODE = "160000";
 
 /** The paths of a tree's submodules, and the commit of each. */
 export async function submodulesOf(git: Git, tree: string): Promise<Map<string, string>> {
   const entries = (await git.list(["ls-tree", "-r", "-d", "-z", tree])).filter((entry) =>
-    entry.startsWith(SUBMODULE_MODE),
+    entry.startsWith(MODES.submodule),
   );
   return new Map(entries.map((entry) => [entry.slice(entry.indexOf("\t") + 1), entry.split(/[ \t]/)[2] as string]));
 }

@@ -35,6 +35,8 @@ export const Checkout = v.object({
   base: v.optional(v.string()),
   /** The commit that the changes were saved as. */
   saved: v.optional(v.string()),
+  /** The user's stashes when the run began. */
+  stashes: v.optional(v.array(v.string())),
   /** The trees before and after the set-up command, and the repositories that it made. */
   setUp: v.optional(v.object({ before: v.string(), after: v.string(), repositories: v.array(v.string()) })),
 });

@@ -1,6 +1,6 @@
 import which from "which";
 import { messageOf, SubagentError } from "../../protocol/errors.ts";
-import { Git } from "./git.ts";
+import { Git, OLDEST_GIT } from "./git.ts";
 import type { Repository } from "./record.ts";
 
 /** Refuses, with the remedy, wherever no worktree could be made. */
@@ -18,13 +18,21 @@ export async function findRepository(cwd: string): Promise<Repository> {
     "--verify",
     "HEAD",
   ];
-  const answer = await new Git(cwd).run(query, { allow: 1 }).catch(async (error) => {
+  const git = new Git(cwd);
+  const isEnough = await git.isAtLeast(OLDEST_GIT).catch(async (error) => {
     if (!(await which("git", { nothrow: true }))) refuse("A worktree needs git, which is not on PATH. Install it");
-    return refuse(`${cwd} is not in a usable Git working tree (${messageOf(error)}). Run "git init" and commit`);
+    throw error;
   });
+  if (!isEnough) refuse(`A worktree needs git ${OLDEST_GIT} or newer, and this is ${await git.version()}. Update it`);
+  const answer = await git
+    .run(query, { allow: 1 })
+    .catch((error) =>
+      refuse(`${cwd} is not in a usable Git working tree (${messageOf(error)}). Run "git init" and commit`),
+    );
   const [root = "", commonDir = "", prefix = "", head] = answer.split("\n");
   if (!head) refuse(`The repository at ${root} has no commit to start from. Make one`);
-  if (prefix && (await new Git(root).run(["check-ignore", "--", `./${prefix}`], { allow: 1 }))) {
+  // With its final slash, the path would match the empty pattern that a blank line with CRLF gives.
+  if (prefix && (await new Git(root).run(["check-ignore", "--", `./${prefix.slice(0, -1)}`], { allow: 1 }))) {
     refuse(`Git ignores ${cwd}, so nothing done there could be saved. Start Pi in a tracked directory`);
   }
   return { root, commonDir, prefix };

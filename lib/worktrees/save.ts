@@ -1,10 +1,12 @@
 import { existsSync } from "node:fs";
 import { rm, writeFile } from "node:fs/promises";
 import { join } from "node:path";
-import { adminDirectory, type Git, sharedGit } from "./git.ts";
+import { ignore } from "../../protocol/errors.ts";
+import { type Git, sharedGit } from "./git.ts";
 import { submodulesOf, submodulesWithWork } from "./nested.ts";
 import type { Changes, Checkout } from "./record.ts";
 import { stageWork } from "./stage.ts";
+import { runsStashes } from "./stashes.ts";
 
 interface Committed {
   commit: string;
@@ -23,9 +25,8 @@ export async function saveChanges(checkout: Checkout, folder: string, message: s
   const base = checkout.base as string;
   const ref = `refs/heads/${branch}`;
   const shared = sharedGit(checkout);
-  // A command that was killed may have left these.
-  const locks = [join(adminDirectory(checkout), "index.lock"), join(commonDir, `${ref}.lock`)];
-  await Promise.all(locks.map((lock) => rm(lock, { force: true })));
+  // A command that was killed may have left this. With reftable, not even its folder exists.
+  await rm(join(commonDir, `${ref}.lock`), { force: true }).catch(ignore);
 
   const tip = await shared.resolve(ref);
   const committed = existsSync(checkout.path)
@@ -69,16 +70,10 @@ async function commitWorktree(
 }
 
 /** The agent's stashes, and commits on a detached HEAD that it then left. Only a reflog knows of either. */
-async function strayCommits(git: Git, { branch }: Checkout): Promise<string[]> {
-  const reflog = (ref: string): Promise<string> =>
-    git.run(["log", "--walk-reflogs", "--no-show-signature", "--ignore-missing", "--format=%H %gs", ref, "--"]);
-  const stashes = (await reflog("refs/stash")).matchAll(new RegExp(`^(\\w+) (?:WIP on|On) ${branch}:`, "gm"));
-  const left = [...(await reflog("HEAD")).matchAll(/checkout: moving from ([0-9a-f]{40,}) to/g)].map(
-    ([, commit]) => commit as string,
+async function strayCommits(git: Git, checkout: Checkout): Promise<string[]> {
+  const left = (await git.reflog("HEAD")).flatMap(
+    ({ subject }) => /^checkout: moving from ([0-9a-f]{40,}) to/.exec(subject)?.[1] ?? [],
   );
   const unreachable = left.length > 0 ? await git.run(["rev-list", "--ignore-missing", ...left, "--not", "--all"]) : "";
-  return [
-    ...[...stashes].map(([, commit]) => commit as string),
-    ...left.filter((commit) => unreachable.includes(commit)),
-  ];
+  return [...(await runsStashes(checkout)), ...left.filter((commit) => unreachable.includes(commit))];
 }

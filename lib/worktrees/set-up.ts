@@ -5,7 +5,7 @@ import { execa } from "execa";
 import { ignore, SubagentError } from "../../protocol/errors.ts";
 import { RUN_MARKER } from "../../protocol/process-id.ts";
 import type { WorktreeSetup } from "../launch/settings.ts";
-import { withoutGitRedirects } from "./environment.ts";
+import { environmentIn } from "./environment.ts";
 import { type Git, nulSeparated } from "./git.ts";
 import type { Checkout } from "./record.ts";
 import { gitStatus, workingTree } from "./snapshot.ts";
@@ -38,7 +38,7 @@ export async function runSetup(
   if (!command) return undefined;
   const git = parent.inside(checkout);
   const before = await git.run(["rev-parse", "HEAD^{tree}"]);
-  await runCommand(command, checkout.path, context);
+  await runCommand(command, checkout, context);
   return { before, after: await workingTree(git), repositories: (await gitStatus(git)).repositories };
 }
 
@@ -52,13 +52,10 @@ export async function undoSetup(git: Git, { setUp }: Checkout, folder: string): 
   }
   if (!setUp || setUp.before === setUp.after) return hasCopied;
   const edited = new Set(await git.changedFiles(setUp.after, await git.run(["write-tree"])));
-  const fields = await git.list(["diff-tree", "-r", "-z", "--no-renames", setUp.before, setUp.after]);
   const restored: string[] = [];
-  for (let at = 0; at < fields.length; at += 2) {
-    const [mode, , object] = (fields[at] as string).slice(":".length).split(" ");
-    const path = fields[at + 1] as string;
+  for (const { path, before } of await git.differences(setUp.before, setUp.after)) {
     if (!edited.has(path)) {
-      restored.push(`${mode} ${object}\t${path}`);
+      restored.push(`${before.mode} ${before.object}\t${path}`);
       continue;
     }
     // Where both changed the same lines, the file stays as the agent left it.
@@ -71,14 +68,14 @@ export async function undoSetup(git: Git, { setUp }: Checkout, folder: string): 
   return true;
 }
 
-async function runCommand(command: string, cwd: string, { runId, folder, signal }: Context): Promise<void> {
+async function runCommand(command: string, checkout: Checkout, { runId, folder, signal }: Context): Promise<void> {
   const logPath = join(folder, "set-up.log");
   // A file, not a pipe, which a server that the command starts would hold open.
   const log = await open(logPath, "w", 0o600);
   const result = await execa(command, {
     shell: true,
-    cwd,
-    env: { ...withoutGitRedirects(process.env), [RUN_MARKER]: runId },
+    cwd: checkout.path,
+    env: { ...environmentIn(checkout), [RUN_MARKER]: runId },
     extendEnv: false,
     stdio: ["ignore", log.fd as 1, log.fd as 2],
     cancelSignal: signal,

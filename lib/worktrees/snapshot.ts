@@ -1,12 +1,19 @@
-import { cp, mkdtemp, rm } from "node:fs/promises";
-import { tmpdir } from "node:os";
+import { cp, lstat } from "node:fs/promises";
 import { join } from "node:path";
-import { type Git, nulSeparated } from "./git.ts";
+import { ignore } from "../../protocol/errors.ts";
+import { type Difference, type Git, MODES, nulSeparated, withScratchIndex } from "./git.ts";
 
 export interface Status {
   paths: string[];
   /** Untracked repositories inside the tree. Git would record only their commit, or refuse if they have none. */
   repositories: string[];
+}
+
+interface Scope {
+  /** A directory to leave out. */
+  skip?: string;
+  /** Changes that are about to be made. Whatever file one would replace is included. */
+  evenIfIgnored?: Difference[];
 }
 
 export async function gitStatus(git: Git): Promise<Status> {
@@ -22,13 +29,13 @@ export async function gitStatus(git: Git): Promise<Status> {
   return { paths, repositories: paths.filter((path) => path.endsWith("/")) };
 }
 
-/** The tree of everything that is not ignored, as it is on disk. `skip` is a directory to leave out. */
-export async function workingTree(git: Git, skip?: string): Promise<string> {
-  const { paths, repositories } = await gitStatus(git);
-  if (paths.length === 0) return git.run(["rev-parse", "HEAD^{tree}"]);
-  const skipped = skip && paths.some((path) => path.startsWith(skip)) ? [skip, ...repositories] : repositories;
+/** The tree of everything that is not ignored, as it is on disk. */
+export function workingTree(git: Git, { skip, evenIfIgnored = [] }: Scope = {}): Promise<string> {
   return withIndexCopy(git, async (copy) => {
-    await addAll(copy, skipped);
+    const { paths, repositories } = await gitStatus(copy);
+    const skipped = skip && paths.some((path) => path.startsWith(skip)) ? [skip, ...repositories] : repositories;
+    if (paths.length > 0) await addAll(copy, skipped);
+    if (evenIfIgnored.length > 0) await addIgnored(copy, evenIfIgnored);
     return copy.run(["write-tree"]);
   });
 }
@@ -39,17 +46,41 @@ export async function addAll(git: Git, skipped: string[] = []): Promise<void> {
 }
 
 /** Leaves the real index alone. A copy knows which files are unchanged, so git need not read them all again. */
-export async function withIndexCopy<T>(git: Git, work: (copy: Git) => Promise<T>): Promise<T> {
-  const directory = await mkdtemp(join(tmpdir(), "subagent-index-"));
-  try {
+export function withIndexCopy<T>(git: Git, work: (copy: Git) => Promise<T>): Promise<T> {
+  return withScratchIndex(git, async (copy, directory) => {
     const index = await git.run(["rev-parse", "--path-format=absolute", "--git-path", "index"]);
-    const copy = git.with({ GIT_INDEX_FILE: join(directory, "index") });
     // Git compares the index's own time with its entries', to catch an edit made in the same instant.
     await cp(index, join(directory, "index"), { preserveTimestamps: true }).catch(() =>
       copy.run(["read-tree", "HEAD"]),
     );
-    return await work(copy);
-  } finally {
-    await rm(directory, { recursive: true, force: true });
+    await watchEveryFile(copy);
+    return work(copy);
+  });
+}
+
+/** Git never looks at a file that is marked. One that a sparse checkout leaves out keeps its mark: it was not deleted. */
+async function watchEveryFile(git: Git): Promise<void> {
+  const entries = await git.run(["ls-files", "-v", "-z"]);
+  const mark = async (flag: string, paths: string[]): Promise<unknown> =>
+    paths.length > 0 && git.run(["update-index", flag, "-z", "--stdin"], { input: nulSeparated(paths) });
+  await mark("--no-assume-unchanged", entries.match(/(?<=(?:^|\0)[a-z] )[^\0]+/g) ?? []);
+  const skipped = new Set(entries.match(/(?<=(?:^|\0)[Ss] )[^\0]+/g));
+  if (skipped.size === 0) return;
+  await mark("--no-skip-worktree", [...skipped]);
+  const missing = await git.list(["ls-files", "--deleted", "-z"]);
+  await mark(
+    "--skip-worktree",
+    missing.filter((path) => skipped.has(path)),
+  );
+}
+
+async function addIgnored(git: Git, differences: Difference[]): Promise<void> {
+  // Where letter case does not count, a file that is renamed by case alone would be found under both names.
+  const known = new Set((await git.list(["ls-files", "-z"])).map((path) => path.toLowerCase()));
+  const found: string[] = [];
+  for (const { path, after } of differences) {
+    if (after.mode === MODES.absent || known.has(path.toLowerCase())) continue;
+    if ((await lstat(join(git.cwd, path)).catch(ignore))?.isDirectory() === false) found.push(path);
   }
+  if (found.length > 0) await git.run(["update-index", "--add", "-z", "--stdin"], { input: nulSeparated(found) });
 }

@@ -1,4 +1,4 @@
-import { type Git, nulSeparated } from "./git.ts";
+import type { Git } from "./git.ts";
 import { flatten, submodulesOf } from "./nested.ts";
 import type { Checkout } from "./record.ts";
 import { undoSetup } from "./set-up.ts";
@@ -18,7 +18,6 @@ export function stageWork(
 ): Promise<Staged> {
   const fromSetUp = checkout.setUp?.repositories ?? [];
   return withIndexCopy(git, async (copy) => {
-    await watchEveryFile(copy);
     // One pass over the files is the usual case. Git refuses it if the agent made a repository with no commit.
     await addAll(copy, fromSetUp).catch(async () => {
       await flatten(copy, (await gitStatus(copy)).repositories, folder, fromSetUp);
@@ -37,11 +36,4 @@ export function stageWork(
 async function writeTree(git: Git): Promise<Staged> {
   const tree = await git.run(["write-tree"]);
   return { tree, submodules: [...(await submodulesOf(git, tree)).keys()] };
-}
-
-/** With `core.ignoreStat`, the agent's own git commands mark files as ones that git need never look at again. */
-async function watchEveryFile(git: Git): Promise<void> {
-  const marked = (await git.run(["ls-files", "-v", "-z"])).match(/(?<=(?:^|\0)[a-z] )[^\0]+/g);
-  if (marked)
-    await git.run(["update-index", "--no-assume-unchanged", "-z", "--stdin"], { input: nulSeparated(marked) });
 }

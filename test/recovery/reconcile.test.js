@@ -102,8 +102,9 @@ describe("proof of an owner's death", () => {
     ["a pid that nothing has", { pid: unusedPid }, true],
     ["a pid that was reused", { start: self.start - 1 }, true],
     ["an earlier boot of this machine", { boot: "earlier" }, true],
-    ["another host", { pid: unusedPid, boot: "other", host: "other" }, false],
-    ["another machine of the same name", { pid: unusedPid, boot: "other", machine: "other" }, false],
+    ["an earlier boot of this machine, under another name", { boot: "earlier", host: "other" }, !!self.machine],
+    ["another host", { pid: unusedPid, boot: "other", host: "other", machine: undefined }, false],
+    ["another machine of the same name", { pid: unusedPid, boot: "other", machine: "other" }, !self.machine],
     ["another container", { pid: unusedPid, namespace: "pid:[1]" }, false],
   ]) {
     it(`${what} is ${dead ? "dead" : "not proved dead"}`, async () =>

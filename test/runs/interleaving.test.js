@@ -1,6 +1,5 @@
 import { expect } from "chai";
 import * as fc from "fast-check";
-import { ignore } from "../../protocol/errors.ts";
 import { inWorld } from "../support/hooks.js";
 import { embed } from "../support/library.ts";
 import { call, fault, never } from "../support/steps.ts";
@@ -45,8 +44,21 @@ async function play(world, operations) {
           error.message,
         ).to.equal(true),
     );
-    if (answer) runs.push({ ...run, id: answer.id, steers: [] });
+    if (answer) runs.push({ script: run.script, behaviour: run.behaviour, id: answer.id, steers: [] });
     expect(unsettled().length).to.be.at.most(CONCURRENCY);
+  };
+
+  const stop = async (run) => {
+    run.isStopping = true;
+    run.stopped = (await manager.stop({ id: run.id })).state;
+  };
+  // Only a run that is ending may refuse, and one that hangs ends only when it is told to.
+  const steer = (run, message) => {
+    const mustAccept = run.behaviour === "hangs" && !run.isStopping && run.steers.length < 16;
+    return manager.steer({ id: run.id, message }).then(
+      () => run.steers.push(message),
+      (error) => expect([mustAccept, error.message]).to.satisfy(([must, text]) => !must && /only a running/.test(text)),
+    );
   };
 
   const pending = [];
@@ -57,11 +69,8 @@ async function play(world, operations) {
       const script = world.model.script(...steps);
       await launch(() => manager.run({ prompt: script.prompt, ...options }, context), { script, behaviour });
     } else if (kind === "retry") await launch(() => manager.retry({ id: run.id }, context), run);
-    else if (kind === "stop") pending.push(manager.stop({ id: run.id }).catch(ignore));
-    else if (kind === "steer")
-      pending.push(
-        manager.steer({ id: run.id, message: `steer ${at}` }).then(() => run.steers.push(`steer ${at}`), ignore),
-      );
+    else if (kind === "stop") pending.push(stop(run));
+    else if (kind === "steer") pending.push(steer(run, `steer ${at}`));
     else if (unsettled().some((other) => other.behaviour !== "hangs")) {
       progress = Promise.withResolvers();
       await progress.promise;
@@ -82,13 +91,17 @@ describe("interleaved runs, steers, stops, retries, timeouts, crashes and dispos
         world.install("faults.js");
         world.write(SETTINGS, { concurrency: CONCURRENCY });
         world.write(POOL_SETTINGS, { worker });
+        const seen = { steers: 0, stops: 0 };
         const property = fc.asyncProperty(fc.array(operation, { minLength: 30, maxLength: 40 }), async (operations) => {
           const { runs, endings } = await play(world, operations);
           const { manager } = await embed(world);
-          for (const { id, script, steers } of runs) {
+          for (const { id, script, steers, stopped, behaviour } of runs) {
+            seen.steers += steers.length;
+            seen.stops += Number(stopped === "stopped");
             expect(endings.get(id)).to.have.length(1);
             const [ending] = endings.get(id);
             expect((await manager.inspect({ id })).state).to.equal(ending.state);
+            if (stopped) expect(stopped).to.equal(behaviour === "hangs" ? "stopped" : ending.state);
             const heard = script.requests.flatMap(({ users }) => users);
             expect([...heard, ...(ending.undelivered ?? [])]).to.include.members(steers);
             if (ending.state === "completed") expect(ending).not.to.have.property("undelivered");
@@ -96,6 +109,7 @@ describe("interleaved runs, steers, stops, retries, timeouts, crashes and dispos
           await manager.dispose();
         });
         await fc.assert(property, { seed, numRuns: 4, endOnFailure: true, includeErrorInReport: true });
+        expect(Math.min(seen.steers, seen.stops)).to.be.above(0);
       }),
     );
   }

@@ -4,7 +4,7 @@ import type { BatchResult } from "../../lib/index.ts";
 import { PACKAGE, type World } from "./world.ts";
 
 /** Runs `subagents` in the world's project. It does not reject for an exit code. */
-export function cli({ cwd, env }: World, args: string[], options: Pick<Options, "input"> = {}) {
+export function cli({ cwd, env }: World, args: string[], options: Pick<Options, "input" | "env"> = {}) {
   return execa(process.execPath, [join(PACKAGE, "dist/cli.js"), ...args], {
     cwd,
     env,
@@ -13,6 +13,12 @@ export function cli({ cwd, env }: World, args: string[], options: Pick<Options, 
     input: "",
     ...options,
   });
+}
+
+/** `subagents apply`, killed before its nth change to a file, if it has that many. */
+export function killedApply(world: World, id: string, step: number) {
+  const NODE_OPTIONS = `--import=${join(PACKAGE, "test/fixtures/kill-at-step.js")}`;
+  return cli(world, ["apply", id], { env: { ...world.env, NODE_OPTIONS, KILL_AT_STEP: String(step) } });
 }
 
 export function jsonLines(items: object[]): string {

@@ -63,8 +63,8 @@ for (const worker of ["thread", "process"]) {
       const run = await t.pi.foreground(t.model.script(fault("where"), echoTool), { worktree: "look" });
       expect(run).to.have.keys("id", "state", "value");
       expect(t.world.git("branch")).to.equal(branches);
-      // Only a process has a working directory of its own.
-      expect(existsSync(JSON.parse(run.value).cwd)).to.equal(worker === "thread");
+      expect(JSON.parse(run.value).cwd).to.contain("subagent-look-");
+      expect(existsSync(JSON.parse(run.value).cwd)).to.equal(false);
     });
   });
 }

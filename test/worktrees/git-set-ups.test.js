@@ -2,39 +2,16 @@ import { chmodSync, existsSync, mkdirSync, readFileSync, statSync, symlinkSync }
 import { expect } from "chai";
 import { rejection } from "../support/hooks.js";
 import { embed } from "../support/library.ts";
+import { COMMIT, withRepository } from "../support/repository.js";
 import { bash, echoTool, gate } from "../support/steps.ts";
-import { POOL_SETTINGS, World } from "../support/world.ts";
-
-const COMMIT = "git -c user.name=a -c user.email=a@example.invalid commit -q";
+import { POOL_SETTINGS } from "../support/world.ts";
 
 describe("worktrees, with real git", () => {
   let world;
   let manager;
   let context;
-  const environment = { ...process.env };
-  const inWorktree = (command, { name = "work", cwd = world.cwd, last = echoTool } = {}) => {
-    const request = { prompt: world.model.script(bash(command), last).prompt, worktree: name, mode: "foreground" };
-    return manager.run(request, { extensionContext: Object.create(context.extensionContext, { cwd: { value: cwd } }) });
-  };
-  const restart = async () => {
-    await manager?.dispose();
-    ({ manager, context } = await embed(world));
-  };
-  before(async () => {
-    world = await World.create();
-    await restart();
-  });
-  afterEach(() => {
-    for (const name of ["GIT_DIR", "GIT_INDEX_FILE"]) delete process.env[name];
-    process.env.PATH = environment.PATH;
-    for (const path of ["project", POOL_SETTINGS, ".gitconfig"]) world.remove(path);
-    world.write("project/README.md", "A sample project.\n");
-    world.git("init", "--quiet", "--initial-branch=main");
-    world.commit();
-  });
-  after(async () => {
-    await manager.dispose();
-    await world.close();
+  const { inWorktree, restart } = withRepository((shared) => {
+    ({ world, manager, context } = shared);
   });
 
   it("starts from staged, unstaged and untracked files, and touches none of the user's", async () => {
@@ -113,7 +90,7 @@ describe("worktrees, with real git", () => {
     expect(run.warnings[0]).to.contain("stash");
   });
 
-  it("restores the user's files when git stops half way through applying", async () => {
+  it("changes nothing when a file is in the way", async () => {
     world.write("project/z.txt", "mine\n");
     const { id } = await inWorktree("mkdir notes new; touch notes/n.md new/x; echo more | tee -a README.md >> z.txt");
     world.write("project/notes", "a file in the way");

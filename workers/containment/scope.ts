@@ -1,5 +1,6 @@
 import { AsyncLocalStorage } from "node:async_hooks";
 import type { ChildProcess } from "node:child_process";
+import { syncBuiltinESMExports } from "node:module";
 import { isMainThread } from "node:worker_threads";
 import type { Job } from "../../protocol/job.ts";
 import { RUN_MARKER } from "../../protocol/process-id.ts";
@@ -12,6 +13,8 @@ export interface Scope {
   readonly children: Set<ChildProcess>;
   /** Timers and handles that the attempt created. */
   readonly resources: Set<object>;
+  /** What `process.env` is for this attempt. */
+  readonly env: NodeJS.ProcessEnv;
   ranCommands: boolean;
   loggedBytes: number;
 }
@@ -19,12 +22,40 @@ export interface Scope {
 const storage = new AsyncLocalStorage<Scope>();
 const open = new Set<Scope>();
 const homeDirectory = process.cwd();
+const realEnvironment = process.env;
+
+const ownEnvironment = (): NodeJS.ProcessEnv => currentScope()?.env ?? realEnvironment;
+/** Stands in for `process.env` in a shared worker, so that no attempt sees or passes on a neighbour's variables. */
+const scopedEnvironment = new Proxy<NodeJS.ProcessEnv>(
+  {},
+  {
+    get: (_, name) => Reflect.get(ownEnvironment(), name),
+    set: (_, name, value) => Reflect.set(ownEnvironment(), name, String(value)),
+    has: (_, name) => Reflect.has(ownEnvironment(), name),
+    ownKeys: () => Reflect.ownKeys(ownEnvironment()),
+    deleteProperty: (_, name) => Reflect.deleteProperty(ownEnvironment(), name),
+    defineProperty: (_, name, property) => Reflect.defineProperty(ownEnvironment(), name, property),
+    getOwnPropertyDescriptor: (_, name) => Reflect.getOwnPropertyDescriptor(ownEnvironment(), name),
+  },
+);
 
 export async function inScope<T>(job: Job, link: HostLink, work: (scope: Scope) => Promise<T>): Promise<T> {
-  const scope: Scope = { job, link, children: new Set(), resources: new Set(), ranCommands: false, loggedBytes: 0 };
-  if (open.size === 0) replaceEnvironment({ ...job.env, [RUN_MARKER]: job.runId });
-  // Only a process has a working directory of its own. A shared one must not be a worktree, which goes with its run.
-  if (open.size === 0 && isMainThread) process.chdir(job.isShared ? job.session.projectDir : job.cwd);
+  const env = { ...job.env, [RUN_MARKER]: job.runId };
+  const scope: Scope = {
+    job,
+    link,
+    env,
+    children: new Set(),
+    resources: new Set(),
+    ranCommands: false,
+    loggedBytes: 0,
+  };
+  if (open.size === 0) {
+    replaceEnvironment(env);
+    useEnvironment(job.isShared ? scopedEnvironment : realEnvironment);
+    // Only a process has a working directory of its own. A shared one must not be a worktree, which goes with its run.
+    if (isMainThread) process.chdir(job.isShared ? job.session.projectDir : job.cwd);
+  }
   open.add(scope);
   try {
     return await storage.run(scope, work, scope);
@@ -42,6 +73,12 @@ export function currentScope(): Scope | undefined {
 }
 
 function replaceEnvironment(env: Job["env"]): void {
-  for (const name of Object.keys(process.env)) if (env[name] === undefined) delete process.env[name];
-  for (const [name, value] of Object.entries(env)) if (value !== undefined) process.env[name] = value;
+  for (const name of Object.keys(realEnvironment)) if (env[name] === undefined) delete realEnvironment[name];
+  for (const [name, value] of Object.entries(env)) if (value !== undefined) realEnvironment[name] = value;
+}
+
+function useEnvironment(env: NodeJS.ProcessEnv): void {
+  if (process.env === env) return;
+  process.env = env;
+  syncBuiltinESMExports();
 }

@@ -1,6 +1,7 @@
 import childProcess, { type ChildProcess, type SpawnSyncOptions } from "node:child_process";
 import { subscribe } from "node:diagnostics_channel";
 import { syncBuiltinESMExports } from "node:module";
+import { resolve } from "node:path";
 import { ignore } from "../../protocol/errors.ts";
 import { identify, RUN_MARKER } from "../../protocol/process-id.ts";
 import { within } from "../../protocol/waiting.ts";
@@ -12,6 +13,7 @@ const EXIT_WAIT_MS = 200;
 const TREE_HELPER = process.platform === "win32" ? "taskkill" : process.platform === "darwin" ? "pgrep" : "ps";
 
 interface SpawnOptions {
+  cwd?: string;
   envPairs?: string[];
   stdio?: unknown;
 }
@@ -38,7 +40,7 @@ export async function endChildren({ children }: Scope): Promise<void> {
   if (children.size === 0) return;
   const [{ default: treeKill }, { default: which }] = await Promise.all([import("tree-kill"), import("which")]);
   if (!(await which(TREE_HELPER, { nothrow: true }))) return;
-  const kills = [...children].map(({ pid }) => new Promise((resolve) => treeKill(pid as number, "SIGTERM", resolve)));
+  const kills = [...children].map(({ pid }) => new Promise((done) => treeKill(pid as number, "SIGTERM", done)));
   await within(EXIT_WAIT_MS, Promise.all([...kills, ...[...children].map((child) => living.get(child))]));
 }
 
@@ -55,8 +57,9 @@ function intercept(child: Spawnable, scope: Scope): void {
   const spawn = child.spawn.bind(child);
   child.spawn = (options) => {
     const others = options.envPairs?.filter((pair) => !pair.startsWith(`${RUN_MARKER}=`)) ?? [];
+    const envPairs = [...others, `${RUN_MARKER}=${scope.job.runId}`];
     const { stdio, diverted } = divert(options.stdio);
-    const result = spawn({ ...options, stdio, envPairs: [...others, `${RUN_MARKER}=${scope.job.runId}`] });
+    const result = spawn({ ...options, cwd: resolve(options.cwd ?? ""), stdio, envPairs });
     for (const fd of diverted)
       child.stdio?.[fd]?.on("data", (chunk: Buffer) => writeLog(chunk, scope)).on("error", ignore);
     if (child.pid) track(child, child.pid, scope);
@@ -86,9 +89,10 @@ function interceptSync(original: (...args: unknown[]) => unknown): (...args: unk
     const options = (rest.find((arg) => arg && !Array.isArray(arg)) ?? {}) as SpawnSyncOptions;
     const { stdio, diverted } = divert(options.stdio);
     const env = { ...(options.env ?? process.env), [RUN_MARKER]: scope.job.runId };
+    const cwd = options.cwd instanceof URL ? options.cwd : resolve(options.cwd ?? "");
     // Output that is collected has a size limit, which inherited output must not run into.
     const limit = diverted.length > 0 ? { maxBuffer: Number.POSITIVE_INFINITY } : {};
-    const result = original(command, ...rest.filter(Array.isArray), { ...options, ...limit, stdio, env });
+    const result = original(command, ...rest.filter(Array.isArray), { ...options, ...limit, cwd, stdio, env });
     const output = (result as { output?: (Buffer | string | null)[] } | null)?.output ?? [
       null,
       result as Buffer | null,

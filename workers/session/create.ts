@@ -8,6 +8,7 @@ import type { HostLink } from "../host-link.ts";
 import { relayRuntime } from "../relay/runtime.ts";
 import type { ModelStreams } from "../relay/streams.ts";
 import { relayDialogs } from "./dialogs.ts";
+import { guardFileChanges } from "./file-changes.ts";
 import { loadResources } from "./resources.ts";
 import { readPiSettings } from "./settings.ts";
 import type { Submissions } from "./submissions.ts";
@@ -31,6 +32,7 @@ export async function createSession(sdk: Sdk, job: Job, link: HostLink, streams:
   const resourceLoader = await loadResources({
     sdk,
     plan,
+    runDir: job.cwd,
     settingsManager,
     mayUse,
     link,
@@ -53,6 +55,7 @@ export async function createSession(sdk: Sdk, job: Job, link: HostLink, streams:
     customTools: submissions ? [submissions.tool] : [],
   });
   streams.session = session;
+  guardFileChanges(session, job, link);
   session.setActiveToolsByName([
     ...plan.parentTools.active.filter(selected),
     ...(submissions ? [submissions.tool.name] : []),

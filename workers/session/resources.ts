@@ -4,6 +4,7 @@ import type { ContextScope, SessionPlan } from "../../protocol/job.ts";
 import type { Sdk } from "../../protocol/pi.ts";
 import { builtInExtensions } from "../../protocol/pi-start-up.ts";
 import { compileSelector, type Selector } from "../../protocol/selector.ts";
+import { importAfreshInWorktrees } from "../containment/imports.ts";
 import type { HostLink } from "../host-link.ts";
 import { restrictTools, selectExtensions } from "./extensions.ts";
 import { loadSkills } from "./skills.ts";
@@ -11,6 +12,8 @@ import { loadSkills } from "./skills.ts";
 interface Inputs {
   sdk: Sdk;
   plan: SessionPlan;
+  /** Where the run works. */
+  runDir: string;
   settingsManager: SettingsManager;
   mayUse: Selector;
   link: HostLink;
@@ -22,6 +25,7 @@ interface Inputs {
 export async function loadResources({
   sdk,
   plan,
+  runDir,
   settingsManager,
   mayUse,
   link,
@@ -41,8 +45,7 @@ export async function loadResources({
   const skills = loadSkills(sdk, plan, [...skillPaths, ...flags.skills]);
   const keepsSkill = compileSelector(plan.selectors.skills);
 
-  const loader = new sdk.DefaultResourceLoader({
-    cwd,
+  const bare = {
     agentDir,
     // The search is done. Empty settings spare the loader a second one through every package.
     settingsManager: sdk.SettingsManager.inMemory({}, { projectTrusted: plan.trusted }),
@@ -50,9 +53,23 @@ export async function loadResources({
     noSkills: true,
     noPromptTemplates: true,
     noThemes: true,
-    noContextFiles: flags.noContextFiles,
+  };
+  const withExtensions = {
     extensionFactories: builtIns,
     additionalExtensionPaths: selectExtensions(extensions, plan.selectors.extensions, builtinExtensions),
+  };
+  // A loader has one directory: for `pi.exec`, and for its cache of modules. Prompts and context files are the parent's.
+  const inWorktree =
+    runDir === cwd
+      ? undefined
+      : new sdk.DefaultResourceLoader({ ...bare, ...withExtensions, cwd: runDir, noContextFiles: true });
+  if (inWorktree) importAfreshInWorktrees(withExtensions.additionalExtensionPaths);
+  await inWorktree?.reload();
+  const loader = new sdk.DefaultResourceLoader({
+    ...bare,
+    ...(inWorktree ? { extensionsOverride: () => inWorktree.getExtensions() } : withExtensions),
+    cwd,
+    noContextFiles: flags.noContextFiles,
     skillsOverride: (added) => ({
       ...added,
       skills: [...skills, ...added.skills].filter(({ name }) => keepsSkill(name)),

@@ -1,4 +1,5 @@
 import type { ToolDefinition } from "@earendil-works/pi-coding-agent";
+import { isDeeperThan } from "../../protocol/depth.ts";
 import type { Outcome } from "../../protocol/messages.ts";
 import { compileSchema, type Validator } from "../../protocol/output-schema.ts";
 
@@ -7,6 +8,8 @@ type Schema = Record<string, unknown>;
 const TOOL = "workflow_result";
 const MOST_INVALID = 5;
 const MOST_REMINDERS = 2;
+/** A deeper value could not be sent, stored or printed, since each of those recurses. */
+const MOST_LEVELS = 1000;
 /** Providers reject these at the root of a tool's parameters. */
 const NOT_AT_ROOT = ["$ref", "anyOf", "oneOf", "allOf", "not", "enum", "const"];
 
@@ -66,7 +69,9 @@ export class Submissions {
   }
 
   #submit(value: unknown): void {
-    const problem = this.#validate(value);
+    const problem = isDeeperThan(MOST_LEVELS, value)
+      ? `it is nested more than ${MOST_LEVELS} levels deep`
+      : this.#validate(value);
     if (problem) {
       this.#problems.push(problem);
       throw new Error(`Invalid result: ${problem}. Correct it and call ${TOOL} again.`);

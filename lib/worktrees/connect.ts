@@ -1,0 +1,43 @@
+// What `git worktree add` leaves undone, in repositories that are not plain.
+import { readdir, realpath, symlink } from "node:fs/promises";
+import { join } from "node:path";
+import { ignore, SubagentError } from "../../protocol/errors.ts";
+import { adminDirectory } from "./environment.ts";
+import { Git } from "./git.ts";
+import type { Checkout } from "./record.ts";
+
+/** What git itself keeps in its directory, and what Git LFS finds there by itself. */
+const KNOWN =
+  /^([A-Z_]+|.*\.lock|branches|common(dir)?|config.*|description|fsmonitor.*|gc\..*|gitdir|hooks|(shared)?index.*|info|lfs|locked|logs|lost-found|modules|objects|packed-refs.*|rebase-.*|refs|reftable|remotes|rr-cache|sequencer|shallow|subagent-.*|worktrees)$/;
+
+/** A filter such as git-crypt keeps its key in the git directory, and a worktree has a directory of its own. */
+export async function linkFilterFiles(parent: Git, checkout: Checkout): Promise<void> {
+  const filters = await parent.run(["config", "--name-only", "--get-regexp", "^filter\\."], { allow: 1 });
+  if (filters.split("\n").every((key) => !key || key.startsWith("filter.lfs."))) return;
+  for (const home of new Set([await parent.run(["rev-parse", "--absolute-git-dir"]), checkout.commonDir])) {
+    for (const name of await readdir(home)) {
+      if (!KNOWN.test(name))
+        await symlink(join(home, name), join(adminDirectory(checkout), name), "junction").catch(ignore);
+    }
+  }
+}
+
+/**
+ * Proves that a plain `git` in the worktree acts on the worktree. With `extensions.worktreeConfig`, it inherits
+ * `core.worktree` and `core.bare`, and from a submodule it would then take the repository itself for its files.
+ */
+export async function proveTopLevel(checkout: Checkout): Promise<void> {
+  const git = new Git(checkout.path);
+  const path = await realpath(checkout.path);
+  const isRight = async (): Promise<boolean> =>
+    (await git.run(["rev-parse", "--show-toplevel"]).then(realpath).catch(ignore)) === path;
+  if (await isRight()) return;
+  const config = ["config", "--file", join(adminDirectory(checkout), "config.worktree")];
+  await new Git(checkout.root).run([...config, "core.bare", "false"]);
+  await new Git(checkout.root).run([...config, "core.worktree", path]);
+  if (await isRight()) return;
+  throw new SubagentError(
+    "WORKTREE_FAILED",
+    `Git would act on other files than the worktree's. Check core.worktree in ${checkout.commonDir}, or leave out "worktree".`,
+  );
+}

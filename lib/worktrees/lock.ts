@@ -1,0 +1,48 @@
+import { mkdir, readdir, readFile, rename, rm, rmdir, writeFile } from "node:fs/promises";
+import { join } from "node:path";
+import { setTimeout as sleep } from "node:timers/promises";
+import * as v from "valibot";
+import { ignore, SubagentError } from "../../protocol/errors.ts";
+import { describeOwner, isDead, newOwner, Owner } from "../recovery/owner.ts";
+
+const POLL_MS = 25;
+const PATIENCE_MS = 120_000;
+
+/**
+ * Lets one process at a time change a repository's checkouts, whichever store it uses. The lock is a folder that holds
+ * its owner's file: a rename can replace only an empty folder, and only a dead owner's own file is ever removed.
+ */
+export async function withRepositoryLock<T>(commonDir: string, work: () => Promise<T>): Promise<T> {
+  const lock = join(commonDir, "subagent-apply");
+  const self = newOwner();
+  const draft = `${lock}.${self.token}`;
+  try {
+    await mkdir(draft);
+    await writeFile(join(draft, self.token), JSON.stringify(self));
+    await take(lock, draft);
+    return await work();
+  } finally {
+    await Promise.all([draft, join(lock, self.token)].map((path) => rm(path, { recursive: true, force: true })));
+    await rmdir(lock).catch(ignore);
+  }
+}
+
+async function take(lock: string, draft: string): Promise<void> {
+  let waiting = { token: "", since: performance.now() };
+  while (!(await rename(draft, lock).then(() => true, ignore))) {
+    const [token = ""] = (await readdir(lock).catch(ignore)) ?? [];
+    const text = await readFile(join(lock, token), "utf8").catch(ignore);
+    const { success, output: holder } = v.safeParse(v.pipe(v.string(), v.parseJson(), Owner), text);
+    if (token && (!success || (await isDead(holder)))) await rm(join(lock, token), { force: true });
+    // Windows will not rename onto a folder, even an empty one.
+    await rmdir(lock).catch(() => sleep(POLL_MS));
+    if (token !== waiting.token) waiting = { token, since: performance.now() };
+    if (performance.now() - waiting.since > PATIENCE_MS) {
+      const who = success ? describeOwner(holder) : "another process";
+      throw new SubagentError(
+        "WORKTREE_FAILED",
+        `For two minutes, ${who} has been applying changes here. Wait for it, or if it has ended, delete ${lock}.`,
+      );
+    }
+  }
+}

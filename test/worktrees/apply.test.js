@@ -1,0 +1,87 @@
+import { chmodSync, existsSync, readdirSync, readFileSync, readlinkSync, statSync } from "node:fs";
+import { expect } from "chai";
+import { cli, killedApply } from "../support/cli.ts";
+import { rejection } from "../support/hooks.js";
+import { withRepository } from "../support/repository.js";
+
+const numbered = (word) => Array.from({ length: 12 }, (_, n) => `${word} ${n}\n`).join("");
+
+describe("applying changes", () => {
+  let world;
+  let manager;
+  const { inWorktree } = withRepository((shared) => {
+    ({ world, manager } = shared);
+  });
+
+  it("edits the function that the agent edited, not its twin", async () => {
+    const body = (name, result = 1) => `${name}() {\n a\n b\n c\n return ${result}\n d\n e\n f\n}\n`;
+    world.write("project/twins", body("first") + body("second"));
+    const { id } = await inWorktree("sed -i '14s/1/2/' twins");
+    world.write("project/twins", body("added") + body("first") + body("second"));
+    await manager.apply({ id });
+    expect(world.read("project/twins")).to.equal(body("added") + body("first") + body("second", 2));
+  });
+
+  it("follows either side's rename, and keeps permissions and the index", async () => {
+    for (const name of ["theirs", "ours", "secret", "becomes-folder", "becomes-file/x"])
+      world.write(`project/${name}`, numbered(name));
+    chmodSync(world.path("project/secret"), 0o600);
+    world.commit();
+    const { id } = await inWorktree(
+      "mv theirs renamed; echo agent | tee -a ours >> secret; chmod +x secret; rm -r becomes-*; mkdir becomes-folder; ln -s ../secret becomes-folder/link; echo file > becomes-file",
+    );
+    world.git("mv", "ours", "moved");
+    world.write("project/theirs", `user\n${numbered("theirs")}`);
+    const index = readFileSync(world.path("project/.git/index"));
+    await manager.apply({ id });
+    expect(["renamed", "moved", "becomes-file"].map((name) => world.read("project", name))).to.eql([
+      `user\n${numbered("theirs")}`,
+      `${numbered("ours")}agent\n`,
+      "file\n",
+    ]);
+    expect(readlinkSync(world.path("project/becomes-folder/link"))).to.equal("../secret");
+    expect(statSync(world.path("project/secret")).mode & 0o777).to.equal(0o700);
+    expect(readFileSync(world.path("project/.git/index"))).to.eql(index);
+    expect(readdirSync(world.cwd)).not.to.include.members(["theirs"]).and.not.include("ours");
+  });
+
+  for (const [what, path, command] of [
+    ["an ignored file", "local", "echo agent > local; git add -f local"],
+    ["an ignored file where a folder must go", "local", "mkdir local; echo agent > local/x; git add -f local"],
+    ["an ignored folder", "local/mine", "echo agent > local; git add -f local"],
+  ]) {
+    it(`never overwrites ${what}`, async () => {
+      world.write("project/.gitignore", "local\n");
+      const { id } = await inWorktree(`${command}; touch also`);
+      world.write(`project/${path}`, "mine");
+      expect((await rejection(manager.apply({ id }))).message).to.match(/local.*Nothing was changed/);
+      expect([world.read("project", path), existsSync(world.path("project/also"))]).to.eql(["mine", false]);
+    });
+  }
+
+  it("is finished by the same command after a kill, beside what the user has done since", async () => {
+    for (const name of ["a", "b", "old"]) world.write(`project/${name}`, numbered(name));
+    const { id } = await inWorktree("echo agent | tee -a a >> b; mv old new");
+    world.write("project/old", `user\n${numbered("old")}`);
+    expect((await killedApply(world, id, 3)).signal).to.equal("SIGKILL");
+    expect(["old", "new"].map((name) => existsSync(world.path("project", name)))).to.eql([true, true]);
+    world.write("project/a", `later\n${world.read("project/a")}`);
+    expect((await cli(world, ["apply", id])).exitCode).to.equal(0);
+    expect(readdirSync(world.cwd).sort()).to.eql([".git", "README.md", "a", "b", "new"]);
+    expect([world.read("project/a"), world.read("project/new")]).to.eql([
+      `later\n${numbered("a")}agent\n`,
+      `user\n${numbered("old")}`,
+    ]);
+  });
+
+  it("lets one of several racing processes win, and says which", async () => {
+    const runs = await Promise.all([0, 1, 2].map((n) => inWorktree(`echo ${n} > README.md; touch own-${n}`)));
+    const codes = (await Promise.all(runs.map(({ id }) => cli(world, ["apply", id])))).map(({ exitCode }) => exitCode);
+    const winner = codes.indexOf(0);
+    expect(codes.toSorted()).to.eql([0, 1, 1]);
+    expect(world.read("project/README.md")).to.equal(`${winner}\n`);
+    expect(readdirSync(world.cwd).sort()).to.eql([".git", "README.md", `own-${winner}`]);
+    for (const [at, { id }] of runs.entries())
+      expect(!!(await manager.inspect({ id })).changes.applied).to.equal(at === winner);
+  });
+});
