@@ -26,7 +26,7 @@ const results = await Promise.all([
       hosted: "lib/pi/hosted.ts",
       cli: "lib/cli/main.ts",
       "store-probe": "lib/store/probe.ts",
-      "git-runner": "lib/worktrees/git-runner.ts",
+      "git-spawner": "lib/worktrees/spawner/process.ts",
     },
   }),
   build({

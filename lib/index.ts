@@ -12,10 +12,10 @@ export type {
   SubagentRunRequest,
   Subagents,
 } from "./pi/api.ts";
-export { extension as default } from "./pi/extension.ts";
+export { extension as default } from "./pi/register.ts";
 export { createSubagentTools } from "./pi/tools.ts";
-export type { RunStatus, RunSummary } from "./runs/record.ts";
-export type { RunAnswer, RunDetail } from "./runs/views.ts";
+export type { RunStatus, RunSummary } from "./shapes/record.ts";
+export type { RunAnswer, RunDetail } from "./shapes/views.ts";
 export { registerSubagentAction, type SubagentAction } from "./ui/custom-actions.ts";
 
 /** Nothing is loaded, opened or started until the manager is first used. */

@@ -4,12 +4,12 @@ import type { ChildProcess } from "node:child_process";
 import type { MessagePort } from "node:worker_threads";
 import type { AssistantMessage } from "@earendil-works/pi-ai";
 import { type Endpoint, expose, wrap } from "comlink";
+import type { Ending } from "./endings.ts";
 import type { Job } from "./job.ts";
 import type {
   Aftermath,
   Answer,
   ModelRequest,
-  Outcome,
   Question,
   Report,
   RequestHook,
@@ -22,7 +22,7 @@ export interface WorkerApi {
   /** Imports Pi from the first of these module URLs that works. */
   boot(piModules: string[]): Promise<void>;
   /** Warms the code of an attempt, for a worker that has no run yet. A run that comes meanwhile waits for it. */
-  rehearse(): Promise<Outcome | undefined>;
+  rehearse(): Promise<Ending | undefined>;
   /** Resolves when the attempt's session has closed. Its outcome comes earlier, through `settle`. */
   run(key: string, job: Job): Promise<Aftermath>;
   /** Resolves when the worker has collected its dead children. A thread that ends sooner leaves zombies. */
@@ -58,7 +58,7 @@ export interface AttemptHost {
   /** Withdraws a stream, a question or a hold. */
   cancel(callId: number): Promise<void>;
   /** False means that a steer is already on its way: the attempt must answer it and settle again. */
-  settle(outcome: Outcome, steersSeen: number): Promise<boolean>;
+  settle(outcome: Ending, steersSeen: number): Promise<boolean>;
 }
 
 export interface Port {

@@ -1,6 +1,5 @@
 import type { Api, AssistantMessage, Model } from "@earendil-works/pi-ai";
 import * as v from "valibot";
-import { Failure } from "./errors.ts";
 import { opaque } from "./job.ts";
 import { ProcessId } from "./process-id.ts";
 
@@ -20,12 +19,6 @@ export const Report = v.variant("type", [
   v.object({ type: v.literal("exited"), pid: v.number(), leftGroup: v.boolean() }),
 ]);
 export type Report = v.InferOutput<typeof Report>;
-
-export const Outcome = v.variant("state", [
-  v.object({ state: v.literal("completed"), value: v.unknown() }),
-  v.object({ state: v.literal("failed"), error: Failure }),
-]);
-export type Outcome = v.InferOutput<typeof Outcome>;
 
 /** What an attempt left behind once its session had closed. */
 export const Aftermath = v.object({ reusable: v.boolean(), ranCommands: v.boolean() });

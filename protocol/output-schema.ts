@@ -40,7 +40,7 @@ export function compileSchema(schema: Schema): Validator {
     const validate = formats.default(ajv).compile(bodyOf(schema));
     return (value) => (validate(value) ? undefined : describe(validate.errors, "the result"));
   } catch (error) {
-    throw unusable(messageOf(error));
+    throw unusable(messageOf(error), { cause: error });
   }
 }
 
@@ -64,6 +64,6 @@ function describe(errors: ErrorObject[] | null | undefined, root: string): strin
     .join("; ");
 }
 
-function unusable(reason: string): SubagentError {
-  return new SubagentError("INVALID_SCHEMA", `outputSchema is not a usable JSON Schema: ${reason}.`);
+function unusable(reason: string, options?: ErrorOptions): SubagentError {
+  return new SubagentError("INVALID_SCHEMA", `outputSchema is not a usable JSON Schema: ${reason}.`, options);
 }

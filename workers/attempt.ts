@@ -1,6 +1,7 @@
 import type { AgentSession } from "@earendil-works/pi-coding-agent";
+import { endings } from "../protocol/endings.ts";
 import type { AttemptGuest, AttemptHost } from "../protocol/endpoints.ts";
-import { failureOf, ignore } from "../protocol/errors.ts";
+import { ignore } from "../protocol/errors.ts";
 import type { Job } from "../protocol/job.ts";
 import type { Aftermath } from "../protocol/messages.ts";
 import type { Sdk } from "../protocol/pi.ts";
@@ -57,7 +58,7 @@ export class Attempt {
       await startExtensions(child.session, this.#job, this.#link);
       await converse({ ...child, inbox: this.#inbox, link: this.#link, message: this.#job.message, signal });
     } catch (error) {
-      await this.#link.host.settle({ state: "failed", error: failureOf(error) }, 0).catch(ignore);
+      await this.#link.host.settle(endings.threw(error, "AGENT_FAILED"), 0).catch(ignore);
     }
     if (!session) return true;
     const shutdown = session.extensionRunner.emit({ type: "session_shutdown", reason: "quit" }).then(() => true);

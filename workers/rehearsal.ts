@@ -2,9 +2,9 @@ import { devNull } from "node:os";
 import { dirname } from "node:path";
 import { fileURLToPath } from "node:url";
 import type { Api, Model } from "@earendil-works/pi-ai";
+import type { Ending } from "../protocol/endings.ts";
 import type { AttemptHost } from "../protocol/endpoints.ts";
 import type { Job } from "../protocol/job.ts";
-import type { Outcome } from "../protocol/messages.ts";
 import type { Sdk } from "../protocol/pi.ts";
 import { Attempt } from "./attempt.ts";
 import { PartialMessage } from "./relay/partial-message.ts";
@@ -22,8 +22,8 @@ const MODEL = {
  * A worker's first attempt costs a tenth of a second more than its later ones, in imports and compilation.
  * One that booted ahead of its run pays that here, in an attempt that calls no model and loads nothing of the user's.
  */
-export async function rehearse(sdk: Sdk): Promise<Outcome | undefined> {
-  let outcome: Outcome | undefined;
+export async function rehearse(sdk: Sdk): Promise<Ending | undefined> {
+  let outcome: Ending | undefined;
   const read = { type: "toolCall" as const, id: "read", name: "read", arguments: { path: EXTENSION } };
   const replies = [[read], [{ type: "text" as const, text: "Ready." }]];
   const nothing = async (): Promise<undefined> => undefined;

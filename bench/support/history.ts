@@ -1,7 +1,7 @@
 import { randomUUID } from "node:crypto";
 import { mkdirSync } from "node:fs";
 import * as v from "valibot";
-import { RunRecord } from "../../lib/runs/record.ts";
+import { RunRecord } from "../../lib/shapes/record.ts";
 import { Store } from "../../lib/store/store.ts";
 import type { World } from "../../test/support/world.ts";
 

@@ -1,10 +1,10 @@
 import { setImmediate as nextTurn } from "node:timers/promises";
 import { type Failure, failureOf, SubagentError } from "../../protocol/errors.ts";
-import { clip } from "../input/issues.ts";
 import type { Installation } from "../launch/installation.ts";
-import type { Parent } from "../launch/parent.ts";
 import { planRun } from "../launch/plan.ts";
-import type { RunRequest } from "../runs/request.ts";
+import type { Parent } from "../shapes/parent.ts";
+import type { RunRequest } from "../shapes/request.ts";
+import { clip } from "../text/wording.ts";
 import { type Entry, parseTask, type Task } from "./task.ts";
 
 const MOST_PROBLEMS = 20;
@@ -19,7 +19,7 @@ export interface Source {
 export async function* checkTasks(
   { entries, defaults }: Source,
   parent: Parent,
-  pi: Installation,
+  installation: Installation,
   warnings: Set<string>,
 ): AsyncGenerator<Task> {
   const problems: Failure[] = [];
@@ -45,7 +45,7 @@ export async function* checkTasks(
         planned.add(options);
         // A task that chooses nothing for itself is not to blame for the flags or the settings.
         if (options === optionsOf(defaults)) where = "";
-        for (const warning of (await planRun(task.request, parent, pi, {})).warnings) warnings.add(warning);
+        for (const warning of (await planRun(task.request, parent, installation, {})).warnings) warnings.add(warning);
       }
       if (problems.length === 0) yield task;
     } catch (error) {

@@ -1,7 +1,7 @@
 import Papa from "papaparse";
 import type { SubagentError } from "../../protocol/errors.ts";
-import { clip, invalid } from "../input/issues.ts";
-import { plural } from "../ui/format.ts";
+import { invalid } from "../input/issues.ts";
+import { clip, plural } from "../text/wording.ts";
 import type { Entry } from "./task.ts";
 
 const PLACEHOLDER = /\{\{([^{}]*)\}\}/g;

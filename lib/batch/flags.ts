@@ -1,29 +1,13 @@
 // The flags of a batch, which the shell's `subagents batch` and Pi's `/subagents batch` share.
-import { type Command, InvalidArgumentError } from "commander";
 
-export interface BatchFlags {
-  prompt?: string;
-  key?: string;
-  label?: string;
-  worktree?: string;
-  delimiter?: string;
-  model?: string;
-  role?: string;
-  tools?: string[];
-  skills?: string[];
-  extensions?: string[];
-  contextFiles?: string[];
-  outputSchema?: string;
-  retries?: number;
-  timeoutMs?: number;
-  concurrency?: number;
-  runsPerWorker?: number;
-  maxCost?: number;
-  out?: string;
-  retryFailed?: boolean;
-  fresh?: boolean;
-  dryRun?: boolean;
-}
+import { type Command, InvalidArgumentError } from "commander";
+import type { RunRequest } from "../shapes/request.ts";
+import type { BatchSettings } from "./task.ts";
+
+type OneText = "prompt" | "key" | "delimiter" | "outputSchema" | "out";
+export type BatchFlags = Partial<Record<OneText, string>> &
+  Omit<RunRequest, OneText> &
+  Omit<BatchSettings, "name" | "maxCostUsd"> & { maxCost?: number; dryRun?: boolean };
 
 export function withBatchFlags(command: Command): Command {
   return command

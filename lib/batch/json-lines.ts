@@ -1,6 +1,6 @@
 import { messageOf } from "../../protocol/errors.ts";
 import { respell } from "../input/keys.ts";
-import { isPlainObject } from "../input/shapes.ts";
+import { isPlainObject } from "../input/schemas.ts";
 import { type Entry, TaskFields } from "./task.ts";
 
 export function* jsonEntries(text: string): Generator<Entry> {
@@ -15,7 +15,7 @@ function parseLine(line: string): unknown {
   try {
     value = JSON.parse(line);
   } catch (error) {
-    throw new Error(`${messageOf(error).replace(/ \(line 1 .*/, "")}. ${remedy}`);
+    throw new Error(`${messageOf(error).replace(/ \(line 1 .*/, "")}. ${remedy}`, { cause: error });
   }
   if (!isPlainObject(value)) throw new Error(remedy);
   return value;

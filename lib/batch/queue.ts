@@ -1,31 +1,16 @@
 import { randomUUID } from "node:crypto";
 import { hasShutDown, ignore, SubagentError } from "../../protocol/errors.ts";
+import type { Archive } from "../archive/archive.ts";
 import { invalid } from "../input/issues.ts";
-import { describeOwner, isDead, type Owner, releaseHint } from "../recovery/owner.ts";
-import type { RunRecord } from "../runs/record.ts";
-import { detailOf } from "../runs/views.ts";
-import type { Archive } from "../store/archive.ts";
+import { describeOwner, isDead, releaseHint } from "../processes/owners.ts";
+import type { BatchRecord, Owner } from "../shapes/owner.ts";
+import type { RunRecord } from "../shapes/record.ts";
+import { detailOf } from "../shapes/views.ts";
 import type { Key } from "../store/database.ts";
-import type { Store } from "../store/store.ts";
+import type { Put, Store } from "../store/store.ts";
 import { type BatchResult, type BatchSettings, digest, resultOf, type Task, wasCutShort } from "./task.ts";
 
 const WRITES_AT_ONCE = 500;
-
-/** All that a batch's execution knows of where its tasks come from. A queue shared between machines could offer it too. */
-export interface TaskQueue {
-  /** The next task that needs a run, or undefined when none is left. */
-  take(): Promise<Task | undefined>;
-  /** Durably ties the task to a new run ID, before that run exists. */
-  claim(task: Task): Promise<string>;
-}
-
-export interface BatchRecord {
-  owner?: Owner;
-  /** Until then, its runs are safe from pruning. */
-  isFinished: boolean;
-  wasPruned?: boolean;
-  isUnnamed?: boolean;
-}
 
 /** Which run has a task. The run's own record is the only copy of the result, so the two cannot disagree. */
 interface Claim {
@@ -37,7 +22,7 @@ interface Claim {
 }
 
 /** A batch's tasks in LMDB. */
-export class StoredQueue implements TaskQueue {
+export class StoredQueue {
   readonly id: string;
   total = 0;
   /** What the batch has cost before now. */
@@ -52,8 +37,8 @@ export class StoredQueue implements TaskQueue {
   /** What to put back if this sitting never begins. */
   #before: BatchRecord | undefined;
 
-  /** Takes the batch for this manager. A second copy is refused while the first one lives. */
-  static async open(archive: Archive, cwd: string, settings: BatchSettings): Promise<StoredQueue> {
+  /** Takes the batch for this manager. A second copy is refused while the first one lives. A dry run only looks. */
+  static async open(archive: Archive, cwd: string, settings: BatchSettings, isDryRun: boolean): Promise<StoredQueue> {
     const store = await archive.open();
     const id = digest([cwd, settings.name ?? randomUUID()]);
     store.refresh();
@@ -63,17 +48,18 @@ export class StoredQueue implements TaskQueue {
         "This batch has finished, and its runs have since been pruned. Give --fresh to pay for all of it again",
       );
     const stale = seen && (await isDead(seen)) ? seen.token : undefined;
-    const holder = await store.decide((put) => {
+    const take = (put: Put): Owner | undefined => {
       const owner = store.get<BatchRecord>(["batch", id])?.owner;
       if (owner && owner.token !== stale) return owner;
       return void put(["batch", id], { ...before, ...heldBy(archive.owner, settings) });
-    });
+    };
+    const holder = isDryRun ? take(ignore) : await store.decide(take);
     if (holder)
       throw new SubagentError(
         "AGENT_FAILED",
         `This batch is already running in ${describeOwner(holder)}. Wait for it, or stop it there.${releaseHint(holder, id)}`,
       );
-    await archive.reconcileAll();
+    if (!isDryRun) await archive.reconcileAll();
     return new StoredQueue(id, archive, store, settings, before);
   }
 
@@ -90,7 +76,7 @@ export class StoredQueue implements TaskQueue {
   }
 
   /** The queue cannot be rebuilt from the folders, and to read a file that was cut short would crash the process. */
-  get #store(): Store {
+  #intactStore(): Store {
     if (this.#isClosed) throw hasShutDown();
     if (this.#opened.isIntact) return this.#opened;
     const remedy = 'The results so far are in its output, and in "subagents list".';
@@ -98,51 +84,52 @@ export class StoredQueue implements TaskQueue {
   }
 
   /** Sorts the tasks into those that have a result already and those that need a run. */
-  async load(tasks: AsyncIterable<Task>): Promise<void> {
-    let writes: [Key, unknown][] = [];
-    for await (const task of tasks) {
-      const { claim, record, cost, isKnown } = this.#history(task);
-      const list = claim && record && this.#stands(task, claim, record) ? "settled" : "pending";
-      this.isResumed ||= isKnown;
-      this.spent += cost;
-      this.total++;
-      writes.push([
-        ["task", this.id, list, this.#counts[list]++],
-        list === "settled" ? { key: task.key, runId: claim?.runId } : task,
-      ]);
-      if (writes.length < WRITES_AT_ONCE) continue;
-      await this.#store.putAll(writes);
-      writes = [];
-    }
-    await this.#store.putAll(writes);
+  async load(tasks: AsyncIterable<Task>, isDryRun: boolean): Promise<void> {
+    const some: Task[] = [];
+    const sort = async (): Promise<void> => {
+      const store = this.#intactStore();
+      const writes = some.splice(0).map((task): [Key, unknown] => {
+        const { claim, record, cost, isKnown } = this.#history(task, store);
+        const list = claim && record && this.#stands(task, claim, record) ? "settled" : "pending";
+        this.isResumed ||= isKnown;
+        this.spent += cost;
+        this.total++;
+        const entry = list === "settled" ? { key: task.key, runId: claim?.runId } : task;
+        return [["task", this.id, list, this.#counts[list]++], entry];
+      });
+      if (!isDryRun) await store.putAll(writes);
+    };
+    for await (const task of tasks) if (some.push(task) === WRITES_AT_ONCE) await sort();
+    await sort();
   }
 
   /** Call it once nothing can refuse the batch any more, since a fresh start forgets the earlier sittings here. */
   async begin(): Promise<void> {
     this.#before = undefined;
     if (!this.#settings.fresh) return;
-    await this.#store.removeAll(["claim", this.id]);
-    await this.#store.putAll([[["batch", this.id], heldBy(this.#archive.owner, this.#settings)]]);
+    const store = this.#intactStore();
+    await store.removeAll(["claim", this.id]);
+    await store.putAll([[["batch", this.id], heldBy(this.#archive.owner, this.#settings)]]);
   }
 
   /** The results of earlier sittings. */
   *settled(): Generator<BatchResult> {
     for (let at = 0; at < this.#counts.settled; at++) {
-      const store = this.#store;
+      const store = this.#intactStore();
       const { key, runId } = store.get(["task", this.id, "settled", at]) as { key: Task["key"]; runId: string };
       yield resultOf(key, detailOf(store.record(runId) as RunRecord, store.value(runId) ?? null));
     }
   }
 
-  async take(): Promise<Task | undefined> {
-    return this.#taken < this.#counts.pending
-      ? this.#store.get(["task", this.id, "pending", this.#taken++])
-      : undefined;
+  take(): Task | undefined {
+    if (this.#taken < this.#counts.pending) return this.#intactStore().get(["task", this.id, "pending", this.#taken++]);
   }
 
+  /** Durably ties the task to a new run ID, before that run exists. */
   async claim(task: Task): Promise<string> {
-    const claim: Claim = { runId: randomUUID(), ...fingerprints(task), earlierCost: this.#history(task).cost };
-    await this.#store.putAll([[this.#claimKey(task), claim]]);
+    const store = this.#intactStore();
+    const claim: Claim = { runId: randomUUID(), ...fingerprints(task), earlierCost: this.#history(task, store).cost };
+    await store.putAll([[this.#claimKey(task), claim]]);
     return claim.runId;
   }
 
@@ -150,7 +137,7 @@ export class StoredQueue implements TaskQueue {
   async close(isFinished: boolean): Promise<void> {
     const isNamed = this.#settings.name !== undefined;
     const release = async (): Promise<void> => {
-      const store = this.#store;
+      const store = this.#intactStore();
       this.#isClosed = true;
       await store.removeAll(["task", this.id]);
       if (!isNamed) await store.removeAll(["claim", this.id]);
@@ -162,8 +149,7 @@ export class StoredQueue implements TaskQueue {
     await release().catch(ignore);
   }
 
-  #history(task: Task): { claim?: Claim; record?: RunRecord; cost: number; isKnown: boolean } {
-    const store = this.#store;
+  #history(task: Task, store: Store): { claim?: Claim; record?: RunRecord; cost: number; isKnown: boolean } {
     const claim = store.get<Claim>(this.#claimKey(task));
     if (!claim || this.#settings.fresh || claim.prompt !== fingerprints(task).prompt)
       return { cost: 0, isKnown: !!claim };

@@ -1,12 +1,13 @@
 import { type BigIntStats, createReadStream, fstatSync, statSync } from "node:fs";
 import { resolve } from "node:path";
 import type { Readable } from "node:stream";
+import { getStreamAsBuffer, MaxBufferError } from "get-stream";
 import JSON5 from "json5";
 import * as v from "valibot";
 import { messageOf, SubagentError } from "../../protocol/errors.ts";
 import { invalid } from "../input/issues.ts";
-import { decode, readUserFile } from "../input/text.ts";
-import { parseArguments, RunRequest } from "../runs/request.ts";
+import { decode, readUserFile } from "../input/user-file.ts";
+import { parseArguments, RunRequest } from "../shapes/request.ts";
 import type { Source } from "./check.ts";
 import { csvEntries } from "./csv.ts";
 import type { BatchFlags } from "./flags.ts";
@@ -26,28 +27,13 @@ export interface FileBatch {
 }
 
 export async function readBatch(file: string, flags: BatchFlags, cwd: string): Promise<FileBatch> {
-  const {
-    prompt,
-    key,
-    label,
-    worktree,
-    delimiter,
-    outputSchema,
-    out,
-    concurrency,
-    runsPerWorker,
-    maxCost,
-    retryFailed,
-    fresh,
-    dryRun,
-    ...options
-  } = flags;
+  const { prompt, key, label, worktree, delimiter, outputSchema, out, maxCost, dryRun } = flags;
   const input = file === "-" ? undefined : resolve(cwd, file);
   const output = out === undefined || out === "-" ? undefined : resolve(cwd, out);
   for (const source of [input ?? STDIN, outputSchema && resolve(cwd, outputSchema)])
     if (output && isSameFile(source, output)) throw invalid("--out is an input file, or a link to one. Name another");
   const text = await readInput(input ? createReadStream(input) : process.stdin).catch((error) => {
-    throw invalid(`${file} cannot be read: ${messageOf(error)}`);
+    throw invalid(`${file} cannot be read: ${messageOf(error)}`, error);
   });
   const isCsv = /\.[ct]sv$/i.test(file) || prompt !== undefined;
   if (isCsv ? /\.(jsonl?|ndjson)$/i.test(file) : key !== undefined || delimiter !== undefined) {
@@ -57,21 +43,18 @@ export async function readBatch(file: string, flags: BatchFlags, cwd: string): P
   const templates = { prompt: prompt ?? "{{prompt}}", label, worktree, ...(key !== undefined && { key }) };
   const entries = isCsv ? csvEntries(text, templates, delimiter?.replace("\\t", "\t")) : jsonEntries(text);
   const defaults = parseArguments(Defaults, {
-    ...options,
-    ...(!isCsv && { label, worktree }),
+    ...flagsFor(Defaults, flags),
+    ...(isCsv && { label: undefined, worktree: undefined }),
     outputSchema: outputSchema && readSchema(outputSchema, cwd),
   });
   // A file is known by its path, so that an edit reruns only the tasks that it touched. A pipe has only its content.
   const name = JSON.stringify([input && statSync(input).isFile() ? input : digest(text), output]);
-  const settings = parseArguments(BatchSettings, {
-    name,
-    concurrency,
-    runsPerWorker,
-    maxCostUsd: maxCost,
-    retryFailed,
-    fresh,
-  });
+  const settings = parseArguments(BatchSettings, { ...flagsFor(BatchSettings, flags), name, maxCostUsd: maxCost });
   return { source: { entries, defaults }, settings, out: output, isDryRun: !!dryRun };
+}
+
+function flagsFor({ entries }: { entries: object }, flags: BatchFlags): object {
+  return Object.fromEntries(Object.entries(flags).filter(([name]) => name in entries));
 }
 
 function isSameFile(source: string | number | undefined, output: string): boolean {
@@ -85,14 +68,10 @@ function isSameFile(source: string | number | undefined, output: string): boolea
 }
 
 async function readInput(stream: Readable): Promise<string> {
-  const chunks: Buffer[] = [];
-  let size = 0;
-  for await (const chunk of stream) {
-    size += chunk.length;
-    if (size > INPUT_LIMIT) throw new Error("it is larger than the limit of 64 MiB; split it");
-    chunks.push(chunk);
-  }
-  const text = decode(Buffer.concat(chunks)).replace(/\r+\n?/g, "\n");
+  const bytes = await getStreamAsBuffer(stream, { maxBuffer: INPUT_LIMIT }).catch((cause) => {
+    throw cause instanceof MaxBufferError ? new Error("it is larger than the limit of 64 MiB; split it") : cause;
+  });
+  const text = decode(bytes).replace(/\r+\n?/g, "\n");
   if (!text.trim()) throw new Error("it is empty");
   return text;
 }
@@ -103,6 +82,6 @@ function readSchema(given: string, cwd: string): unknown {
     if (text === undefined) throw new Error(`there is no file ${given}`);
     return JSON5.parse(text);
   } catch (error) {
-    throw new SubagentError("INVALID_SCHEMA", `--output-schema: ${messageOf(error)}.`);
+    throw new SubagentError("INVALID_SCHEMA", `--output-schema: ${messageOf(error)}.`, { cause: error });
   }
 }

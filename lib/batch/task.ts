@@ -1,10 +1,10 @@
 import { createHash } from "node:crypto";
 import * as v from "valibot";
-import type { Failure } from "../../protocol/errors.ts";
-import { wholeNumber } from "../input/shapes.ts";
-import { Accounting, type RunRecord } from "../runs/record.ts";
-import { parseArguments, RunRequest } from "../runs/request.ts";
-import type { RunDetail } from "../runs/views.ts";
+import { endings } from "../../protocol/endings.ts";
+import { wholeNumber } from "../input/schemas.ts";
+import { Accounting, type RunRecord } from "../shapes/record.ts";
+import { parseArguments, RunRequest } from "../shapes/request.ts";
+import type { RunDetail } from "../shapes/views.ts";
 
 const Key = v.union(
   [v.pipe(v.string(), v.trim(), v.maxLength(1024)), v.pipe(v.number(), v.safeInteger())],
@@ -45,11 +45,6 @@ export interface Task {
 export type BatchResult = Pick<Task, "key"> &
   Pick<RunDetail, "state" | "value" | "error" | "changes" | "warnings"> & { id: string | null; accounting: Accounting };
 
-export const CAP_REACHED: Failure = {
-  code: "BUDGET_EXHAUSTED",
-  message: "The batch reached its cost cap. Raise the cap and run it again to go on.",
-};
-
 /** `position` counts from 1. A task's own fields win over the defaults, unless they are blank. */
 export function parseTask(fields: unknown, position: number, defaults: Partial<RunRequest> = {}): Task {
   const own = parseArguments(TaskFields, fields);
@@ -76,17 +71,14 @@ export function resultOf(key: Task["key"], run: RunDetail): BatchResult {
 }
 
 export function notStarted(key: Task["key"]): BatchResult {
-  return { key, id: null, state: "failed", error: CAP_REACHED, accounting: v.parse(Accounting, {}) };
+  return { key, id: null, state: "failed", error: endings.capReached().error, accounting: v.parse(Accounting, {}) };
 }
 
 /** A run that was cut short from outside has not failed on its merits, so resuming runs it again unasked. */
-export function wasCutShort({ state, error }: RunRecord): boolean {
-  return (
-    state === "running" ||
-    state === "stopped" ||
-    error?.code === "INTERRUPTED" ||
-    error?.message === CAP_REACHED.message
-  );
+export function wasCutShort({ state, error, cause }: RunRecord): boolean {
+  // Records from before `cause` have only these words.
+  const wasCapped = cause === "costCap" || error?.message.startsWith("The batch reached its cost cap.");
+  return state === "running" || state === "stopped" || error?.code === "INTERRUPTED" || !!wasCapped;
 }
 
 export function digest(value: unknown): string {

@@ -1,8 +1,8 @@
-import type { AssistantMessage, ProviderResponse } from "@earendil-works/pi-ai";
-import { SubagentError } from "../../protocol/errors.ts";
+import type { ProviderResponse } from "@earendil-works/pi-ai";
+import { Ended, endings } from "../../protocol/endings.ts";
+import { Turnstile } from "../../protocol/turnstile.ts";
 import { after } from "../../protocol/waiting.ts";
-import { CAP_REACHED } from "./task.ts";
-import { Turnstile } from "./turnstile.ts";
+import type { Exchange } from "../shapes/parent.ts";
 
 /** Each answer widens the window by this much, so that it grows by a quarter in a round. */
 const GROWTH = 0.25;
@@ -12,12 +12,6 @@ const LONGEST_PAUSE_MS = 60_000;
 const PATIENCE_MS = 15 * 60_000;
 const RATE_LIMIT = /\b429\b|rate.?limit|too many requests/i;
 const NO_CREDIT = /insufficient.?quota|out of credit|credit balance/i;
-
-export interface Exchange {
-  /** As much of the answer as came, if the request was aborted. */
-  message: AssistantMessage | undefined;
-  response: ProviderResponse | undefined;
-}
 
 /** Paces all the model requests of a batch together, by the provider's rate limit and by the cost cap. */
 export class Throttle {
@@ -53,7 +47,7 @@ export class Throttle {
     for (;;) {
       if (!(await this.#requests.enter(signal))) throw signal.reason;
       try {
-        if (this.isExhausted) throw new SubagentError(CAP_REACHED.code, CAP_REACHED.message);
+        if (this.isExhausted) throw new Ended(endings.capReached());
         const cuts = this.#cuts;
         const result = await exchange();
         if (!isRateLimited(result)) return this.#count(result, signal.aborted);

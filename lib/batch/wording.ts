@@ -1,7 +1,7 @@
 // How a batch describes itself, in the shell and in Pi.
-import { dollars, duration, plural } from "../ui/format.ts";
+import { dollars, duration, plural } from "../text/wording.ts";
 import type { FileBatch } from "./read-file.ts";
-import { type BatchProgress, type CheckedBatch, sharingOf } from "./run.ts";
+import { type BatchProgress, type CheckedBatch, sharingOf } from "./sitting.ts";
 import type { BatchSettings } from "./task.ts";
 
 export function announcement({ progress, warnings }: CheckedBatch, { settings, isDryRun }: FileBatch): string {

@@ -3,10 +3,10 @@ import { access, type FileHandle, open } from "node:fs/promises";
 import { dirname } from "node:path";
 import { messageOf } from "../../protocol/errors.ts";
 import { invalid } from "../input/issues.ts";
-import type { Parent } from "../launch/parent.ts";
 import type { Manager } from "../runs/manager.ts";
+import type { Parent } from "../shapes/parent.ts";
 import type { FileBatch } from "./read-file.ts";
-import { type CheckedBatch, runBatch } from "./run.ts";
+import { type CheckedBatch, runBatch } from "./sitting.ts";
 
 interface Watcher {
   signal?: AbortSignal;
@@ -53,5 +53,5 @@ async function checkOutput(out: string, { mayOverwrite }: { mayOverwrite: boolea
 }
 
 function refuseOutput(error: unknown): never {
-  throw invalid(`--out cannot be written: ${messageOf(error)}. Name a file in a folder that you can write to`);
+  throw invalid(`--out cannot be written: ${messageOf(error)}. Name a file in a folder that you can write to`, error);
 }

@@ -1,7 +1,7 @@
 import { Presets, SingleBar } from "cli-progress";
 import type { BatchFlags } from "../batch/flags.ts";
 import { readBatch } from "../batch/read-file.ts";
-import type { BatchProgress } from "../batch/run.ts";
+import type { BatchProgress } from "../batch/sitting.ts";
 import { announcement, progressLine, summary } from "../batch/wording.ts";
 import { writeBatch } from "../batch/write-file.ts";
 import { EXIT, type Shell } from "./shell.ts";

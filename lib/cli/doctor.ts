@@ -1,14 +1,14 @@
 import { existsSync } from "node:fs";
 import { ignore, messageOf } from "../../protocol/errors.ts";
 import { compileSelector } from "../../protocol/selector.ts";
-import type { Parent } from "../launch/parent.ts";
 import { planRun } from "../launch/plan.ts";
 import { roleFiles } from "../launch/roles.ts";
 import { checkSettingsFile, settingsFiles } from "../launch/settings.ts";
-import { WorkerKind } from "../pool/host.ts";
 import { Pool } from "../pool/pool.ts";
 import type { Manager } from "../runs/manager.ts";
-import { plural } from "../ui/format.ts";
+import { WorkerKind } from "../shapes/options.ts";
+import type { Parent } from "../shapes/parent.ts";
+import { plural } from "../text/wording.ts";
 import { Git, OLDEST_GIT } from "../worktrees/git.ts";
 import { EXIT, type Shell } from "./shell.ts";
 
@@ -37,14 +37,16 @@ export async function doctor(shell: Shell, flags: { json?: boolean; approve?: bo
   await check("Node", () => [process.versions.node]);
   await check("git", checkGit);
   await check("Pi", async () => {
-    const { sdk } = (await shell.manager()).pi;
+    const { sdk } = (await shell.manager()).installation;
     return [`${sdk.VERSION} in ${sdk.getPackageDir()}`, ...(await shell.standalone(flags.approve)).problems];
   });
   const standalone = await shell.standalone(flags.approve).catch(ignore);
   if (standalone) {
     const [manager, parent] = [await shell.manager(), standalone.parent()];
-    const place = { ...parent, agentDir: manager.pi.agentDir };
-    await check("store", async () => [`${plural((await manager.list()).length, "run")} in ${manager.pi.storageDir}`]);
+    const place = { ...parent, agentDir: manager.installation.agentDir };
+    await check("store", async () => [
+      `${plural((await manager.list()).length, "run")} in ${manager.installation.storageDir}`,
+    ]);
     for (const kind of WorkerKind.options) await check(`${kind} worker`, () => checkBoot(kind, manager));
     await check("project", () => [
       `${parent.cwd} is ${parent.trusted ? "trusted" : "not trusted, so its own files are not read"}`,
@@ -71,8 +73,8 @@ async function checkGit(): Promise<Finding> {
     : [version ?? "not found", `Worktrees need git ${OLDEST_GIT} or newer. Everything else works without it.`];
 }
 
-async function checkBoot(kind: WorkerKind, { pi }: Manager): Promise<Finding> {
-  const pool = new Pool(kind, pi.workerModules);
+async function checkBoot(kind: WorkerKind, { installation }: Manager): Promise<Finding> {
+  const pool = new Pool(kind, installation.workerModules);
   const start = performance.now();
   try {
     const lease = await pool.acquire(
@@ -87,8 +89,8 @@ async function checkBoot(kind: WorkerKind, { pi }: Manager): Promise<Finding> {
   }
 }
 
-async function checkRole(role: string | undefined, { pi }: Manager, parent: Parent): Promise<Finding> {
-  const { session, warnings, settings } = await planRun({ prompt: "", role }, parent, pi, {});
+async function checkRole(role: string | undefined, { installation }: Manager, parent: Parent): Promise<Finding> {
+  const { session, warnings, settings } = await planRun({ prompt: "", role }, parent, installation, {});
   const tools = [...parent.tools.active, ...parent.tools.indirect].filter(compileSelector(session.selectors.tools));
   const own = warnings.filter((warning) => !settings.warnings.includes(warning));
   return [

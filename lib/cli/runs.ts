@@ -2,15 +2,17 @@
 
 import * as v from "valibot";
 import { SubagentError } from "../../protocol/errors.ts";
-import { clip, invalid } from "../input/issues.ts";
-import { wholeNumber } from "../input/shapes.ts";
-import { releaseOwnerOf } from "../recovery/release.ts";
-import { parseArguments } from "../runs/request.ts";
-import { prune } from "../store/prune.ts";
+import { prune } from "../archive/prune.ts";
+import { releaseOwnerOf } from "../archive/release.ts";
+import { invalid } from "../input/issues.ts";
+import { wholeNumber } from "../input/schemas.ts";
+import { parseArguments } from "../shapes/request.ts";
+import { nameOf, shortId } from "../shapes/views.ts";
 import { TranscriptReader } from "../store/transcript.ts";
-import { elapsed, nameOf, plural, shortId } from "../ui/format.ts";
+import { clip, plural } from "../text/wording.ts";
+import { elapsed } from "../ui/format.ts";
 import { detailText } from "../ui/views/detail.ts";
-import { blocksText, messageBlocks, WHOLE } from "../ui/views/transcript.ts";
+import { blocksText, messageBlocks, WHOLE } from "../ui/views/messages.ts";
 import { EXIT, type Shell } from "./shell.ts";
 
 interface Flags {
@@ -90,9 +92,7 @@ export async function pruneRuns(shell: Shell, { json, dryRun, ...given }: Flags 
 }
 
 async function idFor(shell: Shell, prefix: string): Promise<string> {
-  const ids = (await (await shell.manager()).archive.ids()).filter(
-    (id) => prefix !== "" && id.startsWith(prefix.toLowerCase()),
-  );
+  const ids = await (await shell.manager()).archive.idsStartingWith(prefix);
   if (ids.length === 1) return ids[0] as string;
   const problem =
     ids.length === 0

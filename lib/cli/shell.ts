@@ -1,9 +1,9 @@
 import { ignore } from "../../protocol/errors.ts";
-import type { Parent } from "../launch/parent.ts";
 import { createManager } from "../pi/engine.ts";
 import { openStandalone, type Standalone } from "../pi/standalone.ts";
 import type { Manager } from "../runs/manager.ts";
-import { plain } from "../ui/plain.ts";
+import type { Parent } from "../shapes/parent.ts";
+import { plain } from "../text/plain.ts";
 
 export const EXIT = { ok: 0, failed: 1, usage: 2, interrupted: 130 } as const;
 
@@ -40,7 +40,9 @@ export class Shell {
   }
 
   standalone(trusted?: boolean): Promise<Standalone> {
-    this.#standalone ??= this.manager().then(({ pi }) => openStandalone(pi, process.cwd(), trusted));
+    this.#standalone ??= this.manager().then(({ installation }) =>
+      openStandalone(installation, process.cwd(), trusted),
+    );
     return this.#standalone;
   }
 

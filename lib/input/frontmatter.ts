@@ -1,5 +1,5 @@
 import { parseDocument } from "yaml";
-import { isPlainObject } from "./shapes.ts";
+import { isPlainObject } from "./schemas.ts";
 
 /** YAML is parsed on Pi's thread, and slowly. */
 const FRONTMATTER_LIMIT = 64 * 1024;

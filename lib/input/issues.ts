@@ -1,9 +1,9 @@
 import * as v from "valibot";
 import { SubagentError } from "../../protocol/errors.ts";
-import { entriesOf } from "./shapes.ts";
+import { clip } from "../text/wording.ts";
+import { entriesOf } from "./schemas.ts";
 
 const MOST_ISSUES = 5;
-const QUOTE_LIMIT = 200;
 const KINDS: Record<string, string> = {
   Array: "a list",
   Object: "an object",
@@ -27,13 +27,8 @@ export function describeIssues(issues: readonly v.BaseIssue<unknown>[], schema: 
     .join("; ");
 }
 
-export function invalid(reason: string): SubagentError {
-  return new SubagentError("INVALID_METADATA", `${reason}.`);
-}
-
-/** For quoting input in a message. */
-export function clip(text: string, limit = QUOTE_LIMIT): string {
-  return text.length > limit ? `${text.slice(0, limit).toWellFormed()}…` : text;
+export function invalid(reason: string, cause?: unknown): SubagentError {
+  return new SubagentError("INVALID_METADATA", `${reason}.`, cause === undefined ? {} : { cause });
 }
 
 /** The keys of the object that holds the last step of the path. */

@@ -1,5 +1,5 @@
 import type * as v from "valibot";
-import { entriesOf, isPlainObject, unwrap } from "./shapes.ts";
+import { entriesOf, isPlainObject, unwrap } from "./schemas.ts";
 
 /** The schema's own spelling of a key that a person typed: `Tools`, `context_files`, `Timeout Ms`. */
 function knownKey(schema: v.GenericSchema, typed: string): string | undefined {

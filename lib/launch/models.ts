@@ -2,9 +2,9 @@ import type { Api, Model } from "@earendil-works/pi-ai";
 import * as v from "valibot";
 import { SubagentError } from "../../protocol/errors.ts";
 import { ThinkingLevel } from "../../protocol/job.ts";
-import { clip } from "../input/issues.ts";
 import { nearest } from "../input/suggest.ts";
-import type { Parent } from "./parent.ts";
+import type { Parent } from "../shapes/parent.ts";
+import { clip } from "../text/wording.ts";
 import type { Aliases } from "./settings.ts";
 
 /** These mean the parent's model, unless the user defines them. Agent files use "inherit". */

@@ -3,48 +3,36 @@ import { homedir } from "node:os";
 import { join } from "node:path";
 import { messageOf, SubagentError } from "../../protocol/errors.ts";
 import { ContextScope, type SessionPlan } from "../../protocol/job.ts";
-import type { Throttle } from "../batch/throttle.ts";
-import type { Turnstile } from "../batch/turnstile.ts";
-import { readUserFile } from "../input/text.ts";
-import type { RunRequest } from "../runs/request.ts";
-import type { TranscriptStart } from "../store/transcript.ts";
-import type { Creation } from "../worktrees/create.ts";
-import type { Repository } from "../worktrees/record.ts";
+import { readUserFile } from "../input/user-file.ts";
+import type { Repository } from "../shapes/checkout.ts";
+import type { Parent } from "../shapes/parent.ts";
+import type { RunRequest, TranscriptStart } from "../shapes/request.ts";
 import type { Installation } from "./installation.ts";
 import { resolveModel } from "./models.ts";
 import { checkOutputSchema } from "./output-schema.ts";
-import type { Parent, Place } from "./parent.ts";
 import { findRole } from "./roles.ts";
 import { joinSelectors, type SelectorLayer } from "./selectors.ts";
+import type { Place } from "./settings.ts";
 import { loadSettings, type Settings, SHARED_FOLDER } from "./settings.ts";
 
 export interface Continuation {
   id: string;
   transcript: TranscriptStart;
-  resume: Creation["resume"];
-}
-
-/** What a run shares with the rest of its batch. */
-export interface Membership {
-  id: string;
-  runId: string;
-  runsPerWorker: number;
-  throttle: Throttle;
-  /** Bounds the runs that have a worker to themselves after a shared one crashed. */
-  alone: Turnstile;
+  /** Saved changes to carry on from. */
+  resume?: { base: string; branch: string };
 }
 
 /** How a run comes to be, beyond its request. */
 export interface Origin {
   retryOf?: string;
   continues?: Continuation;
-  batch?: Membership;
+  batch?: { id: string; runId: string; runsPerWorker: number };
 }
 
-/** Everything that is decided before a run starts. */
+/** Everything that is decided before a run starts, as plain data. */
 export interface Plan {
   request: RunRequest;
-  parent: Parent;
+  sessionId: string | undefined;
   settings: Settings;
   session: SessionPlan;
   /** Present when the run gets a worktree. */
@@ -98,7 +86,7 @@ export async function planRun(
   };
   return {
     request,
-    parent,
+    sessionId: parent.sessionId,
     settings,
     session,
     repository,
@@ -114,6 +102,6 @@ function sharedSystemPrompt({ agentDir, cwd, trusted }: Place): string | undefin
   try {
     return path && readUserFile(path);
   } catch (error) {
-    throw new SubagentError("CONFIG_ERROR", `${path}: ${messageOf(error)}.`);
+    throw new SubagentError("CONFIG_ERROR", `${path}: ${messageOf(error)}.`, { cause: error });
   }
 }

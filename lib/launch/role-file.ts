@@ -4,7 +4,7 @@ import { ContextScope, ThinkingLevel } from "../../protocol/job.ts";
 import { splitFrontmatter } from "../input/frontmatter.ts";
 import { describeIssues } from "../input/issues.ts";
 import { respell } from "../input/keys.ts";
-import { nonBlank, Patterns } from "../input/shapes.ts";
+import { nonBlank, Patterns } from "../input/schemas.ts";
 import { slipFor } from "../input/suggest.ts";
 import type { SelectorLayer } from "./selectors.ts";
 import { Retired, RunSettings } from "./settings.ts";

@@ -1,13 +1,13 @@
 import { existsSync, readdirSync } from "node:fs";
 import { join } from "node:path";
 import { messageOf, SubagentError } from "../../protocol/errors.ts";
-import { clip, invalid } from "../input/issues.ts";
+import { invalid } from "../input/issues.ts";
 import { nearest } from "../input/suggest.ts";
-import { readUserFile } from "../input/text.ts";
+import { readUserFile } from "../input/user-file.ts";
 import { packageFile } from "../package-files.ts";
-import { homesOf, type Place } from "./parent.ts";
+import { clip } from "../text/wording.ts";
 import { parseRole, type Role, type RoleKind } from "./role-file.ts";
-import { SHARED_FOLDER } from "./settings.ts";
+import { homesOf, type Place, SHARED_FOLDER } from "./settings.ts";
 
 export interface RoleFile {
   path: string;
@@ -58,7 +58,7 @@ function readRole({ path, kind }: RoleFile): Role {
     parsed.set(path, { text, role });
     return role;
   } catch (error) {
-    throw invalid(`${path}: ${messageOf(error)}`);
+    throw invalid(`${path}: ${messageOf(error)}`, error);
   }
 }
 

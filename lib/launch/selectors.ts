@@ -1,8 +1,8 @@
 import { SubagentError } from "../../protocol/errors.ts";
 import type { ParentTools, SessionPlan } from "../../protocol/job.ts";
 import { isLiteral, parentHasTool } from "../../protocol/selector.ts";
-import { clip } from "../input/issues.ts";
 import { nearest } from "../input/suggest.ts";
+import { clip } from "../text/wording.ts";
 
 /** The selectors of one settings file, role or call. */
 export interface SelectorLayer {

@@ -2,25 +2,19 @@ import { dirname, join } from "node:path";
 import JSON5 from "json5";
 import * as v from "valibot";
 import { messageOf, SubagentError } from "../../protocol/errors.ts";
-import { clip, describeIssues } from "../input/issues.ts";
+import { describeIssues } from "../input/issues.ts";
 import { respell } from "../input/keys.ts";
-import { isPlainObject, nonBlank, Patterns, wholeNumber } from "../input/shapes.ts";
+import { isPlainObject, Patterns, wholeNumber } from "../input/schemas.ts";
 import { nearest } from "../input/suggest.ts";
-import { readUserFile } from "../input/text.ts";
-import { WorkerKind } from "../pool/host.ts";
-import { Budget } from "../runs/ledger.ts";
-import { homesOf, type Place } from "./parent.ts";
+import { readUserFile } from "../input/user-file.ts";
+import { Budget, Retention, WorkerKind, WorktreeSetup } from "../shapes/options.ts";
+import { clip } from "../text/wording.ts";
+
 import type { SelectorLayer } from "./selectors.ts";
 
 /** The folder of the files that we share with pi-extensible-workflows. */
 export const SHARED_FOLDER = "pi-extensible-workflows";
 const OWN_FILE = "pi-subagent-pool.json";
-
-export const Retention = v.object({
-  olderThanDays: v.optional(wholeNumber(1)),
-  maxTerminalRuns: v.optional(wholeNumber(1)),
-});
-export type Retention = v.InferOutput<typeof Retention>;
 
 /** To ignore this key would enable what the user meant to disable. */
 export const Retired = v.optional(
@@ -46,12 +40,6 @@ export const RunSettings = v.object({
   memoryLimitMb: v.optional(wholeNumber(64, 16_384)),
   budget: v.optional(Budget),
 });
-
-export const WorktreeSetup = v.strictObject({
-  copy: v.optional(Patterns),
-  command: v.optional(v.pipe(v.string(), nonBlank)),
-});
-export type WorktreeSetup = v.InferOutput<typeof WorktreeSetup>;
 
 const OwnSettings = v.strictObject({
   ...RunSettings.entries,
@@ -138,6 +126,7 @@ function readSettings<Schema extends typeof SharedSettings | typeof OwnSettings>
     throw new SubagentError(
       "CONFIG_ERROR",
       `${path}: ${messageOf(error).replace(/^JSON5: (.*) at (\d+):(\d+)$/, "$1 at line $2, column $3")}. Correct the file, or remove it.`,
+      { cause: error },
     );
   }
   if (!isPlainObject(json))
@@ -166,4 +155,16 @@ function unknownKeyWarning(path: string, key: string): string {
       ? `It belongs in ${OWN_FILE}`
       : `Nearest keys: ${nearest(key, [...known, ...Object.keys(Retention.entries)])}`;
   return `${path}: "${clip(key)}" is not a setting here, and is ignored. ${hint}.`;
+}
+
+/** Where settings and roles are looked for. */
+export interface Place {
+  agentDir: string;
+  cwd: string;
+  trusted: boolean;
+}
+
+/** The global directory, and then the project's if it is trusted. */
+export function homesOf({ agentDir, cwd, trusted }: Place): string[] {
+  return trusted ? [agentDir, join(cwd, ".pi")] : [agentDir];
 }

@@ -2,9 +2,9 @@
 
 import type { ExtensionContext } from "@earendil-works/pi-coding-agent";
 import type { BatchResult, BatchSettings, Task } from "../batch/task.ts";
-import type { RunStatus, RunSummary } from "../runs/record.ts";
-import type { ContinueRequest, IdRequest, InspectRequest, RunRequest, SteerRequest } from "../runs/request.ts";
-import type { RunAnswer, RunDetail } from "../runs/views.ts";
+import type { RunStatus, RunSummary } from "../shapes/record.ts";
+import type { ContinueRequest, IdRequest, InspectRequest, RunRequest, SteerRequest } from "../shapes/request.ts";
+import type { RunAnswer, RunDetail } from "../shapes/views.ts";
 
 export type SubagentRunRequest = Omit<RunRequest, "timeoutMs"> & { timeoutMs?: number | null };
 

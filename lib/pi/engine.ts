@@ -4,8 +4,7 @@ import { Manager } from "../runs/manager.ts";
 import type { SubagentDependencies } from "./api.ts";
 import { hostModules } from "./host-modules.ts";
 
-export { answerOf, statusOf } from "../runs/views.ts";
-export { parentOf } from "./parent.ts";
+export { parentOf } from "./capture-session.ts";
 export { openStandalone } from "./standalone.ts";
 
 export async function createManager(dependencies: SubagentDependencies): Promise<Manager> {

@@ -1,4 +1,4 @@
-import { isPlainObject } from "../input/shapes.ts";
+import { isPlainObject } from "../input/schemas.ts";
 
 /** Pi's limit for a tool's output is 50 KB. */
 const LIMIT_BYTES = 50_000;

@@ -1,22 +1,12 @@
 import type { ExtensionAPI, ExtensionContext } from "@earendil-works/pi-coding-agent";
-import { clip } from "../input/issues.ts";
-import type { RunStatus } from "../runs/record.ts";
-import { nameOf, shortId } from "../ui/format.ts";
+import type { RunStatus } from "../shapes/record.ts";
+import type { Notice } from "../shapes/views.ts";
+import { nameOf, shortId } from "../shapes/views.ts";
+import { clip } from "../text/wording.ts";
 
 export const FOLLOW_UP = "subagents";
 /** Pi is also busy while it compacts, and no event marks the end of that for every case. */
 const RECHECK_MS = 500;
-
-/** One line of a follow-up, and what the terminal needs to draw it. */
-export interface Notice {
-  id: string;
-  state: RunStatus["state"];
-  name: string;
-  /** Shown beside the name. */
-  detail: string;
-  /** What the model reads. */
-  text: string;
-}
 
 export function noticeOf({ id, state, label, role, error, changes, worktree }: RunStatus): Notice {
   const name = clip(nameOf({ label, role }), 80);

@@ -2,10 +2,10 @@ import { resolve } from "node:path";
 import type { ExtensionAPI, ExtensionContext } from "@earendil-works/pi-coding-agent";
 import { hasShutDown, ignore, SubagentError } from "../../protocol/errors.ts";
 import { onAbort } from "../../protocol/waiting.ts";
-import type { BatchResult } from "../batch/task.ts";
-import type { Parent } from "../launch/parent.ts";
+import type { BatchResult, Entry } from "../batch/task.ts";
 import type { Manager } from "../runs/manager.ts";
-import type { RunSummary } from "../runs/record.ts";
+import type { Parent } from "../shapes/parent.ts";
+import type { RunStatus, RunSummary } from "../shapes/record.ts";
 import {
   ContinueRequest,
   IdRequest,
@@ -13,10 +13,9 @@ import {
   parseArguments,
   RunRequest,
   SteerRequest,
-} from "../runs/request.ts";
-import type { Run } from "../runs/run.ts";
-import { CANCELLED } from "../runs/states.ts";
-import type { RunAnswer, RunDetail } from "../runs/views.ts";
+} from "../shapes/request.ts";
+import type { RunAnswer, RunDetail } from "../shapes/views.ts";
+import { answerOf } from "../shapes/views.ts";
 import type {
   BatchOptions,
   BatchTasks,
@@ -28,16 +27,14 @@ import type {
 import { needsFollowUp } from "./follow-ups.ts";
 import type { Standalone } from "./standalone.ts";
 
-type Engine = typeof import("./engine.ts");
-
 /** The host API over a `Manager`, which it loads on first use: a Pi that never delegates pays for none of it. */
 export class Service implements Subagents {
   readonly dependencies: SubagentDependencies;
   /** The extension API of the session that this manager serves, if any. */
-  pi: ExtensionAPI | undefined;
+  extensionApi: ExtensionAPI | undefined;
   readonly #onLoad: ((manager: Manager) => void)[] = [];
   readonly #notifications = new Set<Promise<unknown>>();
-  #loading: Promise<{ engine: Engine; manager: Manager }> | undefined;
+  #loading: Promise<Manager> | undefined;
   #loaded: Manager | undefined;
   #disposal: Promise<void> | undefined;
   #standalone: Promise<Standalone> | undefined;
@@ -77,8 +74,8 @@ export class Service implements Subagents {
   }
 
   async continue(request: ContinueRequest, context: SubagentContext = {}): Promise<RunAnswer> {
-    const { id, message, mode } = parseArguments(ContinueRequest, request);
-    return this.#start(context, (manager, parent) => manager.continue(id, message, parent, mode));
+    const checked = parseArguments(ContinueRequest, request);
+    return this.#start(context, (manager, parent) => manager.continue(checked, parent));
   }
 
   async *batch(
@@ -86,13 +83,12 @@ export class Service implements Subagents {
     options: BatchOptions = {},
     context: SubagentContext = {},
   ): AsyncGenerator<BatchResult> {
-    const { batchOf } = await import("../batch/library.ts");
-    yield* batchOf(
-      tasks,
-      { ...options, signal: AbortSignal.any([context.signal, options.signal].filter((signal) => !!signal)) },
-      await this.manager(),
-      await this.parent(context.extensionContext),
-    );
+    const { signal, ...settings } = options;
+    const { runBatch } = await import("../batch/sitting.ts");
+    const [manager, parent] = [await this.manager(), await this.parent(context.extensionContext)];
+    yield* runBatch(manager, parent, { entries: entriesOf(tasks) }, settings, {
+      signal: AbortSignal.any([context.signal, signal].filter((given) => !!given)),
+    });
   }
 
   async apply(request: IdRequest): Promise<RunDetail> {
@@ -105,7 +101,7 @@ export class Service implements Subagents {
 
   dispose(): Promise<void> {
     this.#disposal ??= (async () => {
-      await (await this.#loading?.catch(ignore))?.manager.dispose();
+      await (await this.#loading?.catch(ignore))?.dispose();
       await Promise.all(this.#notifications);
       await (await this.#standalone?.catch(ignore))?.close();
     })();
@@ -113,7 +109,19 @@ export class Service implements Subagents {
   }
 
   async manager(): Promise<Manager> {
-    return (await this.#load()).manager;
+    if (this.#disposal) throw hasShutDown();
+    this.#loading ??= import("./engine.ts").then(async ({ createManager }) => {
+      const manager = await createManager(this.dependencies);
+      this.#report(manager);
+      this.#loaded = manager;
+      for (const listener of this.#onLoad) listener(manager);
+      return manager;
+    });
+    // The user may mend what went wrong, so a failure is not kept.
+    return this.#loading.catch((error) => {
+      this.#loading = undefined;
+      throw error;
+    });
   }
 
   /** Calls the listener when the manager has loaded, without making it load. */
@@ -123,11 +131,11 @@ export class Service implements Subagents {
   }
 
   async parent(context: ExtensionContext | undefined): Promise<Parent> {
-    const { engine, manager } = await this.#load();
+    const [manager, engine] = [await this.manager(), await import("./engine.ts")];
     const activeTools = this.dependencies.getActiveTools?.();
-    if (context) return engine.parentOf(context, manager.pi.sdk, this.pi, activeTools);
+    if (context) return engine.parentOf(context, manager.installation.sdk, this.extensionApi, activeTools);
     this.#standalone ??= engine.openStandalone(
-      manager.pi,
+      manager.installation,
       resolve(this.dependencies.cwd ?? "."),
       this.dependencies.trusted,
     );
@@ -140,43 +148,30 @@ export class Service implements Subagents {
 
   async #start(
     { signal, onUpdate, extensionContext }: SubagentContext,
-    launch: (manager: Manager, parent: Parent) => Promise<Run>,
+    launch: (manager: Manager, parent: Parent) => Promise<RunStatus>,
   ): Promise<RunAnswer> {
     if (signal?.aborted) throw new SubagentError("CANCELLED", "The call was cancelled before the run started.");
-    const { engine, manager } = await this.#load();
-    const run = await launch(manager, await this.parent(extensionContext));
-    if (run.record.mode === "background") return { id: run.id, state: "running" };
+    const manager = await this.manager();
+    const launched = await launch(manager, await this.parent(extensionContext));
+    const { id } = launched;
+    if (launched.mode === "background") return { id, state: "running" };
 
-    const update = (): void => void this.#callBack(() => onUpdate?.(engine.statusOf(run.record)));
-    if (onUpdate) run.on("progress", update).announce();
-    const forget = onAbort(signal, () => run.ending.offer(CANCELLED));
-    return engine.answerOf(await run.finished.finally(forget));
+    const update = (status: RunStatus): void => void (status.id === id && this.#callBack(() => onUpdate?.(status)));
+    update(launched);
+    manager.on("progress", update);
+    const forget = onAbort(signal, () => manager.stop(id, "cancelled").catch(ignore));
+    const detail = await manager.wait(id).finally(forget);
+    manager.off("progress", update);
+    return answerOf(detail);
   }
 
-  async #load(): Promise<{ engine: Engine; manager: Manager }> {
-    if (this.#disposal) throw hasShutDown();
-    this.#loading ??= import("./engine.ts").then(async (engine) => {
-      const manager = await engine.createManager(this.dependencies);
-      this.#report(engine, manager);
-      this.#loaded = manager;
-      for (const listener of this.#onLoad) listener(manager);
-      return { engine, manager };
-    });
-    // The user may mend what went wrong, so a failure is not kept.
-    return this.#loading.catch((error) => {
-      this.#loading = undefined;
-      throw error;
-    });
-  }
-
-  #report({ statusOf }: Engine, manager: Manager): void {
+  #report(manager: Manager): void {
     const { onStatus, notify } = this.dependencies;
-    manager.on("launched", (run) => {
-      if (onStatus)
-        run.on("progress", () => this.#callBack(() => onStatus(statusOf(run.record), run.plan.request))).announce();
-    });
-    manager.on("settled", (run, { value, ...status }) => {
-      void this.#callBack(() => onStatus?.(status, run.plan.request));
+    const report = (status: RunStatus, { request }: { request: RunRequest }): void =>
+      void this.#callBack(() => onStatus?.(status, request));
+    if (onStatus) manager.on("launched", report).on("progress", report);
+    manager.on("settled", ({ value, ...status }, launch) => {
+      report(status, launch);
       if (!notify || !needsFollowUp(status)) return;
       const sent = this.#callBack(() => notify(status)).finally(() => this.#notifications.delete(sent));
       this.#notifications.add(sent);
@@ -189,4 +184,9 @@ export class Service implements Subagents {
       await callback();
     } catch {}
   }
+}
+
+async function* entriesOf(tasks: BatchTasks): AsyncGenerator<Entry> {
+  let position = 0;
+  for await (const task of tasks) yield { place: `task ${++position}`, read: () => task };
 }

@@ -3,8 +3,8 @@ import { ignore } from "../../protocol/errors.ts";
 import { builtInExtensions, configureHttp, piFile } from "../../protocol/pi-start-up.ts";
 import { within } from "../../protocol/waiting.ts";
 import type { Installation } from "../launch/installation.ts";
-import type { Parent } from "../launch/parent.ts";
-import { parentOf } from "./parent.ts";
+import type { Parent } from "../shapes/parent.ts";
+import { parentOf } from "./capture-session.ts";
 
 const SHUTDOWN_MS = 2000;
 const LLAMA = "llama.cpp";
@@ -17,15 +17,19 @@ export interface Standalone {
   close(): Promise<void>;
 }
 
-export async function openStandalone(pi: Installation, cwd: string, trusted = isTrusted(pi, cwd)): Promise<Standalone> {
-  const { sdk, agentDir } = pi;
+export async function openStandalone(
+  installation: Installation,
+  cwd: string,
+  trusted = isTrusted(installation, cwd),
+): Promise<Standalone> {
+  const { sdk, agentDir } = installation;
   const settingsManager = sdk.SettingsManager.create(cwd, agentDir, { projectTrusted: trusted });
   await configureHttp(sdk, settingsManager);
   let api: ExtensionAPI | undefined;
   const capture = (given: ExtensionAPI): void => {
     api = given;
   };
-  const extensionFactories = [...builtInExtensions(sdk), ...(await llamaIfUsed(pi)), capture];
+  const extensionFactories = [...builtInExtensions(sdk), ...(await llamaIfUsed(installation)), capture];
   const resourceLoaderOptions = {
     extensionFactories,
     noSkills: true,

@@ -3,7 +3,7 @@ import type { AgentToolResult, ToolDefinition } from "@earendil-works/pi-coding-
 import { toJsonSchema } from "@valibot/to-json-schema";
 import type * as v from "valibot";
 import { ignore } from "../../protocol/errors.ts";
-import { IdRequest, InspectRequest, parseArguments, RunRequest, SteerRequest } from "../runs/request.ts";
+import { IdRequest, InspectRequest, parseArguments, RunRequest, SteerRequest } from "../shapes/request.ts";
 import type { SubagentContext, SubagentManager } from "./api.ts";
 import { fitResult } from "./fit.ts";
 import { Service } from "./service.ts";
@@ -33,7 +33,7 @@ export function createSubagentTools(manager: SubagentManager): ToolDefinition[] 
         extensionContext,
       });
       const storageDir =
-        manager instanceof Service ? (await manager.manager().catch(ignore))?.pi.storageDir : undefined;
+        manager instanceof Service ? (await manager.manager().catch(ignore))?.installation.storageDir : undefined;
       return toolResultOf(answer, storageDir === undefined ? undefined : (id, file) => join(storageDir, id, file));
     },
   });

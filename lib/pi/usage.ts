@@ -1,6 +1,7 @@
 import type { ExtensionAPI } from "@earendil-works/pi-coding-agent";
 import { Ledger } from "../runs/ledger.ts";
 import type { Manager } from "../runs/manager.ts";
+import type { Spending } from "../shapes/record.ts";
 
 /** An entry for each run of a batch would add thousands to the user's session. */
 const BATCH_RUNS_PER_ENTRY = 100;
@@ -8,19 +9,20 @@ const BATCH_RUNS_PER_ENTRY = 100;
 /** Adds what each run spent to the session's total, once, when it settles. */
 export function chargeSession(pi: ExtensionAPI, manager: Manager): void {
   let batched = new Ledger();
-  let batchedRuns = 0;
-  const charge = ({ spending }: Ledger, note: string): void => {
+  const batchRuns = { launched: 0, settled: 0 };
+  const charge = (spending: Spending[], note: string): void => {
     try {
       for (const entry of spending) pi.appendUsage({ kind: "subagent", note, ...entry });
     } catch {
       // The session is gone, or its disk is full. The run's own record has the same figures.
     }
   };
-  manager.on("settled", ({ record, ledger, name }) => {
-    if (!record.batch) return charge(ledger, name);
-    for (const entry of ledger.spending) batched.add(entry);
-    if (++batchedRuns % BATCH_RUNS_PER_ENTRY !== 0 && manager.live.some((run) => run.record.batch)) return;
-    charge(batched, "batch");
+  manager.on("launched", ({ batch }) => batch && batchRuns.launched++);
+  manager.on("settled", ({ batch, label, role }, { spending }) => {
+    if (!batch) return charge(spending, label ?? role ?? "subagent");
+    for (const entry of spending) batched.add(entry);
+    if (++batchRuns.settled % BATCH_RUNS_PER_ENTRY !== 0 && batchRuns.settled < batchRuns.launched) return;
+    charge(batched.spending, "batch");
     batched = new Ledger();
   });
 }

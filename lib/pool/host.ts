@@ -1,8 +1,4 @@
-import * as v from "valibot";
 import type { Port } from "../../protocol/endpoints.ts";
-
-export const WorkerKind = v.picklist(["thread", "process"]);
-export type WorkerKind = v.InferOutput<typeof WorkerKind>;
 
 /** What runs the worker code: a thread or a child process. */
 export interface Host {

@@ -1,7 +1,9 @@
 import { availableParallelism } from "node:os";
-import { ignore, messageOf, SubagentError } from "../../protocol/errors.ts";
+import { Ended, endings } from "../../protocol/endings.ts";
+import { ignore, messageOf } from "../../protocol/errors.ts";
 import { after, onAbort } from "../../protocol/waiting.ts";
-import type { Host, WorkerKind } from "./host.ts";
+import type { WorkerKind } from "../shapes/options.ts";
+import type { Host } from "./host.ts";
 import { Worker } from "./worker.ts";
 
 export interface Demand {
@@ -162,12 +164,7 @@ export class Pool {
     const [waiter] = this.#waiters;
     if (!waiter) return;
     this.#waiters.delete(waiter);
-    waiter.refuse(
-      new SubagentError(
-        "WORKER_CRASHED",
-        `The worker ${cause} while starting. Run "subagents doctor" to check the installation.`,
-      ),
-    );
+    waiter.refuse(new Ended(endings.neverBooted(cause)));
   }
 
   #rest(member: Member): void {

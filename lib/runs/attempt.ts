@@ -1,18 +1,19 @@
 import * as v from "valibot";
+import { Ending, endings } from "../../protocol/endings.ts";
 import type { AttemptGuest, AttemptHost } from "../../protocol/endpoints.ts";
 import { ignore, messageOf } from "../../protocol/errors.ts";
 import type { Job } from "../../protocol/job.ts";
-import { Aftermath, ModelRequest, Outcome, Question, Report, RuntimeCall } from "../../protocol/messages.ts";
+import { Aftermath, ModelRequest, Question, Report, RuntimeCall } from "../../protocol/messages.ts";
 import type { Sdk } from "../../protocol/pi.ts";
 import { after, onAbort, unlessAborted, within } from "../../protocol/waiting.ts";
+import { trailOf } from "../archive/clean-up.ts";
 import type { Lease } from "../pool/pool.ts";
 import { endCommands, groupMembers } from "../processes/commands.ts";
-import { askUser } from "../relay/dialogs.ts";
-import { ModelRelay } from "../relay/models.ts";
-import { trailOf } from "./clean-up.ts";
-import { FileHolds } from "./file-holds.ts";
+import { FirstEnding } from "../shapes/states.ts";
+import { FileHolds } from "./relay/file-holds.ts";
+import { ModelRelay } from "./relay/model-relay.ts";
+import { askUser } from "./relay/questions.ts";
 import type { Run } from "./run.ts";
-import { type Ending, FirstEnding, failed } from "./states.ts";
 
 /** Beyond the grace: the time a worker may take to end its children and report back. */
 const TIDYING_MS = 500;
@@ -43,27 +44,29 @@ export class Attempt {
     this.#guest = worker.remote.attempts[this.#key] as AttemptGuest;
     this.relay = new ModelRelay(run, this.#guest, this.ending);
     worker.attempts[this.#key] = this.#host();
-    run.steering.forward = (message) => this.#guest.steer(message).catch(ignore);
+    const steer = (message: string): void => void this.#guest.steer(message).catch(ignore);
+    run.on("steer", steer);
 
     const watches = [
       onAbort(run.ending.signal, async () => this.ending.offer(await run.ending.decided)),
-      onAbort(worker.died, () => this.ending.offer(this.#crash(worker.died.reason))),
+      onAbort(worker.died, () => this.ending.offer(endings.crashed(worker.died.reason, run.runningTool))),
       this.#limitTime(run.plan.request.timeoutMs),
     ];
     onAbort(this.ending.signal, () => {
       for (const unwatch of watches) unwatch();
-      run.steering.forward = undefined;
+      run.off("steer", steer);
       if (!this.#hasSettled) this.#guest.abort().catch(ignore);
     });
 
     const closed = worker.remote.run(this.#key, job).then((answer) => v.parse(Aftermath, answer));
-    const rejected = (error: unknown): undefined => void this.ending.offer(this.#crash(`failed (${messageOf(error)})`));
+    const rejected = (error: unknown): undefined =>
+      void this.ending.offer(endings.crashed(`failed (${messageOf(error)})`, run.runningTool));
     this.#aftermath = unlessAborted(worker.died, closed.catch(rejected));
   }
 
   /** Call it once the ending is decided. It always ends, by force if need be, and says whether the worker was lost. */
   async close(): Promise<boolean> {
-    const { record, plan } = this.#run;
+    const { plan } = this.#run;
     const { worker } = this.#lease;
     const grace = plan.settings.stopGraceMs + ((await this.ending.decided).state === "completed" ? TIDYING_MS : 0);
     const aftermath = await within(grace, this.#aftermath);
@@ -83,7 +86,7 @@ export class Attempt {
     this.#files.releaseAll();
     // A tool that would not stop may have started more while its worker was reaping.
     if (!aftermath) await this.#endCommands();
-    record.commands = undefined;
+    this.#run.forgetCommands();
     return wasLost;
   }
 
@@ -93,9 +96,8 @@ export class Attempt {
     const start = performance.now();
     const check = (): void => {
       const leftMs = timeoutMs - (performance.now() - start - this.relay.heldMs);
-      const late = `The attempt took longer than its timeoutMs of ${timeoutMs}. Raise it, or give the subagent less to do.`;
       if (leftMs > 0) cancel = after(leftMs, check);
-      else this.ending.offer(failed("AGENT_TIMEOUT", late));
+      else this.ending.offer(endings.timedOut(timeoutMs));
     };
     let cancel = after(timeoutMs, check);
     return () => cancel();
@@ -120,9 +122,9 @@ export class Attempt {
         this.#files.release(callId);
       },
       settle: async (sent, steersSeen) => {
-        const outcome = v.parse(Outcome, sent);
+        const outcome = v.parse(Ending, sent);
         if (this.ending.isDecided) return true;
-        if (outcome.state === "completed" && steersSeen < run.steering.accepted.length) return false;
+        if (outcome.state === "completed" && steersSeen < run.steers.length) return false;
         this.#hasSettled = true;
         // The run ends in this same tick, so that no steer can be accepted after its last turn.
         if (outcome.state === "completed") run.ending.offer(outcome);
@@ -150,39 +152,11 @@ export class Attempt {
   }
 
   #receive(report: Report): void {
-    const run = this.#run;
-    const { record } = run;
-    switch (report.type) {
-      case "tools":
-        record.progress.state.tools = report.names;
-        break;
-      case "toolCall":
-        run.noteToolCall(report.call);
-        break;
-      case "warning":
-        run.warn(report.text);
-        break;
-      case "spawned":
-        record.commands = [...(record.commands ?? []), report.process];
-        run.emit("checkpoint");
-        break;
-      case "exited":
-        record.commands = record.commands?.filter(({ pid }) => pid !== report.pid);
-        if (report.leftGroup)
-          this.#adopting = Promise.all([this.#adopting, this.#adoptGroup(report.pid).catch(ignore)]);
-    }
-  }
-
-  async #adoptGroup(group: number): Promise<void> {
-    for (const process of await groupMembers(group)) this.#receive({ type: "spawned", process });
-  }
-
-  #crash(cause: string): Ending {
-    const tool = this.#run.runningTool;
-    const when = tool ? `during the tool "${tool}"` : "while no tool was running";
-    return failed(
-      "WORKER_CRASHED",
-      `The worker ${cause} ${when}. Pi is unharmed; see the transcript, or retry the run.`,
-    );
+    this.#run.note(report);
+    if (report.type !== "exited" || !report.leftGroup) return;
+    const adopted = groupMembers(report.pid).then((members) => {
+      for (const process of members) this.#run.note({ type: "spawned", process });
+    });
+    this.#adopting = Promise.all([this.#adopting, adopted.catch(ignore)]);
   }
 }

@@ -1,5 +1,5 @@
 import type { Failure } from "../../protocol/errors.ts";
-import { clip } from "../input/issues.ts";
+import { clip } from "../text/wording.ts";
 import type { Run } from "./run.ts";
 
 const ERROR_LIMIT = 2000;

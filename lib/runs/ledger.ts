@@ -1,23 +1,7 @@
-import type { AssistantMessage } from "@earendil-works/pi-ai";
-import * as v from "valibot";
 import { noUsage } from "../../protocol/pi.ts";
-import { wholeNumber } from "../input/shapes.ts";
-import type { Accounting } from "./record.ts";
-
-export const Budget = v.strictObject({
-  maxTurns: v.optional(wholeNumber(1)),
-  maxTokens: v.optional(wholeNumber(1)),
-  maxCostUsd: v.optional(v.pipe(v.number(), v.gtValue(0, "must be more than 0"))),
-});
-export type Budget = v.InferOutput<typeof Budget>;
-
-export type Spending = Pick<AssistantMessage, "provider" | "model" | "usage">;
-
-const TOKEN_KINDS = ["input", "output", "cacheRead", "cacheWrite"] as const;
-
-export function tokensOf(accounting: Accounting): number {
-  return TOKEN_KINDS.reduce((sum, kind) => sum + accounting[kind], 0);
-}
+import type { Budget } from "../shapes/options.ts";
+import type { Accounting, Spending } from "../shapes/record.ts";
+import { TOKEN_KINDS, tokensOf } from "../shapes/record.ts";
 
 /** What a run has spent over all its attempts. It is kept on the main thread, where no crash can lose it. */
 export class Ledger {

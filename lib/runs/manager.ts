@@ -1,52 +1,53 @@
 import { EventEmitter } from "node:events";
+import { endings } from "../../protocol/endings.ts";
 import { hasShutDown, ignore, SubagentError } from "../../protocol/errors.ts";
+import { Turnstile } from "../../protocol/turnstile.ts";
+import { Archive } from "../archive/archive.ts";
+import { prune } from "../archive/prune.ts";
 import type { Installation } from "../launch/installation.ts";
-import type { Parent } from "../launch/parent.ts";
-import { type Origin, type Plan, planRun } from "../launch/plan.ts";
-import { continuationOf, parentAt, requestOf, withModelOf } from "../launch/relaunch.ts";
-import { loadSettings, type Settings } from "../launch/settings.ts";
-import type { WorkerKind } from "../pool/host.ts";
+import type { Origin, Plan } from "../launch/plan.ts";
+import { planRun } from "../launch/plan.ts";
+import type { Settings } from "../launch/settings.ts";
+import { loadSettings } from "../launch/settings.ts";
 import { Pool } from "../pool/pool.ts";
-import { describeOwner, releaseHint } from "../recovery/owner.ts";
-import { Archive } from "../store/archive.ts";
+import { describeOwner, releaseHint } from "../processes/owners.ts";
+import type { WorkerKind } from "../shapes/options.ts";
+import type { Parent } from "../shapes/parent.ts";
+import type { RunStatus, RunSummary } from "../shapes/record.ts";
+import type { ContinueRequest, RunRequest } from "../shapes/request.ts";
+import type { DescribedRun, RunDetail, RunEvents } from "../shapes/views.ts";
+import { detailOf, statusOf, summaryOf } from "../shapes/views.ts";
 import type { StoredRun } from "../store/format.ts";
-import { prune } from "../store/prune.ts";
-import { newRecord } from "./new-record.ts";
-import type { RunSummary } from "./record.ts";
-import type { RunRequest } from "./request.ts";
+import { parentAt, retryOf, sequelOf } from "./relaunch.ts";
 import { notRunning, Run } from "./run.ts";
-import { STOPPED } from "./states.ts";
 import { supervise } from "./supervise.ts";
-import { type DescribedRun, detailOf, type RunDetail, summaryOf } from "./views.ts";
 
-interface ManagerEvents {
-  launched: [run: Run];
-  /** Fires once for each run, before anything that awaits its `finished` goes on. */
-  settled: [run: Run, detail: RunDetail];
-}
+const MOST_ALONE = 8;
 
-/** Launches and controls runs. It knows nothing of Pi's extension API, so every front end shares it. */
-export class Manager extends EventEmitter<ManagerEvents> {
-  readonly pi: Installation;
+type Site = Pick<Parent, "cwd" | "trusted">;
+
+/** Launches and controls runs. Its face is data: requests and IDs go in, and views and events come out. */
+export class Manager extends EventEmitter<RunEvents> {
+  readonly installation: Installation;
   readonly archive: Archive;
-  readonly #live = new Map<string, Run>();
-  /** Runs that hold a slot while their record commits. */
-  readonly #launching = new Set<Run>();
+  /** `finished` resolves when the outcome is stored, the commands have ended and the slot is free. It never rejects. */
+  readonly #live = new Map<string, { run: Run; finished: Promise<RunDetail | undefined> }>();
   readonly #pools = new Map<WorkerKind, Pool>();
+  readonly #alone: Turnstile = new Turnstile(() => this.#alone.inside < MOST_ALONE);
   readonly #unfinished = new Set<() => Promise<unknown>>();
   #stopping = new AbortController();
   #hasPruned = false;
   #disposal: Promise<void> | undefined;
 
-  constructor(pi: Installation) {
+  constructor(installation: Installation) {
     super();
-    this.pi = pi;
-    this.archive = new Archive(pi.storageDir);
+    this.installation = installation;
+    this.archive = new Archive(installation.storageDir);
+    this.setMaxListeners(0);
   }
 
-  /** In the order of their launch, which is not always that of their commits. */
-  get live(): Run[] {
-    return [...this.#live.values()].sort((a, b) => a.record.sequence - b.record.sequence);
+  get liveIds(): string[] {
+    return [...this.#live.keys()];
   }
 
   /** Aborts at the next `stopAll`, so that batches launch nothing more. */
@@ -58,53 +59,52 @@ export class Manager extends EventEmitter<ManagerEvents> {
     return this.#disposal !== undefined;
   }
 
-  liveRun(id: string): Run | undefined {
-    return this.#live.get(id);
+  settingsAt({ cwd, trusted }: Site): Settings {
+    return loadSettings({ agentDir: this.installation.agentDir, cwd, trusted });
   }
 
-  settingsAt({ cwd, trusted }: Pick<Parent, "cwd" | "trusted">): Settings {
-    return loadSettings({ agentDir: this.pi.agentDir, cwd, trusted });
-  }
-
-  /** Boots workers and opens the store, for runs that are about to be launched. */
-  warm(workers: number, place: Pick<Parent, "cwd" | "trusted">): void {
+  /** Boots workers and opens the store, for runs that are about to be launched. A batch has a limit of its own. */
+  warm(workers: number, site: Site, { isBatch = false } = {}): void {
     if (this.#disposal) return;
-    const { worker, concurrency, idleWorkerMs } = this.settingsAt(place);
-    this.#pool(worker).expect(Math.max(0, Math.min(workers, concurrency - this.#slotsTaken())), idleWorkerMs);
+    const { worker, concurrency, idleWorkerMs } = this.settingsAt(site);
+    const room = isBatch ? workers : concurrency - this.#slotsTaken();
+    this.#pool(worker).expect(Math.max(0, Math.min(workers, room)), idleWorkerMs);
     this.archive.open().catch(ignore);
   }
 
   /** Resolves once the run's record is committed, without waiting for a worker. */
-  async launch(request: RunRequest, parent: Parent, origin: Origin = {}): Promise<Run> {
-    const plan = await planRun(request, parent, this.pi, origin);
+  async launch(request: RunRequest, parent: Parent, origin: Origin = {}): Promise<RunStatus> {
+    const plan = await planRun(request, parent, this.installation, origin);
     if (this.#disposal) throw hasShutDown();
-    const { concurrency, worker } = plan.settings;
+    const { concurrency } = plan.settings;
     if (!origin.batch && this.#slotsTaken() >= concurrency) {
       const reason = `${concurrency} subagents are running, which is the concurrency limit, and there is no queue.`;
       throw new SubagentError("AGENT_FAILED", `${reason} Try again when one has settled.`);
     }
-
-    const run = new Run(newRecord(plan, this.archive.owner), plan);
-    this.#launching.add(run);
-    try {
-      await this.archive.create(run.record, plan);
-    } catch (error) {
-      run.finish(detailOf(run.record, undefined));
-      throw error;
-    } finally {
-      this.#launching.delete(run);
-    }
-    this.#live.set(run.id, run);
-    void supervise(run, this.#pool(worker), this.archive, this.pi.sdk)
-      .then((detail) => {
-        this.#live.delete(run.id);
-        run.finish(detail);
-        this.emit("settled", run, detail);
-      })
-      .catch(ignore);
-    this.emit("launched", run);
+    const run = new Run(plan, parent, this.archive.owner, this.installation.storageDir);
+    const created = this.archive.create(run.record, request, plan.transcript);
+    const finished = created.then(() => this.#see(run)).catch(() => void this.#live.delete(run.id));
+    this.#live.set(run.id, { run, finished });
+    await created;
     this.#applyRetention(plan);
-    return run;
+    return statusOf(run.record);
+  }
+
+  async retry(id: string, parent: Parent, mode?: RunRequest["mode"]): Promise<RunStatus> {
+    const stored = await this.#find(id);
+    const heir = parentAt(stored.record, parent, this.installation);
+    return this.launch(...(await retryOf(stored, mode, heir, this.archive)));
+  }
+
+  async continue(request: ContinueRequest, parent: Parent): Promise<RunStatus> {
+    const stored = await this.#findFinished(request.id);
+    const heir = parentAt(stored.record, parent, this.installation);
+    return this.launch(...(await sequelOf(stored, request, heir, this.archive)));
+  }
+
+  /** For a run of this manager's. */
+  async wait(id: string): Promise<RunDetail> {
+    return (await this.#live.get(id)?.finished) ?? this.inspect(id);
   }
 
   async inspect(id: string): Promise<RunDetail> {
@@ -112,66 +112,42 @@ export class Manager extends EventEmitter<ManagerEvents> {
     return detailOf(record, value);
   }
 
-  /** The same, with the prompt, which the tools leave out. */
+  /** The same, with what the tools leave out. */
   async describe(id: string): Promise<DescribedRun> {
     const { record, value, request } = await this.#find(id);
-    return { ...detailOf(record, value), prompt: typeof request?.prompt === "string" ? request.prompt : undefined };
+    const plan = this.#live.get(id)?.run.plan;
+    const prompt = typeof request?.prompt === "string" ? request.prompt : undefined;
+    return {
+      ...detailOf(record, value),
+      prompt,
+      live: plan && { text: record.partial, systemPrompt: plan.session.basePrompt },
+    };
   }
 
   /** Every run in the store, or those of one conversation, oldest first. */
-  async list(sessionId?: string): Promise<RunSummary[]> {
-    const summaries = await this.archive.list(sessionId);
-    return summaries.map((summary) => summaryOf(this.#live.get(summary.id)?.record ?? summary));
+  async list({ sessionId, newest }: { sessionId?: string; newest?: number } = {}): Promise<RunSummary[]> {
+    const summaries = await (newest ? this.archive.newest(newest, sessionId) : this.archive.list(sessionId));
+    return summaries.map((summary) => summaryOf(this.#live.get(summary.id)?.run.record ?? summary));
   }
 
   async steer(id: string, message: string): Promise<void> {
-    const run = this.#live.get(id);
+    const run = this.#live.get(id)?.run;
     if (!run) throw notRunning(id, (await this.#findSettled(id, "steer")).state);
     run.steer(message);
     await this.archive.save({ record: run.record }).catch(ignore);
   }
 
-  async stop(id: string): Promise<RunDetail> {
-    const run = this.#live.get(id);
-    run?.ending.offer(STOPPED);
-    return run?.finished ?? this.#findSettled(id, "stop");
+  /** A run that is cancelled fails, where one that is stopped does not. */
+  async stop(id: string, how: "stopped" | "cancelled" = "stopped"): Promise<RunDetail> {
+    const run = this.#live.get(id)?.run;
+    run?.ending.offer(endings[how]());
+    return run ? this.wait(id) : this.#findSettled(id, "stop");
   }
 
   async stopAll(): Promise<void> {
     this.#stopping.abort();
     this.#stopping = new AbortController();
-    const runs = this.#unsettled();
-    for (const run of runs) run.ending.offer(STOPPED);
-    await Promise.all(runs.map((run) => run.finished));
-  }
-
-  /** Launches the stored request again, in the directory where it first ran. */
-  async retry(id: string, parent: Parent, mode?: RunRequest["mode"]): Promise<Run> {
-    const stored = await this.#find(id);
-    const { record } = stored;
-    if (record.state !== "failed" && record.state !== "stopped") {
-      throw new SubagentError(
-        "AGENT_FAILED",
-        `Run ${id} is ${record.state}, and only a failed or stopped run can be retried.`,
-      );
-    }
-    // The prompt of a continuation means nothing without the conversation that it followed.
-    const continues = record.continues
-      ? await continuationOf((await this.archive.find(record.continues)).record, this.archive)
-      : undefined;
-    return this.launch(requestOf(stored, { mode: mode ?? record.mode }), parentAt(record, parent, this.pi), {
-      retryOf: id,
-      continues,
-    });
-  }
-
-  /** Launches a run that has a settled one's conversation, options and saved changes, and then this message. */
-  async continue(id: string, message: string, parent: Parent, mode: RunRequest["mode"] = "background"): Promise<Run> {
-    const stored = await this.#findFinished(id);
-    const heir = withModelOf(stored.record, parentAt(stored.record, parent, this.pi));
-    return this.launch(requestOf(stored, { prompt: message, mode }), heir, {
-      continues: await continuationOf(stored.record, this.archive),
-    });
+    await Promise.allSettled(this.liveIds.map((id) => this.stop(id)));
   }
 
   /** Applies a settled run's changes to the tree that it was launched from, or throws them away. */
@@ -202,20 +178,47 @@ export class Manager extends EventEmitter<ManagerEvents> {
     return this.#disposal;
   }
 
+  /** Takes a committed run to its end, and tells the listeners as it goes. */
+  async #see(run: Run): Promise<RunDetail> {
+    const { request, settings } = run.plan;
+    const means = {
+      pool: this.#pool(settings.worker),
+      archive: this.archive,
+      sdk: this.installation.sdk,
+      alone: this.#alone,
+    };
+    const supervised = supervise(run, means);
+    run.on(
+      "progress",
+      () => this.listenerCount("progress") && this.emit("progress", statusOf(run.record), { request }),
+    );
+    this.#tell(() =>
+      this.emit("launched", statusOf(run.record), { request, showsInWidget: settings.backgroundWidget }),
+    );
+    const detail = await supervised;
+    this.#live.delete(run.id);
+    this.#tell(() => this.emit("settled", detail, { request, spending: run.ledger.spending }));
+    return detail;
+  }
+
+  /** A listener that throws, as one does whose session has gone, must not disturb the run. */
+  #tell(emit: () => void): void {
+    try {
+      emit();
+    } catch {}
+  }
+
   /** A live run's record is newer than the store's. */
   async #find(id: string): Promise<StoredRun> {
-    const run = this.#live.get(id);
+    const run = this.#live.get(id)?.run;
     return run ? { record: run.record, request: run.plan.request } : this.archive.find(id);
   }
 
   async #findSettled(id: string, verb: string): Promise<RunDetail> {
     const { record, value, foreignPid } = await this.archive.find(id);
     if (record.state !== "running") return detailOf(record, value);
-    const owner = describeOwner(record.owner ?? { pid: foreignPid ?? 0 });
-    throw new SubagentError(
-      "AGENT_FAILED",
-      `Run ${id} belongs to ${owner}, so ${verb} it there.${releaseHint(record.owner, id)}`,
-    );
+    const reason = `Run ${id} belongs to ${describeOwner(record.owner ?? { pid: foreignPid ?? 0 })}, so ${verb} it there.`;
+    throw new SubagentError("AGENT_FAILED", reason + releaseHint(record.owner, id));
   }
 
   async #findFinished(id: string): Promise<StoredRun> {
@@ -224,26 +227,19 @@ export class Manager extends EventEmitter<ManagerEvents> {
     throw new SubagentError("AGENT_FAILED", `Run ${id} is still running. Wait for it to settle, or stop it.`);
   }
 
-  #unsettled(): Run[] {
-    return [...this.#live.values(), ...this.#launching];
-  }
-
-  /** A batch has a limit of its own. */
   #slotsTaken(): number {
-    return this.#unsettled().filter(({ record }) => !record.batch).length;
+    return [...this.#live.values()].filter(({ run }) => !run.record.batch).length;
   }
 
   /** Once, in the background. It spares this conversation's runs, whose results the model may not have read yet. */
-  #applyRetention({ settings: { retention }, parent: { sessionId } }: Plan): void {
+  #applyRetention({ settings: { retention }, sessionId }: Plan): void {
     if (!retention || this.#hasPruned) return;
     this.#hasPruned = true;
-    prune(this.archive, retention, {
-      spares: (record) => sessionId !== undefined && record.sessionId === sessionId,
-    }).catch(ignore);
+    prune(this.archive, retention, { sparedSession: sessionId }).catch(ignore);
   }
 
   #pool(kind: WorkerKind): Pool {
-    const pool = this.#pools.get(kind) ?? new Pool(kind, this.pi.workerModules);
+    const pool = this.#pools.get(kind) ?? new Pool(kind, this.installation.workerModules);
     this.#pools.set(kind, pool);
     return pool;
   }

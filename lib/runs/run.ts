@@ -1,84 +1,133 @@
+import { randomUUID } from "node:crypto";
 import { EventEmitter } from "node:events";
+import { join } from "node:path";
+import * as v from "valibot";
 import { SubagentError } from "../../protocol/errors.ts";
-import type { ToolCall } from "../../protocol/messages.ts";
-import { clip } from "../input/issues.ts";
+import type { Report, ToolCall } from "../../protocol/messages.ts";
 import type { Plan } from "../launch/plan.ts";
+import type { Checkout } from "../shapes/checkout.ts";
+import type { Owner } from "../shapes/owner.ts";
+import type { Services } from "../shapes/parent.ts";
+import { Progress, type RunRecord } from "../shapes/record.ts";
+import { FirstEnding } from "../shapes/states.ts";
+import { clip } from "../text/wording.ts";
 import { Ledger } from "./ledger.ts";
-import type { Progress, RunRecord } from "./record.ts";
-import { FirstEnding } from "./states.ts";
-import { Steering } from "./steering.ts";
-import type { RunDetail } from "./views.ts";
 
 const MOST_TOOL_CALLS = 32;
 const MOST_WARNINGS = 16;
+const MOST_UNREAD = 16;
 const WARNING_LIMIT = 1000;
 const HEARTBEAT_MS = 1000;
 
-interface RunEvents {
+interface Changes {
   /** Something that a watcher would show has changed. */
   progress: [];
   /** Something has changed that should survive a crash of Pi. */
   checkpoint: [];
+  steer: [message: string];
 }
 
-/** A run that this manager is executing. Its record says "running" until `finished` resolves. */
-export class Run extends EventEmitter<RunEvents> {
-  readonly record: RunRecord;
+let sequence = 0;
+
+/** A run that this manager is executing, and the only writer of its record, which says "running" throughout. */
+export class Run extends EventEmitter<Changes> {
+  readonly id: string;
   readonly plan: Plan;
+  readonly services: Services;
+  readonly folder: string;
   readonly ending: FirstEnding = new FirstEnding();
-  readonly steering: Steering = new Steering();
   readonly ledger: Ledger = new Ledger();
-  readonly #finish = Promise.withResolvers<RunDetail>();
-  /** Resolves when the outcome is stored, the commands have ended and the slot is free. Never rejects. */
-  readonly finished: Promise<RunDetail> = this.#finish.promise;
+  /** All its steering, in order. Each attempt starts a new conversation, so each gets all of it. */
+  readonly steers: string[] = [];
+  readonly #record: RunRecord;
+  #delivered = 0;
   #announcedAt = 0;
 
-  constructor(record: RunRecord, plan: Plan) {
+  constructor(plan: Plan, services: Services, owner: Owner, storageDir: string) {
     super();
-    this.record = record;
+    const { request, origin, session } = plan;
+    const { model, thinking } = session;
+    const state = { model: { provider: model.provider, model: model.id, thinking }, thinking };
+    const startedAt = Date.now();
+    this.id = origin.batch?.runId ?? randomUUID();
     this.plan = plan;
-    record.progress.accounting = this.ledger.total;
+    this.services = services;
+    this.folder = join(storageDir, this.id);
+    this.#record = {
+      id: this.id,
+      state: "running",
+      label: request.label,
+      role: request.role,
+      mode: request.mode ?? "background",
+      sessionId: plan.sessionId,
+      cwd: session.projectDir,
+      trusted: session.trusted,
+      worker: plan.settings.worker,
+      startedAt,
+      sequence: sequence++,
+      attempts: 1,
+      progress: { ...v.parse(Progress, { state, lastEventAt: startedAt }), accounting: this.ledger.total },
+      transcriptPath: join(this.folder, "transcript.jsonl"),
+      owner,
+      retryOf: origin.retryOf,
+      continues: origin.continues?.id,
+      batch: origin.batch?.id,
+    };
     for (const warning of plan.warnings) this.warn(warning);
   }
 
-  get id(): string {
-    return this.record.id;
+  get record(): Readonly<RunRecord> {
+    return this.#record;
   }
 
   get name(): string {
-    return this.record.label ?? this.record.role ?? "subagent";
+    return this.#record.label ?? this.#record.role ?? "subagent";
   }
 
   get runningTool(): string | undefined {
-    return this.record.progress.toolCalls.findLast(({ state }) => state === "running")?.name;
-  }
-
-  finish(detail: RunDetail): void {
-    this.#finish.resolve(detail);
+    return this.#record.progress.toolCalls.findLast(({ state }) => state === "running")?.name;
   }
 
   steer(message: string): void {
     if (this.ending.isDecided) throw notRunning(this.id, "ending");
-    this.steering.accept(message);
-    this.record.undelivered = this.steering.undelivered;
-  }
-
-  startTurn(): void {
-    this.ledger.turns++;
-    this.setActivity(undefined);
+    if (this.steers.length - this.#delivered >= MOST_UNREAD) {
+      const reason = `The run already has ${MOST_UNREAD} unread messages. Wait for its next turn, or stop it.`;
+      throw new SubagentError("AGENT_FAILED", reason);
+    }
+    this.steers.push(message);
+    this.deliver(0);
+    this.emit("steer", message);
   }
 
   /** This many of the steers are in a request that the model is answering. */
   deliver(steersSeen: number): void {
-    if (!this.record.undelivered) return;
-    this.steering.markDelivered(steersSeen);
-    const { undelivered } = this.steering;
-    this.record.undelivered = undelivered.length > 0 ? undelivered : undefined;
+    this.#delivered = Math.max(this.#delivered, steersSeen);
+    this.#record.undelivered = this.#delivered < this.steers.length ? this.steers.slice(this.#delivered) : undefined;
+  }
+
+  startAttempt(): void {
+    this.#record.transcriptPath = join(this.folder, `transcript-${++this.#record.attempts}.jsonl`);
+  }
+
+  /** The calls of an attempt that has ended will never report back. */
+  endAttempt(): void {
+    for (const call of this.#record.progress.toolCalls) if (call.state === "running") call.state = "failed";
+    this.showTool();
+    this.emit("checkpoint");
+  }
+
+  setCheckout(checkout: Checkout): void {
+    this.#record.checkout = checkout;
+    if (checkout.phase === "ready") this.#record.worktree = { path: checkout.path, branch: checkout.branch };
+  }
+
+  setPartial(text: string): void {
+    this.#record.partial = text;
   }
 
   /** Called for every streamed chunk, so it announces only a change, or a second of the same. */
   setActivity(activity: Progress["activity"]): void {
-    const { progress } = this.record;
+    const { progress } = this.#record;
     const now = Date.now();
     const isSame = progress.activity?.kind === activity?.kind && progress.activity?.text === activity?.text;
     progress.activity = activity;
@@ -92,35 +141,43 @@ export class Run extends EventEmitter<RunEvents> {
     this.setActivity(text === undefined ? undefined : { kind: "tool", text });
   }
 
-  noteToolCall(call: ToolCall): void {
-    const { toolCalls, activity } = this.record.progress;
-    const started =
-      call.state === "running" ? -1 : toolCalls.findLastIndex(({ id, state }) => id === call.id && state === "running");
-    if (started >= 0) toolCalls[started] = call;
-    else if (toolCalls.push(call) > MOST_TOOL_CALLS) toolCalls.shift();
-    if (activity?.kind !== "waiting") this.showTool();
+  /** Takes in what the worker has seen. */
+  note(report: Report): void {
+    const record = this.#record;
+    if (report.type === "tools") record.progress.state.tools = report.names;
+    if (report.type === "toolCall") this.#noteToolCall(report.call);
+    if (report.type === "warning") this.warn(report.text);
+    if (report.type === "exited") record.commands = record.commands?.filter(({ pid }) => pid !== report.pid);
+    if (report.type !== "spawned") return;
+    record.commands = [...(record.commands ?? []), report.process];
+    this.emit("checkpoint");
   }
 
-  /** The calls of an attempt that has ended will never report back. */
-  failRunningTools(): void {
-    for (const call of this.record.progress.toolCalls) if (call.state === "running") call.state = "failed";
-    this.showTool();
+  forgetCommands(): void {
+    this.#record.commands = undefined;
   }
 
   warn(text: string): void {
-    const warnings = new Set(this.record.warnings).add(clip(text, WARNING_LIMIT));
-    this.record.warnings = [...warnings].slice(0, MOST_WARNINGS);
+    const warnings = new Set(this.#record.warnings).add(clip(text, WARNING_LIMIT));
+    this.#record.warnings = [...warnings].slice(0, MOST_WARNINGS);
   }
 
   announce(): void {
     this.#announcedAt = Date.now();
     this.emit("progress");
   }
+
+  #noteToolCall(call: ToolCall): void {
+    const { toolCalls, activity } = this.#record.progress;
+    const started =
+      call.state === "running" ? -1 : toolCalls.findLastIndex(({ id, state }) => id === call.id && state === "running");
+    if (started >= 0) toolCalls[started] = call;
+    else if (toolCalls.push(call) > MOST_TOOL_CALLS) toolCalls.shift();
+    if (activity?.kind !== "waiting") this.showTool();
+  }
 }
 
 export function notRunning(id: string, state: string): SubagentError {
-  return new SubagentError(
-    "AGENT_FAILED",
-    `Run ${id} is ${state}, and only a running run can be steered. Launch a new one.`,
-  );
+  const reason = `Run ${id} is ${state}, and only a running run can be steered. Launch a new one.`;
+  return new SubagentError("AGENT_FAILED", reason);
 }

@@ -1,18 +1,18 @@
-import { failureOf, ignore, messageOf } from "../../protocol/errors.ts";
-import type { Sdk } from "../../protocol/pi.ts";
-import type { Pool } from "../pool/pool.ts";
-import type { Archive } from "../store/archive.ts";
-import { cleanUp, trailOf } from "./clean-up.ts";
-import { execute } from "./execute.ts";
+import { endings } from "../../protocol/endings.ts";
+import { ignore, messageOf } from "../../protocol/errors.ts";
+import { cleanUp, trailOf } from "../archive/clean-up.ts";
+import { withWarning } from "../shapes/record.ts";
+import { settled } from "../shapes/states.ts";
+import { detailOf, type RunDetail } from "../shapes/views.ts";
+import { type Means, makeAttempts } from "./attempt-loop.ts";
 import type { Run } from "./run.ts";
-import { settled } from "./states.ts";
-import { detailOf, type RunDetail } from "./views.ts";
 
 /** Changes that come close together share a commit, and those just before the outcome need none. */
 const CHECKPOINT_DELAY_MS = 100;
 
 /** Takes a committed run to its stored outcome. It never rejects: trouble with the disk becomes a warning on the run. */
-export async function supervise(run: Run, pool: Pool, archive: Archive, sdk: Sdk): Promise<RunDetail> {
+export async function supervise(run: Run, means: Means): Promise<RunDetail> {
+  const { archive } = means;
   let checkpoint: NodeJS.Timeout | undefined;
   run.on("checkpoint", () => {
     if (checkpoint) return;
@@ -21,9 +21,7 @@ export async function supervise(run: Run, pool: Pool, archive: Archive, sdk: Sdk
       if (!run.ending.isDecided) archive.save({ record: run.record }).catch(ignore);
     }, CHECKPOINT_DELAY_MS).unref();
   });
-  const executed = execute(run, pool, archive, sdk).catch((error) =>
-    run.ending.offer({ state: "failed", error: failureOf(error, "INTERNAL_ERROR") }),
-  );
+  const executed = makeAttempts(run, means).catch((error) => run.ending.offer(endings.threw(error, "INTERNAL_ERROR")));
   const ending = await run.ending.decided;
   const value = ending.state === "completed" ? ending.value : undefined;
 
@@ -38,14 +36,10 @@ export async function supervise(run: Run, pool: Pool, archive: Archive, sdk: Sdk
     {
       // Each attempt ends its own commands. A worktree's set-up may have started some without one.
       trail: run.plan.repository && trailOf(run.record),
-      folder: archive.folders.path(run.id),
+      folder: run.folder,
       commit: (step) => archive.saveEverywhere({ record: step, value }),
     },
   );
-  try {
-    await archive.close({ record, value }, isValueStored ?? false);
-  } catch (error) {
-    record.warnings = [...(record.warnings ?? []), `The outcome was not fully saved. ${messageOf(error)}`];
-  }
-  return detailOf(record, value);
+  const trouble = await archive.saveFinal({ record, value }, isValueStored ?? false).then(ignore, messageOf);
+  return detailOf(withWarning(record, trouble && `The outcome was not fully saved. ${trouble}`), value);
 }

@@ -1,10 +1,12 @@
 // Reads the records of pi-extensible-workflows, from 5.7 and from the releases before it.
+
 import * as v from "valibot";
-import { isPlainObject } from "../input/shapes.ts";
-import { isForeignOwnerDead } from "../recovery/owner.ts";
-import { Accounting, Progress, RunError, type RunRecord, RunStatus } from "../runs/record.ts";
-import { RunRequest } from "../runs/request.ts";
-import { INTERRUPTED, settled } from "../runs/states.ts";
+import { endings } from "../../protocol/endings.ts";
+import { isPlainObject } from "../input/schemas.ts";
+import { isForeignOwnerDead } from "../processes/owners.ts";
+import { Accounting, Progress, RunError, type RunRecord, RunStatus } from "../shapes/record.ts";
+import { RunRequest } from "../shapes/request.ts";
+import { settled } from "../shapes/states.ts";
 import type { StoredRun } from "./format.ts";
 
 /** One odd field should not hide the whole run. */
@@ -68,8 +70,8 @@ export async function adoptRun(files: Files): Promise<StoredRun | undefined> {
   if (record.state !== "running") return { record, request, value };
   if (owner && !(await isForeignOwnerDead(owner.pid, record.startedAt)))
     return { record, request, foreignPid: owner.pid };
-  if (value !== undefined) return { record: settled(record, { state: "completed", value }), request, value };
-  return { record: { ...settled(record, INTERRUPTED), ...(error && { error }) }, request };
+  if (value !== undefined) return { record: settled(record, endings.answered(value)), request, value };
+  return { record: { ...settled(record, endings.interrupted()), ...(error && { error }) }, request };
 }
 
 /** Before 5.6, a request could have a `thinking` key, and an object as its role. */

@@ -5,11 +5,11 @@ import { join } from "node:path";
 import { promisify } from "node:util";
 import * as v from "valibot";
 import { ignore } from "../../protocol/errors.ts";
-import { isPlainObject } from "../input/shapes.ts";
-import { RunId, RunRecord } from "../runs/record.ts";
+import { isPlainObject } from "../input/schemas.ts";
+import { RunId, RunRecord } from "../shapes/record.ts";
+import type { TranscriptStart } from "../shapes/request.ts";
 import { adoptRun } from "./adopt.ts";
 import { FORMAT, type StoredRun } from "./format.ts";
-import type { TranscriptStart } from "./transcript.ts";
 
 /** It takes half the main thread's time that the promise API does, which tells in a batch. */
 const writeFile = promisify(fs.writeFile);
@@ -40,11 +40,9 @@ export class RunFolders {
   }
 
   /** Starts the Pi session file of the current attempt, so that it exists even if no worker ever does. */
-  async startTranscript({ id, attempts, cwd }: RunRecord, { version, entries }: TranscriptStart): Promise<string> {
-    const path = this.path(id, attempts === 1 ? "transcript.jsonl" : `transcript-${attempts}.jsonl`);
+  async startTranscript({ transcriptPath, cwd }: RunRecord, { version, entries }: TranscriptStart): Promise<void> {
     const header = { type: "session", version, id: randomUUID(), timestamp: new Date().toISOString(), cwd };
-    await writeFile(path, `${JSON.stringify(header)}\n${entries}`, { mode: 0o600 });
-    return path;
+    await writeFile(transcriptPath as string, `${JSON.stringify(header)}\n${entries}`, { mode: 0o600 });
   }
 
   /** `status.json` goes last, and in one step, so that the state it gives never lacks its outcome. */

@@ -1,10 +1,12 @@
 // A note of the data file as LMDB last left it. While the note holds, the store can be opened without a check.
+
 import { statSync } from "node:fs";
 import { readFile, writeFile } from "node:fs/promises";
 import { join } from "node:path";
+import pLimit from "p-limit";
 import * as v from "valibot";
 import { ignore } from "../../protocol/errors.ts";
-import { processExists } from "../recovery/owner.ts";
+import { processExists } from "../processes/owners.ts";
 
 /** A busy writer changes the file faster than it can note it, so for this long its word covers its later commits. */
 export const WRITER_TRUSTED_MS = 1000;
@@ -15,7 +17,7 @@ export type FileState = v.InferOutput<typeof FileState>;
 const Seal = v.object({ ...FileState.entries, writer: v.optional(v.object({ pid: v.number(), at: v.number() })) });
 
 /** Two writes at once would leave a mixture of both, and cost the next Pi a check of the whole store. */
-let writes: Promise<void> = Promise.resolve();
+const inTurn = pLimit(1);
 
 /** The lock file counts as well: LMDB maps it, and crashes if it cannot. */
 export function fileState(store: string): FileState | undefined {
@@ -39,8 +41,7 @@ export async function writeSeal(
 ): Promise<void> {
   const writer = isWriting ? { pid: process.pid, at: Date.now() } : undefined;
   const text = JSON.stringify({ ...state, writer });
-  if (state) writes = writes.then(() => writeFile(join(store, "seal"), text, { mode: 0o600 })).catch(ignore);
-  await writes;
+  if (state) await inTurn(() => writeFile(join(store, "seal"), text, { mode: 0o600 })).catch(ignore);
 }
 
 export async function isSealed(store: string): Promise<boolean> {

@@ -1,7 +1,7 @@
 import { hasShutDown, messageOf, SubagentError } from "../../protocol/errors.ts";
 import { within } from "../../protocol/waiting.ts";
-import { needsAttention, type RunRecord, type RunSummary } from "../runs/record.ts";
-import { summaryOf } from "../runs/views.ts";
+import { needsAttention, type RunRecord, type RunSummary } from "../shapes/record.ts";
+import { summaryOf } from "../shapes/views.ts";
 import type { Database, Key } from "./database.ts";
 import { FORMAT, type StoredRun } from "./format.ts";
 import { ensureSound } from "./integrity.ts";

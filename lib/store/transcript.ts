@@ -1,6 +1,7 @@
 import { createReadStream } from "node:fs";
 import { readFile, stat } from "node:fs/promises";
 import * as v from "valibot";
+import type { TranscriptStart } from "../shapes/request.ts";
 
 const Part = v.object({
   type: v.string(),
@@ -28,12 +29,6 @@ export type Message = v.InferOutput<typeof Message>;
 const MessageLine = v.pipe(v.string(), v.parseJson(), v.object({ message: Message }));
 const HeaderLine = v.pipe(v.string(), v.parseJson(), v.object({ version: v.optional(v.number(), 1) }));
 const NEWLINE = 0x0a;
-
-/** How a transcript starts: empty, or with the entries of the run that it continues. */
-export interface TranscriptStart {
-  version: number;
-  entries: string;
-}
 
 /** Reads a Pi session file as it grows. A line that a crash cut short is never a whole line, so it is left out. */
 export class TranscriptReader {

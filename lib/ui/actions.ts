@@ -1,15 +1,17 @@
 import type { ExtensionAPI, ExtensionCommandContext } from "@earendil-works/pi-coding-agent";
-import type { Parent } from "../launch/parent.ts";
 import type { Manager } from "../runs/manager.ts";
-import { parseArguments, SteerRequest } from "../runs/request.ts";
-import type { DescribedRun } from "../runs/views.ts";
+import type { Parent } from "../shapes/parent.ts";
+import { parseArguments, SteerRequest } from "../shapes/request.ts";
+import type { DescribedRun } from "../shapes/views.ts";
+import { nameOf } from "../shapes/views.ts";
+import { oneLine } from "../text/plain.ts";
+import { plural } from "../text/wording.ts";
 import { customActionsFor } from "./custom-actions.ts";
-import { nameOf, plural, valueText } from "./format.ts";
-import { oneLine } from "./plain.ts";
+import { valueText } from "./format.ts";
 import type { Screens } from "./screens/screens.ts";
 import { VIEW_TRANSCRIPT } from "./screens/terminal.ts";
 import { readDiff } from "./sources/diff.ts";
-import { followTranscript } from "./sources/transcript.ts";
+import { followTranscript } from "./sources/live-transcript.ts";
 
 export interface Browser {
   pi: ExtensionAPI;
@@ -32,8 +34,7 @@ export function actionsFor(
   const { edit } = screens;
   const name = nameOf(run);
   const branch = (changes ?? worktree)?.branch;
-  const session = manager.liveRun(id)?.plan.session;
-  const systemPrompt = run.role === undefined ? undefined : session?.basePrompt;
+  const systemPrompt = run.role === undefined ? undefined : run.live?.systemPrompt;
   const withMessage =
     (title: string, send: (message: string) => Promise<unknown>): Perform =>
     async () => {
@@ -74,7 +75,7 @@ export function actionsFor(
       (async () => (await manager.retry(id, await parent(), "background")).id),
     Continue:
       state !== "running" &&
-      withMessage("Continue", async (message) => (await manager.continue(id, message, await parent())).id),
+      withMessage("Continue", async (message) => (await manager.continue({ id, message }, await parent())).id),
     "Copy agent ID": () => screens.copy(id),
   };
   const custom = customActionsFor(pi, run).map((action): [string, Perform] => [

@@ -1,8 +1,8 @@
 import { messageOf } from "../../protocol/errors.ts";
-import type { DescribedRun } from "../runs/views.ts";
+import type { DescribedRun } from "../shapes/views.ts";
+import { plain } from "../text/plain.ts";
+import { plural } from "../text/wording.ts";
 import { actionsFor, type Browser } from "./actions.ts";
-import { plural } from "./format.ts";
-import { plain } from "./plain.ts";
 import type { Bookmark, RunSource } from "./screens/screens.ts";
 import { Listing } from "./sources/listing.ts";
 
@@ -14,7 +14,7 @@ export async function browse(browser: Browser): Promise<void> {
   const source: RunSource = (showsAll, options) => (showsAll ? all : own).read(options);
   const bookmark: Bookmark = { showsAll: false, filter: "" };
   // A store that cannot be opened is an error to show, not an empty list.
-  await manager.archive.open();
+  await manager.list({ newest: 1 });
 
   for (let picked = await screens.pick(source, bookmark); picked; picked = await screens.pick(source, bookmark)) {
     await (picked === "stop all" ? stopAll(browser) : visit(picked.id, browser)).catch((error) =>
@@ -40,8 +40,9 @@ async function visit(first: string, browser: Browser): Promise<void> {
 }
 
 async function stopAll({ manager, context: { ui } }: Browser): Promise<void> {
-  if (manager.live.length === 0) return ui.notify("No subagent is running.", "info");
-  if (await ui.confirm("Stop all?", `This stops ${plural(manager.live.length, "subagent")}.`)) await manager.stopAll();
+  if (manager.liveIds.length === 0) return ui.notify("No subagent is running.", "info");
+  if (await ui.confirm("Stop all?", `This stops ${plural(manager.liveIds.length, "subagent")}.`))
+    await manager.stopAll();
 }
 
 function complain({ context }: Browser, error: unknown): void {

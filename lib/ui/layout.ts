@@ -1,11 +1,10 @@
 import type { Theme, ThemeColor } from "@earendil-works/pi-coding-agent";
 import type { Component } from "@earendil-works/pi-tui";
-import type { HostModules } from "../pi/host-modules.ts";
-import { oneLine, plain } from "./plain.ts";
+import { oneLine, plain } from "../text/plain.ts";
 
 /** What a view draws with. */
 export interface Kit {
-  tui: HostModules["tui"];
+  tui: typeof import("@earendil-works/pi-tui");
   theme: Theme;
 }
 

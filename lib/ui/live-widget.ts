@@ -1,7 +1,8 @@
+import type { EventEmitter } from "node:events";
 import type { ExtensionUIContext } from "@earendil-works/pi-coding-agent";
-import type { Manager } from "../runs/manager.ts";
-import type { RunStatus } from "../runs/record.ts";
-import type { Run } from "../runs/run.ts";
+import type { Component, TUI } from "@earendil-works/pi-tui";
+import type { RunStatus } from "../shapes/record.ts";
+import type { RunEvents } from "../shapes/views.ts";
 import type { Kit } from "./layout.ts";
 import { widgetLines } from "./views/widget.ts";
 
@@ -13,16 +14,21 @@ const REPAINT_MS = 1000;
 export class LiveWidget {
   readonly #ui: ExtensionUIContext;
   readonly #tui: Kit["tui"];
-  readonly #manager: Manager;
-  #isShown = false;
+  readonly #runs = new Map<string, RunStatus>();
+  /** Present while the widget is on the screen. */
+  #repaint: (() => void) | undefined;
   #isHidden = false;
 
-  constructor(ui: ExtensionUIContext, tui: Kit["tui"], manager: Manager) {
+  constructor(ui: ExtensionUIContext, tui: Kit["tui"], events: EventEmitter<RunEvents>) {
     this.#ui = ui;
     this.#tui = tui;
-    this.#manager = manager;
-    const update = ({ record }: Run): void => void (record.batch || this.#update());
-    manager.on("launched", update).on("settled", update);
+    const refresh = (run: RunStatus): unknown => this.#runs.has(run.id) && this.#runs.set(run.id, run);
+    events.on("launched", (run, { showsInWidget }) => {
+      if (!showsInWidget || run.mode !== "background" || run.batch) return;
+      this.#runs.set(run.id, run);
+      this.#update();
+    });
+    events.on("progress", refresh).on("settled", ({ id }) => this.#runs.delete(id) && this.#update());
   }
 
   /** While `/subagents` shows the same runs, and for good at shutdown. */
@@ -31,47 +37,33 @@ export class LiveWidget {
     this.#update();
   }
 
-  #runs(): RunStatus[] {
-    return this.#manager.live
-      .filter(({ record, plan }) => record.mode === "background" && !record.batch && plan.settings.backgroundWidget)
-      .map(({ record }) => record);
+  #update(): void {
+    if (this.#isHidden || this.#runs.size === 0) this.#repaint && this.#ui.setWidget(KEY, undefined);
+    else if (this.#repaint) this.#repaint();
+    else this.#ui.setWidget(KEY, (screen, theme) => this.#component(screen, theme), { placement: "belowEditor" });
   }
 
-  #update(): void {
-    const isWanted = !this.#isHidden && this.#runs().length > 0;
-    if (isWanted === this.#isShown) return;
-    this.#isShown = isWanted;
-    if (!isWanted) {
-      this.#ui.setWidget(KEY, undefined);
-      return;
-    }
-    this.#ui.setWidget(
-      KEY,
-      (screen, theme) => {
-        let cached: { width: number; lines: string[] } | undefined;
-        const invalidate = (): void => {
-          cached = undefined;
-        };
-        const repaint = (): void => {
-          invalidate();
-          screen.requestRender();
-        };
-        const timer = setInterval(repaint, REPAINT_MS).unref();
-        this.#manager.on("launched", repaint).on("settled", repaint);
-        return {
-          invalidate,
-          render: (width) => {
-            if (cached?.width !== width)
-              cached = { width, lines: widgetLines({ tui: this.#tui, theme }, this.#runs(), width) };
-            return cached.lines;
-          },
-          dispose: () => {
-            clearInterval(timer);
-            this.#manager.off("launched", repaint).off("settled", repaint);
-          },
-        };
+  #component(screen: TUI, theme: Kit["theme"]): Component & { dispose(): void } {
+    let cached: { width: number; lines: string[] } | undefined;
+    const invalidate = (): void => {
+      cached = undefined;
+    };
+    this.#repaint = () => {
+      invalidate();
+      screen.requestRender();
+    };
+    const timer = setInterval(this.#repaint, REPAINT_MS).unref();
+    return {
+      invalidate,
+      render: (width) => {
+        const runs = (): RunStatus[] => [...this.#runs.values()].sort((a, b) => a.startedAt - b.startedAt);
+        if (cached?.width !== width) cached = { width, lines: widgetLines({ tui: this.#tui, theme }, runs(), width) };
+        return cached.lines;
       },
-      { placement: "belowEditor" },
-    );
+      dispose: () => {
+        clearInterval(timer);
+        this.#repaint = undefined;
+      },
+    };
   }
 }

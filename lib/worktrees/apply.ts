@@ -1,9 +1,9 @@
 import { readFile, rename, rm, writeFile } from "node:fs/promises";
 import * as v from "valibot";
 import { ignore, messageOf, SubagentError } from "../../protocol/errors.ts";
+import type { Changes, Checkout } from "../shapes/checkout.ts";
 import { Git } from "./git.ts";
 import { mergeTrees } from "./merge.ts";
-import type { Changes, Checkout } from "./record.ts";
 import { ChangedMeanwhile, Replacement } from "./replace.ts";
 import { workingTree } from "./snapshot.ts";
 

@@ -3,7 +3,7 @@ import { existsSync } from "node:fs";
 import { rm } from "node:fs/promises";
 import pLimit from "p-limit";
 import { SubagentError } from "../../protocol/errors.ts";
-import type { RunRecord } from "../runs/record.ts";
+import type { RunRecord } from "../shapes/record.ts";
 import { applyChanges } from "./apply.ts";
 import { withRepositoryLock } from "./lock.ts";
 import { deleteSavedBranch, removeWorktree } from "./remove.ts";

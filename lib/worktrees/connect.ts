@@ -2,9 +2,9 @@
 import { readdir, realpath, symlink } from "node:fs/promises";
 import { join } from "node:path";
 import { ignore, SubagentError } from "../../protocol/errors.ts";
+import type { Checkout } from "../shapes/checkout.ts";
 import { adminDirectory } from "./environment.ts";
 import { Git } from "./git.ts";
-import type { Checkout } from "./record.ts";
 
 /** What git itself keeps in its directory, and what Git LFS finds there by itself. */
 const KNOWN =

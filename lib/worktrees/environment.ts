@@ -1,6 +1,6 @@
 import { basename, delimiter, dirname, join } from "node:path";
 import { packageFile } from "../package-files.ts";
-import type { Checkout } from "./record.ts";
+import type { Checkout } from "../shapes/checkout.ts";
 
 /** Git obeys these over the working directory, so they would aim a command at the user's own tree or index. */
 const REDIRECTS =

@@ -1,7 +1,7 @@
 import { messageOf } from "../../protocol/errors.ts";
-import type { RunRecord } from "../runs/record.ts";
+import type { Checkout } from "../shapes/checkout.ts";
+import type { RunRecord } from "../shapes/record.ts";
 import { sharedGit } from "./git.ts";
-import type { Checkout } from "./record.ts";
 import { deleteUnusedBranch, removeWorktree } from "./remove.ts";
 import { saveChanges } from "./save.ts";
 import { warnOfMissingStashes } from "./stashes.ts";

@@ -2,11 +2,11 @@ import { mkdtemp, rm } from "node:fs/promises";
 import { devNull, tmpdir } from "node:os";
 import { join } from "node:path";
 import { SubagentError } from "../../protocol/errors.ts";
-import { clip } from "../input/issues.ts";
+import type { Checkout } from "../shapes/checkout.ts";
+import { clip } from "../text/wording.ts";
 import { adminDirectory, withoutGitRedirects } from "./environment.ts";
-import type { GitResult } from "./git-runner.ts";
-import type { Checkout } from "./record.ts";
-import { runGit } from "./run-git.ts";
+import { runGit } from "./spawner/client.ts";
+import type { GitResult } from "./spawner/process.ts";
 
 /** Overrides whatever in the user's configuration could run a program, hide a change or refuse a file. */
 const CONFIG = [

@@ -3,7 +3,8 @@ import { join } from "node:path";
 import { setTimeout as sleep } from "node:timers/promises";
 import * as v from "valibot";
 import { ignore, SubagentError } from "../../protocol/errors.ts";
-import { describeOwner, isDead, newOwner, Owner } from "../recovery/owner.ts";
+import { describeOwner, isDead, newOwner } from "../processes/owners.ts";
+import { Owner } from "../shapes/owner.ts";
 
 const POLL_MS = 25;
 const PATIENCE_MS = 120_000;

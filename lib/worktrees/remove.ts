@@ -1,9 +1,9 @@
 import { existsSync } from "node:fs";
 import { rm } from "node:fs/promises";
 import { ignore } from "../../protocol/errors.ts";
+import type { Checkout } from "../shapes/checkout.ts";
 import { adminDirectory } from "./environment.ts";
 import { sharedGit } from "./git.ts";
-import type { Checkout } from "./record.ts";
 
 /** Removes the directory, whatever is in it. Neither way follows a symbolic link. */
 export async function removeWorktree(checkout: Checkout): Promise<void> {

@@ -1,7 +1,7 @@
 import which from "which";
 import { messageOf, SubagentError } from "../../protocol/errors.ts";
+import type { Repository } from "../shapes/checkout.ts";
 import { Git, OLDEST_GIT } from "./git.ts";
-import type { Repository } from "./record.ts";
 
 /** Refuses, with the remedy, wherever no worktree could be made. */
 export async function findRepository(cwd: string): Promise<Repository> {

@@ -2,9 +2,9 @@ import { existsSync } from "node:fs";
 import { rm, writeFile } from "node:fs/promises";
 import { join } from "node:path";
 import { ignore } from "../../protocol/errors.ts";
+import type { Changes, Checkout } from "../shapes/checkout.ts";
 import { type Git, sharedGit } from "./git.ts";
 import { submodulesOf, submodulesWithWork } from "./nested.ts";
-import type { Changes, Checkout } from "./record.ts";
 import { stageWork } from "./stage.ts";
 import { runsStashes } from "./stashes.ts";
 

@@ -4,10 +4,10 @@ import { join } from "node:path";
 import { execa } from "execa";
 import { ignore, SubagentError } from "../../protocol/errors.ts";
 import { RUN_MARKER } from "../../protocol/process-id.ts";
-import type { WorktreeSetup } from "../launch/settings.ts";
+import type { Checkout } from "../shapes/checkout.ts";
+import type { WorktreeSetup } from "../shapes/options.ts";
 import { environmentIn } from "./environment.ts";
 import { type Git, nulSeparated } from "./git.ts";
-import type { Checkout } from "./record.ts";
 import { gitStatus, workingTree } from "./snapshot.ts";
 
 const COPIED_LIST = "copied-files";

@@ -1,6 +1,6 @@
+import type { Checkout } from "../shapes/checkout.ts";
 import type { Git } from "./git.ts";
 import { flatten, submodulesOf } from "./nested.ts";
-import type { Checkout } from "./record.ts";
 import { undoSetup } from "./set-up.ts";
 import { addAll, gitStatus, withIndexCopy } from "./snapshot.ts";
 

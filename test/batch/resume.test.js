@@ -36,10 +36,13 @@ describe("resuming a batch", () => {
         expect((await first).exitCode).to.equal(exitCode);
         appendFileSync(world.path("project/out.jsonl"), '{"key":3,"sta');
 
+        await cli(world, ["list"]);
+        const stored = world.read("agent/subagents/store/data.mdb");
         const cut = world.read("project/out.jsonl");
         expect((await cli(world, [...COMMAND, "--dry-run"])).stderr).to.contain("5 tasks, 2 already settled");
         expect((await cli(world, [...COMMAND, "--dry-run", "--fresh"])).stderr).to.contain("5 tasks; ");
         expect(world.read("project/out.jsonl")).to.equal(cut);
+        expect(world.read("agent/subagents/store/data.mdb") === stored, "a dry run wrote").to.equal(true);
         const resumed = await cli(world, COMMAND);
         expect([resumed.exitCode, resumed.stderr.includes("5 tasks, 2 already settled")]).to.eql([0, true]);
         expect(results().map(({ key, value }) => key + value)).to.eql(["1a", "2b", "3c", "4d", "5e"]);

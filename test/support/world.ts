@@ -28,20 +28,22 @@ export interface PiOptions {
 
 /** A scratch home with an agent directory, a Git project and a scripted model. */
 export class World {
-  readonly root = realpathSync(mkdtempSync(join(tmpdir(), "subagents-")));
-  readonly cwd = join(this.root, "project");
-  readonly agentDir = join(this.root, "agent");
-  readonly env: NodeJS.ProcessEnv = {
-    PATH: process.env.PATH,
-    HOME: this.root,
-    PI_CODING_AGENT_DIR: this.agentDir,
-    PI_OFFLINE: "1",
-  };
+  readonly root: string;
+  readonly cwd: string;
+  readonly agentDir: string;
+  readonly env: NodeJS.ProcessEnv;
   readonly model = new ScriptedModel();
   readonly #started: Pi[] = [];
 
-  static async create(): Promise<World> {
-    const world = new World();
+  private constructor(root: string) {
+    this.root = root;
+    this.cwd = join(root, "project");
+    this.agentDir = join(root, "agent");
+    this.env = { PATH: process.env.PATH, HOME: root, PI_CODING_AGENT_DIR: this.agentDir, PI_OFFLINE: "1" };
+  }
+
+  static async create(root = realpathSync(mkdtempSync(join(tmpdir(), "subagents-")))): Promise<World> {
+    const world = new World(root);
     await world.model.start();
     const models = ["main", "cheap", "org/coder:7b"].map((id) => ({
       id,

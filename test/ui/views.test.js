@@ -3,13 +3,13 @@ import { expect } from "chai";
 import * as fc from "fast-check";
 import * as v from "valibot";
 import { findSdk, findTui } from "../../lib/launch/installation.ts";
-import { RunStatus } from "../../lib/runs/record.ts";
+import { RunStatus } from "../../lib/shapes/record.ts";
 import { staticView } from "../../lib/ui/layout.ts";
 import { Pager } from "../../lib/ui/screens/pager.ts";
 import { Picker } from "../../lib/ui/screens/picker.ts";
 import { detailBlocks } from "../../lib/ui/screens/terminal.ts";
+import { messageBlocks } from "../../lib/ui/views/messages.ts";
 import { callRow, followUpRows, resultRow } from "../../lib/ui/views/tool-rows.ts";
-import { messageBlocks } from "../../lib/ui/views/transcript.ts";
 import { widgetLines } from "../../lib/ui/views/widget.ts";
 
 const PIECES = [

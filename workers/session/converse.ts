@@ -1,7 +1,8 @@
 import type { AssistantMessage } from "@earendil-works/pi-ai";
 import type { AgentSession } from "@earendil-works/pi-coding-agent";
+import type { Ending } from "../../protocol/endings.ts";
+import { endings } from "../../protocol/endings.ts";
 import { ignore } from "../../protocol/errors.ts";
-import type { Outcome } from "../../protocol/messages.ts";
 import type { HostLink } from "../host-link.ts";
 import type { ChildSession } from "./create.ts";
 import type { Inbox } from "./inbox.ts";
@@ -37,17 +38,13 @@ export async function converse({ session, submissions, inbox, link, message, sig
 }
 
 /** Only the last message counts, and `prompt()` resolves even when that is a provider's error. */
-function outcomeOf(last: AssistantMessage | undefined): Outcome {
-  const failed = (message: string): Outcome => ({ state: "failed", error: { code: "AGENT_FAILED", message } });
-  if (!last) return failed("The model was never called: an extension handled the prompt.");
-  if (last.stopReason === "error") return failed(last.errorMessage ?? "The provider reported an error.");
-  if (last.stopReason === "aborted") return failed("An extension aborted the subagent before it answered.");
-  if (last.content.some((part) => part.type === "toolCall"))
-    return failed("A tool ended the subagent before it answered.");
+function outcomeOf(last: AssistantMessage | undefined): Ending {
+  if (!last) return endings.neverAsked();
+  if (last.stopReason === "error") return endings.providerFailed(last.errorMessage);
+  if (last.stopReason === "aborted") return endings.abortedByExtension();
+  if (last.content.some((part) => part.type === "toolCall")) return endings.endedByTool();
   const value = last.content.map((part) => (part.type === "text" ? part.text : "")).join("");
-  if (last.stopReason === "length" && !value.trim())
-    return failed("The model reached its output limit before it wrote an answer.");
-  return { state: "completed", value };
+  return last.stopReason === "length" && !value.trim() ? endings.outOfOutput() : endings.answered(value);
 }
 
 /** Pi compacts a full context after the final answer, ready for a next prompt that a subagent never gets. */

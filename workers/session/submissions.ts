@@ -1,6 +1,7 @@
 import type { ToolDefinition } from "@earendil-works/pi-coding-agent";
 import { isDeeperThan } from "../../protocol/depth.ts";
-import type { Outcome } from "../../protocol/messages.ts";
+import type { Ending } from "../../protocol/endings.ts";
+import { endings } from "../../protocol/endings.ts";
 import { compileSchema, type Validator } from "../../protocol/output-schema.ts";
 
 type Schema = Record<string, unknown>;
@@ -56,16 +57,13 @@ export class Submissions {
   }
 
   /** Decides a round that ended with this answer in prose. */
-  judge(answer: Outcome): Outcome | { reminder: string } {
-    if (this.#accepted) return { state: "completed", value: this.#accepted.value };
+  judge(answer: Ending): Ending | { reminder: string } {
+    if (this.#accepted) return endings.answered(this.#accepted.value);
     if (!this.isExhausted && answer.state === "failed") return answer;
     if (!this.isExhausted && this.#reminders++ < MOST_REMINDERS)
       return { reminder: `You gave no valid result. ${this.instruction}` };
     const problem = this.#problems.at(-1);
-    const message = problem
-      ? `The subagent's result did not match outputSchema: ${problem}. Simplify the schema or explain it in the prompt.`
-      : `The subagent never called ${TOOL}, despite ${MOST_REMINDERS} reminders. Try a model that can use tools.`;
-    return { state: "failed", error: { code: "RESULT_INVALID", message } };
+    return problem ? endings.resultInvalid(problem) : endings.resultMissing(TOOL, MOST_REMINDERS);
   }
 
   #submit(value: unknown): void {

@@ -1,7 +1,7 @@
 import type { ExtensionUIContext } from "@earendil-works/pi-coding-agent";
 import { rowOf } from "../format.ts";
 import { detailText } from "../views/detail.ts";
-import { blocksText } from "../views/transcript.ts";
+import { blocksText } from "../views/messages.ts";
 import type { Screens } from "./screens.ts";
 
 const MOST_ROWS = 100;

@@ -1,7 +1,7 @@
 import type { Component } from "@earendil-works/pi-tui";
 import { messageOf } from "../../../protocol/errors.ts";
+import { oneLine } from "../../text/plain.ts";
 import { type Block, layOut } from "../layout.ts";
-import { oneLine } from "../plain.ts";
 import { bodyHeight, frame, type Hint, keepFresh, keyFor, type Stage } from "./frame.ts";
 
 export interface Page {

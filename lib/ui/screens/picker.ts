@@ -1,7 +1,8 @@
 import type { Component, Focusable, Input } from "@earendil-works/pi-tui";
 import { ignore } from "../../../protocol/errors.ts";
-import type { RunSummary } from "../../runs/record.ts";
-import { elapsed, mark, nameOf, roleOf, STATE_COLOURS, shortId } from "../format.ts";
+import type { RunSummary } from "../../shapes/record.ts";
+import { nameOf, shortId } from "../../shapes/views.ts";
+import { elapsed, mark, roleOf, STATE_COLOURS } from "../format.ts";
 import { column } from "../layout.ts";
 import { bodyHeight, frame, type Hint, keepFresh, keyFor, type Stage } from "./frame.ts";
 import type { Bookmark, Picked, RunSource } from "./screens.ts";

@@ -1,5 +1,5 @@
-import type { RunSummary } from "../../runs/record.ts";
-import type { DescribedRun } from "../../runs/views.ts";
+import type { RunSummary } from "../../shapes/record.ts";
+import type { DescribedRun } from "../../shapes/views.ts";
 import type { Block } from "../layout.ts";
 
 /** Where the user is in the list. It outlives a picker, so that they come back to the same place. */

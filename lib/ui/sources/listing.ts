@@ -1,7 +1,7 @@
 import { ignore } from "../../../protocol/errors.ts";
 import type { Manager } from "../../runs/manager.ts";
-import type { RunSummary } from "../../runs/record.ts";
-import { summaryOf } from "../../runs/views.ts";
+import type { RunSummary } from "../../shapes/record.ts";
+import { summaryOf } from "../../shapes/views.ts";
 
 const FIRST_PAGE = 200;
 const STATE_ORDER = ["running", "failed", "stopped", "completed"];
@@ -20,13 +20,11 @@ export class Listing {
 
   /** Unfinished runs first, then the latest to finish. */
   async read({ whole = false } = {}): Promise<RunSummary[]> {
-    const store = await this.#manager.archive.open();
-    this.#rest ??= this.#manager.list(this.#sessionId).then((runs) => {
+    this.#rest ??= this.#manager.list({ sessionId: this.#sessionId }).then((runs) => {
       for (const run of runs) this.#runs.set(run.id, run);
     }, ignore);
     if (whole) await this.#rest;
-    const newest: RunSummary[] = [];
-    for (const run of store.summaries(this.#sessionId)) if (newest.unshift(run) === FIRST_PAGE) break;
+    const newest = await this.#manager.list({ sessionId: this.#sessionId, newest: FIRST_PAGE });
     for (const run of newest) this.#runs.set(run.id, run);
     const unfinished = [...this.#runs.values()].filter(({ state }) => state === "running");
     for (const run of await Promise.all(unfinished.map(({ id }) => this.#manager.inspect(id).catch(ignore)))) {

@@ -1,9 +1,10 @@
 import type { ThemeColor } from "@earendil-works/pi-coding-agent";
-import { clip } from "../../input/issues.ts";
-import { tokensOf } from "../../runs/ledger.ts";
-import type { DescribedRun } from "../../runs/views.ts";
-import { activityOf, dollars, elapsed, nameOf, roleOf, STATE_COLOURS, TEXT_LIMIT, valueText } from "../format.ts";
-import { plain } from "../plain.ts";
+import { tokensOf } from "../../shapes/record.ts";
+import type { DescribedRun } from "../../shapes/views.ts";
+import { nameOf } from "../../shapes/views.ts";
+import { plain } from "../../text/plain.ts";
+import { clip, dollars } from "../../text/wording.ts";
+import { activityOf, elapsed, roleOf, STATE_COLOURS, TEXT_LIMIT, valueText } from "../format.ts";
 
 const MOST_TOOLS = 256;
 const CALL_MARKS = { running: "…", completed: "✓", failed: "✗" };

@@ -1,20 +1,9 @@
 import type { Theme } from "@earendil-works/pi-coding-agent";
-import { clip } from "../../input/issues.ts";
-import type { Notice } from "../../pi/follow-ups.ts";
-import type { RunStatus, RunSummary } from "../../runs/record.ts";
-import type { RunDetail } from "../../runs/views.ts";
-import {
-  activityOf,
-  mark,
-  nameOf,
-  plural,
-  rowOf,
-  STATE_COLOURS,
-  shortId,
-  TEXT_LIMIT,
-  usageOf,
-  valueText,
-} from "../format.ts";
+import type { RunStatus, RunSummary } from "../../shapes/record.ts";
+import type { Notice, RunDetail } from "../../shapes/views.ts";
+import { nameOf, shortId } from "../../shapes/views.ts";
+import { clip, plural } from "../../text/wording.ts";
+import { activityOf, mark, rowOf, STATE_COLOURS, TEXT_LIMIT, usageOf, valueText } from "../format.ts";
 import type { Block } from "../layout.ts";
 
 const RUNS_SHOWN = { compact: 3, expanded: 50 };

@@ -1,6 +1,8 @@
-import { tokensOf } from "../../runs/ledger.ts";
-import type { RunStatus } from "../../runs/record.ts";
-import { activityOf, count, dollars, elapsed, nameOf } from "../format.ts";
+import type { RunStatus } from "../../shapes/record.ts";
+import { tokensOf } from "../../shapes/record.ts";
+import { nameOf } from "../../shapes/views.ts";
+import { count, dollars } from "../../text/wording.ts";
+import { activityOf, elapsed } from "../format.ts";
 import { clamp, column, type Kit } from "../layout.ts";
 
 const MOST_LINES = 10;

@@ -1,0 +1,213 @@
+import { join } from "node:path";
+import { setImmediate as nextTurn } from "node:timers/promises";
+import * as v from "valibot";
+import { endings } from "../../protocol/endings.ts";
+import { hasShutDown, ignore, SubagentError } from "../../protocol/errors.ts";
+import { newOwner, releaseOwner } from "../processes/owners.ts";
+import type { Owner } from "../shapes/owner.ts";
+import { hasWorktree, RunId, type RunRecord, type RunSummary } from "../shapes/record.ts";
+import type { RunRequest, TranscriptStart } from "../shapes/request.ts";
+import { settled } from "../shapes/states.ts";
+import { summaryOf } from "../shapes/views.ts";
+import { RunFolders } from "../store/folders.ts";
+import type { StoredRun } from "../store/format.ts";
+import { Store } from "../store/store.ts";
+import { storeTrouble } from "../store/trouble.ts";
+import { clip } from "../text/wording.ts";
+import { reconcile } from "./reconcile.ts";
+
+const IMPORTS_AT_ONCE = 64;
+const READS_BETWEEN_YIELDS = 1000;
+
+/** Every run that was ever launched: the store and the folders kept in step, with dead owners' runs put right. */
+export class Archive {
+  readonly owner: Owner = newOwner();
+  readonly folders: RunFolders;
+  #opening: Promise<Store> | undefined;
+  #recovery: Promise<unknown> | undefined;
+  readonly #reconciling = new Map<string, Promise<RunRecord>>();
+  /** Runs whose worktree this manager could not remove. It leaves the next try to a later one. */
+  readonly #givenUp = new Set<string>();
+  /** Outcomes that the store refused. They can be inspected for as long as this manager lives. */
+  readonly #unsaved = new Map<string, StoredRun>();
+  #disposed = false;
+
+  constructor(directory: string) {
+    this.folders = new RunFolders(directory);
+  }
+
+  /** Opens the store on first use, and again if it was taken from under us or could not be opened before. */
+  async open(): Promise<Store> {
+    if (this.#disposed) throw hasShutDown();
+    this.#opening ??= this.#openStore();
+    const opening = this.#opening;
+    const store = await opening.catch(ignore);
+    if (store?.isIntact) return store;
+    if (this.#opening === opening) this.#opening = undefined;
+    return store ? this.open() : opening;
+  }
+
+  /** The folder comes first, so a run that is in the store can always be rebuilt. */
+  async create(record: RunRecord, asked: RunRequest, transcript: TranscriptStart): Promise<void> {
+    const store = await this.open();
+    const request = { ...asked, mode: record.mode };
+    try {
+      await this.folders.create(record.id);
+      await this.folders.startTranscript(record, transcript);
+      await this.folders.write({ record, request });
+      await store.save({ record, request });
+    } catch (error) {
+      await this.folders.remove(record.id).catch(ignore);
+      throw storeTrouble(this.folders.root, error);
+    }
+  }
+
+  async save(run: StoredRun): Promise<void> {
+    await (await this.open()).save(run);
+  }
+
+  /** For a step that must not be taken unless it can be recovered from, even by a store that was rebuilt. */
+  async saveEverywhere(run: StoredRun): Promise<void> {
+    await Promise.all([this.folders.write(run), this.save(run)]).catch((error) =>
+      Promise.reject(storeTrouble(this.folders.root, error)),
+    );
+  }
+
+  /** Stores a run's final record in both places. Either is enough for a later manager to find the outcome. */
+  async saveFinal(run: StoredRun, isValueStored: boolean): Promise<void> {
+    this.#giveUpOnWorktree(run.record);
+    const [filed] = await Promise.allSettled([this.folders.write(run)]);
+    try {
+      await this.save(isValueStored ? { record: run.record } : run);
+    } catch (error) {
+      this.#unsaved.set(run.record.id, run);
+      throw storeTrouble(this.folders.root, error);
+    }
+    if (filed.status === "rejected") throw storeTrouble(this.folders.root, filed.reason);
+  }
+
+  async find(id: string): Promise<StoredRun> {
+    const found = v.is(RunId, id) ? await this.#load(id) : undefined;
+    if (found) return found;
+    throw new SubagentError(
+      "RUN_NOT_FOUND",
+      `There is no run "${clip(id, 64)}". Inspect without an ID to list the runs.`,
+    );
+  }
+
+  /** Oldest first. It yields as it goes, since there may be tens of thousands. */
+  async list(sessionId?: string): Promise<RunSummary[]> {
+    const store = await this.open();
+    const elsewhere = (await this.importFolders()).filter(
+      (run) => sessionId === undefined || run.sessionId === sessionId,
+    );
+    await this.reconcileAll();
+    const summaries: RunSummary[] = [];
+    for (const summary of store.summaries(sessionId)) {
+      const unsaved = this.#unsaved.get(summary.id);
+      if (summaries.push(unsaved ? summaryOf(unsaved.record) : summary) % READS_BETWEEN_YIELDS === 0) await nextTurn();
+    }
+    return [...summaries.reverse(), ...elsewhere].sort((a, b) => a.startedAt - b.startedAt);
+  }
+
+  /** The newest few as they are stored, at a cost that does not grow with the store. */
+  async newest(limit: number, sessionId?: string): Promise<RunSummary[]> {
+    const newest: RunSummary[] = [];
+    for (const run of (await this.open()).summaries(sessionId)) if (newest.unshift(run) === limit) break;
+    return newest;
+  }
+
+  /** Without reading a record: every run has a folder, or has lost it and is only in the store. */
+  async idsStartingWith(prefix: string): Promise<string[]> {
+    const ids = new Set([...(await this.open()).ids(), ...(await this.folders.ids())]);
+    return [...ids].filter((id) => prefix !== "" && id.startsWith(prefix.toLowerCase()));
+  }
+
+  /** Imports the folders that the store lacks. Resolves to the runs that another tool is still executing. */
+  async importFolders(): Promise<RunSummary[]> {
+    const store = await this.open();
+    const missing: string[] = [];
+    for (const [at, id] of (await this.folders.ids()).entries()) {
+      if (at % READS_BETWEEN_YIELDS === 0) await nextTurn();
+      if (this.#disposed) return [];
+      if (!store.has(id)) missing.push(id);
+    }
+    const elsewhere: RunSummary[] = [];
+    for (let at = 0; at < missing.length && !this.#disposed; at += IMPORTS_AT_ONCE) {
+      const runs = await Promise.all(missing.slice(at, at + IMPORTS_AT_ONCE).map((id) => this.#import(store, id)));
+      elsewhere.push(...runs.flatMap((run) => (run?.foreignPid ? [summaryOf(run.record)] : [])));
+    }
+    return elsewhere;
+  }
+
+  async reconcileAll(): Promise<void> {
+    const store = await this.open();
+    store.refresh();
+    await Promise.all(store.openIds().map((id) => this.#reconcile(store, store.record(id) as RunRecord)));
+  }
+
+  async dispose(): Promise<void> {
+    const store = await this.#opening?.catch(ignore);
+    this.#disposed = true;
+    await Promise.allSettled([this.#recovery, ...this.#reconciling.values()]);
+    releaseOwner(this.owner);
+    await store?.close().catch(ignore);
+  }
+
+  async #openStore(): Promise<Store> {
+    try {
+      await this.folders.createRoot();
+      const { store, wasDamaged } = await Store.open(join(this.folders.root, "store"));
+      // In the background, so that no launch waits for it.
+      this.#recovery = Promise.resolve()
+        .then(() => (wasDamaged ? this.importFolders() : undefined))
+        .then(() => this.reconcileAll())
+        .catch(ignore);
+      return store;
+    } catch (error) {
+      throw storeTrouble(this.folders.root, error);
+    }
+  }
+
+  async #load(id: string): Promise<StoredRun | undefined> {
+    const store = await this.open();
+    store.refresh();
+    const unsaved = this.#unsaved.get(id);
+    if (unsaved) return { ...unsaved, request: store.request(id) };
+    const imported = store.has(id) ? undefined : await this.#import(store, id);
+    if (imported?.foreignPid) return imported;
+    const stored = store.record(id) ?? imported?.record;
+    if (!stored) return undefined;
+    const record = await this.#reconcile(store, stored);
+    // A store that was replaced during the run has its record, and not its request.
+    const request = store.request(id) ?? (await this.folders.read(id))?.request;
+    return { record, request, value: store.value(id) ?? imported?.value ?? null };
+  }
+
+  async #import(store: Store, id: string): Promise<StoredRun | undefined> {
+    const run = await this.folders.read(id);
+    if (run && !run.foreignPid) await store.saveIf(run, (current) => current === undefined).catch(ignore);
+    return run;
+  }
+
+  #reconcile(store: Store, record: RunRecord): Promise<RunRecord> {
+    const { id } = record;
+    if (!record.owner && this.#givenUp.has(id)) return Promise.resolve(record);
+    const work =
+      this.#reconciling.get(id) ??
+      reconcile(record, this.owner, store, this.folders)
+        .catch((error) => ({
+          ...settled(store.record(id) ?? record, endings.interrupted()),
+          warnings: [storeTrouble(this.folders.root, error).reason],
+        }))
+        .then((result) => this.#giveUpOnWorktree(result))
+        .finally(() => this.#reconciling.delete(id));
+    this.#reconciling.set(id, work);
+    return work;
+  }
+
+  #giveUpOnWorktree(record: RunRecord): RunRecord {
+    if (!record.owner && hasWorktree(record)) this.#givenUp.add(record.id);
+    return record;
+  }
+}

@@ -1,0 +1,23 @@
+import { endCommands, type Trail } from "../processes/commands.ts";
+import { hasWorktree, type RunRecord, withWarning } from "../shapes/record.ts";
+
+interface Surroundings {
+  /** Absent when no command of the run can still be running, or none can be identified from here. */
+  trail: Trail | undefined;
+  folder: string;
+  commit(record: RunRecord): Promise<void>;
+}
+
+/** The last step of every run, whether its owner takes it or a later manager. Returns the record without an owner. */
+export async function cleanUp(ended: RunRecord, { trail, folder, commit }: Surroundings): Promise<RunRecord> {
+  const record = withWarning(ended, trail && (await endCommands(trail)));
+  const finishWorktree = async (): Promise<RunRecord> =>
+    (await import("../worktrees/finish.ts")).finishWorktree(record, folder, commit);
+  // Its code may have gone from under us in an update. The record then keeps the worktree for a later manager.
+  const finished = hasWorktree(record) ? await finishWorktree().catch(() => record) : record;
+  return { ...finished, owner: undefined, commands: undefined };
+}
+
+export function trailOf({ id, commands = [], owner }: RunRecord): Trail {
+  return { runId: id, commands, since: owner?.start ?? 0 };
+}

@@ -1,0 +1,115 @@
+import { hasShutDown, ignore, SubagentError } from "../../protocol/errors.ts";
+import { onAbort } from "../../protocol/waiting.ts";
+import type { Manager } from "../runs/manager.ts";
+import type { Parent } from "../shapes/parent.ts";
+import { parseArguments } from "../shapes/request.ts";
+import { checkTasks, type Source } from "./check.ts";
+import { dispatch } from "./dispatch.ts";
+import { StoredQueue } from "./queue.ts";
+import { type BatchResult, BatchSettings, notStarted, resultOf, type Task } from "./task.ts";
+import { Throttle } from "./throttle.ts";
+
+const DEFAULT_CONCURRENCY = 8;
+const MOST_WORKERS = 16;
+/** These boot while the input is checked. More could be wasted, since the number of tasks is not known yet. */
+const EARLY_WORKERS = 2;
+
+export interface BatchProgress {
+  total: number;
+  completed: number;
+  failed: number;
+  running: number;
+  /** How many results come from earlier sittings. */
+  resumed: number;
+  costUsd: number;
+  /** Whether a rate limit is holding the batch back. */
+  isSlowed: boolean;
+}
+
+export interface CheckedBatch {
+  progress(): BatchProgress;
+  isResumed: boolean;
+  /** About the settings, roles and selectors that its tasks use. */
+  warnings: string[];
+}
+
+export interface BatchControl {
+  signal?: AbortSignal;
+  /** Ends the batch after `onStart`, with nothing run or changed. */
+  isDryRun?: boolean;
+  /** Called when the tasks have been checked, and before any runs. To throw here cancels the batch. */
+  onStart?(batch: CheckedBatch): void | Promise<void>;
+}
+
+export function sharingOf({ concurrency = DEFAULT_CONCURRENCY, runsPerWorker }: BatchSettings): {
+  concurrency: number;
+  runsPerWorker: number;
+} {
+  return { concurrency, runsPerWorker: Math.min(concurrency, runsPerWorker ?? Math.ceil(concurrency / MOST_WORKERS)) };
+}
+
+/** One result for each task: first those of earlier sittings, then the rest as they settle. */
+export async function* runBatch(
+  manager: Manager,
+  parent: Parent,
+  source: Source,
+  given: BatchSettings,
+  { isDryRun = false, ...control }: BatchControl,
+): AsyncGenerator<BatchResult> {
+  const settings = parseArguments(BatchSettings, given);
+  if (manager.isDisposed) throw hasShutDown();
+  const signal = AbortSignal.any([manager.stopping, ...(control.signal ? [control.signal] : [])]);
+  const { concurrency, runsPerWorker } = sharingOf(settings);
+  if (!isDryRun)
+    manager.warm(Math.min(EARLY_WORKERS, Math.ceil(concurrency / runsPerWorker)), parent, { isBatch: true });
+  const opening = StoredQueue.open(manager.archive, parent.cwd, settings, isDryRun);
+  const tally = { completed: 0, failed: 0, running: 0 };
+  let throttle: Throttle | undefined;
+  let isFinished = false;
+  let closing: Promise<void> | undefined;
+  // Disposal cannot wait for the loop below, whose consumer may be the very code that is disposing.
+  const close = (): Promise<void> => {
+    throttle?.close();
+    closing ??= opening.then((queue) => (isDryRun ? undefined : queue.close(isFinished)), ignore);
+    return closing;
+  };
+  const withdraw = manager.beforeClosing(close);
+  try {
+    const queue = await opening;
+    const warnings = new Set<string>();
+    await queue.load(checkTasks(source, parent, manager.installation, warnings), isDryRun);
+    throttle = new Throttle(concurrency, queue.spent, settings.maxCostUsd);
+    const pace = throttle;
+    const counts = { total: queue.total, resumed: queue.total - queue.pending };
+    const progress = (): BatchProgress => ({
+      ...tally,
+      ...counts,
+      costUsd: pace.spent,
+      isSlowed: pace.isSlowed,
+    });
+    await control.onStart?.({ progress, isResumed: queue.isResumed, warnings: [...warnings] });
+    if (isDryRun) return;
+    await queue.begin();
+
+    const perform = async (task: Task, halt: AbortSignal): Promise<BatchResult | undefined> => {
+      if (pace.isExhausted) return notStarted(task.key);
+      const batch = { id: queue.id, runId: await queue.claim(task), runsPerWorker };
+      const { id } = await manager.launch({ label: String(task.key), ...task.request }, { ...parent, pace }, { batch });
+      tally.running++;
+      const run = await manager.wait(id).finally(onAbort(halt, () => manager.stop(id).catch(ignore)));
+      tally.running--;
+      return run.state === "stopped" && halt.aborted ? undefined : resultOf(task.key, run);
+    };
+    for (const results of [queue.settled(), dispatch({ take: () => queue.take(), perform }, concurrency, signal)]) {
+      for await (const result of results) {
+        tally[result.state === "completed" ? "completed" : "failed"]++;
+        yield result;
+      }
+    }
+    if (tally.completed + tally.failed < queue.total)
+      throw new SubagentError("CANCELLED", "The batch was stopped before its end.");
+    isFinished = !throttle.isExhausted;
+  } finally {
+    await close().finally(withdraw);
+  }
+}

@@ -1,0 +1,73 @@
+import { existsSync } from "node:fs";
+import { homedir } from "node:os";
+import { resolve } from "node:path";
+import type { ExtensionAPI, ExtensionContext, ToolInfo } from "@earendil-works/pi-coding-agent";
+import type { ParentFlags, ParentTools } from "../../protocol/job.ts";
+import type { Sdk } from "../../protocol/pi.ts";
+import { runningPi } from "../launch/installation.ts";
+import type { Parent } from "../shapes/parent.ts";
+import { hostModules } from "./host-modules.ts";
+
+const DEFAULT_TOOLS = ["read", "bash", "edit", "write"];
+const CONTROL_TOOL =
+  /^(subagents_(run|inspect|steer|stop|retry)|workflow(_(respond|stop|status|resume|retry|catalog))?)$/;
+
+let isPiCli: boolean | undefined;
+
+/** Captures a session as plain values, because its context throws once `/new` or `/reload` has replaced it. */
+export function parentOf(
+  context: ExtensionContext,
+  sdk: Sdk,
+  pi?: ExtensionAPI,
+  activeTools?: readonly string[],
+): Parent {
+  const all = pi?.getAllTools() ?? [];
+  const pending = pi?.getPendingNamespaces().map(({ namespace }) => namespace.name) ?? [];
+  return {
+    sessionId: context.sessionManager.getSessionId(),
+    cwd: context.cwd,
+    trusted: context.isProjectTrusted(),
+    model: context.model,
+    thinking: context.thinkingLevel ?? pi?.getThinkingLevel() ?? "off",
+    tools: toolsOf(activeTools ?? pi?.getActiveTools() ?? DEFAULT_TOOLS, all, pending),
+    flags: flagsOf(sdk),
+    models: context.modelRegistry,
+    dialogs: context.hasUI ? context.ui : undefined,
+    closeConnections(sessionId) {
+      try {
+        hostModules()?.ai.cleanupSessionResources(sessionId);
+      } catch {
+        // A connection that will not close expires by itself.
+      }
+    },
+  };
+}
+
+function toolsOf(active: readonly string[], all: ToolInfo[], pendingNamespaces: string[]): ParentTools {
+  const indirect = all
+    .filter(({ exposure }) => exposure === "codemode" || exposure === "deferred")
+    .map(({ name }) => name);
+  const isPassedOn = (name: string): boolean => !CONTROL_TOOL.test(name);
+  return { active: active.filter(isPassedOn), indirect: indirect.filter(isPassedOn), pendingNamespaces };
+}
+
+/** Pi tells extensions nothing about its flags, so we parse its command line with its own parser. */
+function flagsOf(sdk: Sdk): ParentFlags {
+  isPiCli ??= runningPi() !== undefined;
+  const args = sdk.parseArgs(isPiCli ? process.argv.slice(2) : []);
+  return {
+    noExtensions: args.noExtensions ?? false,
+    noSkills: args.noSkills ?? false,
+    noMcp: args.noMcp ?? false,
+    noContextFiles: args.noContextFiles ?? false,
+    extensions: (args.extensions ?? []).map(absolute),
+    skills: (args.skills ?? []).map(absolute),
+    extensionFlags: [...args.unknownFlags],
+  };
+}
+
+/** A source that is no file, such as `npm:…` or `builtin:…`, stays as it is. */
+function absolute(source: string): string {
+  const path = resolve(source.replace(/^~(?=\/)/, homedir()));
+  return existsSync(path) ? path : source;
+}

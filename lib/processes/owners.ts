@@ -1,0 +1,86 @@
+import { randomUUID } from "node:crypto";
+import { readFileSync, readlinkSync } from "node:fs";
+import { hostname, uptime } from "node:os";
+import { ignore } from "../../protocol/errors.ts";
+import { identify, isSameProcess } from "../../protocol/process-id.ts";
+import type { Owner } from "../shapes/owner.ts";
+import { machineId } from "./machine-id.ts";
+import { findProcess } from "./table.ts";
+
+const TICKS_PER_SECOND = 100;
+const CLOCK_SLACK_MS = 5000;
+const RELEASED: unique symbol = Symbol.for("pi-subagent-pool.released-owners");
+
+const shared = globalThis as { [RELEASED]?: Set<string> };
+shared[RELEASED] ??= new Set();
+/** Managers of this process that have been disposed, by any copy of this module. */
+const released = shared[RELEASED];
+
+const here = {
+  ...identify(process.pid, Math.round(Date.now() - process.uptime() * 1000)),
+  host: hostname(),
+  machine: await machineId(),
+  boot: readOrUndefined(() => readFileSync("/proc/sys/kernel/random/boot_id", "utf8")),
+  namespace: readOrUndefined(() => readlinkSync("/proc/self/ns/pid")),
+};
+
+export function newOwner(): Owner {
+  return { ...here, token: randomUUID() };
+}
+
+export function releaseOwner({ token }: Owner): void {
+  released.add(token);
+}
+
+export function describeOwner({ pid, host }: Pick<Owner, "pid"> & Partial<Owner>): string {
+  return `another process (pid ${pid} on ${host ?? here.host})`;
+}
+
+/** For a message about something that this owner holds. */
+export function releaseHint(owner: Owner | undefined, id: string): string {
+  return !owner || sharesProcesses(owner) ? "" : ` If that process has ended, run "subagents release ${id}".`;
+}
+
+/** Whether the owner's pids mean here what they meant to it. */
+export function sharesProcesses(owner: Owner): boolean {
+  return here.boot ? owner.boot === here.boot && owner.namespace === here.namespace : isFromHere(owner) && !owner.boot;
+}
+
+function isFromHere({ machine, host }: Owner): boolean {
+  return machine && here.machine ? machine === here.machine : host === here.host;
+}
+
+/** True only with proof. An owner on another machine or in another container counts as alive. */
+export async function isDead(owner: Owner): Promise<boolean> {
+  if (owner.isReleased || released.has(owner.token)) return true;
+  if (!sharesProcesses(owner)) return isFromHere(owner) && owner.boot !== here.boot;
+  if (!processExists(owner.pid)) return true;
+  const found = await findProcess(owner.pid).catch(ignore);
+  return !!found && (found.zombie || !isSameProcess(owner, found));
+}
+
+/** For pi-extensible-workflows, whose records name no host. A process younger than a run cannot be its owner. */
+export async function isForeignOwnerDead(pid: number, runStartedAt: number): Promise<boolean> {
+  if (!processExists(pid)) return true;
+  const found = await findProcess(pid).catch(ignore);
+  if (!found) return false;
+  const bootedAt = Date.now() - uptime() * 1000;
+  const startedAt = process.platform === "linux" ? bootedAt + (found.start / TICKS_PER_SECOND) * 1000 : found.start;
+  return found.zombie || startedAt > runStartedAt + CLOCK_SLACK_MS;
+}
+
+export function processExists(pid: number): boolean {
+  try {
+    return process.kill(pid, 0);
+  } catch (error) {
+    return (error as NodeJS.ErrnoException).code !== "ESRCH";
+  }
+}
+
+function readOrUndefined(read: () => string): string | undefined {
+  try {
+    return read().trim();
+  } catch {
+    return undefined;
+  }
+}

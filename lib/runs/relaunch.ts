@@ -1,0 +1,93 @@
+// Launches that start from a stored run: a retry, or a continuation.
+
+import * as v from "valibot";
+import { ignore, SubagentError } from "../../protocol/errors.ts";
+import { ThinkingLevel } from "../../protocol/job.ts";
+import type { Archive } from "../archive/archive.ts";
+import type { Installation } from "../launch/installation.ts";
+import type { Continuation, Origin } from "../launch/plan.ts";
+import type { Parent } from "../shapes/parent.ts";
+import { hasWorktree, type RunRecord } from "../shapes/record.ts";
+import { type ContinueRequest, parseArguments, RunRequest } from "../shapes/request.ts";
+import type { StoredRun } from "../store/format.ts";
+import { readHistory } from "../store/transcript.ts";
+
+type Relaunch = [request: RunRequest, parent: Parent, origin: Origin];
+
+/** The stored request again, in the directory where it first ran. */
+export async function retryOf(
+  stored: StoredRun,
+  mode: RunRequest["mode"],
+  parent: Parent,
+  archive: Archive,
+): Promise<Relaunch> {
+  const { id, state, continues } = stored.record;
+  if (state !== "failed" && state !== "stopped")
+    throw new SubagentError("AGENT_FAILED", `Run ${id} is ${state}, and only a failed or stopped run can be retried.`);
+  // The prompt of a continuation means nothing without the conversation that it followed.
+  const earlier = continues ? await continuationOf((await archive.find(continues)).record, archive) : undefined;
+  return [requestOf(stored, { mode: mode ?? stored.record.mode }), parent, { retryOf: id, continues: earlier }];
+}
+
+/** A settled run's conversation, options and saved changes, and then this message. */
+export async function sequelOf(
+  stored: StoredRun,
+  { message, mode = "background" }: ContinueRequest,
+  parent: Parent,
+  archive: Archive,
+): Promise<Relaunch> {
+  const request = requestOf(stored, { prompt: message, mode });
+  return [request, withModelOf(stored.record, parent), { continues: await continuationOf(stored.record, archive) }];
+}
+
+function requestOf({ record, request }: StoredRun, changes: Partial<RunRequest>): RunRequest {
+  if (!request)
+    throw new SubagentError(
+      "INTERNAL_ERROR",
+      `The request of run ${record.id} is missing or damaged. Launch a new run.`,
+    );
+  return parseArguments(RunRequest, { ...request, ...changes });
+}
+
+/** The parent as if it were in the run's directory. That has the trust it had then, unless the user has withdrawn it. */
+export function parentAt({ cwd, trusted }: RunRecord, parent: Parent, { sdk, agentDir }: Installation): Parent {
+  if (cwd === undefined || cwd === parent.cwd) return parent;
+  const decision = new sdk.ProjectTrustStore(agentDir).get(cwd);
+  return { ...parent, cwd, trusted: trusted === undefined ? decision === true : trusted && decision !== false };
+}
+
+/** A conversation goes on with the model that it had, even if the parent has since chosen another. */
+function withModelOf({ progress: { state } }: RunRecord, parent: Parent): Parent {
+  const model = state.model && parent.models.find(state.model.provider, state.model.model);
+  if (!model || !parent.models.hasConfiguredAuth(model)) return parent;
+  return { ...parent, model, thinking: v.is(ThinkingLevel, state.thinking) ? state.thinking : parent.thinking };
+}
+
+async function continuationOf(record: RunRecord, archive: Archive): Promise<Continuation> {
+  const { id, transcriptPath, checkout } = record;
+  if (hasWorktree(record)) {
+    throw new SubagentError(
+      "WORKTREE_FAILED",
+      `Run ${id} still has its worktree at ${checkout?.path}. Take the work from there, or discard it.`,
+    );
+  }
+  const transcript = transcriptPath && (await readHistory(transcriptPath).catch(ignore));
+  if (!transcript)
+    throw new SubagentError(
+      "AGENT_FAILED",
+      `Run ${id} has no conversation to continue. Retry it, or launch a new run.`,
+    );
+  return { id, transcript, resume: await savedChanges(record, archive) };
+}
+
+/** Changes that were applied are in the parent's files, where a new worktree starts anyway. */
+async function savedChanges(
+  { changes, checkout, continues, progress }: RunRecord,
+  archive: Archive,
+): Promise<Continuation["resume"]> {
+  if (changes && checkout?.base) return changes.applied ? undefined : { base: checkout.base, branch: changes.branch };
+  // A continuation that ended before its first turn has the conversation, while the changes are still its forebear's.
+  const forebear =
+    continues && progress.state.tools.length === 0 ? await archive.find(continues).catch(ignore) : undefined;
+  return forebear && savedChanges(forebear.record, archive);
+}

@@ -1,0 +1,34 @@
+import type { Sdk } from "../../../protocol/pi.ts";
+
+/** The files that an attempt is changing. They wait in the parent's own queue, so its edits take turns with theirs. */
+export class FileHolds {
+  readonly #sdk: Sdk;
+  readonly #releases = new Map<number, () => void>();
+
+  constructor(sdk: Sdk) {
+    this.#sdk = sdk;
+  }
+
+  /** Resolves when the file is the caller's. */
+  hold(callId: number, path: string): Promise<void> {
+    const released = Promise.withResolvers<void>();
+    this.#releases.set(callId, released.resolve);
+    return new Promise((granted, refused) => {
+      const keep = (): Promise<void> => {
+        granted();
+        return released.promise;
+      };
+      this.#sdk.withFileMutationQueue(path, keep).catch(refused);
+    });
+  }
+
+  release(callId: number): void {
+    this.#releases.get(callId)?.();
+    this.#releases.delete(callId);
+  }
+
+  /** Call it once the attempt's worker can write no more. */
+  releaseAll(): void {
+    for (const callId of this.#releases.keys()) this.release(callId);
+  }
+}

@@ -1,0 +1,117 @@
+import type { AssistantMessage } from "@earendil-works/pi-ai";
+import * as v from "valibot";
+import { ToolCall } from "../../protocol/messages.ts";
+import { ProcessId } from "../../protocol/process-id.ts";
+import { Changes, Checkout, Worktree } from "./checkout.ts";
+import { WorkerKind } from "./options.ts";
+import { Owner } from "./owner.ts";
+
+const Count = v.optional(v.number(), 0);
+const Text = v.optional(v.string());
+const Texts = v.optional(v.array(v.string()));
+
+export const RunId = v.pipe(v.string(), v.uuid());
+
+export const RunState = v.picklist(["running", "completed", "failed", "stopped"]);
+export type RunState = v.InferOutput<typeof RunState>;
+
+/** The code is any string, because adopted runs keep the codes of the tool that stored them. */
+export const RunError = v.object({ code: v.string(), message: v.string() });
+
+/** Tokens, and cost in US dollars, over all attempts. */
+export const Accounting = v.object({ input: Count, output: Count, cacheRead: Count, cacheWrite: Count, cost: Count });
+export type Accounting = v.InferOutput<typeof Accounting>;
+
+export const Progress = v.object({
+  state: v.optional(
+    v.object({
+      model: v.optional(v.object({ provider: v.string(), model: v.string(), thinking: Text })),
+      thinking: Text,
+      tools: v.optional(v.array(v.string()), []),
+    }),
+    {},
+  ),
+  accounting: v.optional(Accounting, {}),
+  toolCalls: v.optional(v.array(ToolCall), []),
+  activity: v.optional(v.object({ kind: v.picklist(["reasoning", "text", "tool", "waiting"]), text: v.string() })),
+  lastEventAt: v.optional(v.number()),
+});
+export type Progress = v.InferOutput<typeof Progress>;
+
+/** What anyone may see of a run, apart from its value. */
+export const RunStatus = v.object({
+  id: RunId,
+  state: RunState,
+  label: Text,
+  role: Text,
+  mode: v.picklist(["background", "foreground"]),
+  sessionId: v.optional(v.pipe(v.string(), v.maxLength(256))),
+  cwd: Text,
+  worker: v.optional(WorkerKind),
+  startedAt: v.number(),
+  finishedAt: v.optional(v.number()),
+  attempts: v.number(),
+  progress: Progress,
+  error: v.optional(RunError),
+  /** The last text that a failed or stopped run wrote. */
+  partial: Text,
+  /** Accepted steering that never reached the model. */
+  undelivered: Texts,
+  warnings: Texts,
+  transcriptPath: Text,
+  worktree: v.optional(Worktree),
+  changes: v.optional(Changes),
+  retryOf: Text,
+  continues: Text,
+  batch: Text,
+});
+export type RunStatus = v.InferOutput<typeof RunStatus>;
+
+/** What the store and `status.json` hold. `partial` and `undelivered` are kept current, in case the owner dies. */
+export const RunRecord = v.object({
+  ...RunStatus.entries,
+  /** Orders runs that started in the same millisecond. */
+  sequence: v.number(),
+  trusted: v.optional(v.boolean()),
+  /** Of its ending. */
+  cause: Text,
+  /** Adopted from pi-extensible-workflows, so its folder is never written. */
+  adopted: v.optional(v.boolean()),
+  owner: v.optional(Owner),
+  commands: v.optional(v.array(ProcessId)),
+  checkout: v.optional(Checkout),
+});
+export type RunRecord = v.InferOutput<typeof RunRecord>;
+
+export const RunSummary = v.pick(RunStatus, [
+  "id",
+  "state",
+  "label",
+  "role",
+  "mode",
+  "sessionId",
+  "startedAt",
+  "finishedAt",
+]);
+export type RunSummary = v.InferOutput<typeof RunSummary>;
+
+/** Whether some manager still has work to do on the run. */
+export function needsAttention(record: RunRecord): boolean {
+  return record.owner !== undefined || hasWorktree(record);
+}
+
+export function hasWorktree({ checkout }: RunRecord): boolean {
+  return checkout !== undefined && checkout.phase !== "removed";
+}
+
+export function withWarning(record: RunRecord, warning: string | undefined): RunRecord {
+  return warning ? { ...record, warnings: [...new Set(record.warnings).add(warning)] } : record;
+}
+
+export type Spending = Pick<AssistantMessage, "provider" | "model" | "usage">;
+
+export const TOKEN_KINDS = ["input", "output", "cacheRead", "cacheWrite"] as const;
+
+export function tokensOf(accounting: Accounting): number {
+  return TOKEN_KINDS.reduce((sum, kind) => sum + accounting[kind], 0);
+}

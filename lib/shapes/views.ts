@@ -1,0 +1,77 @@
+// What callers are shown of a record.
+import { oneLine } from "../text/plain.ts";
+import type { Spending } from "./record.ts";
+import { type RunRecord, RunStatus, RunSummary } from "./record.ts";
+import type { RunRequest } from "./request.ts";
+
+export type RunDetail = RunStatus & { value?: unknown };
+
+/** A run with the prompt that started it, which is undefined if its request cannot be read. */
+export type DescribedRun = RunDetail & { prompt: string | undefined; live?: { text?: string; systemPrompt?: string } };
+
+/** What a manager tells its front ends. */
+export interface RunEvents {
+  launched: [status: RunStatus, launch: { request: RunRequest; showsInWidget: boolean }];
+  progress: [status: RunStatus, launch: { request: RunRequest }];
+  /** Once for each run, before anything that waits for it goes on. */
+  settled: [detail: RunDetail, launch: { request: RunRequest; spending: Spending[] }];
+}
+
+const ANSWER_FIELDS = [
+  "id",
+  "state",
+  "value",
+  "error",
+  "partial",
+  "undelivered",
+  "warnings",
+  "worktree",
+  "changes",
+] as const;
+
+/** The answer to a launch: only the ID and state for a background run, and the outcome too for a foreground one. */
+export type RunAnswer = Pick<RunDetail, (typeof ANSWER_FIELDS)[number]>;
+
+export function summaryOf(record: RunSummary): RunSummary {
+  return pick(record, Object.keys(RunSummary.entries) as (keyof RunSummary)[]);
+}
+
+export function statusOf(record: RunRecord): RunStatus {
+  const shown = record.state === "running" ? { ...record, partial: undefined, undelivered: undefined } : record;
+  // Through JSON, so that a live run is a copy and looks just as it will when it is read back.
+  return JSON.parse(JSON.stringify(pick(shown, Object.keys(RunStatus.entries) as (keyof RunStatus)[])));
+}
+
+export function detailOf(record: RunRecord, value: unknown): RunDetail {
+  return record.state === "completed" ? { ...statusOf(record), value } : statusOf(record);
+}
+
+export function answerOf(detail: RunDetail): RunAnswer {
+  return pick(detail, ANSWER_FIELDS);
+}
+
+function pick<T, Key extends keyof T>(source: T, keys: readonly Key[]): Pick<T, Key> {
+  return Object.fromEntries(keys.filter((key) => source[key] !== undefined).map((key) => [key, source[key]])) as Pick<
+    T,
+    Key
+  >;
+}
+
+export function nameOf({ label, role }: Pick<RunSummary, "label" | "role">): string {
+  return oneLine((label ?? role ?? "subagent").slice(0, 256));
+}
+
+export function shortId(id: string): string {
+  return oneLine(id.slice(0, 8));
+}
+
+/** One line of a follow-up, and what the terminal needs to draw it. */
+export interface Notice {
+  id: string;
+  state: RunStatus["state"];
+  name: string;
+  /** Shown beside the name. */
+  detail: string;
+  /** What the model reads. */
+  text: string;
+}

@@ -1,0 +1,72 @@
+// Every way that a run or one of its attempts can end, and the words for it.
+import * as v from "valibot";
+import { type ErrorCode, Failure, failureOf, messageOf, SubagentError } from "./errors.ts";
+
+export const Ending = v.variant("state", [
+  v.object({ state: v.literal("completed"), value: v.unknown() }),
+  /** `cause` is for programs, where the code does not tell enough. */
+  v.object({ state: v.literal("failed"), error: Failure, cause: v.optional(v.picklist(["costCap"])) }),
+  v.object({ state: v.literal("stopped") }),
+]);
+export type Ending = v.InferOutput<typeof Ending>;
+export type Failed = Extract<Ending, { state: "failed" }>;
+
+const LESS = "Raise it, or give the subagent less to do.";
+
+export const endings = {
+  // The conversation comes to an end, which the worker sees.
+  answered: (value: unknown): Ending => ({ state: "completed", value }),
+  providerFailed: (words = "The provider reported an error.") => failed("AGENT_FAILED", words),
+  neverAsked: () => failed("AGENT_FAILED", "The model was never called: an extension handled the prompt."),
+  abortedByExtension: () => failed("AGENT_FAILED", "An extension aborted the subagent before it answered."),
+  endedByTool: () => failed("AGENT_FAILED", "A tool ended the subagent before it answered."),
+  outOfOutput: () => failed("AGENT_FAILED", "The model reached its output limit before it wrote an answer."),
+  resultInvalid: (problem: string) =>
+    failed(
+      "RESULT_INVALID",
+      `The subagent's result did not match outputSchema: ${problem}. Simplify the schema or explain it in the prompt.`,
+    ),
+  resultMissing: (tool: string, reminders: number) =>
+    failed(
+      "RESULT_INVALID",
+      `The subagent never called ${tool}, despite ${reminders} reminders. Try a model that can use tools.`,
+    ),
+
+  // Somebody ends it.
+  stopped: (): Ending => ({ state: "stopped" }),
+  cancelled: () => failed("CANCELLED", "The call was cancelled while it waited for the run. Retry to start again."),
+
+  // It meets a limit.
+  timedOut: (ms: number) => failed("AGENT_TIMEOUT", `The attempt took longer than its timeoutMs of ${ms}. ${LESS}`),
+  budgetSpent: (cap: string) => failed("BUDGET_EXHAUSTED", `The run reached its cap of ${cap}. ${LESS}`),
+  capReached: () =>
+    failed("BUDGET_EXHAUSTED", "The batch reached its cost cap. Raise the cap and run it again to go on.", "costCap"),
+
+  // Something around it breaks.
+  crashed: (how: string, tool: string | undefined) =>
+    failed(
+      "WORKER_CRASHED",
+      `The worker ${how} ${tool ? `during the tool "${tool}"` : "while no tool was running"}. Pi is unharmed; see the transcript, or retry the run.`,
+    ),
+  neverBooted: (how: string) =>
+    failed("WORKER_CRASHED", `The worker ${how} while starting. Run "subagents doctor" to check the installation.`),
+  interrupted: () =>
+    failed("INTERRUPTED", "The run was interrupted: the Pi that owned it ended first. Retry to start again."),
+  noWorktree: (error: unknown) => failed("WORKTREE_FAILED", messageOf(error)),
+  threw: (error: unknown, code: ErrorCode): Failed =>
+    error instanceof Ended ? error.ending : { state: "failed", error: failureOf(error, code) },
+};
+
+/** Carries an ending up from code that has no run at hand. */
+export class Ended extends SubagentError {
+  readonly ending: Failed;
+
+  constructor(ending: Failed) {
+    super(ending.error.code, ending.error.message);
+    this.ending = ending;
+  }
+}
+
+function failed(code: ErrorCode, message: string, cause?: Failed["cause"]): Failed {
+  return { state: "failed", error: { code, message }, cause };
+}
