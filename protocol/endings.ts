@@ -4,8 +4,12 @@ import { type ErrorCode, Failure, failureOf, messageOf, SubagentError } from "./
 
 export const Ending = v.variant("state", [
   v.object({ state: v.literal("completed"), value: v.unknown() }),
-  /** `cause` is for programs, where the code does not tell enough. */
-  v.object({ state: v.literal("failed"), error: Failure, cause: v.optional(v.picklist(["costCap"])) }),
+  /** `cause` is for programs, where the code does not tell enough. `provider` is a fault that may pass. */
+  v.object({
+    state: v.literal("failed"),
+    error: Failure,
+    cause: v.optional(v.picklist(["costCap", "account", "request", "provider"])),
+  }),
   v.object({ state: v.literal("stopped") }),
 ]);
 export type Ending = v.InferOutput<typeof Ending>;
@@ -17,6 +21,10 @@ export const endings = {
   // The conversation comes to an end, which the worker sees.
   answered: (value: unknown): Ending => ({ state: "completed", value }),
   providerFailed: (words = "The provider reported an error.") => failed("AGENT_FAILED", words),
+  providerRefused: (words: string, cause: "account" | "request" | "provider", waitMs?: number) => {
+    const reset = cause === "account" && waitMs ? ` It resets at ${new Date(Date.now() + waitMs).toJSON()}.` : "";
+    return failed("AGENT_FAILED", words + reset, cause);
+  },
   neverAsked: () => failed("AGENT_FAILED", "The model was never called: an extension handled the prompt."),
   abortedByExtension: () => failed("AGENT_FAILED", "An extension aborted the subagent before it answered."),
   endedByTool: () => failed("AGENT_FAILED", "A tool ended the subagent before it answered."),
@@ -39,8 +47,12 @@ export const endings = {
   // It meets a limit.
   timedOut: (ms: number) => failed("AGENT_TIMEOUT", `The attempt took longer than its timeoutMs of ${ms}. ${LESS}`),
   budgetSpent: (cap: string) => failed("BUDGET_EXHAUSTED", `The run reached its cap of ${cap}. ${LESS}`),
-  capReached: () =>
-    failed("BUDGET_EXHAUSTED", "The batch reached its cost cap. Raise the cap and run it again to go on.", "costCap"),
+  capReached: (kind: "cost" | "token") =>
+    failed(
+      "BUDGET_EXHAUSTED",
+      `The batch reached its ${kind} cap. Raise the cap and run it again to go on.`,
+      "costCap",
+    ),
 
   // Something around it breaks.
   crashed: (how: string, tool: string | undefined) =>

@@ -50,7 +50,7 @@ export interface AttemptGuest {
 export interface AttemptHost {
   report(report: Report): Promise<void>;
   /** Resolves to the final message, after all of its deltas. A provider's error is such a message. */
-  stream(request: ModelRequest): Promise<AssistantMessage>;
+  stream(request: ModelRequest): Promise<{ message: AssistantMessage; isHopeless?: boolean }>;
   callRuntime(call: RuntimeCall): Promise<unknown>;
   ask(question: Question): Promise<Answer>;
   /** Resolves when no other run, nor the parent, is changing this file. It is the caller's until `cancel`. */

@@ -1,4 +1,4 @@
-import type { Api, AssistantMessage, Model } from "@earendil-works/pi-ai";
+import type { Api, AssistantMessage, Model, Usage } from "@earendil-works/pi-ai";
 import * as v from "valibot";
 import { opaque } from "./job.ts";
 import { ProcessId } from "./process-id.ts";
@@ -10,10 +10,11 @@ export const ToolCall = v.object({
 });
 export type ToolCall = v.InferOutput<typeof ToolCall>;
 
-/** What only the worker can see. Text and usage are absent: the host sees those in the model streams that it relays. */
+/** What only the worker can see. Text is absent, and so is all usage but a tool's: the host sees those in the model streams that it relays. */
 export const Report = v.variant("type", [
   v.object({ type: v.literal("tools"), names: v.array(v.string()) }),
   v.object({ type: v.literal("toolCall"), call: ToolCall }),
+  v.object({ type: v.literal("usage"), usage: opaque<Usage>() }),
   v.object({ type: v.literal("warning"), text: v.string() }),
   v.object({ type: v.literal("spawned"), process: ProcessId }),
   v.object({ type: v.literal("exited"), pid: v.number(), leftGroup: v.boolean() }),

@@ -15,12 +15,12 @@ export function builtInExtensions(sdk: Sdk): BuiltIn[] {
   ].map((extension) => ({ ...extension, builtin: true, replaceable: true }));
 }
 
-/** Gives `fetch` the user's proxy and idle timeout. Pi's dispatcher is slow to import, so only where one is set. */
-export async function configureHttp(sdk: Sdk, settings: SettingsManager): Promise<void> {
+/** Gives `fetch` the user's proxy and idle timeout. It is slow to import, so a worker has it only where one is set. */
+export async function configureHttp(sdk: Sdk, settings: SettingsManager, { always = false } = {}): Promise<void> {
   const { httpProxy } = settings.getGlobalSettings();
   const hasProxy = httpProxy || Object.keys(process.env).some((name) => /^https?_proxy$/i.test(name));
   const idleTimeoutMs = settings.getHttpIdleTimeoutMs();
-  if (!hasProxy && idleTimeoutMs === sdk.SettingsManager.inMemory().getHttpIdleTimeoutMs()) return;
+  if (!always && !hasProxy && idleTimeoutMs === sdk.SettingsManager.inMemory().getHttpIdleTimeoutMs()) return;
   const http = await import(piFile(sdk, "dist/core/http-dispatcher.js"));
   http.applyHttpProxySettings(httpProxy);
   http.configureHttpDispatcher(idleTimeoutMs);

@@ -3,6 +3,8 @@ import type { Usage } from "@earendil-works/pi-ai";
 /** Pi's SDK. It is handed over at run time, because Pi installs an extension without a copy of itself. */
 export type Sdk = typeof import("@earendil-works/pi-coding-agent");
 
+export type Ai = typeof import("@earendil-works/pi-ai");
+
 /** Set on a worker's global object, where this extension must stay out of the way, whoever loads it. */
 export const IN_WORKER: unique symbol = Symbol.for("pi-subagent-pool.worker");
 

@@ -28,7 +28,7 @@ export async function rehearse(sdk: Sdk): Promise<Ending | undefined> {
   const replies = [[read], [{ type: "text" as const, text: "Ready." }]];
   const nothing = async (): Promise<undefined> => undefined;
   const host: AttemptHost = {
-    stream: async () => ({ ...new PartialMessage(MODEL).message, content: replies.shift() ?? [] }),
+    stream: async () => ({ message: { ...new PartialMessage(MODEL).message, content: replies.shift() ?? [] } }),
     async settle(result) {
       outcome = result;
       return true;

@@ -1,6 +1,7 @@
 import { setImmediate as nextTurn } from "node:timers/promises";
 import { type Failure, failureOf, SubagentError } from "../../protocol/errors.ts";
 import type { Installation } from "../launch/installation.ts";
+import type { Plan } from "../launch/plan.ts";
 import { planRun } from "../launch/plan.ts";
 import type { Parent } from "../shapes/parent.ts";
 import type { RunRequest } from "../shapes/request.ts";
@@ -20,7 +21,7 @@ export async function* checkTasks(
   { entries, defaults }: Source,
   parent: Parent,
   installation: Installation,
-  warnings: Set<string>,
+  accept: (plan: Plan) => void,
 ): AsyncGenerator<Task> {
   const problems: Failure[] = [];
   const places = new Map<string, string>();
@@ -45,7 +46,7 @@ export async function* checkTasks(
         planned.add(options);
         // A task that chooses nothing for itself is not to blame for the flags or the settings.
         if (options === optionsOf(defaults)) where = "";
-        for (const warning of (await planRun(task.request, parent, installation, {})).warnings) warnings.add(warning);
+        accept(await planRun(task.request, parent, installation, {}));
       }
       if (problems.length === 0) yield task;
     } catch (error) {

@@ -18,6 +18,7 @@ export function withBatchFlags(command: Command): Command {
     .option("--concurrency <n>", "tasks at once, up to 1024 (default: 8)", number)
     .option("--runs-per-worker <n>", "tasks that share a worker (default: enough for 16 workers)", number)
     .option("--max-cost <usd>", "cap on the whole batch's cost", number)
+    .option("--max-tokens <n>", "cap on its tokens, for a model with no price", number)
     .option("--retry-failed", "run the failed tasks again, and only those")
     .option("--fresh", "run every task again, and overwrite --out")
     .option("--dry-run", "check the input and stop")

@@ -1,13 +1,17 @@
 import { randomUUID } from "node:crypto";
+import { setImmediate as nextTurn } from "node:timers/promises";
 import { hasShutDown, ignore, SubagentError } from "../../protocol/errors.ts";
 import type { Archive } from "../archive/archive.ts";
 import { invalid } from "../input/issues.ts";
 import { describeOwner, isDead, releaseHint } from "../processes/owners.ts";
 import type { BatchRecord, Owner } from "../shapes/owner.ts";
 import type { RunRecord } from "../shapes/record.ts";
+import { tokensOf } from "../shapes/record.ts";
 import { detailOf } from "../shapes/views.ts";
 import type { Key } from "../store/database.ts";
 import type { Put, Store } from "../store/store.ts";
+import type { Amount } from "./cap.ts";
+import { add } from "./cap.ts";
 import { type BatchResult, type BatchSettings, digest, resultOf, type Task, wasCutShort } from "./task.ts";
 
 const WRITES_AT_ONCE = 500;
@@ -17,16 +21,15 @@ interface Claim {
   runId: string;
   prompt: string;
   options: string;
-  /** What the task's earlier runs cost. */
+  /** What the task's earlier runs spent, whatever its prompt was then. */
   earlierCost: number;
+  earlierTokens?: number;
 }
 
 /** A batch's tasks in LMDB. */
 export class StoredQueue {
   readonly id: string;
   total = 0;
-  /** What the batch has cost before now. */
-  spent = 0;
   isResumed = false;
   readonly #archive: Archive;
   readonly #opened: Store;
@@ -89,10 +92,9 @@ export class StoredQueue {
     const sort = async (): Promise<void> => {
       const store = this.#intactStore();
       const writes = some.splice(0).map((task): [Key, unknown] => {
-        const { claim, record, cost, isKnown } = this.#history(task, store);
+        const { claim, record, isKnown } = this.#history(task, store);
         const list = claim && record && this.#stands(task, claim, record) ? "settled" : "pending";
         this.isResumed ||= isKnown;
-        this.spent += cost;
         this.total++;
         const entry = list === "settled" ? { key: task.key, runId: claim?.runId } : task;
         return [["task", this.id, list, this.#counts[list]++], entry];
@@ -103,13 +105,40 @@ export class StoredQueue {
     await sort();
   }
 
+  /** What earlier sittings spent, also on tasks that have since been edited or removed. */
+  async spentBefore(): Promise<{ recorded: Amount; unrecorded: Amount }> {
+    const store = this.#intactStore();
+    const [recorded, nothing] = [
+      { cost: 0, tokens: 0 },
+      { cost: 0, tokens: 0 },
+    ];
+    if (this.#settings.fresh) return { recorded, unrecorded: nothing };
+    let claims = 0;
+    for (const claim of store.valuesUnder<Claim>(["claim", this.id])) {
+      add(recorded, spentOn(claim, store));
+      if (++claims % WRITES_AT_ONCE === 0) await nextTurn();
+    }
+    // Edited prompts have new claims, and the output is still this batch's.
+    this.isResumed ||= claims > 0;
+    return { recorded, unrecorded: store.get<Amount>(["unrecorded", this.id]) ?? nothing };
+  }
+
+  /** So that the requests which a kill cuts off still count towards the cap. */
+  noteUnrecorded(amount: Amount): void {
+    if (this.#settings.name === undefined || this.#isClosed || !this.#opened.isIntact) return;
+    this.#opened.putAll([[["unrecorded", this.id], amount]]).catch(ignore);
+  }
+
   /** Call it once nothing can refuse the batch any more, since a fresh start forgets the earlier sittings here. */
   async begin(): Promise<void> {
     this.#before = undefined;
     if (!this.#settings.fresh) return;
     const store = this.#intactStore();
     await store.removeAll(["claim", this.id]);
-    await store.putAll([[["batch", this.id], heldBy(this.#archive.owner, this.#settings)]]);
+    await store.putAll([
+      [["batch", this.id], heldBy(this.#archive.owner, this.#settings)],
+      [["unrecorded", this.id], undefined],
+    ]);
   }
 
   /** The results of earlier sittings. */
@@ -128,7 +157,13 @@ export class StoredQueue {
   /** Durably ties the task to a new run ID, before that run exists. */
   async claim(task: Task): Promise<string> {
     const store = this.#intactStore();
-    const claim: Claim = { runId: randomUUID(), ...fingerprints(task), earlierCost: this.#history(task, store).cost };
+    const earlier = spentOn(store.get(this.#claimKey(task)), store);
+    const claim: Claim = {
+      runId: randomUUID(),
+      ...fingerprints(task),
+      earlierCost: earlier.cost,
+      earlierTokens: earlier.tokens,
+    };
     await store.putAll([[this.#claimKey(task), claim]]);
     return claim.runId;
   }
@@ -149,12 +184,10 @@ export class StoredQueue {
     await release().catch(ignore);
   }
 
-  #history(task: Task, store: Store): { claim?: Claim; record?: RunRecord; cost: number; isKnown: boolean } {
+  #history(task: Task, store: Store): { claim?: Claim; record?: RunRecord; isKnown: boolean } {
     const claim = store.get<Claim>(this.#claimKey(task));
-    if (!claim || this.#settings.fresh || claim.prompt !== fingerprints(task).prompt)
-      return { cost: 0, isKnown: !!claim };
-    const record = store.record(claim.runId);
-    return { claim, record, isKnown: true, cost: claim.earlierCost + (record?.progress.accounting.cost ?? 0) };
+    if (!claim || this.#settings.fresh || claim.prompt !== fingerprints(task).prompt) return { isKnown: !!claim };
+    return { claim, record: store.record(claim.runId), isKnown: true };
   }
 
   /** With `retryFailed`, other options are meant for the failures, and leave the completed tasks alone. */
@@ -166,6 +199,12 @@ export class StoredQueue {
   #claimKey({ identity }: Task): Key {
     return ["claim", this.id, identity];
   }
+}
+
+function spentOn(claim: Claim | undefined, store: Store): Amount {
+  const spent = claim && store.record(claim.runId)?.progress.accounting;
+  const earlier = { cost: claim?.earlierCost ?? 0, tokens: claim?.earlierTokens ?? 0 };
+  return spent ? add(earlier, { cost: spent.cost, tokens: tokensOf(spent) }) : earlier;
 }
 
 function heldBy(owner: Owner, { name }: BatchSettings): BatchRecord {

@@ -1,13 +1,17 @@
 import { hasShutDown, ignore, SubagentError } from "../../protocol/errors.ts";
 import { onAbort } from "../../protocol/waiting.ts";
+import { invalid } from "../input/issues.ts";
+import type { Plan } from "../launch/plan.ts";
 import type { Manager } from "../runs/manager.ts";
 import type { Parent } from "../shapes/parent.ts";
 import { parseArguments } from "../shapes/request.ts";
+import { hasPrice } from "../shapes/usage.ts";
+import { Cap } from "./cap.ts";
 import { checkTasks, type Source } from "./check.ts";
 import { dispatch } from "./dispatch.ts";
+import { Pacing } from "./pacing.ts";
 import { StoredQueue } from "./queue.ts";
 import { type BatchResult, BatchSettings, notStarted, resultOf, type Task } from "./task.ts";
-import { Throttle } from "./throttle.ts";
 
 const DEFAULT_CONCURRENCY = 8;
 const MOST_WORKERS = 16;
@@ -22,6 +26,8 @@ export interface BatchProgress {
   /** How many results come from earlier sittings. */
   resumed: number;
   costUsd: number;
+  isEstimated: boolean;
+  reached: Cap["reached"];
   /** Whether a rate limit is holding the batch back. */
   isSlowed: boolean;
 }
@@ -64,12 +70,12 @@ export async function* runBatch(
     manager.warm(Math.min(EARLY_WORKERS, Math.ceil(concurrency / runsPerWorker)), parent, { isBatch: true });
   const opening = StoredQueue.open(manager.archive, parent.cwd, settings, isDryRun);
   const tally = { completed: 0, failed: 0, running: 0 };
-  let throttle: Throttle | undefined;
+  let pacing: Pacing | undefined;
   let isFinished = false;
   let closing: Promise<void> | undefined;
   // Disposal cannot wait for the loop below, whose consumer may be the very code that is disposing.
   const close = (): Promise<void> => {
-    throttle?.close();
+    pacing?.throttle.close();
     closing ??= opening.then((queue) => (isDryRun ? undefined : queue.close(isFinished)), ignore);
     return closing;
   };
@@ -77,39 +83,66 @@ export async function* runBatch(
   try {
     const queue = await opening;
     const warnings = new Set<string>();
-    await queue.load(checkTasks(source, parent, manager.installation, warnings), isDryRun);
-    throttle = new Throttle(concurrency, queue.spent, settings.maxCostUsd);
-    const pace = throttle;
+    const accept = (plan: Plan): void => {
+      for (const warning of [...plan.warnings, ...checkPrice(plan, settings)]) warnings.add(warning);
+    };
+    await queue.load(checkTasks(source, parent, manager.installation, accept), isDryRun);
+    const { recorded, unrecorded } = await queue.spentBefore();
+    const cap: Cap = new Cap(settings, recorded, unrecorded, () => queue.noteUnrecorded(cap.unrecorded));
+    const paced = new Pacing(cap, concurrency);
+    pacing = paced;
     const counts = { total: queue.total, resumed: queue.total - queue.pending };
     const progress = (): BatchProgress => ({
       ...tally,
       ...counts,
-      costUsd: pace.spent,
-      isSlowed: pace.isSlowed,
+      costUsd: cap.spent.cost,
+      isEstimated: paced.isEstimated || unrecorded.tokens > 0,
+      reached: cap.reached,
+      isSlowed: paced.throttle.isSlowed,
     });
     await control.onStart?.({ progress, isResumed: queue.isResumed, warnings: [...warnings] });
     if (isDryRun) return;
     await queue.begin();
 
     const perform = async (task: Task, halt: AbortSignal): Promise<BatchResult | undefined> => {
-      if (pace.isExhausted) return notStarted(task.key);
+      if (cap.reached) return notStarted(task.key, cap.reached);
+      const pace = paced.forTask();
       const batch = { id: queue.id, runId: await queue.claim(task), runsPerWorker };
       const { id } = await manager.launch({ label: String(task.key), ...task.request }, { ...parent, pace }, { batch });
       tally.running++;
       const run = await manager.wait(id).finally(onAbort(halt, () => manager.stop(id).catch(ignore)));
       tally.running--;
-      return run.state === "stopped" && halt.aborted ? undefined : resultOf(task.key, run);
+      return pace.isHalted || (run.state === "stopped" && halt.aborted) ? undefined : resultOf(task.key, run);
     };
-    for (const results of [queue.settled(), dispatch({ take: () => queue.take(), perform }, concurrency, signal)]) {
+    for (const results of [
+      queue.settled(),
+      dispatch({ take: () => (paced.halt ? undefined : queue.take()), perform }, concurrency, signal),
+    ]) {
       for await (const result of results) {
         tally[result.state === "completed" ? "completed" : "failed"]++;
         yield result;
       }
     }
+    if (paced.halt)
+      throw new SubagentError(
+        "AGENT_FAILED",
+        `The batch halted, since the provider will not go on: ${paced.halt.reason}`,
+        { cause: paced.halt },
+      );
     if (tally.completed + tally.failed < queue.total)
       throw new SubagentError("CANCELLED", "The batch was stopped before its end.");
-    isFinished = !throttle.isExhausted;
+    isFinished = !cap.reached;
   } finally {
     await close().finally(withdraw);
   }
+}
+
+/** A virtual model has no price of its own, but those that it chooses may have. */
+function checkPrice({ session: { model } }: Plan, { maxCostUsd, maxTokens }: BatchSettings): string[] {
+  if (!maxCostUsd || hasPrice(model)) return [];
+  const problem = `${model.provider}/${model.id} has no price, so a cost cap`;
+  const remedy = 'Use --max-tokens (maxTokens), or give the model a "cost" in models.json';
+  if (model.api === "pi-virtual") return [`${problem} holds only if the models that it chooses have one.`];
+  if (maxTokens) return [`${problem} does not hold it back. The cap on tokens does.`];
+  throw invalid(`${problem} cannot work. ${remedy}`);
 }

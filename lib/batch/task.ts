@@ -22,6 +22,8 @@ export const BatchSettings = v.strictObject({
   runsPerWorker: v.optional(wholeNumber(1, 1024)),
   /** Caps the whole batch, over all of its resumptions. */
   maxCostUsd: v.optional(v.pipe(v.number(), v.gtValue(0, "must be more than 0"))),
+  /** The same in tokens, cached ones included, for a model with no price. */
+  maxTokens: v.optional(wholeNumber(1)),
   retryFailed: v.optional(v.boolean()),
   /** Runs every task again. */
   fresh: v.optional(v.boolean()),
@@ -70,15 +72,17 @@ export function resultOf(key: Task["key"], run: RunDetail): BatchResult {
   };
 }
 
-export function notStarted(key: Task["key"]): BatchResult {
-  return { key, id: null, state: "failed", error: endings.capReached().error, accounting: v.parse(Accounting, {}) };
+export function notStarted(key: Task["key"], cap: "cost" | "token"): BatchResult {
+  return { key, id: null, state: "failed", error: endings.capReached(cap).error, accounting: v.parse(Accounting, {}) };
 }
 
 /** A run that was cut short from outside has not failed on its merits, so resuming runs it again unasked. */
 export function wasCutShort({ state, error, cause }: RunRecord): boolean {
   // Records from before `cause` have only these words.
   const wasCapped = cause === "costCap" || error?.message.startsWith("The batch reached its cost cap.");
-  return state === "running" || state === "stopped" || error?.code === "INTERRUPTED" || !!wasCapped;
+  return (
+    state === "running" || state === "stopped" || error?.code === "INTERRUPTED" || cause === "account" || !!wasCapped
+  );
 }
 
 export function digest(value: unknown): string {

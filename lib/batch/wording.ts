@@ -37,13 +37,13 @@ export function progressLine(
 }
 
 export function summary(
-  { total, completed, failed, costUsd }: BatchProgress,
+  { total, completed, failed, costUsd, isEstimated, reached }: BatchProgress,
   elapsedMs: number,
-  { maxCostUsd, fresh }: BatchSettings,
+  { fresh }: BatchSettings,
 ): string {
   const left = total - completed - failed;
-  const counts = `${completed} of ${total} completed, ${failed} failed${left > 0 ? `, ${left} left` : ""}, in ${duration(elapsedMs)}, for ${dollars(costUsd)}.`;
+  const counts = `${completed} of ${total} completed, ${failed} failed${left > 0 ? `, ${left} left` : ""}, in ${duration(elapsedMs)}, for ${isEstimated ? "about " : ""}${dollars(costUsd)}.`;
   if (left > 0) return `${counts} The same command${fresh ? " without --fresh" : ""} resumes it.`;
   if (failed === 0) return counts;
-  return `${counts} ${costUsd >= (maxCostUsd ?? Number.POSITIVE_INFINITY) ? "Raise --max-cost to go on." : "Add --retry-failed to run the failures again."}`;
+  return `${counts} ${reached ? `Raise ${reached === "cost" ? "--max-cost" : "--max-tokens"} to go on.` : "Add --retry-failed to run the failures again."}`;
 }

@@ -3,7 +3,9 @@ import { createRequire } from "node:module";
 import { dirname, join, resolve } from "node:path";
 import { fileURLToPath, pathToFileURL } from "node:url";
 import { SubagentError } from "../../protocol/errors.ts";
+import type { Ai } from "../../protocol/pi.ts";
 import { importSdk, type Sdk } from "../../protocol/pi.ts";
+import { packageFile } from "../package-files.ts";
 
 const PACKAGE = "@earendil-works/pi-coding-agent";
 const OLDEST_PI = "1.10.0";
@@ -11,13 +13,19 @@ const OLDEST_PI = "1.10.0";
 /** The Pi that we run on, and its directories. */
 export interface Installation {
   sdk: Sdk;
+  /** The copy that this Pi's providers use. */
+  ai(): Promise<Ai>;
   /** The URLs from which a worker can import this same Pi, best first. */
   workerModules: string[];
   agentDir: string;
   storageDir: string;
 }
 
-export function installationOf(sdk: Sdk, directories: { agentDir?: string; storageDir?: string }): Installation {
+export function installationOf(
+  sdk: Sdk,
+  directories: { agentDir?: string; storageDir?: string },
+  given?: Ai,
+): Installation {
   if (sdk.VERSION.localeCompare(OLDEST_PI, "en", { numeric: true }) < 0) {
     throw new SubagentError(
       "CONFIG_ERROR",
@@ -26,7 +34,9 @@ export function installationOf(sdk: Sdk, directories: { agentDir?: string; stora
   }
   const agentDir = resolve(directories.agentDir ?? sdk.getAgentDir());
   const storageDir = resolve(directories.storageDir ?? join(agentDir, "subagents"));
-  return { sdk, workerModules: modulesIn(sdk.getPackageDir()), agentDir, storageDir };
+  let loaded = given && Promise.resolve(given);
+  const ai = (): Promise<Ai> => (loaded ??= loadAi(sdk, agentDir));
+  return { sdk, ai, workerModules: modulesIn(sdk.getPackageDir()), agentDir, storageDir };
 }
 
 /** For a program that Pi did not load: the Pi that is running, else one installed beside us, else the one on PATH. */
@@ -46,6 +56,26 @@ export async function findTui(): Promise<typeof import("@earendil-works/pi-tui")
 /** The package of Pi's CLI, if that is what this process is. */
 export function runningPi(): string | undefined {
   return packageAround(process.argv[1]);
+}
+
+async function loadAi(sdk: Sdk, agentDir: string): Promise<Ai> {
+  const eventBus = sdk.createEventBus();
+  let ai: Ai | undefined;
+  eventBus.on("pi-ai", (given) => {
+    ai = given as Ai;
+  });
+  const loader = new sdk.DefaultResourceLoader({
+    ...{ noExtensions: true, noSkills: true, noPromptTemplates: true, noThemes: true, noContextFiles: true },
+    cwd: agentDir,
+    agentDir,
+    eventBus,
+    settingsManager: sdk.SettingsManager.inMemory(),
+    additionalExtensionPaths: [packageFile("lib/launch/hand-over.ts")],
+  });
+  await loader.reload();
+  if (!ai)
+    throw new SubagentError("CONFIG_ERROR", `pi-ai could not be loaded: ${loader.getExtensions().errors[0]?.error}`);
+  return ai;
 }
 
 /** The bundle imports four times faster, but it is outside Pi's `exports`, so the public entry stays as a fallback. */

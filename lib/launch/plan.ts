@@ -7,6 +7,7 @@ import { readUserFile } from "../input/user-file.ts";
 import type { Repository } from "../shapes/checkout.ts";
 import type { Parent } from "../shapes/parent.ts";
 import type { RunRequest, TranscriptStart } from "../shapes/request.ts";
+import { hasPrice } from "../shapes/usage.ts";
 import type { Installation } from "./installation.ts";
 import { resolveModel } from "./models.ts";
 import { checkOutputSchema } from "./output-schema.ts";
@@ -62,6 +63,10 @@ export async function planRun(
   const warnings = [...settings.warnings, ...(role?.warnings ?? [])];
   const modelSource = request.model || !role ? "The call" : role.path;
   const { model, thinking } = resolveModel(request.model ?? role?.model, modelSource, settings.aliases, parent);
+  if (settings.budget?.maxCostUsd && !hasPrice(model) && model.api !== "pi-virtual")
+    warnings.push(
+      `${model.provider}/${model.id} has no price, so budget.maxCostUsd cannot work. Use budget.maxTokens.`,
+    );
   const call: SelectorLayer = { ...request, base: cwd, source: "The call", unknownTools: "refuse" };
   const selectors = joinSelectors([...settings.layers, ...(role ? [role.layer] : []), call], parent.tools, warnings);
   if (request.outputSchema) await checkOutputSchema(request.outputSchema);

@@ -6,7 +6,6 @@ import type { ParentFlags, ParentTools } from "../../protocol/job.ts";
 import type { Sdk } from "../../protocol/pi.ts";
 import { runningPi } from "../launch/installation.ts";
 import type { Parent } from "../shapes/parent.ts";
-import { hostModules } from "./host-modules.ts";
 
 const DEFAULT_TOOLS = ["read", "bash", "edit", "write"];
 const CONTROL_TOOL =
@@ -33,13 +32,6 @@ export function parentOf(
     flags: flagsOf(sdk),
     models: context.modelRegistry,
     dialogs: context.hasUI ? context.ui : undefined,
-    closeConnections(sessionId) {
-      try {
-        hostModules()?.ai.cleanupSessionResources(sessionId);
-      } catch {
-        // A connection that will not close expires by itself.
-      }
-    },
   };
 }
 

@@ -8,5 +8,5 @@ export { parentOf } from "./capture-session.ts";
 export { openStandalone } from "./standalone.ts";
 
 export async function createManager(dependencies: SubagentDependencies): Promise<Manager> {
-  return new Manager(installationOf(hostModules()?.sdk ?? (await findSdk()), dependencies));
+  return new Manager(installationOf(hostModules()?.sdk ?? (await findSdk()), dependencies, hostModules()?.ai));
 }

@@ -24,7 +24,7 @@ export async function openStandalone(
 ): Promise<Standalone> {
   const { sdk, agentDir } = installation;
   const settingsManager = sdk.SettingsManager.create(cwd, agentDir, { projectTrusted: trusted });
-  await configureHttp(sdk, settingsManager);
+  await configureHttp(sdk, settingsManager, { always: true });
   let api: ExtensionAPI | undefined;
   const capture = (given: ExtensionAPI): void => {
     api = given;

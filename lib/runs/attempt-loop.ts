@@ -3,9 +3,9 @@ import { setTimeout as sleep } from "node:timers/promises";
 import { type Ending, endings } from "../../protocol/endings.ts";
 import { type Failure, ignore } from "../../protocol/errors.ts";
 import type { Job } from "../../protocol/job.ts";
-import type { Sdk } from "../../protocol/pi.ts";
 import type { Turnstile } from "../../protocol/turnstile.ts";
 import type { Archive } from "../archive/archive.ts";
+import type { Installation } from "../launch/installation.ts";
 import type { Lease, Pool } from "../pool/pool.ts";
 import { environmentIn } from "../worktrees/environment.ts";
 import { Attempt } from "./attempt.ts";
@@ -17,7 +17,7 @@ import type { Run } from "./run.ts";
 export interface Means {
   pool: Pool;
   archive: Archive;
-  sdk: Sdk;
+  installation: Installation;
   /** Bounds the runs that have a worker to themselves after a shared one crashed. */
   alone: Turnstile;
 }
@@ -85,17 +85,17 @@ async function makeAttempt(
       await lease?.release(true);
       return { result: await ending.decided, mayRetry: false };
     }
-    const attempt = new Attempt(run, lease, jobOf(run, setting), setting.sdk);
+    const attempt = new Attempt(run, lease, jobOf(run, setting), setting.installation);
     const result = await attempt.ending.decided;
     return {
       result,
       attempt,
-      mayRetry: result.state === "failed" && mayPass(result.error, attempt.relay.lastResponse?.status),
+      mayRetry: result.state === "failed" && mayPass(result),
     };
   } catch (thrown) {
     await lease?.release(false);
     const result = endings.threw(thrown, "INTERNAL_ERROR");
-    return { result, mayRetry: mayPass(result.error, undefined) };
+    return { result, mayRetry: mayPass(result) };
   }
 }
 

@@ -4,9 +4,9 @@ import type { AttemptGuest, AttemptHost } from "../../protocol/endpoints.ts";
 import { ignore, messageOf } from "../../protocol/errors.ts";
 import type { Job } from "../../protocol/job.ts";
 import { Aftermath, ModelRequest, Question, Report, RuntimeCall } from "../../protocol/messages.ts";
-import type { Sdk } from "../../protocol/pi.ts";
 import { after, onAbort, unlessAborted, within } from "../../protocol/waiting.ts";
 import { trailOf } from "../archive/clean-up.ts";
+import type { Installation } from "../launch/installation.ts";
 import type { Lease } from "../pool/pool.ts";
 import { endCommands, groupMembers } from "../processes/commands.ts";
 import { FirstEnding } from "../shapes/states.ts";
@@ -34,7 +34,7 @@ export class Attempt {
   #adopting: Promise<unknown> = Promise.resolve();
   #hasSettled = false;
 
-  constructor(run: Run, lease: Lease, job: Job, sdk: Sdk) {
+  constructor(run: Run, lease: Lease, job: Job, { sdk, ai }: Installation) {
     const { worker } = lease;
     this.#run = run;
     this.#lease = lease;
@@ -42,7 +42,7 @@ export class Attempt {
     this.#isShared = job.isShared;
     this.#key = `${run.id}/${run.record.attempts}`;
     this.#guest = worker.remote.attempts[this.#key] as AttemptGuest;
-    this.relay = new ModelRelay(run, this.#guest, this.ending);
+    this.relay = new ModelRelay(run, this.#guest, this.ending, ai);
     worker.attempts[this.#key] = this.#host();
     const steer = (message: string): void => void this.#guest.steer(message).catch(ignore);
     run.on("steer", steer);
@@ -122,7 +122,7 @@ export class Attempt {
         this.#files.release(callId);
       },
       settle: async (sent, steersSeen) => {
-        const outcome = v.parse(Ending, sent);
+        const outcome = this.relay.explain(v.parse(Ending, sent));
         if (this.ending.isDecided) return true;
         if (outcome.state === "completed" && steersSeen < run.steers.length) return false;
         this.#hasSettled = true;
@@ -153,6 +153,7 @@ export class Attempt {
 
   #receive(report: Report): void {
     this.#run.note(report);
+    if (report.type === "usage") this.relay.countToolUsage(report.usage);
     if (report.type !== "exited" || !report.leftGroup) return;
     const adopted = groupMembers(report.pid).then((members) => {
       for (const process of members) this.#run.note({ type: "spawned", process });

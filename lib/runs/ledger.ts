@@ -2,6 +2,7 @@ import { noUsage } from "../../protocol/pi.ts";
 import type { Budget } from "../shapes/options.ts";
 import type { Accounting, Spending } from "../shapes/record.ts";
 import { TOKEN_KINDS, tokensOf } from "../shapes/record.ts";
+import { combineUsage } from "../shapes/usage.ts";
 
 /** What a run has spent over all its attempts. It is kept on the main thread, where no crash can lose it. */
 export class Ledger {
@@ -13,18 +14,18 @@ export class Ledger {
     return [...this.#byModel.values()];
   }
 
-  add({ provider, model, usage }: Spending): void {
+  add({ provider, model, usage }: Spending, isEstimated = false): void {
+    if (isEstimated) this.total.estimated = true;
     const key = `${provider}/${model}`;
-    const sum = this.#byModel.get(key)?.usage ?? noUsage();
-    for (const kind of TOKEN_KINDS) {
-      this.total[kind] += amount(usage[kind]);
-      sum[kind] += amount(usage[kind]);
-      sum.totalTokens += amount(usage[kind]);
-      sum.cost[kind] += amount(usage.cost?.[kind]);
-    }
-    this.total.cost += amount(usage.cost?.total);
-    sum.cost.total += amount(usage.cost?.total);
-    if (sum.totalTokens > 0 || sum.cost.total > 0) this.#byModel.set(key, { provider, model, usage: sum });
+    const spent = combineUsage(noUsage(), usage, 1);
+    if (spent.totalTokens === 0 && spent.cost.total === 0) return;
+    for (const kind of TOKEN_KINDS) this.total[kind] += spent[kind];
+    this.total.cost += spent.cost.total;
+    this.#byModel.set(key, {
+      provider,
+      model,
+      usage: combineUsage(this.#byModel.get(key)?.usage ?? noUsage(), spent, 1),
+    });
   }
 
   /** Says which cap has been reached, if any. */
@@ -34,9 +35,4 @@ export class Ledger {
     if (maxCostUsd && this.total.cost >= maxCostUsd) return `$${maxCostUsd} (budget.maxCostUsd)`;
     return undefined;
   }
-}
-
-/** Some providers leave fields out, and a model without prices can report a negative cost. */
-function amount(reported: number | undefined): number {
-  return reported !== undefined && reported > 0 ? reported : 0;
 }

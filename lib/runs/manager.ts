@@ -184,7 +184,7 @@ export class Manager extends EventEmitter<RunEvents> {
     const means = {
       pool: this.#pool(settings.worker),
       archive: this.archive,
-      sdk: this.installation.sdk,
+      installation: this.installation,
       alone: this.#alone,
     };
     const supervised = supervise(run, means);

@@ -23,6 +23,7 @@ export async function supervise(run: Run, means: Means): Promise<RunDetail> {
   });
   const executed = makeAttempts(run, means).catch((error) => run.ending.offer(endings.threw(error, "INTERNAL_ERROR")));
   const ending = await run.ending.decided;
+  run.services.pace?.end(ending);
   const value = ending.state === "completed" ? ending.value : undefined;
 
   // The outcome commits first, with its owner. If Pi dies during the clean-up, the next manager finishes only that.

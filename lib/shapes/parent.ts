@@ -1,5 +1,6 @@
-import type { Api, AssistantMessage, Model, ProviderResponse } from "@earendil-works/pi-ai";
+import type { Api, AssistantMessage, Model, Usage } from "@earendil-works/pi-ai";
 import type { ExtensionUIContext, ModelRegistry } from "@earendil-works/pi-coding-agent";
+import type { Ending } from "../../protocol/endings.ts";
 import type { ParentFlags, ParentTools, ThinkingLevel } from "../../protocol/job.ts";
 
 export type Dialogs = Pick<ExtensionUIContext, "confirm" | "select" | "input">;
@@ -22,17 +23,42 @@ export interface Services {
   dialogs?: Dialogs;
   /** Present for a batch's runs. */
   pace?: Pace;
-  /** Closes what providers keep open for a session, such as a WebSocket. */
-  closeConnections?(sessionId: string): void;
 }
 
+/** What a run's requests have to wait for. */
 export interface Pace {
   /** Makes the request when it may go, and again if it is told to wait. */
-  send(exchange: () => Promise<Exchange>, signal: AbortSignal): Promise<Exchange>;
+  send(exchange: () => Promise<Exchange>, size: () => RequestSize, signal: AbortSignal): Promise<Exchange>;
+  /** For what was spent outside `send`. */
+  charge(usage: Usage): void;
+  /** The run will make no more requests. */
+  end(ending: Ending): void;
+}
+
+export interface RequestSize {
+  model: Pick<Model<Api>, "provider" | "id" | "cost">;
+  /** An estimate, in tokens. */
+  input: number;
+  mostOutput: number;
 }
 
 export interface Exchange {
   /** As much of the answer as came, if the request was aborted. */
   message: AssistantMessage | undefined;
-  response: ProviderResponse | undefined;
+  fault?: ProviderFault;
+  /** The provider never told the usage, so the message has our estimate. */
+  isEstimated?: boolean;
+}
+
+export interface ProviderFault {
+  /**
+   * - wait: the same request will pass later.
+   * - overflow: it can never pass, but Pi may compact the conversation.
+   * - request: it can never pass.
+   * - account: no request can pass until the user has done something.
+   * - other: the provider may do better next time.
+   */
+  kind: "wait" | "overflow" | "request" | "account" | "other";
+  /** How long the provider asked us to stay away. */
+  waitMs?: number;
 }

@@ -19,7 +19,15 @@ export type RunState = v.InferOutput<typeof RunState>;
 export const RunError = v.object({ code: v.string(), message: v.string() });
 
 /** Tokens, and cost in US dollars, over all attempts. */
-export const Accounting = v.object({ input: Count, output: Count, cacheRead: Count, cacheWrite: Count, cost: Count });
+export const Accounting = v.object({
+  input: Count,
+  output: Count,
+  cacheRead: Count,
+  cacheWrite: Count,
+  cost: Count,
+  /** Part of it is our estimate, for an answer whose usage the provider never told. */
+  estimated: v.optional(v.boolean()),
+});
 export type Accounting = v.InferOutput<typeof Accounting>;
 
 export const Progress = v.object({
@@ -112,6 +120,6 @@ export type Spending = Pick<AssistantMessage, "provider" | "model" | "usage">;
 
 export const TOKEN_KINDS = ["input", "output", "cacheRead", "cacheWrite"] as const;
 
-export function tokensOf(accounting: Accounting): number {
+export function tokensOf(accounting: Omit<Accounting, "cost">): number {
   return TOKEN_KINDS.reduce((sum, kind) => sum + accounting[kind], 0);
 }

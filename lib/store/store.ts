@@ -77,12 +77,12 @@ export class Store {
 
   /** The runs that have an owner or an unfinished clean-up. */
   openIds(): string[] {
-    return [...this.#valuesUnder<string>(["open"])];
+    return [...this.valuesUnder<string>(["open"])];
   }
 
   /** Lazily, newest first: every run, or those of one conversation. */
   summaries(sessionId?: string): Iterable<RunSummary> {
-    return this.#valuesUnder(sessionId === undefined ? ["started"] : ["session", sessionId], { reverse: true });
+    return this.valuesUnder(sessionId === undefined ? ["started"] : ["session", sessionId], { reverse: true });
   }
 
   /** Commits the parts together. A part that is left out stays as it is. */
@@ -159,7 +159,7 @@ export class Store {
   }
 
   /** A page at a time, so that no cursor is open while the caller waits, and the store may close meanwhile. */
-  *#valuesUnder<T>(prefix: Key, { reverse = false } = {}): Generator<T> {
+  *valuesUnder<T>(prefix: Key, { reverse = false } = {}): Generator<T> {
     let [start, end] = reverse ? [[...prefix, LAST], prefix] : [prefix, [...prefix, LAST]];
     for (let exclusiveStart = false; ; exclusiveStart = true) {
       const page = [...this.#database.getRange({ start, end, reverse, exclusiveStart, limit: PAGE })];

@@ -2,15 +2,12 @@ import { setImmediate as nextTurn } from "node:timers/promises";
 import { expect } from "chai";
 import { Throttle } from "../../lib/batch/throttle.ts";
 
-const ANSWER = { message: { stopReason: "stop", content: [], usage: { cost: { total: 0 } } } };
-const REFUSAL = {
-  message: { stopReason: "error", content: [] },
-  response: { status: 429, headers: { "retry-after": "0" } },
-};
+const ANSWER = {};
+const REFUSAL = { fault: { kind: "wait", waitMs: 0 } };
 
 describe("a batch's throttle", () => {
   it("halves once for a round of 429s, and then widens again", async () => {
-    const throttle = new Throttle(16, 0);
+    const throttle = new Throttle(16);
     const inFlight = [];
     const exchange = () => new Promise((reply) => inFlight.push(reply));
     for (let n = 0; n < 100; n++) void throttle.send(exchange, new AbortController().signal);

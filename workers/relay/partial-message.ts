@@ -5,6 +5,7 @@ import { noUsage } from "../../protocol/pi.ts";
 /** Rebuilds a streaming message from deltas, and gives back the events that the provider emitted. */
 export class PartialMessage {
   readonly message: AssistantMessage;
+  #hasStarted = false;
 
   constructor({ api, provider, id }: Model<Api>) {
     this.message = {
@@ -21,7 +22,13 @@ export class PartialMessage {
 
   apply(delta: StreamDelta): AssistantMessageEvent | undefined {
     const partial = this.message;
-    if (delta.type === "start") return { type: "start", partial: Object.assign(partial, delta.message) };
+    if (delta.type === "start") {
+      // A request that was told to wait in mid-stream starts again, and is still one message.
+      const isFirst = !this.#hasStarted;
+      this.#hasStarted = true;
+      Object.assign(partial, delta.message);
+      return isFirst ? { type: "start", partial } : undefined;
+    }
     if (delta.type !== "append") partial.content[delta.index] = delta.block;
     const block = partial.content[delta.index];
     if (!block) return undefined;

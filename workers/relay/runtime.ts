@@ -46,6 +46,13 @@ export function relayRuntime(job: Job, link: HostLink, streams: ModelStreams): M
     getModelOfType: (type, provider, id) => (type === "chat" ? getModel(provider, id) : undefined) as never,
     hasConfiguredAuth,
     getProviderAuthStatus: (provider) => ({ configured: hasConfiguredAuth(provider) }),
+    getAllModels: getModels,
+    getAllAvailable: async (provider) => getModels(provider),
+    getProviders: () => [],
+    getCompatibilityRequestConfig: ({ headers }) => ({ headers, authHeader: false }),
+    listCredentials: async () => [],
+    settleCredentialWrites: async () => {},
+    isUsingSubscription: () => false,
     isUsingOAuth: () => false,
     getRegisteredProviderIds: () => [],
     refresh: async () => ({ aborted: false, errors: new Map() }),
@@ -55,16 +62,28 @@ export function relayRuntime(job: Job, link: HostLink, streams: ModelStreams): M
     getRegisteredProviderConfig: ignore,
     getRegisteredNativeProvider: ignore,
 
+    login: parentsOnly,
+    logout: parentsOnly,
+    setRuntimeApiKey: parentsOnly,
+    removeRuntimeApiKey: parentsOnly,
+    streamDeferred: parentsOnly,
+    fetchDeferred: parentsOnly,
+    cancelDeferred: parentsOnly,
+
     // The parent loaded the same extensions, so it has their providers already.
     registerProvider: ignore,
     registerNativeProvider: ignore,
     registerVirtualModel: ignore,
     unregisterProvider: ignore,
     unregisterVirtualModel: ignore,
-  } satisfies Partial<ModelRuntime>;
+  } satisfies Pick<ModelRuntime, keyof ModelRuntime>;
   return runtime as unknown as ModelRuntime;
 }
 
 function isSame(a: Model<Api>, b: Pick<Model<Api>, "provider" | "id">): boolean {
   return a.id === b.id && a.provider === b.provider;
+}
+
+function parentsOnly(): never {
+  throw new Error("A subagent cannot change credentials or defer a request. Do that in the parent.");
 }

@@ -64,7 +64,10 @@ export class ModelStreams {
           hooks: RequestHook.options.filter((hook) => options[hook] && isHeard(hook)),
           turn: isTurn ? { steersSeen: this.#inbox.seen } : undefined,
         };
-        return this.#link.host.stream(request).finally(() => this.#open.delete(callId));
+        const { message, isHopeless } = await this.#link.host.stream(request).finally(() => this.#open.delete(callId));
+        // Pi would ask again after any 429.
+        if (isTurn && isHopeless) this.session?.settingsManager.applyOverrides({ retry: { enabled: false } });
+        return message;
       })
       .catch((error) => partial.fail(options.signal?.aborted ? "aborted" : "error", messageOf(error)))
       .then((message) => {

@@ -74,6 +74,8 @@ function endEarly(session: AgentSession, isOver: () => boolean): void {
 function reportTools(session: AgentSession, link: HostLink): void {
   session.subscribe((event) => {
     if (event.type === "turn_start") link.report({ type: "tools", names: session.getActiveToolNames() });
+    if (event.type === "message_end" && event.message.role === "toolResult" && event.message.usage)
+      link.report({ type: "usage", usage: JSON.parse(JSON.stringify(event.message.usage)) });
     if (event.type !== "tool_execution_start" && event.type !== "tool_execution_end") return;
     const state = event.type === "tool_execution_start" ? "running" : event.isError ? "failed" : "completed";
     link.report({ type: "toolCall", call: { id: event.toolCallId, name: event.toolName, state } });

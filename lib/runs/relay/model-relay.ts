@@ -1,14 +1,20 @@
-import type { AssistantMessage, AssistantMessageEvent, ProviderResponse } from "@earendil-works/pi-ai";
+import type { AssistantMessage, AssistantMessageEvent, ProviderResponse, Usage } from "@earendil-works/pi-ai";
 import type { ModelRuntime } from "@earendil-works/pi-coding-agent";
-import { Ended, endings } from "../../../protocol/endings.ts";
-import type { AttemptGuest } from "../../../protocol/endpoints.ts";
+import { Ended, type Ending, endings } from "../../../protocol/endings.ts";
+import type { AttemptGuest, AttemptHost } from "../../../protocol/endpoints.ts";
 import { ignore } from "../../../protocol/errors.ts";
 import type { ModelRequest, RequestHook, RuntimeCall } from "../../../protocol/messages.ts";
+import type { Ai } from "../../../protocol/pi.ts";
+import { noUsage } from "../../../protocol/pi.ts";
 import { onAbort, unlessAborted } from "../../../protocol/waiting.ts";
-import type { Exchange } from "../../shapes/parent.ts";
+import type { Exchange, ProviderFault, RequestSize } from "../../shapes/parent.ts";
 import type { FirstEnding } from "../../shapes/states.ts";
+import { combineUsage } from "../../shapes/usage.ts";
+import { readFault } from "../provider-errors.ts";
 import type { Run } from "../run.ts";
+import { billOf, isCut, sizeOf } from "./bills.ts";
 import { DeltaBatcher } from "./deltas.ts";
+import { withoutLiveParts } from "./live-parts.ts";
 
 /** Where each runtime method takes the options that hold its signal. */
 const OPTIONS_AT: Record<RuntimeCall["method"], number> = {
@@ -19,23 +25,39 @@ const OPTIONS_AT: Record<RuntimeCall["method"], number> = {
   generateImages: 2,
 };
 
+const CAUSES = {
+  wait: "provider",
+  other: "provider",
+  overflow: "request",
+  request: "request",
+  account: "account",
+} as const;
+
 /** Sends an attempt's model requests through the parent's providers, and keeps the run's text and accounts from them. */
 export class ModelRelay {
-  /** The status and headers of the latest response, where the provider tells them. */
-  lastResponse: ProviderResponse | undefined;
   readonly #run: Run;
   readonly #guest: AttemptGuest;
   readonly #ending: FirstEnding;
   readonly #sessionIds = new Set<string>();
+  readonly #ai: () => Promise<Ai>;
+  /** Of the latest turn. */
+  #fault: ProviderFault | undefined;
+  /** What side requests have cost since then. A tool that made them may report them again in its result. */
+  #sideUsage: Usage = noUsage();
   #heldMs = 0;
   #heldSince: number | undefined;
 
-  constructor(run: Run, guest: AttemptGuest, ending: FirstEnding) {
+  constructor(run: Run, guest: AttemptGuest, ending: FirstEnding, ai: () => Promise<Ai>) {
     this.#run = run;
     this.#guest = guest;
     this.#ending = ending;
+    this.#ai = ai;
+    // A provider may keep a WebSocket for each session. One that will not close expires by itself.
     onAbort(ending.signal, () => {
-      for (const id of this.#sessionIds) run.services.closeConnections?.(id);
+      for (const id of this.#sessionIds)
+        ai()
+          .then((loaded) => loaded.cleanupSessionResources(id))
+          .catch(ignore);
     });
   }
 
@@ -44,18 +66,25 @@ export class ModelRelay {
     return this.#heldMs + (this.#heldSince === undefined ? 0 : performance.now() - this.#heldSince);
   }
 
-  async stream(request: ModelRequest, signal: AbortSignal): Promise<AssistantMessage> {
+  async stream(request: ModelRequest, signal: AbortSignal): ReturnType<AttemptHost["stream"]> {
     const run = this.#run;
+    const size = (): RequestSize => sizeOf(request.model, JSON.parse(request.context), JSON.parse(request.options));
     try {
       this.#checkBudget();
-      if (request.turn) run.ledger.turns++;
       if (request.turn) run.setActivity(undefined);
-      const { message } = await this.#throttled(() => this.#exchange(request, signal), signal);
-      if (request.turn) run.showTool();
+      const { message, fault } = await this.#paced(() => this.#exchange(request, size, signal), size, signal);
+      if (request.turn) {
+        [this.#fault, this.#sideUsage] = [fault, noUsage()];
+        if (message && !isCut(message) && !signal.aborted) run.ledger.turns++;
+        run.showTool();
+      } else if (message) this.#sideUsage = combineUsage(this.#sideUsage, message.usage, 1);
       run.announce();
       run.emit("checkpoint");
       signal.throwIfAborted();
-      return message as AssistantMessage;
+      return {
+        message: message as AssistantMessage,
+        isHopeless: fault?.kind === "account" || fault?.kind === "request",
+      };
     } catch (error) {
       // A side request is only refused. It may come after the final answer, which has been paid for.
       if (error instanceof Ended && request.turn) this.#ending.offer(error.ending);
@@ -72,21 +101,37 @@ export class ModelRelay {
     const { runtime } = this.#run.services.models as unknown as { runtime: ModelRuntime };
     const invoke = (): Promise<AssistantMessage> => Reflect.apply(runtime[method], runtime, given);
     if (!isBilled) return invoke();
-    const { message } = await this.#throttled(
-      async () => ({ message: await invoke(), response: undefined }),
-      this.#ending.signal,
-    );
-    if (message?.usage) this.#run.ledger.add(message);
+    const size = (): RequestSize => sizeOf(given[0] as ModelRequest["model"], given[1], {});
+    const { message } = await this.#paced(async () => ({ message: await invoke() }), size, this.#ending.signal);
+    if (!message?.usage) return message;
+    this.#run.ledger.add(message);
+    this.#sideUsage = combineUsage(this.#sideUsage, message.usage, 1);
     return message;
   }
 
+  countToolUsage(reported: Usage): void {
+    const usage = combineUsage(reported, this.#sideUsage, -1);
+    this.#sideUsage = combineUsage(this.#sideUsage, reported, -1);
+    this.#run.ledger.add({ provider: "tool", model: "tool", usage });
+    this.#run.services.pace?.charge(usage);
+  }
+
+  /** The worker knows only that the provider failed. This adds what kind of failure it was. */
+  explain(ending: Ending): Ending {
+    if (ending.state !== "failed" || ending.error.code !== "AGENT_FAILED" || !this.#fault) return ending;
+    return endings.providerRefused(ending.error.message, CAUSES[this.#fault.kind], this.#fault.waitMs);
+  }
+
   /** One request to the provider. */
-  async #exchange(request: ModelRequest, signal: AbortSignal): Promise<Exchange> {
+  async #exchange(request: ModelRequest, size: () => RequestSize, signal: AbortSignal): Promise<Exchange> {
     const run = this.#run;
     signal.throwIfAborted();
-    const options = { ...JSON.parse(request.options), ...this.#hooks(request, signal), signal };
+    let response: ProviderResponse | undefined;
+    const hooks = this.#hooks(request, signal, (seen) => {
+      response = seen;
+    });
+    const options = { ...JSON.parse(request.options), ...hooks, signal };
     if (options.sessionId) this.#sessionIds.add(options.sessionId);
-    this.lastResponse = undefined;
 
     const stream = run.services.models[request.method](request.model, JSON.parse(request.context), options);
     const batcher = new DeltaBatcher((deltas) => this.#guest.deltas(request.callId, deltas).catch(ignore));
@@ -108,16 +153,21 @@ export class ModelRelay {
       }
       return stream.result();
     };
-    // Not every provider honours the signal. What it had counted by then is still spent.
-    const message = (await unlessAborted(signal, forward())) ?? latest;
+    // Not every provider honours the signal. What it had written by then is still spent.
+    const told = (await unlessAborted(signal, forward())) ?? latest;
     batcher.flush();
-    if (message) run.ledger.add(message);
-    return { message, response: this.lastResponse };
+    if (!told) return { message: undefined };
+
+    const bill = billOf(told, { isAborted: signal.aborted, status: response?.status }, size);
+    // Before anything is awaited, so that a run which is ending still counts it.
+    run.ledger.add({ ...told, usage: bill.usage }, bill.isEstimated);
+    const fault = told.stopReason === "error" ? readFault(told, response, await this.#ai()) : undefined;
+    return { message: { ...told, usage: bill.usage }, fault, isEstimated: bill.isEstimated };
   }
 
-  async #throttled(send: () => Promise<Exchange>, signal: AbortSignal): Promise<Exchange> {
-    const throttle = this.#run.services.pace;
-    if (!throttle) return send();
+  async #paced(send: () => Promise<Exchange>, size: () => RequestSize, signal: AbortSignal): Promise<Exchange> {
+    const { pace } = this.#run.services;
+    if (!pace) return send();
     const hold = (isHeld: boolean): void => {
       this.#heldMs = this.heldMs;
       this.#heldSince = isHeld ? performance.now() : undefined;
@@ -127,7 +177,7 @@ export class ModelRelay {
       return send().finally(() => hold(true));
     };
     hold(true);
-    return throttle.send(sendUnheld, signal).finally(() => hold(false));
+    return pace.send(sendUnheld, size, signal).finally(() => hold(false));
   }
 
   /** It comes before a request, so an answer that has been paid for is never thrown away. */
@@ -140,13 +190,16 @@ export class ModelRelay {
   #hooks(
     { callId, hooks }: ModelRequest,
     signal: AbortSignal,
+    onResponse: (response: ProviderResponse) => void,
   ): Partial<Record<RequestHook, (value: never) => unknown>> {
-    const inWorker = (name: RequestHook, value: unknown): Promise<unknown> =>
-      unlessAborted(signal, this.#guest.hook(callId, name, value));
+    const inWorker = (name: RequestHook, value: unknown): Promise<unknown> => {
+      const { sent, restore } = withoutLiveParts(value);
+      return unlessAborted(signal, this.#guest.hook(callId, name, sent).then(restore));
+    };
     return {
       ...Object.fromEntries(hooks.map((name) => [name, (value: unknown) => inWorker(name, value)])),
       onResponse: async ({ status, headers }: ProviderResponse) => {
-        this.lastResponse = { status, headers };
+        onResponse({ status, headers });
         if (hooks.includes("onResponse")) await inWorker("onResponse", { status, headers });
       },
     };

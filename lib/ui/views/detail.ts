@@ -41,7 +41,7 @@ export function fieldsOf(run: DescribedRun): Field[] {
       "Tokens",
       `${tokensOf(accounting)} (${input} in, ${output} out, ${cacheRead} cache read, ${cacheWrite} cache write)`,
     ],
-    ["Cost", dollars(accounting.cost)],
+    ["Cost", dollars(accounting.cost) + (accounting.estimated ? " (partly estimated)" : "")],
     ["Error", run.error && `${run.error.code}: ${run.error.message}`, "error"],
     ["Warnings", run.warnings?.join("\n"), "warning"],
     ["Started", time(run.startedAt)],

@@ -1,0 +1,61 @@
+// The one reading of a provider's error. Retries, a batch's pauses and its halt all go by it.
+
+import type { AssistantMessage, ProviderResponse } from "@earendil-works/pi-ai";
+import type { Ai } from "../../protocol/pi.ts";
+import type { ProviderFault } from "../shapes/parent.ts";
+
+/** To be sent away for longer than this is to be out of allowance. */
+const LONGEST_WAIT_MS = 15 * 60_000;
+const UNITS_MS: Record<string, number> = { ms: 1, s: 1000, m: 60_000, h: 3_600_000 };
+
+const TOO_LARGE = /request too large/i;
+const DAILY = /per.?day|daily (limit|quota)/i;
+/** These also speak of quotas and billing, so they are looked for first. */
+const BRIEF = /per.?min|^throttling ?(error|exception)|^You have hit your ChatGPT usage limit\.$/i;
+const NO_ACCOUNT =
+  /credit balance|(out of|insufficient) (credit|balance|funds)|insufficient.?quota|usage.limit|usage_not_included|api.?key (is )?(not valid|invalid|expired)|API_KEY_INVALID|(invalid|incorrect|no) (x-)?api.?key|authentication.?(error|failed)|unauthori[sz]ed|is not configured|security token|AccessDenied|UnrecognizedClient|could not load credentials/i;
+/** Some providers answer 403 for what one prompt holds. */
+const MODERATED = /moderation|flagged|content.?(policy|filter)/i;
+const NO_MODEL = /unknown (model|provider)|model.not.found/i;
+const BUSY =
+  /rate.?limit|too many requests|overloaded|throttl|resource.?exhausted|high demand|at capacity|server.?busy|slow.?down/i;
+
+export function readFault(message: AssistantMessage, response: ProviderResponse | undefined, ai: Ai): ProviderFault {
+  const text = message.errorMessage ?? "";
+  // An error in mid-stream follows a 200, and some adapters give the status only in their words.
+  const status = response && response.status >= 400 ? response.status : statusIn(text);
+  const waitMs = retryAfterMs(response) ?? delayIn(text);
+  // pi-ai will retry any 429, unless its words are those of a spent allowance.
+  const isSpent = (): boolean => !ai.isRetryableAssistantError({ ...message, errorMessage: `429 ${text}` });
+  const kind = (): ProviderFault["kind"] => {
+    if (TOO_LARGE.test(text)) return "request";
+    const isBusy = status === 429 || status === 529 || ((!status || status >= 500) && BUSY.test(text));
+    if (isBusy && ((waitMs ?? 0) > LONGEST_WAIT_MS || (DAILY.test(text) && waitMs === undefined))) return "account";
+    if (isBusy && /PerDay/.test(text)) return "account";
+    if (isBusy && BRIEF.test(text)) return "wait";
+    if (ai.isContextOverflow(message)) return "overflow";
+    if (status === 401 || status === 402 || NO_ACCOUNT.test(text)) return "account";
+    if (status === 403) return MODERATED.test(text) ? "request" : "account";
+    if ((isBusy || !status) && isSpent()) return "account";
+    if (status === 404 || NO_MODEL.test(text)) return "request";
+    return isBusy ? "wait" : "other";
+  };
+  return { kind: kind(), waitMs };
+}
+
+function statusIn(text: string): number | undefined {
+  return Number(/(?:^|API error \(|\\?"code\\?": ?)([45]\d\d)\b/.exec(text)?.[1]) || undefined;
+}
+
+/** `Retry-After` is either seconds or a date. */
+function retryAfterMs(response: ProviderResponse | undefined): number | undefined {
+  const { "retry-after-ms": ms, "retry-after": text = "" } = response?.headers ?? {};
+  return [Number(ms), text ? Number(text) * 1000 : Number.NaN, Date.parse(text) - Date.now()].find(Number.isFinite);
+}
+
+/** As in "Try again in ~90 min", "retry in 1m12.5s" and "Server requested 7200s retry delay". */
+function delayIn(text: string): number | undefined {
+  const [, phrase] = /(?:(?:try again|retry) (?:in|after) ~?|requested )((?:[\d.]+ ?(?:ms|[smh]))+)/i.exec(text) ?? [];
+  const parts = [...(phrase ?? "").toLowerCase().matchAll(/([\d.]+) ?(ms|[smh])/g)];
+  return parts.reduce((sum, [, amount, unit = ""]) => sum + Number(amount) * (UNITS_MS[unit] ?? 0), 0) || undefined;
+}

@@ -1,0 +1,29 @@
+import type { Api, AssistantMessage, Model, Usage } from "@earendil-works/pi-ai";
+import { noUsage } from "../../../protocol/pi.ts";
+import type { RequestSize } from "../../shapes/parent.ts";
+import { tokensOf } from "../../shapes/record.ts";
+import { combineUsage, estimateTokens, estimateUsage } from "../../shapes/usage.ts";
+
+/** Anthropic's first event counts the few tokens that it has written by then. */
+const OUTPUT_TOLD_AT_START = 8;
+
+export function sizeOf(model: Model<Api>, context: unknown, { maxTokens }: { maxTokens?: number }): RequestSize {
+  return { model, input: estimateTokens(context), mostOutput: maxTokens ?? model.maxTokens ?? 0 };
+}
+
+export function isCut({ stopReason }: AssistantMessage): boolean {
+  return stopReason === "error" || stopReason === "aborted";
+}
+
+/** A request that the provider took up is billed, whether or not its usage ever came. One that it refused is not. */
+export function billOf(
+  message: AssistantMessage,
+  { isAborted, status }: { isAborted: boolean; status: number | undefined },
+  size: () => RequestSize,
+): { usage: Usage; isEstimated: boolean } {
+  const told = combineUsage(noUsage(), message.usage, 1);
+  const wasTakenUp = message.content.length > 0 || status === 200;
+  const isEstimated =
+    wasTakenUp && (isAborted || isCut(message) ? told.output <= OUTPUT_TOLD_AT_START : tokensOf(told) === 0);
+  return { usage: isEstimated ? estimateUsage({ ...message, usage: told }, size()) : message.usage, isEstimated };
+}
