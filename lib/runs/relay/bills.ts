@@ -3,6 +3,7 @@ import { noUsage } from "../../../protocol/pi.ts";
 import type { RequestSize } from "../../shapes/parent.ts";
 import { tokensOf } from "../../shapes/record.ts";
 import { combineUsage, estimateTokens, estimateUsage } from "../../shapes/usage.ts";
+import { isBrokenStream } from "../provider-errors.ts";
 
 /** Anthropic's first event counts the few tokens that it has written by then. */
 const OUTPUT_TOLD_AT_START = 8;
@@ -22,8 +23,15 @@ export function billOf(
   size: () => RequestSize,
 ): { usage: Usage; isEstimated: boolean } {
   const told = combineUsage(noUsage(), message.usage, 1);
-  const wasTakenUp = message.content.length > 0 || status === 200;
-  const isEstimated =
-    wasTakenUp && (isAborted || isCut(message) ? told.output <= OUTPUT_TOLD_AT_START : tokensOf(told) === 0);
+  const hasFailed = message.stopReason === "error" && !isAborted;
+  // A WebSocket has no status. A stream may also open only to carry the refusal.
+  const hasOpened = status === 200 || !!message.responseId;
+  const wasTakenUp = message.content.length > 0 || (hasOpened && (!hasFailed || isBrokenStream(message)));
+  const isWhole = (): boolean => {
+    if (hasFailed) return told.output > OUTPUT_TOLD_AT_START && !isBrokenStream(message);
+    // A count from mid-stream, such as Gemini's, is not the last.
+    return tokensOf(told) > 0 && !isCut(message) && message.stopReason !== "pending";
+  };
+  const isEstimated = wasTakenUp && !isWhole();
   return { usage: isEstimated ? estimateUsage({ ...message, usage: told }, size()) : message.usage, isEstimated };
 }
