@@ -8,6 +8,8 @@ import type { BatchSettings } from "./task.ts";
 
 /** A request's size is an estimate, and dense text has more tokens than it suggests. */
 const INPUT_MARGIN = 1.25;
+/** Requests seldom cost all that they could. Without this room, the last ones would go one at a time. */
+const WORST_CASE = 1.08;
 /** Until a model has sent one bill, its prices are only hearsay. */
 const UNPROVEN_MARGIN = 16;
 /** Until a task has finished, each is expected to need this many requests like its latest. */
@@ -35,7 +37,7 @@ interface Waiter {
 /**
  * Keeps a batch under its cap. A request goes only if the cap has room for the most that it could cost, beside the other
  * requests in flight and what the tasks that began earlier still need. The oldest task may always go alone, so the cap
- * is passed by one request at most.
+ * is passed by 8% or by one request.
  */
 export class Cap {
   /** Over all sittings. */
@@ -134,7 +136,8 @@ export class Cap {
       for (const waiter of waiting.get(account) ?? []) {
         const share = this.#quote(waiter.size);
         const isAlone = this.#inFlight === 0 && promised === 0;
-        if (!this.reached && !isAlone && this.#share(this.spent) + this.#reserved + promised + share > 1) return;
+        if (!this.reached && !isAlone && this.#share(this.spent) + this.#reserved + promised + share > WORST_CASE)
+          return;
         this.#waiting.delete(waiter);
         waiter.admit(this.reached ? undefined : share);
         if (this.reached) continue;

@@ -6,6 +6,8 @@ import type { Exchange } from "../shapes/parent.ts";
 const GROWTH = 0.25;
 const FIRST_PAUSE_MS = 500;
 const LONGEST_PAUSE_MS = 60_000;
+/** A provider that names a time knows best, so the floor below it stays low. */
+const HIGHEST_FLOOR_MS = 2000;
 /** After this long with no answer at all, the provider is no longer merely busy. */
 const PATIENCE_MS = 15 * 60_000;
 
@@ -41,7 +43,7 @@ export class Throttle {
       if (result.fault?.kind !== "wait") return result;
       this.#limitedSince ??= performance.now();
       if (performance.now() - this.#limitedSince > PATIENCE_MS) return { ...result, fault: { kind: "account" } };
-      this.#slowDown(cuts === this.#cuts, result.fault.waitMs ?? 0);
+      this.#slowDown(cuts === this.#cuts, result.fault.waitMs);
       return result;
     } finally {
       this.#requests.leave();
@@ -59,14 +61,15 @@ export class Throttle {
   }
 
   /** Our own back-off is the floor, however soon the provider says that we may return. */
-  #slowDown(isNews: boolean, askedMs: number): void {
+  #slowDown(isNews: boolean, askedMs: number | undefined): void {
     if (isNews) {
       this.#cuts++;
       this.#window = Math.max(1, Math.min(this.#window, this.#requests.inside) / 2);
     }
+    const backOffMs = isNews ? FIRST_PAUSE_MS * 2 ** this.#pausesInARow++ : 0;
     const pauseMs = Math.max(
-      askedMs,
-      isNews ? Math.min(LONGEST_PAUSE_MS, FIRST_PAUSE_MS * 2 ** this.#pausesInARow++) : 0,
+      askedMs ?? 0,
+      Math.min(backOffMs, askedMs === undefined ? LONGEST_PAUSE_MS : HIGHEST_FLOOR_MS),
     );
     if (performance.now() + pauseMs <= this.#pausedUntil) return;
     this.#pausedUntil = performance.now() + pauseMs;

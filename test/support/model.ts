@@ -12,6 +12,7 @@ export interface Reply {
   text?: string | string[];
   calls?: Call[];
   finish?: string;
+  usage?: typeof USAGE;
   /** Leaves the stream open, or cuts it, after the text. */
   end?: "hang" | "cut";
   /** An HTTP error, whose message is `text`. */
@@ -41,7 +42,7 @@ export interface Request {
 
 export type Step = string | Reply | ((request: Request) => string | Reply | Promise<string | Reply>);
 
-/** Every reply reports this usage. */
+/** What a reply reports, unless it has a usage of its own. */
 const USAGE = { input: 100, output: 10 };
 
 /** What the model does, turn by turn, in any conversation that has this prompt. */
@@ -147,8 +148,9 @@ export class ScriptedModel {
     if (reply.end === "hang") return;
     if (reply.end === "cut") return void response.write(": cut\n\n", () => response.destroy());
     const finish_reason = reply.finish ?? (reply.calls ? "tool_calls" : "stop");
+    const usage = reply.usage ?? USAGE;
     response.end(
-      `${event({ delta: {}, finish_reason }, { prompt_tokens: USAGE.input, completion_tokens: USAGE.output })}data: [DONE]\n\n`,
+      `${event({ delta: {}, finish_reason }, { prompt_tokens: usage.input, completion_tokens: usage.output })}data: [DONE]\n\n`,
     );
   }
 }
