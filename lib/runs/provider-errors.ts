@@ -50,6 +50,17 @@ export function readFault(message: AssistantMessage, response: ProviderResponse 
   return { kind: kind(), waitMs };
 }
 
+/** A WebSocket has no response. Codex puts the status and the reset time in an event, of which pi-ai keeps the words. */
+export function responseIn(event: unknown): ProviderResponse | undefined {
+  const { type, status, headers, error } = (event ?? {}) as Partial<ProviderResponse> & {
+    type?: string;
+    error?: { resets_at?: number };
+  };
+  if (type !== "error" || typeof status !== "number") return undefined;
+  const reset = error?.resets_at ? { "retry-after": new Date(error.resets_at * 1000).toUTCString() } : undefined;
+  return { status, headers: { ...headers, ...reset } };
+}
+
 /** Whether the stream broke, as against the provider saying no in it. */
 export function isBrokenStream({ errorMessage = "" }: AssistantMessage): boolean {
   return BROKEN.test(errorMessage) && !BUSY.test(errorMessage) && !ALLOWANCE.test(errorMessage);

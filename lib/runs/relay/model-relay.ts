@@ -10,7 +10,7 @@ import { onAbort, unlessAborted } from "../../../protocol/waiting.ts";
 import type { Exchange, ProviderFault, RequestSize } from "../../shapes/parent.ts";
 import type { FirstEnding } from "../../shapes/states.ts";
 import { combineUsage } from "../../shapes/usage.ts";
-import { readFault } from "../provider-errors.ts";
+import { readFault, responseIn } from "../provider-errors.ts";
 import type { Run } from "../run.ts";
 import { billOf, isCut, sizeOf } from "./bills.ts";
 import { DeltaBatcher } from "./deltas.ts";
@@ -201,6 +201,11 @@ export class ModelRelay {
       onResponse: async ({ status, headers }: ProviderResponse) => {
         onResponse({ status, headers });
         if (hooks.includes("onResponse")) await inWorker("onResponse", { status, headers });
+      },
+      onProviderStreamEvent: (event: unknown) => {
+        const refusal = responseIn(event);
+        if (refusal) onResponse(refusal);
+        return hooks.includes("onProviderStreamEvent") ? inWorker("onProviderStreamEvent", event) : undefined;
       },
     };
   }
