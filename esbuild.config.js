@@ -34,6 +34,7 @@ const results = await Promise.all([
     chunkNames: "worker-[name]-[hash]",
     entryPoints: {
       thread: "workers/thread.ts",
+      threads: "workers/threads.ts",
       process: "workers/process.ts",
       watchdog: "workers/watchdog.ts",
       "empty-extension": "workers/empty-extension.ts",

@@ -5,13 +5,14 @@ import { parseArgs } from "node:util";
 import * as fc from "fast-check";
 import type { RunDetail } from "../lib/index.ts";
 import { ignore } from "../protocol/errors.ts";
-import type { Call } from "../test/support/model.ts";
+import type { Call, Script } from "../test/support/model.ts";
 import type { Pi } from "../test/support/pi.ts";
 import { processesOf } from "../test/support/processes.ts";
 import { bash, fault } from "../test/support/steps.ts";
 import { POOL_SETTINGS, World } from "../test/support/world.ts";
 import { editUnderKills } from "./chaos/edits.ts";
-import { CRASHES, HANGS, NATIVE_CRASHES } from "./support/faults.ts";
+import { countRepeats } from "./chaos/repeats.ts";
+import { CRASHES, HANGS } from "./support/faults.ts";
 import { printTable, saveJson, spread } from "./support/figures.ts";
 import { countOf, memoryMb } from "./support/usage.ts";
 
@@ -45,6 +46,7 @@ interface Task {
 const world = await World.create();
 /** Every ID that Pi gave out, and whether the host was killed while the run may have been going. */
 const acknowledged = new Map<string, Task & { mayBeInterrupted: boolean }>();
+const scripts: Script[] = [];
 const detection = new Map<string, number[]>();
 const samples: (string | number)[][] = [];
 
@@ -53,7 +55,13 @@ try {
   world.write("agent/pi-extensible-workflows/settings.json", { concurrency: 16 });
   for (const worker of KINDS) await endure(worker);
   for (let kill = 0; kill < KILLS; kill++) await killHost(KINDS[kill % 2] as string);
-  const broken = { ...(await audit()), ...(await editUnderKills(BATCHES, random)) };
+  const [audited, repeats] = [await audit(), countRepeats(scripts)];
+  const edited = await editUnderKills(BATCHES, random);
+  const broken = {
+    ...audited,
+    ...edited.broken,
+    "Finished turns paid twice": repeats.finished + edited.repeats.finished,
+  };
 
   printTable(
     `${RUNS} runs, then ${KILLS} kills of the host (${acknowledged.size} IDs in all), then ${BATCHES} batches, seed ${SEED}`,
@@ -63,7 +71,7 @@ try {
     KINDS.map((worker) =>
       detection.has(`${worker} ${kind}`) ? spread(detection.get(`${worker} ${kind}`) ?? []) : "–",
     );
-  const rows = [...CRASHES, ...NATIVE_CRASHES, ...HANGS].map((kind) => [kind, ...times(kind)]);
+  const rows = [...CRASHES, ...HANGS].map((kind) => [kind, ...times(kind)]);
   printTable(`From the faulty call to the failed state, ms. A hang meets a timeoutMs of ${HANG_TIMEOUT_MS}.`, [
     ["Fault", ...KINDS],
     ...rows,
@@ -76,13 +84,19 @@ try {
 }
 
 /** Every task leaves a detached command behind before it answers or goes wrong. */
-function newTask(worker: string, mode: string): Task {
-  const faults = [...CRASHES, ...HANGS, ...(worker === "process" ? NATIVE_CRASHES : [])];
+function newTask(mode: string): Task {
+  const faults = [...CRASHES, ...HANGS];
   const kind = random() < FAULT_SHARE ? faults[Math.floor(random() * faults.length)] : undefined;
-  const { prompt } = world.model.script(bash("nohup sleep 600 >/dev/null 2>&1 &"), () => {
-    task.faultAt = Date.now();
-    return kind ? fault(kind) : "done";
-  });
+  const script = world.model.script(
+    bash("nohup sleep 600 >/dev/null 2>&1 &"),
+    () => {
+      task.faultAt = Date.now();
+      return kind ? fault(kind) : "done";
+    },
+    "done",
+  );
+  const { prompt } = script;
+  scripts.push(script);
   const timeoutMs = HANGS.includes(kind ?? "") ? HANG_TIMEOUT_MS : undefined;
   const task: Task = { call: ["subagents_run", { prompt, mode, timeoutMs }], fault: kind };
   return task;
@@ -98,7 +112,7 @@ async function endure(worker: string): Promise<void> {
   const pid = pi.process.pid as number;
   const waves = Math.ceil(RUNS / KINDS.length / WAVE);
   for (let wave = 1; wave <= waves; wave++) {
-    const tasks = Array.from({ length: WAVE }, () => newTask(worker, "foreground"));
+    const tasks = Array.from({ length: WAVE }, () => newTask("foreground"));
     for (const [at, { text }] of (await pi.calls(tasks.map(({ call }) => call))).entries()) {
       acknowledged.set(JSON.parse(text).id, Object.assign(tasks[at] as Task, { mayBeInterrupted: false }));
     }
@@ -111,7 +125,7 @@ async function endure(worker: string): Promise<void> {
 /** The kill comes at any moment from before the launch to after the last result. */
 async function killHost(worker: string): Promise<void> {
   const pi = await startHost(worker);
-  const tasks = Array.from({ length: 3 }, () => newTask(worker, "background"));
+  const tasks = Array.from({ length: 3 }, () => newTask("background"));
   pi.calls(tasks.map(({ call }) => call)).catch(ignore);
   await sleep(random() * 3000);
   await pi.kill();

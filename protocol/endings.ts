@@ -63,7 +63,10 @@ export const endings = {
   neverBooted: (how: string) =>
     failed("WORKER_CRASHED", `The worker ${how} while starting. Run "subagents doctor" to check the installation.`),
   interrupted: () =>
-    failed("INTERRUPTED", "The run was interrupted: the Pi that owned it ended first. Retry to start again."),
+    failed(
+      "INTERRUPTED",
+      "The run was interrupted: the Pi that owned it ended first. Continue it from its last turn, or retry to start again.",
+    ),
   noWorktree: (error: unknown) => failed("WORKTREE_FAILED", messageOf(error)),
   threw: (error: unknown, code: ErrorCode): Failed =>
     error instanceof Ended ? error.ending : { state: "failed", error: failureOf(error, code) },

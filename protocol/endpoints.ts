@@ -1,6 +1,7 @@
 // The wire contract. Each worker has one port, used in both directions, so messages keep their order.
 
 import type { ChildProcess } from "node:child_process";
+import { deserialize, serialize } from "node:v8";
 import type { MessagePort } from "node:worker_threads";
 import type { AssistantMessage } from "@earendil-works/pi-ai";
 import { type Endpoint, expose, wrap } from "comlink";
@@ -33,9 +34,17 @@ export interface WorkerApi {
 
 /** What a worker may ask of the main thread. */
 export interface HostApi {
-  /** An error escaped. The worker stays up, so that it can reap, until the host ends it. */
-  crashed(cause: string): Promise<void>;
+  /** An error escaped, from this run if that is known. The worker stays up, so that it can reap, until the host ends it. */
+  crashed(cause: string, runId: string | undefined): Promise<void>;
   attempts: Record<string, AttemptHost>;
+}
+
+/** What the main thread may ask of the pool's process, on channel 0. Each thread has the channel of its number. */
+export interface ThreadsApi {
+  /** Starts a thread. Resolves when it has ended, to a phrase that can follow "The worker". */
+  run(thread: number): Promise<string>;
+  memoryBytes(thread: number): Promise<number | undefined>;
+  end(thread: number): Promise<void>;
 }
 
 /** The worker's side of one attempt. */
@@ -66,10 +75,40 @@ export interface Port {
   listen(receive: (message: unknown) => void): void;
 }
 
-/** The port of a thread, from either end. A message that cannot be read would leave its call pending for ever. */
-export function threadPort(port: MessagePort, lost: (error: Error) => void): Port {
-  port.on("messageerror", lost);
+/**
+ * Carries each message as bytes, so that the pool's process can pass it on unread. Node would throw where nobody can
+ * catch it at a message that cannot be read, or drop it and leave its call pending for ever.
+ */
+export function asBytes(port: Port, lost: (error: unknown) => void): Port {
+  const read = (bytes: unknown): unknown => {
+    try {
+      return deserialize(bytes as Uint8Array);
+    } catch (error) {
+      return void lost(error);
+    }
+  };
+  return {
+    send: (message) => port.send(serialize(message)),
+    listen: (receive) => port.listen((bytes) => receive(read(bytes))),
+  };
+}
+
+export function threadPort(port: MessagePort): Port {
   return { send: (message) => port.postMessage(message), listen: (receive) => port.on("message", receive) };
+}
+
+/** Many ports over one, each by its number. */
+export function channelsOf(port: Port): (channel: number) => Port & { close(): void } {
+  const listeners = new Map<number, (message: unknown) => void>();
+  port.listen((sent) => {
+    const [channel, message] = sent as [number, unknown];
+    listeners.get(channel)?.(message);
+  });
+  return (channel) => ({
+    send: (message) => port.send([channel, message]),
+    listen: (receive) => listeners.set(channel, receive),
+    close: () => listeners.delete(channel),
+  });
 }
 
 /** The port of an IPC channel, from either end. A message to a process that has gone is dropped. */

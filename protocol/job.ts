@@ -71,9 +71,15 @@ export const Job = v.object({
   env: v.record(v.string(), v.optional(v.string())),
   /** The models that the parent can use, for extensions that look one up. */
   catalog: opaque<Model<Api>[]>(),
-  message: v.string(),
-  /** Steering that was accepted before this attempt began. */
-  steering: Names,
+  task: v.object({
+    text: v.string(),
+    /** If the transcript has a user message from this time on, the task has begun, and the attempt goes on from there. */
+    since: v.number(),
+    /** Where the run works. A conversation that has not heard this is told. */
+    place: v.optional(v.string()),
+  }),
+  /** How many steers the conversation is known to hold, and the others that were accepted before this attempt. */
+  steering: v.object({ held: v.number(), later: Names }),
   transcriptPath: v.string(),
   logPath: v.string(),
   graceMs: v.number(),

@@ -13,7 +13,8 @@ export type ToolCall = v.InferOutput<typeof ToolCall>;
 /** What only the worker can see. Text is absent, and so is all usage but a tool's: the host sees those in the model streams that it relays. */
 export const Report = v.variant("type", [
   v.object({ type: v.literal("tools"), names: v.array(v.string()) }),
-  v.object({ type: v.literal("toolCall"), call: ToolCall }),
+  /** `isRisky`: an extension's code is now running. */
+  v.object({ type: v.literal("toolCall"), call: ToolCall, isRisky: v.boolean() }),
   v.object({ type: v.literal("usage"), usage: opaque<Usage>() }),
   v.object({ type: v.literal("warning"), text: v.string() }),
   v.object({ type: v.literal("spawned"), process: ProcessId }),

@@ -56,7 +56,7 @@ export class Attempt {
       session = child.session;
       onAbort(signal, () => child.session.abort().catch(ignore));
       await startExtensions(child.session, this.#job, this.#link);
-      await converse({ ...child, inbox: this.#inbox, link: this.#link, message: this.#job.message, signal });
+      await converse({ ...child, inbox: this.#inbox, link: this.#link, task: this.#job.task.text, signal });
     } catch (error) {
       await this.#link.host.settle(endings.threw(error, "AGENT_FAILED"), 0).catch(ignore);
     }

@@ -12,8 +12,9 @@ export class HostLink {
     this.host = host;
   }
 
-  report(report: Report): void {
-    this.host.report(report).catch(ignore);
+  /** Resolves when the host has it. Never rejects. */
+  report(report: Report): Promise<void> {
+    return this.host.report(report).catch(ignore);
   }
 
   warn(text: string): void {

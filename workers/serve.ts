@@ -1,7 +1,7 @@
 import { enableCompileCache, flushCompileCache } from "node:module";
 import { inspect } from "node:util";
 import * as v from "valibot";
-import { type AttemptHost, connect, type HostApi, type Port, type WorkerApi } from "../protocol/endpoints.ts";
+import { type AttemptHost, asBytes, connect, type HostApi, type Port, type WorkerApi } from "../protocol/endpoints.ts";
 import { ignore } from "../protocol/errors.ts";
 import { Job } from "../protocol/job.ts";
 import { IN_WORKER, importSdk, type Sdk } from "../protocol/pi.ts";
@@ -9,6 +9,7 @@ import { Attempt } from "./attempt.ts";
 import { followRunDirectory } from "./containment/directory.ts";
 import { watchLeftovers } from "./containment/leftovers.ts";
 import { captureOutput, writeLog } from "./containment/output.ts";
+import { currentScope } from "./containment/scope.ts";
 import { childrenReaped, watchSpawns } from "./containment/spawns.ts";
 import { rehearse } from "./rehearsal.ts";
 
@@ -40,11 +41,16 @@ export function serve(port: Port): void {
     reap: childrenReaped,
     ping: async () => {},
   };
-  const host = connect<WorkerApi, HostApi>(port, api);
+  const host = connect<WorkerApi, HostApi>(
+    asBytes(port, (error) => crash("a message that it could not read", error)),
+    api,
+  );
 
   const crash = (kind: string, error: unknown): void => {
     writeLog(`${kind}: ${inspect(error)}\n`);
-    host.crashed(`had ${kind} (${error instanceof Error ? error.message : inspect(error)})`).catch(ignore);
+    host
+      .crashed(`had ${kind} (${error instanceof Error ? error.message : inspect(error)})`, currentScope()?.job.runId)
+      .catch(ignore);
   };
   process.on("uncaughtException", (error) => crash("an uncaught error", error));
   process.on("unhandledRejection", (error) => crash("an unhandled rejection", error));

@@ -4,10 +4,6 @@ import { serve } from "./serve.ts";
 
 /** The piscina task. It lasts as long as the thread, so it rejects exactly when the thread dies. */
 export default function serveThread(port: MessagePort): Promise<never> {
-  serve(
-    threadPort(port, (error) => {
-      throw error;
-    }),
-  );
+  serve(threadPort(port));
   return new Promise(() => {});
 }

@@ -1,9 +1,9 @@
 import { join } from "node:path";
-import { setImmediate as nextTurn } from "node:timers/promises";
+import { setImmediate as nextTurn, setTimeout as sleep } from "node:timers/promises";
 import * as v from "valibot";
 import { endings } from "../../protocol/endings.ts";
 import { hasShutDown, ignore, SubagentError } from "../../protocol/errors.ts";
-import { newOwner, releaseOwner } from "../processes/owners.ts";
+import { belongsElsewhere, newOwner, releaseOwner } from "../processes/owners.ts";
 import type { Owner } from "../shapes/owner.ts";
 import { hasWorktree, RunId, type RunRecord, type RunSummary } from "../shapes/record.ts";
 import type { RunRequest, TranscriptStart } from "../shapes/request.ts";
@@ -17,6 +17,8 @@ import { clip } from "../text/wording.ts";
 import { reconcile } from "./reconcile.ts";
 
 const IMPORTS_AT_ONCE = 64;
+const RELEASE_WAIT_MS = 120_000;
+const RELEASE_POLL_MS = 50;
 const READS_BETWEEN_YIELDS = 1000;
 
 /** Every run that was ever launched: the store and the folders kept in step, with dead owners' runs put right. */
@@ -58,6 +60,28 @@ export class Archive {
       await store.save({ record, request });
     } catch (error) {
       await this.folders.remove(record.id).catch(ignore);
+      throw storeTrouble(this.folders.root, error);
+    }
+  }
+
+  /** A run that was cut short, once whoever is cleaning up after it has finished. */
+  async findReleased(id: string): Promise<RunRecord> {
+    for (const deadline = performance.now() + RELEASE_WAIT_MS; ; await sleep(RELEASE_POLL_MS)) {
+      const { record } = await this.find(id);
+      if (!record.owner) return record;
+      if (performance.now() > deadline) throw belongsElsewhere(record, "stop");
+    }
+  }
+
+  /** Takes such a run up again. Nothing of it is deleted or overwritten, whatever fails. */
+  async reopen(record: RunRecord, transcript: TranscriptStart): Promise<void> {
+    try {
+      const isOurs = await (await this.open()).saveIf({ record }, (current) => !!current && !current.owner);
+      if (!isOurs)
+        throw new SubagentError("AGENT_FAILED", `Another process has just taken run ${record.id}. Try again.`);
+      await this.folders.create(record.id);
+      await Promise.all([this.folders.reopen(record), this.folders.startTranscript(record, transcript)]);
+    } catch (error) {
       throw storeTrouble(this.folders.root, error);
     }
   }

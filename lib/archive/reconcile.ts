@@ -2,10 +2,12 @@ import { endings } from "../../protocol/endings.ts";
 import { endCommands } from "../processes/commands.ts";
 import { isDead, sharesProcesses } from "../processes/owners.ts";
 import type { Owner } from "../shapes/owner.ts";
-import { needsAttention, type RunRecord, withWarning } from "../shapes/record.ts";
+import { needsAttention, type RunRecord, tokensOf } from "../shapes/record.ts";
 import { settled } from "../shapes/states.ts";
+import { addUsage } from "../shapes/usage.ts";
 import type { RunFolders } from "../store/folders.ts";
 import type { Store } from "../store/store.ts";
+import { turnsSince } from "../store/transcript.ts";
 import { cleanUp, trailOf } from "./clean-up.ts";
 
 /** Finishes what a dead owner could not, and returns the record as it then stands. A live owner's run is left alone. */
@@ -16,21 +18,43 @@ export async function reconcile(seen: RunRecord, self: Owner, store: Store, fold
   // When the owner's last commit failed, the outcome may still have reached the folder.
   const filed = seen.state === "running" ? await folders.read(seen.id) : undefined;
   const kept = filed?.record.state === "running" ? undefined : filed;
+  const ended = kept?.record ?? settled(await withLastTurns(seen), endings.interrupted());
   // The record may have passed through other managers, so its commands can be older than its last owner.
   const trail = previous && sharesProcesses(previous) ? { ...trailOf(seen), since: 0 } : undefined;
-  // This needs no commit, so it is done even on a full disk.
-  const ended = withWarning(kept?.record ?? settled(seen, endings.interrupted()), trail && (await endCommands(trail)));
-  // Managers race for this, and a read may be stale, so the claim is decided inside a write transaction.
-  const claimed = await store.saveIf(
-    { record: { ...ended, owner: self, commands: undefined }, value: kept?.value },
-    (current) => current?.state === seen.state && current.owner?.token === previous?.token && needsAttention(current),
-  );
+  const isAsSeen = (current: RunRecord | undefined): boolean =>
+    current?.state === seen.state && current.owner?.token === previous?.token && needsAttention(current);
+  // Managers race for this, and a read may be stale, so the claim is decided inside a write transaction. It comes
+  // before any command is ended, since a run that has been taken up again has the same marker.
+  const claim = { record: { ...ended, owner: self, commands: trail && seen.commands }, value: kept?.value };
+  const claimed = await store.saveIf(claim, isAsSeen).catch(async (error) => {
+    // On a full disk nobody can take the run up, and its commands should still end.
+    if (trail && isAsSeen(store.record(seen.id))) await endCommands(trail);
+    throw error;
+  });
   if (!claimed) return store.record(seen.id) ?? seen;
 
   const commit = async (record: RunRecord): Promise<void> => {
     await Promise.all([store.save({ record }), folders.write({ record, value: store.value(seen.id) })]);
   };
-  const record = await cleanUp({ ...ended, owner: self }, { trail: undefined, folder: folders.path(seen.id), commit });
+  const record = await cleanUp({ ...ended, owner: self }, { trail, folder: folders.path(seen.id), commit });
   await commit(record);
   return record;
+}
+
+/** A turn reaches the transcript at once, and the record a moment later. */
+async function withLastTurns(record: RunRecord): Promise<RunRecord> {
+  if (record.state !== "running" || !record.transcriptPath) return record;
+  const { accounting } = record.progress;
+  // A record from before `countedUntil` does not say which turns it has counted.
+  const since = record.countedUntil ?? (tokensOf(accounting) > 0 ? Number.POSITIVE_INFINITY : record.startedAt);
+  const turns = await turnsSince(record.transcriptPath, since).catch(() => []);
+  if (turns.length === 0) return record;
+  const total = { ...accounting };
+  for (const { usage } of turns) addUsage(total, usage);
+  return {
+    ...record,
+    progress: { ...record.progress, accounting: total },
+    turns: (record.turns ?? 0) + turns.length,
+    countedUntil: turns.at(-1)?.timestamp,
+  };
 }

@@ -37,6 +37,7 @@ export class Pacing {
         }
       },
       charge: (usage) => cap.charge(account, usage),
+      stepAside: () => cap.close(account, false),
       end: (ending) => {
         cap.close(account, ending.state === "completed");
         if (ending.state !== "failed" || ending.cause !== "account") return;

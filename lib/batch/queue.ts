@@ -96,7 +96,9 @@ export class StoredQueue {
         const list = claim && record && this.#stands(task, claim, record) ? "settled" : "pending";
         this.isResumed ||= isKnown;
         this.total++;
-        const entry = list === "settled" ? { key: task.key, runId: claim?.runId } : task;
+        const unfinished =
+          claim && record && canGoOn(task, claim, record) ? resultOf(task.key, detailOf(record, undefined)) : undefined;
+        const entry = list === "settled" ? { key: task.key, runId: claim?.runId } : { ...task, unfinished };
         return [["task", this.id, list, this.#counts[list]++], entry];
       });
       if (!isDryRun) await store.putAll(writes);
@@ -199,6 +201,11 @@ export class StoredQueue {
   #claimKey({ identity }: Task): Key {
     return ["claim", this.id, identity];
   }
+}
+
+/** Without its edits, or with other options, the conversation would mislead. */
+function canGoOn(task: Task, claim: Claim, record: RunRecord): boolean {
+  return wasCutShort(record) && !record.wasDiscarded && claim.options === fingerprints(task).options;
 }
 
 function spentOn(claim: Claim | undefined, store: Store): Amount {

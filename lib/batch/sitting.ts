@@ -11,7 +11,7 @@ import { checkTasks, type Source } from "./check.ts";
 import { dispatch } from "./dispatch.ts";
 import { Pacing } from "./pacing.ts";
 import { StoredQueue } from "./queue.ts";
-import { type BatchResult, BatchSettings, notStarted, resultOf, type Task } from "./task.ts";
+import { type BatchResult, BatchSettings, cutOff, resultOf, type Task } from "./task.ts";
 
 const DEFAULT_CONCURRENCY = 8;
 const MOST_WORKERS = 16;
@@ -66,8 +66,7 @@ export async function* runBatch(
   if (manager.isDisposed) throw hasShutDown();
   const signal = AbortSignal.any([manager.stopping, ...(control.signal ? [control.signal] : [])]);
   const { concurrency, runsPerWorker } = sharingOf(settings);
-  if (!isDryRun)
-    manager.warm(Math.min(EARLY_WORKERS, Math.ceil(concurrency / runsPerWorker)), parent, { isBatch: true });
+  if (!isDryRun) manager.warm(Math.min(concurrency, EARLY_WORKERS * runsPerWorker), parent, { runsPerWorker });
   const opening = StoredQueue.open(manager.archive, parent.cwd, settings, isDryRun);
   const tally = { completed: 0, failed: 0, running: 0 };
   let pacing: Pacing | undefined;
@@ -84,7 +83,8 @@ export async function* runBatch(
     const queue = await opening;
     const warnings = new Set<string>();
     const accept = (plan: Plan): void => {
-      for (const warning of [...plan.warnings, ...checkPrice(plan, settings)]) warnings.add(warning);
+      const unpriced = [plan.session, ...plan.fallbacks].flatMap(({ model }) => checkPrice(model, settings));
+      for (const warning of [...plan.warnings, ...unpriced]) warnings.add(warning);
     };
     await queue.load(checkTasks(source, parent, manager.installation, accept), isDryRun);
     const { recorded, unrecorded } = await queue.spentBefore();
@@ -105,9 +105,14 @@ export async function* runBatch(
     await queue.begin();
 
     const perform = async (task: Task, halt: AbortSignal): Promise<BatchResult | undefined> => {
-      if (cap.reached) return notStarted(task.key, cap.reached);
+      if (cap.reached) return cutOff(task, cap.reached);
       const pace = paced.forTask();
-      const batch = { id: queue.id, runId: await queue.claim(task), runsPerWorker };
+      const batch = {
+        id: queue.id,
+        runId: task.unfinished?.id ?? (await queue.claim(task)),
+        runsPerWorker,
+        resumes: !!task.unfinished,
+      };
       const { id } = await manager.launch({ label: String(task.key), ...task.request }, { ...parent, pace }, { batch });
       tally.running++;
       const run = await manager.wait(id).finally(onAbort(halt, () => manager.stop(id).catch(ignore)));
@@ -138,7 +143,7 @@ export async function* runBatch(
 }
 
 /** A virtual model has no price of its own, but those that it chooses may have. */
-function checkPrice({ session: { model } }: Plan, { maxCostUsd, maxTokens }: BatchSettings): string[] {
+function checkPrice(model: Plan["session"]["model"], { maxCostUsd, maxTokens }: BatchSettings): string[] {
   if (!maxCostUsd || hasPrice(model)) return [];
   const problem = `${model.provider}/${model.id} has no price, so a cost cap`;
   const remedy = 'Use --max-tokens (maxTokens), or give the model a "cost" in models.json';

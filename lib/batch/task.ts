@@ -41,11 +41,15 @@ export interface Task {
   /** Recognises the task in a later sitting: by its own key, or else by its prompt, since positions shift. */
   identity: string;
   request: RunRequest;
+  /** The run that an earlier sitting left unfinished, and its result as it stands. */
+  unfinished?: BatchResult;
 }
 
 /** One line of a batch's output. `id` is null for a task that the cost cap kept from starting. */
-export type BatchResult = Pick<Task, "key"> &
-  Pick<RunDetail, "state" | "value" | "error" | "changes" | "warnings"> & { id: string | null; accounting: Accounting };
+export type BatchResult = { key: v.InferOutput<typeof Key> } & Pick<
+  RunDetail,
+  "state" | "value" | "error" | "changes" | "warnings"
+> & { id: string | null; accounting: Accounting };
 
 /** `position` counts from 1. A task's own fields win over the defaults, unless they are blank. */
 export function parseTask(fields: unknown, position: number, defaults: Partial<RunRequest> = {}): Task {
@@ -72,8 +76,15 @@ export function resultOf(key: Task["key"], run: RunDetail): BatchResult {
   };
 }
 
-export function notStarted(key: Task["key"], cap: "cost" | "token"): BatchResult {
-  return { key, id: null, state: "failed", error: endings.capReached(cap).error, accounting: v.parse(Accounting, {}) };
+export function cutOff({ key, unfinished }: Task, cap: "cost" | "token"): BatchResult {
+  return {
+    id: null,
+    accounting: v.parse(Accounting, {}),
+    ...unfinished,
+    key,
+    state: "failed",
+    error: endings.capReached(cap).error,
+  };
 }
 
 /** A run that was cut short from outside has not failed on its merits, so resuming runs it again unasked. */

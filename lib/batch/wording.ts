@@ -10,7 +10,7 @@ export function announcement({ progress, warnings }: CheckedBatch, { settings, i
   const workers =
     runsPerWorker === 1
       ? "each in its own worker"
-      : `${runsPerWorker} to a worker (if one crashes, its runs retry alone)`;
+      : `${runsPerWorker} to a worker (if one crashes, the innocent go on)`;
   const tasks = plural(total, "task") + (resumed > 0 ? `, ${resumed} already settled` : "");
   const plan = `${isDryRun ? "The input is valid. " : ""}${tasks}; ${concurrency} at a time, ${workers}.`;
   return [plan, ...warnings.map((warning) => `Warning: ${warning}`)].join("\n");

@@ -17,13 +17,10 @@ export async function batch(
   const input = await readBatch(file, flags, process.cwd());
   const [manager, parent] = [await shell.manager(), await shell.parent(approve)];
 
-  // A second signal ends the process at once, which is as safe as any other kill.
-  const interruption = new AbortController();
-  const interrupt = (): void => (interruption.signal.aborted ? process.exit(EXIT.interrupted) : interruption.abort());
-  for (const name of ["SIGINT", "SIGTERM", "SIGHUP"]) process.on(name, interrupt);
+  const interruption = shell.interruption();
   let finish: (() => void) | undefined;
   await writeBatch(input, manager, parent, {
-    signal: interruption.signal,
+    signal: interruption,
     onStart(checked) {
       shell.say(announcement(checked, input));
       if (input.isDryRun) return;
@@ -34,7 +31,7 @@ export async function batch(
         stopBar();
         const { total, completed, failed } = progress();
         shell.say(summary(progress(), Date.now() - startedAt, input.settings));
-        const wasInterrupted = interruption.signal.aborted && completed + failed < total;
+        const wasInterrupted = interruption.aborted && completed + failed < total;
         shell.exitCode = wasInterrupted ? EXIT.interrupted : completed === total ? EXIT.ok : EXIT.failed;
       };
     },
@@ -44,7 +41,7 @@ export async function batch(
       return shell.write(line);
     },
   })
-    .catch((error) => (interruption.signal.aborted && finish ? undefined : Promise.reject(error)))
+    .catch((error) => (interruption.aborted && finish ? undefined : Promise.reject(error)))
     .finally(() => finish?.());
 }
 

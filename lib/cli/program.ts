@@ -5,6 +5,7 @@ import { number, withBatchFlags } from "../batch/flags.ts";
 import { packageFile } from "../package-files.ts";
 import { batch } from "./batch.ts";
 import { doctor } from "./doctor.ts";
+import { continueRun } from "./launch.ts";
 import { list, pruneRuns, release, resolveChanges, show, transcript } from "./runs.ts";
 import { EXIT, Shell } from "./shell.ts";
 
@@ -44,6 +45,9 @@ function programFor(shell: Shell): Command {
   command("list", "List the runs, oldest first.").action((flags) => list(shell, flags));
   onRun("show", "Show a run and its result.").action((id, flags) => show(shell, id, flags));
   onRun("transcript", "Print a run's messages and tool calls.").action((id, flags) => transcript(shell, id, flags));
+  withTrust(onRun("continue", "Go on from a run's last turn, and print the answer."))
+    .argument("[message]", "what to do next (default: finish the task)")
+    .action((id, message, flags) => continueRun(shell, id, message, flags));
   onRun("apply", "Apply a run's changes to the tree that it came from.").action((id, flags) =>
     resolveChanges(shell, "apply", id, flags),
   );

@@ -91,7 +91,7 @@ export async function pruneRuns(shell: Shell, { json, dryRun, ...given }: Flags 
   );
 }
 
-async function idFor(shell: Shell, prefix: string): Promise<string> {
+export async function idFor(shell: Shell, prefix: string): Promise<string> {
   const ids = await (await shell.manager()).archive.idsStartingWith(prefix);
   if (ids.length === 1) return ids[0] as string;
   const problem =

@@ -11,6 +11,7 @@ export const EXIT = { ok: 0, failed: 1, usage: 2, interrupted: 130 } as const;
 export class Shell {
   exitCode: number = EXIT.ok;
   readonly #write = process.stdout.write.bind(process.stdout);
+  #interruption: AbortSignal | undefined;
   #manager: Promise<Manager> | undefined;
   #standalone: Promise<Standalone> | undefined;
 
@@ -32,6 +33,16 @@ export class Shell {
 
   say(text: string): void {
     process.stderr.write(`${plain(text)}\n`);
+  }
+
+  /** Aborts at Ctrl-C and the like. A second signal ends the process at once, which is as safe as any other kill. */
+  interruption(): AbortSignal {
+    if (this.#interruption) return this.#interruption;
+    const controller = new AbortController();
+    const interrupt = (): void => (controller.signal.aborted ? process.exit(EXIT.interrupted) : controller.abort());
+    for (const name of ["SIGINT", "SIGTERM", "SIGHUP"]) process.on(name, interrupt);
+    this.#interruption = controller.signal;
+    return controller.signal;
   }
 
   manager(): Promise<Manager> {

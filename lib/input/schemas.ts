@@ -37,3 +37,13 @@ export function entriesOf(schema: v.GenericSchema): Record<string, v.GenericSche
 export function unwrap(schema: v.GenericSchema): v.GenericSchema {
   return "wrapped" in schema ? unwrap(schema.wrapped as v.GenericSchema) : schema;
 }
+
+/** People write a list as one text with commas. */
+export function asList(value: unknown): unknown {
+  return typeof value === "string"
+    ? value
+        .split(",")
+        .map((item) => item.trim())
+        .filter(Boolean)
+    : value;
+}

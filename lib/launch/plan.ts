@@ -4,7 +4,7 @@ import { join } from "node:path";
 import { messageOf, SubagentError } from "../../protocol/errors.ts";
 import { ContextScope, type SessionPlan } from "../../protocol/job.ts";
 import { readUserFile } from "../input/user-file.ts";
-import type { Repository } from "../shapes/checkout.ts";
+import type { Repository, SavedWork } from "../shapes/checkout.ts";
 import type { Parent } from "../shapes/parent.ts";
 import type { RunRequest, TranscriptStart } from "../shapes/request.ts";
 import { hasPrice } from "../shapes/usage.ts";
@@ -20,14 +20,16 @@ export interface Continuation {
   id: string;
   transcript: TranscriptStart;
   /** Saved changes to carry on from. */
-  resume?: { base: string; branch: string };
+  resume?: SavedWork;
+  /** Present when there is no new message, and the run only finishes the other's task. */
+  finishes?: { promptedSince: number; steers: string[] };
 }
 
 /** How a run comes to be, beyond its request. */
 export interface Origin {
   retryOf?: string;
   continues?: Continuation;
-  batch?: { id: string; runId: string; runsPerWorker: number };
+  batch?: { id: string; runId: string; runsPerWorker: number; resumes?: boolean };
 }
 
 /** Everything that is decided before a run starts, as plain data. */
@@ -36,6 +38,8 @@ export interface Plan {
   sessionId: string | undefined;
   settings: Settings;
   session: SessionPlan;
+  /** Those that take over when the session's model cannot go on. */
+  fallbacks: Pick<SessionPlan, "model" | "thinking">[];
   /** Present when the run gets a worktree. */
   repository: Repository | undefined;
   transcript: TranscriptStart;
@@ -63,10 +67,6 @@ export async function planRun(
   const warnings = [...settings.warnings, ...(role?.warnings ?? [])];
   const modelSource = request.model || !role ? "The call" : role.path;
   const { model, thinking } = resolveModel(request.model ?? role?.model, modelSource, settings.aliases, parent);
-  if (settings.budget?.maxCostUsd && !hasPrice(model) && model.api !== "pi-virtual")
-    warnings.push(
-      `${model.provider}/${model.id} has no price, so budget.maxCostUsd cannot work. Use budget.maxTokens.`,
-    );
   const call: SelectorLayer = { ...request, base: cwd, source: "The call", unknownTools: "refuse" };
   const selectors = joinSelectors([...settings.layers, ...(role ? [role.layer] : []), call], parent.tools, warnings);
   if (request.outputSchema) await checkOutputSchema(request.outputSchema);
@@ -89,7 +89,15 @@ export async function planRun(
     appendPrompt: role?.replacesPrompt ? undefined : role?.body,
     outputSchema: request.outputSchema,
   };
+  const fallbacks = fallbacksOf(session, settings, parent, warnings);
+  for (const { model } of settings.budget?.maxCostUsd ? [session, ...fallbacks] : []) {
+    if (!hasPrice(model) && model.api !== "pi-virtual")
+      warnings.push(
+        `${model.provider}/${model.id} has no price, so budget.maxCostUsd cannot work. Use budget.maxTokens.`,
+      );
+  }
   return {
+    fallbacks,
     request,
     sessionId: parent.sessionId,
     settings,
@@ -99,6 +107,19 @@ export async function planRun(
     origin,
     transcript: origin.continues?.transcript ?? { version: sdk.CURRENT_SESSION_VERSION, entries: "" },
   };
+}
+
+/** One that cannot be used is no reason to refuse a run that may never need it. */
+function fallbacksOf(first: SessionPlan, settings: Settings, parent: Parent, warnings: string[]): Plan["fallbacks"] {
+  return (settings.fallbackModels ?? []).flatMap((reference) => {
+    try {
+      const { model, thinking = first.thinking } = resolveModel(reference, "fallbackModels", settings.aliases, parent);
+      return model.provider === first.model.provider && model.id === first.model.id ? [] : [{ model, thinking }];
+    } catch (error) {
+      warnings.push(messageOf(error));
+      return [];
+    }
+  });
 }
 
 function sharedSystemPrompt({ agentDir, cwd, trusted }: Place): string | undefined {

@@ -4,7 +4,7 @@ import { ContextScope, ThinkingLevel } from "../../protocol/job.ts";
 import { splitFrontmatter } from "../input/frontmatter.ts";
 import { describeIssues } from "../input/issues.ts";
 import { respell } from "../input/keys.ts";
-import { nonBlank, Patterns } from "../input/schemas.ts";
+import { asList, nonBlank, Patterns } from "../input/schemas.ts";
 import { slipFor } from "../input/suggest.ts";
 import type { SelectorLayer } from "./selectors.ts";
 import { Retired, RunSettings } from "./settings.ts";
@@ -122,13 +122,4 @@ function asSelector(value: unknown): unknown {
 /** A list that only removes things leaves the rest. */
 function allowOnly(rules: string[]): string[] {
   return rules.length > 0 && rules.every((rule) => rule.startsWith("!")) ? rules : ["!*", ...rules];
-}
-
-function asList(value: unknown): unknown {
-  return typeof value === "string"
-    ? value
-        .split(",")
-        .map((item) => item.trim())
-        .filter(Boolean)
-    : value;
 }

@@ -4,7 +4,7 @@ import * as v from "valibot";
 import { messageOf, SubagentError } from "../../protocol/errors.ts";
 import { describeIssues } from "../input/issues.ts";
 import { respell } from "../input/keys.ts";
-import { isPlainObject, Patterns, wholeNumber } from "../input/schemas.ts";
+import { asList, isPlainObject, nonBlank, Patterns, wholeNumber } from "../input/schemas.ts";
 import { nearest } from "../input/suggest.ts";
 import { readUserFile } from "../input/user-file.ts";
 import { Budget, Retention, WorkerKind, WorktreeSetup } from "../shapes/options.ts";
@@ -39,10 +39,13 @@ export const RunSettings = v.object({
   worker: v.optional(WorkerKind),
   memoryLimitMb: v.optional(wholeNumber(64, 16_384)),
   budget: v.optional(Budget),
+  retryFrom: v.optional(v.picklist(["start", "lastTurn"])),
+  fallbackModels: v.optional(v.pipe(v.unknown(), v.transform(asList), v.array(v.pipe(v.string(), v.trim(), nonBlank)))),
 });
 
 const OwnSettings = v.strictObject({
   ...RunSettings.entries,
+  runsPerWorker: v.optional(wholeNumber(1, 16)),
   stopGraceMs: v.optional(wholeNumber(0)),
   idleWorkerMs: v.optional(wholeNumber(0)),
   worktreeSetup: v.optional(WorktreeSetup),
@@ -53,6 +56,7 @@ const DEFAULTS = {
   concurrency: 8,
   backgroundWidget: true,
   worker: "thread" as WorkerKind,
+  runsPerWorker: 1,
   memoryLimitMb: 1024,
   stopGraceMs: 2000,
   idleWorkerMs: 60_000,
@@ -64,7 +68,7 @@ export interface Aliases {
 }
 
 export type Settings = typeof DEFAULTS &
-  Pick<v.InferOutput<typeof OwnSettings>, "budget" | "worktreeSetup"> & {
+  Pick<v.InferOutput<typeof OwnSettings>, "budget" | "worktreeSetup" | "retryFrom" | "fallbackModels"> & {
     retention?: Retention;
     aliases?: Aliases;
     layers: SelectorLayer[];

@@ -1,11 +1,51 @@
+import { type ChildProcess, type ForkOptions, fork } from "node:child_process";
+import { setImmediate as nextTurn } from "node:timers/promises";
 import type { Port } from "../../protocol/endpoints.ts";
+import { packageFile } from "../package-files.ts";
 
-/** What runs the worker code: a thread or a child process. */
+const STDERR_TAIL = 600;
+
+/** What runs the worker code: a thread of the pool's process, or a process of its own. */
 export interface Host {
   readonly port: Port;
-  /** Says how the worker ended, as a phrase that can follow "The worker". Never rejects. */
-  readonly exited: Promise<string>;
+  /** The same for all the workers that one fatal signal would end. */
+  readonly process: object;
+  /** Never rejects. */
+  readonly exited: Promise<Exit>;
   /** Answers even while the worker spins. Undefined when it cannot be measured. */
   memoryBytes(): Promise<number | undefined>;
   kill(): void;
+}
+
+export interface Exit {
+  /** A phrase that can follow "The worker". */
+  how: string;
+  /** Its whole process was struck down, which need not be this worker's doing. */
+  isProcessLost?: boolean;
+}
+
+export function startProcess(script: string, options: ForkOptions): { child: ChildProcess; exited: Promise<Exit> } {
+  const child = fork(packageFile(script), {
+    execArgv: [],
+    stdio: ["ignore", "ignore", "pipe", "ipc"],
+    serialization: "advanced",
+    // A group of its own keeps the terminal's Ctrl-C away. Windows ends only attached children with their parent.
+    detached: process.platform !== "win32",
+    ...options,
+  });
+  let stderr = "";
+  child.stderr?.on("data", (chunk) => {
+    stderr = (stderr + chunk).slice(-STDERR_TAIL);
+  });
+  const exited = new Promise<Exit>((resolve) => {
+    // "close" would also wait for pipes, which a command of the worker may hold open.
+    child.once("exit", async (code, signal) => {
+      await nextTurn();
+      for (const stream of child.stdio) stream?.destroy();
+      const how = signal ? `was killed by ${signal}` : `exited with code ${code}`;
+      resolve({ how: stderr.trim() ? `${how} (${stderr.trim()})` : how, isProcessLost: !!signal });
+    });
+    child.on("error", ({ message }) => resolve({ how: `failed (${message})` }));
+  });
+  return { child, exited };
 }

@@ -4,10 +4,12 @@ import { ignore, messageOf } from "../../protocol/errors.ts";
 import { after, onAbort } from "../../protocol/waiting.ts";
 import type { WorkerKind } from "../shapes/options.ts";
 import type { Host } from "./host.ts";
+import { startProcessHost } from "./process-host.ts";
+import { threadHosts } from "./thread-host.ts";
 import { Worker } from "./worker.ts";
 
 export interface Demand {
-  /** How many runs may be in the worker at once. It is 1 except in large batches. */
+  /** How many runs may be in the worker at once. */
   runsPerWorker: number;
   memoryLimitMb: number;
   idleWorkerMs: number;
@@ -37,37 +39,31 @@ interface Member {
 /** A worker that has grown past this is not kept: it would hold the memory, and count it against its next run. */
 const BLOATED_MB = 192;
 
-const HOSTS: Record<WorkerKind, () => Promise<{ startHost(): Host }>> = {
-  thread: () => import("./thread-host.ts"),
-  process: () => import("./process-host.ts"),
-};
+/** A boot may go down with a process that another thread's run has ended. This many in a row are no accident. */
+const MOST_LOST_BOOTS = 3;
 
 /** Warm workers of one kind. A waiting run gets whichever is ready first: one that boots or one that frees up. */
 export class Pool {
   readonly #piModules: string[];
-  readonly #startHost: Promise<() => Host>;
+  readonly #startHost: () => Host;
   readonly #members = new Set<Member>();
   readonly #waiters = new Set<Waiter>();
   readonly #retiring = new Set<Promise<void>>();
   #booting = 0;
-  /** Runs that are about to be launched. */
+  #lostBoots = 0;
+  /** How many workers the runs that are about to be launched will fill. */
   #expected = 0;
   #idleWorkerMs = 0;
   #closed = false;
 
   constructor(kind: WorkerKind, piModules: string[]) {
     this.#piModules = piModules;
-    this.#startHost = HOSTS[kind]().then(
-      ({ startHost }) => startHost,
-      (error) => () => {
-        throw error;
-      },
-    );
+    this.#startHost = kind === "thread" ? threadHosts() : startProcessHost;
   }
 
   /** Boots workers for runs that are about to be launched. */
-  expect(runs: number, idleWorkerMs: number): void {
-    this.#expected = runs;
+  expect(runs: number, { runsPerWorker, idleWorkerMs }: Omit<Demand, "memoryLimitMb">): void {
+    this.#expected = runs / runsPerWorker;
     this.#idleWorkerMs = idleWorkerMs;
     this.#schedule();
   }
@@ -79,7 +75,7 @@ export class Pool {
     const waiter: Waiter = { demand, grant: resolve, refuse: reject };
     const forget = onAbort(signal, () => this.#waiters.delete(waiter) && resolve(undefined));
     this.#waiters.add(waiter);
-    this.expect(Math.max(0, this.#expected - 1), demand.idleWorkerMs);
+    this.expect(Math.max(0, this.#expected * demand.runsPerWorker - 1), demand);
     return promise.finally(forget);
   }
 
@@ -104,10 +100,13 @@ export class Pool {
         needed += 1 / runsPerWorker;
       }
     }
-    const idle = [...this.#members].filter(({ state, runs }) => state === "ready" && runs === 0).length;
+    const ready = [...this.#members].filter(({ state }) => state === "ready");
+    const idle = ready.filter(({ runs }) => runs === 0).length;
+    const spare = ready.reduce((sum, { runs, capacity }) => sum + (runs > 0 ? 1 - runs / capacity : 0), 0);
+    needed -= Math.min(spare, this.#expected);
     // A boot is all CPU. More of them than cores would only make the early runs as late as the last.
     const wanted = Math.min(Math.ceil(needed - 1e-9) - idle, availableParallelism());
-    while (this.#booting < wanted) void this.#boot();
+    for (let missing = wanted - this.#booting; missing > 0; missing--) void this.#boot();
   }
 
   /** Prefers a worker that is already shared, then the oldest, whose code is the most optimised. */
@@ -139,15 +138,15 @@ export class Pool {
     this.#booting++;
     let cause: string | undefined;
     try {
-      const startHost = await this.#startHost;
-      if (this.#closed) return;
-      const member: Member = { worker: new Worker(startHost()), state: "booting", runs: 0, capacity: 1 };
+      const member: Member = { worker: new Worker(this.#startHost()), state: "booting", runs: 0, capacity: 1 };
       const { died } = member.worker;
       this.#members.add(member);
       onAbort(died, () => member.runs === 0 && this.#retire(member));
       await member.worker.boot(this.#piModules);
-      if (died.aborted) cause = died.reason;
-      else this.#rest(member);
+      this.#lostBoots = died.aborted ? this.#lostBoots + 1 : 0;
+      const isBystander = member.worker.loss?.unit !== member.worker && this.#lostBoots < MOST_LOST_BOOTS;
+      if (!died.aborted) this.#rest(member);
+      else if (!isBystander) cause = died.reason;
       if (!died.aborted && this.#waiters.size === 0) member.worker.remote.rehearse().catch(ignore);
     } catch (error) {
       cause = `could not be created (${messageOf(error)})`;

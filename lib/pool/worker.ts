@@ -1,5 +1,5 @@
 import { setMaxListeners } from "node:events";
-import { connect, type HostApi, type WorkerApi } from "../../protocol/endpoints.ts";
+import { asBytes, connect, type HostApi, type WorkerApi } from "../../protocol/endpoints.ts";
 import { ignore, messageOf } from "../../protocol/errors.ts";
 import { poll, unlessAborted, within } from "../../protocol/waiting.ts";
 import type { Host } from "./host.ts";
@@ -16,17 +16,29 @@ export class Worker {
   readonly attempts: HostApi["attempts"] = {};
   /** As last measured during a run. */
   usedMb = 0;
+  /** Set when it dies: all that died with it, as one identity, and the run to blame if the worker knew. */
+  loss: { unit: object; runId?: string } | undefined;
   readonly #host: Host;
   readonly #death = new AbortController();
 
   constructor(host: Host) {
     this.#host = host;
-    this.remote = connect<HostApi, WorkerApi>(host.port, {
+    const port = asBytes(host.port, (error) =>
+      this.kill(`sent a message that could not be read (${messageOf(error)})`),
+    );
+    this.remote = connect<HostApi, WorkerApi>(port, {
       attempts: this.attempts,
-      crashed: async (cause) => this.#death.abort(String(cause)),
+      crashed: async (cause, runId) => this.#die(String(cause), { unit: this, runId }),
     });
     setMaxListeners(0, this.died);
-    host.exited.then((cause) => this.kill(cause));
+    host.exited.then(({ how, isProcessLost }) => {
+      this.#die(how, { unit: isProcessLost ? host.process : this });
+      host.kill();
+    });
+  }
+
+  get process(): object {
+    return this.#host.process;
   }
 
   /** Aborts when the worker can no longer be used. The reason is a phrase that can follow "The worker". */
@@ -74,7 +86,7 @@ export class Worker {
 
   /** Ends the worker once it has reaped its children, if it still can. */
   async retire(): Promise<void> {
-    this.#death.abort("was retired");
+    this.#die("was retired");
     await within(REAP_DEADLINE_MS, Promise.race([this.remote.reap().catch(ignore), this.#host.exited]));
     this.#host.kill();
     await within(REAP_DEADLINE_MS, this.#host.exited);
@@ -82,7 +94,12 @@ export class Worker {
 
   /** The first cause is the one that the worker's runs report. */
   kill(cause: string): void {
-    this.#death.abort(cause);
+    this.#die(cause);
     this.#host.kill();
+  }
+
+  #die(cause: string, loss: Worker["loss"] = { unit: this }): void {
+    this.loss ??= loss;
+    this.#death.abort(cause);
   }
 }

@@ -1,7 +1,7 @@
 import { randomUUID } from "node:crypto";
 import { readFileSync, readlinkSync } from "node:fs";
 import { hostname, uptime } from "node:os";
-import { ignore } from "../../protocol/errors.ts";
+import { ignore, SubagentError } from "../../protocol/errors.ts";
 import { identify, isSameProcess } from "../../protocol/process-id.ts";
 import type { Owner } from "../shapes/owner.ts";
 import { machineId } from "./machine-id.ts";
@@ -83,4 +83,9 @@ function readOrUndefined(read: () => string): string | undefined {
   } catch {
     return undefined;
   }
+}
+
+export function belongsElsewhere({ id, owner }: { id: string; owner?: Owner }, verb: string, pid = 0): SubagentError {
+  const reason = `Run ${id} belongs to ${describeOwner(owner ?? { pid })}, so ${verb} it there.`;
+  return new SubagentError("AGENT_FAILED", reason + releaseHint(owner, id));
 }

@@ -1,119 +1,141 @@
-import { join, resolve } from "node:path";
 import { setTimeout as sleep } from "node:timers/promises";
+import type { Failed } from "../../protocol/endings.ts";
 import { type Ending, endings } from "../../protocol/endings.ts";
 import { type Failure, ignore } from "../../protocol/errors.ts";
-import type { Job } from "../../protocol/job.ts";
 import type { Turnstile } from "../../protocol/turnstile.ts";
 import type { Archive } from "../archive/archive.ts";
 import type { Installation } from "../launch/installation.ts";
+import type { Plan } from "../launch/plan.ts";
 import type { Lease, Pool } from "../pool/pool.ts";
-import { environmentIn } from "../worktrees/environment.ts";
+import type { WorkerKind } from "../shapes/options.ts";
 import { Attempt } from "./attempt.ts";
-import { firstMessage } from "./first-message.ts";
-import { backoffMs, mayPass } from "./retry-policy.ts";
+import type { Verdict } from "./blame.ts";
+import { jobOf } from "./job.ts";
 import type { Run } from "./run.ts";
+
+const FIRST_DELAY_MS = 250;
+const LONGEST_DELAY_MS = 30_000;
+const RETRIED_CODES: Failure["code"][] = ["AGENT_FAILED", "AGENT_TIMEOUT", "RESULT_INVALID", "WORKER_CRASHED"];
+/** A run that has lost its worker this often moves to a process of its own, however innocent it looks. */
+const MOST_UPSETS = 3;
 
 /** What a manager lends each of its runs. */
 export interface Means {
-  pool: Pool;
+  pool(kind: WorkerKind): Pool;
   archive: Archive;
   installation: Installation;
-  /** Bounds the runs that have a worker to themselves after a shared one crashed. */
+  /** Bounds a batch's runs that have moved to processes of their own. */
   alone: Turnstile;
 }
 
-interface Setting extends Means {
-  /** Resolves when the run's directory is ready. */
-  prepared: Promise<void>;
-  runsPerWorker: number;
-  previous?: Failure;
-}
+/** Makes a run's attempts until its ending is decided. */
+export class AttemptLoop {
+  readonly #run: Run;
+  readonly #means: Means;
+  readonly #fallbacks: Plan["fallbacks"];
+  /** The worktree is made while the worker boots. Its failure ends the run, which never goes ahead unisolated. */
+  readonly #prepared: Promise<void>;
+  #previous: Failure | undefined;
+  #upsets = 0;
+  #isIsolated = false;
+  #holdsTurnstile = false;
 
-/**
- * Makes attempts until the run's ending is decided, and resolves when the last one has given its worker back.
- * The ending is offered as soon as it is known, so that it can be stored while that worker is still closing.
- */
-export async function makeAttempts(run: Run, means: Means): Promise<void> {
-  const { plan, ending } = run;
-  // The worktree is made while the worker boots. Its failure ends the run, which never goes ahead unisolated.
-  const prepared = Promise.resolve(plan.repository && import("./prepare-worktree.ts"))
-    .then((worktrees) => worktrees?.prepareWorktree(run, means.archive))
-    .catch((error) => ending.offer(endings.noWorktree(error)));
-  const setting: Setting = { ...means, prepared, runsPerWorker: plan.origin.batch?.runsPerWorker ?? 1 };
-  let isAlone = false;
-
-  try {
-    for (let failures = 0; ; run.startAttempt()) {
-      const { result, mayRetry, attempt } = await makeAttempt(run, setting);
-      const isLast = !mayRetry || failures >= (plan.request.retries ?? 0);
-      // In a shared worker, a crash or a timeout may be a neighbour's doing. That is known once the attempt has closed.
-      const maySuffer =
-        setting.runsPerWorker > 1 &&
-        result.state === "failed" &&
-        ["WORKER_CRASHED", "AGENT_TIMEOUT"].includes(result.error.code);
-      if (isLast && !maySuffer) ending.offer(result);
-      const hasSuffered = (await attempt?.close()) && maySuffer;
-      if (isLast && !hasSuffered) ending.offer(result);
-      if (result.state !== "failed" || ending.isDecided) return;
-
-      run.endAttempt();
-      setting.previous = result.error;
-      if (hasSuffered) {
-        setting.runsPerWorker = 1;
-        isAlone = await means.alone.enter(ending.signal);
-      } else await sleep(backoffMs(++failures), undefined, { signal: ending.signal }).catch(ignore);
-      if (ending.isDecided) return;
-    }
-  } finally {
-    if (isAlone) means.alone.leave();
-    await prepared;
+  constructor(run: Run, means: Means) {
+    this.#run = run;
+    this.#means = means;
+    this.#fallbacks = [...run.plan.fallbacks];
+    this.#prepared = Promise.resolve(run.plan.repository && import("./prepare-worktree.ts"))
+      .then((worktrees) => worktrees?.prepareWorktree(run, means.archive))
+      .catch((error) => run.ending.offer(endings.noWorktree(error)));
   }
-}
 
-/** Resolves as soon as the attempt has a result. It has no `attempt` to close if it never reached a worker. */
-async function makeAttempt(
-  run: Run,
-  setting: Setting,
-): Promise<{ result: Ending; mayRetry: boolean; attempt?: Attempt }> {
-  const { plan, record, ending } = run;
-  let lease: Lease | undefined;
-  try {
-    if (setting.previous) await setting.archive.folders.startTranscript(record, plan.transcript);
-    lease = await setting.pool.acquire({ ...plan.settings, runsPerWorker: setting.runsPerWorker }, ending.signal);
-    await setting.prepared;
-    if (!lease || ending.isDecided) {
-      await lease?.release(true);
-      return { result: await ending.decided, mayRetry: false };
+  /**
+   * Resolves when the last attempt has given its worker back. The ending is offered as soon as it is known, so that it
+   * can be stored while that worker is still closing.
+   */
+  async run(): Promise<void> {
+    const { ending } = this.#run;
+    try {
+      while (!ending.isDecided) {
+        const { result, attempt } = await this.#attempt();
+        // A timeout may be the doing of a neighbour that spins, which is known only once the attempt has closed.
+        const closed = attempt?.close();
+        if (result.state === "failed" && result.error.code === "AGENT_TIMEOUT" && this.#runsPerWorker > 1) await closed;
+        const next = result.state === "failed" ? this.#nextStep(result, attempt?.verdict) : undefined;
+        if (!next) ending.offer(result);
+        await closed;
+        if (ending.isDecided) return;
+        this.#run.endAttempt();
+        await next?.();
+      }
+    } finally {
+      if (this.#holdsTurnstile) this.#means.alone.leave();
+      await this.#prepared;
     }
-    const attempt = new Attempt(run, lease, jobOf(run, setting), setting.installation);
-    const result = await attempt.ending.decided;
-    return {
-      result,
-      attempt,
-      mayRetry: result.state === "failed" && mayPass(result),
-    };
-  } catch (thrown) {
-    await lease?.release(false);
-    const result = endings.threw(thrown, "INTERNAL_ERROR");
-    return { result, mayRetry: mayPass(result) };
   }
-}
 
-function jobOf(run: Run, { previous, runsPerWorker }: Setting): Job {
-  const { plan, record } = run;
-  return {
-    runId: run.id,
-    session: plan.session,
-    sessionName: `subagents:${run.name}:attempt-${record.attempts}`,
-    cwd: record.checkout ? resolve(record.checkout.path, record.checkout.prefix) : plan.session.projectDir,
-    worktree: record.checkout && { path: record.checkout.path, parent: record.checkout.root },
-    env: record.checkout ? environmentIn(record.checkout) : { ...process.env },
-    catalog: run.services.models.getAvailable(),
-    message: firstMessage(run, previous),
-    steering: run.steers,
-    transcriptPath: record.transcriptPath as string,
-    logPath: join(run.folder, "output.log"),
-    isShared: runsPerWorker > 1,
-    graceMs: plan.settings.stopGraceMs,
-  };
+  get #runsPerWorker(): number {
+    const { origin, settings } = this.#run.plan;
+    return this.#isIsolated ? 1 : (origin.batch ?? settings).runsPerWorker;
+  }
+
+  /** What to do before the next attempt, or undefined if this failure is the run's ending. */
+  #nextStep({ error, cause }: Failed, verdict: Verdict | undefined): (() => unknown) | undefined {
+    const { record, plan } = this.#run;
+    const isUpset = ["WORKER_CRASHED", "AGENT_TIMEOUT"].includes(error.code) && verdict && verdict !== "guilty";
+    if (isUpset && !this.#isIsolated)
+      return () => (verdict === "unclear" || ++this.#upsets >= MOST_UPSETS) && this.#isolate();
+    const mayPass = RETRIED_CODES.includes(error.code) && cause !== "account" && cause !== "request";
+    if (mayPass && record.attempts <= (plan.request.retries ?? 0)) return () => this.#retry(error);
+    const fallback = (cause === "account" || cause === "provider") && this.#fallbacks.shift();
+    return fallback ? () => this.#fallBack(fallback, error) : undefined;
+  }
+
+  /** From now on, whatever ends its process is its own doing. */
+  async #isolate(): Promise<void> {
+    const { plan, services, ending } = this.#run;
+    this.#isIsolated = true;
+    if (!plan.origin.batch) return;
+    services.pace?.stepAside();
+    this.#holdsTurnstile = await this.#means.alone.enter(ending.signal);
+  }
+
+  /** The pause doubles each time. Its jitter keeps runs that failed together from returning together. */
+  async #retry(error: Failure): Promise<void> {
+    const { record, plan, ending } = this.#run;
+    const pauseMs = Math.min(LONGEST_DELAY_MS, FIRST_DELAY_MS * 2 ** (record.attempts - 1)) * (0.5 + Math.random() / 2);
+    await sleep(pauseMs, undefined, { signal: ending.signal }).catch(ignore);
+    if (ending.isDecided) return;
+    this.#previous = error;
+    this.#run.retry();
+    await this.#means.archive.folders.startTranscript(record, plan.transcript);
+  }
+
+  #fallBack(fallback: Run["choice"], { message }: Failure): void {
+    const [from, to] = [this.#run.choice, fallback].map(({ model }) => `${model.provider}/${model.id}`);
+    this.#run.warn(`${to} took over, since ${from} could not go on: ${message}`);
+    this.#run.choose(fallback);
+  }
+
+  /** Resolves as soon as the attempt has a result. It has no `attempt` to close if it never reached a worker. */
+  async #attempt(): Promise<{ result: Ending; attempt?: Attempt }> {
+    const run = this.#run;
+    const { settings } = run.plan;
+    const runsPerWorker = this.#runsPerWorker;
+    let lease: Lease | undefined;
+    try {
+      const pool = this.#means.pool(this.#isIsolated ? "process" : settings.worker);
+      lease = await pool.acquire({ ...settings, runsPerWorker }, run.ending.signal);
+      await this.#prepared;
+      if (!lease || run.ending.isDecided) {
+        await lease?.release(true);
+        return { result: await run.ending.decided };
+      }
+      const attempt = new Attempt(run, lease, jobOf(run, this.#previous, runsPerWorker > 1), this.#means.installation);
+      return { result: await attempt.ending.decided, attempt };
+    } catch (error) {
+      await lease?.release(false);
+      return { result: endings.threw(error, "INTERNAL_ERROR") };
+    }
+  }
 }

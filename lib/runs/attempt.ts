@@ -10,6 +10,8 @@ import type { Installation } from "../launch/installation.ts";
 import type { Lease } from "../pool/pool.ts";
 import { endCommands, groupMembers } from "../processes/commands.ts";
 import { FirstEnding } from "../shapes/states.ts";
+import type { Occupant, Verdict } from "./blame.ts";
+import { judge, occupants } from "./blame.ts";
 import { FileHolds } from "./relay/file-holds.ts";
 import { ModelRelay } from "./relay/model-relay.ts";
 import { askUser } from "./relay/questions.ts";
@@ -18,20 +20,25 @@ import type { Run } from "./run.ts";
 /** Beyond the grace: the time a worker may take to end its children and report back. */
 const TIDYING_MS = 500;
 
+let serial = 0;
+
 /** The main thread's side of one attempt, from a leased worker to its release. */
 export class Attempt {
   readonly ending: FirstEnding = new FirstEnding();
   readonly relay: ModelRelay;
+  /** Set if the worker dies. */
+  verdict: Verdict | undefined;
   readonly #run: Run;
   readonly #lease: Lease;
   readonly #key: string;
-  readonly #isShared: boolean;
+  readonly #occupant: Occupant;
   readonly #guest: AttemptGuest;
   readonly #files: FileHolds;
   readonly #calls = new Map<number, AbortController>();
   /** Resolves when the worker has closed the session. Undefined means that it never will. */
   readonly #aftermath: Promise<Aftermath | undefined>;
   #adopting: Promise<unknown> = Promise.resolve();
+  readonly #forgetDeath: () => void;
   #hasSettled = false;
 
   constructor(run: Run, lease: Lease, job: Job, { sdk, ai }: Installation) {
@@ -39,17 +46,21 @@ export class Attempt {
     this.#run = run;
     this.#lease = lease;
     this.#files = new FileHolds(sdk);
-    this.#isShared = job.isShared;
-    this.#key = `${run.id}/${run.record.attempts}`;
+    this.#occupant = { runId: run.id, worker, isShared: job.isShared, extensionCalls: new Set() };
+    occupants.add(this.#occupant);
+    this.#key = String(++serial);
     this.#guest = worker.remote.attempts[this.#key] as AttemptGuest;
     this.relay = new ModelRelay(run, this.#guest, this.ending, ai);
     worker.attempts[this.#key] = this.#host();
     const steer = (message: string): void => void this.#guest.steer(message).catch(ignore);
     run.on("steer", steer);
 
+    this.#forgetDeath = onAbort(worker.died, () => {
+      this.verdict = judge(this.#occupant);
+      this.ending.offer(endings.crashed(worker.died.reason, run.runningTool));
+    });
     const watches = [
       onAbort(run.ending.signal, async () => this.ending.offer(await run.ending.decided)),
-      onAbort(worker.died, () => this.ending.offer(endings.crashed(worker.died.reason, run.runningTool))),
       this.#limitTime(run.plan.request.timeoutMs),
     ];
     onAbort(this.ending.signal, () => {
@@ -64,8 +75,8 @@ export class Attempt {
     this.#aftermath = unlessAborted(worker.died, closed.catch(rejected));
   }
 
-  /** Call it once the ending is decided. It always ends, by force if need be, and says whether the worker was lost. */
-  async close(): Promise<boolean> {
+  /** Call it once the ending is decided. It always ends, by force if need be. */
+  async close(): Promise<void> {
     const { plan } = this.#run;
     const { worker } = this.#lease;
     const grace = plan.settings.stopGraceMs + ((await this.ending.decided).state === "completed" ? TIDYING_MS : 0);
@@ -74,20 +85,20 @@ export class Attempt {
     if (
       !aftermath &&
       !worker.died.aborted &&
-      !(await worker.answersWithin(this.#isShared ? Math.max(grace, TIDYING_MS) : TIDYING_MS))
+      !(await worker.answersWithin(this.#occupant.isShared ? Math.max(grace, TIDYING_MS) : TIDYING_MS))
     ) {
       worker.kill("stopped responding");
     }
     delete worker.attempts[this.#key];
     await this.#adopting;
     if (aftermath?.ranCommands ?? true) await this.#endCommands();
-    const wasLost = worker.died.aborted;
+    this.#forgetDeath();
+    occupants.delete(this.#occupant);
     await this.#lease.release(aftermath?.reusable ?? false);
     this.#files.releaseAll();
     // A tool that would not stop may have started more while its worker was reaping.
     if (!aftermath) await this.#endCommands();
     this.#run.forgetCommands();
-    return wasLost;
   }
 
   /** Returns the function that stops the clock. */
@@ -153,6 +164,7 @@ export class Attempt {
 
   #receive(report: Report): void {
     this.#run.note(report);
+    if (report.type === "toolCall") this.#occupant.extensionCalls[report.isRisky ? "add" : "delete"](report.call.id);
     if (report.type === "usage") this.relay.countToolUsage(report.usage);
     if (report.type !== "exited" || !report.leftGroup) return;
     const adopted = groupMembers(report.pid).then((members) => {

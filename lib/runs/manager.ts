@@ -10,7 +10,7 @@ import { planRun } from "../launch/plan.ts";
 import type { Settings } from "../launch/settings.ts";
 import { loadSettings } from "../launch/settings.ts";
 import { Pool } from "../pool/pool.ts";
-import { describeOwner, releaseHint } from "../processes/owners.ts";
+import { belongsElsewhere } from "../processes/owners.ts";
 import type { WorkerKind } from "../shapes/options.ts";
 import type { Parent } from "../shapes/parent.ts";
 import type { RunStatus, RunSummary } from "../shapes/record.ts";
@@ -63,26 +63,29 @@ export class Manager extends EventEmitter<RunEvents> {
     return loadSettings({ agentDir: this.installation.agentDir, cwd, trusted });
   }
 
-  /** Boots workers and opens the store, for runs that are about to be launched. A batch has a limit of its own. */
-  warm(workers: number, site: Site, { isBatch = false } = {}): void {
+  /** Boots workers and opens the store, for runs that are about to be launched. A batch has limits of its own. */
+  warm(runs: number, site: Site, batch?: { runsPerWorker: number }): void {
     if (this.#disposal) return;
-    const { worker, concurrency, idleWorkerMs } = this.settingsAt(site);
-    const room = isBatch ? workers : concurrency - this.#slotsTaken();
-    this.#pool(worker).expect(Math.max(0, Math.min(workers, room)), idleWorkerMs);
+    const settings = this.settingsAt(site);
+    const room = batch ? runs : settings.concurrency - this.#slotsTaken();
+    this.#pool(settings.worker).expect(Math.max(0, Math.min(runs, room)), { ...settings, ...batch });
     this.archive.open().catch(ignore);
   }
 
   /** Resolves once the run's record is committed, without waiting for a worker. */
   async launch(request: RunRequest, parent: Parent, origin: Origin = {}): Promise<RunStatus> {
     const plan = await planRun(request, parent, this.installation, origin);
+    const earlier = origin.batch?.resumes ? await this.archive.findReleased(origin.batch.runId) : undefined;
     if (this.#disposal) throw hasShutDown();
     const { concurrency } = plan.settings;
     if (!origin.batch && this.#slotsTaken() >= concurrency) {
       const reason = `${concurrency} subagents are running, which is the concurrency limit, and there is no queue.`;
       throw new SubagentError("AGENT_FAILED", `${reason} Try again when one has settled.`);
     }
-    const run = new Run(plan, parent, this.archive.owner, this.installation.storageDir);
-    const created = this.archive.create(run.record, request, plan.transcript);
+    const run = new Run(plan, parent, this.archive.owner, this.installation.storageDir, earlier);
+    const created = earlier
+      ? this.archive.reopen(run.record, plan.transcript)
+      : this.archive.create(run.record, request, plan.transcript);
     const finished = created.then(() => this.#see(run)).catch(() => void this.#live.delete(run.id));
     this.#live.set(run.id, { run, finished });
     await created;
@@ -182,7 +185,7 @@ export class Manager extends EventEmitter<RunEvents> {
   async #see(run: Run): Promise<RunDetail> {
     const { request, settings } = run.plan;
     const means = {
-      pool: this.#pool(settings.worker),
+      pool: (kind: WorkerKind) => this.#pool(kind),
       archive: this.archive,
       installation: this.installation,
       alone: this.#alone,
@@ -217,8 +220,7 @@ export class Manager extends EventEmitter<RunEvents> {
   async #findSettled(id: string, verb: string): Promise<RunDetail> {
     const { record, value, foreignPid } = await this.archive.find(id);
     if (record.state !== "running") return detailOf(record, value);
-    const reason = `Run ${id} belongs to ${describeOwner(record.owner ?? { pid: foreignPid ?? 0 })}, so ${verb} it there.`;
-    throw new SubagentError("AGENT_FAILED", reason + releaseHint(record.owner, id));
+    throw belongsElsewhere(record, verb, foreignPid);
   }
 
   async #findFinished(id: string): Promise<StoredRun> {

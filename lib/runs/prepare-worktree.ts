@@ -1,5 +1,6 @@
 import type { Archive } from "../archive/archive.ts";
 import type { Checkout } from "../shapes/checkout.ts";
+import { unappliedWork } from "../shapes/record.ts";
 import { createWorktree, nameCheckout } from "../worktrees/create.ts";
 import type { Run } from "./run.ts";
 
@@ -7,7 +8,8 @@ import type { Run } from "./run.ts";
 export async function prepareWorktree(run: Run, archive: Archive): Promise<void> {
   const { plan, record, ending } = run;
   const { repository, request, settings, origin } = plan;
-  if (!repository || !request.worktree) return;
+  // A run that is taken up again may still have its worktree, if that could not be saved.
+  if (!repository || !request.worktree || record.checkout?.phase === "ready") return;
   const storageDir = archive.folders.root;
   const step = async (checkout: Checkout): Promise<void> => {
     // Once the outcome may be stored, a running record must not be written over it.
@@ -15,13 +17,15 @@ export async function prepareWorktree(run: Run, archive: Archive): Promise<void>
     run.setCheckout(checkout);
     await archive.saveEverywhere({ record });
   };
-  const named = nameCheckout(request.worktree, record.id, repository, storageDir);
+  const own = unappliedWork(record);
+  // With its own earlier work, so that a failure from here on leaves that as it was.
+  const named = { ...own, ...nameCheckout(request.worktree, record.id, repository, storageDir) };
   await step(named);
   const ready = await createWorktree(named, {
     runId: record.id,
     storageDir,
     setup: settings.worktreeSetup,
-    resume: origin.continues?.resume,
+    resume: own ?? origin.continues?.resume,
     signal: ending.signal,
   });
   await step(ready);

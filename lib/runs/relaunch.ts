@@ -4,10 +4,11 @@ import * as v from "valibot";
 import { ignore, SubagentError } from "../../protocol/errors.ts";
 import { ThinkingLevel } from "../../protocol/job.ts";
 import type { Archive } from "../archive/archive.ts";
+import { invalid } from "../input/issues.ts";
 import type { Installation } from "../launch/installation.ts";
 import type { Continuation, Origin } from "../launch/plan.ts";
 import type { Parent } from "../shapes/parent.ts";
-import { hasWorktree, type RunRecord } from "../shapes/record.ts";
+import { hasWorktree, type RunRecord, unappliedWork } from "../shapes/record.ts";
 import { type ContinueRequest, parseArguments, RunRequest } from "../shapes/request.ts";
 import type { StoredRun } from "../store/format.ts";
 import { readHistory } from "../store/transcript.ts";
@@ -21,12 +22,14 @@ export async function retryOf(
   parent: Parent,
   archive: Archive,
 ): Promise<Relaunch> {
-  const { id, state, continues } = stored.record;
+  const { id, state, continues, promptedSince } = stored.record;
   if (state !== "failed" && state !== "stopped")
     throw new SubagentError("AGENT_FAILED", `Run ${id} is ${state}, and only a failed or stopped run can be retried.`);
   // The prompt of a continuation means nothing without the conversation that it followed.
   const earlier = continues ? await continuationOf((await archive.find(continues)).record, archive) : undefined;
-  return [requestOf(stored, { mode: mode ?? stored.record.mode }), parent, { retryOf: id, continues: earlier }];
+  const finishes = promptedSince === undefined ? undefined : { promptedSince, steers: [] };
+  const origin = { retryOf: id, continues: earlier && { ...earlier, finishes } };
+  return [requestOf(stored, { mode: mode ?? stored.record.mode }), parent, origin];
 }
 
 /** A settled run's conversation, options and saved changes, and then this message. */
@@ -36,8 +39,13 @@ export async function sequelOf(
   parent: Parent,
   archive: Archive,
 ): Promise<Relaunch> {
-  const request = requestOf(stored, { prompt: message, mode });
-  return [request, withModelOf(stored.record, parent), { continues: await continuationOf(stored.record, archive) }];
+  const { id, state, promptedSince, startedAt, undelivered = [] } = stored.record;
+  if (!message && state === "completed") throw invalid(`Run ${id} has completed. Give a message to continue it`);
+  const continues = await continuationOf(stored.record, archive);
+  if (message && !continues.transcript.entries.includes('"role":"user"')) throw noConversation(id);
+  const finishes = message ? undefined : { promptedSince: promptedSince ?? startedAt, steers: undelivered };
+  const request = requestOf(stored, { ...(message && { prompt: message }), mode });
+  return [request, withModelOf(stored.record, parent), { continues: { ...continues, finishes } }];
 }
 
 function requestOf({ record, request }: StoredRun, changes: Partial<RunRequest>): RunRequest {
@@ -72,20 +80,17 @@ async function continuationOf(record: RunRecord, archive: Archive): Promise<Cont
     );
   }
   const transcript = transcriptPath && (await readHistory(transcriptPath).catch(ignore));
-  if (!transcript)
-    throw new SubagentError(
-      "AGENT_FAILED",
-      `Run ${id} has no conversation to continue. Retry it, or launch a new run.`,
-    );
+  if (!transcript) throw noConversation(id);
   return { id, transcript, resume: await savedChanges(record, archive) };
 }
 
-/** Changes that were applied are in the parent's files, where a new worktree starts anyway. */
-async function savedChanges(
-  { changes, checkout, continues, progress }: RunRecord,
-  archive: Archive,
-): Promise<Continuation["resume"]> {
-  if (changes && checkout?.base) return changes.applied ? undefined : { base: checkout.base, branch: changes.branch };
+function noConversation(id: string): SubagentError {
+  return new SubagentError("AGENT_FAILED", `Run ${id} has no conversation to continue. Retry it, or launch a new run.`);
+}
+
+async function savedChanges(record: RunRecord, archive: Archive): Promise<Continuation["resume"]> {
+  const { changes, continues, progress } = record;
+  if (changes) return unappliedWork(record);
   // A continuation that ended before its first turn has the conversation, while the changes are still its forebear's.
   const forebear =
     continues && progress.state.tools.length === 0 ? await archive.find(continues).catch(ignore) : undefined;

@@ -1,6 +1,7 @@
 import { randomUUID } from "node:crypto";
 import { EventEmitter } from "node:events";
 import { join } from "node:path";
+import type { AssistantMessage } from "@earendil-works/pi-ai";
 import * as v from "valibot";
 import { SubagentError } from "../../protocol/errors.ts";
 import type { Report, ToolCall } from "../../protocol/messages.ts";
@@ -9,7 +10,7 @@ import type { Checkout } from "../shapes/checkout.ts";
 import type { Owner } from "../shapes/owner.ts";
 import type { Services } from "../shapes/parent.ts";
 import { Progress, type RunRecord } from "../shapes/record.ts";
-import { FirstEnding } from "../shapes/states.ts";
+import { FirstEnding, reopened } from "../shapes/states.ts";
 import { clip } from "../text/wording.ts";
 import { Ledger } from "./ledger.ts";
 
@@ -36,43 +37,56 @@ export class Run extends EventEmitter<Changes> {
   readonly services: Services;
   readonly folder: string;
   readonly ending: FirstEnding = new FirstEnding();
-  readonly ledger: Ledger = new Ledger();
-  /** All its steering, in order. Each attempt starts a new conversation, so each gets all of it. */
-  readonly steers: string[] = [];
+  readonly ledger: Ledger;
+  /** All its steering, in order. A new conversation gets all of it again. */
+  readonly steers: string[];
+  /** The model that it has now. */
+  choice: Plan["fallbacks"][number];
   readonly #record: RunRecord;
   #delivered = 0;
+  /** How many of the steers the present conversation is known to hold. */
+  #held = 0;
   #announcedAt = 0;
 
-  constructor(plan: Plan, services: Services, owner: Owner, storageDir: string) {
+  /** `earlier` is the record of a run that was cut short, and now goes on. */
+  constructor(plan: Plan, services: Services, owner: Owner, storageDir: string, earlier?: RunRecord) {
     super();
     const { request, origin, session } = plan;
-    const { model, thinking } = session;
-    const state = { model: { provider: model.provider, model: model.id, thinking }, thinking };
     const startedAt = Date.now();
     this.id = origin.batch?.runId ?? randomUUID();
     this.plan = plan;
     this.services = services;
     this.folder = join(storageDir, this.id);
+    this.ledger = new Ledger(earlier?.progress.accounting);
+    this.steers = [...(earlier?.undelivered ?? origin.continues?.finishes?.steers ?? [])];
+    this.choice = session;
     this.#record = {
       id: this.id,
+      startedAt,
+      sequence: sequence++,
+      attempts: 1,
+      transcriptPath: join(this.folder, "transcript.jsonl"),
+      ...(earlier && reopened(earlier)),
       state: "running",
       label: request.label,
       role: request.role,
       mode: request.mode ?? "background",
-      sessionId: plan.sessionId,
+      sessionId: earlier ? earlier.sessionId : plan.sessionId,
       cwd: session.projectDir,
       trusted: session.trusted,
       worker: plan.settings.worker,
-      startedAt,
-      sequence: sequence++,
-      attempts: 1,
-      progress: { ...v.parse(Progress, { state, lastEventAt: startedAt }), accounting: this.ledger.total },
-      transcriptPath: join(this.folder, "transcript.jsonl"),
+      progress: {
+        ...v.parse(Progress, { ...earlier?.progress, lastEventAt: startedAt }),
+        accounting: this.ledger.total,
+      },
       owner,
       retryOf: origin.retryOf,
       continues: origin.continues?.id,
+      promptedSince: origin.continues?.finishes?.promptedSince,
       batch: origin.batch?.id,
     };
+    this.choose(session);
+    this.deliver(0);
     for (const warning of plan.warnings) this.warn(warning);
   }
 
@@ -82,6 +96,10 @@ export class Run extends EventEmitter<Changes> {
 
   get name(): string {
     return this.#record.label ?? this.#record.role ?? "subagent";
+  }
+
+  get heldSteers(): number {
+    return this.#held;
   }
 
   get runningTool(): string | undefined {
@@ -101,12 +119,31 @@ export class Run extends EventEmitter<Changes> {
 
   /** This many of the steers are in a request that the model is answering. */
   deliver(steersSeen: number): void {
+    this.#held = Math.max(this.#held, steersSeen);
     this.#delivered = Math.max(this.#delivered, steersSeen);
     this.#record.undelivered = this.#delivered < this.steers.length ? this.steers.slice(this.#delivered) : undefined;
   }
 
-  startAttempt(): void {
-    this.#record.transcriptPath = join(this.folder, `transcript-${++this.#record.attempts}.jsonl`);
+  countTurn({ timestamp }: AssistantMessage): void {
+    this.#record.turns = (this.#record.turns ?? 0) + 1;
+    this.#record.countedUntil = timestamp;
+  }
+
+  choose(choice: Run["choice"]): void {
+    const { model, thinking } = choice;
+    this.choice = choice;
+    Object.assign(this.#record.progress.state, {
+      model: { provider: model.provider, model: model.id, thinking },
+      thinking,
+    });
+  }
+
+  /** Spends a retry. */
+  retry(): void {
+    const attempt = ++this.#record.attempts;
+    if (this.plan.settings.retryFrom === "lastTurn") return;
+    this.#record.transcriptPath = join(this.folder, `transcript-${attempt}.jsonl`);
+    this.#held = 0;
   }
 
   /** The calls of an attempt that has ended will never report back. */

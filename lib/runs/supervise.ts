@@ -4,7 +4,7 @@ import { cleanUp, trailOf } from "../archive/clean-up.ts";
 import { withWarning } from "../shapes/record.ts";
 import { settled } from "../shapes/states.ts";
 import { detailOf, type RunDetail } from "../shapes/views.ts";
-import { type Means, makeAttempts } from "./attempt-loop.ts";
+import { AttemptLoop, type Means } from "./attempt-loop.ts";
 import type { Run } from "./run.ts";
 
 /** Changes that come close together share a commit, and those just before the outcome need none. */
@@ -21,7 +21,9 @@ export async function supervise(run: Run, means: Means): Promise<RunDetail> {
       if (!run.ending.isDecided) archive.save({ record: run.record }).catch(ignore);
     }, CHECKPOINT_DELAY_MS).unref();
   });
-  const executed = makeAttempts(run, means).catch((error) => run.ending.offer(endings.threw(error, "INTERNAL_ERROR")));
+  const executed = new AttemptLoop(run, means)
+    .run()
+    .catch((error) => run.ending.offer(endings.threw(error, "INTERNAL_ERROR")));
   const ending = await run.ending.decided;
   run.services.pace?.end(ending);
   const value = ending.state === "completed" ? ending.value : undefined;

@@ -41,3 +41,6 @@ export const Checkout = v.object({
   setUp: v.optional(v.object({ before: v.string(), after: v.string(), repositories: v.array(v.string()) })),
 });
 export type Checkout = v.InferOutput<typeof Checkout>;
+
+/** Saved changes to carry on from, in place of the parent's present files. */
+export type SavedWork = Pick<Checkout, "branch" | "saved"> & { base: string };

@@ -31,6 +31,8 @@ export interface Pace {
   send(exchange: () => Promise<Exchange>, size: () => RequestSize, signal: AbortSignal): Promise<Exchange>;
   /** For what was spent outside `send`. */
   charge(usage: Usage): void;
+  /** The run has to wait for something else, and should hold nobody up meanwhile. */
+  stepAside(): void;
   /** The run will make no more requests. */
   end(ending: Ending): void;
 }

@@ -2,6 +2,7 @@ import type { AssistantMessage } from "@earendil-works/pi-ai";
 import * as v from "valibot";
 import { ToolCall } from "../../protocol/messages.ts";
 import { ProcessId } from "../../protocol/process-id.ts";
+import type { SavedWork } from "./checkout.ts";
 import { Changes, Checkout, Worktree } from "./checkout.ts";
 import { WorkerKind } from "./options.ts";
 import { Owner } from "./owner.ts";
@@ -81,6 +82,12 @@ export const RunRecord = v.object({
   /** Orders runs that started in the same millisecond. */
   sequence: v.number(),
   trusted: v.optional(v.boolean()),
+  /** The finished turns, and the timestamp of the last. If the owner dies, the transcript may hold later ones. */
+  turns: v.optional(v.number()),
+  countedUntil: v.optional(v.number()),
+  /** For a run that only finishes another's task: a user message from this time on is that task. */
+  promptedSince: v.optional(v.number()),
+  wasDiscarded: v.optional(v.boolean()),
   /** Of its ending. */
   cause: Text,
   /** Adopted from pi-extensible-workflows, so its folder is never written. */
@@ -122,4 +129,10 @@ export const TOKEN_KINDS = ["input", "output", "cacheRead", "cacheWrite"] as con
 
 export function tokensOf(accounting: Omit<Accounting, "cost">): number {
   return TOKEN_KINDS.reduce((sum, kind) => sum + accounting[kind], 0);
+}
+
+/** Changes that were applied are in the parent's files, where a new worktree starts anyway. */
+export function unappliedWork({ changes, checkout }: RunRecord): SavedWork | undefined {
+  if (changes && !changes.applied && checkout?.base)
+    return { base: checkout.base, branch: changes.branch, saved: checkout.saved };
 }

@@ -47,7 +47,8 @@ export const SteerRequest = v.strictObject({
 export const IdRequest = v.strictObject({ id: Id });
 export const ContinueRequest = v.strictObject({
   id: Id,
-  message: RunRequest.entries.prompt,
+  /** Without one, a run that did not complete just finishes its task. */
+  message: v.optional(RunRequest.entries.prompt),
   mode: RunRequest.entries.mode,
 });
 export type ContinueRequest = v.InferOutput<typeof ContinueRequest>;

@@ -1,3 +1,5 @@
+// A run's states:  running → completed | failed | stopped.  The first cause wins.
+// The only way back is a batch's, whose next sitting takes up a run that was cut short.
 import type { Ending } from "../../protocol/endings.ts";
 import type { RunRecord } from "./record.ts";
 
@@ -36,4 +38,10 @@ export function settled(record: RunRecord, ending: Ending): RunRecord {
     cause: ending.state === "failed" ? ending.cause : undefined,
     partial: ending.state === "completed" ? undefined : record.partial,
   };
+}
+
+/** What a run that was cut short takes with it when it goes on. */
+export function reopened({ finishedAt, error, cause, ...record }: RunRecord): RunRecord {
+  const isApplied = record.changes?.applied && record.checkout?.phase === "removed";
+  return { ...record, state: "running", ...(isApplied && { changes: undefined, checkout: undefined }) };
 }

@@ -3,7 +3,7 @@
 import type { AssistantMessage, Usage } from "@earendil-works/pi-ai";
 import { noUsage } from "../../protocol/pi.ts";
 import type { RequestSize } from "./parent.ts";
-import { TOKEN_KINDS, tokensOf } from "./record.ts";
+import { type Accounting, TOKEN_KINDS, tokensOf } from "./record.ts";
 
 const BYTES_PER_TOKEN = 4;
 /** An image is billed by its area, not by the length of its encoding. */
@@ -63,4 +63,10 @@ export function combineUsage(a: Usage, b: Usage, sign: 1 | -1): Usage {
   }
   sum.cost.total = combine(a.cost?.total, b.cost?.total);
   return { ...sum, totalTokens: tokensOf(sum) };
+}
+
+export function addUsage(total: Accounting, usage: Usage): void {
+  const spent = combineUsage(noUsage(), usage, 1);
+  for (const kind of TOKEN_KINDS) total[kind] += spent[kind];
+  total.cost += spent.cost.total;
 }

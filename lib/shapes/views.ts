@@ -37,7 +37,8 @@ export function summaryOf(record: RunSummary): RunSummary {
 }
 
 export function statusOf(record: RunRecord): RunStatus {
-  const shown = record.state === "running" ? { ...record, partial: undefined, undelivered: undefined } : record;
+  const shown =
+    record.state === "running" ? { ...record, partial: undefined, undelivered: undefined, changes: undefined } : record;
   // Through JSON, so that a live run is a copy and looks just as it will when it is read back.
   return JSON.parse(JSON.stringify(pick(shown, Object.keys(RunStatus.entries) as (keyof RunStatus)[])));
 }

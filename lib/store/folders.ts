@@ -39,10 +39,13 @@ export class RunFolders {
     await mkdir(this.path(id), { recursive: true, mode: 0o700 });
   }
 
-  /** Starts the Pi session file of the current attempt, so that it exists even if no worker ever does. */
+  /** Starts the Pi session file of the current attempt, so that it exists even if no worker ever does. One that exists stays. */
   async startTranscript({ transcriptPath, cwd }: RunRecord, { version, entries }: TranscriptStart): Promise<void> {
     const header = { type: "session", version, id: randomUUID(), timestamp: new Date().toISOString(), cwd };
-    await writeFile(transcriptPath as string, `${JSON.stringify(header)}\n${entries}`, { mode: 0o600 });
+    await writeFile(transcriptPath as string, `${JSON.stringify(header)}\n${entries}`, {
+      mode: 0o600,
+      flag: "wx",
+    }).catch((error) => error.code === "EEXIST" || Promise.reject(error));
   }
 
   /** `status.json` goes last, and in one step, so that the state it gives never lacks its outcome. */
@@ -70,6 +73,11 @@ export class RunFolders {
     if (status.format === undefined) return adoptRun({ status, request, value, failure });
     const record = v.safeParse(RunRecord, status);
     return record.success && status.format === FORMAT ? { record: record.output, request, value } : undefined;
+  }
+
+  async reopen(record: RunRecord): Promise<void> {
+    await this.write({ record });
+    await rm(this.path(record.id, "failure.json"), { force: true });
   }
 
   remove(id: string): Promise<void> {

@@ -1,6 +1,9 @@
 import { createReadStream } from "node:fs";
 import { readFile, stat } from "node:fs/promises";
+import { createInterface } from "node:readline";
+import type { Usage } from "@earendil-works/pi-ai";
 import * as v from "valibot";
+import { opaque } from "../../protocol/job.ts";
 import type { TranscriptStart } from "../shapes/request.ts";
 
 const Part = v.object({
@@ -27,6 +30,12 @@ export const Message = v.object({
 export type Message = v.InferOutput<typeof Message>;
 
 const MessageLine = v.pipe(v.string(), v.parseJson(), v.object({ message: Message }));
+const Turn = v.object({
+  timestamp: v.number(),
+  stopReason: v.picklist(["stop", "length", "toolUse"]),
+  usage: opaque<Usage>(),
+});
+const TurnLine = v.pipe(v.string(), v.parseJson(), v.object({ message: Turn }));
 const HeaderLine = v.pipe(v.string(), v.parseJson(), v.object({ version: v.optional(v.number(), 1) }));
 const NEWLINE = 0x0a;
 
@@ -62,11 +71,18 @@ export class TranscriptReader {
   }
 }
 
-/** Undefined if the file holds no conversation. */
-export async function readHistory(path: string): Promise<TranscriptStart | undefined> {
+export async function readHistory(path: string): Promise<TranscriptStart> {
   const text = await readFile(path, "utf8");
   const entries = text.slice(text.indexOf("\n") + 1, text.lastIndexOf("\n") + 1);
-  return entries.includes('"role":"user"')
-    ? { ...v.parse(HeaderLine, text.slice(0, text.indexOf("\n"))), entries }
-    : undefined;
+  return { ...v.parse(HeaderLine, text.slice(0, text.indexOf("\n"))), entries };
+}
+
+/** The model's finished turns that began after this time. */
+export async function turnsSince(path: string, time: number): Promise<v.InferOutput<typeof Turn>[]> {
+  const turns: v.InferOutput<typeof Turn>[] = [];
+  for await (const line of createInterface(createReadStream(path))) {
+    const entry = line.includes('"role":"assistant"') ? v.safeParse(TurnLine, line) : undefined;
+    if (entry?.success && entry.output.message.timestamp > time) turns.push(entry.output.message);
+  }
+  return turns;
 }

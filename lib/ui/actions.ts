@@ -1,7 +1,7 @@
 import type { ExtensionAPI, ExtensionCommandContext } from "@earendil-works/pi-coding-agent";
 import type { Manager } from "../runs/manager.ts";
 import type { Parent } from "../shapes/parent.ts";
-import { parseArguments, SteerRequest } from "../shapes/request.ts";
+import { ContinueRequest, parseArguments, SteerRequest } from "../shapes/request.ts";
 import type { DescribedRun } from "../shapes/views.ts";
 import { nameOf } from "../shapes/views.ts";
 import { oneLine } from "../text/plain.ts";
@@ -35,12 +35,6 @@ export function actionsFor(
   const name = nameOf(run);
   const branch = (changes ?? worktree)?.branch;
   const systemPrompt = run.role === undefined ? undefined : run.live?.systemPrompt;
-  const withMessage =
-    (title: string, send: (message: string) => Promise<unknown>): Perform =>
-    async () => {
-      const message = await ui.input(`${title} ${name}`, "Your message");
-      return message?.trim() ? send(parseArguments(SteerRequest, { id, message }).message) : undefined;
-    };
 
   const builtIn: Record<string, Perform | false | undefined | ""> = {
     [VIEW_TRANSCRIPT]: () => screens.page(`Transcript of ${name}`, followTranscript(manager, id), { isLive: true }),
@@ -68,14 +62,26 @@ export function actionsFor(
       state === "completed" &&
       (() => edit(valueText(run.value), typeof run.value === "string" ? "result.md" : "result.json")),
     "Copy result": state === "completed" && (() => screens.copy(valueText(run.value))),
-    Steer: state === "running" && withMessage("Steer", (message) => manager.steer(id, message)),
+    Steer:
+      state === "running" &&
+      (async () => {
+        const message = await ui.input(`Steer ${name}`, "Your message");
+        if (message?.trim()) await manager.steer(id, parseArguments(SteerRequest, { id, message }).message);
+      }),
     Stop: state === "running" && (() => manager.stop(id)),
     Retry:
       (state === "failed" || state === "stopped") &&
       (async () => (await manager.retry(id, await parent(), "background")).id),
     Continue:
       state !== "running" &&
-      withMessage("Continue", async (message) => (await manager.continue({ id, message }, await parent())).id),
+      (async () => {
+        const message = await ui.input(
+          `Continue ${name}`,
+          state === "completed" ? "Your message" : "Your message, or none to finish its task",
+        );
+        if (message === undefined || (!message.trim() && state === "completed")) return undefined;
+        return (await manager.continue(parseArguments(ContinueRequest, { id, message }), await parent())).id;
+      }),
     "Copy agent ID": () => screens.copy(id),
   };
   const custom = customActionsFor(pi, run).map((action): [string, Perform] => [

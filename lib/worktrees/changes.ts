@@ -48,5 +48,5 @@ async function discard(record: RunRecord, write: Stored["write"]): Promise<void>
   if (checkout.phase !== "removed") await removeWorktree(checkout);
   await deleteSavedBranch(checkout);
   if (changes) await rm(changes.patch, { force: true });
-  await write({ ...record, checkout: undefined, worktree: undefined, changes: undefined });
+  await write({ ...record, checkout: undefined, worktree: undefined, changes: undefined, wasDiscarded: true });
 }

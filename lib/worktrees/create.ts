@@ -3,7 +3,7 @@ import { dirname, join, relative } from "node:path";
 import pLimit from "p-limit";
 import pRetry from "p-retry";
 import { RUN_MARKER } from "../../protocol/process-id.ts";
-import type { Checkout, Repository } from "../shapes/checkout.ts";
+import type { Checkout, Repository, SavedWork } from "../shapes/checkout.ts";
 import type { WorktreeSetup } from "../shapes/options.ts";
 import { linkFilterFiles, proveTopLevel } from "./connect.ts";
 import { Git } from "./git.ts";
@@ -17,8 +17,7 @@ export interface Creation {
   runId: string;
   storageDir: string;
   setup: WorktreeSetup | undefined;
-  /** Saved changes to carry on from, in place of the parent's present files. */
-  resume?: { base: string; branch: string };
+  resume?: SavedWork;
   signal: AbortSignal;
 }
 
@@ -47,7 +46,8 @@ export async function createWorktree(
   const git = new Git(checkout.root, { [RUN_MARKER]: runId }, signal);
   const base = resume?.base ?? (await sharedSnapshot(checkout.root, storageDir));
   await mkdir(dirname(checkout.path), { recursive: true, mode: 0o700 });
-  await inTurn(register, git, checkout, resume ? `refs/heads/${resume.branch}` : base, signal);
+  const start = resume && ((await git.resolve(`refs/heads/${resume.branch}`)) ?? resume.saved);
+  await inTurn(register, git, checkout, start ?? base, signal);
   const [stashes] = await Promise.all([
     usersStashes(checkout),
     linkFilterFiles(git, checkout),

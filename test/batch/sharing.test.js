@@ -26,7 +26,7 @@ for (const worker of ["thread", "process"]) {
       ["spin", { timeoutMs: 2500 }, "AGENT_TIMEOUT"],
     ]) {
       it(
-        `retry alone when one of them has the fault ${kind}`,
+        `go on when one of them has the fault ${kind}`,
         withManager(worker, async ({ model, manager }) => {
           const innocents = [1, 2, 3].map(() => model.script(inOrder(never, "unharmed")));
           const poisoned = model.script(() => allAsked(innocents).then(() => fault(kind)));
@@ -39,7 +39,7 @@ for (const worker of ["thread", "process"]) {
             "unharmed",
             "unharmed",
           ]);
-          expect(poisoned.requests).to.have.length(2);
+          expect(poisoned.requests).to.have.length(1);
         }),
       );
     }

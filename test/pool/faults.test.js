@@ -12,8 +12,9 @@ const CRASHES = {
   heap: /memory limit/,
   "huge-arrays": /memory limit/,
   buffers: /memory limit/,
+  segv: /killed by SIGSEGV/,
+  sigkill: /killed by SIGKILL/,
 };
-const NATIVE_CRASHES = { segv: /killed by SIGSEGV/, sigkill: /killed by SIGKILL/ };
 
 for (const worker of ["thread", "process"]) {
   describe(`faults in a ${worker}`, () => {
@@ -29,7 +30,7 @@ for (const worker of ["thread", "process"]) {
       await script.request();
     });
 
-    for (const [kind, cause] of Object.entries({ ...CRASHES, ...(worker === "process" && NATIVE_CRASHES) })) {
+    for (const [kind, cause] of Object.entries(CRASHES)) {
       it(`${kind} fails the run, says why, and keeps its work`, async () => {
         const run = await t.pi.inspect(
           (await t.pi.foreground(t.model.script({ text: "About to try.", ...fault(kind) }))).id,

@@ -6,34 +6,50 @@ import { ignore } from "../../protocol/errors.ts";
 import type { HostLink } from "../host-link.ts";
 import type { ChildSession } from "./create.ts";
 import type { Inbox } from "./inbox.ts";
+import { reportTools } from "./reports.ts";
+import { noteInterruptions, promptWithNothing } from "./resume.ts";
 
 interface Conversation extends ChildSession {
   inbox: Inbox;
   link: HostLink;
-  message: string;
+  task: string;
   signal: AbortSignal;
 }
 
 /** Prompts the session, again for each reminder or late steer, until the host accepts an outcome or aborts. */
-export async function converse({ session, submissions, inbox, link, message, signal }: Conversation): Promise<void> {
-  let last: AssistantMessage | undefined;
+export async function converse({
+  session,
+  standing,
+  submissions,
+  inbox,
+  link,
+  task,
+  signal,
+}: Conversation): Promise<void> {
+  let { last } = standing;
   session.subscribe((event) => {
     if (event.type === "message_end" && event.message.role === "assistant") last = event.message;
   });
   reportTools(session, link);
-  inbox.attach(session);
+  noteInterruptions(session, signal);
+  inbox.attach(session, standing.unanswered);
   skipLastCompaction(session);
   endEarly(session, () => !!submissions && (submissions.isExhausted || (submissions.isAccepted && !inbox.hasUnseen)));
-
-  for (let next = message; !signal.aborted; ) {
+  const prompt = (text: string): Promise<void> => {
     last = undefined;
-    await session.prompt(next, { expandPromptTemplates: false, source: "extension" });
-    if (signal.aborted) return;
+    return session.prompt(text, { expandPromptTemplates: false, source: "extension" });
+  };
+
+  // An answer that reached the transcript, and never the host, is not paid for again.
+  const isAnswered = last && (submissions?.recover(last) || !last.content.some(({ type }) => type === "toolCall"));
+  if (signal.aborted) return;
+  if (!isAnswered) await (standing.opening ? prompt(standing.opening) : promptWithNothing(session, () => prompt(task)));
+  while (!signal.aborted) {
     const answer = outcomeOf(last);
     const outcome = submissions ? submissions.judge(answer) : answer;
-    if ("reminder" in outcome) next = outcome.reminder;
+    if ("reminder" in outcome) await prompt(outcome.reminder);
     else if (await link.host.settle(outcome, inbox.seen)) return;
-    else next = inbox.takeNext();
+    else await prompt(inbox.takeNext());
   }
 }
 
@@ -69,15 +85,4 @@ function endEarly(session: AgentSession, isOver: () => boolean): void {
     session.abort().catch(ignore);
     return { action: "end" };
   };
-}
-
-function reportTools(session: AgentSession, link: HostLink): void {
-  session.subscribe((event) => {
-    if (event.type === "turn_start") link.report({ type: "tools", names: session.getActiveToolNames() });
-    if (event.type === "message_end" && event.message.role === "toolResult" && event.message.usage)
-      link.report({ type: "usage", usage: JSON.parse(JSON.stringify(event.message.usage)) });
-    if (event.type !== "tool_execution_start" && event.type !== "tool_execution_end") return;
-    const state = event.type === "tool_execution_start" ? "running" : event.isError ? "failed" : "completed";
-    link.report({ type: "toolCall", call: { id: event.toolCallId, name: event.toolName, state } });
-  });
 }

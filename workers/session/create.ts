@@ -1,4 +1,3 @@
-import { dirname } from "node:path";
 import type { AgentSession } from "@earendil-works/pi-coding-agent";
 import type { Job } from "../../protocol/job.ts";
 import type { Sdk } from "../../protocol/pi.ts";
@@ -10,11 +9,14 @@ import type { ModelStreams } from "../relay/streams.ts";
 import { relayDialogs } from "./dialogs.ts";
 import { guardFileChanges } from "./file-changes.ts";
 import { loadResources } from "./resources.ts";
+import type { Standing } from "./resume.ts";
+import { openTranscript } from "./resume.ts";
 import { readPiSettings } from "./settings.ts";
 import type { Submissions } from "./submissions.ts";
 
 export interface ChildSession {
   session: AgentSession;
+  standing: Standing;
   /** Present when the run has an output schema. */
   submissions: Submissions | undefined;
 }
@@ -38,7 +40,7 @@ export async function createSession(sdk: Sdk, job: Job, link: HostLink, streams:
     link,
     instruction: submissions?.instruction,
   });
-  const sessionManager = sdk.SessionManager.open(job.transcriptPath, dirname(job.transcriptPath), job.cwd);
+  const { transcript: sessionManager, standing } = openTranscript(sdk, job);
   sessionManager.appendSessionInfo(job.sessionName);
 
   const { session } = await sdk.createAgentSession({
@@ -63,7 +65,7 @@ export async function createSession(sdk: Sdk, job: Job, link: HostLink, streams:
   session.subscribe((event) => {
     if (event.type === "turn_start") submissions?.startTurn();
   });
-  return { session, submissions };
+  return { session, standing, submissions };
 }
 
 /** Sends extensions their `session_start`. Without a UI, Pi's default context declines every question at once. */

@@ -32,14 +32,18 @@ function guard(tool: ToolDefinition): void {
     if (!scope || typeof path !== "string") return execute(id, args, signal, ...rest);
     const { cwd, worktree } = scope.job;
     const file = realPath(resolve(cwd, expand(path)));
-    const inParent = worktree && !below(realPath(worktree.path), file) && below(realPath(worktree.parent), file);
-    if (inParent) {
-      throw new Error(
-        `${path} is in the user's checkout, which you must not change. Use ${join(worktree.path, inParent)} in your worktree.`,
-      );
-    }
+    const mapped = worktree && pathInWorktree(file, worktree);
+    if (mapped) throw new Error(`${path} is in a checkout that you must not change. Use ${mapped} in your worktree.`);
     return scope.link.holdingFile(file, signal, () => execute(id, args, signal, ...rest));
   };
+}
+
+/** For a file of the parent's, or of another run's worktree, such as the one that this conversation began in. */
+function pathInWorktree(file: string, worktree: NonNullable<Job["worktree"]>): string | undefined {
+  const own = realPath(worktree.path);
+  if (below(own, file) !== undefined) return undefined;
+  const rest = below(dirname(own), file)?.split(sep).slice(1).join(sep) ?? below(realPath(worktree.parent), file);
+  return rest && join(worktree.path, rest);
 }
 
 function namesParent(command: unknown, { path, parent }: NonNullable<Job["worktree"]>): boolean {

@@ -1,15 +1,17 @@
 import type { TextContent, UserMessage } from "@earendil-works/pi-ai";
 import type { AgentSession } from "@earendil-works/pi-coding-agent";
+import type { Job } from "../../protocol/job.ts";
 
 /** An attempt's steering. It goes straight to the agent, past commands and templates, so it is always just text. */
 export class Inbox {
   /** How many of the messages are in the conversation. */
-  seen = 0;
+  seen: number;
   readonly #unseen: UserMessage[] = [];
   #session: AgentSession | undefined;
 
-  constructor(messages: string[]) {
-    for (const message of messages) this.add(message);
+  constructor({ held, later }: Job["steering"]) {
+    this.seen = held;
+    for (const message of later) this.add(message);
   }
 
   get hasUnseen(): boolean {
@@ -22,7 +24,13 @@ export class Inbox {
     this.#session?.agent.steer(message);
   }
 
-  attach(session: AgentSession): void {
+  /** An earlier attempt may have put some of the messages into the conversation, and got no answer. */
+  attach(session: AgentSession, unanswered: string[]): void {
+    for (const text of unanswered) {
+      if ((this.#unseen[0]?.content[0] as TextContent | undefined)?.text !== text) continue;
+      this.#unseen.shift();
+      this.seen++;
+    }
     this.#session = session;
     session.agent.steeringMode = "all";
     for (const message of this.#unseen) session.agent.steer(message);

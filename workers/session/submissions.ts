@@ -1,3 +1,4 @@
+import type { AssistantMessage } from "@earendil-works/pi-ai";
 import type { ToolDefinition } from "@earendil-works/pi-coding-agent";
 import { isDeeperThan } from "../../protocol/depth.ts";
 import type { Ending } from "../../protocol/endings.ts";
@@ -49,6 +50,18 @@ export class Submissions {
 
   get isExhausted(): boolean {
     return this.#problems.length >= MOST_INVALID;
+  }
+
+  /** Takes the result from a turn of an earlier attempt, if that has a valid one. */
+  recover({ content }: AssistantMessage): boolean {
+    for (const part of content) {
+      try {
+        if (part.type === "toolCall" && part.name === TOOL) this.tool.prepareArguments?.(part.arguments);
+      } catch {
+        // It counts as one invalid submission.
+      }
+    }
+    return this.isAccepted;
   }
 
   /** Only steering brings a turn after a valid result. Such a turn may submit a better one. */

@@ -75,7 +75,6 @@ export class ModelRelay {
       const { message, fault } = await this.#paced(() => this.#exchange(request, size, signal), size, signal);
       if (request.turn) {
         [this.#fault, this.#sideUsage] = [fault, noUsage()];
-        if (message && !isCut(message) && !signal.aborted) run.ledger.turns++;
         run.showTool();
       } else if (message) this.#sideUsage = combineUsage(this.#sideUsage, message.usage, 1);
       run.announce();
@@ -161,6 +160,7 @@ export class ModelRelay {
     const bill = billOf(told, { isAborted: signal.aborted, status: response?.status }, size);
     // Before anything is awaited, so that a run which is ending still counts it.
     run.ledger.add({ ...told, usage: bill.usage }, bill.isEstimated);
+    if (request.turn && !isCut(told) && !signal.aborted) run.countTurn(told);
     const fault = told.stopReason === "error" ? readFault(told, response, await this.#ai()) : undefined;
     return { message: { ...told, usage: bill.usage }, fault, isEstimated: bill.isEstimated };
   }
@@ -183,7 +183,7 @@ export class ModelRelay {
   /** It comes before a request, so an answer that has been paid for is never thrown away. */
   #checkBudget(): void {
     this.#ending.signal.throwIfAborted();
-    const cap = this.#run.ledger.exhausted(this.#run.plan.settings.budget);
+    const cap = this.#run.ledger.exhausted(this.#run.record.turns ?? 0, this.#run.plan.settings.budget);
     if (cap) throw new Ended(endings.budgetSpent(cap));
   }
 

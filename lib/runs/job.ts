@@ -1,0 +1,44 @@
+import { join, resolve } from "node:path";
+import type { Failure } from "../../protocol/errors.ts";
+import type { Job } from "../../protocol/job.ts";
+import { clip } from "../text/wording.ts";
+import { environmentIn } from "../worktrees/environment.ts";
+import type { Run } from "./run.ts";
+
+const ERROR_LIMIT = 2000;
+
+/** All that a worker is told for one attempt. */
+export function jobOf(run: Run, previous: Failure | undefined, isShared: boolean): Job {
+  const { plan, record } = run;
+  const { checkout } = record;
+  const place =
+    checkout &&
+    `You work in ${checkout.path}, a copy of ${checkout.root}. A path in that one means the same path in your copy.`;
+  return {
+    runId: run.id,
+    session: { ...plan.session, model: run.choice.model, thinking: run.choice.thinking },
+    sessionName: `subagents:${run.name}:attempt-${record.attempts}`,
+    cwd: checkout ? resolve(checkout.path, checkout.prefix) : plan.session.projectDir,
+    worktree: checkout && { path: checkout.path, parent: checkout.root },
+    env: checkout ? environmentIn(checkout) : { ...process.env },
+    catalog: run.services.models.getAvailable(),
+    task: { text: taskOf(run, place, previous), since: record.promptedSince ?? record.startedAt, place },
+    steering: { held: run.heldSteers, later: run.steers.slice(run.heldSteers) },
+    transcriptPath: record.transcriptPath as string,
+    logPath: join(run.folder, "output.log"),
+    isShared,
+    graceMs: plan.settings.stopGraceMs,
+  };
+}
+
+function taskOf({ name, record, plan }: Run, place: string | undefined, previous: Failure | undefined): string {
+  if (plan.origin.continues) return [place, plan.request.prompt].filter(Boolean).join("\n\n");
+  const lines = [
+    "Workflow: subagents",
+    `Agent: ${name}`,
+    "This task is yours alone. Whoever gave it to you reads only your final answer.",
+    place,
+    previous && `Attempt: ${record.attempts}\nPrevious error: ${previous.code}: ${clip(previous.message, ERROR_LIMIT)}`,
+  ];
+  return [...lines.filter(Boolean), "", "Task:", plan.request.prompt].join("\n");
+}

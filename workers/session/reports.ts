@@ -1,0 +1,30 @@
+import type { AgentSession } from "@earendil-works/pi-coding-agent";
+import type { HostLink } from "../host-link.ts";
+
+/** Tells the host which tools the session has, calls and pays for. */
+export function reportTools(session: AgentSession, link: HostLink): void {
+  let heard: Promise<void> | undefined;
+  session.subscribe((event) => {
+    if (event.type === "turn_start") link.report({ type: "tools", names: session.getActiveToolNames() });
+    if (event.type === "message_end" && event.message.role === "toolResult" && event.message.usage)
+      link.report({ type: "usage", usage: JSON.parse(JSON.stringify(event.message.usage)) });
+    if (event.type !== "tool_execution_start" && event.type !== "tool_execution_end") return;
+    const state = event.type === "tool_execution_start" ? "running" : event.isError ? "failed" : "completed";
+    const source =
+      state === "running" && session.getAllTools().find(({ name }) => name === event.toolName)?.sourceInfo.source;
+    const isRisky = !!source && source !== "builtin" && source !== "sdk";
+    const sent = link.report({
+      type: "toolCall",
+      call: { id: event.toolCallId, name: event.toolName, state },
+      isRisky,
+    });
+    if (isRisky) heard = sent;
+  });
+  // If the tool takes the whole process down, this report is the evidence. So it must have arrived first.
+  const { agent } = session;
+  const { beforeToolCall } = agent;
+  agent.beforeToolCall = async (...args) => {
+    await heard;
+    return beforeToolCall?.(...args);
+  };
+}

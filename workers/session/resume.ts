@@ -1,0 +1,87 @@
+// Taking a conversation up where its transcript ends.
+
+import { readFileSync, truncateSync } from "node:fs";
+import { dirname } from "node:path";
+import type { AssistantMessage, UserMessage } from "@earendil-works/pi-ai";
+import type { AgentSession, SessionManager } from "@earendil-works/pi-coding-agent";
+import type { Job } from "../../protocol/job.ts";
+import type { Sdk } from "../../protocol/pi.ts";
+
+const INTERRUPTED =
+  "This call was interrupted, and was not run again. It may have had some or all of its effects, so check before you repeat it.";
+
+/** Where the transcript leaves the task. */
+export interface Standing {
+  /** What the conversation still has to be told before the model goes on, if anything. */
+  opening: string | undefined;
+  /** The task's last finished turn, unless a user message came after it. */
+  last: AssistantMessage | undefined;
+  /** The user messages that no finished turn has answered. */
+  unanswered: string[];
+}
+
+/** Drops a line that a crash tore, and answers the tool calls that it cut. */
+export function openTranscript(
+  sdk: Sdk,
+  { transcriptPath, cwd, task }: Job,
+): { transcript: SessionManager; standing: Standing } {
+  const bytes = readFileSync(transcriptPath);
+  const whole = bytes.lastIndexOf("\n") + 1;
+  if (whole < bytes.length) truncateSync(transcriptPath, whole);
+  const transcript = sdk.SessionManager.open(transcriptPath, dirname(transcriptPath), cwd);
+
+  const messages = transcript.getBranch().flatMap((entry) => (entry.type === "message" ? [entry.message] : []));
+  const at = messages.findLastIndex(
+    (message) => message.role === "assistant" && !["error", "aborted"].includes(message.stopReason),
+  );
+  const [last, later] = [messages[at] as AssistantMessage | undefined, messages.slice(at + 1)];
+  const unanswered = later.flatMap((message) => (message.role === "user" ? [textOf(message)] : []));
+  for (const part of unanswered.length === 0 && last ? last.content : []) {
+    if (part.type !== "toolCall" || later.some((other) => other.role === "toolResult" && other.toolCallId === part.id))
+      continue;
+    const content = [{ type: "text" as const, text: INTERRUPTED }];
+    transcript.appendMessage({
+      role: "toolResult",
+      toolCallId: part.id,
+      toolName: part.name,
+      content,
+      isError: true,
+      timestamp: Date.now(),
+    });
+  }
+
+  const told = messages.filter(
+    (message): message is UserMessage => message.role === "user" && message.timestamp >= task.since,
+  );
+  if (told.length === 0) return { transcript, standing: { opening: task.text, last: undefined, unanswered: [] } };
+  const opening = told.some((message) => textOf(message).includes(task.place ?? "")) ? undefined : task.place;
+  return { transcript, standing: { opening, last: unanswered.length === 0 ? last : undefined, unanswered } };
+}
+
+/** A tool that is aborted says only that, and whoever goes on from here needs to know more. */
+export function noteInterruptions({ agent }: AgentSession, signal: AbortSignal): void {
+  const { afterToolCall } = agent;
+  agent.afterToolCall = async (call, ...rest) => {
+    const changed = await afterToolCall?.(call, ...rest);
+    if (!signal.aborted || !(changed?.isError ?? call.isError)) return changed;
+    return { ...changed, content: [...(changed?.content ?? call.result.content), { type: "text", text: INTERRUPTED }] };
+  };
+}
+
+/** Has the model go on with no new message. Pi starts a run only for one, so the task is offered, and taken out again. */
+export async function promptWithNothing(session: AgentSession, send: () => Promise<void>): Promise<void> {
+  const { agent } = session;
+  const { prompt } = agent;
+  type Messages = AgentSession["messages"];
+  agent.prompt = ((messages: Messages) => {
+    agent.prompt = prompt;
+    return agent.prompt(messages.filter(({ role }) => role !== "user"));
+  }) as typeof prompt;
+  await send();
+}
+
+function textOf({ content }: UserMessage): string {
+  return typeof content === "string"
+    ? content
+    : content.map((part) => (part.type === "text" ? part.text : "")).join("");
+}

@@ -1,0 +1,71 @@
+// The pool's process. Its own thread runs no code of the user's, so it always answers.
+
+import { setImmediate as nextTurn } from "node:timers/promises";
+import { fileURLToPath } from "node:url";
+import { MessageChannel, type Worker } from "node:worker_threads";
+import { Piscina } from "piscina";
+import type { ThreadsApi } from "../protocol/endpoints.ts";
+import { channelsOf, connect, ipcPort } from "../protocol/endpoints.ts";
+import { ignore, messageOf } from "../protocol/errors.ts";
+
+/** Far above any `memoryLimitMb`. A thread that reaches V8's own limit can abort the whole process. */
+const HARD_HEAP_LIMIT_MB = 32_768;
+/** V8's default adds 10 MB to every worker and boots no faster. Less saves 2 MB, and slows boots and batches. */
+const YOUNG_GENERATION_MB = 6;
+
+const channel = channelsOf(ipcPort(process));
+const running = new Map<number, { piscina: Piscina; thread: Worker | undefined }>();
+
+const api: ThreadsApi = {
+  async run(id) {
+    // Each thread has an instance to itself, because a shared one can neither retire a chosen thread nor pace their boots.
+    const piscina = new Piscina({
+      filename: fileURLToPath(new URL("thread.js", import.meta.url)),
+      minThreads: 0,
+      maxThreads: 1,
+      // With atomics, an idle thread's timers and ports would freeze.
+      atomics: "disabled",
+      recordTiming: false,
+      execArgv: [],
+      resourceLimits: { maxOldGenerationSizeMb: HARD_HEAP_LIMIT_MB, maxYoungGenerationSizeMb: YOUNG_GENERATION_MB },
+    });
+    const { port1, port2 } = new MessageChannel();
+    const outside = channel(id);
+    outside.listen((message) => port1.postMessage(message));
+    port1.on("message", outside.send);
+
+    const death = Promise.withResolvers<unknown>();
+    piscina
+      .on("error", death.resolve)
+      .run(port2, { transferList: [port2] })
+      .catch(death.resolve);
+    const [thread] = piscina.threads;
+    // A thread that dies before it takes its task would leave that task pending for ever.
+    thread?.once("exit", (code) => death.resolve(`worker exited with code: ${code}`));
+    running.set(id, { piscina, thread });
+
+    const reason = messageOf(await death.promise);
+    // What the thread posted last is still in the port, and is delivered in this turn of the event loop.
+    await nextTurn();
+    void api.end(id);
+    outside.close();
+    port1.close();
+    const code = /^worker exited with code: (\d+)$/.exec(reason)?.[1];
+    return code ? `exited with code ${code}` : `failed (${reason})`;
+  },
+
+  async memoryBytes(id) {
+    const heap = await running.get(id)?.thread?.getHeapStatistics().catch(ignore);
+    return heap && heap.used_heap_size + heap.external_memory;
+  },
+
+  async end(id) {
+    // Not awaited: a thread inside a blocking call ends only when the call returns.
+    running.get(id)?.piscina.destroy().catch(ignore);
+    running.delete(id);
+  },
+};
+
+// Pi has died. To exit would be to wait for every thread.
+process.on("disconnect", () => process.kill(process.platform === "win32" ? process.pid : -process.pid, "SIGKILL"));
+export const link: unknown = connect(channel(0), api);
