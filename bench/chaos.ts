@@ -65,7 +65,11 @@ try {
 
   printTable(
     `${RUNS} runs, then ${KILLS} kills of the host (${acknowledged.size} IDs in all), then ${BATCHES} batches, seed ${SEED}`,
-    [["Guarantee", "Count"], ...Object.entries(broken)],
+    [
+      ["Guarantee", "Count"],
+      ...Object.entries(broken),
+      ["(Requests in flight at a kill, and sent again)", repeats.inFlight + edited.repeats.inFlight],
+    ],
   );
   const times = (kind: string): string[] =>
     KINDS.map((worker) =>

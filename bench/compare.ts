@@ -9,7 +9,7 @@ import { CONTENDERS, inArena, installPeers } from "./compare/contenders.ts";
 import { type Survival, survive } from "./compare/fault-matrix.ts";
 import { printFaults, printSpeed, type Samples, scoresOf } from "./compare/report.ts";
 import * as workloads from "./compare/speed.ts";
-import { CRASHES, HANGS, NATIVE_CRASHES } from "./support/faults.ts";
+import { CRASHES, HANGS } from "./support/faults.ts";
 import { saveJson } from "./support/figures.ts";
 
 const { values } = parseArgs({
@@ -44,7 +44,7 @@ for (let repeat = 0; repeat < Number(values.repeats); repeat++) {
 printSpeed(samples);
 
 const faults: Record<string, Record<string, Survival>> = {};
-for (const kind of isChosen(values.only, "faults") ? [...CRASHES, ...HANGS, ...NATIVE_CRASHES] : []) {
+for (const kind of isChosen(values.only, "faults") ? [...CRASHES, ...HANGS] : []) {
   faults[kind] = {};
   for (const contender of contenders)
     faults[kind][contender.name] = await inArena(contender, (arena) => survive(kind, arena));

@@ -8,7 +8,7 @@ export const Ending = v.variant("state", [
   v.object({
     state: v.literal("failed"),
     error: Failure,
-    cause: v.optional(v.picklist(["costCap", "account", "request", "provider"])),
+    cause: v.optional(v.picklist(["costCap", "account", "unreachable", "request", "provider"])),
   }),
   v.object({ state: v.literal("stopped") }),
 ]);
@@ -21,11 +21,24 @@ export const endings = {
   // The conversation comes to an end, which the worker sees.
   answered: (value: unknown): Ending => ({ state: "completed", value }),
   providerFailed: (words = "The provider reported an error.") => failed("AGENT_FAILED", words),
-  providerRefused: (words: string, cause: "account" | "request" | "provider", waitMs?: number) => {
+  providerRefused: (words: string, cause: Failed["cause"], waitMs?: number) => {
     const reset = cause === "account" && waitMs ? ` It resets at ${new Date(Date.now() + waitMs).toJSON()}.` : "";
     return failed("AGENT_FAILED", words + reset, cause);
   },
-  neverAsked: () => failed("AGENT_FAILED", "The model was never called: an extension handled the prompt."),
+  overflowed: (words: string) =>
+    failed("AGENT_FAILED", `${words} (Shorten the prompt, or use a model with a larger context.)`, "request"),
+  neverAsked: () => failed("AGENT_FAILED", "The model was never called: an extension ended the turn first."),
+  deferred: () => failed("AGENT_FAILED", "The provider put its answer off, and a subagent cannot collect it later."),
+  saidNothing: (reminders: number) =>
+    failed(
+      "AGENT_FAILED",
+      `The model ended its turn with no answer, despite ${reminders} reminders. Try another model.`,
+    ),
+  keptBeingCut: (times: number) =>
+    failed(
+      "AGENT_FAILED",
+      `The model's output limit cut its answer ${times} times. Raise its maxTokens, or ask for less. What it wrote is in "partial".`,
+    ),
   abortedByExtension: () => failed("AGENT_FAILED", "An extension aborted the subagent before it answered."),
   endedByTool: () => failed("AGENT_FAILED", "A tool ended the subagent before it answered."),
   outOfOutput: () => failed("AGENT_FAILED", "The model reached its output limit before it wrote an answer."),
@@ -84,4 +97,9 @@ export class Ended extends SubagentError {
 
 function failed(code: ErrorCode, message: string, cause?: Failed["cause"]): Failed {
   return { state: "failed", error: { code, message }, cause };
+}
+
+/** Whether no other run can get an answer from that provider either. */
+export function isProviderOut(cause: string | undefined): boolean {
+  return cause === "account" || cause === "unreachable";
 }

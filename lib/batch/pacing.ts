@@ -1,4 +1,4 @@
-import { Ended } from "../../protocol/endings.ts";
+import { Ended, isProviderOut } from "../../protocol/endings.ts";
 import type { Exchange, Pace } from "../shapes/parent.ts";
 import type { Cap } from "./cap.ts";
 import { Throttle } from "./throttle.ts";
@@ -40,7 +40,7 @@ export class Pacing {
       stepAside: () => cap.close(account, false),
       end: (ending) => {
         cap.close(account, ending.state === "completed");
-        if (ending.state !== "failed" || ending.cause !== "account") return;
+        if (ending.state !== "failed" || !isProviderOut(ending.cause)) return;
         pace.isHalted = true;
         this.#breaker.abort(new Ended(ending));
       },

@@ -26,6 +26,7 @@ export interface BatchProgress {
   /** How many results come from earlier sittings. */
   resumed: number;
   costUsd: number;
+  tokens: number;
   isEstimated: boolean;
   reached: Cap["reached"];
   /** Whether a rate limit is holding the batch back. */
@@ -96,6 +97,7 @@ export async function* runBatch(
       ...tally,
       ...counts,
       costUsd: cap.spent.cost,
+      tokens: cap.spent.tokens,
       isEstimated: paced.isEstimated || unrecorded.tokens > 0,
       reached: cap.reached,
       isSlowed: paced.throttle.isSlowed,

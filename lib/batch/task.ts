@@ -1,6 +1,6 @@
 import { createHash } from "node:crypto";
 import * as v from "valibot";
-import { endings } from "../../protocol/endings.ts";
+import { endings, isProviderOut } from "../../protocol/endings.ts";
 import { wholeNumber } from "../input/schemas.ts";
 import { Accounting, type RunRecord } from "../shapes/record.ts";
 import { parseArguments, RunRequest } from "../shapes/request.ts";
@@ -92,7 +92,7 @@ export function wasCutShort({ state, error, cause }: RunRecord): boolean {
   // Records from before `cause` have only these words.
   const wasCapped = cause === "costCap" || error?.message.startsWith("The batch reached its cost cap.");
   return (
-    state === "running" || state === "stopped" || error?.code === "INTERRUPTED" || cause === "account" || !!wasCapped
+    state === "running" || state === "stopped" || error?.code === "INTERRUPTED" || isProviderOut(cause) || !!wasCapped
   );
 }
 

@@ -1,5 +1,5 @@
 // How a batch describes itself, in the shell and in Pi.
-import { dollars, duration, plural } from "../text/wording.ts";
+import { count, dollars, duration, plural } from "../text/wording.ts";
 import type { FileBatch } from "./read-file.ts";
 import { type BatchProgress, type CheckedBatch, sharingOf } from "./sitting.ts";
 import type { BatchSettings } from "./task.ts";
@@ -17,7 +17,7 @@ export function announcement({ progress, warnings }: CheckedBatch, { settings, i
 }
 
 export function progressLine(
-  { total, completed, failed, running, resumed, costUsd, isSlowed }: BatchProgress,
+  { total, completed, failed, running, resumed, costUsd, tokens, isSlowed }: BatchProgress,
   elapsedMs: number,
 ): string {
   const settled = completed + failed;
@@ -29,7 +29,7 @@ export function progressLine(
     `${completed}/${total} done`,
     `${failed} failed`,
     `${running} running`,
-    dollars(costUsd),
+    spending(costUsd, tokens),
     left,
     isSlowed ? "rate-limited" : "",
   ];
@@ -37,13 +37,18 @@ export function progressLine(
 }
 
 export function summary(
-  { total, completed, failed, costUsd, isEstimated, reached }: BatchProgress,
+  { total, completed, failed, costUsd, tokens, isEstimated, reached }: BatchProgress,
   elapsedMs: number,
   { fresh }: BatchSettings,
 ): string {
   const left = total - completed - failed;
-  const counts = `${completed} of ${total} completed, ${failed} failed${left > 0 ? `, ${left} left` : ""}, in ${duration(elapsedMs)}, for ${isEstimated ? "about " : ""}${dollars(costUsd)}.`;
+  const counts = `${completed} of ${total} completed, ${failed} failed${left > 0 ? `, ${left} left` : ""}, in ${duration(elapsedMs)}, for ${isEstimated ? "about " : ""}${spending(costUsd, tokens)}.`;
   if (left > 0) return `${counts} The same command${fresh ? " without --fresh" : ""} resumes it.`;
   if (failed === 0) return counts;
   return `${counts} ${reached ? `Raise ${reached === "cost" ? "--max-cost" : "--max-tokens"} to go on.` : "Add --retry-failed to run the failures again."}`;
+}
+
+/** A model with no price spends only tokens. */
+function spending(costUsd: number, tokens: number): string {
+  return costUsd === 0 && tokens > 0 ? `${count(tokens)} tokens` : dollars(costUsd);
 }

@@ -16,6 +16,8 @@ import { joinSelectors, type SelectorLayer } from "./selectors.ts";
 import type { Place } from "./settings.ts";
 import { loadSettings, type Settings, SHARED_FOLDER } from "./settings.ts";
 
+const PI_RESERVE = 4096;
+
 export interface Continuation {
   id: string;
   transcript: TranscriptStart;
@@ -89,6 +91,10 @@ export async function planRun(
     appendPrompt: role?.replacesPrompt ? undefined : role?.body,
     outputSchema: request.outputSchema,
   };
+  if (model.contextWindow > 0 && model.contextWindow <= PI_RESERVE)
+    warnings.push(
+      `Pi reserves ${PI_RESERVE} tokens of ${model.id}'s contextWindow, which leaves no room for an answer. Raise it, or leave it out.`,
+    );
   const fallbacks = fallbacksOf(session, settings, parent, warnings);
   for (const { model } of settings.budget?.maxCostUsd ? [session, ...fallbacks] : []) {
     if (!hasPrice(model) && model.api !== "pi-virtual")

@@ -1,6 +1,6 @@
 import { setTimeout as sleep } from "node:timers/promises";
 import type { Failed } from "../../protocol/endings.ts";
-import { type Ending, endings } from "../../protocol/endings.ts";
+import { type Ending, endings, isProviderOut } from "../../protocol/endings.ts";
 import { type Failure, ignore } from "../../protocol/errors.ts";
 import type { Turnstile } from "../../protocol/turnstile.ts";
 import type { Archive } from "../archive/archive.ts";
@@ -87,7 +87,7 @@ export class AttemptLoop {
       return () => (verdict === "unclear" || ++this.#upsets >= MOST_UPSETS) && this.#isolate();
     const mayPass = RETRIED_CODES.includes(error.code) && cause !== "account" && cause !== "request";
     if (mayPass && record.attempts <= (plan.request.retries ?? 0)) return () => this.#retry(error);
-    const fallback = (cause === "account" || cause === "provider") && this.#fallbacks.shift();
+    const fallback = (isProviderOut(cause) || cause === "provider") && this.#fallbacks.shift();
     return fallback ? () => this.#fallBack(fallback, error) : undefined;
   }
 

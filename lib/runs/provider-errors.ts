@@ -22,6 +22,7 @@ const ONE_PROMPT = /moderation|flagged|content.?(policy|filter)|access the File/
 const NO_MODEL = /unknown (model|provider)|model.not.found|model identifier is invalid/i;
 const BUSY =
   /rate.?limit|too many (requests|connections)|overloaded|throttl|resource.?exhausted|high demand|at capacity|server.?busy|slow.?down/i;
+const NO_SERVER = /ECONNREFUSED|ENOTFOUND|EAI_AGAIN|E(HOST|NET)UNREACH/;
 const BROKEN = /terminated|time.?out|timed out|closed|\bended\b|reset|abort|cancel|socket|connection (error|lost)/i;
 
 export function readFault(message: AssistantMessage, response: ProviderResponse | undefined, ai: Ai): ProviderFault {
@@ -45,6 +46,7 @@ export function readFault(message: AssistantMessage, response: ProviderResponse 
     if (isBusy && delayIn(text)) return "wait";
     if ((isBusy || (!status && ALLOWANCE.test(text))) && isSpent()) return "account";
     if (status === 404 || NO_MODEL.test(text)) return "request";
+    if (!status && NO_SERVER.test(text)) return "unreachable";
     return isBusy ? "wait" : "other";
   };
   return { kind: kind(), waitMs };

@@ -183,6 +183,7 @@ export class Run extends EventEmitter<Changes> {
     const record = this.#record;
     if (report.type === "tools") record.progress.state.tools = report.names;
     if (report.type === "toolCall") this.#noteToolCall(report.call);
+    if (report.type === "partial") this.setPartial(report.text);
     if (report.type === "warning") this.warn(report.text);
     if (report.type === "exited") record.commands = record.commands?.filter(({ pid }) => pid !== report.pid);
     if (report.type !== "spawned") return;

@@ -58,9 +58,10 @@ export interface ProviderFault {
    * - overflow: it can never pass, but Pi may compact the conversation.
    * - request: it can never pass.
    * - account: no request can pass until the user has done something.
+   * - unreachable: nobody answers, though somebody may soon.
    * - other: the provider may do better next time.
    */
-  kind: "wait" | "overflow" | "request" | "account" | "other";
+  kind: "wait" | "overflow" | "request" | "account" | "unreachable" | "other";
   /** How long the provider asked us to stay away. */
   waitMs?: number;
 }

@@ -4,6 +4,7 @@ import * as fc from "fast-check";
 import { Cap } from "../../lib/batch/cap.ts";
 import { cli, jsonLines, resultsIn } from "../support/cli.ts";
 import { inWorld } from "../support/hooks.js";
+import { ScriptedModel } from "../support/model.ts";
 import { call, inOrder, never } from "../support/steps.ts";
 import { POOL_SETTINGS, PRICES } from "../support/world.ts";
 
@@ -120,7 +121,7 @@ describe("a batch's cap", () => {
   );
 
   it(
-    "halts at a bad key with its tasks pending, and the same command goes on",
+    "halts at a bad key or a dead server with its tasks pending, and the same command goes on",
     inWorld(async (world, model) => {
       const prompts = Array.from({ length: 60 }, (_, n) => `Answer ${n}.`);
       model.fallback = { status: 401, text: "Incorrect API key" };
@@ -132,6 +133,15 @@ describe("a batch's cap", () => {
       ]);
       expect(model.requestCount).to.be.at.most(8);
       model.fallback = "ok";
+      const models = world.read("agent/models.json");
+      const gone = await new ScriptedModel().start();
+      world.write("agent/models.json", models.replace(model.url, gone.url));
+      gone.close();
+      expect([(await batch(world, prompts)).stderr.includes("ECONNREFUSED"), world.read("out.jsonl")]).to.eql([
+        true,
+        "",
+      ]);
+      world.write("agent/models.json", models);
       expect((await batch(world, prompts)).exitCode).to.equal(0);
       expect(resultsIn(world.read("out.jsonl"))).to.have.length(60);
     }),

@@ -23,9 +23,17 @@ for (const worker of ["thread", "process"]) {
 
     it("an empty or cut-off final answer completes it", async () => {
       expect((await t.pi.foreground(t.model.script(earlier, ""))).value).to.equal("");
-      expect((await t.pi.foreground(t.model.script({ text: "Most of it", finish: "length" }))).value).to.equal(
-        "Most of it",
+      const cut = (text) => ({ text, finish: "length" });
+      const outcome = (...steps) => t.pi.foreground(t.model.script(...steps));
+      expect((await outcome(cut("Most o"), cut("f it, an"), "d the rest.")).value).to.equal(
+        "Most of it, and the rest.",
       );
+      expect((await outcome("", { thinking: "hmm" }, "At last.")).value).to.equal("At last.");
+      const endless = await outcome(..."abcde".split("").map(cut));
+      expect([endless.partial, endless.error.message]).to.satisfy(
+        ([text, why]) => text === "abcd" && /cut its answer 4 times/.test(why),
+      );
+      expect((await outcome("", " ", "", "")).error.message).to.contain("no answer");
     });
 
     it("a run that Pi's own retry recovers completes", async () => {

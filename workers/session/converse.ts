@@ -1,13 +1,12 @@
-import type { AssistantMessage } from "@earendil-works/pi-ai";
 import type { AgentSession } from "@earendil-works/pi-coding-agent";
-import type { Ending } from "../../protocol/endings.ts";
-import { endings } from "../../protocol/endings.ts";
 import { ignore } from "../../protocol/errors.ts";
 import type { HostLink } from "../host-link.ts";
+import { Answers } from "./answers.ts";
 import type { ChildSession } from "./create.ts";
 import type { Inbox } from "./inbox.ts";
+import { Prompter } from "./prompter.ts";
 import { reportTools } from "./reports.ts";
-import { noteInterruptions, promptWithNothing } from "./resume.ts";
+import { noteInterruptions } from "./resume.ts";
 
 interface Conversation extends ChildSession {
   inbox: Inbox;
@@ -26,41 +25,24 @@ export async function converse({
   task,
   signal,
 }: Conversation): Promise<void> {
-  let { last } = standing;
-  session.subscribe((event) => {
-    if (event.type === "message_end" && event.message.role === "assistant") last = event.message;
-  });
+  const prompter = new Prompter(session, task, standing.last, signal);
+  const judge = submissions ?? new Answers(session, link);
   reportTools(session, link);
   noteInterruptions(session, signal);
   inbox.attach(session, standing.unanswered);
   skipLastCompaction(session);
   endEarly(session, () => !!submissions && (submissions.isExhausted || (submissions.isAccepted && !inbox.hasUnseen)));
-  const prompt = (text: string): Promise<void> => {
-    last = undefined;
-    return session.prompt(text, { expandPromptTemplates: false, source: "extension" });
-  };
 
   // An answer that reached the transcript, and never the host, is not paid for again.
+  const { last, opening } = standing;
   const isAnswered = last && (submissions?.recover(last) || !last.content.some(({ type }) => type === "toolCall"));
-  if (signal.aborted) return;
-  if (!isAnswered) await (standing.opening ? prompt(standing.opening) : promptWithNothing(session, () => prompt(task)));
+  if (!isAnswered) await prompter.prompt(opening);
   while (!signal.aborted) {
-    const answer = outcomeOf(last);
-    const outcome = submissions ? submissions.judge(answer) : answer;
-    if ("reminder" in outcome) await prompt(outcome.reminder);
+    const outcome = judge.judge(prompter.last);
+    if ("reminder" in outcome) await prompter.prompt(outcome.reminder);
     else if (await link.host.settle(outcome, inbox.seen)) return;
-    else await prompt(inbox.takeNext());
+    else await prompter.prompt(inbox.takeNext());
   }
-}
-
-/** Only the last message counts, and `prompt()` resolves even when that is a provider's error. */
-function outcomeOf(last: AssistantMessage | undefined): Ending {
-  if (!last) return endings.neverAsked();
-  if (last.stopReason === "error") return endings.providerFailed(last.errorMessage);
-  if (last.stopReason === "aborted") return endings.abortedByExtension();
-  if (last.content.some((part) => part.type === "toolCall")) return endings.endedByTool();
-  const value = last.content.map((part) => (part.type === "text" ? part.text : "")).join("");
-  return last.stopReason === "length" && !value.trim() ? endings.outOfOutput() : endings.answered(value);
 }
 
 /** Pi compacts a full context after the final answer, ready for a next prompt that a subagent never gets. */

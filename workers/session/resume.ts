@@ -6,6 +6,7 @@ import type { AssistantMessage, UserMessage } from "@earendil-works/pi-ai";
 import type { AgentSession, SessionManager } from "@earendil-works/pi-coding-agent";
 import type { Job } from "../../protocol/job.ts";
 import type { Sdk } from "../../protocol/pi.ts";
+import { textOf } from "./answers.ts";
 
 const INTERRUPTED =
   "This call was interrupted, and was not run again. It may have had some or all of its effects, so check before you repeat it.";
@@ -66,22 +67,4 @@ export function noteInterruptions({ agent }: AgentSession, signal: AbortSignal):
     if (!signal.aborted || !(changed?.isError ?? call.isError)) return changed;
     return { ...changed, content: [...(changed?.content ?? call.result.content), { type: "text", text: INTERRUPTED }] };
   };
-}
-
-/** Has the model go on with no new message. Pi starts a run only for one, so the task is offered, and taken out again. */
-export async function promptWithNothing(session: AgentSession, send: () => Promise<void>): Promise<void> {
-  const { agent } = session;
-  const { prompt } = agent;
-  type Messages = AgentSession["messages"];
-  agent.prompt = ((messages: Messages) => {
-    agent.prompt = prompt;
-    return agent.prompt(messages.filter(({ role }) => role !== "user"));
-  }) as typeof prompt;
-  await send();
-}
-
-function textOf({ content }: UserMessage): string {
-  return typeof content === "string"
-    ? content
-    : content.map((part) => (part.type === "text" ? part.text : "")).join("");
 }

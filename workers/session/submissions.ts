@@ -1,9 +1,10 @@
 import type { AssistantMessage } from "@earendil-works/pi-ai";
 import type { ToolDefinition } from "@earendil-works/pi-coding-agent";
 import { isDeeperThan } from "../../protocol/depth.ts";
-import type { Ending } from "../../protocol/endings.ts";
 import { endings } from "../../protocol/endings.ts";
 import { compileSchema, type Validator } from "../../protocol/output-schema.ts";
+import type { Judgement } from "./answers.ts";
+import { troubleWith } from "./answers.ts";
 
 type Schema = Record<string, unknown>;
 
@@ -69,10 +70,11 @@ export class Submissions {
     this.#turn++;
   }
 
-  /** Decides a round that ended with this answer in prose. */
-  judge(answer: Ending): Ending | { reminder: string } {
+  /** Decides a round that ended with this message. */
+  judge(last: AssistantMessage | undefined): Judgement {
     if (this.#accepted) return endings.answered(this.#accepted.value);
-    if (!this.isExhausted && answer.state === "failed") return answer;
+    const trouble = this.isExhausted ? undefined : troubleWith(last);
+    if (trouble) return trouble;
     if (!this.isExhausted && this.#reminders++ < MOST_REMINDERS)
       return { reminder: `You gave no valid result. ${this.instruction}` };
     const problem = this.#problems.at(-1);

@@ -25,14 +25,6 @@ const OPTIONS_AT: Record<RuntimeCall["method"], number> = {
   generateImages: 2,
 };
 
-const CAUSES = {
-  wait: "provider",
-  other: "provider",
-  overflow: "request",
-  request: "request",
-  account: "account",
-} as const;
-
 /** Sends an attempt's model requests through the parent's providers, and keeps the run's text and accounts from them. */
 export class ModelRelay {
   readonly #run: Run;
@@ -118,7 +110,13 @@ export class ModelRelay {
   /** The worker knows only that the provider failed. This adds what kind of failure it was. */
   explain(ending: Ending): Ending {
     if (ending.state !== "failed" || ending.error.code !== "AGENT_FAILED" || !this.#fault) return ending;
-    return endings.providerRefused(ending.error.message, CAUSES[this.#fault.kind], this.#fault.waitMs);
+    const { kind, waitMs } = this.#fault;
+    if (kind === "overflow") return endings.overflowed(ending.error.message);
+    return endings.providerRefused(
+      ending.error.message,
+      kind === "wait" || kind === "other" ? "provider" : kind,
+      waitMs,
+    );
   }
 
   /** One request to the provider. */

@@ -1,5 +1,4 @@
-// A small process that starts git for Pi. Starting a program forks the caller, which pauses a Pi full of workers
-// for tens of milliseconds each time.
+// A small process that starts git for Pi. Starting a program forks the caller, which would pause Pi each time.
 import { execa } from "execa";
 import { connect, ipcPort } from "../../../protocol/endpoints.ts";
 
