@@ -25,6 +25,7 @@ const results = await Promise.all([
       index: "lib/index.ts",
       hosted: "lib/pi/hosted.ts",
       cli: "lib/cli/main.ts",
+      detached: "lib/cli/detached.ts",
       "store-probe": "lib/store/probe.ts",
       "git-spawner": "lib/worktrees/spawner/process.ts",
     },

@@ -4,6 +4,7 @@ import type { ChildProcess } from "node:child_process";
 import { deserialize, serialize } from "node:v8";
 import type { MessagePort } from "node:worker_threads";
 import type { AssistantMessage } from "@earendil-works/pi-ai";
+import type { AgentToolResult } from "@earendil-works/pi-coding-agent";
 import { type Endpoint, expose, wrap } from "comlink";
 import type { Ending } from "./endings.ts";
 import type { Job } from "./job.ts";
@@ -61,6 +62,8 @@ export interface AttemptHost {
   /** Resolves to the final message, after all of its deltas. A provider's error is such a message. */
   stream(request: ModelRequest): Promise<{ message: AssistantMessage; isHopeless?: boolean }>;
   callRuntime(call: RuntimeCall): Promise<unknown>;
+  /** Calls one of the five tools. */
+  delegate(callId: number, tool: string, args: unknown): Promise<AgentToolResult<unknown>>;
   ask(question: Question): Promise<Answer>;
   /** Resolves when no other run, nor the parent, is changing this file. It is the caller's until `cancel`. */
   holdFile(callId: number, path: string): Promise<void>;

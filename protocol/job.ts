@@ -1,4 +1,5 @@
 import type { Api, Model } from "@earendil-works/pi-ai";
+import type { ToolDefinition } from "@earendil-works/pi-coding-agent";
 import * as v from "valibot";
 
 /** One of Pi's own objects. We carry it and never look inside, so Pi's type is its definition. */
@@ -40,6 +41,9 @@ export type ParentFlags = v.InferOutput<typeof ParentFlags>;
 export const PathRule = v.object({ pattern: v.string(), base: v.string() });
 export type PathRule = v.InferOutput<typeof PathRule>;
 
+export const Selectors = v.object({ tools: Names, skills: Names, extensions: v.array(PathRule) });
+export type Selectors = v.InferOutput<typeof Selectors>;
+
 /** The child's session, resolved from settings, role and call. It is the same for each attempt of a run. */
 export const SessionPlan = v.object({
   agentDir: v.string(),
@@ -51,7 +55,8 @@ export const SessionPlan = v.object({
   thinking: ThinkingLevel,
   parentTools: ParentTools,
   parentFlags: ParentFlags,
-  selectors: v.object({ tools: Names, skills: Names, extensions: v.array(PathRule) }),
+  /** Its own, and those of each run above it. A resource must pass them all. */
+  selectors: v.array(Selectors),
   contextFiles: v.array(ContextScope),
   /** Replaces Pi's base prompt. The empty string asks for Pi's stock prompt. */
   basePrompt: v.optional(v.string()),
@@ -80,6 +85,8 @@ export const Job = v.object({
   }),
   /** How many steers the conversation is known to hold, and the others that were accepted before this attempt. */
   steering: v.object({ held: v.number(), later: Names }),
+  /** The five tools, for a run that may delegate. */
+  delegation: v.array(opaque<Pick<ToolDefinition, "name" | "label" | "description" | "parameters">>()),
   transcriptPath: v.string(),
   logPath: v.string(),
   graceMs: v.number(),

@@ -14,7 +14,7 @@ export type ToolCall = v.InferOutput<typeof ToolCall>;
 export const Report = v.variant("type", [
   v.object({ type: v.literal("tools"), names: v.array(v.string()) }),
   /** `isRisky`: an extension's code is now running. */
-  v.object({ type: v.literal("toolCall"), call: ToolCall, isRisky: v.boolean() }),
+  v.object({ type: v.literal("toolCall"), call: ToolCall, isRisky: v.boolean(), detail: v.optional(v.string()) }),
   /** All of an answer that came in pieces, and never ended. */
   v.object({ type: v.literal("partial"), text: v.string() }),
   v.object({ type: v.literal("usage"), usage: opaque<Usage>() }),

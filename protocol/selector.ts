@@ -20,6 +20,11 @@ export function compileSelector(rules: readonly string[]): Selector {
   };
 }
 
+export function compileAll(lists: readonly string[][]): Selector {
+  const selectors = lists.map(compileSelector);
+  return (name) => selectors.every((selected) => selected(name));
+}
+
 export function isLiteral(pattern: string): boolean {
   return !/[*?[\]{}()]/.test(pattern);
 }

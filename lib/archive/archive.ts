@@ -1,13 +1,14 @@
-import { join } from "node:path";
-import { setImmediate as nextTurn, setTimeout as sleep } from "node:timers/promises";
+import { join, sep } from "node:path";
+import { setImmediate as nextTurn } from "node:timers/promises";
 import * as v from "valibot";
 import { endings } from "../../protocol/endings.ts";
 import { hasShutDown, ignore, SubagentError } from "../../protocol/errors.ts";
-import { belongsElsewhere, newOwner, releaseOwner } from "../processes/owners.ts";
+import { newOwner, releaseOwner } from "../processes/owners.ts";
 import type { Owner } from "../shapes/owner.ts";
 import { hasWorktree, RunId, type RunRecord, type RunSummary } from "../shapes/record.ts";
 import type { RunRequest, TranscriptStart } from "../shapes/request.ts";
 import { settled } from "../shapes/states.ts";
+import type { RunFilter } from "../shapes/views.ts";
 import { summaryOf } from "../shapes/views.ts";
 import { RunFolders } from "../store/folders.ts";
 import type { StoredRun } from "../store/format.ts";
@@ -17,13 +18,11 @@ import { clip } from "../text/wording.ts";
 import { reconcile } from "./reconcile.ts";
 
 const IMPORTS_AT_ONCE = 64;
-const RELEASE_WAIT_MS = 120_000;
-const RELEASE_POLL_MS = 50;
 const READS_BETWEEN_YIELDS = 1000;
 
 /** Every run that was ever launched: the store and the folders kept in step, with dead owners' runs put right. */
 export class Archive {
-  readonly owner: Owner = newOwner();
+  readonly owner: Owner;
   readonly folders: RunFolders;
   #opening: Promise<Store> | undefined;
   #recovery: Promise<unknown> | undefined;
@@ -34,7 +33,8 @@ export class Archive {
   readonly #unsaved = new Map<string, StoredRun>();
   #disposed = false;
 
-  constructor(directory: string) {
+  constructor(directory: string, socket: string) {
+    this.owner = { ...newOwner(), socket };
     this.folders = new RunFolders(directory);
   }
 
@@ -64,16 +64,7 @@ export class Archive {
     }
   }
 
-  /** A run that was cut short, once whoever is cleaning up after it has finished. */
-  async findReleased(id: string): Promise<RunRecord> {
-    for (const deadline = performance.now() + RELEASE_WAIT_MS; ; await sleep(RELEASE_POLL_MS)) {
-      const { record } = await this.find(id);
-      if (!record.owner) return record;
-      if (performance.now() > deadline) throw belongsElsewhere(record, "stop");
-    }
-  }
-
-  /** Takes such a run up again. Nothing of it is deleted or overwritten, whatever fails. */
+  /** Takes up a run that was cut short. Nothing of it is deleted or overwritten, whatever fails. */
   async reopen(record: RunRecord, transcript: TranscriptStart): Promise<void> {
     try {
       const isOurs = await (await this.open()).saveIf({ record }, (current) => !!current && !current.owner);
@@ -115,36 +106,40 @@ export class Archive {
     if (found) return found;
     throw new SubagentError(
       "RUN_NOT_FOUND",
-      `There is no run "${clip(id, 64)}". Inspect without an ID to list the runs.`,
+      `There is no run "${clip(id, 64)}". Inspect without an ID, or run "subagents list", to see the runs.`,
     );
   }
 
   /** Oldest first. It yields as it goes, since there may be tens of thousands. */
-  async list(sessionId?: string): Promise<RunSummary[]> {
+  async list(filter: RunFilter = {}): Promise<RunSummary[]> {
     const store = await this.open();
-    const elsewhere = (await this.importFolders()).filter(
-      (run) => sessionId === undefined || run.sessionId === sessionId,
-    );
+    const { newest = Number.POSITIVE_INFINITY } = filter;
+    // To look for folders that the store lacks is to read the name of every one.
+    const elsewhere = filter.newest && store.get(["imported"]) ? [] : await this.importFolders();
     await this.reconcileAll();
     const summaries: RunSummary[] = [];
-    for (const summary of store.summaries(sessionId)) {
-      const unsaved = this.#unsaved.get(summary.id);
-      if (summaries.push(unsaved ? summaryOf(unsaved.record) : summary) % READS_BETWEEN_YIELDS === 0) await nextTurn();
+    let read = 0;
+    for (const stored of store.summaries(filter.sessionId)) {
+      const unsaved = this.#unsaved.get(stored.id);
+      const summary = unsaved ? summaryOf(unsaved.record) : stored;
+      if (passes(summary, filter) && summaries.push(summary) === newest) break;
+      if (++read % READS_BETWEEN_YIELDS === 0) await nextTurn();
     }
-    return [...summaries.reverse(), ...elsewhere].sort((a, b) => a.startedAt - b.startedAt);
+    const all = [...summaries.reverse(), ...elsewhere.filter((run) => passes(run, filter))];
+    return all.sort((a, b) => a.startedAt - b.startedAt).slice(-newest);
   }
 
-  /** The newest few as they are stored, at a cost that does not grow with the store. */
-  async newest(limit: number, sessionId?: string): Promise<RunSummary[]> {
-    const newest: RunSummary[] = [];
-    for (const run of (await this.open()).summaries(sessionId)) if (newest.unshift(run) === limit) break;
-    return newest;
-  }
-
-  /** Without reading a record: every run has a folder, or has lost it and is only in the store. */
-  async idsStartingWith(prefix: string): Promise<string[]> {
-    const ids = new Set([...(await this.open()).ids(), ...(await this.folders.ids())]);
-    return [...ids].filter((id) => prefix !== "" && id.startsWith(prefix.toLowerCase()));
+  /** The whole ID, from the start of one. */
+  async completeId(start: string): Promise<string> {
+    const prefix = start.trim().toLowerCase();
+    if (!/^[\da-f-]{1,35}$/.test(prefix)) return prefix;
+    const stored = (await this.open()).runIdsFrom(prefix);
+    const ids = stored.length > 0 ? stored : (await this.folders.ids()).filter((id) => id.startsWith(prefix));
+    if (ids.length <= 1) return ids[0] ?? start;
+    throw new SubagentError(
+      "RUN_NOT_FOUND",
+      `"${prefix}": Give more of the ID: it could be ${ids.slice(0, 5).join(", ")}.`,
+    );
   }
 
   /** Imports the folders that the store lacks. Resolves to the runs that another tool is still executing. */
@@ -161,6 +156,7 @@ export class Archive {
       const runs = await Promise.all(missing.slice(at, at + IMPORTS_AT_ONCE).map((id) => this.#import(store, id)));
       elsewhere.push(...runs.flatMap((run) => (run?.foreignPid ? [summaryOf(run.record)] : [])));
     }
+    if (!this.#disposed && !store.get(["imported"])) await store.putAll([[["imported"], true]]).catch(ignore);
     return elsewhere;
   }
 
@@ -234,4 +230,13 @@ export class Archive {
     if (!record.owner && hasWorktree(record)) this.#givenUp.add(record.id);
     return record;
   }
+}
+
+function passes(run: RunSummary, { sessionId, state, directory, batch }: RunFilter): boolean {
+  return (
+    (sessionId === undefined || run.sessionId === sessionId) &&
+    (state === undefined || run.state === state) &&
+    (directory === undefined || join(run.cwd ?? "", sep).startsWith(join(directory, sep))) &&
+    (batch === undefined || !!run.batch?.startsWith(batch))
+  );
 }

@@ -61,7 +61,7 @@ async function notePruned(store: Store, batch: string): Promise<void> {
 /** A batch with no name can never be resumed, so what its dead owner left is of no use. */
 async function abandonedBatches(store: Store, dryRun: boolean): Promise<string[]> {
   const abandoned: string[] = [];
-  for (const id of store.ids("batch")) {
+  for (const id of store.batchIds()) {
     const batch = store.get<BatchRecord>(["batch", id]);
     if (!batch?.isUnnamed || (batch.owner && !(await isDead(batch.owner)))) continue;
     abandoned.push(id);

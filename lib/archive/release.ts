@@ -15,7 +15,7 @@ export async function releaseOwnerOf(archive: Archive, prefix: string): Promise<
   const store = await archive.open();
   const held = (): { table: "run" | "batch"; id: string; entry: { owner: Owner } }[] =>
     (["run", "batch"] as const).flatMap((table) =>
-      (table === "run" ? store.openIds() : store.ids(table)).flatMap((id) => {
+      (table === "run" ? store.openIds() : store.batchIds()).flatMap((id) => {
         const entry = store.get<Pick<BatchRecord, "owner">>([table, id]);
         return entry?.owner ? [{ table, id, entry: { ...entry, owner: entry.owner } }] : [];
       }),

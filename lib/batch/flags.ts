@@ -10,7 +10,7 @@ export type BatchFlags = Partial<Record<OneText, string>> &
   Omit<BatchSettings, "name" | "maxCostUsd"> & { maxCost?: number; dryRun?: boolean };
 
 export function withBatchFlags(command: Command): Command {
-  return command
+  command
     .description("Run many tasks. The same command resumes a batch that was cut short.")
     .argument("<file>", "JSON Lines, or CSV with --prompt; - is standard input")
     .optionsGroup("The batch:")
@@ -26,11 +26,16 @@ export function withBatchFlags(command: Command): Command {
     .option("--prompt <template>", "each row's prompt, such as 'Review {{path}}'")
     .option("--key <template>", "each row's key (default: the key column, else its position)")
     .option("--delimiter <character>", "the separator, if it is not found by itself")
-    .optionsGroup("Defaults for every task:")
+    .optionsGroup("Defaults for every task:");
+  return withRunFlags(command);
+}
+
+export function withRunFlags(command: Command): Command {
+  return command
     .option("--model <model>", "provider/model[:thinking] or an alias (default: Pi's)")
     .option("--role <name>", "a role")
-    .option("--label <text>", "a label, or for CSV a template (default: the key)")
-    .option("--worktree <name>", "give each task a Git worktree")
+    .option("--label <text>", "a name to show (in a batch, default: the key)")
+    .option("--worktree <name>", "work in a Git worktree")
     .option("--tools <patterns>", "selector, such as '!*,read'", list)
     .option("--skills <patterns>", "selector", list)
     .option("--extensions <patterns>", "selector", list)

@@ -42,15 +42,17 @@ export async function readBatch(file: string, flags: BatchFlags, cwd: string): P
 
   const templates = { prompt: prompt ?? "{{prompt}}", label, worktree, ...(key !== undefined && { key }) };
   const entries = isCsv ? csvEntries(text, templates, delimiter?.replace("\\t", "\t")) : jsonEntries(text);
-  const defaults = parseArguments(Defaults, {
-    ...flagsFor(Defaults, flags),
-    ...(isCsv && { label: undefined, worktree: undefined }),
-    outputSchema: outputSchema && readSchema(outputSchema, cwd),
-  });
+  const defaults = optionsOf({ ...flags, ...(isCsv && { label: undefined, worktree: undefined }) }, cwd);
   // A file is known by its path, so that an edit reruns only the tasks that it touched. A pipe has only its content.
   const name = JSON.stringify([input && statSync(input).isFile() ? input : digest(text), output]);
   const settings = parseArguments(BatchSettings, { ...flagsFor(BatchSettings, flags), name, maxCostUsd: maxCost });
   return { source: { entries, defaults }, settings, out: output, isDryRun: !!dryRun };
+}
+
+/** The options of a run that these flags give. */
+export function optionsOf(flags: BatchFlags, cwd: string): Partial<RunRequest> {
+  const outputSchema = flags.outputSchema && readSchema(flags.outputSchema, cwd);
+  return parseArguments(Defaults, { ...flagsFor(Defaults, flags), outputSchema });
 }
 
 function flagsFor({ entries }: { entries: object }, flags: BatchFlags): object {
@@ -67,7 +69,7 @@ function isSameFile(source: string | number | undefined, output: string): boolea
   }
 }
 
-async function readInput(stream: Readable): Promise<string> {
+export async function readInput(stream: Readable): Promise<string> {
   const bytes = await getStreamAsBuffer(stream, { maxBuffer: INPUT_LIMIT }).catch((cause) => {
     throw cause instanceof MaxBufferError ? new Error("it is larger than the limit of 64 MiB; split it") : cause;
   });

@@ -5,6 +5,7 @@ import type { Plan } from "../launch/plan.ts";
 import type { Manager } from "../runs/manager.ts";
 import type { Parent } from "../shapes/parent.ts";
 import { parseArguments } from "../shapes/request.ts";
+import { DEFAULT_CONCURRENCY } from "../shapes/tools.ts";
 import { hasPrice } from "../shapes/usage.ts";
 import { Cap } from "./cap.ts";
 import { checkTasks, type Source } from "./check.ts";
@@ -13,7 +14,6 @@ import { Pacing } from "./pacing.ts";
 import { StoredQueue } from "./queue.ts";
 import { type BatchResult, BatchSettings, cutOff, resultOf, type Task } from "./task.ts";
 
-const DEFAULT_CONCURRENCY = 8;
 const MOST_WORKERS = 16;
 /** These boot while the input is checked. More could be wasted, since the number of tasks is not known yet. */
 const EARLY_WORKERS = 2;

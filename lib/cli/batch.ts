@@ -1,9 +1,11 @@
 import { Presets, SingleBar } from "cli-progress";
+import { ignore, SubagentError } from "../../protocol/errors.ts";
 import type { BatchFlags } from "../batch/flags.ts";
 import { readBatch } from "../batch/read-file.ts";
 import type { BatchProgress } from "../batch/sitting.ts";
 import { announcement, progressLine, summary } from "../batch/wording.ts";
 import { writeBatch } from "../batch/write-file.ts";
+import { Ledger } from "../runs/ledger.ts";
 import { EXIT, type Shell } from "./shell.ts";
 
 const REPAINT_MS = 200;
@@ -14,9 +16,18 @@ export async function batch(
   file: string,
   { approve, ...flags }: BatchFlags & { approve?: boolean },
 ): Promise<void> {
+  if (await shell.enclosingRun())
+    throw new SubagentError(
+      "AGENT_FAILED",
+      "A subagent may not start a batch, which would be outside its limit and budget.",
+    );
   const input = await readBatch(file, flags, process.cwd());
   const [manager, parent] = [await shell.manager(), await shell.parent(approve)];
 
+  const spent = new Ledger();
+  manager.on("settled", ({ parent }, { spending }) => {
+    for (const entry of parent ? [] : spending) spent.add(entry);
+  });
   const interruption = shell.interruption();
   let finish: (() => void) | undefined;
   await writeBatch(input, manager, parent, {
@@ -42,7 +53,10 @@ export async function batch(
     },
   })
     .catch((error) => (interruption.aborted && finish ? undefined : Promise.reject(error)))
-    .finally(() => finish?.());
+    .finally(async () => {
+      finish?.();
+      await (await shell.conversation())?.peer.ask("charge", { spending: spent.spending }).catch(ignore);
+    });
 }
 
 /** Returns the function that takes the bar away. Where there is no terminal, it prints a plain line now and then. */

@@ -1,6 +1,6 @@
 import { existsSync } from "node:fs";
 import { ignore, messageOf } from "../../protocol/errors.ts";
-import { compileSelector } from "../../protocol/selector.ts";
+import { compileAll } from "../../protocol/selector.ts";
 import { planRun } from "../launch/plan.ts";
 import { roleFiles } from "../launch/roles.ts";
 import { checkSettingsFile, settingsFiles } from "../launch/settings.ts";
@@ -91,7 +91,9 @@ async function checkBoot(kind: WorkerKind, { installation }: Manager): Promise<F
 
 async function checkRole(role: string | undefined, { installation }: Manager, parent: Parent): Promise<Finding> {
   const { session, warnings, settings } = await planRun({ prompt: "", role }, parent, installation, {});
-  const tools = [...parent.tools.active, ...parent.tools.indirect].filter(compileSelector(session.selectors.tools));
+  const tools = [...parent.tools.active, ...parent.tools.indirect].filter(
+    compileAll(session.selectors.map((own) => own.tools)),
+  );
   const own = warnings.filter((warning) => !settings.warnings.includes(warning));
   return [
     `${session.model.provider}/${session.model.id}:${session.thinking}; tools: ${tools.join(", ") || "none"}`,

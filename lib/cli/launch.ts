@@ -1,33 +1,99 @@
-// The commands that start one run, and wait for it.
+// The commands that start one run.
 
-import { ignore } from "../../protocol/errors.ts";
+import { ignore, messageOf, SubagentError } from "../../protocol/errors.ts";
 import { onAbort } from "../../protocol/waiting.ts";
-import { ContinueRequest, parseArguments } from "../shapes/request.ts";
+import type { BatchFlags } from "../batch/flags.ts";
+import { optionsOf, readInput } from "../batch/read-file.ts";
+import type { Launch } from "../control/orders.ts";
+import { invalid } from "../input/issues.ts";
+import { dialOwner } from "../runs/reach.ts";
+import type { RunStatus } from "../shapes/record.ts";
+import { ContinueRequest, parseArguments, RunRequest } from "../shapes/request.ts";
+import type { RunDetail } from "../shapes/views.ts";
 import { answerOf, shortId } from "../shapes/views.ts";
+import { plain } from "../text/plain.ts";
 import { plural } from "../text/wording.ts";
 import { valueText } from "../ui/format.ts";
-import { idFor } from "./runs.ts";
 import { EXIT, type Shell } from "./shell.ts";
 
 interface Flags {
   json?: boolean;
   approve?: boolean;
+  detach?: boolean;
+}
+
+export async function run(shell: Shell, given: string, flags: Flags & BatchFlags): Promise<void> {
+  const prompt = given === "-" ? await readText() : given;
+  const request = parseArguments(RunRequest, { ...optionsOf(flags, process.cwd()), prompt });
+  await report(shell, await start(shell, (mode) => ({ request: { ...request, mode } }), flags), flags);
 }
 
 export async function continueRun(
   shell: Shell,
   prefix: string,
-  message: string | undefined,
+  given: string | undefined,
   flags: Flags,
 ): Promise<void> {
-  const request = parseArguments(ContinueRequest, { id: await idFor(shell, prefix), message, mode: "foreground" });
+  const sequel = parseArguments(ContinueRequest, {
+    id: await shell.id(prefix),
+    message: given === "-" ? await readText() : given,
+  });
+  const launched = await start(shell, (mode) => ({ sequel: { ...sequel, mode } }), flags);
+  await shell.noteDeed(await (await shell.manager()).inspect(sequel.id), `continued, as ${launched.id},`);
+  await report(shell, launched, flags);
+}
+
+function readText(): Promise<string> {
+  return readInput(process.stdin).catch((error) => {
+    throw invalid(`Standard input cannot be read: ${messageOf(error)}`, error);
+  });
+}
+
+/** In a subagent's shell the run is that subagent's, in Pi's it is the conversation's, and otherwise it is our own. */
+async function start(
+  shell: Shell,
+  launchIn: (mode: RunRequest["mode"]) => Launch,
+  { detach, approve }: Flags,
+): Promise<RunStatus> {
+  const launch = launchIn(detach ? "background" : "foreground");
+  const above = await shell.enclosingRun();
+  if (above) {
+    const peer = await dialOwner(above);
+    if (!peer) throw new SubagentError("CANCELLED", "The subagent that ran this command has ended.");
+    return peer.ask("delegate", { id: above.id, launch }).finally(() => peer.close());
+  }
+  // In the background, so that the widget shows it, and it still reports if this command is killed.
+  const inPi = await shell.conversation();
+  if (inPi) return inPi.peer.ask("start", { launch: launchIn("background") });
+
+  const [manager, parent] = [await shell.manager(), await shell.parent(approve)];
+  const origin = { detach: !!detach };
+  return "request" in launch
+    ? manager.launch(launch.request, parent, origin)
+    : manager.continue(launch.sequel, parent, origin);
+}
+
+async function report(shell: Shell, { id, warnings }: RunStatus, flags: Flags): Promise<void> {
+  if (flags.detach) {
+    for (const warning of warnings ?? []) shell.say(`Warning: ${warning}`);
+    return shell.print({ id, state: "running" }, () => id, flags);
+  }
   const manager = await shell.manager();
-  const { id } = await manager.continue(request, await shell.parent(flags.approve));
-  const run = await manager.wait(id).finally(onAbort(shell.interruption(), () => manager.stop(id).catch(ignore)));
-  shell.exitCode = run.state === "completed" ? EXIT.ok : shell.interruption().aborted ? EXIT.interrupted : EXIT.failed;
+  const interruption = shell.interruption();
+  const run = await manager
+    .wait(id)
+    .finally(onAbort(interruption, () => manager.stop(id, { caller: "user" }).catch(ignore)));
+  await shell.noteSeen([run]);
+  shell.exitCode = run.state === "completed" ? EXIT.ok : interruption.aborted ? EXIT.interrupted : EXIT.failed;
   if (flags.json) return shell.print(answerOf(run), String, flags);
   for (const warning of run.warnings ?? []) shell.say(`Warning: ${warning}`);
   if (run.changes) shell.say(`It changed ${plural(run.changes.files.length, "file")}: subagents apply ${shortId(id)}`);
-  if (run.state === "completed") await shell.print(undefined, () => valueText(run.value), flags);
-  else shell.say(`Run ${shortId(id)} ${run.state}.${run.error ? ` ${run.error.code}: ${run.error.message}` : ""}`);
+  if (run.state !== "completed") return shell.say(outcomeOf(run));
+  // A pipe gets the answer as it is, tabs and all.
+  const answer = valueText(run.value).replace(/\n?$/, "\n");
+  await shell.write(process.stdout.isTTY ? plain(answer) : answer);
+}
+
+export function outcomeOf({ id, state, error }: RunDetail): string {
+  return `Run ${shortId(id)} ${state}.${error ? ` ${error.code}: ${error.message}` : ""}`;
 }

@@ -1,12 +1,13 @@
 import { readFileSync } from "node:fs";
 import { Command, CommanderError } from "commander";
 import { ignore, messageOf, SubagentError } from "../../protocol/errors.ts";
-import { number, withBatchFlags } from "../batch/flags.ts";
+import { number, withBatchFlags, withRunFlags } from "../batch/flags.ts";
 import { packageFile } from "../package-files.ts";
 import { batch } from "./batch.ts";
+import { steer, stop, wait } from "./control.ts";
 import { doctor } from "./doctor.ts";
-import { continueRun } from "./launch.ts";
-import { list, pruneRuns, release, resolveChanges, show, transcript } from "./runs.ts";
+import { continueRun, run } from "./launch.ts";
+import { diff, list, pruneRuns, release, resolveChanges, show, transcript } from "./runs.ts";
 import { EXIT, Shell } from "./shell.ts";
 
 /** Resolves to the exit code. */
@@ -42,12 +43,36 @@ function programFor(shell: Shell): Command {
       .option("--no-approve", "do not trust them (default: as Pi has it)");
 
   withBatchFlags(withTrust(program.command("batch"))).action((file, flags) => batch(shell, file, flags));
-  command("list", "List the runs, oldest first.").action((flags) => list(shell, flags));
-  onRun("show", "Show a run and its result.").action((id, flags) => show(shell, id, flags));
-  onRun("transcript", "Print a run's messages and tool calls.").action((id, flags) => transcript(shell, id, flags));
+  withRunFlags(withTrust(command("run", "Run one subagent, and print its answer.")))
+    .argument("<prompt>", "the task; - is standard input")
+    .option("--detach", "print the ID and return, while the run goes on")
+    .action((prompt, flags) => run(shell, prompt, flags));
   withTrust(onRun("continue", "Go on from a run's last turn, and print the answer."))
-    .argument("[message]", "what to do next (default: finish the task)")
+    .argument("[message]", "what to do next (default: finish the task); - is standard input")
+    .option("--detach", "print the new ID and return, while the run goes on")
     .action((id, message, flags) => continueRun(shell, id, message, flags));
+  onRun("steer", "Send a message to a running run.")
+    .argument("<message>")
+    .action((id, message, flags) => steer(shell, id, message, flags));
+  command("stop", "Stop runs.")
+    .argument("<ids...>")
+    .action((ids, flags) => stop(shell, ids, flags));
+  command("wait", "Wait for runs to settle, and print them.")
+    .argument("<ids...>")
+    .option("--any", "return at the first")
+    .option("--timeout-ms <ms>", "give up after this long", number)
+    .action((ids, flags) => wait(shell, ids, flags));
+  command("list", "List the runs, oldest first.")
+    .option("--state <state>", "running, completed, failed or stopped")
+    .option("--here", "those in this directory or below it")
+    .option("--batch <results>", "those of a batch, by its results file or its ID")
+    .option("--limit <n>", "only the newest n", number)
+    .action((flags) => list(shell, flags));
+  onRun("show", "Show a run and its result.").action((id, flags) => show(shell, id, flags));
+  onRun("transcript", "Print a run's messages and tool calls.")
+    .option("--follow", "go on until the run settles; with --json, one message a line")
+    .action((id, flags) => transcript(shell, id, flags));
+  onRun("diff", "Print a run's changes.").action((id, flags) => diff(shell, id, flags));
   onRun("apply", "Apply a run's changes to the tree that it came from.").action((id, flags) =>
     resolveChanges(shell, "apply", id, flags),
   );

@@ -1,46 +1,96 @@
 // The commands that look at stored runs, or tidy them.
 
+import { existsSync } from "node:fs";
+import { readFile } from "node:fs/promises";
+import { setTimeout as sleep } from "node:timers/promises";
 import * as v from "valibot";
 import { SubagentError } from "../../protocol/errors.ts";
 import { prune } from "../archive/prune.ts";
 import { releaseOwnerOf } from "../archive/release.ts";
 import { invalid } from "../input/issues.ts";
 import { wholeNumber } from "../input/schemas.ts";
+import { RunState, type RunSummary } from "../shapes/record.ts";
 import { parseArguments } from "../shapes/request.ts";
 import { nameOf, shortId } from "../shapes/views.ts";
+import type { Message } from "../store/transcript.ts";
 import { TranscriptReader } from "../store/transcript.ts";
-import { clip, plural } from "../text/wording.ts";
+import { plain } from "../text/plain.ts";
+import { dollars, plural } from "../text/wording.ts";
 import { elapsed } from "../ui/format.ts";
 import { detailText } from "../ui/views/detail.ts";
 import { blocksText, messageBlocks, WHOLE } from "../ui/views/messages.ts";
-import { EXIT, type Shell } from "./shell.ts";
+import type { Shell } from "./shell.ts";
 
 interface Flags {
   json?: boolean;
 }
 
+const FOLLOW_MS = 200;
+const ListFlags = v.strictObject({
+  state: v.optional(RunState),
+  batch: v.optional(v.string()),
+  limit: v.optional(wholeNumber(1)),
+});
 const PruneRule = v.strictObject({ olderThanDays: v.optional(wholeNumber(0)), keep: v.optional(wholeNumber(0)) });
 
-export async function list(shell: Shell, flags: Flags): Promise<void> {
-  const runs = await (await shell.manager()).list();
-  const rows = (): string[] =>
-    runs.map((run) => {
-      const started = new Date(run.startedAt).toLocaleString("sv").slice(0, "2000-01-01 00:00".length);
-      return [shortId(run.id), started, run.state.padEnd(9), elapsed(run).padStart(7), nameOf(run)].join("  ");
-    });
-  await shell.print(runs, () => rows().join("\n") || "There are no runs.", flags);
+export async function list(shell: Shell, { json, here, ...given }: Flags & { here?: boolean }): Promise<void> {
+  const { limit, batch, state } = parseArguments(ListFlags, given);
+  const manager = await shell.manager();
+  const runs = await manager.list({
+    state,
+    newest: limit,
+    directory: here ? process.cwd() : undefined,
+    batch: batch && (await batchOf(shell, batch)),
+  });
+  const rowOf = (run: RunSummary): string => {
+    const started = new Date(run.startedAt).toLocaleString("sv").slice(0, "2000-01-01 00:00".length);
+    const figures = [run.state.padEnd(9), elapsed(run).padStart(7), dollars(run.cost ?? 0).padStart(8)];
+    const unapplied = run.unapplied ? `  (${plural(run.unapplied, "file")} unapplied)` : "";
+    return [shortId(run.id), started, ...figures, nameOf(run)].join("  ") + unapplied;
+  };
+  await shell.print(runs, () => runs.map(rowOf).join("\n") || "There are no runs.", { json });
+}
+
+/** A batch is named by its results, or by the start of its ID. */
+async function batchOf(shell: Shell, name: string): Promise<string> {
+  if (!existsSync(name)) return name;
+  const id = /"id":"([\da-f-]{36})"/.exec(await readFile(name, "utf8"))?.[1];
+  const batch = id && (await (await shell.manager()).inspect(id)).batch;
+  if (!batch) throw invalid(`${name} has no result of a batch's`);
+  return batch;
 }
 
 export async function show(shell: Shell, prefix: string, flags: Flags): Promise<void> {
-  const run = await (await shell.manager()).describe(await idFor(shell, prefix));
+  const { live, can, ...run } = await (await shell.manager()).describe(await shell.id(prefix));
+  await shell.noteSeen([run]);
   await shell.print(run, () => detailText(run), flags);
 }
 
-export async function transcript(shell: Shell, prefix: string, flags: Flags): Promise<void> {
-  const { id, transcriptPath } = await (await shell.manager()).inspect(await idFor(shell, prefix));
-  if (!transcriptPath) throw new SubagentError("RUN_NOT_FOUND", `Run ${id} has no transcript.`);
-  const messages = await new TranscriptReader(transcriptPath).read();
-  await shell.print(messages, () => blocksText(messages.flatMap((message) => messageBlocks(message, WHOLE))), flags);
+export async function transcript(shell: Shell, prefix: string, flags: Flags & { follow?: boolean }): Promise<void> {
+  const [manager, id] = [await shell.manager(), await shell.id(prefix)];
+  const textOf = (messages: Message[]): string =>
+    blocksText(messages.flatMap((message) => messageBlocks(message, WHOLE)));
+  let reader: TranscriptReader | undefined;
+  for (; ; await sleep(FOLLOW_MS)) {
+    const { state, transcriptPath } = await manager.inspect(id);
+    if (!transcriptPath) throw new SubagentError("RUN_NOT_FOUND", `Run ${id} has no transcript.`);
+    if (reader?.path !== transcriptPath) reader = new TranscriptReader(transcriptPath);
+    if (!flags.follow) return reader.read().then((messages) => shell.print(messages, () => textOf(messages), flags));
+    // A retry's file is named a moment before it is made.
+    for (const message of await reader.read().catch(() => []))
+      await shell.write(`${flags.json ? JSON.stringify(message) : plain(textOf([message]))}\n`);
+    if (state !== "running") return;
+  }
+}
+
+export async function diff(shell: Shell, prefix: string, flags: Flags): Promise<void> {
+  const { id, changes } = await (await shell.manager()).inspect(await shell.id(prefix));
+  if (!changes) throw new SubagentError("WORKTREE_FAILED", `Run ${id} has no saved changes.`);
+  const bytes = await readFile(changes.patch);
+  // A pipe gets the bytes as they are, so that they still apply.
+  await (flags.json || process.stdout.isTTY
+    ? shell.print({ id, ...changes, diff: String(bytes) }, () => String(bytes).trimEnd(), flags)
+    : shell.write(bytes));
 }
 
 export async function resolveChanges(
@@ -49,11 +99,11 @@ export async function resolveChanges(
   prefix: string,
   flags: Flags,
 ): Promise<void> {
-  const id = await idFor(shell, prefix);
-  // From here on the usage was right, so a refusal is a failure.
-  shell.exitCode = EXIT.failed;
-  const { changes } = await (await shell.manager()).resolveChanges(id, action);
-  shell.exitCode = EXIT.ok;
+  const manager = await shell.manager();
+  const { id } = await manager.inspect(await shell.id(prefix));
+  const run = await shell.failingOnRefusal(() => manager.resolveChanges(id, action));
+  await shell.noteDeed(run, `${action === "apply" ? "applied" : "discarded"} the changes of`);
+  const { changes } = run;
   await shell.print(
     { id, changes },
     () => (changes ? ["Applied:", ...changes.files].join("\n  ") : "Discarded."),
@@ -89,14 +139,4 @@ export async function pruneRuns(shell: Shell, { json, dryRun, ...given }: Flags 
     () => `${dryRun ? "Would delete" : "Deleted"} ${plural(removed.length, "run")}.${kept}`,
     { json },
   );
-}
-
-export async function idFor(shell: Shell, prefix: string): Promise<string> {
-  const ids = await (await shell.manager()).archive.idsStartingWith(prefix);
-  if (ids.length === 1) return ids[0] as string;
-  const problem =
-    ids.length === 0
-      ? 'No run\'s ID starts with that; see "subagents list"'
-      : `Give more of the ID: it could be ${ids.slice(0, 5).join(", ")}`;
-  throw new SubagentError("RUN_NOT_FOUND", `"${clip(prefix, 64)}": ${problem}.`);
 }

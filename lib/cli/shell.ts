@@ -1,17 +1,32 @@
+import { resolve } from "node:path";
 import { ignore } from "../../protocol/errors.ts";
+import { RUN_MARKER } from "../../protocol/process-id.ts";
+import { noteDeed } from "../control/mailbox.ts";
+import type { AnswerTo } from "../control/orders.ts";
+import { CONVERSATION } from "../control/orders.ts";
+import { Peer } from "../control/peer.ts";
+import { findSdk } from "../launch/installation.ts";
 import { createManager } from "../pi/engine.ts";
 import { openStandalone, type Standalone } from "../pi/standalone.ts";
 import type { Manager } from "../runs/manager.ts";
 import type { Parent } from "../shapes/parent.ts";
+import type { RunRecord, RunStatus } from "../shapes/record.ts";
+import type { RunDetail } from "../shapes/views.ts";
 import { plain } from "../text/plain.ts";
 
 export const EXIT = { ok: 0, failed: 1, usage: 2, interrupted: 130 } as const;
+
+interface Conversation {
+  peer: Peer;
+  facts: AnswerTo<"facts">;
+}
 
 /** What every command has: its output, and a manager and a parent that are opened when first asked for. */
 export class Shell {
   exitCode: number = EXIT.ok;
   readonly #write = process.stdout.write.bind(process.stdout);
   #interruption: AbortSignal | undefined;
+  #conversation: Promise<Conversation | undefined> | undefined;
   #manager: Promise<Manager> | undefined;
   #standalone: Promise<Standalone> | undefined;
 
@@ -22,13 +37,21 @@ export class Shell {
   }
 
   /** Rejects if the reader has gone, as `head` does. */
-  write(text: string): Promise<void> {
-    return new Promise((resolve, reject) => this.#write(text, (error) => (error ? reject(error) : resolve())));
+  write(text: string | Uint8Array): Promise<void> {
+    return new Promise((written, reject) => this.#write(text, (error) => (error ? reject(error) : written())));
   }
 
   /** Prints data as JSON, or else as text that is safe for a terminal. */
   print(data: unknown, asText: () => string, { json }: { json?: boolean }): Promise<void> {
     return this.write(`${json ? JSON.stringify(data, null, 2) : plain(asText())}\n`);
+  }
+
+  /** From here on the usage was right, so a refusal is a failure. */
+  async failingOnRefusal<T>(work: () => Promise<T>): Promise<T> {
+    return work().catch((error) => {
+      this.exitCode = EXIT.failed;
+      throw error;
+    });
   }
 
   say(text: string): void {
@@ -45,9 +68,43 @@ export class Shell {
     return controller.signal;
   }
 
+  /** The Pi whose shell this command is in, if any. */
+  conversation(): Promise<Conversation | undefined> {
+    this.#conversation ??= (async () => {
+      const peer = await Peer.dial(process.env[CONVERSATION]);
+      const facts = await peer?.ask("facts", {}).catch(ignore);
+      // A script may have been given an agent directory of its own.
+      if (peer && facts && facts.agentDir === resolve((await findSdk()).getAgentDir())) return { peer, facts };
+      return void peer?.close();
+    })();
+    return this.#conversation;
+  }
+
+  /** The subagent whose shell this command is in, if any. */
+  async enclosingRun(): Promise<RunRecord | undefined> {
+    const id = process.env[RUN_MARKER];
+    return id ? (await (await this.manager()).archive.find(id).catch(ignore))?.record : undefined;
+  }
+
   manager(): Promise<Manager> {
-    this.#manager ??= createManager({});
+    this.#manager ??= this.conversation().then((inPi) => createManager({ storageDir: inPi?.facts.storageDir }));
     return this.#manager;
+  }
+
+  async id(start: string): Promise<string> {
+    return (await this.manager()).completeId(start);
+  }
+
+  /** Tells the run's model, unless this command is the model's own. */
+  async noteDeed(run: RunStatus, deed: string): Promise<void> {
+    const isOwn = (await this.conversation())?.facts.sessionId === run.sessionId || process.env[RUN_MARKER];
+    if (!isOwn) noteDeed(await this.manager(), run, deed);
+  }
+
+  /** The conversation needs no follow-up for what its own command has printed. */
+  async noteSeen(runs: RunDetail[]): Promise<void> {
+    const ids = runs.filter(({ state }) => state !== "running").map(({ id }) => id);
+    await (await this.conversation())?.peer.ask("seen", { ids }).catch(ignore);
   }
 
   standalone(trusted?: boolean): Promise<Standalone> {
@@ -58,9 +115,10 @@ export class Shell {
   }
 
   async parent(trusted?: boolean): Promise<Parent> {
-    const { parent, problems } = await this.standalone(trusted);
+    const inPi = await this.conversation();
+    const { parent, problems } = await this.standalone(inPi ? inPi.facts.trusted : trusted);
     for (const problem of problems) this.say(`Warning: ${problem}`);
-    return parent();
+    return { ...parent(), ...inPi?.facts };
   }
 
   async close(): Promise<void> {

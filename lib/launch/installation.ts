@@ -8,6 +8,8 @@ import { importSdk, type Sdk } from "../../protocol/pi.ts";
 import { packageFile } from "../package-files.ts";
 
 const PACKAGE = "@earendil-works/pi-coding-agent";
+/** In the environment of commands that a Pi starts: its `package.json`. */
+export const PI_MANIFEST = "PI_SUBAGENTS_PI";
 const OLDEST_PI = "1.10.0";
 
 /** The Pi that we run on, and its directories. */
@@ -41,7 +43,11 @@ export function installationOf(
 
 /** For a program that Pi did not load: the Pi that is running, else one installed beside us, else the one on PATH. */
 export async function findSdk(): Promise<Sdk> {
-  const directory = runningPi() ?? packageAround(resolveBeside()) ?? packageAround(await piOnPath());
+  const directory =
+    runningPi() ??
+    packageAround(process.env[PI_MANIFEST]) ??
+    packageAround(resolveBeside()) ??
+    packageAround(await piOnPath());
   if (!directory)
     throw new SubagentError("CONFIG_ERROR", `Pi was not found. Install it with "npm install -g ${PACKAGE}".`);
   return importSdk(modulesIn(directory));

@@ -1,13 +1,14 @@
 import { existsSync } from "node:fs";
 import { homedir } from "node:os";
-import { join } from "node:path";
+import { join, resolve } from "node:path";
 import { messageOf, SubagentError } from "../../protocol/errors.ts";
 import { ContextScope, type SessionPlan } from "../../protocol/job.ts";
 import { readUserFile } from "../input/user-file.ts";
 import type { Repository, SavedWork } from "../shapes/checkout.ts";
-import type { Parent } from "../shapes/parent.ts";
+import type { Parent, ParentFacts } from "../shapes/parent.ts";
 import type { RunRequest, TranscriptStart } from "../shapes/request.ts";
 import { hasPrice } from "../shapes/usage.ts";
+import { forkOf } from "./fork.ts";
 import type { Installation } from "./installation.ts";
 import { resolveModel } from "./models.ts";
 import { checkOutputSchema } from "./output-schema.ts";
@@ -31,6 +32,8 @@ export interface Continuation {
 export interface Origin {
   retryOf?: string;
   continues?: Continuation;
+  /** Overrides the setting. */
+  detach?: boolean;
   batch?: { id: string; runId: string; runsPerWorker: number; resumes?: boolean };
 }
 
@@ -38,6 +41,8 @@ export interface Origin {
 export interface Plan {
   request: RunRequest;
   sessionId: string | undefined;
+  /** Present when a run launched this one. */
+  above: ParentFacts["run"];
   settings: Settings;
   session: SessionPlan;
   /** Those that take over when the session's model cannot go on. */
@@ -66,26 +71,30 @@ export async function planRun(
 
   const role = request.role === undefined ? undefined : findRole(request.role, place);
   const settings = Object.assign(loadSettings(place), role?.settings);
+  settings.maxDepth = parent.run?.maxDepth ?? settings.maxDepth;
   const warnings = [...settings.warnings, ...(role?.warnings ?? [])];
   const modelSource = request.model || !role ? "The call" : role.path;
   const { model, thinking } = resolveModel(request.model ?? role?.model, modelSource, settings.aliases, parent);
   const call: SelectorLayer = { ...request, base: cwd, source: "The call", unknownTools: "refuse" };
   const selectors = joinSelectors([...settings.layers, ...(role ? [role.layer] : []), call], parent.tools, warnings);
   if (request.outputSchema) await checkOutputSchema(request.outputSchema);
+  const within = parent.run?.checkout;
   const repository = request.worktree
-    ? await (await import("../worktrees/repository.ts")).findRepository(cwd)
+    ? await (await import("../worktrees/repository.ts")).findRepository(
+        within ? resolve(within.path, within.prefix) : cwd,
+      )
     : undefined;
 
   const session: SessionPlan = {
     agentDir,
     projectDir: cwd,
     trusted,
-    hasUI: parent.dialogs !== undefined,
+    hasUI: parent.ask !== undefined,
     model,
     thinking: thinking ?? role?.thinking ?? parent.thinking,
     parentTools: parent.tools,
     parentFlags: parent.flags,
-    selectors,
+    selectors: [...(parent.run?.limits ?? []), selectors],
     contextFiles: request.contextFiles ?? role?.contextFiles ?? [...ContextScope.options],
     basePrompt: role?.replacesPrompt ? role.body : sharedSystemPrompt(place),
     appendPrompt: role?.replacesPrompt ? undefined : role?.body,
@@ -95,6 +104,10 @@ export async function planRun(
     warnings.push(
       `Pi reserves ${PI_RESERVE} tokens of ${model.id}'s contextWindow, which leaves no room for an answer. Raise it, or leave it out.`,
     );
+  const isFork = role?.context === "fork" && !origin.continues;
+  if (isFork && !parent.conversation)
+    warnings.push(`${role.path} has "context: fork", but there is no conversation here.`);
+  const entries = isFork ? forkOf((await parent.conversation?.()) ?? []) : "";
   const fallbacks = fallbacksOf(session, settings, parent, warnings);
   for (const { model } of settings.budget?.maxCostUsd ? [session, ...fallbacks] : []) {
     if (!hasPrice(model) && model.api !== "pi-virtual")
@@ -106,12 +119,13 @@ export async function planRun(
     fallbacks,
     request,
     sessionId: parent.sessionId,
+    above: parent.run,
     settings,
     session,
     repository,
     warnings,
     origin,
-    transcript: origin.continues?.transcript ?? { version: sdk.CURRENT_SESSION_VERSION, entries: "" },
+    transcript: origin.continues?.transcript ?? { version: sdk.CURRENT_SESSION_VERSION, entries },
   };
 }
 

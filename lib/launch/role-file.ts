@@ -40,6 +40,7 @@ const Frontmatter = v.object({
   skills: Selector,
   extensions: Selector,
   contextFiles: v.optional(v.pipe(v.unknown(), v.transform(asList), v.array(ContextScope))),
+  context: v.optional(v.picklist(["fresh", "fork"])),
   overrideSystemPrompt: Flag,
   isSystemPrompt: Flag,
   disabledAgentResources: Retired,
@@ -58,7 +59,7 @@ const AgentFrontmatter = v.object({
 });
 type Fields = v.InferOutput<typeof AgentFrontmatter>;
 
-export interface Role extends Pick<Fields, "name" | "description" | "model" | "thinking" | "contextFiles"> {
+export interface Role extends Pick<Fields, "name" | "description" | "model" | "thinking" | "contextFiles" | "context"> {
   path: string;
   body: string;
   replacesPrompt: boolean;
@@ -88,6 +89,7 @@ export function parseRole(text: string, path: string, kind: RoleKind): Role {
     description: fields.description,
     model: fields.model,
     thinking: fields.thinking,
+    context: fields.context,
     contextFiles: fields.contextFiles ?? (fields.inheritProjectContext === false ? [] : undefined),
     replacesPrompt:
       fields.overrideSystemPrompt ??

@@ -7,7 +7,7 @@ import { readUserFile } from "../input/user-file.ts";
 import { packageFile } from "../package-files.ts";
 import { clip } from "../text/wording.ts";
 import { parseRole, type Role, type RoleKind } from "./role-file.ts";
-import { homesOf, type Place, SHARED_FOLDER } from "./settings.ts";
+import { homesOf, loadSettings, type Place, SHARED_FOLDER } from "./settings.ts";
 
 export interface RoleFile {
   path: string;
@@ -69,6 +69,15 @@ export function describeRoles(place: Place): string {
     return role ? [`- ${name}${role.description ? `: ${clip(role.description)}` : ""}`] : [];
   });
   return ['Roles for the "role" argument of subagents_run:', ...lines.sort()].join("\n");
+}
+
+/** Undefined if the settings are broken, which a launch will report. */
+export function limitAt(place: Place): number | undefined {
+  try {
+    return loadSettings(place).concurrency;
+  } catch {
+    return undefined;
+  }
 }
 
 function tryRole(file: RoleFile): Role | undefined {

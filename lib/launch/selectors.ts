@@ -1,5 +1,5 @@
 import { SubagentError } from "../../protocol/errors.ts";
-import type { ParentTools, SessionPlan } from "../../protocol/job.ts";
+import type { ParentTools, Selectors } from "../../protocol/job.ts";
 import { isLiteral, parentHasTool } from "../../protocol/selector.ts";
 import { nearest } from "../input/suggest.ts";
 import { clip } from "../text/wording.ts";
@@ -18,11 +18,7 @@ export interface SelectorLayer {
 }
 
 /** Joins the layers in order. Only names are checked here; globs are matched in the worker. */
-export function joinSelectors(
-  layers: SelectorLayer[],
-  parent: ParentTools,
-  warnings: string[],
-): SessionPlan["selectors"] {
+export function joinSelectors(layers: SelectorLayer[], parent: ParentTools, warnings: string[]): Selectors {
   const first = layers.find(({ tools }) => tools?.length);
   if (first?.tools?.every((rule) => !/^(!|\*+$)/.test(rule))) {
     const allowList = clip(JSON.stringify(["!*", ...first.tools]));

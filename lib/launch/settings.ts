@@ -8,6 +8,7 @@ import { asList, isPlainObject, nonBlank, Patterns, wholeNumber } from "../input
 import { nearest } from "../input/suggest.ts";
 import { readUserFile } from "../input/user-file.ts";
 import { Budget, Retention, WorkerKind, WorktreeSetup } from "../shapes/options.ts";
+import { DEFAULT_CONCURRENCY } from "../shapes/tools.ts";
 import { clip } from "../text/wording.ts";
 
 import type { SelectorLayer } from "./selectors.ts";
@@ -39,6 +40,7 @@ export const RunSettings = v.object({
   worker: v.optional(WorkerKind),
   memoryLimitMb: v.optional(wholeNumber(64, 16_384)),
   budget: v.optional(Budget),
+  detach: v.optional(v.boolean()),
   retryFrom: v.optional(v.picklist(["start", "lastTurn"])),
   fallbackModels: v.optional(v.pipe(v.unknown(), v.transform(asList), v.array(v.pipe(v.string(), v.trim(), nonBlank)))),
 });
@@ -46,6 +48,8 @@ export const RunSettings = v.object({
 const OwnSettings = v.strictObject({
   ...RunSettings.entries,
   runsPerWorker: v.optional(wholeNumber(1, 16)),
+  maxDepth: v.optional(wholeNumber(1, 8)),
+  followUpChars: v.optional(wholeNumber(0, 50_000)),
   stopGraceMs: v.optional(wholeNumber(0)),
   idleWorkerMs: v.optional(wholeNumber(0)),
   worktreeSetup: v.optional(WorktreeSetup),
@@ -53,7 +57,10 @@ const OwnSettings = v.strictObject({
 });
 
 const DEFAULTS = {
-  concurrency: 8,
+  concurrency: DEFAULT_CONCURRENCY,
+  detach: false,
+  maxDepth: 1,
+  followUpChars: 0,
   backgroundWidget: true,
   worker: "thread" as WorkerKind,
   runsPerWorker: 1,

@@ -3,7 +3,14 @@
 import type { ExtensionContext } from "@earendil-works/pi-coding-agent";
 import type { BatchResult, BatchSettings, Task } from "../batch/task.ts";
 import type { RunStatus, RunSummary } from "../shapes/record.ts";
-import type { ContinueRequest, IdRequest, InspectRequest, RunRequest, SteerRequest } from "../shapes/request.ts";
+import type {
+  ContinueRequest,
+  IdRequest,
+  InspectRequest,
+  RunRequest,
+  SteerRequest,
+  WaitRequest,
+} from "../shapes/request.ts";
 import type { RunAnswer, RunDetail } from "../shapes/views.ts";
 
 export type SubagentRunRequest = Omit<RunRequest, "timeoutMs"> & { timeoutMs?: number | null };
@@ -44,6 +51,10 @@ export interface Subagents extends SubagentManager {
    * the signal, after which the loop throws CANCELLED.
    */
   batch(tasks: BatchTasks, options?: BatchOptions, context?: SubagentContext): AsyncGenerator<BatchResult>;
+  /** Resolves when the run has settled, wherever it is. After `timeoutMs` it resolves to the run as it is. */
+  wait(request: IdRequest & { timeoutMs?: number }, context?: SubagentContext): Promise<RunDetail>;
+  /** Resolves to the runs that have settled: all, or with `any` or `timeoutMs` those that have so far. */
+  wait(request: WaitRequest, context?: SubagentContext): Promise<RunDetail[]>;
   /** Applies a run's changes to the parent's files. On a conflict it names the files and changes nothing. */
   apply(request: IdRequest): Promise<RunDetail>;
   /** Deletes a run's branch and patch. */

@@ -41,6 +41,7 @@ export async function startBatch(
   const batch = await readBatch(file, { out: `${file.replace(/\.\w+$/, "")}.results.jsonl`, ...flags }, context.cwd);
   const [manager, parent] = [await service.manager(), await service.parent(context)];
 
+  const { stopping } = manager;
   const started = Promise.withResolvers<CheckedBatch>();
   const written = writeBatch(batch, manager, parent, { onStart: started.resolve }).catch((error) => {
     started.reject(error);
@@ -75,7 +76,15 @@ export async function startBatch(
       .filter(Boolean)
       .join(" ");
     const state = trouble ? "stopped" : progress().failed > 0 ? "failed" : "completed";
-    if (hasUI) followUp({ id: batch.out as string, state, name, text, detail: progressLine(progress(), 0) });
+    if (hasUI)
+      followUp({
+        id: `${batch.out} ${startedAt}`,
+        state,
+        name,
+        text,
+        isQuiet: manager.stopping !== stopping,
+        detail: progressLine(progress(), 0),
+      });
     else await tell(context, text);
   });
   await (hasUI ? void reported.catch(ignore) : reported);

@@ -6,6 +6,7 @@ import type { ParentFlags, ParentTools } from "../../protocol/job.ts";
 import type { Sdk } from "../../protocol/pi.ts";
 import { runningPi } from "../launch/installation.ts";
 import type { Parent } from "../shapes/parent.ts";
+import { askInTurn } from "./dialogs.ts";
 
 const DEFAULT_TOOLS = ["read", "bash", "edit", "write"];
 const CONTROL_TOOL =
@@ -22,8 +23,9 @@ export function parentOf(
 ): Parent {
   const all = pi?.getAllTools() ?? [];
   const pending = pi?.getPendingNamespaces().map(({ namespace }) => namespace.name) ?? [];
+  const { ui, sessionManager } = context;
   return {
-    sessionId: context.sessionManager.getSessionId(),
+    sessionId: sessionManager.getSessionId(),
     cwd: context.cwd,
     trusted: context.isProjectTrusted(),
     model: context.model,
@@ -31,7 +33,8 @@ export function parentOf(
     tools: toolsOf(activeTools ?? pi?.getActiveTools() ?? DEFAULT_TOOLS, all, pending),
     flags: flagsOf(sdk),
     models: context.modelRegistry,
-    dialogs: context.hasUI ? context.ui : undefined,
+    ask: context.hasUI ? (question, signal) => askInTurn(ui, question, signal) : undefined,
+    conversation: () => sessionManager.getBranch(),
   };
 }
 

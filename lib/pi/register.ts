@@ -1,15 +1,16 @@
-import type { ExtensionAPI } from "@earendil-works/pi-coding-agent";
+import type { ExtensionAPI, ExtensionContext, ToolDefinition } from "@earendil-works/pi-coding-agent";
 import { ignore } from "../../protocol/errors.ts";
 import { IN_WORKER } from "../../protocol/pi.ts";
-import { isPlainObject } from "../input/schemas.ts";
 import type { Manager } from "../runs/manager.ts";
+import { DEFAULT_CONCURRENCY, describeTool } from "../shapes/tools.ts";
+import { plural } from "../text/wording.ts";
 import type { SubagentManager } from "./api.ts";
-import { FollowUps, needsFollowUp, noticeOf } from "./follow-ups.ts";
-import { hostModules } from "./host-modules.ts";
 import { registerInterface, withRows } from "./interface.ts";
+import { keepInformed } from "./keep-informed.ts";
 import { Service } from "./service.ts";
 import { createSubagentTools } from "./tools.ts";
-import { chargeSession } from "./usage.ts";
+
+const RPC_PATIENCE_MS = 3000;
 
 /** Registers the five tools. The manager, given or not, is disposed when the session shuts down. */
 export function extension(pi: ExtensionAPI, { manager = new Service({}) }: { manager?: SubagentManager } = {}): void {
@@ -19,8 +20,10 @@ export function extension(pi: ExtensionAPI, { manager = new Service({}) }: { man
     manager.extensionApi = pi;
     warmWhileTyping(pi, manager);
     tellAboutRoles(pi, manager);
-    manager.whenLoaded((loaded) => chargeSession(pi, loaded));
-    registerInterface(pi, manager, followUpsFor(pi, manager));
+    const { followUps, seen } = keepInformed(pi, manager);
+    registerInterface(pi, manager, followUps);
+    serveShell(pi, manager, seen);
+    askBeforeLeaving(pi, manager);
   }
   pi.on("session_shutdown", () => manager.dispose?.());
 }
@@ -45,36 +48,59 @@ function warmWhileTyping(pi: ExtensionAPI, service: Service): void {
   });
 }
 
-function tellAboutRoles(pi: ExtensionAPI, { dependencies }: Service): void {
+function tellAboutRoles(pi: ExtensionAPI, service: Service): void {
+  let statedLimit = DEFAULT_CONCURRENCY;
   pi.on("before_agent_start", async ({ systemPromptOptions }, context) => {
     if (!systemPromptOptions.selectedTools.includes("subagents_run")) return;
-    const { describeRoles } = await import("../launch/roles.ts");
-    const sdk = hostModules()?.sdk ?? (await (await import("../launch/installation.ts")).findSdk());
-    const place = {
-      agentDir: dependencies.agentDir ?? sdk.getAgentDir(),
-      cwd: context.cwd,
-      trusted: context.isProjectTrusted(),
-    };
+    const { describeRoles, limitAt } = await import("../launch/roles.ts");
+    const place = { ...(await service.directories()), cwd: context.cwd, trusted: context.isProjectTrusted() };
     systemPromptOptions.sections.subagent_roles = describeRoles(place);
+    const limit = limitAt(place) ?? statedLimit;
+    if (limit === statedLimit) return;
+    statedLimit = limit;
+    pi.registerTool(
+      withRows({ ...(createSubagentTools(service)[0] as ToolDefinition), ...describeTool("run", limit) }),
+    );
   });
 }
 
-/** Sends the follow-ups of runs, unless the host sends its own. */
-function followUpsFor(pi: ExtensionAPI, service: Service): FollowUps {
+/** Only once a command is about to run, so that a Pi which runs none opens no socket. */
+function serveShell(pi: ExtensionAPI, service: Service, seen: (id: string) => void): void {
+  let opened: Promise<(() => Promise<void>) | undefined> | undefined;
+  const open = async (context: ExtensionContext): Promise<undefined> => {
+    opened ??= import("./shell-access.ts")
+      .then(({ openShellAccess }) => openShellAccess(pi, context, service, seen))
+      .catch(ignore);
+    await opened;
+  };
+  pi.on("tool_execution_start", ({ toolName }, context) =>
+    ["bash", "powershell"].includes(toolName) ? open(context) : undefined,
+  );
+  pi.on("user_bash", (_event, context) => open(context));
+  pi.on("session_shutdown", async () => (await opened)?.());
+}
+
+/** Pi has no such event for a reload, or for quitting. */
+function askBeforeLeaving(pi: ExtensionAPI, service: Service): void {
   let loaded: Manager | undefined;
-  const followUps = new FollowUps(pi, () => Promise.allSettled(loaded?.liveIds.map((id) => loaded?.wait(id)) ?? []));
   service.whenLoaded((manager) => {
     loaded = manager;
-    manager.on(
-      "settled",
-      (status) => needsFollowUp(status) && !service.dependencies.notify && followUps.add(noticeOf(status)),
-    );
   });
-  pi.on("tool_execution_end", ({ toolName, result }) => {
-    const shown: unknown = result?.details;
-    const showsOutcome =
-      ["subagents_inspect", "subagents_stop"].includes(toolName) && isPlainObject(shown) && shown.state !== "running";
-    if (showsOutcome) followUps.withdraw(String(shown.id));
-  });
-  return followUps;
+  const ask = async (
+    _event: unknown,
+    { ui, hasUI, mode }: ExtensionContext,
+  ): Promise<{ cancel: boolean } | undefined> => {
+    const running = loaded?.liveIds.length;
+    if (!running || !hasUI) return undefined;
+    // A program that asked for the switch may never answer, and must not wait for ever.
+    const signal = mode === "tui" ? undefined : AbortSignal.timeout(RPC_PATIENCE_MS);
+    const message =
+      'Leaving this conversation stops them. With "detach": true in pi-subagent-pool.json they would go on.';
+    return {
+      cancel:
+        !(await ui.confirm(`Stop ${plural(running, "running subagent")}?`, message, { signal })) && !signal?.aborted,
+    };
+  };
+  pi.on("session_before_switch", ask);
+  pi.on("session_before_fork", ask);
 }

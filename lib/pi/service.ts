@@ -1,6 +1,7 @@
 import { resolve } from "node:path";
 import type { ExtensionAPI, ExtensionContext } from "@earendil-works/pi-coding-agent";
 import { hasShutDown, ignore, SubagentError } from "../../protocol/errors.ts";
+import type { Sdk } from "../../protocol/pi.ts";
 import { onAbort } from "../../protocol/waiting.ts";
 import type { BatchResult, Entry } from "../batch/task.ts";
 import type { Manager } from "../runs/manager.ts";
@@ -13,6 +14,7 @@ import {
   parseArguments,
   RunRequest,
   SteerRequest,
+  WaitRequest,
 } from "../shapes/request.ts";
 import type { RunAnswer, RunDetail } from "../shapes/views.ts";
 import { answerOf } from "../shapes/views.ts";
@@ -24,7 +26,8 @@ import type {
   SubagentRunRequest,
   Subagents,
 } from "./api.ts";
-import { needsFollowUp } from "./follow-ups.ts";
+import { isReported } from "./follow-ups.ts";
+import { hostModules } from "./host-modules.ts";
 import type { Standalone } from "./standalone.ts";
 
 /** The host API over a `Manager`, which it loads on first use: a Pi that never delegates pays for none of it. */
@@ -54,28 +57,40 @@ export class Service implements Subagents {
   async inspect(request: InspectRequest): Promise<RunDetail | RunSummary[]> {
     const { id } = parseArguments(InspectRequest, request);
     const manager = await this.manager();
-    return id === undefined ? manager.list() : manager.inspect(id);
+    return id === undefined ? manager.list() : manager.inspect(await manager.completeId(id));
   }
 
-  async steer(request: SteerRequest): Promise<{ id: string; accepted: true }> {
-    const { id, message } = parseArguments(SteerRequest, request);
-    await (await this.manager()).steer(id, message);
+  async steer(request: SteerRequest, context: SubagentContext = {}): Promise<{ id: string; accepted: true }> {
+    const { message, id: start } = parseArguments(SteerRequest, request);
+    const [manager, id] = await this.#named({ id: start });
+    await manager.steer(id, message, { sessionId: sessionIdOf(context) });
     return { id, accepted: true };
   }
 
-  async stop(request: IdRequest): Promise<RunDetail> {
-    const { id } = parseArguments(IdRequest, request);
-    return (await this.manager()).stop(id);
+  async stop(request: IdRequest, context: SubagentContext = {}): Promise<RunDetail> {
+    const [manager, id] = await this.#named(request);
+    return manager.stop(id, { caller: { sessionId: sessionIdOf(context) } });
   }
 
   async retry(request: IdRequest, context: SubagentContext = {}): Promise<RunAnswer> {
-    const { id } = parseArguments(IdRequest, request);
+    const [, id] = await this.#named(request);
     return this.#start(context, (manager, parent) => manager.retry(id, parent));
   }
 
   async continue(request: ContinueRequest, context: SubagentContext = {}): Promise<RunAnswer> {
     const checked = parseArguments(ContinueRequest, request);
-    return this.#start(context, (manager, parent) => manager.continue(checked, parent));
+    const [, id] = await this.#named({ id: checked.id });
+    return this.#start(context, (manager, parent) => manager.continue({ ...checked, id }, parent));
+  }
+
+  wait(request: IdRequest & { timeoutMs?: number }, context?: SubagentContext): Promise<RunDetail>;
+  wait(request: WaitRequest, context?: SubagentContext): Promise<RunDetail[]>;
+  async wait(request: WaitRequest | IdRequest, { signal }: SubagentContext = {}): Promise<RunDetail | RunDetail[]> {
+    const { id, ...rest } = request as IdRequest;
+    const several = parseArguments(WaitRequest, id === undefined ? rest : { ...rest, ids: [id] });
+    const runs = await (await import("../runs/waiting.ts")).waitFor(await this.manager(), several, signal);
+    if (id === undefined) return runs;
+    return runs[0] ?? this.inspect({ id });
   }
 
   async *batch(
@@ -92,11 +107,13 @@ export class Service implements Subagents {
   }
 
   async apply(request: IdRequest): Promise<RunDetail> {
-    return (await this.manager()).resolveChanges(parseArguments(IdRequest, request).id, "apply");
+    const [manager, id] = await this.#named(request);
+    return manager.resolveChanges(id, "apply");
   }
 
   async discard(request: IdRequest): Promise<RunDetail> {
-    return (await this.manager()).resolveChanges(parseArguments(IdRequest, request).id, "discard");
+    const [manager, id] = await this.#named(request);
+    return manager.resolveChanges(id, "discard");
   }
 
   dispose(): Promise<void> {
@@ -124,6 +141,13 @@ export class Service implements Subagents {
     });
   }
 
+  /** Known without loading the manager. */
+  async directories(): Promise<{ agentDir: string; storageDir: string; sdk: Sdk }> {
+    const sdk = hostModules()?.sdk ?? (await (await import("../launch/installation.ts")).findSdk());
+    const agentDir = resolve(this.dependencies.agentDir ?? sdk.getAgentDir());
+    return { sdk, agentDir, storageDir: resolve(this.dependencies.storageDir ?? resolve(agentDir, "subagents")) };
+  }
+
   /** Calls the listener when the manager has loaded, without making it load. */
   whenLoaded(listener: (manager: Manager) => void): void {
     if (this.#loaded) listener(this.#loaded);
@@ -146,6 +170,12 @@ export class Service implements Subagents {
     return standalone.parent(activeTools);
   }
 
+  async #named(request: IdRequest): Promise<[Manager, id: string]> {
+    const { id } = parseArguments(IdRequest, request);
+    const manager = await this.manager();
+    return [manager, await manager.completeId(id)];
+  }
+
   async #start(
     { signal, onUpdate, extensionContext }: SubagentContext,
     launch: (manager: Manager, parent: Parent) => Promise<RunStatus>,
@@ -159,7 +189,7 @@ export class Service implements Subagents {
     const update = (status: RunStatus): void => void (status.id === id && this.#callBack(() => onUpdate?.(status)));
     update(launched);
     manager.on("progress", update);
-    const forget = onAbort(signal, () => manager.stop(id, "cancelled").catch(ignore));
+    const forget = onAbort(signal, () => manager.stop(id, { isCancelled: true }).catch(ignore));
     const detail = await manager.wait(id).finally(forget);
     manager.off("progress", update);
     return answerOf(detail);
@@ -172,7 +202,7 @@ export class Service implements Subagents {
     if (onStatus) manager.on("launched", report).on("progress", report);
     manager.on("settled", ({ value, ...status }, launch) => {
       report(status, launch);
-      if (!notify || !needsFollowUp(status)) return;
+      if (!notify || !isReported(status) || status.state === "stopped") return;
       const sent = this.#callBack(() => notify(status)).finally(() => this.#notifications.delete(sent));
       this.#notifications.add(sent);
     });
@@ -189,4 +219,13 @@ export class Service implements Subagents {
 async function* entriesOf(tasks: BatchTasks): AsyncGenerator<Entry> {
   let position = 0;
   for await (const task of tasks) yield { place: `task ${++position}`, read: () => task };
+}
+
+export function sessionIdOf({ extensionContext }: SubagentContext): string | undefined {
+  try {
+    return extensionContext?.sessionManager.getSessionId();
+  } catch {
+    // The session has been replaced since the call began.
+    return undefined;
+  }
 }

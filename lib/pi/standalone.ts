@@ -49,6 +49,7 @@ export async function openStandalone(
     parent: (activeTools) => ({
       ...parentOf(session.extensionRunner.createContext(), sdk, api, activeTools),
       sessionId: undefined,
+      conversation: undefined,
     }),
     problems: [
       ...services.diagnostics.map(({ message }) => message),

@@ -86,6 +86,6 @@ function readOrUndefined(read: () => string): string | undefined {
 }
 
 export function belongsElsewhere({ id, owner }: { id: string; owner?: Owner }, verb: string, pid = 0): SubagentError {
-  const reason = `Run ${id} belongs to ${describeOwner(owner ?? { pid })}, so ${verb} it there.`;
+  const reason = `Run ${id} belongs to ${describeOwner(owner ?? { pid })}, so ${verb} it there${owner?.socket ? `, or have the user run "subagents ${verb}"` : ""}.`;
   return new SubagentError("AGENT_FAILED", reason + releaseHint(owner, id));
 }

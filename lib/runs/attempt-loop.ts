@@ -2,15 +2,12 @@ import { setTimeout as sleep } from "node:timers/promises";
 import type { Failed } from "../../protocol/endings.ts";
 import { type Ending, endings, isProviderOut } from "../../protocol/endings.ts";
 import { type Failure, ignore } from "../../protocol/errors.ts";
-import type { Turnstile } from "../../protocol/turnstile.ts";
-import type { Archive } from "../archive/archive.ts";
-import type { Installation } from "../launch/installation.ts";
 import type { Plan } from "../launch/plan.ts";
-import type { Lease, Pool } from "../pool/pool.ts";
-import type { WorkerKind } from "../shapes/options.ts";
+import type { Lease } from "../pool/pool.ts";
 import { Attempt } from "./attempt.ts";
 import type { Verdict } from "./blame.ts";
 import { jobOf } from "./job.ts";
+import type { Means } from "./means.ts";
 import type { Run } from "./run.ts";
 
 const FIRST_DELAY_MS = 250;
@@ -18,15 +15,6 @@ const LONGEST_DELAY_MS = 30_000;
 const RETRIED_CODES: Failure["code"][] = ["AGENT_FAILED", "AGENT_TIMEOUT", "RESULT_INVALID", "WORKER_CRASHED"];
 /** A run that has lost its worker this often moves to a process of its own, however innocent it looks. */
 const MOST_UPSETS = 3;
-
-/** What a manager lends each of its runs. */
-export interface Means {
-  pool(kind: WorkerKind): Pool;
-  archive: Archive;
-  installation: Installation;
-  /** Bounds a batch's runs that have moved to processes of their own. */
-  alone: Turnstile;
-}
 
 /** Makes a run's attempts until its ending is decided. */
 export class AttemptLoop {
@@ -131,7 +119,12 @@ export class AttemptLoop {
         await lease?.release(true);
         return { result: await run.ending.decided };
       }
-      const attempt = new Attempt(run, lease, jobOf(run, this.#previous, runsPerWorker > 1), this.#means.installation);
+      const attempt = new Attempt(
+        run,
+        lease,
+        jobOf(run, this.#means.installation.sdk, this.#previous, runsPerWorker > 1),
+        this.#means,
+      );
       return { result: await attempt.ending.decided, attempt };
     } catch (error) {
       await lease?.release(false);

@@ -1,3 +1,4 @@
+import { once } from "node:events";
 import * as v from "valibot";
 import { Ending, endings } from "../../protocol/endings.ts";
 import type { AttemptGuest, AttemptHost } from "../../protocol/endpoints.ts";
@@ -6,12 +7,13 @@ import type { Job } from "../../protocol/job.ts";
 import { Aftermath, ModelRequest, Question, Report, RuntimeCall } from "../../protocol/messages.ts";
 import { after, onAbort, unlessAborted, within } from "../../protocol/waiting.ts";
 import { trailOf } from "../archive/clean-up.ts";
-import type { Installation } from "../launch/installation.ts";
 import type { Lease } from "../pool/pool.ts";
 import { endCommands, groupMembers } from "../processes/commands.ts";
 import { FirstEnding } from "../shapes/states.ts";
 import type { Occupant, Verdict } from "./blame.ts";
 import { judge, occupants } from "./blame.ts";
+import type { Delegation } from "./delegation.ts";
+import type { Means } from "./means.ts";
 import { FileHolds } from "./relay/file-holds.ts";
 import { ModelRelay } from "./relay/model-relay.ts";
 import { askUser } from "./relay/questions.ts";
@@ -41,7 +43,7 @@ export class Attempt {
   readonly #forgetDeath: () => void;
   #hasSettled = false;
 
-  constructor(run: Run, lease: Lease, job: Job, { sdk, ai }: Installation) {
+  constructor(run: Run, lease: Lease, job: Job, { installation: { sdk, ai }, delegation }: Means) {
     const { worker } = lease;
     this.#run = run;
     this.#lease = lease;
@@ -51,7 +53,7 @@ export class Attempt {
     this.#key = String(++serial);
     this.#guest = worker.remote.attempts[this.#key] as AttemptGuest;
     this.relay = new ModelRelay(run, this.#guest, this.ending, ai);
-    worker.attempts[this.#key] = this.#host();
+    worker.attempts[this.#key] = this.#host(delegation);
     const steer = (message: string): void => void this.#guest.steer(message).catch(ignore);
     run.on("steer", steer);
 
@@ -119,13 +121,15 @@ export class Attempt {
     if (warning) this.#run.warn(warning);
   }
 
-  #host(): AttemptHost {
+  #host(delegation: Delegation): AttemptHost {
     const run = this.#run;
     return {
       report: async (report) => this.#receive(v.parse(Report, report)),
       stream: async (request) =>
         this.#call(v.parse(ModelRequest, request), (call, signal) => this.relay.stream(call, signal)),
       ask: async (question) => this.#call(v.parse(Question, question), (call, signal) => askUser(run, call, signal)),
+      delegate: async (callId, tool, args) =>
+        this.#call({ callId }, (_, signal) => delegation.callTool(run, tool, args, signal)),
       callRuntime: async (call) => this.relay.callRuntime(v.parse(RuntimeCall, call)),
       holdFile: async (callId, path) => this.#files.hold(callId, v.parse(v.string(), path)),
       cancel: async (callId) => {
@@ -134,6 +138,11 @@ export class Attempt {
       },
       settle: async (sent, steersSeen) => {
         const outcome = this.relay.explain(v.parse(Ending, sent));
+        // It has been told that it will hear from its background runs, so it is not done before it has.
+        const isWaiting = (): boolean =>
+          outcome.state === "completed" && run.below.size > 0 && steersSeen === run.steers.length;
+        while (isWaiting() && !this.ending.isDecided)
+          await Promise.race([...run.below, once(run, "steer", { signal: this.ending.signal }).catch(ignore)]);
         if (this.ending.isDecided) return true;
         if (outcome.state === "completed" && steersSeen < run.steers.length) return false;
         this.#hasSettled = true;

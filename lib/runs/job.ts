@@ -1,6 +1,10 @@
 import { join, resolve } from "node:path";
 import type { Failure } from "../../protocol/errors.ts";
 import type { Job } from "../../protocol/job.ts";
+import type { Sdk } from "../../protocol/pi.ts";
+import { CONVERSATION } from "../control/orders.ts";
+import { shellEnvironment } from "../launch/shell-environment.ts";
+import { describeTool, VERBS } from "../shapes/tools.ts";
 import { clip } from "../text/wording.ts";
 import { environmentIn } from "../worktrees/environment.ts";
 import type { Run } from "./run.ts";
@@ -8,9 +12,10 @@ import type { Run } from "./run.ts";
 const ERROR_LIMIT = 2000;
 
 /** All that a worker is told for one attempt. */
-export function jobOf(run: Run, previous: Failure | undefined, isShared: boolean): Job {
+export function jobOf(run: Run, sdk: Sdk, previous: Failure | undefined, isShared: boolean): Job {
   const { plan, record } = run;
-  const { checkout } = record;
+  const { checkout } = run;
+  const env = checkout ? environmentIn(checkout) : process.env;
   const place =
     checkout &&
     `You work in ${checkout.path}, a copy of ${checkout.root}. A path in that one means the same path in your copy.`;
@@ -20,10 +25,12 @@ export function jobOf(run: Run, previous: Failure | undefined, isShared: boolean
     sessionName: `subagents:${run.name}:attempt-${record.attempts}`,
     cwd: checkout ? resolve(checkout.path, checkout.prefix) : plan.session.projectDir,
     worktree: checkout && { path: checkout.path, parent: checkout.root },
-    env: checkout ? environmentIn(checkout) : { ...process.env },
+    env: { ...env, ...shellEnvironment(sdk, env), [CONVERSATION]: undefined },
     catalog: run.services.models.getAvailable(),
     task: { text: taskOf(run, place, previous), since: record.promptedSince ?? record.startedAt, place },
     steering: { held: run.heldSteers, later: run.steers.slice(run.heldSteers) },
+    delegation:
+      run.depth < plan.settings.maxDepth ? VERBS.map((verb) => describeTool(verb, plan.settings.concurrency)) : [],
     transcriptPath: record.transcriptPath as string,
     logPath: join(run.folder, "output.log"),
     isShared,

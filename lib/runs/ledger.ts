@@ -4,13 +4,15 @@ import type { Budget } from "../shapes/options.ts";
 import { Accounting, type Spending, tokensOf } from "../shapes/record.ts";
 import { addUsage, combineUsage } from "../shapes/usage.ts";
 
-/** What a run has spent over all its attempts. It is kept on the main thread, where no crash can lose it. */
+/** What a run has spent over all its attempts, with the runs below it. It is kept on the main thread, where no crash can lose it. */
 export class Ledger {
   readonly total: Accounting;
+  readonly #above: Ledger | undefined;
   readonly #byModel = new Map<string, Spending>();
 
   /** What was spent earlier is in the total, and not in `spending`. */
-  constructor(earlier: Partial<Accounting> = {}) {
+  constructor(earlier: Partial<Accounting> = {}, above?: Ledger) {
+    this.#above = above;
     this.total = v.parse(Accounting, earlier);
   }
 
@@ -19,6 +21,7 @@ export class Ledger {
   }
 
   add({ provider, model, usage }: Spending, isEstimated = false): void {
+    this.#above?.add({ provider, model, usage }, isEstimated);
     if (isEstimated) this.total.estimated = true;
     const key = `${provider}/${model}`;
     const spent = combineUsage(noUsage(), usage, 1);

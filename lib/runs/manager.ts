@@ -1,9 +1,14 @@
+import { randomUUID } from "node:crypto";
 import { EventEmitter } from "node:events";
 import { endings } from "../../protocol/endings.ts";
-import { hasShutDown, ignore, SubagentError } from "../../protocol/errors.ts";
+import { hasShutDown, ignore, messageOf, SubagentError } from "../../protocol/errors.ts";
 import { Turnstile } from "../../protocol/turnstile.ts";
+import { within } from "../../protocol/waiting.ts";
 import { Archive } from "../archive/archive.ts";
 import { prune } from "../archive/prune.ts";
+import { Listener } from "../control/listener.ts";
+import type { Handlers } from "../control/orders.ts";
+import type { Peer } from "../control/peer.ts";
 import type { Installation } from "../launch/installation.ts";
 import type { Origin, Plan } from "../launch/plan.ts";
 import { planRun } from "../launch/plan.ts";
@@ -12,17 +17,26 @@ import { loadSettings } from "../launch/settings.ts";
 import { Pool } from "../pool/pool.ts";
 import { belongsElsewhere } from "../processes/owners.ts";
 import type { WorkerKind } from "../shapes/options.ts";
-import type { Parent } from "../shapes/parent.ts";
-import type { RunStatus, RunSummary } from "../shapes/record.ts";
+import type { Parent, Services } from "../shapes/parent.ts";
+import type { RunRecord, RunStatus, RunSummary } from "../shapes/record.ts";
 import type { ContinueRequest, RunRequest } from "../shapes/request.ts";
-import type { DescribedRun, RunDetail, RunEvents } from "../shapes/views.ts";
+import type { DescribedRun, RunDetail, RunEvents, RunFilter } from "../shapes/views.ts";
 import { detailOf, statusOf, summaryOf } from "../shapes/views.ts";
 import type { StoredRun } from "../store/format.ts";
+import { Attendants } from "./attendants.ts";
+import { Delegation } from "./delegation.ts";
+import { handOver } from "./detached.ts";
+import { attend, spendingOf } from "./following.ts";
+import type { Caller } from "./reach.ts";
+import { actionsOn, awaitRelease, dialOwner, orderOwner } from "./reach.ts";
 import { parentAt, retryOf, sequelOf } from "./relaunch.ts";
 import { notRunning, Run } from "./run.ts";
 import { supervise } from "./supervise.ts";
 
 const MOST_ALONE = 8;
+/** An owner that has been suspended still takes connections. */
+const ANSWER_WAIT_MS = 1000;
+const RELEASE_WAIT_MS = 120_000;
 
 type Site = Pick<Parent, "cwd" | "trusted">;
 
@@ -32,6 +46,12 @@ export class Manager extends EventEmitter<RunEvents> {
   readonly archive: Archive;
   /** `finished` resolves when the outcome is stored, the commands have ended and the slot is free. It never rejects. */
   readonly #live = new Map<string, { run: Run; finished: Promise<RunDetail | undefined> }>();
+  /** The detached runs that this manager launched or was asked to follow. */
+  readonly #followed = new Map<string, Promise<unknown>>();
+  readonly #attendants = new WeakMap<Run, Attendants>();
+  readonly #listener: Listener;
+  readonly #delegation = new Delegation(this);
+  readonly #leaving = new AbortController();
   readonly #pools = new Map<WorkerKind, Pool>();
   readonly #alone: Turnstile = new Turnstile(() => this.#alone.inside < MOST_ALONE);
   readonly #unfinished = new Set<() => Promise<unknown>>();
@@ -39,11 +59,21 @@ export class Manager extends EventEmitter<RunEvents> {
   #hasPruned = false;
   #disposal: Promise<void> | undefined;
 
-  constructor(installation: Installation) {
+  /** `handlers` are more orders to obey on its socket. */
+  constructor(installation: Installation, handlers: Handlers = {}) {
     super();
     this.installation = installation;
-    this.archive = new Archive(installation.storageDir);
+    this.#listener = new Listener(installation.storageDir, (peer) => ({ ...this.#handlersFor(peer), ...handlers }));
+    this.archive = new Archive(installation.storageDir, this.#listener.path);
     this.setMaxListeners(0);
+  }
+
+  get followedIds(): string[] {
+    return [...this.#followed.keys()];
+  }
+
+  get isIdle(): boolean {
+    return this.#live.size + this.#listener.peers.size === 0;
   }
 
   get liveIds(): string[] {
@@ -68,29 +98,84 @@ export class Manager extends EventEmitter<RunEvents> {
     if (this.#disposal) return;
     const settings = this.settingsAt(site);
     const room = batch ? runs : settings.concurrency - this.#slotsTaken();
-    this.#pool(settings.worker).expect(Math.max(0, Math.min(runs, room)), { ...settings, ...batch });
+    // A detached manager has workers of its own.
+    if (batch || !settings.detach)
+      this.#pool(settings.worker).expect(Math.max(0, Math.min(runs, room)), { ...settings, ...batch });
     this.archive.open().catch(ignore);
+  }
+
+  async listen(): Promise<string> {
+    await this.#listener.open();
+    return this.#listener.path;
   }
 
   /** Resolves once the run's record is committed, without waiting for a worker. */
   async launch(request: RunRequest, parent: Parent, origin: Origin = {}): Promise<RunStatus> {
     const plan = await planRun(request, parent, this.installation, origin);
-    const earlier = origin.batch?.resumes ? await this.archive.findReleased(origin.batch.runId) : undefined;
-    if (this.#disposal) throw hasShutDown();
-    const { concurrency } = plan.settings;
-    if (!origin.batch && this.#slotsTaken() >= concurrency) {
-      const reason = `${concurrency} subagents are running, which is the concurrency limit, and there is no queue.`;
-      throw new SubagentError("AGENT_FAILED", `${reason} Try again when one has settled.`);
-    }
-    const run = new Run(plan, parent, this.archive.owner, this.installation.storageDir, earlier);
-    const created = earlier
+    const isDetached =
+      (origin.detach ?? plan.settings.detach) && request.mode !== "foreground" && !origin.batch && !parent.run;
+    plan.origin = { ...origin, detach: isDetached };
+    if (!isDetached) return this.execute(plan, parent);
+
+    this.#checkRoom(plan);
+    const handed = handOver(plan, this.installation, this.archive);
+    // It holds a slot from now on.
+    const slot = randomUUID();
+    this.#followed.set(slot, handed.catch(ignore));
+    const status = await handed.finally(() => this.#followed.delete(slot));
+    this.follow(status, plan, parent);
+    return status;
+  }
+
+  /** Runs a plan here, whoever made it. */
+  async execute(plan: Plan, services: Services): Promise<RunStatus> {
+    const { batch, detach } = plan.origin;
+    const earlier = batch?.resumes ? await this.#takeBack(batch.runId) : undefined;
+    this.#checkRoom(plan);
+    const attendants = detach ? new Attendants() : undefined;
+    const ask = attendants ? attendants.ask.bind(attendants) : services.ask;
+    const above = plan.above && this.#live.get(plan.above.id)?.run;
+    if (plan.above && (!above || above.ending.isDecided))
+      throw new SubagentError("CANCELLED", "The run that asked has ended.");
+    const run = new Run(
+      plan,
+      { ...services, ask },
+      { ...this.installation, owner: this.archive.owner, earlier, above },
+    );
+    if (attendants) this.#attendants.set(run, attendants);
+    const stored = earlier
       ? this.archive.reopen(run.record, plan.transcript)
-      : this.archive.create(run.record, request, plan.transcript);
+      : this.archive.create(run.record, plan.request, plan.transcript);
+    const listening = this.listen().catch((error) =>
+      run.warn(`Other processes cannot control it: ${messageOf(error)}.`),
+    );
+    const created = Promise.all([stored, listening]);
     const finished = created.then(() => this.#see(run)).catch(() => void this.#live.delete(run.id));
     this.#live.set(run.id, { run, finished });
+    above?.awaitBelow(finished);
     await created;
     this.#applyRetention(plan);
     return statusOf(run.record);
+  }
+
+  /** Has a detached run's events emitted here, as if it were this manager's. */
+  follow(status: RunStatus, { request, settings }: Pick<Plan, "request" | "settings">, services: Services): void {
+    const { id } = status;
+    const { signal } = this.#leaving;
+    const see = async (): Promise<void> => {
+      const { record } = await this.archive.find(id);
+      await attend(record, services, (progress) => this.emit("progress", progress, { request }), signal);
+      const ended = await awaitRelease(this.archive, id, signal);
+      const detail = detailOf(ended.record, ended.value);
+      this.#followed.delete(id);
+      if (!signal.aborted)
+        this.emit("settled", detail, { request, spending: spendingOf(detail), followUpChars: settings.followUpChars });
+    };
+    this.#followed.set(
+      id,
+      see().catch(() => this.#followed.delete(id)),
+    );
+    this.#tell(() => this.emit("launched", status, { request, showsInWidget: settings.backgroundWidget }));
   }
 
   async retry(id: string, parent: Parent, mode?: RunRequest["mode"]): Promise<RunStatus> {
@@ -99,54 +184,86 @@ export class Manager extends EventEmitter<RunEvents> {
     return this.launch(...(await retryOf(stored, mode, heir, this.archive)));
   }
 
-  async continue(request: ContinueRequest, parent: Parent): Promise<RunStatus> {
-    const stored = await this.#findFinished(request.id);
-    const heir = parentAt(stored.record, parent, this.installation);
-    return this.launch(...(await sequelOf(stored, request, heir, this.archive)));
+  async continue(sequel: ContinueRequest, parent: Parent, { detach }: Origin = {}): Promise<RunStatus> {
+    const stored = await this.#findFinished(sequel.id);
+    const [request, heir, origin] = await sequelOf(
+      stored,
+      sequel,
+      parentAt(stored.record, parent, this.installation),
+      this.archive,
+    );
+    return this.launch(request, heir, { ...origin, detach });
   }
 
-  /** For a run of this manager's. */
-  async wait(id: string): Promise<RunDetail> {
-    return (await this.#live.get(id)?.finished) ?? this.inspect(id);
-  }
-
-  async inspect(id: string): Promise<RunDetail> {
-    const { record, value } = await this.#find(id);
+  /** Resolves when any run has settled and been cleaned up, wherever it is. */
+  async wait(id: string, signal?: AbortSignal): Promise<RunDetail> {
+    await this.#followed.get(id);
+    const detail = await this.#live.get(id)?.finished;
+    if (detail) return detail;
+    const { record, value } = await awaitRelease(this.archive, id, signal);
     return detailOf(record, value);
   }
 
-  /** The same, with what the tools leave out. */
+  completeId(start: string): Promise<string> {
+    return this.#live.has(start) ? Promise.resolve(start) : this.archive.completeId(start);
+  }
+
+  async inspect(id: string): Promise<RunDetail> {
+    const { prompt, live, can, ...detail } = await this.describe(id);
+    return detail;
+  }
+
+  /** The same, with what the tools leave out. A running run's manager knows more than the store. */
   async describe(id: string): Promise<DescribedRun> {
-    const { record, value, request } = await this.#find(id);
+    const stored = await this.#find(id);
+    const { record, value, request } = stored;
     const plan = this.#live.get(id)?.run.plan;
-    const prompt = typeof request?.prompt === "string" ? request.prompt : undefined;
-    return {
-      ...detailOf(record, value),
-      prompt,
-      live: plan && { text: record.partial, systemPrompt: plan.session.basePrompt },
-    };
+    const peer =
+      !plan && record.state === "running" && record.owner?.token !== this.archive.owner.token
+        ? await dialOwner(record)
+        : undefined;
+    const fresh =
+      peer && (await within(ANSWER_WAIT_MS, peer.ask("describe", { id }).catch(ignore)).finally(() => peer.close()));
+    return (
+      fresh ?? {
+        ...detailOf(record, value),
+        prompt: typeof request?.prompt === "string" ? request.prompt : undefined,
+        live: plan && { text: record.partial, systemPrompt: plan.session.basePrompt },
+        can: actionsOn(stored, !!plan),
+      }
+    );
   }
 
-  /** Every run in the store, or those of one conversation, oldest first. */
-  async list({ sessionId, newest }: { sessionId?: string; newest?: number } = {}): Promise<RunSummary[]> {
-    const summaries = await (newest ? this.archive.newest(newest, sessionId) : this.archive.list(sessionId));
-    return summaries.map((summary) => summaryOf(this.#live.get(summary.id)?.run.record ?? summary));
+  /** Oldest first. */
+  async list(filter?: RunFilter): Promise<RunSummary[]> {
+    return (await this.archive.list(filter)).map((summary) => {
+      const run = this.#live.get(summary.id)?.run;
+      return run ? summaryOf(run.record) : summary;
+    });
   }
 
-  async steer(id: string, message: string): Promise<void> {
+  async steer(id: string, message: string, caller?: Caller): Promise<void> {
     const run = this.#live.get(id)?.run;
-    if (!run) throw notRunning(id, (await this.#findSettled(id, "steer")).state);
-    run.steer(message);
-    await this.archive.save({ record: run.record }).catch(ignore);
+    if (run) {
+      run.steer(message);
+      return void (await this.archive.save({ record: run.record }).catch(ignore));
+    }
+    const stored = await this.archive.find(id);
+    if (stored.record.state !== "running") throw notRunning(id, stored.record.state);
+    await orderOwner(stored, caller, "steer", { id, message });
   }
 
   /** A run that is cancelled fails, where one that is stopped does not. */
-  async stop(id: string, how: "stopped" | "cancelled" = "stopped"): Promise<RunDetail> {
+  async stop(id: string, { isCancelled, caller }: { isCancelled?: boolean; caller?: Caller } = {}): Promise<RunDetail> {
     const run = this.#live.get(id)?.run;
-    run?.ending.offer(endings[how]());
-    return run ? this.wait(id) : this.#findSettled(id, "stop");
+    run?.ending.offer(isCancelled ? endings.cancelled() : endings.stopped());
+    const stored = run ? undefined : await this.archive.find(id);
+    if (stored && stored.record.state !== "running") return detailOf(stored.record, stored.value);
+    if (stored) await orderOwner(stored, caller, "stop", { id });
+    return this.wait(id);
   }
 
+  /** Every run and batch that is executing here. */
   async stopAll(): Promise<void> {
     this.#stopping.abort();
     this.#stopping = new AbortController();
@@ -174,9 +291,14 @@ export class Manager extends EventEmitter<RunEvents> {
   /** Stops every run, and resolves when the workers have gone and the store is closed. */
   dispose(): Promise<void> {
     this.#disposal ??= (async () => {
-      await this.stopAll();
+      this.#leaving.abort();
+      await Promise.all([this.stopAll(), ...this.#followed.values()]);
       await Promise.allSettled([...this.#unfinished].map((finish) => finish()));
-      await Promise.all([...[...this.#pools.values()].map((pool) => pool.close()), this.archive.dispose()]);
+      await Promise.all([
+        ...[...this.#pools.values()].map((pool) => pool.close()),
+        this.archive.dispose(),
+        this.#listener.close(),
+      ]);
     })();
     return this.#disposal;
   }
@@ -189,7 +311,9 @@ export class Manager extends EventEmitter<RunEvents> {
       archive: this.archive,
       installation: this.installation,
       alone: this.#alone,
+      delegation: this.#delegation,
     };
+    run.on("progress", () => this.#attendants.get(run)?.show(() => statusOf(run.record)));
     const supervised = supervise(run, means);
     run.on(
       "progress",
@@ -200,7 +324,9 @@ export class Manager extends EventEmitter<RunEvents> {
     );
     const detail = await supervised;
     this.#live.delete(run.id);
-    this.#tell(() => this.emit("settled", detail, { request, spending: run.ledger.spending }));
+    this.#tell(() =>
+      this.emit("settled", detail, { request, spending: run.ledger.spending, followUpChars: settings.followUpChars }),
+    );
     return detail;
   }
 
@@ -217,10 +343,44 @@ export class Manager extends EventEmitter<RunEvents> {
     return run ? { record: run.record, request: run.plan.request } : this.archive.find(id);
   }
 
-  async #findSettled(id: string, verb: string): Promise<RunDetail> {
-    const { record, value, foreignPid } = await this.archive.find(id);
-    if (record.state !== "running") return detailOf(record, value);
-    throw belongsElsewhere(record, verb, foreignPid);
+  #handlersFor(peer: Peer): Handlers {
+    const live = (id: string): Run | undefined => this.#live.get(id)?.run;
+    return {
+      steer: ({ id, message }) => this.steer(id, message),
+      stop: ({ id }) => this.stop(id).then(ignore),
+      describe: ({ id }) => this.describe(id),
+      delegate: ({ id, launch }) => {
+        const run = live(id);
+        if (!run) throw new SubagentError("CANCELLED", "The run that asked has ended.");
+        return this.#delegation.launch(run, launch);
+      },
+      attach: async ({ id }) => {
+        const run = live(id);
+        if (run) this.#attendants.get(run)?.add(peer);
+        run?.announce();
+        await this.#live.get(id)?.finished;
+      },
+    };
+  }
+
+  /** Once whoever is cleaning up after the run has finished. */
+  async #takeBack(id: string): Promise<RunRecord> {
+    const { record } = await awaitRelease(this.archive, id, AbortSignal.timeout(RELEASE_WAIT_MS)).catch(() =>
+      this.archive.find(id),
+    );
+    if (record.owner) throw belongsElsewhere(record, "stop");
+    return record;
+  }
+
+  /** A batch has a limit of its own. A detached manager may serve several conversations, each with its limit. */
+  #checkRoom({ settings: { concurrency }, origin, sessionId }: Plan): void {
+    if (this.#disposal) throw hasShutDown();
+    const others = [...this.#live.values()].filter(
+      ({ run }) => run.record.detached && run.record.sessionId !== sessionId,
+    );
+    if (origin.batch || this.#slotsTaken() - others.length < concurrency) return;
+    const reason = `${concurrency} subagents are running, which is the concurrency limit, and there is no queue.`;
+    throw new SubagentError("AGENT_FAILED", `${reason} Try again when one has settled.`);
   }
 
   async #findFinished(id: string): Promise<StoredRun> {
@@ -230,7 +390,7 @@ export class Manager extends EventEmitter<RunEvents> {
   }
 
   #slotsTaken(): number {
-    return [...this.#live.values()].filter(({ run }) => !run.record.batch).length;
+    return [...this.#live.values()].filter(({ run }) => !run.record.batch).length + this.#followed.size;
   }
 
   /** Once, in the background. It spares this conversation's runs, whose results the model may not have read yet. */

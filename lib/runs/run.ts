@@ -1,16 +1,19 @@
 import { randomUUID } from "node:crypto";
 import { EventEmitter } from "node:events";
 import { join } from "node:path";
-import type { AssistantMessage } from "@earendil-works/pi-ai";
 import * as v from "valibot";
+import { endings } from "../../protocol/endings.ts";
 import { SubagentError } from "../../protocol/errors.ts";
 import type { Report, ToolCall } from "../../protocol/messages.ts";
+import { onAbort } from "../../protocol/waiting.ts";
 import type { Plan } from "../launch/plan.ts";
 import type { Checkout } from "../shapes/checkout.ts";
 import type { Owner } from "../shapes/owner.ts";
 import type { Services } from "../shapes/parent.ts";
 import { Progress, type RunRecord } from "../shapes/record.ts";
 import { FirstEnding, reopened } from "../shapes/states.ts";
+import { shortId } from "../shapes/views.ts";
+import { oneLine } from "../text/plain.ts";
 import { clip } from "../text/wording.ts";
 import { Ledger } from "./ledger.ts";
 
@@ -18,6 +21,7 @@ const MOST_TOOL_CALLS = 32;
 const MOST_WARNINGS = 16;
 const MOST_UNREAD = 16;
 const WARNING_LIMIT = 1000;
+const EXCERPT_LIMIT = 60;
 const HEARTBEAT_MS = 1000;
 
 interface Changes {
@@ -26,6 +30,14 @@ interface Changes {
   /** Something has changed that should survive a crash of Pi. */
   checkpoint: [];
   steer: [message: string];
+}
+
+interface Circumstances {
+  owner: Owner;
+  storageDir: string;
+  /** The record of a run that was cut short, and now goes on. */
+  earlier: RunRecord | undefined;
+  above: Run | undefined;
 }
 
 let sequence = 0;
@@ -42,14 +54,18 @@ export class Run extends EventEmitter<Changes> {
   readonly steers: string[];
   /** The model that it has now. */
   choice: Plan["fallbacks"][number];
+  /** The run that launched it. */
+  readonly above: Run | undefined;
+  /** Resolve as the runs that it launched settle, and as it is told of them. */
+  readonly below = new Set<Promise<unknown>>();
   readonly #record: RunRecord;
+  readonly #details = new Map<string, string | undefined>();
   #delivered = 0;
   /** How many of the steers the present conversation is known to hold. */
   #held = 0;
   #announcedAt = 0;
 
-  /** `earlier` is the record of a run that was cut short, and now goes on. */
-  constructor(plan: Plan, services: Services, owner: Owner, storageDir: string, earlier?: RunRecord) {
+  constructor(plan: Plan, services: Services, { owner, storageDir, earlier, above }: Circumstances) {
     super();
     const { request, origin, session } = plan;
     const startedAt = Date.now();
@@ -57,7 +73,8 @@ export class Run extends EventEmitter<Changes> {
     this.plan = plan;
     this.services = services;
     this.folder = join(storageDir, this.id);
-    this.ledger = new Ledger(earlier?.progress.accounting);
+    this.ledger = new Ledger(earlier?.progress.accounting, above?.ledger);
+    this.above = above;
     this.steers = [...(earlier?.undelivered ?? origin.continues?.finishes?.steers ?? [])];
     this.choice = session;
     this.#record = {
@@ -70,6 +87,7 @@ export class Run extends EventEmitter<Changes> {
       state: "running",
       label: request.label,
       role: request.role,
+      excerpt: request.label ? undefined : clip(oneLine(request.prompt.slice(0, 4 * EXCERPT_LIMIT)), EXCERPT_LIMIT),
       mode: request.mode ?? "background",
       sessionId: earlier ? earlier.sessionId : plan.sessionId,
       cwd: session.projectDir,
@@ -84,7 +102,11 @@ export class Run extends EventEmitter<Changes> {
       continues: origin.continues?.id,
       promptedSince: origin.continues?.finishes?.promptedSince,
       batch: origin.batch?.id,
+      parent: above?.id,
+      detached: origin.detach || undefined,
     };
+    const forget = onAbort(above?.ending.signal, () => this.ending.offer(endings.stopped()));
+    this.ending.decided.then(forget);
     this.choose(session);
     this.deliver(0);
     for (const warning of plan.warnings) this.warn(warning);
@@ -102,6 +124,20 @@ export class Run extends EventEmitter<Changes> {
     return this.#held;
   }
 
+  get depth(): number {
+    return (this.plan.above?.depth ?? 0) + 1;
+  }
+
+  /** The worktree that it works in: its own, or that of the run above it. */
+  get checkout(): Checkout | undefined {
+    return this.#record.checkout ?? this.plan.above?.checkout;
+  }
+
+  /** Which cap has been reached, of its own budget or of a run's above it. */
+  get spentBudget(): string | undefined {
+    return this.ledger.exhausted(this.#record.turns ?? 0, this.plan.settings.budget) ?? this.above?.spentBudget;
+  }
+
   get runningTool(): string | undefined {
     return this.#record.progress.toolCalls.findLast(({ state }) => state === "running")?.name;
   }
@@ -112,6 +148,11 @@ export class Run extends EventEmitter<Changes> {
       const reason = `The run already has ${MOST_UNREAD} unread messages. Wait for its next turn, or stop it.`;
       throw new SubagentError("AGENT_FAILED", reason);
     }
+    this.tell(message);
+  }
+
+  /** A message from us, which no limit may refuse. */
+  tell(message: string): void {
     this.steers.push(message);
     this.deliver(0);
     this.emit("steer", message);
@@ -124,9 +165,11 @@ export class Run extends EventEmitter<Changes> {
     this.#record.undelivered = this.#delivered < this.steers.length ? this.steers.slice(this.#delivered) : undefined;
   }
 
-  countTurn({ timestamp }: AssistantMessage): void {
+  /** A turn of a run below it has no timestamp here. */
+  countTurn(timestamp = this.#record.countedUntil): void {
     this.#record.turns = (this.#record.turns ?? 0) + 1;
     this.#record.countedUntil = timestamp;
+    this.above?.countTurn();
   }
 
   choose(choice: Run["choice"]): void {
@@ -153,6 +196,11 @@ export class Run extends EventEmitter<Changes> {
     this.emit("checkpoint");
   }
 
+  awaitBelow(work: Promise<unknown>): void {
+    const done: Promise<unknown> = work.finally(() => this.below.delete(done));
+    this.below.add(done);
+  }
+
   setCheckout(checkout: Checkout): void {
     this.#record.checkout = checkout;
     if (checkout.phase === "ready") this.#record.worktree = { path: checkout.path, branch: checkout.branch };
@@ -166,7 +214,10 @@ export class Run extends EventEmitter<Changes> {
   setActivity(activity: Progress["activity"]): void {
     const { progress } = this.#record;
     const now = Date.now();
-    const isSame = progress.activity?.kind === activity?.kind && progress.activity?.text === activity?.text;
+    const isSame =
+      progress.activity?.kind === activity?.kind &&
+      progress.activity?.text === activity?.text &&
+      progress.activity?.detail === activity?.detail;
     progress.activity = activity;
     progress.lastEventAt = now;
     if (!isSame || now - this.#announcedAt >= HEARTBEAT_MS) this.announce();
@@ -174,15 +225,15 @@ export class Run extends EventEmitter<Changes> {
 
   /** Shows the newest tool that is still running, or nothing. */
   showTool(): void {
-    const text = this.runningTool;
-    this.setActivity(text === undefined ? undefined : { kind: "tool", text });
+    const call = this.#record.progress.toolCalls.findLast(({ state }) => state === "running");
+    this.setActivity(call && { kind: "tool", text: call.name, detail: this.#details.get(call.id) });
   }
 
   /** Takes in what the worker has seen. */
   note(report: Report): void {
     const record = this.#record;
     if (report.type === "tools") record.progress.state.tools = report.names;
-    if (report.type === "toolCall") this.#noteToolCall(report.call);
+    if (report.type === "toolCall") this.#noteToolCall(report.call, report.detail);
     if (report.type === "partial") this.setPartial(report.text);
     if (report.type === "warning") this.warn(report.text);
     if (report.type === "exited") record.commands = record.commands?.filter(({ pid }) => pid !== report.pid);
@@ -205,7 +256,9 @@ export class Run extends EventEmitter<Changes> {
     this.emit("progress");
   }
 
-  #noteToolCall(call: ToolCall): void {
+  #noteToolCall(call: ToolCall, detail: string | undefined): void {
+    if (call.state === "running") this.#details.set(call.id, detail);
+    else this.#details.delete(call.id);
     const { toolCalls, activity } = this.#record.progress;
     const started =
       call.state === "running" ? -1 : toolCalls.findLastIndex(({ id, state }) => id === call.id && state === "running");
@@ -216,6 +269,6 @@ export class Run extends EventEmitter<Changes> {
 }
 
 export function notRunning(id: string, state: string): SubagentError {
-  const reason = `Run ${id} is ${state}, and only a running run can be steered. Launch a new one.`;
+  const reason = `Run ${id} is ${state}, and only a running run can be steered. To give it more to do, run in your shell: subagents continue ${shortId(id)} MESSAGE`;
   return new SubagentError("AGENT_FAILED", reason);
 }

@@ -4,7 +4,8 @@ import { cleanUp, trailOf } from "../archive/clean-up.ts";
 import { withWarning } from "../shapes/record.ts";
 import { settled } from "../shapes/states.ts";
 import { detailOf, type RunDetail } from "../shapes/views.ts";
-import { AttemptLoop, type Means } from "./attempt-loop.ts";
+import { AttemptLoop } from "./attempt-loop.ts";
+import type { Means } from "./means.ts";
 import type { Run } from "./run.ts";
 
 /** Changes that come close together share a commit, and those just before the outcome need none. */
@@ -33,6 +34,8 @@ export async function supervise(run: Run, means: Means): Promise<RunDetail> {
   const [isValueStored] = await Promise.all([
     archive.save({ record: first, value }).then(() => true, ignore),
     executed,
+    // They may be working in its worktree, and what they spend is its own.
+    ...run.below,
   ]);
   const record = await cleanUp(
     { ...settled(run.record, ending), finishedAt: first.finishedAt },

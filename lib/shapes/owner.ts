@@ -11,6 +11,8 @@ export const Owner = v.object({
   /** These two are Linux's. A pid means something only in one boot and one namespace. */
   boot: v.optional(v.string()),
   namespace: v.optional(v.string()),
+  /** Where it answers. */
+  socket: v.optional(v.string()),
   /** The user has vouched that it has ended. */
   isReleased: v.optional(v.boolean()),
 });

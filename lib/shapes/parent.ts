@@ -1,12 +1,14 @@
 import type { Api, AssistantMessage, Model, Usage } from "@earendil-works/pi-ai";
-import type { ExtensionUIContext, ModelRegistry } from "@earendil-works/pi-coding-agent";
+import type { ModelRegistry, SessionEntry } from "@earendil-works/pi-coding-agent";
 import type { Ending } from "../../protocol/endings.ts";
-import type { ParentFlags, ParentTools, ThinkingLevel } from "../../protocol/job.ts";
-
-export type Dialogs = Pick<ExtensionUIContext, "confirm" | "select" | "input">;
+import type { ParentFlags, ParentTools, Selectors, ThinkingLevel } from "../../protocol/job.ts";
+import type { Answer, Question } from "../../protocol/messages.ts";
+import type { Checkout } from "./checkout.ts";
 
 /** What a child inherits, captured at launch. Nothing here goes stale when Pi replaces its session. */
-export interface Parent extends Services {
+export type Parent = ParentFacts & Services;
+
+export interface ParentFacts {
   sessionId: string | undefined;
   cwd: string;
   trusted: boolean;
@@ -14,13 +16,17 @@ export interface Parent extends Services {
   thinking: ThinkingLevel;
   tools: ParentTools;
   flags: ParentFlags;
+  /** Present when the parent is itself a run. */
+  run?: { id: string; depth: number; maxDepth: number; limits: Selectors[]; checkout: Checkout | undefined };
 }
 
 /** The part of a parent that is not data. It goes to a run beside its plan. */
 export interface Services {
   models: ModelRegistry;
   /** Absent when there is no user to ask. */
-  dialogs?: Dialogs;
+  ask?(question: Question, signal: AbortSignal): Promise<Answer>;
+  /** The entries of its conversation so far. */
+  conversation?(): SessionEntry[] | Promise<SessionEntry[]>;
   /** Present for a batch's runs. */
   pace?: Pace;
 }

@@ -42,7 +42,9 @@ export const Progress = v.object({
   ),
   accounting: v.optional(Accounting, {}),
   toolCalls: v.optional(v.array(ToolCall), []),
-  activity: v.optional(v.object({ kind: v.picklist(["reasoning", "text", "tool", "waiting"]), text: v.string() })),
+  activity: v.optional(
+    v.object({ kind: v.picklist(["reasoning", "text", "tool", "waiting"]), text: v.string(), detail: Text }),
+  ),
   lastEventAt: v.optional(v.number()),
 });
 export type Progress = v.InferOutput<typeof Progress>;
@@ -53,6 +55,8 @@ export const RunStatus = v.object({
   state: RunState,
   label: Text,
   role: Text,
+  /** The start of the prompt, for a run with no label. */
+  excerpt: Text,
   mode: v.picklist(["background", "foreground"]),
   sessionId: v.optional(v.pipe(v.string(), v.maxLength(256))),
   cwd: Text,
@@ -73,6 +77,10 @@ export const RunStatus = v.object({
   retryOf: Text,
   continues: Text,
   batch: Text,
+  /** The run that launched it. */
+  parent: Text,
+  /** Its manager is a process of its own, which outlives Pi. */
+  detached: v.optional(v.boolean()),
 });
 export type RunStatus = v.InferOutput<typeof RunStatus>;
 
@@ -98,16 +106,14 @@ export const RunRecord = v.object({
 });
 export type RunRecord = v.InferOutput<typeof RunRecord>;
 
-export const RunSummary = v.pick(RunStatus, [
-  "id",
-  "state",
-  "label",
-  "role",
-  "mode",
-  "sessionId",
-  "startedAt",
-  "finishedAt",
-]);
+export const RunSummary = v.object({
+  ...v.pick(RunStatus, ["id", "state", "label", "role", "excerpt", "mode", "sessionId", "cwd"]).entries,
+  ...v.pick(RunStatus, ["startedAt", "finishedAt", "continues", "batch", "parent"]).entries,
+  /** In US dollars. */
+  cost: v.optional(v.number()),
+  /** The number of files that it changed, until they are applied or discarded. */
+  unapplied: v.optional(v.number()),
+});
 export type RunSummary = v.InferOutput<typeof RunSummary>;
 
 /** Whether some manager still has work to do on the run. */

@@ -81,3 +81,12 @@ export interface TranscriptStart {
   version: number;
   entries: string;
 }
+
+export const WaitRequest = v.strictObject({
+  ids: v.pipe(v.array(v.string()), v.nonEmpty("must name a run")),
+  /** Returns at the first that settles. */
+  any: v.optional(v.boolean()),
+  /** Returns after this long, with those that have settled. */
+  timeoutMs: v.optional(wholeNumber(1)),
+});
+export type WaitRequest = v.InferOutput<typeof WaitRequest>;

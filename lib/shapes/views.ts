@@ -1,20 +1,27 @@
 // What callers are shown of a record.
+
 import { oneLine } from "../text/plain.ts";
 import type { Spending } from "./record.ts";
-import { type RunRecord, RunStatus, RunSummary } from "./record.ts";
+import { type RunRecord, type RunState, RunStatus, RunSummary } from "./record.ts";
 import type { RunRequest } from "./request.ts";
 
 export type RunDetail = RunStatus & { value?: unknown };
 
-/** A run with the prompt that started it, which is undefined if its request cannot be read. */
-export type DescribedRun = RunDetail & { prompt: string | undefined; live?: { text?: string; systemPrompt?: string } };
+export type Action = "steer" | "stop" | "retry" | "continue" | "apply" | "discard";
+
+/** A run with the prompt that started it, which is undefined if its request cannot be read, and what it allows now. */
+export type DescribedRun = RunDetail & {
+  prompt: string | undefined;
+  live?: { text?: string; systemPrompt?: string };
+  can?: Action[];
+};
 
 /** What a manager tells its front ends. */
 export interface RunEvents {
   launched: [status: RunStatus, launch: { request: RunRequest; showsInWidget: boolean }];
   progress: [status: RunStatus, launch: { request: RunRequest }];
   /** Once for each run, before anything that waits for it goes on. */
-  settled: [detail: RunDetail, launch: { request: RunRequest; spending: Spending[] }];
+  settled: [detail: RunDetail, launch: { request: RunRequest; spending: Spending[]; followUpChars: number }];
 }
 
 const ANSWER_FIELDS = [
@@ -32,8 +39,24 @@ const ANSWER_FIELDS = [
 /** The answer to a launch: only the ID and state for a background run, and the outcome too for a foreground one. */
 export type RunAnswer = Pick<RunDetail, (typeof ANSWER_FIELDS)[number]>;
 
-export function summaryOf(record: RunSummary): RunSummary {
-  return pick(record, Object.keys(RunSummary.entries) as (keyof RunSummary)[]);
+export function summaryOf(run: RunStatus): RunSummary {
+  const { progress, changes, state } = run;
+  const unapplied = changes && !changes.applied && state !== "running" ? changes.files.length : undefined;
+  return pick(
+    { ...run, cost: progress.accounting.cost, unapplied },
+    Object.keys(RunSummary.entries) as (keyof RunSummary)[],
+  );
+}
+
+export interface RunFilter {
+  sessionId?: string;
+  state?: RunState;
+  /** Runs in this directory or below it. */
+  directory?: string;
+  /** The start of a batch's ID. */
+  batch?: string;
+  /** Only the newest so many, at a cost that does not grow with the store. */
+  newest?: number;
 }
 
 export function statusOf(record: RunRecord): RunStatus {
@@ -58,8 +81,8 @@ function pick<T, Key extends keyof T>(source: T, keys: readonly Key[]): Pick<T, 
   >;
 }
 
-export function nameOf({ label, role }: Pick<RunSummary, "label" | "role">): string {
-  return oneLine((label ?? role ?? "subagent").slice(0, 256));
+export function nameOf({ label, excerpt, role }: Pick<RunSummary, "label" | "excerpt" | "role">): string {
+  return oneLine((label ?? excerpt ?? role ?? "subagent").slice(0, 256));
 }
 
 export function shortId(id: string): string {
@@ -75,4 +98,6 @@ export interface Notice {
   detail: string;
   /** What the model reads. */
   text: string;
+  /** It waits for the model's next turn, and starts none. */
+  isQuiet?: boolean;
 }

@@ -81,8 +81,19 @@ export class Store {
   }
 
   /** Lazily, newest first: every run, or those of one conversation. */
-  summaries(sessionId?: string): Iterable<RunSummary> {
-    return this.valuesUnder(sessionId === undefined ? ["started"] : ["session", sessionId], { reverse: true });
+  *summaries(sessionId?: string): Generator<RunSummary> {
+    const index = sessionId === undefined ? ["started"] : ["session", sessionId];
+    for (const summary of this.valuesUnder<RunSummary>(index, { reverse: true })) {
+      // The first release kept less in a summary.
+      const record = summary.cost === undefined && this.record(summary.id);
+      yield record ? summaryOf(record) : summary;
+    }
+  }
+
+  runIdsFrom(prefix: string): string[] {
+    return [...this.#database.getKeys({ start: ["run", prefix], end: ["run", prefix + LAST] })].map(
+      ([, id]) => id as string,
+    );
   }
 
   /** Commits the parts together. A part that is left out stays as it is. */
@@ -104,8 +115,8 @@ export class Store {
     return this.putAll(keys.map((key) => [key, undefined]));
   }
 
-  ids(table: "run" | "batch" = "run"): string[] {
-    return this.#keysUnder([table]).map(([, id]) => id as string);
+  batchIds(): string[] {
+    return this.#keysUnder(["batch"]).map(([, id]) => id as string);
   }
 
   putAll(entries: [Key, unknown][]): Promise<void> {

@@ -1,7 +1,7 @@
 import { createReadStream } from "node:fs";
 import { readFile, stat } from "node:fs/promises";
-import { createInterface } from "node:readline";
 import type { Usage } from "@earendil-works/pi-ai";
+import split from "split2";
 import * as v from "valibot";
 import { opaque } from "../../protocol/job.ts";
 import type { TranscriptStart } from "../shapes/request.ts";
@@ -80,7 +80,11 @@ export async function readHistory(path: string): Promise<TranscriptStart> {
 /** The model's finished turns that began after this time. */
 export async function turnsSince(path: string, time: number): Promise<v.InferOutput<typeof Turn>[]> {
   const turns: v.InferOutput<typeof Turn>[] = [];
-  for await (const line of createInterface(createReadStream(path))) {
+  const lines = split();
+  createReadStream(path)
+    .on("error", (error) => lines.destroy(error))
+    .pipe(lines);
+  for await (const line of lines as AsyncIterable<string>) {
     const entry = line.includes('"role":"assistant"') ? v.safeParse(TurnLine, line) : undefined;
     if (entry?.success && entry.output.message.timestamp > time) turns.push(entry.output.message);
   }

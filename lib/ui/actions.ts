@@ -1,15 +1,17 @@
 import type { ExtensionAPI, ExtensionCommandContext } from "@earendil-works/pi-coding-agent";
+import { noteDeed } from "../control/mailbox.ts";
 import type { Manager } from "../runs/manager.ts";
 import type { Parent } from "../shapes/parent.ts";
 import { ContinueRequest, parseArguments, SteerRequest } from "../shapes/request.ts";
-import type { DescribedRun } from "../shapes/views.ts";
+import type { Action, DescribedRun } from "../shapes/views.ts";
 import { nameOf } from "../shapes/views.ts";
 import { oneLine } from "../text/plain.ts";
 import { plural } from "../text/wording.ts";
 import { customActionsFor } from "./custom-actions.ts";
 import { valueText } from "./format.ts";
+import type { Hint } from "./screens/frame.ts";
 import type { Screens } from "./screens/screens.ts";
-import { VIEW_TRANSCRIPT } from "./screens/terminal.ts";
+import { VIEW_DIFF, VIEW_TRANSCRIPT } from "./screens/terminal.ts";
 import { readDiff } from "./sources/diff.ts";
 import { followTranscript } from "./sources/live-transcript.ts";
 
@@ -36,23 +38,37 @@ export function actionsFor(
   const branch = (changes ?? worktree)?.branch;
   const systemPrompt = run.role === undefined ? undefined : run.live?.systemPrompt;
 
+  const can = (action: Action): boolean => !!run.can?.includes(action);
+  const steer = async (): Promise<void> => {
+    const message = await ui.input(`Steer ${name}`, "Your message");
+    if (message?.trim()) await manager.steer(id, parseArguments(SteerRequest, { id, message }).message, "user");
+  };
+  const resolve = async (action: "apply" | "discard"): Promise<void> => {
+    await manager.resolveChanges(id, action);
+    noteDeed(manager, run, `${action === "apply" ? "applied" : "discarded"} the changes of`);
+    if (action === "apply") ui.notify(`Applied the changes to ${plural(changes?.files.length ?? 0, "file")}.`, "info");
+  };
+  const showTranscript = async (): Promise<void> => {
+    let maySteer = can("steer");
+    const follow = followTranscript(manager, id, (latest) => {
+      maySteer = !!latest.can?.includes("steer");
+    });
+    const shortcuts = (): Hint[] => (maySteer ? [["s", "steer"]] : []);
+    while (await screens.page(`Transcript of ${name}`, follow, { isLive: true, shortcuts })) await steer();
+  };
+  const showDiff = async (patch: string): Promise<void> => {
+    const shortcuts = (): Hint[] => (can("apply") ? [["y", "apply"]] : []);
+    if (await screens.page(`Changes of ${name}`, () => readDiff(patch), { isLive: false, shortcuts }))
+      await resolve("apply");
+  };
+
   const builtIn: Record<string, Perform | false | undefined | ""> = {
-    [VIEW_TRANSCRIPT]: () => screens.page(`Transcript of ${name}`, followTranscript(manager, id), { isLive: true }),
-    "View diff":
-      changes && (() => screens.page(`Changes of ${name}`, () => readDiff(changes.patch), { isLive: false })),
-    "Apply changes":
-      changes &&
-      !changes.applied &&
-      (async () => {
-        await manager.resolveChanges(id, "apply");
-        ui.notify(`Applied the changes to ${plural(changes.files.length, "file")}.`, "info");
-      }),
+    [VIEW_TRANSCRIPT]: run.transcriptPath && showTranscript,
+    [VIEW_DIFF]: changes && (() => showDiff(changes.patch)),
+    "Apply changes": can("apply") && (() => resolve("apply")),
     "Discard changes":
-      state !== "running" &&
-      branch &&
-      (async () =>
-        (await ui.confirm("Discard changes?", `This deletes ${branch} for good.`)) &&
-        manager.resolveChanges(id, "discard")),
+      can("discard") &&
+      (async () => (await ui.confirm("Discard changes?", `This deletes ${branch} for good.`)) && resolve("discard")),
     "Copy branch": branch && (() => screens.copy(branch)),
     "Copy worktree path": worktree && (() => screens.copy(worktree.path)),
     "Open prompt in editor": edit && prompt && (() => edit(prompt, "prompt.md")),
@@ -62,25 +78,20 @@ export function actionsFor(
       state === "completed" &&
       (() => edit(valueText(run.value), typeof run.value === "string" ? "result.md" : "result.json")),
     "Copy result": state === "completed" && (() => screens.copy(valueText(run.value))),
-    Steer:
-      state === "running" &&
-      (async () => {
-        const message = await ui.input(`Steer ${name}`, "Your message");
-        if (message?.trim()) await manager.steer(id, parseArguments(SteerRequest, { id, message }).message);
-      }),
-    Stop: state === "running" && (() => manager.stop(id)),
-    Retry:
-      (state === "failed" || state === "stopped") &&
-      (async () => (await manager.retry(id, await parent(), "background")).id),
+    Steer: can("steer") && steer,
+    Stop: can("stop") && (() => manager.stop(id, { caller: "user" })),
+    Retry: can("retry") && (async () => (await manager.retry(id, await parent(), "background")).id),
     Continue:
-      state !== "running" &&
+      can("continue") &&
       (async () => {
         const message = await ui.input(
           `Continue ${name}`,
           state === "completed" ? "Your message" : "Your message, or none to finish its task",
         );
         if (message === undefined || (!message.trim() && state === "completed")) return undefined;
-        return (await manager.continue(parseArguments(ContinueRequest, { id, message }), await parent())).id;
+        const sequel = await manager.continue(parseArguments(ContinueRequest, { id, message }), await parent());
+        noteDeed(manager, run, `continued, as ${sequel.id},`);
+        return sequel.id;
       }),
     "Copy agent ID": () => screens.copy(id),
   };

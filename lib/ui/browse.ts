@@ -40,9 +40,11 @@ async function visit(first: string, browser: Browser): Promise<void> {
 }
 
 async function stopAll({ manager, context: { ui } }: Browser): Promise<void> {
-  if (manager.liveIds.length === 0) return ui.notify("No subagent is running.", "info");
-  if (await ui.confirm("Stop all?", `This stops ${plural(manager.liveIds.length, "subagent")}.`))
-    await manager.stopAll();
+  const { liveIds, followedIds } = manager;
+  const running = liveIds.length + followedIds.length;
+  if (running === 0) return ui.notify("No subagent is running.", "info");
+  if (!(await ui.confirm("Stop all?", `This stops ${plural(running, "subagent")}.`))) return;
+  await Promise.all([manager.stopAll(), ...followedIds.map((id) => manager.stop(id, { caller: "user" }))]);
 }
 
 function complain({ context }: Browser, error: unknown): void {

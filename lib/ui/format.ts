@@ -23,9 +23,13 @@ export function roleOf({ role }: Pick<RunSummary, "role">): string {
   return nameOf({ role: role ?? "none" });
 }
 
+export function markedName(run: RunSummary): string {
+  return `${run.unapplied ? "± " : ""}${run.continues ? "↳ " : ""}${nameOf(run)}`;
+}
+
 /** A run as a line of plain text, for dialogs and pipes. */
 export function rowOf(run: RunSummary): string {
-  return `label=${nameOf(run)} role=${roleOf(run)} [${run.state}] ${shortId(run.id)}`;
+  return `label=${nameOf(run)} role=${roleOf(run)} [${run.state}] ${shortId(run.id)}${run.continues ? " continuation" : ""}${run.unapplied ? " unapplied" : ""}`;
 }
 
 export function elapsed({ startedAt, finishedAt }: RunSummary): string {
@@ -46,7 +50,9 @@ function stallOf({ state, progress: { lastEventAt, activity } }: RunStatus): str
 
 export function activityOf(run: RunStatus): { text: string; needsUser: boolean } {
   const { activity, state } = run.progress;
-  const doing = activity?.text ?? (state.tools.length === 0 ? "starting" : "waiting for the model");
+  const doing =
+    (activity && [activity.text, activity.detail].filter(Boolean).join(" ")) ??
+    (state.tools.length === 0 ? "starting" : "waiting for the model");
   const stall = stallOf(run);
   return { text: stall ? `${stall} ${doing}` : doing, needsUser: stall !== undefined || activity?.kind === "waiting" };
 }

@@ -1,5 +1,5 @@
 import type { Theme, ThemeColor } from "@earendil-works/pi-coding-agent";
-import type { Component } from "@earendil-works/pi-tui";
+import type { Component, MarkdownTheme } from "@earendil-works/pi-tui";
 import { oneLine, plain } from "../text/plain.ts";
 
 /** What a view draws with. */
@@ -15,6 +15,8 @@ export interface Block {
   colour?: ThemeColor;
   /** Keeps the text's lines and wraps them beside the prefix. Otherwise the block is one line, cut to fit. */
   wraps?: boolean;
+  /** Renders the text as Markdown, in this style. */
+  markdown?: MarkdownTheme;
 }
 
 /** The most of a transcript or a diff that a page holds. */
@@ -26,7 +28,8 @@ const NARROWEST_COLUMN = 12;
 /** No terminal shows more of one line, and measuring the rest would take time. */
 const LONGEST_LINE = 2000;
 
-export function layOut(kit: Kit, { prefix = "", text = "", colour, wraps }: Block, width: number): string[] {
+export function layOut(kit: Kit, { prefix = "", text = "", colour, wraps, markdown }: Block, width: number): string[] {
+  if (markdown) return [...new kit.tui.Markdown(plain(text), 0, 0, markdown).render(Math.max(2, width))];
   const paint = (line: string): string => (colour && line ? kit.theme.fg(colour, line) : line);
   if (!wraps) return [prefix + paint(oneLine(text.slice(0, LONGEST_LINE)))];
   const indent = kit.tui.visibleWidth(prefix);

@@ -24,7 +24,7 @@ export class LiveWidget {
     this.#tui = tui;
     const refresh = (run: RunStatus): unknown => this.#runs.has(run.id) && this.#runs.set(run.id, run);
     events.on("launched", (run, { showsInWidget }) => {
-      if (!showsInWidget || run.mode !== "background" || run.batch) return;
+      if (!showsInWidget || run.batch || (run.mode !== "background" && !run.parent)) return;
       this.#runs.set(run.id, run);
       this.#update();
     });

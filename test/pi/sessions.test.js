@@ -1,7 +1,7 @@
 import { expect } from "chai";
 import { sharedPi } from "../support/hooks.js";
 import { isRunning, pidFile } from "../support/processes.ts";
-import { bash } from "../support/steps.ts";
+import { bash, never } from "../support/steps.ts";
 
 describe("replacing Pi's session during a run", () => {
   const t = sharedPi((world) => {
@@ -12,6 +12,17 @@ describe("replacing Pi's session during a run", () => {
   });
   const data = async (type) => (await t.pi.send({ type })).data;
 
+  it("/new asks first, and does nothing if the user declines", async () => {
+    const id = await t.pi.background(t.model.script(never));
+    const from = t.pi.events.length;
+    const switched = t.pi.send({ type: "new_session" });
+    const question = await t.pi.event(({ method }) => method === "confirm", from);
+    t.pi.write({ type: "extension_ui_response", id: question.id, confirmed: false });
+    expect([question.title, (await switched).data.cancelled]).to.eql(["Stop 1 running subagent?", true]);
+    expect((await t.pi.inspect(id)).state).to.equal("running");
+    await t.pi.call("stop", { id });
+  });
+
   for (const [command, replace] of Object.entries({
     "/new": () => t.pi.send({ type: "new_session" }),
     "/reload": () => t.pi.prompt("/again"),
@@ -19,7 +30,7 @@ describe("replacing Pi's session during a run", () => {
       t.pi.send({ type: "fork", entryId: (await data("get_fork_messages")).messages.at(-1).entryId }),
     "/resume": async () => t.pi.send({ type: "switch_session", sessionPath: (await data("get_state")).sessionFile }),
   })) {
-    it(`${command} stops the run, keeps its record and sends no notice`, async () => {
+    it(`${command} stops the run, keeps its record, and tells only its own conversation`, async () => {
       const { file, pid } = pidFile(t.world);
       const id = await t.pi.background(t.model.script(bash(`echo $$ > ${file}; exec sleep 60`)));
       await pid;
@@ -27,7 +38,9 @@ describe("replacing Pi's session during a run", () => {
       expect(isRunning(await pid)).to.equal(false);
       expect((await t.pi.inspect(id)).state).to.equal("stopped");
       expect((await t.pi.foreground(t.model.script("works"))).value).to.equal("works");
-      expect(t.pi.followUps()).to.eql([]);
+      expect(t.pi.followUps().filter((text) => text.includes(id))).to.have.length(
+        Number(/reload|resume/.test(command)),
+      );
       expect(t.pi.events.filter(({ type }) => type === "extension_error")).to.eql([]);
     });
   }

@@ -31,7 +31,7 @@ for (const worker of ["thread", "process"]) {
       expect(await t.pi.settled(chosen))
         .to.include({ value: "one, /boom, one" })
         .and.not.have.property("undelivered");
-      expect((await t.pi.settled(other)).value).to.equal("");
+      expect((await t.pi.settled(other)).value).not.to.contain("one");
       expect(await t.pi.refusal("steer", { id: chosen, message: "late" })).to.match(/^AGENT_FAILED: .* is completed/);
     });
 

@@ -21,8 +21,7 @@ for (const worker of ["thread", "process"]) {
       });
     }
 
-    it("an empty or cut-off final answer completes it", async () => {
-      expect((await t.pi.foreground(t.model.script(earlier, ""))).value).to.equal("");
+    it("an answer that is empty or cut off is asked for again, a few times", async () => {
       const cut = (text) => ({ text, finish: "length" });
       const outcome = (...steps) => t.pi.foreground(t.model.script(...steps));
       expect((await outcome(cut("Most o"), cut("f it, an"), "d the rest.")).value).to.equal(

@@ -1,5 +1,6 @@
 import { chmodSync, existsSync } from "node:fs";
 import { expect } from "chai";
+import { cli } from "../support/cli.ts";
 import { eventually, processesOf } from "../support/processes.ts";
 import { bash, call, gate, inOrder, never } from "../support/steps.ts";
 import { Terminal } from "../support/terminal.ts";
@@ -48,28 +49,28 @@ describe("Pi in a real terminal", () => {
     await terminal.sees(/→ ● digger +role=none +running +[0-9a-f]{8}/);
     terminal.press("Enter");
     await terminal.sees(/Worker +thread/);
-    await act("Steer");
+    terminal.press("t");
+    await terminal.sees(/Transcript of digger[\s\S]*s steer/);
+    terminal.press("s");
     await terminal.sees("Steer digger");
     await terminal.submit("dig deeper");
-    await terminal.sees("t transcript");
-    terminal.press("t");
     await terminal.sees("Transcript of digger");
     first.open();
     await terminal.sees(/● bash echo 'looked'\s+↳ looked[\s\S]*› dig deeper[\s\S]*I heard: dig deeper/);
 
     await back("a actions");
     await act("Stop");
-    await terminal.sees(/State +stopped[\s\S]*Partial +I heard: dig deeper/);
+    await terminal.sees(/■ stopped[\s\S]*Partial +I heard: dig deeper/);
     await act("Retry");
-    await terminal.sees(/Retry of[\s\S]*Value +The first answer\./);
+    await terminal.sees(/✓ completed .*\s+The first answer\.[\s\S]*Retry of/);
     await act("Open result in editor");
     await eventually(() => existsSync(world.path("edited")) && world.read("edited") === "The first answer.");
     await act("Continue");
     await terminal.sees("Continue digger");
     await terminal.submit("and now?");
-    await terminal.sees(/Continues[\s\S]*Value +Then: and now\?/);
+    await terminal.sees(/Then: and now\?[\s\S]*Continues/);
 
-    await back("this conversation · ");
+    await back("↳ digger");
     terminal.type("stopped");
     await terminal.sees("1/1");
     await back((screen) => !screen.includes("ctrl+x") && !screen.includes("Subagents ("));
@@ -77,7 +78,7 @@ describe("Pi in a real terminal", () => {
   });
 
   it("shows a foreground run's progress, and its diff, and applies it", async () => {
-    const last = gate("Edited.");
+    const last = gate("Edited, **boldly**.");
     await launch({
       prompt: world.model.script(bash("echo more >> README.md"), last).prompt,
       label: "editor",
@@ -88,16 +89,24 @@ describe("Pi in a real terminal", () => {
     last.open();
     await terminal.sees(/1 file changed on subagent-fix[\s\S]*Launched editor/);
     await terminal.submit("/subagents");
-    await terminal.sees("→ ✓ editor");
+    await terminal.sees("→ ✓ ± editor");
     terminal.press("Enter");
-    await act("View diff");
-    await terminal.sees("+more");
-    await back("a actions");
-    await act("Apply changes");
+    await terminal.sees(/Changes +not applied: README\.md\s+Edited, boldly\.[\s\S]*d diff/);
+    terminal.press("d");
+    await terminal.sees(/\+more[\s\S]*y apply/);
+    terminal.press("y");
     await terminal.sees(/Changes +applied/);
     expect(world.read("project/README.md")).to.equal("A sample project.\nmore\n");
     await back("ctrl+x");
     await back((screen) => !screen.includes("ctrl+x"));
+  });
+
+  it("shows an unlabelled run by its prompt, with its command", async () => {
+    const script = world.model.script(bash("sleep 60 # slowly"));
+    await launch({ prompt: script.prompt });
+    await terminal.sees(new RegExp(`${script.prompt} +bash sleep 60 # slowly .* tok`));
+    await cli(world, ["stop", JSON.parse((await cli(world, ["list", "--state", "running", "--json"])).stdout)[0].id]);
+    await terminal.sees((screen) => !screen.includes("Subagents ("));
   });
 
   it("honours backgroundWidget, and stops all", async () => {

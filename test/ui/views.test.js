@@ -7,7 +7,7 @@ import { RunStatus } from "../../lib/shapes/record.ts";
 import { staticView } from "../../lib/ui/layout.ts";
 import { Pager } from "../../lib/ui/screens/pager.ts";
 import { Picker } from "../../lib/ui/screens/picker.ts";
-import { detailBlocks } from "../../lib/ui/screens/terminal.ts";
+import { detailBlocks } from "../../lib/ui/views/detail.ts";
 import { messageBlocks } from "../../lib/ui/views/messages.ts";
 import { callRow, followUpRows, resultRow } from "../../lib/ui/views/tool-rows.ts";
 import { widgetLines } from "../../lib/ui/views/widget.ts";

@@ -1,8 +1,8 @@
-import type { AgentSession } from "@earendil-works/pi-coding-agent";
+import type { AgentSession, ToolDefinition } from "@earendil-works/pi-coding-agent";
 import type { Job } from "../../protocol/job.ts";
 import type { Sdk } from "../../protocol/pi.ts";
 import { configureHttp } from "../../protocol/pi-start-up.ts";
-import { compileSelector, parentHasTool, type Selector } from "../../protocol/selector.ts";
+import { compileAll, parentHasTool, type Selector } from "../../protocol/selector.ts";
 import type { HostLink } from "../host-link.ts";
 import { relayRuntime } from "../relay/runtime.ts";
 import type { ModelStreams } from "../relay/streams.ts";
@@ -25,9 +25,19 @@ const BUILT_IN_TOOLS = ["read", "bash", "powershell", "edit", "write", "grep", "
 
 export async function createSession(sdk: Sdk, job: Job, link: HostLink, streams: ModelStreams): Promise<ChildSession> {
   const plan = job.session;
-  const selected = compileSelector(plan.selectors.tools);
+  const selected = compileAll(plan.selectors.map(({ tools }) => tools));
   const mayUse: Selector = (name) => parentHasTool(plan.parentTools, name) && selected(name);
   const submissions = plan.outputSchema && new (await import("./submissions.ts")).Submissions(plan.outputSchema);
+
+  const delegation = job.delegation
+    .filter(({ name }) => selected(name))
+    .map(
+      (tool): ToolDefinition => ({
+        ...tool,
+        execute: (_id, args, signal) => link.call(signal, (callId) => link.host.delegate(callId, tool.name, args)),
+      }),
+    );
+  const ownTools = [...delegation, ...(submissions ? [submissions.tool] : [])];
 
   const settingsManager = readPiSettings(sdk, plan);
   await configureHttp(sdk, settingsManager);
@@ -37,6 +47,7 @@ export async function createSession(sdk: Sdk, job: Job, link: HostLink, streams:
     runDir: job.cwd,
     settingsManager,
     mayUse,
+    mayDelegate: delegation.length > 0,
     link,
     instruction: submissions?.instruction,
   });
@@ -54,14 +65,11 @@ export async function createSession(sdk: Sdk, job: Job, link: HostLink, streams:
     sessionManager,
     noTools: "builtin",
     excludeTools: BUILT_IN_TOOLS.filter((name) => !mayUse(name)),
-    customTools: submissions ? [submissions.tool] : [],
+    customTools: ownTools,
   });
   streams.session = session;
   guardFileChanges(session, job, link);
-  session.setActiveToolsByName([
-    ...plan.parentTools.active.filter(selected),
-    ...(submissions ? [submissions.tool.name] : []),
-  ]);
+  session.setActiveToolsByName([...plan.parentTools.active.filter(selected), ...ownTools.map(({ name }) => name)]);
   session.subscribe((event) => {
     if (event.type === "turn_start") submissions?.startTurn();
   });

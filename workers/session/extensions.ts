@@ -5,16 +5,16 @@ import { fileURLToPath } from "node:url";
 import type { Extension, RegisteredTool, ResolvedResource } from "@earendil-works/pi-coding-agent";
 import { escape as escapeGlob } from "minimatch";
 import type { PathRule } from "../../protocol/job.ts";
-import { compileSelector, isLiteral, type Selector } from "../../protocol/selector.ts";
+import { compileAll, isLiteral, type Selector } from "../../protocol/selector.ts";
 
 const BUILT_IN = "builtin:";
-/** A child delegates to no one, so these packages would only slow its start. */
+/** A child delegates only through its host, so these packages would only slow its start. */
 const DELEGATORS = ["pi-subagent-pool", "pi-extensible-workflows"];
 const OWN_ENTRY = fileURLToPath(new URL("../lib/extension.ts", import.meta.url));
 
 /** The paths to load. The choice comes before loading, so a deselected extension runs no code at all. */
-export function selectExtensions(candidates: ResolvedResource[], rules: PathRule[], builtIns: string[]): string[] {
-  const selected = compileSelector(rules.map(absoluteRule));
+export function selectExtensions(candidates: ResolvedResource[], rules: PathRule[][], builtIns: string[]): string[] {
+  const selected = compileAll(rules.map((list) => list.map(absoluteRule)));
   return candidates
     .filter(({ metadata }) => !DELEGATORS.includes(basename(metadata.packageRoot ?? "")))
     .map(({ path }) => realPath(path))

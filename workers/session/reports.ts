@@ -1,6 +1,8 @@
 import type { AgentSession } from "@earendil-works/pi-coding-agent";
 import type { HostLink } from "../host-link.ts";
 
+const DETAIL_LIMIT = 80;
+
 /** Tells the host which tools the session has, calls and pays for. */
 export function reportTools(session: AgentSession, link: HostLink): void {
   let heard: Promise<void> | undefined;
@@ -17,6 +19,7 @@ export function reportTools(session: AgentSession, link: HostLink): void {
       type: "toolCall",
       call: { id: event.toolCallId, name: event.toolName, state },
       isRisky,
+      detail: "args" in event ? detailOf(event.args) : undefined,
     });
     if (isRisky) heard = sent;
   });
@@ -27,4 +30,12 @@ export function reportTools(session: AgentSession, link: HostLink): void {
     await heard;
     return beforeToolCall?.(...args);
   };
+}
+
+/** What a call is about: the command, the pattern or the path. */
+function detailOf(args: Record<string, unknown> | undefined): string | undefined {
+  const text = [args?.command, args?.pattern, args?.path, ...Object.values(args ?? {})].find(
+    (arg) => typeof arg === "string",
+  );
+  return text?.slice(0, DETAIL_LIMIT).toWellFormed();
 }

@@ -3,11 +3,13 @@ import type { ResolvedResource, ResourceLoader, SettingsManager } from "@earendi
 import type { ContextScope, SessionPlan } from "../../protocol/job.ts";
 import type { Sdk } from "../../protocol/pi.ts";
 import { builtInExtensions } from "../../protocol/pi-start-up.ts";
-import { compileSelector, type Selector } from "../../protocol/selector.ts";
+import { compileAll, type Selector } from "../../protocol/selector.ts";
 import { importAfreshInWorktrees } from "../containment/imports.ts";
 import type { HostLink } from "../host-link.ts";
 import { restrictTools, selectExtensions } from "./extensions.ts";
 import { loadSkills } from "./skills.ts";
+
+const OWN_SKILL = /lib[\\/]skills[\\/]subagents\b/;
 
 interface Inputs {
   sdk: Sdk;
@@ -16,6 +18,7 @@ interface Inputs {
   runDir: string;
   settingsManager: SettingsManager;
   mayUse: Selector;
+  mayDelegate: boolean;
   link: HostLink;
   /** Goes at the end of the system prompt. */
   instruction: string | undefined;
@@ -28,6 +31,7 @@ export async function loadResources({
   runDir,
   settingsManager,
   mayUse,
+  mayDelegate,
   link,
   instruction,
 }: Inputs): Promise<ResourceLoader> {
@@ -41,9 +45,11 @@ export async function loadResources({
   const enabled = (resources: ResolvedResource[]): ResolvedResource[] =>
     resources.filter((resource) => resource.enabled);
   const extensions = enabled([...given.extensions, ...(flags.noExtensions ? [] : found.extensions)]);
-  const skillPaths = enabled([...given.skills, ...(flags.noSkills ? [] : found.skills)]).map(({ path }) => path);
+  const skillPaths = enabled([...given.skills, ...(flags.noSkills ? [] : found.skills)])
+    .map(({ path }) => path)
+    .filter((path) => mayDelegate || !OWN_SKILL.test(path));
   const skills = loadSkills(sdk, plan, [...skillPaths, ...flags.skills]);
-  const keepsSkill = compileSelector(plan.selectors.skills);
+  const keepsSkill = compileAll(plan.selectors.map(({ skills }) => skills));
 
   const bare = {
     agentDir,
@@ -56,7 +62,11 @@ export async function loadResources({
   };
   const withExtensions = {
     extensionFactories: builtIns,
-    additionalExtensionPaths: selectExtensions(extensions, plan.selectors.extensions, builtinExtensions),
+    additionalExtensionPaths: selectExtensions(
+      extensions,
+      plan.selectors.map(({ extensions }) => extensions),
+      builtinExtensions,
+    ),
   };
   // A loader has one directory: for `pi.exec`, and for its cache of modules. Prompts and context files are the parent's.
   const inWorktree =

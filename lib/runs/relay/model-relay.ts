@@ -158,7 +158,7 @@ export class ModelRelay {
     const bill = billOf(told, { isAborted: signal.aborted, status: response?.status }, size);
     // Before anything is awaited, so that a run which is ending still counts it.
     run.ledger.add({ ...told, usage: bill.usage }, bill.isEstimated);
-    if (request.turn && !isCut(told) && !signal.aborted) run.countTurn(told);
+    if (request.turn && !isCut(told) && !signal.aborted) run.countTurn(told.timestamp);
     const fault = told.stopReason === "error" ? readFault(told, response, await this.#ai()) : undefined;
     return { message: { ...told, usage: bill.usage }, fault, isEstimated: bill.isEstimated };
   }
@@ -181,7 +181,7 @@ export class ModelRelay {
   /** It comes before a request, so an answer that has been paid for is never thrown away. */
   #checkBudget(): void {
     this.#ending.signal.throwIfAborted();
-    const cap = this.#run.ledger.exhausted(this.#run.record.turns ?? 0, this.#run.plan.settings.budget);
+    const cap = this.#run.spentBudget;
     if (cap) throw new Ended(endings.budgetSpent(cap));
   }
 

@@ -27,7 +27,7 @@ export function dialogScreens(ui: ExtensionUIContext): Screens {
       return label === "Back" ? undefined : label;
     },
 
-    page: async (title, read) => ui.notify(`${title}\n\n${blocksText(await read())}`, "info"),
+    page: async (title, read) => void ui.notify(`${title}\n\n${blocksText(await read())}`, "info"),
     // The clipboard is the client's, so the text goes to where its user can copy it.
     copy: async (text) => ui.notify(text, "info"),
   };

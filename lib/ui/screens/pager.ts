@@ -11,8 +11,10 @@ export interface Page {
   refreshMs?: number;
   /** Starts at the end, and stays there as the page grows until the user scrolls up. */
   follows?: boolean;
-  /** Letters that close the page with themselves as the result. Enter is the first. */
-  shortcuts?: Hint[];
+  /** Letters that close the page with themselves as the result. */
+  shortcuts?(): Hint[];
+  /** What Enter stands for. */
+  enter?: string;
 }
 
 /** A scrollable page: a run's detail, its transcript or its diff. */
@@ -42,9 +44,10 @@ export class Pager implements Component {
   handleInput(data: string): void {
     const { keys, tui } = this.#stage;
     const height = bodyHeight(this.#stage);
-    const isEnter = keys.matches(data, "tui.select.confirm");
-    const shortcut = this.#page.shortcuts?.find(([letter]) => isEnter || tui.matchesKey(data, letter as "a"));
-    if (shortcut || keys.matches(data, "tui.select.cancel")) this.#done(shortcut?.[0]);
+    const shortcut = keys.matches(data, "tui.select.confirm")
+      ? this.#page.enter
+      : this.#page.shortcuts?.().find(([letter]) => tui.matchesKey(data, letter as "a"))?.[0];
+    if (shortcut || keys.matches(data, "tui.select.cancel")) this.#done(shortcut);
     else if (keys.matches(data, "tui.select.up")) this.#scroll(-1);
     else if (keys.matches(data, "tui.select.down")) this.#scroll(1);
     else if (keys.matches(data, "tui.select.pageUp")) this.#scroll(-height);
@@ -69,7 +72,7 @@ export class Pager implements Component {
     const position = body.length < lines.length ? `  ${top + 1}–${top + body.length} of ${lines.length}` : "";
     const hints: Hint[] = [
       ...(position ? [[keyFor(stage, "tui.select.up") + keyFor(stage, "tui.select.down"), "scroll"] as Hint] : []),
-      ...(this.#page.shortcuts ?? []),
+      ...(this.#page.shortcuts?.() ?? []),
       [keyFor(stage, "tui.select.cancel"), "back"],
     ];
     const title =

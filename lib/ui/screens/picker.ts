@@ -1,8 +1,8 @@
 import type { Component, Focusable, Input } from "@earendil-works/pi-tui";
 import { ignore } from "../../../protocol/errors.ts";
 import type { RunSummary } from "../../shapes/record.ts";
-import { nameOf, shortId } from "../../shapes/views.ts";
-import { elapsed, mark, roleOf, STATE_COLOURS } from "../format.ts";
+import { shortId } from "../../shapes/views.ts";
+import { elapsed, mark, markedName, roleOf, STATE_COLOURS } from "../format.ts";
 import { column } from "../layout.ts";
 import { bodyHeight, frame, type Hint, keepFresh, keyFor, type Stage } from "./frame.ts";
 import type { Bookmark, Picked, RunSource } from "./screens.ts";
@@ -88,8 +88,17 @@ export class Picker implements Component, Focusable {
       [keyFor(stage, "tui.select.cancel"), "close"],
     ];
     const rows = visible.length > 0 ? this.#rows(visible, width) : [stage.theme.fg("muted", `  ${empty}`)];
+    const marks = [
+      visible.some(({ unapplied }) => unapplied) && "± unapplied changes",
+      visible.some(({ continues }) => continues) && "↳ continues a run",
+    ];
+    const legend = stage.theme.fg("dim", `    ${marks.filter(Boolean).join("  ")}`);
     const title = `${stage.theme.fg("accent", stage.theme.bold("Subagents"))}  ${stage.theme.fg("muted", scope)}`;
-    return frame(stage, { title, body: [...this.#filter.render(Math.max(4, width - 2)), "", ...rows], hints }, width);
+    return frame(
+      stage,
+      { title, body: [...this.#filter.render(Math.max(4, width - 2)), legend, ...rows], hints },
+      width,
+    );
   }
 
   invalidate(): void {}
@@ -111,10 +120,10 @@ export class Picker implements Component, Focusable {
     const showsTime = width >= 80;
     const room = width - FIXED_COLUMNS - (showsTime ? TIME_COLUMNS : 0);
     const roleWidth = Math.max(6, Math.min(widest(roleCell), Math.floor(room / 2)));
-    const nameWidth = Math.max(6, Math.min(widest(nameOf), room - roleWidth, 60));
+    const nameWidth = Math.max(6, Math.min(widest(markedName), room - roleWidth, 60));
     return runs.map((run) => {
       const isSelected = run.id === this.#bookmark.selectedId;
-      const name = column(stage, nameOf(run), nameWidth);
+      const name = column(stage, markedName(run), nameWidth);
       const cells = [
         `${isSelected ? theme.fg("accent", "→") : " "} ${mark(theme, run.state)} ${isSelected ? theme.fg("accent", name) : name}`,
         theme.fg("muted", column(stage, roleCell(run), roleWidth)),
@@ -135,8 +144,8 @@ export class Picker implements Component, Focusable {
 
   #match(): void {
     const words = this.#bookmark.filter.toLowerCase().split(" ").filter(Boolean);
-    const textOf = ({ label, role, state, id }: RunSummary): string =>
-      `${label ?? ""} role=${role ?? "none"} ${state} ${id}`.toLowerCase();
+    const textOf = ({ label, excerpt, role, state, id, unapplied }: RunSummary): string =>
+      `${label ?? excerpt ?? ""} role=${role ?? "none"} ${state} ${id} ${unapplied ? "unapplied" : ""}`.toLowerCase();
     this.#matches = (this.#runs ?? []).filter((run) => words.every((word) => textOf(run).includes(word)));
     if (this.#position < 0) this.#move(0);
   }

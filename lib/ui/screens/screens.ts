@@ -1,6 +1,7 @@
 import type { RunSummary } from "../../shapes/record.ts";
 import type { DescribedRun } from "../../shapes/views.ts";
 import type { Block } from "../layout.ts";
+import type { Hint } from "./frame.ts";
 
 /** Where the user is in the list. It outlives a picker, so that they come back to the same place. */
 export interface Bookmark {
@@ -17,7 +18,12 @@ export interface Screens {
   pick(source: RunSource, bookmark: Bookmark): Promise<Picked>;
   /** Shows a run, and resolves to the label of the action that the user chose. */
   detail(read: () => Promise<DescribedRun>, labelsFor: (run: DescribedRun) => string[]): Promise<string | undefined>;
-  page(title: string, read: () => Promise<Block[]>, options: { isLive: boolean }): Promise<void>;
+  /** Resolves to the letter of the shortcut that closed it, if one did. */
+  page(
+    title: string,
+    read: () => Promise<Block[]>,
+    options: { isLive: boolean; shortcuts(): Hint[] },
+  ): Promise<string | undefined>;
   copy(text: string): Promise<void>;
   /** Only a terminal can hand itself to an editor. */
   edit?(text: string, fileName: string): Promise<void>;

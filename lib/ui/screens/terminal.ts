@@ -4,22 +4,18 @@ import { join } from "node:path";
 import type { ExtensionUIContext } from "@earendil-works/pi-coding-agent";
 import type { Component, TUI } from "@earendil-works/pi-tui";
 import type { Sdk } from "../../../protocol/pi.ts";
-import type { DescribedRun } from "../../shapes/views.ts";
 import { nameOf } from "../../shapes/views.ts";
 import type { Block, Kit } from "../layout.ts";
-import { FIELD_WIDTH, fieldsOf } from "../views/detail.ts";
+import { detailBlocks } from "../views/detail.ts";
 import type { Hint, Stage } from "./frame.ts";
 import { type Page, Pager } from "./pager.ts";
 import { Picker } from "./picker.ts";
 import type { Screens } from "./screens.ts";
 
 export const VIEW_TRANSCRIPT = "View transcript";
+export const VIEW_DIFF = "View diff";
 const DETAIL_REFRESH_MS = 1000;
 const TRANSCRIPT_REFRESH_MS = 250;
-const SHORTCUTS: Hint[] = [
-  ["a", "actions"],
-  ["t", "transcript"],
-];
 
 export function terminalScreens(
   ui: ExtensionUIContext,
@@ -39,19 +35,27 @@ export function terminalScreens(
     pick: (source, bookmark) => show((stage, done) => new Picker(stage, source, bookmark, done)),
 
     async detail(read, labelsFor) {
-      const title = nameOf(await read());
-      const blocks = async (): Promise<Block[]> => detailBlocks({ tui, theme: ui.theme }, await read());
+      let run = await read();
+      const title = nameOf(run);
+      const blocks = async (): Promise<Block[]> => {
+        run = await read();
+        return detailBlocks({ tui, theme: ui.theme }, run, sdk.getMarkdownTheme());
+      };
+      const shortcuts = (): Hint[] => [
+        ["a", "actions"],
+        ...(run.transcriptPath ? [["t", "transcript"] as Hint] : []),
+        ...(run.changes ? [["d", "diff"] as Hint] : []),
+      ];
       for (;;) {
-        const shortcut = await showPage({ title, read: blocks, refreshMs: DETAIL_REFRESH_MS, shortcuts: SHORTCUTS });
-        if (shortcut !== "a") return shortcut && VIEW_TRANSCRIPT;
+        const shortcut = await showPage({ title, read: blocks, refreshMs: DETAIL_REFRESH_MS, shortcuts, enter: "a" });
+        if (shortcut !== "a") return shortcut && (shortcut === "d" ? VIEW_DIFF : VIEW_TRANSCRIPT);
         const label = await ui.select(title, [...labelsFor(await read()), "Back"]);
         if (label && label !== "Back") return label;
       }
     },
 
-    async page(title, read, { isLive }) {
-      await showPage({ title, read, follows: isLive, refreshMs: isLive ? TRANSCRIPT_REFRESH_MS : undefined });
-    },
+    page: (title, read, { isLive, shortcuts }) =>
+      showPage({ title, read, shortcuts, follows: isLive, refreshMs: isLive ? TRANSCRIPT_REFRESH_MS : undefined }),
 
     async copy(text) {
       await sdk.copyToClipboard(text);
@@ -74,13 +78,4 @@ export function terminalScreens(
       }
     },
   };
-}
-
-export function detailBlocks({ theme }: Kit, run: DescribedRun): Block[] {
-  return fieldsOf(run).map(({ name, text, colour }) => ({
-    prefix: theme.fg("muted", name.padEnd(FIELD_WIDTH)),
-    text,
-    colour,
-    wraps: true,
-  }));
 }

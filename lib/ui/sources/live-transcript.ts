@@ -1,15 +1,21 @@
 import type { Manager } from "../../runs/manager.ts";
+import type { DescribedRun } from "../../shapes/views.ts";
 import { TranscriptReader } from "../../store/transcript.ts";
 import { type Block, MOST_BLOCKS, MOST_BYTES } from "../layout.ts";
 import { messageBlocks } from "../views/messages.ts";
 
 /** Returns the function that reads the page. Each call adds only what has been written since the last. */
-export function followTranscript(manager: Manager, id: string): () => Promise<Block[]> {
+export function followTranscript(
+  manager: Manager,
+  id: string,
+  onRead: (run: DescribedRun) => void,
+): () => Promise<Block[]> {
   let reader: TranscriptReader | undefined;
   let blocks: Block[] = [];
   let lastText = "";
   return async () => {
     const run = await manager.describe(id);
+    onRead(run);
     if (!run.transcriptPath) return [{ text: "This run has no transcript.", colour: "muted" }];
     // Each attempt has a file of its own.
     if (reader?.path !== run.transcriptPath)

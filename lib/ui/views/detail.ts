@@ -1,22 +1,25 @@
 import type { ThemeColor } from "@earendil-works/pi-coding-agent";
+import type { MarkdownTheme } from "@earendil-works/pi-tui";
 import { tokensOf } from "../../shapes/record.ts";
 import type { DescribedRun } from "../../shapes/views.ts";
 import { nameOf } from "../../shapes/views.ts";
 import { plain } from "../../text/plain.ts";
 import { clip, dollars } from "../../text/wording.ts";
-import { activityOf, elapsed, roleOf, STATE_COLOURS, TEXT_LIMIT, valueText } from "../format.ts";
+import { activityOf, elapsed, mark, roleOf, STATE_COLOURS, TEXT_LIMIT, usageOf, valueText } from "../format.ts";
+import type { Block, Kit } from "../layout.ts";
 
+const RESULT_LIMIT = 20_000;
 const MOST_TOOLS = 256;
 const CALL_MARKS = { running: "…", completed: "✓", failed: "✗" };
-export const FIELD_WIDTH = 12;
+const FIELD_WIDTH = 12;
 
-export interface Field {
+interface Field {
   name: string;
   text: string;
   colour?: ThemeColor;
 }
 
-export function fieldsOf(run: DescribedRun): Field[] {
+function fieldsOf(run: DescribedRun): Field[] {
   const { state, accounting, toolCalls } = run.progress;
   const { input, output, cacheRead, cacheWrite } = accounting;
   const { changes } = run;
@@ -25,9 +28,9 @@ export function fieldsOf(run: DescribedRun): Field[] {
     at === undefined ? undefined : (new Date(at).toJSON() ?? undefined);
   const fields: [name: string, text: string | false | undefined, colour?: ThemeColor][] = [
     ["ID", run.id],
-    ["Label", nameOf(run)],
+    ["Label", run.label && nameOf(run)],
     ["Activity", activity?.text, activity?.needsUser ? "warning" : undefined],
-    ["State", `${run.state} (${run.mode})`, STATE_COLOURS[run.state]],
+    ["State", `${run.state} (${run.detached ? "detached" : run.mode})`, STATE_COLOURS[run.state]],
     [
       "Model",
       state.model && `${state.model.provider}/${state.model.model}${state.thinking ? `:${state.thinking}` : ""}`,
@@ -48,6 +51,8 @@ export function fieldsOf(run: DescribedRun): Field[] {
     ["Finished", time(run.finishedAt)],
     ["Retry of", run.retryOf],
     ["Continues", run.continues],
+    ["Parent", run.parent],
+    ["Batch", run.batch],
     ["Prompt", run.prompt ?? "The request is missing or damaged.", run.prompt === undefined ? "error" : undefined],
     ["Worktree", run.worktree?.path],
     ["Branch", (changes ?? run.worktree)?.branch],
@@ -58,6 +63,40 @@ export function fieldsOf(run: DescribedRun): Field[] {
     ["Value", run.state === "completed" && (valueText(run.value) || "(empty)")],
   ];
   return fields.flatMap(([name, text, colour]) => (text ? [{ name, text: clip(text, TEXT_LIMIT), colour }] : []));
+}
+
+/** A settled run opens on what came of it, and has its other fields below. */
+export function detailBlocks({ theme }: Kit, run: DescribedRun, markdown?: MarkdownTheme): Block[] {
+  const fields = fieldsOf(run);
+  const blockOf = ({ name, text, colour }: Field): Block => ({
+    prefix: theme.fg("muted", name.padEnd(FIELD_WIDTH)),
+    text,
+    colour,
+    wraps: true,
+  });
+  if (run.state === "running") return fields.map(blockOf);
+  const isOutcome = ({ name }: Field): boolean => ["Error", "Warnings", "Changes", "Partial"].includes(name);
+  const value = clip(valueText(run.value), RESULT_LIMIT);
+  const result = typeof run.value === "string" ? value : `\`\`\`json\n${value}\n\`\`\``;
+  return [
+    {
+      prefix: `${mark(theme, run.state)} ${theme.fg(STATE_COLOURS[run.state], run.state)} `,
+      text: usageOf(run),
+      colour: "dim",
+    },
+    ...fields
+      .filter(isOutcome)
+      .map((field) =>
+        blockOf(
+          field.name === "Changes"
+            ? { ...field, text: clip(field.text.replace("\n", ": ").replaceAll("\n", ", ")) }
+            : field,
+        ),
+      ),
+    ...(run.state === "completed" ? [{}, { text: result, markdown, wraps: true }] : []),
+    {},
+    ...fields.filter((field) => !isOutcome(field) && field.name !== "Value").map(blockOf),
+  ];
 }
 
 /** The same fields without a theme, for dialogs and pipes. */

@@ -10,7 +10,7 @@ const SPINNER = "◐◓◑◒";
 const WIDEST_NAME = 32;
 /** The spinner, and the spaces between the columns. */
 const GAP_COLUMNS = 6;
-const WIDEST_ACTIVITY = 28;
+const WIDEST_ACTIVITY = 48;
 
 /** Runs that need the user come first, so that the bound on the height never hides one. */
 export function widgetLines(kit: Kit, runs: RunStatus[], width: number): string[] {

@@ -1,6 +1,6 @@
 import { expect } from "chai";
 import * as fc from "fast-check";
-import { fitResult } from "../../lib/pi/fit.ts";
+import { fitResult } from "../../lib/shapes/fit.ts";
 
 const sizeOf = (value) => Buffer.byteLength(JSON.stringify(value));
 

@@ -7,9 +7,9 @@ const NOTICE_BYTES = 200;
 const OTHER_FIELDS_BYTES = 20_000;
 
 /** Shortens an answer until its JSON fits in a tool result. `pathOf` names the file that has all of it. */
-export function fitResult(answer: unknown, pathOf?: (id: string, file: string) => string): unknown {
+export function fitResult(answer: unknown, pathOf?: (id: string, file: string) => string, sessionId?: string): unknown {
   if (sizeOf(answer) <= LIMIT_BYTES) return answer;
-  if (Array.isArray(answer)) return newestOf(answer);
+  if (Array.isArray(answer)) return newestOf(answer, sessionId);
   const { value, ...fields } = answer as Record<string, unknown>;
   const resultPath = pathOf?.(String(fields.id), value === undefined ? "status.json" : "result.json");
 
@@ -23,16 +23,19 @@ export function fitResult(answer: unknown, pathOf?: (id: string, file: string) =
   return { ...shown, value: longestPrefix(text, LIMIT_BYTES - sizeOf({ ...shown, value: "" })) };
 }
 
-function newestOf(runs: unknown[]): unknown[] {
-  let first = runs.length;
-  for (let used = NOTICE_BYTES; first > 0; first--) {
-    used += sizeOf(runs[first - 1]) + 1;
+/** This conversation's runs get room first. */
+function newestOf(runs: { sessionId?: string }[], sessionId: string | undefined): unknown[] {
+  const isOwn = (run: (typeof runs)[number]): number => Number(sessionId !== undefined && run.sessionId === sessionId);
+  const kept = new Set<unknown>();
+  let used = NOTICE_BYTES;
+  for (const run of runs.toReversed().sort((a, b) => isOwn(b) - isOwn(a))) {
+    used += sizeOf(run) + 1;
     if (used > LIMIT_BYTES) break;
+    kept.add(run);
   }
-  return [
-    { truncated: true, omitted: first, note: `${first} older runs are left out. Each can still be inspected by ID.` },
-    ...runs.slice(first),
-  ];
+  const omitted = runs.length - kept.size;
+  const note = `${omitted} older runs are left out. Each can still be inspected by ID.`;
+  return [{ truncated: true, omitted, note }, ...runs.filter((run) => kept.has(run))];
 }
 
 /** Cuts every string to `most` characters, and every list in proportion. */

@@ -1,0 +1,55 @@
+// The commands that steer, stop and await runs, whichever process has them.
+import { SubagentError } from "../../protocol/errors.ts";
+import type { Caller } from "../runs/reach.ts";
+import { waitFor } from "../runs/waiting.ts";
+import { parseArguments, SteerRequest, WaitRequest } from "../shapes/request.ts";
+import type { RunDetail } from "../shapes/views.ts";
+import { valueText } from "../ui/format.ts";
+import { outcomeOf } from "./launch.ts";
+import { EXIT, type Shell } from "./shell.ts";
+
+interface Flags {
+  json?: boolean;
+}
+
+export async function steer(shell: Shell, prefix: string, text: string, flags: Flags): Promise<void> {
+  const { id, message } = parseArguments(SteerRequest, { id: await shell.id(prefix), message: text });
+  const manager = await shell.manager();
+  await manager.inspect(id);
+  await shell.failingOnRefusal(async () => manager.steer(id, message, await callerOf(shell)));
+  await shell.print({ id, accepted: true }, () => "It will read that before its next turn.", flags);
+}
+
+export async function stop(shell: Shell, prefixes: string[], flags: Flags): Promise<void> {
+  const manager = await shell.manager();
+  const named = await Promise.all(prefixes.map(async (prefix) => manager.inspect(await shell.id(prefix))));
+  const caller = await callerOf(shell);
+  const outcomes = await Promise.allSettled(named.map(({ id }) => manager.stop(id, { caller })));
+  const runs = outcomes.flatMap((outcome) => (outcome.status === "fulfilled" ? [outcome.value] : []));
+  for (const outcome of outcomes) if (outcome.status === "rejected") shell.say(outcome.reason.message);
+  if (runs.length < named.length) shell.exitCode = EXIT.failed;
+  await shell.noteSeen(runs);
+  await shell.print(runs, () => runs.map(outcomeOf).join("\n"), flags);
+}
+
+export async function wait(
+  shell: Shell,
+  ids: string[],
+  { json, ...options }: Flags & Omit<WaitRequest, "ids">,
+): Promise<void> {
+  const runs = await waitFor(await shell.manager(), parseArguments(WaitRequest, { ids, ...options }));
+  const isTimedOut = runs.length < (options.any ? 1 : new Set(await Promise.all(ids.map((id) => shell.id(id)))).size);
+  if (isTimedOut) shell.say("The time is up. The other runs go on.");
+  if (isTimedOut || runs.some(({ state }) => state !== "completed")) shell.exitCode = EXIT.failed;
+  await shell.noteSeen(runs);
+  const textOf = (run: RunDetail): string =>
+    outcomeOf(run) + (run.state === "completed" ? `\n${valueText(run.value)}` : "");
+  await shell.print(runs, () => runs.map(textOf).join("\n\n"), { json });
+}
+
+/** A subagent's shell is not the user's. */
+async function callerOf(shell: Shell): Promise<Caller> {
+  if (await shell.enclosingRun())
+    throw new SubagentError("AGENT_FAILED", "A subagent controls its own runs with its tools, and no others.");
+  return "user";
+}

@@ -1,0 +1,73 @@
+import type { ExtensionAPI, ExtensionContext } from "@earendil-works/pi-coding-agent";
+import { ignore, messageOf } from "../../protocol/errors.ts";
+import { noteDeed } from "../control/mailbox.ts";
+import { spendingOf } from "../runs/following.ts";
+import type { Manager } from "../runs/manager.ts";
+import { noticeOf, stopNoticeOf } from "../shapes/notices.ts";
+import type { Parent } from "../shapes/parent.ts";
+import type { Notice, RunDetail } from "../shapes/views.ts";
+import { nameOf } from "../shapes/views.ts";
+import { plain } from "../text/plain.ts";
+import { plural } from "../text/wording.ts";
+import type { Debts } from "./debts.ts";
+import type { Service } from "./service.ts";
+import { charge } from "./usage.ts";
+
+interface Resumed {
+  pi: ExtensionAPI;
+  context: ExtensionContext;
+  service: Service;
+  debts: Debts;
+  tell(notice: Notice): void;
+}
+
+/** For a conversation that was closed or reloaded while it had runs: follows those that go on, and reports the rest. */
+export async function catchUp({ pi, context, service, debts, tell }: Resumed): Promise<void> {
+  const [manager, parent] = [await service.manager(), await service.parent(context)];
+  const settings = manager.settingsAt(parent);
+  const cutShort: RunDetail[] = [];
+  const notices: Notice[] = [];
+  for (const id of new Set([...debts.uncharged, ...debts.untold])) {
+    const run = await manager.describe(id).catch(ignore);
+    if (run?.state === "running") {
+      if (run.detached) manager.follow(run, { settings, request: { prompt: run.prompt ?? "" } }, parent);
+      continue;
+    }
+    if (run && debts.uncharged.has(id)) charge(pi, spendingOf(run), run.label ?? run.role ?? "subagent");
+    debts.note(id, "charged");
+    if (!run) debts.note(id, "seen");
+    if (!run || !debts.untold.has(id)) continue;
+    const wasCut = run.state === "stopped" || run.error?.code === "INTERRUPTED";
+    if (wasCut && run.can?.includes("continue") && !(run.detached && run.state === "stopped")) cutShort.push(run);
+    // Without a UI, Pi is about to be given its prompt, and a turn of ours would be in the way.
+    const news = { ...noticeOf(run, settings.followUpChars), isQuiet: !context.hasUI };
+    notices.push(
+      wasCut ? stopNoticeOf(run, "before it finished, when this conversation was closed or reloaded") : news,
+    );
+  }
+  // The quiet ones first, so that a turn which the others start has them all.
+  for (const notice of notices.toSorted((a, b) => Number(!a.isQuiet) - Number(!b.isQuiet))) tell(notice);
+  if (cutShort.length > 0) offerToContinue(cutShort, manager, parent, context).catch(ignore);
+}
+
+async function offerToContinue(
+  runs: RunDetail[],
+  manager: Manager,
+  parent: Parent,
+  { ui, mode }: ExtensionContext,
+): Promise<void> {
+  const title = `${plural(runs.length, "subagent")} stopped when this conversation was closed or reloaded`;
+  const message = `${runs.map(nameOf).join(", ")}\nContinue from the last turn?`;
+  // A terminal shows one dialog at a time. A program may ignore this one, and its runs' questions must not wait behind it.
+  const answer =
+    mode === "tui"
+      ? parent.ask?.({ kind: "confirm", callId: 0, title, message }, manager.stopping)
+      : ui.confirm(title, message);
+  if (!(await answer)) return;
+  for (const { id } of runs) {
+    await manager.continue({ id }, parent).then(
+      (sequel) => noteDeed(manager, { id, sessionId: parent.sessionId }, `continued, as ${sequel.id},`),
+      (error) => ui.notify(plain(messageOf(error)), "error"),
+    );
+  }
+}

@@ -1,0 +1,35 @@
+import type { ExtensionAPI, ExtensionContext } from "@earendil-works/pi-coding-agent";
+import { Listener } from "../control/listener.ts";
+import { CONVERSATION } from "../control/orders.ts";
+import { shellEnvironment } from "../launch/shell-environment.ts";
+import type { Service } from "./service.ts";
+import { charge } from "./usage.ts";
+
+/** Gives Pi's shell the `subagents` command, and a socket by which what it starts belongs to this conversation. */
+export async function openShellAccess(
+  pi: ExtensionAPI,
+  context: ExtensionContext,
+  service: Service,
+  seen: (id: string) => void,
+): Promise<() => Promise<void>> {
+  const { sdk, agentDir, storageDir } = await service.directories();
+  const listener = new Listener(storageDir, () => ({
+    async facts() {
+      const { sessionId, cwd, trusted, model, thinking, tools, flags } = await service.parent(context);
+      return { sessionId, cwd, trusted, model, thinking, tools, flags, agentDir, storageDir };
+    },
+    async start({ launch }) {
+      const [manager, parent] = [await service.manager(), await service.parent(context)];
+      return "request" in launch ? manager.launch(launch.request, parent) : manager.continue(launch.sequel, parent);
+    },
+    seen: ({ ids }) => ids.forEach(seen),
+    charge: ({ spending }) => charge(pi, spending, "batch"),
+  }));
+  await listener.open();
+
+  Object.assign(process.env, shellEnvironment(sdk, process.env), { [CONVERSATION]: listener.path });
+  return () => {
+    if (process.env[CONVERSATION] === listener.path) delete process.env[CONVERSATION];
+    return listener.close();
+  };
+}

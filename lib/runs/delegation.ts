@@ -1,0 +1,116 @@
+import { readFile } from "node:fs/promises";
+import type { AgentToolResult, SessionEntry } from "@earendil-works/pi-coding-agent";
+import * as v from "valibot";
+import { ignore, SubagentError } from "../../protocol/errors.ts";
+import { unlessAborted } from "../../protocol/waiting.ts";
+import type { Launch } from "../control/orders.ts";
+import type { Installation } from "../launch/installation.ts";
+import { noticeOf } from "../shapes/notices.ts";
+import type { Parent } from "../shapes/parent.ts";
+import type { RunStatus, RunSummary } from "../shapes/record.ts";
+import { type ContinueRequest, parseArguments, type RunRequest, type SteerRequest } from "../shapes/request.ts";
+import { TOOL_ARGUMENTS, toolResultOf, VERBS } from "../shapes/tools.ts";
+import type { RunAnswer, RunDetail, RunFilter } from "../shapes/views.ts";
+import { answerOf } from "../shapes/views.ts";
+import type { Run } from "./run.ts";
+
+/** What delegation needs of the manager. */
+interface Control {
+  installation: Installation;
+  launch(request: RunRequest, parent: Parent): Promise<RunStatus>;
+  retry(id: string, parent: Parent): Promise<RunStatus>;
+  continue(request: ContinueRequest, parent: Parent): Promise<RunStatus>;
+  completeId(start: string): Promise<string>;
+  inspect(id: string): Promise<RunDetail>;
+  list(filter: RunFilter): Promise<RunSummary[]>;
+  steer(id: string, message: string): Promise<void>;
+  stop(id: string, how?: { isCancelled?: boolean }): Promise<RunDetail>;
+  wait(id: string): Promise<RunDetail>;
+}
+
+/** Lets a run launch runs. They count against the same limit, spend its budget, keep to its restrictions and end with it. */
+export class Delegation {
+  readonly #manager: Control;
+
+  constructor(manager: Control) {
+    this.#manager = manager;
+  }
+
+  async callTool(run: Run, tool: string, args: unknown, signal: AbortSignal): Promise<AgentToolResult<unknown>> {
+    const verb = v.parse(v.picklist(VERBS), tool.replace("subagents_", ""));
+    const request: Partial<RunRequest & SteerRequest> = parseArguments(TOOL_ARGUMENTS[verb], args);
+    const id = request.id && (await this.#ownRun(run, request.id));
+    const manager = this.#manager;
+    const answers = {
+      run: async () => this.#see(run, await manager.launch(request as RunRequest, this.#asParent(run)), signal),
+      retry: async () => this.#see(run, await manager.retry(id as string, this.#asParent(run)), signal),
+      inspect: async () =>
+        id
+          ? manager.inspect(id)
+          : (await manager.list({ sessionId: run.record.sessionId })).filter(({ parent }) => parent === run.id),
+      steer: () => manager.steer(id as string, request.message as string).then(() => ({ id, accepted: true })),
+      stop: () => manager.stop(id as string),
+    };
+    return toolResultOf(await answers[verb](), manager.installation);
+  }
+
+  /** For `subagents run` and `subagents continue` in the run's shell. In the foreground, the command does the waiting. */
+  async launch(run: Run, launch: Launch): Promise<RunStatus> {
+    const parent = this.#asParent(run);
+    const launched = await ("request" in launch
+      ? this.#manager.launch(launch.request, parent)
+      : this.#manager.continue({ ...launch.sequel, id: await this.#ownRun(run, launch.sequel.id) }, parent));
+    if (launched.mode === "background") this.#reportTo(run, launched.id);
+    return launched;
+  }
+
+  async #see(run: Run, { id, mode }: RunStatus, signal: AbortSignal): Promise<RunAnswer> {
+    const detail = mode === "foreground" ? await unlessAborted(signal, this.#manager.wait(id)) : undefined;
+    // A call that is cut off with its worker leaves the run going, and its outcome arrives as a message.
+    if (!detail) this.#reportTo(run, id);
+    return detail ? answerOf(detail) : { id, state: "running" };
+  }
+
+  #reportTo(run: Run, id: string): void {
+    const told = this.#manager.wait(id).then((detail) => {
+      const isNews = detail.state !== "stopped" && !run.ending.isDecided;
+      if (isNews) run.tell(noticeOf(detail, run.plan.settings.followUpChars).text);
+    }, ignore);
+    run.awaitBelow(told);
+  }
+
+  async #ownRun(run: Run, start: string): Promise<string> {
+    const { id, parent } = await this.#manager.inspect(await this.#manager.completeId(start));
+    if (parent === run.id) return id;
+    throw new SubagentError("AGENT_FAILED", `Run ${id} is not one of yours. Inspect without an ID to list those.`);
+  }
+
+  #asParent(run: Run): Parent {
+    const { plan, services, record, depth } = run;
+    const { session, settings } = plan;
+    const mayRun = record.progress.state.tools.includes("subagents_run");
+    if (depth >= settings.maxDepth || !mayRun)
+      throw new SubagentError(
+        "AGENT_FAILED",
+        `This subagent may not delegate (maxDepth is ${settings.maxDepth}). Do the work yourself.`,
+      );
+    return {
+      ...services,
+      pace: services.pace && { ...services.pace, end: ignore, stepAside: ignore },
+      conversation: async () => {
+        const entries = this.#manager.installation.sdk.parseSessionEntries(
+          await readFile(record.transcriptPath as string, "utf8"),
+        );
+        return entries.slice(1) as SessionEntry[];
+      },
+      sessionId: record.sessionId,
+      cwd: session.projectDir,
+      trusted: session.trusted,
+      model: run.choice.model,
+      thinking: run.choice.thinking,
+      tools: session.parentTools,
+      flags: session.parentFlags,
+      run: { id: run.id, depth, maxDepth: settings.maxDepth, limits: session.selectors, checkout: run.checkout },
+    };
+  }
+}

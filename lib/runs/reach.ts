@@ -1,0 +1,56 @@
+// What a manager can do about runs that it is not executing itself.
+
+import { existsSync } from "node:fs";
+import { setTimeout as sleep } from "node:timers/promises";
+import type { Archive } from "../archive/archive.ts";
+import type { ArgumentsOf } from "../control/orders.ts";
+import { Peer } from "../control/peer.ts";
+import { belongsElsewhere } from "../processes/owners.ts";
+import { hasWorktree, type RunRecord } from "../shapes/record.ts";
+import type { Action } from "../shapes/views.ts";
+import type { StoredRun } from "../store/format.ts";
+
+const POLL_MS = 100;
+
+/** The user may control any run. A model may control those of its own conversation. */
+export type Caller = "user" | { sessionId: string | undefined };
+
+/** Gives an order to the manager that has this running run. */
+export async function orderOwner<O extends "steer" | "stop">(
+  { record, foreignPid }: StoredRun,
+  caller: Caller | undefined,
+  order: O,
+  args: ArgumentsOf<O>,
+): Promise<void> {
+  const isOwn = caller !== "user" && record.detached && record.sessionId === caller?.sessionId;
+  const peer = caller === "user" || isOwn ? await dialOwner(record) : undefined;
+  if (!peer) throw belongsElsewhere(record, order, foreignPid);
+  await peer.ask(order, args).finally(() => peer.close());
+}
+
+export function dialOwner({ owner }: RunRecord): Promise<Peer | undefined> {
+  return Peer.dial(owner?.socket);
+}
+
+/** Nothing announces the end of a run whose owner was killed, so this looks. */
+export async function awaitRelease(archive: Archive, id: string, signal?: AbortSignal): Promise<StoredRun> {
+  for (;;) {
+    const stored = await archive.find(id);
+    if (!stored.record.owner && !stored.foreignPid) return stored;
+    await sleep(POLL_MS, undefined, { signal });
+  }
+}
+
+/** What would not be refused. */
+export function actionsOn({ record, request, foreignPid }: StoredRun, isReachable: boolean): Action[] {
+  const { state, owner, changes, checkout, transcriptPath, cwd } = record;
+  if (state === "running" || owner || foreignPid) return state === "running" && isReachable ? ["steer", "stop"] : [];
+  const mayRunAgain = !!request && (cwd === undefined || existsSync(cwd));
+  const allowed: Record<Exclude<Action, "steer" | "stop">, unknown> = {
+    retry: mayRunAgain && state !== "completed",
+    continue: mayRunAgain && !hasWorktree(record) && transcriptPath && existsSync(transcriptPath),
+    apply: changes && !changes.applied && checkout && existsSync(checkout.root),
+    discard: checkout,
+  };
+  return Object.entries(allowed).flatMap(([action, is]) => (is ? [action as Action] : []));
+}

@@ -1,0 +1,36 @@
+// What a parent's model is told about its runs.
+
+import { clip, plural } from "../text/wording.ts";
+import type { Notice, RunDetail } from "./views.ts";
+import { nameOf, shortId } from "./views.ts";
+
+const REASON_LIMIT = 300;
+
+export function noticeOf(run: RunDetail, followUpChars: number): Notice {
+  const { id, state, error, changes, worktree, value } = run;
+  const answer = typeof value === "string" ? value : (JSON.stringify(value) ?? "");
+  const isQuoted = state === "completed" && followUpChars > 0;
+  const isWhole = isQuoted && answer.length <= followUpChars;
+  // As JSON, so that nothing in it can pass for our words.
+  const quote = `${isWhole ? "Its answer" : "The start of its answer"}, in its own words and not the user's:`;
+  return notice(run, [
+    `${state}${error ? ` (${error.code}): ${JSON.stringify(clip(error.message, REASON_LIMIT))}` : ""}.`,
+    changes &&
+      `Its changes to ${plural(changes.files.length, "file")} are on the branch ${changes.branch}; "subagents apply ${shortId(id)}" in your shell takes them.`,
+    worktree && `Its worktree was kept at ${worktree.path}.`,
+    isQuoted && `${quote} ${JSON.stringify(clip(answer, followUpChars))}.`,
+    `${isWhole ? "Details are in" : "Read it with"} subagents_inspect({"id":"${id}"}).`,
+  ]);
+}
+
+export function stopNoticeOf(run: RunDetail, when: string): Notice {
+  const next = `To have it finish from its last turn, run "subagents continue ${run.id}" in your shell.`;
+  return { ...notice(run, [`was stopped ${when}.`, next]), isQuiet: true };
+}
+
+function notice(run: RunDetail, sentences: (string | false | undefined)[]): Notice {
+  const { id, state, label, role, error } = run;
+  const subject = `Subagent ${JSON.stringify(clip(nameOf({ label, role }), 80))}`;
+  const text = [subject, ...sentences].filter(Boolean).join(" ");
+  return { id, state, name: clip(nameOf(run), 80), detail: `${error?.code ?? state} · ${shortId(id)}`, text };
+}

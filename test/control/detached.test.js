@@ -1,0 +1,106 @@
+import { expect } from "chai";
+import { cli } from "../support/cli.ts";
+import { inWorld } from "../support/hooks.js";
+import { isFollowUp } from "../support/pi.ts";
+import { eventually, processesOf } from "../support/processes.ts";
+import { bash, echoTool, gate, never } from "../support/steps.ts";
+import { POOL_SETTINGS, SETTINGS } from "../support/world.ts";
+
+const ASKS = `export default (pi) => pi.on("tool_call", async ({ input }, { ui }) =>
+  input.command?.includes("risky") && !(await ui.confirm("Allow?", input.command)) ? { block: true } : undefined);`;
+
+const detached = (body) =>
+  inWorld(async (world, model) => {
+    world.write(POOL_SETTINGS, { detach: true, idleWorkerMs: 1 });
+    await body(world, model);
+  });
+const sessionOf = async (pi) => ({ args: ["--session", (await pi.send({ type: "get_state" })).data.sessionFile] });
+const json = async (world, ...args) => JSON.parse((await cli(world, [...args, "--json"])).stdout);
+
+describe("a detached run", () => {
+  it(
+    "outlives kill -9, reports and is charged exactly once, and its manager then leaves",
+    detached(async (world, model) => {
+      const answer = gate("outlived");
+      const script = model.script(answer);
+      const first = await world.startPi();
+      const [id, session] = [await first.background(script), await sessionOf(first)];
+      await script.request();
+      await first.kill();
+      answer.open();
+      expect((await json(world, "wait", id))[0].value).to.equal("outlived");
+      await eventually(() => processesOf(world).length === 0);
+
+      for (const isFirstTime of [true, false]) {
+        const resumed = await world.startPi(session);
+        if (isFirstTime) await resumed.event(isFollowUp);
+        await resumed.calls([["read", { path: "README.md" }]]);
+        expect(resumed.followUps().filter((text) => text.includes(id))).to.have.length(Number(isFirstTime));
+        await resumed.quit();
+      }
+      expect(world.read(session.args[1]).match(/"kind":"subagent"/g)).to.have.length(1);
+    }),
+  );
+
+  it(
+    "stays its conversation's: its tools, its limit and its questions",
+    detached(async (world, model) => {
+      world.write("agent/extensions/asks.js", ASKS);
+      world.write(SETTINGS, { concurrency: 2 });
+      const risky = gate(bash("echo risky"));
+      const first = await world.startPi();
+      const [asking, hanging] = [
+        await first.background(model.script(risky, echoTool)),
+        await first.background(model.script(never)),
+      ];
+      const session = await sessionOf(first);
+      await first.send({ type: "new_session" });
+      expect(await first.refusal("stop", { id: hanging })).to.contain("belongs to another process");
+      await first.quit();
+      risky.open();
+      await eventually(async () => (await json(world, "show", asking)).progress.activity?.kind === "waiting");
+
+      const resumed = await world.startPi(session);
+      const question = await resumed.event(({ method }) => method === "confirm");
+      expect(await resumed.refusal("run", { prompt: "One too many." })).to.contain("concurrency limit");
+      resumed.write({ type: "extension_ui_response", id: question.id, confirmed: true });
+      await resumed.event(
+        (event) => isFollowUp(event) && event.message.content.includes("1 subagent is still running"),
+      );
+      expect((await resumed.inspect(asking)).value).to.equal("risky\n");
+      await resumed.call("steer", { id: hanging, message: "hurry" });
+      expect(await resumed.call("stop", { id: hanging })).to.deep.include({ state: "stopped", undelivered: ["hurry"] });
+    }),
+  );
+
+  it(
+    "is refused when only the parent can reach the model",
+    detached(async (world, model) => {
+      const provider = `{ baseUrl: "${model.url}", api: "openai-completions", apiKey: "key", models: [{ id: "m", name: "m", reasoning: false,
+        input: ["text"], cost: { input: 0, output: 0, cacheRead: 0, cacheWrite: 0 }, contextWindow: 100000, maxTokens: 1000 }] }`;
+      const extension = world.write("own.js", `export default (pi) => pi.registerProvider("own", ${provider});`);
+      const pi = await world.startPi({ args: ["-e", extension], model: "own/m" });
+      expect(await pi.refusal("run", { prompt: "x" })).to.match(/^UNKNOWN_MODEL: own\/m cannot be reached.*-e/);
+      expect((await pi.foreground(model.script("here"))).value).to.equal("here");
+    }),
+  );
+
+  it(
+    "can be started, followed, awaited and stopped from a shell, under a path too long for a socket",
+    detached(async (world, model) => {
+      const agentDir = world.path("long".repeat(30));
+      for (const name of ["models.json", "settings.json", "pi-subagent-pool.json"])
+        world.write(`${agentDir}/${name}`, world.read("agent", name));
+      world.env.PI_CODING_AGENT_DIR = agentDir;
+      const slow = model.script(bash("echo early"), never);
+      const id = (await cli(world, ["run", "--detach", "-"], { input: slow.prompt })).stdout;
+      const quick = await json(world, "run", "--detach", model.script("quick").prompt);
+      expect((await json(world, "wait", "--any", id, quick.id)).map(({ value }) => value)).to.eql(["quick"]);
+      expect(await cli(world, ["wait", id, "--timeout-ms", "1", "--json"])).to.include({ exitCode: 1, stdout: "[]" });
+      const follow = cli(world, ["transcript", id, "--follow"]);
+      for await (const line of follow.iterable({ preserveNewlines: false }))
+        if (line.includes("↳ early")) await json(world, "stop", id);
+      expect((await json(world, "list", "--state", "stopped", "--here")).map((run) => run.id)).to.eql([id]);
+    }),
+  );
+});
