@@ -5,6 +5,7 @@ import { messageOf, SubagentError } from "../../protocol/errors.ts";
 import { ContextScope, type SessionPlan } from "../../protocol/job.ts";
 import { readUserFile } from "../input/user-file.ts";
 import type { Repository, SavedWork } from "../shapes/checkout.ts";
+import type { Verification } from "../shapes/options.ts";
 import type { Parent, ParentFacts } from "../shapes/parent.ts";
 import type { RunRequest, TranscriptStart } from "../shapes/request.ts";
 import { hasPrice } from "../shapes/usage.ts";
@@ -34,6 +35,8 @@ export interface Origin {
   continues?: Continuation;
   /** Overrides the setting. */
   detach?: boolean;
+  /** Overrides the settings and the role. */
+  verification?: Verification;
   batch?: { id: string; runId: string; runsPerWorker: number; resumes?: boolean };
 }
 
@@ -70,7 +73,7 @@ export async function planRun(
     );
 
   const role = request.role === undefined ? undefined : findRole(request.role, place);
-  const settings = Object.assign(loadSettings(place), role?.settings);
+  const settings = Object.assign(loadSettings(place), role?.settings, origin.verification);
   settings.maxDepth = parent.run?.maxDepth ?? settings.maxDepth;
   const warnings = [...settings.warnings, ...(role?.warnings ?? [])];
   const modelSource = request.model || !role ? "The call" : role.path;

@@ -7,7 +7,7 @@ import { respell } from "../input/keys.ts";
 import { asList, isPlainObject, nonBlank, Patterns, wholeNumber } from "../input/schemas.ts";
 import { nearest } from "../input/suggest.ts";
 import { readUserFile } from "../input/user-file.ts";
-import { Budget, Retention, WorkerKind, WorktreeSetup } from "../shapes/options.ts";
+import { Budget, Retention, Verification, WorkerKind, WorktreeSetup } from "../shapes/options.ts";
 import { DEFAULT_CONCURRENCY } from "../shapes/tools.ts";
 import { clip } from "../text/wording.ts";
 
@@ -43,6 +43,7 @@ export const RunSettings = v.object({
   detach: v.optional(v.boolean()),
   retryFrom: v.optional(v.picklist(["start", "lastTurn"])),
   fallbackModels: v.optional(v.pipe(v.unknown(), v.transform(asList), v.array(v.pipe(v.string(), v.trim(), nonBlank)))),
+  ...Verification.entries,
 });
 
 const OwnSettings = v.strictObject({
@@ -75,6 +76,7 @@ export interface Aliases {
 }
 
 export type Settings = typeof DEFAULTS &
+  Verification &
   Pick<v.InferOutput<typeof OwnSettings>, "budget" | "worktreeSetup" | "retryFrom" | "fallbackModels"> & {
     retention?: Retention;
     aliases?: Aliases;

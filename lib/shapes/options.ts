@@ -24,3 +24,13 @@ export const WorktreeSetup = v.strictObject({
   command: v.optional(v.pipe(v.string(), nonBlank)),
 });
 export type WorktreeSetup = v.InferOutput<typeof WorktreeSetup>;
+
+export const Verification = v.object({
+  /** A shell command that must pass before a run completes. It is never a template. */
+  verify: v.optional(v.pipe(v.string(), nonBlank)),
+  /** How often a failure goes back to the model. Default: 2. */
+  verifyRounds: v.optional(wholeNumber(0, 100)),
+  /** The limit for each run of the command. Default: ten minutes. */
+  verifyTimeoutMs: v.optional(wholeNumber(1)),
+});
+export type Verification = v.InferOutput<typeof Verification>;
