@@ -1,9 +1,6 @@
 import { setImmediate as nextTurn } from "node:timers/promises";
 import { type Failure, failureOf, SubagentError } from "../../protocol/errors.ts";
-import type { Installation } from "../launch/installation.ts";
 import type { Plan } from "../launch/plan.ts";
-import { planRun } from "../launch/plan.ts";
-import type { Parent } from "../shapes/parent.ts";
 import type { RunRequest } from "../shapes/request.ts";
 import { clip } from "../text/wording.ts";
 import { type Entry, parseTask, type Task } from "./task.ts";
@@ -19,14 +16,12 @@ export interface Source {
 /** Yields each valid task, and throws at the end, naming every place, if any was not. So read it all before spending. */
 export async function* checkTasks(
   { entries, defaults }: Source,
-  parent: Parent,
-  installation: Installation,
-  accept: (plan: Plan) => void,
+  plan: (request: RunRequest) => Promise<Plan>,
 ): AsyncGenerator<Task> {
   const problems: Failure[] = [];
   const places = new Map<string, string>();
   const identities = new Map<string, number>();
-  const planned = new Set<string>();
+  const gates = new Map<string, string | undefined>();
   let position = 0;
   for await (const { place, read } of entries) {
     if (++position % TASKS_BETWEEN_YIELDS === 0) await nextTurn();
@@ -41,13 +36,14 @@ export async function* checkTasks(
       identities.set(task.identity, twins + 1);
       task.identity += `/${twins}`;
       const options = optionsOf(task.request);
-      if (!planned.has(options)) {
+      if (!gates.has(options)) {
         // Noted first, so that a fault which many tasks share is told once.
-        planned.add(options);
+        gates.set(options, undefined);
         // A task that chooses nothing for itself is not to blame for the flags or the settings.
         if (options === optionsOf(defaults)) where = "";
-        accept(await planRun(task.request, parent, installation, {}));
+        gates.set(options, (await plan(task.request)).settings.verify);
       }
+      task.verify = gates.get(options);
       if (problems.length === 0) yield task;
     } catch (error) {
       const { code, message } = failureOf(error, "INVALID_METADATA");

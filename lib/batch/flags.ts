@@ -42,7 +42,16 @@ export function withRunFlags(command: Command): Command {
     .option("--context-files <scopes>", "any of global,project,cwd; '' for none", list)
     .option("--output-schema <file>", "a JSON Schema, as a file or inline")
     .option("--retries <n>", "extra attempts after a failure", number)
-    .option("--timeout-ms <ms>", "time limit for each attempt", number);
+    .option("--timeout-ms <ms>", "time limit for each attempt", number)
+    .option("--verify <command>", "a shell command that must pass before a run completes", nonBlank)
+    .option("--verify-rounds <n>", "times that its failure goes back to the model (default: 2)", number)
+    .option("--verify-timeout-ms <ms>", "time limit for the command (default: ten minutes)", number);
+}
+
+/** A script whose variable is unset must not lose its gate in silence. */
+function nonBlank(text: string): string {
+  if (text.trim() === "") throw new InvalidArgumentError("It must not be blank.");
+  return text;
 }
 
 export function number(text: string): number {

@@ -21,6 +21,8 @@ interface Claim {
   runId: string;
   prompt: string;
   options: string;
+  /** The command that its run had to pass. */
+  verify?: string;
   /** What the task's earlier runs spent, whatever its prompt was then. */
   earlierCost: number;
   earlierTokens?: number;
@@ -156,16 +158,21 @@ export class StoredQueue {
     if (this.#taken < this.#counts.pending) return this.#intactStore().get(["task", this.id, "pending", this.#taken++]);
   }
 
-  /** Durably ties the task to a new run ID, before that run exists. */
+  /** Durably ties the task to a run's ID, before that run exists or goes on. */
   async claim(task: Task): Promise<string> {
     const store = this.#intactStore();
-    const earlier = spentOn(store.get(this.#claimKey(task)), store);
-    const claim: Claim = {
-      runId: randomUUID(),
-      ...fingerprints(task),
-      earlierCost: earlier.cost,
-      earlierTokens: earlier.tokens,
-    };
+    const before = store.get<Claim>(this.#claimKey(task));
+    const earlier = spentOn(before, store);
+    const claim: Claim =
+      task.unfinished && before
+        ? { ...before, verify: task.verify }
+        : {
+            runId: randomUUID(),
+            ...fingerprints(task),
+            verify: task.verify,
+            earlierCost: earlier.cost,
+            earlierTokens: earlier.tokens,
+          };
     await store.putAll([[this.#claimKey(task), claim]]);
     return claim.runId;
   }
@@ -194,6 +201,7 @@ export class StoredQueue {
 
   /** With `retryFailed`, other options are meant for the failures, and leave the completed tasks alone. */
   #stands(task: Task, claim: Claim, record: RunRecord): boolean {
+    if (needsOtherGate(task, claim, record)) return false;
     if (this.#settings.retryFailed) return record.state === "completed";
     return !wasCutShort(record) && claim.options === fingerprints(task).options;
   }
@@ -201,6 +209,12 @@ export class StoredQueue {
   #claimKey({ identity }: Task): Key {
     return ["claim", this.id, identity];
   }
+}
+
+/** An answer must not pass for one that today's command has checked, nor a failure outlive the command that it failed. */
+function needsOtherGate({ verify }: Task, claim: Claim, { state, error }: RunRecord): boolean {
+  if (verify === claim.verify) return false;
+  return state === "completed" ? verify !== undefined : String(error?.code) === "VERIFY_FAILED";
 }
 
 /** Without its edits, or with other options, the conversation would mislead. */

@@ -1,10 +1,10 @@
 import { hasShutDown, ignore, SubagentError } from "../../protocol/errors.ts";
 import { onAbort } from "../../protocol/waiting.ts";
 import { invalid } from "../input/issues.ts";
-import type { Plan } from "../launch/plan.ts";
+import { type Plan, planRun } from "../launch/plan.ts";
 import type { Manager } from "../runs/manager.ts";
 import type { Parent } from "../shapes/parent.ts";
-import { parseArguments } from "../shapes/request.ts";
+import { parseArguments, type RunRequest } from "../shapes/request.ts";
 import { DEFAULT_CONCURRENCY } from "../shapes/tools.ts";
 import { hasPrice } from "../shapes/usage.ts";
 import { Cap } from "./cap.ts";
@@ -12,7 +12,7 @@ import { checkTasks, type Source } from "./check.ts";
 import { dispatch } from "./dispatch.ts";
 import { Pacing } from "./pacing.ts";
 import { StoredQueue } from "./queue.ts";
-import { type BatchResult, BatchSettings, cutOff, resultOf, type Task } from "./task.ts";
+import { type BatchResult, BatchSettings, cutOff, resultOf, type Task, verificationOf } from "./task.ts";
 
 const MOST_WORKERS = 16;
 /** These boot while the input is checked. More could be wasted, since the number of tasks is not known yet. */
@@ -83,11 +83,14 @@ export async function* runBatch(
   try {
     const queue = await opening;
     const warnings = new Set<string>();
-    const accept = (plan: Plan): void => {
+    const verification = verificationOf(settings);
+    const check = async (request: RunRequest): Promise<Plan> => {
+      const plan = await planRun(request, parent, manager.installation, { verification });
       const unpriced = [plan.session, ...plan.fallbacks].flatMap(({ model }) => checkPrice(model, settings));
       for (const warning of [...plan.warnings, ...unpriced]) warnings.add(warning);
+      return plan;
     };
-    await queue.load(checkTasks(source, parent, manager.installation, accept), isDryRun);
+    await queue.load(checkTasks(source, check), isDryRun);
     const { recorded, unrecorded } = await queue.spentBefore();
     const cap: Cap = new Cap(settings, recorded, unrecorded, () => queue.noteUnrecorded(cap.unrecorded));
     const paced = new Pacing(cap, concurrency);
@@ -111,11 +114,15 @@ export async function* runBatch(
       const pace = paced.forTask();
       const batch = {
         id: queue.id,
-        runId: task.unfinished?.id ?? (await queue.claim(task)),
+        runId: await queue.claim(task),
         runsPerWorker,
         resumes: !!task.unfinished,
       };
-      const { id } = await manager.launch({ label: String(task.key), ...task.request }, { ...parent, pace }, { batch });
+      const { id } = await manager.launch(
+        { label: String(task.key), ...task.request },
+        { ...parent, pace },
+        { batch, verification },
+      );
       tally.running++;
       const run = await manager.wait(id).finally(onAbort(halt, () => manager.stop(id).catch(ignore)));
       tally.running--;

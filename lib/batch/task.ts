@@ -2,6 +2,7 @@ import { createHash } from "node:crypto";
 import * as v from "valibot";
 import { endings, isProviderOut } from "../../protocol/endings.ts";
 import { wholeNumber } from "../input/schemas.ts";
+import { Verification } from "../shapes/options.ts";
 import { Accounting, type RunRecord } from "../shapes/record.ts";
 import { parseArguments, RunRequest } from "../shapes/request.ts";
 import type { RunDetail } from "../shapes/views.ts";
@@ -27,8 +28,15 @@ export const BatchSettings = v.strictObject({
   retryFailed: v.optional(v.boolean()),
   /** Runs every task again. */
   fresh: v.optional(v.boolean()),
+  ...Verification.entries,
 });
 export type BatchSettings = v.InferOutput<typeof BatchSettings>;
+
+/** Only the keys that are set, so that the others still come from the role and the settings. */
+export function verificationOf(given: Verification): Verification {
+  const isSet = ([key, value]: [string, unknown]): boolean => key in Verification.entries && value !== undefined;
+  return parseArguments(v.strictObject(Verification.entries), Object.fromEntries(Object.entries(given).filter(isSet)));
+}
 
 /** A task as its source has it, not yet checked. `read` may throw; `place` names the task in a message. */
 export interface Entry {
@@ -41,6 +49,8 @@ export interface Task {
   /** Recognises the task in a later sitting: by its own key, or else by its prompt, since positions shift. */
   identity: string;
   request: RunRequest;
+  /** The command that it must pass, whether the batch, its role or the settings name it. */
+  verify?: string;
   /** The run that an earlier sitting left unfinished, and its result as it stands. */
   unfinished?: BatchResult;
 }
