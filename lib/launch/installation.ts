@@ -1,16 +1,13 @@
-import { existsSync, readFileSync, realpathSync } from "node:fs";
+import { existsSync } from "node:fs";
 import { createRequire } from "node:module";
-import { dirname, join, resolve } from "node:path";
-import { fileURLToPath, pathToFileURL } from "node:url";
+import { join, resolve } from "node:path";
+import { pathToFileURL } from "node:url";
 import { SubagentError } from "../../protocol/errors.ts";
-import type { Ai } from "../../protocol/pi.ts";
-import { importSdk, type Sdk } from "../../protocol/pi.ts";
+import { type Ai, importSdk, type Sdk } from "../../protocol/pi.ts";
 import { packageFile } from "../package-files.ts";
+import { findPi, isTooOld, modulesIn, notImportable, OLDEST_PI, versionIn } from "./find-pi.ts";
 
-const PACKAGE = "@earendil-works/pi-coding-agent";
-/** In the environment of commands that a Pi starts: its `package.json`. */
-export const PI_MANIFEST = "PI_SUBAGENTS_PI";
-const OLDEST_PI = "1.10.0";
+export { runningPi } from "./find-pi.ts";
 
 /** The Pi that we run on, and its directories. */
 export interface Installation {
@@ -19,38 +16,39 @@ export interface Installation {
   ai(): Promise<Ai>;
   /** The URLs from which a worker can import this same Pi, best first. */
   workerModules: string[];
+  /** Says so, with the remedy, if those URLs no longer lead to the Pi that this process has loaded. */
+  outdated(): string | undefined;
   agentDir: string;
   storageDir: string;
 }
+
+let found: string | undefined;
 
 export function installationOf(
   sdk: Sdk,
   directories: { agentDir?: string; storageDir?: string },
   given?: Ai,
 ): Installation {
-  if (sdk.VERSION.localeCompare(OLDEST_PI, "en", { numeric: true }) < 0) {
+  if (isTooOld(sdk.VERSION)) {
     throw new SubagentError(
       "CONFIG_ERROR",
       `Subagents need Pi ${OLDEST_PI} or newer, and this is Pi ${sdk.VERSION}. Run "pi update".`,
     );
   }
+  const directory = sdk.getPackageDir();
+  const outdated = (): string | undefined => describeUpdate(sdk.VERSION, directory);
+  if (!existsSync(directory)) throw new SubagentError("CONFIG_ERROR", `${outdated()}`);
   const agentDir = resolve(directories.agentDir ?? sdk.getAgentDir());
   const storageDir = resolve(directories.storageDir ?? join(agentDir, "subagents"));
   let loaded = given && Promise.resolve(given);
   const ai = (): Promise<Ai> => (loaded ??= loadAi(sdk, agentDir));
-  return { sdk, ai, workerModules: modulesIn(sdk.getPackageDir()), agentDir, storageDir };
+  return { sdk, ai, workerModules: importableIn(directory), outdated, agentDir, storageDir };
 }
 
-/** For a program that Pi did not load: the Pi that is running, else one installed beside us, else the one on PATH. */
+/** For a program that Pi did not load. It keeps to the first Pi that it finds. */
 export async function findSdk(): Promise<Sdk> {
-  const directory =
-    runningPi() ??
-    packageAround(process.env[PI_MANIFEST]) ??
-    packageAround(resolveBeside()) ??
-    packageAround(await piOnPath());
-  if (!directory)
-    throw new SubagentError("CONFIG_ERROR", `Pi was not found. Install it with "npm install -g ${PACKAGE}".`);
-  return importSdk(modulesIn(directory));
+  found ??= await findPi();
+  return importSdk(importableIn(found));
 }
 
 /** The terminal library of that same Pi. */
@@ -59,9 +57,22 @@ export async function findTui(): Promise<typeof import("@earendil-works/pi-tui")
   return import(pathToFileURL(fromPi.resolve("@earendil-works/pi-tui")).href);
 }
 
-/** The package of Pi's CLI, if that is what this process is. */
-export function runningPi(): string | undefined {
-  return packageAround(process.argv[1]);
+function importableIn(directory: string): string[] {
+  const modules = modulesIn(directory);
+  if (modules.length === 0) throw notImportable(directory);
+  return modules;
+}
+
+function describeUpdate(running: string, directory: string): string | undefined {
+  const change = changeIn(directory, running);
+  return change && `${change} after this process started. Restart Pi, or run the command again. Stored runs are kept.`;
+}
+
+/** A file that cannot be read just now, as when descriptors have run out, is no sign of an update. */
+function changeIn(directory: string, running: string): string | undefined {
+  if (!existsSync(join(directory, "package.json"))) return `Pi ${running} was replaced or removed`;
+  const installed = versionIn(directory) ?? running;
+  return installed === running ? undefined : `Pi was updated from ${running} to ${installed}`;
 }
 
 async function loadAi(sdk: Sdk, agentDir: string): Promise<Ai> {
@@ -82,46 +93,4 @@ async function loadAi(sdk: Sdk, agentDir: string): Promise<Ai> {
   if (!ai)
     throw new SubagentError("CONFIG_ERROR", `pi-ai could not be loaded: ${loader.getExtensions().errors[0]?.error}`);
   return ai;
-}
-
-/** The bundle imports four times faster, but it is outside Pi's `exports`, so the public entry stays as a fallback. */
-function modulesIn(directory: string): string[] {
-  const files = ["dist/bundle/index.js", "dist/index.js"]
-    .map((file) => join(directory, file))
-    .filter((file) => existsSync(file));
-  if (files.length > 0) return files.map((file) => pathToFileURL(file).href);
-  const reason = `The Pi in ${directory} has no modules that a worker can import, as with a standalone binary.`;
-  throw new SubagentError("CONFIG_ERROR", `${reason} Install Pi with "npm install -g ${PACKAGE}".`);
-}
-
-function packageAround(file: string | undefined): string | undefined {
-  if (!file || !existsSync(file)) return undefined;
-  for (let directory = dirname(realpathSync(file)); directory !== dirname(directory); directory = dirname(directory)) {
-    if (isPi(directory)) return directory;
-  }
-  return undefined;
-}
-
-function isPi(directory: string): boolean {
-  try {
-    return JSON.parse(readFileSync(join(directory, "package.json"), "utf8")).name === PACKAGE;
-  } catch {
-    return false;
-  }
-}
-
-function resolveBeside(): string | undefined {
-  try {
-    return fileURLToPath(import.meta.resolve(PACKAGE));
-  } catch {
-    return undefined;
-  }
-}
-
-async function piOnPath(): Promise<string | undefined> {
-  const { default: which } = await import("which");
-  const command = await which("pi", { nothrow: true });
-  if (!command) return undefined;
-  // On Windows, the command is a script beside node_modules rather than a link into it.
-  return process.platform === "win32" ? join(dirname(command), "node_modules", PACKAGE, "package.json") : command;
 }
