@@ -63,6 +63,7 @@ function setBusy(link: Link, change: 1 | -1): void {
   const { child } = link;
   link.calls += change;
   clearTimeout(link.idleTimer);
-  for (const handle of [child, child.channel]) handle?.[link.calls > 0 ? "ref" : "unref"]();
+  // Bun's channel has no such methods.
+  for (const handle of [child, child.channel]) handle?.[link.calls > 0 ? "ref" : "unref"]?.();
   if (link.calls === 0) link.idleTimer = setTimeout(() => child.connected && child.disconnect(), IDLE_MS).unref();
 }
