@@ -1,14 +1,21 @@
-import { delimiter, join } from "node:path";
+import { join } from "node:path";
 import type { Sdk } from "../../protocol/pi.ts";
 import { packageFile } from "../package-files.ts";
-import { PI_MANIFEST } from "./installation.ts";
+import { withFirst } from "../processes/search-path.ts";
+import { PI_MANIFEST } from "./find-pi.ts";
+
+/** A standalone Pi is its own runtime, and would take the command's words for a prompt. */
+const isRuntime = !/\$bunfs|~BUN/.test(process.argv[1] ?? "");
 
 /** What a shell needs to have the `subagents` command, on this Node and this Pi. */
-export function shellEnvironment(sdk: Sdk, { PATH = "" }: NodeJS.ProcessEnv): NodeJS.ProcessEnv {
-  const bin = packageFile("lib/cli/bin");
+export function shellEnvironment(sdk: Sdk, env: NodeJS.ProcessEnv): NodeJS.ProcessEnv {
   return {
-    PATH: PATH.split(delimiter).includes(bin) ? PATH : [bin, PATH].join(delimiter),
-    PI_SUBAGENTS_NODE: process.execPath,
-    [PI_MANIFEST]: join(sdk.getPackageDir(), "package.json"),
+    ...withFirst(packageFile("lib/cli/bin"), "PATH", env),
+    ...(isRuntime && {
+      PI_SUBAGENTS_NODE: process.execPath,
+      [PI_MANIFEST]: join(sdk.getPackageDir(), "package.json"),
+      // Launches share a detached manager only if their environments match, so an updated Pi gets a new one.
+      PI_SUBAGENTS_PI_VERSION: sdk.VERSION,
+    }),
   };
 }

@@ -53,9 +53,10 @@ async function findCommands({ runId, commands, since }: Trail): Promise<ProcessR
     ({ pid, start }) => pid !== process.pid && start >= since - START_TOLERANCE,
   );
   const markers = await Promise.all(rows.map((row) => row.runId()));
-  const proven = new Set(
-    rows.filter((row, at) => markers[at] === runId || commands.some((known) => isSameProcess(known, row))),
-  );
+  // What started together with a recorded command, in its group, is as sure as that command, and may have outlived it.
+  const isRecorded = ({ pid, group, start }: ProcessRow): boolean =>
+    commands.some((known) => [pid, group].some((id) => isSameProcess(known, { pid: id, start })));
+  const proven = new Set(rows.filter((row, at) => markers[at] === runId || isRecorded(row)));
   for (const { pid, start } of proven) {
     for (const row of rows) if ((row.parent === pid || row.group === pid) && row.start >= start) proven.add(row);
   }

@@ -2,11 +2,12 @@ import { execFile } from "node:child_process";
 import { readFile } from "node:fs/promises";
 import { promisify } from "node:util";
 import { ignore } from "../../protocol/errors.ts";
+import { windowsProgram } from "./search-path.ts";
 
 const DEADLINE_MS = 5000;
 const QUERIES: Partial<Record<NodeJS.Platform, [file: string, ...args: string[]]>> = {
   darwin: ["/usr/sbin/ioreg", "-rd1", "-c", "IOPlatformExpertDevice"],
-  win32: ["reg", "query", "HKLM\\SOFTWARE\\Microsoft\\Cryptography", "/v", "MachineGuid"],
+  win32: [windowsProgram("reg.exe"), "query", "HKLM\\SOFTWARE\\Microsoft\\Cryptography", "/v", "MachineGuid"],
 };
 
 /** Undefined where the system has none, as in many containers. */

@@ -3,6 +3,7 @@ import { setImmediate as nextTurn } from "node:timers/promises";
 import pLimit from "p-limit";
 import { type ProcessInfo, RUN_MARKER, readProcStat, unlessUnseen } from "../../protocol/process-id.ts";
 import { within } from "../../protocol/waiting.ts";
+import { windowsProgram } from "./search-path.ts";
 
 export interface ProcessRow extends ProcessInfo {
   /** The ID of the run whose marker is in the process's environment. */
@@ -13,6 +14,8 @@ const ROWS_BETWEEN_YIELDS = 128;
 const READ_DEADLINE_MS = 3000;
 const COMMAND_DEADLINE_MS = 15_000;
 const MARKER = new RegExp(`(?:^|[\\0 ])${RUN_MARKER}=([\\w-]+)`);
+const PS_LINE = /^\s*(\d+)\s+(\d+)\s+(\d+)\s+(\S+)\s+(.{24})\s*(.*)/;
+const PS_WITH_ENVIRONMENT = process.platform === "darwin" ? "-axEww" : "axeww";
 
 /** Each read takes a descriptor, and a large batch has few to spare. */
 const fewAtOnce = pLimit(8);
@@ -49,26 +52,37 @@ async function readProc(): Promise<ProcessRow[]> {
   return rows;
 }
 
+/**
+ * `ps` prints the environment after the arguments, with nothing to tell them apart, so a second listing gives the
+ * arguments alone. macOS shows no environment for its own programs: those are found by their parent or their group.
+ */
 async function askPs(): Promise<ProcessRow[]> {
-  const lines = await outputOf("/bin/ps", ["-axEww", "-o", "pid=,ppid=,pgid=,state=,lstart=,command="]);
-  return lines.flatMap((line) => {
-    const [, pid, parent, group, state, started] = /^\s*(\d+)\s+(\d+)\s+(\d+)\s+(\S+)\s+(.{24})/.exec(line) ?? [];
+  const list = async (flags: string): Promise<string[][]> =>
+    (await outputOf("/bin/ps", [flags, "-o", "pid=,ppid=,pgid=,state=,lstart=,command="])).map(
+      (line) => PS_LINE.exec(line)?.slice(1) ?? [],
+    );
+  let long: Promise<Map<string | undefined, string | undefined>> | undefined;
+  const withEnvironment = async (pid: string | undefined): Promise<string | undefined> => {
+    long ??= list(PS_WITH_ENVIRONMENT).then((rows) => new Map(rows.map((row) => [row[0], row.at(-1)])));
+    return (await long).get(pid);
+  };
+  return (await list("axww")).flatMap(([pid, parent, group, state, started, command = ""]) => {
     if (!state) return [];
-    const ids = { pid: Number(pid), parent: Number(parent), group: Number(group) };
     return {
-      ...ids,
+      ...{ pid: Number(pid), parent: Number(parent), group: Number(group) },
       start: Date.parse(`${started} UTC`),
       zombie: state.startsWith("Z"),
-      runId: async () => markerIn(line),
+      runId: async () => markerIn((await withEnvironment(pid))?.replace(command, "") ?? ""),
     };
   });
 }
 
 /** Windows has no groups and shows no environments, so only trees below recorded processes can be found there. */
 async function askWindows(): Promise<ProcessRow[]> {
+  const powershell = windowsProgram("WindowsPowerShell\\v1.0\\powershell.exe");
   const started = "$(([DateTimeOffset]$_.CreationDate).ToUnixTimeMilliseconds())";
   const script = `Get-CimInstance Win32_Process | ? CreationDate | % { "$($_.ProcessId) $($_.ParentProcessId) ${started}" }`;
-  return (await outputOf("powershell.exe", ["-NoProfile", "-NonInteractive", "-Command", script])).map((line) => {
+  return (await outputOf(powershell, ["-NoProfile", "-NonInteractive", "-Command", script])).map((line) => {
     const [pid = 0, parent = 0, start = 0] = line.split(" ").map(Number);
     return { pid, parent, start, group: 0, zombie: false, runId: async () => undefined };
   });

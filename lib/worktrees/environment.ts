@@ -1,5 +1,6 @@
-import { basename, delimiter, dirname, join } from "node:path";
+import { basename, dirname, join } from "node:path";
 import { packageFile } from "../package-files.ts";
+import { withFirst } from "../processes/search-path.ts";
 import type { Checkout } from "../shapes/checkout.ts";
 
 /** Git obeys these over the working directory, so they would aim a command at the user's own tree or index. */
@@ -14,17 +15,22 @@ export function withoutGitRedirects(env: NodeJS.ProcessEnv): NodeJS.ProcessEnv {
 /** For commands that run in a worktree: their git finds no repository above it, and has a stash of its own. */
 export function environmentIn(checkout: Checkout): NodeJS.ProcessEnv {
   const env = withoutGitRedirects(process.env);
-  const before = (first: string, name: string): NodeJS.ProcessEnv => {
-    const spelt =
-      Object.keys(env).find((other) => process.platform === "win32" && other.toUpperCase() === name) ?? name;
-    return { [spelt]: [first, env[spelt]].filter(Boolean).join(delimiter) };
-  };
   return {
     ...env,
-    ...before(WRAPPER_FOLDER, "PATH"),
-    ...before(dirname(checkout.path), "GIT_CEILING_DIRECTORIES"),
-    PI_SUBAGENT_GIT_BIN: WRAPPER_FOLDER,
+    ...withFirst(WRAPPER_FOLDER, "PATH", env),
+    ...withFirst(dirname(checkout.path), "GIT_CEILING_DIRECTORIES", env),
+    ...(process.platform === "win32" && withLongPaths(env)),
     PI_SUBAGENT_GIT_DIR: adminDirectory(checkout),
+  };
+}
+
+/** A worktree lies deeper than the user's own tree, and git on Windows stops at 260 characters unless it is told. */
+function withLongPaths({ GIT_CONFIG_COUNT }: NodeJS.ProcessEnv): NodeJS.ProcessEnv {
+  const at = Number(GIT_CONFIG_COUNT) || 0;
+  return {
+    GIT_CONFIG_COUNT: String(at + 1),
+    [`GIT_CONFIG_KEY_${at}`]: "core.longpaths",
+    [`GIT_CONFIG_VALUE_${at}`]: "true",
   };
 }
 

@@ -13,6 +13,7 @@ const CONFIG = [
   `core.hooksPath=${devNull}`,
   "core.fsmonitor=false",
   "core.ignoreStat=false",
+  "core.longpaths=true",
   "core.splitIndex=false",
   "core.safecrlf=false",
   "core.packedRefsTimeout=10000",

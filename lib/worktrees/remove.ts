@@ -9,8 +9,9 @@ import { sharedGit } from "./git.ts";
 export async function removeWorktree(checkout: Checkout): Promise<void> {
   // Git is faster, and works off Pi's thread, but it refuses a worktree that is damaged or half made.
   await sharedGit(checkout).run(["worktree", "remove", "--force", "--force", checkout.path]).catch(ignore);
-  await rm(checkout.path, { recursive: true, force: true });
-  await rm(adminDirectory(checkout), { recursive: true, force: true });
+  // On Windows a file stays locked for a moment after the command that held it has ended.
+  for (const path of [checkout.path, adminDirectory(checkout)])
+    await rm(path, { recursive: true, force: true, maxRetries: 5 });
 }
 
 /** For a branch that the user has been told of. Git refuses if they have it checked out. */

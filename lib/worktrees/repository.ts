@@ -1,3 +1,4 @@
+import { normalize } from "node:path";
 import which from "which";
 import { messageOf, SubagentError } from "../../protocol/errors.ts";
 import type { Repository } from "../shapes/checkout.ts";
@@ -35,5 +36,6 @@ export async function findRepository(cwd: string): Promise<Repository> {
   if (prefix && (await new Git(root).run(["check-ignore", "--", `./${prefix.slice(0, -1)}`], { allow: 1 }))) {
     refuse(`Git ignores ${cwd}, so nothing done there could be saved. Start Pi in a tracked directory`);
   }
-  return { root, commonDir, prefix };
+  // Git writes forward slashes on Windows too, and these are compared with paths of the system's.
+  return { root: normalize(root), commonDir: normalize(commonDir), prefix };
 }

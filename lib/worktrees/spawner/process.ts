@@ -21,6 +21,9 @@ export interface GitSpawner {
   cancel(id: number): Promise<void>;
 }
 
+// Or Windows would prefer a git.exe in the repository to the one on PATH.
+process.env.NoDefaultCurrentDirectoryInExePath = "1";
+
 const running = new Map<number, AbortController>();
 
 const runner: GitSpawner = {
