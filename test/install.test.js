@@ -1,5 +1,5 @@
 import { cpSync, existsSync, mkdirSync, readdirSync, symlinkSync } from "node:fs";
-import { join } from "node:path";
+import { dirname, join } from "node:path";
 import { expect } from "chai";
 import { execa } from "execa";
 import { inWorld } from "./support/hooks.js";
@@ -27,35 +27,38 @@ async function expectToWork(world, options) {
   }
 }
 
+async function expectTypes(world, cwd, ...flags) {
+  world.write(
+    join(cwd, "use.mts"),
+    `import { createSubagentManager } from "pi-subagent-pool";
+    const state: "running" | "completed" | "failed" | "stopped" = (await createSubagentManager().run({ prompt: "x" })).state;
+    // @ts-expect-error
+    await createSubagentManager().run({ prompt: state, mode: "sideways" });`,
+  );
+  const tsc = join(PACKAGE, "node_modules/.bin/tsc");
+  await execa(tsc, ["--noEmit", "--strict", "--module", "nodenext", ...flags, "use.mts"], { cwd });
+}
+
 describe("installing, with no Pi beside it and a space in the path", function () {
   this.timeout(300_000);
 
   it(
-    "works from a tarball, which has its types",
+    "works from a tarball, and has types from that and from a clone's path",
     inWorld(async (world) => {
       const source = await copySource(world.path("source"));
       symlinkSync(join(PACKAGE, "node_modules"), join(source, "node_modules"));
+      const program = dirname(world.write("my program/package.json", {}));
+      await npm(program, "install", source);
+      // A clone has Pi's own declarations beside ours, and those need this flag.
+      await expectTypes(world, program, "--skipLibCheck");
+
       const home = world.path("my packages");
       mkdirSync(home);
       await npm(source, "pack", "--pack-destination", home);
       await npm(home, "install", "--prefix", home, "--legacy-peer-deps", join(home, readdirSync(home)[0]));
       expect(existsSync(join(home, "node_modules/@earendil-works"))).to.equal(false);
       await expectToWork(world, { extension: join(home, "node_modules/pi-subagent-pool") });
-
-      for (const scope of ["@earendil-works", "@types"])
-        symlinkSync(join(PACKAGE, "node_modules", scope), join(home, "node_modules", scope));
-      world.write(
-        join(home, "use.mts"),
-        `import { createSubagentManager } from "pi-subagent-pool";
-      const state: "running" | "completed" | "failed" | "stopped" = (await createSubagentManager().run({ prompt: "x" })).state;
-      // @ts-expect-error
-      await createSubagentManager().run({ prompt: state, mode: "sideways" });`,
-      );
-      await execa(
-        join(PACKAGE, "node_modules/.bin/tsc"),
-        ["--noEmit", "--strict", "--skipLibCheck", "--module", "nodenext", "use.mts"],
-        { cwd: home },
-      );
+      await expectTypes(world, home);
     }),
   );
 
