@@ -3,31 +3,40 @@ import { type Failure, failureOf, SubagentError } from "../../protocol/errors.ts
 import type { Plan } from "../launch/plan.ts";
 import type { RunRequest } from "../shapes/request.ts";
 import { clip } from "../text/wording.ts";
-import { type Entry, parseTask, type Task } from "./task.ts";
+import { type BatchSettings, type Entry, type Provenance, parseTask, type Task } from "./task.ts";
 
 const MOST_PROBLEMS = 20;
 const TASKS_BETWEEN_YIELDS = 200;
+
+type Problem = Failure & { place: string | undefined };
 
 export interface Source {
   entries: Iterable<Entry> | AsyncIterable<Entry>;
   defaults?: Partial<RunRequest>;
 }
 
-/** Yields each valid task, and throws at the end, naming every place, if any was not. So read it all before spending. */
+export type CheckedTask = Task & { from: Provenance };
+
+/**
+ * Yields each valid task, and throws at the end, naming every place, if any was not. So read it all before spending.
+ * When it is `streaming`, it throws at the first.
+ */
 export async function* checkTasks(
   { entries, defaults }: Source,
   plan: (request: RunRequest) => Promise<Plan>,
-): AsyncGenerator<Task> {
-  const problems: Failure[] = [];
+  { streaming }: BatchSettings,
+): AsyncGenerator<CheckedTask> {
+  const problems: Problem[] = [];
   const places = new Map<string, string>();
   const identities = new Map<string, number>();
   const gates = new Map<string, string | undefined>();
   let position = 0;
-  for await (const { place, read } of entries) {
+  for await (const { place, read, key: defaultKey, input } of entries) {
     if (++position % TASKS_BETWEEN_YIELDS === 0) await nextTurn();
-    let where = `${place}: `;
+    let where: string | undefined = place;
     try {
-      const task = parseTask(read(), position, defaults);
+      const fields = read();
+      const task = parseTask(fields, defaultKey ?? position, defaults);
       const key = String(task.key);
       if (places.has(key))
         throw new Error(`the key "${clip(key)}" is also that of ${places.get(key)}. Make each key unique.`);
@@ -40,19 +49,29 @@ export async function* checkTasks(
         // Noted first, so that a fault which many tasks share is told once.
         gates.set(options, undefined);
         // A task that chooses nothing for itself is not to blame for the flags or the settings.
-        if (options === optionsOf(defaults)) where = "";
+        if (options === optionsOf(defaults)) where = undefined;
         gates.set(options, (await plan(task.request)).settings.verify);
       }
       task.verify = gates.get(options);
-      if (problems.length === 0) yield task;
+      if (problems.length === 0) yield { ...task, from: { position, input: input ?? (fields as Provenance["input"]) } };
     } catch (error) {
-      const { code, message } = failureOf(error, "INVALID_METADATA");
-      if (problems.push({ code, message: where + message }) === MOST_PROBLEMS) break;
+      if (problems.push({ ...failureOf(error, "INVALID_METADATA"), place: where }) === MOST_PROBLEMS || streaming)
+        break;
     }
   }
   const [first] = problems;
-  if (first)
-    throw new SubagentError(first.code, [...problems.map(({ message }) => message), "Nothing was run."].join("\n"));
+  const upshot = streaming ? "No later task was run." : "Nothing was run.";
+  if (first) throw new SubagentError(first.code, [...describe(problems), upshot].join("\n"));
+}
+
+/** A slip in a template is a fault in every row, and is told once. */
+function describe(problems: Problem[]): string[] {
+  const lineOf = ({ place, message }: Problem): string => (place ? `${place}: ${message}` : message);
+  const [first, ...others] = problems;
+  if (!first || others.length < 2 || others.some(({ place, message }) => !place || message !== first.message))
+    return problems.map(lineOf);
+  const more = problems.length === MOST_PROBLEMS ? ", and perhaps more" : "";
+  return [lineOf(first), `The same in ${others.map(({ place }) => place).join(", ")}${more}.`];
 }
 
 /** All that a plan depends on. Most tasks differ only in the rest. */

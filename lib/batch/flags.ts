@@ -4,28 +4,37 @@ import { type Command, InvalidArgumentError } from "commander";
 import type { RunRequest } from "../shapes/request.ts";
 import type { BatchSettings } from "./task.ts";
 
-type OneText = "prompt" | "key" | "delimiter" | "outputSchema" | "out";
+type OneText = "prompt" | "key" | "delimiter" | "each" | "outputSchema" | "out" | "csv";
 export type BatchFlags = Partial<Record<OneText, string>> &
   Omit<RunRequest, OneText> &
-  Omit<BatchSettings, "name" | "maxCostUsd"> & { maxCost?: number; dryRun?: boolean };
+  Omit<BatchSettings, "name" | "maxCostUsd" | "streaming"> & {
+    maxCost?: number;
+    dryRun?: boolean;
+    lines?: boolean;
+    group?: number;
+  };
 
 export function withBatchFlags(command: Command): Command {
   command
     .description("Run many tasks. The same command resumes a batch that was cut short.")
-    .argument("<file>", "JSON Lines, or CSV with --prompt; - is standard input")
+    .argument("<file>", "JSON Lines of tasks, or with --prompt rows of CSV, JSON or text; - is standard input")
     .optionsGroup("The batch:")
     .option("--out <file>", "write one JSON line for each task here")
+    .option("--csv <file>", "also write the rows and their results here, for a spreadsheet")
     .option("--concurrency <n>", "tasks at once, up to 1024 (default: 8)", number)
     .option("--runs-per-worker <n>", "tasks that share a worker (default: enough for 16 workers)", number)
     .option("--max-cost <usd>", "cap on the whole batch's cost", number)
     .option("--max-tokens <n>", "cap on its tokens, for a model with no price", number)
     .option("--retry-failed", "run the failed tasks again, and only those")
-    .option("--fresh", "run every task again, and overwrite --out")
+    .option("--fresh", "run every task again, and overwrite --out and --csv")
     .option("--dry-run", "check the input and stop")
-    .optionsGroup("CSV, where {{name}} stands for a row's cell:")
+    .optionsGroup("Rows, where {{name}} or {{a.dotted.path}} stands for a part of one, also in --label and --worktree:")
     .option("--prompt <template>", "each row's prompt, such as 'Review {{path}}'")
     .option("--key <template>", "each row's key (default: the key column, else its position)")
-    .option("--delimiter <character>", "the separator, if it is not found by itself")
+    .option("--lines", "each line of text is a row: {{line}}")
+    .option("--each <path>", "a task for each element of this list in a row: {{item}}", nonBlank)
+    .option("--group <n>", "a task for each n rows: {{rows}}", number)
+    .option("--delimiter <character>", "a CSV's separator, if it is not found by itself")
     .optionsGroup("Defaults for every task:");
   return withRunFlags(command);
 }

@@ -5,39 +5,50 @@ import type { Archive } from "../archive/archive.ts";
 import { invalid } from "../input/issues.ts";
 import { describeOwner, isDead, releaseHint } from "../processes/owners.ts";
 import type { BatchRecord, Owner } from "../shapes/owner.ts";
-import type { RunRecord } from "../shapes/record.ts";
-import { tokensOf } from "../shapes/record.ts";
+import { type RunRecord, withWarning } from "../shapes/record.ts";
 import { detailOf } from "../shapes/views.ts";
 import type { Key } from "../store/database.ts";
 import type { Put, Store } from "../store/store.ts";
 import type { Amount } from "./cap.ts";
 import { add } from "./cap.ts";
-import { type BatchResult, type BatchSettings, digest, resultOf, type Task, wasCutShort } from "./task.ts";
+import type { CheckedTask } from "./check.ts";
+import { type Claim, canGoOn, fingerprints, isSameTask, needsOtherGate, predates, spentOn, stands } from "./claim.ts";
+import { type Commit, currentCommit } from "./commit.ts";
+import {
+  type BatchResult,
+  type BatchSettings,
+  digest,
+  type Provenance,
+  resultOf,
+  type Task,
+  type TaskResult,
+} from "./task.ts";
 
 const WRITES_AT_ONCE = 500;
+const OLD_ANSWER = "This answer was stored before the current commit. With --fresh (fresh), its task runs again.";
 
-/** Which run has a task. The run's own record is the only copy of the result, so the two cannot disagree. */
-interface Claim {
+/** A task whose result an earlier sitting stored. */
+interface Settled extends Pick<CheckedTask, "key" | "from"> {
   runId: string;
-  prompt: string;
-  options: string;
-  /** The command that its run had to pass. */
-  verify?: string;
-  /** What the task's earlier runs spent, whatever its prompt was then. */
-  earlierCost: number;
-  earlierTokens?: number;
+  isOld: boolean;
 }
 
 /** A batch's tasks in LMDB. */
 export class StoredQueue {
   readonly id: string;
-  total = 0;
   isResumed = false;
+  /** Whether the source has ended. */
+  isLoaded = false;
+  /** The stored answers that stand though they are older than the commit, and those that lack today's test gate. */
+  readonly answers = { old: 0, unverified: 0 };
   readonly #archive: Archive;
   readonly #opened: Store;
   readonly #settings: BatchSettings;
   readonly #counts = { pending: 0, settled: 0 };
-  #taken = 0;
+  readonly #taken = { pending: 0, settled: 0 };
+  /** Of the tasks that have been taken and have no result yet, by key. */
+  readonly #origins = new Map<Task["key"], Provenance>();
+  #commit: Commit | undefined;
   #isClosed = false;
   /** What to put back if this sitting never begins. */
   #before: BatchRecord | undefined;
@@ -64,8 +75,9 @@ export class StoredQueue {
         "AGENT_FAILED",
         `This batch is already running in ${describeOwner(holder)}. Wait for it, or stop it there.${releaseHint(holder, id)}`,
       );
-    if (!isDryRun) await archive.reconcileAll();
-    return new StoredQueue(id, archive, store, settings, before);
+    const queue = new StoredQueue(id, archive, store, settings, before);
+    [queue.#commit] = await Promise.all([currentCommit(cwd), isDryRun || archive.reconcileAll()]);
+    return queue;
   }
 
   private constructor(id: string, archive: Archive, store: Store, settings: BatchSettings, before: BatchRecord) {
@@ -74,6 +86,10 @@ export class StoredQueue {
     this.#archive = archive;
     this.#opened = store;
     this.#settings = settings;
+  }
+
+  get total(): number {
+    return this.#counts.pending + this.#counts.settled;
   }
 
   get pending(): number {
@@ -89,24 +105,46 @@ export class StoredQueue {
   }
 
   /** Sorts the tasks into those that have a result already and those that need a run. */
-  async load(tasks: AsyncIterable<Task>, isDryRun: boolean): Promise<void> {
-    const some: Task[] = [];
-    const sort = async (): Promise<void> => {
-      const store = this.#intactStore();
-      const writes = some.splice(0).map((task): [Key, unknown] => {
-        const { claim, record, isKnown } = this.#history(task, store);
-        const list = claim && record && this.#stands(task, claim, record) ? "settled" : "pending";
-        this.isResumed ||= isKnown;
-        this.total++;
-        const unfinished =
-          claim && record && canGoOn(task, claim, record) ? resultOf(task.key, detailOf(record, undefined)) : undefined;
-        const entry = list === "settled" ? { key: task.key, runId: claim?.runId } : { ...task, unfinished };
-        return [["task", this.id, list, this.#counts[list]++], entry];
-      });
-      if (!isDryRun) await store.putAll(writes);
-    };
-    for await (const task of tasks) if (some.push(task) === WRITES_AT_ONCE) await sort();
-    await sort();
+  async load(tasks: AsyncIterable<CheckedTask>, isDryRun: boolean): Promise<void> {
+    const some: CheckedTask[] = [];
+    for await (const task of tasks) if (some.push(task) === WRITES_AT_ONCE) await this.#sort(some.splice(0), isDryRun);
+    await this.#sort(some, isDryRun);
+    this.isLoaded = true;
+  }
+
+  /** The same, a task at each step. It yields the task's result if it has one. */
+  async *follow(tasks: AsyncIterable<CheckedTask>): AsyncGenerator<TaskResult | undefined> {
+    for await (const task of tasks) {
+      await this.#sort([task], false);
+      yield [...this.settled()][0];
+    }
+    this.isLoaded = true;
+  }
+
+  async #sort(tasks: CheckedTask[], isDryRun: boolean): Promise<void> {
+    const store = this.#intactStore();
+    const counts = { ...this.#counts };
+    const writes = tasks.map((task): [Key, unknown] => {
+      const { key, from } = task;
+      const claim = store.get<Claim>(this.#claimKey(task));
+      const record = claim && !this.#settings.fresh && isSameTask(task, claim) ? store.record(claim.runId) : undefined;
+      this.isResumed ||= !!claim;
+      if (claim && record && stands(task, claim, record, this.#settings)) {
+        const isOld = predates(claim, record, this.#commit);
+        this.answers.old += Number(isOld);
+        return [
+          ["task", this.id, "settled", counts.settled++],
+          { key, from, runId: record.id, isOld } satisfies Settled,
+        ];
+      }
+      if (claim && record?.state === "completed" && needsOtherGate(task, claim, record)) this.answers.unverified++;
+      const unfinished =
+        claim && record && canGoOn(task, claim, record) ? resultOf(key, detailOf(record, undefined)) : undefined;
+      return [["task", this.id, "pending", counts.pending++], { ...task, unfinished }];
+    });
+    if (!isDryRun) await store.putAll(writes);
+    // Only now can they be taken.
+    Object.assign(this.#counts, counts);
   }
 
   /** What earlier sittings spent, also on tasks that have since been edited or removed. */
@@ -146,16 +184,33 @@ export class StoredQueue {
   }
 
   /** The results of earlier sittings. */
-  *settled(): Generator<BatchResult> {
-    for (let at = 0; at < this.#counts.settled; at++) {
+  *settled(): Generator<TaskResult> {
+    while (this.#taken.settled < this.#counts.settled) {
       const store = this.#intactStore();
-      const { key, runId } = store.get(["task", this.id, "settled", at]) as { key: Task["key"]; runId: string };
-      yield resultOf(key, detailOf(store.record(runId) as RunRecord, store.value(runId) ?? null));
+      const { key, from, runId, isOld } = store.get(["task", this.id, "settled", this.#taken.settled++]) as Settled;
+      const record = withWarning(store.record(runId) as RunRecord, isOld ? OLD_ANSWER : undefined);
+      this.#origins.set(key, from);
+      yield resultOf(key, detailOf(record, store.value(runId) ?? null));
     }
   }
 
   take(): Task | undefined {
-    if (this.#taken < this.#counts.pending) return this.#intactStore().get(["task", this.id, "pending", this.#taken++]);
+    if (this.#taken.pending === this.#counts.pending) return undefined;
+    const { from, ...task } = this.#intactStore().get([
+      "task",
+      this.id,
+      "pending",
+      this.#taken.pending++,
+    ]) as CheckedTask;
+    this.#origins.set(task.key, from);
+    return task;
+  }
+
+  /** Call it once for each result, wherever its task was performed. */
+  withProvenance(result: TaskResult): BatchResult {
+    const from = this.#origins.get(result.key) as Provenance;
+    this.#origins.delete(result.key);
+    return { ...result, ...from };
   }
 
   /** Durably ties the task to a run's ID, before that run exists or goes on. */
@@ -170,6 +225,7 @@ export class StoredQueue {
             runId: randomUUID(),
             ...fingerprints(task),
             verify: task.verify,
+            commit: this.#commit?.id,
             earlierCost: earlier.cost,
             earlierTokens: earlier.tokens,
           };
@@ -193,48 +249,11 @@ export class StoredQueue {
     await release().catch(ignore);
   }
 
-  #history(task: Task, store: Store): { claim?: Claim; record?: RunRecord; isKnown: boolean } {
-    const claim = store.get<Claim>(this.#claimKey(task));
-    if (!claim || this.#settings.fresh || claim.prompt !== fingerprints(task).prompt) return { isKnown: !!claim };
-    return { claim, record: store.record(claim.runId), isKnown: true };
-  }
-
-  /** With `retryFailed`, other options are meant for the failures, and leave the completed tasks alone. */
-  #stands(task: Task, claim: Claim, record: RunRecord): boolean {
-    if (needsOtherGate(task, claim, record)) return false;
-    if (this.#settings.retryFailed) return record.state === "completed";
-    return !wasCutShort(record) && claim.options === fingerprints(task).options;
-  }
-
   #claimKey({ identity }: Task): Key {
     return ["claim", this.id, identity];
   }
 }
 
-/** An answer must not pass for one that today's command has checked, nor a failure outlive the command that it failed. */
-function needsOtherGate({ verify }: Task, claim: Claim, { state, error }: RunRecord): boolean {
-  if (verify === claim.verify) return false;
-  return state === "completed" ? verify !== undefined : String(error?.code) === "VERIFY_FAILED";
-}
-
-/** Without its edits, or with other options, the conversation would mislead. */
-function canGoOn(task: Task, claim: Claim, record: RunRecord): boolean {
-  return wasCutShort(record) && !record.wasDiscarded && claim.options === fingerprints(task).options;
-}
-
-function spentOn(claim: Claim | undefined, store: Store): Amount {
-  const spent = claim && store.record(claim.runId)?.progress.accounting;
-  const earlier = { cost: claim?.earlierCost ?? 0, tokens: claim?.earlierTokens ?? 0 };
-  return spent ? add(earlier, { cost: spent.cost, tokens: tokensOf(spent) }) : earlier;
-}
-
 function heldBy(owner: Owner, { name }: BatchSettings): BatchRecord {
   return { owner, isFinished: false, isUnnamed: name === undefined || undefined };
-}
-
-/** The options that are left out cannot change a result. */
-function fingerprints({
-  request: { prompt, label, retries, timeoutMs, ...options },
-}: Task): Pick<Claim, "prompt" | "options"> {
-  return { prompt: digest(prompt), options: digest(Object.entries(options).sort(([a], [b]) => (a < b ? -1 : 1))) };
 }

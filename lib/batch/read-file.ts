@@ -6,47 +6,69 @@ import JSON5 from "json5";
 import * as v from "valibot";
 import { messageOf, SubagentError } from "../../protocol/errors.ts";
 import { invalid } from "../input/issues.ts";
+import { wholeNumber } from "../input/schemas.ts";
 import { decode, readUserFile } from "../input/user-file.ts";
 import { parseArguments, RunRequest } from "../shapes/request.ts";
 import type { Source } from "./check.ts";
-import { csvEntries } from "./csv.ts";
 import type { BatchFlags } from "./flags.ts";
-import { jsonEntries } from "./json-lines.ts";
+import { filledLines } from "./rows.ts";
+import { type Entries, entriesOf, type Form, formOf } from "./source.ts";
 import { BatchSettings, digest } from "./task.ts";
 
 const INPUT_LIMIT = 64 * 2 ** 20;
 const STDIN = 0;
 const Defaults = v.strictObject(v.omit(RunRequest, ["prompt"]).entries);
+const Group = v.strictObject({ group: v.optional(wholeNumber(1)) });
 
 export interface FileBatch {
-  source: Source;
+  source: Source & { entries: Entries };
   settings: BatchSettings;
   /** Absent for standard output. */
   out: string | undefined;
+  csv: string | undefined;
   isDryRun: boolean;
 }
 
 export async function readBatch(file: string, flags: BatchFlags, cwd: string): Promise<FileBatch> {
-  const { prompt, key, label, worktree, delimiter, outputSchema, out, maxCost, dryRun } = flags;
+  parseArguments(Group, { group: flags.group });
   const input = file === "-" ? undefined : resolve(cwd, file);
-  const output = out === undefined || out === "-" ? undefined : resolve(cwd, out);
-  for (const source of [input ?? STDIN, outputSchema && resolve(cwd, outputSchema)])
-    if (output && isSameFile(source, output)) throw invalid("--out is an input file, or a link to one. Name another");
-  const text = await readInput(input ? createReadStream(input) : process.stdin).catch((error) => {
+  const { out, csv } = outputsOf(flags, input, cwd);
+  // A stage that had nothing to do leaves an empty file, and the next has nothing to do either.
+  const mayBeEmpty = flags.prompt !== undefined && /\.(jsonl|ndjson)$/i.test(file);
+  const text = await readInput(input ? createReadStream(input) : process.stdin, { mayBeEmpty }).catch((error) => {
     throw invalid(`${file} cannot be read: ${messageOf(error)}`, error);
   });
-  const isCsv = /\.[ct]sv$/i.test(file) || prompt !== undefined;
-  if (isCsv ? /\.(jsonl?|ndjson)$/i.test(file) : key !== undefined || delimiter !== undefined) {
-    throw invalid("--prompt, --key and --delimiter are for CSV. In JSON Lines, each line has its own prompt and key");
-  }
+  const form = formOf(file, text, flags);
+  const entries = entriesOf(form, text, flags);
+  const defaults = optionsOf({ ...flags, ...(form !== "tasks" && { label: undefined, worktree: undefined }) }, cwd);
+  // A file is known by its path, so that an edit reruns only the tasks that it touched.
+  const name = JSON.stringify([input && statSync(input).isFile() ? input : nameOfPipe(form, text, flags, out), out]);
+  const settings = parseArguments(BatchSettings, {
+    ...flagsFor(BatchSettings, flags),
+    name,
+    maxCostUsd: flags.maxCost,
+  });
+  return { source: { entries, defaults }, settings, out, csv, isDryRun: !!flags.dryRun };
+}
 
-  const templates = { prompt: prompt ?? "{{prompt}}", label, worktree, ...(key !== undefined && { key }) };
-  const entries = isCsv ? csvEntries(text, templates, delimiter?.replace("\\t", "\t")) : jsonEntries(text);
-  const defaults = optionsOf({ ...flags, ...(isCsv && { label: undefined, worktree: undefined }) }, cwd);
-  // A file is known by its path, so that an edit reruns only the tasks that it touched. A pipe has only its content.
-  const name = JSON.stringify([input && statSync(input).isFile() ? input : digest(text), output]);
-  const settings = parseArguments(BatchSettings, { ...flagsFor(BatchSettings, flags), name, maxCostUsd: maxCost });
-  return { source: { entries, defaults }, settings, out: output, isDryRun: !!dryRun };
+/** What another command lists changes with the files, and an earlier stage's results come in any order. */
+function nameOfPipe(form: Form, text: string, { prompt }: BatchFlags, out: string | undefined): string {
+  if (form === "tasks" || form === "csv") return digest(text);
+  return digest([prompt, out ?? Array.from(filledLines(text), ([, line]) => line).sort()]);
+}
+
+function outputsOf(flags: BatchFlags, input: string | undefined, cwd: string): Pick<FileBatch, "out" | "csv"> {
+  if (flags.csv === "-") throw invalid("Standard output is for the JSON lines. Give --csv a file");
+  const [out, csv] = [flags.out, flags.csv].map((path) =>
+    path === undefined || path === "-" ? undefined : resolve(cwd, path),
+  );
+  if (out && csv && (out === csv || isSameFile(out, csv))) throw invalid("--out and --csv are one file. Name two");
+  for (const [flag, output] of Object.entries({ out, csv })) {
+    for (const source of [input ?? STDIN, flags.outputSchema && resolve(cwd, flags.outputSchema)])
+      if (output && isSameFile(source, output))
+        throw invalid(`--${flag} is an input file, or a link to one. Name another`);
+  }
+  return { out, csv };
 }
 
 /** The options of a run that these flags give. */
@@ -69,12 +91,12 @@ function isSameFile(source: string | number | undefined, output: string): boolea
   }
 }
 
-export async function readInput(stream: Readable): Promise<string> {
+export async function readInput(stream: Readable, { mayBeEmpty = false } = {}): Promise<string> {
   const bytes = await getStreamAsBuffer(stream, { maxBuffer: INPUT_LIMIT }).catch((cause) => {
     throw cause instanceof MaxBufferError ? new Error("it is larger than the limit of 64 MiB; split it") : cause;
   });
   const text = decode(bytes).replace(/\r+\n?/g, "\n");
-  if (!text.trim()) throw new Error("it is empty");
+  if (!mayBeEmpty && !text.trim()) throw new Error("it is empty");
   return text;
 }
 

@@ -2,6 +2,7 @@ import { hasShutDown, ignore, SubagentError } from "../../protocol/errors.ts";
 import { onAbort } from "../../protocol/waiting.ts";
 import { invalid } from "../input/issues.ts";
 import { type Plan, planRun } from "../launch/plan.ts";
+import { untrustedWarnings } from "../launch/untrusted.ts";
 import type { Manager } from "../runs/manager.ts";
 import type { Parent } from "../shapes/parent.ts";
 import { parseArguments, type RunRequest } from "../shapes/request.ts";
@@ -11,31 +12,26 @@ import { Cap } from "./cap.ts";
 import { checkTasks, type Source } from "./check.ts";
 import { dispatch } from "./dispatch.ts";
 import { Pacing } from "./pacing.ts";
+import { type BatchProgress, count, newTally } from "./progress.ts";
 import { StoredQueue } from "./queue.ts";
-import { type BatchResult, BatchSettings, cutOff, resultOf, type Task, verificationOf } from "./task.ts";
+import {
+  type BatchResult,
+  BatchSettings,
+  cutOff,
+  resultOf,
+  type Task,
+  type TaskResult,
+  verificationOf,
+} from "./task.ts";
 
 const MOST_WORKERS = 16;
 /** These boot while the input is checked. More could be wasted, since the number of tasks is not known yet. */
 const EARLY_WORKERS = 2;
 
-export interface BatchProgress {
-  total: number;
-  completed: number;
-  failed: number;
-  running: number;
-  /** How many results come from earlier sittings. */
-  resumed: number;
-  costUsd: number;
-  tokens: number;
-  isEstimated: boolean;
-  reached: Cap["reached"];
-  /** Whether a rate limit is holding the batch back. */
-  isSlowed: boolean;
-}
-
 export interface CheckedBatch {
   progress(): BatchProgress;
   isResumed: boolean;
+  answers: StoredQueue["answers"];
   /** About the settings, roles and selectors that its tasks use. */
   warnings: string[];
 }
@@ -69,7 +65,7 @@ export async function* runBatch(
   const { concurrency, runsPerWorker } = sharingOf(settings);
   if (!isDryRun) manager.warm(Math.min(concurrency, EARLY_WORKERS * runsPerWorker), parent, { runsPerWorker });
   const opening = StoredQueue.open(manager.archive, parent.cwd, settings, isDryRun);
-  const tally = { completed: 0, failed: 0, running: 0 };
+  const tally = newTally();
   let pacing: Pacing | undefined;
   let isFinished = false;
   let closing: Promise<void> | undefined;
@@ -82,7 +78,7 @@ export async function* runBatch(
   const withdraw = manager.beforeClosing(close);
   try {
     const queue = await opening;
-    const warnings = new Set<string>();
+    const warnings = new Set(untrustedWarnings({ ...parent, agentDir: manager.installation.agentDir }));
     const verification = verificationOf(settings);
     const check = async (request: RunRequest): Promise<Plan> => {
       const plan = await planRun(request, parent, manager.installation, { verification });
@@ -90,26 +86,27 @@ export async function* runBatch(
       for (const warning of [...plan.warnings, ...unpriced]) warnings.add(warning);
       return plan;
     };
-    await queue.load(checkTasks(source, check), isDryRun);
+    const tasks = checkTasks(source, check, settings);
+    if (!settings.streaming) await queue.load(tasks, isDryRun);
     const { recorded, unrecorded } = await queue.spentBefore();
     const cap: Cap = new Cap(settings, recorded, unrecorded, () => queue.noteUnrecorded(cap.unrecorded));
     const paced = new Pacing(cap, concurrency);
     pacing = paced;
-    const counts = { total: queue.total, resumed: queue.total - queue.pending };
     const progress = (): BatchProgress => ({
       ...tally,
-      ...counts,
+      total: queue.total,
+      resumed: queue.total - queue.pending,
       costUsd: cap.spent.cost,
       tokens: cap.spent.tokens,
       isEstimated: paced.isEstimated || unrecorded.tokens > 0,
       reached: cap.reached,
       isSlowed: paced.throttle.isSlowed,
     });
-    await control.onStart?.({ progress, isResumed: queue.isResumed, warnings: [...warnings] });
+    await control.onStart?.({ progress, isResumed: queue.isResumed, answers: queue.answers, warnings: [...warnings] });
     if (isDryRun) return;
     await queue.begin();
 
-    const perform = async (task: Task, halt: AbortSignal): Promise<BatchResult | undefined> => {
+    const perform = async (task: Task, halt: AbortSignal): Promise<TaskResult | undefined> => {
       if (cap.reached) return cutOff(task, cap.reached);
       const pace = paced.forTask();
       const batch = {
@@ -128,13 +125,12 @@ export async function* runBatch(
       tally.running--;
       return pace.isHalted || (run.state === "stopped" && halt.aborted) ? undefined : resultOf(task.key, run);
     };
-    for (const results of [
-      queue.settled(),
-      dispatch({ take: () => (paced.halt ? undefined : queue.take()), perform }, concurrency, signal),
-    ]) {
+    const arrivals = settings.streaming ? queue.follow(tasks) : undefined;
+    const performer = { take: () => queue.take(), perform, arrivals, isHalted: () => !!paced.halt };
+    for (const results of [queue.settled(), dispatch(performer, concurrency, signal)]) {
       for await (const result of results) {
-        tally[result.state === "completed" ? "completed" : "failed"]++;
-        yield result;
+        count(result, tally);
+        yield queue.withProvenance(result);
       }
     }
     if (paced.halt)
@@ -143,7 +139,7 @@ export async function* runBatch(
         `The batch halted, since the provider will not go on: ${paced.halt.reason}`,
         { cause: paced.halt },
       );
-    if (tally.completed + tally.failed < queue.total)
+    if (!queue.isLoaded || tally.completed + tally.failed < queue.total)
       throw new SubagentError("CANCELLED", "The batch was stopped before its end.");
     isFinished = !cap.reached;
   } finally {

@@ -28,6 +28,8 @@ export const BatchSettings = v.strictObject({
   retryFailed: v.optional(v.boolean()),
   /** Runs every task again. */
   fresh: v.optional(v.boolean()),
+  /** Starts each task as the source yields it, where the default is to check them all first. */
+  streaming: v.optional(v.boolean()),
   ...Verification.entries,
 });
 export type BatchSettings = v.InferOutput<typeof BatchSettings>;
@@ -42,6 +44,11 @@ export function verificationOf(given: Verification): Verification {
 export interface Entry {
   place: string;
   read(): unknown;
+  /** For a task that names no key. Default: its position. */
+  key?: Task["key"];
+  /** The row that it came from, and the order of that row's columns. Default: what `read` gives. */
+  input?: Record<string, unknown>;
+  columns?: string[];
 }
 
 export interface Task {
@@ -52,27 +59,38 @@ export interface Task {
   /** The command that it must pass, whether the batch, its role or the settings name it. */
   verify?: string;
   /** The run that an earlier sitting left unfinished, and its result as it stands. */
-  unfinished?: BatchResult;
+  unfinished?: TaskResult;
 }
 
-/** One line of a batch's output. `id` is null for a task that the cost cap kept from starting. */
-export type BatchResult = { key: v.InferOutput<typeof Key> } & Pick<
+/** How a task ended. `id` is null for one that the cost cap kept from starting. */
+export type TaskResult = { key: v.InferOutput<typeof Key> } & Pick<
   RunDetail,
   "state" | "value" | "error" | "changes" | "warnings"
 > & { id: string | null; accounting: Accounting };
 
-/** `position` counts from 1. A task's own fields win over the defaults, unless they are blank. */
-export function parseTask(fields: unknown, position: number, defaults: Partial<RunRequest> = {}): Task {
+/** Where a task came from. Whoever performs it has no need of this. */
+export interface Provenance {
+  /** Its place among the batch's tasks, from 1. */
+  position: number;
+  /** Its row, or without a template the task as it was given. */
+  input: Record<string, unknown>;
+}
+
+/** One line of a batch's output. */
+export type BatchResult = TaskResult & Provenance;
+
+/** A task's own fields win over the defaults, unless they are blank. */
+export function parseTask(fields: unknown, defaultKey: Task["key"], defaults: Partial<RunRequest> = {}): Task {
   const own = parseArguments(TaskFields, fields);
   const { key, ...request } = own;
   return {
-    key: key ?? position,
+    key: key ?? defaultKey,
     identity: digest(key === undefined ? [request.prompt] : String(key)),
     request: { ...defaults, ...request, mode: "background" },
   };
 }
 
-export function resultOf(key: Task["key"], run: RunDetail): BatchResult {
+export function resultOf(key: Task["key"], run: RunDetail): TaskResult {
   const { id, state, value, error, progress, changes, warnings } = run;
   return {
     key,
@@ -86,7 +104,7 @@ export function resultOf(key: Task["key"], run: RunDetail): BatchResult {
   };
 }
 
-export function cutOff({ key, unfinished }: Task, cap: "cost" | "token"): BatchResult {
+export function cutOff({ key, unfinished }: Task, cap: "cost" | "token"): TaskResult {
   return {
     id: null,
     accounting: v.parse(Accounting, {}),

@@ -1,10 +1,13 @@
 // How a batch describes itself, in the shell and in Pi.
 import { count, dollars, duration, plural } from "../text/wording.ts";
+import type { BatchProgress } from "./progress.ts";
 import type { FileBatch } from "./read-file.ts";
-import { type BatchProgress, type CheckedBatch, sharingOf } from "./sitting.ts";
-import type { BatchSettings } from "./task.ts";
+import { type CheckedBatch, sharingOf } from "./sitting.ts";
 
-export function announcement({ progress, warnings }: CheckedBatch, { settings, isDryRun }: FileBatch): string {
+export function announcement(
+  { progress, answers, warnings }: CheckedBatch,
+  { source, settings, out, csv, isDryRun }: FileBatch,
+): string {
   const { total, resumed } = progress();
   const { concurrency, runsPerWorker } = sharingOf(settings);
   const workers =
@@ -13,7 +16,17 @@ export function announcement({ progress, warnings }: CheckedBatch, { settings, i
       : `${runsPerWorker} to a worker (if one crashes, the innocent go on)`;
   const tasks = plural(total, "task") + (resumed > 0 ? `, ${resumed} already settled` : "");
   const plan = `${isDryRun ? "The input is valid. " : ""}${tasks}; ${concurrency} at a time, ${workers}.`;
-  return [plan, ...warnings.map((warning) => `Warning: ${warning}`)].join("\n");
+  const own = [
+    /\.csv$/i.test(out ?? "") &&
+      !csv &&
+      "--out writes JSON Lines, whatever the file is called. For a spreadsheet, add --csv FILE.",
+    answers.old > 0 &&
+      `The current commit is newer than ${plural(answers.old, "stored answer")}. Give --fresh to run every task again.`,
+    answers.unverified > 0 &&
+      `This verify command has not checked ${plural(answers.unverified, "stored answer")}, whose tasks run again.`,
+  ];
+  const cautions = [...warnings, ...own].filter(Boolean).map((warning) => `Warning: ${warning}`);
+  return [sentences(plan, skipped(source)), ...cautions].join("\n");
 }
 
 export function progressLine(
@@ -36,16 +49,31 @@ export function progressLine(
   return parts.filter(Boolean).join(" · ");
 }
 
-export function summary(
-  { total, completed, failed, costUsd, tokens, isEstimated, reached }: BatchProgress,
-  elapsedMs: number,
-  { fresh }: BatchSettings,
-): string {
+export function summary(progress: BatchProgress, elapsedMs: number, { source, settings }: FileBatch): string {
+  const { total, completed, failed, unapplied, costUsd, tokens, inputTokens, cachedTokens, isEstimated } = progress;
   const left = total - completed - failed;
-  const counts = `${completed} of ${total} completed, ${failed} failed${left > 0 ? `, ${left} left` : ""}, in ${duration(elapsedMs)}, for ${isEstimated ? "about " : ""}${spending(costUsd, tokens)}.`;
-  if (left > 0) return `${counts} The same command${fresh ? " without --fresh" : ""} resumes it.`;
-  if (failed === 0) return counts;
-  return `${counts} ${reached ? `Raise ${reached === "cost" ? "--max-cost" : "--max-tokens"} to go on.` : "Add --retry-failed to run the failures again."}`;
+  return sentences(
+    `${completed} of ${total} completed, ${failed} failed${left > 0 ? `, ${left} left` : ""}, in ${duration(elapsedMs)}, for ${isEstimated ? "about " : ""}${spending(costUsd, tokens)}.`,
+    inputTokens > 0 && `${Math.floor((100 * cachedTokens) / inputTokens)}% of the input tokens were cached.`,
+    skipped(source),
+    left > 0
+      ? `The same command${settings.fresh ? " without --fresh" : ""} resumes it.`
+      : failed > 0 && remedyFor(progress),
+    unapplied > 0 && `${plural(unapplied, "task")} left changes, which "subagents apply --from" takes.`,
+  );
+}
+
+function remedyFor({ reached }: BatchProgress): string {
+  if (!reached) return "Add --retry-failed to run the failures again.";
+  return `Raise ${reached === "cost" ? "--max-cost" : "--max-tokens"} to go on.`;
+}
+
+function skipped({ entries: { skipped = 0 } }: FileBatch["source"]): string | false {
+  return skipped > 0 && `${plural(skipped, "row")} skipped, which failed in the earlier stage.`;
+}
+
+function sentences(...parts: (string | false)[]): string {
+  return parts.filter(Boolean).join(" ");
 }
 
 /** A model with no price spends only tokens. */

@@ -1,8 +1,8 @@
 import { Presets, SingleBar } from "cli-progress";
 import { ignore, SubagentError } from "../../protocol/errors.ts";
 import type { BatchFlags } from "../batch/flags.ts";
+import type { BatchProgress } from "../batch/progress.ts";
 import { readBatch } from "../batch/read-file.ts";
-import type { BatchProgress } from "../batch/sitting.ts";
 import { announcement, progressLine, summary } from "../batch/wording.ts";
 import { writeBatch } from "../batch/write-file.ts";
 import { Ledger } from "../runs/ledger.ts";
@@ -41,7 +41,7 @@ export async function batch(
       finish = () => {
         stopBar();
         const { total, completed, failed } = progress();
-        shell.say(summary(progress(), Date.now() - startedAt, input.settings));
+        shell.say(summary(progress(), Date.now() - startedAt, input));
         const wasInterrupted = interruption.aborted && completed + failed < total;
         shell.exitCode = wasInterrupted ? EXIT.interrupted : completed === total ? EXIT.ok : EXIT.failed;
       };

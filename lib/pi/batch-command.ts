@@ -70,8 +70,8 @@ export async function startBatch(
     const text = [
       `${name}:`,
       trouble,
-      summary(progress(), Date.now() - startedAt, batch.settings),
-      `The results are in ${batch.out}.`,
+      summary(progress(), Date.now() - startedAt, batch),
+      `The results are in ${[batch.out, batch.csv].filter(Boolean).join(" and ")}.`,
     ]
       .filter(Boolean)
       .join(" ");

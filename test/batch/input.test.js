@@ -155,7 +155,7 @@ describe("a batch's input", () => {
     expect(exitCode, stderr).to.equal(0);
     expect(resultsIn(stdout)[0])
       .to.include({ key: 1, state: "completed", value: 3 })
-      .and.have.keys("key", "id", "state", "value", "accounting");
+      .and.have.keys("key", "id", "state", "value", "accounting", "position", "input");
     expect([script.requests[0].body.model, script.requests[0].tools]).to.eql(["guest", ["read", "workflow_result"]]);
     expect(stderr).to.match(/0\/1 done · 0 failed[\s\S]*1 of 1 completed/);
   });
