@@ -2,7 +2,7 @@ import { existsSync } from "node:fs";
 import { ignore, messageOf } from "../../protocol/errors.ts";
 import { compileAll } from "../../protocol/selector.ts";
 import { planRun } from "../launch/plan.ts";
-import { roleFiles } from "../launch/roles.ts";
+import { roleFiles, tryRole } from "../launch/roles.ts";
 import { checkSettingsFile, settingsFiles } from "../launch/settings.ts";
 import { Pool } from "../pool/pool.ts";
 import type { Manager } from "../runs/manager.ts";
@@ -54,8 +54,15 @@ export async function doctor(shell: Shell, flags: { json?: boolean; approve?: bo
     for (const file of settingsFiles(place).filter(({ path }) => existsSync(path)))
       await check("settings", () => [file.path, ...checkSettingsFile(file)]);
     await check("no role", () => checkRole(undefined, manager, parent));
-    for (const role of [...roleFiles(place).keys()].sort())
-      await check(`role ${role}`, () => checkRole(role, manager, parent));
+    for (const [name, file] of [...roleFiles(place)].sort(([a], [b]) => a.localeCompare(b))) {
+      await check(`role ${name}`, async () => {
+        const role = tryRole(file);
+        if (!(role instanceof Error) && role.offBy) return [`turned off by "${role.offBy}"`];
+        const finding = checkRole(name, manager, parent);
+        // Nothing is wrong with this installation if another tool's agent cannot run in it.
+        return file.isBorrowed ? finding.catch((error): Finding => ["cannot run here", messageOf(error)]) : finding;
+      });
+    }
   }
 
   const width = Math.max(...checks.map(({ name }) => name.length));
@@ -90,8 +97,13 @@ async function checkBoot(kind: WorkerKind, { installation }: Manager): Promise<F
 }
 
 async function checkRole(role: string | undefined, { installation }: Manager, parent: Parent): Promise<Finding> {
-  const { session, warnings, settings } = await planRun({ prompt: "", role }, parent, installation, {});
-  const tools = [...parent.tools.active, ...parent.tools.indirect].filter(
+  const { session, warnings, settings } = await planRun(
+    { prompt: "", role },
+    { ...parent, conversation: () => [] },
+    installation,
+    {},
+  );
+  const tools = [...session.parentTools.active, ...session.parentTools.indirect].filter(
     compileAll(session.selectors.map((own) => own.tools)),
   );
   const own = warnings.filter((warning) => !settings.warnings.includes(warning));

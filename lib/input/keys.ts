@@ -2,7 +2,7 @@ import type * as v from "valibot";
 import { entriesOf, isPlainObject, unwrap } from "./schemas.ts";
 
 /** The schema's own spelling of a key that a person typed: `Tools`, `context_files`, `Timeout Ms`. */
-function knownKey(schema: v.GenericSchema, typed: string): string | undefined {
+export function knownKey(schema: v.GenericSchema, typed: string): string | undefined {
   return Object.keys(entriesOf(schema)).find((key) => fold(key) === fold(typed));
 }
 
@@ -23,6 +23,6 @@ export function respell(schema: v.GenericSchema, value: unknown): unknown {
   return Object.fromEntries(respelt);
 }
 
-function fold(key: string): string {
+export function fold(key: string): string {
   return key.toLowerCase().replace(/[\s_-]/g, "");
 }

@@ -1,4 +1,5 @@
 import { distance } from "fastest-levenshtein";
+import { clip } from "../text/wording.ts";
 
 const MOST_SHOWN = 8;
 const MOST_COMPARED = 100;
@@ -26,4 +27,9 @@ export function slipFor(typed: string, choices: string[]): string | undefined {
     (choice) =>
       distance(typed.slice(0, MOST_COMPARED).toLowerCase(), choice.toLowerCase()) <= Math.ceil(choice.length / 6),
   );
+}
+
+/** Names that a person typed, as a list to show. */
+export function quoted(names: Iterable<string>): string {
+  return [...new Set(names)].map((name) => `"${clip(name, MOST_COMPARED)}"`).join(", ");
 }

@@ -1,7 +1,7 @@
 import { existsSync } from "node:fs";
 import { homedir } from "node:os";
 import { join, resolve } from "node:path";
-import { messageOf, SubagentError } from "../../protocol/errors.ts";
+import { failureOf, messageOf, SubagentError } from "../../protocol/errors.ts";
 import { ContextScope, type SessionPlan } from "../../protocol/job.ts";
 import { readUserFile } from "../input/user-file.ts";
 import type { Repository, SavedWork } from "../shapes/checkout.ts";
@@ -11,8 +11,11 @@ import type { RunRequest, TranscriptStart } from "../shapes/request.ts";
 import { hasPrice } from "../shapes/usage.ts";
 import { forkOf } from "./fork.ts";
 import type { Installation } from "./installation.ts";
-import { resolveModel } from "./models.ts";
+import { type Catalog, resolveModel } from "./models.ts";
 import { checkOutputSchema } from "./output-schema.ts";
+import type { Role } from "./role-file.ts";
+import { appendedBy, limitSettings, requestUnder } from "./role-limits.ts";
+import { selectorsOf } from "./role-selectors.ts";
 import { findRole } from "./roles.ts";
 import { joinSelectors, type SelectorLayer } from "./selectors.ts";
 import type { Place } from "./settings.ts";
@@ -59,7 +62,7 @@ export interface Plan {
 
 /** Layers the global settings, the project's, the role and the call. It refuses whatever it can tell will not work. */
 export async function planRun(
-  request: RunRequest,
+  asked: RunRequest,
   parent: Parent,
   { agentDir, sdk }: Installation,
   origin: Origin,
@@ -72,21 +75,23 @@ export async function planRun(
       `The run's directory, ${cwd}, no longer exists. Restore it, or launch a new run.`,
     );
 
-  const role = request.role === undefined ? undefined : findRole(request.role, place);
+  const role = asked.role === undefined ? undefined : findRole(asked.role, place);
   const settings = Object.assign(loadSettings(place), role?.settings, origin.verification);
   settings.maxDepth = parent.run?.maxDepth ?? settings.maxDepth;
+  if (role) limitSettings(settings, role);
   const warnings = [...settings.warnings, ...(role?.warnings ?? [])];
+  const request = role ? requestUnder(role, asked, origin.detach ?? settings.detach, warnings) : asked;
+  const catalog = { model: parent.model, models: parent.models, sdk };
   const modelSource = request.model || !role ? "The call" : role.path;
-  const { model, thinking } = resolveModel(request.model ?? role?.model, modelSource, settings.aliases, parent);
+  const { model, thinking } = resolveModel(request.model ?? role?.model, modelSource, settings.aliases, catalog);
   const call: SelectorLayer = { ...request, base: cwd, source: "The call", unknownTools: "refuse" };
-  const selectors = joinSelectors([...settings.layers, ...(role ? [role.layer] : []), call], parent.tools, warnings);
+  const mayDelegate = (parent.run?.depth ?? 0) + 1 < settings.maxDepth;
+  const own = role && selectorsOf(role, parent, mayDelegate, request.tools);
+  warnings.push(...(own?.warnings ?? []));
+  const parentTools = own?.offered ?? parent.tools;
+  const selectors = joinSelectors([...settings.layers, ...(own ? [own.layer] : []), call], parentTools, warnings);
   if (request.outputSchema) await checkOutputSchema(request.outputSchema);
-  const within = parent.run?.checkout;
-  const repository = request.worktree
-    ? await (await import("../worktrees/repository.ts")).findRepository(
-        within ? resolve(within.path, within.prefix) : cwd,
-      )
-    : undefined;
+  const repository = request.worktree ? await repositoryOf(parent, role) : undefined;
 
   const session: SessionPlan = {
     agentDir,
@@ -95,12 +100,12 @@ export async function planRun(
     hasUI: parent.ask !== undefined,
     model,
     thinking: thinking ?? role?.thinking ?? parent.thinking,
-    parentTools: parent.tools,
+    parentTools,
     parentFlags: parent.flags,
-    selectors: [...(parent.run?.limits ?? []), selectors],
+    selectors: [...(parent.run?.limits ?? []), ...(own?.bans ?? []), selectors],
     contextFiles: request.contextFiles ?? role?.contextFiles ?? [...ContextScope.options],
     basePrompt: role?.replacesPrompt ? role.body : sharedSystemPrompt(place),
-    appendPrompt: role?.replacesPrompt ? undefined : role?.body,
+    appendPrompt: role && appendedBy(role, settings),
     outputSchema: request.outputSchema,
   };
   if (model.contextWindow > 0 && model.contextWindow <= PI_RESERVE)
@@ -111,7 +116,7 @@ export async function planRun(
   if (isFork && !parent.conversation)
     warnings.push(`${role.path} has "context: fork", but there is no conversation here.`);
   const entries = isFork ? forkOf((await parent.conversation?.()) ?? []) : "";
-  const fallbacks = fallbacksOf(session, settings, parent, warnings);
+  const fallbacks = fallbacksOf(session, settings, catalog, warnings);
   for (const { model } of settings.budget?.maxCostUsd ? [session, ...fallbacks] : []) {
     if (!hasPrice(model) && model.api !== "pi-virtual")
       warnings.push(
@@ -132,11 +137,22 @@ export async function planRun(
   };
 }
 
+async function repositoryOf({ cwd, run }: Parent, role: Role | undefined): Promise<Repository> {
+  const { findRepository } = await import("../worktrees/repository.ts");
+  try {
+    return await findRepository(run?.checkout ? resolve(run.checkout.path, run.checkout.prefix) : cwd);
+  } catch (cause) {
+    if (!role?.worktree) throw cause;
+    const { code, message } = failureOf(cause, "WORKTREE_FAILED");
+    throw new SubagentError(code, `${role.path} has "isolation: worktree". ${message}`, { cause });
+  }
+}
+
 /** One that cannot be used is no reason to refuse a run that may never need it. */
-function fallbacksOf(first: SessionPlan, settings: Settings, parent: Parent, warnings: string[]): Plan["fallbacks"] {
+function fallbacksOf(first: SessionPlan, settings: Settings, catalog: Catalog, warnings: string[]): Plan["fallbacks"] {
   return (settings.fallbackModels ?? []).flatMap((reference) => {
     try {
-      const { model, thinking = first.thinking } = resolveModel(reference, "fallbackModels", settings.aliases, parent);
+      const { model, thinking = first.thinking } = resolveModel(reference, "fallbackModels", settings.aliases, catalog);
       return model.provider === first.model.provider && model.id === first.model.id ? [] : [{ model, thinking }];
     } catch (error) {
       warnings.push(messageOf(error));

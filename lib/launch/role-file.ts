@@ -1,127 +1,110 @@
-import { dirname } from "node:path";
 import * as v from "valibot";
-import { ContextScope, ThinkingLevel } from "../../protocol/job.ts";
 import { splitFrontmatter } from "../input/frontmatter.ts";
 import { describeIssues } from "../input/issues.ts";
-import { respell } from "../input/keys.ts";
-import { asList, nonBlank, Patterns } from "../input/schemas.ts";
-import { slipFor } from "../input/suggest.ts";
-import type { SelectorLayer } from "./selectors.ts";
-import { Retired, RunSettings } from "./settings.ts";
+import { knownKey, respell } from "../input/keys.ts";
+import { asList } from "../input/schemas.ts";
+import { quoted, slipFor } from "../input/suggest.ts";
+import { clip } from "../text/wording.ts";
+import { AGENT_KEYS, ROLE_KEYS } from "./role-keys.ts";
+import type { Ban, Terms } from "./role-terms.ts";
+import { RunSettings } from "./settings.ts";
 
-/** An agent file was written for another Pi tool, so it is read by that tool's rules where they differ from ours. */
+/** An agent file was written for another tool, so it is read by that tool's rules where they differ from ours. */
 export type RoleKind = "role" | "agent";
 
-const Flag = v.optional(v.boolean());
-const Mode = v.optional(v.picklist(["replace", "append"]));
-const Text = v.pipe(v.string(), nonBlank, v.trim());
+const SCHEMAS = {
+  role: v.object({ ...RunSettings.entries, ...ROLE_KEYS }),
+  agent: v.object({ ...RunSettings.entries, ...AGENT_KEYS }),
+};
+/** With nothing after them these allow none, which is the safe reading. Any other empty key is omitted. */
+const EMPTY_MEANS_NONE = {
+  role: ["tools"],
+  agent: ["tools", "extensions", "allowedTools", "allowedAgents", "allowedSubagents"],
+};
 
-/** A list is a selector. A comma string is an allow-list, and `true` and `false` mean all and none. */
-const Selector = v.optional(v.pipe(v.unknown(), v.transform(asSelector), Patterns));
+const Name = v.fallback(v.optional(v.pipe(v.string(), v.trim(), v.nonEmpty(), v.regex(/^.{1,200}$/))), undefined);
+const Aliases = v.fallback(v.pipe(v.unknown(), v.transform(asList), v.array(v.string())), []);
 
-const Frontmatter = v.object({
-  ...RunSettings.entries,
-  name: v.fallback(v.optional(Text), undefined),
-  description: v.optional(
-    v.pipe(
-      Text,
-      v.transform((text) => text.replace(/\s+/g, " ")),
-    ),
-  ),
-  model: v.optional(Text),
-  thinking: v.optional(
-    v.pipe(
-      v.unknown(),
-      v.transform((level) => (level === false ? "off" : String(level).toLowerCase())),
-      ThinkingLevel,
-    ),
-  ),
-  tools: Selector,
-  skills: Selector,
-  extensions: Selector,
-  contextFiles: v.optional(v.pipe(v.unknown(), v.transform(asList), v.array(ContextScope))),
-  context: v.optional(v.picklist(["fresh", "fork"])),
-  overrideSystemPrompt: Flag,
-  isSystemPrompt: Flag,
-  disabledAgentResources: Retired,
-});
-
-const AgentFrontmatter = v.object({
-  ...Frontmatter.entries,
-  disallowedTools: v.optional(v.pipe(v.unknown(), v.transform(asList), Patterns)),
-  systemPromptMode: Mode,
-  promptMode: Mode,
-  inheritSkills: Flag,
-  inheritProjectContext: Flag,
-  runner: v.optional(
-    v.custom<never>(() => false, "makes this agent another program, and a subagent is always a Pi session"),
-  ),
-});
-type Fields = v.InferOutput<typeof AgentFrontmatter>;
-
-export interface Role extends Pick<Fields, "name" | "description" | "model" | "thinking" | "contextFiles" | "context"> {
+export interface Role extends Omit<Terms, "ban" | "instruction" | "isIgnored" | "isOff" | "warning" | "refusal"> {
   path: string;
   body: string;
-  replacesPrompt: boolean;
-  layer: SelectorLayer;
   settings: v.InferOutput<typeof RunSettings>;
+  bans: (Ban & { key: string })[];
+  instructions: string[];
+  /** The key that turns it off. */
+  offBy: string | undefined;
   warnings: string[];
 }
 
-/** Errors are phrases that can follow the file's path. */
-export function parseRole(text: string, path: string, kind: RoleKind): Role {
-  const { data, body } = splitFrontmatter(text);
-  const schema = kind === "agent" ? AgentFrontmatter : Frontmatter;
-  const given = respell(schema, data) as Record<string, unknown>;
-  // `tools:` with nothing after it allows none, which is the safe reading. Any other empty key is omitted.
-  const filled = Object.entries(given).flatMap(([key, value]) =>
-    value !== null ? [[key, value]] : key === "tools" ? [[key, false]] : [],
-  );
-  const result = v.safeParse(schema, Object.fromEntries(filled), { abortPipeEarly: true });
-  if (!result.success) throw new Error(describeIssues(result.issues, schema));
-  const fields: Fields = result.output;
+/** A file that has been split but not checked, so that one which will be refused still holds its name. */
+export interface RoleText {
+  name: string | undefined;
+  aliases: string[];
+  hasDescription: boolean;
+  /** Errors are phrases that can follow the file's path. */
+  check(): Role;
+}
 
-  const allowed = kind === "agent" && Array.isArray(given.tools) ? allowOnly(fields.tools ?? []) : fields.tools;
+/** Errors are phrases that can follow the file's path. */
+export function parseRole(text: string, path: string, kind: RoleKind): RoleText {
+  const schema = SCHEMAS[kind];
+  const { data, body } = splitFrontmatter(text, (word) => knownKey(schema, word) !== undefined);
+  const given = respell(schema, data) as Record<string, unknown>;
+  const [name, group] = [v.parse(Name, given.name), v.parse(Name, given.package)];
+  const aliases = v.parse(Aliases, given.aliases ?? given.alias);
+  let role: Role | undefined;
   return {
-    path,
-    body,
-    name: fields.name,
-    description: fields.description,
-    model: fields.model,
-    thinking: fields.thinking,
-    context: fields.context,
-    contextFiles: fields.contextFiles ?? (fields.inheritProjectContext === false ? [] : undefined),
-    replacesPrompt:
-      fields.overrideSystemPrompt ??
-      fields.isSystemPrompt ??
-      (fields.systemPromptMode ?? fields.promptMode) === "replace",
-    settings: v.parse(RunSettings, fields),
-    // Other keys belong to other tools, but `tool:` for `tools:` would silently lift a restriction.
-    warnings: Object.keys(given).flatMap((key) => {
-      const meant = key in schema.entries ? undefined : slipFor(key, Object.keys(schema.entries));
-      return meant ? [`${path}: "${key}" is ignored. Did you mean ${meant}?`] : [];
-    }),
-    layer: {
-      tools: [
-        ...(allowed ?? []),
-        ...(fields.disallowedTools ?? []).flatMap((tool) => [`!${tool}`, `!${tool.toLowerCase()}`]),
-      ],
-      skills: fields.skills ?? (fields.inheritSkills === false ? ["!*"] : undefined),
-      extensions: fields.extensions,
-      base: dirname(path),
-      source: path,
-      unknownTools: kind === "agent" ? "warn" : "refuse",
+    name: name && group ? `${group}.${name}` : name,
+    aliases: name && group ? [name, ...aliases] : aliases,
+    hasDescription: "description" in given,
+    check() {
+      const asTyped = (key: string): string =>
+        Object.keys(data).find((typed) => knownKey(schema, typed) === key) ?? key;
+      role ??= { path, body, ...termsOf(given, kind, asTyped, path) };
+      return role;
     },
   };
 }
 
-function asSelector(value: unknown): unknown {
-  if (value === true || value === "all") return [];
-  if (value === false || value === "none") return ["!*"];
-  return typeof value === "string" ? allowOnly(asList(value) as string[]) : value;
-}
+function termsOf(
+  given: Record<string, unknown>,
+  kind: RoleKind,
+  asTyped: (key: string) => string,
+  path: string,
+): Omit<Role, "path" | "body"> {
+  const schema = v.partial(SCHEMAS[kind]);
+  const filled = Object.entries(given).flatMap(([key, value]) =>
+    value !== null ? [[key, value]] : EMPTY_MEANS_NONE[kind].includes(key) ? [[key, false]] : [],
+  );
+  const result = v.safeParse(schema, Object.fromEntries(filled), { abortPipeEarly: true });
+  if (!result.success) throw new Error(describeIssues(result.issues, schema));
 
-/** A list that only removes things leaves the rest. */
-function allowOnly(rules: string[]): string[] {
-  return rules.length > 0 && rules.every((rule) => rule.startsWith("!")) ? rules : ["!*", ...rules];
+  const role: Omit<Role, "path" | "body"> = {
+    settings: v.parse(RunSettings, result.output),
+    bans: [],
+    instructions: [],
+    offBy: undefined,
+    warnings: [],
+  };
+  const ignored = Object.keys(given).filter((key) => !Object.hasOwn(schema.entries, key));
+  const slips = ignored.flatMap((key) => slipFor(key, Object.keys(schema.entries)) ?? []);
+  for (const [known, terms] of Object.entries(result.output)) {
+    if (known in RunSettings.entries) continue;
+    const key = asTyped(known);
+    const { ban, instruction, isIgnored, isOff, warning, refusal, ...values } = terms as Terms;
+    if (refusal) throw new Error(`"${key}" ${refusal}. Remove it to run the agent without`);
+    if (ban) role.bans.push({ ...ban, key });
+    if (instruction) role.instructions.push(instruction);
+    if (isIgnored) ignored.push(key);
+    if (isOff) role.offBy = `${key}: ${given[known]}`;
+    if (warning) role.warnings.push(`${path}: "${key}" ${clip(warning)}.`);
+    Object.assign(role, {
+      ...Object.fromEntries(Object.entries(values).filter(([, set]) => set !== undefined)),
+      ...role,
+    });
+  }
+  const hint = slips.length > 0 ? ` Did you mean ${slips.join(", ")}?` : "";
+  if (ignored.length > 0)
+    role.warnings.push(`${path}: ${quoted(ignored)} ${ignored.length > 1 ? "are" : "is"} ignored.${hint}`);
+  return role;
 }

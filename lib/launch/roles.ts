@@ -1,74 +1,73 @@
-import { existsSync, readdirSync } from "node:fs";
-import { join } from "node:path";
+import { statSync } from "node:fs";
+import { basename } from "node:path";
 import { messageOf, SubagentError } from "../../protocol/errors.ts";
 import { invalid } from "../input/issues.ts";
 import { nearest } from "../input/suggest.ts";
 import { readUserFile } from "../input/user-file.ts";
-import { packageFile } from "../package-files.ts";
 import { clip } from "../text/wording.ts";
-import { parseRole, type Role, type RoleKind } from "./role-file.ts";
-import { homesOf, loadSettings, type Place, SHARED_FOLDER } from "./settings.ts";
+import { parseRole, type Role, type RoleKind, type RoleText } from "./role-file.ts";
+import { filesIn, roleFolders } from "./role-folders.ts";
+import { loadSettings, type Place } from "./settings.ts";
 
 export interface RoleFile {
   path: string;
-  kind: RoleKind;
+  isBorrowed: boolean;
+  /** The one to show comes first. */
+  names: string[];
+  text: RoleText;
 }
 
-const BUNDLED = packageFile("lib/roles");
+/** A file is read again only when it has changed. */
+const known = new Map<string, { stamp: string; text: RoleText }>();
 
-/** Files are read every time, and parsed again only when their text has changed. */
-const parsed = new Map<string, { text: string; role: Role }>();
-
-/** Each role's name and file. Nothing is read yet, so a broken file troubles only the runs that name it. */
+/** Each role that can be called, by the name to show for it. */
 export function roleFiles(place: Place): Map<string, RoleFile> {
-  const homes = homesOf(place);
-  const lowestFirst: [string, RoleKind][] = [
-    [BUNDLED, "role"],
-    ...homes.map((home): [string, RoleKind] => [join(home, "agents"), "agent"]),
-    ...homes.map((home): [string, RoleKind] => [join(home, SHARED_FOLDER, "roles"), "role"]),
-  ];
-  return new Map(
-    lowestFirst.flatMap(([directory, kind]) => markdownIn(directory).map(([name, path]) => [name, { path, kind }])),
-  );
+  const files = byEveryName(place);
+  const shownAs = (file: RoleFile): string => file.names.find((name) => files.get(name) === file) as string;
+  return new Map([...files.values()].map((file) => [shownAs(file), file]));
 }
 
 export function findRole(name: string, place: Place): Role {
-  const files = roleFiles(place);
-  const named = files.get(name);
-  // Other tools call an agent by the name in its frontmatter, which also beats a bundled role.
-  const declared =
-    named && !named.path.startsWith(BUNDLED)
-      ? undefined
-      : [...files.values()].findLast((other) => other.kind === "agent" && tryRole(other)?.name === name);
-  const file = declared ?? named;
-  if (file) return readRole(file);
-  const hint = place.trusted ? "" : " This project is not trusted, so its own roles are not read; --approve trusts it.";
+  const file = byEveryName(place).get(name);
+  if (!file) {
+    const hint = place.trusted
+      ? ""
+      : " This project is not trusted, so its own roles are not read; --approve trusts it.";
+    throw new SubagentError(
+      "UNKNOWN_AGENT_TYPE",
+      `There is no role "${clip(name)}". Nearest: ${nearest(name, roleFiles(place).keys())}.${hint}`,
+    );
+  }
+  const role = tryRole(file);
+  if (role instanceof Error) throw role;
+  if (!role.offBy) return role;
   throw new SubagentError(
     "UNKNOWN_AGENT_TYPE",
-    `There is no role "${clip(name)}". Nearest: ${nearest(name, files.keys())}.${hint}`,
+    `The role "${clip(name)}" is turned off by "${role.offBy}" in ${role.path}. Choose another.`,
   );
 }
 
-function readRole({ path, kind }: RoleFile): Role {
+/** A broken file troubles only the runs that name it. */
+export function tryRole({ path, text }: RoleFile): Role | SubagentError {
   try {
-    const text = readUserFile(path) ?? "";
-    const known = parsed.get(path);
-    if (known?.text === text) return known.role;
-    const role = parseRole(text, path, kind);
-    parsed.set(path, { text, role });
-    return role;
+    return text.check();
   } catch (error) {
-    throw invalid(`${path}: ${messageOf(error)}`, error);
+    return invalid(`${path}: ${messageOf(error)}`, error);
   }
 }
 
 /** The text that tells the parent's model which roles it can use. */
 export function describeRoles(place: Place): string {
-  const lines = [...roleFiles(place)].flatMap(([name, file]) => {
+  const [lines, borrowed]: [string[], string[]] = [[], []];
+  for (const [name, file] of roleFiles(place)) {
     const role = tryRole(file);
-    return role ? [`- ${name}${role.description ? `: ${clip(role.description)}` : ""}`] : [];
-  });
-  return ['Roles for the "role" argument of subagents_run:', ...lines.sort()].join("\n");
+    if (role instanceof Error || role.offBy || role.isUnlisted) continue;
+    // People keep hundreds of those, and each description would be paid for at every turn.
+    if (file.isBorrowed) borrowed.push(name);
+    else lines.push(`- ${name}${role.description ? `: ${clip(role.description)}` : ""}`);
+  }
+  const others = borrowed.length > 0 ? [`Also: ${borrowed.sort().join(", ")}`] : [];
+  return ['Roles for the "role" argument of subagents_run:', ...lines.sort(), ...others].join("\n");
 }
 
 /** Undefined if the settings are broken, which a launch will report. */
@@ -80,25 +79,44 @@ export function limitAt(place: Place): number | undefined {
   }
 }
 
-function tryRole(file: RoleFile): Role | undefined {
-  try {
-    return readRole(file);
-  } catch {
-    return undefined;
+/** Within a folder, the name in an agent file beats another's file name. An alias never displaces anything. */
+function byEveryName(place: Place): Map<string, RoleFile> {
+  const [proper, spare] = [new Map<string, RoleFile>(), new Map<string, RoleFile>()];
+  const filesByPath = new Map<string, RoleFile>();
+  for (const folder of roleFolders(place)) {
+    const declared = new Map<string, RoleFile>();
+    for (const { path, route, isDoubtful } of filesIn(folder)) {
+      const text = read(path, folder.kind);
+      if (isDoubtful && !text.hasDescription) continue;
+      const stem = basename(route);
+      const { name = stem, aliases = [] } = folder.kind === "agent" ? text : {};
+      // One folder may lie inside another.
+      const file = filesByPath.get(path) ?? { path, isBorrowed: folder.isBorrowed ?? false, names: [], text };
+      filesByPath.set(path, file);
+      file.names.unshift(name, route, stem, ...aliases);
+      for (const other of file.names) spare.set(other, file);
+      proper.set(route, file);
+      // Of two files that claim a name, the one that is called so keeps it.
+      if (route === name || !declared.has(name)) declared.set(name, file);
+    }
+    for (const [name, file] of declared) proper.set(name, file);
   }
+  return new Map([...spare, ...proper]);
 }
 
-function markdownIn(directory: string): [name: string, path: string][] {
+function read(path: string, kind: RoleKind): RoleText {
   try {
-    return readdirSync(directory, { withFileTypes: true })
-      .filter(
-        (entry) =>
-          entry.name.endsWith(".md") &&
-          (entry.isFile() || (entry.isSymbolicLink() && existsSync(join(directory, entry.name)))),
-      )
-      .map(({ name }) => [name.slice(0, -".md".length), join(directory, name)]);
+    const { ino, size, ctimeNs } = statSync(path, { bigint: true });
+    const stamp = [ino, size, ctimeNs].join(" ");
+    const earlier = known.get(path);
+    if (earlier?.stamp === stamp) return earlier.text;
+    const text = parseRole(readUserFile(path) ?? "", path, kind);
+    known.set(path, { stamp, text });
+    return text;
   } catch (error) {
-    if (["ENOENT", "ENOTDIR"].includes((error as NodeJS.ErrnoException).code ?? "")) return [];
-    throw new SubagentError("CONFIG_ERROR", `${directory} cannot be read: ${messageOf(error)}.`);
+    const check = (): never => {
+      throw error;
+    };
+    return { name: undefined, aliases: [], hasDescription: true, check };
   }
 }

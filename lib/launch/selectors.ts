@@ -14,7 +14,7 @@ export interface SelectorLayer {
   /** Names the layer in a message. */
   source: string;
   /** What to do when the layer names a tool that the parent lacks. */
-  unknownTools: "ignore" | "warn" | "refuse";
+  unknownTools: "ignore" | "refuse";
 }
 
 /** Joins the layers in order. Only names are checked here; globs are matched in the worker. */
@@ -27,26 +27,17 @@ export function joinSelectors(layers: SelectorLayer[], parent: ParentTools, warn
     );
   }
   return {
-    tools: layers.flatMap((layer) => (layer.tools ?? []).map((rule) => checkTool(rule, layer, parent, warnings))),
+    tools: layers.flatMap((layer) => (layer.tools ?? []).map((rule) => checkTool(rule, layer, parent))),
     skills: layers.flatMap(({ skills }) => skills ?? []),
     extensions: layers.flatMap(({ extensions = [], base }) => extensions.map((pattern) => ({ pattern, base }))),
   };
 }
 
-function checkTool(
-  rule: string,
-  { source, unknownTools }: SelectorLayer,
-  parent: ParentTools,
-  warnings: string[],
-): string {
+function checkTool(rule: string, { source, unknownTools }: SelectorLayer, parent: ParentTools): string {
   if (unknownTools === "ignore" || rule.startsWith("!") || !isLiteral(rule) || parentHasTool(parent, rule)) return rule;
-  const names = [...parent.active, ...parent.indirect];
-  if (unknownTools === "refuse") {
-    const reason = `${source} names the tool "${clip(rule)}", which is not one that the parent can pass on.`;
-    throw new SubagentError("UNKNOWN_TOOL", `${reason} Nearest: ${nearest(rule, names)}.`);
-  }
-  // Agent files that were written for other harnesses say "Read" and "Bash".
-  const sameName = names.find((name) => name.toLowerCase() === rule.toLowerCase());
-  if (!sameName) warnings.push(`${source} names the tool "${clip(rule)}", which this Pi does not have.`);
-  return sameName ?? rule;
+  const reason = `${source} names the tool "${clip(rule)}", which is not one that the parent can pass on.`;
+  throw new SubagentError(
+    "UNKNOWN_TOOL",
+    `${reason} Nearest: ${nearest(rule, [...parent.active, ...parent.indirect])}.`,
+  );
 }

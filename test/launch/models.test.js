@@ -6,6 +6,7 @@ import { ThinkingLevel } from "../../protocol/job.ts";
 import { World } from "../support/world.ts";
 
 const IDS = ["plain", "org/coder", "llama3:8b", "org/team/x:1:2", "odd:high", "twin"];
+const FAMILY = ["claude-sonnet-4-5", "claude-sonnet-4-5-20250929", "claude-sonnet-4", "claude-opus-4"];
 const level = fc.option(fc.constantFrom(...ThinkingLevel.options), { nil: undefined });
 const withLevel = (name, thinking) => (thinking ? `${name}:${thinking}` : name);
 
@@ -24,12 +25,14 @@ describe("model references", () => {
       apiKey: "key",
       models: ids.map((id) => ({ id })),
     });
-    const modelsPath = world.write("models.json", { providers: { one: provider(IDS), two: provider(["twin"]) } });
+    const modelsPath = world.write("models.json", {
+      providers: { one: provider(IDS), two: provider(["twin", ...FAMILY]), three: provider(["claude-opus-4"]) },
+    });
     const sdk = await findSdk();
     const models = new sdk.ModelRegistry(
       await sdk.ModelRuntime.create({ modelsPath, authPath: world.path("auth.json") }),
     );
-    parent = { models, model: models.find("one", "plain") };
+    parent = { sdk, models, model: models.find("one", "plain") };
   });
   after(() => world.close());
 
@@ -53,12 +56,18 @@ describe("model references", () => {
       { seed: 5 },
     ));
 
-  it("refuse any other text as an unknown model", () =>
+  it("give any other text a model that can be used, or refuse it", () =>
     fc.assert(
       fc.asyncProperty(
         fc.oneof(fc.string({ unit: "binary" }), fc.constantFrom("__proto__", "constructor", "/", ":high")),
         (text) => {
-          expect(() => resolve(text)).to.throw(/^UNKNOWN_MODEL: /);
+          let found;
+          try {
+            found = resolve(text)[1];
+          } catch (error) {
+            return void expect(error.message).to.match(/^UNKNOWN_MODEL: /);
+          }
+          expect([...IDS, ...FAMILY]).to.include(found);
         },
       ),
       { seed: 5 },
@@ -70,6 +79,16 @@ describe("model references", () => {
     const unusable = parent.models.getAll().find((model) => !parent.models.hasConfiguredAuth(model));
     expect(() => resolve(`${unusable.provider}/${unusable.id}`)).to.throw(/no credentials for .*Use \/login/);
     expect(() => resolve("one/plain:loud")).to.throw(/Nearest: one\/plain.*Levels: off, minimal/);
+  });
+
+  it("take a part of a name as Pi does, and otherwise point to the aliases", () => {
+    expect(resolve("Sonnet:low")).to.eql(["two", "claude-sonnet-4-5", "low"]);
+    expect(resolve("sonnet[1m]")).to.eql(["two", "claude-sonnet-4-5", undefined]);
+    expect(resolve("sonnet", { sonnet: "one/plain" })[1]).to.equal("plain");
+    expect(resolve("twi")).to.eql(["one", "twin", undefined]);
+    expect(() => resolve("opus")).to.throw(/several providers have.*modelAliases/);
+    expect(() => resolve("haiku")).to.throw(/unknown model "haiku".*modelAliases in settings\.json/);
+    expect(() => resolve("two/made-up")).to.throw(/unknown model/);
   });
 
   it("fail only on the alias that is broken", () => {

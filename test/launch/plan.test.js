@@ -62,7 +62,11 @@ describe("options, roles and settings in the real Pi", () => {
   it("bundles three roles that work with Pi's default tools", async () => {
     const tools = [];
     for (const role of ["developer", "reviewer", "scout"]) tools.push((await sent({ role })).tools);
-    expect(tools).to.eql([["bash", "read"], ["read"], ["bash", "read"]]);
+    expect(tools).to.eql([
+      ["bash", "read"],
+      ["find", "grep", "ls", "read"],
+      ["bash", "find", "grep", "ls", "read"],
+    ]);
   });
 
   it("takes the role of the highest precedence", async () => {
@@ -95,7 +99,7 @@ describe("options, roles and settings in the real Pi", () => {
       },
     ));
 
-  it("reads the agent files that Pi ships, with a warning or an error for what is lacking", async () => {
+  it("reads the agent files that Pi ships, and says which model is lacking", async () => {
     cpSync(
       `${PACKAGE}/node_modules/@earendil-works/pi-coding-agent/examples/extensions/subagent/agents`,
       t.world.path("agent/agents"),
@@ -106,8 +110,8 @@ describe("options, roles and settings in the real Pi", () => {
     );
     const script = t.model.script("planned");
     const run = await t.pi.foreground(script, { role: "planner", model: "fast" });
-    expect(script.requests[0].tools).to.eql(["read"]);
-    expect(run.warnings.join()).to.contain('the tool "grep", which this Pi does not have');
+    expect(script.requests[0].tools).to.eql(["find", "grep", "ls", "read"]);
+    expect(run.warnings).to.equal(undefined);
   });
 
   it("builds the system prompt from SYSTEM.md, APPEND_SYSTEM.md and the role", () =>

@@ -1,21 +1,18 @@
 import { expect } from "chai";
 import { parseRole } from "../../lib/launch/role-file.ts";
 
-const parse = (frontmatter, kind = "role") => parseRole(`---\n${frontmatter}\n---\nBody\n`, "/roles/x.md", kind);
+const parse = (frontmatter, kind = "role") =>
+  parseRole(`---\n${frontmatter}\n---\nBody\n`, "/roles/x.md", kind).check();
 
 describe("role files", () => {
-  for (const [frontmatter, kind, tools] of [
-    ["tools: [read]", "role", ["read"]],
-    ["tools: read, grep", "role", ["!*", "read", "grep"]],
-    ["Tools: read", "role", ["!*", "read"]],
-    ["tools:", "role", ["!*"]],
-    ['tools: "!bash"', "role", ["!bash"]],
-    ["tools: [read]", "agent", ["!*", "read"]],
-    ["tools: []", "agent", ["!*"]],
-    ["tools: all", "agent", []],
-    ["disallowed_tools: Write", "agent", ["!Write", "!write"]],
+  for (const [frontmatter, tools] of [
+    ["tools: [read]", ["read"]],
+    ["tools: read, grep", ["!*", "read", "grep"]],
+    ["Tools: read", ["!*", "read"]],
+    ["tools:", ["!*"]],
+    ['tools: "!bash"', ["!bash"]],
   ]) {
-    it(`read "${frontmatter}" in ${kind} files`, () => expect(parse(frontmatter, kind).layer.tools).to.eql(tools));
+    it(`read "${frontmatter}"`, () => expect(parse(frontmatter).tools).to.eql(tools));
   }
 
   it("take each spelling of the prompt override", () => {
@@ -26,8 +23,8 @@ describe("role files", () => {
   });
 
   it("need no frontmatter, and allow blank lines before one", () => {
-    expect(parseRole("Just a body\n---\n", "x.md", "role").body).to.equal("Just a body\n---");
-    expect(parseRole("\r\n--- \r\nmodel: a/b\r\n---\r\nOne\r\nTwo", "x.md", "role")).to.include({
+    expect(parseRole("Just a body\n---\n", "x.md", "role").check().body).to.equal("Just a body\n---");
+    expect(parseRole("\r\n--- \r\nmodel: a/b\r\n---\r\nOne\r\nTwo", "x.md", "role").check()).to.include({
       model: "a/b",
       body: "One\nTwo",
     });
@@ -37,6 +34,7 @@ describe("role files", () => {
     ["description: x\ntools: [unclosed", /line 3/],
     ["tools: !bash", /line 2.*quotes/],
     ["tools: [a]\nTOOLS: [b]", /tools is given twice/],
+    ["description: Use: this\n  tools: read", /line 3/],
     ["thinking: loud", /thinking must be .*"minimal".*not "loud"/],
     ["contextFiles: [home]", /contextFiles\.0 must be .*"global"/],
     ["budget: { turns: 3 }", /"budget\.turns" is not known; use maxTurns, maxTokens, maxCostUsd/],
@@ -45,11 +43,28 @@ describe("role files", () => {
     it(`refuse ${JSON.stringify(frontmatter)}`, () => expect(() => parse(frontmatter)).to.throw(message));
   }
 
-  it("warn of a misspelt key, and ignore other tools' keys", () => {
-    expect(parse("tool:\u00a0read\ncolour: red").warnings).to.eql([
-      '/roles/x.md: "tool" is ignored. Did you mean tools?',
+  it("warn of each key that has no effect, and guess at a misspelt one", () => {
+    expect(parse("tool:\u00a0read\ntemperature: 0\ncolor: red").warnings).to.eql([
+      '/roles/x.md: "tool", "temperature" are ignored. Did you mean tools?',
     ]);
   });
+
+  for (const [written, description] of [
+    ["Sorts tickets. For example: a crash", "Sorts tickets. For example: a crash"],
+    ['Use it. Examples:\\n\\n<example>\\nuser: "Hi"\\n</example>', 'Use it. Examples: <example> user: "Hi" </example>'],
+    [
+      "Use it.\nExamples:\n<example>\nContext: a\nuser: b\nuser: c\n</example>",
+      "Use it. Examples: <example> Context: a user: b user: c </example>",
+    ],
+    ["Reviews.\n  When: always", "Reviews. When: always"],
+    ['"Fast" and *sure*', '"Fast" and *sure*'],
+    ["[beta] Finds things", "[beta] Finds things"],
+  ]) {
+    it(`take the description ${JSON.stringify(written)}, and the keys after it`, () => {
+      const role = parse(`description: ${written}\ntools: read # never: bash\nmax_turns: 3`);
+      expect(role).to.deep.include({ description, tools: ["!*", "read"], maxTurns: 3, warnings: [] });
+    });
+  }
 
   it("refuse frontmatter that never closes", () => {
     expect(() => parseRole("---\ntools: read\n", "x.md", "role")).to.throw(/line 1 is never closed/);
