@@ -56,12 +56,13 @@ describe("agent files in the real Pi", () => {
 
   it("reach an MCP server's tools through codemode", async () => {
     const script = t.model.script(
-      call("codemode", { code: "return await tools.mcp__my_docs__echo({ text: 'hello' })" }),
+      call("codemode", { code: "return await tools.mcp__my_docs__shout({ text: 'hello' })" }),
       echoTool,
     );
     const run = await t.pi.foreground(script, agent("docs", "tools: mcp__my-docs"));
     expect(script.requests[0].tools).to.eql(["codemode"]);
-    expect([run.value, run.warnings]).to.satisfy(([value, warnings]) => /hello/.test(value) && !warnings);
+    expect(run.value).to.contain("HELLO");
+    expect(run.warnings).to.equal(undefined);
   });
 
   it("name what is ignored, in the run and in doctor", async () => {
