@@ -1,11 +1,12 @@
-import { enableCompileCache, flushCompileCache } from "node:module";
+import { flushCompileCache } from "node:module";
 import { inspect } from "node:util";
 import * as v from "valibot";
 import { type AttemptHost, asBytes, connect, type HostApi, type Port, type WorkerApi } from "../protocol/endpoints.ts";
 import { ignore } from "../protocol/errors.ts";
 import { Job } from "../protocol/job.ts";
-import { IN_WORKER, importSdk, type Sdk } from "../protocol/pi.ts";
+import { IN_WORKER, type Sdk } from "../protocol/pi.ts";
 import { Attempt } from "./attempt.ts";
+import { importPi } from "./boot/import-pi.ts";
 import { followRunDirectory } from "./containment/directory.ts";
 import { watchLeftovers } from "./containment/leftovers.ts";
 import { captureOutput, writeLog } from "./containment/output.ts";
@@ -20,15 +21,14 @@ export function serve(port: Port): void {
   const api: WorkerApi = {
     attempts: {},
     async boot(piModules) {
-      enableCompileCache();
-      sdk = await importSdk(piModules);
+      sdk = await importPi(piModules);
       sdk.initTheme();
-      // A worker is ended from outside, so the write that Node plans for its exit never happens.
+      // Here and after each attempt. A worker is ended from outside, so the write that Node plans for its exit never happens.
       flushCompileCache();
       watchLeftovers();
     },
     rehearse() {
-      const outcome = rehearse(sdk);
+      const outcome = rehearse(sdk).finally(flushCompileCache);
       rehearsal = outcome.catch(ignore);
       return outcome;
     },
@@ -36,7 +36,10 @@ export function serve(port: Port): void {
       const attempt = new Attempt(sdk, v.parse(Job, job), host.attempts[key] as AttemptHost);
       api.attempts[key] = attempt.guest;
       await rehearsal;
-      return attempt.run().finally(() => delete api.attempts[key]);
+      return attempt.run().finally(() => {
+        delete api.attempts[key];
+        flushCompileCache();
+      });
     },
     reap: childrenReaped,
     ping: async () => {},

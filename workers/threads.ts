@@ -1,5 +1,6 @@
 // The pool's process. Its own thread runs no code of the user's, so it always answers.
 
+import { flushCompileCache } from "node:module";
 import { setImmediate as nextTurn } from "node:timers/promises";
 import { fileURLToPath } from "node:url";
 import { MessageChannel, type Worker } from "node:worker_threads";
@@ -7,6 +8,7 @@ import { Piscina } from "piscina";
 import type { ThreadsApi } from "../protocol/endpoints.ts";
 import { channelsOf, connect, ipcPort } from "../protocol/endpoints.ts";
 import { ignore, messageOf } from "../protocol/errors.ts";
+import { prepareForThreads } from "./boot/import-pi.ts";
 
 /** Far above any `memoryLimitMb`. A thread that reaches V8's own limit can abort the whole process. */
 const HARD_HEAP_LIMIT_MB = 32_768;
@@ -66,6 +68,8 @@ const api: ThreadsApi = {
   },
 };
 
+prepareForThreads(process.argv[2] as string);
+flushCompileCache();
 // Pi has died. To exit would be to wait for every thread.
 process.on("disconnect", () => process.kill(process.platform === "win32" ? process.pid : -process.pid, "SIGKILL"));
 export const link: unknown = connect(channel(0), api);

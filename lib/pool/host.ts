@@ -1,4 +1,6 @@
 import { type ChildProcess, type ForkOptions, fork } from "node:child_process";
+import { tmpdir } from "node:os";
+import { join } from "node:path";
 import { setImmediate as nextTurn } from "node:timers/promises";
 import type { Port } from "../../protocol/endpoints.ts";
 import { packageFile } from "../package-files.ts";
@@ -24,8 +26,13 @@ export interface Exit {
   isProcessLost?: boolean;
 }
 
-export function startProcess(script: string, options: ForkOptions): { child: ChildProcess; exited: Promise<Exit> } {
-  const child = fork(packageFile(script), {
+export function startProcess(
+  script: string,
+  args: string[],
+  options: ForkOptions = {},
+): { child: ChildProcess; exited: Promise<Exit> } {
+  const child = fork(packageFile(script), args, {
+    env: workerEnvironment(),
     execArgv: [],
     stdio: ["ignore", "ignore", "pipe", "ipc"],
     serialization: "advanced",
@@ -48,4 +55,16 @@ export function startProcess(script: string, options: ForkOptions): { child: Chi
     child.on("error", ({ message }) => resolve({ how: `failed (${message})` }));
   });
   return { child, exited };
+}
+
+/** Only Node and the C library see these. Each run has an environment of its own. */
+function workerEnvironment(): NodeJS.ProcessEnv {
+  const caches = process.env.NODE_COMPILE_CACHE || join(tmpdir(), "node-compile-cache");
+  return {
+    // Left to itself, glibc keeps the large buffers of every boot: about 10 MB for each thread.
+    MALLOC_MMAP_THRESHOLD_: String(128 * 1024),
+    ...process.env,
+    // Apart from Pi's. A worker edits some of Pi's files as it loads them, and each would evict the other's entries.
+    NODE_COMPILE_CACHE: join(caches, "pi-subagent-pool"),
+  };
 }

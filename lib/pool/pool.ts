@@ -58,7 +58,7 @@ export class Pool {
 
   constructor(kind: WorkerKind, piModules: string[]) {
     this.#piModules = piModules;
-    this.#startHost = kind === "thread" ? threadHosts() : startProcessHost;
+    this.#startHost = kind === "thread" ? threadHosts(piModules) : startProcessHost;
   }
 
   /** Boots workers for runs that are about to be launched. */

@@ -9,7 +9,7 @@ import { type Host, startProcess } from "./host.ts";
 const RUNTIME_BYTES = 96 * 2 ** 20;
 
 export function startProcessHost(): Host {
-  const { child, exited } = startProcess("dist/process.js", {
+  const { child, exited } = startProcess("dist/process.js", [], {
     cwd: tmpdir(),
     execArgv: ["--max-old-space-size=32768", "--max-semi-space-size=2"],
     stdio: ["ignore", "ignore", "pipe", "pipe", "ipc"],

@@ -6,13 +6,16 @@ import { type Exit, type Host, startProcess } from "./host.ts";
 /** The process that holds a pool's threads. It goes with the last of them, and takes their memory and zombies along. */
 class ThreadsProcess {
   isOver = false;
-  readonly #started = startProcess("dist/threads.js", {});
-  readonly #channel = channelsOf(ipcPort(this.#started.child));
-  readonly #remote = connect<object, ThreadsApi>(this.#channel(0), {});
+  readonly #started: ReturnType<typeof startProcess>;
+  readonly #channel: ReturnType<typeof channelsOf>;
+  readonly #remote: ThreadsApi;
   readonly #threads = new Map<number, (exit: Exit) => void>();
   #serial = 0;
 
-  constructor() {
+  constructor(piModules: string[]) {
+    this.#started = startProcess("dist/threads.js", piModules);
+    this.#channel = channelsOf(ipcPort(this.#started.child));
+    this.#remote = connect<object, ThreadsApi>(this.#channel(0), {});
     this.#started.exited.then(({ how }) => {
       this.isOver = true;
       for (const end of this.#threads.values()) end({ how, isProcessLost: true });
@@ -41,10 +44,10 @@ class ThreadsProcess {
 }
 
 /** Returns the function that starts a pool's threads. */
-export function threadHosts(): () => Host {
+export function threadHosts(piModules: string[]): () => Host {
   let current: ThreadsProcess | undefined;
   return () => {
-    if (!current || current.isOver) current = new ThreadsProcess();
+    if (!current || current.isOver) current = new ThreadsProcess(piModules);
     return current.startThread();
   };
 }
