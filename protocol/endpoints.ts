@@ -12,9 +12,11 @@ import type {
   Aftermath,
   Answer,
   ModelRequest,
+  ProposedCall,
   Question,
   Report,
   RequestHook,
+  Ruling,
   RuntimeCall,
   StreamDelta,
 } from "./messages.ts";
@@ -65,9 +67,10 @@ export interface AttemptHost {
   /** Calls one of the five tools. */
   delegate(callId: number, tool: string, args: unknown): Promise<AgentToolResult<unknown>>;
   ask(question: Question): Promise<Answer>;
+  judge(call: ProposedCall): Promise<Ruling>;
   /** Resolves when no other run, nor the parent, is changing this file. It is the caller's until `cancel`. */
   holdFile(callId: number, path: string): Promise<void>;
-  /** Withdraws a stream, a question or a hold. */
+  /** Withdraws a stream, a question, a ruling or a hold. */
   cancel(callId: number): Promise<void>;
   /** False means that a steer is already on its way: the attempt must answer it and settle again. */
   settle(outcome: Ending, steersSeen: number): Promise<boolean>;

@@ -15,6 +15,8 @@ export type ThinkingLevel = v.InferOutput<typeof ThinkingLevel>;
 export const ContextScope = v.picklist(["global", "project", "cwd"]);
 export type ContextScope = v.InferOutput<typeof ContextScope>;
 
+export const BUILT_IN_TOOLS = ["read", "bash", "powershell", "edit", "write", "grep", "find", "ls"];
+
 export const ParentTools = v.object({
   /** Offered to the parent's model. */
   active: Names,
@@ -22,6 +24,8 @@ export const ParentTools = v.object({
   indirect: Names,
   /** MCP namespaces that are still connecting, so their tools have no names yet. */
   pendingNamespaces: Names,
+  /** Pi's own tools that an extension stands in for, perhaps to restrict them. */
+  replaced: v.optional(v.array(v.object({ name: v.string(), path: v.string() }))),
 });
 export type ParentTools = v.InferOutput<typeof ParentTools>;
 
@@ -87,6 +91,8 @@ export const Job = v.object({
   steering: v.object({ held: v.number(), later: Names }),
   /** The five tools, for a run that may delegate. */
   delegation: v.array(opaque<Pick<ToolDefinition, "name" | "label" | "description" | "parameters">>()),
+  /** Whether the host has a say on each tool call. */
+  isGated: v.optional(v.boolean()),
   transcriptPath: v.string(),
   logPath: v.string(),
   graceMs: v.number(),

@@ -72,3 +72,23 @@ export const Question = v.variant("kind", [
 ]);
 export type Question = v.InferOutput<typeof Question>;
 export type Answer = string | boolean | undefined;
+
+/** A tool call that has not run yet. Its `input` is JSON. */
+export const ProposedCall = v.object({
+  callId: v.number(),
+  toolName: v.string(),
+  toolCallId: v.string(),
+  parentToolCallId: v.optional(v.string()),
+  input: v.string(),
+});
+export type ProposedCall = v.InferOutput<typeof ProposedCall>;
+
+/** What the parent's extensions make of such a call. */
+export interface Ruling {
+  block?: { reason?: string; terminate?: boolean };
+  /** Present if they rewrote it. */
+  input?: string;
+  /** What the user has told them, by each question's key. */
+  answers?: Record<string, { answer: Answer }>;
+  warnings?: string[];
+}

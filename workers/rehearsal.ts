@@ -37,6 +37,7 @@ export async function rehearse(sdk: Sdk): Promise<Ending | undefined> {
     callRuntime: nothing,
     delegate: async () => ({ content: [], details: undefined }),
     ask: nothing,
+    judge: async () => ({}),
     holdFile: nothing,
     cancel: nothing,
   };

@@ -7,6 +7,7 @@ import type { ModelRegistry } from "@earendil-works/pi-coding-agent";
 import { ignore, messageOf, SubagentError } from "../../protocol/errors.ts";
 import { findSdk, installationOf } from "../launch/installation.ts";
 import type { Plan } from "../launch/plan.ts";
+import { StandIn } from "../pi/gate/stand-in.ts";
 import { openStandalone } from "../pi/standalone.ts";
 import type { Commission } from "../runs/detached.ts";
 import { Manager } from "../runs/manager.ts";
@@ -27,7 +28,13 @@ async function serve({ key, trusted, idleMs, ...directories }: Commission): Prom
   const standalone = await openStandalone(installation, process.cwd(), trusted);
   const { models } = standalone.parent();
   const manager: Manager = new Manager(installation, {
-    adopt: async ({ plan }) => manager.execute(await withReachableModels(plan as Plan, models), { models }),
+    async adopt({ plan, seed }) {
+      const gate = seed && new StandIn(seed, installation);
+      const status = await manager.execute(await withReachableModels(plan as Plan, models), { models, gate });
+      const closed = manager.wait(status.id).then(() => gate?.close(), ignore);
+      closed.finally(manager.beforeClosing(() => closed));
+      return status;
+    },
   });
   const [store, socket] = await Promise.all([manager.archive.open(), manager.listen()]);
   await store.putAll([[key, socket]]);

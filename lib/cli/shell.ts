@@ -7,8 +7,10 @@ import { CONVERSATION } from "../control/orders.ts";
 import { Peer } from "../control/peer.ts";
 import { findSdk } from "../launch/installation.ts";
 import { createManager } from "../pi/engine.ts";
+import { StandIn } from "../pi/gate/stand-in.ts";
 import { openStandalone, type Standalone } from "../pi/standalone.ts";
 import type { Manager } from "../runs/manager.ts";
+import type { Gate } from "../shapes/gate.ts";
 import type { Parent } from "../shapes/parent.ts";
 import type { RunRecord, RunStatus } from "../shapes/record.ts";
 import type { RunDetail } from "../shapes/views.ts";
@@ -29,6 +31,7 @@ export class Shell {
   #conversation: Promise<Conversation | undefined> | undefined;
   #manager: Promise<Manager> | undefined;
   #standalone: Promise<Standalone> | undefined;
+  #standIn: StandIn | undefined;
 
   constructor() {
     // Standard output is for data alone, whatever the user's extensions print.
@@ -118,11 +121,24 @@ export class Shell {
     const inPi = await this.conversation();
     const { parent, problems } = await this.standalone(inPi ? inPi.facts.trusted : trusted);
     for (const problem of problems) this.say(`Warning: ${problem}`);
-    return { ...parent(), ...inPi?.facts };
+    if (!inPi) return parent();
+    return { ...parent(), ...inPi.facts, gate: await this.#gateIn(inPi) };
   }
 
   async close(): Promise<void> {
     await (await this.#manager?.catch(ignore))?.dispose();
     await (await this.#standalone?.catch(ignore))?.close();
+    await this.#standIn?.close();
+  }
+
+  /** The command may outlive that Pi. */
+  async #gateIn({ peer, facts: { seed } }: Conversation): Promise<Gate | undefined> {
+    if (!seed) return undefined;
+    this.#standIn ??= new StandIn(seed, (await this.manager()).installation);
+    const standIn = this.#standIn;
+    return {
+      seed: () => seed,
+      judge: (call, ask, signal) => peer.ask("judge", { call }).catch(() => standIn.judge(call, ask, signal)),
+    };
   }
 }

@@ -3,8 +3,9 @@
 import * as v from "valibot";
 import { SubagentError } from "../../protocol/errors.ts";
 import { opaque } from "../../protocol/job.ts";
-import type { Answer } from "../../protocol/messages.ts";
+import type { Answer, Ruling } from "../../protocol/messages.ts";
 import { Question } from "../../protocol/messages.ts";
+import { GatedCall, GateSeed } from "../shapes/gate.ts";
 import type { ParentFacts } from "../shapes/parent.ts";
 import type { RunStatus, Spending } from "../shapes/record.ts";
 import { ContinueRequest, RunRequest, SteerRequest } from "../shapes/request.ts";
@@ -26,14 +27,19 @@ const ARGUMENTS = {
   delegate: v.object({ id, launch: Launch }),
 
   // Of a detached manager.
-  adopt: v.object({ plan: opaque<object>() }),
+  adopt: v.object({ plan: opaque<object>(), seed: v.optional(GateSeed) }),
   /** Has the run's progress and questions sent to the caller, and is answered when the run has settled. */
   attach: v.object({ id }),
+  /** A question that has come up in a ruling on this run's call. */
+  consult: v.object({ id, question: Question }),
 
   // Of whoever has attached.
   progress: v.object({ status: opaque<RunStatus>() }),
   ask: v.object({ question: Question }),
   withdraw: v.object({ callId: v.number() }),
+
+  // Of a Pi, by a manager elsewhere that has one of its runs.
+  judge: v.object({ call: GatedCall }),
 
   // Of a Pi, by a command in its shell.
   facts: v.object({}),
@@ -48,7 +54,9 @@ interface Answers {
   delegate: RunStatus;
   adopt: RunStatus;
   ask: Answer;
-  facts: ParentFacts & { agentDir: string; storageDir: string };
+  consult: Answer;
+  judge: Ruling;
+  facts: ParentFacts & { agentDir: string; storageDir: string; seed?: GateSeed };
   start: RunStatus;
 }
 

@@ -2,11 +2,12 @@ import { existsSync } from "node:fs";
 import { homedir } from "node:os";
 import { resolve } from "node:path";
 import type { ExtensionAPI, ExtensionContext, ToolInfo } from "@earendil-works/pi-coding-agent";
-import type { ParentFlags, ParentTools } from "../../protocol/job.ts";
+import { BUILT_IN_TOOLS, type ParentFlags, type ParentTools } from "../../protocol/job.ts";
 import type { Sdk } from "../../protocol/pi.ts";
 import { runningPi } from "../launch/installation.ts";
 import type { Parent } from "../shapes/parent.ts";
 import { askInTurn } from "./dialogs.ts";
+import { gateOf } from "./gate/live.ts";
 
 const DEFAULT_TOOLS = ["read", "bash", "edit", "write"];
 const CONTROL_TOOL =
@@ -34,6 +35,7 @@ export function parentOf(
     flags: flagsOf(sdk),
     models: context.modelRegistry,
     ask: context.hasUI ? (question, signal) => askInTurn(ui, question, signal) : undefined,
+    gate: gateOf(context, sdk, pi && !activeTools ? () => pi.getActiveTools() : undefined),
     conversation: () => sessionManager.getBranch(),
   };
 }
@@ -43,7 +45,10 @@ function toolsOf(active: readonly string[], all: ToolInfo[], pendingNamespaces: 
     .filter(({ exposure }) => exposure === "codemode" || exposure === "deferred")
     .map(({ name }) => name);
   const isPassedOn = (name: string): boolean => !CONTROL_TOOL.test(name);
-  return { active: active.filter(isPassedOn), indirect: indirect.filter(isPassedOn), pendingNamespaces };
+  const replaced = all
+    .filter(({ name, sourceInfo }) => BUILT_IN_TOOLS.includes(name) && sourceInfo.source !== "builtin")
+    .map(({ name, sourceInfo }) => ({ name, path: sourceInfo.path }));
+  return { active: active.filter(isPassedOn), indirect: indirect.filter(isPassedOn), pendingNamespaces, replaced };
 }
 
 /** Pi tells extensions nothing about its flags, so we parse its command line with its own parser. */

@@ -1,10 +1,8 @@
-import type { ExtensionUIContext } from "@earendil-works/pi-coding-agent";
 import pLimit from "p-limit";
+import type { Dialogs } from "../../protocol/dialogs.ts";
 import type { Answer, Question } from "../../protocol/messages.ts";
 import { unlessAborted } from "../../protocol/waiting.ts";
 import { oneLine, plain } from "../text/plain.ts";
-
-type Dialogs = Pick<ExtensionUIContext, "confirm" | "select" | "input">;
 
 /** There is one user, and a second dialog would replace the first. */
 const inTurn = pLimit(1);

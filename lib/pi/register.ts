@@ -5,6 +5,7 @@ import type { Manager } from "../runs/manager.ts";
 import { DEFAULT_CONCURRENCY, describeTool } from "../shapes/tools.ts";
 import { plural } from "../text/wording.ts";
 import type { SubagentManager } from "./api.ts";
+import { keepChoices } from "./gate/answers.ts";
 import { registerInterface, withRows } from "./interface.ts";
 import { keepInformed } from "./keep-informed.ts";
 import { Service } from "./service.ts";
@@ -24,6 +25,7 @@ export function extension(pi: ExtensionAPI, { manager = new Service({}) }: { man
     registerInterface(pi, manager, followUps);
     serveShell(pi, manager, seen);
     askBeforeLeaving(pi, manager);
+    pi.on("session_start", (_event, { ui, hasUI }) => void (hasUI && keepChoices(ui)));
   }
   pi.on("session_shutdown", () => manager.dispose?.());
 }

@@ -13,11 +13,14 @@ export async function openShellAccess(
   seen: (id: string) => void,
 ): Promise<() => Promise<void>> {
   const { sdk, agentDir, storageDir } = await service.directories();
-  const listener = new Listener(storageDir, () => ({
+  const listener = new Listener(storageDir, (peer) => ({
     async facts() {
-      const { sessionId, cwd, trusted, model, thinking, tools, flags } = await service.parent(context);
-      return { sessionId, cwd, trusted, model, thinking, tools, flags, agentDir, storageDir };
+      const { sessionId, cwd, trusted, model, thinking, tools, flags, gate } = await service.parent(context);
+      return { sessionId, cwd, trusted, model, thinking, tools, flags, agentDir, storageDir, seed: gate?.seed() };
     },
+    // A command has no user to ask.
+    judge: async ({ call }) =>
+      (await service.parent(context)).gate?.judge(call, async () => undefined, peer.gone) ?? {},
     async start({ launch }) {
       const [manager, parent] = [await service.manager(), await service.parent(context)];
       return "request" in launch ? manager.launch(launch.request, parent) : manager.continue(launch.sequel, parent);

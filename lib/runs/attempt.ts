@@ -4,7 +4,7 @@ import { Ending, endings } from "../../protocol/endings.ts";
 import type { AttemptGuest, AttemptHost } from "../../protocol/endpoints.ts";
 import { ignore, messageOf } from "../../protocol/errors.ts";
 import type { Job } from "../../protocol/job.ts";
-import { Aftermath, ModelRequest, Question, Report, RuntimeCall } from "../../protocol/messages.ts";
+import { Aftermath, ModelRequest, ProposedCall, Question, Report, RuntimeCall } from "../../protocol/messages.ts";
 import { after, onAbort, unlessAborted, within } from "../../protocol/waiting.ts";
 import { trailOf } from "../archive/clean-up.ts";
 import type { Lease } from "../pool/pool.ts";
@@ -17,6 +17,7 @@ import type { Means } from "./means.ts";
 import { FileHolds } from "./relay/file-holds.ts";
 import { ModelRelay } from "./relay/model-relay.ts";
 import { askUser } from "./relay/questions.ts";
+import { judgeCall } from "./relay/rulings.ts";
 import type { Run } from "./run.ts";
 
 /** Beyond the grace: the time a worker may take to end its children and report back. */
@@ -128,6 +129,7 @@ export class Attempt {
       stream: async (request) =>
         this.#call(v.parse(ModelRequest, request), (call, signal) => this.relay.stream(call, signal)),
       ask: async (question) => this.#call(v.parse(Question, question), (call, signal) => askUser(run, call, signal)),
+      judge: async (sent) => this.#call(v.parse(ProposedCall, sent), (call, signal) => judgeCall(run, call, signal)),
       delegate: async (callId, tool, args) =>
         this.#call({ callId }, (_, signal) => delegation.callTool(run, tool, args, signal)),
       callRuntime: async (call) => this.relay.callRuntime(v.parse(RuntimeCall, call)),

@@ -11,6 +11,7 @@ import type { Installation } from "../launch/installation.ts";
 import type { Plan } from "../launch/plan.ts";
 import { shellEnvironment } from "../launch/shell-environment.ts";
 import { packageFile } from "../package-files.ts";
+import type { GateSeed } from "../shapes/gate.ts";
 import type { RunStatus } from "../shapes/record.ts";
 import type { Key } from "../store/database.ts";
 
@@ -33,6 +34,7 @@ export interface Commission {
 /** Has a detached manager launch the plan. Those with the same directory, trust and environment share one. */
 export async function handOver(
   plan: Plan,
+  seed: GateSeed | undefined,
   { sdk, agentDir, storageDir }: Installation,
   archive: Archive,
 ): Promise<RunStatus> {
@@ -46,7 +48,7 @@ export async function handOver(
       .update(JSON.stringify([cwd, trusted, agentDir, env]))
       .digest("hex"),
   ];
-  const adopt = async (peer: Peer): Promise<RunStatus> => peer.ask("adopt", { plan }).finally(() => peer.close());
+  const adopt = async (peer: Peer): Promise<RunStatus> => peer.ask("adopt", { plan, seed }).finally(() => peer.close());
 
   const reach = async (mayReuse: boolean): Promise<Peer> => {
     const store = await archive.open();

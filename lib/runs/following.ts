@@ -2,17 +2,18 @@ import { ignore } from "../../protocol/errors.ts";
 import { noUsage } from "../../protocol/pi.ts";
 import { unlessAborted } from "../../protocol/waiting.ts";
 import { Peer } from "../control/peer.ts";
+import type { Ask } from "../shapes/gate.ts";
 import type { Services } from "../shapes/parent.ts";
 import type { Spending } from "../shapes/record.ts";
 import { type RunRecord, type RunStatus, tokensOf } from "../shapes/record.ts";
 
 /**
- * Attends a detached run: shows its progress, and puts its questions to the user. Resolves when the run has settled, its
+ * Attends a detached run: shows its progress, rules on its calls, and puts its questions to the user. Resolves when the run has settled, its
  * manager has gone or the signal aborts.
  */
 export async function attend(
   { id, owner }: RunRecord,
-  { ask }: Services,
+  { ask, gate }: Services,
   onProgress: (status: RunStatus) => void,
   signal: AbortSignal,
 ): Promise<void> {
@@ -20,6 +21,16 @@ export async function attend(
   const peer: Peer | undefined = await Peer.dial(owner?.socket, {
     progress: ({ status }) => onProgress(status),
     withdraw: ({ callId }) => questions.get(callId)?.abort(),
+    ...(gate && {
+      async judge({ call }) {
+        const manager = peer as Peer;
+        const consult: Ask = (question, withdrawn) =>
+          unlessAborted(withdrawn, manager.ask("consult", { id, question }));
+        const ruling = await gate.judge(call, consult, AbortSignal.any([signal, manager.gone]));
+        signal.throwIfAborted();
+        return ruling;
+      },
+    }),
     ...(ask && {
       async ask({ question }) {
         const withdrawal = new AbortController();

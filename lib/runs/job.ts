@@ -1,4 +1,4 @@
-import { join, resolve } from "node:path";
+import { join } from "node:path";
 import type { Failure } from "../../protocol/errors.ts";
 import type { Job } from "../../protocol/job.ts";
 import type { Sdk } from "../../protocol/pi.ts";
@@ -23,7 +23,7 @@ export function jobOf(run: Run, sdk: Sdk, previous: Failure | undefined, isShare
     runId: run.id,
     session: { ...plan.session, model: run.choice.model, thinking: run.choice.thinking },
     sessionName: `subagents:${run.name}:attempt-${record.attempts}`,
-    cwd: checkout ? resolve(checkout.path, checkout.prefix) : plan.session.projectDir,
+    cwd: run.cwd,
     worktree: checkout && { path: checkout.path, parent: checkout.root },
     env: { ...env, ...shellEnvironment(sdk, env), [CONVERSATION]: undefined },
     catalog: run.services.models.getAvailable(),
@@ -31,6 +31,7 @@ export function jobOf(run: Run, sdk: Sdk, previous: Failure | undefined, isShare
     steering: { held: run.heldSteers, later: run.steers.slice(run.heldSteers) },
     delegation:
       run.depth < plan.settings.maxDepth ? VERBS.map((verb) => describeTool(verb, plan.settings.concurrency)) : [],
+    isGated: run.services.gate !== undefined,
     transcriptPath: record.transcriptPath as string,
     logPath: join(run.folder, "output.log"),
     isShared,

@@ -118,7 +118,7 @@ export class Manager extends EventEmitter<RunEvents> {
     if (!isDetached) return this.execute(plan, parent);
 
     this.#checkRoom(plan);
-    const handed = handOver(plan, this.installation, this.archive);
+    const handed = handOver(plan, parent.gate?.seed(), this.installation, this.archive);
     // It holds a slot from now on.
     const slot = randomUUID();
     this.#followed.set(slot, handed.catch(ignore));
@@ -133,15 +133,15 @@ export class Manager extends EventEmitter<RunEvents> {
     const earlier = batch?.resumes ? await this.#takeBack(batch.runId) : undefined;
     this.#checkRoom(plan);
     const attendants = detach ? new Attendants() : undefined;
-    const ask = attendants ? attendants.ask.bind(attendants) : services.ask;
     const above = plan.above && this.#live.get(plan.above.id)?.run;
     if (plan.above && (!above || above.ending.isDecided))
       throw new SubagentError("CANCELLED", "The run that asked has ended.");
-    const run = new Run(
-      plan,
-      { ...services, ask },
-      { ...this.installation, owner: this.archive.owner, earlier, above },
-    );
+    const run = new Run(plan, attendants?.serve(services) ?? services, {
+      ...this.installation,
+      owner: this.archive.owner,
+      earlier,
+      above,
+    });
     if (attendants) this.#attendants.set(run, attendants);
     const stored = earlier
       ? this.archive.reopen(run.record, plan.transcript)
@@ -354,6 +354,7 @@ export class Manager extends EventEmitter<RunEvents> {
         if (!run) throw new SubagentError("CANCELLED", "The run that asked has ended.");
         return this.#delegation.launch(run, launch);
       },
+      consult: ({ id, question }) => this.#attendants.get(live(id) as Run)?.consult(question),
       attach: async ({ id }) => {
         const run = live(id);
         if (run) this.#attendants.get(run)?.add(peer);

@@ -1,6 +1,6 @@
 import { randomUUID } from "node:crypto";
 import { EventEmitter } from "node:events";
-import { join } from "node:path";
+import { join, resolve } from "node:path";
 import * as v from "valibot";
 import { endings } from "../../protocol/endings.ts";
 import { SubagentError } from "../../protocol/errors.ts";
@@ -131,6 +131,11 @@ export class Run extends EventEmitter<Changes> {
   /** The worktree that it works in: its own, or that of the run above it. */
   get checkout(): Checkout | undefined {
     return this.#record.checkout ?? this.plan.above?.checkout;
+  }
+
+  get cwd(): string {
+    const { checkout } = this;
+    return checkout ? resolve(checkout.path, checkout.prefix) : this.plan.session.projectDir;
   }
 
   /** Which cap has been reached, of its own budget or of a run's above it. */

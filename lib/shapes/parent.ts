@@ -2,8 +2,8 @@ import type { Api, AssistantMessage, Model, Usage } from "@earendil-works/pi-ai"
 import type { ModelRegistry, SessionEntry } from "@earendil-works/pi-coding-agent";
 import type { Ending } from "../../protocol/endings.ts";
 import type { ParentFlags, ParentTools, Selectors, ThinkingLevel } from "../../protocol/job.ts";
-import type { Answer, Question } from "../../protocol/messages.ts";
 import type { Checkout } from "./checkout.ts";
+import type { Ask, Gate } from "./gate.ts";
 
 /** What a child inherits, captured at launch. Nothing here goes stale when Pi replaces its session. */
 export type Parent = ParentFacts & Services;
@@ -24,7 +24,9 @@ export interface ParentFacts {
 export interface Services {
   models: ModelRegistry;
   /** Absent when there is no user to ask. */
-  ask?(question: Question, signal: AbortSignal): Promise<Answer>;
+  ask?: Ask;
+  /** Rules on each tool call of its runs. */
+  gate?: Gate;
   /** The entries of its conversation so far. */
   conversation?(): SessionEntry[] | Promise<SessionEntry[]>;
   /** Present for a batch's runs. */

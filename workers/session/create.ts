@@ -1,5 +1,5 @@
 import type { AgentSession, ToolDefinition } from "@earendil-works/pi-coding-agent";
-import type { Job } from "../../protocol/job.ts";
+import { BUILT_IN_TOOLS, type Job } from "../../protocol/job.ts";
 import type { Sdk } from "../../protocol/pi.ts";
 import { configureHttp } from "../../protocol/pi-start-up.ts";
 import { compileAll, parentHasTool, type Selector } from "../../protocol/selector.ts";
@@ -7,7 +7,9 @@ import type { HostLink } from "../host-link.ts";
 import { relayRuntime } from "../relay/runtime.ts";
 import type { ModelStreams } from "../relay/streams.ts";
 import { relayDialogs } from "./dialogs.ts";
+import { toolsWithheld } from "./extensions.ts";
 import { guardFileChanges } from "./file-changes.ts";
+import { obeyParent } from "./gate.ts";
 import { loadResources } from "./resources.ts";
 import type { Standing } from "./resume.ts";
 import { openTranscript } from "./resume.ts";
@@ -20,8 +22,6 @@ export interface ChildSession {
   /** Present when the run has an output schema. */
   submissions: Submissions | undefined;
 }
-
-const BUILT_IN_TOOLS = ["read", "bash", "powershell", "edit", "write", "grep", "find", "ls"];
 
 export async function createSession(sdk: Sdk, job: Job, link: HostLink, streams: ModelStreams): Promise<ChildSession> {
   const plan = job.session;
@@ -51,6 +51,7 @@ export async function createSession(sdk: Sdk, job: Job, link: HostLink, streams:
     link,
     instruction: submissions?.instruction,
   });
+  const withheld = toolsWithheld(plan.parentTools, resourceLoader.getExtensions().extensions, mayUse, link);
   const { transcript: sessionManager, standing } = openTranscript(sdk, job);
   sessionManager.appendSessionInfo(job.sessionName);
 
@@ -64,11 +65,12 @@ export async function createSession(sdk: Sdk, job: Job, link: HostLink, streams:
     resourceLoader,
     sessionManager,
     noTools: "builtin",
-    excludeTools: BUILT_IN_TOOLS.filter((name) => !mayUse(name)),
+    excludeTools: BUILT_IN_TOOLS.filter((name) => !mayUse(name) || withheld.includes(name)),
     customTools: ownTools,
   });
   streams.session = session;
   guardFileChanges(session, job, link);
+  if (job.isGated) obeyParent(session, link, submissions?.tool.name);
   session.setActiveToolsByName([...plan.parentTools.active.filter(selected), ...ownTools.map(({ name }) => name)]);
   session.subscribe((event) => {
     if (event.type === "turn_start") submissions?.startTurn();

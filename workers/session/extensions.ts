@@ -1,11 +1,12 @@
 import { existsSync, realpathSync } from "node:fs";
 import { homedir } from "node:os";
-import { basename, join, resolve } from "node:path";
+import { basename, isAbsolute, join, resolve } from "node:path";
 import { fileURLToPath } from "node:url";
 import type { Extension, RegisteredTool, ResolvedResource } from "@earendil-works/pi-coding-agent";
 import { escape as escapeGlob } from "minimatch";
-import type { PathRule } from "../../protocol/job.ts";
+import type { ParentTools, PathRule } from "../../protocol/job.ts";
 import { compileAll, isLiteral, type Selector } from "../../protocol/selector.ts";
+import type { HostLink } from "../host-link.ts";
 
 const BUILT_IN = "builtin:";
 /** A child delegates only through its host, so these packages would only slow its start. */
@@ -22,6 +23,37 @@ export function selectExtensions(candidates: ResolvedResource[], rules: PathRule
       (path) => path !== OWN_ENTRY && (!path.startsWith(BUILT_IN) || builtIns.includes(path.slice(BUILT_IN.length))),
     )
     .filter(selected);
+}
+
+/** Adds each extension that replaces one of the child's tools. Without it, the child would have Pi's unrestricted one. */
+export function withReplacers(
+  paths: string[],
+  { replaced = [] }: ParentTools,
+  mayUse: Selector,
+  link: HostLink,
+): string[] {
+  const all = new Set(paths);
+  for (const { name, path } of replaced) {
+    if (!mayUse(name) || !isAbsolute(path) || all.has(realPath(path))) continue;
+    all.add(realPath(path));
+    link.warn(`Extension ${path} is loaded despite the selectors, since it replaces the tool "${name}".`);
+  }
+  return [...all];
+}
+
+/** The tools whose replacement could not be loaded. */
+export function toolsWithheld(
+  { replaced = [] }: ParentTools,
+  loaded: Extension[],
+  mayUse: Selector,
+  link: HostLink,
+): string[] {
+  const missing = replaced.filter(
+    ({ name, path }) => mayUse(name) && !loaded.some((extension) => extension.path === realPath(path)),
+  );
+  for (const { name, path } of missing)
+    link.warn(`The tool "${name}" is withheld: the parent's comes from ${path}, which a subagent cannot load.`);
+  return missing.map(({ name }) => name);
 }
 
 /** Keeps forbidden tools out of the session's registry, now and later, so that nothing can offer or call them. */

@@ -6,7 +6,7 @@ import { builtInExtensions } from "../../protocol/pi-start-up.ts";
 import { compileAll, type Selector } from "../../protocol/selector.ts";
 import { importAfreshInWorktrees } from "../containment/imports.ts";
 import type { HostLink } from "../host-link.ts";
-import { restrictTools, selectExtensions } from "./extensions.ts";
+import { restrictTools, selectExtensions, withReplacers } from "./extensions.ts";
 import { loadSkills } from "./skills.ts";
 
 const OWN_SKILL = /lib[\\/]skills[\\/]subagents\b/;
@@ -60,13 +60,14 @@ export async function loadResources({
     noPromptTemplates: true,
     noThemes: true,
   };
+  const chosen = selectExtensions(
+    extensions,
+    plan.selectors.map(({ extensions }) => extensions),
+    builtinExtensions,
+  );
   const withExtensions = {
     extensionFactories: builtIns,
-    additionalExtensionPaths: selectExtensions(
-      extensions,
-      plan.selectors.map(({ extensions }) => extensions),
-      builtinExtensions,
-    ),
+    additionalExtensionPaths: withReplacers(chosen, plan.parentTools, mayUse, link),
   };
   // A loader has one directory: for `pi.exec`, and for its cache of modules. Prompts and context files are the parent's.
   const inWorktree =

@@ -1,0 +1,118 @@
+import type { ExtensionContext, ExtensionRunner, ToolCallEventResult } from "@earendil-works/pi-coding-agent";
+import { dialogsOver, keyOf, notifyOver } from "../../../protocol/dialogs.ts";
+import { ignore, messageOf } from "../../../protocol/errors.ts";
+import type { Ruling } from "../../../protocol/messages.ts";
+import type { Sdk } from "../../../protocol/pi.ts";
+import type { Ask, Gate, GatedCall, GateSeed } from "../../shapes/gate.ts";
+import { choicesIn, noteChoice } from "./answers.ts";
+import { gatesOf, runnerOf } from "./runner.ts";
+
+const SEARCH_TOOLS = ["grep", "find", "ls"];
+const UNREACHABLE =
+  "The parent's extensions had no say on this run's tool calls, since its context is not from this Pi. Pass on the context that Pi gave you.";
+
+/** Rules with the session's own handlers, in whatever state they are at each call. */
+export function gateOf(context: ExtensionContext, sdk: Sdk, activeTools?: () => string[]): Gate | undefined {
+  // A host with no session makes a context of its own.
+  if (!context.isIdle) return undefined;
+  const runner = runnerOf(context, sdk);
+  if (runner) return new LiveGate(runner, sdk, activeTools);
+  const seed = { cwd: context.cwd, trusted: false, isLive: false, extensions: [], flags: [], entries: [] };
+  return { judge: async () => ({ warnings: [UNREACHABLE] }), seed: () => seed };
+}
+
+export class LiveGate implements Gate {
+  readonly #runner: ExtensionRunner;
+  readonly #sdk: Sdk;
+  readonly #activeTools: (() => string[]) | undefined;
+  /** As plain values, so that a run which outlives a reload still meets the handlers as they were left. */
+  readonly #context: ExtensionContext;
+  readonly #trusted: boolean;
+
+  constructor(runner: ExtensionRunner, sdk: Sdk, activeTools?: () => string[]) {
+    this.#runner = runner;
+    this.#sdk = sdk;
+    this.#activeTools = activeTools;
+    this.#context = { ...runner.createContext() };
+    this.#trusted = this.#context.isProjectTrusted();
+  }
+
+  async judge(call: GatedCall, ask: Ask, signal: AbortSignal): Promise<Ruling> {
+    const { toolName, toolCallId, parentToolCallId, runId } = call;
+    if (call.wasActive && this.#hasLost(toolName))
+      return { block: { reason: `${toolName} has been turned off in the parent, and so here too.` } };
+    const gates = gatesOf(this.#runner);
+    if (gates.length === 0) return {};
+
+    const ruling: Ruling = { answers: choicesIn(this.#context.ui) };
+    const context = this.#contextFor(call, ruling, ask, signal);
+    const input: unknown = JSON.parse(call.input);
+    const event = { type: "tool_call", toolName, toolCallId, parentToolCallId, input, subagentRun: runId };
+    for (const { path, handlers } of gates) {
+      for (const handler of [...(handlers.get("tool_call") ?? [])]) {
+        try {
+          const result = (await handler(event, context)) as ToolCallEventResult | undefined;
+          if (result?.block) ruling.block = { reason: result.reason, terminate: result.terminate };
+        } catch (error) {
+          ruling.block = { reason: `Extension ${path} failed, which blocks the call: ${messageOf(error)}` };
+        }
+        if (ruling.block) return ruling;
+      }
+    }
+    const rewritten = JSON.stringify(input);
+    return rewritten === call.input ? ruling : { ...ruling, input: rewritten };
+  }
+
+  seed(): GateSeed {
+    const { cwd, sessionManager } = this.#context;
+    const extensions = gatesOf(this.#runner).map(({ path }) => path);
+    const entries = (extensions.length > 0 ? sessionManager.getBranch() : []).flatMap((entry) =>
+      entry.type === "custom" ? [{ customType: entry.customType, data: entry.data }] : [],
+    );
+    const flags = [...this.#runner.getFlagValues()];
+    // The session behind the CLI is never prompted.
+    const isLive = sessionManager.getBranch().some(({ type }) => type === "message") || this.#context.hasUI;
+    return { cwd, trusted: this.#trusted, isLive, extensions, flags, entries };
+  }
+
+  #hasLost(tool: string): boolean {
+    try {
+      const active = this.#activeTools?.();
+      return !!active && !active.includes(tool) && !(SEARCH_TOOLS.includes(tool) && active.includes("bash"));
+    } catch {
+      // The session has been replaced, so the tools at the launch are the last that it had.
+      return false;
+    }
+  }
+
+  /** The parent's conversation, and the run's directory and dialogs. Nothing in it can disturb the parent. */
+  #contextFor({ cwd, hasUI, callId }: GatedCall, ruling: Ruling, ask: Ask, signal: AbortSignal): ExtensionContext {
+    const { sessionManager, modelRegistry, ui } = this.#context;
+    const unbound = new this.#sdk.ExtensionRunner([], {} as never, cwd, sessionManager as never, modelRegistry);
+    const dialogs = dialogsOver(async (wording, options) => {
+      const withdrawn = options?.signal ? AbortSignal.any([signal, options.signal]) : signal;
+      const answer = await ask({ ...wording, callId, timeout: options?.timeout }, withdrawn);
+      ruling.answers = { ...ruling.answers, [keyOf(wording)]: { answer } };
+      noteChoice(ui, wording, answer);
+      return answer;
+    });
+    const notify = notifyOver((text) => {
+      ruling.warnings = [...(ruling.warnings ?? []), text];
+    });
+    const abort = (): void => {
+      ruling.block = { reason: "An extension of the parent's aborted this call.", terminate: true };
+    };
+    return {
+      ...this.#context,
+      cwd,
+      hasUI,
+      signal,
+      mode: hasUI ? "rpc" : "print",
+      ui: { ...unbound.getUIContext(), ...(hasUI && dialogs), notify },
+      isProjectTrusted: () => this.#trusted,
+      abort,
+      shutdown: abort,
+      compact: ignore,
+    };
+  }
+}

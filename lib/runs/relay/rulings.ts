@@ -1,0 +1,18 @@
+import type { ProposedCall, Ruling } from "../../../protocol/messages.ts";
+import { unlessAborted } from "../../../protocol/waiting.ts";
+import type { Ask } from "../../shapes/gate.ts";
+import type { Run } from "../run.ts";
+import { askUser } from "./questions.ts";
+
+/** Has the run's parent rule on a call. A run below another has the same gate as that one. */
+export async function judgeCall(run: Run, call: ProposedCall, signal: AbortSignal): Promise<Ruling> {
+  const { gate } = run.services;
+  if (!gate) return {};
+  const { hasUI, parentTools } = run.plan.session;
+  const wasActive = parentTools.active.includes(call.toolName) && !parentTools.indirect.includes(call.toolName);
+  const ask: Ask = (question, withdrawn) => askUser(run, question, AbortSignal.any([signal, withdrawn]));
+  const judged = gate.judge({ ...call, runId: run.id, cwd: run.cwd, hasUI, wasActive }, ask, signal);
+  const ruling = (await unlessAborted(signal, judged)) ?? { block: { reason: "The call was aborted." } };
+  for (const warning of ruling.warnings ?? []) run.warn(warning);
+  return ruling;
+}

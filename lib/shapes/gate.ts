@@ -1,0 +1,38 @@
+// How a parent's extensions rule on its children's tool calls.
+
+import * as v from "valibot";
+import { ParentFlags } from "../../protocol/job.ts";
+import { type Answer, ProposedCall, type Question, type Ruling } from "../../protocol/messages.ts";
+
+/** A run's call, with what the parent cannot know about the run. */
+export const GatedCall = v.object({
+  ...ProposedCall.entries,
+  runId: v.string(),
+  cwd: v.string(),
+  hasUI: v.boolean(),
+  /** Whether the parent's model had this tool at the launch. */
+  wasActive: v.boolean(),
+});
+export type GatedCall = v.InferOutput<typeof GatedCall>;
+
+/** Enough for another process to rule as the parent would if its conversation were opened again. */
+export const GateSeed = v.object({
+  cwd: v.string(),
+  trusted: v.boolean(),
+  /** Whether it is a user's conversation, which may come to differ from this. */
+  isLive: v.boolean(),
+  /** The paths of the extensions that handle `tool_call`. */
+  extensions: v.array(v.string()),
+  flags: ParentFlags.entries.extensionFlags,
+  /** What extensions have saved in the conversation. */
+  entries: v.array(v.object({ customType: v.string(), data: v.optional(v.unknown()) })),
+});
+export type GateSeed = v.InferOutput<typeof GateSeed>;
+
+export type Ask = (question: Question, signal: AbortSignal) => Promise<Answer>;
+
+export interface Gate {
+  /** The handlers' questions go to `ask`. A rejection blocks the call. */
+  judge(call: GatedCall, ask: Ask, signal: AbortSignal): Promise<Ruling>;
+  seed(): GateSeed;
+}
