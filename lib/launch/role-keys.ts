@@ -181,6 +181,7 @@ export const ROLE_KEYS = {
 /** In an agent file every list is an allow-list, and `thinking` may be a provider's own option. */
 export const AGENT_KEYS = {
   ...ROLE_KEYS,
+  description: optionally(ROLE_KEYS.description),
   thinking: optionally(thinking),
   tools: toolsOr(key(Names, allowListTerms)),
   skills: skillList,

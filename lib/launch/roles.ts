@@ -1,5 +1,5 @@
 import { statSync } from "node:fs";
-import { basename } from "node:path";
+import { basename, join } from "node:path";
 import { messageOf, SubagentError } from "../../protocol/errors.ts";
 import { invalid } from "../input/issues.ts";
 import { nearest } from "../input/suggest.ts";
@@ -97,7 +97,7 @@ function byEveryName(place: Place): Map<string, RoleFile> {
       for (const other of file.names) spare.set(other, file);
       proper.set(route, file);
       // Of two files that claim a name, the one that is called so keeps it.
-      if (route === name || !declared.has(name)) declared.set(name, file);
+      if (declared.get(name)?.path !== join(folder.path, `${name}.md`)) declared.set(name, file);
     }
     for (const [name, file] of declared) proper.set(name, file);
   }

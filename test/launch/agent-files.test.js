@@ -167,6 +167,7 @@ describe("agent files", () => {
     for (const path of ["repo/.git/HEAD", "repo/app/x", "user/agents/README.md", "user/agents/team/notes.md"])
       world.write(`tree/${path}`, "Not an agent");
     agent("user/agents/team/file.md", "name: inner\naliases: nick, scout");
+    agent("user/agents/team/earlier.md", "name: inner");
     agent("user/agents/flow.chain.md");
     agent("user/agents/review.md", "name: reviewer\nlauncher: jail");
     agent("user/agents/off.md", "name: developer\nenabled: false");
@@ -179,13 +180,13 @@ describe("agent files", () => {
     const place = { agentDir: world.path("tree/user"), cwd: world.path("tree/repo/app"), trusted: true };
 
     const names = (where) => [...roleFiles(where).keys()].sort().join(" ");
-    expect(names(place)).to.equal("developer guest inner reviewer scout shared");
-    expect(names({ ...place, trusted: false })).to.equal("developer inner reviewer scout");
+    expect(names(place)).to.equal("developer guest inner reviewer scout shared team/earlier");
+    expect(names({ ...place, trusted: false })).to.equal("developer inner reviewer scout team/earlier");
     for (const name of ["inner", "file", "team/file", "nick"])
       expect(findRole(name, place).body).to.equal("user/agents/team/file.md");
     expect(findRole("scout", place).path).to.contain("lib/roles");
     expect(() => findRole("reviewer", place)).to.throw(/review\.md: "launcher"/);
-    expect(describeRoles(place)).to.match(/:\n- inner: About\n- scout: .*\n- shared: About\nAlso: guest$/);
+    expect(describeRoles(place)).to.match(/:\n- inner: About\n- scout: .*\n- shared: About\n.*\nAlso: guest$/);
   });
 
   it("have each of their keys in the manual", () => {
