@@ -40,7 +40,8 @@ export const endings = {
       `The model's output limit cut its answer ${times} times. Raise its maxTokens, or ask for less. What it wrote is in "partial".`,
     ),
   abortedByExtension: () => failed("AGENT_FAILED", "An extension aborted the subagent before it answered."),
-  endedByTool: () => failed("AGENT_FAILED", "A tool ended the subagent before it answered."),
+  endedByTool: (words: string) =>
+    failed("AGENT_FAILED", `A tool call ended the subagent before it answered: ${words.slice(0, 500).toWellFormed()}`),
   outOfOutput: () => failed("AGENT_FAILED", "The model reached its output limit before it wrote an answer."),
   resultInvalid: (problem: string) =>
     failed(

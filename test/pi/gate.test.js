@@ -1,15 +1,13 @@
 import { existsSync } from "node:fs";
-import { join } from "node:path";
 import { expect } from "chai";
 import extension, { createSubagentManager } from "../../lib/index.ts";
 import { cli, jsonLines, resultsIn } from "../support/cli.ts";
+import { withExamples } from "../support/examples.js";
 import { inWorld, sharedPi } from "../support/hooks.js";
 import { isolate } from "../support/library.ts";
 import { bash, call, echoTool, gate } from "../support/steps.ts";
-import { PACKAGE, POOL_SETTINGS } from "../support/world.ts";
+import { POOL_SETTINGS } from "../support/world.ts";
 
-const example = (name) => join(PACKAGE, "node_modules/@earendil-works/pi-coding-agent/examples/extensions", name);
-const withExamples = (...names) => ({ args: names.flatMap((name) => ["-e", example(name)]) });
 const isDialog = ({ type, method }) => type === "extension_ui_request" && method === "select";
 
 /** It keeps the user's "always" and "never" in memory only. */

@@ -27,12 +27,12 @@ for (const worker of ["thread", "process"]) {
       expect((await outcome(cut("Most o"), cut("f it, an"), "d the rest.")).value).to.equal(
         "Most of it, and the rest.",
       );
-      expect((await outcome("", { thinking: "hmm" }, "At last.")).value).to.equal("At last.");
+      expect((await outcome(inOrder("", { thinking: "hmm" }, "At last."))).value).to.equal("At last.");
       const endless = await outcome(..."abcde".split("").map(cut));
       expect([endless.partial, endless.error.message]).to.satisfy(
         ([text, why]) => text === "abcd" && /cut its answer 4 times/.test(why),
       );
-      expect((await outcome("", " ", "", "")).error.message).to.contain("no answer");
+      expect((await outcome(inOrder("", " ", ""))).error.message).to.contain("no answer");
     });
 
     it("a run that Pi's own retry recovers completes", async () => {

@@ -11,48 +11,69 @@ const SAY_IT = "You ended your turn without an answer. Finish the task, and writ
 export type Judgement = Ending | { reminder: string };
 
 /** Only the last message counts, and `prompt()` resolves even when that is a provider's error. */
-export function troubleWith(last: AssistantMessage | undefined): Ending | undefined {
+export function troubleWith(last: AssistantMessage | undefined, { messages }: AgentSession): Ending | undefined {
   if (!last) return endings.neverAsked();
   if (last.stopReason === "error") return endings.providerFailed(last.errorMessage);
   if (last.stopReason === "aborted") return endings.abortedByExtension();
   if (last.stopReason === "deferred" || last.stopReason === "pending") return endings.deferred();
-  if (last.content.some((part) => part.type === "toolCall")) return endings.endedByTool();
-  return last.stopReason === "length" && !textOf(last).trim() ? endings.outOfOutput() : undefined;
+  if (!callsTools(last))
+    return last.stopReason === "length" && !textOf(last).trim() ? endings.outOfOutput() : undefined;
+  // A tool that ends the turn after its work leaves an answer to ask for. A gate that ends it means to stop the agent.
+  const result = messages.findLast((message) => message.role === "toolResult");
+  return result?.isError ? endings.endedByTool(textOf(result)) : undefined;
 }
 
 /** Plain answers: a run completes only on one that is there, and whole. */
 export class Answers {
-  readonly #session: AgentSession;
   readonly #link: HostLink;
   #reminders = 0;
 
-  constructor(session: AgentSession, link: HostLink) {
-    this.#session = session;
+  constructor(link: HostLink) {
     this.#link = link;
   }
 
-  judge(last: AssistantMessage | undefined): Judgement {
-    const trouble = troubleWith(last);
-    const text = this.#cutPieces() + (last ? textOf(last) : "");
-    const isCut = last?.stopReason === "length";
-    if (!trouble && !isCut && text.trim()) return endings.answered(text);
-    if (!trouble && this.#reminders++ < MOST_REMINDERS) return { reminder: isCut ? GO_ON : SAY_IT };
+  judge(last: AssistantMessage | undefined, session: AgentSession): Judgement {
+    const trouble = troubleWith(last, session);
+    const [pieces, latest] = [cutPieces(session), last ? textOf(last) : ""];
+    const text = pieces + latest;
+    const isCut = last?.stopReason === "length" || (pieces !== "" && !latest.trim());
+    if (!trouble && !isCut && latest.trim() && last && isFinal(last)) {
+      this.#reminders = 0;
+      return endings.answered(text);
+    }
+    if (!trouble && this.#reminders++ < MOST_REMINDERS)
+      return { reminder: isCut && isInView(last, session) ? GO_ON : SAY_IT };
     if (text.trim()) this.#link.report({ type: "partial", text });
     return trouble ?? (isCut ? endings.keptBeingCut(this.#reminders) : endings.saidNothing(MOST_REMINDERS));
   }
+}
 
-  /** From the transcript, so that they are still there for a run that was interrupted between two of them. */
-  #cutPieces(): string {
-    let pieces = "";
-    let latest = "";
-    for (const entry of this.#session.sessionManager.getBranch()) {
-      const message = entry.type === "message" ? entry.message : undefined;
-      if (message?.role === "assistant") latest = textOf(message);
-      else if (message?.role === "user" && textOf(message) === GO_ON) pieces += latest;
-      else if (message?.role === "user") pieces = "";
-    }
-    return pieces;
+/** From the transcript, so that they are still there for a run that was interrupted between two of them. */
+function cutPieces({ sessionManager }: AgentSession): string {
+  let pieces = "";
+  let latest = "";
+  for (const entry of sessionManager.getBranch()) {
+    const message = entry.type === "message" ? entry.message : undefined;
+    if (message?.role === "assistant") latest = textOf(message);
+    else if (message?.role === "user" && textOf(message) === GO_ON) pieces += latest;
+    else if (message?.role === "user") pieces = "";
   }
+  return pieces;
+}
+
+/** Pi may have taken a cut answer out of the context, and the model cannot go on from what it does not see. */
+function isInView(last: AssistantMessage | undefined, { messages }: AgentSession): boolean {
+  return messages.some(({ role, timestamp }) => role === "assistant" && timestamp === last?.timestamp);
+}
+
+/** Some providers pause a turn, or announce a call that never comes. The text until then is only a preamble. */
+function isFinal(message: AssistantMessage): boolean {
+  const { stopReason, rawStopReason, endTurn } = message;
+  return stopReason === "stop" && rawStopReason !== "pause_turn" && endTurn !== false && !callsTools(message);
+}
+
+export function callsTools({ content }: AssistantMessage): boolean {
+  return content.some(({ type }) => type === "toolCall");
 }
 
 export function textOf({ content }: { content: string | ({ type: string } & object)[] }): string {

@@ -1,7 +1,8 @@
+import type { AssistantMessage } from "@earendil-works/pi-ai";
 import type { AgentSession } from "@earendil-works/pi-coding-agent";
 import { ignore } from "../../protocol/errors.ts";
 import type { HostLink } from "../host-link.ts";
-import { Answers } from "./answers.ts";
+import { Answers, callsTools, textOf } from "./answers.ts";
 import type { ChildSession } from "./create.ts";
 import type { Inbox } from "./inbox.ts";
 import { Prompter } from "./prompter.ts";
@@ -26,34 +27,41 @@ export async function converse({
   signal,
 }: Conversation): Promise<void> {
   const prompter = new Prompter(session, task, standing.last, signal);
-  const judge = submissions ?? new Answers(session, link);
+  const judge = submissions ?? new Answers(link);
   reportTools(session, link);
   noteInterruptions(session, signal);
   inbox.attach(session, standing.unanswered);
-  skipLastCompaction(session);
+  skipNeedlessCompaction(session);
   endEarly(session, () => !!submissions && (submissions.isExhausted || (submissions.isAccepted && !inbox.hasUnseen)));
 
   // An answer that reached the transcript, and never the host, is not paid for again.
   const { last, opening } = standing;
-  const isAnswered = last && (submissions?.recover(last) || !last.content.some(({ type }) => type === "toolCall"));
+  const isAnswered = last && (submissions?.recover(last) || !callsTools(last));
   if (!isAnswered) await prompter.prompt(opening);
   while (!signal.aborted) {
-    const outcome = judge.judge(prompter.last);
+    const outcome = judge.judge(prompter.last, session);
     if ("reminder" in outcome) await prompter.prompt(outcome.reminder);
     else if (await link.host.settle(outcome, inbox.seen)) return;
     else await prompter.prompt(inbox.takeNext());
   }
 }
 
-/** Pi compacts a full context after the final answer, ready for a next prompt that a subagent never gets. */
-function skipLastCompaction(session: AgentSession): void {
+/**
+ * Pi compacts a full context after the final answer, ready for a next prompt that a subagent may never get. It also
+ * throws a cut answer away to compact and start again, which helps only if the context was what cut it.
+ */
+function skipNeedlessCompaction(session: AgentSession): void {
   const { settingsManager } = session;
   const enabled = settingsManager.getCompactionEnabled();
+  const hasRoom = ({ usage }: AssistantMessage): boolean =>
+    usage.totalTokens + settingsManager.getCompactionSettings(session.model).reserveTokens <
+    (session.model?.contextWindow ?? 0);
   session.subscribe((event) => {
     if (event.type === "turn_start") settingsManager.applyOverrides({ compaction: { enabled } });
-    if (event.type === "turn_end" && event.message.role === "assistant" && event.message.stopReason === "stop") {
+    if (event.type !== "turn_end" || event.message.role !== "assistant") return;
+    const { stopReason } = event.message;
+    if (stopReason === "stop" || (stopReason === "length" && textOf(event.message).trim() && hasRoom(event.message)))
       settingsManager.applyOverrides({ compaction: { enabled: false } });
-    }
   });
 }
 

@@ -36,6 +36,8 @@ export class Prompter {
   /** With no text, the model goes on from where the conversation is. */
   async prompt(text?: string): Promise<void> {
     await this.#compaction;
+    // An extension may have started a turn of its own.
+    await this.#session.waitForIdle();
     this.#compaction = undefined;
     if (this.#signal.aborted) return;
     await this.#send(text);
@@ -56,9 +58,14 @@ export class Prompter {
       return agent.prompt(messages.filter(({ role }) => text !== undefined || role !== "user"));
     }) as typeof prompt;
     this.last = undefined;
-    const ran = session.prompt(text ?? this.#task, { expandPromptTemplates: false, source: "extension" });
+    const ran = session.prompt(text ?? this.#task, {
+      expandPromptTemplates: false,
+      source: "extension",
+      streamingBehavior: "followUp",
+    });
     // Pi has asked for the handlers by now, and an extension's own messages should still meet them.
     extensionRunner.emitInput = emitInput;
     await ran;
+    await session.waitForIdle();
   }
 }

@@ -1,5 +1,5 @@
 import type { AssistantMessage } from "@earendil-works/pi-ai";
-import type { ToolDefinition } from "@earendil-works/pi-coding-agent";
+import type { AgentSession, ToolDefinition } from "@earendil-works/pi-coding-agent";
 import { isDeeperThan } from "../../protocol/depth.ts";
 import { endings } from "../../protocol/endings.ts";
 import { compileSchema, type Validator } from "../../protocol/output-schema.ts";
@@ -71,9 +71,9 @@ export class Submissions {
   }
 
   /** Decides a round that ended with this message. */
-  judge(last: AssistantMessage | undefined): Judgement {
+  judge(last: AssistantMessage | undefined, session: AgentSession): Judgement {
     if (this.#accepted) return endings.answered(this.#accepted.value);
-    const trouble = this.isExhausted ? undefined : troubleWith(last);
+    const trouble = this.isExhausted ? undefined : troubleWith(last, session);
     if (trouble) return trouble;
     if (!this.isExhausted && this.#reminders++ < MOST_REMINDERS)
       return { reminder: `You gave no valid result. ${this.instruction}` };
