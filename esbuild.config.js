@@ -10,7 +10,7 @@ const shared = {
   target: "node22",
   // Flat, so that `new URL("..", import.meta.url)` is the package's root here as it is in lib/.
   outdir: "dist",
-  external: ["lmdb", "piscina", "@earendil-works/*"],
+  external: ["bullmq", "ioredis", "lmdb", "piscina", "@earendil-works/*"],
   banner: {
     js: 'import { createRequire as requireFrom } from "node:module"; const require = requireFrom(import.meta.url);',
   },

@@ -2,8 +2,8 @@
 
 import { type RunRecord, tokensOf } from "../shapes/record.ts";
 import type { Store } from "../store/store.ts";
-import { type Amount, add } from "./cap.ts";
 import type { Commit } from "./commit.ts";
+import { type Amount, add } from "./quotes.ts";
 import { type BatchSettings, digest, type Task, wasCutShort } from "./task.ts";
 
 /** Which run has a task. The run's own record is the only copy of the result, so the two cannot disagree. */
@@ -22,6 +22,10 @@ export interface Claim {
 
 export function isSameTask(task: Task, claim: Claim): boolean {
   return claim.prompt === fingerprints(task).prompt;
+}
+
+export function isClaimOf(task: Task, claim: Claim): boolean {
+  return isSameTask(task, claim) && claim.options === fingerprints(task).options && claim.verify === task.verify;
 }
 
 /** With `retryFailed`, other options are meant for the failures, and leave the completed tasks alone. */

@@ -3,7 +3,6 @@ import { ignore } from "../../protocol/errors.ts";
 import { onAbort } from "../../protocol/waiting.ts";
 import type { Task, TaskResult } from "./task.ts";
 
-/** A batch's seam. Where the tasks come from, and where they run, is behind it. */
 export interface Performer {
   /** The next task that needs a run, or undefined when none is left. */
   take(): Task | undefined;

@@ -1,13 +1,17 @@
 // The flags of a batch, which the shell's `subagents batch` and Pi's `/subagents batch` share.
 
 import { type Command, InvalidArgumentError } from "commander";
+import { invalid } from "../input/issues.ts";
 import type { RunRequest } from "../shapes/request.ts";
 import type { BatchSettings } from "./task.ts";
+
+export const QUEUE_VARIABLE = "SUBAGENTS_QUEUE";
 
 type OneText = "prompt" | "key" | "delimiter" | "each" | "outputSchema" | "out" | "csv";
 export type BatchFlags = Partial<Record<OneText, string>> &
   Omit<RunRequest, OneText> &
-  Omit<BatchSettings, "name" | "maxCostUsd" | "streaming"> & {
+  Omit<BatchSettings, "name" | "maxCostUsd" | "streaming" | "queue"> & {
+    queue?: string | boolean;
     maxCost?: number;
     dryRun?: boolean;
     lines?: boolean;
@@ -25,6 +29,8 @@ export function withBatchFlags(command: Command): Command {
     .option("--runs-per-worker <n>", "tasks that share a worker (default: enough for 16 workers)", number)
     .option("--max-cost <usd>", "cap on the whole batch's cost", number)
     .option("--max-tokens <n>", "cap on its tokens, for a model with no price", number)
+    .option("--queue [url]", `run the tasks on that server's workers (default: $${QUEUE_VARIABLE}, if it is set)`)
+    .option("--no-queue", "run them here")
     .option("--retry-failed", "run the failed tasks again, and only those")
     .option("--fresh", "run every task again, and overwrite --out and --csv")
     .option("--dry-run", "check the input and stop")
@@ -55,6 +61,14 @@ export function withRunFlags(command: Command): Command {
     .option("--verify <command>", "a shell command that must pass before a run completes", nonBlank)
     .option("--verify-rounds <n>", "times that its failure goes back to the model (default: 2)", number)
     .option("--verify-timeout-ms <ms>", "time limit for the command (default: ten minutes)", number);
+}
+
+/** The URL that `--queue` and the environment give. With the flag, one of them must. */
+export function queueOf(flag: BatchFlags["queue"]): BatchSettings["queue"] {
+  if (flag === false) return false;
+  const url = (typeof flag === "string" ? flag : process.env[QUEUE_VARIABLE])?.trim();
+  if (url || flag === undefined) return url || undefined;
+  throw invalid(`--queue needs a URL, such as redis://host:6379. Give one, or set ${QUEUE_VARIABLE}`);
 }
 
 /** A script whose variable is unset must not lose its gate in silence. */

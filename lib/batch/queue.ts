@@ -9,11 +9,20 @@ import { type RunRecord, withWarning } from "../shapes/record.ts";
 import { detailOf } from "../shapes/views.ts";
 import type { Key } from "../store/database.ts";
 import type { Put, Store } from "../store/store.ts";
-import type { Amount } from "./cap.ts";
-import { add } from "./cap.ts";
 import type { CheckedTask } from "./check.ts";
-import { type Claim, canGoOn, fingerprints, isSameTask, needsOtherGate, predates, spentOn, stands } from "./claim.ts";
+import {
+  type Claim,
+  canGoOn,
+  fingerprints,
+  isClaimOf,
+  isSameTask,
+  needsOtherGate,
+  predates,
+  spentOn,
+  stands,
+} from "./claim.ts";
 import { type Commit, currentCommit } from "./commit.ts";
+import { type Amount, add } from "./quotes.ts";
 import {
   type BatchResult,
   type BatchSettings,
@@ -31,6 +40,11 @@ const OLD_ANSWER = "This answer was stored before the current commit. With --fre
 interface Settled extends Pick<CheckedTask, "key" | "from"> {
   runId: string;
   isOld: boolean;
+}
+
+interface Posted {
+  name: string;
+  address: string;
 }
 
 /** A batch's tasks in LMDB. */
@@ -149,12 +163,16 @@ export class StoredQueue {
 
   /** What earlier sittings spent, also on tasks that have since been edited or removed. */
   async spentBefore(): Promise<{ recorded: Amount; unrecorded: Amount }> {
+    const nothing = { cost: 0, tokens: 0 };
+    if (this.#settings.fresh) return { recorded: nothing, unrecorded: nothing };
+    const recorded = await this.recorded();
+    return { recorded, unrecorded: this.#intactStore().get<Amount>(["unrecorded", this.id]) ?? nothing };
+  }
+
+  /** What its runs' records say that they spent. */
+  async recorded(): Promise<Amount> {
     const store = this.#intactStore();
-    const [recorded, nothing] = [
-      { cost: 0, tokens: 0 },
-      { cost: 0, tokens: 0 },
-    ];
-    if (this.#settings.fresh) return { recorded, unrecorded: nothing };
+    const recorded = { cost: 0, tokens: 0 };
     let claims = 0;
     for (const claim of store.valuesUnder<Claim>(["claim", this.id])) {
       add(recorded, spentOn(claim, store));
@@ -162,7 +180,16 @@ export class StoredQueue {
     }
     // Edited prompts have new claims, and the output is still this batch's.
     this.isResumed ||= claims > 0;
-    return { recorded, unrecorded: store.get<Amount>(["unrecorded", this.id]) ?? nothing };
+    return recorded;
+  }
+
+  /** Where a sitting that was killed has left the batch to other machines. */
+  get posting(): Posted | undefined {
+    return this.#intactStore().get(["posting", this.id]);
+  }
+
+  notePosting(posted: Posted | undefined): Promise<void> {
+    return this.#intactStore().putAll([[["posting", this.id], posted]]);
   }
 
   /** So that the requests which a kill cuts off still count towards the cap. */
@@ -217,6 +244,8 @@ export class StoredQueue {
   async claim(task: Task): Promise<string> {
     const store = this.#intactStore();
     const before = store.get<Claim>(this.#claimKey(task));
+    // Its run may be under way on another machine.
+    if (before && !store.has(before.runId) && isClaimOf(task, before)) return before.runId;
     const earlier = spentOn(before, store);
     const claim: Claim =
       task.unfinished && before

@@ -10,7 +10,7 @@ import { wholeNumber } from "../input/schemas.ts";
 import { decode, readUserFile } from "../input/user-file.ts";
 import { parseArguments, RunRequest } from "../shapes/request.ts";
 import type { Source } from "./check.ts";
-import type { BatchFlags } from "./flags.ts";
+import { type BatchFlags, queueOf } from "./flags.ts";
 import { filledLines } from "./rows.ts";
 import { type Entries, entriesOf, type Form, formOf } from "./source.ts";
 import { BatchSettings, digest } from "./task.ts";
@@ -47,6 +47,7 @@ export async function readBatch(file: string, flags: BatchFlags, cwd: string): P
     ...flagsFor(BatchSettings, flags),
     name,
     maxCostUsd: flags.maxCost,
+    queue: queueOf(flags.queue),
   });
   return { source: { entries, defaults }, settings, out, csv, isDryRun: !!flags.dryRun };
 }

@@ -1,5 +1,4 @@
 import { hasShutDown, ignore, SubagentError } from "../../protocol/errors.ts";
-import { onAbort } from "../../protocol/waiting.ts";
 import { invalid } from "../input/issues.ts";
 import { type Plan, planRun } from "../launch/plan.ts";
 import { untrustedWarnings } from "../launch/untrusted.ts";
@@ -8,21 +7,13 @@ import type { Parent } from "../shapes/parent.ts";
 import { parseArguments, type RunRequest } from "../shapes/request.ts";
 import { DEFAULT_CONCURRENCY } from "../shapes/tools.ts";
 import { hasPrice } from "../shapes/usage.ts";
-import { Cap } from "./cap.ts";
 import { checkTasks, type Source } from "./check.ts";
 import { dispatch } from "./dispatch.ts";
-import { Pacing } from "./pacing.ts";
+import { openHere } from "./here.ts";
 import { type BatchProgress, count, newTally } from "./progress.ts";
 import { StoredQueue } from "./queue.ts";
-import {
-  type BatchResult,
-  BatchSettings,
-  cutOff,
-  resultOf,
-  type Task,
-  type TaskResult,
-  verificationOf,
-} from "./task.ts";
+import { type BatchResult, BatchSettings, type Task, verificationOf } from "./task.ts";
+import type { Venue } from "./venue.ts";
 
 const MOST_WORKERS = 16;
 /** These boot while the input is checked. More could be wasted, since the number of tasks is not known yet. */
@@ -42,6 +33,8 @@ export interface BatchControl {
   isDryRun?: boolean;
   /** Called when the tasks have been checked, and before any runs. To throw here cancels the batch. */
   onStart?(batch: CheckedBatch): void | Promise<void>;
+  /** Called with what the user should know at once about a queue and its workers. */
+  onNews?(news: string): void;
 }
 
 export function sharingOf({ concurrency = DEFAULT_CONCURRENCY, runsPerWorker }: BatchSettings): {
@@ -63,16 +56,19 @@ export async function* runBatch(
   if (manager.isDisposed) throw hasShutDown();
   const signal = AbortSignal.any([manager.stopping, ...(control.signal ? [control.signal] : [])]);
   const { concurrency, runsPerWorker } = sharingOf(settings);
-  if (!isDryRun) manager.warm(Math.min(concurrency, EARLY_WORKERS * runsPerWorker), parent, { runsPerWorker });
+  const remote = settings.queue && { url: settings.queue, ...(await import("./cluster/starter.ts")) };
+  if (!isDryRun && !remote)
+    manager.warm(Math.min(concurrency, EARLY_WORKERS * runsPerWorker), parent, { runsPerWorker });
   const opening = StoredQueue.open(manager.archive, parent.cwd, settings, isDryRun);
   const tally = newTally();
-  let pacing: Pacing | undefined;
+  let venue: Venue | undefined;
   let isFinished = false;
   let closing: Promise<void> | undefined;
   // Disposal cannot wait for the loop below, whose consumer may be the very code that is disposing.
   const close = (): Promise<void> => {
-    pacing?.throttle.close();
-    closing ??= opening.then((queue) => (isDryRun ? undefined : queue.close(isFinished)), ignore);
+    closing ??= Promise.resolve(venue?.close())
+      .then(() => opening)
+      .then((queue) => (isDryRun ? undefined : queue.close(isFinished)), ignore);
     return closing;
   };
   const withdraw = manager.beforeClosing(close);
@@ -80,69 +76,52 @@ export async function* runBatch(
     const queue = await opening;
     const warnings = new Set(untrustedWarnings({ ...parent, agentDir: manager.installation.agentDir }));
     const verification = verificationOf(settings);
+    const planner = remote ? remote.asPlanner(parent) : parent;
     const check = async (request: RunRequest): Promise<Plan> => {
-      const plan = await planRun(request, parent, manager.installation, { verification });
+      const plan = await planRun(request, planner, manager.installation, { verification });
       const unpriced = [plan.session, ...plan.fallbacks].flatMap(({ model }) => checkPrice(model, settings));
       for (const warning of [...plan.warnings, ...unpriced]) warnings.add(warning);
       return plan;
     };
     const tasks = checkTasks(source, check, settings);
     if (!settings.streaming) await queue.load(tasks, isDryRun);
-    const { recorded, unrecorded } = await queue.spentBefore();
-    const cap: Cap = new Cap(settings, recorded, unrecorded, () => queue.noteUnrecorded(cap.unrecorded));
-    const paced = new Pacing(cap, concurrency);
-    pacing = paced;
+    const tell = control.onNews ?? ignore;
+    const shared = { manager, parent, queue, settings, concurrency, runsPerWorker, plan: check, tell };
+    const occasion = { ...shared, ...(await queue.spentBefore()) };
+    const opened = remote ? await remote.openQueue(remote.url, occasion) : openHere(occasion);
+    venue = opened;
     const progress = (): BatchProgress => ({
       ...tally,
+      ...opened.activity(),
       total: queue.total,
       resumed: queue.total - queue.pending,
-      costUsd: cap.spent.cost,
-      tokens: cap.spent.tokens,
-      isEstimated: paced.isEstimated || unrecorded.tokens > 0,
-      reached: cap.reached,
-      isSlowed: paced.throttle.isSlowed,
     });
-    await control.onStart?.({ progress, isResumed: queue.isResumed, answers: queue.answers, warnings: [...warnings] });
+    const { isResumed, answers } = queue;
+    await control.onStart?.({ progress, isResumed, answers, warnings: [...warnings, ...opened.warnings] });
     if (isDryRun) return;
     await queue.begin();
+    await opened.begin();
 
-    const perform = async (task: Task, halt: AbortSignal): Promise<TaskResult | undefined> => {
-      if (cap.reached) return cutOff(task, cap.reached);
-      const pace = paced.forTask();
-      const batch = {
-        id: queue.id,
-        runId: await queue.claim(task),
-        runsPerWorker,
-        resumes: !!task.unfinished,
-      };
-      const { id } = await manager.launch(
-        { label: String(task.key), ...task.request },
-        { ...parent, pace },
-        { batch, verification },
-      );
-      tally.running++;
-      const run = await manager.wait(id).finally(onAbort(halt, () => manager.stop(id).catch(ignore)));
-      tally.running--;
-      return pace.isHalted || (run.state === "stopped" && halt.aborted) ? undefined : resultOf(task.key, run);
+    const performer = {
+      take: (): Task | undefined => queue.take() ?? void (queue.isLoaded && opened.seal?.()),
+      perform: opened.perform.bind(opened),
+      arrivals: settings.streaming ? queue.follow(tasks) : undefined,
+      isHalted: () => !!opened.halt,
     };
-    const arrivals = settings.streaming ? queue.follow(tasks) : undefined;
-    const performer = { take: () => queue.take(), perform, arrivals, isHalted: () => !!paced.halt };
-    for (const results of [queue.settled(), dispatch(performer, concurrency, signal)]) {
+    for (const results of [queue.settled(), dispatch(performer, opened.width, signal)]) {
       for await (const result of results) {
         count(result, tally);
         yield queue.withProvenance(result);
       }
     }
-    if (paced.halt)
-      throw new SubagentError(
-        "AGENT_FAILED",
-        `The batch halted, since the provider will not go on: ${paced.halt.reason}`,
-        { cause: paced.halt },
-      );
+    const { halt } = opened;
+    if (halt) throw new SubagentError("AGENT_FAILED", `The batch halted, since ${halt.reason}`, { cause: halt.cause });
     if (!queue.isLoaded || tally.completed + tally.failed < queue.total)
       throw new SubagentError("CANCELLED", "The batch was stopped before its end.");
-    isFinished = !cap.reached;
+    isFinished = !opened.activity().reached;
   } finally {
+    // It may have been opened after disposal began.
+    await venue?.close();
     await close().finally(withdraw);
   }
 }

@@ -30,6 +30,8 @@ export const BatchSettings = v.strictObject({
   fresh: v.optional(v.boolean()),
   /** Starts each task as the source yields it, where the default is to check them all first. */
   streaming: v.optional(v.boolean()),
+  /** The URL of a Valkey or Redis server, whose workers run the tasks. False runs them here, even if they were on one. */
+  queue: v.optional(v.union([v.string(), v.literal(false)])),
   ...Verification.entries,
 });
 export type BatchSettings = v.InferOutput<typeof BatchSettings>;

@@ -17,6 +17,7 @@ export class Throttle {
   readonly #requests: Turnstile = new Turnstile(
     () => !this.#cancelPause && this.#requests.inside < Math.floor(this.#window),
   );
+  readonly #onPause: ((ms: number) => void) | undefined;
   #window: number;
   /** Requests that were sent before the last cut say nothing about the window since. */
   #cuts = 0;
@@ -25,7 +26,8 @@ export class Throttle {
   #limitedSince: number | undefined;
   #cancelPause: (() => void) | undefined;
 
-  constructor(concurrency: number) {
+  constructor(concurrency: number, onPause?: (ms: number) => void) {
+    this.#onPause = onPause;
     this.#widest = this.#window = concurrency;
   }
 
@@ -73,6 +75,7 @@ export class Throttle {
     );
     if (performance.now() + pauseMs <= this.#pausedUntil) return;
     this.#pausedUntil = performance.now() + pauseMs;
+    this.#onPause?.(pauseMs);
     this.#cancelPause?.();
     this.#cancelPause = after(pauseMs, () => {
       this.#cancelPause = undefined;

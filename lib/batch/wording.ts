@@ -1,6 +1,8 @@
 // How a batch describes itself, in the shell and in Pi.
+
 import { count, dollars, duration, plural } from "../text/wording.ts";
 import type { BatchProgress } from "./progress.ts";
+import type { Amount } from "./quotes.ts";
 import type { FileBatch } from "./read-file.ts";
 import { type CheckedBatch, sharingOf } from "./sitting.ts";
 
@@ -8,14 +10,14 @@ export function announcement(
   { progress, answers, warnings }: CheckedBatch,
   { source, settings, out, csv, isDryRun }: FileBatch,
 ): string {
-  const { total, resumed } = progress();
+  const { total, resumed, queue } = progress();
   const { concurrency, runsPerWorker } = sharingOf(settings);
   const workers =
     runsPerWorker === 1
       ? "each in its own worker"
       : `${runsPerWorker} to a worker (if one crashes, the innocent go on)`;
   const tasks = plural(total, "task") + (resumed > 0 ? `, ${resumed} already settled` : "");
-  const plan = `${isDryRun ? "The input is valid. " : ""}${tasks}; ${concurrency} at a time, ${workers}.`;
+  const plan = `${isDryRun ? "The input is valid. " : ""}${tasks}; ${concurrency} at a time, ${queue ? `on the workers of ${queue.address}` : workers}.`;
   const own = [
     /\.csv$/i.test(out ?? "") &&
       !csv &&
@@ -30,7 +32,7 @@ export function announcement(
 }
 
 export function progressLine(
-  { total, completed, failed, running, resumed, costUsd, tokens, isSlowed }: BatchProgress,
+  { total, completed, failed, running, resumed, spent, isSlowed, queue }: BatchProgress,
   elapsedMs: number,
 ): string {
   const settled = completed + failed;
@@ -41,8 +43,10 @@ export function progressLine(
   const parts = [
     `${completed}/${total} done`,
     `${failed} failed`,
-    `${running} running`,
-    spending(costUsd, tokens),
+    queue?.workers === 0
+      ? "no worker is listening"
+      : `${running} running${queue ? ` on ${plural(queue.workers, "worker")}` : ""}`,
+    spending(spent),
     left,
     isSlowed ? "rate-limited" : "",
   ];
@@ -50,10 +54,10 @@ export function progressLine(
 }
 
 export function summary(progress: BatchProgress, elapsedMs: number, { source, settings }: FileBatch): string {
-  const { total, completed, failed, unapplied, costUsd, tokens, inputTokens, cachedTokens, isEstimated } = progress;
+  const { total, completed, failed, unapplied, spent, inputTokens, cachedTokens, isEstimated } = progress;
   const left = total - completed - failed;
   return sentences(
-    `${completed} of ${total} completed, ${failed} failed${left > 0 ? `, ${left} left` : ""}, in ${duration(elapsedMs)}, for ${isEstimated ? "about " : ""}${spending(costUsd, tokens)}.`,
+    `${completed} of ${total} completed, ${failed} failed${left > 0 ? `, ${left} left` : ""}, in ${duration(elapsedMs)}, for ${isEstimated ? "about " : ""}${spending(spent)}.`,
     inputTokens > 0 && `${Math.floor((100 * cachedTokens) / inputTokens)}% of the input tokens were cached.`,
     skipped(source),
     left > 0
@@ -77,6 +81,6 @@ function sentences(...parts: (string | false)[]): string {
 }
 
 /** A model with no price spends only tokens. */
-function spending(costUsd: number, tokens: number): string {
-  return costUsd === 0 && tokens > 0 ? `${count(tokens)} tokens` : dollars(costUsd);
+function spending({ cost, tokens }: Amount): string {
+  return cost === 0 && tokens > 0 ? `${count(tokens)} tokens` : dollars(cost);
 }

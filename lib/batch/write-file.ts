@@ -15,6 +15,7 @@ const HEADER_BYTES = 262_144;
 interface Watcher {
   signal?: AbortSignal;
   onStart(batch: CheckedBatch): void;
+  onNews(news: string): void;
   /** Takes the lines when the batch has no file. */
   print?(line: string): Promise<void>;
 }
@@ -31,6 +32,7 @@ export async function writeBatch(
   const results = runBatch(manager, parent, source, settings, {
     signal: watcher.signal,
     isDryRun,
+    onNews: watcher.onNews,
     async onStart(batch) {
       if (out) await checkOutput("--out", out, () => settings.fresh || batch.isResumed);
       if (csv) await checkOutput("--csv", csv, () => settings.fresh || isOurTable(csv, batch));

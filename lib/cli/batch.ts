@@ -46,9 +46,12 @@ export async function batch(
         shell.exitCode = wasInterrupted ? EXIT.interrupted : completed === total ? EXIT.ok : EXIT.failed;
       };
     },
+    onNews(news) {
+      clearBar();
+      shell.say(news);
+    },
     print(line) {
-      // The bar is on the same terminal, and is drawn again below the line.
-      if (process.stderr.isTTY) process.stderr.write("\r\x1b[K");
+      clearBar();
       return shell.write(line);
     },
   })
@@ -57,6 +60,11 @@ export async function batch(
       finish?.();
       await (await shell.conversation())?.peer.ask("charge", { spending: spent.spending }).catch(ignore);
     });
+}
+
+/** The bar is on the same terminal, and is drawn again below whatever is printed. */
+function clearBar(): void {
+  if (process.stderr.isTTY) process.stderr.write("\r\x1b[K");
 }
 
 /** Returns the function that takes the bar away. Where there is no terminal, it prints a plain line now and then. */

@@ -1,6 +1,7 @@
 import { existsSync } from "node:fs";
 import { ignore, messageOf } from "../../protocol/errors.ts";
 import { compileAll } from "../../protocol/selector.ts";
+import { queueOf } from "../batch/flags.ts";
 import { planRun } from "../launch/plan.ts";
 import { roleFiles, tryRole } from "../launch/roles.ts";
 import { checkSettingsFile, settingsFiles } from "../launch/settings.ts";
@@ -23,7 +24,10 @@ interface Check {
 /** What a check found. It fails by throwing. */
 type Finding = [detail: string, ...warnings: string[]];
 
-export async function doctor(shell: Shell, flags: { json?: boolean; approve?: boolean }): Promise<void> {
+export async function doctor(
+  shell: Shell,
+  flags: { json?: boolean; approve?: boolean; queue?: string | true },
+): Promise<void> {
   const checks: Check[] = [];
   const check = async (name: string, look: () => Finding | Promise<Finding>): Promise<void> => {
     try {
@@ -63,6 +67,13 @@ export async function doctor(shell: Shell, flags: { json?: boolean; approve?: bo
         return file.isBorrowed ? finding.catch((error): Finding => ["cannot run here", messageOf(error)]) : finding;
       });
     }
+  }
+
+  const queue = queueOf(flags.queue);
+  if (queue) {
+    const health = (await import("../batch/cluster/health.ts")).healthOf(queue, process.cwd());
+    for (const name of Object.keys(await health.catch(() => ({ queue }))))
+      await check(name, async () => (await health)[name] as Finding);
   }
 
   const width = Math.max(...checks.map(({ name }) => name.length));

@@ -1,7 +1,7 @@
 import { readFileSync } from "node:fs";
 import { Command, CommanderError } from "commander";
 import { ignore, messageOf, SubagentError } from "../../protocol/errors.ts";
-import { number, withBatchFlags, withRunFlags } from "../batch/flags.ts";
+import { number, QUEUE_VARIABLE, withBatchFlags, withRunFlags } from "../batch/flags.ts";
 import { packageFile } from "../package-files.ts";
 import { batch } from "./batch.ts";
 import { steer, stop, wait } from "./control.ts";
@@ -9,6 +9,7 @@ import { doctor } from "./doctor.ts";
 import { continueRun, run } from "./launch.ts";
 import { diff, list, pruneRuns, release, resolveChanges, show, transcript } from "./runs.ts";
 import { EXIT, Shell } from "./shell.ts";
+import { worker } from "./worker.ts";
 
 /** Resolves to the exit code. */
 export async function main(argv: string[]): Promise<number> {
@@ -43,6 +44,12 @@ function programFor(shell: Shell): Command {
       .option("--no-approve", "do not trust them (default: as Pi has it)");
 
   withBatchFlags(withTrust(program.command("batch"))).action((file, flags) => batch(shell, file, flags));
+  withTrust(program.command("worker"))
+    .description("Run the tasks of this repository's batches from a queue, until it is stopped.")
+    .option("--queue [url]", `the Valkey or Redis server (default: $${QUEUE_VARIABLE})`)
+    .option("--concurrency <n>", "tasks at once on this machine (default: 8)", number)
+    .option("--runs-per-worker <n>", "tasks that share a thread (default: enough for 16 threads)", number)
+    .action((flags) => worker(shell, flags));
   withRunFlags(withTrust(command("run", "Run one subagent, and print its answer.")))
     .argument("<prompt>", "the task; - is standard input")
     .option("--detach", "print the ID and return, while the run goes on")
@@ -85,8 +92,8 @@ function programFor(shell: Shell): Command {
     .option("--keep <n>", "all but the newest n", number)
     .option("--dry-run", "only say what would go")
     .action((flags) => pruneRuns(shell, flags));
-  withTrust(command("doctor", "Check the installation, the settings and every role.")).action((flags) =>
-    doctor(shell, flags),
-  );
+  withTrust(command("doctor", "Check the installation, the settings and every role."))
+    .option("--queue [url]", `also check that server and its workers (default: $${QUEUE_VARIABLE}, if it is set)`)
+    .action((flags) => doctor(shell, flags));
   return program;
 }

@@ -40,6 +40,7 @@ export interface Origin {
   detach?: boolean;
   /** Overrides the settings and the role. */
   verification?: Verification;
+  settings?: Partial<Settings>;
   batch?: { id: string; runId: string; runsPerWorker: number; resumes?: boolean };
 }
 
@@ -76,7 +77,7 @@ export async function planRun(
     );
 
   const role = asked.role === undefined ? undefined : findRole(asked.role, place);
-  const settings = Object.assign(loadSettings(place), role?.settings, origin.verification);
+  const settings = Object.assign(loadSettings(place), role?.settings, origin.verification, origin.settings);
   settings.maxDepth = parent.run?.maxDepth ?? settings.maxDepth;
   if (role) limitSettings(settings, role);
   const warnings = [...settings.warnings, ...(role?.warnings ?? [])];

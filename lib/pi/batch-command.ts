@@ -43,7 +43,8 @@ export async function startBatch(
 
   const { stopping } = manager;
   const started = Promise.withResolvers<CheckedBatch>();
-  const written = writeBatch(batch, manager, parent, { onStart: started.resolve }).catch((error) => {
+  const onNews = (news: string): void => void (manager.isDisposed || tell(context, plain(news), "warning"));
+  const written = writeBatch(batch, manager, parent, { onStart: started.resolve, onNews }).catch((error) => {
     started.reject(error);
     return messageOf(error);
   });

@@ -179,7 +179,7 @@ export class Manager extends EventEmitter<RunEvents> {
   }
 
   async retry(id: string, parent: Parent, mode?: RunRequest["mode"]): Promise<RunStatus> {
-    const stored = await this.#find(id);
+    const stored = await this.find(id);
     const heir = parentAt(stored.record, parent, this.installation);
     return this.launch(...(await retryOf(stored, mode, heir, this.archive)));
   }
@@ -215,7 +215,7 @@ export class Manager extends EventEmitter<RunEvents> {
 
   /** The same, with what the tools leave out. A running run's manager knows more than the store. */
   async describe(id: string): Promise<DescribedRun> {
-    const stored = await this.#find(id);
+    const stored = await this.find(id);
     const { record, value, request } = stored;
     const plan = this.#live.get(id)?.run.plan;
     const peer =
@@ -338,7 +338,7 @@ export class Manager extends EventEmitter<RunEvents> {
   }
 
   /** A live run's record is newer than the store's. */
-  async #find(id: string): Promise<StoredRun> {
+  async find(id: string): Promise<StoredRun> {
     const run = this.#live.get(id)?.run;
     return run ? { record: run.record, request: run.plan.request } : this.archive.find(id);
   }

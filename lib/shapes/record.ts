@@ -61,6 +61,8 @@ export const RunStatus = v.object({
   sessionId: v.optional(v.pipe(v.string(), v.maxLength(256))),
   cwd: Text,
   worker: v.optional(WorkerKind),
+  /** The host that it last ran on, if it came from a queue. */
+  machine: Text,
   startedAt: v.number(),
   finishedAt: v.optional(v.number()),
   attempts: v.number(),

@@ -53,12 +53,11 @@ export class RunFolders {
     if (record.adopted) return;
     const { id, state, error } = record;
     const status = { format: FORMAT, ...record };
-    // A request comes only with a new folder, where there is nothing to replace.
-    if (request)
-      return void (await Promise.all([
-        writeJson(this.path(id, "request.json"), request),
-        writeJson(this.path(id, "status.json"), status),
-      ]));
+    const asked = request && writeJson(this.path(id, "request.json"), request);
+    // A new run's folder has nothing to replace.
+    if (asked && state === "running")
+      return void (await Promise.all([asked, writeJson(this.path(id, "status.json"), status)]));
+    await asked;
     if (state === "completed") await this.#replace(id, "result.json", value ?? null);
     if (error) await this.#replace(id, "failure.json", error);
     await this.#replace(id, "status.json", status);

@@ -62,7 +62,7 @@ export async function createWorktree(
 /** A launch never takes a snapshot that began before it, which could lack the parent's last edit. */
 function sharedSnapshot(root: string, storageDir: string): Promise<string> {
   const start = (): Promise<string> => {
-    const entry: { current: Promise<string>; next?: Promise<string> } = { current: snapshot(root, storageDir) };
+    const entry: { current: Promise<string>; next?: Promise<string> } = { current: snapshotOf(root, storageDir) };
     snapshots.set(root, entry);
     return entry.current.finally(() => {
       if (!entry.next) snapshots.delete(root);
@@ -75,7 +75,7 @@ function sharedSnapshot(root: string, storageDir: string): Promise<string> {
 }
 
 /** HEAD, or a commit on top of it with the parent's uncommitted work. */
-async function snapshot(root: string, storageDir: string): Promise<string> {
+export async function snapshotOf(root: string, storageDir: string): Promise<string> {
   const git = new Git(root);
   const [tree, answer] = await Promise.all([
     workingTree(git, { skip: `${relative(root, storageDir).replaceAll("\\", "/")}/` }),

@@ -5,9 +5,9 @@ import type { Repository } from "../shapes/checkout.ts";
 import { Git, OLDEST_GIT } from "./git.ts";
 
 /** Refuses, with the remedy, wherever no worktree could be made. */
-export async function findRepository(cwd: string): Promise<Repository> {
+export async function findRepository(cwd: string, otherwise = 'leave out "worktree"'): Promise<Repository> {
   const refuse = (reason: string): never => {
-    throw new SubagentError("WORKTREE_FAILED", `${reason}, or leave out "worktree".`);
+    throw new SubagentError("WORKTREE_FAILED", `${reason}, or ${otherwise}.`);
   };
   const query = [
     "rev-parse",

@@ -7,7 +7,7 @@ import { RUN_MARKER } from "../../protocol/process-id.ts";
 import type { Checkout } from "../shapes/checkout.ts";
 import type { WorktreeSetup } from "../shapes/options.ts";
 import { environmentIn } from "./environment.ts";
-import { type Git, nulSeparated } from "./git.ts";
+import { Git, nulSeparated } from "./git.ts";
 import { gitStatus, workingTree } from "./snapshot.ts";
 
 const COPIED_LIST = "copied-files";
@@ -19,20 +19,21 @@ interface Context {
   signal: AbortSignal;
 }
 
-/** Makes a new worktree usable. `parent` is git in the parent's tree. */
+/** Makes a new worktree usable. `parent` is git in the parent's tree, which has the files to copy unless `from` does. */
 export async function runSetup(
   parent: Git,
   checkout: Checkout,
-  { copy = [], command }: WorktreeSetup,
+  { copy = [], command, from }: WorktreeSetup & { from?: string },
   context: Context,
 ): Promise<Checkout["setUp"]> {
   if (copy.length > 0) {
     const globs = copy.map((glob) => (glob.startsWith("!") ? `:(exclude,glob)${glob.slice(1)}` : `:(glob)${glob}`));
-    const files = await parent.list(["ls-files", "-z", "--others", "--ignored", "--exclude-standard", "--", ...globs]);
+    const source = from ? new Git(from) : parent;
+    const files = await source.list(["ls-files", "-z", "--others", "--ignored", "--exclude-standard", "--", ...globs]);
     await writeFile(join(context.folder, COPIED_LIST), nulSeparated(files), { mode: 0o600 });
     for (const file of files) {
       context.signal.throwIfAborted();
-      await cp(join(checkout.root, file), join(checkout.path, file), { recursive: true, verbatimSymlinks: true });
+      await cp(join(source.cwd, file), join(checkout.path, file), { recursive: true, verbatimSymlinks: true });
     }
   }
   if (!command) return undefined;

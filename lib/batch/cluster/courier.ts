@@ -1,0 +1,95 @@
+import { createReadStream } from "node:fs";
+import { stat } from "node:fs/promises";
+import { dirname } from "node:path";
+import pLimit from "p-limit";
+import * as v from "valibot";
+import { ignore, SubagentError } from "../../../protocol/errors.ts";
+import type { Checkout } from "../../shapes/checkout.ts";
+import { type RunRecord, unappliedWork } from "../../shapes/record.ts";
+import type { StoredRun } from "../../store/format.ts";
+import { bundleOf, treeSoFar } from "../../worktrees/bundle.ts";
+import { sharedGit } from "../../worktrees/git.ts";
+import type { Journal } from "./journal.ts";
+import { Mask } from "./mask.ts";
+import { Checkpoint, LIMITS_MIB } from "./wire.ts";
+
+const NEWLINE = 0x0a;
+
+interface Commission {
+  journal: Journal;
+  token: string;
+  /** The batch's, which the other side has. */
+  snapshot: string;
+  mask?: Mask;
+}
+
+/** Keeps a task's journal up to date with its run, and sends only what is new. */
+export class Courier {
+  readonly #commission: Commission;
+  readonly #inTurn = pLimit(1);
+  #sent: { path?: string; offset: number; work?: Checkpoint["work"]; tree?: string } = { offset: 0 };
+
+  constructor(commission: Commission) {
+    this.#commission = commission;
+  }
+
+  /** Resolves to false if the task is no longer ours. A running run whose transcript has not grown is not sent. */
+  send(read: () => Promise<StoredRun>, isFinal = false): Promise<boolean> {
+    const send = async (): Promise<boolean> => {
+      const { journal, token, snapshot, mask = new Mask() } = this.#commission;
+      const run = await read();
+      const { transcriptPath: path, state, checkout } = run.record;
+      const offset = path === this.#sent.path ? this.#sent.offset : 0;
+      // Before the files are read, so that the transcript never tells of an edit that the work lacks.
+      const lines = await linesFrom(path, offset);
+      if (state === "running" && lines.length === 0) return true;
+      const record = JSON.parse(mask.over(JSON.stringify(v.parse(Checkpoint.entries.record, run.record))));
+      const mayDiffer = state !== "running" || offset === 0 || lines.includes('"role":"toolResult"');
+      const { work, tree } = mayDiffer ? await this.#workOf(run.record) : this.#sent;
+      const isNew = work && work.saved !== this.#sent.work?.saved;
+      const bundle = isNew
+        ? await bundleOf(sharedGit(checkout as Checkout), work.saved, snapshot, LIMITS_MIB.changes)
+        : undefined;
+      const answer = await journal.write(token, {
+        checkpoint: { record, value: run.value, work, isFinal },
+        offset,
+        lines: Buffer.from(mask.over(lines.toString())),
+        bundle,
+      });
+      this.#sent = answer === "written" ? { path, offset: offset + lines.length, work, tree } : { offset: 0 };
+      // A server that lost power may have lost its last second.
+      return answer === "gap" ? send() : answer === "written";
+    };
+    return this.#inTurn(send);
+  }
+
+  async #workOf(record: RunRecord): Promise<{ work?: Checkpoint["work"]; tree?: string }> {
+    const { checkout, transcriptPath = "" } = record;
+    if (!checkout?.base) return {};
+    const { base, branch } = checkout;
+    const git = sharedGit(checkout);
+    if (record.changes && record.state !== "running") {
+      const saved = unappliedWork(record) && ((await git.resolve(`refs/heads/${branch}`)) ?? checkout.saved);
+      return saved ? { work: { base, saved } } : {};
+    }
+    if (checkout.phase !== "ready") return this.#sent;
+    const tree = await treeSoFar(checkout, dirname(transcriptPath));
+    if (tree === this.#sent.tree) return this.#sent;
+    const [head = base, original] = await Promise.all([
+      git.inside(checkout).resolve("HEAD"),
+      git.resolve(`${base}^{tree}`),
+    ]);
+    if (tree === original && head === base) return { tree };
+    return { tree, work: { base, saved: await git.commit(tree, [...new Set([head, base])], "Work so far") } };
+  }
+}
+
+/** Only whole lines. */
+async function linesFrom(path: string | undefined, start: number): Promise<Buffer> {
+  const size = (path && (await stat(path).catch(ignore))?.size) || 0;
+  if (!path || size <= start) return Buffer.alloc(0);
+  if (size > LIMITS_MIB.transcript * 2 ** 20)
+    throw new SubagentError("AGENT_FAILED", `its transcript is larger than the limit of ${LIMITS_MIB.transcript} MiB`);
+  const bytes = Buffer.concat(await createReadStream(path, { start, end: size - 1 }).toArray());
+  return bytes.subarray(0, bytes.lastIndexOf(NEWLINE) + 1);
+}

@@ -1,0 +1,71 @@
+import { ignore, messageOf } from "../../../protocol/errors.ts";
+import { plural } from "../../text/wording.ts";
+import { type Clone, offerCode } from "./code.ts";
+import type { Posting } from "./posting.ts";
+import { machinesOn } from "./roster.ts";
+import type { Server } from "./server.ts";
+import type { Presence } from "./wire.ts";
+
+/** When every worker has taken itself out, another has this long to turn up. */
+const PATIENCE_MS = 15_000;
+
+/** Keeps the starter's eye on the workers: sends each the code that it lacks, and says who is missing or out. */
+export class Lookout {
+  workers: Presence[] = [];
+  readonly #server: Server;
+  readonly #clone: Clone;
+  readonly #tell: (news: string) => void;
+  /** The clones that were offered the code, each with the reason if it could not be sent. */
+  readonly #served = new Map<string, string | undefined>();
+  readonly #told = new Set<string>();
+  #strangers = 0;
+  #allOutSince: number | undefined;
+
+  constructor(server: Server, clone: Clone, tell: (news: string) => void) {
+    this.#server = server;
+    this.#clone = clone;
+    this.#tell = tell;
+  }
+
+  /** Present while nobody listens. */
+  get absence(): string | undefined {
+    if (this.workers.length > 0) return undefined;
+    const others = this.#strangers > 0 ? ` for this repository (${plural(this.#strangers, "worker")} for others)` : "";
+    return `No worker is listening on ${this.#server.address}${others}. The batch waits for one: run "subagents worker --queue URL" in a clone.`;
+  }
+
+  async count(): Promise<void> {
+    const all = await machinesOn(this.#server);
+    this.workers = all.filter(({ repository }) => repository === this.#clone.identity);
+    this.#strangers = all.length - this.workers.length;
+  }
+
+  /** Resolves to the reason if the batch cannot go on. */
+  async look(posting: Posting, snapshot: string): Promise<string | undefined> {
+    const had = this.workers.length;
+    await this.count();
+    if (had > 0 && this.absence) this.#tell(this.absence);
+    const reasons: string[] = [];
+    for (const { name, has, out } of this.workers) {
+      const reason = out[posting.name] ?? (await this.#serve(posting, snapshot, has));
+      if (!reason) continue;
+      reasons.push(reason);
+      const news = `The worker on ${name} is out of this batch: ${reason}`;
+      if (!this.#told.has(news)) this.#tell(news);
+      this.#told.add(news);
+    }
+    const isAllOut = reasons.length > 0 && reasons.length === this.workers.length;
+    this.#allOutSince = isAllOut ? (this.#allOutSince ?? performance.now()) : undefined;
+    return this.#allOutSince && performance.now() - this.#allOutSince > PATIENCE_MS ? reasons[0] : undefined;
+  }
+
+  /** Resolves to the reason if that clone cannot be given the code. */
+  async #serve(posting: Posting, snapshot: string, has: string[]): Promise<string | undefined> {
+    const clone = has.join();
+    const explain = (error: unknown): string =>
+      `its clone cannot be sent the code, since ${messageOf(error)}. Pull there, and start it again.`;
+    if (!this.#served.has(clone))
+      this.#served.set(clone, await offerCode(this.#clone, posting, snapshot, has).then(ignore, explain));
+    return this.#served.get(clone);
+  }
+}

@@ -1,0 +1,91 @@
+// From the starter's plan to a machine's. The starter says what a task may do, and the machine with what it is done.
+
+import { homedir } from "node:os";
+import * as v from "valibot";
+import { BUILT_IN_TOOLS, type Selectors } from "../../../protocol/job.ts";
+import { compileAll } from "../../../protocol/selector.ts";
+import type { Installation } from "../../launch/installation.ts";
+import { type Plan, planRun } from "../../launch/plan.ts";
+import type { Parent } from "../../shapes/parent.ts";
+import type { RunRequest } from "../../shapes/request.ts";
+import { inWorktree } from "./parcel.ts";
+import { Terms } from "./wire.ts";
+import type { Workplace } from "./workplace.ts";
+
+const READING_TOOLS = ["read", "grep", "find", "ls"];
+/** Stand for the folders that every machine has in a place of its own. */
+const PLACES = ["<project>", "<agent>", "<home>"];
+
+export function termsOf({ session, fallbacks, settings, transcript }: Plan, root: string): Terms {
+  const choiceOf = ({ model, thinking }: Plan["fallbacks"][number]): Terms["fallbacks"][number] => ({
+    model: `${model.provider}/${model.id}`,
+    thinking,
+  });
+  // The schema leaves out all that it does not name.
+  return v.parse(Terms, {
+    ...session,
+    ...choiceOf(session),
+    fallbacks: fallbacks.map(choiceOf),
+    tools: session.parentTools.active.filter((tool) => BUILT_IN_TOOLS.includes(tool)),
+    selectors: moved(session.selectors, [root, session.agentDir, homedir()], PLACES),
+    entries: transcript.entries,
+    settings,
+  });
+}
+
+/** The machine's own settings fill in what the terms leave open, and its selectors hold beside the starter's. */
+export async function planFrom(
+  request: RunRequest,
+  terms: Terms,
+  { parent, installation, workplace }: { parent: Parent; installation: Installation; workplace: Workplace },
+): Promise<Plan> {
+  const { contextFiles, basePrompt, appendPrompt } = terms;
+  const [model, ...fallbackModels] = [terms, ...terms.fallbacks].map(({ model, thinking }) => `${model}:${thinking}`);
+  const plan = await planRun(
+    { prompt: request.prompt, model, outputSchema: request.outputSchema },
+    { ...parent, cwd: workplace.cwd },
+    installation,
+    // What a run below this one did would stay on the machine.
+    { settings: { ...terms.settings, fallbackModels, maxDepth: 1 } },
+  );
+  const { session, settings } = plan;
+  const own = session.parentTools.active;
+  const isHere = (tool: string): boolean =>
+    own.includes(tool) || (READING_TOOLS.includes(tool) && own.includes("bash"));
+  const active = [...terms.tools.filter(isHere), ...own.filter((tool) => !BUILT_IN_TOOLS.includes(tool))];
+  const places = [workplace.repository.root, installation.agentDir, homedir()];
+  Object.assign(session, {
+    parentTools: { ...session.parentTools, active },
+    selectors: [...session.selectors, ...moved(terms.selectors, PLACES, places)],
+    contextFiles,
+    basePrompt,
+    appendPrompt,
+  });
+  const setup = settings.worktreeSetup && { ...settings.worktreeSetup, from: workplace.clone.repository.root };
+  settings.worktreeSetup = setup;
+  const isApart = !!request.worktree || mayWrite(plan);
+  return {
+    ...plan,
+    request: isApart ? inWorktree(request) : request,
+    repository: isApart ? workplace.repository : undefined,
+    transcript: { ...plan.transcript, entries: terms.entries },
+  };
+}
+
+/** Tasks that can only read share the snapshot, which spares each a checkout. */
+function mayWrite({ session: { parentTools, selectors }, settings }: Plan): boolean {
+  const { active, indirect, pendingNamespaces } = parentTools;
+  const tools = [...active, ...indirect].filter(compileAll(selectors.map(({ tools }) => tools)));
+  return !!settings.verify || pendingNamespaces.length > 0 || tools.some((tool) => !READING_TOOLS.includes(tool));
+}
+
+function moved(selectors: Selectors[], from: string[], to: string[]): Selectors[] {
+  const move = (text: string): string => {
+    const at = from.findIndex((place) => `${text.replace(/^!/, "")}/`.startsWith(`${place}/`));
+    return at < 0 ? text : text.replace(from[at] as string, () => to[at] as string);
+  };
+  return selectors.map((own) => ({
+    ...own,
+    extensions: own.extensions.map(({ pattern, base }) => ({ pattern: move(pattern), base: move(base) })),
+  }));
+}

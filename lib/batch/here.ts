@@ -1,0 +1,56 @@
+import { ignore, SubagentError } from "../../protocol/errors.ts";
+import { onAbort } from "../../protocol/waiting.ts";
+import { invalid } from "../input/issues.ts";
+import { Cap } from "./cap.ts";
+import { Pacing } from "./pacing.ts";
+import { cutOff, resultOf, verificationOf } from "./task.ts";
+import { Throttle } from "./throttle.ts";
+import type { Occasion, Venue } from "./venue.ts";
+
+/** Runs a batch's tasks in this manager's workers. */
+export function openHere(occasion: Occasion): Venue {
+  const { manager, parent, queue, settings, concurrency, runsPerWorker, recorded, unrecorded } = occasion;
+  const { posting } = queue;
+  if (posting && settings.queue !== false) {
+    throw invalid(
+      `This batch is on the queue at ${posting.address}, whose workers may be going on with it. Give --queue to collect it, or --no-queue to run the rest here all the same`,
+    );
+  }
+  const cap: Cap = new Cap(settings, recorded, unrecorded, () => queue.noteUnrecorded(cap.unrecorded));
+  const pacing = new Pacing(new Throttle(concurrency));
+  const verification = verificationOf(settings);
+  let running = 0;
+  return {
+    width: concurrency,
+    warnings: [],
+    get halt() {
+      const cause = pacing.halt;
+      return cause && new SubagentError("AGENT_FAILED", `the provider will not go on: ${cause.reason}`, { cause });
+    },
+    activity: () => ({
+      running,
+      spent: cap.spent,
+      isEstimated: pacing.isEstimated || unrecorded.tokens > 0,
+      reached: cap.reached,
+      isSlowed: pacing.throttle.isSlowed,
+    }),
+    begin: async () => posting && queue.notePosting(undefined),
+    async perform(task, signal) {
+      if (cap.reached) return cutOff(task, cap.reached);
+      const pace = pacing.forTask(cap.open());
+      const batch = { id: queue.id, runId: await queue.claim(task), runsPerWorker, resumes: !!task.unfinished };
+      // One that began on another machine has its edits in a worktree, whether or not it asked for one.
+      const request = {
+        label: String(task.key),
+        ...(task.unfinished?.changes && { worktree: "work" }),
+        ...task.request,
+      };
+      const { id } = await manager.launch(request, { ...parent, pace }, { batch, verification });
+      running++;
+      const run = await manager.wait(id).finally(onAbort(signal, () => manager.stop(id).catch(ignore)));
+      running--;
+      return pace.isHalted || (run.state === "stopped" && signal.aborted) ? undefined : resultOf(task.key, run);
+    },
+    close: () => pacing.throttle.close(),
+  };
+}

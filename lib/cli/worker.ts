@@ -1,0 +1,25 @@
+import { QUEUE_VARIABLE, queueOf } from "../batch/flags.ts";
+import { sharingOf } from "../batch/sitting.ts";
+import { BatchSettings } from "../batch/task.ts";
+import { parseArguments } from "../shapes/request.ts";
+import type { Shell } from "./shell.ts";
+
+interface Flags extends Pick<BatchSettings, "concurrency" | "runsPerWorker"> {
+  queue?: string | true;
+  approve?: boolean;
+}
+
+export async function worker(shell: Shell, { queue = true, approve, ...limits }: Flags): Promise<void> {
+  const url = queueOf(queue) as string;
+  // The commands that tasks run must not find the password, in their environment or with `ps`.
+  delete process.env[QUEUE_VARIABLE];
+  if (URL.parse(url)?.password) process.title = "subagents worker";
+  const sharing = sharingOf(parseArguments(BatchSettings, limits));
+  const signal = shell.interruption();
+  const [{ serve }, manager, parent] = await Promise.all([
+    import("../batch/cluster/machine.ts"),
+    shell.manager(),
+    shell.parent(approve),
+  ]);
+  await serve({ url, manager, parent, ...sharing, say: (text) => shell.say(text) }, signal);
+}

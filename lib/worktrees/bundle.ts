@@ -1,0 +1,48 @@
+// Commits as bytes, for a clone on another machine.
+
+import { randomUUID } from "node:crypto";
+import { mkdtemp, readFile, rm, stat, writeFile } from "node:fs/promises";
+import { tmpdir } from "node:os";
+import { join } from "node:path";
+import { SubagentError } from "../../protocol/errors.ts";
+import type { Checkout } from "../shapes/checkout.ts";
+import { type Git, sharedGit } from "./git.ts";
+import { undoSetup } from "./set-up.ts";
+import { addAll, gitStatus, withIndexCopy } from "./snapshot.ts";
+
+/** All that `commit` has and `basis` lacks. It is empty if there is nothing. */
+export async function bundleOf(git: Git, commit: string, basis: string, limitMiB: number): Promise<Buffer> {
+  if (!(await git.run(["rev-list", "--max-count=1", commit, `^${basis}`]))) return Buffer.alloc(0);
+  // A bundle is made of refs.
+  const ref = `refs/subagent-bundles/${randomUUID()}`;
+  await git.run(["update-ref", ref, commit]);
+  return withScratchFile(async (file) => {
+    await git.run(["bundle", "create", "--quiet", file, ref, `^${basis}`]);
+    if ((await stat(file)).size <= limitMiB * 2 ** 20) return readFile(file);
+    throw new SubagentError("WORKTREE_FAILED", `the files to send are larger than the limit of ${limitMiB} MiB`);
+  }).finally(() => git.run(["update-ref", "-d", ref]));
+}
+
+/** Adds its objects to the repository, and none of its refs. */
+export async function unbundle(git: Git, bundle: Buffer): Promise<void> {
+  if (bundle.length === 0) return;
+  await withScratchFile(async (file) => {
+    await writeFile(file, bundle);
+    await git.run(["bundle", "unbundle", file]);
+  });
+}
+
+/** The tree of a run that is still working. Unlike the final save it changes nothing, so it skips nested repositories. */
+export function treeSoFar(checkout: Checkout, folder: string): Promise<string> {
+  return withIndexCopy(sharedGit(checkout).inside(checkout), async (copy) => {
+    const { paths, repositories } = await gitStatus(copy);
+    if (paths.length > 0) await addAll(copy, repositories);
+    await undoSetup(copy, checkout, folder);
+    return copy.run(["write-tree"]);
+  });
+}
+
+async function withScratchFile<T>(work: (file: string) => Promise<T>): Promise<T> {
+  const directory = await mkdtemp(join(tmpdir(), "subagent-bundle-"));
+  return work(join(directory, "bundle")).finally(() => rm(directory, { recursive: true, force: true }));
+}
