@@ -4,10 +4,11 @@ import { ignore, messageOf, SubagentError } from "../../protocol/errors.ts";
 import { number, QUEUE_VARIABLE, withBatchFlags, withRunFlags } from "../batch/flags.ts";
 import { packageFile } from "../package-files.ts";
 import { batch } from "./batch.ts";
+import { resolveChanges } from "./changes.ts";
 import { steer, stop, wait } from "./control.ts";
 import { doctor } from "./doctor.ts";
 import { continueRun, run } from "./launch.ts";
-import { diff, list, pruneRuns, release, resolveChanges, show, transcript } from "./runs.ts";
+import { diff, list, pruneRuns, release, show, transcript } from "./runs.ts";
 import { EXIT, Shell } from "./shell.ts";
 import { worker } from "./worker.ts";
 
@@ -38,6 +39,11 @@ function programFor(shell: Shell): Command {
     program.command(name).description(text).option("--json", "print JSON");
   const onRun = (name: string, text: string): Command =>
     command(name, text).argument("<id>", "a run's ID, or the start of it");
+  const onChanges = (name: string, text: string): Command =>
+    command(name, text)
+      .argument("[ids...]", "runs' IDs, or the starts of them")
+      .option("--from <results>", "the runs of a batch's results, in its input's order; - is standard input")
+      .option("--dry-run", "only say what would happen");
   const withTrust = (target: Command): Command =>
     target
       .option("--approve", "trust this project's settings, roles and extensions")
@@ -80,10 +86,10 @@ function programFor(shell: Shell): Command {
     .option("--follow", "go on until the run settles; with --json, one message a line")
     .action((id, flags) => transcript(shell, id, flags));
   onRun("diff", "Print a run's changes.").action((id, flags) => diff(shell, id, flags));
-  onRun("apply", "Apply a run's changes to the tree that it came from.").action((id, flags) =>
-    resolveChanges(shell, "apply", id, flags),
-  );
-  onRun("discard", "Delete a run's changes.").action((id, flags) => resolveChanges(shell, "discard", id, flags));
+  onChanges("apply", "Apply runs' changes to the tree that they came from. Of several, only those that completed.")
+    .option("--delete-branches", "delete the branch of each run that is applied")
+    .action((ids, flags) => resolveChanges(shell, "apply", ids, flags));
+  onChanges("discard", "Delete runs' changes.").action((ids, flags) => resolveChanges(shell, "discard", ids, flags));
   command("release", "Take over from a process that cannot be proved dead, such as one in a container that has gone.")
     .argument("<id>", "the ID of one of its runs or batches, or the start of it")
     .action((id, flags) => release(shell, id, flags));

@@ -93,24 +93,6 @@ export async function diff(shell: Shell, prefix: string, flags: Flags): Promise<
     : shell.write(bytes));
 }
 
-export async function resolveChanges(
-  shell: Shell,
-  action: "apply" | "discard",
-  prefix: string,
-  flags: Flags,
-): Promise<void> {
-  const manager = await shell.manager();
-  const { id } = await manager.inspect(await shell.id(prefix));
-  const run = await shell.failingOnRefusal(() => manager.resolveChanges(id, action));
-  await shell.noteDeed(run, `${action === "apply" ? "applied" : "discarded"} the changes of`);
-  const { changes } = run;
-  await shell.print(
-    { id, changes },
-    () => (changes ? ["Applied:", ...changes.files].join("\n  ") : "Discarded."),
-    flags,
-  );
-}
-
 export async function release(shell: Shell, prefix: string, flags: Flags): Promise<void> {
   const released = await releaseOwnerOf((await shell.manager()).archive, prefix);
   const { runs, batches } = released;

@@ -1,8 +1,9 @@
-import { constants, lstatSync, renameSync, rmSync, type Stats } from "node:fs";
-import { access, chmod, chown, lstat, mkdir, mkdtemp, readdir, rm, rmdir, writeFile } from "node:fs/promises";
-import { join, posix } from "node:path";
+import { lstatSync, renameSync, rmSync, type Stats } from "node:fs";
+import { chmod, chown, lstat, mkdir, mkdtemp, readdir, rm, rmdir, writeFile } from "node:fs/promises";
+import { join } from "node:path";
 import { ignore } from "../../protocol/errors.ts";
 import { type Difference, type Git, MODES, nulSeparated, withScratchIndex } from "./git.ts";
+import { foldersOf, isKept, isOurs } from "./way.ts";
 
 /** In the checkout itself, because a rename cannot cross filesystems. It ignores itself. */
 const STAGING = ".subagent-apply";
@@ -32,15 +33,10 @@ export class Replacement {
     this.#beganAt = beganAt;
   }
 
-  /** Does all that can be refused, and changes nothing. */
+  /** Changes nothing. The caller has cleared the `Way`. */
   async prepare(from: string, to: string): Promise<void> {
-    // A submodule's files are not ours to change.
-    const differences = (await this.#git.differences(from, to)).filter(
-      ({ before, after }) => before.mode !== MODES.submodule || after.mode !== MODES.submodule,
-    );
+    const differences = (await this.#git.differences(from, to)).filter(isOurs);
     const [written, deleted] = [differences.filter(isKept), differences.filter((step) => !isKept(step))];
-    const gone = new Set(deleted.map(({ path }) => path.toLowerCase()));
-    for (const step of differences) await this.#checkWay(step, gone);
 
     await withScratchIndex(this.#git, async (git) => {
       await git.run(["read-tree", to]);
@@ -78,30 +74,6 @@ export class Replacement {
     await rm(this.#target(STAGING), { recursive: true, force: true, maxRetries: 3 }).catch(ignore);
   }
 
-  /** The merge has seen every file that git does not ignore. This looks for the others. */
-  async #checkWay(step: Difference, gone: Set<string>): Promise<void> {
-    const { path } = step;
-    const found = await this.#look(path);
-    if (!isKept(step) && !found)
-      throw new Error(`The changes delete ${path}, which your sparse checkout leaves out. Add it to the checkout`);
-    if (isKept(step) && found?.isDirectory()) {
-      const entries = await readdir(this.#target(path), { recursive: true, withFileTypes: true });
-      const isLeft = (file: string): boolean => !gone.has(posix.relative(this.#git.cwd, file).toLowerCase());
-      if (entries.some((entry) => !entry.isDirectory() && isLeft(posix.join(entry.parentPath, entry.name))))
-        throw new Error(`The folder ${path} is in the way of a file. Move it`);
-    }
-    let nearest = ".";
-    for (const folder of foldersOf(path).reverse()) {
-      const holder = gone.has(folder.toLowerCase()) ? undefined : await this.#look(folder);
-      if (!holder) break;
-      if (!holder.isDirectory()) throw new Error(`The file ${folder} is in the way of a folder. Move it`);
-      nearest = folder;
-    }
-    await access(this.#target(nearest), constants.W_OK).catch((cause) => {
-      throw new Error(`The folder ${nearest} cannot be written. Change its permissions`, { cause });
-    });
-  }
-
   /** Git knows only whether a file is executable, and would open a private one to everybody. */
   async #keepPermissions({ path, before, after }: Difference): Promise<void> {
     const found = await this.#look(path);
@@ -124,16 +96,6 @@ export class Replacement {
   #target(path: string): string {
     return join(this.#git.cwd, path);
   }
-}
-
-function isKept({ after }: Difference): boolean {
-  return after.mode !== MODES.absent;
-}
-
-/** The nearest first. */
-function foldersOf(path: string): string[] {
-  const folder = posix.dirname(path);
-  return folder === "." ? [] : [folder, ...foldersOf(folder)];
 }
 
 async function removeIfEmpty(folder: string): Promise<void> {

@@ -1,0 +1,107 @@
+// The commands that apply and discard runs' changes.
+
+import { type Resolution, resolveMany } from "../archive/bulk.ts";
+import { type NamedRun, readResults } from "../batch/read-results.ts";
+import { invalid } from "../input/issues.ts";
+import { shortId } from "../shapes/views.ts";
+import { oneLine } from "../text/plain.ts";
+import { plural } from "../text/wording.ts";
+import { EXIT, type Shell } from "./shell.ts";
+
+type Action = "apply" | "discard";
+type Named = NamedRun & Resolution;
+
+interface Flags {
+  json?: boolean;
+  from?: string;
+  dryRun?: boolean;
+  deleteBranches?: boolean;
+}
+
+const PAST = { apply: "applied", discard: "discarded" } as const;
+
+export async function resolveChanges(shell: Shell, action: Action, prefixes: string[], flags: Flags): Promise<void> {
+  const { from, dryRun, deleteBranches } = flags;
+  if ((from === undefined) === (prefixes.length === 0))
+    throw invalid("Give either runs' IDs, or --from and a batch's results");
+  const manager = await shell.manager();
+  const named: NamedRun[] = from === undefined ? [] : await readResults(from);
+  for (const prefix of prefixes) named.push({ id: (await manager.inspect(await shell.id(prefix))).id });
+  const [only] = prefixes.length === 1 ? named : [];
+  if (only?.id && !dryRun && !deleteBranches) return resolveOne(shell, action, only.id, flags);
+
+  const runs = [...new Map(named.map((run) => [run.id ?? run, run])).values()];
+  const ids = runs.flatMap(({ id }) => id ?? []);
+  const options = { isDryRun: dryRun, isOnlyCompleted: !only, deletesBranches: deleteBranches };
+  const resolved = (await shell.failingOnRefusal(() => resolveMany(manager.archive, action, ids, options))).values();
+  const all = runs.map((run): Named => {
+    if (!run.id) return { ...run, outcome: "skipped", reason: "It never started." };
+    const resolution = resolved.next().value as Resolution;
+    // Pruning takes the runs that changed nothing, and leaves the others.
+    return { ...run, ...(resolution.code === "RUN_NOT_FOUND" && !run.changes ? { outcome: "unchanged" } : resolution) };
+  });
+  // A batch's failures are no news, but whoever names a run expects it to be taken.
+  if (all.some(({ outcome }) => outcome === "refused" || (outcome === "skipped" && from === undefined)))
+    shell.exitCode = EXIT.failed;
+
+  const done = all.flatMap(({ outcome, record }) => (outcome === "done" && record && !dryRun ? [record] : []));
+  for (const [first, ...others] of Map.groupBy(done, ({ sessionId }) => sessionId).values())
+    if (first)
+      await shell.noteDeed(
+        first,
+        `${PAST[action]} the changes of${others.length > 0 ? ` ${plural(others.length, "other run")} and` : ""}`,
+      );
+  const data = all.map(({ key, id, outcome, reason, record }) => ({
+    key,
+    id,
+    outcome: outcome === "done" ? PAST[action] : outcome,
+    reason,
+    files: record?.changes?.files,
+  }));
+  await shell.print(data, () => report(all, dryRun ? `would be ${PAST[action]}` : PAST[action], action), flags);
+}
+
+async function resolveOne(shell: Shell, action: Action, id: string, flags: Flags): Promise<void> {
+  const run = await shell.failingOnRefusal(async () => (await shell.manager()).resolveChanges(id, action));
+  await shell.noteDeed(run, `${PAST[action]} the changes of`);
+  const { changes } = run;
+  await shell.print(
+    { id, changes },
+    () => (changes ? ["Applied:", ...changes.files].join("\n  ") : "Discarded."),
+    flags,
+  );
+}
+
+/** What needs the user comes last, beside the totals. */
+function report(all: Named[], done: string, action: Action): string {
+  const words = {
+    done,
+    already: `${PAST[action]} before`,
+    unchanged: "with no changes",
+    skipped: "skipped",
+    refused: "refused",
+  };
+  const groups = Object.entries(words).map(([kind, word]) => ({
+    word,
+    runs: all.filter(({ outcome }) => outcome === kind),
+  }));
+  const lines = groups.flatMap(({ word, runs }) =>
+    runs
+      .filter(({ outcome, reason }) => outcome === "done" || reason)
+      .map((run) =>
+        oneLine(
+          `${nameOf(run)}: ${word}. ${run.reason ?? `${plural(run.record?.changes?.files.length ?? 0, "file")}.`}`,
+        ),
+      ),
+  );
+  const totals = groups
+    .filter(({ runs }, at) => at === 0 || runs.length > 0)
+    .map(({ word, runs }) => `${runs.length} ${word}`);
+  return [...lines, `${totals.join(", ")}.`].join("\n");
+}
+
+function nameOf({ key, id, record }: Named): string {
+  return [key ?? record?.label, id && `(${shortId(id)})`]
+    .filter((part) => part !== undefined && part !== null)
+    .join(" ");
+}
