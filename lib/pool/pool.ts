@@ -42,6 +42,9 @@ const BLOATED_MB = 192;
 /** A boot may go down with a process that another thread's run has ended. This many in a row are no accident. */
 const MOST_LOST_BOOTS = 3;
 
+/** The five tools never run more at once. A batch may, but that is no sign that another will follow. */
+const WIDEST_FAN_OUT = 16;
+
 /** Warm workers of one kind. A waiting run gets whichever is ready first: one that boots or one that frees up. */
 export class Pool {
   readonly #piModules: string[];
@@ -53,12 +56,19 @@ export class Pool {
   #lostBoots = 0;
   /** How many workers the runs that are about to be launched will fill. */
   #expected = 0;
+  /** How many workers would have spared every run its wait. Short runs share fewer, as each frees one for the next. */
+  #fanOut = 0;
   #idleWorkerMs = 0;
   #closed = false;
 
   constructor(kind: WorkerKind, piModules: string[]) {
     this.#piModules = piModules;
     this.#startHost = kind === "thread" ? threadHosts(piModules) : startProcessHost;
+  }
+
+  /** How many workers it has, ready or not. */
+  get size(): number {
+    return this.#members.size;
   }
 
   /** Boots workers for runs that are about to be launched. */
@@ -88,7 +98,7 @@ export class Pool {
 
   #schedule(): void {
     if (this.#closed) return;
-    let needed = this.#expected;
+    let awaited = 0;
     const unplaceable = new Set<number>();
     for (const waiter of this.#waiters) {
       const { runsPerWorker } = waiter.demand;
@@ -97,16 +107,25 @@ export class Pool {
         this.#grant(member, waiter);
       } else {
         unplaceable.add(runsPerWorker);
-        needed += 1 / runsPerWorker;
+        awaited += 1 / runsPerWorker;
       }
     }
     const ready = [...this.#members].filter(({ state }) => state === "ready");
     const idle = ready.filter(({ runs }) => runs === 0).length;
     const spare = ready.reduce((sum, { runs, capacity }) => sum + (runs > 0 ? 1 - runs / capacity : 0), 0);
-    needed -= Math.min(spare, this.#expected);
+    const needed = awaited + Math.max(0, this.#expected - spare);
     // A boot is all CPU. More of them than cores would only make the early runs as late as the last.
-    const wanted = Math.min(Math.ceil(needed - 1e-9) - idle, availableParallelism());
+    const wanted = Math.min(wholeWorkers(needed) - idle, availableParallelism());
     for (let missing = wanted - this.#booting; missing > 0; missing--) void this.#boot();
+    this.#catchUp(wholeWorkers(awaited));
+  }
+
+  /** Boots the rest of a fan-out's workers for the next one: singly, and only while no run needs the cores. */
+  #catchUp(awaited: number): void {
+    const busy = [...this.#members].filter(({ runs }) => runs > 0).length;
+    this.#fanOut = Math.min(WIDEST_FAN_OUT, Math.max(this.#fanOut, busy + awaited));
+    const isQuiet = busy + this.#waiters.size + this.#booting === 0;
+    if (isQuiet && this.#members.size < this.#fanOut) void this.#boot();
   }
 
   /** Prefers a worker that is already shared, then the oldest, whose code is the most optimised. */
@@ -159,7 +178,7 @@ export class Pool {
 
   /** Each failed boot costs one waiting run its attempt, so a worker that can never boot is not tried for ever. */
   #bootFailed(cause: string): void {
-    this.#expected = 0;
+    this.#expected = this.#fanOut = 0;
     const [waiter] = this.#waiters;
     if (!waiter) return;
     this.#waiters.delete(waiter);
@@ -170,17 +189,24 @@ export class Pool {
     member.state = "ready";
     member.unwatch?.();
     member.unwatch = after(this.#idleWorkerMs, () => {
-      this.#expected = 0;
+      this.#expected = this.#fanOut = 0;
       void this.#retire(member);
     });
   }
 
   async #retire(member: Member): Promise<void> {
     if (!this.#members.delete(member)) return;
+    // It is not replaced until a run needs it.
+    this.#fanOut = Math.max(0, this.#fanOut - 1);
     member.unwatch?.();
     const retirement = member.worker.retire();
     this.#retiring.add(retirement);
     await retirement;
     this.#retiring.delete(retirement);
   }
+}
+
+/** The shares of a worker may add up to a hair more than one. */
+function wholeWorkers(shares: number): number {
+  return Math.ceil(shares - 1e-9);
 }

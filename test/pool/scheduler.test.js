@@ -1,8 +1,10 @@
 import { once } from "node:events";
+import { availableParallelism } from "node:os";
 import { expect } from "chai";
 import { findSdk, installationOf } from "../../lib/launch/installation.ts";
 import { Pool } from "../../lib/pool/pool.ts";
 import { rejection } from "../support/hooks.js";
+import { eventually } from "../support/processes.ts";
 
 describe("the pool's scheduler", () => {
   let pool;
@@ -20,6 +22,23 @@ describe("the pool's scheduler", () => {
     await first.release(true);
     expect((await second).worker).to.equal(first.worker);
     expect((await third).worker).not.to.equal(first.worker);
+  });
+
+  it("boots the rest of a fan-out's workers once its runs have ended, and no sooner", async () => {
+    const held = await acquire();
+    const runs = Math.min(availableParallelism() + 1, 14);
+    const freed = await acquire();
+    const short = Array.from({ length: runs }, () => acquire().then((lease) => lease.release(true)));
+    await Promise.all([freed.release(true), ...short]);
+    expect(pool.size).to.equal(2 + Math.min(runs, availableParallelism()));
+    await held.release(true);
+    await eventually(() => pool.size === 2 + runs);
+  });
+
+  it("replaces no retired worker until a run needs one", async () => {
+    await (await acquire()).release(false);
+    pool.expect(0, { runsPerWorker: 1, idleWorkerMs: 60_000 });
+    expect(pool.size).to.equal(0);
   });
 
   it("fills a shared worker before it takes another, and keeps a lone run out of both", async () => {
