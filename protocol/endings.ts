@@ -15,6 +15,7 @@ export const Ending = v.variant("state", [
 export type Ending = v.InferOutput<typeof Ending>;
 export type Failed = Extract<Ending, { state: "failed" }>;
 
+const OUTPUT_SHOWN = 2000;
 const LESS = "Raise it, or give the subagent less to do.";
 
 export const endings = {
@@ -52,6 +53,13 @@ export const endings = {
     failed(
       "RESULT_INVALID",
       `The subagent never called ${tool}, despite ${reminders} reminders. Try a model that can use tools.`,
+    ),
+
+  // Its test gate does not pass.
+  unverified: (command: string, trouble: string, rounds: number, output: string) =>
+    failed(
+      "VERIFY_FAILED",
+      `The verify command, ${command}, ${trouble}, with ${rounds} of ${rounds} verifyRounds used. The work is kept: continue the run to try again.${output && ` Its output ended:\n${output.slice(-OUTPUT_SHOWN).toWellFormed()}`}`,
     ),
 
   // Somebody ends it.

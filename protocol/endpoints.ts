@@ -11,6 +11,7 @@ import type { Job } from "./job.ts";
 import type {
   Aftermath,
   Answer,
+  CommandResult,
   ModelRequest,
   ProposedCall,
   Question,
@@ -56,6 +57,8 @@ export interface AttemptGuest {
   abort(): Promise<void>;
   deltas(callId: number, deltas: StreamDelta[]): Promise<void>;
   hook(callId: number, name: RequestHook, value: unknown): Promise<unknown>;
+  /** Runs the test gate, while the worker waits in `settle`. */
+  verify(command: string, timeoutMs: number): Promise<CommandResult>;
 }
 
 /** The main thread's side of one attempt. It validates every argument. */
@@ -72,8 +75,11 @@ export interface AttemptHost {
   holdFile(callId: number, path: string): Promise<void>;
   /** Withdraws a stream, a question, a ruling or a hold. */
   cancel(callId: number): Promise<void>;
-  /** False means that a steer is already on its way: the attempt must answer it and settle again. */
-  settle(outcome: Ending, steersSeen: number): Promise<boolean>;
+  /**
+   * True accepts the outcome. Otherwise the attempt must answer a message and settle again: the text of the test gate's
+   * objection or, after false, a steer that is already on its way.
+   */
+  settle(outcome: Ending, steersSeen: number): Promise<boolean | string>;
 }
 
 export interface Port {

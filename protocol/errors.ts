@@ -16,6 +16,7 @@ export const ErrorCode = v.picklist([
   "UNKNOWN_AGENT_TYPE",
   "UNKNOWN_MODEL",
   "UNKNOWN_TOOL",
+  "VERIFY_FAILED",
   "WORKER_CRASHED",
   "WORKTREE_FAILED",
 ]);

@@ -28,6 +28,10 @@ export type Report = v.InferOutput<typeof Report>;
 export const Aftermath = v.object({ reusable: v.boolean(), ranCommands: v.boolean() });
 export type Aftermath = v.InferOutput<typeof Aftermath>;
 
+/** `trouble` can follow "The command", and is absent if it passed. */
+export const CommandResult = v.object({ trouble: v.optional(v.string()), output: v.string() });
+export type CommandResult = v.InferOutput<typeof CommandResult>;
+
 export const RequestHook = v.picklist(["transformHeaders", "onPayload", "onResponse", "onProviderStreamEvent"]);
 export type RequestHook = v.InferOutput<typeof RequestHook>;
 

@@ -1,3 +1,4 @@
+import { AsyncLocalStorage } from "node:async_hooks";
 import type { AgentSession } from "@earendil-works/pi-coding-agent";
 import { endings } from "../protocol/endings.ts";
 import type { AttemptGuest, AttemptHost } from "../protocol/endpoints.ts";
@@ -14,6 +15,7 @@ import { ModelStreams } from "./relay/streams.ts";
 import { converse } from "./session/converse.ts";
 import { createSession, startExtensions } from "./session/create.ts";
 import { Inbox } from "./session/inbox.ts";
+import { runCheck } from "./session/verify.ts";
 
 /** One attempt in a worker: open a session, talk until there is an outcome, and close it. */
 export class Attempt {
@@ -24,6 +26,7 @@ export class Attempt {
   readonly #inbox: Inbox;
   readonly #streams: ModelStreams;
   readonly #abort = new AbortController();
+  #verify: AttemptGuest["verify"] = () => Promise.reject(new Error("The attempt has no session."));
 
   constructor(sdk: Sdk, job: Job, host: AttemptHost) {
     this.#sdk = sdk;
@@ -36,6 +39,7 @@ export class Attempt {
       abort: async () => this.#abort.abort(),
       deltas: async (callId, deltas) => this.#streams.receive(callId, deltas),
       hook: async (callId, name, value) => this.#streams.runHook(callId, name, value),
+      verify: (command, timeoutMs) => this.#verify(command, timeoutMs),
     };
   }
 
@@ -55,6 +59,10 @@ export class Attempt {
       const child = await createSession(this.#sdk, this.#job, this.#link, this.#streams);
       session = child.session;
       onAbort(signal, () => child.session.abort().catch(ignore));
+      // In this attempt's scope, so that the command has its environment and is known as its own.
+      this.#verify = AsyncLocalStorage.bind((command: string, timeoutMs: number) =>
+        runCheck(this.#sdk, child.session.settingsManager, { command, timeoutMs, cwd: this.#job.cwd, signal }),
+      );
       await startExtensions(child.session, this.#job, this.#link);
       await converse({ ...child, inbox: this.#inbox, link: this.#link, task: this.#job.task.text, signal });
     } catch (error) {

@@ -1,12 +1,14 @@
 // The commands that start one run.
 
+import * as v from "valibot";
 import { ignore, messageOf, SubagentError } from "../../protocol/errors.ts";
 import { onAbort } from "../../protocol/waiting.ts";
 import type { BatchFlags } from "../batch/flags.ts";
 import { optionsOf, readInput } from "../batch/read-file.ts";
 import type { Launch } from "../control/orders.ts";
-import { invalid } from "../input/issues.ts";
+import { describeIssues, invalid } from "../input/issues.ts";
 import { dialOwner } from "../runs/reach.ts";
+import { Verification } from "../shapes/options.ts";
 import type { RunStatus } from "../shapes/record.ts";
 import { ContinueRequest, parseArguments, RunRequest } from "../shapes/request.ts";
 import type { RunDetail } from "../shapes/views.ts";
@@ -16,7 +18,7 @@ import { plural } from "../text/wording.ts";
 import { valueText } from "../ui/format.ts";
 import { EXIT, type Shell } from "./shell.ts";
 
-interface Flags {
+interface Flags extends Verification {
   json?: boolean;
   approve?: boolean;
   detach?: boolean;
@@ -52,9 +54,12 @@ function readText(): Promise<string> {
 /** In a subagent's shell the run is that subagent's, in Pi's it is the conversation's, and otherwise it is our own. */
 async function start(
   shell: Shell,
-  launchIn: (mode: RunRequest["mode"]) => Launch,
-  { detach, approve }: Flags,
+  asked: (mode: RunRequest["mode"]) => Launch,
+  { detach, approve, ...flags }: Flags,
 ): Promise<RunStatus> {
+  const { success, issues, output: verification } = v.safeParse(Verification, flags);
+  if (!success) throw invalid(describeIssues(issues, Verification));
+  const launchIn: typeof asked = (mode) => ({ ...asked(mode), verification });
   const launch = launchIn(detach ? "background" : "foreground");
   const above = await shell.enclosingRun();
   if (above) {
@@ -67,7 +72,7 @@ async function start(
   if (inPi) return inPi.peer.ask("start", { launch: launchIn("background") });
 
   const [manager, parent] = [await shell.manager(), await shell.parent(approve)];
-  const origin = { detach: !!detach };
+  const origin = { detach: !!detach, verification };
   return "request" in launch
     ? manager.launch(launch.request, parent, origin)
     : manager.continue(launch.sequel, parent, origin);

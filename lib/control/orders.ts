@@ -6,6 +6,7 @@ import { opaque } from "../../protocol/job.ts";
 import type { Answer, Ruling } from "../../protocol/messages.ts";
 import { Question } from "../../protocol/messages.ts";
 import { GatedCall, GateSeed } from "../shapes/gate.ts";
+import { Verification } from "../shapes/options.ts";
 import type { ParentFacts } from "../shapes/parent.ts";
 import type { RunStatus, Spending } from "../shapes/record.ts";
 import { ContinueRequest, RunRequest, SteerRequest } from "../shapes/request.ts";
@@ -15,7 +16,11 @@ import type { DescribedRun } from "../shapes/views.ts";
 export const CONVERSATION = "PI_SUBAGENTS_CONVERSATION";
 
 const id = v.string();
-const Launch = v.union([v.object({ request: RunRequest }), v.object({ sequel: ContinueRequest })]);
+const verification = v.optional(Verification);
+const Launch = v.union([
+  v.object({ request: RunRequest, verification }),
+  v.object({ sequel: ContinueRequest, verification }),
+]);
 export type Launch = v.InferOutput<typeof Launch>;
 
 const ARGUMENTS = {

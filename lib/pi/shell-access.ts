@@ -23,7 +23,10 @@ export async function openShellAccess(
       (await service.parent(context)).gate?.judge(call, async () => undefined, peer.gone) ?? {},
     async start({ launch }) {
       const [manager, parent] = [await service.manager(), await service.parent(context)];
-      return "request" in launch ? manager.launch(launch.request, parent) : manager.continue(launch.sequel, parent);
+      const origin = { verification: launch.verification };
+      return "request" in launch
+        ? manager.launch(launch.request, parent, origin)
+        : manager.continue(launch.sequel, parent, origin);
     },
     seen: ({ ids }) => ids.forEach(seen),
     charge: ({ spending }) => charge(pi, spending, "batch"),

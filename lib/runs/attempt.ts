@@ -4,7 +4,15 @@ import { Ending, endings } from "../../protocol/endings.ts";
 import type { AttemptGuest, AttemptHost } from "../../protocol/endpoints.ts";
 import { ignore, messageOf } from "../../protocol/errors.ts";
 import type { Job } from "../../protocol/job.ts";
-import { Aftermath, ModelRequest, ProposedCall, Question, Report, RuntimeCall } from "../../protocol/messages.ts";
+import {
+  Aftermath,
+  CommandResult,
+  ModelRequest,
+  ProposedCall,
+  Question,
+  Report,
+  RuntimeCall,
+} from "../../protocol/messages.ts";
 import { after, onAbort, unlessAborted, within } from "../../protocol/waiting.ts";
 import { trailOf } from "../archive/clean-up.ts";
 import type { Lease } from "../pool/pool.ts";
@@ -19,9 +27,12 @@ import { ModelRelay } from "./relay/model-relay.ts";
 import { askUser } from "./relay/questions.ts";
 import { judgeCall } from "./relay/rulings.ts";
 import type { Run } from "./run.ts";
+import { Verifier } from "./verifier.ts";
 
 /** Beyond the grace: the time a worker may take to end its children and report back. */
 const TIDYING_MS = 500;
+/** A marker that no process carries. */
+const NO_RUN = "none";
 
 let serial = 0;
 
@@ -37,6 +48,7 @@ export class Attempt {
   readonly #occupant: Occupant;
   readonly #guest: AttemptGuest;
   readonly #files: FileHolds;
+  readonly #verifier: Verifier;
   readonly #calls = new Map<number, AbortController>();
   /** Resolves when the worker has closed the session. Undefined means that it never will. */
   readonly #aftermath: Promise<Aftermath | undefined>;
@@ -44,7 +56,7 @@ export class Attempt {
   readonly #forgetDeath: () => void;
   #hasSettled = false;
 
-  constructor(run: Run, lease: Lease, job: Job, { installation: { sdk, ai }, delegation }: Means) {
+  constructor(run: Run, lease: Lease, job: Job, { installation: { sdk, ai }, delegation, archive }: Means) {
     const { worker } = lease;
     this.#run = run;
     this.#lease = lease;
@@ -54,6 +66,7 @@ export class Attempt {
     this.#key = String(++serial);
     this.#guest = worker.remote.attempts[this.#key] as AttemptGuest;
     this.relay = new ModelRelay(run, this.#guest, this.ending, ai);
+    this.#verifier = new Verifier(run, archive, (...check) => this.#runCheck(...check), this.ending.signal);
     worker.attempts[this.#key] = this.#host(delegation);
     const steer = (message: string): void => void this.#guest.steer(message).catch(ignore);
     run.on("steer", steer);
@@ -102,6 +115,7 @@ export class Attempt {
     // A tool that would not stop may have started more while its worker was reaping.
     if (!aftermath) await this.#endCommands();
     this.#run.forgetCommands();
+    await this.#verifier.close();
   }
 
   /** Returns the function that stops the clock. */
@@ -109,7 +123,7 @@ export class Attempt {
     if (!timeoutMs) return ignore;
     const start = performance.now();
     const check = (): void => {
-      const leftMs = timeoutMs - (performance.now() - start - this.relay.heldMs);
+      const leftMs = timeoutMs - (performance.now() - start - this.relay.heldMs - this.#verifier.heldMs);
       if (leftMs > 0) cancel = after(leftMs, check);
       else this.ending.offer(endings.timedOut(timeoutMs));
     };
@@ -138,22 +152,43 @@ export class Attempt {
         this.#calls.get(callId)?.abort();
         this.#files.release(callId);
       },
-      settle: async (sent, steersSeen) => {
-        const outcome = this.relay.explain(v.parse(Ending, sent));
-        // It has been told that it will hear from its background runs, so it is not done before it has.
-        const isWaiting = (): boolean =>
-          outcome.state === "completed" && run.below.size > 0 && steersSeen === run.steers.length;
-        while (isWaiting() && !this.ending.isDecided)
-          await Promise.race([...run.below, once(run, "steer", { signal: this.ending.signal }).catch(ignore)]);
-        if (this.ending.isDecided) return true;
-        if (outcome.state === "completed" && steersSeen < run.steers.length) return false;
-        this.#hasSettled = true;
-        // The run ends in this same tick, so that no steer can be accepted after its last turn.
-        if (outcome.state === "completed") run.ending.offer(outcome);
-        this.ending.offer(outcome);
-        return true;
-      },
+      settle: async (sent, steersSeen) => this.#settle(this.relay.explain(v.parse(Ending, sent)), steersSeen),
     };
+  }
+
+  async #settle(outcome: Ending, steersSeen: number): Promise<boolean | string> {
+    const run = this.#run;
+    const { verify } = run.plan.settings;
+    const isDone = (): boolean =>
+      outcome.state === "completed" && steersSeen >= run.steers.length && !this.ending.isDecided;
+    // It has been told that it will hear from its background runs, so it is not done before it has.
+    while (isDone() && run.below.size > 0)
+      await Promise.race([...run.below, once(run, "steer", { signal: this.ending.signal }).catch(ignore)]);
+    const objection =
+      verify && outcome.state === "completed" && isDone()
+        ? await this.#verifier.check(verify, outcome.value).catch((error) => endings.threw(error, "INTERNAL_ERROR"))
+        : undefined;
+    if (this.ending.isDecided) return true;
+    if (typeof objection === "string") return objection;
+    const ending = objection ?? outcome;
+    if (ending.state === "completed" && !isDone()) return false;
+    this.#hasSettled = true;
+    // The run ends in this same tick, so that no steer can be accepted after its last turn.
+    if (ending.state === "completed") run.ending.offer(ending);
+    this.ending.offer(ending);
+    return true;
+  }
+
+  /** What the command leaves running is ended too. The agent's own servers are not, since it may go on. */
+  async #runCheck(command: string, timeoutMs: number): Promise<CommandResult> {
+    await this.#adopting;
+    const earlier = new Set(this.#run.record.commands);
+    const result = v.parse(CommandResult, await this.#guest.verify(command, timeoutMs));
+    await this.#adopting;
+    const trail = trailOf(this.#run.record);
+    const commands = trail.commands.filter((known) => !earlier.has(known));
+    if (commands.length > 0) await endCommands({ ...trail, runId: NO_RUN, commands });
+    return result;
   }
 
   /** Serves a call that ends when the worker withdraws it or the attempt ends. */

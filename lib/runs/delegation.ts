@@ -5,6 +5,7 @@ import { ignore, SubagentError } from "../../protocol/errors.ts";
 import { unlessAborted } from "../../protocol/waiting.ts";
 import type { Launch } from "../control/orders.ts";
 import type { Installation } from "../launch/installation.ts";
+import type { Origin } from "../launch/plan.ts";
 import { noticeOf } from "../shapes/notices.ts";
 import type { Parent } from "../shapes/parent.ts";
 import type { RunStatus, RunSummary } from "../shapes/record.ts";
@@ -17,9 +18,9 @@ import type { Run } from "./run.ts";
 /** What delegation needs of the manager. */
 interface Control {
   installation: Installation;
-  launch(request: RunRequest, parent: Parent): Promise<RunStatus>;
+  launch(request: RunRequest, parent: Parent, origin?: Origin): Promise<RunStatus>;
   retry(id: string, parent: Parent): Promise<RunStatus>;
-  continue(request: ContinueRequest, parent: Parent): Promise<RunStatus>;
+  continue(request: ContinueRequest, parent: Parent, origin?: Origin): Promise<RunStatus>;
   completeId(start: string): Promise<string>;
   inspect(id: string): Promise<RunDetail>;
   list(filter: RunFilter): Promise<RunSummary[]>;
@@ -57,9 +58,10 @@ export class Delegation {
   /** For `subagents run` and `subagents continue` in the run's shell. In the foreground, the command does the waiting. */
   async launch(run: Run, launch: Launch): Promise<RunStatus> {
     const parent = this.#asParent(run);
+    const origin = { verification: launch.verification };
     const launched = await ("request" in launch
-      ? this.#manager.launch(launch.request, parent)
-      : this.#manager.continue({ ...launch.sequel, id: await this.#ownRun(run, launch.sequel.id) }, parent));
+      ? this.#manager.launch(launch.request, parent, origin)
+      : this.#manager.continue({ ...launch.sequel, id: await this.#ownRun(run, launch.sequel.id) }, parent, origin));
     if (launched.mode === "background") this.#reportTo(run, launched.id);
     return launched;
   }

@@ -184,7 +184,7 @@ export class Manager extends EventEmitter<RunEvents> {
     return this.launch(...(await retryOf(stored, mode, heir, this.archive)));
   }
 
-  async continue(sequel: ContinueRequest, parent: Parent, { detach }: Origin = {}): Promise<RunStatus> {
+  async continue(sequel: ContinueRequest, parent: Parent, { detach, verification }: Origin = {}): Promise<RunStatus> {
     const stored = await this.#findFinished(sequel.id);
     const [request, heir, origin] = await sequelOf(
       stored,
@@ -192,7 +192,7 @@ export class Manager extends EventEmitter<RunEvents> {
       parentAt(stored.record, parent, this.installation),
       this.archive,
     );
-    return this.launch(request, heir, { ...origin, detach });
+    return this.launch(request, heir, { ...origin, detach, verification: { ...origin.verification, ...verification } });
   }
 
   /** Resolves when any run has settled and been cleaned up, wherever it is. */

@@ -22,13 +22,13 @@ export async function retryOf(
   parent: Parent,
   archive: Archive,
 ): Promise<Relaunch> {
-  const { id, state, continues, promptedSince } = stored.record;
+  const { id, state, continues, promptedSince, verification } = stored.record;
   if (state !== "failed" && state !== "stopped")
     throw new SubagentError("AGENT_FAILED", `Run ${id} is ${state}, and only a failed or stopped run can be retried.`);
   // The prompt of a continuation means nothing without the conversation that it followed.
   const earlier = continues ? await continuationOf((await archive.find(continues)).record, archive) : undefined;
   const finishes = promptedSince === undefined ? undefined : { promptedSince, steers: [] };
-  const origin = { retryOf: id, continues: earlier && { ...earlier, finishes } };
+  const origin = { retryOf: id, verification, continues: earlier && { ...earlier, finishes } };
   return [requestOf(stored, { mode: mode ?? stored.record.mode }), parent, origin];
 }
 
@@ -39,13 +39,13 @@ export async function sequelOf(
   parent: Parent,
   archive: Archive,
 ): Promise<Relaunch> {
-  const { id, state, promptedSince, startedAt, undelivered = [] } = stored.record;
+  const { id, state, promptedSince, startedAt, undelivered = [], verification } = stored.record;
   if (!message && state === "completed") throw invalid(`Run ${id} has completed. Give a message to continue it`);
   const continues = await continuationOf(stored.record, archive);
   if (message && !continues.transcript.entries.includes('"role":"user"')) throw noConversation(id);
   const finishes = message ? undefined : { promptedSince: promptedSince ?? startedAt, steers: undelivered };
   const request = requestOf(stored, { ...(message && { prompt: message }), mode });
-  return [request, withModelOf(stored.record, parent), { continues: { ...continues, finishes } }];
+  return [request, withModelOf(stored.record, parent), { continues: { ...continues, finishes }, verification }];
 }
 
 function requestOf({ record, request }: StoredRun, changes: Partial<RunRequest>): RunRequest {

@@ -98,6 +98,7 @@ export class Run extends EventEmitter<Changes> {
         accounting: this.ledger.total,
       },
       owner,
+      verification: origin.verification,
       retryOf: origin.retryOf,
       continues: origin.continues?.id,
       promptedSince: origin.continues?.finishes?.promptedSince,
@@ -191,7 +192,12 @@ export class Run extends EventEmitter<Changes> {
     const attempt = ++this.#record.attempts;
     if (this.plan.settings.retryFrom === "lastTurn") return;
     this.#record.transcriptPath = join(this.folder, `transcript-${attempt}.jsonl`);
+    this.#record.verifyRoundsUsed = undefined;
     this.#held = 0;
+  }
+
+  spendVerifyRound(): void {
+    this.#record.verifyRoundsUsed = (this.#record.verifyRoundsUsed ?? 0) + 1;
   }
 
   /** The calls of an attempt that has ended will never report back. */

@@ -22,6 +22,10 @@ export const Repository = v.object({
 });
 export type Repository = v.InferOutput<typeof Repository>;
 
+/** A worktree's files at one time: their tree, and the repositories among them, which a tree cannot hold. */
+export const Moment = v.object({ tree: v.string(), repositories: v.array(v.string()) });
+export type Moment = v.InferOutput<typeof Moment>;
+
 /** What any manager needs to save and remove a run's worktree, and later to apply its changes. */
 export const Checkout = v.object({
   ...Repository.entries,
@@ -39,6 +43,8 @@ export const Checkout = v.object({
   stashes: v.optional(v.array(v.string())),
   /** The trees before and after the set-up command, and the repositories that it made. */
   setUp: v.optional(v.object({ before: v.string(), after: v.string(), repositories: v.array(v.string()) })),
+  /** Present while the verify command may have changed the files. */
+  beforeVerify: v.optional(Moment),
 });
 export type Checkout = v.InferOutput<typeof Checkout>;
 

@@ -4,7 +4,7 @@ import { ToolCall } from "../../protocol/messages.ts";
 import { ProcessId } from "../../protocol/process-id.ts";
 import type { SavedWork } from "./checkout.ts";
 import { Changes, Checkout, Worktree } from "./checkout.ts";
-import { WorkerKind } from "./options.ts";
+import { Verification, WorkerKind } from "./options.ts";
 import { Owner } from "./owner.ts";
 
 const Count = v.optional(v.number(), 0);
@@ -97,6 +97,9 @@ export const RunRecord = v.object({
   countedUntil: v.optional(v.number()),
   /** For a run that only finishes another's task: a user message from this time on is that task. */
   promptedSince: v.optional(v.number()),
+  /** The test gate that it was given beyond its settings, which a retry or a continuation keeps. */
+  verification: v.optional(Verification),
+  verifyRoundsUsed: v.optional(v.number()),
   wasDiscarded: v.optional(v.boolean()),
   /** Of its ending. */
   cause: Text,

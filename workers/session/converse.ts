@@ -16,7 +16,7 @@ interface Conversation extends ChildSession {
   signal: AbortSignal;
 }
 
-/** Prompts the session, again for each reminder or late steer, until the host accepts an outcome or aborts. */
+/** Prompts the session, again for each reminder, objection or late steer, until the host accepts an outcome or aborts. */
 export async function converse({
   session,
   standing,
@@ -40,9 +40,14 @@ export async function converse({
   if (!isAnswered) await prompter.prompt(opening);
   while (!signal.aborted) {
     const outcome = judge.judge(prompter.last, session);
-    if ("reminder" in outcome) await prompter.prompt(outcome.reminder);
-    else if (await link.host.settle(outcome, inbox.seen)) return;
-    else await prompter.prompt(inbox.takeNext());
+    if ("reminder" in outcome) {
+      await prompter.prompt(outcome.reminder);
+      continue;
+    }
+    const reply = await link.host.settle(outcome, inbox.seen);
+    if (reply === true) return;
+    if (reply) submissions?.startOver();
+    await prompter.prompt(reply || inbox.takeNext());
   }
 }
 

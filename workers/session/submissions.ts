@@ -70,6 +70,11 @@ export class Submissions {
     this.#turn++;
   }
 
+  /** The result described work that has since been sent back. */
+  startOver(): void {
+    [this.#accepted, this.#problems, this.#reminders] = [undefined, [], 0];
+  }
+
   /** Decides a round that ended with this message. */
   judge(last: AssistantMessage | undefined, session: AgentSession): Judgement {
     if (this.#accepted) return endings.answered(this.#accepted.value);

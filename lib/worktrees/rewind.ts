@@ -1,0 +1,47 @@
+// Taking back what a command did to a worktree's files. Those that Git ignores are left as they are.
+
+import { rm } from "node:fs/promises";
+import { join } from "node:path";
+import type { Checkout, Moment } from "../shapes/checkout.ts";
+import { type Git, MODES, nulSeparated, sharedGit, withScratchIndex } from "./git.ts";
+import { gitStatus, workingTree } from "./snapshot.ts";
+
+/** Removing a new `.gitignore` shows more files, and so on downwards. */
+const MOST_PASSES = 8;
+
+export async function momentOf(checkout: Checkout): Promise<Moment> {
+  const git = sharedGit(checkout).inside(checkout);
+  const [tree, { repositories }] = await Promise.all([workingTree(git), gitStatus(git)]);
+  return { tree, repositories };
+}
+
+/** Call it when nothing is writing to the worktree. */
+export async function rewind(checkout: Checkout, then: Moment): Promise<void> {
+  const git = sharedGit(checkout).inside(checkout);
+  for (let pass = 0; pass < MOST_PASSES; pass++) {
+    const now = await momentOf(checkout);
+    const differences = await git.differences(then.tree, now.tree);
+    const changed = differences.filter(({ before }) => ![MODES.absent, MODES.submodule].includes(before.mode));
+    const added = [
+      ...differences.filter(({ before }) => before.mode === MODES.absent).map(({ path }) => path),
+      ...now.repositories.filter((path) => !then.repositories.includes(path)),
+    ];
+    // Changes go first: with another `.gitignore`, a file that was always there would look new.
+    if (changed.length > 0)
+      await checkOut(
+        git,
+        then.tree,
+        changed.map(({ path }) => path),
+      );
+    else if (added.length === 0) return;
+    else for (const path of added) await rm(join(checkout.path, path), { recursive: true, force: true });
+  }
+  throw new Error("its files kept changing");
+}
+
+function checkOut(git: Git, tree: string, paths: string[]): Promise<void> {
+  return withScratchIndex(git, async (scratch) => {
+    await scratch.run(["read-tree", tree]);
+    await scratch.run(["checkout-index", "--force", "-z", "--stdin"], { input: nulSeparated(paths) });
+  });
+}

@@ -1,0 +1,59 @@
+import type { SettingsManager } from "@earendil-works/pi-coding-agent";
+import { messageOf } from "../../protocol/errors.ts";
+import type { CommandResult } from "../../protocol/messages.ts";
+import type { Sdk } from "../../protocol/pi.ts";
+import { after } from "../../protocol/waiting.ts";
+
+/** A compiler's first error comes first, and a test runner's summary last. */
+const [HEAD_BYTES, TAIL_BYTES] = [4000, 12_000];
+
+interface Check {
+  command: string;
+  timeoutMs: number;
+  cwd: string;
+  signal: AbortSignal;
+}
+
+/** Runs the test gate's command in the shell that the child's `bash` has. */
+export async function runCheck(
+  sdk: Sdk,
+  settings: SettingsManager,
+  { command, timeoutMs, cwd, signal }: Check,
+): Promise<CommandResult> {
+  const output = new Ends();
+  const late = new AbortController();
+  const stopClock = after(timeoutMs, () => late.abort());
+  const script = [settings.getShellCommandPrefix(), command].filter(Boolean).join("\n");
+  const trouble = await sdk
+    .createLocalBashOperations({ shellPath: settings.getShellPath() })
+    .exec(script, cwd, { onData: (chunk) => output.add(chunk), signal: AbortSignal.any([signal, late.signal]) })
+    .then(
+      ({ exitCode }) => (exitCode === 0 ? undefined : `exited with code ${exitCode}`),
+      (error) =>
+        late.signal.aborted
+          ? `took longer than its verifyTimeoutMs of ${timeoutMs}`
+          : `could not be run (${messageOf(error)})`,
+    )
+    .finally(stopClock);
+  return { trouble, output: output.toString() };
+}
+
+/** The start and the end of any amount of output. */
+class Ends {
+  #head: Buffer = Buffer.alloc(0);
+  #tail: Buffer = Buffer.alloc(0);
+  #bytes = 0;
+
+  add(chunk: Buffer): void {
+    const room = HEAD_BYTES - this.#head.length;
+    this.#bytes += chunk.length;
+    if (room > 0) this.#head = Buffer.concat([this.#head, chunk.subarray(0, room)]);
+    this.#tail = Buffer.concat([this.#tail, chunk.subarray(room)]).subarray(-TAIL_BYTES);
+  }
+
+  toString(): string {
+    const skipped = this.#bytes - this.#head.length - this.#tail.length;
+    const gap = Buffer.from(skipped > 0 ? `\n[${skipped} bytes left out]\n` : "");
+    return Buffer.concat([this.#head, gap, this.#tail]).toString();
+  }
+}
