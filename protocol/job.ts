@@ -75,6 +75,8 @@ export const Job = v.object({
   session: SessionPlan,
   sessionName: v.string(),
   cwd: v.string(),
+  /** What the system prompt says in place of `cwd`. */
+  cwdInPrompt: v.optional(v.string()),
   /** The top of the run's worktree, and of the checkout that it stands for. */
   worktree: v.optional(v.object({ path: v.string(), parent: v.string() })),
   env: v.record(v.string(), v.optional(v.string())),

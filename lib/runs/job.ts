@@ -10,6 +10,7 @@ import { environmentIn } from "../worktrees/environment.ts";
 import type { Run } from "./run.ts";
 
 const ERROR_LIMIT = 2000;
+const WORKTREE_NOTE = "The end of your task names that worktree. Commands and relative paths already start here.";
 
 /** All that a worker is told for one attempt. */
 export function jobOf(run: Run, sdk: Sdk, previous: Failure | undefined, isShared: boolean): Job {
@@ -19,11 +20,14 @@ export function jobOf(run: Run, sdk: Sdk, previous: Failure | undefined, isShare
   const place =
     checkout &&
     `You work in ${checkout.path}, a copy of ${checkout.root}. A path in that one means the same path in your copy.`;
+  // A batch's tasks share their system prompt, so only the task can name the directory.
+  const hidesCwd = checkout && plan.origin.batch;
   return {
     runId: run.id,
     session: { ...plan.session, model: run.choice.model, thinking: run.choice.thinking },
     sessionName: `subagents:${run.name}:attempt-${record.attempts}`,
     cwd: run.cwd,
+    cwdInPrompt: hidesCwd && `${join("<your worktree>", checkout.prefix)}\n${WORKTREE_NOTE}`,
     worktree: checkout && { path: checkout.path, parent: checkout.root },
     env: { ...env, ...shellEnvironment(sdk, env), [CONVERSATION]: undefined },
     catalog: run.services.models.getAvailable(),
@@ -41,12 +45,14 @@ export function jobOf(run: Run, sdk: Sdk, previous: Failure | undefined, isShare
 
 function taskOf({ name, record, plan }: Run, place: string | undefined, previous: Failure | undefined): string {
   if (plan.origin.continues) return [place, plan.request.prompt].filter(Boolean).join("\n\n");
-  const lines = [
-    "Workflow: subagents",
-    `Agent: ${name}`,
-    "This task is yours alone. Whoever gave it to you reads only your final answer.",
-    place,
-    previous && `Attempt: ${record.attempts}\nPrevious error: ${previous.code}: ${clip(previous.message, ERROR_LIMIT)}`,
-  ];
-  return [...lines.filter(Boolean), "", "Task:", plan.request.prompt].join("\n");
+  const attempt =
+    previous && `Attempt: ${record.attempts}\nPrevious error: ${previous.code}: ${clip(previous.message, ERROR_LIMIT)}`;
+  const [workflow, agent] = ["Workflow: subagents", `Agent: ${name}`];
+  const ownership = "This task is yours alone. Whoever gave it to you reads only your final answer.";
+  const task = ["Task:", plan.request.prompt];
+  // A provider caches what requests begin with, so in a batch whatever differs between tasks comes last.
+  const paragraphs = plan.origin.batch
+    ? [[workflow, ownership], task, [agent, place, attempt]]
+    : [[workflow, agent, ownership, place, attempt], task];
+  return paragraphs.map((lines) => lines.filter(Boolean).join("\n")).join("\n\n");
 }

@@ -71,11 +71,19 @@ export async function createSession(sdk: Sdk, job: Job, link: HostLink, streams:
   streams.session = session;
   guardFileChanges(session, job, link);
   if (job.isGated) obeyParent(session, link, submissions?.tool.name);
+  if (job.cwdInPrompt) describeCwd(session, job.cwdInPrompt);
   session.setActiveToolsByName([...plan.parentTools.active.filter(selected), ...ownTools.map(({ name }) => name)]);
   session.subscribe((event) => {
     if (event.type === "turn_start") submissions?.startTurn();
   });
   return { session, standing, submissions };
+}
+
+/** Ahead of every extension, since one may build a whole prompt of its own from Pi's. */
+function describeCwd({ extensionRunner: runner }: AgentSession, cwd: string): void {
+  const emit = runner.emitBeforeAgentStart.bind(runner);
+  runner.emitBeforeAgentStart = (trigger, options) =>
+    emit(trigger, { ...options, sections: { ...options.sections, cwd } });
 }
 
 /** Sends extensions their `session_start`. Without a UI, Pi's default context declines every question at once. */

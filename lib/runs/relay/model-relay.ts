@@ -13,6 +13,7 @@ import { combineUsage } from "../../shapes/usage.ts";
 import { readFault, responseIn } from "../provider-errors.ts";
 import type { Run } from "../run.ts";
 import { billOf, isCut, sizeOf } from "./bills.ts";
+import { withCacheKey } from "./cache-key.ts";
 import { DeltaBatcher } from "./deltas.ts";
 import { withoutLiveParts } from "./live-parts.ts";
 
@@ -127,10 +128,13 @@ export class ModelRelay {
     const hooks = this.#hooks(request, signal, (seen) => {
       response = seen;
     });
-    const options = { ...JSON.parse(request.options), ...hooks, signal };
-    if (options.sessionId) this.#sessionIds.add(options.sessionId);
+    const own = { ...JSON.parse(request.options), ...hooks, signal };
+    if (own.sessionId) this.#sessionIds.add(own.sessionId);
+    const { models } = run.services;
+    const { batch } = run.plan.origin;
+    const options = batch && request.turn ? withCacheKey(own, batch.id, request.model, models) : own;
 
-    const stream = run.services.models[request.method](request.model, JSON.parse(request.context), options);
+    const stream = models[request.method](request.model, JSON.parse(request.context), options);
     const batcher = new DeltaBatcher((deltas) => this.#guest.deltas(request.callId, deltas).catch(ignore));
     let latest: AssistantMessage | undefined;
     let text = "";
