@@ -3,6 +3,7 @@ import { expect } from "chai";
 import { cli, jsonLines, resultsIn } from "../support/cli.ts";
 import { inWorld } from "../support/hooks.js";
 import { inOrder, never } from "../support/steps.ts";
+import { POOL_SETTINGS } from "../support/world.ts";
 
 const COMMAND = ["batch", "tasks.jsonl", "--out", "out.jsonl", "--concurrency", "2", "--runs-per-worker", "2"];
 
@@ -81,6 +82,40 @@ describe("resuming a batch", () => {
         true,
         2,
       ]);
+    }),
+  );
+
+  it(
+    "never passes an answer for one that today's verify command has checked",
+    inWorld(async (world) => {
+      const { paid, results } = prepare(world, ["a"]);
+      const gate = (command, ...flags) =>
+        cli(world, [...COMMAND, "--verify", command, "--verify-rounds", "0", ...flags]);
+      await cli(world, COMMAND);
+      expect((await gate("false", "--retry-failed")).stderr).to.contain("has not checked 1 stored answer");
+      expect([paid(), results()[0].error.code]).to.eql([[2], "VERIFY_FAILED"]);
+      await gate("true");
+      expect([paid(), results()[0].state]).to.eql([[3], "completed"]);
+      await cli(world, COMMAND);
+      expect(paid()).to.eql([3]);
+      world.write(POOL_SETTINGS, { verify: "make check" });
+      expect((await cli(world, [...COMMAND, "--dry-run"])).stderr).to.contain("has not checked 1 stored answer");
+    }),
+  );
+
+  it(
+    "warns of answers that are older than the commit, and of settings that it skips",
+    inWorld(async (world) => {
+      const { paid, results } = prepare(world, ["a"]);
+      const warnings = async (...args) => (await cli(world, args)).stderr.match(/(?<=^Warning: .*)--\w+/gm);
+      await cli(world, COMMAND);
+      expect(await warnings(...COMMAND, "--dry-run")).to.equal(null);
+      world.write("project/.pi/pi-subagent-pool.json", { budget: { maxTurns: 1 } });
+      world.commit();
+      expect(await warnings(...COMMAND)).to.eql(["--approve", "--fresh"]);
+      expect([paid(), results()[0].warnings.at(-1).includes("--fresh")]).to.eql([[1], true]);
+      expect(await warnings(...COMMAND, "--approve", "--fresh")).to.equal(null);
+      expect(await warnings("run", "Say something.")).to.eql(["--approve"]);
     }),
   );
 
