@@ -10,6 +10,7 @@ import { doctor } from "./doctor.ts";
 import { continueRun, run } from "./launch.ts";
 import { diff, list, pruneRuns, release, show, transcript } from "./runs.ts";
 import { EXIT, Shell } from "./shell.ts";
+import { warnIfUntrusted } from "./trust.ts";
 import { worker } from "./worker.ts";
 
 /** Resolves to the exit code. */
@@ -59,6 +60,7 @@ function programFor(shell: Shell): Command {
   withRunFlags(withTrust(command("run", "Run one subagent, and print its answer.")))
     .argument("<prompt>", "the task; - is standard input")
     .option("--detach", "print the ID and return, while the run goes on")
+    .hook("preAction", (command) => warnIfUntrusted(shell, command.opts().approve))
     .action((prompt, flags) => run(shell, prompt, flags));
   withTrust(onRun("continue", "Go on from a run's last turn, and print the answer."))
     .argument("[message]", "what to do next (default: finish the task); - is standard input")

@@ -29,6 +29,13 @@ describe("/subagents batch", () => {
       expect(pi.followUps()[0]).to.match(/3 of 3 completed.*my tasks\.results\.jsonl/);
       expect(resultsIn(world.read("project/my tasks.results.jsonl"))).to.have.length(3);
       expect((await pi.send({ type: "get_session_stats" })).data.tokens.input).to.equal(model.requestCount * 100);
+
+      const next = model.scriptFor("Sum up a\nb\nc", "all seen");
+      await pi.prompt(
+        "/subagents batch 'my tasks.results.jsonl' --group 3 --prompt 'Sum up {{rows.input.name}}' --csv sum.csv",
+      );
+      await pi.event((event) => isFollowUp(event) && JSON.stringify(event).includes("sum.csv"));
+      expect([next.requests.length, world.read("project/sum.csv").includes(",completed,all seen,")]).to.eql([1, true]);
     }),
   );
 });
