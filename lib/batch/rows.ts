@@ -35,7 +35,7 @@ export function isResult(data: Data): boolean {
 /** Results are written as they settle, which is another order in each sitting. */
 export function inInputOrder(rows: Iterable<Row>): Row[] {
   const rank = ({ data }: Row): number =>
-    typeof data.position === "number" && isResult(data) ? data.position : Number.MAX_SAFE_INTEGER;
+    ((isResult(data) || "accounting" in data) && Number(data.position)) || Number.MAX_SAFE_INTEGER;
   return [...rows].sort((a, b) => rank(a) - rank(b));
 }
 

@@ -14,7 +14,7 @@ const result = (position, path, faults) => ({
   input: { "file.path": path },
 });
 /** In the order of settling. */
-const FOUND = [result(4, "d", ["three"]), result(2, "b"), result(1, "a", ["one", { two: 2 }]), result(3, "c", [])];
+const FOUND = [result("4", "d", ["three"]), result(2, "b"), result(1, "a", ["one", { two: 2 }]), result(3, "c", [])];
 
 describe("a batch's stages", () => {
   let world;
