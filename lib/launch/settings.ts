@@ -46,7 +46,7 @@ export const RunSettings = v.object({
   ...Verification.entries,
 });
 
-const OwnSettings = v.strictObject({
+export const OwnSettings = v.strictObject({
   ...RunSettings.entries,
   runsPerWorker: v.optional(wholeNumber(1, 16)),
   maxDepth: v.optional(wholeNumber(1, 8)),
