@@ -4,7 +4,7 @@ import type { BatchResult } from "../../lib/index.ts";
 import { PACKAGE, type World } from "./world.ts";
 
 /** Runs `subagents` in the world's project. It does not reject for an exit code. */
-export function cli({ cwd, env }: World, args: string[], options: Pick<Options, "input" | "env"> = {}) {
+export function cli({ cwd, env }: World, args: string[], options: Pick<Options, "input" | "env" | "cwd"> = {}) {
   return execa(process.execPath, [join(PACKAGE, "dist/cli.js"), ...args], {
     cwd,
     env,

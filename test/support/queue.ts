@@ -1,0 +1,139 @@
+// A real Valkey on loopback, and workers that share nothing with the world but it and the model.
+import { once } from "node:events";
+import { existsSync } from "node:fs";
+import { rename, rm } from "node:fs/promises";
+import { type AddressInfo, createServer } from "node:net";
+import { join } from "node:path";
+import type { Readable } from "node:stream";
+import { execa } from "execa";
+import { Redis } from "ioredis";
+import which from "which";
+import { ignore } from "../../protocol/errors.ts";
+import { cli } from "./cli.ts";
+import { PACKAGE, type World } from "./world.ts";
+
+const FETCHED = join(PACKAGE, ".cache/valkey");
+
+export type Command = ReturnType<typeof cli>;
+
+/** The system's, or else conda-forge's. */
+async function valkeyServer(): Promise<string> {
+  const found = await which("valkey-server", { nothrow: true });
+  if (found) return found;
+  if (!existsSync(FETCHED)) {
+    if (!(await which("micromamba", { nothrow: true })))
+      throw new Error("Install valkey-server, or install micromamba and the tests will fetch it.");
+    // Two test files may be fetching it at once.
+    const draft = `${FETCHED}-${process.pid}`;
+    await execa`micromamba create --yes --quiet --prefix ${draft} --override-channels --channel conda-forge valkey-server`;
+    await rename(draft, FETCHED).catch(() => rm(draft, { recursive: true }));
+  }
+  return join(FETCHED, "bin/valkey-server");
+}
+
+export async function freePort(): Promise<number> {
+  const probe = createServer().listen(0, "127.0.0.1");
+  await once(probe, "listening");
+  const { port } = probe.address() as AddressInfo;
+  await once(probe.close(), "close");
+  return port;
+}
+
+/** Resolves when the stream has said this, and rejects if it ends first. */
+export function said(stream: Readable, text: string): Promise<void> {
+  let heard = "";
+  return new Promise((resolve, reject) => {
+    stream.on("data", (chunk) => {
+      heard += chunk;
+      if (heard.includes(text)) resolve();
+    });
+    stream.on("end", () => reject(new Error(`It never said "${text}":\n${heard}`)));
+  });
+}
+
+export class Cluster {
+  readonly world: World;
+  readonly port: number;
+  readonly url: string;
+  readonly redis: Redis;
+  readonly #flags: string[];
+  readonly #commands: Command[] = [];
+  #server: Command | undefined;
+
+  static async start(world: World, { password = "", flags = [] as string[] } = {}): Promise<Cluster> {
+    const cluster = new Cluster(world, await freePort(), password, flags);
+    await cluster.startServer();
+    return cluster;
+  }
+
+  private constructor(world: World, port: number, password: string, flags: string[]) {
+    this.world = world;
+    this.port = port;
+    this.url = `redis://${password && `:${encodeURIComponent(password)}@`}127.0.0.1:${port}`;
+    this.#flags = [...(password ? ["--requirepass", password] : []), ...flags];
+    this.redis = new Redis(this.url, { lazyConnect: true, maxRetriesPerRequest: null }).on("error", ignore);
+  }
+
+  /** With the data that it had before, if any. */
+  async startServer(): Promise<void> {
+    const place = ["--port", `${this.port}`, "--bind", "127.0.0.1", "--dir", this.world.root];
+    const flags = [...place, "--appendonly", "yes", "--save", "", ...this.#flags];
+    this.#server = execa(await valkeyServer(), flags, { reject: false }) as Command;
+    await said(this.#server.stdout, "Ready to accept");
+  }
+
+  async killServer(): Promise<void> {
+    this.#server?.kill("SIGKILL");
+    await this.#server;
+  }
+
+  /** Gives a machine a home, a key and a clone of the project as it is now, unless it has them. */
+  furnish(name: string): void {
+    const { world } = this;
+    if (existsSync(world.path(name))) return;
+    world.write(`${name}/agent/models.json`, world.read("agent/models.json").replace("stored-key", `key-of-${name}`));
+    world.write(`${name}/agent/settings.json`, world.read("agent/settings.json"));
+    world.git("clone", "--quiet", "--no-local", ".", world.path(name, "project"));
+  }
+
+  envOf(name: string): NodeJS.ProcessEnv {
+    return { ...this.world.env, HOME: this.world.path(name), PI_CODING_AGENT_DIR: this.world.path(name, "agent") };
+  }
+
+  /** Resolves once it listens. The process is in an object, since it is itself a promise. */
+  async machine(name: string, flags: string[] = [], env: NodeJS.ProcessEnv = {}): Promise<{ worker: Command }> {
+    this.furnish(name);
+    const place = {
+      cwd: this.world.path(name, "project"),
+      env: { ...this.envOf(name), SUBAGENTS_QUEUE: this.url, ...env },
+    };
+    const worker = this.#track(cli(this.world, ["worker", ...flags], place));
+    await said(worker.stderr, "Listening");
+    return { worker };
+  }
+
+  batch(...flags: string[]): Command {
+    return this.#track(
+      cli(this.world, ["batch", "../tasks.jsonl", "--out", "../out.jsonl", "--queue", this.url, ...flags]),
+    );
+  }
+
+  /** What waiting for a silent machine's leases to run out would come to. */
+  async expireLeases(): Promise<void> {
+    await this.redis.del([
+      ...(await this.redis.keys("subagents:*:lock")),
+      ...(await this.redis.keys("*:stalled-check")),
+    ]);
+  }
+
+  async close(): Promise<void> {
+    for (const command of this.#commands) command.kill("SIGKILL");
+    await Promise.all([...this.#commands, this.killServer()]);
+    this.redis.disconnect();
+  }
+
+  #track(command: Command): Command {
+    this.#commands.push(command);
+    return command;
+  }
+}
