@@ -2,8 +2,8 @@
 
 import { failureOf, SubagentError } from "../../protocol/errors.ts";
 import type { RunRecord } from "../shapes/record.ts";
+import { deleteSavedBranches } from "../worktrees/branches.ts";
 import { resolveEach, type Stored } from "../worktrees/changes.ts";
-import { deleteSavedBranch } from "../worktrees/remove.ts";
 import type { Archive } from "./archive.ts";
 
 export interface BulkOptions {
@@ -40,14 +40,20 @@ export async function resolveMany(
   }
   for (const [run, error] of await resolveEach(action, [...due.keys()], options))
     Object.assign(due.get(run) as Resolution, refused(error));
-  for (const resolution of options.deletesBranches && !options.isDryRun ? resolutions : []) {
-    const { outcome, record } = resolution;
-    if (!record?.checkout || (outcome !== "done" && outcome !== "already")) continue;
-    await deleteSavedBranch(record.checkout, { unlessMoved: true }).catch((error) => {
-      resolution.reason = `Its branch stays: ${refused(error).reason}`;
-    });
-  }
+  if (options.deletesBranches && !options.isDryRun) await deleteAppliedBranches(resolutions);
   return resolutions;
+}
+
+async function deleteAppliedBranches(resolutions: Resolution[]): Promise<void> {
+  const applied = resolutions.filter(({ outcome }) => outcome === "done" || outcome === "already");
+  const kept = await deleteSavedBranches(
+    applied.flatMap(({ record }) => record?.checkout ?? []),
+    { unlessMoved: true },
+  );
+  for (const resolution of applied) {
+    const error = resolution.record?.checkout && kept.get(resolution.record.checkout);
+    if (error) resolution.reason = `Its branch stays: ${refused(error).reason}`;
+  }
 }
 
 function foresee(record: RunRecord, action: "apply" | "discard", { isOnlyCompleted }: BulkOptions): Resolution {

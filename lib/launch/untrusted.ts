@@ -12,7 +12,7 @@ export function untrustedWarnings({ agentDir, cwd, trusted }: Place): string[] {
   const names = skipped.map((path) => relative(cwd, path)).join(", ");
   return names
     ? [
-        `This project is not trusted, so ${names} ${skipped.length > 1 ? "are" : "is"} skipped. Give --approve to trust it.`,
+        `This project is not trusted, so ${names} ${skipped.length > 1 ? "are" : "is"} skipped. Start with --approve to trust it.`,
       ]
     : [];
 }

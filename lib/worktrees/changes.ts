@@ -3,15 +3,21 @@ import { existsSync } from "node:fs";
 import { rm } from "node:fs/promises";
 import pLimit from "p-limit";
 import { SubagentError } from "../../protocol/errors.ts";
+import type { Checkout } from "../shapes/checkout.ts";
 import type { RunRecord } from "../shapes/record.ts";
 import { applyChanges, foreseeRefusals, type Work } from "./apply.ts";
+import { deleteSavedBranches } from "./branches.ts";
 import { withRepositoryLock } from "./lock.ts";
-import { deleteSavedBranch, removeWorktree } from "./remove.ts";
+import { removeWorktree } from "./remove.ts";
+
+const AT_ONCE = 8;
 
 export interface Stored {
   read(): Promise<RunRecord>;
   write(record: RunRecord): Promise<void>;
 }
+
+type Refusals = Map<Stored, unknown>;
 
 /** The lock would do, but it is not fair, and those who wait for it have to poll. */
 const inTurn = pLimit(1);
@@ -22,34 +28,14 @@ export async function resolveChanges(action: "apply" | "discard", run: Stored): 
 }
 
 /** Goes on past a run that is refused. Records are read again under the lock, since another process may have been there. */
-export function resolveEach(
-  action: "apply" | "discard",
-  runs: Stored[],
-  { isDryRun = false } = {},
-): Promise<Map<Stored, unknown>> {
+export function resolveEach(action: "apply" | "discard", runs: Stored[], { isDryRun = false } = {}): Promise<Refusals> {
   return inTurn(async () => {
-    const refusals = new Map<Stored, unknown>();
-    const each = async <T>(
-      some: Stored[],
-      step: (record: RunRecord, run: Stored) => T | Promise<T>,
-    ): Promise<Map<Stored, T>> => {
-      const results = new Map<Stored, T>();
-      for (const run of some) {
-        await run
-          .read()
-          .then(async (record) => results.set(run, await step(record, run)))
-          .catch((error) => refusals.set(run, error));
-      }
-      return results;
-    };
-    const checkouts = await each(runs, ({ checkout }) => checkout);
+    const refusals: Refusals = new Map();
+    const checkouts = await forEach(runs, refusals, async ({ checkout }) => checkout);
     for (const [root = "", here] of Map.groupBy(checkouts.keys(), (run) => checkouts.get(run)?.root)) {
       const work = async (): Promise<void> => {
-        if (action === "discard") return void (isDryRun || (await each(here, discard)));
-        const works = await each(here, workOf);
-        if (works.size === 0) return;
-        const refused = await (isDryRun ? foreseeRefusals : applyChanges)(root, [...works.values()]);
-        for (const [run, one] of works) if (refused.has(one)) refusals.set(run, refused.get(one));
+        if (action === "apply") await apply(root, here, refusals, isDryRun);
+        else if (!isDryRun) await discard(here, refusals);
       };
       const commonDir = checkouts.get(here[0] as Stored)?.commonDir;
       await (!isDryRun && commonDir && existsSync(commonDir) ? withRepositoryLock(commonDir, work) : work());
@@ -58,7 +44,31 @@ export function resolveEach(
   });
 }
 
-function workOf(record: RunRecord, { write }: Stored): Work {
+/** Takes a step for each run that has not been refused. The results are in the runs' order. */
+async function forEach<T>(
+  runs: Stored[],
+  refusals: Refusals,
+  step: (record: RunRecord, run: Stored) => Promise<T>,
+): Promise<Map<Stored, T>> {
+  const results = await pLimit(AT_ONCE).map(runs, async (run): Promise<[Stored, T][]> => {
+    try {
+      return refusals.has(run) ? [] : [[run, await step(await run.read(), run)]];
+    } catch (error) {
+      refusals.set(run, error);
+      return [];
+    }
+  });
+  return new Map(results.flat());
+}
+
+async function apply(root: string, runs: Stored[], refusals: Refusals, isDryRun: boolean): Promise<void> {
+  const works = await forEach(runs, refusals, workOf);
+  if (works.size === 0) return;
+  const refused = await (isDryRun ? foreseeRefusals : applyChanges)(root, [...works.values()]);
+  for (const [run, work] of works) if (refused.has(work)) refusals.set(run, refused.get(work));
+}
+
+async function workOf(record: RunRecord, { write }: Stored): Promise<Work> {
   const { id, checkout, changes } = record;
   if (!checkout || !changes) throw new SubagentError("WORKTREE_FAILED", `Run ${id} has no saved changes.`);
   if (changes.applied)
@@ -75,11 +85,16 @@ function workOf(record: RunRecord, { write }: Stored): Work {
 }
 
 /** Also removes a worktree that was kept. */
-async function discard(record: RunRecord, { write }: Stored): Promise<void> {
-  const { id, checkout, changes } = record;
-  if (!checkout) throw new SubagentError("WORKTREE_FAILED", `Run ${id} has no saved changes.`);
-  if (checkout.phase !== "removed") await removeWorktree(checkout);
-  await deleteSavedBranch(checkout);
-  if (changes) await rm(changes.patch, { force: true });
-  await write({ ...record, checkout: undefined, worktree: undefined, changes: undefined, wasDiscarded: true });
+async function discard(runs: Stored[], refusals: Refusals): Promise<void> {
+  const checkouts = await forEach(runs, refusals, async ({ id, checkout }): Promise<Checkout> => {
+    if (!checkout) throw new SubagentError("WORKTREE_FAILED", `Run ${id} has no saved changes.`);
+    if (checkout.phase !== "removed") await removeWorktree(checkout);
+    return checkout;
+  });
+  const kept = await deleteSavedBranches([...checkouts.values()]);
+  for (const [run, checkout] of checkouts) if (kept.has(checkout)) refusals.set(run, kept.get(checkout));
+  await forEach(runs, refusals, async (record, { write }) => {
+    if (record.changes) await rm(record.changes.patch, { force: true });
+    await write({ ...record, checkout: undefined, worktree: undefined, changes: undefined, wasDiscarded: true });
+  });
 }

@@ -1,6 +1,8 @@
 import { expect } from "chai";
+import { count, newTally } from "../../lib/batch/progress.ts";
 import { readBatch } from "../../lib/batch/read-file.ts";
 import { parseTask } from "../../lib/batch/task.ts";
+import { summary } from "../../lib/batch/wording.ts";
 import { cli, jsonLines, resultsIn } from "../support/cli.ts";
 import { rejection } from "../support/hooks.js";
 import { World } from "../support/world.ts";
@@ -81,6 +83,16 @@ describe("a batch's stages", () => {
   it("gathers results without their bookkeeping", async () => {
     expect((await prompts("in", jsonLines(FOUND), { prompt: "{{rows}}", group: 2 }))[1]).to.equal(
       '{"key":"d","value":{"faults":["three"]},"input":{"file.path":"d"}}',
+    );
+  });
+
+  it("gives the share of all input tokens that came from a cache", () => {
+    const tally = newTally();
+    count({ state: "completed", accounting: { input: 10, cacheRead: 0, cacheWrite: 90, output: 500 } }, tally);
+    count({ state: "failed", accounting: { input: 0, cacheRead: 300, cacheWrite: 0, output: 500 } }, tally);
+    const progress = { ...tally, total: 2, spent: { cost: 1, tokens: 1400 } };
+    expect(summary(progress, 0, { source: { entries: [] }, settings: {} })).to.contain(
+      " 75% of the input tokens were cached.",
     );
   });
 

@@ -74,6 +74,25 @@ describe("applying and discarding many runs", () => {
     expect(world.read("project/new")).to.equal("1\n2\n3\n4\n5\n6\n");
   });
 
+  it("keeps a branch that the user has added to or checked out", async () => {
+    const { path } = await resultsOf({
+      added: ["touch a", { name: "a" }],
+      open: ["touch b", { name: "b" }],
+      plain: ["touch c", { name: "c" }],
+    });
+    const [added, open] = branches().map((line) => line.trim());
+    world.git("branch", "--force", added, "main");
+    world.git("worktree", "add", "--quiet", world.path("elsewhere"), open);
+    const { exitCode, stdout } = await cli(world, ["apply", "--from", path, "--delete-branches"]);
+    expect([exitCode, files(), branches().map((line) => line.slice(-added.length))]).to.eql([
+      0,
+      ["a", "b", "c"],
+      [added, open],
+    ]);
+    expect(stdout).to.match(/^open .*: applied\. Its branch stays/m);
+    expect(await outcomes("discard", "--from", path)).to.eql([1, "discarded refused discarded"]);
+  });
+
   it("is finished by the same command after a kill", async () => {
     const { path } = await resultsOf({ a: "touch a1 a2", b: "touch b1 b2", c: "touch c1" });
     expect((await killedApply(world, `--from=${path}`, 3)).signal).to.equal("SIGKILL");

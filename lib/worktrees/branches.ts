@@ -1,0 +1,34 @@
+import { existsSync } from "node:fs";
+import type { Checkout } from "../shapes/checkout.ts";
+import { sharedGit } from "./git.ts";
+import { deleteSavedBranch } from "./remove.ts";
+
+/** Their names fit in any system's command line. */
+const BRANCHES_AT_ONCE = 100;
+
+/** `deleteSavedBranch` for many, in a few commands. Resolves to git's reason for each that it would not delete. */
+export async function deleteSavedBranches(
+  checkouts: Checkout[],
+  { unlessMoved = false } = {},
+): Promise<Map<Checkout, unknown>> {
+  const refusals = new Map<Checkout, unknown>();
+  const oneByOne = async (some: Checkout[]): Promise<void> => {
+    for (const one of some) await deleteSavedBranch(one, { unlessMoved }).catch((error) => refusals.set(one, error));
+  };
+  for (const [commonDir, here] of Map.groupBy(checkouts, ({ commonDir }) => commonDir)) {
+    for (let at = 0; at < here.length && existsSync(commonDir); at += BRANCHES_AT_ONCE) {
+      const some = here.slice(at, at + BRANCHES_AT_ONCE);
+      await deleteTogether(some, unlessMoved).catch(() => oneByOne(some));
+    }
+  }
+  return refusals;
+}
+
+async function deleteTogether(checkouts: Checkout[], unlessMoved: boolean): Promise<void> {
+  const git = sharedGit(checkouts[0] as Checkout);
+  const refs = checkouts.map(({ branch }) => `refs/heads/${branch}`);
+  const listed = await git.run(["for-each-ref", "--format=%(refname:lstrip=2) %(objectname)", ...refs]);
+  const tips = new Map(listed.split("\n").map((line) => line.split(" ") as [string, string]));
+  const due = checkouts.filter(({ branch, saved }) => (unlessMoved ? tips.get(branch) === saved : tips.has(branch)));
+  if (due.length > 0) await git.run(["branch", "--delete", "--force", ...due.map(({ branch }) => branch)]);
+}
