@@ -1,8 +1,6 @@
-import { randomUUID } from "node:crypto";
 import { EventEmitter } from "node:events";
 import { endings } from "../../protocol/endings.ts";
-import { hasShutDown, ignore, messageOf, SubagentError } from "../../protocol/errors.ts";
-import { Turnstile } from "../../protocol/turnstile.ts";
+import { hasShutDown, ignore, SubagentError } from "../../protocol/errors.ts";
 import { within } from "../../protocol/waiting.ts";
 import { Archive } from "../archive/archive.ts";
 import { prune } from "../archive/prune.ts";
@@ -14,29 +12,23 @@ import type { Origin, Plan } from "../launch/plan.ts";
 import { planRun } from "../launch/plan.ts";
 import type { Settings } from "../launch/settings.ts";
 import { loadSettings } from "../launch/settings.ts";
-import { Pool } from "../pool/pool.ts";
-import { belongsElsewhere } from "../processes/owners.ts";
-import type { WorkerKind } from "../shapes/options.ts";
 import type { Parent, Services } from "../shapes/parent.ts";
-import type { RunRecord, RunStatus, RunSummary } from "../shapes/record.ts";
+import type { RunStatus, RunSummary } from "../shapes/record.ts";
 import type { ContinueRequest, RunRequest } from "../shapes/request.ts";
 import type { DescribedRun, RunDetail, RunEvents, RunFilter } from "../shapes/views.ts";
 import { detailOf, statusOf, summaryOf } from "../shapes/views.ts";
 import type { StoredRun } from "../store/format.ts";
-import { Attendants } from "./attendants.ts";
 import { Delegation } from "./delegation.ts";
 import { handOver } from "./detached.ts";
-import { attend, spendingOf } from "./following.ts";
+import { Executor } from "./executor.ts";
+import { Follower } from "./follower.ts";
 import type { Caller } from "./reach.ts";
-import { actionsOn, awaitRelease, dialOwner, orderOwner } from "./reach.ts";
+import { actionsOn, awaitRelease, dialOwner, orderOwner, takeBack } from "./reach.ts";
 import { parentAt, retryOf, sequelOf } from "./relaunch.ts";
-import { notRunning, Run } from "./run.ts";
-import { supervise } from "./supervise.ts";
+import { notRunning } from "./run.ts";
 
-const MOST_ALONE = 8;
 /** An owner that has been suspended still takes connections. */
 const ANSWER_WAIT_MS = 1000;
-const RELEASE_WAIT_MS = 120_000;
 
 type Site = Pick<Parent, "cwd" | "trusted">;
 
@@ -44,16 +36,10 @@ type Site = Pick<Parent, "cwd" | "trusted">;
 export class Manager extends EventEmitter<RunEvents> {
   readonly installation: Installation;
   readonly archive: Archive;
-  /** `finished` resolves when the outcome is stored, the commands have ended and the slot is free. It never rejects. */
-  readonly #live = new Map<string, { run: Run; finished: Promise<RunDetail | undefined> }>();
-  /** The detached runs that this manager launched or was asked to follow. */
-  readonly #followed = new Map<string, Promise<unknown>>();
-  readonly #attendants = new WeakMap<Run, Attendants>();
+  readonly #follower: Follower;
+  readonly #executor: Executor;
   readonly #listener: Listener;
   readonly #delegation = new Delegation(this);
-  readonly #leaving = new AbortController();
-  readonly #pools = new Map<WorkerKind, Pool>();
-  readonly #alone: Turnstile = new Turnstile(() => this.#alone.inside < MOST_ALONE);
   readonly #unfinished = new Set<() => Promise<unknown>>();
   #stopping = new AbortController();
   #hasPruned = false;
@@ -65,11 +51,14 @@ export class Manager extends EventEmitter<RunEvents> {
     this.installation = installation;
     this.#listener = new Listener(installation.storageDir, (peer) => ({ ...this.#handlersFor(peer), ...handlers }));
     this.archive = new Archive(installation.storageDir, this.#listener.path);
+    const means = { installation, archive: this.archive, delegation: this.#delegation };
+    this.#executor = new Executor(means, this, () => this.listen());
+    this.#follower = new Follower(this.archive, this);
     this.setMaxListeners(0);
   }
 
   get followedIds(): string[] {
-    return [...this.#followed.keys()];
+    return [...this.#follower.followed.keys()];
   }
 
   get isIdle(): boolean {
@@ -100,7 +89,7 @@ export class Manager extends EventEmitter<RunEvents> {
     const room = batch ? runs : settings.concurrency - this.#slotsTaken();
     // A detached manager has workers of its own.
     if (batch || !settings.detach)
-      this.#pool(settings.worker).expect(Math.max(0, Math.min(runs, room)), { ...settings, ...batch });
+      this.#executor.pool(settings.worker).expect(Math.max(0, Math.min(runs, room)), { ...settings, ...batch });
     this.archive.open().catch(ignore);
   }
 
@@ -119,63 +108,22 @@ export class Manager extends EventEmitter<RunEvents> {
 
     this.#checkRoom(plan);
     const handed = handOver(plan, parent.gate?.seed(), this.installation, this.archive);
-    // It holds a slot from now on.
-    const slot = randomUUID();
-    this.#followed.set(slot, handed.catch(ignore));
-    const status = await handed.finally(() => this.#followed.delete(slot));
-    this.follow(status, plan, parent);
-    return status;
+    return this.#follower.followOnceHanded(handed, plan, parent);
   }
 
   /** Runs a plan here, whoever made it. */
   async execute(plan: Plan, services: Services): Promise<RunStatus> {
-    const { batch, detach } = plan.origin;
-    const earlier = batch?.resumes ? await this.#takeBack(batch.runId) : undefined;
+    const { batch } = plan.origin;
+    const earlier = batch?.resumes ? await takeBack(this.archive, batch.runId) : undefined;
     this.#checkRoom(plan);
-    const attendants = detach ? new Attendants() : undefined;
-    const above = plan.above && this.#live.get(plan.above.id)?.run;
-    if (plan.above && (!above || above.ending.isDecided))
-      throw new SubagentError("CANCELLED", "The run that asked has ended.");
-    const run = new Run(plan, attendants?.serve(services) ?? services, {
-      ...this.installation,
-      owner: this.archive.owner,
-      earlier,
-      above,
-    });
-    if (attendants) this.#attendants.set(run, attendants);
-    const stored = earlier
-      ? this.archive.reopen(run.record, plan.transcript)
-      : this.archive.create(run.record, plan.request, plan.transcript);
-    const listening = this.listen().catch((error) =>
-      run.warn(`Other processes cannot control it: ${messageOf(error)}.`),
-    );
-    const created = Promise.all([stored, listening]);
-    const finished = created.then(() => this.#see(run)).catch(() => void this.#live.delete(run.id));
-    this.#live.set(run.id, { run, finished });
-    above?.awaitBelow(finished);
-    await created;
+    const run = await this.#executor.start(plan, services, earlier);
     this.#applyRetention(plan);
     return statusOf(run.record);
   }
 
-  /** Has a detached run's events emitted here, as if it were this manager's. */
-  follow(status: RunStatus, { request, settings }: Pick<Plan, "request" | "settings">, services: Services): void {
-    const { id } = status;
-    const { signal } = this.#leaving;
-    const see = async (): Promise<void> => {
-      const { record } = await this.archive.find(id);
-      await attend(record, services, (progress) => this.emit("progress", progress, { request }), signal);
-      const ended = await awaitRelease(this.archive, id, signal);
-      const detail = detailOf(ended.record, ended.value);
-      this.#followed.delete(id);
-      if (!signal.aborted)
-        this.emit("settled", detail, { request, spending: spendingOf(detail), followUpChars: settings.followUpChars });
-    };
-    this.#followed.set(
-      id,
-      see().catch(() => this.#followed.delete(id)),
-    );
-    this.#tell(() => this.emit("launched", status, { request, showsInWidget: settings.backgroundWidget }));
+  /** Has a detached run's events emitted here. */
+  follow(...args: Parameters<Follower["follow"]>): void {
+    this.#follower.follow(...args);
   }
 
   async retry(id: string, parent: Parent, mode?: RunRequest["mode"]): Promise<RunStatus> {
@@ -197,7 +145,7 @@ export class Manager extends EventEmitter<RunEvents> {
 
   /** Resolves when any run has settled and been cleaned up, wherever it is. */
   async wait(id: string, signal?: AbortSignal): Promise<RunDetail> {
-    await this.#followed.get(id);
+    await this.#follower.followed.get(id);
     const detail = await this.#live.get(id)?.finished;
     if (detail) return detail;
     const { record, value } = await awaitRelease(this.archive, id, signal);
@@ -291,50 +239,11 @@ export class Manager extends EventEmitter<RunEvents> {
   /** Stops every run, and resolves when the workers have gone and the store is closed. */
   dispose(): Promise<void> {
     this.#disposal ??= (async () => {
-      this.#leaving.abort();
-      await Promise.all([this.stopAll(), ...this.#followed.values()]);
+      await Promise.all([this.#follower.leave(), this.stopAll()]);
       await Promise.allSettled([...this.#unfinished].map((finish) => finish()));
-      await Promise.all([
-        ...[...this.#pools.values()].map((pool) => pool.close()),
-        this.archive.dispose(),
-        this.#listener.close(),
-      ]);
+      await Promise.all([this.#executor.close(), this.archive.dispose(), this.#listener.close()]);
     })();
     return this.#disposal;
-  }
-
-  /** Takes a committed run to its end, and tells the listeners as it goes. */
-  async #see(run: Run): Promise<RunDetail> {
-    const { request, settings } = run.plan;
-    const means = {
-      pool: (kind: WorkerKind) => this.#pool(kind),
-      archive: this.archive,
-      installation: this.installation,
-      alone: this.#alone,
-      delegation: this.#delegation,
-    };
-    run.on("progress", () => this.#attendants.get(run)?.show(() => statusOf(run.record)));
-    const supervised = supervise(run, means);
-    run.on(
-      "progress",
-      () => this.listenerCount("progress") && this.emit("progress", statusOf(run.record), { request }),
-    );
-    this.#tell(() =>
-      this.emit("launched", statusOf(run.record), { request, showsInWidget: settings.backgroundWidget }),
-    );
-    const detail = await supervised;
-    this.#live.delete(run.id);
-    this.#tell(() =>
-      this.emit("settled", detail, { request, spending: run.ledger.spending, followUpChars: settings.followUpChars }),
-    );
-    return detail;
-  }
-
-  /** A listener that throws, as one does whose session has gone, must not disturb the run. */
-  #tell(emit: () => void): void {
-    try {
-      emit();
-    } catch {}
   }
 
   /** A live run's record is newer than the store's. */
@@ -343,34 +252,24 @@ export class Manager extends EventEmitter<RunEvents> {
     return run ? { record: run.record, request: run.plan.request } : this.archive.find(id);
   }
 
+  get #live(): Executor["live"] {
+    return this.#executor.live;
+  }
+
   #handlersFor(peer: Peer): Handlers {
-    const live = (id: string): Run | undefined => this.#live.get(id)?.run;
     return {
       steer: ({ id, message }) => this.steer(id, message),
       stop: ({ id }) => this.stop(id).then(ignore),
       describe: ({ id }) => this.describe(id),
-      delegate: ({ id, launch }) => {
-        const run = live(id);
-        if (!run) throw new SubagentError("CANCELLED", "The run that asked has ended.");
-        return this.#delegation.launch(run, launch);
-      },
-      consult: ({ id, question }) => this.#attendants.get(live(id) as Run)?.consult(question),
+      delegate: ({ id, launch }) => this.#delegation.launch(this.#executor.running(id), launch),
+      consult: ({ id, question }) => this.#live.get(id)?.attendants?.consult(question),
       attach: async ({ id }) => {
-        const run = live(id);
-        if (run) this.#attendants.get(run)?.add(peer);
-        run?.announce();
-        await this.#live.get(id)?.finished;
+        const live = this.#live.get(id);
+        live?.attendants?.add(peer);
+        live?.run.announce();
+        await live?.finished;
       },
     };
-  }
-
-  /** Once whoever is cleaning up after the run has finished. */
-  async #takeBack(id: string): Promise<RunRecord> {
-    const { record } = await awaitRelease(this.archive, id, AbortSignal.timeout(RELEASE_WAIT_MS)).catch(() =>
-      this.archive.find(id),
-    );
-    if (record.owner) throw belongsElsewhere(record, "stop");
-    return record;
   }
 
   /** A batch has a limit of its own. A detached manager may serve several conversations, each with its limit. */
@@ -391,7 +290,7 @@ export class Manager extends EventEmitter<RunEvents> {
   }
 
   #slotsTaken(): number {
-    return [...this.#live.values()].filter(({ run }) => !run.record.batch).length + this.#followed.size;
+    return [...this.#live.values()].filter(({ run }) => !run.record.batch).length + this.#follower.followed.size;
   }
 
   /** Once, in the background. It spares this conversation's runs, whose results the model may not have read yet. */
@@ -399,11 +298,5 @@ export class Manager extends EventEmitter<RunEvents> {
     if (!retention || this.#hasPruned) return;
     this.#hasPruned = true;
     prune(this.archive, retention, { sparedSession: sessionId }).catch(ignore);
-  }
-
-  #pool(kind: WorkerKind): Pool {
-    const pool = this.#pools.get(kind) ?? new Pool(kind, this.installation.workerModules);
-    this.#pools.set(kind, pool);
-    return pool;
   }
 }

@@ -11,6 +11,7 @@ import type { Action } from "../shapes/views.ts";
 import type { StoredRun } from "../store/format.ts";
 
 const POLL_MS = 100;
+const RELEASE_WAIT_MS = 120_000;
 
 /** The user may control any run. A model may control those of its own conversation. */
 export type Caller = "user" | { sessionId: string | undefined };
@@ -39,6 +40,15 @@ export async function awaitRelease(archive: Archive, id: string, signal?: AbortS
     if (!stored.record.owner && !stored.foreignPid) return stored;
     await sleep(POLL_MS, undefined, { signal });
   }
+}
+
+/** The record of a run that is to go on, once whoever is cleaning up after it has finished. */
+export async function takeBack(archive: Archive, id: string): Promise<RunRecord> {
+  const { record } = await awaitRelease(archive, id, AbortSignal.timeout(RELEASE_WAIT_MS)).catch(() =>
+    archive.find(id),
+  );
+  if (record.owner) throw belongsElsewhere(record, "stop");
+  return record;
 }
 
 /** What would not be refused. */

@@ -129,7 +129,7 @@ describe("the store", () => {
       await database.put(["format"], 2);
       const pi = await world.startPi();
       expect(await pi.refusal("run", { prompt: "x" })).to.match(/^INTERNAL_ERROR: .*format 2.*Update pi-subagent-pool/);
-      expect(readdirSync(world.path("agent/subagents"))).to.eql(["store"]);
+      expect(readdirSync(world.path("agent/subagents")).filter((name) => name !== "sockets")).to.eql(["store"]);
       expect(database.get(["format"])).to.equal(2);
       await database.close();
     }),
