@@ -31,7 +31,7 @@ export async function kills(cluster: Cluster): Promise<(string | number)[][]> {
     fc.integer({ min: 1000, max: 5000 }),
   );
   const killed: string[] = [];
-  for (const [victim, afterMs] of fc.sample(blows, { seed: SEED, numRuns: MOST_KILLS, unbiased: true })) {
+  for (const [victim, afterMs] of await fc.sample(fc.noBias(blows), { seed: SEED, numRuns: MOST_KILLS })) {
     if (await within(afterMs, batch)) break;
     killed.push(WORKERS.includes(victim) ? "worker" : victim);
     const command = victim === "starter" ? batch : workers.get(victim);

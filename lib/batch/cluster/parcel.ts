@@ -24,7 +24,7 @@ export interface Parcel {
 
 /** What a run is given by the store that takes it in. */
 export interface Destination {
-  own: Pick<RunRecord, "id" | "batch" | "cwd" | "trusted" | "sessionId">;
+  own: Pick<RunRecord, "id" | "batch" | "cwd" | "trusted" | "sessionId" | "verification">;
   request: RunRequest;
   repository: Repository;
 }

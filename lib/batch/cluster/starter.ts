@@ -3,7 +3,7 @@ import { ignore, SubagentError } from "../../../protocol/errors.ts";
 import { onAbort, within } from "../../../protocol/waiting.ts";
 import type { Parent } from "../../shapes/parent.ts";
 import { add, capReached } from "../quotes.ts";
-import { cutOff, resultOf, type Task, type TaskResult } from "../task.ts";
+import { cutOff, resultOf, type Task, type TaskResult, verificationOf } from "../task.ts";
 import type { Activity, Occasion, Venue } from "../venue.ts";
 import { Inbox } from "./inbox.ts";
 import { type Opening, prepareOpening } from "./opening.ts";
@@ -49,7 +49,7 @@ class Starter implements Venue {
 
   constructor(opening: Opening, occasion: Occasion) {
     const { posting, clone, header } = opening;
-    const { manager, parent, queue } = occasion;
+    const { manager, parent, queue, settings } = occasion;
     const { repository } = clone;
     this.#opening = opening;
     this.#occasion = occasion;
@@ -57,7 +57,8 @@ class Starter implements Venue {
     this.#standing = opening.standing;
     this.#isEstimated = occasion.unrecorded.tokens > 0;
     this.#outbox = new Outbox(posting, occasion, { root: repository.root, snapshot: header.snapshot });
-    const own = { batch: queue.id, cwd: parent.cwd, trusted: parent.trusted, sessionId: parent.sessionId };
+    const { cwd, trusted, sessionId } = parent;
+    const own = { batch: queue.id, cwd, trusted, sessionId, verification: verificationOf(settings) };
     this.#inbox = new Inbox(posting, { manager, repository, own });
   }
 

@@ -70,7 +70,7 @@ export type Job = v.InferOutput<typeof Job>;
 export const Checkpoint = v.object({
   record: v.object({
     ...v.pick(RunRecord, ["state", "label", "role", "worker", "machine", "startedAt", "finishedAt"]).entries,
-    ...v.pick(RunRecord, ["sequence", "attempts", "progress", "turns", "countedUntil"]).entries,
+    ...v.pick(RunRecord, ["sequence", "attempts", "progress", "turns", "countedUntil", "verifyRoundsUsed"]).entries,
     ...v.pick(RunRecord, ["error", "cause", "partial", "undelivered", "warnings"]).entries,
   }),
   value: v.optional(v.unknown()),
