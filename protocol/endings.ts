@@ -89,6 +89,8 @@ export const endings = {
       "INTERRUPTED",
       "The run was interrupted: the Pi that owned it ended first. Continue it from its last turn, or retry to start again.",
     ),
+  outdated: (update: string) =>
+    failed("INTERRUPTED", `The run was interrupted, and can be continued from its last turn. ${update}`),
   noWorktree: (error: unknown) => failed("WORKTREE_FAILED", messageOf(error)),
   threw: (error: unknown, code: ErrorCode): Failed =>
     error instanceof Ended ? error.ending : { state: "failed", error: failureOf(error, code) },

@@ -20,10 +20,17 @@ export function openHere(occasion: Occasion): Venue {
   const pacing = new Pacing(new Throttle(concurrency));
   const verification = verificationOf(settings);
   let running = 0;
+  let update: string | undefined;
+  /** Asked only for a task that needs a worker, so that an update during the last tasks halts nothing. */
+  const isOutdated = (): boolean => {
+    update ??= manager.installation.outdated();
+    return !!update;
+  };
   return {
     width: concurrency,
     warnings: [],
     get halt() {
+      if (update) return new SubagentError("INTERRUPTED", update);
       const cause = pacing.halt;
       return cause && new SubagentError("AGENT_FAILED", `the provider will not go on: ${cause.reason}`, { cause });
     },
@@ -37,6 +44,7 @@ export function openHere(occasion: Occasion): Venue {
     begin: async () => posting && queue.notePosting(undefined),
     async perform(task, signal) {
       if (cap.reached) return cutOff(task, cap.reached);
+      if (isOutdated()) return undefined;
       const pace = pacing.forTask(cap.open());
       const batch = { id: queue.id, runId: await queue.claim(task), runsPerWorker, resumes: !!task.unfinished };
       // One that began on another machine has its edits in a worktree, whether or not it asked for one.
@@ -49,6 +57,7 @@ export function openHere(occasion: Occasion): Venue {
       running++;
       const run = await manager.wait(id).finally(onAbort(signal, () => manager.stop(id).catch(ignore)));
       running--;
+      if (run.error?.code === "INTERRUPTED" && isOutdated()) return undefined;
       return pace.isHalted || (run.state === "stopped" && signal.aborted) ? undefined : resultOf(task.key, run);
     },
     close: () => pacing.throttle.close(),

@@ -1,6 +1,6 @@
 import { setTimeout as sleep } from "node:timers/promises";
 import type { Failed } from "../../protocol/endings.ts";
-import { type Ending, endings, isProviderOut } from "../../protocol/endings.ts";
+import { Ended, type Ending, endings, isProviderOut } from "../../protocol/endings.ts";
 import { type Failure, ignore } from "../../protocol/errors.ts";
 import type { Plan } from "../launch/plan.ts";
 import type { Lease } from "../pool/pool.ts";
@@ -119,6 +119,8 @@ export class AttemptLoop {
         await lease?.release(true);
         return { result: await run.ending.decided };
       }
+      const outdated = this.#outdated();
+      if (outdated) throw new Ended(outdated);
       const attempt = new Attempt(
         run,
         lease,
@@ -128,7 +130,13 @@ export class AttemptLoop {
       return { result: await attempt.ending.decided, attempt };
     } catch (error) {
       await lease?.release(false);
-      return { result: endings.threw(error, "INTERNAL_ERROR") };
+      return { result: this.#outdated() ?? endings.threw(error, "INTERNAL_ERROR") };
     }
+  }
+
+  /** Ask once the worker has booted, or has failed to: it may have loaded another Pi than this process runs. */
+  #outdated(): Failed | undefined {
+    const update = this.#means.installation.outdated();
+    return update ? endings.outdated(update) : undefined;
   }
 }

@@ -56,7 +56,8 @@ export class Shift {
 
   /** Why this machine has taken itself out of the batch, if it has. */
   get out(): string | undefined {
-    return this.#out && performance.now() < this.#out.until ? this.#out.reason : undefined;
+    if (this.#out && performance.now() < this.#out.until) return this.#out.reason;
+    return this.#premises.manager.installation.outdated();
   }
 
   /** Whether it has tasks waiting that this machine may take. */
