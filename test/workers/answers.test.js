@@ -1,5 +1,7 @@
 import { existsSync } from "node:fs";
 import { expect } from "chai";
+import { anthropic } from "../providers/formats/anthropic.js";
+import { sharedProvider } from "../providers/setting.js";
 import { withExamples } from "../support/examples.js";
 import { sharedPi } from "../support/hooks.js";
 import { bash, call, gate, inOrder } from "../support/steps.ts";
@@ -75,5 +77,17 @@ describe("a child among extensions", () => {
   it("fails when a gate or a filter ends its turn", async () => {
     expect((await outcome([bash("halt"), "never"])).error.message).to.match(/ended the subagent.*Enough\./);
     expect((await outcome([{ text: "Hal", finish: "content_filter" }])).error.message).to.contain("content_filter");
+  });
+});
+
+describe("a turn that Anthropic pauses", () => {
+  const shared = sharedProvider(anthropic);
+
+  it("is no answer", async () => {
+    const events = JSON.parse(
+      JSON.stringify(anthropic.events({ text: "Searching." })).replace("end_turn", "pause_turn"),
+    );
+    const { prompt } = shared.server.script({ events }, { text: "Found." });
+    expect((await shared.manager.run({ prompt, mode: "foreground" })).value).to.equal("Found.");
   });
 });
