@@ -35,9 +35,14 @@ export function parentOf(
     flags: flagsOf(sdk),
     models: context.modelRegistry,
     ask: context.hasUI ? (question, signal) => askInTurn(ui, question, signal) : undefined,
-    gate: gateOf(context, sdk, pi && !activeTools ? () => pi.getActiveTools() : undefined),
+    gate: gateOf(context, sdk, pi && !activeTools ? () => usableTools(pi) : undefined),
     conversation: () => sessionManager.getBranch(),
   };
+}
+
+function usableTools(pi: ExtensionAPI): string[] {
+  const { active, indirect } = toolsOf(pi.getActiveTools(), pi.getAllTools(), []);
+  return [...active, ...indirect];
 }
 
 function toolsOf(active: readonly string[], all: ToolInfo[], pendingNamespaces: string[]): ParentTools {

@@ -90,6 +90,11 @@ describe("the parent's gates", () => {
     expect(warnings.join()).to.match(/tool-override\.ts is loaded despite the selectors/);
   });
 
+  it("leave a role the search tools that it names", async () => {
+    t.world.write("agent/agents/lister.md", "---\ntools: ls\n---\nList.");
+    expect(await result(call("ls"), { role: "lister" })).to.contain("README.md");
+  });
+
   it("rewrite a call once, see the run's directory, and leave the child's own handlers their say", async () => {
     for (const extensions of [[], ["!*"]])
       expect(await result(bash("true #wrap"), { extensions })).to.equal("wrapped\n");

@@ -8,6 +8,7 @@ import { choicesIn, noteChoice } from "./answers.ts";
 import { gatesOf, runnerOf } from "./runner.ts";
 
 const SEARCH_TOOLS = ["grep", "find", "ls"];
+const SHELLS = ["bash", "powershell"];
 const UNREACHABLE =
   "The parent's extensions had no say on this run's tool calls, since its context is not from this Pi. Pass on the context that Pi gave you.";
 
@@ -78,7 +79,9 @@ export class LiveGate implements Gate {
   #hasLost(tool: string): boolean {
     try {
       const active = this.#activeTools?.();
-      return !!active && !active.includes(tool) && !(SEARCH_TOOLS.includes(tool) && active.includes("bash"));
+      // A role may have the search tools for as long as the parent could search in a shell.
+      const equals = SEARCH_TOOLS.includes(tool) ? [tool, ...SHELLS] : [tool];
+      return !!active && !equals.some((name) => active.includes(name));
     } catch {
       // The session has been replaced, so the tools at the launch are the last that it had.
       return false;

@@ -9,7 +9,7 @@ export async function judgeCall(run: Run, call: ProposedCall, signal: AbortSigna
   const { gate } = run.services;
   if (!gate) return {};
   const { hasUI, parentTools } = run.plan.session;
-  const wasActive = parentTools.active.includes(call.toolName) && !parentTools.indirect.includes(call.toolName);
+  const wasActive = parentTools.active.includes(call.toolName);
   const ask: Ask = (question, withdrawn) => askUser(run, question, AbortSignal.any([signal, withdrawn]));
   const judged = gate.judge({ ...call, runId: run.id, cwd: run.cwd, hasUI, wasActive }, ask, signal);
   const ruling = (await unlessAborted(signal, judged)) ?? { block: { reason: "The call was aborted." } };
