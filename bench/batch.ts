@@ -1,9 +1,10 @@
 // Batches of one 2 s model turn a task, through the CLI: the target size, ten times that, and ever higher concurrency.
+// usage: npm run bench:batch -- [the numbers of the cases to run, from 1]
 import { setTimeout as sleep } from "node:timers/promises";
 import { cli, jsonLines, resultsIn } from "../test/support/cli.ts";
 import { World } from "../test/support/world.ts";
 import { printTable, rounded, saveJson, timed } from "./support/figures.ts";
-import { cpuMs, peakMemoryMb } from "./support/usage.ts";
+import { peakMemoryMb, watchCpu } from "./support/usage.ts";
 
 const TURN_MS = 2000;
 const CASES = [
@@ -13,8 +14,11 @@ const CASES = [
   { tasks: 2048, concurrency: 1024, runsPerWorker: 256 },
 ];
 
+const chosen = process.argv.slice(2).map(Number);
 const rows: number[][] = [];
-for (const { tasks, concurrency, runsPerWorker } of CASES.slice(0, Number(process.argv[2] ?? CASES.length))) {
+for (const { tasks, concurrency, runsPerWorker } of CASES.filter(
+  (_, at) => chosen.length === 0 || chosen.includes(at + 1),
+)) {
   const world = await World.create();
   world.model.fallback = () => sleep(TURN_MS, "done");
   world.write(
@@ -31,22 +35,15 @@ for (const { tasks, concurrency, runsPerWorker } of CASES.slice(0, Number(proces
     "--runs-per-worker",
     `${runsPerWorker}`,
   ]);
-  const pid = batch.pid as number;
-  let cpu = { all: 0, main: 0 };
-  const sampler = setInterval(() => {
-    try {
-      cpu = { all: cpuMs(pid), main: cpuMs(pid, pid) };
-    } catch {
-      // It has just exited.
-    }
-  }, 200);
+  const stopWatching = watchCpu(world, batch.pid as number);
   const took = timed(() => batch);
   const peakMb = await peakMemoryMb(world, () => batch);
-  clearInterval(sampler);
+  const cpu = stopWatching();
   const { stderr } = await batch;
   console.error(stderr.split("\n").at(-1));
   const results = resultsIn(world.read("project/out.jsonl"));
   if (results.length !== tasks) throw new Error(stderr);
+  for (const message of new Set(results.flatMap(({ error }) => error?.message ?? []))) console.error(message);
 
   const [seconds, ideal] = [(await took) / 1000, ((tasks / concurrency) * TURN_MS) / 1000];
   rows.push(

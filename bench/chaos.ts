@@ -14,7 +14,7 @@ import { editUnderKills } from "./chaos/edits.ts";
 import { countRepeats } from "./chaos/repeats.ts";
 import { CRASHES, HANGS } from "./support/faults.ts";
 import { printTable, saveJson, spread } from "./support/figures.ts";
-import { countOf, memoryMb } from "./support/usage.ts";
+import { countOf, memoryMb, treeMemoryMb } from "./support/usage.ts";
 
 const { values } = parseArgs({
   options: {
@@ -80,7 +80,10 @@ try {
     ["Fault", ...KINDS],
     ...rows,
   ]);
-  printTable("The host over time", [["Worker", "Runs", "Memory, MB", "Threads", "Descriptors"], ...samples]);
+  printTable("The host over time", [
+    ["Worker", "Runs", "Memory, MB", "With its workers, MB", "Threads", "Descriptors"],
+    ...samples,
+  ]);
   saveJson("chaos", { broken, detection: Object.fromEntries(detection), samples });
   process.exitCode = Object.values(broken).some(Boolean) ? 1 : 0;
 } finally {
@@ -121,7 +124,14 @@ async function endure(worker: string): Promise<void> {
       acknowledged.set(JSON.parse(text).id, Object.assign(tasks[at] as Task, { mayBeInterrupted: false }));
     }
     if (wave % Math.ceil(waves / 5) === 0)
-      samples.push([worker, wave * WAVE, Math.round(memoryMb(pid)), countOf(pid, "task"), countOf(pid, "fd")]);
+      samples.push([
+        worker,
+        wave * WAVE,
+        Math.round(memoryMb(pid)),
+        Math.round(treeMemoryMb(world)),
+        countOf(pid, "task"),
+        countOf(pid, "fd"),
+      ]);
   }
   await pi.quit();
 }

@@ -1,4 +1,4 @@
-// The same work through the real Pi, for both kinds of worker and for two peers.
+// The same work through the real Pi, for each kind of worker and for two peers.
 // usage: npm run bench -- [--repeats 3] [--only launch,faults] [--contenders thread,process]
 import { writeFileSync } from "node:fs";
 import { join } from "node:path";

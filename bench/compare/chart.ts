@@ -2,8 +2,8 @@ import { median, rounded } from "../support/figures.ts";
 import { CONTENDERS } from "./contenders.ts";
 import { MEASURES, type Samples } from "./report.ts";
 
-const PANEL = { width: 420, height: 130, label: 110, bar: 240, row: 22 };
-const COLOURS = ["#2563eb", "#7fa8f5", "#9ca3af", "#9ca3af"];
+const PANEL = { width: 420, height: 152, label: 110, bar: 240, row: 22 };
+const COLOURS = ["#2563eb", "#4f86f0", "#7fa8f5", "#9ca3af", "#9ca3af"];
 
 /** One panel of bars for each headline measure, each on its own linear scale. Shorter is better. */
 export function chartOf(samples: Samples): string {
@@ -22,7 +22,7 @@ export function chartOf(samples: Samples): string {
   });
   const size = `width="${2 * PANEL.width}" height="${Math.ceil(panels.length / 2) * PANEL.height + 12}"`;
   return `<svg xmlns="http://www.w3.org/2000/svg" ${size} font-family="sans-serif" font-size="12" fill="#1f2937">
-  <title>pi-subagent-pool's two kinds of worker beside two peers. Shorter is better.</title>
+  <title>pi-subagent-pool's three kinds of worker beside two peers. Shorter is better.</title>
   <rect ${size} fill="#fff"/>
 ${panels.join("\n")}
 </svg>

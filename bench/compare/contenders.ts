@@ -18,20 +18,21 @@ export interface Contender {
   launch(prompt: string, mode: "foreground" | "background"): Call;
 }
 
-function ours(worker: string): Contender {
+function ours(name: string, settings: object): Contender {
   return {
-    name: worker,
+    name,
     extension: PACKAGE,
     configure(world) {
       world.write(SETTINGS, { concurrency: 16 });
-      world.write(POOL_SETTINGS, { worker });
+      world.write(POOL_SETTINGS, settings);
     },
     launch: (prompt, mode) => ["subagents_run", { prompt, mode }],
   };
 }
 
-export const THREAD = ours("thread");
-export const PROCESS = ours("process");
+export const THREAD = ours("thread", { worker: "thread" });
+export const SHARED = ours("shared thread", { worker: "thread", runsPerWorker: 16 });
+export const PROCESS = ours("process", { worker: "process" });
 
 export const IN_PROCESS_PEER: Contender = {
   name: "in-process peer",
@@ -59,7 +60,7 @@ export const PROCESS_PEER: Contender = {
   launch: (task) => ["subagent", { agent: "plain", task, async: true }],
 };
 
-export const CONTENDERS = [THREAD, PROCESS, IN_PROCESS_PEER, PROCESS_PEER];
+export const CONTENDERS = [THREAD, SHARED, PROCESS, IN_PROCESS_PEER, PROCESS_PEER];
 
 export async function installPeers(): Promise<void> {
   if (CONTENDERS.every(({ extension }) => existsSync(extension))) return;

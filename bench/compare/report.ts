@@ -1,5 +1,5 @@
 import { median, printTable, rounded, spread } from "../support/figures.ts";
-import { CONTENDERS, type Contender, IN_PROCESS_PEER, PROCESS_PEER, THREAD } from "./contenders.ts";
+import { CONTENDERS, type Contender, IN_PROCESS_PEER, PROCESS_PEER, SHARED, THREAD } from "./contenders.ts";
 import type { Survival } from "./fault-matrix.ts";
 
 /** Every sample, by contender and then by figure. */
@@ -10,14 +10,16 @@ interface Measure {
   title: string;
   /** The most that thread workers may score: as a ratio to the peer if one is named, and otherwise outright. */
   target?: number;
+  /** The same with `runsPerWorker: 16`. */
+  sharedTarget?: number;
   peer?: Contender;
   isCharted?: boolean;
 }
 
 export const MEASURES: Measure[] = [
-  { figure: "startRatio", title: "Pi's start, × bare Pi", target: 1.15 },
+  { figure: "startRatio", title: "Pi's start, × bare Pi", target: 1.05 },
   { figure: "firstLaunchMs", title: "First launch, ms" },
-  { figure: "warmLaunchMs", title: "Warm launch, ms", target: 1, peer: IN_PROCESS_PEER, isCharted: true },
+  { figure: "warmLaunchMs", title: "Warm launch, ms", target: 0.8, peer: IN_PROCESS_PEER, isCharted: true },
   {
     figure: "furnishedLaunchMs",
     title: "The same with 50 roles, 50 skills, 5 extensions",
@@ -28,13 +30,21 @@ export const MEASURES: Measure[] = [
   {
     figure: "typedMs",
     title: "16 runs, cold, typed at 2 a second, ms",
-    target: 1.5,
+    target: 1.1,
     peer: IN_PROCESS_PEER,
     isCharted: true,
   },
-  { figure: "coldMs", title: "16 runs, cold, all at once, ms", target: 0.2, peer: PROCESS_PEER, isCharted: true },
+  {
+    figure: "coldMs",
+    title: "16 runs, cold, all at once, ms",
+    target: 2,
+    sharedTarget: 1.3,
+    peer: IN_PROCESS_PEER,
+    isCharted: true,
+  },
+  { figure: "secondMs", title: "A second 16, right after those, ms", target: 1.15, peer: IN_PROCESS_PEER },
   { figure: "idleMb", title: "Memory before any run, MB" },
-  { figure: "peakMb", title: "Peak memory in that cold round, MB", target: 0.33, peer: PROCESS_PEER },
+  { figure: "peakMb", title: "Peak memory in the cold round, MB", target: 3.3, sharedTarget: 2, peer: IN_PROCESS_PEER },
   { figure: "fullMb", title: "Memory with all 16 in mid-run, MB", target: 0.33, peer: PROCESS_PEER, isCharted: true },
   {
     figure: "worstPauseMs",
@@ -48,12 +58,25 @@ export const MEASURES: Measure[] = [
   { figure: "answerGrowth", title: "A turn at 10 × the answer, ×", target: 10 },
 ];
 
-export function scoresOf(samples: Samples): { figure: string; score: number; target: number; isMet: boolean }[] {
+interface Score {
+  figure: string;
+  contender: string;
+  score: number;
+  target: number;
+  isMet: boolean;
+}
+
+export function scoresOf(samples: Samples): Score[] {
   const middle = ({ name }: Contender, figure: string): number => median(samples[name]?.[figure] ?? []);
-  return MEASURES.flatMap(({ figure, target, peer }) => {
-    const score = middle(THREAD, figure) / (peer ? middle(peer, figure) : 1);
-    return target && !Number.isNaN(score) ? [{ figure, score, target, isMet: score <= target }] : [];
-  });
+  const scoreOf = ({ figure, peer }: Measure, contender: Contender, target: number | undefined): Score[] => {
+    const score = middle(contender, figure) / (peer ? middle(peer, figure) : 1);
+    if (!target || Number.isNaN(score)) return [];
+    return [{ figure, contender: contender.name, score, target, isMet: score <= target }];
+  };
+  return MEASURES.flatMap((measure) => [
+    ...scoreOf(measure, THREAD, measure.target),
+    ...scoreOf(measure, SHARED, measure.sharedTarget),
+  ]);
 }
 
 export function printSpeed(samples: Samples): void {
@@ -61,18 +84,18 @@ export function printSpeed(samples: Samples): void {
   const rows = MEASURES.filter(({ figure }) => CONTENDERS.some(({ name }) => samples[name]?.[figure])).map(
     ({ figure, title, peer }) => {
       const cells = CONTENDERS.map(({ name }) => (samples[name]?.[figure] ? spread(samples[name][figure]) : "–"));
-      const found = scores.find((score) => score.figure === figure);
-      const verdict = found
-        ? `${rounded(found.score)}${peer ? ` × ${peer.name}` : ""}; target ${found.target}${found.isMet ? "" : ", **missed**"}`
-        : "";
+      const verdict = scores
+        .filter((found) => found.figure === figure)
+        .map(
+          ({ contender, score, target, isMet }) =>
+            `${contender}: ${rounded(score)}${peer ? ` × ${peer.name}` : ""}, target ${target}${isMet ? "" : ", **missed**"}`,
+        )
+        .join("; ");
       return [title, ...cells, verdict];
     },
   );
   if (rows.length > 0)
-    printTable("Medians, with their ranges", [
-      ["Measure", ...CONTENDERS.map(({ name }) => name), "Threads' score"],
-      ...rows,
-    ]);
+    printTable("Medians, with their ranges", [["Measure", ...CONTENDERS.map(({ name }) => name), "Score"], ...rows]);
 }
 
 export function printFaults(matrix: Record<string, Record<string, Survival>>): void {

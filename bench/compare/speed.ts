@@ -12,6 +12,8 @@ export type Figures = Record<string, number>;
 
 const RUNS = 16;
 const SETTLE_MS = 2500;
+/** About as long as a model takes to read the answers and ask for more. */
+const BETWEEN_FAN_OUTS_MS = 4000;
 const READ = call("read", { path: "README.md" });
 const late = (ms: number, reply: Reply) => (): Promise<Reply> => sleep(ms, reply);
 const allReach = (scripts: Script[], n: number): Promise<number> =>
@@ -62,8 +64,11 @@ export async function fanOuts(arena: Arena): Promise<Figures> {
   figures.peakMb = await peakMemoryMb(arena.world, async () => {
     figures.coldMs = await fanOut(arena, pi);
   });
+  // The cold round may have reused workers that freed up, so this one may find fewer than sixteen.
+  await sleep(BETWEEN_FAN_OUTS_MS);
+  figures.secondMs = await fanOut(arena, pi);
   await sleep(SETTLE_MS);
-  // Warm means that sixteen runs have gone at once before. The cold round may have reused workers that freed up.
+  // Warm means that sixteen runs have gone at once before.
   const together = gate("done");
   const scripts = await launchAll(arena, pi, RUNS, () => arena.world.model.script(together));
   await allReach(scripts, 0);
@@ -114,13 +119,21 @@ export async function growth(arena: Arena): Promise<Figures> {
       arena.world.model.script({ text: "x".repeat(contextBytes), ...READ }, ...Array(5).fill(turn)),
     )) as [Script];
     await script.request(6);
+    // Its ending and its follow-up must not fall in the next measurement.
+    await sleep(500);
     const times = script.requests.map(({ at }) => at);
     return median(times.slice(2).map((at, n) => at - (times[n + 1] as number)));
   };
-  await turnMs(400_000, 2000);
+  // The sizes alternate after a warm-up, so that neither is the one that waits for the compiler.
+  const ratio = async (atSize: (times: number) => Promise<number>): Promise<number> => {
+    await atSize(10);
+    const ratios: number[] = [];
+    for (let pair = 0; pair < 3; pair++) ratios.push((await atSize(10)) / (await atSize(1)));
+    return median(ratios);
+  };
   return {
-    contextGrowth: (await turnMs(4_000_000, 1)) / (await turnMs(400_000, 1)),
-    answerGrowth: (await turnMs(1, 20_000)) / (await turnMs(1, 2000)),
+    answerGrowth: await ratio((times) => turnMs(1, times * 2000)),
+    contextGrowth: await ratio((times) => turnMs(times * 400_000, 1)),
   };
 }
 

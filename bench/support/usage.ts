@@ -35,6 +35,24 @@ export function cpuMs(pid: number, thread?: number): number {
   return (Number(fields[11]) + Number(fields[12])) * MS_PER_TICK;
 }
 
+/** Returns the function that stops watching. It gives the CPU time of each process that the world had meanwhile. */
+export function watchCpu(world: World, main: number): () => { all: number; main: number } {
+  const seen = new Map<number, number>();
+  let mainThread = 0;
+  const sampler = setInterval(() => {
+    try {
+      mainThread = cpuMs(main, main);
+      for (const pid of processesOf(world)) seen.set(pid, cpuMs(pid));
+    } catch {
+      // One has just exited.
+    }
+  }, 250);
+  return () => {
+    clearInterval(sampler);
+    return { all: [...seen.values()].reduce((sum, ms) => sum + ms, 0), main: mainThread };
+  };
+}
+
 export function countOf(pid: number, what: "task" | "fd"): number {
   return readdirSync(`/proc/${pid}/${what}`).length;
 }
