@@ -5,7 +5,7 @@ import type { RunDetail } from "../../lib/index.ts";
 import { cli } from "../../test/support/cli.ts";
 import type { Call, Reply } from "../../test/support/model.ts";
 import type { Pi } from "../../test/support/pi.ts";
-import { bash, call, fault, gate, inOrder } from "../../test/support/steps.ts";
+import { bash, call, fault, gate, inOrder, never } from "../../test/support/steps.ts";
 import { World } from "../../test/support/world.ts";
 import { heading, lineOf, note } from "./narrate.ts";
 import { createProject, FINDINGS } from "./project.ts";
@@ -58,13 +58,17 @@ async function fanOut(pi: Pi): Promise<void> {
 }
 
 async function crash(pi: Pi): Promise<void> {
-  heading("Two subagents meet a tool that calls process.exit(). One of them has a retry");
-  const doomed = world.model.scriptFor("Try the faulty tool.", fault("exit"));
-  const lucky = world.model.scriptFor("Try the flaky tool.", inOrder(fault("exit"), "It worked in a new worker."));
-  await watch(pi, [
-    await pi.background(doomed, { label: "no retry" }),
-    await pi.background(lucky, { label: "one retry", retries: 1 }),
-  ]);
+  heading("One subagent is two turns into its task, when another's tool segfaults the process that both are in");
+  const steps = [bash("echo one >> ../notes"), bash("echo two >> ../notes"), inOrder(never, bash("cat ../notes"))];
+  const bystander = world.model.scriptFor("Take notes.", ...steps, ({ lastToolResult = "" }) =>
+    typed(`My notes: ${lastToolResult.trim().replaceAll("\n", ", ")}.`),
+  );
+  const doomed = world.model.scriptFor("Try the faulty tool.", fault("segv"));
+  const ids = [await pi.background(bystander, { label: "bystander" })];
+  await bystander.request(2);
+  await watch(pi, [...ids, await pi.background(doomed, { label: "faulty" })]);
+  const turns = bystander.requests.map(({ turn }) => turn + 1).join(", ");
+  note(`The bystander asked its model for turns ${turns}. Only the request in flight was sent again.`);
 }
 
 async function batch(): Promise<void> {
