@@ -46,7 +46,7 @@ export function withBatchFlags(command: Command): Command {
 }
 
 export function withRunFlags(command: Command): Command {
-  return command
+  command
     .option("--model <model>", "provider/model[:thinking] or an alias (default: Pi's)")
     .option("--role <name>", "a role")
     .option("--label <text>", "a name to show (in a batch, default: the key)")
@@ -57,7 +57,12 @@ export function withRunFlags(command: Command): Command {
     .option("--context-files <scopes>", "any of global,project,cwd; '' for none", list)
     .option("--output-schema <file>", "a JSON Schema, as a file or inline")
     .option("--retries <n>", "extra attempts after a failure", number)
-    .option("--timeout-ms <ms>", "time limit for each attempt", number)
+    .option("--timeout-ms <ms>", "time limit for each attempt", number);
+  return withVerifyFlags(command);
+}
+
+export function withVerifyFlags(command: Command): Command {
+  return command
     .option("--verify <command>", "a shell command that must pass before a run completes", nonBlank)
     .option("--verify-rounds <n>", "times that its failure goes back to the model (default: 2)", number)
     .option("--verify-timeout-ms <ms>", "time limit for the command (default: ten minutes)", number);

@@ -1,7 +1,7 @@
 import { readFileSync } from "node:fs";
 import { Command, CommanderError } from "commander";
 import { ignore, messageOf, SubagentError } from "../../protocol/errors.ts";
-import { number, QUEUE_VARIABLE, withBatchFlags, withRunFlags } from "../batch/flags.ts";
+import { number, QUEUE_VARIABLE, withBatchFlags, withRunFlags, withVerifyFlags } from "../batch/flags.ts";
 import { packageFile } from "../package-files.ts";
 import { batch } from "./batch.ts";
 import { resolveChanges } from "./changes.ts";
@@ -62,7 +62,7 @@ function programFor(shell: Shell): Command {
     .option("--detach", "print the ID and return, while the run goes on")
     .hook("preAction", (command) => warnIfUntrusted(shell, command.opts().approve))
     .action((prompt, flags) => run(shell, prompt, flags));
-  withTrust(onRun("continue", "Go on from a run's last turn, and print the answer."))
+  withVerifyFlags(withTrust(onRun("continue", "Go on from a run's last turn, and print the answer.")))
     .argument("[message]", "what to do next (default: finish the task); - is standard input")
     .option("--detach", "print the new ID and return, while the run goes on")
     .action((id, message, flags) => continueRun(shell, id, message, flags));

@@ -1,8 +1,9 @@
-import { messageOf } from "../../protocol/errors.ts";
+import { ignore, messageOf } from "../../protocol/errors.ts";
 import type { Checkout } from "../shapes/checkout.ts";
 import type { RunRecord } from "../shapes/record.ts";
 import { sharedGit } from "./git.ts";
 import { deleteUnusedBranch, removeWorktree } from "./remove.ts";
+import { rewind } from "./rewind.ts";
 import { saveChanges } from "./save.ts";
 import { warnOfMissingStashes } from "./stashes.ts";
 
@@ -18,9 +19,12 @@ export async function finishWorktree(
 ): Promise<RunRecord> {
   const warnings = start.warnings?.filter((warning) => !warning.startsWith(KEPT));
   let record: RunRecord = { ...start, warnings: warnings?.length ? warnings : undefined };
-  const checkout = start.checkout as Checkout;
+  const { beforeVerify, ...checkout } = start.checkout as Checkout;
+  record.checkout = checkout;
   try {
     if (checkout.phase === "ready") {
+      // Its owner died while the verify command ran.
+      if (beforeVerify) await rewind(checkout, beforeVerify).catch(ignore);
       const message = `Work of subagent ${record.label ?? record.id}`.replaceAll("\0", "");
       const { commit: saved, changes, unsaved, hasStrays } = await saveChanges(checkout, folder, message);
       // An earlier try may have saved the same files, and the user may have applied them since.

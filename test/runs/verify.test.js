@@ -164,7 +164,7 @@ describe("--verify", () => {
       await cli(world, args);
       const [{ value, changes }] = resultsIn(world.read("out.jsonl"));
       expect([value, script.requests.length, isRunning(pid)]).to.eql(["mended", 4, false]);
-      expect(changes.files).to.include("state");
+      expect(changes.files).to.eql(["state"]);
     }),
   );
 });
