@@ -2,13 +2,11 @@ import { randomUUID } from "node:crypto";
 import { setImmediate as nextTurn } from "node:timers/promises";
 import { hasShutDown, ignore, SubagentError } from "../../protocol/errors.ts";
 import type { Archive } from "../archive/archive.ts";
-import { invalid } from "../input/issues.ts";
-import { describeOwner, isDead, releaseHint } from "../processes/owners.ts";
-import type { BatchRecord, Owner } from "../shapes/owner.ts";
+import type { BatchRecord } from "../shapes/owner.ts";
 import { type RunRecord, withWarning } from "../shapes/record.ts";
 import { detailOf } from "../shapes/views.ts";
 import type { Key } from "../store/database.ts";
-import type { Put, Store } from "../store/store.ts";
+import type { Store } from "../store/store.ts";
 import type { CheckedTask } from "./check.ts";
 import {
   type Claim,
@@ -22,6 +20,7 @@ import {
   stands,
 } from "./claim.ts";
 import { type Commit, currentCommit } from "./commit.ts";
+import { heldBy, holdBatch } from "./hold.ts";
 import { type Amount, add } from "./quotes.ts";
 import {
   type BatchResult,
@@ -67,28 +66,11 @@ export class StoredQueue {
   /** What to put back if this sitting never begins. */
   #before: BatchRecord | undefined;
 
-  /** Takes the batch for this manager. A second copy is refused while the first one lives. A dry run only looks. */
+  /** A dry run only looks. */
   static async open(archive: Archive, cwd: string, settings: BatchSettings, isDryRun: boolean): Promise<StoredQueue> {
     const store = await archive.open();
     const id = digest([cwd, settings.name ?? randomUUID()]);
-    store.refresh();
-    const { owner: seen, ...before } = store.get<BatchRecord>(["batch", id]) ?? { isFinished: true };
-    if (before.wasPruned && !settings.fresh)
-      throw invalid(
-        "This batch has finished, and its runs have since been pruned. Give --fresh to pay for all of it again",
-      );
-    const stale = seen && (await isDead(seen)) ? seen.token : undefined;
-    const take = (put: Put): Owner | undefined => {
-      const owner = store.get<BatchRecord>(["batch", id])?.owner;
-      if (owner && owner.token !== stale) return owner;
-      return void put(["batch", id], { ...before, ...heldBy(archive.owner, settings) });
-    };
-    const holder = isDryRun ? take(ignore) : await store.decide(take);
-    if (holder)
-      throw new SubagentError(
-        "AGENT_FAILED",
-        `This batch is already running in ${describeOwner(holder)}. Wait for it, or stop it there.${releaseHint(holder, id)}`,
-      );
+    const before = await holdBatch(store, id, archive.owner, settings, isDryRun);
     const queue = new StoredQueue(id, archive, store, settings, before);
     [queue.#commit] = await Promise.all([currentCommit(cwd), isDryRun || archive.reconcileAll()]);
     return queue;
@@ -281,8 +263,4 @@ export class StoredQueue {
   #claimKey({ identity }: Task): Key {
     return ["claim", this.id, identity];
   }
-}
-
-function heldBy(owner: Owner, { name }: BatchSettings): BatchRecord {
-  return { owner, isFinished: false, isUnnamed: name === undefined || undefined };
 }

@@ -1,7 +1,6 @@
 import { EventEmitter } from "node:events";
 import { endings } from "../../protocol/endings.ts";
 import { hasShutDown, ignore, SubagentError } from "../../protocol/errors.ts";
-import { within } from "../../protocol/waiting.ts";
 import { Archive } from "../archive/archive.ts";
 import { prune } from "../archive/prune.ts";
 import { Listener } from "../control/listener.ts";
@@ -23,12 +22,9 @@ import { handOver } from "./detached.ts";
 import { Executor } from "./executor.ts";
 import { Follower } from "./follower.ts";
 import type { Caller } from "./reach.ts";
-import { actionsOn, awaitRelease, dialOwner, orderOwner, takeBack } from "./reach.ts";
+import { actionsOn, awaitRelease, describedByOwner, orderOwner, takeBack } from "./reach.ts";
 import { parentAt, retryOf, sequelOf } from "./relaunch.ts";
 import { notRunning } from "./run.ts";
-
-/** An owner that has been suspended still takes connections. */
-const ANSWER_WAIT_MS = 1000;
 
 type Site = Pick<Parent, "cwd" | "trusted">;
 
@@ -169,12 +165,8 @@ export class Manager extends EventEmitter<RunEvents> {
     const stored = await this.find(id);
     const { record, value, request } = stored;
     const plan = this.#live.get(id)?.run.plan;
-    const peer =
-      !plan && record.state === "running" && record.owner?.token !== this.archive.owner.token
-        ? await dialOwner(record)
-        : undefined;
-    const fresh =
-      peer && (await within(ANSWER_WAIT_MS, peer.ask("describe", { id }).catch(ignore)).finally(() => peer.close()));
+    const isElsewhere = !plan && record.state === "running" && record.owner?.token !== this.archive.owner.token;
+    const fresh = isElsewhere ? await describedByOwner(record) : undefined;
     return (
       fresh ?? {
         ...detailOf(record, value),

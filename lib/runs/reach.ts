@@ -2,15 +2,19 @@
 
 import { existsSync } from "node:fs";
 import { setTimeout as sleep } from "node:timers/promises";
+import { ignore } from "../../protocol/errors.ts";
+import { within } from "../../protocol/waiting.ts";
 import type { Archive } from "../archive/archive.ts";
 import type { ArgumentsOf } from "../control/orders.ts";
 import { Peer } from "../control/peer.ts";
 import { belongsElsewhere } from "../processes/owners.ts";
 import { hasWorktree, type RunRecord } from "../shapes/record.ts";
-import type { Action } from "../shapes/views.ts";
+import type { Action, DescribedRun } from "../shapes/views.ts";
 import type { StoredRun } from "../store/format.ts";
 
 const POLL_MS = 100;
+/** An owner that has been suspended still takes connections. */
+const ANSWER_WAIT_MS = 1000;
 const RELEASE_WAIT_MS = 120_000;
 
 /** The user may control any run. A model may control those of its own conversation. */
@@ -31,6 +35,13 @@ export async function orderOwner<O extends "steer" | "stop">(
 
 export function dialOwner({ owner }: RunRecord): Promise<Peer | undefined> {
   return Peer.dial(owner?.socket);
+}
+
+export async function describedByOwner(record: RunRecord): Promise<DescribedRun | undefined> {
+  const peer = await dialOwner(record);
+  return (
+    peer && within(ANSWER_WAIT_MS, peer.ask("describe", { id: record.id }).catch(ignore)).finally(() => peer.close())
+  );
 }
 
 /** Nothing announces the end of a run whose owner was killed, so this looks. */

@@ -1,0 +1,39 @@
+import { ignore, SubagentError } from "../../protocol/errors.ts";
+import { invalid } from "../input/issues.ts";
+import { describeOwner, isDead, releaseHint } from "../processes/owners.ts";
+import type { BatchRecord, Owner } from "../shapes/owner.ts";
+import type { Put, Store } from "../store/store.ts";
+import type { BatchSettings } from "./task.ts";
+
+/** Takes a batch for this owner, and resolves to its record as it was. A second copy is refused while the first lives. */
+export async function holdBatch(
+  store: Store,
+  id: string,
+  self: Owner,
+  settings: BatchSettings,
+  isDryRun: boolean,
+): Promise<BatchRecord> {
+  store.refresh();
+  const { owner: seen, ...before } = store.get<BatchRecord>(["batch", id]) ?? { isFinished: true };
+  if (before.wasPruned && !settings.fresh)
+    throw invalid(
+      "This batch has finished, and its runs have since been pruned. Give --fresh to pay for all of it again",
+    );
+  const stale = seen && (await isDead(seen)) ? seen.token : undefined;
+  const take = (put: Put): Owner | undefined => {
+    const owner = store.get<BatchRecord>(["batch", id])?.owner;
+    if (owner && owner.token !== stale) return owner;
+    return void put(["batch", id], { ...before, ...heldBy(self, settings) });
+  };
+  const holder = isDryRun ? take(ignore) : await store.decide(take);
+  if (holder)
+    throw new SubagentError(
+      "AGENT_FAILED",
+      `This batch is already running in ${describeOwner(holder)}. Wait for it, or stop it there.${releaseHint(holder, id)}`,
+    );
+  return before;
+}
+
+export function heldBy(owner: Owner, { name }: BatchSettings): BatchRecord {
+  return { owner, isFinished: false, isUnnamed: name === undefined || undefined };
+}
