@@ -13,7 +13,7 @@ export async function worker(shell: Shell, { queue = true, approve, ...limits }:
   const url = queueOf(queue) as string;
   // The commands that tasks run must not find the password, in their environment or with `ps`.
   delete process.env[QUEUE_VARIABLE];
-  if (URL.parse(url)?.password) process.title = "subagents worker";
+  if (/@|password=/.test(url)) process.title = "subagents worker";
   const sharing = sharingOf(parseArguments(BatchSettings, limits));
   const signal = shell.interruption();
   const [{ serve }, manager, parent] = await Promise.all([

@@ -136,4 +136,23 @@ describe("a batch on machines that die", () => {
       expect([results().map(({ value }) => value), old.requests.length]).to.eql([["new"], 1]);
     }),
   );
+
+  it(
+    "posts again what a crashed server has lost, and can be stopped while the server is frozen",
+    inCluster(async ({ cluster, tasks }) => {
+      const { redis } = cluster;
+      tasks("a");
+      const batch = cluster.batch();
+      const posted = async () => [...(await redis.keys("*:wait")), ...(await redis.keys("*:terms"))];
+      await eventually(async () => (await posted()).length === 2);
+      const [wait, terms] = await posted();
+      await redis.del(wait, terms, wait.replace("wait", await redis.lindex(wait, 0)));
+      await eventually(async () => (await posted()).length === 2);
+
+      cluster.freezeServer();
+      batch.kill("SIGINT");
+      const { exitCode, stderr } = await batch;
+      expect([exitCode, stderr.includes("The batch is still on")]).to.eql([130, true]);
+    }),
+  );
 });

@@ -9,7 +9,7 @@ import { cli, jsonLines } from "../support/cli.ts";
 import { inWorld } from "../support/hooks.js";
 import { eventually } from "../support/processes.ts";
 import { Cluster, freePort, said } from "../support/queue.ts";
-import { bash, echoTool } from "../support/steps.ts";
+import { bash, echoTool, inOrder } from "../support/steps.ts";
 import { inCluster } from "./setting.js";
 
 const PASSWORD = "open/sesame";
@@ -29,13 +29,12 @@ describe("what a queue is trusted with", () => {
           OF_THE_MACHINE: "a-secret-abroad",
           OF_THE_STARTER: "unset",
         });
-        tasks([
-          bash('cat "$PI_CODING_AGENT_DIR/models.json"'),
-          bash('echo "$SUBAGENTS_QUEUE,$OF_THE_STARTER"'),
-          echoTool,
-        ]);
+        const models = 'cat "$PI_CODING_AGENT_DIR/models.json"';
+        const abroad = bash(`echo "$SUBAGENTS_QUEUE,$OF_THE_STARTER"; ${models}`);
+        tasks([bash(models), inOrder({ status: 401, text: "Incorrect API key: stored-key" }, abroad), echoTool]);
+        await cluster.batch("--no-queue");
         const batch = await cluster.batch();
-        expect(results()[0].value.trim()).to.equal(",unset");
+        expect(results()[0].value).to.match(/^,unset\n.*"apiKey":"\*+"/);
         const doctor = await cli(world, ["doctor", "--queue", cluster.url]);
         expect(doctor.stdout).to.match(/✓ queue +Valkey [\d.]+ at redis:\/\/127.0.0.1:\d+, append-only/);
         expect(doctor.stdout).to.contain("1 worker for this repository");
@@ -143,6 +142,8 @@ describe("what a queue is trusted with", () => {
         [`redis://:sesame@127.0.0.1:${closed}`, `redis://127.0.0.1:${closed} cannot be reached: connect ECONNREFUSED`],
         [`redis://127.0.0.1:${mute}`, "it did not answer"],
         ["127.0.0.1:sesame", "must be a URL such as"],
+        [`redis://:sesame%@127.0.0.1:${closed}`, "percent-encoded"],
+        [`redis://127.0.0.1:${closed}#sesame@127.0.0.1`, "percent-encoded"],
         ["", "--queue needs a URL"],
       ]) {
         const { exitCode, stderr } = await batch(url);

@@ -82,6 +82,11 @@ export class Cluster {
     await said(this.#server.stdout, "Ready to accept");
   }
 
+  /** It keeps its connections, and answers none. */
+  freezeServer(): void {
+    this.#server?.kill("SIGSTOP");
+  }
+
   async killServer(): Promise<void> {
     this.#server?.kill("SIGKILL");
     await this.#server;

@@ -10,7 +10,7 @@ import type { StoredRun } from "../../store/format.ts";
 import { bundleOf, treeSoFar } from "../../worktrees/bundle.ts";
 import { sharedGit } from "../../worktrees/git.ts";
 import type { Journal } from "./journal.ts";
-import { Mask } from "./mask.ts";
+import type { Mask } from "./mask.ts";
 import { Checkpoint, LIMITS_MIB } from "./wire.ts";
 
 const NEWLINE = 0x0a;
@@ -20,7 +20,7 @@ interface Commission {
   token: string;
   /** The batch's, which the other side has. */
   snapshot: string;
-  mask?: Mask;
+  mask: Mask;
 }
 
 /** Keeps a task's journal up to date with its run, and sends only what is new. */
@@ -36,14 +36,14 @@ export class Courier {
   /** Resolves to false if the task is no longer ours. A running run whose transcript has not grown is not sent. */
   send(read: () => Promise<StoredRun>, isFinal = false): Promise<boolean> {
     const send = async (): Promise<boolean> => {
-      const { journal, token, snapshot, mask = new Mask() } = this.#commission;
+      const { journal, token, snapshot, mask } = this.#commission;
       const run = await read();
       const { transcriptPath: path, state, checkout } = run.record;
       const offset = path === this.#sent.path ? this.#sent.offset : 0;
       // Before the files are read, so that the transcript never tells of an edit that the work lacks.
       const lines = await linesFrom(path, offset);
       if (state === "running" && lines.length === 0) return true;
-      const record = JSON.parse(mask.over(JSON.stringify(v.parse(Checkpoint.entries.record, run.record))));
+      const told = { record: v.parse(Checkpoint.entries.record, run.record), value: run.value };
       const mayDiffer = state !== "running" || offset === 0 || lines.includes('"role":"toolResult"');
       const { work, tree } = mayDiffer ? await this.#workOf(run.record) : this.#sent;
       const isNew = work && work.saved !== this.#sent.work?.saved;
@@ -51,7 +51,7 @@ export class Courier {
         ? await bundleOf(sharedGit(checkout as Checkout), work.saved, snapshot, LIMITS_MIB.changes)
         : undefined;
       const answer = await journal.write(token, {
-        checkpoint: { record, value: run.value, work, isFinal },
+        checkpoint: { ...JSON.parse(mask.over(JSON.stringify(told))), work, isFinal },
         offset,
         lines: Buffer.from(mask.over(lines.toString())),
         bundle,

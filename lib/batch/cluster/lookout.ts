@@ -8,6 +8,8 @@ import type { Presence } from "./wire.ts";
 
 /** When every worker has taken itself out, another has this long to turn up. */
 const PATIENCE_MS = 15_000;
+/** When the server has been away, its workers need a moment to say that they are still there. */
+const LOOKS_UNTIL_MISSED = 5;
 
 /** Keeps the starter's eye on the workers: sends each the code that it lacks, and says who is missing or out. */
 export class Lookout {
@@ -19,6 +21,7 @@ export class Lookout {
   readonly #served = new Map<string, string | undefined>();
   readonly #told = new Set<string>();
   #strangers = 0;
+  #looksUntilMissed = 0;
   #allOutSince: number | undefined;
 
   constructor(server: Server, clone: Clone, tell: (news: string) => void) {
@@ -42,9 +45,9 @@ export class Lookout {
 
   /** Resolves to the reason if the batch cannot go on. */
   async look(posting: Posting, snapshot: string): Promise<string | undefined> {
-    const had = this.workers.length;
+    if (this.workers.length > 0) this.#looksUntilMissed = LOOKS_UNTIL_MISSED;
     await this.count();
-    if (had > 0 && this.absence) this.#tell(this.absence);
+    if (this.absence && --this.#looksUntilMissed === 0) this.#tell(this.absence);
     const reasons: string[] = [];
     for (const { name, has, out } of this.workers) {
       const reason = out[posting.name] ?? (await this.#serve(posting, snapshot, has));

@@ -17,6 +17,7 @@ import { tidyUp } from "./workplace.ts";
 const LOOK_MS = 250;
 /** If the server is away for longer, the tasks go on from their last checkpoints once their leases have run out. */
 const HAND_BACK_MS = 15_000;
+const RESIGN_MS = 1000;
 
 interface Service {
   url: string;
@@ -33,7 +34,9 @@ export async function serve({ url, ...service }: Service, signal: AbortSignal): 
   const clone = await cloneAt(service.parent.cwd, "start the worker in a clone");
   const server = await connect(url, say);
   const slots: Turnstile = new Turnstile(() => slots.inside < concurrency);
-  const premises: Premises = { ...service, name: hostname(), clone, slots, watchers: new Map() };
+  // What fails because the worker is leaving is no news.
+  const tell = (text: string): void => void (signal.aborted || say(text));
+  const premises: Premises = { ...service, say: tell, name: hostname(), clone, slots, watchers: new Map() };
   manager.on("progress", ({ id }) => premises.watchers.get(id)?.());
   const id = randomUUID();
   const shifts = new Map<string, Shift>();
@@ -68,7 +71,7 @@ export async function serve({ url, ...service }: Service, signal: AbortSignal): 
     while (await sleep(LOOK_MS, true, { signal }).catch(ignore)) await unlessAborted(signal, look()).catch(warn);
   } finally {
     for (const shift of shifts.values()) end(shift, false);
-    await within(HAND_BACK_MS, Promise.allSettled([resign(server, id), ...ending]));
+    await Promise.allSettled([within(RESIGN_MS, resign(server, id)), within(HAND_BACK_MS, Promise.all(ending))]);
     server.redis.disconnect();
   }
 }

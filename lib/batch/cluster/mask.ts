@@ -2,8 +2,8 @@ import { ignore } from "../../../protocol/errors.ts";
 import type { Plan } from "../../launch/plan.ts";
 import type { Parent } from "../../shapes/parent.ts";
 
-/** A shorter key is a stand-in, and likely to be a word. */
-const SHORTEST_SECRET = 8;
+/** What a local model is given for a key, such as "placeholder". To mask it would spoil answers. */
+const STAND_IN = /^(.{0,7}|[a-z]{0,15})$/i;
 
 /** Keeps a machine's keys off the queue: a provider may quote one that it refuses, and a command may print one. */
 export class Mask {
@@ -12,7 +12,7 @@ export class Mask {
   async learn({ session, fallbacks }: Plan, { models }: Parent): Promise<void> {
     for (const { model } of [session, ...fallbacks]) {
       const key = await models.getApiKeyForProvider(model.provider).catch(ignore);
-      if (key && key.length >= SHORTEST_SECRET) this.#secrets.add(key);
+      if (key && !STAND_IN.test(key)) this.#secrets.add(key);
     }
   }
 

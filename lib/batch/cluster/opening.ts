@@ -73,10 +73,10 @@ async function prepare(server: Server, clone: Clone, occasion: Occasion): Promis
 
   const carryOut = async (spentBefore: Amount): Promise<void> => {
     if (earlier !== posting) await earlier?.remove().finally(() => earlier.queue.close());
-    await queue.notePosting({ name: posting.name, address });
     // The code goes first, since this process may be gone by the time a worker asks for it.
     await lookout.look(posting, snapshot);
     if (lookout.absence) await offerCode(clone, posting, snapshot, await likelyCommits(clone));
+    await queue.notePosting({ name: posting.name, address });
     await posting.open(header, concurrency, spentBefore);
   };
   return { clone, posting, lookout, header, standing, warnings, carryOut };

@@ -5,6 +5,7 @@ import { digest, type Task } from "../task.ts";
 import type { Occasion } from "../venue.ts";
 import { Courier } from "./courier.ts";
 import { Journal } from "./journal.ts";
+import { Mask } from "./mask.ts";
 import type { Posting } from "./posting.ts";
 import { termsOf } from "./terms.ts";
 import { type Job, VERSION } from "./wire.ts";
@@ -19,6 +20,8 @@ export class Outbox {
   readonly #inTurn = pLimit(POSTS_AT_ONCE);
   /** By a task's options: the name of its terms, and the options with those that its role adds. */
   readonly #terms = new Map<string, Promise<{ name: string; options: Partial<RunRequest> }>>();
+  readonly #mask = new Mask();
+  readonly #warnings = new Set<string>();
   #isClosed = false;
 
   constructor(posting: Posting, occasion: Occasion, code: { root: string; snapshot: string }) {
@@ -46,8 +49,18 @@ export class Outbox {
     });
   }
 
+  /** They are sent again with the next task that has them. */
+  forgetTerms(): void {
+    this.#terms.clear();
+  }
+
   close(): void {
     this.#isClosed = true;
+  }
+
+  #warn(warning: string): void {
+    if (!this.#warnings.has(warning)) this.#occasion.tell(`Warning: ${warning}`);
+    this.#warnings.add(warning);
   }
 
   #termsFor({
@@ -58,7 +71,8 @@ export class Outbox {
   }: RunRequest): Promise<{ name: string; options: Partial<RunRequest> }> {
     const send = async (): Promise<{ name: string; options: Partial<RunRequest> }> => {
       const plan = await this.#occasion.plan({ prompt, ...options });
-      if (plan.settings.maxDepth > 1) this.#occasion.tell("Warning: maxDepth is 1 on a queue's workers.");
+      await this.#mask.learn(plan, this.#occasion.parent);
+      if (plan.settings.maxDepth > 1) this.#warn("maxDepth is 1 on a queue's workers.");
       return { name: await this.#posting.addTerms(termsOf(plan, this.#code.root)), options: plan.request };
     };
     const terms = this.#terms.get(digest(options)) ?? send();
@@ -72,7 +86,7 @@ export class Outbox {
     // Its answer must not pass for one on today's terms.
     if (((await queue.getJob(id))?.data.terms ?? terms) !== terms)
       await Promise.all([queue.remove(id), journal.remove()]);
-    const courier = new Courier({ journal, token: "", snapshot: this.#code.snapshot });
+    const courier = new Courier({ journal, token: "", snapshot: this.#code.snapshot, mask: this.#mask });
     await courier
       .send(() => this.#occasion.manager.find(id))
       .catch((cause) => {

@@ -18,7 +18,7 @@ export interface Server {
 /** Refuses within seconds if nobody answers. Later, `tell` hears when the server goes and when it is back. */
 export async function connect(given: string, tell: (news: string) => void = ignore): Promise<Server> {
   const url = URL.parse(given);
-  if (!url?.host || !["redis:", "rediss:"].includes(url.protocol) || !/^\/?\d*$/.test(url.pathname)) {
+  if (!url || !isSound(url)) {
     throw invalid(
       "The queue must be a URL such as redis://host:6379 or rediss://user:password@host:6380/0, with any special character of its password percent-encoded",
     );
@@ -48,6 +48,16 @@ export async function connect(given: string, tell: (news: string) => void = igno
   };
   redis.on("reconnecting", note(true, "has gone. Waiting for it.")).on("ready", note(false, "is back."));
   return { redis, address };
+}
+
+/** A password with a bare `/`, `?` or `#` would pass for the host, and be shown. One with a bare `%` cannot be read. */
+function isSound({ protocol, username, password, host, pathname, search, hash }: URL): boolean {
+  try {
+    decodeURIComponent(username + password);
+  } catch {
+    return false;
+  }
+  return /^rediss?:$/.test(protocol) && !!host && /^\/?\d*(\?[^@]*)?$/.test(pathname + search + hash);
 }
 
 /** Its name and version, and whatever in its configuration could lose a batch. */

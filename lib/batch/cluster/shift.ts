@@ -1,4 +1,5 @@
 import { setMaxListeners } from "node:events";
+import { setTimeout as sleep } from "node:timers/promises";
 import { type Job as Lease, UnrecoverableError, WaitingError, Worker } from "bullmq";
 import { ignore, messageOf } from "../../../protocol/errors.ts";
 import type { Turnstile } from "../../../protocol/turnstile.ts";
@@ -20,6 +21,7 @@ const LEASES = { lockDuration: 15_000, lockRenewTime: 4000, stalledInterval: 400
 const MOST_STALLS = 8;
 /** A key may be mended, and a provider may come back. */
 const TRY_AGAIN_MS = 5 * 60_000;
+const AWAIT_CODE_MS = 1000;
 const REASON_LIMIT = 1000;
 
 export interface Premises extends Host {
@@ -41,6 +43,7 @@ export class Shift {
   #out: { reason: string; until: number } | undefined;
   #workplace: Workplace | undefined;
   #preparing: Promise<void> | undefined;
+  #lackedCode = false;
   /** Present while it takes tasks. */
   #worker: Worker | undefined;
   /** Resolves when the earlier workers have no tasks left. */
@@ -62,7 +65,7 @@ export class Shift {
 
   /** Whether it has tasks waiting that this machine may take. */
   get isWanted(): boolean {
-    return this.#isOpen && !!this.#standing?.waiting;
+    return this.#isOpen && !!this.#workplace && !!this.#standing?.waiting;
   }
 
   /** Resolves to false if the batch has gone. */
@@ -84,7 +87,7 @@ export class Shift {
     if (header.isRecalled) this.#stopping.abort();
     if (!this.#isOpen) this.#rest();
     else if (this.#worker) this.#worker.concurrency = share;
-    else if (this.#workplace) this.#work(header, this.#workplace, share);
+    else if (this.#workplace) this.#work(this.#workplace, share);
     else if (waiting + active > 0) this.#preparing ??= this.#prepare(header);
   }
 
@@ -106,7 +109,14 @@ export class Shift {
   async #prepare(header: Header): Promise<void> {
     const { clone, manager, parent, runsPerWorker, say } = this.#premises;
     try {
-      if (!(await obtainCode(clone, this.posting, header.snapshot))) return;
+      if (!(await obtainCode(clone, this.posting, header.snapshot))) {
+        if (!this.#lackedCode)
+          say(
+            `Waiting for the code of batch ${this.posting.shortName}. If its starter has gone, run "git fetch" here.`,
+          );
+        this.#lackedCode = true;
+        return await sleep(AWAIT_CODE_MS);
+      }
       manager.warm(1, parent, { runsPerWorker });
       this.#workplace = await openWorkplace(clone, header, manager.archive);
       say(`Working on batch ${this.posting.shortName}.`);
@@ -117,7 +127,7 @@ export class Shift {
     }
   }
 
-  #work(header: Header, workplace: Workplace, concurrency: number): void {
+  #work(workplace: Workplace, concurrency: number): void {
     if (this.#pacing.halt) this.#pacing = this.#newPacing();
     if (this.#stopping.signal.aborted) this.#stopping = new AbortController();
     const { slots } = this.#premises;
@@ -128,7 +138,7 @@ export class Shift {
       const signal = AbortSignal.any([stopping, lost as AbortSignal]);
       if (await slots.enter(signal)) {
         try {
-          if (this.#worker === worker && (await this.#take(lease, { ...header, workplace }, signal))) return;
+          if (this.#worker === worker && (await this.#take(lease, workplace, signal))) return;
         } finally {
           slots.leave();
         }
@@ -147,11 +157,7 @@ export class Shift {
   }
 
   /** Resolves to false if the task is to go back to the queue. */
-  async #take(
-    lease: Lease,
-    batch: Pick<Errand, "snapshot" | "trusted" | "workplace">,
-    signal: AbortSignal,
-  ): Promise<boolean> {
+  async #take(lease: Lease, workplace: Workplace, signal: AbortSignal): Promise<boolean> {
     const token = lease.token as string;
     const journal = new Journal(this.posting, lease.id as string);
     const holder = journal.holder();
@@ -164,10 +170,14 @@ export class Shift {
     const task = await read().catch((error) => Promise.reject(new UnrecoverableError(messageOf(error))));
     if (task.parcel?.checkpoint.isFinal) return true;
 
+    // A later sitting may trust the project less.
+    const header = this.#standing?.header;
+    if (!header) return false;
     const pacing = this.#pacing;
     const pace = pacing.forTask(this.#cap.open(token));
     try {
-      return await runErrand({ ...batch, ...task, journal, token, pace, mask: this.#mask }, this.#premises, signal);
+      const errand = { ...header, ...task, workplace, journal, token, pace, mask: this.#mask };
+      return await runErrand(errand, this.#premises, signal);
     } catch (error) {
       this.#takeOut(error);
       return false;

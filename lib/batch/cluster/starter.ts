@@ -14,7 +14,8 @@ const POLL_MS = 50;
 const LOOK_MS = 500;
 /** A machine that takes longer to hand its tasks back has at least their last checkpoints on the server. */
 const RECALL_MS = 10_000;
-const AWAY_MS = 3000;
+/** A stop waits for as long as the server answers. One that is frozen or cut off closes no connection. */
+const ANSWER_MS = 2000;
 
 type Unsettled = PromiseWithResolvers<TaskResult | undefined> & { task: Task };
 
@@ -31,7 +32,7 @@ export async function openQueue(url: string, occasion: Occasion): Promise<Venue>
 
 /** Puts all of a batch's tasks on the queue at once, so that they go on without this process, and collects them. */
 class Starter implements Venue {
-  readonly width: number = Number.POSITIVE_INFINITY;
+  readonly width: number;
   readonly warnings: string[];
   halt: SubagentError | undefined;
   readonly #opening: Opening;
@@ -53,6 +54,8 @@ class Starter implements Venue {
     const { repository } = clone;
     this.#opening = opening;
     this.#occasion = occasion;
+    // A source that streams may have no end.
+    this.width = settings.streaming ? occasion.concurrency : Number.POSITIVE_INFINITY;
     this.warnings = opening.warnings;
     this.#standing = opening.standing;
     this.#isEstimated = occasion.unrecorded.tokens > 0;
@@ -86,15 +89,7 @@ class Starter implements Venue {
     if (this.#isOver) return Promise.resolve(this.#withoutResult(task));
     const entry: Unsettled = { ...Promise.withResolvers(), task };
     this.#unsettled.add(entry);
-    this.#outbox
-      .post(task, (job) =>
-        this.#inbox.expect(job, ({ run, isFinal }, isGivenUp) => {
-          this.#isEstimated ||= !!run.progress.accounting.estimated;
-          task.unfinished = resultOf(task.key, run);
-          if ((isFinal || isGivenUp) && this.#unsettled.delete(entry)) entry.resolve(task.unfinished);
-        }),
-      )
-      .catch(entry.reject);
+    void this.#post(entry);
     return entry.promise;
   }
 
@@ -108,8 +103,8 @@ class Starter implements Venue {
     const { redis, address } = posting.server;
     this.#closing ??= (async () => {
       const watched = Promise.resolve(this.#watching).then(() => true);
-      while (!(await within(AWAY_MS, watched))) {
-        if (redis.status === "ready") continue;
+      while (!(await within(ANSWER_MS, watched))) {
+        if (await within(ANSWER_MS, redis.ping().catch(ignore))) continue;
         this.#occasion.tell(`The batch is still on ${address}, and its workers go on. The same command collects it.`);
         break;
       }
@@ -121,6 +116,19 @@ class Starter implements Venue {
     return this.#closing;
   }
 
+  #post(entry: Unsettled): Promise<void> {
+    const { task } = entry;
+    return this.#outbox
+      .post(task, (job) =>
+        this.#inbox.expect(job, ({ run, isFinal }, isGivenUp) => {
+          this.#isEstimated ||= !!run.progress.accounting.estimated;
+          task.unfinished = resultOf(task.key, run);
+          if ((isFinal || isGivenUp) && this.#unsettled.delete(entry)) entry.resolve(task.unfinished);
+        }),
+      )
+      .catch(entry.reject);
+  }
+
   async #watch(): Promise<void> {
     const { posting, lookout, header } = this.#opening;
     let [lookedAt, hasSorted] = [0, false];
@@ -128,12 +136,18 @@ class Starter implements Venue {
       if (!(await this.#inbox.takeFinished())) await sleep(POLL_MS);
       if (performance.now() - lookedAt < LOOK_MS) continue;
       lookedAt = performance.now();
-      await this.#refresh();
+      const { waiting, active } = await this.#refresh();
       const reason = await lookout.look(posting, header.snapshot);
       if (reason) this.halt = new SubagentError("AGENT_FAILED", `no worker can go on: ${reason}`);
-      if (!this.#hasAll || !this.#outbox.isEmpty) continue;
-      if (!hasSorted) await this.#inbox.takeUnwanted();
-      hasSorted = true;
+      if (!this.#outbox.isEmpty || !(this.#hasAll || this.#occasion.settings.streaming)) continue;
+      if (this.#hasAll && !hasSorted) {
+        await this.#inbox.takeUnwanted();
+        hasSorted = true;
+      } else if (waiting + active === 0) {
+        // A server that crashed may have lost its last jobs. None is collected meanwhile, so none can run twice.
+        this.#outbox.forgetTerms();
+        await Promise.all([...this.#unsettled].map((entry) => this.#post(entry)));
+      }
       // The requests in flight are paid for, so they are left to finish.
       if (this.activity().reached && !(await posting.isHeld())) break;
     }
@@ -157,7 +171,7 @@ class Starter implements Venue {
     this.#end(({ resolve, task }) => resolve(this.#withoutResult(task)));
   }
 
-  async #refresh(): Promise<void> {
+  async #refresh(): Promise<Standing> {
     const { posting } = this.#opening;
     const standing = await posting.read();
     if (!standing) {
@@ -167,6 +181,7 @@ class Starter implements Venue {
       );
     }
     this.#standing = standing;
+    return standing;
   }
 
   #withoutResult(task: Task): TaskResult | undefined {
