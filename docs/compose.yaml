@@ -1,5 +1,6 @@
 # A queue, and workers that each have a clone and an agent directory of their own. See cluster.md.
 #   QUEUE_PASSWORD=… REPOSITORY=https://… ANTHROPIC_API_KEY=… docker compose -f docs/compose.yaml up --scale worker=4
+# The password goes into a URL, so keep it to letters and digits: `openssl rand -hex 24` makes one.
 services:
   queue:
     image: valkey/valkey:9

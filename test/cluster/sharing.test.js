@@ -98,14 +98,15 @@ describe("a batch on several machines", () => {
           { text: "done", usage },
         ]),
       );
-      const flags = ["--tools", "!*,read", "--concurrency", "16"];
-      const capped = await cluster.batch(...flags, "--max-cost", "0.5");
+      const flags = ["--tools", "!*,read"];
+      const capped = await cluster.batch(...flags, "--concurrency", "16", "--max-cost", "0.5");
       expect([capped.exitCode, capped.stderr.includes("Raise --max-cost")]).to.eql([1, true]);
       expect(world.model.requestCount * 0.05).to.be.within(0.5, 0.551);
       expect(results().filter(({ state }) => state === "completed").length).to.be.at.least(4);
       expect(results()).to.have.length(16);
 
-      const raised = await cluster.batch(...flags, "--max-cost", "100");
+      // Fewer slots than tasks, so that each slot pays for several.
+      const raised = await cluster.batch(...flags, "--concurrency", "4", "--max-cost", "100");
       expect([raised.exitCode, raised.stderr.includes("$1.60")], raised.stderr).to.eql([0, true]);
       expect(scripts.map(turnsOf)).to.eql(scripts.map(() => [0, 1]));
     }),

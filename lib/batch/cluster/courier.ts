@@ -17,7 +17,7 @@ const NEWLINE = 0x0a;
 
 interface Commission {
   journal: Journal;
-  token: string;
+  holder: string;
   /** The batch's, which the other side has. */
   snapshot: string;
   mask: Mask;
@@ -36,7 +36,7 @@ export class Courier {
   /** Resolves to false if the task is no longer ours. A running run whose transcript has not grown is not sent. */
   send(read: () => Promise<StoredRun>, isFinal = false): Promise<boolean> {
     const send = async (): Promise<boolean> => {
-      const { journal, token, snapshot, mask } = this.#commission;
+      const { journal, holder, snapshot, mask } = this.#commission;
       const run = await read();
       const { transcriptPath: path, state, checkout } = run.record;
       const offset = path === this.#sent.path ? this.#sent.offset : 0;
@@ -50,7 +50,7 @@ export class Courier {
       const bundle = isNew
         ? await bundleOf(sharedGit(checkout as Checkout), work.saved, snapshot, LIMITS_MIB.changes)
         : undefined;
-      const answer = await journal.write(token, {
+      const answer = await journal.write(holder, {
         checkpoint: { ...JSON.parse(mask.over(JSON.stringify(told))), work, isFinal },
         offset,
         lines: Buffer.from(mask.over(lines.toString())),

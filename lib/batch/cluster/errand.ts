@@ -38,7 +38,7 @@ export interface Errand {
   /** Where another machine left off. */
   parcel: Parcel | undefined;
   journal: Journal;
-  token: string;
+  holder: string;
   snapshot: string;
   workplace: Workplace;
   trusted: boolean;

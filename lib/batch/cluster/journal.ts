@@ -8,7 +8,7 @@ import { Checkpoint, parse } from "./wire.ts";
 const TAKE = `
 local batch, run, _, lock = unpack(KEYS)
 if redis.call("EXISTS", batch) == 0 or redis.call("GET", lock) ~= ARGV[1] then return 0 end
-redis.call("HSET", run, "holder", ARGV[1])
+redis.call("HSET", run, "holder", ARGV[2])
 return 1`;
 
 /**
@@ -44,17 +44,17 @@ export class Journal {
     this.#keys = [posting.key("batch"), posting.key("run", id), posting.key("transcript", id), posting.key(id, "lock")];
   }
 
-  async take(token: string): Promise<boolean> {
-    return (await this.#posting.server.redis.eval(TAKE, this.#keys.length, ...this.#keys, token)) === 1;
+  async take(token: string, holder: string): Promise<boolean> {
+    return (await this.#posting.server.redis.eval(TAKE, this.#keys.length, ...this.#keys, token, holder)) === 1;
   }
 
   holder(): Promise<string | null> {
     return this.#posting.server.redis.hget(this.#keys[1], "holder");
   }
 
-  /** The starter's token is empty, so it can write only until a machine has taken the task. */
-  async write(token: string, { checkpoint, offset, lines, bundle }: Entry): Promise<"written" | "fenced" | "gap"> {
-    const args = [token, JSON.stringify(checkpoint), offset, lines, Number(!!bundle), bundle ?? ""];
+  /** The starter writes as the empty holder, and so only until a machine has taken the task. */
+  async write(holder: string, { checkpoint, offset, lines, bundle }: Entry): Promise<"written" | "fenced" | "gap"> {
+    const args = [holder, JSON.stringify(checkpoint), offset, lines, Number(!!bundle), bundle ?? ""];
     return (await this.#posting.server.redis.eval(WRITE, this.#keys.length, ...this.#keys, ...args)) as "written";
   }
 

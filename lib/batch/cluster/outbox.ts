@@ -86,7 +86,7 @@ export class Outbox {
     // Its answer must not pass for one on today's terms.
     if (((await queue.getJob(id))?.data.terms ?? terms) !== terms)
       await Promise.all([queue.remove(id), journal.remove()]);
-    const courier = new Courier({ journal, token: "", snapshot: this.#code.snapshot, mask: this.#mask });
+    const courier = new Courier({ journal, holder: "", snapshot: this.#code.snapshot, mask: this.#mask });
     await courier
       .send(() => this.#occasion.manager.find(id))
       .catch((cause) => {

@@ -1,3 +1,4 @@
+import { randomUUID } from "node:crypto";
 import { setMaxListeners } from "node:events";
 import { setTimeout as sleep } from "node:timers/promises";
 import { type Job as Lease, UnrecoverableError, WaitingError, Worker } from "bullmq";
@@ -158,15 +159,16 @@ export class Shift {
 
   /** Resolves to false if the task is to go back to the queue. */
   async #take(lease: Lease, workplace: Workplace, signal: AbortSignal): Promise<boolean> {
-    const token = lease.token as string;
+    // Not the lease's token, which BullMQ uses again for the next job.
+    const holder = randomUUID();
     const journal = new Journal(this.posting, lease.id as string);
-    const holder = journal.holder();
+    const lastHolder = journal.holder();
     const read = async (): Promise<Pick<Errand, "request" | "terms" | "parcel">> => {
       const { request, terms } = check(Job, "a task", { ...lease.data, id: lease.id });
       return { request, terms: await this.posting.terms(terms), parcel: await journal.read() };
     };
-    if (!(await journal.take(token))) return false;
-    await this.#cap.release(holder);
+    if (!(await journal.take(lease.token as string, holder))) return false;
+    await this.#cap.release(lastHolder);
     const task = await read().catch((error) => Promise.reject(new UnrecoverableError(messageOf(error))));
     if (task.parcel?.checkpoint.isFinal) return true;
 
@@ -174,9 +176,9 @@ export class Shift {
     const header = this.#standing?.header;
     if (!header) return false;
     const pacing = this.#pacing;
-    const pace = pacing.forTask(this.#cap.open(token));
+    const pace = pacing.forTask(this.#cap.open(holder));
     try {
-      const errand = { ...header, ...task, workplace, journal, token, pace, mask: this.#mask };
+      const errand = { ...header, ...task, workplace, journal, holder, pace, mask: this.#mask };
       return await runErrand(errand, this.#premises, signal);
     } catch (error) {
       this.#takeOut(error);
