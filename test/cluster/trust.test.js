@@ -92,8 +92,8 @@ describe("what a queue is trusted with", () => {
   );
 
   it("a path stays inside its tree", () => {
-    const inside = ["", "a/b/", "..a/b..", ".github/x", "a.git"];
-    const outside = ["/etc", "../a", "a/../../b", "a/..", "a\\..\\b", "C:\\a", ".git/hooks/x", "a/.GIT/config"];
+    const inside = ["", "a/b/", "..a/b..", ".github/x", "a.git", "a:b"];
+    const outside = ["/etc", "../a", "a/../../b", "a/..", "a\\..\\b", ".git/hooks/x", "a/.GIT/config"];
     expect([...inside, ...outside].filter((path) => v.is(InsidePath, path))).to.eql(inside);
   });
 

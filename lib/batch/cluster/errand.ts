@@ -83,11 +83,13 @@ export async function runErrand(errand: Errand, host: Host, outer: AbortSignal):
   host.watchers.delete(id);
 
   const run = await read();
-  // Somebody at this machine may have stopped it.
-  const isFinal = !wasCutShort(run.record) || (run.record.state === "stopped" && !signal.aborted);
+  const { state } = run.record;
+  // The signal that ends a worker may have killed the run's commands too. Without one, somebody here has stopped it.
+  const isFinal = signal.aborted ? state === "completed" : state === "stopped" || !wasCutShort(run.record);
   try {
     await send(async () => run, isFinal);
   } catch (error) {
+    if (signal.aborted) return false;
     const reason = `The run could not be sent back, since ${messageOf(error)}. It is still on ${host.name}, as ${id}.`;
     const bare = { ...run.record, state: "running" as const, checkout: undefined, transcriptPath: undefined };
     await send(async () => ({ record: settled(bare, endings.noWorktree(reason)) }), true);

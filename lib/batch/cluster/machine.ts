@@ -42,7 +42,11 @@ export async function serve({ url, ...service }: Service, signal: AbortSignal): 
   const shifts = new Map<string, Shift>();
   const ending = new Set<Promise<unknown>>();
 
-  const warn = (error: unknown): void => say(`Warning: ${messageOf(error)}`);
+  let lastWarning: string | undefined;
+  const warn = (error: unknown): void => {
+    if (messageOf(error) !== lastWarning) say(`Warning: ${messageOf(error)}`);
+    lastWarning = messageOf(error);
+  };
   const end = (shift: Shift, isGone: boolean): void => {
     shifts.delete(shift.posting.name);
     const ended: Promise<unknown> = shift

@@ -124,8 +124,7 @@ export class SharedCap {
   }
 
   /** Frees what a task's last holder had reserved. */
-  async release(last: Promise<string | null>): Promise<void> {
-    const holder = await last;
+  async release(holder: string | null): Promise<void> {
     if (holder) await this.#run(RELEASE, holder);
   }
 

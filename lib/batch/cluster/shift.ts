@@ -2,7 +2,7 @@ import { randomUUID } from "node:crypto";
 import { setMaxListeners } from "node:events";
 import { setTimeout as sleep } from "node:timers/promises";
 import { type Job as Lease, UnrecoverableError, WaitingError, Worker } from "bullmq";
-import { ignore, messageOf } from "../../../protocol/errors.ts";
+import { ignore, messageOf, SubagentError } from "../../../protocol/errors.ts";
 import type { Turnstile } from "../../../protocol/turnstile.ts";
 import { clip } from "../../text/wording.ts";
 import { Pacing } from "../pacing.ts";
@@ -153,34 +153,40 @@ export class Shift {
     const worker: Worker = new Worker(this.posting.name, process, options)
       .on("error", ignore)
       .on("lockRenewalFailed", (ids) => ids.map((id) => worker.cancelJob(id)))
-      .on("stalled", (id) => this.#cap.release(new Journal(this.posting, id).holder()).catch(ignore));
+      .on("stalled", (id) =>
+        new Journal(this.posting, id)
+          .holder()
+          .then((holder) => this.#cap.release(holder))
+          .catch(ignore),
+      );
     this.#worker = worker;
   }
 
-  /** Resolves to false if the task is to go back to the queue. */
+  /** Resolves to false if the task is to go back to the queue. Only a task that cannot be read fails here. */
   async #take(lease: Lease, workplace: Workplace, signal: AbortSignal): Promise<boolean> {
     // Not the lease's token, which BullMQ uses again for the next job.
     const holder = randomUUID();
     const journal = new Journal(this.posting, lease.id as string);
-    const lastHolder = journal.holder();
     const read = async (): Promise<Pick<Errand, "request" | "terms" | "parcel">> => {
       const { request, terms } = check(Job, "a task", { ...lease.data, id: lease.id });
       return { request, terms: await this.posting.terms(terms), parcel: await journal.read() };
     };
-    if (!(await journal.take(lease.token as string, holder))) return false;
-    await this.#cap.release(lastHolder);
-    const task = await read().catch((error) => Promise.reject(new UnrecoverableError(messageOf(error))));
-    if (task.parcel?.checkpoint.isFinal) return true;
-
-    // A later sitting may trust the project less.
-    const header = this.#standing?.header;
-    if (!header) return false;
     const pacing = this.#pacing;
-    const pace = pacing.forTask(this.#cap.open(holder));
+    // Today's, since a later sitting may trust the project less.
+    const header = this.#standing?.header;
     try {
+      const [lastHolder, isOurs] = await Promise.all([journal.holder(), journal.take(lease.token as string, holder)]);
+      if (!isOurs || !header) return false;
+      await this.#cap.release(lastHolder);
+      const task = await read().catch((error) =>
+        Promise.reject(error instanceof SubagentError ? new UnrecoverableError(messageOf(error)) : error),
+      );
+      if (task.parcel?.checkpoint.isFinal) return true;
+      const pace = pacing.forTask(this.#cap.open(holder));
       const errand = { ...header, ...task, workplace, journal, holder, pace, mask: this.#mask };
       return await runErrand(errand, this.#premises, signal);
     } catch (error) {
+      if (error instanceof UnrecoverableError) throw error;
       this.#takeOut(error);
       return false;
     } finally {

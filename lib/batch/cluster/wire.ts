@@ -1,5 +1,6 @@
 // All that a batch and its machines tell each other. Whoever reads it takes it for untrusted data.
 
+import { isAbsolute } from "node:path";
 import * as v from "valibot";
 import { ContextScope, Selectors, ThinkingLevel } from "../../../protocol/job.ts";
 import { describeIssues, invalid } from "../../input/issues.ts";
@@ -24,7 +25,7 @@ const Choice = v.object({ model: Line, thinking: ThinkingLevel });
 export const InsidePath = v.pipe(
   v.string(),
   v.check(
-    (path) => !/^([\\/]|[a-z]:)|(^|[\\/])(\.\.|\.git)([\\/]|$)|\0/i.test(path),
+    (path) => !isAbsolute(path) && !/(^|[\\/])(\.\.|\.git)([\\/]|$)|\0/i.test(path),
     "must stay inside the working tree",
   ),
 );
