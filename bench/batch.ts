@@ -37,7 +37,11 @@ for (const { tasks, concurrency, runsPerWorker } of CASES.filter(
   ]);
   const stopWatching = watchCpu(world, batch.pid as number);
   const took = timed(() => batch);
-  const peakMb = await peakMemoryMb(world, () => batch);
+  // The store is a mapped file, which grows with every run. The system takes its pages back when it needs them.
+  const [peakMb, withoutFilesMb] = await Promise.all([
+    peakMemoryMb(world, () => batch),
+    peakMemoryMb(world, () => batch, "Pss_Anon"),
+  ]);
   const cpu = stopWatching();
   const { stderr } = await batch;
   console.error(stderr.split("\n").at(-1));
@@ -55,6 +59,7 @@ for (const { tasks, concurrency, runsPerWorker } of CASES.filter(
       seconds / ideal,
       tasks / seconds,
       peakMb,
+      withoutFilesMb,
       cpu.all / tasks,
       cpu.main / tasks,
       results.filter(({ state }) => state !== "completed").length,
@@ -70,6 +75,7 @@ const head = [
   "× ideal",
   "Tasks a second",
   "Peak MB",
+  "Without mapped files",
   "CPU ms a task",
   "Of that, main thread",
   "Failed",

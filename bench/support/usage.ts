@@ -5,27 +5,33 @@ import type { World } from "../../test/support/world.ts";
 
 const MS_PER_TICK = 10;
 
-/** Proportional set size, which counts shared pages once across processes. */
-export function memoryMb(pid: number): number {
+/** Proportional set size counts shared pages once across processes. Its anonymous part leaves out mapped files. */
+type Measure = "Pss" | "Pss_Anon";
+
+export function memoryMb(pid: number, measure: Measure = "Pss"): number {
   try {
-    return Number(/^Pss:\s+(\d+)/m.exec(readFileSync(`/proc/${pid}/smaps_rollup`, "utf8"))?.[1] ?? 0) / 1024;
+    return (
+      Number(
+        new RegExp(`^${measure}:\\s+(\\d+)`, "m").exec(readFileSync(`/proc/${pid}/smaps_rollup`, "utf8"))?.[1] ?? 0,
+      ) / 1024
+    );
   } catch {
     return 0;
   }
 }
 
-export function treeMemoryMb(world: World): number {
-  return processesOf(world).reduce((sum, pid) => sum + memoryMb(pid), 0);
+export function treeMemoryMb(world: World, measure?: Measure): number {
+  return processesOf(world).reduce((sum, pid) => sum + memoryMb(pid, measure), 0);
 }
 
 /** The highest memory of the world's whole process tree while the work goes on. */
-export async function peakMemoryMb(world: World, work: () => Promise<unknown>): Promise<number> {
+export async function peakMemoryMb(world: World, work: () => Promise<unknown>, measure?: Measure): Promise<number> {
   let peak = 0;
   const sampler = setInterval(() => {
-    peak = Math.max(peak, treeMemoryMb(world));
+    peak = Math.max(peak, treeMemoryMb(world, measure));
   }, 500);
   await work().finally(() => clearInterval(sampler));
-  return Math.max(peak, treeMemoryMb(world));
+  return Math.max(peak, treeMemoryMb(world, measure));
 }
 
 /** Of the whole process, or of one of its threads. The main thread's ID is the pid. */
