@@ -1,4 +1,5 @@
 import { flushCompileCache } from "node:module";
+import { setImmediate as nextTurn } from "node:timers/promises";
 import { inspect } from "node:util";
 import * as v from "valibot";
 import { type AttemptHost, asBytes, connect, type HostApi, type Port, type WorkerApi } from "../protocol/endpoints.ts";
@@ -17,7 +18,8 @@ import { rehearse } from "./rehearsal.ts";
 /** Turns this thread or process into a worker. */
 export function serve(port: Port): void {
   let sdk: Sdk;
-  let rehearsal: Promise<unknown> | undefined;
+  /** What the next attempt waits for: the rehearsal, or the start of the attempt before it. */
+  let ahead: Promise<unknown> = Promise.resolve();
   const api: WorkerApi = {
     attempts: {},
     async boot(piModules) {
@@ -29,13 +31,16 @@ export function serve(port: Port): void {
     },
     rehearse() {
       const outcome = rehearse(sdk).finally(flushCompileCache);
-      rehearsal = outcome.catch(ignore);
+      ahead = outcome.catch(ignore);
       return outcome;
     },
     async run(key, job) {
       const attempt = new Attempt(sdk, v.parse(Job, job), host.attempts[key] as AttemptHost);
       api.attempts[key] = attempt.guest;
-      await rehearsal;
+      // One starts in each turn of the event loop. Hundreds at once would leave every other message unanswered for
+      // seconds, and then send the host all their requests together.
+      ahead = ahead.then(() => nextTurn());
+      await ahead;
       return attempt.run().finally(() => {
         delete api.attempts[key];
         flushCompileCache();

@@ -3,6 +3,7 @@
 import { flushCompileCache } from "node:module";
 import { setImmediate as nextTurn } from "node:timers/promises";
 import { fileURLToPath } from "node:url";
+import { setFlagsFromString } from "node:v8";
 import { MessageChannel, type Worker } from "node:worker_threads";
 import { Piscina } from "piscina";
 import type { ThreadsApi } from "../protocol/endpoints.ts";
@@ -70,6 +71,8 @@ const api: ThreadsApi = {
 
 prepareForThreads(process.argv[2] as string);
 flushCompileCache();
+// Under so high a limit, V8 would let each heap grow to four times what is alive in it, and a long batch would show that.
+if (!process.versions.bun) setFlagsFromString("--heap-growing-percent=100");
 // Pi has died. To exit would be to wait for every thread.
 process.on("disconnect", () => process.kill(process.platform === "win32" ? process.pid : -process.pid, "SIGKILL"));
 export const link: unknown = connect(channel(0), api);

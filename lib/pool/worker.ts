@@ -1,5 +1,5 @@
 import { setMaxListeners } from "node:events";
-import { asBytes, connect, type HostApi, type WorkerApi } from "../../protocol/endpoints.ts";
+import { asBytes, connect, type HostApi, type Port, type WorkerApi } from "../../protocol/endpoints.ts";
 import { ignore, messageOf } from "../../protocol/errors.ts";
 import { poll, unlessAborted, within } from "../../protocol/waiting.ts";
 import type { Host } from "./host.ts";
@@ -7,6 +7,7 @@ import type { Host } from "./host.ts";
 const BOOT_DEADLINE_MS = 60_000;
 const REAP_DEADLINE_MS = 250;
 const MEMORY_POLL_MS = 100;
+const LAST_LOOK_MS = 50;
 const PING_EVERY_MS = 5000;
 const PING_DEADLINE_MS = 30_000;
 
@@ -20,16 +21,25 @@ export class Worker {
   loss: { unit: object; runId?: string } | undefined;
   readonly #host: Host;
   readonly #death = new AbortController();
+  #replies = 0;
 
   constructor(host: Host) {
     this.#host = host;
     const port = asBytes(host.port, (error) =>
       this.kill(`sent a message that could not be read (${messageOf(error)})`),
     );
-    this.remote = connect<HostApi, WorkerApi>(port, {
-      attempts: this.attempts,
-      crashed: async (cause, runId) => this.#die(String(cause), { unit: this, runId }),
-    });
+    const listen: Port["listen"] = (receive) =>
+      port.listen((message) => {
+        if (isReply(message)) this.#replies++;
+        receive(message);
+      });
+    this.remote = connect<HostApi, WorkerApi>(
+      { ...port, listen },
+      {
+        attempts: this.attempts,
+        crashed: async (cause, runId) => this.#die(String(cause), { unit: this, runId }),
+      },
+    );
     setMaxListeners(0, this.died);
     host.exited.then(({ how, isProcessLost }) => {
       this.#die(how, { unit: isProcessLost ? host.process : this });
@@ -79,9 +89,18 @@ export class Worker {
     };
   }
 
+  /** A worker that is still answering earlier calls is busy and not stuck, so it gets the time again. */
   async answersWithin(ms: number): Promise<boolean> {
-    const answer = this.remote.ping().then(() => true);
-    return (await within(ms, unlessAborted(this.died, answer))) ?? false;
+    const answer = unlessAborted(
+      this.died,
+      this.remote.ping().then(() => true),
+    );
+    for (;;) {
+      const before = this.#replies;
+      // If it was this thread that was held up, its timer fires before it has read an answer that came in good time.
+      if ((await within(ms, answer)) ?? (await within(LAST_LOOK_MS, answer))) return true;
+      if (this.#replies === before) return false;
+    }
   }
 
   /** Ends the worker once it has reaped its children, if it still can. */
@@ -102,4 +121,9 @@ export class Worker {
     this.loss ??= loss;
     this.#death.abort(cause);
   }
+}
+
+/** In comlink's terms. A worker that spins can still make calls, but cannot answer one. */
+function isReply(message: unknown): boolean {
+  return (message as { type?: string } | undefined)?.type === "RAW";
 }

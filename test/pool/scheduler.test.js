@@ -66,6 +66,13 @@ describe("the pool's scheduler", () => {
     expect(second.worker.died.reason).to.equal("was retired");
   });
 
+  it("does not take its own pause for a worker's silence", async () => {
+    const { worker } = await acquire();
+    const answered = worker.answersWithin(1);
+    Atomics.wait(new Int32Array(new SharedArrayBuffer(4)), 0, 0, 1000);
+    expect(await answered).to.equal(true);
+  });
+
   it("lets a run stop waiting, and passes its worker on", async () => {
     const first = await acquire();
     const controller = new AbortController();
