@@ -125,10 +125,8 @@ export class Cluster {
 
   /** What waiting for a silent machine's leases to run out would come to. */
   async expireLeases(): Promise<void> {
-    await this.redis.del([
-      ...(await this.redis.keys("subagents:*:lock")),
-      ...(await this.redis.keys("*:stalled-check")),
-    ]);
+    for (const pattern of ["subagents:*:lock", "*:stalled-check"])
+      for (const key of await this.redis.keys(pattern)) await this.redis.del(key);
   }
 
   async close(): Promise<void> {

@@ -1,6 +1,6 @@
 // How the starter's files reach the machines.
 
-import { SubagentError } from "../../../protocol/errors.ts";
+import { messageOf, SubagentError } from "../../../protocol/errors.ts";
 import type { Repository } from "../../shapes/checkout.ts";
 import { bundleOf, unbundle } from "../../worktrees/bundle.ts";
 import { Git } from "../../worktrees/git.ts";
@@ -41,7 +41,13 @@ export async function offerCode({ git }: Clone, posting: Posting, snapshot: stri
   const basis = await git.run(["merge-base", snapshot, ...known]);
   for (const sent of [snapshot, ...(await basesOf(posting))])
     if ((await git.attempt(["merge-base", "--is-ancestor", sent, basis], { allow: 1 })).exitCode === 0) return;
-  await redis.hset(posting.key("code"), basis, await bundleOf(git, snapshot, basis, LIMITS_MIB.code));
+  const bundle = await bundleOf(git, snapshot, basis, LIMITS_MIB.code).catch((cause) => {
+    const remedy = "Have Git ignore large files, or push them, pull on the workers and start those again.";
+    throw new SubagentError("WORKTREE_FAILED", `The code cannot be sent, since ${messageOf(cause)}. ${remedy}`, {
+      cause,
+    });
+  });
+  await redis.hset(posting.key("code"), basis, bundle);
 }
 
 /** What a clone that is not listening yet is likely to have. */

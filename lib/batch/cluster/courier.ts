@@ -46,6 +46,8 @@ export class Courier {
       const told = { record: v.parse(Checkpoint.entries.record, run.record), value: run.value };
       const mayDiffer = state !== "running" || offset === 0 || lines.includes('"role":"toolResult"');
       const { work, tree } = mayDiffer ? await this.#workOf(run.record) : this.#sent;
+      // A worktree that is being made or removed has only some of its files. A later checkpoint makes up for this one.
+      if (state === "running" && checkout && (await read()).record.checkout?.phase !== "ready") return true;
       const isNew = work && work.saved !== this.#sent.work?.saved;
       const bundle = isNew
         ? await bundleOf(sharedGit(checkout as Checkout), work.saved, snapshot, LIMITS_MIB.changes)

@@ -65,10 +65,8 @@ export class Lookout {
   /** Resolves to the reason if that clone cannot be given the code. */
   async #serve(posting: Posting, snapshot: string, has: string[]): Promise<string | undefined> {
     const clone = has.join();
-    const explain = (error: unknown): string =>
-      `its clone cannot be sent the code, since ${messageOf(error)}. Pull there, and start it again.`;
     if (!this.#served.has(clone))
-      this.#served.set(clone, await offerCode(this.#clone, posting, snapshot, has).then(ignore, explain));
+      this.#served.set(clone, await offerCode(this.#clone, posting, snapshot, has).then(ignore, messageOf));
     return this.#served.get(clone);
   }
 }
