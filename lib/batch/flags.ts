@@ -76,6 +76,11 @@ export function queueOf(flag: BatchFlags["queue"]): BatchSettings["queue"] {
   throw invalid(`--queue needs a URL, such as redis://host:6379. Give one, or set ${QUEUE_VARIABLE}`);
 }
 
+/** For Commander, which quotes an argument that it does not expect, such as a URL whose flag was forgotten. */
+export function outputError(text: string, write: (text: string) => void): void {
+  write(text.replace(/(rediss?:\/\/)\S*@/g, "$1"));
+}
+
 /** A script whose variable is unset must not lose its gate in silence. */
 function nonBlank(text: string): string {
   if (text.trim() === "") throw new InvalidArgumentError("It must not be blank.");

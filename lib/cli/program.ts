@@ -1,7 +1,7 @@
 import { readFileSync } from "node:fs";
 import { Command, CommanderError } from "commander";
 import { ignore, messageOf, SubagentError } from "../../protocol/errors.ts";
-import { number, QUEUE_VARIABLE, withBatchFlags, withRunFlags, withVerifyFlags } from "../batch/flags.ts";
+import { number, outputError, QUEUE_VARIABLE, withBatchFlags, withRunFlags, withVerifyFlags } from "../batch/flags.ts";
 import { packageFile } from "../package-files.ts";
 import { batch } from "./batch.ts";
 import { resolveChanges } from "./changes.ts";
@@ -35,7 +35,7 @@ export async function main(argv: string[]): Promise<number> {
 function programFor(shell: Shell): Command {
   const { description, version } = JSON.parse(readFileSync(packageFile("package.json"), "utf8"));
   const program = new Command("subagents").description(description).version(version).exitOverride();
-  program.configureOutput({ writeOut: (text) => void shell.write(text).catch(ignore) });
+  program.configureOutput({ writeOut: (text) => void shell.write(text).catch(ignore), outputError });
   const command = (name: string, text: string): Command =>
     program.command(name).description(text).option("--json", "print JSON");
   const onRun = (name: string, text: string): Command =>

@@ -3,7 +3,7 @@ import type { ExtensionCommandContext } from "@earendil-works/pi-coding-agent";
 import { Command } from "commander";
 import { parseArgsStringToArgv } from "string-argv";
 import { ignore, messageOf } from "../../protocol/errors.ts";
-import { type BatchFlags, withBatchFlags } from "../batch/flags.ts";
+import { type BatchFlags, outputError, withBatchFlags } from "../batch/flags.ts";
 import { readBatch } from "../batch/read-file.ts";
 import type { CheckedBatch } from "../batch/sitting.ts";
 import { announcement, progressLine, summary } from "../batch/wording.ts";
@@ -29,7 +29,7 @@ export async function startBatch(
   };
   const command = withBatchFlags(new Command("/subagents batch"))
     .exitOverride()
-    .configureOutput({ writeOut: collect, writeErr: collect, getOutHelpWidth: () => 100 });
+    .configureOutput({ writeOut: collect, writeErr: collect, outputError, getOutHelpWidth: () => 100 });
   try {
     command.parse(parseArgsStringToArgv(args), { from: "user" });
   } catch {

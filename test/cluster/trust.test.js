@@ -150,6 +150,7 @@ describe("what a queue is trusted with", () => {
         expect([exitCode, stderr.includes(words), stderr.includes("sesame")], stderr).to.eql([2, true, false]);
       }
       listener.close();
+      expect((await cli(world, ["worker", "redis://:sesame@host"])).stderr).to.contain("redis://host");
       expect(world.model.requestCount).to.equal(0);
 
       const spy =
