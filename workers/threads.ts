@@ -3,12 +3,13 @@
 import { flushCompileCache } from "node:module";
 import { setImmediate as nextTurn } from "node:timers/promises";
 import { fileURLToPath } from "node:url";
-import { setFlagsFromString } from "node:v8";
 import { MessageChannel, type Worker } from "node:worker_threads";
 import { Piscina } from "piscina";
+import { inBundles } from "../protocol/bundles.ts";
 import type { ThreadsApi } from "../protocol/endpoints.ts";
 import { channelsOf, connect, ipcPort } from "../protocol/endpoints.ts";
 import { ignore, messageOf } from "../protocol/errors.ts";
+import { restrainHeapGrowth } from "../protocol/heap.ts";
 import { prepareForThreads } from "./boot/import-pi.ts";
 
 /** Far above any `memoryLimitMb`. A thread that reaches V8's own limit can abort the whole process. */
@@ -16,7 +17,7 @@ const HARD_HEAP_LIMIT_MB = 32_768;
 /** V8's default adds 10 MB to every worker and boots no faster. Less saves 2 MB, and slows boots and batches. */
 const YOUNG_GENERATION_MB = 6;
 
-const channel = channelsOf(ipcPort(process));
+const channel = channelsOf(inBundles(ipcPort(process)));
 const running = new Map<number, { piscina: Piscina; thread: Worker | undefined }>();
 
 const api: ThreadsApi = {
@@ -71,8 +72,7 @@ const api: ThreadsApi = {
 
 prepareForThreads(process.argv[2] as string);
 flushCompileCache();
-// Under so high a limit, V8 would let each heap grow to four times what is alive in it, and a long batch would show that.
-if (!process.versions.bun) setFlagsFromString("--heap-growing-percent=100");
+restrainHeapGrowth();
 // Pi has died. To exit would be to wait for every thread.
 process.on("disconnect", () => process.kill(process.platform === "win32" ? process.pid : -process.pid, "SIGKILL"));
 export const link: unknown = connect(channel(0), api);

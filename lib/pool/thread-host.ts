@@ -1,3 +1,4 @@
+import { inBundles } from "../../protocol/bundles.ts";
 import type { ThreadsApi } from "../../protocol/endpoints.ts";
 import { channelsOf, connect, ipcPort } from "../../protocol/endpoints.ts";
 import { ignore, messageOf } from "../../protocol/errors.ts";
@@ -14,7 +15,7 @@ class ThreadsProcess {
 
   constructor(piModules: string[]) {
     this.#started = startProcess("dist/threads.js", piModules);
-    this.#channel = channelsOf(ipcPort(this.#started.child));
+    this.#channel = channelsOf(inBundles(ipcPort(this.#started.child)));
     this.#remote = connect<object, ThreadsApi>(this.#channel(0), {});
     this.#started.exited.then(({ how }) => {
       this.isOver = true;
