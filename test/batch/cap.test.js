@@ -17,7 +17,7 @@ async function simulate(maxCostUsd, tasks) {
   const nothing = { cost: 0, tokens: 0 };
   const cap = new Cap({ maxCostUsd }, nothing, nothing, () => {});
   const seen = { billed: 0, completed: 0, inFlight: 0, widest: 0 };
-  const send = (account, { input, output, rounds = 1 }) => {
+  const send = (tab, { input, output, rounds = 1 }) => {
     const exchange = async () => {
       seen.widest = Math.max(seen.widest, ++seen.inFlight);
       for (let round = 0; round < rounds; round++) await nextTurn();
@@ -25,22 +25,17 @@ async function simulate(maxCostUsd, tasks) {
       seen.billed += costOf({ input, output });
       return { message: { usage: { input, output, cost: { total: costOf({ input, output }) } } } };
     };
-    return cap.send(
-      account,
-      exchange,
-      () => ({ model: MODEL, input, mostOutput: MOST_OUTPUT }),
-      new AbortController().signal,
-    );
+    return tab.send(exchange, () => ({ model: MODEL, input, mostOutput: MOST_OUTPUT }), new AbortController().signal);
   };
   const perform = async (requests) => {
-    const account = cap.open();
+    const tab = cap.open();
     try {
-      for (const request of requests) await send(account, request).then(nextTurn);
+      for (const request of requests) await send(tab, request).then(nextTurn);
       seen.completed++;
-      cap.close(account, true);
+      tab.close(true);
     } catch (error) {
       expect(error.code).to.equal("BUDGET_EXHAUSTED");
-      cap.close(account, false);
+      tab.close(false);
     }
   };
   await Promise.all(tasks.map(perform));
