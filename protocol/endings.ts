@@ -8,7 +8,7 @@ export const Ending = v.variant("state", [
   v.object({
     state: v.literal("failed"),
     error: Failure,
-    cause: v.optional(v.picklist(["costCap", "account", "unreachable", "request", "provider"])),
+    cause: v.optional(v.picklist(["costCap", "account", "unreachable", "request", "model", "provider"])),
   }),
   v.object({ state: v.literal("stopped") }),
 ]);
@@ -113,4 +113,9 @@ function failed(code: ErrorCode, message: string, cause?: Failed["cause"]): Fail
 /** Whether no other run can get an answer from that provider either. */
 export function isProviderOut(cause: string | undefined): boolean {
   return cause === "account" || cause === "unreachable";
+}
+
+/** Whether the same request to the same model would only be refused again. */
+export function isHopeless(cause: string | undefined): boolean {
+  return cause === "account" || cause === "request" || cause === "model";
 }

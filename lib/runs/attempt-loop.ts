@@ -1,6 +1,6 @@
 import { setTimeout as sleep } from "node:timers/promises";
 import type { Failed } from "../../protocol/endings.ts";
-import { Ended, type Ending, endings, isProviderOut } from "../../protocol/endings.ts";
+import { Ended, type Ending, endings, isHopeless, isProviderOut } from "../../protocol/endings.ts";
 import { type Failure, ignore } from "../../protocol/errors.ts";
 import type { Plan } from "../launch/plan.ts";
 import type { Lease } from "../pool/pool.ts";
@@ -73,9 +73,9 @@ export class AttemptLoop {
     const isUpset = ["WORKER_CRASHED", "AGENT_TIMEOUT"].includes(error.code) && verdict && verdict !== "guilty";
     if (isUpset && !this.#isIsolated)
       return () => (verdict === "unclear" || ++this.#upsets >= MOST_UPSETS) && this.#isolate();
-    const mayPass = RETRIED_CODES.includes(error.code) && cause !== "account" && cause !== "request";
+    const mayPass = RETRIED_CODES.includes(error.code) && !isHopeless(cause);
     if (mayPass && record.attempts <= (plan.request.retries ?? 0)) return () => this.#retry(error);
-    const fallback = (isProviderOut(cause) || cause === "provider") && this.#fallbacks.shift();
+    const fallback = (isProviderOut(cause) || cause === "provider" || cause === "model") && this.#fallbacks.shift();
     return fallback ? () => this.#fallBack(fallback, error) : undefined;
   }
 

@@ -45,7 +45,7 @@ export function readFault(message: AssistantMessage, response: ProviderResponse 
     // A limit that names its own end is brief, though it may link to a page about billing.
     if (isBusy && delayIn(text)) return "wait";
     if ((isBusy || (!status && ALLOWANCE.test(text))) && isSpent()) return "account";
-    if (status === 404 || NO_MODEL.test(text)) return "request";
+    if (status === 404 || NO_MODEL.test(text)) return "model";
     if (!status && NO_SERVER.test(text)) return "unreachable";
     return isBusy ? "wait" : "other";
   };

@@ -69,7 +69,7 @@ export interface ProviderFault {
    * - unreachable: nobody answers, though somebody may soon.
    * - other: the provider may do better next time.
    */
-  kind: "wait" | "overflow" | "request" | "account" | "unreachable" | "other";
+  kind: "wait" | "overflow" | "request" | "model" | "account" | "unreachable" | "other";
   /** How long the provider asked us to stay away. */
   waitMs?: number;
 }

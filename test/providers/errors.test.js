@@ -24,8 +24,8 @@ const FAULTS = {
     ["413 Request too large for model `main` on tokens per minute (TPM): Limit 6000. See /settings/billing", 413],
     ['403 main requires moderation. Your input was flagged for "violence".', 403],
     ["You do not have permission to access the File abc123 or it may not exist.", 403],
-    ["404 The model `mian` does not exist or you do not have access to it.", 404],
   ],
+  model: [["404 The model `mian` does not exist or you do not have access to it.", 404]],
   account: [
     ["401 status code (no body)", 401],
     ["402 Insufficient Balance", 402],

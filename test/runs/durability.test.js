@@ -128,6 +128,17 @@ describe("a run in Pi", () => {
     expect([turnsAsked(script), turnsAsked(culprit)]).to.eql([[0, 1, 1], [0]]);
   });
 
+  it("keeps the result of a call that finished beside one that was cut", async () => {
+    const calls = { calls: [...bash("echo finished").calls, ...bash("sleep 60").calls] };
+    const results = ({ body }) => JSON.stringify(body.messages.filter(({ role }) => role === "tool"));
+    const id = await t.pi.background(t.model.script(calls, results));
+    await eventually(async () => (await t.pi.inspect(id)).progress.toolCalls[0]?.state === "completed");
+    await t.pi.foreground(t.model.script(fault("segv")));
+    const [first, second] = JSON.parse((await t.pi.settled(id)).value);
+    expect(first.content.trim()).to.equal("finished");
+    expect(second.content).to.contain("was interrupted");
+  });
+
   it("moves to a process of its own when the blame is unclear, and fails if it dies there", async () => {
     const innocent = t.model.script(inOrder(never, fault("where")), echoTool);
     const id = await t.pi.background(innocent);
@@ -147,7 +158,7 @@ describe("a run in Pi", () => {
     expect([turnsAsked(script), script.requests[2].users.length]).to.eql([[0, 1, 1], 1]);
   });
 
-  for (const refusal of [{ status: 429, text: "insufficient_quota" }, { status: 503 }]) {
+  for (const refusal of [{ status: 429, text: "insufficient_quota" }, { status: 503 }, { status: 404 }]) {
     it(`hands its conversation to a fallback model after a ${refusal.status}`, async () => {
       const script = t.model.script(bash("true"), ({ body }) => (body.model === "main" ? refusal : "rescued"));
       const { value, warnings } = await t.pi.foreground(script, { role: "thrifty" });

@@ -7,7 +7,7 @@ import type { ChildSession } from "./create.ts";
 import type { Inbox } from "./inbox.ts";
 import { Prompter } from "./prompter.ts";
 import { reportTools } from "./reports.ts";
-import { noteInterruptions } from "./resume.ts";
+import { keepEarlyResults, noteInterruptions } from "./resume.ts";
 
 interface Conversation extends ChildSession {
   inbox: Inbox;
@@ -30,6 +30,7 @@ export async function converse({
   const judge = submissions ?? new Answers(link);
   reportTools(session, link);
   noteInterruptions(session, signal);
+  keepEarlyResults(session);
   inbox.attach(session, standing.unanswered);
   skipNeedlessCompaction(session);
   endEarly(session, () => !!submissions && (submissions.isExhausted || (submissions.isAccepted && !inbox.hasUnseen)));

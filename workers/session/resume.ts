@@ -2,7 +2,7 @@
 
 import { readFileSync, truncateSync } from "node:fs";
 import { dirname } from "node:path";
-import type { AssistantMessage, UserMessage } from "@earendil-works/pi-ai";
+import type { AssistantMessage, ToolResultMessage, UserMessage } from "@earendil-works/pi-ai";
 import type { AgentSession, SessionManager } from "@earendil-works/pi-coding-agent";
 import type { Job } from "../../protocol/job.ts";
 import type { Sdk } from "../../protocol/pi.ts";
@@ -10,6 +10,9 @@ import { textOf } from "./answers.ts";
 
 const INTERRUPTED =
   "This call was interrupted, and was not run again. It may have had some or all of its effects, so check before you repeat it.";
+const EARLY_RESULT = "subagent-early-result";
+
+type EarlyResult = Pick<ToolResultMessage, "toolCallId" | "content" | "isError">;
 
 /** Where the transcript leaves the task. */
 export interface Standing {
@@ -31,12 +34,18 @@ export function openTranscript(
   if (whole < bytes.length) truncateSync(transcriptPath, whole);
   const transcript = sdk.SessionManager.open(transcriptPath, dirname(transcriptPath), cwd);
 
-  const messages = transcript.getBranch().flatMap((entry) => (entry.type === "message" ? [entry.message] : []));
+  const entries = transcript.getBranch();
+  const messages = entries.flatMap((entry) => (entry.type === "message" ? [entry.message] : []));
   const at = messages.findLastIndex(
     (message) => message.role === "assistant" && !["error", "aborted"].includes(message.stopReason),
   );
   const [last, later] = [messages[at] as AssistantMessage | undefined, messages.slice(at + 1)];
   const unanswered = later.flatMap((message) => (message.role === "user" ? [textOf(message)] : []));
+  const early = entries
+    .slice(entries.findLastIndex((entry) => entry.type === "message" && entry.message === last) + 1)
+    .flatMap((entry) =>
+      entry.type === "custom" && entry.customType === EARLY_RESULT ? [entry.data as EarlyResult] : [],
+    );
   for (const part of unanswered.length === 0 && last ? last.content : []) {
     if (part.type !== "toolCall" || later.some((other) => other.role === "toolResult" && other.toolCallId === part.id))
       continue;
@@ -47,6 +56,7 @@ export function openTranscript(
       toolName: part.name,
       content,
       isError: true,
+      ...early.find(({ toolCallId }) => toolCallId === part.id),
       timestamp: Date.now(),
     });
   }
@@ -57,6 +67,22 @@ export function openTranscript(
   if (told.length === 0) return { transcript, standing: { opening: task.text, last: undefined, unanswered: [] } };
   const opening = told.some((message) => textOf(message).includes(task.place ?? "")) ? undefined : task.place;
   return { transcript, standing: { opening, last: unanswered.length === 0 ? last : undefined, unanswered } };
+}
+
+/** Pi writes the results of parallel calls when the last has ended, so a crash would lose those that came earlier. */
+export function keepEarlyResults(session: AgentSession): void {
+  let asked: string[] = [];
+  const running = new Set<string>();
+  session.subscribe((event) => {
+    if (event.type === "message_end" && event.message.role === "assistant")
+      asked = event.message.content.flatMap((part) => (part.type === "toolCall" ? [part.id] : []));
+    // The calls that a codemode script makes have these events too.
+    if (event.type === "tool_execution_start" && asked.includes(event.toolCallId)) running.add(event.toolCallId);
+    if (event.type !== "tool_execution_end" || !running.delete(event.toolCallId) || running.size === 0) return;
+    const { toolCallId, result, isError } = event;
+    const early: EarlyResult = { toolCallId, content: result.content ?? [], isError };
+    session.sessionManager.appendCustomEntry(EARLY_RESULT, early);
+  });
 }
 
 /** A tool that is aborted says only that, and whoever goes on from here needs to know more. */

@@ -1,6 +1,6 @@
 import type { AssistantMessage, AssistantMessageEvent, ProviderResponse, Usage } from "@earendil-works/pi-ai";
 import type { ModelRuntime } from "@earendil-works/pi-coding-agent";
-import { Ended, type Ending, endings } from "../../../protocol/endings.ts";
+import { Ended, type Ending, endings, isHopeless } from "../../../protocol/endings.ts";
 import type { AttemptGuest, AttemptHost } from "../../../protocol/endpoints.ts";
 import { ignore } from "../../../protocol/errors.ts";
 import type { ModelRequest, RequestHook, RuntimeCall } from "../../../protocol/messages.ts";
@@ -75,7 +75,7 @@ export class ModelRelay {
       signal.throwIfAborted();
       return {
         message: message as AssistantMessage,
-        isHopeless: fault?.kind === "account" || fault?.kind === "request",
+        isHopeless: isHopeless(fault?.kind),
       };
     } catch (error) {
       // A side request is only refused. It may come after the final answer, which has been paid for.
