@@ -17,6 +17,7 @@ import { plain } from "../text/plain.ts";
 import { plural } from "../text/wording.ts";
 import { valueText } from "../ui/format.ts";
 import { EXIT, type Shell } from "./shell.ts";
+import { warnIfUntrusted } from "./trust.ts";
 
 interface Flags extends Verification {
   json?: boolean;
@@ -40,8 +41,11 @@ export async function continueRun(
     id: await shell.id(prefix),
     message: given === "-" ? await readText() : given,
   });
+  const earlier = await (await shell.manager()).inspect(sequel.id);
+  // A run from another directory has the trust that it had there.
+  if (earlier.cwd === process.cwd()) await warnIfUntrusted(shell, flags.approve);
   const launched = await start(shell, (mode) => ({ sequel: { ...sequel, mode } }), flags);
-  await shell.noteDeed(await (await shell.manager()).inspect(sequel.id), `continued, as ${launched.id},`);
+  await shell.noteDeed(earlier, `continued, as ${launched.id},`);
   await report(shell, launched, flags);
 }
 
@@ -67,8 +71,10 @@ async function start(
     if (!peer) throw new SubagentError("CANCELLED", "The subagent that ran this command has ended.");
     return peer.ask("delegate", { id: above.id, launch }).finally(() => peer.close());
   }
-  // In the background, so that the widget shows it, and it still reports if this command is killed.
   const inPi = await shell.conversation();
+  if (inPi && "request" in launch && inPi.facts.cwd !== process.cwd())
+    shell.say(`Warning: The run works in Pi's directory, ${inPi.facts.cwd}, and not in this one.`);
+  // In the background, so that the widget shows it, and it still reports if this command is killed.
   if (inPi) return inPi.peer.ask("start", { launch: launchIn("background") });
 
   const [manager, parent] = [await shell.manager(), await shell.parent(approve)];

@@ -5,6 +5,8 @@ import { dirname, join } from "node:path";
 import type { RunStatus } from "../shapes/record.ts";
 import { oneLine } from "../text/plain.ts";
 
+export const CHANGE_DEEDS = { apply: "applied the changes of", discard: "discarded the changes of" };
+
 function leaveNote(storageDir: string, sessionId: string, text: string): void {
   const path = boxOf(storageDir, sessionId);
   try {

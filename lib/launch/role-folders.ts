@@ -53,6 +53,12 @@ export function roleFolders(place: Place): RoleFolder[] {
   ];
 }
 
+/** Those that are read only if the project is trusted. */
+export function projectFolders(place: Place): RoleFolder[] {
+  const global = roleFolders({ ...place, trusted: false }).map(({ path }) => path);
+  return roleFolders({ ...place, trusted: true }).filter(({ path }) => !global.includes(path));
+}
+
 /** Those in sub-folders come first, since a later file of the same name wins. */
 export function filesIn({ path: root, kind, isBorrowed, isMixed }: RoleFolder): FoundFile[] {
   const seen = new Set<string>();

@@ -15,7 +15,7 @@ import type { SelectorLayer } from "./selectors.ts";
 
 /** The folder of the files that we share with pi-extensible-workflows. */
 export const SHARED_FOLDER = "pi-extensible-workflows";
-const OWN_FILE = "pi-subagent-pool.json";
+export const OWN_FILE = "pi-subagent-pool.json";
 
 /** To ignore this key would enable what the user meant to disable. */
 export const Retired = v.optional(

@@ -1,13 +1,17 @@
 import { existsSync } from "node:fs";
 import { join, relative } from "node:path";
-import { type Place, SHARED_FOLDER, settingsFiles } from "./settings.ts";
+import { filesIn, projectFolders } from "./role-folders.ts";
+import { type Place, settingsFiles } from "./settings.ts";
 
 /** A budget or a restriction in those files would otherwise vanish in silence. They are looked for, and never opened. */
 export function untrustedWarnings({ agentDir, cwd, trusted }: Place): string[] {
   if (trusted) return [];
   const skipped = [
     ...settingsFiles({ agentDir, cwd, trusted: true }).flatMap(({ path, isProject }) => (isProject ? [path] : [])),
-    ...["settings.json", "extensions", "agents", join(SHARED_FOLDER, "roles")].map((name) => join(cwd, ".pi", name)),
+    ...["settings.json", "extensions"].map((name) => join(cwd, ".pi", name)),
+    ...projectFolders({ agentDir, cwd, trusted })
+      .filter((folder) => !folder.isMixed || filesIn(folder).some(({ route }) => !route.startsWith("agents/")))
+      .map(({ path }) => path),
   ].filter((path) => existsSync(path));
   const names = skipped.map((path) => relative(cwd, path)).join(", ");
   return names

@@ -38,12 +38,13 @@ export async function catchUp({ pi, context, service, debts, tell }: Resumed): P
     if (!run) debts.note(id, "seen");
     if (!run || !debts.untold.has(id)) continue;
     const wasCut = run.state === "stopped" || run.error?.code === "INTERRUPTED";
-    if (wasCut && run.can?.includes("continue") && !(run.detached && run.state === "stopped")) cutShort.push(run);
+    // Closing the conversation does not stop a detached run.
+    const wasMeant = run.detached && run.state === "stopped";
+    if (wasCut && !wasMeant && run.can?.includes("continue")) cutShort.push(run);
     // Without a UI, Pi is about to be given its prompt, and a turn of ours would be in the way.
     const news = { ...noticeOf(run, settings.followUpChars), isQuiet: !context.hasUI };
-    notices.push(
-      wasCut ? stopNoticeOf(run, "before it finished, when this conversation was closed or reloaded") : news,
-    );
+    const when = wasMeant ? "by the user" : "before it finished, when this conversation was closed or reloaded";
+    notices.push(wasCut ? stopNoticeOf(run, when) : news);
   }
   // The quiet ones first, so that a turn which the others start has them all.
   for (const notice of notices.toSorted((a, b) => Number(!a.isQuiet) - Number(!b.isQuiet))) tell(notice);

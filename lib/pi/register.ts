@@ -10,6 +10,7 @@ import { registerInterface, withRows } from "./interface.ts";
 import { keepInformed } from "./keep-informed.ts";
 import { Service } from "./service.ts";
 import { createSubagentTools } from "./tools.ts";
+import { commandWarner } from "./trust-warning.ts";
 
 const RPC_PATIENCE_MS = 3000;
 
@@ -22,7 +23,9 @@ export function extension(pi: ExtensionAPI, { manager = new Service({}) }: { man
     warmWhileTyping(pi, manager);
     tellAboutRoles(pi, manager);
     const { followUps, seen } = keepInformed(pi, manager);
-    registerInterface(pi, manager, followUps);
+    const warnOfCommands = commandWarner(manager);
+    pi.on("before_agent_start", (_event, context) => warnOfCommands(context));
+    registerInterface(pi, manager, followUps, warnOfCommands);
     serveShell(pi, manager, seen);
     askBeforeLeaving(pi, manager);
     pi.on("session_start", (_event, { ui, hasUI }) => void (hasUI && keepChoices(ui)));

@@ -4,6 +4,7 @@ import { hasShutDown, ignore, SubagentError } from "../../protocol/errors.ts";
 import type { Sdk } from "../../protocol/pi.ts";
 import { onAbort } from "../../protocol/waiting.ts";
 import type { BatchResult, Entry } from "../batch/task.ts";
+import { CHANGE_DEEDS, noteDeed } from "../control/mailbox.ts";
 import type { Manager } from "../runs/manager.ts";
 import type { Parent } from "../shapes/parent.ts";
 import type { RunStatus, RunSummary } from "../shapes/record.ts";
@@ -106,14 +107,12 @@ export class Service implements Subagents {
     });
   }
 
-  async apply(request: IdRequest): Promise<RunDetail> {
-    const [manager, id] = await this.#named(request);
-    return manager.resolveChanges(id, "apply");
+  apply(request: IdRequest): Promise<RunDetail> {
+    return this.#resolve(request, "apply");
   }
 
-  async discard(request: IdRequest): Promise<RunDetail> {
-    const [manager, id] = await this.#named(request);
-    return manager.resolveChanges(id, "discard");
+  discard(request: IdRequest): Promise<RunDetail> {
+    return this.#resolve(request, "discard");
   }
 
   dispose(): Promise<void> {
@@ -174,6 +173,13 @@ export class Service implements Subagents {
     const { id } = parseArguments(IdRequest, request);
     const manager = await this.manager();
     return [manager, await manager.completeId(id)];
+  }
+
+  async #resolve(request: IdRequest, action: "apply" | "discard"): Promise<RunDetail> {
+    const [manager, id] = await this.#named(request);
+    const run = await manager.resolveChanges(id, action);
+    noteDeed(manager, run, CHANGE_DEEDS[action]);
+    return run;
   }
 
   async #start(

@@ -1,4 +1,4 @@
-import type { ExtensionAPI, InlineExtension } from "@earendil-works/pi-coding-agent";
+import type { ExtensionAPI, InlineExtension, LoadExtensionsResult } from "@earendil-works/pi-coding-agent";
 import { ignore } from "../../protocol/errors.ts";
 import { builtInExtensions, configureHttp, piFile } from "../../protocol/pi-start-up.ts";
 import { within } from "../../protocol/waiting.ts";
@@ -32,6 +32,7 @@ export async function openStandalone(
   const extensionFactories = [...builtInExtensions(sdk), ...(await llamaIfUsed(installation)), capture];
   const resourceLoaderOptions = {
     extensionFactories,
+    extensionsOverride: withoutNeedlessShutdowns,
     noSkills: true,
     noPromptTemplates: true,
     noThemes: true,
@@ -65,6 +66,25 @@ export async function openStandalone(
       await services.modelRuntime.settleCredentialWrites();
     },
   };
+}
+
+/**
+ * This session is never prompted, so only a provider, a gate or a `session_start` handler can have opened anything.
+ * Any other extension would take the shutdown to mean that the user has quit, and might commit their work.
+ */
+function withoutNeedlessShutdowns(loaded: LoadExtensionsResult): LoadExtensionsResult {
+  const { runtime } = loaded;
+  const providers = [
+    ...runtime.pendingProviderRegistrations,
+    ...runtime.pendingNativeProviderRegistrations,
+    ...runtime.pendingVirtualModelRegistrations,
+  ];
+  for (const { path, handlers } of loaded.extensions) {
+    const isProvider = providers.some(({ extensionPath }) => extensionPath === path);
+    if (!isProvider && !handlers.has("session_start") && !handlers.has("tool_call"))
+      handlers.delete("session_shutdown");
+  }
+  return loaded;
 }
 
 /** What the user has told Pi. With no decision, and no one to ask, a project is not trusted. */

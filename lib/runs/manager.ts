@@ -22,7 +22,7 @@ import { handOver } from "./detached.ts";
 import { Executor } from "./executor.ts";
 import { Follower } from "./follower.ts";
 import type { Caller } from "./reach.ts";
-import { actionsOn, awaitRelease, describedByOwner, orderOwner, takeBack } from "./reach.ts";
+import { actionsOn, awaitRelease, checkMayResolve, describedByOwner, orderOwner, takeBack } from "./reach.ts";
 import { parentAt, retryOf, sequelOf } from "./relaunch.ts";
 import { notRunning } from "./run.ts";
 
@@ -215,7 +215,8 @@ export class Manager extends EventEmitter<RunEvents> {
 
   /** Applies a settled run's changes to the tree that it was launched from, or throws them away. */
   async resolveChanges(id: string, action: "apply" | "discard"): Promise<RunDetail> {
-    const { value } = await this.#findFinished(id);
+    const { record, value } = await this.#findFinished(id);
+    await checkMayResolve(this.archive, record);
     const { resolveChanges } = await import("../worktrees/changes.ts");
     if (this.#disposal) throw hasShutDown();
     const resolved = resolveChanges(action, {

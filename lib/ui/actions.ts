@@ -1,5 +1,5 @@
 import type { ExtensionAPI, ExtensionCommandContext } from "@earendil-works/pi-coding-agent";
-import { noteDeed } from "../control/mailbox.ts";
+import { CHANGE_DEEDS, noteDeed } from "../control/mailbox.ts";
 import type { Manager } from "../runs/manager.ts";
 import type { Parent } from "../shapes/parent.ts";
 import { ContinueRequest, parseArguments, SteerRequest } from "../shapes/request.ts";
@@ -45,7 +45,7 @@ export function actionsFor(
   };
   const resolve = async (action: "apply" | "discard"): Promise<void> => {
     await manager.resolveChanges(id, action);
-    noteDeed(manager, run, `${action === "apply" ? "applied" : "discarded"} the changes of`);
+    noteDeed(manager, run, CHANGE_DEEDS[action]);
     if (action === "apply") ui.notify(`Applied the changes to ${plural(changes?.files.length ?? 0, "file")}.`, "info");
   };
   const showTranscript = async (): Promise<void> => {
@@ -80,7 +80,13 @@ export function actionsFor(
     "Copy result": state === "completed" && (() => screens.copy(valueText(run.value))),
     Steer: can("steer") && steer,
     Stop: can("stop") && (() => manager.stop(id, { caller: "user" })),
-    Retry: can("retry") && (async () => (await manager.retry(id, await parent(), "background")).id),
+    Retry:
+      can("retry") &&
+      (async () => {
+        const again = await manager.retry(id, await parent(), "background");
+        noteDeed(manager, run, `retried, as ${again.id},`);
+        return again.id;
+      }),
     Continue:
       can("continue") &&
       (async () => {

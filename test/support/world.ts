@@ -20,7 +20,7 @@ export interface PiOptions {
   args?: string[];
   env?: NodeJS.ProcessEnv;
   cwd?: string;
-  trusted?: boolean;
+  trusted?: boolean | "unsaid";
   model?: string;
   /** Null starts Pi without one. */
   extension?: string | null;
@@ -108,7 +108,7 @@ export class World {
       PI_CLI,
       "--model",
       model,
-      trusted ? "--approve" : "--no-approve",
+      ...(trusted === "unsaid" ? [] : [trusted ? "--approve" : "--no-approve"]),
       ...(extension ? ["-e", extension] : []),
       ...args,
     ];
