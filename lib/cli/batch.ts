@@ -1,5 +1,6 @@
 import { Presets, SingleBar } from "cli-progress";
 import { ignore, SubagentError } from "../../protocol/errors.ts";
+import { restrainHeapGrowth } from "../../protocol/heap.ts";
 import type { BatchFlags } from "../batch/flags.ts";
 import type { BatchProgress } from "../batch/progress.ts";
 import { readBatch } from "../batch/read-file.ts";
@@ -28,6 +29,8 @@ export async function batch(
   manager.on("settled", ({ parent }, { spending }) => {
     for (const entry of parent ? [] : spending) spent.add(entry);
   });
+  // By then the provider's code has been loaded, from the compile cache that it shares with Pi.
+  manager.once("settled", restrainHeapGrowth);
   const interruption = shell.interruption();
   let finish: (() => void) | undefined;
   await writeBatch(input, manager, parent, {

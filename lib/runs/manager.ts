@@ -271,10 +271,11 @@ export class Manager extends EventEmitter<RunEvents> {
   /** A batch has a limit of its own. A detached manager may serve several conversations, each with its limit. */
   #checkRoom({ settings: { concurrency }, origin, sessionId }: Plan): void {
     if (this.#disposal) throw hasShutDown();
+    if (origin.batch) return;
     const others = [...this.#live.values()].filter(
       ({ run }) => run.record.detached && run.record.sessionId !== sessionId,
     );
-    if (origin.batch || this.#slotsTaken() - others.length < concurrency) return;
+    if (this.#slotsTaken() - others.length < concurrency) return;
     const reason = `${concurrency} subagents are running, which is the concurrency limit, and there is no queue.`;
     throw new SubagentError("AGENT_FAILED", `${reason} Try again when one has settled.`);
   }
