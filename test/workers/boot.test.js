@@ -18,6 +18,7 @@ async function survey(context) {
   for (const key of ["one two 👩‍👩‍👧", "\\x7f", "\\x17"]) input.handleInput(key);
   const packages = new sdk.DefaultPackageManager({ cwd: context.cwd, agentDir: context.cwd, settingsManager: sdk.SettingsManager.inMemory() });
   return {
+    hasHttpClient: process.moduleLoadList.includes("NativeModule http2"),
     exports: [ai, sdk, tui].map((module) => Object.keys(module)),
     isSameClass: context.sessionManager instanceof sdk.SessionManager,
     width: tui.visibleWidth("é👩‍👩‍👧字"),
@@ -54,10 +55,10 @@ describe("what a worker leaves unbuilt of Pi", () => {
         t.world.write(POOL_SETTINGS, { worker });
         const [inPi] = await t.pi.calls([["survey", {}]]);
         const expected = JSON.parse(inPi.text);
-        expect(expected).to.include({ isSameClass: true, width: 5, edited: "one " });
+        expect(expected).to.include({ hasHttpClient: true, isSameClass: true, width: 5, edited: "one " });
         expect(expected.models).to.include("providers.mine.models");
         const { value } = await t.pi.foreground(t.model.script(call("survey", {}), echoTool));
-        expect(JSON.parse(value)).to.eql(expected);
+        expect(JSON.parse(value)).to.eql({ ...expected, hasHttpClient: false });
       });
     }
 
