@@ -2,6 +2,7 @@ import { EventEmitter } from "node:events";
 import { endings } from "../../protocol/endings.ts";
 import { hasShutDown, ignore, SubagentError } from "../../protocol/errors.ts";
 import { Archive } from "../archive/archive.ts";
+import { checkMayResolve } from "../archive/enclosure.ts";
 import { prune } from "../archive/prune.ts";
 import { Listener } from "../control/listener.ts";
 import type { Handlers } from "../control/orders.ts";
@@ -12,7 +13,7 @@ import { planRun } from "../launch/plan.ts";
 import type { Settings } from "../launch/settings.ts";
 import { loadSettings } from "../launch/settings.ts";
 import type { Parent, Services } from "../shapes/parent.ts";
-import type { RunStatus, RunSummary } from "../shapes/record.ts";
+import { hasWorktree, type RunStatus, type RunSummary } from "../shapes/record.ts";
 import type { ContinueRequest, RunRequest } from "../shapes/request.ts";
 import type { DescribedRun, RunDetail, RunEvents, RunFilter } from "../shapes/views.ts";
 import { detailOf, statusOf, summaryOf } from "../shapes/views.ts";
@@ -22,7 +23,7 @@ import { handOver } from "./detached.ts";
 import { Executor } from "./executor.ts";
 import { Follower } from "./follower.ts";
 import type { Caller } from "./reach.ts";
-import { actionsOn, awaitRelease, checkMayResolve, describedByOwner, orderOwner, takeBack } from "./reach.ts";
+import { actionsOn, awaitRelease, describedByOwner, orderOwner, takeBack } from "./reach.ts";
 import { parentAt, retryOf, sequelOf } from "./relaunch.ts";
 import { notRunning } from "./run.ts";
 
@@ -165,7 +166,9 @@ export class Manager extends EventEmitter<RunEvents> {
     const stored = await this.find(id);
     const { record, value, request } = stored;
     const plan = this.#live.get(id)?.run.plan;
-    const isElsewhere = !plan && record.state === "running" && record.owner?.token !== this.archive.owner.token;
+    // The store has its outcome before its changes are saved, and until then its owner calls it running.
+    const isUnfinished = record.state === "running" || hasWorktree(record);
+    const isElsewhere = !plan && isUnfinished && record.owner?.token !== this.archive.owner.token;
     const fresh = isElsewhere ? await describedByOwner(record) : undefined;
     return (
       fresh ?? {

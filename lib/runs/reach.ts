@@ -2,8 +2,7 @@
 
 import { existsSync } from "node:fs";
 import { setTimeout as sleep } from "node:timers/promises";
-import { ignore, SubagentError } from "../../protocol/errors.ts";
-import { RUN_MARKER } from "../../protocol/process-id.ts";
+import { ignore } from "../../protocol/errors.ts";
 import { within } from "../../protocol/waiting.ts";
 import type { Archive } from "../archive/archive.ts";
 import type { ArgumentsOf } from "../control/orders.ts";
@@ -32,13 +31,6 @@ export async function orderOwner<O extends "steer" | "stop">(
   const peer = caller === "user" || isOwn ? await dialOwner(record) : undefined;
   if (!peer) throw belongsElsewhere(record, order, foreignPid);
   await peer.ask(order, args).finally(() => peer.close());
-}
-
-/** A command in a subagent's shell may apply or discard the changes of that subagent's own runs only. */
-export async function checkMayResolve(archive: Archive, { id, parent }: RunRecord): Promise<void> {
-  const enclosing = process.env[RUN_MARKER];
-  if (enclosing && enclosing !== parent && (await archive.find(enclosing).catch(ignore)))
-    throw new SubagentError("AGENT_FAILED", `Run ${id} is not one of yours, so leave its changes to the user.`);
 }
 
 export function dialOwner({ owner }: RunRecord): Promise<Peer | undefined> {

@@ -43,6 +43,18 @@ describe("a detached run", () => {
   );
 
   it(
+    "shows its changes as soon as it shows that it has settled",
+    detached(async (world, model) => {
+      // A filter makes the save slow enough to be seen.
+      world.write("project/.gitattributes", "made filter=slow\n");
+      world.git("config", "filter.slow.clean", "sleep 0.5; cat");
+      const pi = await world.startPi();
+      const id = await pi.background(model.script(bash("echo new > made"), "done"), { worktree: "w" });
+      expect((await pi.settled(id)).changes?.files).to.eql(["made"]);
+    }),
+  );
+
+  it(
     "stays its conversation's: its tools, its limit and its questions",
     detached(async (world, model) => {
       world.write("agent/extensions/asks.js", ASKS);
