@@ -5,6 +5,7 @@ import type { RunRecord } from "../shapes/record.ts";
 import { deleteSavedBranches } from "../worktrees/branches.ts";
 import { resolveEach, type Stored } from "../worktrees/changes.ts";
 import type { Archive } from "./archive.ts";
+import { checkMayResolve } from "./enclosure.ts";
 
 export interface BulkOptions {
   isDryRun?: boolean;
@@ -78,6 +79,7 @@ function storedAs(id: string, archive: Archive): Stored {
   return {
     async read() {
       const { record, foreignPid } = await archive.find(id);
+      await checkMayResolve(archive, record);
       if (!record.owner && !foreignPid) return record;
       throw new SubagentError("AGENT_FAILED", `Run ${id} is still running. Wait for it to settle, or stop it.`);
     },

@@ -1,5 +1,5 @@
 import { Presets, SingleBar } from "cli-progress";
-import { ignore, SubagentError } from "../../protocol/errors.ts";
+import { ignore } from "../../protocol/errors.ts";
 import { restrainHeapGrowth } from "../../protocol/heap.ts";
 import type { BatchFlags } from "../batch/flags.ts";
 import type { BatchProgress } from "../batch/progress.ts";
@@ -17,11 +17,7 @@ export async function batch(
   file: string,
   { approve, ...flags }: BatchFlags & { approve?: boolean },
 ): Promise<void> {
-  if (await shell.enclosingRun())
-    throw new SubagentError(
-      "AGENT_FAILED",
-      "A subagent may not start a batch, which would be outside its limit and budget.",
-    );
+  await shell.refuseSubagent("A subagent may not start a batch, which would be outside its limit and budget.");
   const input = await readBatch(file, flags, process.cwd());
   const [manager, parent] = [await shell.manager(), await shell.parent(approve)];
 

@@ -1,5 +1,4 @@
 // The commands that steer, stop and await runs, whichever process has them.
-import { SubagentError } from "../../protocol/errors.ts";
 import type { Caller } from "../runs/reach.ts";
 import { waitFor } from "../runs/waiting.ts";
 import { parseArguments, SteerRequest, WaitRequest } from "../shapes/request.ts";
@@ -47,9 +46,7 @@ export async function wait(
   await shell.print(runs, () => runs.map(textOf).join("\n\n"), { json });
 }
 
-/** A subagent's shell is not the user's. */
 async function callerOf(shell: Shell): Promise<Caller> {
-  if (await shell.enclosingRun())
-    throw new SubagentError("AGENT_FAILED", "A subagent controls its own runs with its tools, and no others.");
+  await shell.refuseSubagent("A subagent controls its own runs with its tools, and no others.");
   return "user";
 }

@@ -94,6 +94,7 @@ export async function diff(shell: Shell, prefix: string, flags: Flags): Promise<
 }
 
 export async function release(shell: Shell, prefix: string, flags: Flags): Promise<void> {
+  await shell.refuseSubagent("A subagent may not release runs. Leave that to the user.");
   const released = await releaseOwnerOf((await shell.manager()).archive, prefix);
   const { runs, batches } = released;
   await shell.print(
@@ -104,6 +105,7 @@ export async function release(shell: Shell, prefix: string, flags: Flags): Promi
 }
 
 export async function pruneRuns(shell: Shell, { json, dryRun, ...given }: Flags & { dryRun?: boolean }): Promise<void> {
+  await shell.refuseSubagent("A subagent may not delete runs. Leave that to the user.");
   const { olderThanDays, keep } = parseArguments(PruneRule, given);
   const manager = await shell.manager();
   const isGiven = olderThanDays !== undefined || keep !== undefined;

@@ -1,5 +1,5 @@
 import { resolve } from "node:path";
-import { ignore } from "../../protocol/errors.ts";
+import { ignore, SubagentError } from "../../protocol/errors.ts";
 import { RUN_MARKER } from "../../protocol/process-id.ts";
 import { noteDeed } from "../control/mailbox.ts";
 import type { AnswerTo } from "../control/orders.ts";
@@ -87,6 +87,11 @@ export class Shell {
   async enclosingRun(): Promise<RunRecord | undefined> {
     const id = process.env[RUN_MARKER];
     return id ? (await (await this.manager()).archive.find(id).catch(ignore))?.record : undefined;
+  }
+
+  /** A subagent's shell is not the user's. */
+  async refuseSubagent(why: string): Promise<void> {
+    if (await this.enclosingRun()) throw new SubagentError("AGENT_FAILED", why);
   }
 
   manager(): Promise<Manager> {

@@ -57,13 +57,24 @@ describe("what the user has not agreed to", () => {
   );
 
   it(
-    "keeps a subagent from discarding another's changes",
+    "keeps a subagent's shell from discarding, deleting or releasing the runs of others",
     inWorld(async (world, model) => {
       const pi = await world.startPi();
       const { id, changes } = await pi.foreground(model.script(bash("touch made"), "made"), { worktree: "w" });
-      const { value } = await pi.foreground(model.script(bash(`subagents discard ${id}`), echoTool));
-      expect(value).to.contain("is not one of yours");
+      const refusals = {
+        [`discard ${id}`]: "is not one of yours",
+        [`discard ${id} ${id}`]: "is not one of yours",
+        [`apply --from ${world.write("results.jsonl", `${JSON.stringify({ key: "a", id, state: "completed" })}\n`)}`]:
+          "is not one of yours",
+        "prune --keep 0": "may not delete runs",
+        [`release ${id}`]: "may not release runs",
+      };
+      for (const [command, refusal] of Object.entries(refusals)) {
+        const { value } = await pi.foreground(model.script(bash(`subagents ${command}`), echoTool));
+        expect(value, command).to.contain(refusal);
+      }
       expect(existsSync(changes.patch)).to.equal(true);
+      expect(existsSync(world.path("project", "made"))).to.equal(false);
     }),
   );
 });
