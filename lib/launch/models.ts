@@ -76,7 +76,7 @@ function parentModel({ model }: Catalog): Model<Api> {
   if (model) return model;
   throw new SubagentError(
     "UNKNOWN_MODEL",
-    'Pi has no model selected. Select one with /model, or name one as "provider/model".',
+    'Pi has no model selected. In Pi, use /login and /model, or name one as "provider/model".',
   );
 }
 

@@ -29,7 +29,8 @@ export function parentOf(
     sessionId: sessionManager.getSessionId(),
     cwd: context.cwd,
     trusted: context.isProjectTrusted(),
-    model: context.model,
+    // With no model at all, Pi holds a placeholder.
+    model: context.model?.api === "unknown" ? undefined : context.model,
     thinking: context.thinkingLevel ?? pi?.getThinkingLevel() ?? "off",
     tools: toolsOf(activeTools ?? pi?.getActiveTools() ?? DEFAULT_TOOLS, all, pending),
     flags: flagsOf(sdk),

@@ -1,7 +1,7 @@
 import { existsSync } from "node:fs";
 import { expect } from "chai";
 import { cli } from "../support/cli.ts";
-import { sharedPi } from "../support/hooks.js";
+import { inWorld, sharedPi } from "../support/hooks.js";
 import { eventually } from "../support/processes.ts";
 import { bash, never } from "../support/steps.ts";
 import { POOL_SETTINGS, ROLES, SETTINGS } from "../support/world.ts";
@@ -72,4 +72,22 @@ describe("the subagents command", () => {
       .and.have.property("stdout")
       .that.matches(/✗ settings .*pi-subagent-pool\.json/);
   });
+});
+
+describe("the subagents command, before Pi has any model", () => {
+  it(
+    "refuses a run and a batch, and says how to get one",
+    inWorld(async (world) => {
+      world.remove("agent/models.json");
+      world.write("project/tasks.jsonl", { prompt: "x" });
+      for (const args of [
+        ["run", "x"],
+        ["batch", "tasks.jsonl"],
+      ]) {
+        const { exitCode, stderr } = await cli(world, args);
+        expect(stderr).to.match(/UNKNOWN_MODEL.*no model selected.*\/login/);
+        expect(exitCode).to.equal(2);
+      }
+    }),
+  );
 });
