@@ -14,8 +14,6 @@ import { prepareForThreads } from "./boot/import-pi.ts";
 
 /** Far above any `memoryLimitMb`. A thread that reaches V8's own limit can abort the whole process. */
 const HARD_HEAP_LIMIT_MB = 32_768;
-/** V8's default adds 10 MB to every worker and boots no faster. Less saves 2 MB, and slows boots and batches. */
-const YOUNG_GENERATION_MB = 6;
 
 const channel = channelsOf(inBundles(ipcPort(process)));
 const running = new Map<number, { piscina: Piscina; thread: Worker | undefined }>();
@@ -31,7 +29,7 @@ const api: ThreadsApi = {
       atomics: "disabled",
       recordTiming: false,
       execArgv: [],
-      resourceLimits: { maxOldGenerationSizeMb: HARD_HEAP_LIMIT_MB, maxYoungGenerationSizeMb: YOUNG_GENERATION_MB },
+      resourceLimits: { maxOldGenerationSizeMb: HARD_HEAP_LIMIT_MB },
     });
     const { port1, port2 } = new MessageChannel();
     const outside = channel(id);

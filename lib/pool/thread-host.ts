@@ -4,6 +4,12 @@ import { channelsOf, connect, ipcPort } from "../../protocol/endpoints.ts";
 import { ignore, messageOf } from "../../protocol/errors.ts";
 import { type Exit, type Host, startProcess } from "./host.ts";
 
+/**
+ * For each thread of the process, its own too. V8's default adds 10 MB to every worker and boots no faster, and in a long
+ * batch it adds 100 MB to the thread that relays their messages. Less saves 2 MB a worker, and slows boots and batches.
+ */
+const SMALL_YOUNG_GENERATION = "--max-semi-space-size=2";
+
 /** The process that holds a pool's threads. It goes with the last of them, and takes their memory and zombies along. */
 class ThreadsProcess {
   isOver = false;
@@ -14,7 +20,7 @@ class ThreadsProcess {
   #serial = 0;
 
   constructor(piModules: string[]) {
-    this.#started = startProcess("dist/threads.js", piModules);
+    this.#started = startProcess("dist/threads.js", piModules, { execArgv: [SMALL_YOUNG_GENERATION] });
     this.#channel = channelsOf(inBundles(ipcPort(this.#started.child)));
     this.#remote = connect<object, ThreadsApi>(this.#channel(0), {});
     this.#started.exited.then(({ how }) => {
