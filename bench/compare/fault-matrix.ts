@@ -12,7 +12,7 @@ const HANG_WAIT_MS = 1000;
 const ANSWER_WAIT_MS = 3000;
 
 export interface Survival {
-  outcome: "contained" | "sibling lost" | "Pi frozen" | "Pi died";
+  outcome: "contained" | "sibling held up" | "Pi frozen" | "Pi died";
   /** From the faulty call until the parent was told that the run had failed. No tool can tell that of a hang. */
   failedAfterMs: number | undefined;
 }
@@ -35,5 +35,8 @@ export async function survive(kind: string, { world, contender, start }: Arena):
   siblingGoes.open();
   const answered = await within(ANSWER_WAIT_MS, pi.send({ type: "get_state" }).catch(ignore));
   if (!answered) return { outcome: pi.isAlive ? "Pi frozen" : "Pi died", failedAfterMs };
-  return { outcome: (await within(ANSWER_WAIT_MS, sibling.request(1))) ? "contained" : "sibling lost", failedAfterMs };
+  return {
+    outcome: (await within(ANSWER_WAIT_MS, sibling.request(1))) ? "contained" : "sibling held up",
+    failedAfterMs,
+  };
 }
