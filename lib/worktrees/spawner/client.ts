@@ -8,6 +8,8 @@ import { packageFile } from "../../package-files.ts";
 import type { GitCall, GitResult, GitSpawner } from "./process.ts";
 
 const IDLE_MS = 10_000;
+/** With V8's default, a busy runner grows to twice the size, and each fork copies its page tables. */
+const SMALL_YOUNG_GENERATION = "--max-semi-space-size=1";
 
 interface Link {
   child: ChildProcess;
@@ -47,7 +49,7 @@ function startRunner(): Link {
   // In a group of its own, so that Ctrl-C stops a batch without cutting short the saving of its worktrees.
   const child = fork(packageFile("dist/git-spawner.js"), {
     cwd: tmpdir(),
-    execArgv: [],
+    execArgv: [SMALL_YOUNG_GENERATION],
     stdio: "ignore",
     detached: process.platform !== "win32",
   });
