@@ -27,7 +27,9 @@ const results = await Promise.all([
       cli: "lib/cli/main.ts",
       detached: "lib/cli/detached.ts",
       "store-probe": "lib/store/probe.ts",
-      "git-spawner": "lib/worktrees/spawner/process.ts",
+      "git-process": "lib/worktrees/git-process.ts",
+      "file-process": "lib/worktrees/files/process.ts",
+      "file-tasks": "lib/worktrees/files/tasks.ts",
     },
   }),
   build({

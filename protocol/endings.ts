@@ -4,11 +4,14 @@ import { type ErrorCode, Failure, failureOf, messageOf, SubagentError } from "./
 
 export const Ending = v.variant("state", [
   v.object({ state: v.literal("completed"), value: v.unknown() }),
-  /** `cause` is for programs, where the code does not tell enough. `provider` is a fault that may pass. */
+  /**
+   * `cause` is for programs, where the code does not tell enough. `provider` is a fault that may pass, and
+   * `baseline` a failure of the verify command that an untouched worktree has too.
+   */
   v.object({
     state: v.literal("failed"),
     error: Failure,
-    cause: v.optional(v.picklist(["costCap", "account", "unreachable", "request", "model", "provider"])),
+    cause: v.optional(v.picklist(["costCap", "account", "unreachable", "request", "model", "provider", "baseline"])),
   }),
   v.object({ state: v.literal("stopped") }),
 ]);
@@ -56,10 +59,11 @@ export const endings = {
     ),
 
   // Its test gate does not pass.
-  unverified: (command: string, trouble: string, rounds: number, output: string) =>
+  unverified: (command: string, trouble: string, rounds: number, output: string, cause?: "baseline") =>
     failed(
       "VERIFY_FAILED",
       `The verify command, ${command}, ${trouble}, with ${rounds} of ${rounds} verifyRounds used. The work is kept: continue the run to try again.${output && ` Its output ended:\n${output.slice(-OUTPUT_SHOWN).toWellFormed()}`}`,
+      cause,
     ),
 
   // Somebody ends it.

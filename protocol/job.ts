@@ -88,6 +88,8 @@ export const Job = v.object({
     since: v.number(),
     /** Where the run works. A conversation that has not heard this is told. */
     place: v.optional(v.string()),
+    /** No model is asked. The attempt settles at once, which runs the verify command. */
+    isEmpty: v.optional(v.boolean()),
   }),
   /** How many steers the conversation is known to hold, and the others that were accepted before this attempt. */
   steering: v.object({ held: v.number(), later: Names }),

@@ -3,13 +3,14 @@ import { addAbortListener } from "node:events";
 const LONGEST_TIMER_MS = 2 ** 31 - 1;
 
 /** Like setTimeout, which would fire at once for a delay of more than 24 days. Returns the function that cancels. */
-export function after(ms: number, action: () => void): () => void {
+export function after(ms: number, action: () => void, { isReferenced = true } = {}): () => void {
   let timer: NodeJS.Timeout;
   const arm = (left: number): void => {
     timer = setTimeout(
       left > LONGEST_TIMER_MS ? () => arm(left - LONGEST_TIMER_MS) : action,
       Math.min(left, LONGEST_TIMER_MS),
     );
+    if (!isReferenced) timer.unref();
   };
   arm(ms);
   return () => clearTimeout(timer);

@@ -64,7 +64,9 @@ export class Attempt {
         runCheck(this.#sdk, child.session.settingsManager, { command, timeoutMs, cwd: this.#job.cwd, signal }),
       );
       await startExtensions(child.session, this.#job, this.#link);
-      await converse({ ...child, inbox: this.#inbox, link: this.#link, task: this.#job.task.text, signal });
+      const { text: task, isEmpty } = this.#job.task;
+      if (isEmpty) await this.#link.host.settle(endings.answered(""), Number.POSITIVE_INFINITY);
+      else await converse({ ...child, inbox: this.#inbox, link: this.#link, task, signal });
     } catch (error) {
       await this.#link.host.settle(endings.threw(error, "AGENT_FAILED"), 0).catch(ignore);
     }

@@ -15,6 +15,7 @@ import type { StoredRun } from "../store/format.ts";
 import { Store } from "../store/store.ts";
 import { storeTrouble } from "../store/trouble.ts";
 import { clip } from "../text/wording.ts";
+import { removeAbandonedSlots } from "../worktrees/abandoned.ts";
 import { reconcile } from "./reconcile.ts";
 
 const IMPORTS_AT_ONCE = 64;
@@ -101,6 +102,12 @@ export class Archive {
     if (filed.status === "rejected") throw storeTrouble(this.folders.root, filed.reason);
   }
 
+  /** The folder goes first, or the importer would bring the run back. */
+  async remove(record: RunRecord): Promise<void> {
+    await this.folders.remove(record.id);
+    await (await this.open()).remove(record);
+  }
+
   async find(id: string): Promise<StoredRun> {
     const found = v.is(RunId, id) ? await this.#load(id) : undefined;
     if (found) return found;
@@ -182,6 +189,8 @@ export class Archive {
       this.#recovery = Promise.resolve()
         .then(() => (wasDamaged ? this.importFolders() : undefined))
         .then(() => this.reconcileAll())
+        .finally(() => Promise.allSettled(this.#reconciling.values()))
+        .finally(() => removeAbandonedSlots(this.folders.root))
         .catch(ignore);
       return store;
     } catch (error) {

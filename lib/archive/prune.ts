@@ -41,9 +41,7 @@ export async function prune(
         .deleteSavedBranch(record.checkout, { unlessMoved: true })
         .catch(ignore);
     if (record.batch) await notePruned(store, record.batch);
-    // The folder goes first, or the importer would bring the run back.
-    await archive.folders.remove(id);
-    await store.remove(record);
+    await archive.remove(record);
   };
   for (let at = 0; at < due.length; at += REMOVALS_AT_ONCE) {
     const store = await archive.open();

@@ -48,7 +48,11 @@ export function needsOtherGate({ verify }: Task, claim: Claim, { state, error }:
 
 /** Without its edits, or with other options, the conversation would mislead. */
 export function canGoOn(task: Task, claim: Claim, record: RunRecord): boolean {
-  return wasCutShort(record) && !record.wasDiscarded && claim.options === fingerprints(task).options;
+  // Its answer and its edits only have to face the new verify command.
+  const failedOtherCommand = record.error?.code === "VERIFY_FAILED" && task.verify !== claim.verify;
+  return (
+    (wasCutShort(record) || failedOtherCommand) && !record.wasDiscarded && claim.options === fingerprints(task).options
+  );
 }
 
 export function spentOn(claim: Claim | undefined, store: Store): Amount {

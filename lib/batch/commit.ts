@@ -1,7 +1,7 @@
 import { execFile } from "node:child_process";
 import { promisify } from "node:util";
 import { ignore } from "../../protocol/errors.ts";
-import { withoutGitRedirects } from "../worktrees/environment.ts";
+import { withoutGitLocations } from "../worktrees/environment.ts";
 
 export interface Commit {
   id: string;
@@ -11,7 +11,7 @@ export interface Commit {
 /** Undefined outside a repository. One call is not worth the helper process that a worktree's git gets. */
 export async function currentCommit(cwd: string): Promise<Commit | undefined> {
   const args = ["rev-list", "--max-count=1", "--timestamp", "HEAD", "--"];
-  const answer = await promisify(execFile)("git", args, { cwd, env: withoutGitRedirects(process.env) }).catch(ignore);
+  const answer = await promisify(execFile)("git", args, { cwd, env: withoutGitLocations(process.env) }).catch(ignore);
   const [seconds, id] = answer?.stdout.trim().split(" ") ?? [];
   return id ? { id, madeAt: Number(seconds) * 1000 } : undefined;
 }

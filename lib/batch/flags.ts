@@ -32,6 +32,7 @@ export function withBatchFlags(command: Command): Command {
     .option("--queue [url]", `run the tasks on that server's workers (default: $${QUEUE_VARIABLE}, if it is set)`)
     .option("--no-queue", "run them here")
     .option("--retry-failed", "run the failed tasks again, and only those")
+    .option("--keep-going", "do not halt when the first tasks fail the verify command as an untouched worktree does")
     .option("--fresh", "run every task again, and overwrite --out and --csv")
     .option("--dry-run", "check the input and stop")
     .optionsGroup("Rows, where {{name}} or {{a.dotted.path}} stands for a part of one, also in --label and --worktree:")
@@ -65,7 +66,8 @@ export function withVerifyFlags(command: Command): Command {
   return command
     .option("--verify <command>", "a shell command that must pass before a run completes", nonBlank)
     .option("--verify-rounds <n>", "times that its failure goes back to the model (default: 2)", number)
-    .option("--verify-timeout-ms <ms>", "time limit for the command (default: ten minutes)", number);
+    .option("--verify-timeout-ms <ms>", "time limit for the command (default: ten minutes)", number)
+    .option("--install <command>", "a shell command that runs once in each pooled worktree", nonBlank);
 }
 
 /** The URL that `--queue` and the environment give. With the flag, one of them must. */

@@ -215,6 +215,17 @@ export class StoredQueue {
     return task;
   }
 
+  /** Whether the task's only fault is to fail the verify command just as an untouched worktree does. */
+  failedLikeBaseline({ id, error }: TaskResult): boolean {
+    return error?.code === "VERIFY_FAILED" && !!id && this.#intactStore().record(id)?.cause === "baseline";
+  }
+
+  /** Makes such a failure the task's result, so that resuming the batch does not verify it again. */
+  async confirmFailure({ id }: TaskResult): Promise<void> {
+    const record = this.#intactStore().record(id as string) as RunRecord;
+    await this.#archive.saveEverywhere({ record: { ...record, cause: undefined } });
+  }
+
   /** Call it once for each result, wherever its task was performed. */
   withProvenance(result: TaskResult): BatchResult {
     const from = this.#origins.get(result.key) as Provenance;

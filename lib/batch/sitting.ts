@@ -12,7 +12,7 @@ import { dispatch } from "./dispatch.ts";
 import { openHere } from "./here.ts";
 import { type BatchProgress, count, newTally } from "./progress.ts";
 import { StoredQueue } from "./queue.ts";
-import { type BatchResult, BatchSettings, type Task, verificationOf } from "./task.ts";
+import { type BatchResult, BatchSettings, type Task, type TaskResult, verificationOf } from "./task.ts";
 import type { Venue } from "./venue.ts";
 
 const MOST_WORKERS = 16;
@@ -108,14 +108,24 @@ export async function* runBatch(
       arrivals: settings.streaming ? queue.follow(tasks) : undefined,
       isHalted: () => !!opened.halt,
     };
+    const report = (result: TaskResult): BatchResult => {
+      count(result, tally);
+      return queue.withProvenance(result);
+    };
+    // These stay pending if the batch halts, since the verify command may be at fault.
+    const doubtful: TaskResult[] = [];
     for (const results of [queue.settled(), dispatch(performer, opened.width, signal)]) {
       for await (const result of results) {
-        count(result, tally);
-        yield queue.withProvenance(result);
+        if (queue.failedLikeBaseline(result)) doubtful.push(result);
+        else yield report(result);
       }
     }
     const { halt } = opened;
     if (halt) throw new SubagentError("AGENT_FAILED", `The batch halted, since ${halt.reason}`, { cause: halt.cause });
+    for (const result of signal.aborted ? [] : doubtful) {
+      if (tally.completed > 0) await queue.confirmFailure(result);
+      yield report(result);
+    }
     if (!queue.isLoaded || tally.completed + tally.failed < queue.total)
       throw new SubagentError("CANCELLED", "The batch was stopped before its end.");
     isFinished = !opened.activity().reached;

@@ -2,7 +2,7 @@ import { createHash } from "node:crypto";
 import * as v from "valibot";
 import { endings, isProviderOut } from "../../protocol/endings.ts";
 import { wholeNumber } from "../input/schemas.ts";
-import { Verification } from "../shapes/options.ts";
+import { CommandOptions } from "../shapes/options.ts";
 import { Accounting, type RunRecord } from "../shapes/record.ts";
 import { parseArguments, RunRequest } from "../shapes/request.ts";
 import type { RunDetail } from "../shapes/views.ts";
@@ -28,18 +28,23 @@ export const BatchSettings = v.strictObject({
   retryFailed: v.optional(v.boolean()),
   /** Runs every task again. */
   fresh: v.optional(v.boolean()),
+  /** Runs every task even if the first ones fail the verify command just as an untouched worktree does. */
+  keepGoing: v.optional(v.boolean()),
   /** Starts each task as the source yields it, where the default is to check them all first. */
   streaming: v.optional(v.boolean()),
   /** The URL of a Valkey or Redis server, whose workers run the tasks. False runs them here, even if they were on one. */
   queue: v.optional(v.union([v.string(), v.literal(false)])),
-  ...Verification.entries,
+  ...CommandOptions.entries,
 });
 export type BatchSettings = v.InferOutput<typeof BatchSettings>;
 
 /** Only the keys that are set, so that the others still come from the role and the settings. */
-export function verificationOf(given: Verification): Verification {
-  const isSet = ([key, value]: [string, unknown]): boolean => key in Verification.entries && value !== undefined;
-  return parseArguments(v.strictObject(Verification.entries), Object.fromEntries(Object.entries(given).filter(isSet)));
+export function verificationOf(given: CommandOptions): CommandOptions {
+  const isSet = ([key, value]: [string, unknown]): boolean => key in CommandOptions.entries && value !== undefined;
+  return parseArguments(
+    v.strictObject(CommandOptions.entries),
+    Object.fromEntries(Object.entries(given).filter(isSet)),
+  );
 }
 
 /** A task as its source has it, not yet checked. `read` may throw; `place` names the task in a message. */
@@ -121,9 +126,8 @@ export function cutOff({ key, unfinished }: Task, cap: "cost" | "token"): TaskRe
 export function wasCutShort({ state, error, cause }: RunRecord): boolean {
   // Records from before `cause` have only these words.
   const wasCapped = cause === "costCap" || error?.message.startsWith("The batch reached its cost cap.");
-  return (
-    state === "running" || state === "stopped" || error?.code === "INTERRUPTED" || isProviderOut(cause) || !!wasCapped
-  );
+  const wasHalted = isProviderOut(cause) || cause === "baseline";
+  return state === "running" || state === "stopped" || error?.code === "INTERRUPTED" || wasHalted || !!wasCapped;
 }
 
 export function digest(value: unknown): string {

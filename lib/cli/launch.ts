@@ -8,7 +8,7 @@ import { optionsOf, readInput } from "../batch/read-file.ts";
 import type { Launch } from "../control/orders.ts";
 import { describeIssues, invalid } from "../input/issues.ts";
 import { dialOwner } from "../runs/reach.ts";
-import { Verification } from "../shapes/options.ts";
+import { CommandOptions } from "../shapes/options.ts";
 import type { RunStatus } from "../shapes/record.ts";
 import { ContinueRequest, parseArguments, RunRequest } from "../shapes/request.ts";
 import type { RunDetail } from "../shapes/views.ts";
@@ -19,7 +19,7 @@ import { valueText } from "../ui/format.ts";
 import { EXIT, type Shell } from "./shell.ts";
 import { warnIfUntrusted } from "./trust.ts";
 
-interface Flags extends Verification {
+interface Flags extends CommandOptions {
   json?: boolean;
   approve?: boolean;
   detach?: boolean;
@@ -61,8 +61,8 @@ async function start(
   asked: (mode: RunRequest["mode"]) => Launch,
   { detach, approve, ...flags }: Flags,
 ): Promise<RunStatus> {
-  const { success, issues, output: verification } = v.safeParse(Verification, flags);
-  if (!success) throw invalid(describeIssues(issues, Verification));
+  const { success, issues, output: verification } = v.safeParse(CommandOptions, flags);
+  if (!success) throw invalid(describeIssues(issues, CommandOptions));
   const launchIn: typeof asked = (mode) => ({ ...asked(mode), verification });
   const launch = launchIn(detach ? "background" : "foreground");
   const above = await shell.enclosingRun();

@@ -6,7 +6,7 @@ import { opaque } from "../../protocol/job.ts";
 import type { Answer, Ruling } from "../../protocol/messages.ts";
 import { Question } from "../../protocol/messages.ts";
 import { GatedCall, GateSeed } from "../shapes/gate.ts";
-import { Verification } from "../shapes/options.ts";
+import { CommandOptions } from "../shapes/options.ts";
 import type { ParentFacts } from "../shapes/parent.ts";
 import type { RunStatus, Spending } from "../shapes/record.ts";
 import { ContinueRequest, RunRequest, SteerRequest } from "../shapes/request.ts";
@@ -16,7 +16,7 @@ import type { DescribedRun } from "../shapes/views.ts";
 export const CONVERSATION = "PI_SUBAGENTS_CONVERSATION";
 
 const id = v.string();
-const verification = v.optional(Verification);
+const verification = v.optional(CommandOptions);
 const Launch = v.union([
   v.object({ request: RunRequest, verification }),
   v.object({ sequel: ContinueRequest, verification }),

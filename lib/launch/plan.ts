@@ -4,8 +4,9 @@ import { join, resolve } from "node:path";
 import { failureOf, messageOf, SubagentError } from "../../protocol/errors.ts";
 import { ContextScope, type SessionPlan } from "../../protocol/job.ts";
 import { readUserFile } from "../input/user-file.ts";
+import type { Baseline } from "../shapes/baseline.ts";
 import type { Repository, SavedWork } from "../shapes/checkout.ts";
-import type { Verification } from "../shapes/options.ts";
+import type { CommandOptions } from "../shapes/options.ts";
 import type { Parent, ParentFacts } from "../shapes/parent.ts";
 import type { RunRequest, TranscriptStart } from "../shapes/request.ts";
 import { hasPrice } from "../shapes/usage.ts";
@@ -39,9 +40,13 @@ export interface Origin {
   /** Overrides the setting. */
   detach?: boolean;
   /** Overrides the settings and the role. */
-  verification?: Verification;
+  verification?: CommandOptions;
   settings?: Partial<Settings>;
-  batch?: { id: string; runId: string; runsPerWorker: number; resumes?: boolean };
+  batch?: { id: string; runId: string; runsPerWorker: number; resumes?: boolean; retriesFailures?: boolean };
+  /** The run asks no model. It only runs the verify command in an untouched worktree, and its value is a `Baseline`. */
+  isBaseline?: boolean;
+  /** How the verify command failed in such a run. */
+  baseline?: Baseline;
 }
 
 /** Everything that is decided before a run starts, as plain data. */
@@ -77,7 +82,9 @@ export async function planRun(
     );
 
   const role = asked.role === undefined ? undefined : findRole(asked.role, place);
-  const settings = Object.assign(loadSettings(place), role?.settings, origin.verification, origin.settings);
+  const { install, ...verification } = origin.verification ?? {};
+  const settings = Object.assign(loadSettings(place), role?.settings, verification, origin.settings);
+  if (install) settings.worktreeSetup = { ...settings.worktreeSetup, install };
   settings.maxDepth = parent.run?.maxDepth ?? settings.maxDepth;
   if (role) limitSettings(settings, role);
   const warnings = [...settings.warnings, ...(role?.warnings ?? [])];

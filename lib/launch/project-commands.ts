@@ -32,6 +32,7 @@ function commandsOf(place: Place): { path: string; key: string; command: string 
   return [
     { path, key: "verify", command: own.verify },
     { path, key: "worktreeSetup", command: own.worktreeSetup?.command },
+    { path, key: "worktreeSetup", command: own.worktreeSetup?.install },
     ...ofRoles,
   ].flatMap(({ command, ...source }) =>
     command && command !== global.verify && command !== global.worktreeSetup?.command ? [{ ...source, command }] : [],

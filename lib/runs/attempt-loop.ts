@@ -33,7 +33,7 @@ export class AttemptLoop {
     this.#means = means;
     this.#fallbacks = [...run.plan.fallbacks];
     this.#prepared = Promise.resolve(run.plan.repository && import("./prepare-worktree.ts"))
-      .then((worktrees) => worktrees?.prepareWorktree(run, means.archive))
+      .then((worktrees) => worktrees?.prepareWorktree(run, means))
       .catch((error) => run.ending.offer(endings.noWorktree(error)));
   }
 

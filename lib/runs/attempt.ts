@@ -174,7 +174,7 @@ export class Attempt {
     if (ending.state === "completed" && !isDone()) return false;
     this.#hasSettled = true;
     // The run ends in this same tick, so that no steer can be accepted after its last turn.
-    if (ending.state === "completed") run.ending.offer(ending);
+    if (ending.state === "completed") run.complete(ending);
     this.ending.offer(ending);
     return true;
   }

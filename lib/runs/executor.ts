@@ -6,6 +6,7 @@ import type { WorkerKind } from "../shapes/options.ts";
 import type { Services } from "../shapes/parent.ts";
 import type { RunRecord } from "../shapes/record.ts";
 import { type RunDetail, statusOf } from "../shapes/views.ts";
+import { WorktreePool } from "../worktrees/pool.ts";
 import { Attendants } from "./attendants.ts";
 import { type RunEmitter, tell } from "./events.ts";
 import type { Means } from "./means.ts";
@@ -31,9 +32,10 @@ export class Executor {
   readonly #listen: () => Promise<unknown>;
 
   /** `listen` lets other processes reach the runs. */
-  constructor(means: Omit<Means, "pool" | "alone">, events: RunEmitter, listen: () => Promise<unknown>) {
+  constructor(means: Omit<Means, "pool" | "worktrees" | "alone">, events: RunEmitter, listen: () => Promise<unknown>) {
     const alone: Turnstile = new Turnstile(() => alone.inside < MOST_ALONE);
-    this.#means = { ...means, alone, pool: (kind) => this.pool(kind) };
+    const worktrees = new WorktreePool(means.installation.storageDir, means.archive.owner);
+    this.#means = { ...means, alone, worktrees, pool: (kind) => this.pool(kind) };
     this.#events = events;
     this.#listen = listen;
   }
@@ -73,7 +75,7 @@ export class Executor {
   }
 
   async close(): Promise<void> {
-    await Promise.all([...this.#pools.values()].map((pool) => pool.close()));
+    await Promise.all([...this.#pools.values(), this.#means.worktrees].map((pool) => pool.close()));
   }
 
   /** Takes a committed run to its end, and tells the listeners as it goes. */

@@ -31,7 +31,12 @@ export function jobOf(run: Run, sdk: Sdk, previous: Failure | undefined, isShare
     worktree: checkout && { path: checkout.path, parent: checkout.root },
     env: { ...env, ...shellEnvironment(sdk, env), [CONVERSATION]: undefined },
     catalog: run.services.models.getAvailable(),
-    task: { text: taskOf(run, place, previous), since: record.promptedSince ?? record.startedAt, place },
+    task: {
+      text: taskOf(run, place, previous),
+      since: record.promptedSince ?? record.startedAt,
+      place,
+      isEmpty: plan.origin.isBaseline,
+    },
     steering: { held: run.heldSteers, later: run.steers.slice(run.heldSteers) },
     delegation:
       run.depth < plan.settings.maxDepth ? VERBS.map((verb) => describeTool(verb, plan.settings.concurrency)) : [],

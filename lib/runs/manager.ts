@@ -97,12 +97,10 @@ export class Manager extends EventEmitter<RunEvents> {
 
   /** Resolves once the run's record is committed, without waiting for a worker. */
   async launch(request: RunRequest, parent: Parent, origin: Origin = {}): Promise<RunStatus> {
-    // A batch halts by itself. A refusal would also stop its tasks in the middle of a paid turn.
-    const update = !origin.batch && this.installation.outdated();
+    const update = this.installation.outdated();
     if (update) throw new SubagentError("CONFIG_ERROR", update);
     const plan = await planRun(request, parent, this.installation, origin);
-    const isDetached =
-      (origin.detach ?? plan.settings.detach) && request.mode !== "foreground" && !origin.batch && !parent.run;
+    const isDetached = (origin.detach ?? plan.settings.detach) && request.mode !== "foreground" && !parent.run;
     plan.origin = { ...origin, detach: isDetached };
     if (!isDetached) return this.execute(plan, parent);
 

@@ -1,11 +1,11 @@
-import type { Archive } from "../archive/archive.ts";
 import type { Checkout } from "../shapes/checkout.ts";
 import { unappliedWork } from "../shapes/record.ts";
 import { createWorktree, nameCheckout } from "../worktrees/create.ts";
+import type { Means } from "./means.ts";
 import type { Run } from "./run.ts";
 
 /** Gives the run its worktree, and stores each step first so that any manager can undo it. */
-export async function prepareWorktree(run: Run, archive: Archive): Promise<void> {
+export async function prepareWorktree(run: Run, { archive, worktrees }: Means): Promise<void> {
   const { plan, record, ending } = run;
   const { repository, request, settings, origin } = plan;
   // A run that is taken up again may still have its worktree, if that could not be saved.
@@ -18,15 +18,22 @@ export async function prepareWorktree(run: Run, archive: Archive): Promise<void>
     await archive.saveEverywhere({ record });
   };
   const own = unappliedWork(record);
+  const { root, source, commonDir } = repository;
+  const slot = await worktrees.acquire(JSON.stringify([root, source, commonDir]), settings.idleWorkerMs);
   // With its own earlier work, so that a failure from here on leaves that as it was.
-  const named = { ...own, ...nameCheckout(request.worktree, record.id, repository, storageDir) };
+  const named = { ...own, ...nameCheckout(request.worktree, record.id, repository, storageDir), slot: slot.path };
+  if (ending.isDecided) return worktrees.discard(slot.path);
   await step(named);
   const ready = await createWorktree(named, {
     runId: record.id,
+    agentDir: plan.session.agentDir,
     storageDir,
-    setup: settings.worktreeSetup,
+    slot,
+    setup: settings.worktreeSetup ?? {},
+    above: plan.above?.checkout,
     resume: own ?? origin.continues?.resume,
     signal: ending.signal,
+    warn: (text) => run.warn(text),
   });
   await step(ready);
 }

@@ -2,7 +2,7 @@ import { randomUUID } from "node:crypto";
 import { EventEmitter } from "node:events";
 import { join, resolve } from "node:path";
 import * as v from "valibot";
-import { endings } from "../../protocol/endings.ts";
+import { type Ending, endings } from "../../protocol/endings.ts";
 import { SubagentError } from "../../protocol/errors.ts";
 import type { Report, ToolCall } from "../../protocol/messages.ts";
 import { onAbort } from "../../protocol/waiting.ts";
@@ -58,6 +58,8 @@ export class Run extends EventEmitter<Changes> {
   readonly above: Run | undefined;
   /** Resolve as the runs that it launched settle, and as it is told of them. */
   readonly below = new Set<Promise<unknown>>();
+  /** Whether it goes on after a batch halted because its verify command failed as in an untouched worktree. */
+  readonly wasHalted: boolean;
   readonly #record: RunRecord;
   readonly #details = new Map<string, string | undefined>();
   #delivered = 0;
@@ -77,6 +79,7 @@ export class Run extends EventEmitter<Changes> {
     this.above = above;
     this.steers = [...(earlier?.undelivered ?? origin.continues?.finishes?.steers ?? [])];
     this.choice = session;
+    this.wasHalted = earlier?.cause === "baseline" && !origin.batch?.retriesFailures;
     this.#record = {
       id: this.id,
       startedAt,
@@ -194,6 +197,12 @@ export class Run extends EventEmitter<Changes> {
     this.#record.transcriptPath = join(this.folder, `transcript-${attempt}.jsonl`);
     this.#record.verifyRoundsUsed = undefined;
     this.#held = 0;
+  }
+
+  /** Call it only for an answer that has passed the verify command, if there is one. */
+  complete(ending: Ending): void {
+    if (!this.ending.isDecided) this.#record.verifiedBy = this.plan.settings.verify;
+    this.ending.offer(ending);
   }
 
   spendVerifyRound(): void {

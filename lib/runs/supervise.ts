@@ -43,6 +43,7 @@ export async function supervise(run: Run, means: Means): Promise<RunDetail> {
       // Each attempt ends its own commands. A worktree's set-up may have started some without one.
       trail: run.plan.repository && trailOf(run.record),
       folder: run.folder,
+      worktrees: means.worktrees,
       commit: (step) => archive.saveEverywhere({ record: step, value }),
     },
   );

@@ -1,13 +1,16 @@
 import { availableParallelism } from "node:os";
-import { endings, type Failed } from "../../protocol/endings.ts";
+import { Ended, type Ending, endings } from "../../protocol/endings.ts";
 import { ignore, messageOf } from "../../protocol/errors.ts";
 import type { CommandResult } from "../../protocol/messages.ts";
 import { Turnstile } from "../../protocol/turnstile.ts";
 import { poll, unlessAborted } from "../../protocol/waiting.ts";
 import type { Archive } from "../archive/archive.ts";
+import type { Baseline } from "../shapes/baseline.ts";
 import type { Checkout, Moment } from "../shapes/checkout.ts";
 import { oneLine, plain } from "../text/plain.ts";
 import { clip } from "../text/wording.ts";
+import { Redirects } from "../worktrees/redirects.ts";
+import { signatureOf } from "./failure-signature.ts";
 import type { Run } from "./run.ts";
 
 const DEFAULT_ROUNDS = 2;
@@ -21,7 +24,7 @@ const cores: Turnstile = new Turnstile(() => cores.inside < availableParallelism
 type Execute = (command: string, timeoutMs: number) => Promise<CommandResult>;
 
 /** What the model has to mend, or the run's ending. Undefined if the command passed, or the attempt ended first. */
-type Objection = string | Failed | undefined;
+type Objection = string | Ending | undefined;
 
 /** The test gate, for one attempt. */
 export class Verifier {
@@ -51,12 +54,17 @@ export class Verifier {
     run.setPartial(typeof answer === "string" ? answer : JSON.stringify(answer));
     const checking = this.#inTurn(command);
     this.#checking = checking.catch(ignore);
-    const { trouble, output = "" } = (await checking) ?? {};
-    if (!trouble) return undefined;
+    const result = await checking;
+    const { isBaseline, baseline } = run.plan.origin;
+    if (result && isBaseline) return endings.answered({ ...result, signature: signatureOf(result) } satisfies Baseline);
+    if (!result?.trouble) return undefined;
+    const { trouble, output } = result;
     const said = plain(output).trim();
-    const rounds = run.record.verifyRoundsUsed ?? 0;
-    if (rounds >= (run.plan.settings.verifyRounds ?? DEFAULT_ROUNDS))
-      return endings.unverified(clip(command), trouble, rounds, said);
+    const cause = baseline?.signature === signatureOf(result) ? "baseline" : undefined;
+    const rounds = run.plan.settings.verifyRounds ?? DEFAULT_ROUNDS;
+    // A task that a halted batch left pending has already spent its rounds on this very failure.
+    if ((run.record.verifyRoundsUsed ?? 0) >= rounds || (cause && run.wasHalted))
+      return endings.unverified(clip(command), trouble, rounds, said, cause);
     run.spendVerifyRound();
     return [
       `Your work is not done: the command that checks it ${trouble}. Mend the cause, leave the check as strict as it is, and give your whole answer again.`,
@@ -87,7 +95,7 @@ export class Verifier {
       await this.#mark();
       if (this.#signal.aborted) return undefined;
       const timeoutMs = run.plan.settings.verifyTimeoutMs ?? DEFAULT_TIMEOUT_MS;
-      const result = await unlessAborted(this.#signal, this.#execute(command, timeoutMs));
+      const result = await unlessAborted(this.#signal, this.#execute(await this.#redirect(command), timeoutMs));
       if (result) await this.#rewind();
       return result;
     } finally {
@@ -95,6 +103,17 @@ export class Verifier {
       stopShowing();
       run.showTool();
     }
+  }
+
+  /** In a worktree, neither the command nor a link that the agent made may lead to the user's code. */
+  async #redirect(command: string): Promise<string> {
+    const { checkout } = this.#run;
+    if (!checkout) return command;
+    const { redirectToWorktree } = await import("../worktrees/set-up.ts");
+    await redirectToWorktree(checkout, this.#signal).catch((error) => {
+      throw new Ended(endings.noWorktree(`The verify command would test your checkout's code. ${messageOf(error)}`));
+    });
+    return new Redirects(checkout.redirects ?? []).text(command);
   }
 
   /** Only a run's own worktree is ever rewound. Anywhere else, somebody may be editing meanwhile. */

@@ -19,12 +19,18 @@ export const Repository = v.object({
   commonDir: v.string(),
   /** The parent's directory below the root. */
   prefix: v.string(),
+  /** The checkout that has the ignored files, where that is not the root: on a queue's worker, its own clone. */
+  source: v.optional(v.string()),
 });
 export type Repository = v.InferOutput<typeof Repository>;
 
 /** A worktree's files at one time: their tree, and the repositories among them, which a tree cannot hold. */
 export const Moment = v.object({ tree: v.string(), repositories: v.array(v.string()) });
 export type Moment = v.InferOutput<typeof Moment>;
+
+/** A directory of the user's, and the copy that a run uses in its place. */
+export const Redirect = v.object({ from: v.string(), to: v.string() });
+export type Redirect = v.InferOutput<typeof Redirect>;
 
 /** What any manager needs to save and remove a run's worktree, and later to apply its changes. */
 export const Checkout = v.object({
@@ -35,13 +41,16 @@ export const Checkout = v.object({
    * Only a "ready" tree can hold anything that is not yet saved.
    */
   phase: v.picklist(["creating", "ready", "saved", "removed"]),
+  /** The directory of the pool that its files come from. */
+  slot: v.optional(v.string()),
+  redirects: v.optional(v.array(Redirect)),
   /** The commit of the parent's files that the changes are measured from. */
   base: v.optional(v.string()),
   /** The commit that the changes were saved as. */
   saved: v.optional(v.string()),
   /** The user's stashes when the run began. */
   stashes: v.optional(v.array(v.string())),
-  /** The trees before and after the set-up command, and the repositories that it made. */
+  /** The trees before and after the set-up, and the repositories that it made. */
   setUp: v.optional(v.object({ before: v.string(), after: v.string(), repositories: v.array(v.string()) })),
   /** Present while the verify command may have changed the files. */
   beforeVerify: v.optional(Moment),

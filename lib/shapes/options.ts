@@ -20,7 +20,9 @@ export const Retention = v.object({
 export type Retention = v.InferOutput<typeof Retention>;
 
 export const WorktreeSetup = v.strictObject({
+  copyIgnored: v.optional(v.boolean()),
   copy: v.optional(Patterns),
+  install: v.optional(v.pipe(v.string(), nonBlank)),
   command: v.optional(v.pipe(v.string(), nonBlank)),
 });
 export type WorktreeSetup = v.InferOutput<typeof WorktreeSetup>;
@@ -34,3 +36,11 @@ export const Verification = v.object({
   verifyTimeoutMs: v.optional(wholeNumber(1)),
 });
 export type Verification = v.InferOutput<typeof Verification>;
+
+/** What a flag or a library option can set over the role and the settings. */
+export const CommandOptions = v.object({
+  ...Verification.entries,
+  /** A shell command that runs once in each pooled worktree, and again when a lockfile changes. */
+  install: WorktreeSetup.entries.install,
+});
+export type CommandOptions = v.InferOutput<typeof CommandOptions>;

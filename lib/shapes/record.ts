@@ -4,7 +4,7 @@ import { ToolCall } from "../../protocol/messages.ts";
 import { ProcessId } from "../../protocol/process-id.ts";
 import type { SavedWork } from "./checkout.ts";
 import { Changes, Checkout, Worktree } from "./checkout.ts";
-import { Verification, WorkerKind } from "./options.ts";
+import { CommandOptions, WorkerKind } from "./options.ts";
 import { Owner } from "./owner.ts";
 
 const Count = v.optional(v.number(), 0);
@@ -68,6 +68,8 @@ export const RunStatus = v.object({
   attempts: v.number(),
   progress: Progress,
   error: v.optional(RunError),
+  /** The verify command that its answer passed. */
+  verifiedBy: Text,
   /** The last text that a failed or stopped run wrote. */
   partial: Text,
   /** Accepted steering that never reached the model. */
@@ -97,8 +99,8 @@ export const RunRecord = v.object({
   countedUntil: v.optional(v.number()),
   /** For a run that only finishes another's task: a user message from this time on is that task. */
   promptedSince: v.optional(v.number()),
-  /** The test gate that it was given beyond its settings, which a retry or a continuation keeps. */
-  verification: v.optional(Verification),
+  /** The commands that it was given beyond its settings, which a retry or a continuation keeps. */
+  verification: v.optional(CommandOptions),
   verifyRoundsUsed: v.optional(v.number()),
   wasDiscarded: v.optional(v.boolean()),
   /** Of its ending. */

@@ -43,5 +43,7 @@ export function settled(record: RunRecord, ending: Ending): RunRecord {
 /** What a run that was cut short takes with it when it goes on. */
 export function reopened({ finishedAt, error, cause, ...record }: RunRecord): RunRecord {
   const isApplied = record.changes?.applied && record.checkout?.phase === "removed";
+  // The verify command or its surroundings have been mended since, so it gets new rounds.
+  if (error?.code === "VERIFY_FAILED") record.verifyRoundsUsed = undefined;
   return { ...record, state: "running", ...(isApplied && { changes: undefined, checkout: undefined }) };
 }

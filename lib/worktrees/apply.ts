@@ -6,7 +6,7 @@ import type { Changes, Checkout } from "../shapes/checkout.ts";
 import { Git } from "./git.ts";
 import { Merger } from "./merge.ts";
 import { ChangedMeanwhile, Replacement } from "./replace.ts";
-import { workingTree } from "./snapshot.ts";
+import { currentFiles } from "./snapshot.ts";
 import { Way } from "./way.ts";
 
 const MOST_ROUNDS = 5;
@@ -88,7 +88,7 @@ async function mergeWithFiles(git: Git, works: Work[]): Promise<Merged> {
     return differences ? [{ base, theirs, differences, findsRenames: !begun, work, refuse }] : [];
   });
   const changes = readable.flat();
-  const from = await workingTree(git, { evenIfIgnored: changes.flatMap(({ differences }) => differences) });
+  const { tree: from } = await currentFiles(git, { evenIfIgnored: changes.flatMap(({ differences }) => differences) });
   const [merger, way] = [new Merger(git, from), new Way(git.cwd)];
   for (const { work, refuse, ...change } of changes) {
     const conflicts = await merger.add(change, (differences) => way.clear(differences)).catch(refuse);

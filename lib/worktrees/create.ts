@@ -1,25 +1,21 @@
-import { mkdir } from "node:fs/promises";
+import { cp, mkdir, rename, rmdir, symlink } from "node:fs/promises";
 import { dirname, join, relative } from "node:path";
 import pLimit from "p-limit";
 import pRetry from "p-retry";
 import { RUN_MARKER } from "../../protocol/process-id.ts";
 import type { Checkout, Repository, SavedWork } from "../shapes/checkout.ts";
-import type { WorktreeSetup } from "../shapes/options.ts";
 import { linkFilterFiles, proveTopLevel } from "./connect.ts";
+import { adminDirectory } from "./environment.ts";
+import { runFileTask } from "./files/client.ts";
 import { Git } from "./git.ts";
-import { runSetup } from "./set-up.ts";
-import { workingTree } from "./snapshot.ts";
+import { type Preparation, populate } from "./populate.ts";
+import { removeWorktree } from "./remove.ts";
+import { setUp } from "./set-up.ts";
+import { slotPaths } from "./slot.ts";
+import { currentFiles } from "./snapshot.ts";
 import { usersStashes } from "./stashes.ts";
 
 const SLUG_LIMIT = 32;
-
-export interface Creation {
-  runId: string;
-  storageDir: string;
-  setup: WorktreeSetup | undefined;
-  resume?: SavedWork;
-  signal: AbortSignal;
-}
 
 /** One registration at a time, since each reads the others' half-written files. The slow checkouts run together. */
 const inTurn = pLimit(1);
@@ -38,25 +34,45 @@ export function nameCheckout(name: string, runId: string, repository: Repository
   return { ...repository, branch, path: join(storageDir, "worktrees", branch), phase: "creating" };
 }
 
+/** Makes a worktree that is ready to test, from the files in its slot if there are any. */
 export async function createWorktree(
   checkout: Checkout,
-  { runId, storageDir, setup, resume, signal }: Creation,
+  preparation: Preparation & { resume?: SavedWork },
 ): Promise<Checkout> {
+  const { runId, storageDir, slot, resume, signal } = preparation;
   // The marker lets a later manager end these commands if Pi dies now.
   const git = new Git(checkout.root, { [RUN_MARKER]: runId }, signal);
   const base = resume?.base ?? (await sharedSnapshot(checkout.root, storageDir));
-  await mkdir(dirname(checkout.path), { recursive: true, mode: 0o700 });
-  const start = resume && ((await git.resolve(`refs/heads/${resume.branch}`)) ?? resume.saved);
-  await inTurn(register, git, checkout, start ?? base, signal);
-  const [stashes] = await Promise.all([
-    usersStashes(checkout),
-    linkFilterFiles(git, checkout),
-    proveTopLevel(checkout),
-  ]);
-  await git.inside(checkout).run(["reset", "--hard", "--quiet"]);
-  await mkdir(join(checkout.path, checkout.prefix), { recursive: true });
-  const setUp = setup && (await runSetup(git, checkout, setup, { runId, folder: join(storageDir, runId), signal }));
-  return { ...checkout, base, stashes, setUp, phase: "ready" };
+  const start = (resume && ((await git.resolve(`refs/heads/${resume.branch}`)) ?? resume.saved)) ?? base;
+  const paths = slotPaths(slot.path);
+  const fill = async (): ReturnType<typeof populate> => {
+    await register(git, checkout, start, signal);
+    if (slot.isReused) await takeFiles(checkout, paths);
+    await symlink(checkout.path, paths.tree, "junction");
+    await checkOut(git, checkout);
+    // Git compares the index's own time with its entries', to catch an edit made in the same instant.
+    await cp(join(adminDirectory(checkout), "index"), paths.index, { preserveTimestamps: true });
+    return populate(git.inside(checkout), checkout, preparation);
+  };
+  // The last task may have left the files in any state. If they cannot be reset, they are made anew.
+  const startOver = async (error: unknown): ReturnType<typeof populate> => {
+    if (!slot.isReused || signal.aborted) throw error;
+    await removeWorktree(checkout);
+    await runFileTask("emptySlot", slot.path, signal);
+    Object.assign(slot, { isReused: false, installed: undefined });
+    return fill();
+  };
+  const populated = await fill().catch(startOver);
+  const stashes = await usersStashes(checkout);
+  const filled: Checkout = { ...checkout, base, stashes, redirects: populated.redirects };
+  return { ...filled, setUp: await setUp(git.inside(checkout), filled, populated, preparation), phase: "ready" };
+}
+
+/** A worktree with only the files that git tracks, outside the pool. */
+export async function createPlainWorktree(checkout: Checkout, commit: string): Promise<void> {
+  const git = new Git(checkout.root);
+  await register(git, checkout, commit);
+  await checkOut(git, checkout);
 }
 
 /** A launch never takes a snapshot that began before it, which could lack the parent's last edit. */
@@ -77,8 +93,8 @@ function sharedSnapshot(root: string, storageDir: string): Promise<string> {
 /** HEAD, or a commit on top of it with the parent's uncommitted work. */
 export async function snapshotOf(root: string, storageDir: string): Promise<string> {
   const git = new Git(root);
-  const [tree, answer] = await Promise.all([
-    workingTree(git, { skip: `${relative(root, storageDir).replaceAll("\\", "/")}/` }),
+  const [{ tree }, answer] = await Promise.all([
+    currentFiles(git, { skip: `${relative(root, storageDir).replaceAll("\\", "/")}/` }),
     git.run(["rev-parse", "HEAD", "HEAD^{tree}"]),
   ]);
   const [head = "", headTree] = answer.split("\n");
@@ -86,7 +102,24 @@ export async function snapshotOf(root: string, storageDir: string): Promise<stri
 }
 
 /** Another Pi may be registering or removing a worktree at this moment, so a failure is tried again. */
-async function register(git: Git, { branch, path }: Checkout, start: string, signal: AbortSignal): Promise<void> {
+async function register(git: Git, { branch, path }: Checkout, start: string, signal?: AbortSignal): Promise<void> {
+  await mkdir(dirname(path), { recursive: true, mode: 0o700 });
   const add = ["worktree", "add", "--quiet", "--no-checkout", "--no-track", "-B", branch, path, start];
-  await pRetry(() => git.run(add), { retries: 5, minTimeout: 20, randomize: true, signal });
+  await inTurn(() => pRetry(() => git.run(add), { retries: 5, minTimeout: 20, randomize: true, signal }));
+}
+
+/**
+ * Puts the slot's files into a worktree that has just been registered. Git's own state is new apart from the index, so
+ * no stash, reflog or unfinished operation carries over.
+ */
+async function takeFiles(checkout: Checkout, { tree, index }: ReturnType<typeof slotPaths>): Promise<void> {
+  await rename(join(checkout.path, ".git"), join(tree, ".git"));
+  await rmdir(checkout.path);
+  await rename(tree, checkout.path);
+  await cp(index, join(adminDirectory(checkout), "index"), { preserveTimestamps: true });
+}
+
+async function checkOut(git: Git, checkout: Checkout): Promise<void> {
+  await Promise.all([linkFilterFiles(git, checkout), proveTopLevel(checkout)]);
+  await git.inside(checkout).run(["reset", "--hard", "--quiet"]);
 }

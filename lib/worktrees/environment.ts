@@ -1,27 +1,73 @@
+import { existsSync, readFileSync, statSync } from "node:fs";
+import { homedir } from "node:os";
 import { basename, dirname, join } from "node:path";
 import { packageFile } from "../package-files.ts";
 import { withFirst } from "../processes/search-path.ts";
 import type { Checkout } from "../shapes/checkout.ts";
+import { Redirects } from "./redirects.ts";
+import { slotPaths } from "./slot.ts";
 
 /** Git obeys these over the working directory, so they would aim a command at the user's own tree or index. */
-const REDIRECTS =
+const GIT_LOCATIONS =
   /^GIT_(DIR|WORK_TREE|INDEX_FILE|COMMON_DIR|OBJECT_DIRECTORY|NAMESPACE|PREFIX|DIFF_OPTS|\w+_PATHSPECS)$/;
+/** These name the user's or Pi's own files, even if those lie in the checkout. */
+const NEVER_REDIRECTED = /^(HOME|USERPROFILE|PI_\w+)$/;
 const WRAPPER_FOLDER = packageFile("lib/worktrees/bin");
+const PYTHON_FOLDER = packageFile("lib/worktrees/python");
 
-export function withoutGitRedirects(env: NodeJS.ProcessEnv): NodeJS.ProcessEnv {
-  return Object.fromEntries(Object.entries(env).filter(([name]) => !REDIRECTS.test(name)));
+export function withoutGitLocations(env: NodeJS.ProcessEnv): NodeJS.ProcessEnv {
+  return Object.fromEntries(Object.entries(env).filter(([name]) => !GIT_LOCATIONS.test(name)));
 }
 
-/** For commands that run in a worktree: their git finds no repository above it, and has a stash of its own. */
-export function environmentIn(checkout: Checkout): NodeJS.ProcessEnv {
-  const env = withoutGitRedirects(process.env);
+/**
+ * For commands that run in a worktree. No variable leads to the user's checkout, and their git finds no repository above
+ * the worktree and has a stash of its own. `path` is where its files are now.
+ */
+export function environmentIn(checkout: Checkout, path: string = checkout.path): NodeJS.ProcessEnv {
+  const redirects = new Redirects(checkout.redirects ?? []).renaming(checkout.path, path);
+  const slot = checkout.slot === undefined ? undefined : slotPaths(checkout.slot);
+  const env = Object.fromEntries(
+    Object.entries(withoutGitLocations(process.env)).map(([name, value = ""]) => [
+      name,
+      NEVER_REDIRECTED.test(name) ? value : redirectValue(value, redirects),
+    ]),
+  ) as NodeJS.ProcessEnv;
+  if (slot && existsSync(slot.bin)) Object.assign(env, withFirst(slot.bin, "PATH", env));
   return {
     ...env,
     ...withFirst(WRAPPER_FOLDER, "PATH", env),
+    ...withFirst(PYTHON_FOLDER, "PYTHONPATH", env),
     ...withFirst(dirname(checkout.path), "GIT_CEILING_DIRECTORIES", env),
+    ...(slot && sharesCargoOutput(checkout) && ownCargoOutput(slot.scratch)),
     ...(process.platform === "win32" && withLongPaths(env)),
     PI_SUBAGENT_GIT_DIR: adminDirectory(checkout),
+    PI_SUBAGENT_REDIRECTS: redirects.list.flatMap(({ from, to }) => [from, to]).join("\n"),
   };
+}
+
+/** Where git keeps a worktree's HEAD and index. It takes the name of the directory, which is unique. */
+export function adminDirectory({ commonDir, path }: Checkout): string {
+  return join(commonDir, "worktrees", basename(path));
+}
+
+/** A variable that names a single file which was not copied, such as a certificate, keeps its value. */
+function redirectValue(value: string, redirects: Redirects): string {
+  const own = redirects.path(value);
+  const isLeftOut = own !== undefined && !existsSync(own) && existsSync(value) && !statSync(value).isDirectory();
+  return isLeftOut ? value : redirects.text(value);
+}
+
+/** Cargo judges a build by files' times alone, so in a shared directory one tree's build passes for another's. */
+function sharesCargoOutput({ root, source = root }: Checkout): boolean {
+  const { CARGO_HOME = join(homedir(), ".cargo"), ...env } = process.env;
+  if (env.CARGO_TARGET_DIR ?? env.CARGO_BUILD_TARGET_DIR ?? env.CARGO_BUILD_BUILD_DIR) return true;
+  return [CARGO_HOME, join(source, ".cargo")]
+    .map((directory) => join(directory, "config.toml"))
+    .some((file) => existsSync(file) && /^[^#\n]*\b(target|build)-dir\s*=/m.test(readFileSync(file, "utf8")));
+}
+
+function ownCargoOutput(scratch: string): NodeJS.ProcessEnv {
+  return { CARGO_TARGET_DIR: join(scratch, "cargo"), CARGO_BUILD_BUILD_DIR: join(scratch, "cargo") };
 }
 
 /** A worktree lies deeper than the user's own tree, and git on Windows stops at 260 characters unless it is told. */
@@ -32,9 +78,4 @@ function withLongPaths({ GIT_CONFIG_COUNT }: NodeJS.ProcessEnv): NodeJS.ProcessE
     [`GIT_CONFIG_KEY_${at}`]: "core.longpaths",
     [`GIT_CONFIG_VALUE_${at}`]: "true",
   };
-}
-
-/** Where git keeps a worktree's HEAD and index. It takes the name of the directory, which is unique. */
-export function adminDirectory({ commonDir, path }: Checkout): string {
-  return join(commonDir, "worktrees", basename(path));
 }

@@ -2,6 +2,7 @@ import { ignore, messageOf } from "../../protocol/errors.ts";
 import type { Checkout } from "../shapes/checkout.ts";
 import type { RunRecord } from "../shapes/record.ts";
 import { sharedGit } from "./git.ts";
+import type { WorktreePool } from "./pool.ts";
 import { deleteUnusedBranch, removeWorktree } from "./remove.ts";
 import { rewind } from "./rewind.ts";
 import { saveChanges } from "./save.ts";
@@ -11,11 +12,15 @@ const KEPT = "The worktree was kept";
 const STRAYS =
   "The subagent left work in a stash or on a detached HEAD. It is in the branch's history, and not in the patch.";
 
-/** Saves first, and only then removes. Whatever fails, the record that it returns lets a later manager go on. */
+/**
+ * Saves first, and only then removes the worktree or gives it back to its pool. Whatever fails, the record that it
+ * returns lets a later manager go on.
+ */
 export async function finishWorktree(
   start: RunRecord,
   folder: string,
   commit: (record: RunRecord) => Promise<void>,
+  pool?: { worktrees: WorktreePool; isReusable: boolean },
 ): Promise<RunRecord> {
   const warnings = start.warnings?.filter((warning) => !warning.startsWith(KEPT));
   let record: RunRecord = { ...start, warnings: warnings?.length ? warnings : undefined };
@@ -44,12 +49,21 @@ export async function finishWorktree(
       record = { ...record, checkout: { ...checkout, saved, phase: "saved" } };
       await commit(record);
     }
-    await removeWorktree(checkout);
+    const isReleased = checkout.phase === "ready" && pool?.isReusable && (await pool.worktrees.release(checkout));
+    if (!isReleased) {
+      await removeWorktree(checkout);
+      pool?.worktrees.discard(checkout.slot);
+    }
     if (!record.changes) await deleteUnusedBranch(checkout);
     return {
       ...record,
       worktree: undefined,
-      checkout: record.changes && { ...(record.checkout as Checkout), phase: "removed" },
+      checkout: record.changes && {
+        ...(record.checkout as Checkout),
+        phase: "removed",
+        slot: undefined,
+        redirects: undefined,
+      },
     };
   } catch (error) {
     const { path, branch } = checkout;

@@ -4,9 +4,12 @@ import { join } from "node:path";
 import { SubagentError } from "../../protocol/errors.ts";
 import type { Checkout } from "../shapes/checkout.ts";
 import { clip } from "../text/wording.ts";
-import { adminDirectory, withoutGitRedirects } from "./environment.ts";
-import { runGit } from "./spawner/client.ts";
-import type { GitResult } from "./spawner/process.ts";
+import { adminDirectory, withoutGitLocations } from "./environment.ts";
+import type { GitCall, GitResult } from "./git-process.ts";
+import { HelperProcess } from "./helper-process.ts";
+
+/** With V8's default young generation, a busy helper grows to twice the size, and each fork copies its page tables. */
+const helper = new HelperProcess<GitCall, GitResult>("git-process", ["--max-semi-space-size=1"]);
 
 /** Overrides whatever in the user's configuration could run a program, hide a change or refuse a file. */
 const CONFIG = [
@@ -36,7 +39,7 @@ const ENVIRONMENT = {
 };
 
 export const OLDEST_GIT = "2.34";
-export const MODES = { absent: "000000", file: "100644", executable: "100755", submodule: "160000" };
+export const MODES = { absent: "000000", file: "100644", executable: "100755", link: "120000", submodule: "160000" };
 
 /** How one path differs between two trees. */
 export interface Difference {
@@ -86,14 +89,15 @@ export class Git {
   /** Inside a run's worktree. It is named outright, since the agent may have removed or replaced its `.git` file. */
   inside(checkout: Checkout): Git {
     const git = this.at(adminDirectory(checkout), checkout.path);
-    // We checked these files out ourselves, so their modes can be trusted whatever the user's own disk does.
-    return process.platform === "win32" ? git : git.configured("core.fileMode=true");
+    // We checked these files out ourselves, so their modes and times can be trusted whatever the user's own disk does.
+    const trusted = ["core.fileMode=true", "core.trustCtime=true", "core.checkStat=default"];
+    return process.platform === "win32" ? git : git.configured(...trusted);
   }
 
   async attempt(args: string[], { input = "", allow }: Options = {}): Promise<GitResult> {
-    const env = { ...withoutGitRedirects(process.env), ...ENVIRONMENT, ...this.#env };
+    const env = { ...withoutGitLocations(process.env), ...ENVIRONMENT, ...this.#env };
     const call = { args: [...CONFIG, ...this.#config, ...args], cwd: this.cwd, env, input };
-    const result = await runGit(call, this.#signal);
+    const result = await helper.run(call, this.#signal);
     if (result.exitCode === 0 || (allow !== undefined && result.exitCode === allow)) return result;
     throw new SubagentError("WORKTREE_FAILED", `git ${args[0]} failed: ${clip(result.stderr, 2000)}`);
   }
@@ -135,6 +139,7 @@ export class Git {
   }
 
   async differences(from: string, to: string): Promise<Difference[]> {
+    if (from === to) return [];
     const raw = await this.run(["diff-tree", "-r", "-z", "--no-renames", "--ignore-submodules=none", from, to]);
     return [...raw.matchAll(/:(\d+) (\d+) (\w+) (\w+) \w+\0([^\0]+)\0/g)].map(
       ([, oldMode = "", mode = "", oldObject = "", object = "", path = ""]) => ({

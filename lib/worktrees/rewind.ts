@@ -4,15 +4,13 @@ import { rm } from "node:fs/promises";
 import { join } from "node:path";
 import type { Checkout, Moment } from "../shapes/checkout.ts";
 import { type Git, MODES, nulSeparated, sharedGit, withScratchIndex } from "./git.ts";
-import { gitStatus, workingTree } from "./snapshot.ts";
+import { currentFiles } from "./snapshot.ts";
 
 /** Removing a new `.gitignore` shows more files, and so on downwards. */
 const MOST_PASSES = 8;
 
-export async function momentOf(checkout: Checkout): Promise<Moment> {
-  const git = sharedGit(checkout).inside(checkout);
-  const [tree, { repositories }] = await Promise.all([workingTree(git), gitStatus(git)]);
-  return { tree, repositories };
+export function momentOf(checkout: Checkout): Promise<Moment> {
+  return currentFiles(sharedGit(checkout).inside(checkout));
 }
 
 /** Call it when nothing is writing to the worktree. */

@@ -1,82 +1,104 @@
+// The last steps in making a worktree: the user's commands, and a check that nothing leads back to the user's code.
+
 import { existsSync } from "node:fs";
-import { cp, open, readFile, rm, writeFile } from "node:fs/promises";
+import { open, readFile, rename, symlink, unlink } from "node:fs/promises";
 import { join } from "node:path";
 import { execa } from "execa";
-import { ignore, SubagentError } from "../../protocol/errors.ts";
+import { SubagentError } from "../../protocol/errors.ts";
 import { RUN_MARKER } from "../../protocol/process-id.ts";
 import type { Checkout } from "../shapes/checkout.ts";
-import type { WorktreeSetup } from "../shapes/options.ts";
-import { environmentIn } from "./environment.ts";
-import { Git, nulSeparated } from "./git.ts";
-import { gitStatus, workingTree } from "./snapshot.ts";
+import { adminDirectory, environmentIn } from "./environment.ts";
+import { runFileTask } from "./files/client.ts";
+import type { Git } from "./git.ts";
+import { installedEditsOf, type Populated, type Preparation } from "./populate.ts";
+import { isInside } from "./redirects.ts";
+import { slotPaths } from "./slot.ts";
+import { currentFiles } from "./snapshot.ts";
 
-const COPIED_LIST = "copied-files";
 const OUTPUT_SHOWN = 1000;
 
-interface Context {
-  runId: string;
-  folder: string;
-  signal: AbortSignal;
-}
-
-/** Makes a new worktree usable. `parent` is git in the parent's tree, which has the files to copy unless `from` does. */
-export async function runSetup(
-  parent: Git,
+/** Resolves to what the set-up did to the files that git sees, unless it can have done nothing. */
+export async function setUp(
+  git: Git,
   checkout: Checkout,
-  { copy = [], command, from }: WorktreeSetup & { from?: string },
-  context: Context,
+  populated: Populated,
+  preparation: Preparation,
 ): Promise<Checkout["setUp"]> {
-  if (copy.length > 0) {
-    const globs = copy.map((glob) => (glob.startsWith("!") ? `:(exclude,glob)${glob.slice(1)}` : `:(glob)${glob}`));
-    const source = from ? new Git(from) : parent;
-    const files = await source.list(["ls-files", "-z", "--others", "--ignored", "--exclude-standard", "--", ...globs]);
-    await writeFile(join(context.folder, COPIED_LIST), nulSeparated(files), { mode: 0o600 });
-    for (const file of files) {
-      context.signal.throwIfAborted();
-      await cp(join(source.cwd, file), join(checkout.path, file), { recursive: true, verbatimSymlinks: true });
-    }
-  }
-  if (!command) return undefined;
-  const git = parent.inside(checkout);
+  const { setup, slot, signal } = preparation;
+  const hasCommands = !!(setup.install ?? setup.command);
+  // Before the commands too, which could otherwise write to the user's files through a link.
+  const isRedirected = await redirectToWorktree(checkout, signal);
+  if (!hasCommands && !isRedirected) return void refuseInheritedPackages(checkout);
   const before = await git.run(["rev-parse", "HEAD^{tree}"]);
-  await runCommand(command, checkout, context);
-  return { before, after: await workingTree(git), repositories: (await gitStatus(git)).repositories };
+  if (setup.install && !slot.installed) await install(git, checkout, before, populated, preparation);
+  if (setup.command) await runCommand("command", checkout.path, checkout, preparation);
+  if (hasCommands) await redirectToWorktree(checkout, signal);
+  refuseInheritedPackages(checkout);
+  const { tree: after, repositories } = await currentFiles(git);
+  return { before, after, repositories };
 }
 
-/** Takes what the set-up did out of this index, and leaves what the agent did on top of it. False if it did nothing. */
-export async function undoSetup(git: Git, { setUp }: Checkout, folder: string): Promise<boolean> {
-  const hasCopied = existsSync(join(folder, COPIED_LIST));
-  if (hasCopied) {
-    await git.run(["update-index", "--force-remove", "-z", "--stdin"], {
-      input: await readFile(join(folder, COPIED_LIST), "utf8"),
-    });
-  }
-  if (!setUp || setUp.before === setUp.after) return hasCopied;
-  const edited = new Set(await git.changedFiles(setUp.after, await git.run(["write-tree"])));
-  const restored: string[] = [];
-  for (const { path, before } of await git.differences(setUp.before, setUp.after)) {
-    if (!edited.has(path)) {
-      restored.push(`${before.mode} ${before.object}\t${path}`);
-      continue;
-    }
-    // Where both changed the same lines, the file stays as the agent left it.
-    const patch = join(folder, "set-up.patch");
-    await git.writePatch(setUp.after, setUp.before, patch, [path]);
-    await git.run(["apply", "--cached", "--whitespace=nowarn", patch]).catch(ignore);
-    await rm(patch);
-  }
-  await git.run(["update-index", "-z", "--index-info"], { input: nulSeparated(restored) });
-  return true;
+/** Redirects whatever leads from a worktree to the user's code, or rejects. Resolves to whether it changed anything. */
+export async function redirectToWorktree(checkout: Checkout, signal?: AbortSignal): Promise<boolean> {
+  const { slot, path: root, redirects } = checkout;
+  return !!slot && !!redirects && runFileTask("redirectLinks", { slot, root, redirects }, signal);
 }
 
-async function runCommand(command: string, checkout: Checkout, { runId, folder, signal }: Context): Promise<void> {
-  const logPath = join(folder, "set-up.log");
+/** Node looks for a package in every directory above, so a worktree inside the checkout would get the user's. */
+function refuseInheritedPackages({ path, redirects = [] }: Checkout): void {
+  const outer = redirects.find(
+    ({ from, to }) => to === path && isInside(from, path) && existsSync(join(from, "node_modules")),
+  );
+  if (!outer || existsSync(join(path, "node_modules"))) return;
+  throw new SubagentError(
+    "WORKTREE_FAILED",
+    `The worktree lies inside ${outer.from} and has no node_modules, so its tests would run your checkout's code. Name node_modules in worktreeSetup.copy, or move Pi's agent directory out of the project.`,
+  );
+}
+
+/** The command runs at the slot's own path, so that any absolute path that it records stays right for later runs. */
+async function install(
+  git: Git,
+  checkout: Checkout,
+  before: string,
+  { tracked, installKey, refresh }: Populated,
+  preparation: Preparation,
+): Promise<void> {
+  const { slot, signal } = preparation;
+  const { tree } = slotPaths(slot.path);
+  await moveBehindLink(checkout.path, tree);
+  await runCommand("install", tree, checkout, preparation).finally(() => moveBehindLink(tree, checkout.path));
+
+  // The repositories of submodules that it has initialised go with this run's registration.
+  if (existsSync(join(adminDirectory(checkout), "modules"))) return;
+  await runFileTask("saveInstalledFiles", { slot: slot.path, root: checkout.path, tracked }, signal);
+  const { tree: after } = await currentFiles(git);
+  if (after !== before) await git.writePatch(before, after, installedEditsOf(slot));
+  await refresh();
+  slot.installed = installKey;
+}
+
+/** `to` is a link to the directory `from`. Afterwards it is the other way round. */
+async function moveBehindLink(from: string, to: string): Promise<void> {
+  await unlink(to);
+  await rename(from, to);
+  await symlink(to, from, "junction");
+}
+
+async function runCommand(
+  key: "install" | "command",
+  cwd: string,
+  checkout: Checkout,
+  { runId, storageDir, setup, signal }: Preparation,
+): Promise<void> {
+  const logPath = join(storageDir, runId, key === "install" ? "install.log" : "set-up.log");
+  const env = environmentIn(checkout, cwd);
   // A file, not a pipe, which a server that the command starts would hold open.
   const log = await open(logPath, "w", 0o600);
-  const result = await execa(command, {
+  const result = await execa(setup[key] as string, {
     shell: true,
-    cwd: checkout.path,
-    env: { ...environmentIn(checkout), [RUN_MARKER]: runId },
+    cwd,
+    env: { ...env, [RUN_MARKER]: runId, PI_SUBAGENT_CHECKOUT: checkout.source ?? checkout.root },
     extendEnv: false,
     stdio: ["ignore", log.fd as 1, log.fd as 2],
     cancelSignal: signal,
@@ -85,8 +107,9 @@ async function runCommand(command: string, checkout: Checkout, { runId, folder, 
   }).finally(() => log.close());
   if (!result.failed) return;
   const output = (await readFile(logPath, "utf8")).slice(-OUTPUT_SHOWN).trim();
+  const place = key === "install" ? "--install or pi-subagent-pool.json" : "pi-subagent-pool.json";
   throw new SubagentError(
     "WORKTREE_FAILED",
-    `worktreeSetup.command failed. ${result.shortMessage}\n${output}\nCorrect it in pi-subagent-pool.json.`,
+    `worktreeSetup.${key} failed. ${result.shortMessage}\n${output}\nCorrect it in ${place}.`,
   );
 }

@@ -1,6 +1,7 @@
 import { cp, lstat } from "node:fs/promises";
 import { join } from "node:path";
 import { ignore } from "../../protocol/errors.ts";
+import type { Moment } from "../shapes/checkout.ts";
 import { type Difference, type Git, MODES, nulSeparated, withScratchIndex } from "./git.ts";
 
 export interface Status {
@@ -29,14 +30,14 @@ export async function gitStatus(git: Git): Promise<Status> {
   return { paths, repositories: paths.filter((path) => path.endsWith("/")) };
 }
 
-/** The tree of everything that is not ignored, as it is on disk. */
-export function workingTree(git: Git, { skip, evenIfIgnored = [] }: Scope = {}): Promise<string> {
+/** Everything that is not ignored, as it is on disk. */
+export function currentFiles(git: Git, { skip, evenIfIgnored = [] }: Scope = {}): Promise<Moment> {
   return withIndexCopy(git, async (copy) => {
     const { paths, repositories } = await gitStatus(copy);
     const skipped = skip && paths.some((path) => path.startsWith(skip)) ? [skip, ...repositories] : repositories;
     if (paths.length > 0) await addAll(copy, skipped);
     if (evenIfIgnored.length > 0) await addIgnored(copy, evenIfIgnored);
-    return copy.run(["write-tree"]);
+    return { tree: await copy.run(["write-tree"]), repositories };
   });
 }
 

@@ -1,8 +1,8 @@
 import type { Checkout } from "../shapes/checkout.ts";
 import type { Git } from "./git.ts";
 import { flatten, submodulesOf } from "./nested.ts";
-import { undoSetup } from "./set-up.ts";
 import { addAll, gitStatus, withIndexCopy } from "./snapshot.ts";
+import { undoSetup } from "./undo-set-up.ts";
 
 interface Staged {
   tree: string;
@@ -28,7 +28,8 @@ export function stageWork(
     const added = first.submodules.filter((path) => !original.has(path));
     await flatten(copy, added, folder, fromSetUp);
     if (added.length > 0) await addAll(copy, fromSetUp);
-    const wasUndone = await undoSetup(copy, checkout, folder);
+    const tree = added.length > 0 ? await copy.run(["write-tree"]) : first.tree;
+    const wasUndone = await undoSetup(copy, checkout, folder, await copy.differences(checkout.base as string, tree));
     return added.length > 0 || wasUndone ? writeTree(copy) : first;
   });
 }

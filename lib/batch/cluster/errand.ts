@@ -4,19 +4,21 @@ import { randomUUID } from "node:crypto";
 import { endings } from "../../../protocol/endings.ts";
 import { ignore, messageOf } from "../../../protocol/errors.ts";
 import { onAbort, unlessAborted } from "../../../protocol/waiting.ts";
+import type { Plan } from "../../launch/plan.ts";
 import type { Manager } from "../../runs/manager.ts";
 import type { Pace, Parent } from "../../shapes/parent.ts";
-import { withWarning } from "../../shapes/record.ts";
+import { type RunRecord, withWarning } from "../../shapes/record.ts";
 import type { RunRequest } from "../../shapes/request.ts";
 import { settled } from "../../shapes/states.ts";
 import type { StoredRun } from "../../store/format.ts";
 import { wasCutShort } from "../task.ts";
+import type { VerifyCheck } from "../verify-check.ts";
 import { Courier } from "./courier.ts";
 import type { Journal } from "./journal.ts";
 import type { Mask } from "./mask.ts";
 import { type Parcel, unpack } from "./parcel.ts";
 import { planFrom } from "./terms.ts";
-import type { Terms } from "./wire.ts";
+import type { Header, Terms } from "./wire.ts";
 import { dismiss, GUEST, type Workplace } from "./workplace.ts";
 
 const OWN_WORKTREE =
@@ -32,7 +34,7 @@ export interface Host {
   watchers: Map<string, () => void>;
 }
 
-export interface Errand {
+export interface Errand extends Pick<Header, "keepGoing" | "retryFailed"> {
   request: RunRequest;
   terms: Terms;
   /** Where another machine left off. */
@@ -44,18 +46,37 @@ export interface Errand {
   trusted: boolean;
   pace: Pace;
   mask: Mask;
+  verifyCheck: VerifyCheck;
 }
 
 /** Resolves to whether the task needs no more from this machine. If it rejects, the machine is at fault. */
-export async function runErrand(errand: Errand, host: Host, outer: AbortSignal): Promise<boolean> {
-  const { request, terms, parcel, workplace, pace } = errand;
-  const { manager, runsPerWorker } = host;
-  const { archive, installation } = manager;
+export async function runErrand(errand: Errand, host: Host, signal: AbortSignal): Promise<boolean> {
+  const { request, terms, workplace, verifyCheck } = errand;
   const parent = { ...host.parent, trusted: host.parent.trusted && errand.trusted };
-  const plan = await planFrom(request, terms, { parent, installation, workplace });
+  const plan = await planFrom(request, terms, { parent, installation: host.manager.installation, workplace });
+  const admission = await verifyCheck.admit(plan, signal, errand);
+  if (!admission) return false;
+  plan.origin.baseline = admission.baseline;
+  let ended: RunRecord | undefined;
+  const onEnd = (record: RunRecord): void => {
+    ended = record;
+  };
+  return execute(plan, errand, { ...host, parent }, signal, onEnd).finally(() => admission.end(ended));
+}
+
+async function execute(
+  plan: Plan,
+  errand: Errand,
+  host: Host,
+  outer: AbortSignal,
+  onEnd: (record: RunRecord) => void,
+): Promise<boolean> {
+  const { request, parcel, workplace, pace } = errand;
+  const { manager, parent, runsPerWorker } = host;
+  const { archive } = manager;
   // An ID of its own, since the starter or the last holder may share this store and this repository.
   const id = randomUUID();
-  plan.origin.batch = { id: GUEST, runId: id, runsPerWorker, resumes: !!parcel };
+  plan.origin.batch = { id: GUEST, runId: id, runsPerWorker, resumes: !!parcel, retriesFailures: errand.retryFailed };
   if (parcel) await unpack(parcel, { own: { id, batch: GUEST, cwd: workplace.cwd }, request, ...workplace }, archive);
 
   await errand.mask.learn(plan, parent);
@@ -83,9 +104,12 @@ export async function runErrand(errand: Errand, host: Host, outer: AbortSignal):
   host.watchers.delete(id);
 
   const run = await read();
-  const { state } = run.record;
+  onEnd(run.record);
+  const { state, cause } = run.record;
+  // Whether the verify command is at fault is for the starter to decide.
+  const hasEnded = state === "stopped" || cause === "baseline" || !wasCutShort(run.record);
   // The signal that ends a worker may have killed the run's commands too. Without one, somebody here has stopped it.
-  const isFinal = signal.aborted ? state === "completed" : state === "stopped" || !wasCutShort(run.record);
+  const isFinal = signal.aborted ? state === "completed" : hasEnded;
   try {
     await send(async () => run, isFinal);
   } catch (error) {

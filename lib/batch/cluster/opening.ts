@@ -62,9 +62,17 @@ async function prepare(server: Server, clone: Clone, occasion: Occasion): Promis
   // Otherwise a new name, so that no machine takes it for the batch that it knows.
   const posting = (standing && earlier) || new Posting(server, clone.identity, randomUUID());
   const snapshot = standing?.header.snapshot ?? present;
-  const { maxCostUsd, maxTokens } = settings;
+  const { maxCostUsd, maxTokens, keepGoing, retryFailed } = settings;
   const place = { snapshot, prefix: clone.repository.prefix, trusted: parent.trusted };
-  const header: Header = { version: VERSION, ...place, maxCostUsd, maxTokens, isRecalled: false };
+  const header: Header = {
+    version: VERSION,
+    ...place,
+    maxCostUsd,
+    maxTokens,
+    keepGoing,
+    retryFailed,
+    isRecalled: false,
+  };
 
   if ((await clone.git.changedFiles(snapshot, present)).length > 0) warnings.push(CHANGED);
   if (!standing && queue.posting && queue.posting.address !== address)

@@ -7,6 +7,7 @@ import type { Turnstile } from "../../../protocol/turnstile.ts";
 import { clip } from "../../text/wording.ts";
 import { Pacing } from "../pacing.ts";
 import { Throttle } from "../throttle.ts";
+import { VerifyCheck } from "../verify-check.ts";
 import { type Clone, obtainCode } from "./code.ts";
 import { type Errand, type Host, runErrand } from "./errand.ts";
 import { Journal } from "./journal.ts";
@@ -14,7 +15,7 @@ import { Mask } from "./mask.ts";
 import type { Posting, Standing } from "./posting.ts";
 import { SharedCap } from "./shared-cap.ts";
 import { check, type Header, Job } from "./wire.ts";
-import { openWorkplace, type Workplace } from "./workplace.ts";
+import { GUEST, openWorkplace, type Workplace } from "./workplace.ts";
 
 /** A dead machine's task is free again after the lease and one look for stalled jobs. */
 const LEASES = { lockDuration: 15_000, lockRenewTime: 4000, stalledInterval: 4000, runRetryDelay: 1000 };
@@ -23,7 +24,7 @@ const MOST_STALLS = 8;
 /** A key may be mended, and a provider may come back. */
 const TRY_AGAIN_MS = 5 * 60_000;
 const AWAIT_CODE_MS = 1000;
-const REASON_LIMIT = 1000;
+const REASON_LIMIT = 1990;
 
 export interface Premises extends Host {
   clone: Clone;
@@ -40,6 +41,7 @@ export class Shift {
   readonly #cap: SharedCap;
   readonly #mask = new Mask();
   #pacing: Pacing;
+  #verifyCheck: VerifyCheck;
   #standing: Standing | undefined;
   #out: { reason: string; until: number } | undefined;
   #workplace: Workplace | undefined;
@@ -56,6 +58,7 @@ export class Shift {
     this.#premises = premises;
     this.#cap = new SharedCap(posting);
     this.#pacing = this.#newPacing();
+    this.#verifyCheck = this.#newVerifyCheck();
   }
 
   /** Why this machine has taken itself out of the batch, if it has. */
@@ -130,6 +133,7 @@ export class Shift {
 
   #work(workplace: Workplace, concurrency: number): void {
     if (this.#pacing.halt) this.#pacing = this.#newPacing();
+    if (this.#verifyCheck.halt) this.#verifyCheck = this.#newVerifyCheck();
     if (this.#stopping.signal.aborted) this.#stopping = new AbortController();
     const { slots } = this.#premises;
     const stopping = this.#stopping.signal;
@@ -171,7 +175,7 @@ export class Shift {
       const { request, terms } = check(Job, "a task", { ...lease.data, id: lease.id });
       return { request, terms: await this.posting.terms(terms), parcel: await journal.read() };
     };
-    const pacing = this.#pacing;
+    const [pacing, verifyCheck] = [this.#pacing, this.#verifyCheck];
     // Today's, since a later sitting may trust the project less.
     const header = this.#standing?.header;
     try {
@@ -183,14 +187,15 @@ export class Shift {
       );
       if (task.parcel?.checkpoint.isFinal) return true;
       const pace = pacing.forTask(this.#cap.open(holder));
-      const errand = { ...header, ...task, workplace, journal, holder, pace, mask: this.#mask };
+      const errand = { ...header, ...task, workplace, journal, holder, pace, mask: this.#mask, verifyCheck };
       return await runErrand(errand, this.#premises, signal);
     } catch (error) {
       if (error instanceof UnrecoverableError) throw error;
       this.#takeOut(error);
       return false;
     } finally {
-      if (pacing.halt) this.#takeOut(pacing.halt);
+      const halt = pacing.halt ?? verifyCheck.halt;
+      if (halt) this.#takeOut(halt);
     }
   }
 
@@ -205,6 +210,11 @@ export class Shift {
   #rest(): void {
     if (this.#worker) this.#rested = Promise.all([this.#rested, this.#worker.close()]).then(ignore);
     this.#worker = undefined;
+  }
+
+  #newVerifyCheck(): VerifyCheck {
+    const { manager, parent: services, runsPerWorker } = this.#premises;
+    return new VerifyCheck({ manager, services, runsPerWorker, batchId: GUEST });
   }
 
   #newPacing(): Pacing {

@@ -48,7 +48,7 @@ export async function planFrom(
     // What a run below this one did would stay on the machine.
     { settings: { ...terms.settings, fallbackModels, maxDepth: 1 } },
   );
-  const { session, settings } = plan;
+  const { session } = plan;
   const own = session.parentTools.active;
   const isHere = (tool: string): boolean =>
     own.includes(tool) || (READING_TOOLS.includes(tool) && own.includes("bash"));
@@ -61,8 +61,6 @@ export async function planFrom(
     basePrompt,
     appendPrompt,
   });
-  const setup = settings.worktreeSetup && { ...settings.worktreeSetup, from: workplace.clone.repository.root };
-  settings.worktreeSetup = setup;
   const isApart = !!request.worktree || mayWrite(plan);
   return {
     ...plan,

@@ -38,7 +38,7 @@ export const Header = v.object({
   /** The starter's directory in the repository. */
   prefix: InsidePath,
   trusted: v.boolean(),
-  ...v.pick(BatchSettings, ["maxCostUsd", "maxTokens"]).entries,
+  ...v.pick(BatchSettings, ["maxCostUsd", "maxTokens", "keepGoing", "retryFailed"]).entries,
   /** The starter wants its tasks back. */
   isRecalled: v.boolean(),
 });
@@ -72,7 +72,7 @@ export const Checkpoint = v.object({
   record: v.object({
     ...v.pick(RunRecord, ["state", "label", "role", "worker", "machine", "startedAt", "finishedAt"]).entries,
     ...v.pick(RunRecord, ["sequence", "attempts", "progress", "turns", "countedUntil", "verifyRoundsUsed"]).entries,
-    ...v.pick(RunRecord, ["error", "cause", "partial", "undelivered", "warnings"]).entries,
+    ...v.pick(RunRecord, ["error", "cause", "verifiedBy", "partial", "undelivered", "warnings"]).entries,
   }),
   value: v.optional(v.unknown()),
   work: v.optional(v.object({ base: Commit, saved: Commit })),

@@ -10,7 +10,7 @@ import { isDead } from "../../processes/owners.ts";
 import type { Checkout, Repository } from "../../shapes/checkout.ts";
 import type { Owner } from "../../shapes/owner.ts";
 import { needsAttention, type RunRecord } from "../../shapes/record.ts";
-import { createWorktree, nameCheckout } from "../../worktrees/create.ts";
+import { createPlainWorktree, nameCheckout } from "../../worktrees/create.ts";
 import { deleteUnusedBranch, removeWorktree } from "../../worktrees/remove.ts";
 import type { Clone } from "./code.ts";
 import type { Header } from "./wire.ts";
@@ -20,7 +20,6 @@ export const GUEST = "queue";
 
 /** A batch's snapshot, checked out beside the machine's clone. Its tasks take it for their project. */
 export interface Workplace {
-  clone: Clone;
   repository: Repository;
   cwd: string;
   remove(): Promise<void>;
@@ -39,21 +38,15 @@ export async function openWorkplace(clone: Clone, { snapshot, prefix }: Header, 
   await (await archive.open()).putAll([[["workplace", id], stored]]);
   const remove = (): Promise<void> => removeWorkplace(stored, archive);
   try {
-    const resume = { base: snapshot, branch: checkout.branch };
-    await createWorktree(checkout, {
-      runId: id,
-      storageDir,
-      setup: undefined,
-      resume,
-      signal: new AbortController().signal,
-    });
+    await createPlainWorktree(checkout, snapshot);
     let cwd = checkout.path;
     for (const name of prefix.split("/").filter(Boolean)) {
       cwd = join(cwd, name);
       await mkdir(cwd).catch(ignore);
       if (!(await lstat(cwd)).isDirectory()) throw invalid(`The batch's directory, ${prefix}, is none in its snapshot`);
     }
-    return { clone, repository: { ...clone.repository, root: checkout.path, prefix }, cwd, remove };
+    const repository = { ...clone.repository, root: checkout.path, source: clone.repository.root, prefix };
+    return { repository, cwd, remove };
   } catch (error) {
     await remove();
     throw error;
@@ -64,8 +57,7 @@ export async function openWorkplace(clone: Clone, { snapshot, prefix }: Header, 
 export async function dismiss(record: RunRecord, archive: Archive): Promise<void> {
   if (needsAttention(record)) return;
   if (record.checkout) await deleteUnusedBranch(record.checkout);
-  await archive.folders.remove(record.id);
-  await (await archive.open()).remove(record);
+  await archive.remove(record);
 }
 
 /** Removes what workers that were killed have left here. Their tasks have gone on elsewhere. */

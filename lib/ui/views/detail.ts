@@ -46,6 +46,7 @@ function fieldsOf(run: DescribedRun): Field[] {
     ],
     ["Cost", dollars(accounting.cost) + (accounting.estimated ? " (partly estimated)" : "")],
     ["Error", run.error && `${run.error.code}: ${run.error.message}`, "error"],
+    ["Verified by", run.verifiedBy],
     ["Warnings", run.warnings?.join("\n"), "warning"],
     ["Started", time(run.startedAt)],
     ["Finished", time(run.finishedAt)],
@@ -75,7 +76,8 @@ export function detailBlocks({ theme }: Kit, run: DescribedRun, markdown?: Markd
     wraps: true,
   });
   if (run.state === "running") return fields.map(blockOf);
-  const isOutcome = ({ name }: Field): boolean => ["Error", "Warnings", "Changes", "Partial"].includes(name);
+  const isOutcome = ({ name }: Field): boolean =>
+    ["Error", "Verified by", "Warnings", "Changes", "Partial"].includes(name);
   const value = clip(valueText(run.value), RESULT_LIMIT);
   const result = typeof run.value === "string" ? value : `\`\`\`json\n${value}\n\`\`\``;
   return [

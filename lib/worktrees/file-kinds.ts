@@ -1,0 +1,62 @@
+// What an ignored file is for, as far as its name tells.
+
+/** Directories of other people's packages. */
+const DEPENDENCIES = /^(node_modules|bower_components|\.pnpm-store|\.yarn|\.?venv|site-packages|vendor|target|Pods)$/;
+
+const AGENT_CONFIGURATION =
+  /^(\.(pi|agents|claude|codex|cursor|gemini|opencode)|\.mcp\.json|opencode\.jsonc?|(AGENTS|CLAUDE|GEMINI)(\..+)?\.md)$/;
+
+const SECRET_DIRECTORY = /^(\.?secrets?|\.?credentials|\.aws|\.azure|\.gnupg|\.kube|\.ssh)$/i;
+const SECRET_FILE = new RegExp(
+  [
+    /^\.env([._-].*)?$|^\.envrc(\..*)?$|^\.dev\.vars(\..*)?$/,
+    /^\.(npmrc|pypirc|netrc|pgpass|git-credentials|htpasswd)$|^id_(rsa|dsa|ecdsa|ed25519)$|^(auth\.json|kubeconfig)$/,
+    /^\.?(secrets?|credentials?)(\.\w+)?\.(json|ya?ml|toml|ini|txt)$|^\.?(secrets?|credentials)$/,
+    /^(service[-_]?account|client_secret).*\.json$/,
+    /\.(env|secrets?|pem|key|p12|pfx|jks|keystore|tfvars|tfstate(\.backup)?)$/,
+  ]
+    .map(({ source }) => source)
+    .join("|"),
+  "i",
+);
+const EXAMPLE = /\.(example|sample|template|dist)$/i;
+
+/** Lockfiles, and the manifests of tools that may have none. */
+const LOCKFILE =
+  /(^|\/)([^/]+\.lock(b|file)?|[^/]+[-.]lock\.(json|yaml)|npm-shrinkwrap\.json|package\.json|pyproject\.toml|pylock[^/]*\.toml|requirements[^/]*\.txt|requirements\/[^/]+\.txt|go\.sum|pom\.xml|Package\.resolved)$/;
+
+/** Where Python and package managers record the path of a project. */
+const INSTALL_RECORD =
+  /(^|\/)(site-packages\/([^/]+\.(pth|egg-link)|[^/]*editable[^/]*\.py|[^/]+\/direct_url\.json)|(node_modules\/\.bin|\.?v?env\/bin)\/[^/]+|node_modules\/\.(modules\.yaml|pnpm-workspace-state[^/]*)|pyvenv\.cfg|CMakeCache\.txt)$/;
+const SCRIPT_OR_BUILD_FILE = /(^|\/)((bin|Scripts)\/[^/]+|Makefile2?|config\.status|[^/]+\.(cmake|make|ninja|d|pc))$/;
+
+export function isInstallRecord(path: string): boolean {
+  return INSTALL_RECORD.test(path);
+}
+
+/**
+ * Whether the checkout's path, found in this ignored file, means the checkout. In a package's own code it does not. Nor
+ * need it in build output if the checkout is a directory such as /app, which may as well be a URL's path.
+ */
+export function mayNameCheckout(path: string, checkout: string): boolean {
+  if (isInstallRecord(path)) return true;
+  // A permission rule that names a path in the checkout must go on meaning that path.
+  if (/(^|\/)(node_modules|site-packages)\//.test(path) || isAgentConfiguration(path)) return false;
+  return SCRIPT_OR_BUILD_FILE.test(path) || checkout.split(/[\\/]/).length > 2;
+}
+
+export function isDependencyDirectory(name: string): boolean {
+  return DEPENDENCIES.test(name);
+}
+
+export function isAgentConfiguration(path: string): boolean {
+  return path.split("/").some((name) => AGENT_CONFIGURATION.test(name));
+}
+
+export function isSecret(name: string, isDirectory: boolean): boolean {
+  return isDirectory ? SECRET_DIRECTORY.test(name) : SECRET_FILE.test(name) && !EXAMPLE.test(name);
+}
+
+export function isLockfile(path: string): boolean {
+  return LOCKFILE.test(path);
+}

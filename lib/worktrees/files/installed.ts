@@ -1,0 +1,40 @@
+// What `worktreeSetup.install` made. It is kept beside the worktree, so that it can be restored after a task changes it.
+
+import { existsSync, lstatSync, mkdirSync, readFileSync, renameSync, writeFileSync } from "node:fs";
+import { dirname } from "node:path";
+import { slotPaths } from "../slot.ts";
+import { readManifest, versionOf } from "./manifest.ts";
+import { TrackedFiles } from "./mirror.ts";
+import { type Listing, walk } from "./walk.ts";
+
+/** Moves the untracked files that the command made or changed out of the worktree. The next refresh copies them back. */
+export function saveInstalledFiles(input: { slot: string; root: string; tracked: string[] }): void {
+  const { installed, manifest } = slotPaths(input.slot);
+  const [copied, tracked] = [readManifest(manifest), new TrackedFiles(input.tracked)];
+  const deleted = new Set(copied.keys());
+  mkdirSync(`${installed}/files`, { recursive: true });
+  walk(input.root, (path, entry) => {
+    const [file, saved] = [`${input.root}/${path}`, `${installed}/files/${path}`];
+    deleted.delete(path);
+    if (tracked.hasFile(path)) return false;
+    if (entry.isDirectory()) {
+      if (!copied.has(path) && !tracked.hasFolder(path)) mkdirSync(saved, { recursive: true });
+    } else if ((entry.isFile() || entry.isSymbolicLink()) && copied.get(path)?.[1] !== versionOf(lstatSync(file))) {
+      mkdirSync(dirname(saved), { recursive: true });
+      renameSync(file, saved);
+    }
+    return true;
+  });
+  writeFileSync(`${installed}/deleted.json`, JSON.stringify([...deleted]));
+}
+
+/** Lays the saved files over those that come from the checkout. */
+export function addInstalledFiles(wanted: Listing, slot: string): void {
+  const { installed } = slotPaths(slot);
+  if (!existsSync(`${installed}/deleted.json`)) return;
+  for (const path of JSON.parse(readFileSync(`${installed}/deleted.json`, "utf8"))) wanted.delete(path);
+  walk(`${installed}/files`, (path) => {
+    const source = `${installed}/files/${path}`;
+    return !!wanted.set(path, { source, stats: lstatSync(source) });
+  });
+}

@@ -1,0 +1,57 @@
+// A set-up command or an agent may link or copy the user's dependencies. Tests would then run the user's code.
+
+import { lstatSync, readlinkSync, unlinkSync } from "node:fs";
+import { dirname, join, relative, resolve, sep } from "node:path";
+import type { Redirect } from "../../shapes/checkout.ts";
+import { isInstallRecord } from "../file-kinds.ts";
+import { isInside, Redirects } from "../redirects.ts";
+import { slotPaths } from "../slot.ts";
+import { type Copier, copyEntry, link, redirectText } from "./copy.ts";
+import { realPath, statsOf, walk } from "./walk.ts";
+
+/** Redirects each link and path file in a worktree that leads to the user's files. Returns whether there were any. */
+export function redirectLinks(input: { slot: string; root: string; redirects: Redirect[] }): boolean {
+  const { root } = input;
+  const redirects = new Redirects(input.redirects);
+  const copier: Copier = {
+    root,
+    redirects: redirects.renaming(root, slotPaths(input.slot).tree),
+    holdsPaths: isInstallRecord,
+  };
+  const links: string[] = [];
+  let isChanged = false;
+  walk(root, (path, entry) => {
+    const file = `${root}/${path}`;
+    if (entry.isSymbolicLink()) links.push(join(file));
+    else if (entry.isFile() && isInstallRecord(path) && redirectText(file, lstatSync(file), copier.redirects))
+      isChanged = true;
+    return entry.name !== ".git";
+  });
+
+  const leadsBack = (file: string): boolean => redirects.path(realPath(file)) !== undefined;
+  // A link may lead back only because another one does, and is then put right with that one.
+  const isDirect = (file: string): boolean => !isInside(root, resolve(dirname(file), readlinkSync(file)));
+  const wrong = links.filter(leadsBack);
+  for (const file of wrong.filter(isDirect)) {
+    const target = realPath(file);
+    const own = redirects.path(target) as string;
+    unlinkSync(file);
+    if (statsOf(own)) link(copier.redirects.path(target) as string, file);
+    else copyAll(target, file, copier);
+  }
+  const left = wrong.find((file) => statsOf(file) && leadsBack(file));
+  if (left) throw new Error(`${left} is a link to ${realPath(left)}. Remove it, or replace it with a copy.`);
+  return isChanged || wrong.length > 0;
+}
+
+function copyAll(source: string, destination: string, copier: Copier): void {
+  const copy = (from: string, to: string): boolean => {
+    const stats = lstatSync(from);
+    const isCopied = stats.isFile() || stats.isDirectory() || stats.isSymbolicLink();
+    // The checkout may hold the worktree itself.
+    if (!isCopied || (stats.isDirectory() && isInside(from, copier.root))) return false;
+    copyEntry(from, stats, relative(copier.root, to).replaceAll(sep, "/"), copier);
+    return stats.isDirectory();
+  };
+  if (copy(source, destination)) walk(source, (path) => copy(join(source, path), join(destination, path)));
+}

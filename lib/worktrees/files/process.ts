@@ -1,0 +1,22 @@
+// The helper process for file tasks. They use synchronous calls, which are several times faster, so each gets a thread.
+import { availableParallelism } from "node:os";
+import { Piscina } from "piscina";
+import { packageFile } from "../../package-files.ts";
+import { serveCalls } from "../helper-process.ts";
+
+export interface FileCall {
+  name: string;
+  input: unknown;
+}
+
+const threads = new Piscina({
+  filename: packageFile("dist/file-tasks.js"),
+  minThreads: 1,
+  maxThreads: availableParallelism(),
+  idleTimeout: 10_000,
+  recordTiming: false,
+});
+
+export const connection: unknown = serveCalls<FileCall, unknown>(({ name, input }, signal) =>
+  threads.run(input, { name, signal }),
+);

@@ -1,0 +1,163 @@
+// Which of the checkout's ignored files a worktree gets.
+
+import { existsSync, readdirSync, readFileSync } from "node:fs";
+import { posix } from "node:path";
+import ignoreRules from "ignore";
+import { Minimatch } from "minimatch";
+import { messageOf } from "../../../protocol/errors.ts";
+import { readUserFile } from "../../input/user-file.ts";
+import type { WorktreeSetup } from "../../shapes/options.ts";
+import { isAgentConfiguration, isDependencyDirectory, isSecret } from "../file-kinds.ts";
+import { isInside } from "../redirects.ts";
+import { foldersOf } from "../way.ts";
+import { type Listing, realPath, statsOf } from "./walk.ts";
+
+const SIZE_LIMIT_GIB = 2;
+const INCLUDE_FILE = ".worktreeinclude";
+
+/** What holds for a path and for everything below it. */
+interface Context {
+  /** The user has named it, so it is copied even if it is a secret or large. */
+  isNamed: boolean;
+  /** A package's files may look like secrets, as a bundle of certificates does. */
+  isDependency: boolean;
+}
+
+/** Collects the files to copy from one directory. */
+export class Selection {
+  readonly files: Listing = new Map();
+  readonly warnings: string[] = [];
+  /** Links to dependencies outside the checkout, by their real paths. They are copied as directories. */
+  readonly linked = new Map<string, string>();
+  readonly #root: string;
+  readonly #setup: WorktreeSetup;
+  readonly #privateDirectories: Set<string>;
+  readonly #included: Minimatch[];
+  readonly #excluded: Minimatch[];
+  readonly #includeFile: ReturnType<typeof ignoreRules> | undefined;
+  /** The bytes selected so far, for an ignored directory or for the ignored files of a tracked one. */
+  readonly #sizes = new Map<string, number>();
+
+  constructor(root: string, setup: WorktreeSetup, privateDirectories: string[]) {
+    const globs = (isExclusion: boolean): Minimatch[] =>
+      (setup.copy ?? [])
+        .filter((glob) => glob.startsWith("!") === isExclusion)
+        .map((glob) => new Minimatch(glob.replace(/^!?(\.?\/)?|\/$/g, ""), { dot: true, nocomment: true }));
+    this.#root = root;
+    this.#setup = setup;
+    this.#privateDirectories = new Set(privateDirectories.map((path) => realPath(path).replaceAll("\\", "/")));
+    [this.#included, this.#excluded] = [globs(false), globs(true)];
+    const rules = readIncludeFile(root);
+    this.#includeFile = rules ? ignoreRules({ ignorecase: false }).add(rules) : undefined;
+  }
+
+  /** Adds an ignored file, or an ignored directory with its contents. */
+  add(path: string): void {
+    const folders = foldersOf(path).reverse();
+    const stats = statsOf(`${this.#root}/${path}`);
+    const isBarred = (folder: string): boolean => this.#isBarred(folder, `${this.#root}/${folder}`);
+    if (!stats || folders.some(isBarred)) return;
+    const context = {
+      isNamed: folders.some((folder) => this.#isNamed(folder, true)),
+      isDependency: folders.some((folder) => isDependencyDirectory(posix.basename(folder))),
+    };
+    const found: Listing = new Map();
+    const group = stats.isFile() ? posix.dirname(path) : path;
+    const before = this.#sizes.get(group) ?? 0;
+    this.#sizes.set(group, before);
+    const source = this.#sourceOf(path, stats.isSymbolicLink());
+    const isSecretFolder = !context.isDependency && folders.some((folder) => isSecret(posix.basename(folder), true));
+    this.#visit(path, source, { ...context, isDefault: !isSecretFolder }, found, group);
+    if (this.#isTooLarge(group)) {
+      this.#sizes.set(group, before);
+      this.warnings.push(
+        `${path} was not copied into the worktree, since the limit for a directory's ignored files is ${SIZE_LIMIT_GIB} GiB. To copy it anyway, name it in worktreeSetup.copy.`,
+      );
+      return;
+    }
+    if (found.size === 0) return;
+    if (source !== `${this.#root}/${path}`) this.linked.set(source, path);
+    for (const folder of folders) this.#addTo(this.files, folder, `${this.#root}/${folder}`);
+    for (const [inner, file] of found) this.files.set(inner, file);
+  }
+
+  /** `isDefault` is false below a directory that is entered only to look for what the user has named. */
+  #visit(path: string, source: string, outer: Context & { isDefault: boolean }, found: Listing, group: string): void {
+    const stats = statsOf(source);
+    if (!stats || this.#isBarred(path, source)) return;
+    const [name, isDirectory] = [path.slice(path.lastIndexOf("/") + 1), stats.isDirectory()];
+    const isNamed = outer.isNamed || this.#isNamed(path, isDirectory);
+    const isDefault = outer.isDefault && (outer.isDependency || !isSecret(name, isDirectory));
+    const isWanted = isNamed || (isDefault && this.#isCopiedByDefault(path));
+    if (!isDirectory) {
+      if (!isWanted || !(stats.isFile() || stats.isSymbolicLink())) return;
+      found.set(path, { source, stats });
+      if (!isNamed) this.#sizes.set(group, (this.#sizes.get(group) as number) + stats.size);
+      return;
+    }
+    if (!isWanted && this.#included.length === 0 && !this.#includeFile) return;
+    const names = this.#namesIn(path, source);
+    if (names.includes(".git") && isWorktree(source)) return;
+    const count = found.set(path, { source, stats }).size;
+    const inner = { isNamed, isDefault, isDependency: outer.isDependency || isDependencyDirectory(name) };
+    for (const child of names)
+      if (!this.#isTooLarge(group)) this.#visit(`${path}/${child}`, `${source}/${child}`, inner, found, group);
+    if (!isWanted && found.size === count) found.delete(path);
+  }
+
+  /** A set-up command makes its own dependencies. */
+  #isCopiedByDefault(path: string): boolean {
+    const { copyIgnored = true, command } = this.#setup;
+    return copyIgnored && (!command || isAgentConfiguration(path));
+  }
+
+  #isNamed(path: string, isDirectory: boolean): boolean {
+    return (
+      this.#included.some((glob) => glob.match(path)) || !!this.#includeFile?.ignores(isDirectory ? `${path}/` : path)
+    );
+  }
+
+  #isBarred(path: string, source: string): boolean {
+    return this.#privateDirectories.has(source) || this.#excluded.some((glob) => glob.match(path));
+  }
+
+  #isTooLarge(group: string): boolean {
+    return (this.#sizes.get(group) as number) > SIZE_LIMIT_GIB * 2 ** 30;
+  }
+
+  /** Through a link to dependencies that are kept elsewhere, one task could change them for the user and other tasks. */
+  #sourceOf(path: string, isLink: boolean): string {
+    const source = `${this.#root}/${path}`;
+    if (!isLink || !isDependencyDirectory(posix.basename(path)) || !existsSync(source)) return source;
+    const target = realPath(source);
+    return isInside(realPath(this.#root), target) || isInside(target, this.#root) ? source : target;
+  }
+
+  #namesIn(path: string, source: string): string[] {
+    try {
+      return readdirSync(source);
+    } catch (error) {
+      if (existsSync(source)) this.warnings.push(`${path} was not copied into the worktree: ${messageOf(error)}.`);
+      return [];
+    }
+  }
+
+  #addTo(listing: Listing, path: string, source: string): void {
+    const stats = listing.has(path) ? undefined : statsOf(source);
+    if (stats) listing.set(path, { source, stats });
+  }
+}
+
+/** In a linked worktree, `.git` is a file that points into another repository's `worktrees` directory. */
+function isWorktree(directory: string): boolean {
+  const marker = `${directory}/.git`;
+  return !!statsOf(marker)?.isFile() && /[\\/]worktrees[\\/]/.test(readFileSync(marker, "utf8"));
+}
+
+function readIncludeFile(root: string): string | undefined {
+  try {
+    return readUserFile(`${root}/${INCLUDE_FILE}`);
+  } catch (cause) {
+    throw new Error(`${root}/${INCLUDE_FILE}: ${messageOf(cause)}.`, { cause });
+  }
+}

@@ -1,0 +1,8 @@
+// What the file helper can be asked to do. Arguments and results are plain data.
+
+export { saveInstalledFiles } from "./installed.ts";
+export { redirectLinks } from "./links.ts";
+export { findUnchangedCopies } from "./manifest.ts";
+export { refreshFiles } from "./refresh.ts";
+export { emptyDirectory, emptySlot, removeSlot } from "./remove.ts";
+export { removePath } from "./walk.ts";

@@ -1,0 +1,43 @@
+import { chmodSync, type Dirent, lstatSync, readdirSync, realpathSync, rmSync, type Stats } from "node:fs";
+import { basename, dirname, join } from "node:path";
+
+/** Files to copy, by their path in the copy, with forward slashes. A directory comes before its contents. */
+export type Listing = Map<string, { source: string; stats: Stats }>;
+
+/** Visits every entry below the root, by its relative path. It enters a directory when `visit` returns true. */
+export function walk(root: string, visit: (path: string, entry: Dirent) => boolean, folder = ""): void {
+  for (const entry of readdirSync(`${root}/${folder}`, { withFileTypes: true })) {
+    const path = folder + entry.name;
+    if (visit(path, entry) && entry.isDirectory()) walk(root, visit, `${path}/`);
+  }
+}
+
+/** Undefined if the file has gone. */
+export function statsOf(path: string): Stats | undefined {
+  return lstatSync(path, { throwIfNoEntry: false });
+}
+
+/** Follows links as far as the path exists. */
+export function realPath(path: string): string {
+  try {
+    return realpathSync.native(path);
+  } catch {
+    return dirname(path) === path ? path : join(realPath(dirname(path)), basename(path));
+  }
+}
+
+/** Never follows a link. Some tools, such as Go, make their directories read-only, and those are removed too. */
+export function removePath(path: string): void {
+  const remove = (): void => rmSync(path, { recursive: true, force: true, maxRetries: 3 });
+  try {
+    remove();
+  } catch (error) {
+    if (!statsOf(path)?.isDirectory()) throw error;
+    chmodSync(path, 0o700);
+    walk(path, (inner, entry) => {
+      if (entry.isDirectory()) chmodSync(join(path, inner), 0o700);
+      return true;
+    });
+    remove();
+  }
+}

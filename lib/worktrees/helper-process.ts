@@ -1,0 +1,97 @@
+// Work that would pause Pi is done in helper processes: starting git, and copying many files.
+
+import { type ChildProcess, fork } from "node:child_process";
+import { setMaxListeners } from "node:events";
+import { tmpdir } from "node:os";
+import { connect, ipcPort } from "../../protocol/endpoints.ts";
+import { ignore, SubagentError } from "../../protocol/errors.ts";
+import { onAbort, unlessAborted } from "../../protocol/waiting.ts";
+import { packageFile } from "../package-files.ts";
+
+const IDLE_MS = 10_000;
+
+interface HelperApi<Call, Result> {
+  run(id: number, call: Call): Promise<Result>;
+  cancel(id: number): Promise<void>;
+}
+
+interface Connection<Call, Result> {
+  child: ChildProcess;
+  api: HelperApi<Call, Result>;
+  exited: AbortSignal;
+  calls: number;
+  idleTimer?: NodeJS.Timeout;
+}
+
+/** The caller's side of a helper process, which starts on demand and exits when it has been idle for a while. */
+export class HelperProcess<Call, Result> {
+  readonly #entry: string;
+  readonly #execArgv: string[];
+  #connection: Connection<Call, Result> | undefined;
+  #serial = 0;
+
+  constructor(entry: string, execArgv: string[] = []) {
+    this.#entry = entry;
+    this.#execArgv = execArgv;
+  }
+
+  /** The signal cancels the work in the helper. The call settles only once that work has stopped. */
+  async run(call: Call, signal?: AbortSignal): Promise<Result> {
+    signal?.throwIfAborted();
+    if (!this.#connection?.child.connected) this.#connection = this.#start();
+    const connection = this.#connection;
+    const { api, exited } = connection;
+    const id = ++this.#serial;
+    countCall(connection, 1);
+    const answered = api.run(id, call).then((result) => ({ result }));
+    const forget = onAbort(signal, () => api.cancel(id).catch(ignore));
+    try {
+      const answer = await unlessAborted(exited, answered);
+      if (answer) return answer.result;
+      throw new SubagentError("WORKTREE_FAILED", `the helper process ${this.#entry} ended (${exited.reason})`);
+    } finally {
+      forget();
+      countCall(connection, -1);
+    }
+  }
+
+  #start(): Connection<Call, Result> {
+    // In a group of its own, so that Ctrl-C stops a batch without cutting short the saving of its worktrees.
+    const child = fork(packageFile(`dist/${this.#entry}.js`), {
+      cwd: tmpdir(),
+      execArgv: this.#execArgv,
+      stdio: "ignore",
+      detached: process.platform !== "win32",
+    });
+    const exit = new AbortController();
+    setMaxListeners(0, exit.signal);
+    child.on("error", ({ message }) => exit.abort(message)).on("exit", (code, signal) => exit.abort(signal ?? code));
+    return { child, api: connect(ipcPort(child), {}), exited: exit.signal, calls: 0 };
+  }
+}
+
+/** The helper's own side. It exits with its caller. Keep the result: comlink hangs up when it is collected. */
+export function serveCalls<Call, Result>(perform: (call: Call, signal: AbortSignal) => Promise<Result>): unknown {
+  const running = new Map<number, AbortController>();
+  const api: HelperApi<Call, Result> = {
+    run(id, call) {
+      const controller = new AbortController();
+      running.set(id, controller);
+      return perform(call, controller.signal).finally(() => running.delete(id));
+    },
+    cancel: async (id) => running.get(id)?.abort(),
+  };
+  process.on("disconnect", () => process.exit());
+  return connect(ipcPort(process), api);
+}
+
+/** An idle helper keeps no program alive. */
+function countCall(connection: Omit<Connection<never, never>, "api">, change: 1 | -1): void {
+  const { child } = connection;
+  connection.calls += change;
+  clearTimeout(connection.idleTimer);
+  // Bun's channel has no such methods.
+  for (const handle of [child, child.channel]) handle?.[connection.calls > 0 ? "ref" : "unref"]?.();
+  if (connection.calls === 0)
+    connection.idleTimer = setTimeout(() => child.connected && child.disconnect(), IDLE_MS).unref();
+}

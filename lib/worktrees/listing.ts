@@ -1,0 +1,63 @@
+import { existsSync } from "node:fs";
+import { join } from "node:path";
+import { isLockfile } from "./file-kinds.ts";
+import { runFileTask } from "./files/client.ts";
+import { Git, MODES } from "./git.ts";
+
+export interface Files {
+  /** What git has checked out in the worktree. */
+  tracked: string[];
+  /** What git ignores in the source. A directory stands for all that is in it. */
+  ignored: string[];
+  /** The index entries of the tracked lockfiles. */
+  lockfiles: string[];
+}
+
+/** Lists a worktree and its source, and on the way checks out each submodule that the source has initialised. */
+export async function listFiles(git: Git, source: string): Promise<Files> {
+  const [entries, ignored] = await Promise.all([
+    git.list(["ls-files", "-z", "-t", "--stage"]),
+    new Git(source).list(["ls-files", "-z", "--others", "--ignored", "--exclude-standard", "--directory"]),
+  ]);
+  const files: Files = { tracked: [".git"], ignored: outermost(ignored), lockfiles: [] };
+  for (const entry of entries) {
+    // A sparse checkout leaves these out.
+    if (entry.startsWith("S")) continue;
+    const path = entry.slice(entry.indexOf("\t") + 1);
+    if (isLockfile(path)) files.lockfiles.push(entry);
+    if (!entry.startsWith(MODES.submodule, "H ".length)) {
+      files.tracked.push(path);
+      continue;
+    }
+    const inner = await checkOutSubmodule(join(git.cwd, path), join(source, path), entry.split(" ")[2] as string);
+    files.lockfiles.push(entry);
+    for (const kind of ["tracked", "ignored"] as const)
+      for (const innerPath of inner[kind]) files[kind].push(`${path}/${innerPath}`);
+  }
+  return files;
+}
+
+/** A clone that borrows the objects of the user's, so it needs no network. Without those, the directory stays empty. */
+async function checkOutSubmodule(path: string, source: string, commit: string): Promise<Omit<Files, "lockfiles">> {
+  await runFileTask("emptyDirectory", path);
+  const original = new Git(source);
+  if (!existsSync(join(source, ".git")) || !(await original.resolve(`${commit}^{commit}`)))
+    return { tracked: [".git"], ignored: [] };
+  await original.configured("protocol.file.allow=always").run(["clone", "-q", "--shared", "--no-checkout", ".", path]);
+  const git = new Git(path);
+  // A push must not reach the user's copy.
+  const url = await original.run(["config", "remote.origin.url"], { allow: 1 });
+  await git.run(url ? ["config", "remote.origin.url", url] : ["config", "--unset", "remote.origin.url"]);
+  await git.run(["checkout", "--quiet", "--detach", commit]);
+  return listFiles(git, source);
+}
+
+/** Git may list both a directory and what is in it. */
+function outermost(sorted: string[]): string[] {
+  let directory = "\0";
+  return sorted.flatMap((path) => {
+    if (path.startsWith(directory)) return [];
+    if (path.endsWith("/")) directory = path;
+    return [path.replace(/\/$/, "")];
+  });
+}

@@ -1,0 +1,108 @@
+import { randomUUID } from "node:crypto";
+import { mkdir, rename, rm, unlink, writeFile } from "node:fs/promises";
+import { join } from "node:path";
+import { ignore } from "../../protocol/errors.ts";
+import { after } from "../../protocol/waiting.ts";
+import type { Checkout } from "../shapes/checkout.ts";
+import type { Owner } from "../shapes/owner.ts";
+import { adminDirectory } from "./environment.ts";
+import { runFileTask } from "./files/client.ts";
+import { SLOT_PREFIX, slotPaths } from "./slot.ts";
+
+/** However short the setting is, a batch's next task must find the worktree of the last. */
+const SHORTEST_IDLE_MS = 2000;
+
+export interface Slot {
+  readonly path: string;
+  /** Whether it holds the files of an earlier run. */
+  isReused: boolean;
+  /** Identifies the install command that has run there, with the lockfiles that it saw. */
+  installed?: string;
+}
+
+interface Entry {
+  slot: Slot;
+  /** Only a run with the same key can use the slot. */
+  key: string;
+  idleMs: number;
+}
+
+/** A manager's worktrees. One that a run has finished with is kept for the next, since a reset is far cheaper. */
+export class WorktreePool {
+  readonly #directory: string;
+  readonly #owner: Owner;
+  /** By the slot's path. */
+  readonly #leased = new Map<string, Entry>();
+  /** Each with the function that cancels its removal. */
+  readonly #idle = new Map<Entry, () => void>();
+  readonly #removals = new Set<Promise<unknown>>();
+
+  constructor(storageDir: string, owner: Owner) {
+    this.#directory = join(storageDir, "worktrees");
+    this.#owner = owner;
+  }
+
+  async acquire(key: string, idleMs: number): Promise<Slot> {
+    const idle = [...this.#idle.keys()].findLast((entry) => entry.key === key);
+    if (idle) this.#leaveIdle(idle);
+    const slot = idle?.slot ?? (await this.#createSlot());
+    this.#leased.set(slot.path, { slot, key, idleMs });
+    return slot;
+  }
+
+  /** Takes the files of a worktree whose work is saved, and makes git forget it. Resolves to whether that worked. */
+  async release(checkout: Checkout): Promise<boolean> {
+    const entry = this.#leased.get(checkout.slot ?? "");
+    if (!entry) return false;
+    const { tree } = slotPaths(entry.slot.path);
+    try {
+      await unlink(tree);
+      await rename(checkout.path, tree);
+      await rm(adminDirectory(checkout), { recursive: true, force: true, maxRetries: 5 });
+    } catch {
+      return false;
+    }
+    entry.slot.isReused = true;
+    this.#leased.delete(entry.slot.path);
+    const expire = (): void => {
+      this.#leaveIdle(entry);
+      this.#remove(entry.slot.path);
+    };
+    this.#idle.set(entry, after(Math.max(entry.idleMs, SHORTEST_IDLE_MS), expire, { isReferenced: false }));
+    return true;
+  }
+
+  /** For the slot of a worktree that was removed instead of released. */
+  discard(slot: string | undefined): void {
+    if (slot && this.#leased.delete(slot)) this.#remove(slot);
+  }
+
+  /** Removes the idle worktrees. A slot whose worktree had to be kept is left for `removeAbandonedSlots`. */
+  async close(): Promise<void> {
+    for (const entry of this.#idle.keys()) {
+      this.#leaveIdle(entry);
+      this.#remove(entry.slot.path);
+    }
+    await Promise.all(this.#removals);
+  }
+
+  async #createSlot(): Promise<Slot> {
+    // Short, since it becomes part of scripts' first lines, whose length is limited.
+    const path = join(this.#directory, SLOT_PREFIX + randomUUID().slice(0, 13));
+    await mkdir(path, { recursive: true, mode: 0o700 });
+    await writeFile(slotPaths(path).owner, JSON.stringify(this.#owner));
+    return { path, isReused: false };
+  }
+
+  #leaveIdle(entry: Entry): void {
+    this.#idle.get(entry)?.();
+    this.#idle.delete(entry);
+  }
+
+  #remove(slot: string): void {
+    const removal: Promise<unknown> = runFileTask("removeSlot", slot)
+      .catch(ignore)
+      .finally(() => this.#removals.delete(removal));
+    this.#removals.add(removal);
+  }
+}

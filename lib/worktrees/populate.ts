@@ -1,0 +1,110 @@
+// Gives a worktree what git does not check out: submodules, and the ignored files of the user's checkout.
+
+import { createHash } from "node:crypto";
+import { existsSync, realpathSync } from "node:fs";
+import { lstat, mkdir } from "node:fs/promises";
+import { dirname, join } from "node:path";
+import { ignore } from "../../protocol/errors.ts";
+import type { Checkout, Redirect } from "../shapes/checkout.ts";
+import type { WorktreeSetup } from "../shapes/options.ts";
+import { isLockfile } from "./file-kinds.ts";
+import { runFileTask } from "./files/client.ts";
+import type { Refreshed } from "./files/refresh.ts";
+import type { Git } from "./git.ts";
+import { listFiles } from "./listing.ts";
+import type { Slot } from "./pool.ts";
+import { isInside, Redirects } from "./redirects.ts";
+import { slotPaths } from "./slot.ts";
+
+export interface Preparation {
+  runId: string;
+  agentDir: string;
+  storageDir: string;
+  slot: Slot;
+  setup: WorktreeSetup;
+  /** The worktree of the run above, if this one starts from there. */
+  above: Checkout | undefined;
+  signal: AbortSignal;
+  warn(text: string): void;
+}
+
+export interface Populated {
+  redirects: Redirect[];
+  tracked: string[];
+  /** Identifies the install command and the lockfiles, if there is such a command. */
+  installKey: string | undefined;
+  /** Copies again whatever is missing. */
+  refresh(): Promise<unknown>;
+}
+
+/** Call it after a reset. It also removes every untracked file that an earlier task left. */
+export async function populate(git: Git, checkout: Checkout, preparation: Preparation): Promise<Populated> {
+  const { slot, setup, signal } = preparation;
+  const source = checkout.source ?? checkout.root;
+  const { tracked, ignored, lockfiles } = await listFiles(git, source);
+  const installKey = setup.install && (await installKeyOf(setup.install, lockfiles, source, ignored));
+  if (slot.installed && !(slot.installed === installKey && (await applyInstalledEdits(git, slot)))) {
+    await runFileTask("removePath", slotPaths(slot.path).installed, signal);
+    slot.installed = undefined;
+  }
+
+  const privateDirectories = [preparation.agentDir, preparation.storageDir, join(source, ".subagent-apply")];
+  const { PATH, VIRTUAL_ENV } = process.env;
+  const input = {
+    ...{ slot: slot.path, root: checkout.path, tracked, source, ignored, setup, privateDirectories },
+    redirects: redirectsOf(checkout, preparation),
+    shell: { PATH, VIRTUAL_ENV },
+  };
+  const refresh = (): Promise<Refreshed> => runFileTask("refreshFiles", input, signal);
+  const { redirects, warnings } = await refresh();
+  for (const warning of warnings) preparation.warn(warning);
+  await mkdir(join(checkout.path, checkout.prefix), { recursive: true });
+  return { redirects, tracked, installKey, refresh };
+}
+
+/** The file that holds what the install command did to tracked files. */
+export function installedEditsOf(slot: Slot): string {
+  return join(slotPaths(slot.path).installed, "edits.patch");
+}
+
+/** The reset has undone them. Resolves to false if they no longer fit. */
+async function applyInstalledEdits(git: Git, slot: Slot): Promise<boolean> {
+  if (!existsSync(installedEditsOf(slot))) return true;
+  return git.run(["apply", "--whitespace=nowarn", installedEditsOf(slot)]).then(
+    () => true,
+    () => false,
+  );
+}
+
+async function installKeyOf(command: string, lockfiles: string[], source: string, ignored: string[]): Promise<string> {
+  const changeTimes = await Promise.all(
+    ignored.filter(isLockfile).map(async (path) => (await lstat(join(source, path)).catch(ignore))?.ctimeMs),
+  );
+  return createHash("sha256")
+    .update(JSON.stringify([command, lockfiles, changeTimes]))
+    .digest("hex");
+}
+
+/** Every name under which the project's files are known leads to the worktree. */
+function redirectsOf(checkout: Checkout, { agentDir, storageDir, above }: Preparation): Redirect[] {
+  const { root, source = root, path } = checkout;
+  const names = new Set([root, source, ...shellNameOf(source), ...(above?.slot ? [slotPaths(above.slot).tree] : [])]);
+  const own = [...names].map((from) => ({ from, to: path }));
+  const below = new Redirects(own);
+  const inherited = (above?.redirects ?? []).flatMap(({ from, to }) => {
+    const moved = below.path(to);
+    return moved && !names.has(from) ? [{ from, to: moved }] : [];
+  });
+  const list = [...own, ...inherited];
+  const exempt = [agentDir, storageDir, checkout.commonDir].filter((directory) =>
+    list.some(({ from }) => from !== directory && isInside(from, directory)),
+  );
+  return [...list, ...exempt.map((from) => ({ from, to: from }))];
+}
+
+/** A shell that entered the checkout through a link has that name in its variables. */
+function shellNameOf(checkout: string): string[] {
+  for (let name = process.env.PWD ?? "/"; name !== dirname(name); name = dirname(name))
+    if (existsSync(name) && realpathSync.native(name) === checkout) return [name];
+  return [];
+}

@@ -1,0 +1,62 @@
+// A redirect replaces a path that leads to the user's files with the matching path of a worktree.
+
+import { sep } from "node:path";
+import type { Redirect } from "../shapes/checkout.ts";
+
+export class Redirects {
+  readonly list: Redirect[];
+  readonly #targets: Map<string, string>;
+  readonly #pattern: RegExp;
+
+  /** Where several match, the longest `from` wins. So a redirect to itself exempts a directory inside another. */
+  constructor(list: Redirect[]) {
+    this.list = list.toSorted((a, b) => b.from.length - a.from.length);
+    this.#targets = new Map(list.flatMap(spellingsOf).map(({ from, to }) => [from, to]));
+    const paths = [...this.#targets.keys()].sort((a, b) => b.length - a.length).map(escapeRegExp);
+    // Only a whole path matches: for /src/app, neither /src/app2 nor /usr/src/app does. A flag such as -I may precede it.
+    const start = String.raw`(?:(?<![\w.~@})\]-])|(?<=(?:^|[\s"'=;])-[A-Za-z]+))`;
+    this.#pattern = new RegExp(`${start}(?:${paths.join("|") || "(?!)"})(?![\\w@+~-]|\\.\\w)`, "g");
+  }
+
+  /** Undefined if the path needs no redirect. */
+  path(path: string): string | undefined {
+    const redirect = this.list.find(({ from }) => isInside(from, path));
+    return redirect && redirect.to !== redirect.from ? redirect.to + path.slice(redirect.from.length) : undefined;
+  }
+
+  /** A quick test that spares decoding most files. */
+  mayMatch(bytes: Buffer): boolean {
+    return [...this.#targets.keys()].some((from) => bytes.includes(from));
+  }
+
+  text(text: string): string {
+    return text.replace(this.#pattern, (from) => this.#targets.get(from) as string);
+  }
+
+  /** The same redirects, for a directory that is reached under another name. */
+  renaming(directory: string, name: string): Redirects {
+    const renamed = (to: string): string => (isInside(directory, to) ? name + to.slice(directory.length) : to);
+    return new Redirects(this.list.map(({ from, to }) => ({ from, to: renamed(to) })));
+  }
+}
+
+/** Whether the path is that directory, or anything below it. */
+export function isInside(directory: string, path: string): boolean {
+  return path === directory || path.startsWith(directory + sep);
+}
+
+/** Files hold a path as it is, in a URL, and on Windows with forward slashes or escaped backslashes. */
+function spellingsOf({ from, to }: Redirect): Redirect[] {
+  const forward = (path: string): string => path.replaceAll(sep, "/");
+  const spellings = [
+    (path: string) => encodeURI(forward(path)),
+    (path: string) => path.replaceAll("\\", "\\\\"),
+    forward,
+  ];
+  // The plain one comes last, so that it wins where two are the same.
+  return [...spellings.map((spell) => ({ from: spell(from), to: spell(to) })), { from, to }];
+}
+
+function escapeRegExp(text: string): string {
+  return text.replace(/[\\^$.*+?()[\]{}|]/g, "\\$&");
+}
