@@ -120,8 +120,8 @@ export class Verifier {
   async #mark(): Promise<void> {
     const { checkout } = this.#run.record;
     if (!checkout) return;
-    const { momentOf } = await import("../worktrees/rewind.ts");
-    await this.#store(await momentOf(checkout).catch((error) => this.#warn(error)));
+    const { mark } = await import("../worktrees/rewind.ts");
+    await this.#store(await mark(checkout).catch((error) => this.#warn(error)));
   }
 
   async #rewind(): Promise<void> {

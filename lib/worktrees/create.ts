@@ -12,7 +12,7 @@ import { type Preparation, populate } from "./populate.ts";
 import { removeWorktree } from "./remove.ts";
 import { setUp } from "./set-up.ts";
 import { slotPaths } from "./slot.ts";
-import { currentFiles } from "./snapshot.ts";
+import { commitCurrentFiles } from "./snapshot.ts";
 import { usersStashes } from "./stashes.ts";
 
 const SLUG_LIMIT = 32;
@@ -91,14 +91,9 @@ function sharedSnapshot(root: string, storageDir: string): Promise<string> {
 }
 
 /** HEAD, or a commit on top of it with the parent's uncommitted work. */
-export async function snapshotOf(root: string, storageDir: string): Promise<string> {
-  const git = new Git(root);
-  const [{ tree }, answer] = await Promise.all([
-    currentFiles(git, { skip: `${relative(root, storageDir).replaceAll("\\", "/")}/` }),
-    git.run(["rev-parse", "HEAD", "HEAD^{tree}"]),
-  ]);
-  const [head = "", headTree] = answer.split("\n");
-  return tree === headTree ? head : git.commit(tree, [head], "Uncommitted work when the subagent started");
+export function snapshotOf(root: string, storageDir: string): Promise<string> {
+  const skip = `${relative(root, storageDir).replaceAll("\\", "/")}/`;
+  return commitCurrentFiles(new Git(root), "Uncommitted work when the subagent started", { skip });
 }
 
 /** Another Pi may be registering or removing a worktree at this moment, so a failure is tried again. */

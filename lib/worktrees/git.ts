@@ -1,3 +1,4 @@
+import { existsSync } from "node:fs";
 import { mkdtemp, rm } from "node:fs/promises";
 import { devNull, tmpdir } from "node:os";
 import { join } from "node:path";
@@ -18,6 +19,8 @@ const CONFIG = [
   "core.ignoreStat=false",
   "core.longpaths=true",
   "core.splitIndex=false",
+  // Its threads cost more CPU than they save on a local disk, and a batch keeps every core busy.
+  "core.preloadIndex=false",
   "core.safecrlf=false",
   "core.packedRefsTimeout=10000",
   "core.filesRefLockTimeout=2000",
@@ -106,6 +109,13 @@ export class Git {
     return (await this.attempt(args, options)).stdout;
   }
 
+  /** The file that holds the real index. */
+  async indexFile(): Promise<string> {
+    if (this.#env.GIT_DIR) return join(this.#env.GIT_DIR, "index");
+    const plain = join(this.cwd, ".git", "index");
+    return existsSync(plain) ? plain : this.run(["rev-parse", "--path-format=absolute", "--git-path", "index"]);
+  }
+
   async version(): Promise<string> {
     const version = versions.get(process.env.PATH) ?? (await this.run(["version"])).split(" ")[2] ?? "";
     versions.set(process.env.PATH, version);
@@ -130,6 +140,12 @@ export class Git {
     return this.run(["commit-tree", "--no-gpg-sign", tree, ...parents.flatMap((parent) => ["-p", parent])], {
       input: message,
     });
+  }
+
+  /** Several names in one command. */
+  async resolveAll(names: string[]): Promise<(string | undefined)[]> {
+    const lines = await this.run(["cat-file", "--batch-check=%(objectname)"], { input: `${names.join("\n")}\n` });
+    return lines.split("\n").map((line) => (line.includes(" ") ? undefined : line));
   }
 
   async reflog(ref: string): Promise<{ commit: string; subject: string }[]> {

@@ -1,23 +1,31 @@
 // Taking back what a command did to a worktree's files. Those that Git ignores are left as they are.
 
-import { rm } from "node:fs/promises";
+import { existsSync } from "node:fs";
+import { cp, rm } from "node:fs/promises";
 import { join } from "node:path";
 import type { Checkout, Moment } from "../shapes/checkout.ts";
+import { adminDirectory } from "./environment.ts";
 import { type Git, MODES, nulSeparated, sharedGit, withScratchIndex } from "./git.ts";
-import { currentFiles } from "./snapshot.ts";
+import { currentFiles, gitStatus, stageFiles, withIndexCopy } from "./snapshot.ts";
 
 /** Removing a new `.gitignore` shows more files, and so on downwards. */
 const MOST_PASSES = 8;
 
-export function momentOf(checkout: Checkout): Promise<Moment> {
-  return currentFiles(sharedGit(checkout).inside(checkout));
+/** Records the worktree's files, and keeps their index so that `rewind` can tell at one look that none has changed. */
+export function mark(checkout: Checkout): Promise<Moment> {
+  return withIndexCopy(sharedGit(checkout).inside(checkout), async (copy, index) => {
+    const moment = await stageFiles(copy, await gitStatus(copy));
+    await cp(index, markedIndex(checkout, moment), { preserveTimestamps: true });
+    return moment;
+  });
 }
 
 /** Call it when nothing is writing to the worktree. */
 export async function rewind(checkout: Checkout, then: Moment): Promise<void> {
   const git = sharedGit(checkout).inside(checkout);
+  if (await isUnchanged(git, markedIndex(checkout, then))) return;
   for (let pass = 0; pass < MOST_PASSES; pass++) {
-    const now = await momentOf(checkout);
+    const now = await currentFiles(git);
     const differences = await git.differences(then.tree, now.tree);
     const changed = differences.filter(({ before }) => ![MODES.absent, MODES.submodule].includes(before.mode));
     const added = [
@@ -35,6 +43,15 @@ export async function rewind(checkout: Checkout, then: Moment): Promise<void> {
     else for (const path of added) await rm(join(checkout.path, path), { recursive: true, force: true });
   }
   throw new Error("its files kept changing");
+}
+
+function markedIndex(checkout: Checkout, { tree }: Moment): string {
+  return join(adminDirectory(checkout), `subagent-index-${tree}`);
+}
+
+async function isUnchanged(git: Git, index: string): Promise<boolean> {
+  const differing = ["ls-files", "-z", "--modified", "--others", "--exclude-standard"];
+  return existsSync(index) && (await git.with({ GIT_INDEX_FILE: index }).run(differing)) === "";
 }
 
 function checkOut(git: Git, tree: string, paths: string[]): Promise<void> {

@@ -3,19 +3,20 @@ import { rm, writeFile } from "node:fs/promises";
 import { join } from "node:path";
 import { ignore } from "../../protocol/errors.ts";
 import type { Changes, Checkout } from "../shapes/checkout.ts";
-import { type Git, sharedGit } from "./git.ts";
+import { type Git, MODES, sharedGit } from "./git.ts";
 import { submodulesOf, submodulesWithWork } from "./nested.ts";
-import { stageWork } from "./stage.ts";
+import { isNewSubmodule, stageWork } from "./stage.ts";
 import { runsStashes } from "./stashes.ts";
 
 interface Committed {
   commit: string;
+  files: string[];
   /** Submodules with work that no commit of this repository can hold. */
   unsaved: string[];
   hasStrays: boolean;
 }
 
-export interface Saved extends Committed {
+export interface Saved extends Omit<Committed, "files"> {
   changes: Changes | undefined;
 }
 
@@ -28,42 +29,47 @@ export async function saveChanges(checkout: Checkout, folder: string, message: s
   // A command that was killed may have left this. With reftable, not even its folder exists.
   await rm(join(commonDir, `${ref}.lock`), { force: true }).catch(ignore);
 
-  const tip = await shared.resolve(ref);
-  const committed = existsSync(checkout.path)
-    ? await commitWorktree(shared.inside(checkout), checkout, { tip, folder, message })
-    : { commit: tip ?? base, unsaved: [], hasStrays: false };
-  const { commit } = committed;
-  if (commit === base) return { ...committed, changes: undefined };
+  const { commit, files, ...notes } = existsSync(checkout.path)
+    ? await commitWorktree(shared.inside(checkout), checkout, folder, message)
+    : await committedAlready(shared, checkout);
+  if (commit === base) return { ...notes, commit, changes: undefined };
 
   await shared.run(["update-ref", ref, commit]);
   const patch = join(folder, "changes.patch");
   await writeFile(patch, "", { mode: 0o600 });
   await shared.writePatch(base, commit, patch);
-  return { ...committed, changes: { branch, patch, files: await shared.changedFiles(base, commit) } };
+  return { ...notes, commit, changes: { branch, patch, files } };
 }
 
-async function commitWorktree(
-  git: Git,
-  checkout: Checkout,
-  { tip, folder, message }: { tip: string | undefined; folder: string; message: string },
-): Promise<Committed> {
+async function committedAlready(git: Git, { branch, base = "" }: Checkout): Promise<Committed> {
+  const commit = (await git.resolve(`refs/heads/${branch}`)) ?? base;
+  return { commit, files: await git.changedFiles(base, commit), unsaved: [], hasStrays: false };
+}
+
+async function commitWorktree(git: Git, checkout: Checkout, folder: string, message: string): Promise<Committed> {
   const base = checkout.base as string;
-  const [head, original, strays] = await Promise.all([
-    git.resolve("HEAD"),
+  const [[head, tip, baseTree], original, strays] = await Promise.all([
+    git.resolveAll(["HEAD", `refs/heads/${checkout.branch}`, `${base}^{tree}`]),
     submodulesOf(git, base),
     strayCommits(git, checkout),
   ]);
-  const { tree: staged, submodules } = await stageWork(git, checkout, folder, original);
-  const nested = [...submodules, ...(checkout.setUp?.repositories ?? [])];
+  const { tree, changes } = await stageWork(git, checkout, folder);
+  const replaced = new Set(changes.filter(({ after }) => after.mode !== MODES.submodule).map(({ path }) => path));
+  const nested = [
+    ...[...original.keys()].filter((path) => !replaced.has(path)),
+    ...changes.filter(isNewSubmodule).map(({ path }) => path),
+    ...(checkout.setUp?.repositories ?? []),
+  ];
   const unsaved = await submodulesWithWork(checkout.path, nested, original);
 
   // The agent may have left its branch. Every line of its commits stays reachable.
-  const ends = [head, tip, base, ...strays].filter((commit) => commit !== undefined);
-  const parents = (await git.run(["merge-base", "--independent", ...ends])).split("\n");
+  const ends = [...new Set([head, tip, base, ...strays])].filter((commit) => commit !== undefined);
+  const parents = ends.length > 1 ? (await git.run(["merge-base", "--independent", ...ends])).split("\n") : ends;
   const [only] = parents;
-  const isCommitted = parents.length === 1 && (await git.resolve(`${only}^{tree}`)) === staged;
+  const isCommitted = parents.length === 1 && tree === (only === base ? baseTree : await git.resolve(`${only}^{tree}`));
   return {
-    commit: isCommitted ? (only as string) : await git.commit(staged, parents, message),
+    commit: isCommitted ? (only as string) : await git.commit(tree, parents, message),
+    files: changes.map(({ path }) => path),
     unsaved,
     hasStrays: strays.length > 0,
   };

@@ -31,14 +31,30 @@ export async function gitStatus(git: Git): Promise<Status> {
 }
 
 /** Everything that is not ignored, as it is on disk. */
-export function currentFiles(git: Git, { skip, evenIfIgnored = [] }: Scope = {}): Promise<Moment> {
+export function currentFiles(git: Git, scope: Scope = {}): Promise<Moment> {
+  return withIndexCopy(git, async (copy) => stageFiles(copy, await gitStatus(copy), scope));
+}
+
+/** HEAD, or a commit on top of it with the uncommitted work. */
+export function commitCurrentFiles(git: Git, message: string, scope: Scope): Promise<string> {
   return withIndexCopy(git, async (copy) => {
-    const { paths, repositories } = await gitStatus(copy);
-    const skipped = skip && paths.some((path) => path.startsWith(skip)) ? [skip, ...repositories] : repositories;
-    if (paths.length > 0) await addAll(copy, skipped);
-    if (evenIfIgnored.length > 0) await addIgnored(copy, evenIfIgnored);
-    return { tree: await copy.run(["write-tree"]), repositories };
+    const [status, names] = await Promise.all([gitStatus(copy), git.run(["rev-parse", "HEAD", "HEAD^{tree}"])]);
+    const [head = "", headTree] = names.split("\n");
+    const tree = status.paths.length > 0 ? (await stageFiles(copy, status, scope)).tree : headTree;
+    return !tree || tree === headTree ? head : git.commit(tree, [head], message);
   });
+}
+
+/** Brings a copy of the index up to date with the files. */
+export async function stageFiles(
+  copy: Git,
+  { paths, repositories }: Status,
+  { skip, evenIfIgnored = [] }: Scope = {},
+): Promise<Moment> {
+  const skipped = skip && paths.some((path) => path.startsWith(skip)) ? [skip, ...repositories] : repositories;
+  if (paths.length > 0) await addAll(copy, skipped);
+  if (evenIfIgnored.length > 0) await addIgnored(copy, evenIfIgnored);
+  return { tree: await copy.run(["write-tree"]), repositories };
 }
 
 export async function addAll(git: Git, skipped: string[] = []): Promise<void> {
@@ -47,15 +63,15 @@ export async function addAll(git: Git, skipped: string[] = []): Promise<void> {
 }
 
 /** Leaves the real index alone. A copy knows which files are unchanged, so git need not read them all again. */
-export function withIndexCopy<T>(git: Git, work: (copy: Git) => Promise<T>): Promise<T> {
+export function withIndexCopy<T>(git: Git, work: (copy: Git, file: string) => Promise<T>): Promise<T> {
   return withScratchIndex(git, async (copy, directory) => {
-    const index = await git.run(["rev-parse", "--path-format=absolute", "--git-path", "index"]);
+    const index = await git.indexFile();
     // Git compares the index's own time with its entries', to catch an edit made in the same instant.
     await cp(index, join(directory, "index"), { preserveTimestamps: true }).catch(() =>
       copy.run(["read-tree", "HEAD"]),
     );
     await watchEveryFile(copy);
-    return work(copy);
+    return work(copy, join(directory, "index"));
   });
 }
 

@@ -1,40 +1,40 @@
 import type { Checkout } from "../shapes/checkout.ts";
-import type { Git } from "./git.ts";
-import { flatten, submodulesOf } from "./nested.ts";
+import { type Difference, type Git, MODES } from "./git.ts";
+import { flatten } from "./nested.ts";
 import { addAll, gitStatus, withIndexCopy } from "./snapshot.ts";
 import { undoSetup } from "./undo-set-up.ts";
 
-interface Staged {
+export interface Staged {
   tree: string;
-  submodules: string[];
+  /** How it differs from the run's base. */
+  changes: Difference[];
 }
 
-/** The worktree's files as a tree, without what the set-up added. `original` has the submodules that it began with. */
-export function stageWork(
-  git: Git,
-  checkout: Checkout,
-  folder: string,
-  original: Map<string, string>,
-): Promise<Staged> {
+/** The worktree's files as a tree, without what the set-up added. */
+export function stageWork(git: Git, checkout: Checkout, folder: string): Promise<Staged> {
   const fromSetUp = checkout.setUp?.repositories ?? [];
   return withIndexCopy(git, async (copy) => {
+    const writeTree = async (): Promise<Staged> => {
+      const tree = await copy.run(["write-tree"]);
+      return { tree, changes: await copy.differences(checkout.base as string, tree) };
+    };
     // One pass over the files is the usual case. Git refuses it if the agent made a repository with no commit.
     await addAll(copy, fromSetUp).catch(async () => {
       await flatten(copy, (await gitStatus(copy)).repositories, folder, fromSetUp);
       await addAll(copy, fromSetUp);
     });
-    const first = await writeTree(copy);
+    let staged = await writeTree();
     // Any other repository of the agent's now looks like a new submodule.
-    const added = first.submodules.filter((path) => !original.has(path));
-    await flatten(copy, added, folder, fromSetUp);
-    if (added.length > 0) await addAll(copy, fromSetUp);
-    const tree = added.length > 0 ? await copy.run(["write-tree"]) : first.tree;
-    const wasUndone = await undoSetup(copy, checkout, folder, await copy.differences(checkout.base as string, tree));
-    return added.length > 0 || wasUndone ? writeTree(copy) : first;
+    const added = staged.changes.filter(isNewSubmodule).map(({ path }) => path);
+    if (added.length > 0) {
+      await flatten(copy, added, folder, fromSetUp);
+      await addAll(copy, fromSetUp);
+      staged = await writeTree();
+    }
+    return (await undoSetup(copy, checkout, folder, staged.changes)) ? writeTree() : staged;
   });
 }
 
-async function writeTree(git: Git): Promise<Staged> {
-  const tree = await git.run(["write-tree"]);
-  return { tree, submodules: [...(await submodulesOf(git, tree)).keys()] };
+export function isNewSubmodule({ before, after }: Difference): boolean {
+  return after.mode === MODES.submodule && before.mode !== MODES.submodule;
 }

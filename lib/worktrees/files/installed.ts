@@ -3,14 +3,14 @@
 import { existsSync, lstatSync, mkdirSync, readFileSync, renameSync, writeFileSync } from "node:fs";
 import { dirname } from "node:path";
 import { slotPaths } from "../slot.ts";
-import { readManifest, versionOf } from "./manifest.ts";
+import { byPath, readManifest, versionOf } from "./manifest.ts";
 import { TrackedFiles } from "./mirror.ts";
 import { type Listing, walk } from "./walk.ts";
 
 /** Moves the untracked files that the command made or changed out of the worktree. The next refresh copies them back. */
 export function saveInstalledFiles(input: { slot: string; root: string; tracked: string[] }): void {
   const { installed, manifest } = slotPaths(input.slot);
-  const [copied, tracked] = [readManifest(manifest), new TrackedFiles(input.tracked)];
+  const [copied, tracked] = [byPath(readManifest(manifest).copies), new TrackedFiles(input.tracked)];
   const deleted = new Set(copied.keys());
   mkdirSync(`${installed}/files`, { recursive: true });
   walk(input.root, (path, entry) => {
@@ -19,7 +19,7 @@ export function saveInstalledFiles(input: { slot: string; root: string; tracked:
     if (tracked.hasFile(path)) return false;
     if (entry.isDirectory()) {
       if (!copied.has(path) && !tracked.hasFolder(path)) mkdirSync(saved, { recursive: true });
-    } else if ((entry.isFile() || entry.isSymbolicLink()) && copied.get(path)?.[1] !== versionOf(lstatSync(file))) {
+    } else if ((entry.isFile() || entry.isSymbolicLink()) && copied.get(path)?.[2] !== versionOf(lstatSync(file))) {
       mkdirSync(dirname(saved), { recursive: true });
       renameSync(file, saved);
     }

@@ -1,9 +1,8 @@
-import { lstatSync } from "node:fs";
 import { posix } from "node:path";
 import { messageOf } from "../../../protocol/errors.ts";
 import { type Copier, copyEntry } from "./copy.ts";
-import { type Manifest, readManifest, versionOf, writeManifest } from "./manifest.ts";
-import { type Listing, removePath, walk } from "./walk.ts";
+import { byPath, type Copy, versionOf } from "./manifest.ts";
+import { type Listing, removePath, statsOf, walk } from "./walk.ts";
 
 /** The files that git has checked out, which a mirror leaves alone. */
 export class TrackedFiles {
@@ -27,42 +26,42 @@ export class TrackedFiles {
   }
 }
 
+export interface Mirror {
+  root: string;
+  wanted: Listing;
+  /** What was copied last time. */
+  known: Copy[];
+  /** Left as they are. */
+  kept: TrackedFiles;
+  copierOf(source: string): Copier;
+}
+
 /**
  * Makes the untracked files of a directory equal to the listing. It removes whatever else is there, and copies only the
- * files that have changed on either side since the manifest was written. Returns warnings.
+ * files that have changed on either side since last time.
  */
-export function mirror(
-  wanted: Listing,
-  copier: (source: string) => Copier,
-  { root, manifestFile, tracked }: { root: string; manifestFile: string; tracked: TrackedFiles },
-): string[] {
-  const known = readManifest(manifestFile);
-  const manifest: Manifest = new Map();
+export function mirror({ root, wanted, known, kept, copierOf }: Mirror): { copies: Copy[]; warnings: string[] } {
+  const before = byPath(known);
+  const present = new Map<string, Copy>();
   const folders = new Set(["."]);
   walk(root, (path, entry) => {
-    const [source, versions] = [wanted.get(path)?.stats, known.get(path)];
-    if (tracked.hasFile(path)) return false;
-    if (entry.isDirectory() && (source?.isDirectory() || tracked.hasFolder(path))) {
-      if (source && versions) manifest.set(path, versions);
-      return !!folders.add(path);
-    }
+    if (kept.hasFile(path)) return false;
+    const [stats, copy] = [wanted.get(path)?.stats, before.get(path)];
+    if (entry.isDirectory() && (stats?.isDirectory() || kept.hasFolder(path))) return !!folders.add(path);
     const file = `${root}/${path}`;
-    if (source && versions?.[0] === versionOf(source) && versions[1] === versionOf(lstatSync(file)))
-      manifest.set(path, versions);
+    if (stats && copy?.[1] === versionOf(stats) && copy[2] === versionOf(statsOf(file))) present.set(path, copy);
     else removePath(file);
     return false;
   });
 
-  const warnings: string[] = [];
-  const kept = manifest.size;
+  const [copies, warnings]: [Copy[], string[]] = [[], []];
   for (const [path, { source, stats }] of wanted) {
     // Where the worktree has a tracked link in place of a directory, a copy would land outside.
-    if (manifest.has(path) || folders.has(path) || tracked.hasFile(path) || !folders.has(posix.dirname(path))) continue;
-    const destination = `${root}/${path}`;
+    if (kept.hasFile(path) || !folders.has(posix.dirname(path))) continue;
     try {
-      copyEntry(source, stats, path, copier(source));
-      manifest.set(path, [versionOf(stats), versionOf(lstatSync(destination))]);
+      if (!present.has(path) && !folders.has(path)) copyEntry(source, stats, path, copierOf(source));
       if (stats.isDirectory()) folders.add(path);
+      copies.push(present.get(path) ?? [path, versionOf(stats), 0]);
     } catch (error) {
       const { code } = error as NodeJS.ErrnoException;
       if (code === "EACCES") warnings.push(`${path} was not copied into the worktree: ${messageOf(error)}.`);
@@ -70,8 +69,9 @@ export function mirror(
       else if (code !== "ENOENT") throw error;
     }
   }
-  if (manifest.size !== kept || known.size !== kept) writeManifest(manifestFile, manifest);
-  return warnings;
+  // Only now, since a directory's version changes with each file that is copied into it.
+  for (const copy of copies) copy[2] ||= versionOf(statsOf(`${root}/${copy[0]}`));
+  return { copies, warnings };
 }
 
 /** On macOS and Windows, the disk may spell a name differently from git's index. */

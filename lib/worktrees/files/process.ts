@@ -15,6 +15,8 @@ const threads = new Piscina({
   maxThreads: availableParallelism(),
   idleTimeout: 10_000,
   recordTiming: false,
+  // A listing of many thousand files is short-lived, and with the default it would be copied by every collection.
+  resourceLimits: { maxYoungGenerationSizeMb: 96 },
 });
 
 export const connection: unknown = serveCalls<FileCall, unknown>(({ name, input }, signal) =>

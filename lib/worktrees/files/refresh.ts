@@ -7,10 +7,11 @@ import { Redirects } from "../redirects.ts";
 import { slotPaths } from "../slot.ts";
 import type { Copier } from "./copy.ts";
 import { addInstalledFiles } from "./installed.ts";
+import { findIntactDirectories, readManifest, writeManifest } from "./manifest.ts";
 import { mirror, TrackedFiles } from "./mirror.ts";
 import { findExternalVenv, type ShellVariables, shadowLinkedPrograms } from "./outside.ts";
 import { Selection } from "./select.ts";
-import { realPath, removePath } from "./walk.ts";
+import { type Listing, realPath, removePath } from "./walk.ts";
 
 export interface Refresh {
   slot: string;
@@ -38,7 +39,12 @@ export function refreshFiles(refresh: Refresh): Refreshed {
   const { root, source, setup, shell } = refresh;
   const paths = slotPaths(refresh.slot);
   const selection = new Selection(source, setup, refresh.privateDirectories);
-  for (const path of refresh.ignored) selection.add(path);
+  const manifest = readManifest(paths.manifest);
+  const { rules } = selection;
+  // An install command's files lie among the copies, so with one everything is listed.
+  const isComparable = manifest.rules === rules && !setup.install;
+  const intact = findIntactDirectories(manifest, isComparable ? refresh.ignored : [], [source, root]);
+  for (const path of refresh.ignored) if (!intact.has(path)) selection.add(path);
   addInstalledFiles(selection.files, refresh.slot);
   const known = [
     ...refresh.redirects,
@@ -51,23 +57,33 @@ export function refreshFiles(refresh: Refresh): Refreshed {
   const list = [...known, ...(isVenvCopied ? [venv, realPath(venv)].map((from) => ({ from, to: paths.venv })) : [])];
   const redirects = new Redirects(list).renaming(root, paths.tree);
 
-  // Build tools compare times. Output that the user has built since must not look newer than this worktree's sources.
-  const latestMs = statSync(paths.owner).mtimeMs;
   const fromInstall: Copier = { root, redirects, holdsPaths: (path) => mayNameCheckout(path, source) };
-  const fromCheckout: Copier = { ...fromInstall, latestMs };
-  const warnings = mirror(selection.files, (file) => (file.startsWith(paths.installed) ? fromInstall : fromCheckout), {
+  // Build tools compare times. Output that the user has built since must not look newer than this worktree's sources.
+  const fromCheckout: Copier = { ...fromInstall, latestMs: statSync(paths.owner).mtimeMs };
+  const { copies, warnings } = mirror({
     root,
-    manifestFile: paths.manifest,
-    tracked: new TrackedFiles(refresh.tracked),
+    wanted: selection.files,
+    known: selection.files.size > 0 ? manifest.copies : [],
+    kept: new TrackedFiles([...refresh.tracked, ...intact.keys()]),
+    copierOf: (file) => (file.startsWith(paths.installed) ? fromInstall : fromCheckout),
   });
-  if (isVenvCopied) {
-    mkdirSync(paths.venv, { recursive: true });
-    const destination = { root: paths.venv, manifestFile: `${paths.venv}.json`, tracked: new TrackedFiles([]) };
-    warnings.push(...mirror(venvFiles.files, () => ({ ...fromInstall, root: paths.venv }), destination));
-  }
+  const unchanged = [...intact.values()].flat();
+  if (copies.length > 0 || unchanged.length !== manifest.copies.length)
+    writeManifest(paths.manifest, { rules, copies: [...unchanged, ...copies] });
+
+  if (isVenvCopied) warnings.push(...copyVenv(venvFiles.files, { ...fromInstall, root: paths.venv }));
   shadowLinkedPrograms(shell, redirects, paths.bin);
   removePath(paths.scratch);
   return { redirects: list, warnings: [...selection.warnings, ...warnings] };
+}
+
+function copyVenv(wanted: Listing, copier: Copier): string[] {
+  const { root } = copier;
+  mkdirSync(root, { recursive: true });
+  const known = readManifest(`${root}.json`).copies;
+  const { copies, warnings } = mirror({ root, wanted, known, kept: new TrackedFiles([]), copierOf: () => copier });
+  writeManifest(`${root}.json`, { copies });
+  return warnings;
 }
 
 function selectVenv(venv: string): Selection {

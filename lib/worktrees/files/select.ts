@@ -29,6 +29,8 @@ export class Selection {
   readonly warnings: string[] = [];
   /** Links to dependencies outside the checkout, by their real paths. They are copied as directories. */
   readonly linked = new Map<string, string>();
+  /** Equal for two selections that choose alike. */
+  readonly rules: string;
   readonly #root: string;
   readonly #setup: WorktreeSetup;
   readonly #privateDirectories: Set<string>;
@@ -47,8 +49,9 @@ export class Selection {
     this.#setup = setup;
     this.#privateDirectories = new Set(privateDirectories.map((path) => realPath(path).replaceAll("\\", "/")));
     [this.#included, this.#excluded] = [globs(false), globs(true)];
-    const rules = readIncludeFile(root);
-    this.#includeFile = rules ? ignoreRules({ ignorecase: false }).add(rules) : undefined;
+    const patterns = readIncludeFile(root);
+    this.#includeFile = patterns ? ignoreRules({ ignorecase: false }).add(patterns) : undefined;
+    this.rules = JSON.stringify([setup, patterns]);
   }
 
   /** Adds an ignored file, or an ignored directory with its contents. */
