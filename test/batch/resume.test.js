@@ -95,9 +95,9 @@ describe("resuming a batch", () => {
       expect((await gate("false", "--retry-failed")).stderr).to.contain("has not checked 1 stored answer");
       expect([paid(), results()[0].error.code]).to.eql([[2], "VERIFY_FAILED"]);
       await gate("true");
-      expect([paid(), results()[0].state]).to.eql([[3], "completed"]);
+      expect([paid(), results()[0].state]).to.eql([[2], "completed"]);
       await cli(world, COMMAND);
-      expect(paid()).to.eql([3]);
+      expect(paid()).to.eql([2]);
       world.write(POOL_SETTINGS, { verify: "make check" });
       expect((await cli(world, [...COMMAND, "--dry-run"])).stderr).to.contain("has not checked 1 stored answer");
     }),

@@ -1,4 +1,4 @@
-// What is in format-1.tar.gz. `node test/released/format-1.js BUILT_RELEASE` made it, from commit 685132a.
+// What is in the stores of format 1. `node test/released/format-1.js COMMIT BUILT_RELEASE` made each.
 import { execFileSync } from "node:child_process";
 import { join } from "node:path";
 import { execa } from "execa";
@@ -8,10 +8,20 @@ import { World } from "../support/world.ts";
 
 /** Records hold absolute paths, and a batch is known by them. */
 export const ROOT = "/tmp/pi-subagent-pool-format-1";
-export const ARCHIVE = join(import.meta.dirname, "format-1.tar.gz");
+/** By the commit that wrote it. */
+export const ARCHIVES = {
+  "685132a": join(import.meta.dirname, "format-1.tar.gz"),
+  "8d31e6f": join(import.meta.dirname, "format-1-8d31e6f.tar.gz"),
+};
+export const VERIFIED_BATCH = ["batch", "../edits.jsonl", "--out", "../edited.jsonl", "--worktree", "edit"].concat([
+  "--verify",
+  "test ! -e bad",
+  "--verify-rounds",
+  "0",
+]);
 export const BATCH = ["batch", "../tasks.jsonl", "--out", "../out.jsonl", "--concurrency", "1"];
 
-async function make(release) {
+async function make(commit, release) {
   const world = await World.create(ROOT);
   const { model, cwd, env } = world;
   const released = (...args) => execa("node", [join(release, "dist/cli.js"), ...args], { cwd, env, reject: false });
@@ -36,17 +46,25 @@ async function make(release) {
   model.scriptFor("Second.", call("read", { path: "README.md" }));
   world.write("tasks.jsonl", jsonLines(["First.", "Second.", "Third."].map((prompt) => ({ prompt }))));
   await released(...BATCH, "--max-cost", "0.0002");
+  const files = ["agent/subagents", "project", "tasks.jsonl", "out.jsonl", "shown.json"];
+  if (commit !== "685132a") {
+    // Both tasks start from uncommitted work, and one fails its verify command.
+    world.write("project/notes.txt", "uncommitted\n");
+    const edits = ["good", "bad"].map((key) => model.scriptFor(`Make ${key}.`, bash(`cp notes.txt ${key}`), "Made."));
+    world.write("edits.jsonl", jsonLines(edits.map(({ prompt }) => ({ prompt }))));
+    await released(...VERIFIED_BATCH);
+    files.push("edits.jsonl", "edited.jsonl");
+  }
   const shown = [];
   for (const { id } of JSON.parse((await released("list", "--json")).stdout))
     shown.push(JSON.parse((await released("show", id, "--json")).stdout));
   world.write("shown.json", shown);
-  const files = ["agent/subagents", "project", "tasks.jsonl", "out.jsonl", "shown.json"];
   execFileSync("tar", [
     "--exclude=*.sample",
     "--exclude=lock.mdb",
     "--numeric-owner",
     "-czf",
-    ARCHIVE,
+    ARCHIVES[commit],
     "-C",
     ROOT,
     ...files,
@@ -54,4 +72,4 @@ async function make(release) {
   await world.close();
 }
 
-if (process.argv[1] === import.meta.filename) await make(process.argv[2]);
+if (process.argv[1] === import.meta.filename) await make(process.argv[2], process.argv[3]);

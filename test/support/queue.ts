@@ -1,35 +1,16 @@
 // A real Valkey on loopback, and workers that share nothing with the world but it and the model.
 import { once } from "node:events";
 import { existsSync } from "node:fs";
-import { rename, rm } from "node:fs/promises";
 import { type AddressInfo, createServer } from "node:net";
-import { join } from "node:path";
 import type { Readable } from "node:stream";
 import { execa } from "execa";
 import { Redis } from "ioredis";
-import which from "which";
 import { ignore } from "../../protocol/errors.ts";
 import { cli } from "./cli.ts";
-import { PACKAGE, type World } from "./world.ts";
-
-const FETCHED = join(PACKAGE, ".cache/valkey");
+import { findProgram } from "./programs.ts";
+import type { World } from "./world.ts";
 
 export type Command = ReturnType<typeof cli>;
-
-/** The system's, or else conda-forge's. */
-async function valkeyServer(): Promise<string> {
-  const found = await which("valkey-server", { nothrow: true });
-  if (found) return found;
-  if (!existsSync(FETCHED)) {
-    if (!(await which("micromamba", { nothrow: true })))
-      throw new Error("Install valkey-server, or install micromamba and the tests will fetch it.");
-    // Two test files may be fetching it at once.
-    const draft = `${FETCHED}-${process.pid}`;
-    await execa`micromamba create --yes --quiet --prefix ${draft} --override-channels --channel conda-forge valkey-server`;
-    await rename(draft, FETCHED).catch(() => rm(draft, { recursive: true }));
-  }
-  return join(FETCHED, "bin/valkey-server");
-}
 
 export async function freePort(): Promise<number> {
   const probe = createServer().listen(0, "127.0.0.1");
@@ -78,7 +59,7 @@ export class Cluster {
   async startServer(): Promise<void> {
     const place = ["--port", `${this.port}`, "--bind", "127.0.0.1", "--dir", this.world.root];
     const flags = [...place, "--appendonly", "yes", "--save", "", ...this.#flags];
-    this.#server = execa(await valkeyServer(), flags, { reject: false }) as Command;
+    this.#server = execa(await findProgram("valkey-server"), flags, { reject: false }) as Command;
     await said(this.#server.stdout, "Ready to accept");
   }
 

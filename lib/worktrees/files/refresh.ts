@@ -41,14 +41,16 @@ export function refreshFiles(refresh: Refresh): Refreshed {
   const selection = new Selection(source, setup, refresh.privateDirectories);
   const manifest = readManifest(paths.manifest);
   const { rules } = selection;
-  // An install command's files lie among the copies, so with one everything is listed.
-  const isComparable = manifest.rules === rules && !setup.install;
+  // The manifest knows nothing of an install command's files, or of directories in which no file was selected.
+  const isComparable = manifest.rules === rules && !setup.install && !setup.command && setup.copyIgnored !== false;
   const intact = findIntactDirectories(manifest, isComparable ? refresh.ignored : [], [source, root]);
   for (const path of refresh.ignored) if (!intact.has(path)) selection.add(path);
   addInstalledFiles(selection.files, refresh.slot);
   const known = [
     ...refresh.redirects,
-    ...[...selection.linked].map(([from, path]) => ({ from, to: join(root, path) })),
+    ...[...selection.linked].flatMap(([from, path]) =>
+      selection.files.has(path) ? { from, to: join(root, path) } : [],
+    ),
   ];
 
   const venv = setup.copyIgnored === false ? undefined : findExternalVenv(shell, new Redirects(known));

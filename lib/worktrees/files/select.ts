@@ -68,9 +68,8 @@ export class Selection {
     const group = stats.isFile() ? posix.dirname(path) : path;
     const before = this.#sizes.get(group) ?? 0;
     this.#sizes.set(group, before);
-    const source = this.#sourceOf(path, stats.isSymbolicLink());
     const isSecretFolder = !context.isDependency && folders.some((folder) => isSecret(posix.basename(folder), true));
-    this.#visit(path, source, { ...context, isDefault: !isSecretFolder }, found, group);
+    this.#visit(path, `${this.#root}/${path}`, { ...context, isDefault: !isSecretFolder }, found, group);
     if (this.#isTooLarge(group)) {
       this.#sizes.set(group, before);
       this.warnings.push(
@@ -79,7 +78,6 @@ export class Selection {
       return;
     }
     if (found.size === 0) return;
-    if (source !== `${this.#root}/${path}`) this.linked.set(source, path);
     for (const folder of folders) this.#addTo(this.files, folder, `${this.#root}/${folder}`);
     for (const [inner, file] of found) this.files.set(inner, file);
   }
@@ -89,6 +87,12 @@ export class Selection {
     const stats = statsOf(source);
     if (!stats || this.#isBarred(path, source)) return;
     const [name, isDirectory] = [path.slice(path.lastIndexOf("/") + 1), stats.isDirectory()];
+    const target = stats.isSymbolicLink() && this.#linkedDependencies(name, source);
+    if (target) {
+      this.linked.set(target, path);
+      this.#visit(path, target, outer, found, group);
+      return;
+    }
     const isNamed = outer.isNamed || this.#isNamed(path, isDirectory);
     const isDefault = outer.isDefault && (outer.isDependency || !isSecret(name, isDirectory));
     const isWanted = isNamed || (isDefault && this.#isCopiedByDefault(path));
@@ -128,12 +132,14 @@ export class Selection {
     return (this.#sizes.get(group) as number) > SIZE_LIMIT_GIB * 2 ** 30;
   }
 
-  /** Through a link to dependencies that are kept elsewhere, one task could change them for the user and other tasks. */
-  #sourceOf(path: string, isLink: boolean): string {
-    const source = `${this.#root}/${path}`;
-    if (!isLink || !isDependencyDirectory(posix.basename(path)) || !existsSync(source)) return source;
-    const target = realPath(source);
-    return isInside(realPath(this.#root), target) || isInside(target, this.#root) ? source : target;
+  /**
+   * The target of a link to dependencies that are kept outside the checkout. Through such a link, one task could change
+   * them for the user and for other tasks.
+   */
+  #linkedDependencies(name: string, link: string): string | undefined {
+    if (!isDependencyDirectory(name) || !existsSync(link)) return undefined;
+    const [target, root] = [realPath(link), realPath(this.#root)];
+    return isInside(root, target) || isInside(target, root) || this.linked.has(target) ? undefined : target;
   }
 
   #namesIn(path: string, source: string): string[] {

@@ -1,0 +1,23 @@
+import { existsSync } from "node:fs";
+import { mkdir, rm, symlink } from "node:fs/promises";
+import { join } from "node:path";
+import { execa } from "execa";
+import which from "which";
+import { PACKAGE } from "./world.ts";
+
+/** The path of a program that the tests need: the system's, or else the one in this package of conda-forge. */
+export async function findProgram(program: string, condaPackage: string = program): Promise<string> {
+  const found = await which(program, { nothrow: true });
+  if (found) return found;
+  const home = join(PACKAGE, ".cache/programs", condaPackage);
+  if (!existsSync(home)) {
+    if (!(await which("micromamba", { nothrow: true })))
+      throw new Error(`Install ${program}, or install micromamba and the tests will fetch it.`);
+    // Two test files may be fetching it at once, so only a finished installation gets the name.
+    const prefix = `${home}-${process.pid}`;
+    await mkdir(join(home, ".."), { recursive: true });
+    await execa`micromamba create --yes --quiet --prefix ${prefix} --override-channels --channel conda-forge ${condaPackage}`;
+    await symlink(prefix, home).catch(() => rm(prefix, { recursive: true }));
+  }
+  return join(home, "bin", program);
+}
