@@ -1,5 +1,5 @@
 // What `git worktree add` leaves undone, in repositories that are not plain.
-import { readdir, realpath, symlink } from "node:fs/promises";
+import { readdir, readFile, realpath, symlink } from "node:fs/promises";
 import { join } from "node:path";
 import { ignore, SubagentError } from "../../protocol/errors.ts";
 import type { Checkout } from "../shapes/checkout.ts";
@@ -27,6 +27,10 @@ export async function linkFilterFiles(parent: Git, checkout: Checkout): Promise<
  * `core.worktree` and `core.bare`, and from a submodule it would then take the repository itself for its files.
  */
 export async function proveTopLevel(checkout: Checkout): Promise<void> {
+  // Most repositories set neither, which shows without a command.
+  const inherited = [join(adminDirectory(checkout), "config.worktree"), join(checkout.commonDir, "config")];
+  const texts = await Promise.all(inherited.map((file) => readFile(file, "utf8").catch(() => "")));
+  if (!texts.some((text) => /worktree|bare\s*(?!\s|=\s*false)|include/i.test(text))) return;
   const git = new Git(checkout.path);
   const path = await realpath(checkout.path);
   const isRight = async (): Promise<boolean> =>

@@ -1,5 +1,7 @@
 // A small process that starts git for Pi. Starting a program forks the caller, which would pause Pi each time.
-import { execa } from "execa";
+import { type ChildProcess, execFile } from "node:child_process";
+import { ignore } from "../../protocol/errors.ts";
+import { onAbort } from "../../protocol/waiting.ts";
 import { serveCalls } from "./helper-process.ts";
 
 export interface GitCall {
@@ -19,8 +21,29 @@ export interface GitResult {
 // Or Windows would prefer a git.exe in the repository to the one on PATH.
 process.env.NoDefaultCurrentDirectoryInExePath = "1";
 
-// Execa ends the commands when this process exits.
-export const connection: unknown = serveCalls<GitCall, GitResult>(async ({ args, ...options }, cancelSignal) => {
-  const result = await execa("git", args, { ...options, extendEnv: false, cancelSignal, reject: false });
-  return { exitCode: result.exitCode, stdout: result.stdout, stderr: result.stderr || (result.originalMessage ?? "") };
+const running = new Set<ChildProcess>();
+process.on("exit", () => {
+  for (const child of running) child.kill();
 });
+
+export const connection: unknown = serveCalls(runGit);
+
+/** Without execa, whose set-up for each command costs more than most of these commands do. */
+function runGit({ args, cwd, env, input }: GitCall, signal: AbortSignal): Promise<GitResult> {
+  return new Promise((resolve) => {
+    const child = execFile(
+      "git",
+      args,
+      { cwd, env, maxBuffer: Infinity, windowsHide: true },
+      (error, stdout, stderr) => {
+        running.delete(child);
+        forget();
+        const exitCode = error ? (typeof error.code === "number" ? error.code : undefined) : 0;
+        resolve({ exitCode, stdout: stdout.replace(/\r?\n$/, ""), stderr: stderr.trimEnd() || (error?.message ?? "") });
+      },
+    );
+    running.add(child);
+    const forget = onAbort(signal, () => child.kill());
+    child.stdin?.on("error", ignore).end(input);
+  });
+}

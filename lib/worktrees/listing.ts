@@ -1,6 +1,6 @@
 import { existsSync } from "node:fs";
 import { join } from "node:path";
-import { isLockfile } from "./file-kinds.ts";
+import { isInstallRecord, isLockfile } from "./file-kinds.ts";
 import { runFileTask } from "./files/client.ts";
 import { Git, MODES } from "./git.ts";
 
@@ -11,6 +11,8 @@ export interface Files {
   ignored: string[];
   /** The index entries of the tracked lockfiles. */
   lockfiles: string[];
+  /** Whether a tracked file could lead to the source: a link, a submodule or a record of an installation. */
+  mayLeadBack: boolean;
 }
 
 /** Lists a worktree and its source, and on the way checks out each submodule that the source has initialised. */
@@ -19,12 +21,13 @@ export async function listFiles(git: Git, source: string): Promise<Files> {
     git.list(["ls-files", "-z", "-t", "--stage"]),
     new Git(source).list(["ls-files", "-z", "--others", "--ignored", "--exclude-standard", "--directory"]),
   ]);
-  const files: Files = { tracked: [".git"], ignored: outermost(ignored), lockfiles: [] };
+  const files: Files = { tracked: [".git"], ignored: outermost(ignored), lockfiles: [], mayLeadBack: false };
   for (const entry of entries) {
     // A sparse checkout leaves these out.
     if (entry.startsWith("S")) continue;
     const path = entry.slice(entry.indexOf("\t") + 1);
     if (isLockfile(path)) files.lockfiles.push(entry);
+    files.mayLeadBack ||= !entry.startsWith("100", "H ".length) || isInstallRecord(path);
     if (!entry.startsWith(MODES.submodule, "H ".length)) {
       files.tracked.push(path);
       continue;
@@ -38,7 +41,11 @@ export async function listFiles(git: Git, source: string): Promise<Files> {
 }
 
 /** A clone that borrows the objects of the user's, so it needs no network. Without those, the directory stays empty. */
-async function checkOutSubmodule(path: string, source: string, commit: string): Promise<Omit<Files, "lockfiles">> {
+async function checkOutSubmodule(
+  path: string,
+  source: string,
+  commit: string,
+): Promise<Pick<Files, "tracked" | "ignored">> {
   await runFileTask("emptyDirectory", path);
   const original = new Git(source);
   if (!existsSync(join(source, ".git")) || !(await original.resolve(`${commit}^{commit}`)))

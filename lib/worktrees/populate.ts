@@ -11,7 +11,7 @@ import { isLockfile } from "./file-kinds.ts";
 import { runFileTask } from "./files/client.ts";
 import type { Refreshed } from "./files/refresh.ts";
 import type { Git } from "./git.ts";
-import { listFiles } from "./listing.ts";
+import { type Files, listFiles } from "./listing.ts";
 import type { Slot } from "./pool.ts";
 import { isInside, Redirects } from "./redirects.ts";
 import { slotPaths } from "./slot.ts";
@@ -28,9 +28,8 @@ export interface Preparation {
   warn(text: string): void;
 }
 
-export interface Populated {
+export interface Populated extends Pick<Files, "tracked" | "mayLeadBack"> {
   redirects: Redirect[];
-  tracked: string[];
   /** Identifies the install command and the lockfiles, if there is such a command. */
   installKey: string | undefined;
   /** Copies again whatever is missing. */
@@ -41,7 +40,7 @@ export interface Populated {
 export async function populate(git: Git, checkout: Checkout, preparation: Preparation): Promise<Populated> {
   const { slot, setup, signal } = preparation;
   const source = checkout.source ?? checkout.root;
-  const { tracked, ignored, lockfiles } = await listFiles(git, source);
+  const { tracked, ignored, lockfiles, mayLeadBack } = await listFiles(git, source);
   const installKey = setup.install && (await installKeyOf(setup.install, lockfiles, source, ignored));
   if (slot.installed && !(slot.installed === installKey && (await applyInstalledEdits(git, slot)))) {
     await runFileTask("removePath", slotPaths(slot.path).installed, signal);
@@ -59,7 +58,7 @@ export async function populate(git: Git, checkout: Checkout, preparation: Prepar
   const { redirects, warnings } = await refresh();
   for (const warning of warnings) preparation.warn(warning);
   await mkdir(join(checkout.path, checkout.prefix), { recursive: true });
-  return { redirects, tracked, installKey, refresh };
+  return { redirects, tracked, mayLeadBack, installKey, refresh };
 }
 
 /** The file that holds what the install command did to tracked files. */

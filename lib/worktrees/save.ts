@@ -1,8 +1,9 @@
 import { existsSync } from "node:fs";
-import { rm, writeFile } from "node:fs/promises";
+import { readFile, rm, writeFile } from "node:fs/promises";
 import { join } from "node:path";
 import { ignore } from "../../protocol/errors.ts";
 import type { Changes, Checkout } from "../shapes/checkout.ts";
+import { adminDirectory } from "./environment.ts";
 import { type Git, MODES, sharedGit } from "./git.ts";
 import { submodulesOf, submodulesWithWork } from "./nested.ts";
 import { isNewSubmodule, stageWork } from "./stage.ts";
@@ -77,9 +78,10 @@ async function commitWorktree(git: Git, checkout: Checkout, folder: string, mess
 
 /** The agent's stashes, and commits on a detached HEAD that it then left. Only a reflog knows of either. */
 async function strayCommits(git: Git, checkout: Checkout): Promise<string[]> {
-  const left = (await git.reflog("HEAD")).flatMap(
-    ({ subject }) => /^checkout: moving from ([0-9a-f]{40,}) to/.exec(subject)?.[1] ?? [],
-  );
+  // Most runs never check anything out, which shows without a command. Reftable keeps its logs in another place.
+  const log = await readFile(join(adminDirectory(checkout), "logs", "HEAD"), "utf8").catch(ignore);
+  const entries = log?.includes("checkout:") === false ? [] : await git.reflog("HEAD");
+  const left = entries.flatMap(({ subject }) => /^checkout: moving from ([0-9a-f]{40,}) to/.exec(subject)?.[1] ?? []);
   const unreachable = left.length > 0 ? await git.run(["rev-list", "--ignore-missing", ...left, "--not", "--all"]) : "";
   return [...(await runsStashes(checkout)), ...left.filter((commit) => unreachable.includes(commit))];
 }

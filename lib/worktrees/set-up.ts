@@ -26,8 +26,9 @@ export async function setUp(
 ): Promise<Checkout["setUp"]> {
   const { setup, slot, signal } = preparation;
   const hasCommands = !!(setup.install ?? setup.command);
-  // Before the commands too, which could otherwise write to the user's files through a link.
-  const isRedirected = await redirectToWorktree(checkout, signal);
+  // Before the commands too, which could otherwise write to the user's files through a link. The copies of
+  // ignored files were redirected as they were made.
+  const isRedirected = populated.mayLeadBack && (await redirectToWorktree(checkout, signal));
   if (!hasCommands && !isRedirected) return void refuseInheritedPackages(checkout);
   const before = await git.run(["rev-parse", "HEAD^{tree}"]);
   if (setup.install && !slot.installed) await install(git, checkout, before, populated, preparation);

@@ -1,8 +1,13 @@
-import { cp, lstat } from "node:fs/promises";
+import { cp, lstat, stat } from "node:fs/promises";
 import { join } from "node:path";
 import { ignore } from "../../protocol/errors.ts";
 import type { Moment } from "../shapes/checkout.ts";
 import { type Difference, type Git, MODES, nulSeparated, withScratchIndex } from "./git.ts";
+
+const MOST_REMEMBERED = 256;
+
+/** Versions of indexes in which no file is marked as unchanged. A run reads the same few several times. */
+const unmarkedIndexes = new Set<string>();
 
 export interface Status {
   paths: string[];
@@ -65,30 +70,38 @@ export async function addAll(git: Git, skipped: string[] = []): Promise<void> {
 /** Leaves the real index alone. A copy knows which files are unchanged, so git need not read them all again. */
 export function withIndexCopy<T>(git: Git, work: (copy: Git, file: string) => Promise<T>): Promise<T> {
   return withScratchIndex(git, async (copy, directory) => {
-    const index = await git.indexFile();
+    const [index, file] = [await git.indexFile(), join(directory, "index")];
     // Git compares the index's own time with its entries', to catch an edit made in the same instant.
-    await cp(index, join(directory, "index"), { preserveTimestamps: true }).catch(() =>
-      copy.run(["read-tree", "HEAD"]),
-    );
-    await watchEveryFile(copy);
-    return work(copy, join(directory, "index"));
+    await cp(index, file, { preserveTimestamps: true }).catch(() => copy.run(["read-tree", "HEAD"]));
+    const { size, mtimeMs } = await stat(file);
+    const version = `${index} ${size} ${mtimeMs}`;
+    if (!unmarkedIndexes.has(version) && !(await watchEveryFile(copy))) {
+      if (unmarkedIndexes.size === MOST_REMEMBERED) unmarkedIndexes.clear();
+      unmarkedIndexes.add(version);
+    }
+    return work(copy, file);
   });
 }
 
-/** Git never looks at a file that is marked. One that a sparse checkout leaves out keeps its mark: it was not deleted. */
-async function watchEveryFile(git: Git): Promise<void> {
+/**
+ * Git never looks at a file that is marked, so this removes the marks. A file that a sparse checkout leaves out keeps its
+ * mark, since it was not deleted. Resolves to whether any file had one.
+ */
+async function watchEveryFile(git: Git): Promise<boolean> {
   const entries = await git.run(["ls-files", "-v", "-z"]);
   const mark = async (flag: string, paths: string[]): Promise<unknown> =>
     paths.length > 0 && git.run(["update-index", flag, "-z", "--stdin"], { input: nulSeparated(paths) });
-  await mark("--no-assume-unchanged", entries.match(/(?<=(?:^|\0)[a-z] )[^\0]+/g) ?? []);
+  const assumed = entries.match(/(?<=(?:^|\0)[a-z] )[^\0]+/g) ?? [];
+  await mark("--no-assume-unchanged", assumed);
   const skipped = new Set(entries.match(/(?<=(?:^|\0)[Ss] )[^\0]+/g));
-  if (skipped.size === 0) return;
+  if (skipped.size === 0) return assumed.length > 0;
   await mark("--no-skip-worktree", [...skipped]);
   const missing = await git.list(["ls-files", "--deleted", "-z"]);
   await mark(
     "--skip-worktree",
     missing.filter((path) => skipped.has(path)),
   );
+  return true;
 }
 
 async function addIgnored(git: Git, differences: Difference[]): Promise<void> {
