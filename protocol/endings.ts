@@ -46,6 +46,11 @@ export const endings = {
   abortedByExtension: () => failed("AGENT_FAILED", "An extension aborted the subagent before it answered."),
   endedByTool: (words: string) =>
     failed("AGENT_FAILED", `A tool call ended the subagent before it answered: ${words.slice(0, 500).toWellFormed()}`),
+  keptFailing: (tool: string, times: number, error: string) =>
+    failed(
+      "AGENT_FAILED",
+      `The subagent made the same call to "${tool}" ${times} times, although it was told to stop. Fix the cause, or try another model. Each call failed with: ${error.slice(-500).toWellFormed()}`,
+    ),
   outOfOutput: () => failed("AGENT_FAILED", "The model reached its output limit before it wrote an answer."),
   resultInvalid: (problem: string) =>
     failed(

@@ -97,6 +97,7 @@ export const Job = v.object({
   delegation: v.array(opaque<Pick<ToolDefinition, "name" | "label" | "description" | "parameters">>()),
   /** Whether the host has a say on each tool call. */
   isGated: v.optional(v.boolean()),
+  reportsFileReads: v.optional(v.boolean()),
   transcriptPath: v.string(),
   logPath: v.string(),
   graceMs: v.number(),

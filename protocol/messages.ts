@@ -18,6 +18,8 @@ export const Report = v.variant("type", [
   /** All of an answer that came in pieces, and never ended. */
   v.object({ type: v.literal("partial"), text: v.string() }),
   v.object({ type: v.literal("usage"), usage: opaque<Usage>() }),
+  /** The path and version of each file that a tool call read, and whether it changed one. */
+  v.object({ type: v.literal("files"), read: v.array(v.tuple([v.string(), v.string()])), hasWritten: v.boolean() }),
   v.object({ type: v.literal("warning"), text: v.string() }),
   v.object({ type: v.literal("spawned"), process: ProcessId }),
   v.object({ type: v.literal("exited"), pid: v.number(), leftGroup: v.boolean() }),

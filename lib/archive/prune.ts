@@ -16,15 +16,17 @@ export interface Pruned {
   spared: string[];
 }
 
-/** Removes settled runs that are too old, or beyond the newest few. */
+/** Removes settled runs that are too old, or beyond the newest few. With a `cwd`, it sees only the runs from there. */
 export async function prune(
   archive: Archive,
   { olderThanDays, maxTerminalRuns }: Retention,
-  { dryRun = false, sparedSession }: { dryRun?: boolean; sparedSession?: string } = {},
+  { dryRun = false, cwd, sparedSession }: { dryRun?: boolean; cwd?: string; sparedSession?: string } = {},
 ): Promise<Pruned> {
   const abandoned = await abandonedBatches(await archive.open(), dryRun);
   const oldest = olderThanDays === undefined ? 0 : Date.now() - olderThanDays * DAY_MS;
-  const settled = (await archive.list()).filter(({ state }) => state !== "running").reverse();
+  const settled = (await archive.list())
+    .filter((run) => run.state !== "running" && (!cwd || run.cwd === cwd))
+    .reverse();
   const due = settled.filter(
     ({ startedAt, finishedAt = startedAt }, at) => finishedAt < oldest || at >= (maxTerminalRuns ?? settled.length),
   );

@@ -15,6 +15,7 @@ export type BatchFlags = Partial<Record<OneText, string>> &
     maxCost?: number;
     dryRun?: boolean;
     lines?: boolean;
+    partial?: boolean;
     group?: number;
   };
 
@@ -41,6 +42,7 @@ export function withBatchFlags(command: Command): Command {
     .option("--lines", "each line of text is a row: {{line}}")
     .option("--each <path>", "a task for each element of this list in a row: {{item}}", nonBlank)
     .option("--group <n>", "a task for each n rows: {{rows}}", number)
+    .option("--partial", "accept the results of an earlier stage that has not finished")
     .option("--delimiter <character>", "a CSV's separator, if it is not found by itself")
     .optionsGroup("Defaults for every task:");
   return withRunFlags(command);

@@ -1,15 +1,15 @@
 import { ignore, SubagentError } from "../../protocol/errors.ts";
 import { invalid } from "../input/issues.ts";
 import { describeOwner, isDead, releaseHint } from "../processes/owners.ts";
-import type { BatchRecord, Owner } from "../shapes/owner.ts";
+import type { BatchRecord, Invocation, Owner } from "../shapes/owner.ts";
 import type { Put, Store } from "../store/store.ts";
 import type { BatchSettings } from "./task.ts";
 
-/** Takes a batch for this owner, and resolves to its record as it was. A second copy is refused while the first lives. */
+/** Takes a batch for the owner in `held`, and resolves to its record as it was. A second copy is refused while the first lives. */
 export async function holdBatch(
   store: Store,
   id: string,
-  self: Owner,
+  held: BatchRecord,
   settings: BatchSettings,
   isDryRun: boolean,
 ): Promise<BatchRecord> {
@@ -23,7 +23,7 @@ export async function holdBatch(
   const take = (put: Put): Owner | undefined => {
     const owner = store.get<BatchRecord>(["batch", id])?.owner;
     if (owner && owner.token !== stale) return owner;
-    return void put(["batch", id], { ...before, ...heldBy(self, settings) });
+    return void put(["batch", id], { ...before, ...held });
   };
   const holder = isDryRun ? take(ignore) : await store.decide(take);
   if (holder)
@@ -34,6 +34,6 @@ export async function holdBatch(
   return before;
 }
 
-export function heldBy(owner: Owner, { name }: BatchSettings): BatchRecord {
-  return { owner, isFinished: false, isUnnamed: name === undefined || undefined };
+export function heldBy(owner: Owner, { name }: BatchSettings, invocation: Invocation | undefined): BatchRecord {
+  return { owner, invocation, isFinished: false, isUnnamed: name === undefined || undefined };
 }

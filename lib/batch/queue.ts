@@ -2,7 +2,7 @@ import { randomUUID } from "node:crypto";
 import { setImmediate as nextTurn } from "node:timers/promises";
 import { hasShutDown, ignore, SubagentError } from "../../protocol/errors.ts";
 import type { Archive } from "../archive/archive.ts";
-import type { BatchRecord } from "../shapes/owner.ts";
+import type { BatchRecord, Invocation } from "../shapes/owner.ts";
 import { type RunRecord, withWarning } from "../shapes/record.ts";
 import { detailOf } from "../shapes/views.ts";
 import type { Key } from "../store/database.ts";
@@ -20,6 +20,7 @@ import {
   stands,
 } from "./claim.ts";
 import { type Commit, currentCommit } from "./commit.ts";
+import { Freshness } from "./freshness.ts";
 import { heldBy, holdBatch } from "./hold.ts";
 import { type Amount, add } from "./quotes.ts";
 import {
@@ -41,9 +42,31 @@ interface Settled extends Pick<CheckedTask, "key" | "from"> {
   isOld: boolean;
 }
 
+interface EarlierRun {
+  task: CheckedTask;
+  claim: Claim | undefined;
+  record: RunRecord | undefined;
+  /** Whether its outcome is still the task's result. */
+  isStanding?: boolean;
+}
+
 interface Posted {
   name: string;
   address: string;
+}
+
+interface OpenOptions {
+  isDryRun: boolean;
+  invocation: Invocation | undefined;
+}
+
+interface Opened extends Pick<OpenOptions, "invocation"> {
+  id: string;
+  cwd: string;
+  archive: Archive;
+  store: Store;
+  settings: BatchSettings;
+  before: BatchRecord;
 }
 
 /** A batch's tasks in LMDB. */
@@ -52,11 +75,16 @@ export class StoredQueue {
   isResumed = false;
   /** Whether the source has ended. */
   isLoaded = false;
-  /** The stored answers that stand though they are older than the commit, and those that lack today's test gate. */
-  readonly answers = { old: 0, unverified: 0 };
+  /**
+   * The stored answers that stand though they are older than the commit, and those that run again: because they lack
+   * today's verify command, or because one of the `changedFiles` has changed since they read it.
+   */
+  readonly answers = { old: 0, unverified: 0, stale: 0, changedFiles: new Set<string>() };
   readonly #archive: Archive;
   readonly #opened: Store;
   readonly #settings: BatchSettings;
+  readonly #freshness: Freshness;
+  readonly #invocation: Invocation | undefined;
   readonly #counts = { pending: 0, settled: 0 };
   readonly #taken = { pending: 0, settled: 0 };
   /** Of the tasks that have been taken and have no result yet, by key. */
@@ -67,16 +95,24 @@ export class StoredQueue {
   #before: BatchRecord | undefined;
 
   /** A dry run only looks. */
-  static async open(archive: Archive, cwd: string, settings: BatchSettings, isDryRun: boolean): Promise<StoredQueue> {
+  static async open(
+    archive: Archive,
+    cwd: string,
+    settings: BatchSettings,
+    options: OpenOptions,
+  ): Promise<StoredQueue> {
+    const { isDryRun, invocation } = options;
     const store = await archive.open();
     const id = digest([cwd, settings.name ?? randomUUID()]);
-    const before = await holdBatch(store, id, archive.owner, settings, isDryRun);
-    const queue = new StoredQueue(id, archive, store, settings, before);
+    const before = await holdBatch(store, id, heldBy(archive.owner, settings, invocation), settings, isDryRun);
+    const queue = new StoredQueue({ id, cwd, archive, store, settings, before, invocation });
     [queue.#commit] = await Promise.all([currentCommit(cwd), isDryRun || archive.reconcileAll()]);
     return queue;
   }
 
-  private constructor(id: string, archive: Archive, store: Store, settings: BatchSettings, before: BatchRecord) {
+  private constructor({ id, cwd, archive, store, settings, before, invocation }: Opened) {
+    this.#freshness = new Freshness(cwd);
+    this.#invocation = invocation;
     this.#before = before;
     this.id = id;
     this.#archive = archive;
@@ -118,14 +154,12 @@ export class StoredQueue {
   }
 
   async #sort(tasks: CheckedTask[], isDryRun: boolean): Promise<void> {
-    const store = this.#intactStore();
+    const earlier: EarlierRun[] = [];
+    for (const task of tasks) earlier.push(await this.#earlierRunOf(task));
     const counts = { ...this.#counts };
-    const writes = tasks.map((task): [Key, unknown] => {
+    const writes = earlier.map(({ task, claim, record, isStanding }): [Key, unknown] => {
       const { key, from } = task;
-      const claim = store.get<Claim>(this.#claimKey(task));
-      const record = claim && !this.#settings.fresh && isSameTask(task, claim) ? store.record(claim.runId) : undefined;
-      this.isResumed ||= !!claim;
-      if (claim && record && stands(task, claim, record, this.#settings)) {
+      if (claim && record && isStanding) {
         const isOld = predates(claim, record, this.#commit);
         this.answers.old += Number(isOld);
         return [
@@ -138,9 +172,23 @@ export class StoredQueue {
         claim && record && canGoOn(task, claim, record) ? resultOf(key, detailOf(record, undefined)) : undefined;
       return [["task", this.id, "pending", counts.pending++], { ...task, unfinished }];
     });
-    if (!isDryRun) await store.putAll(writes);
+    if (!isDryRun) await this.#intactStore().putAll(writes);
     // Only now can they be taken.
     Object.assign(this.#counts, counts);
+  }
+
+  async #earlierRunOf(task: CheckedTask): Promise<EarlierRun> {
+    const store = this.#intactStore();
+    const claim = store.get<Claim>(this.#claimKey(task));
+    const record = claim && !this.#settings.fresh && isSameTask(task, claim) ? store.record(claim.runId) : undefined;
+    this.isResumed ||= !!claim;
+    if (!claim || !record || !stands(task, claim, record, this.#settings)) return { task, claim, record };
+    const changed = await this.#freshness.changedFileOf(record);
+    if (changed !== undefined) {
+      this.answers.stale++;
+      this.answers.changedFiles.add(changed);
+    }
+    return { task, claim, record, isStanding: changed === undefined };
   }
 
   /** What earlier sittings spent, also on tasks that have since been edited or removed. */
@@ -187,7 +235,7 @@ export class StoredQueue {
     const store = this.#intactStore();
     await store.removeAll(["claim", this.id]);
     await store.putAll([
-      [["batch", this.id], heldBy(this.#archive.owner, this.#settings)],
+      [["batch", this.id], heldBy(this.#archive.owner, this.#settings, this.#invocation)],
       [["unrecorded", this.id], undefined],
     ]);
   }
@@ -264,7 +312,10 @@ export class StoredQueue {
       await store.removeAll(["task", this.id]);
       if (!isNamed) await store.removeAll(["claim", this.id]);
       await store.putAll([
-        [["batch", this.id], isNamed ? (this.#before ?? ({ isFinished } satisfies BatchRecord)) : undefined],
+        [
+          ["batch", this.id],
+          isNamed ? (this.#before ?? ({ isFinished, invocation: this.#invocation } satisfies BatchRecord)) : undefined,
+        ],
       ]);
     };
     // If this fails, the batch is free all the same once its manager is disposed or dead.

@@ -8,6 +8,7 @@ import { messageOf, SubagentError } from "../../protocol/errors.ts";
 import { invalid } from "../input/issues.ts";
 import { wholeNumber } from "../input/schemas.ts";
 import { decode, readUserFile } from "../input/user-file.ts";
+import type { Invocation } from "../shapes/owner.ts";
 import { parseArguments, RunRequest } from "../shapes/request.ts";
 import type { Source } from "./check.ts";
 import { type BatchFlags, queueOf } from "./flags.ts";
@@ -27,9 +28,14 @@ export interface FileBatch {
   out: string | undefined;
   csv: string | undefined;
   isDryRun: boolean;
+  /** Absent for standard input. */
+  input: string | undefined;
+  acceptsPartial: boolean;
+  invocation: Invocation;
 }
 
-export async function readBatch(file: string, flags: BatchFlags, cwd: string): Promise<FileBatch> {
+/** `command` is the whole command as it was given. */
+export async function readBatch(file: string, flags: BatchFlags, cwd: string, command: string): Promise<FileBatch> {
   parseArguments(Group, { group: flags.group });
   const input = file === "-" ? undefined : resolve(cwd, file);
   const { out, csv } = outputsOf(flags, input, cwd);
@@ -49,7 +55,9 @@ export async function readBatch(file: string, flags: BatchFlags, cwd: string): P
     maxCostUsd: flags.maxCost,
     queue: queueOf(flags.queue),
   });
-  return { source: { entries, defaults }, settings, out, csv, isDryRun: !!flags.dryRun };
+  const invocation = { command: `this in ${cwd}${input ? "" : ", with the same standard input"}: ${command}`, out };
+  const { dryRun: isDryRun = false, partial: acceptsPartial = false } = flags;
+  return { source: { entries, defaults }, settings, input, out, csv, isDryRun, acceptsPartial, invocation };
 }
 
 /** What another command lists changes with the files, and an earlier stage's results come in any order. */
@@ -60,6 +68,10 @@ function nameOfPipe(form: Form, text: string, { prompt }: BatchFlags, out: strin
 
 function outputsOf(flags: BatchFlags, input: string | undefined, cwd: string): Pick<FileBatch, "out" | "csv"> {
   if (flags.csv === "-") throw invalid("Standard output is for the JSON lines. Give --csv a file");
+  if (/\.([ct]sv|xlsx?|ods)$/i.test(flags.out ?? ""))
+    throw invalid(
+      `--out writes JSON Lines, so it cannot be ${flags.out}. For a spreadsheet, give --csv FILE, and --out a .jsonl file`,
+    );
   const [out, csv] = [flags.out, flags.csv].map((path) =>
     path === undefined || path === "-" ? undefined : resolve(cwd, path),
   );

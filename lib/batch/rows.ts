@@ -41,7 +41,7 @@ export function inInputOrder(rows: Iterable<Row>): Row[] {
 
 /** Without the bookkeeping of earlier stages, which would cost a model tokens and a reader columns. */
 export function essenceOf(data: Data): Data {
-  const { id, state, position, accounting, warnings, changes, ...result } = data;
+  const { id, state, position, accounting, warnings, changes, ignoredFiles, ...result } = data;
   if (!isResult(data)) return data;
   return {
     ...result,

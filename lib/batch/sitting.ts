@@ -3,6 +3,7 @@ import { invalid } from "../input/issues.ts";
 import { type Plan, planRun } from "../launch/plan.ts";
 import { untrustedWarnings } from "../launch/untrusted.ts";
 import type { Manager } from "../runs/manager.ts";
+import type { Invocation } from "../shapes/owner.ts";
 import type { Parent } from "../shapes/parent.ts";
 import { parseArguments, type RunRequest } from "../shapes/request.ts";
 import { DEFAULT_CONCURRENCY } from "../shapes/tools.ts";
@@ -31,6 +32,7 @@ export interface BatchControl {
   signal?: AbortSignal;
   /** Ends the batch after `onStart`, with nothing run or changed. */
   isDryRun?: boolean;
+  invocation?: Invocation;
   /** Called when the tasks have been checked, and before any runs. To throw here cancels the batch. */
   onStart?(batch: CheckedBatch): void | Promise<void>;
   /** Called with what the user should know at once about a queue and its workers. */
@@ -50,7 +52,7 @@ export async function* runBatch(
   parent: Parent,
   source: Source,
   given: BatchSettings,
-  { isDryRun = false, ...control }: BatchControl,
+  { isDryRun = false, invocation, ...control }: BatchControl,
 ): AsyncGenerator<BatchResult> {
   const settings = parseArguments(BatchSettings, given);
   if (manager.isDisposed) throw hasShutDown();
@@ -59,7 +61,7 @@ export async function* runBatch(
   const remote = settings.queue && { url: settings.queue, ...(await import("./cluster/starter.ts")) };
   if (!isDryRun && !remote)
     manager.warm(Math.min(concurrency, EARLY_WORKERS * runsPerWorker), parent, { runsPerWorker });
-  const opening = StoredQueue.open(manager.archive, parent.cwd, settings, isDryRun);
+  const opening = StoredQueue.open(manager.archive, parent.cwd, settings, { isDryRun, invocation });
   const tally = newTally();
   let venue: Venue | undefined;
   let isFinished = false;

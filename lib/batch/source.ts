@@ -11,7 +11,7 @@ import { pathsIn } from "./template.ts";
 
 export type Form = "tasks" | "csv" | "json" | "lines";
 /** It can be read more than once. */
-export type Entries = Iterable<Entry> & { skipped?: number };
+export type Entries = Iterable<Entry> & { skipped?: number; runIds?: string[] };
 
 export function formOf(file: string, text: string, flags: BatchFlags): Form {
   const { prompt, delimiter, lines, each } = flags;

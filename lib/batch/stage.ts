@@ -1,7 +1,9 @@
 // From rows to tasks: an earlier stage's failures go, then --each divides, --group gathers, and the templates are filled.
 
+import * as v from "valibot";
 import { messageOf } from "../../protocol/errors.ts";
 import { isPlainObject } from "../input/schemas.ts";
+import { RunId } from "../shapes/record.ts";
 import { clip } from "../text/wording.ts";
 import { type Data, essenceOf, isResult, type Row } from "./rows.ts";
 import type { Entry } from "./task.ts";
@@ -27,6 +29,8 @@ interface Piece extends Row {
 export class Stage implements Iterable<Entry> {
   /** The rows that an earlier stage did not complete. Known once it has been read. */
   skipped = 0;
+  /** The runs of the earlier stage, if its rows are results. Known once it has been read. */
+  runIds: string[] = [];
   readonly #read: () => Iterable<Row>;
   readonly #recipe: Recipe;
 
@@ -48,7 +52,7 @@ export class Stage implements Iterable<Entry> {
   *#pieces(): Generator<Piece> {
     const { each } = this.#recipe;
     let position = 0;
-    this.skipped = 0;
+    [this.skipped, this.runIds] = [0, []];
     for (const row of this.#read()) {
       const { data } = row;
       const key = lookUp(data, "key");
@@ -58,6 +62,7 @@ export class Stage implements Iterable<Entry> {
         textAt: (path) => asText(valueAt(data, path)),
       };
       position++;
+      if (isResult(data) && v.is(RunId, data.id)) this.runIds.push(data.id);
       if (isResult(data) && data.state !== "completed") this.skipped++;
       else yield* each === undefined || row.problem ? [piece] : divided({ ...piece, key: piece.key ?? position }, each);
     }

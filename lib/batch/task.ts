@@ -72,7 +72,7 @@ export interface Task {
 /** How a task ended. `id` is null for one that the cost cap kept from starting. */
 export type TaskResult = { key: v.InferOutput<typeof Key> } & Pick<
   RunDetail,
-  "state" | "value" | "error" | "changes" | "warnings"
+  "state" | "value" | "error" | "changes" | "ignoredFiles" | "warnings"
 > & { id: string | null; accounting: Accounting };
 
 /** Where a task came from. Whoever performs it has no need of this. */
@@ -98,7 +98,7 @@ export function parseTask(fields: unknown, defaultKey: Task["key"], defaults: Pa
 }
 
 export function resultOf(key: Task["key"], run: RunDetail): TaskResult {
-  const { id, state, value, error, progress, changes, warnings } = run;
+  const { id, state, value, error, progress, changes, ignoredFiles, warnings } = run;
   return {
     key,
     id,
@@ -107,6 +107,7 @@ export function resultOf(key: Task["key"], run: RunDetail): TaskResult {
     ...(error && { error }),
     accounting: progress.accounting,
     ...(changes && { changes }),
+    ...(ignoredFiles && { ignoredFiles }),
     ...(warnings && { warnings }),
   };
 }

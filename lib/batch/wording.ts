@@ -6,9 +6,11 @@ import type { Amount } from "./quotes.ts";
 import type { FileBatch } from "./read-file.ts";
 import { type CheckedBatch, sharingOf } from "./sitting.ts";
 
+const FILES_NAMED = 3;
+
 export function announcement(
   { progress, answers, warnings }: CheckedBatch,
-  { source, settings, out, csv, isDryRun }: FileBatch,
+  { source, settings, isDryRun }: FileBatch,
 ): string {
   const { total, resumed, queue } = progress();
   const { concurrency, runsPerWorker } = sharingOf(settings);
@@ -19,16 +21,13 @@ export function announcement(
   const tasks = plural(total, "task") + (resumed > 0 ? `, ${resumed} already settled` : "");
   const plan = `${isDryRun ? "The input is valid. " : ""}${tasks}; ${concurrency} at a time, ${queue ? `on the workers of ${queue.address}` : workers}.`;
   const own = [
-    /\.csv$/i.test(out ?? "") &&
-      !csv &&
-      "--out writes JSON Lines, whatever the file is called. For a spreadsheet, add --csv FILE.",
     answers.old > 0 &&
       `The current commit is newer than ${plural(answers.old, "stored answer")}. Give --fresh to run every task again.`,
     answers.unverified > 0 &&
       `This verify command has not checked ${plural(answers.unverified, "stored answer")}, whose tasks run again.`,
   ];
   const cautions = [...warnings, ...own].filter(Boolean).map((warning) => `Warning: ${warning}`);
-  return [sentences(plan, skipped(source)), ...cautions].join("\n");
+  return [sentences(plan, reruns(answers), skipped(source)), ...cautions].join("\n");
 }
 
 export function progressLine(
@@ -65,6 +64,13 @@ export function summary(progress: BatchProgress, elapsedMs: number, { source, se
       : failed > 0 && remedyFor(progress),
     unapplied > 0 && `${plural(unapplied, "task")} left changes, which "subagents apply --from" takes.`,
   );
+}
+
+function reruns({ stale, changedFiles }: CheckedBatch["answers"]): string | false {
+  const files =
+    [...changedFiles].slice(0, FILES_NAMED).join(", ") + (changedFiles.size > FILES_NAMED ? " and others" : "");
+  const what = stale === 1 ? "runs again, since a file that it" : "run again, since files that they";
+  return stale > 0 && `${plural(stale, "task")} ${what} read changed: ${files}.`;
 }
 
 function remedyFor({ reached }: BatchProgress): string {

@@ -6,6 +6,7 @@ import { messageOf, SubagentError } from "../../protocol/errors.ts";
 import { invalid } from "../input/issues.ts";
 import type { Manager } from "../runs/manager.ts";
 import type { Parent } from "../shapes/parent.ts";
+import { checkEarlierStage } from "./earlier-stage.ts";
 import type { FileBatch } from "./read-file.ts";
 import { type CheckedBatch, runBatch } from "./sitting.ts";
 import { HEADER, Table } from "./table.ts";
@@ -22,7 +23,7 @@ interface Watcher {
 
 /** Each sitting writes the files anew from the store, so they end with one whole line a task however the last one ended. */
 export async function writeBatch(
-  { source, settings, out, csv, isDryRun }: FileBatch,
+  { source, settings, input, out, csv, isDryRun, acceptsPartial, invocation }: FileBatch,
   manager: Manager,
   parent: Parent,
   watcher: Watcher,
@@ -32,8 +33,11 @@ export async function writeBatch(
   const results = runBatch(manager, parent, source, settings, {
     signal: watcher.signal,
     isDryRun,
+    invocation,
     onNews: watcher.onNews,
     async onStart(batch) {
+      const { runIds } = source.entries;
+      if (runIds && !acceptsPartial) await checkEarlierStage(await manager.archive.open(), runIds, input);
       if (out) await checkOutput("--out", out, () => settings.fresh || batch.isResumed);
       if (csv) await checkOutput("--csv", csv, () => settings.fresh || isOurTable(csv, batch));
       if (out && !isDryRun) file = await open(out, "w").catch((error) => refuse("--out", error));

@@ -1,6 +1,7 @@
 import { Presets, SingleBar } from "cli-progress";
 import { ignore } from "../../protocol/errors.ts";
 import { restrainHeapGrowth } from "../../protocol/heap.ts";
+import { commandLine } from "../batch/earlier-stage.ts";
 import type { BatchFlags } from "../batch/flags.ts";
 import type { BatchProgress } from "../batch/progress.ts";
 import { readBatch } from "../batch/read-file.ts";
@@ -18,7 +19,7 @@ export async function batch(
   { approve, ...flags }: BatchFlags & { approve?: boolean },
 ): Promise<void> {
   await shell.refuseSubagent("A subagent may not start a batch, which would be outside its limit and budget.");
-  const input = await readBatch(file, flags, process.cwd());
+  const input = await readBatch(file, flags, process.cwd(), commandLine(["subagents", ...process.argv.slice(2)]));
   const [manager, parent] = [await shell.manager(), await shell.parent(approve)];
 
   const spent = new Ledger();

@@ -53,7 +53,7 @@ export async function doctor(
     ]);
     for (const kind of WorkerKind.options) await check(`${kind} worker`, () => checkBoot(kind, manager));
     await check("project", () => [
-      `${parent.cwd} is ${parent.trusted ? "trusted" : "not trusted, so its own files are not read"}`,
+      `${parent.cwd} is ${parent.trusted ? "trusted" : "not trusted, so its own files can only tighten a limit"}`,
     ]);
     for (const file of settingsFiles(place).filter(({ path }) => existsSync(path)))
       await check("settings", () => [file.path, ...checkSettingsFile(file)]);

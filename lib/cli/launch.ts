@@ -99,6 +99,10 @@ async function report(shell: Shell, { id, warnings }: RunStatus, flags: Flags): 
   if (flags.json) return shell.print(answerOf(run), String, flags);
   for (const warning of run.warnings ?? []) shell.say(`Warning: ${warning}`);
   if (run.changes) shell.say(`It changed ${plural(run.changes.files.length, "file")}: subagents apply ${shortId(id)}`);
+  if (run.ignoredFiles)
+    shell.say(
+      `It made ${plural(run.ignoredFiles.count, "file")} that git ignores, kept in ${run.ignoredFiles.directory}`,
+    );
   if (run.state !== "completed") return shell.say(outcomeOf(run));
   // A pipe gets the answer as it is, tabs and all.
   const answer = valueText(run.value).replace(/\n?$/, "\n");

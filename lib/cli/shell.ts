@@ -10,6 +10,7 @@ import { createManager } from "../pi/engine.ts";
 import { StandIn } from "../pi/gate/stand-in.ts";
 import { openStandalone, type Standalone } from "../pi/standalone.ts";
 import type { Manager } from "../runs/manager.ts";
+import { judgeRemotely } from "../runs/remote-gate.ts";
 import type { Gate } from "../shapes/gate.ts";
 import type { Parent } from "../shapes/parent.ts";
 import type { RunRecord, RunStatus } from "../shapes/record.ts";
@@ -17,6 +18,8 @@ import type { RunDetail } from "../shapes/views.ts";
 import { plain } from "../text/plain.ts";
 
 export const EXIT = { ok: 0, failed: 1, usage: 2, interrupted: 130 } as const;
+
+const UNREACHABLE = `This command was started from a Pi that does not answer, so that Pi's permission checks cannot be made. Run it again from Pi, or unset ${CONVERSATION} to run it by itself.`;
 
 interface Conversation {
   peer: Peer;
@@ -32,6 +35,7 @@ export class Shell {
   #manager: Promise<Manager> | undefined;
   #standalone: Promise<Standalone> | undefined;
   #standIn: StandIn | undefined;
+  #isPiUnreachable = false;
 
   constructor() {
     // Standard output is for data alone, whatever the user's extensions print.
@@ -76,6 +80,7 @@ export class Shell {
     this.#conversation ??= (async () => {
       const peer = await Peer.dial(process.env[CONVERSATION]);
       const facts = await peer?.ask("facts", {}).catch(ignore);
+      this.#isPiUnreachable = !!process.env[CONVERSATION] && !facts;
       // A script may have been given an agent directory of its own.
       if (peer && facts && facts.agentDir === resolve((await findSdk()).getAgentDir())) return { peer, facts };
       return void peer?.close();
@@ -86,7 +91,12 @@ export class Shell {
   /** The subagent whose shell this command is in, if any. */
   async enclosingRun(): Promise<RunRecord | undefined> {
     const id = process.env[RUN_MARKER];
-    return id ? (await (await this.manager()).archive.find(id).catch(ignore))?.record : undefined;
+    if (!id) return undefined;
+    // A script may have been given a store of its own. Any other failure must not make it the user's shell.
+    const unlessUnknown = (error: SubagentError): undefined => {
+      if (error.code !== "RUN_NOT_FOUND") throw error;
+    };
+    return (await (await this.manager()).archive.find(id).catch(unlessUnknown))?.record;
   }
 
   /** A subagent's shell is not the user's. */
@@ -126,7 +136,7 @@ export class Shell {
     const inPi = await this.conversation();
     const { parent, problems } = await this.standalone(inPi ? inPi.facts.trusted : trusted);
     for (const problem of problems) this.say(`Warning: ${problem}`);
-    if (!inPi) return parent();
+    if (!inPi) return this.#isPiUnreachable ? { ...parent(), refusal: UNREACHABLE } : parent();
     return { ...parent(), ...inPi.facts, gate: await this.#gateIn(inPi) };
   }
 
@@ -143,7 +153,7 @@ export class Shell {
     const standIn = this.#standIn;
     return {
       seed: () => seed,
-      judge: (call, ask, signal) => peer.ask("judge", { call }).catch(() => standIn.judge(call, ask, signal)),
+      judge: async (call, ask, signal) => (await judgeRemotely(peer, call, seed)) ?? standIn.judge(call, ask, signal),
     };
   }
 }

@@ -22,6 +22,8 @@ export class Peer {
   readonly #remote: Api;
   readonly #hangUp = new AbortController();
   readonly gone: AbortSignal = this.#hangUp.signal;
+  /** Whether the other end has closed the connection in good order, as opposed to its breaking. */
+  hasHungUp = false;
 
   /** Undefined if nobody answers there. */
   static dial(path: string | undefined, handlers: Handlers = {}): Promise<Peer | undefined> {
@@ -37,6 +39,9 @@ export class Peer {
     setMaxListeners(0, this.gone);
     const handlers = handlersFor(this);
     socket.on("error", ignore).on("close", () => this.#hangUp.abort());
+    socket.on("end", () => {
+      this.hasHungUp = true;
+    });
     const messages = socket.pipe(split(JSON.parse)).on("error", () => socket.destroy());
     const port: Port = {
       send: (message) => void (socket.writable && socket.write(`${JSON.stringify(message)}\n`)),

@@ -5,9 +5,7 @@ import { pathToFileURL } from "node:url";
 import { SubagentError } from "../../protocol/errors.ts";
 import { type Ai, importSdk, type Sdk } from "../../protocol/pi.ts";
 import { packageFile } from "../package-files.ts";
-import { findPi, isTooOld, modulesIn, notImportable, OLDEST_PI, versionIn } from "./find-pi.ts";
-
-export { runningPi } from "./find-pi.ts";
+import { findPi, isTooOld, modulesIn, notImportable, OLDEST_PI, runningPi, versionIn } from "./find-pi.ts";
 
 /** The Pi that we run on, and its directories. */
 export interface Installation {
@@ -93,4 +91,12 @@ async function loadAi(sdk: Sdk, agentDir: string): Promise<Ai> {
   if (!ai)
     throw new SubagentError("CONFIG_ERROR", `pi-ai could not be loaded: ${loader.getExtensions().errors[0]?.error}`);
   return ai;
+}
+
+let isPiCli: boolean | undefined;
+
+/** Pi tells extensions nothing about its flags, so we parse its command line with its own parser. */
+export function piArguments(sdk: Sdk): ReturnType<Sdk["parseArgs"]> {
+  isPiCli ??= runningPi() !== undefined;
+  return sdk.parseArgs(isPiCli ? process.argv.slice(2) : []);
 }

@@ -5,13 +5,15 @@ import { failureOf, messageOf, SubagentError } from "../../protocol/errors.ts";
 import { ContextScope, type SessionPlan } from "../../protocol/job.ts";
 import { readUserFile } from "../input/user-file.ts";
 import type { Baseline } from "../shapes/baseline.ts";
-import type { Repository, SavedWork } from "../shapes/checkout.ts";
+import type { IgnoredFiles, Repository, SavedWork } from "../shapes/checkout.ts";
 import type { CommandOptions } from "../shapes/options.ts";
 import type { Parent, ParentFacts } from "../shapes/parent.ts";
 import type { RunRequest, TranscriptStart } from "../shapes/request.ts";
 import { hasPrice } from "../shapes/usage.ts";
+import { type Configuration, isFromProject, requireApproval, whyApprovalIsNeeded } from "./approval.ts";
 import { forkOf } from "./fork.ts";
 import type { Installation } from "./installation.ts";
+import { holdToLimits, overlay } from "./limits.ts";
 import { type Catalog, resolveModel } from "./models.ts";
 import { checkOutputSchema } from "./output-schema.ts";
 import type { Role } from "./role-file.ts";
@@ -29,6 +31,7 @@ export interface Continuation {
   transcript: TranscriptStart;
   /** Saved changes to carry on from. */
   resume?: SavedWork;
+  ignoredFiles?: IgnoredFiles;
   /** Present when there is no new message, and the run only finishes the other's task. */
   finishes?: { promptedSince: number; steers: string[] };
 }
@@ -53,6 +56,7 @@ export interface Origin {
 export interface Plan {
   request: RunRequest;
   sessionId: string | undefined;
+  approved: ParentFacts["approved"];
   /** Present when a run launched this one. */
   above: ParentFacts["run"];
   settings: Settings;
@@ -70,11 +74,13 @@ export interface Plan {
 export async function planRun(
   asked: RunRequest,
   parent: Parent,
-  { agentDir, sdk }: Installation,
+  installation: Installation,
   origin: Origin,
 ): Promise<Plan> {
-  const { cwd, trusted } = parent;
-  const place: Place = { agentDir, cwd, trusted };
+  const { agentDir, sdk } = installation;
+  const { cwd, trusted, approved } = parent;
+  const place: Place = { agentDir, cwd, trusted, approved };
+  if (parent.refusal) throw new SubagentError("CONFIG_ERROR", parent.refusal);
   if (!existsSync(cwd))
     throw new SubagentError(
       "AGENT_FAILED",
@@ -82,11 +88,16 @@ export async function planRun(
     );
 
   const role = asked.role === undefined ? undefined : findRole(asked.role, place);
-  const { install, ...verification } = origin.verification ?? {};
-  const settings = Object.assign(loadSettings(place), role?.settings, verification, origin.settings);
-  if (install) settings.worktreeSetup = { ...settings.worktreeSetup, install };
-  settings.maxDepth = parent.run?.maxDepth ?? settings.maxDepth;
-  if (role) limitSettings(settings, role);
+  let settings = settingsFor(place, role, origin, parent);
+  const users = trusted && !approved ? withoutProject(place, role, origin, parent) : undefined;
+  if (users) {
+    const reason = whyApprovalIsNeeded(asked, { role, settings }, users, place);
+    if (reason) {
+      await requireApproval(reason, parent);
+      return planRun(asked, { ...parent, approved: true }, installation, origin);
+    }
+    settings = holdToLimits(settings, users.settings);
+  }
   const warnings = [...settings.warnings, ...(role?.warnings ?? [])];
   const request = role ? requestUnder(role, asked, origin.detach ?? settings.detach, warnings) : asked;
   const catalog = { model: parent.model, models: parent.models, sdk };
@@ -98,6 +109,9 @@ export async function planRun(
   warnings.push(...(own?.warnings ?? []));
   const parentTools = own?.offered ?? parent.tools;
   const selectors = joinSelectors([...settings.layers, ...(own ? [own.layer] : []), call], parentTools, warnings);
+  // The run must also pass the selectors as they would be without the project's, so those can only take away.
+  const usersLayers = users && [...users.settings.layers, ...(users.role && own ? [own.layer] : []), call];
+  const limits = [...(parent.run?.limits ?? []), ...(usersLayers ? [joinSelectors(usersLayers, parentTools, [])] : [])];
   if (request.outputSchema) await checkOutputSchema(request.outputSchema);
   const repository = request.worktree ? await repositoryOf(parent, role) : undefined;
 
@@ -110,7 +124,7 @@ export async function planRun(
     thinking: thinking ?? role?.thinking ?? parent.thinking,
     parentTools,
     parentFlags: parent.flags,
-    selectors: [...(parent.run?.limits ?? []), ...(own?.bans ?? []), selectors],
+    selectors: [...limits, ...(own?.bans ?? []), selectors],
     contextFiles: request.contextFiles ?? role?.contextFiles ?? [...ContextScope.options],
     basePrompt: role?.replacesPrompt ? role.body : sharedSystemPrompt(place),
     appendPrompt: role && appendedBy(role, settings),
@@ -135,6 +149,7 @@ export async function planRun(
     fallbacks,
     request,
     sessionId: parent.sessionId,
+    approved,
     above: parent.run,
     settings,
     session,
@@ -143,6 +158,21 @@ export async function planRun(
     origin,
     transcript: origin.continues?.transcript ?? { version: sdk.CURRENT_SESSION_VERSION, entries },
   };
+}
+
+function settingsFor(place: Place, role: Role | undefined, origin: Origin, { run }: Parent): Settings {
+  const { install, ...verification } = origin.verification ?? {};
+  const settings = [role?.settings, verification, origin.settings].reduce<Settings>(overlay, loadSettings(place));
+  if (install) settings.worktreeSetup = { ...settings.worktreeSetup, install };
+  settings.maxDepth = run?.maxDepth ?? settings.maxDepth;
+  if (role) limitSettings(settings, role);
+  return settings;
+}
+
+/** What the run would have from the user's own files and the call alone. */
+function withoutProject(place: Place, given: Role | undefined, origin: Origin, parent: Parent): Configuration {
+  const role = given && !isFromProject(given, place) ? given : undefined;
+  return { role, settings: settingsFor({ ...place, trusted: false }, role, origin, parent) };
 }
 
 async function repositoryOf({ cwd, run }: Parent, role: Role | undefined): Promise<Repository> {

@@ -6,7 +6,7 @@ import { packageFile } from "../package-files.ts";
 import type { RoleKind } from "./role-file.ts";
 import { homesOf, type Place, SHARED_FOLDER } from "./settings.ts";
 
-const BUNDLED = packageFile("lib/roles");
+export const BUNDLED = packageFile("lib/roles");
 const MOST_LEVELS = 4;
 const NO_AGENTS_INSIDE = /^(\..*|node_modules|skills)$/;
 const NEVER_AN_AGENT = /^SKILL\.md$|\.chain\.md$/;
@@ -45,8 +45,8 @@ export function roleFolders(place: Place): RoleFolder[] {
     { path: join(own, "agents"), kind: "agent" },
   ];
   return [
-    ...borrowed.map((path): RoleFolder => ({ path, kind: "agent", isBorrowed: true })),
     { path: BUNDLED, kind: "role" },
+    ...borrowed.map((path): RoleFolder => ({ path, kind: "agent", isBorrowed: true })),
     ...agentsOf(home, place.agentDir),
     ...projects.flatMap((project) => agentsOf(project, join(project, ".pi"))),
     ...homesOf(place).map((own): RoleFolder => ({ path: join(own, SHARED_FOLDER, "roles"), kind: "role" })),

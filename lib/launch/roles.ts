@@ -6,7 +6,7 @@ import { nearest } from "../input/suggest.ts";
 import { readUserFile } from "../input/user-file.ts";
 import { clip } from "../text/wording.ts";
 import { parseRole, type Role, type RoleKind, type RoleText } from "./role-file.ts";
-import { filesIn, roleFolders } from "./role-folders.ts";
+import { BUNDLED, filesIn, roleFolders } from "./role-folders.ts";
 import { loadSettings, type Place } from "./settings.ts";
 
 export interface RoleFile {
@@ -45,6 +45,12 @@ export function findRole(name: string, place: Place): Role {
     "UNKNOWN_AGENT_TYPE",
     `The role "${clip(name)}" is turned off by "${role.offBy}" in ${role.path}. Choose another.`,
   );
+}
+
+/** Whether the user has a role of this name outside the project. */
+export function hasOwnRole(name: string, place: Place): boolean {
+  const file = byEveryName({ ...place, trusted: false }).get(name);
+  return !!file && !file.path.startsWith(BUNDLED);
 }
 
 /** A broken file troubles only the runs that name it. */

@@ -1,4 +1,4 @@
-import { dirname, join } from "node:path";
+import { dirname, join, resolve } from "node:path";
 import JSON5 from "json5";
 import * as v from "valibot";
 import { messageOf, SubagentError } from "../../protocol/errors.ts";
@@ -8,9 +8,10 @@ import { asList, isPlainObject, nonBlank, Patterns, wholeNumber } from "../input
 import { nearest } from "../input/suggest.ts";
 import { readUserFile } from "../input/user-file.ts";
 import { Budget, Retention, Verification, WorkerKind, WorktreeSetup } from "../shapes/options.ts";
+import type { ParentFacts } from "../shapes/parent.ts";
 import { DEFAULT_CONCURRENCY } from "../shapes/tools.ts";
 import { clip } from "../text/wording.ts";
-
+import { holdToLimits, overlay } from "./limits.ts";
 import type { SelectorLayer } from "./selectors.ts";
 
 /** The folder of the files that we share with pi-extensible-workflows. */
@@ -57,6 +58,9 @@ export const OwnSettings = v.strictObject({
   $schema: v.optional(v.string()),
 });
 
+/** All that is read of an untrusted project's file. */
+const UntrustedSettings = v.object(v.pick(OwnSettings, ["budget", "maxDepth", "memoryLimitMb"]).entries);
+
 const DEFAULTS = {
   concurrency: DEFAULT_CONCURRENCY,
   detach: false,
@@ -78,7 +82,8 @@ export interface Aliases {
 export type Settings = typeof DEFAULTS &
   Verification &
   Pick<v.InferOutput<typeof OwnSettings>, "budget" | "worktreeSetup" | "retryFrom" | "fallbackModels"> & {
-    retention?: Retention;
+    /** With a `cwd`, it is a project's, and covers only the runs from that directory. */
+    retention?: Retention & { cwd?: string };
     aliases?: Aliases;
     layers: SelectorLayer[];
     warnings: string[];
@@ -90,7 +95,7 @@ export interface SettingsFile {
   isProject: boolean;
 }
 
-/** The files in the order that they apply. An untrusted project's are never opened. */
+/** The files that apply in full, in their order. */
 export function settingsFiles(place: Place): SettingsFile[] {
   return homesOf(place).flatMap((home, level) => [
     { path: join(home, SHARED_FOLDER, "settings.json"), isShared: true, isProject: level > 0 },
@@ -98,9 +103,19 @@ export function settingsFiles(place: Place): SettingsFile[] {
   ]);
 }
 
-/** Read at every launch. A project's value replaces the global one, except that selectors add up. */
+/** Read at every launch. Selectors add up, and a project that the user has not approved can only tighten a limit. */
 export function loadSettings(place: Place): Settings {
-  return settingsFiles(place).reduce(applyFile, { ...DEFAULTS, layers: [], warnings: [] });
+  const { false: global = [], true: project = [] } = Object.groupBy(
+    settingsFiles(place),
+    (file) => `${file.isProject}`,
+  );
+  const users = global.reduce(applyFile, { ...DEFAULTS, layers: [], warnings: [] });
+  if (!place.trusted) {
+    const limits = readSettings(join(place.cwd, ".pi", OWN_FILE), UntrustedSettings, []);
+    return { ...holdToLimits(overlay(users, limits), users), warnings: users.warnings };
+  }
+  const settings = project.reduce(applyFile, users);
+  return place.approved ? settings : holdToLimits(settings, users);
 }
 
 /** Throws if the file is unusable, and otherwise returns its warnings. */
@@ -109,7 +124,7 @@ export function checkSettingsFile(file: SettingsFile): string[] {
 }
 
 function applyFile(settings: Settings, { path, isShared, isProject }: SettingsFile): Settings {
-  if (!isShared) return { ...settings, ...readSettings(path, OwnSettings, settings.warnings) };
+  if (!isShared) return overlay(settings, readSettings(path, OwnSettings, settings.warnings));
   const shared = readSettings(path, SharedSettings, settings.warnings);
   const { modelAliases, tools, skills, extensions, extensionSettings, disabledAgentResources, ...values } = shared;
   if (isProject && values.backgroundWidget !== undefined) {
@@ -122,12 +137,13 @@ function applyFile(settings: Settings, { path, isShared, isProject }: SettingsFi
   return {
     ...settings,
     ...values,
+    ...(isProject && values.retention && { retention: { ...values.retention, cwd: resolve(path, "../../..") } }),
     aliases: modelAliases ? { targets: modelAliases, path } : settings.aliases,
     layers: [...settings.layers, layer],
   };
 }
 
-function readSettings<Schema extends typeof SharedSettings | typeof OwnSettings>(
+function readSettings<Schema extends typeof SharedSettings | typeof OwnSettings | typeof UntrustedSettings>(
   path: string,
   schema: Schema,
   warnings: string[],
@@ -171,10 +187,8 @@ function unknownKeyWarning(path: string, key: string): string {
 }
 
 /** Where settings and roles are looked for. */
-export interface Place {
+export interface Place extends Pick<ParentFacts, "cwd" | "trusted" | "approved"> {
   agentDir: string;
-  cwd: string;
-  trusted: boolean;
 }
 
 /** The global directory, and then the project's if it is trusted. */

@@ -1,9 +1,9 @@
 import { existsSync } from "node:fs";
 import { join, relative } from "node:path";
 import { filesIn, projectFolders } from "./role-folders.ts";
-import { type Place, settingsFiles } from "./settings.ts";
+import { OWN_FILE, type Place, settingsFiles } from "./settings.ts";
 
-/** A budget or a restriction in those files would otherwise vanish in silence. They are looked for, and never opened. */
+/** A restriction in those files would otherwise vanish in silence. */
 export function untrustedWarnings({ agentDir, cwd, trusted }: Place): string[] {
   if (trusted) return [];
   const skipped = [
@@ -14,9 +14,10 @@ export function untrustedWarnings({ agentDir, cwd, trusted }: Place): string[] {
       .map(({ path }) => path),
   ].filter((path) => existsSync(path));
   const names = skipped.map((path) => relative(cwd, path)).join(", ");
+  const exception = names.includes(OWN_FILE) ? ", except for limits that are tighter than yours" : "";
   return names
     ? [
-        `This project is not trusted, so ${names} ${skipped.length > 1 ? "are" : "is"} skipped. Start with --approve to trust it.`,
+        `This project is not trusted, so ${names} ${skipped.length > 1 ? "are" : "is"} skipped${exception}. Start with --approve to trust it.`,
       ]
     : [];
 }

@@ -3,6 +3,7 @@ import type { ExtensionCommandContext } from "@earendil-works/pi-coding-agent";
 import { Command } from "commander";
 import { parseArgsStringToArgv } from "string-argv";
 import { ignore, messageOf } from "../../protocol/errors.ts";
+import { commandLine } from "../batch/earlier-stage.ts";
 import { type BatchFlags, outputError, withBatchFlags } from "../batch/flags.ts";
 import { readBatch } from "../batch/read-file.ts";
 import type { CheckedBatch } from "../batch/sitting.ts";
@@ -30,15 +31,21 @@ export async function startBatch(
   const command = withBatchFlags(new Command("/subagents batch"))
     .exitOverride()
     .configureOutput({ writeOut: collect, writeErr: collect, outputError, getOutHelpWidth: () => 100 });
+  const words = parseArgsStringToArgv(args);
   try {
-    command.parse(parseArgsStringToArgv(args), { from: "user" });
+    command.parse(words, { from: "user" });
   } catch {
     return tell(context, said.trim().replace(/^error: /, ""), said.startsWith("error") ? "error" : "info");
   }
   const file = command.args[0] as string;
   const flags = command.opts<BatchFlags>();
   if (file === "-" || flags.out === "-") throw invalid("Standard input and output belong to Pi. Name a file");
-  const batch = await readBatch(file, { out: `${file.replace(/\.\w+$/, "")}.results.jsonl`, ...flags }, context.cwd);
+  const batch = await readBatch(
+    file,
+    { out: `${file.replace(/\.\w+$/, "")}.results.jsonl`, ...flags },
+    context.cwd,
+    commandLine(["/subagents", "batch", ...words]),
+  );
   const [manager, parent] = [await service.manager(), await service.parent(context)];
 
   const { stopping } = manager;

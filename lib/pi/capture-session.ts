@@ -4,8 +4,10 @@ import { resolve } from "node:path";
 import type { ExtensionAPI, ExtensionContext, ToolInfo } from "@earendil-works/pi-coding-agent";
 import { BUILT_IN_TOOLS, type ParentFlags, type ParentTools } from "../../protocol/job.ts";
 import type { Sdk } from "../../protocol/pi.ts";
-import { runningPi } from "../launch/installation.ts";
+import { type Installation, piArguments } from "../launch/installation.ts";
+import type { Ask } from "../shapes/gate.ts";
 import type { Parent } from "../shapes/parent.ts";
+import { approvalRequester, trustOf } from "./approval.ts";
 import { askInTurn } from "./dialogs.ts";
 import { gateOf } from "./gate/live.ts";
 
@@ -13,30 +15,29 @@ const DEFAULT_TOOLS = ["read", "bash", "edit", "write"];
 const CONTROL_TOOL =
   /^(subagents_(run|inspect|steer|stop|retry)|workflow(_(respond|stop|status|resume|retry|catalog))?)$/;
 
-let isPiCli: boolean | undefined;
-
 /** Captures a session as plain values, because its context throws once `/new` or `/reload` has replaced it. */
 export function parentOf(
   context: ExtensionContext,
-  sdk: Sdk,
+  { sdk, agentDir }: Installation,
   pi?: ExtensionAPI,
   activeTools?: readonly string[],
 ): Parent {
   const all = pi?.getAllTools() ?? [];
   const pending = pi?.getPendingNamespaces().map(({ namespace }) => namespace.name) ?? [];
   const { ui, sessionManager } = context;
+  const ask: Ask | undefined = context.hasUI ? (question, signal) => askInTurn(ui, question, signal) : undefined;
   return {
     sessionId: sessionManager.getSessionId(),
-    cwd: context.cwd,
-    trusted: context.isProjectTrusted(),
+    ...trustOf(context, sdk, agentDir),
     // With no model at all, Pi holds a placeholder.
     model: context.model?.api === "unknown" ? undefined : context.model,
     thinking: context.thinkingLevel ?? pi?.getThinkingLevel() ?? "off",
     tools: toolsOf(activeTools ?? pi?.getActiveTools() ?? DEFAULT_TOOLS, all, pending),
     flags: flagsOf(sdk),
     models: context.modelRegistry,
-    ask: context.hasUI ? (question, signal) => askInTurn(ui, question, signal) : undefined,
-    gate: gateOf(context, sdk, pi && !activeTools ? () => usableTools(pi) : undefined),
+    ask,
+    requestApproval: ask && approvalRequester(context, ask),
+    ...gateOf(context, sdk, pi && !activeTools ? () => usableTools(pi) : undefined),
     conversation: () => sessionManager.getBranch(),
   };
 }
@@ -57,10 +58,8 @@ function toolsOf(active: readonly string[], all: ToolInfo[], pendingNamespaces: 
   return { active: active.filter(isPassedOn), indirect: indirect.filter(isPassedOn), pendingNamespaces, replaced };
 }
 
-/** Pi tells extensions nothing about its flags, so we parse its command line with its own parser. */
 function flagsOf(sdk: Sdk): ParentFlags {
-  isPiCli ??= runningPi() !== undefined;
-  const args = sdk.parseArgs(isPiCli ? process.argv.slice(2) : []);
+  const args = piArguments(sdk);
   return {
     noExtensions: args.noExtensions ?? false,
     noSkills: args.noSkills ?? false,

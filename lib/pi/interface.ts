@@ -1,4 +1,4 @@
-import type { ExtensionAPI, ExtensionContext, Theme, ToolDefinition } from "@earendil-works/pi-coding-agent";
+import type { ExtensionAPI, Theme, ToolDefinition } from "@earendil-works/pi-coding-agent";
 import { messageOf } from "../../protocol/errors.ts";
 import type { Notice } from "../shapes/views.ts";
 import { plain } from "../text/plain.ts";
@@ -35,12 +35,7 @@ export function withRows(tool: ToolDefinition): ToolDefinition {
 }
 
 /** The follow-up's renderer, the widget and `/subagents`. */
-export function registerInterface(
-  pi: ExtensionAPI,
-  service: Service,
-  followUps: FollowUps,
-  warnOfCommands: (context: ExtensionContext) => Promise<void>,
-): void {
+export function registerInterface(pi: ExtensionAPI, service: Service, followUps: FollowUps): void {
   let widget: LiveWidget | undefined;
   pi.registerMessageRenderer<Notice[]>(FOLLOW_UP, ({ details = [] }, options, theme) =>
     staticView(kitFor(theme), followUpRows(details, optionsOf(theme, options)), options.outputPad),
@@ -58,7 +53,6 @@ export function registerInterface(
     description: "See and control subagents, or run a batch of them",
     async handler(args, context) {
       const { openSubagents, tell } = await import("./open-command.ts");
-      await warnOfCommands(context);
       try {
         const batchArguments = /^\s*batch(?:\s+|$)(.*)/s.exec(args)?.[1];
         if (batchArguments !== undefined) {

@@ -5,12 +5,13 @@ import type { Manager } from "../runs/manager.ts";
 import { DEFAULT_CONCURRENCY, describeTool } from "../shapes/tools.ts";
 import { plural } from "../text/wording.ts";
 import type { SubagentManager } from "./api.ts";
+import { noteTrustQuestion, trustOf } from "./approval.ts";
 import { keepChoices } from "./gate/answers.ts";
+import { hostModules } from "./host-modules.ts";
 import { registerInterface, withRows } from "./interface.ts";
 import { keepInformed } from "./keep-informed.ts";
 import { Service } from "./service.ts";
 import { createSubagentTools } from "./tools.ts";
-import { commandWarner } from "./trust-warning.ts";
 
 const RPC_PATIENCE_MS = 3000;
 
@@ -23,12 +24,14 @@ export function extension(pi: ExtensionAPI, { manager = new Service({}) }: { man
     warmWhileTyping(pi, manager);
     tellAboutRoles(pi, manager);
     const { followUps, seen } = keepInformed(pi, manager);
-    const warnOfCommands = commandWarner(manager);
-    pi.on("before_agent_start", (_event, context) => warnOfCommands(context));
-    registerInterface(pi, manager, followUps, warnOfCommands);
+    registerInterface(pi, manager, followUps);
     serveShell(pi, manager, seen);
     askBeforeLeaving(pi, manager);
-    pi.on("session_start", (_event, { ui, hasUI }) => void (hasUI && keepChoices(ui)));
+    pi.on("session_start", (_event, { cwd, ui, hasUI }) => {
+      const sdk = hostModules()?.sdk;
+      if (sdk) noteTrustQuestion(cwd, sdk);
+      if (hasUI) keepChoices(ui);
+    });
   }
   pi.on("session_shutdown", () => manager.dispose?.());
 }
@@ -41,11 +44,9 @@ function warmWhileTyping(pi: ExtensionAPI, service: Service): void {
     const block = event.partial.content[event.contentIndex];
     if (block?.type !== "toolCall" || !["subagents_run", "subagents_retry"].includes(block.name)) return;
     const expected = ++calls;
-    const place = { cwd: context.cwd, trusted: context.isProjectTrusted() };
     // The launch will meet the same trouble, and can report it.
-    service
-      .manager()
-      .then((manager) => manager.warm(expected, place))
+    Promise.all([service.manager(), service.parent(context)])
+      .then(([manager, parent]) => manager.warm(expected, parent))
       .catch(ignore);
   });
   pi.on("turn_start", () => {
@@ -58,7 +59,8 @@ function tellAboutRoles(pi: ExtensionAPI, service: Service): void {
   pi.on("before_agent_start", async ({ systemPromptOptions }, context) => {
     if (!systemPromptOptions.selectedTools.includes("subagents_run")) return;
     const { describeRoles, limitAt } = await import("../launch/roles.ts");
-    const place = { ...(await service.directories()), cwd: context.cwd, trusted: context.isProjectTrusted() };
+    const { sdk, agentDir } = await service.directories();
+    const place = { agentDir, ...trustOf(context, sdk, agentDir) };
     systemPromptOptions.sections.subagent_roles = describeRoles(place);
     const limit = limitAt(place) ?? statedLimit;
     if (limit === statedLimit) return;

@@ -156,7 +156,11 @@ export class Service implements Subagents {
   async parent(context: ExtensionContext | undefined): Promise<Parent> {
     const [manager, engine] = [await this.manager(), await import("./engine.ts")];
     const activeTools = this.dependencies.getActiveTools?.();
-    if (context) return engine.parentOf(context, manager.installation.sdk, this.extensionApi, activeTools);
+    if (context) {
+      const parent = engine.parentOf(context, manager.installation, this.extensionApi, activeTools);
+      // A host's own word counts as a decision.
+      return this.dependencies.trusted ? { ...parent, approved: parent.trusted } : parent;
+    }
     this.#standalone ??= engine.openStandalone(
       manager.installation,
       resolve(this.dependencies.cwd ?? "."),

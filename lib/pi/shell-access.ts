@@ -1,4 +1,5 @@
 import type { ExtensionAPI, ExtensionContext } from "@earendil-works/pi-coding-agent";
+import { ignore } from "../../protocol/errors.ts";
 import { Listener } from "../control/listener.ts";
 import { CONVERSATION } from "../control/orders.ts";
 import { shellEnvironment } from "../launch/shell-environment.ts";
@@ -15,8 +16,8 @@ export async function openShellAccess(
   const { sdk, agentDir, storageDir } = await service.directories();
   const listener = new Listener(storageDir, (peer) => ({
     async facts() {
-      const { sessionId, cwd, trusted, model, thinking, tools, flags, gate } = await service.parent(context);
-      return { sessionId, cwd, trusted, model, thinking, tools, flags, agentDir, storageDir, seed: gate?.seed() };
+      const { models, ask, requestApproval, conversation, gate, ...facts } = await service.parent(context);
+      return { ...facts, agentDir, storageDir, seed: gate?.seed() };
     },
     // A command has no user to ask.
     judge: async ({ call }) =>
@@ -31,9 +32,9 @@ export async function openShellAccess(
     seen: ({ ids }) => ids.forEach(seen),
     charge: ({ spending }) => charge(pi, spending, "batch"),
   }));
-  await listener.open();
-
+  // Also if the socket cannot be opened: a command then refuses to launch, where it would launch with no checks.
   Object.assign(process.env, shellEnvironment(sdk, process.env), { [CONVERSATION]: listener.path });
+  await listener.open().catch(ignore);
   return () => {
     if (process.env[CONVERSATION] === listener.path) delete process.env[CONVERSATION];
     return listener.close();

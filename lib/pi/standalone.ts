@@ -1,9 +1,16 @@
 import type { ExtensionAPI, InlineExtension, LoadExtensionsResult } from "@earendil-works/pi-coding-agent";
 import { ignore } from "../../protocol/errors.ts";
-import { builtInExtensions, configureHttp, piFile } from "../../protocol/pi-start-up.ts";
+import {
+  builtInExtensions,
+  configureHttp,
+  isUsedUnprompted,
+  piFile,
+  withoutNeedlessShutdowns,
+} from "../../protocol/pi-start-up.ts";
 import { within } from "../../protocol/waiting.ts";
 import type { Installation } from "../launch/installation.ts";
 import type { Parent } from "../shapes/parent.ts";
+import { hasStoredTrust } from "./approval.ts";
 import { parentOf } from "./capture-session.ts";
 
 const SHUTDOWN_MS = 2000;
@@ -20,7 +27,7 @@ export interface Standalone {
 export async function openStandalone(
   installation: Installation,
   cwd: string,
-  trusted = isTrusted(installation, cwd),
+  trusted = hasStoredTrust(cwd, installation.sdk, installation.agentDir),
 ): Promise<Standalone> {
   const { sdk, agentDir } = installation;
   const settingsManager = sdk.SettingsManager.create(cwd, agentDir, { projectTrusted: trusted });
@@ -32,7 +39,7 @@ export async function openStandalone(
   const extensionFactories = [...builtInExtensions(sdk), ...(await llamaIfUsed(installation)), capture];
   const resourceLoaderOptions = {
     extensionFactories,
-    extensionsOverride: withoutNeedlessShutdowns,
+    extensionsOverride: (loaded: LoadExtensionsResult) => withoutNeedlessShutdowns(loaded, isUsedUnprompted),
     noSkills: true,
     noPromptTemplates: true,
     noThemes: true,
@@ -48,7 +55,8 @@ export async function openStandalone(
 
   return {
     parent: (activeTools) => ({
-      ...parentOf(session.extensionRunner.createContext(), sdk, api, activeTools),
+      ...parentOf(session.extensionRunner.createContext(), installation, api, activeTools),
+      approved: trusted,
       sessionId: undefined,
       conversation: undefined,
     }),
@@ -66,31 +74,6 @@ export async function openStandalone(
       await services.modelRuntime.settleCredentialWrites();
     },
   };
-}
-
-/**
- * This session is never prompted, so only a provider, a gate or a `session_start` handler can have opened anything.
- * Any other extension would take the shutdown to mean that the user has quit, and might commit their work.
- */
-function withoutNeedlessShutdowns(loaded: LoadExtensionsResult): LoadExtensionsResult {
-  const { runtime } = loaded;
-  const providers = [
-    ...runtime.pendingProviderRegistrations,
-    ...runtime.pendingNativeProviderRegistrations,
-    ...runtime.pendingVirtualModelRegistrations,
-  ];
-  for (const { path, handlers } of loaded.extensions) {
-    const isProvider = providers.some(({ extensionPath }) => extensionPath === path);
-    if (!isProvider && !handlers.has("session_start") && !handlers.has("tool_call"))
-      handlers.delete("session_shutdown");
-  }
-  return loaded;
-}
-
-/** What the user has told Pi. With no decision, and no one to ask, a project is not trusted. */
-function isTrusted({ sdk, agentDir }: Installation, cwd: string): boolean {
-  const byDefault = sdk.SettingsManager.create(cwd, agentDir, { projectTrusted: false }).getDefaultProjectTrust();
-  return new sdk.ProjectTrustStore(agentDir).get(cwd) ?? byDefault === "always";
 }
 
 /** It is outside Pi's bundle and takes a second to import. */

@@ -147,7 +147,11 @@ export class Attempt {
       delegate: async (callId, tool, args) =>
         this.#call({ callId }, (_, signal) => delegation.callTool(run, tool, args, signal)),
       callRuntime: async (call) => this.relay.callRuntime(v.parse(RuntimeCall, call)),
-      holdFile: async (callId, path) => this.#files.hold(callId, v.parse(v.string(), path)),
+      holdFile: async (callId, sent) => {
+        const file = v.parse(v.string(), sent);
+        await this.#files.hold(callId, file);
+        if (run.checkout) await (await import("../worktrees/written-files.ts")).noteWrite(run.checkout, file);
+      },
       cancel: async (callId) => {
         this.#calls.get(callId)?.abort();
         this.#files.release(callId);

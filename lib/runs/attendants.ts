@@ -6,6 +6,7 @@ import type { Peer } from "../control/peer.ts";
 import type { Ask, Gate, GatedCall } from "../shapes/gate.ts";
 import type { Services } from "../shapes/parent.ts";
 import type { RunStatus } from "../shapes/record.ts";
+import { judgeRemotely } from "./remote-gate.ts";
 
 /** The Pi that launched a run attaches a moment later, unless it ends first. */
 const FIRST_ARRIVAL_MS = 10_000;
@@ -20,6 +21,8 @@ export class Attendants {
     ignore,
   );
   #questions = 0;
+  /** The last to attend, even if it has gone. */
+  #latest: Peer | undefined;
 
   /** The given gate stands in while nobody attends. */
   serve({ gate, ...services }: Services): Services {
@@ -32,6 +35,7 @@ export class Attendants {
 
   add(peer: Peer): void {
     this.#peers.add(peer);
+    this.#latest = peer;
     onAbort(peer.gone, () => this.#peers.delete(peer));
     this.#arrivals.emit("arrival");
   }
@@ -46,14 +50,15 @@ export class Attendants {
 
   async #judge(standIn: Gate, call: GatedCall, ask: Ask, signal: AbortSignal): Promise<Ruling> {
     if (standIn.seed().isLive) await this.#firstArrival;
-    const peer = [...this.#peers].at(-1);
+    const peer = [...this.#peers].at(-1) ?? this.#latest;
     // The runs below this one have numbers of their own.
     const callId = ++this.#questions;
     const ruled = new AbortController();
     this.#consultations.set(callId, (question) => ask(question, ruled.signal));
-    const ruling = await peer?.ask("judge", { call: { ...call, callId } }).catch(ignore);
-    this.#consultations.delete(callId);
-    ruled.abort();
+    const ruling = await judgeRemotely(peer, { ...call, callId }, standIn.seed()).finally(() => {
+      this.#consultations.delete(callId);
+      ruled.abort();
+    });
     return ruling ?? standIn.judge(call, ask, signal);
   }
 

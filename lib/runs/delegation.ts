@@ -108,6 +108,7 @@ export class Delegation {
       sessionId: record.sessionId,
       cwd: session.projectDir,
       trusted: session.trusted,
+      approved: plan.approved,
       model: run.choice.model,
       thinking: run.choice.thinking,
       tools: session.parentTools,

@@ -4,6 +4,7 @@ import type { Job } from "../../protocol/job.ts";
 import type { Sdk } from "../../protocol/pi.ts";
 import { CONVERSATION } from "../control/orders.ts";
 import { shellEnvironment } from "../launch/shell-environment.ts";
+import { withoutPrompts } from "../processes/unattended.ts";
 import { describeTool, VERBS } from "../shapes/tools.ts";
 import { clip } from "../text/wording.ts";
 import { environmentIn } from "../worktrees/environment.ts";
@@ -16,7 +17,7 @@ const WORKTREE_NOTE = "The end of your task names that worktree. Commands and re
 export function jobOf(run: Run, sdk: Sdk, previous: Failure | undefined, isShared: boolean): Job {
   const { plan, record } = run;
   const { checkout } = run;
-  const env = checkout ? environmentIn(checkout) : process.env;
+  const env = withoutPrompts(checkout ? environmentIn(checkout) : process.env);
   const place =
     checkout &&
     `You work in ${checkout.path}, a copy of ${checkout.root}. A path in that one means the same path in your copy.`;
@@ -40,7 +41,8 @@ export function jobOf(run: Run, sdk: Sdk, previous: Failure | undefined, isShare
     steering: { held: run.heldSteers, later: run.steers.slice(run.heldSteers) },
     delegation:
       run.depth < plan.settings.maxDepth ? VERBS.map((verb) => describeTool(verb, plan.settings.concurrency)) : [],
-    isGated: run.services.gate !== undefined,
+    isGated: !!(run.services.gate ?? checkout),
+    reportsFileReads: !!(plan.origin.batch ?? plan.above),
     transcriptPath: record.transcriptPath as string,
     logPath: join(run.folder, "output.log"),
     isShared,

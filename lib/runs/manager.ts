@@ -27,7 +27,7 @@ import { actionsOn, awaitRelease, describedByOwner, orderOwner, takeBack } from 
 import { parentAt, retryOf, sequelOf } from "./relaunch.ts";
 import { notRunning } from "./run.ts";
 
-type Site = Pick<Parent, "cwd" | "trusted">;
+type Site = Pick<Parent, "cwd" | "trusted" | "approved">;
 
 /** Launches and controls runs. Its face is data: requests and IDs go in, and views and events come out. */
 export class Manager extends EventEmitter<RunEvents> {
@@ -75,8 +75,8 @@ export class Manager extends EventEmitter<RunEvents> {
     return this.#disposal !== undefined;
   }
 
-  settingsAt({ cwd, trusted }: Site): Settings {
-    return loadSettings({ agentDir: this.installation.agentDir, cwd, trusted });
+  settingsAt({ cwd, trusted, approved }: Site): Settings {
+    return loadSettings({ agentDir: this.installation.agentDir, cwd, trusted, approved });
   }
 
   /** Boots workers and opens the store, for runs that are about to be launched. A batch has limits of its own. */
@@ -295,6 +295,6 @@ export class Manager extends EventEmitter<RunEvents> {
   #applyRetention({ settings: { retention }, sessionId }: Plan): void {
     if (!retention || this.#hasPruned) return;
     this.#hasPruned = true;
-    prune(this.archive, retention, { sparedSession: sessionId }).catch(ignore);
+    prune(this.archive, retention, { cwd: retention.cwd, sparedSession: sessionId }).catch(ignore);
   }
 }

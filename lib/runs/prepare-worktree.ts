@@ -32,6 +32,8 @@ export async function prepareWorktree(run: Run, { archive, worktrees }: Means): 
     setup: settings.worktreeSetup ?? {},
     above: plan.above?.checkout,
     resume: own ?? origin.continues?.resume,
+    ignoredFiles: record.ignoredFiles ?? origin.continues?.ignoredFiles,
+    hasPermissionChecks: !!run.services.gate?.seed().extensions.length,
     signal: ending.signal,
     warn: (text) => run.warn(text),
   });

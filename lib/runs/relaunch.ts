@@ -58,10 +58,13 @@ function requestOf({ record, request }: StoredRun, changes: Partial<RunRequest>)
 }
 
 /** The parent as if it were in the run's directory. That has the trust it had then, unless the user has withdrawn it. */
-export function parentAt({ cwd, trusted }: RunRecord, parent: Parent, { sdk, agentDir }: Installation): Parent {
+export function parentAt(record: RunRecord, parent: Parent, { sdk, agentDir }: Installation): Parent {
+  const { cwd } = record;
   if (cwd === undefined || cwd === parent.cwd) return parent;
   const decision = new sdk.ProjectTrustStore(agentDir).get(cwd);
-  return { ...parent, cwd, trusted: trusted === undefined ? decision === true : trusted && decision !== false };
+  const trusted = record.trusted === undefined ? decision === true : record.trusted && decision !== false;
+  // The parent's question would be about its own directory.
+  return { ...parent, cwd, trusted, approved: trusted && !!(decision ?? record.approved), requestApproval: undefined };
 }
 
 /** A conversation goes on with the model that it had, even if the parent has since chosen another. */
@@ -81,7 +84,7 @@ async function continuationOf(record: RunRecord, archive: Archive): Promise<Cont
   }
   const transcript = transcriptPath && (await readHistory(transcriptPath).catch(ignore));
   if (!transcript) throw noConversation(id);
-  return { id, transcript, resume: await savedChanges(record, archive) };
+  return { id, transcript, resume: await savedChanges(record, archive), ignoredFiles: record.ignoredFiles };
 }
 
 function noConversation(id: string): SubagentError {

@@ -15,6 +15,7 @@ import { FirstEnding, reopened } from "../shapes/states.ts";
 import { shortId } from "../shapes/views.ts";
 import { oneLine } from "../text/plain.ts";
 import { clip } from "../text/wording.ts";
+import { type FilesReport, inUsersTerms, noteFiles } from "./files-read.ts";
 import { Ledger } from "./ledger.ts";
 
 const MOST_TOOL_CALLS = 32;
@@ -95,6 +96,7 @@ export class Run extends EventEmitter<Changes> {
       sessionId: earlier ? earlier.sessionId : plan.sessionId,
       cwd: session.projectDir,
       trusted: session.trusted,
+      approved: plan.approved,
       worker: plan.settings.worker,
       progress: {
         ...v.parse(Progress, { ...earlier?.progress, lastEventAt: startedAt }),
@@ -255,6 +257,7 @@ export class Run extends EventEmitter<Changes> {
     if (report.type === "tools") record.progress.state.tools = report.names;
     if (report.type === "toolCall") this.#noteToolCall(report.call, report.detail);
     if (report.type === "partial") this.setPartial(report.text);
+    if (report.type === "files") this.#noteFiles(report);
     if (report.type === "warning") this.warn(report.text);
     if (report.type === "exited") record.commands = record.commands?.filter(({ pid }) => pid !== report.pid);
     if (report.type !== "spawned") return;
@@ -274,6 +277,13 @@ export class Run extends EventEmitter<Changes> {
   announce(): void {
     this.#announcedAt = Date.now();
     this.emit("progress");
+  }
+
+  /** What a run below it reads is part of its answer too. */
+  #noteFiles(report: FilesReport): void {
+    const seen = inUsersTerms(report, this.checkout);
+    noteFiles(this.#record, seen);
+    this.above?.note(seen);
   }
 
   #noteToolCall(call: ToolCall, detail: string | undefined): void {

@@ -95,7 +95,9 @@ export class Verifier {
       await this.#mark();
       if (this.#signal.aborted) return undefined;
       const timeoutMs = run.plan.settings.verifyTimeoutMs ?? DEFAULT_TIMEOUT_MS;
-      const result = await unlessAborted(this.#signal, this.#execute(await this.#redirect(command), timeoutMs));
+      const [redirected, startedAt] = [await this.#redirect(command), Date.now()];
+      const result = await unlessAborted(this.#signal, this.#execute(redirected, timeoutMs));
+      await this.#noteTime(startedAt);
       if (result) await this.#rewind();
       return result;
     } finally {
@@ -114,6 +116,13 @@ export class Verifier {
       throw new Ended(endings.noWorktree(`The verify command would test your checkout's code. ${messageOf(error)}`));
     });
     return new Redirects(checkout.redirects ?? []).text(command);
+  }
+
+  async #noteTime(startedAt: number): Promise<void> {
+    const { checkout } = this.#run.record;
+    if (!checkout) return;
+    const { commandTime } = await import("../worktrees/ignored-output.ts");
+    this.#run.setCheckout({ ...checkout, commandTimes: [...(checkout.commandTimes ?? []), commandTime(startedAt)] });
   }
 
   /** Only a run's own worktree is ever rewound. Anywhere else, somebody may be editing meanwhile. */

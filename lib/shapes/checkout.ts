@@ -12,6 +12,15 @@ export const Changes = v.object({
 });
 export type Changes = v.InferOutput<typeof Changes>;
 
+/** Ignored files that the agent's commands made. They are kept outside the changes, under their paths in the worktree. */
+export const IgnoredFiles = v.object({
+  directory: v.string(),
+  count: v.number(),
+  /** The first hundred. */
+  files: v.array(v.string()),
+});
+export type IgnoredFiles = v.InferOutput<typeof IgnoredFiles>;
+
 export const Repository = v.object({
   /** The top of the parent's working tree. */
   root: v.string(),
@@ -48,6 +57,12 @@ export const Checkout = v.object({
   base: v.optional(v.string()),
   /** The commit that the changes were saved as. */
   saved: v.optional(v.string()),
+  /** The user's own commit under the base. It differs from the base if they had uncommitted work. */
+  head: v.optional(v.string()),
+  /** Where they differ, the branch has this commit: a copy of the saved one, on top of `head`. */
+  published: v.optional(v.string()),
+  /** When each set-up and verify command started and ended. The ignored files that they make are not the agent's. */
+  commandTimes: v.optional(v.array(v.tuple([v.number(), v.number()]))),
   /** The user's stashes when the run began. */
   stashes: v.optional(v.array(v.string())),
   /** The trees before and after the set-up, and the repositories that it made. */
@@ -58,4 +73,4 @@ export const Checkout = v.object({
 export type Checkout = v.InferOutput<typeof Checkout>;
 
 /** Saved changes to carry on from, in place of the parent's present files. */
-export type SavedWork = Pick<Checkout, "branch" | "saved"> & { base: string };
+export type SavedWork = Pick<Checkout, "branch" | "saved" | "head" | "published"> & { base: string };

@@ -3,6 +3,7 @@
 import * as v from "valibot";
 import { ParentFlags } from "../../protocol/job.ts";
 import { type Answer, ProposedCall, type Question, type Ruling } from "../../protocol/messages.ts";
+import { Owner } from "./owner.ts";
 
 /** A run's call, with what the parent cannot know about the run. */
 export const GatedCall = v.object({
@@ -21,11 +22,15 @@ export const GateSeed = v.object({
   trusted: v.boolean(),
   /** Whether it is a user's conversation, which may come to differ from this. */
   isLive: v.boolean(),
+  /** The process that has the conversation. */
+  owner: Owner,
   /** The paths of the extensions that handle `tool_call`. */
   extensions: v.array(v.string()),
   flags: ParentFlags.entries.extensionFlags,
   /** What extensions have saved in the conversation. */
   entries: v.array(v.object({ customType: v.string(), data: v.optional(v.unknown()) })),
+  /** Where it has those that they save later. */
+  sessionFile: v.optional(v.string()),
 });
 export type GateSeed = v.InferOutput<typeof GateSeed>;
 

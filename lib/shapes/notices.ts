@@ -7,7 +7,7 @@ import { nameOf, shortId } from "./views.ts";
 const REASON_LIMIT = 300;
 
 export function noticeOf(run: RunDetail, followUpChars: number): Notice {
-  const { id, state, error, changes, worktree, value } = run;
+  const { id, state, error, changes, ignoredFiles, worktree, value } = run;
   const answer = typeof value === "string" ? value : (JSON.stringify(value) ?? "");
   const isQuoted = state === "completed" && followUpChars > 0;
   const isWhole = isQuoted && answer.length <= followUpChars;
@@ -17,6 +17,8 @@ export function noticeOf(run: RunDetail, followUpChars: number): Notice {
     `${state}${error ? ` (${error.code}): ${JSON.stringify(clip(error.message, REASON_LIMIT))}` : ""}.`,
     changes &&
       `Its changes to ${plural(changes.files.length, "file")} are on the branch ${changes.branch}; "subagents apply ${shortId(id)}" in your shell takes them.`,
+    ignoredFiles &&
+      `It made ${plural(ignoredFiles.count, "file")} that git ignores, kept in ${ignoredFiles.directory}.`,
     worktree && `Its worktree was kept at ${worktree.path}.`,
     isQuoted && `${quote} ${JSON.stringify(clip(answer, followUpChars))}.`,
     `${isWhole ? "Details are in" : "Read it with"} subagents_inspect({"id":"${id}"}).`,

@@ -11,7 +11,12 @@ export type Parent = ParentFacts & Services;
 export interface ParentFacts {
   sessionId: string | undefined;
   cwd: string;
+  /** Whether Pi reads the project's files. */
   trusted: boolean;
+  /** Whether the user has decided that. Only then may the project run commands or loosen a limit. */
+  approved?: boolean;
+  /** Why no run may be launched from this parent. */
+  refusal?: string;
   model: Model<Api> | undefined;
   thinking: ThinkingLevel;
   tools: ParentTools;
@@ -25,6 +30,8 @@ export interface Services {
   models: ModelRegistry;
   /** Absent when there is no user to ask. */
   ask?: Ask;
+  /** Asks the user to approve the project, for this reason. Absent when there is no user to ask. */
+  requestApproval?(reason: string): Promise<boolean>;
   /** Rules on each tool call of its runs. */
   gate?: Gate;
   /** The entries of its conversation so far. */

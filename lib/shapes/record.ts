@@ -3,7 +3,7 @@ import * as v from "valibot";
 import { ToolCall } from "../../protocol/messages.ts";
 import { ProcessId } from "../../protocol/process-id.ts";
 import type { SavedWork } from "./checkout.ts";
-import { Changes, Checkout, Worktree } from "./checkout.ts";
+import { Changes, Checkout, IgnoredFiles, Worktree } from "./checkout.ts";
 import { CommandOptions, WorkerKind } from "./options.ts";
 import { Owner } from "./owner.ts";
 
@@ -78,6 +78,7 @@ export const RunStatus = v.object({
   transcriptPath: Text,
   worktree: v.optional(Worktree),
   changes: v.optional(Changes),
+  ignoredFiles: v.optional(IgnoredFiles),
   retryOf: Text,
   continues: Text,
   batch: Text,
@@ -94,6 +95,7 @@ export const RunRecord = v.object({
   /** Orders runs that started in the same millisecond. */
   sequence: v.number(),
   trusted: v.optional(v.boolean()),
+  approved: v.optional(v.boolean()),
   /** The finished turns, and the timestamp of the last. If the owner dies, the transcript may hold later ones. */
   turns: v.optional(v.number()),
   countedUntil: v.optional(v.number()),
@@ -102,6 +104,9 @@ export const RunRecord = v.object({
   /** The commands that it was given beyond its settings, which a retry or a continuation keeps. */
   verification: v.optional(CommandOptions),
   verifyRoundsUsed: v.optional(v.number()),
+  /** For a batch's run: the version of each file that it read, by its path from `cwd`, and whether it wrote any. */
+  filesRead: v.optional(v.record(v.string(), v.string())),
+  hasWritten: v.optional(v.boolean()),
   wasDiscarded: v.optional(v.boolean()),
   /** Of its ending. */
   cause: Text,
@@ -146,6 +151,7 @@ export function tokensOf(accounting: Omit<Accounting, "cost">): number {
 
 /** Changes that were applied are in the parent's files, where a new worktree starts anyway. */
 export function unappliedWork({ changes, checkout }: RunRecord): SavedWork | undefined {
-  if (changes && !changes.applied && checkout?.base)
-    return { base: checkout.base, branch: changes.branch, saved: checkout.saved };
+  if (!changes || changes.applied || !checkout?.base) return undefined;
+  const { base, saved, head, published } = checkout;
+  return { branch: changes.branch, base, saved, head, published };
 }

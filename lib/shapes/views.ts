@@ -34,6 +34,7 @@ const ANSWER_FIELDS = [
   "warnings",
   "worktree",
   "changes",
+  "ignoredFiles",
 ] as const;
 
 /** The answer to a launch: only the ID and state for a background run, and the outcome too for a foreground one. */

@@ -1,7 +1,7 @@
 import { existsSync } from "node:fs";
 import type { Checkout } from "../shapes/checkout.ts";
 import { sharedGit } from "./git.ts";
-import { deleteSavedBranch } from "./remove.ts";
+import { branchTip, deletePrivateRefs, deleteSavedBranch } from "./remove.ts";
 
 /** Their names fit in any system's command line. */
 const BRANCHES_AT_ONCE = 100;
@@ -29,6 +29,10 @@ async function deleteTogether(checkouts: Checkout[], unlessMoved: boolean): Prom
   const refs = checkouts.map(({ branch }) => `refs/heads/${branch}`);
   const listed = await git.run(["for-each-ref", "--format=%(refname:lstrip=2) %(objectname)", ...refs]);
   const tips = new Map(listed.split("\n").map((line) => line.split(" ") as [string, string]));
-  const due = checkouts.filter(({ branch, saved }) => (unlessMoved ? tips.get(branch) === saved : tips.has(branch)));
-  if (due.length > 0) await git.run(["branch", "--delete", "--force", ...due.map(({ branch }) => branch)]);
+  const hasMoved = (checkout: Checkout): boolean =>
+    tips.has(checkout.branch) && tips.get(checkout.branch) !== branchTip(checkout);
+  const due = checkouts.filter((checkout) => !(unlessMoved && hasMoved(checkout)));
+  const branches = due.map(({ branch }) => branch).filter((branch) => tips.has(branch));
+  if (branches.length > 0) await git.run(["branch", "--delete", "--force", ...branches]);
+  await deletePrivateRefs(due);
 }

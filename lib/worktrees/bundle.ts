@@ -9,6 +9,7 @@ import type { Checkout } from "../shapes/checkout.ts";
 import { type Git, sharedGit } from "./git.ts";
 import { addAll, gitStatus, withIndexCopy } from "./snapshot.ts";
 import { undoSetup } from "./undo-set-up.ts";
+import { addWrittenFiles } from "./written-files.ts";
 
 /** All that `commit` has and `basis` lacks. It is empty if there is nothing. */
 export async function bundleOf(git: Git, commit: string, basis: string, limitMiB: number): Promise<Buffer> {
@@ -37,6 +38,7 @@ export function treeSoFar(checkout: Checkout, folder: string): Promise<string> {
   return withIndexCopy(sharedGit(checkout).inside(checkout), async (copy) => {
     const { paths, repositories } = await gitStatus(copy);
     if (paths.length > 0) await addAll(copy, repositories);
+    await addWrittenFiles(copy, checkout);
     const tree = await copy.run(["write-tree"]);
     const changes = await copy.differences(checkout.base as string, tree);
     return (await undoSetup(copy, checkout, folder, changes)) ? copy.run(["write-tree"]) : tree;

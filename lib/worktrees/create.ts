@@ -3,12 +3,14 @@ import { dirname, join, relative } from "node:path";
 import pLimit from "p-limit";
 import pRetry from "p-retry";
 import { RUN_MARKER } from "../../protocol/process-id.ts";
-import type { Checkout, Repository, SavedWork } from "../shapes/checkout.ts";
+import type { Checkout, IgnoredFiles, Repository, SavedWork } from "../shapes/checkout.ts";
 import { linkFilterFiles, proveTopLevel } from "./connect.ts";
 import { adminDirectory } from "./environment.ts";
 import { runFileTask } from "./files/client.ts";
 import { Git } from "./git.ts";
+import { commandTime } from "./ignored-output.ts";
 import { type Preparation, populate } from "./populate.ts";
+import { headBelow, resolveWork, SNAPSHOT_SUBJECT } from "./publish.ts";
 import { removeWorktree } from "./remove.ts";
 import { setUp } from "./set-up.ts";
 import { slotPaths } from "./slot.ts";
@@ -37,16 +39,26 @@ export function nameCheckout(name: string, runId: string, repository: Repository
 /** Makes a worktree that is ready to test, from the files in its slot if there are any. */
 export async function createWorktree(
   checkout: Checkout,
-  preparation: Preparation & { resume?: SavedWork },
+  preparation: Preparation & { resume?: SavedWork; ignoredFiles?: IgnoredFiles },
 ): Promise<Checkout> {
-  const { runId, storageDir, slot, resume, signal } = preparation;
+  const { runId, storageDir, slot, resume, ignoredFiles, above, signal } = preparation;
   // The marker lets a later manager end these commands if Pi dies now.
   const git = new Git(checkout.root, { [RUN_MARKER]: runId }, signal);
   const base = resume?.base ?? (await sharedSnapshot(checkout.root, storageDir));
-  const start = (resume && ((await git.resolve(`refs/heads/${resume.branch}`)) ?? resume.saved)) ?? base;
+  const head = resume?.head ?? above?.head ?? (await headBelow(git, base));
+  const start = resume ? await resolveWork(git, resume) : base;
   const paths = slotPaths(slot.path);
   const fill = async (): ReturnType<typeof populate> => {
-    await register(git, checkout, start, signal);
+    // A commit of uncommitted files is never on a branch, even while the run lasts.
+    await register(
+      git,
+      checkout.path,
+      head === base ? ["--no-track", "-B", checkout.branch] : ["--detach"],
+      start,
+      signal,
+    );
+    if (head !== base && resume?.branch !== checkout.branch)
+      await git.run(["update-ref", `refs/heads/${checkout.branch}`, head]);
     if (slot.isReused) await takeFiles(checkout, paths);
     await symlink(checkout.path, paths.tree, "junction");
     await checkOut(git, checkout);
@@ -64,14 +76,18 @@ export async function createWorktree(
   };
   const populated = await fill().catch(startOver);
   const stashes = await usersStashes(checkout);
-  const filled: Checkout = { ...checkout, base, stashes, redirects: populated.redirects };
-  return { ...filled, setUp: await setUp(git.inside(checkout), filled, populated, preparation), phase: "ready" };
+  const filled: Checkout = { ...checkout, base, head, stashes, redirects: populated.redirects };
+  const startedAt = Date.now();
+  const ready = { ...filled, setUp: await setUp(git.inside(checkout), filled, populated, preparation) };
+  if (ready.setUp) ready.commandTimes = [commandTime(startedAt)];
+  if (ignoredFiles) await runFileTask("restoreIgnoredFiles", { ...ignoredFiles, root: checkout.path }, signal);
+  return { ...ready, phase: "ready" };
 }
 
 /** A worktree with only the files that git tracks, outside the pool. */
 export async function createPlainWorktree(checkout: Checkout, commit: string): Promise<void> {
   const git = new Git(checkout.root);
-  await register(git, checkout, commit);
+  await register(git, checkout.path, ["--detach"], commit);
   await checkOut(git, checkout);
 }
 
@@ -93,13 +109,13 @@ function sharedSnapshot(root: string, storageDir: string): Promise<string> {
 /** HEAD, or a commit on top of it with the parent's uncommitted work. */
 export function snapshotOf(root: string, storageDir: string): Promise<string> {
   const skip = `${relative(root, storageDir).replaceAll("\\", "/")}/`;
-  return commitCurrentFiles(new Git(root), "Uncommitted work when the subagent started", { skip });
+  return commitCurrentFiles(new Git(root), SNAPSHOT_SUBJECT, { skip });
 }
 
 /** Another Pi may be registering or removing a worktree at this moment, so a failure is tried again. */
-async function register(git: Git, { branch, path }: Checkout, start: string, signal?: AbortSignal): Promise<void> {
+async function register(git: Git, path: string, flags: string[], start: string, signal?: AbortSignal): Promise<void> {
   await mkdir(dirname(path), { recursive: true, mode: 0o700 });
-  const add = ["worktree", "add", "--quiet", "--no-checkout", "--no-track", "-B", branch, path, start];
+  const add = ["worktree", "add", "--quiet", "--no-checkout", ...flags, path, start];
   await inTurn(() => pRetry(() => git.run(add), { retries: 5, minTimeout: 20, randomize: true, signal }));
 }
 

@@ -21,7 +21,7 @@ export function withoutGitLocations(env: NodeJS.ProcessEnv): NodeJS.ProcessEnv {
 
 /**
  * For commands that run in a worktree. No variable leads to the user's checkout, and their git finds no repository above
- * the worktree and has a stash of its own. `path` is where its files are now.
+ * the worktree and has a stash and settings of its own. `path` is where its files are now.
  */
 export function environmentIn(checkout: Checkout, path: string = checkout.path): NodeJS.ProcessEnv {
   const redirects = new Redirects(checkout.redirects ?? []).renaming(checkout.path, path);
@@ -39,7 +39,8 @@ export function environmentIn(checkout: Checkout, path: string = checkout.path):
     ...withFirst(PYTHON_FOLDER, "PYTHONPATH", env),
     ...withFirst(dirname(checkout.path), "GIT_CEILING_DIRECTORIES", env),
     ...(slot && sharesCargoOutput(checkout) && ownCargoOutput(slot.scratch)),
-    ...(process.platform === "win32" && withLongPaths(env)),
+    ...withGitSettings(env, gitSettingsOf(checkout)),
+    PI_SUBAGENT_HOME: env.HOME,
     PI_SUBAGENT_GIT_DIR: adminDirectory(checkout),
     PI_SUBAGENT_REDIRECTS: redirects.list.flatMap(({ from, to }) => [from, to]).join("\n"),
   };
@@ -70,12 +71,19 @@ function ownCargoOutput(scratch: string): NodeJS.ProcessEnv {
   return { CARGO_TARGET_DIR: join(scratch, "cargo"), CARGO_BUILD_BUILD_DIR: join(scratch, "cargo") };
 }
 
-/** A worktree lies deeper than the user's own tree, and git on Windows stops at 260 characters unless it is told. */
-function withLongPaths({ GIT_CONFIG_COUNT }: NodeJS.ProcessEnv): NodeJS.ProcessEnv {
-  const at = Number(GIT_CONFIG_COUNT) || 0;
-  return {
-    GIT_CONFIG_COUNT: String(at + 1),
-    [`GIT_CONFIG_KEY_${at}`]: "core.longpaths",
-    [`GIT_CONFIG_VALUE_${at}`]: "true",
-  };
+function gitSettingsOf(checkout: Checkout): [key: string, value: string][] {
+  // bin/git writes the run's `git config` to this file.
+  const own = join(adminDirectory(checkout), "subagent-config");
+  const settings: [string, string][] = [[`includeIf.gitdir:**/worktrees/${basename(checkout.path)}.path`, own]];
+  // A worktree lies deeper than the user's own tree, and git on Windows stops at 260 characters unless it is told.
+  return process.platform === "win32" ? [...settings, ["core.longpaths", "true"]] : settings;
+}
+
+function withGitSettings({ GIT_CONFIG_COUNT }: NodeJS.ProcessEnv, settings: [string, string][]): NodeJS.ProcessEnv {
+  const first = Number(GIT_CONFIG_COUNT) || 0;
+  const variables = settings.flatMap(([key, value], at) => [
+    [`GIT_CONFIG_KEY_${first + at}`, key],
+    [`GIT_CONFIG_VALUE_${first + at}`, value],
+  ]);
+  return { GIT_CONFIG_COUNT: String(first + settings.length), ...Object.fromEntries(variables) };
 }

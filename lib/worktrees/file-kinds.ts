@@ -3,6 +3,9 @@
 /** Directories of other people's packages. */
 const DEPENDENCIES = /^(node_modules|bower_components|\.pnpm-store|\.yarn|\.?venv|site-packages|vendor|target|Pods)$/;
 
+const CACHE =
+  /^(__pycache__|\.([\w-]*cache|gradle|hypothesis|next|nox|nuxt|nyc_output|svelte-kit|terraform|tox|turbo|vite|DS_Store))$|\.(egg-info|pyc|tsbuildinfo)$/;
+
 const AGENT_CONFIGURATION =
   /^(\.(pi|agents|claude|codex|cursor|gemini|opencode)|\.mcp\.json|opencode\.jsonc?|(AGENTS|CLAUDE|GEMINI)(\..+)?\.md)$/;
 
@@ -49,8 +52,21 @@ export function isDependencyDirectory(name: string): boolean {
   return DEPENDENCIES.test(name);
 }
 
+export function isCache(name: string): boolean {
+  return CACHE.test(name);
+}
+
 export function isAgentConfiguration(path: string): boolean {
   return path.split("/").some((name) => AGENT_CONFIGURATION.test(name));
+}
+
+/** Agent configuration, the files at the top of the repository, and hidden files that no package manager or build made. */
+export function mayHoldPolicy(path: string, isDirectory: boolean): boolean {
+  const names = path.split("/");
+  if (names.some((name) => isDependencyDirectory(name) || isCache(name))) return isAgentConfiguration(path);
+  return (
+    isAgentConfiguration(path) || names.some((name) => name.startsWith(".")) || (names.length === 1 && !isDirectory)
+  );
 }
 
 export function isSecret(name: string, isDirectory: boolean): boolean {

@@ -1,7 +1,9 @@
+import { existsSync } from "node:fs";
 import { ignore, messageOf } from "../../protocol/errors.ts";
 import type { Checkout } from "../shapes/checkout.ts";
 import type { RunRecord } from "../shapes/record.ts";
 import { sharedGit } from "./git.ts";
+import { keepIgnoredOutput } from "./ignored-output.ts";
 import type { WorktreePool } from "./pool.ts";
 import { deleteUnusedBranch, removeWorktree } from "./remove.ts";
 import { rewind } from "./rewind.ts";
@@ -31,22 +33,25 @@ export async function finishWorktree(
       // Its owner died while the verify command ran.
       if (beforeVerify) await rewind(checkout, beforeVerify).catch(ignore);
       const message = `Work of subagent ${record.label ?? record.id}`.replaceAll("\0", "");
-      const { commit: saved, changes, unsaved, hasStrays } = await saveChanges(checkout, folder, message);
+      const { checkout: saved, changes, unsaved, hasStrays } = await saveChanges(checkout, folder, message);
+      const { ignoredFiles, warnings: lost = [] } = existsSync(checkout.path)
+        ? await keepIgnoredOutput(checkout, folder, changes?.files ?? [])
+        : { ignoredFiles: record.ignoredFiles };
       // An earlier try may have saved the same files, and the user may have applied them since.
       const isKnown =
         changes &&
         record.changes &&
         checkout.saved &&
-        (await sharedGit(checkout).changedFiles(checkout.saved, saved)).length === 0;
-      record = { ...record, changes: isKnown ? record.changes : changes, checkout: { ...checkout, saved } };
-      const notes = [...(hasStrays ? [STRAYS] : []), ...(await warnOfMissingStashes(checkout))];
+        (await sharedGit(checkout).changedFiles(checkout.saved, saved.saved as string)).length === 0;
+      record = { ...record, changes: isKnown ? record.changes : changes, ignoredFiles, checkout: saved };
+      const notes = [...lost, ...(hasStrays ? [STRAYS] : []), ...(await warnOfMissingStashes(checkout))];
       if (notes.length > 0) record.warnings = [...new Set([...(record.warnings ?? []), ...notes])];
       if (unsaved.length > 0) {
         throw new Error(
           `the submodule ${unsaved.join(", ")} has work that a patch cannot hold. Copy that work, apply the run's changes, and only then discard them`,
         );
       }
-      record = { ...record, checkout: { ...checkout, saved, phase: "saved" } };
+      record = { ...record, checkout: { ...saved, phase: "saved" } };
       await commit(record);
     }
     const isReleased = checkout.phase === "ready" && pool?.isReusable && (await pool.worktrees.release(checkout));
@@ -63,6 +68,7 @@ export async function finishWorktree(
         phase: "removed",
         slot: undefined,
         redirects: undefined,
+        commandTimes: undefined,
       },
     };
   } catch (error) {

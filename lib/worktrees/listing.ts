@@ -19,9 +19,9 @@ export interface Files {
 export async function listFiles(git: Git, source: string): Promise<Files> {
   const [entries, ignored] = await Promise.all([
     git.list(["ls-files", "-z", "-t", "--stage"]),
-    new Git(source).list(["ls-files", "-z", "--others", "--ignored", "--exclude-standard", "--directory"]),
+    listIgnored(new Git(source)),
   ]);
-  const files: Files = { tracked: [".git"], ignored: outermost(ignored), lockfiles: [], mayLeadBack: false };
+  const files: Files = { tracked: [".git"], ignored, lockfiles: [], mayLeadBack: false };
   for (const entry of entries) {
     // A sparse checkout leaves these out.
     if (entry.startsWith("S")) continue;
@@ -38,6 +38,11 @@ export async function listFiles(git: Git, source: string): Promise<Files> {
       for (const innerPath of inner[kind]) files[kind].push(`${path}/${innerPath}`);
   }
   return files;
+}
+
+/** A directory stands for all that is in it. */
+export async function listIgnored(git: Git): Promise<string[]> {
+  return outermost(await git.list(["ls-files", "-z", "--others", "--ignored", "--exclude-standard", "--directory"]));
 }
 
 /** A clone that borrows the objects of the user's, so it needs no network. Without those, the directory stays empty. */

@@ -24,6 +24,8 @@ export interface Preparation {
   setup: WorktreeSetup;
   /** The worktree of the run above, if this one starts from there. */
   above: Checkout | undefined;
+  /** Whether an extension rules on the run's tool calls. */
+  hasPermissionChecks: boolean;
   signal: AbortSignal;
   warn(text: string): void;
 }
@@ -50,7 +52,8 @@ export async function populate(git: Git, checkout: Checkout, preparation: Prepar
   const privateDirectories = [preparation.agentDir, preparation.storageDir, join(source, ".subagent-apply")];
   const { PATH, VIRTUAL_ENV } = process.env;
   const input = {
-    ...{ slot: slot.path, root: checkout.path, tracked, source, ignored, setup, privateDirectories },
+    ...{ slot: slot.path, root: checkout.path, tracked, source, ignored, privateDirectories },
+    setup: { ...setup, hasPermissionChecks: preparation.hasPermissionChecks },
     redirects: redirectsOf(checkout, preparation),
     shell: { PATH, VIRTUAL_ENV },
   };

@@ -4,6 +4,7 @@ import { ignore } from "../../protocol/errors.ts";
 import type { Checkout } from "../shapes/checkout.ts";
 import { adminDirectory } from "./environment.ts";
 import { sharedGit } from "./git.ts";
+import { privateRef } from "./publish.ts";
 
 /** Removes the directory, whatever is in it. Neither way follows a symbolic link. */
 export async function removeWorktree(checkout: Checkout): Promise<void> {
@@ -18,11 +19,25 @@ export async function removeWorktree(checkout: Checkout): Promise<void> {
 export async function deleteSavedBranch(checkout: Checkout, { unlessMoved = false } = {}): Promise<void> {
   const git = sharedGit(checkout);
   const tip = existsSync(checkout.commonDir) && (await git.resolve(`refs/heads/${checkout.branch}`));
-  if (tip && !(unlessMoved && tip !== checkout.saved))
-    await git.run(["branch", "--delete", "--force", checkout.branch]);
+  if (tip && unlessMoved && tip !== branchTip(checkout)) return;
+  if (tip) await git.run(["branch", "--delete", "--force", checkout.branch]);
+  await deletePrivateRefs([checkout]);
+}
+
+/** Where we left the branch. */
+export function branchTip({ saved, published }: Checkout): string | undefined {
+  return published ?? saved;
 }
 
 export async function deleteUnusedBranch(checkout: Checkout): Promise<void> {
-  if (existsSync(checkout.commonDir))
-    await sharedGit(checkout).run(["update-ref", "-d", `refs/heads/${checkout.branch}`]);
+  if (!existsSync(checkout.commonDir)) return;
+  await sharedGit(checkout).run(["update-ref", "-d", `refs/heads/${checkout.branch}`]);
+  await deletePrivateRefs([checkout]);
+}
+
+/** For checkouts of one repository. */
+export async function deletePrivateRefs(checkouts: Checkout[]): Promise<void> {
+  const [first] = checkouts;
+  const input = checkouts.map((checkout) => (checkout.published ? `delete ${privateRef(checkout)}\n` : "")).join("");
+  if (first && input && existsSync(first.commonDir)) await sharedGit(first).run(["update-ref", "--stdin"], { input });
 }

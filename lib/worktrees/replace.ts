@@ -1,12 +1,16 @@
 import { lstatSync, renameSync, rmSync, type Stats } from "node:fs";
 import { chmod, chown, lstat, mkdir, mkdtemp, readdir, rm, rmdir, writeFile } from "node:fs/promises";
 import { join } from "node:path";
+import pLimit from "p-limit";
 import { ignore } from "../../protocol/errors.ts";
+import { fileVersion } from "../../protocol/file-version.ts";
+import { type AppliedChange, logApplied } from "./applied-log.ts";
 import { type Difference, type Git, MODES, nulSeparated, withScratchIndex } from "./git.ts";
 import { foldersOf, isKept, isOurs } from "./way.ts";
 
 /** In the checkout itself, because a rename cannot cross filesystems. It ignores itself. */
 const STAGING = ".subagent-apply";
+const READS_AT_ONCE = 8;
 
 export class ChangedMeanwhile extends Error {}
 
@@ -33,7 +37,7 @@ export class Replacement {
     this.#beganAt = beganAt;
   }
 
-  /** Changes nothing. The caller has cleared the `Way`. */
+  /** Changes none of the user's files. The caller has cleared the `Way`. */
   async prepare(from: string, to: string): Promise<void> {
     const differences = (await this.#git.differences(from, to)).filter(isOurs);
     const [written, deleted] = [differences.filter(isKept), differences.filter((step) => !isKept(step))];
@@ -45,6 +49,7 @@ export class Replacement {
       });
     });
     for (const step of written) await this.#keepPermissions(step);
+    await this.#log(differences);
 
     // A renamed file gets its new name before it loses the old, unless the old one stands in the way.
     const paths = new Set(written.map(({ path }) => path.toLowerCase()));
@@ -72,6 +77,15 @@ export class Replacement {
   /** Also takes away what an apply that was killed has left. */
   async tidy(): Promise<void> {
     await rm(this.#target(STAGING), { recursive: true, force: true, maxRetries: 3 }).catch(ignore);
+  }
+
+  /** Before the files change, so that an apply which is killed half-way is known too. */
+  async #log(differences: Difference[]): Promise<void> {
+    const changes = await pLimit(READS_AT_ONCE).map(differences, async ({ path }): Promise<AppliedChange> => {
+      const target = this.#target(path);
+      return [target, await fileVersion(target), await fileVersion(join(this.#staged, path))];
+    });
+    await logApplied(this.#git, changes);
   }
 
   /** Git knows only whether a file is executable, and would open a private one to everybody. */

@@ -1,60 +1,92 @@
 import { existsSync } from "node:fs";
 import { readFile, rm, writeFile } from "node:fs/promises";
-import { join } from "node:path";
+import { basename, join } from "node:path";
 import { ignore } from "../../protocol/errors.ts";
 import type { Changes, Checkout } from "../shapes/checkout.ts";
 import { adminDirectory } from "./environment.ts";
 import { type Git, MODES, sharedGit } from "./git.ts";
 import { submodulesOf, submodulesWithWork } from "./nested.ts";
+import { copyHistory, headBelow, privateRef } from "./publish.ts";
 import { isNewSubmodule, stageWork } from "./stage.ts";
 import { runsStashes } from "./stashes.ts";
 
 interface Committed {
+  base: string;
   commit: string;
   files: string[];
   /** Submodules with work that no commit of this repository can hold. */
   unsaved: string[];
   hasStrays: boolean;
+  /** Those that the agent switched to. */
+  branches: string[];
 }
 
-export interface Saved extends Omit<Committed, "files"> {
+interface Move {
+  from: string;
+  to: string;
+}
+
+interface Recorded {
+  checkout: Checkout;
   changes: Changes | undefined;
 }
 
 /** Commits all that the agent did to the run's branch, and writes the patch. Call it once its commands have ended. */
-export async function saveChanges(checkout: Checkout, folder: string, message: string): Promise<Saved> {
-  const { branch, commonDir } = checkout;
-  const base = checkout.base as string;
-  const ref = `refs/heads/${branch}`;
+export async function saveChanges(
+  checkout: Checkout,
+  folder: string,
+  message: string,
+): Promise<Recorded & Pick<Committed, "unsaved" | "hasStrays">> {
   const shared = sharedGit(checkout);
   // A command that was killed may have left this. With reftable, not even its folder exists.
-  await rm(join(commonDir, `${ref}.lock`), { force: true }).catch(ignore);
-
-  const { commit, files, ...notes } = existsSync(checkout.path)
+  await rm(join(checkout.commonDir, `refs/heads/${checkout.branch}.lock`), { force: true }).catch(ignore);
+  const { base, commit, files, branches, ...notes } = existsSync(checkout.path)
     ? await commitWorktree(shared.inside(checkout), checkout, folder, message)
     : await committedAlready(shared, checkout);
-  if (commit === base) return { ...notes, commit, changes: undefined };
-
-  await shared.run(["update-ref", ref, commit]);
-  const patch = join(folder, "changes.patch");
-  await writeFile(patch, "", { mode: 0o600 });
-  await shared.writePatch(base, commit, patch);
-  return { ...notes, commit, changes: { branch, patch, files } };
+  return { ...notes, ...(await recordWork({ ...checkout, base }, commit, files, folder, branches)) };
 }
 
-async function committedAlready(git: Git, { branch, base = "" }: Checkout): Promise<Committed> {
-  const commit = (await git.resolve(`refs/heads/${branch}`)) ?? base;
-  return { commit, files: await git.changedFiles(base, commit), unsaved: [], hasStrays: false };
+/** Makes a commit the run's saved work: its branch, and its patch. `others` are branches that the agent made of it. */
+export async function recordWork(
+  checkout: Checkout,
+  saved: string,
+  files: string[],
+  folder: string,
+  others: string[] = [],
+): Promise<Recorded> {
+  const [git, base] = [sharedGit(checkout), checkout.base as string];
+  const head = checkout.head ?? (await headBelow(git, base));
+  const copies = head === base ? undefined : await copyHistory(git, saved, base, head);
+  const tips = others.length > 0 && copies ? await git.resolveAll(others.map((name) => `refs/heads/${name}`)) : [];
+  for (const [at, tip = ""] of tips.entries())
+    if (copies?.has(tip)) await git.run(["update-ref", `refs/heads/${others[at]}`, copies.get(tip) as string, tip]);
+  if (saved === base) return { checkout: { ...checkout, saved }, changes: undefined };
+
+  const published = copies && (copies.get(saved) ?? saved);
+  if (published) await git.run(["update-ref", privateRef(checkout), saved]);
+  await git.run(["update-ref", `refs/heads/${checkout.branch}`, published ?? saved]);
+  const patch = join(folder, "changes.patch");
+  await writeFile(patch, "", { mode: 0o600 });
+  await git.writePatch(base, saved, patch);
+  return { checkout: { ...checkout, head, saved, published }, changes: { branch: checkout.branch, patch, files } };
+}
+
+/** For a worktree whose directory has gone. */
+async function committedAlready(git: Git, checkout: Checkout): Promise<Committed> {
+  const { branch, path, base = "", head = base, saved = base } = checkout;
+  const commit =
+    (await git.resolve(head === base ? `refs/heads/${branch}` : `worktrees/${basename(path)}/HEAD`)) ?? saved;
+  return { base, commit, files: await git.changedFiles(base, commit), unsaved: [], hasStrays: false, branches: [] };
 }
 
 async function commitWorktree(git: Git, checkout: Checkout, folder: string, message: string): Promise<Committed> {
-  const base = checkout.base as string;
-  const [[head, tip, baseTree], original, strays] = await Promise.all([
+  const { tree, base, changes } = await stageWork(git, checkout, folder);
+  const [[head, tip, baseTree], original, visited] = await Promise.all([
     git.resolveAll(["HEAD", `refs/heads/${checkout.branch}`, `${base}^{tree}`]),
     submodulesOf(git, base),
-    strayCommits(git, checkout),
+    checkedOut(git, checkout),
   ]);
-  const { tree, changes } = await stageWork(git, checkout, folder);
+  const strays = await strayCommits(git, checkout, visited);
   const replaced = new Set(changes.filter(({ after }) => after.mode !== MODES.submodule).map(({ path }) => path));
   const nested = [
     ...[...original.keys()].filter((path) => !replaced.has(path)),
@@ -64,24 +96,37 @@ async function commitWorktree(git: Git, checkout: Checkout, folder: string, mess
   const unsaved = await submodulesWithWork(checkout.path, nested, original);
 
   // The agent may have left its branch. Every line of its commits stays reachable.
-  const ends = [...new Set([head, tip, base, ...strays])].filter((commit) => commit !== undefined);
+  const isTipOurs = tip === checkout.head || tip === checkout.published;
+  const ends = [...new Set([head, isTipOurs ? undefined : tip, base, ...strays])].filter(
+    (commit) => commit !== undefined,
+  );
   const parents = ends.length > 1 ? (await git.run(["merge-base", "--independent", ...ends])).split("\n") : ends;
   const [only] = parents;
   const isCommitted = parents.length === 1 && tree === (only === base ? baseTree : await git.resolve(`${only}^{tree}`));
   return {
+    base,
     commit: isCommitted ? (only as string) : await git.commit(tree, parents, message),
     files: changes.map(({ path }) => path),
     unsaved,
     hasStrays: strays.length > 0,
+    branches: [...new Set(visited.map(({ to }) => to))],
   };
 }
 
-/** The agent's stashes, and commits on a detached HEAD that it then left. Only a reflog knows of either. */
-async function strayCommits(git: Git, checkout: Checkout): Promise<string[]> {
-  // Most runs never check anything out, which shows without a command. Reftable keeps its logs in another place.
+/** Each time that the agent moved HEAD to another branch or commit. */
+async function checkedOut(git: Git, checkout: Checkout): Promise<Move[]> {
+  // Most runs never do, which shows without a command. Reftable keeps its logs in another place.
   const log = await readFile(join(adminDirectory(checkout), "logs", "HEAD"), "utf8").catch(ignore);
   const entries = log?.includes("checkout:") === false ? [] : await git.reflog("HEAD");
-  const left = entries.flatMap(({ subject }) => /^checkout: moving from ([0-9a-f]{40,}) to/.exec(subject)?.[1] ?? []);
+  return entries.flatMap(({ subject }) => {
+    const [, from, to] = /^checkout: moving from (\S+) to (\S+)$/.exec(subject) ?? [];
+    return from && to ? [{ from, to }] : [];
+  });
+}
+
+/** The agent's stashes, and commits on a detached HEAD that it then left. Only a reflog knows of either. */
+async function strayCommits(git: Git, checkout: Checkout, moves: Move[]): Promise<string[]> {
+  const left = moves.map(({ from }) => from).filter((from) => /^[0-9a-f]{40,}$/.test(from) && from !== checkout.base);
   const unreachable = left.length > 0 ? await git.run(["rev-list", "--ignore-missing", ...left, "--not", "--all"]) : "";
   return [...(await runsStashes(checkout)), ...left.filter((commit) => unreachable.includes(commit))];
 }

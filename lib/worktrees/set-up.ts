@@ -6,6 +6,7 @@ import { join } from "node:path";
 import { execa } from "execa";
 import { SubagentError } from "../../protocol/errors.ts";
 import { RUN_MARKER } from "../../protocol/process-id.ts";
+import { withoutPrompts } from "../processes/unattended.ts";
 import type { Checkout } from "../shapes/checkout.ts";
 import { adminDirectory, environmentIn } from "./environment.ts";
 import { runFileTask } from "./files/client.ts";
@@ -93,7 +94,7 @@ async function runCommand(
   { runId, storageDir, setup, signal }: Preparation,
 ): Promise<void> {
   const logPath = join(storageDir, runId, key === "install" ? "install.log" : "set-up.log");
-  const env = environmentIn(checkout, cwd);
+  const env = withoutPrompts(environmentIn(checkout, cwd));
   // A file, not a pipe, which a server that the command starts would hold open.
   const log = await open(logPath, "w", 0o600);
   const result = await execa(setup[key] as string, {

@@ -9,7 +9,9 @@ import type { ModelStreams } from "../relay/streams.ts";
 import { relayDialogs } from "./dialogs.ts";
 import { toolsWithheld } from "./extensions.ts";
 import { guardFileChanges } from "./file-changes.ts";
+import { reportFileReads } from "./file-reads.ts";
 import { obeyParent } from "./gate.ts";
+import { limitRepeatedFailures } from "./repeated-failures.ts";
 import { loadResources } from "./resources.ts";
 import type { Standing } from "./resume.ts";
 import { openTranscript } from "./resume.ts";
@@ -50,6 +52,10 @@ export async function createSession(sdk: Sdk, job: Job, link: HostLink, streams:
     mayDelegate: delegation.length > 0,
     link,
     instruction: submissions?.instruction,
+    ownExtension(pi) {
+      limitRepeatedFailures(pi, link);
+      if (job.reportsFileReads) reportFileReads(pi, job, link);
+    },
   });
   const withheld = toolsWithheld(plan.parentTools, resourceLoader.getExtensions().extensions, mayUse, link);
   const { transcript: sessionManager, standing } = openTranscript(sdk, job);
@@ -69,7 +75,7 @@ export async function createSession(sdk: Sdk, job: Job, link: HostLink, streams:
     customTools: ownTools,
   });
   streams.session = session;
-  guardFileChanges(session, job, link);
+  guardFileChanges(session);
   if (job.isGated) obeyParent(session, link, submissions?.tool.name);
   if (job.cwdInPrompt) describeCwd(session, job.cwdInPrompt);
   session.setActiveToolsByName([...plan.parentTools.active.filter(selected), ...ownTools.map(({ name }) => name)]);

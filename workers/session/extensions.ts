@@ -11,6 +11,7 @@ import type { HostLink } from "../host-link.ts";
 const BUILT_IN = "builtin:";
 /** A child delegates only through its host, so these packages would only slow its start. */
 const DELEGATORS = ["pi-subagent-pool", "pi-extensible-workflows"];
+const NEVER_IN_CHILD = /^(session_(shutdown|tree|before_(switch|fork|tree))|project_trust|user_bash|input)$/;
 const OWN_ENTRY = fileURLToPath(new URL("../lib/extension.ts", import.meta.url));
 
 /** The paths to load. The choice comes before loading, so a deselected extension runs no code at all. */
@@ -64,6 +65,11 @@ export function restrictTools(extension: Extension, mayUse: Selector): void {
     }
   }
   extension.tools = new PermittedTools(extension.tools);
+}
+
+/** Whether any of its code can run between a child's start and its shutdown. */
+export function isUsedInChild({ tools, handlers }: Extension): boolean {
+  return tools.size > 0 || [...handlers.keys()].some((event) => !NEVER_IN_CHILD.test(event));
 }
 
 /** Candidates are real paths, so the part of a pattern before its first wildcard must become one too. */

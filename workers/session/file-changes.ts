@@ -5,21 +5,18 @@ import { fileURLToPath } from "node:url";
 import type { AgentSession, ToolDefinition } from "@earendil-works/pi-coding-agent";
 import type { Job } from "../../protocol/job.ts";
 import { currentScope } from "../containment/scope.ts";
-import type { HostLink } from "../host-link.ts";
 
-const FILE_TOOLS = ["edit", "write"];
+export const FILE_TOOLS = ["edit", "write"];
 /** An extension may give the same definition to every session of this worker. */
 const guarded = new WeakSet<ToolDefinition>();
 
 /** Makes `edit` and `write` take turns with every other run's, and keeps a worktree run out of the parent's checkout. */
-export function guardFileChanges(session: AgentSession, { worktree }: Job, link: HostLink): void {
+export function guardFileChanges(session: AgentSession): void {
   session.subscribe((event) => {
     if (event.type !== "tool_execution_start") return;
     // Only now is it known whose tool this is, since an extension may replace Pi's at any time.
     const tool = FILE_TOOLS.includes(event.toolName) ? session.getToolDefinition(event.toolName) : undefined;
     if (tool && !guarded.has(tool)) guard(tool);
-    if (worktree && namesParent(event.args?.command, worktree))
-      link.warn(`A command named ${worktree.parent}, outside the worktree. Check whether it changed your files.`);
   });
 }
 
@@ -31,7 +28,7 @@ function guard(tool: ToolDefinition): void {
     const { path } = args as { path?: unknown };
     if (!scope || typeof path !== "string") return execute(id, args, signal, ...rest);
     const { cwd, worktree } = scope.job;
-    const file = realPath(resolve(cwd, expand(path)));
+    const file = realPath(resolve(cwd, expandPath(path)));
     const mapped = worktree && pathInWorktree(file, worktree);
     if (mapped) throw new Error(`${path} is in a checkout that you must not change. Use ${mapped} in your worktree.`);
     return scope.link.holdingFile(file, signal, () => execute(id, args, signal, ...rest));
@@ -46,14 +43,8 @@ function pathInWorktree(file: string, worktree: NonNullable<Job["worktree"]>): s
   return rest && join(worktree.path, rest);
 }
 
-function namesParent(command: unknown, { path, parent }: NonNullable<Job["worktree"]>): boolean {
-  if (typeof command !== "string") return false;
-  const [, ...after] = command.replaceAll(path, "").split(parent);
-  return after.some((rest) => !/^[\w.-]/.test(rest));
-}
-
 /** The forms that Pi's tools accept. */
-function expand(typed: string): string {
+export function expandPath(typed: string): string {
   const path = typed.replace(/[\u00a0\u2000-\u200a\u202f\u205f\u3000]/g, " ").replace(/^@/, "");
   return path.startsWith("file://") ? fileURLToPath(path) : path.replace(/^~(?=$|[\\/])/, homedir);
 }

@@ -1,12 +1,17 @@
 import { dirname, resolve } from "node:path";
-import type { ResolvedResource, ResourceLoader, SettingsManager } from "@earendil-works/pi-coding-agent";
+import type {
+  ExtensionFactory,
+  ResolvedResource,
+  ResourceLoader,
+  SettingsManager,
+} from "@earendil-works/pi-coding-agent";
 import type { ContextScope, SessionPlan } from "../../protocol/job.ts";
 import type { Sdk } from "../../protocol/pi.ts";
-import { builtInExtensions } from "../../protocol/pi-start-up.ts";
+import { builtInExtensions, withoutNeedlessShutdowns } from "../../protocol/pi-start-up.ts";
 import { compileAll, type Selector } from "../../protocol/selector.ts";
 import { importAfreshInWorktrees } from "../containment/imports.ts";
 import type { HostLink } from "../host-link.ts";
-import { restrictTools, selectExtensions, withReplacers } from "./extensions.ts";
+import { isUsedInChild, restrictTools, selectExtensions, withReplacers } from "./extensions.ts";
 import { loadSkills } from "./skills.ts";
 
 const OWN_SKILL = /lib[\\/]skills[\\/]subagents\b/;
@@ -22,6 +27,8 @@ interface Inputs {
   link: HostLink;
   /** Goes at the end of the system prompt. */
   instruction: string | undefined;
+  /** Our own handlers of the session's events. */
+  ownExtension: ExtensionFactory;
 }
 
 /** Finds the extensions, skills, context files and prompts that the parent has, and loads the selected ones. */
@@ -34,6 +41,7 @@ export async function loadResources({
   mayDelegate,
   link,
   instruction,
+  ownExtension,
 }: Inputs): Promise<ResourceLoader> {
   const { projectDir: cwd, agentDir, parentFlags: flags } = plan;
   const builtIns = builtInExtensions(sdk).filter(({ name }) => !(flags.noMcp && name === "mcp"));
@@ -66,7 +74,7 @@ export async function loadResources({
     builtinExtensions,
   );
   const withExtensions = {
-    extensionFactories: builtIns,
+    extensionFactories: [...builtIns, { name: "subagent", factory: ownExtension }],
     additionalExtensionPaths: withReplacers(chosen, plan.parentTools, mayUse, link),
   };
   // A loader has one directory: for `pi.exec`, and for its cache of modules. Prompts and context files are the parent's.
@@ -100,6 +108,7 @@ export async function loadResources({
   for (const { path, error } of loaded.errors) link.warn(`Extension ${path}: ${error}`);
   for (const [name, value] of flags.extensionFlags) loaded.runtime.flagValues.set(name, value);
   for (const extension of loaded.extensions) restrictTools(extension, mayUse);
+  withoutNeedlessShutdowns(loaded, isUsedInChild);
   return loader;
 }
 

@@ -9,6 +9,7 @@ import { type RunRecord, unappliedWork } from "../../shapes/record.ts";
 import type { StoredRun } from "../../store/format.ts";
 import { bundleOf, treeSoFar } from "../../worktrees/bundle.ts";
 import { sharedGit } from "../../worktrees/git.ts";
+import { resolveWork } from "../../worktrees/publish.ts";
 import type { Journal } from "./journal.ts";
 import type { Mask } from "./mask.ts";
 import { Checkpoint, LIMITS_MIB } from "./wire.ts";
@@ -68,11 +69,11 @@ export class Courier {
   async #workOf(record: RunRecord): Promise<{ work?: Checkpoint["work"]; tree?: string }> {
     const { checkout, transcriptPath = "" } = record;
     if (!checkout?.base) return {};
-    const { base, branch } = checkout;
+    const { base } = checkout;
     const git = sharedGit(checkout);
     if (record.changes && record.state !== "running") {
-      const saved = unappliedWork(record) && ((await git.resolve(`refs/heads/${branch}`)) ?? checkout.saved);
-      return saved ? { work: { base, saved } } : {};
+      const work = unappliedWork(record);
+      return work ? { work: { base, saved: await resolveWork(git, work) } } : {};
     }
     if (checkout.phase !== "ready") return this.#sent;
     const tree = await treeSoFar(checkout, dirname(transcriptPath));

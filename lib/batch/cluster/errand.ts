@@ -1,8 +1,10 @@
 // One machine's turn at one task.
 
 import { randomUUID } from "node:crypto";
+import { resolve } from "node:path";
 import { endings } from "../../../protocol/endings.ts";
 import { ignore, messageOf } from "../../../protocol/errors.ts";
+import { NO_FILE } from "../../../protocol/file-version.ts";
 import { onAbort, unlessAborted } from "../../../protocol/waiting.ts";
 import type { Plan } from "../../launch/plan.ts";
 import type { Manager } from "../../runs/manager.ts";
@@ -11,6 +13,7 @@ import { type RunRecord, withWarning } from "../../shapes/record.ts";
 import type { RunRequest } from "../../shapes/request.ts";
 import { settled } from "../../shapes/states.ts";
 import type { StoredRun } from "../../store/format.ts";
+import { isInside } from "../../worktrees/redirects.ts";
 import { wasCutShort } from "../task.ts";
 import type { VerifyCheck } from "../verify-check.ts";
 import { Courier } from "./courier.ts";
@@ -52,7 +55,8 @@ export interface Errand extends Pick<Header, "keepGoing" | "retryFailed"> {
 /** Resolves to whether the task needs no more from this machine. If it rejects, the machine is at fault. */
 export async function runErrand(errand: Errand, host: Host, signal: AbortSignal): Promise<boolean> {
   const { request, terms, workplace, verifyCheck } = errand;
-  const parent = { ...host.parent, trusted: host.parent.trusted && errand.trusted };
+  const trusted = host.parent.trusted && errand.trusted;
+  const parent = { ...host.parent, trusted, approved: trusted };
   const plan = await planFrom(request, terms, { parent, installation: host.manager.installation, workplace });
   const admission = await verifyCheck.admit(plan, signal, errand);
   if (!admission) return false;
@@ -86,7 +90,16 @@ async function execute(
   const read = async (): Promise<StoredRun> => {
     const { record, value } = await manager.find(id);
     const noted = withWarning(record, record.changes && !request.worktree ? OWN_WORKTREE : undefined);
-    return { record: { ...noted, machine: host.name }, value };
+    const left =
+      record.ignoredFiles && `The ignored files that it made are in ${record.ignoredFiles.directory} on ${host.name}.`;
+    // Only the snapshot's files are the same on the starter.
+    const filesRead = Object.entries(record.filesRead ?? {}).filter(
+      ([path, version]) => version !== NO_FILE && isInside(workplace.repository.root, resolve(workplace.cwd, path)),
+    );
+    return {
+      record: { ...withWarning(noted, left), filesRead: Object.fromEntries(filesRead), machine: host.name },
+      value,
+    };
   };
   const send = async (run: () => Promise<StoredRun>, isFinal?: boolean): Promise<void> => {
     if (!(await courier.send(run, isFinal))) fenced.abort();

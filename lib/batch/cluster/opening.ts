@@ -63,7 +63,7 @@ async function prepare(server: Server, clone: Clone, occasion: Occasion): Promis
   const posting = (standing && earlier) || new Posting(server, clone.identity, randomUUID());
   const snapshot = standing?.header.snapshot ?? present;
   const { maxCostUsd, maxTokens, keepGoing, retryFailed } = settings;
-  const place = { snapshot, prefix: clone.repository.prefix, trusted: parent.trusted };
+  const place = { snapshot, prefix: clone.repository.prefix, trusted: !!parent.approved };
   const header: Header = {
     version: VERSION,
     ...place,

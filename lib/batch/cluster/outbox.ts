@@ -38,10 +38,7 @@ export class Outbox {
   post(task: Task, onPosted: (job: Job) => void): Promise<void> {
     return this.#inTurn(async () => {
       if (this.#isClosed) return;
-      const [id, { name, options }] = await Promise.all([
-        this.#occasion.queue.claim(task),
-        this.#termsFor(task.request),
-      ]);
+      const [id, { name, options }] = await Promise.all([this.#occasion.queue.claim(task), this.#termsFor(task)]);
       if (task.unfinished) await this.#sendEarlierTurns(id, task, name);
       const request = { ...options, label: String(task.key), ...task.request };
       await this.#posting.queue.add("task", { version: VERSION, request, terms: name }, { jobId: id });
@@ -63,14 +60,12 @@ export class Outbox {
     this.#warnings.add(warning);
   }
 
-  #termsFor({
-    prompt,
-    label,
-    worktree,
-    ...options
-  }: RunRequest): Promise<{ name: string; options: Partial<RunRequest> }> {
+  #termsFor({ request, verify }: Task): Promise<{ name: string; options: Partial<RunRequest> }> {
+    const { prompt, label, worktree, ...options } = request;
     const send = async (): Promise<{ name: string; options: Partial<RunRequest> }> => {
       const plan = await this.#occasion.plan({ prompt, ...options });
+      // The task is stored as having passed this command, whatever the settings have come to say since.
+      plan.settings.verify = verify;
       await this.#mask.learn(plan, this.#occasion.parent);
       if (plan.settings.maxDepth > 1) this.#warn("maxDepth is 1 on a queue's workers.");
       return { name: await this.#posting.addTerms(termsOf(plan, this.#code.root)), options: plan.request };

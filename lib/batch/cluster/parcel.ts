@@ -12,7 +12,7 @@ import type { StoredRun } from "../../store/format.ts";
 import { unbundle } from "../../worktrees/bundle.ts";
 import { nameCheckout } from "../../worktrees/create.ts";
 import { sharedGit } from "../../worktrees/git.ts";
-import { saveChanges } from "../../worktrees/save.ts";
+import { recordWork } from "../../worktrees/save.ts";
 import { type Checkpoint, check, InsidePath } from "./wire.ts";
 
 export interface Parcel {
@@ -24,7 +24,7 @@ export interface Parcel {
 
 /** What a run is given by the store that takes it in. */
 export interface Destination {
-  own: Pick<RunRecord, "id" | "batch" | "cwd" | "trusted" | "sessionId" | "verification">;
+  own: Pick<RunRecord, "id" | "batch" | "cwd" | "trusted" | "approved" | "sessionId" | "verification">;
   request: RunRequest;
   repository: Repository;
 }
@@ -50,9 +50,13 @@ export async function unpack(
     record.checkout = { ...named, ...checkpoint.work, phase: "removed" };
     const git = sharedGit(named);
     await unbundle(git, bundle);
-    check(v.array(InsidePath), "changes", await git.changedFiles(checkpoint.work.base, checkpoint.work.saved));
-    await git.run(["update-ref", `refs/heads/${named.branch}`, checkpoint.work.saved]);
-    record.changes = (await saveChanges(record.checkout, folders.path(own.id), "")).changes;
+    const files = check(
+      v.array(InsidePath),
+      "changes",
+      await git.changedFiles(checkpoint.work.base, checkpoint.work.saved),
+    );
+    const { base, saved } = checkpoint.work;
+    Object.assign(record, await recordWork({ ...record.checkout, base }, saved, files, folders.path(own.id)));
   }
   await rm(folders.path(own.id, "failure.json"), { force: true });
   await archive.saveEverywhere(run);

@@ -60,8 +60,8 @@ class Starter implements Venue {
     this.#standing = opening.standing;
     this.#isEstimated = occasion.unrecorded.tokens > 0;
     this.#outbox = new Outbox(posting, occasion, { root: repository.root, snapshot: header.snapshot });
-    const { cwd, trusted, sessionId } = parent;
-    const own = { batch: queue.id, cwd, trusted, sessionId, verification: verificationOf(settings) };
+    const { cwd, trusted, approved, sessionId } = parent;
+    const own = { batch: queue.id, cwd, trusted, approved, sessionId, verification: verificationOf(settings) };
     this.#inbox = new Inbox(posting, { manager, repository, own });
   }
 

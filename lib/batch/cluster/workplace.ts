@@ -53,11 +53,13 @@ export async function openWorkplace(clone: Clone, { snapshot, prefix }: Header, 
   }
 }
 
-/** For a run that the server has all of. One whose worktree had to be kept stays. */
+/** For a run that the server has all of. One stays if it has a worktree or ignored files, which are not sent. */
 export async function dismiss(record: RunRecord, archive: Archive): Promise<void> {
   if (needsAttention(record)) return;
   if (record.checkout) await deleteUnusedBranch(record.checkout);
-  await archive.remove(record);
+  if (record.ignoredFiles)
+    await archive.saveEverywhere({ record: { ...record, changes: undefined, checkout: undefined } });
+  else await archive.remove(record);
 }
 
 /** Removes what workers that were killed have left here. Their tasks have gone on elsewhere. */
@@ -76,6 +78,5 @@ export async function tidyUp(archive: Archive): Promise<void> {
 
 async function removeWorkplace({ id, checkout }: Stored, archive: Archive): Promise<void> {
   await removeWorktree(checkout);
-  await deleteUnusedBranch(checkout);
   await (await archive.open()).putAll([[["workplace", id], undefined]]);
 }

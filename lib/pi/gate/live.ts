@@ -1,25 +1,38 @@
-import type { ExtensionContext, ExtensionRunner, ToolCallEventResult } from "@earendil-works/pi-coding-agent";
+import type {
+  ExtensionContext,
+  ExtensionRunner,
+  SessionEntry,
+  ToolCallEventResult,
+} from "@earendil-works/pi-coding-agent";
 import { dialogsOver, keyOf, notifyOver } from "../../../protocol/dialogs.ts";
 import { ignore, messageOf } from "../../../protocol/errors.ts";
 import type { Ruling } from "../../../protocol/messages.ts";
 import type { Sdk } from "../../../protocol/pi.ts";
+import { newOwner } from "../../processes/owners.ts";
 import type { Ask, Gate, GatedCall, GateSeed } from "../../shapes/gate.ts";
+import type { Parent } from "../../shapes/parent.ts";
 import { choicesIn, noteChoice } from "./answers.ts";
 import { gatesOf, runnerOf } from "./runner.ts";
 
 const SEARCH_TOOLS = ["grep", "find", "ls"];
 const SHELLS = ["bash", "powershell"];
 const UNREACHABLE =
-  "The parent's extensions had no say on this run's tool calls, since its context is not from this Pi. Pass on the context that Pi gave you.";
+  "The parent's permission checks cannot be reached, so no subagent may start. If a program made this context, pass on the one that Pi gave it. Otherwise this version of Pi is not supported: update pi-subagent-pool.";
 
-/** Rules with the session's own handlers, in whatever state they are at each call. */
-export function gateOf(context: ExtensionContext, sdk: Sdk, activeTools?: () => string[]): Gate | undefined {
+/** The gate rules with the session's own handlers, in whatever state they are at each call. */
+export function gateOf(
+  context: ExtensionContext,
+  sdk: Sdk,
+  activeTools?: () => string[],
+): Pick<Parent, "gate" | "refusal"> {
   // A host with no session makes a context of its own.
-  if (!context.isIdle) return undefined;
+  if (!context.isIdle) return {};
   const runner = runnerOf(context, sdk);
-  if (runner) return new LiveGate(runner, sdk, activeTools);
-  const seed = { cwd: context.cwd, trusted: false, isLive: false, extensions: [], flags: [], entries: [] };
-  return { judge: async () => ({ warnings: [UNREACHABLE] }), seed: () => seed };
+  if (runner) return { gate: new LiveGate(runner, sdk, activeTools) };
+  // A run that was launched earlier may still be judged here.
+  const seed = { cwd: context.cwd, trusted: false, isLive: true, extensions: [], flags: [], entries: [] };
+  const judge = async (): Promise<Ruling> => ({ block: { reason: UNREACHABLE, terminate: true } });
+  return { refusal: UNREACHABLE, gate: { judge, seed: () => ({ ...seed, owner: newOwner() }) } };
 }
 
 export class LiveGate implements Gate {
@@ -29,6 +42,7 @@ export class LiveGate implements Gate {
   /** As plain values, so that a run which outlives a reload still meets the handlers as they were left. */
   readonly #context: ExtensionContext;
   readonly #trusted: boolean;
+  #lastActive: string[] | undefined;
 
   constructor(runner: ExtensionRunner, sdk: Sdk, activeTools?: () => string[]) {
     this.#runner = runner;
@@ -67,25 +81,23 @@ export class LiveGate implements Gate {
   seed(): GateSeed {
     const { cwd, sessionManager } = this.#context;
     const extensions = gatesOf(this.#runner).map(({ path }) => path);
-    const entries = (extensions.length > 0 ? sessionManager.getBranch() : []).flatMap((entry) =>
-      entry.type === "custom" ? [{ customType: entry.customType, data: entry.data }] : [],
-    );
+    const entries = savedEntries(extensions.length > 0 ? sessionManager.getBranch() : []);
     const flags = [...this.#runner.getFlagValues()];
     // The session behind the CLI is never prompted.
     const isLive = sessionManager.getBranch().some(({ type }) => type === "message") || this.#context.hasUI;
-    return { cwd, trusted: this.#trusted, isLive, extensions, flags, entries };
+    const sessionFile = sessionManager.getSessionFile();
+    return { cwd, trusted: this.#trusted, isLive, owner: newOwner(), extensions, flags, entries, sessionFile };
   }
 
   #hasLost(tool: string): boolean {
     try {
-      const active = this.#activeTools?.();
-      // A role may have the search tools for as long as the parent could search in a shell.
-      const equals = SEARCH_TOOLS.includes(tool) ? [tool, ...SHELLS] : [tool];
-      return !!active && !equals.some((name) => active.includes(name));
+      this.#lastActive = this.#activeTools?.();
     } catch {
-      // The session has been replaced, so the tools at the launch are the last that it had.
-      return false;
+      // The session has been replaced, so the tools that it was last seen with stay in force.
     }
+    // A role may have the search tools for as long as the parent could search in a shell.
+    const equals = SEARCH_TOOLS.includes(tool) ? [tool, ...SHELLS] : [tool];
+    return !!this.#lastActive && !equals.some((name) => this.#lastActive?.includes(name));
   }
 
   /** The parent's conversation, and the run's directory and dialogs. Nothing in it can disturb the parent. */
@@ -118,4 +130,11 @@ export class LiveGate implements Gate {
       compact: ignore,
     };
   }
+}
+
+/** What extensions have saved in a conversation. */
+export function savedEntries(branch: SessionEntry[]): GateSeed["entries"] {
+  return branch.flatMap((entry) =>
+    entry.type === "custom" ? [{ customType: entry.customType, data: entry.data }] : [],
+  );
 }

@@ -8,12 +8,13 @@ interface Insides {
   assertActive(): void;
 }
 
-/** The runner that made this context. Undefined if it is not from the Pi that we run on. */
+/** The runner that made this context. Undefined if it is not from the Pi that we run on, or if its insides have changed. */
 export function runnerOf(context: ExtensionContext, sdk: Sdk): ExtensionRunner | undefined {
   try {
     // A program that embeds Pi has loaded its public entry, whose classes are not the bundle's.
     const entry = (): Sdk => createRequire(import.meta.url)(join(sdk.getPackageDir(), "dist/index.js"));
-    return catchRunner(context, sdk) ?? catchRunner(context, entry());
+    const runner = catchRunner(context, sdk) ?? catchRunner(context, entry());
+    return runner && withHandlers(runner).length > 0 === runner.hasHandlers("tool_call") ? runner : undefined;
   } catch {
     return undefined;
   }
@@ -21,9 +22,11 @@ export function runnerOf(context: ExtensionContext, sdk: Sdk): ExtensionRunner |
 
 /** Those with a say on tool calls. Pi's own only wait for the parent's servers. */
 export function gatesOf(runner: ExtensionRunner): Extension[] {
-  return (runner as unknown as Insides).extensions.filter(
-    ({ path, handlers }) => handlers.get("tool_call")?.length && !path.startsWith("builtin:"),
-  );
+  return withHandlers(runner).filter(({ path }) => !path.startsWith("builtin:"));
+}
+
+function withHandlers(runner: ExtensionRunner): Extension[] {
+  return (runner as unknown as Insides).extensions.filter(({ handlers }) => handlers.get("tool_call")?.length);
 }
 
 /** A context asks its runner whether it is stale at every use. Pi is as it was before this returns. */

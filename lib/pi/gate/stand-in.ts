@@ -1,3 +1,4 @@
+import { stat } from "node:fs/promises";
 import { isAbsolute } from "node:path";
 import type { AgentSession } from "@earendil-works/pi-coding-agent";
 import { ignore } from "../../../protocol/errors.ts";
@@ -5,15 +6,22 @@ import type { Ruling } from "../../../protocol/messages.ts";
 import { within } from "../../../protocol/waiting.ts";
 import type { Installation } from "../../launch/installation.ts";
 import type { Ask, Gate, GatedCall, GateSeed } from "../../shapes/gate.ts";
-import { LiveGate } from "./live.ts";
+import { LiveGate, savedEntries } from "./live.ts";
 
 const SHUTDOWN_MS = 2000;
+
+interface Loaded {
+  session: AgentSession;
+  /** The tools that the extensions turned off as they started. */
+  turnedOff: string[];
+}
 
 /** Rules for a parent that has gone: its gates, loaded when first needed, with what they had saved in its conversation. */
 export class StandIn implements Gate {
   readonly #seed: GateSeed;
   readonly #installation: Installation;
-  #session: Promise<AgentSession> | undefined;
+  /** `savedAt` is the time of the conversation's file that it was loaded from. */
+  #loaded: { session: Promise<Loaded>; savedAt: number | undefined } | undefined;
 
   constructor(seed: GateSeed, installation: Installation) {
     this.#seed = seed;
@@ -21,12 +29,23 @@ export class StandIn implements Gate {
   }
 
   async judge(call: GatedCall, ask: Ask, signal: AbortSignal): Promise<Ruling> {
-    const { extensions, isLive } = this.#seed;
+    const { extensions, isLive, sessionFile } = this.#seed;
     if (extensions.length === 0) return {};
-    this.#session ??= this.#open();
-    const { extensionRunner } = await this.#session;
-    const ruling = await new LiveGate(extensionRunner, this.#installation.sdk).judge(call, ask, signal);
-    const warning = `Its conversation was closed, so these extensions judged its tool calls by what they had saved there at its launch, and not by what they held only in memory: ${extensions.join(", ")}.`;
+    // One that a host gave as a function has no file to load.
+    const inline = extensions.find((path) => !isAbsolute(path));
+    if (inline) {
+      const reason = `Extension ${inline} checks this run's tool calls, and the program that had it has ended.`;
+      return { block: { reason, terminate: true } };
+    }
+    // The user may have opened the conversation again, and changed a mode.
+    const savedAt = sessionFile === undefined ? undefined : (await stat(sessionFile).catch(ignore))?.mtimeMs;
+    if (!this.#loaded || this.#loaded.savedAt !== savedAt)
+      this.#loaded = { savedAt, session: this.close().then(() => this.#open(savedAt !== undefined)) };
+    const { session, turnedOff } = await this.#loaded.session;
+    const activeTools = (): string[] => (turnedOff.includes(call.toolName) ? [] : [call.toolName]);
+    const gate = new LiveGate(session.extensionRunner, this.#installation.sdk, activeTools);
+    const ruling = await gate.judge(call, ask, signal);
+    const warning = `Its conversation was closed, so these extensions judged its tool calls by what they had saved there, and not by what they held only in memory: ${extensions.join(", ")}.`;
     return isLive ? { ...ruling, warnings: [warning, ...(ruling.warnings ?? [])] } : ruling;
   }
 
@@ -35,23 +54,23 @@ export class StandIn implements Gate {
   }
 
   async close(): Promise<void> {
-    const session = await this.#session?.catch(ignore);
+    const session = (await this.#loaded?.session.catch(ignore))?.session;
     if (!session) return;
     await within(SHUTDOWN_MS, session.extensionRunner.emit({ type: "session_shutdown", reason: "quit" }).catch(ignore));
     session.dispose();
   }
 
-  async #open(): Promise<AgentSession> {
+  async #open(hasFile: boolean): Promise<Loaded> {
     const { sdk, agentDir } = this.#installation;
-    const { cwd, trusted, extensions, flags, entries } = this.#seed;
+    const { cwd, trusted, extensions, flags, sessionFile = "" } = this.#seed;
+    const entries = hasFile ? savedEntries(sdk.SessionManager.open(sessionFile).getBranch()) : this.#seed.entries;
     const settingsManager = sdk.SettingsManager.inMemory({}, { projectTrusted: trusted });
     const resourceLoader = new sdk.DefaultResourceLoader({
       ...{ noExtensions: true, noSkills: true, noPromptTemplates: true, noThemes: true, noContextFiles: true },
       cwd,
       agentDir,
       settingsManager,
-      // One that a host gave as a function has no file.
-      additionalExtensionPaths: extensions.filter((path) => isAbsolute(path)),
+      additionalExtensionPaths: extensions,
     });
     await resourceLoader.reload();
     const { errors, runtime } = resourceLoader.getExtensions();
@@ -66,7 +85,8 @@ export class StandIn implements Gate {
       resourceLoader,
       sessionManager,
     });
+    const before = session.getActiveToolNames();
     await session.bindExtensions({ mode: "print" });
-    return session;
+    return { session, turnedOff: before.filter((tool) => !session.getActiveToolNames().includes(tool)) };
   }
 }

@@ -7,6 +7,8 @@ import { askUser } from "./questions.ts";
 /** Has the run's parent rule on a call. A run below another has the same gate as that one. */
 export async function judgeCall(run: Run, call: ProposedCall, signal: AbortSignal): Promise<Ruling> {
   const { gate } = run.services;
+  const reason = await refusalInWorktree(run, call);
+  if (reason) return { block: { reason } };
   if (!gate) return {};
   const { hasUI, parentTools } = run.plan.session;
   const wasActive = parentTools.active.includes(call.toolName);
@@ -15,4 +17,10 @@ export async function judgeCall(run: Run, call: ProposedCall, signal: AbortSigna
   const ruling = (await unlessAborted(signal, judged)) ?? { block: { reason: "The call was aborted." } };
   for (const warning of ruling.warnings ?? []) run.warn(warning);
   return ruling;
+}
+
+async function refusalInWorktree({ checkout, cwd }: Run, { input }: ProposedCall): Promise<string | undefined> {
+  const command: unknown = checkout && JSON.parse(input)?.command;
+  if (!checkout || typeof command !== "string") return undefined;
+  return (await import("../../worktrees/confine.ts")).refusalOf(command, checkout, cwd);
 }

@@ -58,6 +58,7 @@ function fieldsOf(run: DescribedRun): Field[] {
     ["Worktree", run.worktree?.path],
     ["Branch", (changes ?? run.worktree)?.branch],
     ["Changes", changes && [changes.applied ? "applied" : "not applied", ...changes.files].join("\n")],
+    ["Ignored", run.ignoredFiles && [`kept in ${run.ignoredFiles.directory}`, ...run.ignoredFiles.files].join("\n")],
     ["Tool calls", toolCalls.map(({ name, state }) => `${name} ${CALL_MARKS[state]}`).join(", ")],
     ["Undelivered", run.undelivered?.join("\n"), "warning"],
     ["Partial", run.partial],
@@ -77,7 +78,7 @@ export function detailBlocks({ theme }: Kit, run: DescribedRun, markdown?: Markd
   });
   if (run.state === "running") return fields.map(blockOf);
   const isOutcome = ({ name }: Field): boolean =>
-    ["Error", "Verified by", "Warnings", "Changes", "Partial"].includes(name);
+    ["Error", "Verified by", "Warnings", "Changes", "Ignored", "Partial"].includes(name);
   const value = clip(valueText(run.value), RESULT_LIMIT);
   const result = typeof run.value === "string" ? value : `\`\`\`json\n${value}\n\`\`\``;
   return [

@@ -1,7 +1,6 @@
 import { mkdirSync, readdirSync, statSync } from "node:fs";
 import { join } from "node:path";
 import type { Redirect } from "../../shapes/checkout.ts";
-import type { WorktreeSetup } from "../../shapes/options.ts";
 import { mayNameCheckout } from "../file-kinds.ts";
 import { Redirects } from "../redirects.ts";
 import { slotPaths } from "../slot.ts";
@@ -10,7 +9,7 @@ import { addInstalledFiles } from "./installed.ts";
 import { findIntactDirectories, readManifest, writeManifest } from "./manifest.ts";
 import { mirror, TrackedFiles } from "./mirror.ts";
 import { findExternalVenv, type ShellVariables, shadowLinkedPrograms } from "./outside.ts";
-import { Selection } from "./select.ts";
+import { type Rules, Selection } from "./select.ts";
 import { type Listing, realPath, removePath } from "./walk.ts";
 
 export interface Refresh {
@@ -21,7 +20,7 @@ export interface Refresh {
   /** The checkout whose files are copied, and what git ignores there. */
   source: string;
   ignored: string[];
-  setup: WorktreeSetup;
+  setup: Rules;
   /** Never copied, even if they lie in the checkout. */
   privateDirectories: string[];
   redirects: Redirect[];

@@ -7,13 +7,18 @@ import { Minimatch } from "minimatch";
 import { messageOf } from "../../../protocol/errors.ts";
 import { readUserFile } from "../../input/user-file.ts";
 import type { WorktreeSetup } from "../../shapes/options.ts";
-import { isAgentConfiguration, isDependencyDirectory, isSecret } from "../file-kinds.ts";
+import { isAgentConfiguration, isDependencyDirectory, isSecret, mayHoldPolicy } from "../file-kinds.ts";
 import { isInside } from "../redirects.ts";
 import { foldersOf } from "../way.ts";
 import { type Listing, realPath, statsOf } from "./walk.ts";
 
 const SIZE_LIMIT_GIB = 2;
 const INCLUDE_FILE = ".worktreeinclude";
+
+export interface Rules extends WorktreeSetup {
+  /** An extension may look for its policy in the run's directory, and allow everything if there is none. */
+  hasPermissionChecks?: boolean;
+}
 
 /** What holds for a path and for everything below it. */
 interface Context {
@@ -32,7 +37,7 @@ export class Selection {
   /** Equal for two selections that choose alike. */
   readonly rules: string;
   readonly #root: string;
-  readonly #setup: WorktreeSetup;
+  readonly #setup: Rules;
   readonly #privateDirectories: Set<string>;
   readonly #included: Minimatch[];
   readonly #excluded: Minimatch[];
@@ -40,7 +45,7 @@ export class Selection {
   /** The bytes selected so far, for an ignored directory or for the ignored files of a tracked one. */
   readonly #sizes = new Map<string, number>();
 
-  constructor(root: string, setup: WorktreeSetup, privateDirectories: string[]) {
+  constructor(root: string, setup: Rules, privateDirectories: string[]) {
     const globs = (isExclusion: boolean): Minimatch[] =>
       (setup.copy ?? [])
         .filter((glob) => glob.startsWith("!") === isExclusion)
@@ -95,7 +100,7 @@ export class Selection {
     }
     const isNamed = outer.isNamed || this.#isNamed(path, isDirectory);
     const isDefault = outer.isDefault && (outer.isDependency || !isSecret(name, isDirectory));
-    const isWanted = isNamed || (isDefault && this.#isCopiedByDefault(path));
+    const isWanted = isNamed || (isDefault && this.#isCopiedByDefault(path, isDirectory));
     if (!isDirectory) {
       if (!isWanted || !(stats.isFile() || stats.isSymbolicLink())) return;
       found.set(path, { source, stats });
@@ -113,8 +118,9 @@ export class Selection {
   }
 
   /** A set-up command makes its own dependencies. */
-  #isCopiedByDefault(path: string): boolean {
-    const { copyIgnored = true, command } = this.#setup;
+  #isCopiedByDefault(path: string, isDirectory: boolean): boolean {
+    const { copyIgnored = true, command, hasPermissionChecks } = this.#setup;
+    if (hasPermissionChecks && mayHoldPolicy(path, isDirectory)) return true;
     return copyIgnored && (!command || isAgentConfiguration(path));
   }
 
@@ -165,7 +171,7 @@ function isWorktree(directory: string): boolean {
 
 function readIncludeFile(root: string): string | undefined {
   try {
-    return readUserFile(`${root}/${INCLUDE_FILE}`);
+    return readUserFile(`${root}/${INCLUDE_FILE}`)?.replace(/\r\n?/g, "\n");
   } catch (cause) {
     throw new Error(`${root}/${INCLUDE_FILE}: ${messageOf(cause)}.`, { cause });
   }

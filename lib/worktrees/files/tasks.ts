@@ -1,6 +1,7 @@
 // What the file helper can be asked to do. Arguments and results are plain data.
 
 export { saveInstalledFiles } from "./installed.ts";
+export { keepIgnoredFiles, restoreIgnoredFiles } from "./keep.ts";
 export { redirectLinks } from "./links.ts";
 export { findUnchangedCopies } from "./manifest.ts";
 export { refreshFiles } from "./refresh.ts";

@@ -1,0 +1,39 @@
+import { realpath } from "node:fs/promises";
+import { resolve } from "node:path";
+import { fileVersion } from "../../protocol/file-version.ts";
+import type { RunRecord } from "../shapes/record.ts";
+import type { AppliedChange } from "../worktrees/applied-log.ts";
+
+/** Tells whether a stored answer is out of date, as `make` would: a file that its run read has changed since. */
+export class Freshness {
+  readonly #cwd: string;
+  /** By path. Many tasks read the same few files. */
+  readonly #versions = new Map<string, Promise<string>>();
+  #applied: Promise<Map<string, AppliedChange[]>> | undefined;
+
+  constructor(cwd: string) {
+    this.#cwd = cwd;
+  }
+
+  /** The first such file. A run that changed files has none, since running it again would make its changes twice. */
+  async changedFileOf(record: RunRecord): Promise<string | undefined> {
+    const { state, changes, wasDiscarded, hasWritten, filesRead = {} } = record;
+    if (state !== "completed" || changes || wasDiscarded || hasWritten) return undefined;
+    for (const [path, version] of Object.entries(filesRead)) {
+      const file = resolve(this.#cwd, path);
+      if (!this.#versions.has(file)) this.#versions.set(file, fileVersion(file));
+      const now = (await this.#versions.get(file)) as string;
+      if (now !== version && !(await this.#afterOurChanges(file, version)).has(now)) return path;
+    }
+    return undefined;
+  }
+
+  /** The versions that applying runs' changes, and nothing else, has made of this one. */
+  async #afterOurChanges(file: string, version: string): Promise<Set<string>> {
+    this.#applied ??= import("../worktrees/applied-log.ts").then(({ readApplied }) => readApplied(this.#cwd));
+    const versions = new Set([version]);
+    const changes = (await this.#applied).get(await realpath(file).catch(() => file)) ?? [];
+    for (const [, before, after] of changes) if (versions.has(before)) versions.add(after);
+    return versions;
+  }
+}

@@ -1,0 +1,48 @@
+// Keeps a worktree run's commands out of the user's checkout and other runs' worktrees. It guards against accidents: a
+// command that builds the path as it runs is not seen.
+
+import { realpath } from "node:fs/promises";
+import { homedir } from "node:os";
+import { basename, dirname, isAbsolute, join, relative, resolve, sep } from "node:path";
+import type { Checkout } from "../shapes/checkout.ts";
+import { clip } from "../text/wording.ts";
+import { adminDirectory } from "./environment.ts";
+import { isInside, Redirects } from "./redirects.ts";
+
+const MOST_PATHS = 64;
+
+/** Why the command may not run, with the path to use instead. Undefined if it may. */
+export async function refusalOf(command: string, checkout: Checkout, cwd: string): Promise<string | undefined> {
+  const { path: own, root, commonDir } = checkout;
+  const exempt = [own, adminDirectory(checkout)].map((from) => ({ from, to: from }));
+  // The user's repository is as much theirs as their files are.
+  const given = (checkout.redirects ?? [{ from: root, to: own }]).filter(({ from }) => from !== commonDir);
+  const redirects = new Redirects([...given, ...exempt]);
+  const plain = command.replace(/(?<![\w/])~(?=\/)|\$HOME\b|\$\{HOME\}/g, homedir).replace(/\\(?= )|["']/g, "");
+  const refuse = (named: string, instead: string): string =>
+    `The command was not run, since ${clip(named)} is in a checkout that you must not change. Use ${clip(instead)} in your worktree.`;
+
+  const words = new Set(plain.match(/[^\s;|&<>()=:,`]+/g));
+  const paths = [...words].filter((word) => isAbsolute(word) || word.startsWith("..")).slice(0, MOST_PATHS);
+  const realOwn = await realPath(own);
+  for (const word of paths) {
+    const path = await realPath(resolve(cwd, word));
+    const instead = isInside(realOwn, path) ? undefined : (inOtherWorktree(path, realOwn) ?? redirects.path(path));
+    if (instead) return refuse(word, instead);
+  }
+  // A path with spaces is several words.
+  const named = redirects.list.find(({ from, to }) => from !== to && plain.includes(from));
+  return named && redirects.text(plain) !== plain ? refuse(named.from, named.to) : undefined;
+}
+
+function inOtherWorktree(path: string, own: string): string | undefined {
+  const [name = "", ...rest] = relative(dirname(own), path).split(sep);
+  return name.startsWith("subagent-") ? join(own, ...rest) : undefined;
+}
+
+/** Follows links as far as the path exists. */
+function realPath(path: string): Promise<string> {
+  return realpath(path).catch(async () =>
+    dirname(path) === path ? path : join(await realPath(dirname(path)), basename(path)),
+  );
+}

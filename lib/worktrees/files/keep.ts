@@ -1,0 +1,77 @@
+// The ignored files that an agent's commands made would go with its worktree, so they are copied to the run's folder.
+
+import { constants, copyFileSync, cpSync, mkdirSync, readdirSync, type Stats } from "node:fs";
+import { dirname, join, posix } from "node:path";
+import type { Checkout } from "../../shapes/checkout.ts";
+import { isCache, isDependencyDirectory } from "../file-kinds.ts";
+import { slotPaths } from "../slot.ts";
+import { byPath, type Copy, readManifest, versionOf } from "./manifest.ts";
+import { removePath, statsOf } from "./walk.ts";
+
+/** A directory with one of these is a repository, a virtual environment or a cache, whatever its name. */
+const NOT_OUTPUT = ["pyvenv.cfg", "CACHEDIR.TAG", ".git"];
+
+interface Keep extends Pick<Checkout, "slot" | "commandTimes"> {
+  root: string;
+  /** What git ignores in the worktree. A directory stands for all that is in it. */
+  ignored: string[];
+  /** These are saved with the changes. */
+  saved: string[];
+  destination: string;
+  limit: { bytes: number; files: number };
+}
+
+interface Candidate {
+  path: string;
+  size: number;
+  /** It is a copy of one of the user's, which has changed since. */
+  wasCopied: boolean;
+}
+
+/** Replaces the destination. New files come before changed copies, and small ones before large. */
+export function keepIgnoredFiles(keep: Keep): { kept: string[]; lost: string[] } {
+  const { root, destination, limit } = keep;
+  const [kept, lost]: [string[], string[]] = [[], []];
+  const candidates = findCandidates(keep).sort((a, b) => Number(a.wasCopied) - Number(b.wasCopied) || a.size - b.size);
+  let bytes = 0;
+  removePath(destination);
+  for (const { path, size } of candidates) {
+    const fits = kept.length < limit.files && bytes + size <= limit.bytes;
+    (fits ? kept : lost).push(path);
+    if (!fits) continue;
+    bytes += size;
+    mkdirSync(dirname(join(destination, path)), { recursive: true, mode: 0o700 });
+    copyFileSync(join(root, path), join(destination, path), constants.COPYFILE_FICLONE);
+  }
+  return { kept: kept.sort(), lost };
+}
+
+/** For a run that goes on in a new worktree. */
+export function restoreIgnoredFiles({ directory, root }: { directory: string; root: string }): void {
+  if (statsOf(directory)) cpSync(directory, root, { recursive: true, mode: constants.COPYFILE_FICLONE });
+}
+
+function findCandidates({ root, slot, ignored, saved, commandTimes = [] }: Keep): Candidate[] {
+  const isSaved = new Set(saved);
+  const found: Candidate[] = [];
+  let copies: Map<string, Copy> | undefined;
+  const isDuringCommand = (time: number): boolean => commandTimes.some(([start, end]) => time >= start && time <= end);
+  // A report of the agent's stays one if the verify command then formats it. Some file systems have no birth time.
+  const isFromOurCommand = ({ birthtimeMs, ctimeMs }: Stats, wasCopied: boolean): boolean =>
+    isDuringCommand(ctimeMs) && (wasCopied || !birthtimeMs || isDuringCommand(birthtimeMs));
+  const visit = (path: string): void => {
+    const name = posix.basename(path);
+    const stats = isCache(name) || isSaved.has(path) ? undefined : statsOf(`${root}/${path}`);
+    if (stats?.isDirectory() && !isDependencyDirectory(name)) {
+      const names = readdirSync(`${root}/${path}`);
+      if (!names.some((inner) => NOT_OUTPUT.includes(inner))) for (const inner of names) visit(`${path}/${inner}`);
+    }
+    if (!stats?.isFile()) return;
+    copies ??= byPath(slot ? readManifest(slotPaths(slot).manifest).copies : []);
+    const copy = copies.get(path);
+    if (copy?.[2] !== versionOf(stats) && !isFromOurCommand(stats, !!copy))
+      found.push({ path, size: stats.size, wasCopied: !!copy });
+  };
+  for (const path of ignored) if (!path.split("/").slice(0, -1).some(isDependencyDirectory)) visit(path);
+  return found;
+}
