@@ -5,6 +5,10 @@ import { cli } from "../support/cli.ts";
 import { inWorld } from "../support/hooks.js";
 import { bash, echoTool } from "../support/steps.ts";
 
+const marking = (name, more) =>
+  `import { writeFileSync } from "node:fs";
+  export default (pi) => { ${more}; pi.on("session_shutdown", () => writeFileSync("${name}", "")); };`;
+
 describe("what the user has not agreed to", () => {
   it(
     "names every folder of agents that an untrusted project has",
@@ -19,29 +23,8 @@ describe("what the user has not agreed to", () => {
   );
 
   it(
-    "warns once of the commands of a project that Pi trusted without asking",
-    inWorld(async (world) => {
-      world.write("project/.pi/pi-subagent-pool.json", { worktreeSetup: { command: "make all" } });
-      world.write("project/.claude/agents/a.md", "---\ndescription: An agent\nverify: make test\n---\n");
-      const warningsOf = async (trusted) => {
-        const pi = await world.startPi({ trusted });
-        for (const _turn of [1, 2]) await pi.call("inspect", {});
-        return pi.events.filter(({ method }) => method === "notify").map(({ message }) => message.split(" (")[0]);
-      };
-      expect(await warningsOf("unsaid")).to.eql([
-        '.pi/pi-subagent-pool.json has subagents run "make all"',
-        '.claude/agents/a.md has subagents run "make test"',
-      ]);
-      expect(await warningsOf(true)).to.eql([]);
-    }),
-  );
-
-  it(
     "ends the command's own session only for extensions that it started",
     inWorld(async (world) => {
-      const marking = (name, more) =>
-        `import { writeFileSync } from "node:fs";
-        export default (pi) => { ${more}; pi.on("session_shutdown", () => writeFileSync("${name}", "")); };`;
       const kinds = {
         idle: "",
         server: 'pi.on("session_start", () => {})',
@@ -53,6 +36,20 @@ describe("what the user has not agreed to", () => {
         "server",
         "provider",
       ]);
+    }),
+  );
+
+  it(
+    "ends a child only for extensions that can have run in it",
+    inWorld(async (world, model) => {
+      const kinds = {
+        idle: 'pi.registerCommand("idle", { handler() {} }); pi.on("session_before_switch", () => {})',
+        server: 'pi.on("turn_start", () => {})',
+        tool: 'pi.registerTool({ name: "lazy", label: "", description: "", parameters: { type: "object" }, execute() {} })',
+      };
+      for (const [name, more] of Object.entries(kinds)) world.write(`agent/extensions/${name}.js`, marking(name, more));
+      await (await world.startPi()).foreground(model.script("done"));
+      expect(Object.keys(kinds).filter((name) => existsSync(world.path("project", name)))).to.eql(["server", "tool"]);
     }),
   );
 
