@@ -110,12 +110,23 @@ export function loadSettings(place: Place): Settings {
     (file) => `${file.isProject}`,
   );
   const users = global.reduce(applyFile, { ...DEFAULTS, layers: [], warnings: [] });
-  if (!place.trusted) {
-    const limits = readSettings(join(place.cwd, ".pi", OWN_FILE), UntrustedSettings, []);
-    return { ...holdToLimits(overlay(users, limits), users), warnings: users.warnings };
-  }
+  if (!place.trusted)
+    return { ...holdToLimits(overlay(users, untrustedLimits(place)), users), warnings: users.warnings };
   const settings = project.reduce(applyFile, users);
   return place.approved ? settings : holdToLimits(settings, users);
+}
+
+/** A file that is broken stops a launch only if it seems to hold a limit, which could then not be kept. */
+function untrustedLimits({ cwd }: Place): Partial<Settings> {
+  const path = join(cwd, ".pi", OWN_FILE);
+  let text: string | undefined;
+  try {
+    text = readUserFile(path);
+    return readSettings(path, UntrustedSettings, []);
+  } catch (error) {
+    if (/budget|max.?depth|memory.?limit/i.test(text ?? "")) throw error;
+    return {};
+  }
 }
 
 /** Throws if the file is unusable, and otherwise returns its warnings. */

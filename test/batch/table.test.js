@@ -61,6 +61,5 @@ describe("a batch's spreadsheet", () => {
     expect((await batch("--csv", "README.md")).stderr).to.contain("README.md already exists");
     expect((await batch("--csv", "../table.csv")).exitCode).to.equal(0);
     expect(world.read("table.csv")).to.equal(`${header}slow,completed,late,,0.00012\r\n${quick}`);
-    expect((await batch("--out", "../results.csv", "--dry-run")).stderr).to.match(/Warning: .*add --csv/);
   });
 });

@@ -37,6 +37,7 @@ describe("agent files", () => {
     const parent = {
       cwd: world.path("project"),
       trusted: true,
+      approved: true,
       model: { provider: "p", id: "m", cost: { input: 1 } },
       tools: { active: ACTIVE, indirect: [], pendingNamespaces: [] },
       ...facts,
@@ -184,9 +185,10 @@ describe("agent files", () => {
     expect(names({ ...place, trusted: false })).to.equal("developer inner reviewer scout team/earlier");
     for (const name of ["inner", "file", "team/file", "nick"])
       expect(findRole(name, place).body).to.equal("user/agents/team/file.md");
-    expect(findRole("scout", place).path).to.contain("lib/roles");
+    expect(findRole("scout", place).body).to.equal("repo/.opencode/agent/scout.md");
+    expect(findRole("scout", { ...place, trusted: false }).path).to.contain("lib/roles");
     expect(() => findRole("reviewer", place)).to.throw(/review\.md: "launcher"/);
-    expect(describeRoles(place)).to.match(/:\n- inner: About\n- scout: .*\n- shared: About\n.*\nAlso: guest$/);
+    expect(describeRoles(place)).to.match(/:\n- inner: About\n- shared: About\n.*\nAlso: guest, scout$/);
   });
 
   it("have each of their keys in the manual", () => {

@@ -126,6 +126,14 @@ describe("limits from several files", () => {
   }
 
   it(
+    "an untrusted project's limit that cannot be read refuses the launch",
+    inWorld(async (world) => {
+      world.write(OWN, { budget: { maxCostUsd: "two" } });
+      expect(() => loadSettings({ agentDir: world.agentDir, cwd: world.cwd, trusted: false })).to.throw("maxCostUsd");
+    }),
+  );
+
+  it(
     "a role's limit on turns leaves the user's limit on tokens",
     inWorld(async (world, model) => {
       world.write(POOL_SETTINGS, { budget: { maxTokens: 200 } });

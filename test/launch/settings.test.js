@@ -6,7 +6,8 @@ const PROJECT = "project/.pi/pi-extensible-workflows/settings.json";
 
 describe("settings", () => {
   let world;
-  const load = (trusted = true) => loadSettings({ agentDir: world.agentDir, cwd: world.cwd, trusted });
+  const load = (trusted = true) =>
+    loadSettings({ agentDir: world.agentDir, cwd: world.cwd, trusted, approved: trusted });
   before(async () => {
     world = await World.create();
   });

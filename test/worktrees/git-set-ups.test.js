@@ -45,9 +45,9 @@ describe("worktrees, with real git", () => {
     world.write(".gitconfig", config);
     Object.assign(process.env, { GIT_DIR: world.path("nowhere"), GIT_INDEX_FILE: world.path("no-index") });
     const { id, value } = await inWorktree(
-      "printf '\\0\\377' > 'bin é.dat'; printf 'caf\\351 ' >> README.md; rm old.txt; chmod +x run.sh; ln -s link again; git branch --show-current",
+      "printf '\\0\\377' > 'bin é.dat'; printf 'caf\\351 ' >> README.md; rm old.txt; chmod +x run.sh; ln -s link again; git rev-parse --show-toplevel",
     );
-    expect(value).to.match(/^subagent-work-/);
+    expect(value).to.match(/\/subagent-work-/);
     expect((await manager.apply({ id })).changes).to.deep.include({
       applied: true,
       files: ["README.md", "again", "bin é.dat", "old.txt", "run.sh"],
