@@ -23,7 +23,7 @@ const results = await Promise.all([
     ...shared,
     entryPoints: {
       index: "lib/index.ts",
-      hosted: "lib/pi/hosted.ts",
+      hosted: "lib/extension/hosted.ts",
       cli: "lib/cli/main.ts",
       detached: "lib/cli/detached.ts",
       "store-probe": "lib/store/probe.ts",

@@ -4,7 +4,7 @@ import { setTimeout as sleep } from "node:timers/promises";
 import { parseArgs } from "node:util";
 import * as fc from "fast-check";
 import type { RunDetail } from "../lib/index.ts";
-import { ignore } from "../protocol/errors.ts";
+import { ignore } from "../lib/shared/errors.ts";
 import type { Call, Script } from "../test/support/model.ts";
 import type { Pi } from "../test/support/pi.ts";
 import { processesOf } from "../test/support/processes.ts";

@@ -1,8 +1,10 @@
 // The public API. Whatever is exported here must keep working in every later release.
-import type { SubagentDependencies, Subagents } from "./pi/api.ts";
-import { Service } from "./pi/service.ts";
+import type { SubagentDependencies, Subagents } from "./extension/api-types.ts";
+import { SubagentsApi } from "./extension/subagents-api.ts";
 
 export type { BatchResult } from "./batch/task.ts";
+export type { RunStatus, RunSummary } from "./domain/record.ts";
+export type { RunAnswer, RunDetail } from "./domain/views.ts";
 export type {
   BatchOptions,
   BatchTask,
@@ -11,14 +13,12 @@ export type {
   SubagentManager,
   SubagentRunRequest,
   Subagents,
-} from "./pi/api.ts";
-export { extension as default } from "./pi/register.ts";
-export { createSubagentTools } from "./pi/tools.ts";
-export type { RunStatus, RunSummary } from "./shapes/record.ts";
-export type { RunAnswer, RunDetail } from "./shapes/views.ts";
+} from "./extension/api-types.ts";
+export { extension as default } from "./extension/register.ts";
+export { createSubagentTools } from "./extension/tools.ts";
 export { registerSubagentAction, type SubagentAction } from "./ui/custom-actions.ts";
 
 /** Nothing is loaded, opened or started until the manager is first used. */
 export function createSubagentManager(dependencies: SubagentDependencies = {}): Subagents {
-  return new Service(dependencies);
+  return new SubagentsApi(dependencies);
 }

@@ -96,7 +96,7 @@ export const Job = v.object({
   /** The five tools, for a run that may delegate. */
   delegation: v.array(opaque<Pick<ToolDefinition, "name" | "label" | "description" | "parameters">>()),
   /** Whether the host has a say on each tool call. */
-  isGated: v.optional(v.boolean()),
+  checksToolCalls: v.optional(v.boolean()),
   reportsFileReads: v.optional(v.boolean()),
   transcriptPath: v.string(),
   logPath: v.string(),

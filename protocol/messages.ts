@@ -1,7 +1,10 @@
 import type { Api, AssistantMessage, Model, Usage } from "@earendil-works/pi-ai";
 import * as v from "valibot";
 import { opaque } from "./job.ts";
-import { ProcessId } from "./process-id.ts";
+
+/** A pid alone proves nothing once it has been reused. `start` is ticks since boot on Linux, epoch ms elsewhere. */
+export const ProcessId = v.object({ pid: v.pipe(v.number(), v.integer(), v.minValue(1)), start: v.number() });
+export type ProcessId = v.InferOutput<typeof ProcessId>;
 
 export const ToolCall = v.object({
   id: v.string(),
@@ -27,8 +30,8 @@ export const Report = v.variant("type", [
 export type Report = v.InferOutput<typeof Report>;
 
 /** What an attempt left behind once its session had closed. */
-export const Aftermath = v.object({ reusable: v.boolean(), ranCommands: v.boolean() });
-export type Aftermath = v.InferOutput<typeof Aftermath>;
+export const AttemptSummary = v.object({ reusable: v.boolean(), ranCommands: v.boolean() });
+export type AttemptSummary = v.InferOutput<typeof AttemptSummary>;
 
 /** `trouble` can follow "The command", and is absent if it passed. */
 export const CommandResult = v.object({ trouble: v.optional(v.string()), output: v.string() });
@@ -90,7 +93,7 @@ export const ProposedCall = v.object({
 export type ProposedCall = v.InferOutput<typeof ProposedCall>;
 
 /** What the parent's extensions make of such a call. */
-export interface Ruling {
+export interface PermissionDecision {
   block?: { reason?: string; terminate?: boolean };
   /** Present if they rewrote it. */
   input?: string;

@@ -2,7 +2,7 @@
 import { readFileSync, writeFileSync } from "node:fs";
 import { type JsonSchema, toJsonSchema } from "@valibot/to-json-schema";
 import * as v from "valibot";
-import { OwnSettings } from "../lib/launch/settings.ts";
+import { OwnSettings } from "../lib/config/settings.ts";
 import { packageFile } from "../lib/package-files.ts";
 
 export const SCHEMA_FILE = packageFile("schemas/pi-subagent-pool.schema.json");

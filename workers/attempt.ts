@@ -1,12 +1,12 @@
 import { AsyncLocalStorage } from "node:async_hooks";
 import type { AgentSession } from "@earendil-works/pi-coding-agent";
-import { endings } from "../protocol/endings.ts";
+import { onAbort, within } from "../lib/shared/async.ts";
+import { endings } from "../lib/shared/endings.ts";
+import { ignore } from "../lib/shared/errors.ts";
+import type { Sdk } from "../lib/shared/pi.ts";
 import type { AttemptGuest, AttemptHost } from "../protocol/endpoints.ts";
-import { ignore } from "../protocol/errors.ts";
 import type { Job } from "../protocol/job.ts";
-import type { Aftermath } from "../protocol/messages.ts";
-import type { Sdk } from "../protocol/pi.ts";
-import { onAbort, within } from "../protocol/waiting.ts";
+import type { AttemptSummary } from "../protocol/messages.ts";
 import { isClean } from "./containment/leftovers.ts";
 import { inScope, type Scope } from "./containment/scope.ts";
 import { endChildren } from "./containment/spawns.ts";
@@ -14,7 +14,7 @@ import { HostLink } from "./host-link.ts";
 import { ModelStreams } from "./relay/streams.ts";
 import { converse } from "./session/converse.ts";
 import { createSession, startExtensions } from "./session/create.ts";
-import { Inbox } from "./session/inbox.ts";
+import { SteeringQueue } from "./session/steering.ts";
 import { runCheck } from "./session/verify.ts";
 
 /** One attempt in a worker: open a session, talk until there is an outcome, and close it. */
@@ -23,7 +23,7 @@ export class Attempt {
   readonly #sdk: Sdk;
   readonly #job: Job;
   readonly #link: HostLink;
-  readonly #inbox: Inbox;
+  readonly #steering: SteeringQueue;
   readonly #streams: ModelStreams;
   readonly #abort = new AbortController();
   #verify: AttemptGuest["verify"] = () => Promise.reject(new Error("The attempt has no session."));
@@ -32,10 +32,10 @@ export class Attempt {
     this.#sdk = sdk;
     this.#job = job;
     this.#link = new HostLink(host);
-    this.#inbox = new Inbox(job.steering);
-    this.#streams = new ModelStreams(this.#link, this.#inbox);
+    this.#steering = new SteeringQueue(job.steering);
+    this.#streams = new ModelStreams(this.#link, this.#steering);
     this.guest = {
-      steer: async (message) => this.#inbox.add(message),
+      steer: async (message) => this.#steering.add(message),
       abort: async () => this.#abort.abort(),
       deltas: async (callId, deltas) => this.#streams.receive(callId, deltas),
       hook: async (callId, name, value) => this.#streams.runHook(callId, name, value),
@@ -43,7 +43,7 @@ export class Attempt {
     };
   }
 
-  run(): Promise<Aftermath> {
+  run(): Promise<AttemptSummary> {
     return inScope(this.#job, this.#link, async (scope: Scope) => {
       const closed = await this.#hostSession();
       await endChildren(scope);
@@ -66,7 +66,7 @@ export class Attempt {
       await startExtensions(child.session, this.#job, this.#link);
       const { text: task, isEmpty } = this.#job.task;
       if (isEmpty) await this.#link.host.settle(endings.answered(""), Number.POSITIVE_INFINITY);
-      else await converse({ ...child, inbox: this.#inbox, link: this.#link, task, signal });
+      else await converse({ ...child, steering: this.#steering, link: this.#link, task, signal });
     } catch (error) {
       await this.#link.host.settle(endings.threw(error, "AGENT_FAILED"), 0).catch(ignore);
     }

@@ -1,7 +1,7 @@
+import { onAbort, unlessAborted } from "../lib/shared/async.ts";
+import { ignore } from "../lib/shared/errors.ts";
 import type { AttemptHost } from "../protocol/endpoints.ts";
-import { ignore } from "../protocol/errors.ts";
 import type { Report } from "../protocol/messages.ts";
-import { onAbort, unlessAborted } from "../protocol/waiting.ts";
 
 /** An attempt's line to the main thread. */
 export class HostLink {

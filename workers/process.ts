@@ -1,5 +1,5 @@
 import { Worker } from "node:worker_threads";
-import { ipcPort } from "../protocol/endpoints.ts";
+import { ipcPort } from "../lib/shared/ports.ts";
 import { killChildren } from "./containment/spawns.ts";
 import { serve } from "./serve.ts";
 

@@ -2,10 +2,11 @@ import { flushCompileCache } from "node:module";
 import { setImmediate as nextTurn } from "node:timers/promises";
 import { inspect } from "node:util";
 import * as v from "valibot";
-import { type AttemptHost, asBytes, connect, type HostApi, type Port, type WorkerApi } from "../protocol/endpoints.ts";
-import { ignore } from "../protocol/errors.ts";
+import { ignore } from "../lib/shared/errors.ts";
+import { IN_WORKER, type Sdk } from "../lib/shared/pi.ts";
+import { asBytes, connect, type Port } from "../lib/shared/ports.ts";
+import type { AttemptHost, HostApi, WorkerApi } from "../protocol/endpoints.ts";
 import { Job } from "../protocol/job.ts";
-import { IN_WORKER, type Sdk } from "../protocol/pi.ts";
 import { Attempt } from "./attempt.ts";
 import { importPi } from "./boot/import-pi.ts";
 import { followRunDirectory } from "./containment/directory.ts";
@@ -13,7 +14,7 @@ import { watchLeftovers } from "./containment/leftovers.ts";
 import { captureOutput, writeLog } from "./containment/output.ts";
 import { currentScope } from "./containment/scope.ts";
 import { childrenReaped, watchSpawns } from "./containment/spawns.ts";
-import { rehearse } from "./rehearsal.ts";
+import { warmUp } from "./warm-up.ts";
 
 /** Turns this thread or process into a worker. */
 export function serve(port: Port): void {
@@ -29,8 +30,8 @@ export function serve(port: Port): void {
       flushCompileCache();
       watchLeftovers();
     },
-    rehearse() {
-      const outcome = rehearse(sdk).finally(flushCompileCache);
+    warmUp() {
+      const outcome = warmUp(sdk).finally(flushCompileCache);
       ahead = outcome.catch(ignore);
       return outcome;
     },

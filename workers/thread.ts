@@ -1,5 +1,5 @@
 import type { MessagePort } from "node:worker_threads";
-import { threadPort } from "../protocol/endpoints.ts";
+import { threadPort } from "../lib/shared/ports.ts";
 import { serve } from "./serve.ts";
 
 /** The piscina task. It lasts as long as the thread, so it rejects exactly when the thread dies. */

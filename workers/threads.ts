@@ -5,11 +5,11 @@ import { setImmediate as nextTurn } from "node:timers/promises";
 import { fileURLToPath } from "node:url";
 import { MessageChannel, type Worker } from "node:worker_threads";
 import { Piscina } from "piscina";
-import { inBundles } from "../protocol/bundles.ts";
+import { inBundles } from "../lib/shared/bundles.ts";
+import { ignore, messageOf } from "../lib/shared/errors.ts";
+import { restrainHeapGrowth } from "../lib/shared/heap.ts";
+import { channelsOf, connect, ipcPort } from "../lib/shared/ports.ts";
 import type { ThreadsApi } from "../protocol/endpoints.ts";
-import { channelsOf, connect, ipcPort } from "../protocol/endpoints.ts";
-import { ignore, messageOf } from "../protocol/errors.ts";
-import { restrainHeapGrowth } from "../protocol/heap.ts";
 import { prepareForThreads } from "./boot/import-pi.ts";
 
 /** Far above any `memoryLimitMb`. A thread that reaches V8's own limit can abort the whole process. */

@@ -48,10 +48,10 @@ async function oneBatch(world: World, random: () => number, all: Script[]): Prom
   all.push(...scripts);
   world.write("tasks.jsonl", jsonLines(scripts.map(({ prompt }, key) => ({ key, prompt }))));
   for (let kill = 0; kill < KILLS_A_BATCH; kill++) {
-    const sitting = cli(world, COMMAND);
-    await Promise.race([sitting, sleep(random() * LONGEST_SITTING_MS)]);
-    sitting.kill("SIGKILL");
-    await sitting;
+    const invocation = cli(world, COMMAND);
+    await Promise.race([invocation, sleep(random() * LONGEST_SITTING_MS)]);
+    invocation.kill("SIGKILL");
+    await invocation;
   }
   await cli(world, COMMAND);
   const results = resultsIn(world.read("out.jsonl")).filter(({ state }) => state === "completed");

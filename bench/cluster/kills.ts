@@ -1,6 +1,6 @@
 import { setTimeout as sleep } from "node:timers/promises";
 import * as fc from "fast-check";
-import { within } from "../../protocol/waiting.ts";
+import { within } from "../../lib/shared/async.ts";
 import { cli } from "../../test/support/cli.ts";
 import { textOf } from "../../test/support/model.ts";
 import type { Cluster, Command } from "../../test/support/queue.ts";

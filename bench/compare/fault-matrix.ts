@@ -1,6 +1,6 @@
 import { setTimeout as sleep } from "node:timers/promises";
-import { ignore } from "../../protocol/errors.ts";
-import { within } from "../../protocol/waiting.ts";
+import { within } from "../../lib/shared/async.ts";
+import { ignore } from "../../lib/shared/errors.ts";
 import { textOf } from "../../test/support/model.ts";
 import { isFollowUp, type PiEvent } from "../../test/support/pi.ts";
 import { call, fault, gate } from "../../test/support/steps.ts";

@@ -84,14 +84,14 @@ export function printSpeed(samples: Samples): void {
   const rows = MEASURES.filter(({ figure }) => CONTENDERS.some(({ name }) => samples[name]?.[figure])).map(
     ({ figure, title, peer }) => {
       const cells = CONTENDERS.map(({ name }) => (samples[name]?.[figure] ? spread(samples[name][figure]) : "–"));
-      const verdict = scores
+      const attribution = scores
         .filter((found) => found.figure === figure)
         .map(
           ({ contender, score, target, isMet }) =>
             `${contender}: ${rounded(score)}${peer ? ` × ${peer.name}` : ""}, target ${target}${isMet ? "" : ", **missed**"}`,
         )
         .join("; ");
-      return [title, ...cells, verdict];
+      return [title, ...cells, attribution];
     },
   );
   if (rows.length > 0)

@@ -1,13 +1,13 @@
 import { randomUUID } from "node:crypto";
 import { mkdirSync } from "node:fs";
 import * as v from "valibot";
-import { RunRecord } from "../../lib/shapes/record.ts";
-import { Store } from "../../lib/store/store.ts";
+import { RunRecord } from "../../lib/domain/record.ts";
+import { Database } from "../../lib/store/database.ts";
 import type { World } from "../../test/support/world.ts";
 
 /** Gives the world this many settled runs, each with a folder, and returns the ID of one of them. */
 export async function fillStore(world: World, count: number, sessionId = "earlier"): Promise<string> {
-  const { store } = await Store.open(world.path("agent/subagents/store"));
+  const { db: store } = await Database.open(world.path("agent/subagents/store"));
   const records = Array.from({ length: count }, (_, sequence) => {
     const startedAt = Date.now() - (count - sequence) * 1000;
     const fields = { state: "completed", label: `old run ${sequence}`, mode: "background", attempts: 1, progress: {} };

@@ -1,7 +1,8 @@
 import { setImmediate as nextTurn } from "node:timers/promises";
-import { type Failure, failureOf, SubagentError } from "../../protocol/errors.ts";
-import type { Plan } from "../launch/plan.ts";
-import type { RunRequest } from "../shapes/request.ts";
+import type { Failure } from "../../protocol/outcome.ts";
+import type { Plan } from "../config/plan.ts";
+import type { RunRequest } from "../domain/request.ts";
+import { failureOf, SubagentError } from "../shared/errors.ts";
 import { clip } from "../text/wording.ts";
 import { type BatchSettings, type Entry, type Provenance, parseTask, type Task } from "./task.ts";
 
@@ -29,7 +30,7 @@ export async function* checkTasks(
   const problems: Problem[] = [];
   const places = new Map<string, string>();
   const identities = new Map<string, number>();
-  const gates = new Map<string, string | undefined>();
+  const extensions = new Map<string, string | undefined>();
   let position = 0;
   for await (const { place, read, key: defaultKey, input } of entries) {
     if (++position % TASKS_BETWEEN_YIELDS === 0) await nextTurn();
@@ -45,14 +46,14 @@ export async function* checkTasks(
       identities.set(task.identity, twins + 1);
       task.identity += `/${twins}`;
       const options = optionsOf(task.request);
-      if (!gates.has(options)) {
+      if (!extensions.has(options)) {
         // Noted first, so that a fault which many tasks share is told once.
-        gates.set(options, undefined);
+        extensions.set(options, undefined);
         // A task that chooses nothing for itself is not to blame for the flags or the settings.
         if (options === optionsOf(defaults)) where = undefined;
-        gates.set(options, (await plan(task.request)).settings.verify);
+        extensions.set(options, (await plan(task.request)).settings.verify);
       }
-      task.verify = gates.get(options);
+      task.verify = extensions.get(options);
       if (problems.length === 0) yield { ...task, from: { position, input: input ?? (fields as Provenance["input"]) } };
     } catch (error) {
       if (problems.push({ ...failureOf(error, "INVALID_METADATA"), place: where }) === MOST_PROBLEMS || streaming)

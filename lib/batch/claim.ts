@@ -1,9 +1,9 @@
 // What ties a task to its run, and whether that run still answers the task as it is today.
 
-import { type RunRecord, tokensOf } from "../shapes/record.ts";
-import type { Store } from "../store/store.ts";
+import { type RunRecord, tokensOf } from "../domain/record.ts";
+import type { Database } from "../store/database.ts";
+import { type Amount, add } from "./budget/estimator.ts";
 import type { Commit } from "./commit.ts";
-import { type Amount, add } from "./quotes.ts";
 import { type BatchSettings, digest, type Task, wasCutShort } from "./task.ts";
 
 /** Which run has a task. The run's own record is the only copy of the result, so the two cannot disagree. */
@@ -30,7 +30,7 @@ export function isClaimOf(task: Task, claim: Claim): boolean {
 
 /** With `retryFailed`, other options are meant for the failures, and leave the completed tasks alone. */
 export function stands(task: Task, claim: Claim, record: RunRecord, { retryFailed }: BatchSettings): boolean {
-  if (needsOtherGate(task, claim, record)) return false;
+  if (needsOtherVerify(task, claim, record)) return false;
   if (retryFailed) return record.state === "completed";
   return !wasCutShort(record) && claim.options === fingerprints(task).options;
 }
@@ -41,7 +41,7 @@ export function predates({ commit }: Claim, { state, startedAt }: RunRecord, hea
 }
 
 /** An answer must not pass for one that today's command has checked, nor a failure outlive the command that it failed. */
-export function needsOtherGate({ verify }: Task, claim: Claim, { state, error }: RunRecord): boolean {
+export function needsOtherVerify({ verify }: Task, claim: Claim, { state, error }: RunRecord): boolean {
   if (verify === claim.verify) return false;
   return state === "completed" ? verify !== undefined : error?.code === "VERIFY_FAILED";
 }
@@ -55,8 +55,8 @@ export function canGoOn(task: Task, claim: Claim, record: RunRecord): boolean {
   );
 }
 
-export function spentOn(claim: Claim | undefined, store: Store): Amount {
-  const spent = claim && store.record(claim.runId)?.progress.accounting;
+export function spentOn(claim: Claim | undefined, db: Database): Amount {
+  const spent = claim && db.record(claim.runId)?.progress.accounting;
   const earlier = { cost: claim?.earlierCost ?? 0, tokens: claim?.earlierTokens ?? 0 };
   return spent ? add(earlier, { cost: spent.cost, tokens: tokensOf(spent) }) : earlier;
 }

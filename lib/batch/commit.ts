@@ -1,6 +1,6 @@
 import { execFile } from "node:child_process";
 import { promisify } from "node:util";
-import { ignore } from "../../protocol/errors.ts";
+import { ignore } from "../shared/errors.ts";
 import { withoutGitLocations } from "../worktrees/environment.ts";
 
 export interface Commit {

@@ -1,6 +1,6 @@
 import { setMaxListeners } from "node:events";
-import { ignore } from "../../protocol/errors.ts";
-import { onAbort } from "../../protocol/waiting.ts";
+import { onAbort } from "../shared/async.ts";
+import { ignore } from "../shared/errors.ts";
 import type { Task, TaskResult } from "./task.ts";
 
 export interface Performer {

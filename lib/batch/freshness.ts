@@ -1,17 +1,20 @@
 import { realpath } from "node:fs/promises";
 import { resolve } from "node:path";
-import { fileVersion } from "../../protocol/file-version.ts";
-import type { RunRecord } from "../shapes/record.ts";
+import type { RunRecord } from "../domain/record.ts";
+import { fileVersion } from "../shared/file-version.ts";
 import type { AppliedChange } from "../worktrees/applied-log.ts";
 
 /** Tells whether a stored answer is out of date, as `make` would: a file that its run read has changed since. */
 export class Freshness {
   readonly #cwd: string;
+  readonly #outputs: (string | undefined)[];
   /** By path. Many tasks read the same few files. */
   readonly #versions = new Map<string, Promise<string>>();
   #applied: Promise<Map<string, AppliedChange[]>> | undefined;
 
-  constructor(cwd: string) {
+  /** The batch's own `outputs` change every time that it runs, and a search may have met them. */
+  constructor(cwd: string, outputs: (string | undefined)[]) {
+    this.#outputs = outputs;
     this.#cwd = cwd;
   }
 
@@ -21,6 +24,7 @@ export class Freshness {
     if (state !== "completed" || changes || wasDiscarded || hasWritten) return undefined;
     for (const [path, version] of Object.entries(filesRead)) {
       const file = resolve(this.#cwd, path);
+      if (this.#outputs.includes(file)) continue;
       if (!this.#versions.has(file)) this.#versions.set(file, fileVersion(file));
       const now = (await this.#versions.get(file)) as string;
       if (now !== version && !(await this.#afterOurChanges(file, version)).has(now)) return path;

@@ -1,5 +1,5 @@
+import type { Activity } from "./backend.ts";
 import type { TaskResult } from "./task.ts";
-import type { Activity } from "./venue.ts";
 
 interface Tally {
   completed: number;

@@ -1,11 +1,11 @@
 import { createHash } from "node:crypto";
 import * as v from "valibot";
-import { endings, isProviderOut } from "../../protocol/endings.ts";
+import { CommandOptions } from "../domain/options.ts";
+import { Accounting, type RunRecord } from "../domain/record.ts";
+import { parseArguments, RunRequest } from "../domain/request.ts";
+import type { RunDetail } from "../domain/views.ts";
 import { wholeNumber } from "../input/schemas.ts";
-import { CommandOptions } from "../shapes/options.ts";
-import { Accounting, type RunRecord } from "../shapes/record.ts";
-import { parseArguments, RunRequest } from "../shapes/request.ts";
-import type { RunDetail } from "../shapes/views.ts";
+import { endings, isProviderOut } from "../shared/endings.ts";
 
 const Key = v.union(
   [v.pipe(v.string(), v.trim(), v.maxLength(1024)), v.pipe(v.number(), v.safeInteger())],

@@ -2,14 +2,14 @@
 
 import { randomUUID } from "node:crypto";
 import * as v from "valibot";
-import { ignore, SubagentError } from "../../protocol/errors.ts";
-import { Turnstile } from "../../protocol/turnstile.ts";
-import { onAbort } from "../../protocol/waiting.ts";
-import type { Plan } from "../launch/plan.ts";
+import type { Plan } from "../config/plan.ts";
+import { Baseline } from "../domain/baseline.ts";
+import type { Services } from "../domain/parent.ts";
+import { needsAttention, type RunRecord } from "../domain/record.ts";
 import type { Manager } from "../runs/manager.ts";
-import { Baseline } from "../shapes/baseline.ts";
-import type { Services } from "../shapes/parent.ts";
-import { needsAttention, type RunRecord } from "../shapes/record.ts";
+import { onAbort } from "../shared/async.ts";
+import { ignore, SubagentError } from "../shared/errors.ts";
+import { Turnstile } from "../shared/semaphore.ts";
 import { plain } from "../text/plain.ts";
 import { clip } from "../text/wording.ts";
 import { type BatchSettings, digest } from "./task.ts";
@@ -88,7 +88,7 @@ export class VerifyCheck {
       .wait(id)
       .finally(onAbort(signal, () => manager.stop(id).catch(ignore)));
     const { record } = await manager.find(id);
-    if (!needsAttention(record) && !record.changes) await manager.archive.remove(record);
+    if (!needsAttention(record) && !record.changes) await manager.store.remove(record);
     if (error?.code === "WORKTREE_FAILED")
       this.halt = new SubagentError("WORKTREE_FAILED", `no worktree can be set up: ${error.message}`);
     // Any other trouble is not the command's, and the tasks will show whether it lasts.

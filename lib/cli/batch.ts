@@ -1,13 +1,13 @@
 import { Presets, SingleBar } from "cli-progress";
-import { ignore } from "../../protocol/errors.ts";
-import { restrainHeapGrowth } from "../../protocol/heap.ts";
-import { commandLine } from "../batch/earlier-stage.ts";
-import type { BatchFlags } from "../batch/flags.ts";
+import { commandLine } from "../batch/input/earlier-stage.ts";
+import type { BatchFlags } from "../batch/input/flags.ts";
+import { readBatch } from "../batch/input/read-file.ts";
+import { announcement, progressLine, summary } from "../batch/output/wording.ts";
+import { writeBatch } from "../batch/output/write-file.ts";
 import type { BatchProgress } from "../batch/progress.ts";
-import { readBatch } from "../batch/read-file.ts";
-import { announcement, progressLine, summary } from "../batch/wording.ts";
-import { writeBatch } from "../batch/write-file.ts";
 import { Ledger } from "../runs/ledger.ts";
+import { ignore } from "../shared/errors.ts";
+import { restrainHeapGrowth } from "../shared/heap.ts";
 import { EXIT, type Shell } from "./shell.ts";
 
 const REPAINT_MS = 200;

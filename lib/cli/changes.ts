@@ -1,9 +1,9 @@
 // The commands that apply and discard runs' changes.
 
-import { type Resolution, resolveMany } from "../archive/bulk.ts";
-import { type NamedRun, readResults } from "../batch/read-results.ts";
+import { type NamedRun, readResults } from "../batch/input/read-results.ts";
+import { shortId } from "../domain/views.ts";
 import { invalid } from "../input/issues.ts";
-import { shortId } from "../shapes/views.ts";
+import { type Resolution, resolveMany } from "../runs/changes.ts";
 import { oneLine } from "../text/plain.ts";
 import { plural } from "../text/wording.ts";
 import { EXIT, type Shell } from "./shell.ts";
@@ -33,7 +33,7 @@ export async function resolveChanges(shell: Shell, action: Action, prefixes: str
   const runs = [...new Map(named.map((run) => [run.id ?? run, run])).values()];
   const ids = runs.flatMap(({ id }) => id ?? []);
   const options = { isDryRun: dryRun, isOnlyCompleted: !only, deletesBranches: deleteBranches };
-  const resolved = (await shell.failingOnRefusal(() => resolveMany(manager.archive, action, ids, options))).values();
+  const resolved = (await shell.failingOnRefusal(() => resolveMany(manager.store, action, ids, options))).values();
   const all = runs.map((run): Named => {
     if (!run.id) return { ...run, outcome: "skipped", reason: "It never started." };
     const resolution = resolved.next().value as Resolution;
@@ -47,7 +47,7 @@ export async function resolveChanges(shell: Shell, action: Action, prefixes: str
   const done = all.flatMap(({ outcome, record }) => (outcome === "done" && record && !dryRun ? [record] : []));
   for (const [first, ...others] of Map.groupBy(done, ({ sessionId }) => sessionId).values())
     if (first)
-      await shell.noteDeed(
+      await shell.recordUserAction(
         first,
         `${PAST[action]} the changes of${others.length > 0 ? ` ${plural(others.length, "other run")} and` : ""}`,
       );
@@ -63,7 +63,7 @@ export async function resolveChanges(shell: Shell, action: Action, prefixes: str
 
 async function resolveOne(shell: Shell, action: Action, id: string, flags: Flags): Promise<void> {
   const run = await shell.failingOnRefusal(async () => (await shell.manager()).resolveChanges(id, action));
-  await shell.noteDeed(run, `${PAST[action]} the changes of`);
+  await shell.recordUserAction(run, `${PAST[action]} the changes of`);
   const { changes } = run;
   await shell.print(
     { id, changes },

@@ -1,8 +1,9 @@
 // The commands that steer, stop and await runs, whichever process has them.
+
+import { parseArguments, SteerRequest, WaitRequest } from "../domain/request.ts";
+import type { RunDetail } from "../domain/views.ts";
 import type { Caller } from "../runs/reach.ts";
 import { waitFor } from "../runs/waiting.ts";
-import { parseArguments, SteerRequest, WaitRequest } from "../shapes/request.ts";
-import type { RunDetail } from "../shapes/views.ts";
 import { valueText } from "../ui/format.ts";
 import { outcomeOf } from "./launch.ts";
 import { EXIT, type Shell } from "./shell.ts";

@@ -4,13 +4,13 @@ import { once } from "node:events";
 import { enableCompileCache } from "node:module";
 import { setTimeout as sleep } from "node:timers/promises";
 import type { ModelRegistry } from "@earendil-works/pi-coding-agent";
-import { ignore, messageOf, SubagentError } from "../../protocol/errors.ts";
-import { findSdk, installationOf } from "../launch/installation.ts";
-import type { Plan } from "../launch/plan.ts";
-import { StandIn } from "../pi/gate/stand-in.ts";
-import { openStandalone } from "../pi/standalone.ts";
-import type { Commission } from "../runs/detached.ts";
+import type { Plan } from "../config/plan.ts";
+import { openHeadlessSession } from "../pi-adapter/headless-session.ts";
+import { findSdk, installationOf } from "../pi-adapter/installation.ts";
+import { OfflinePermissions } from "../pi-adapter/permissions/offline.ts";
+import type { DetachedOptions } from "../runs/detached.ts";
 import { Manager } from "../runs/manager.ts";
+import { ignore, messageOf, SubagentError } from "../shared/errors.ts";
 
 /** Time for whoever started it to connect. */
 const SHORTEST_IDLE_MS = 1000;
@@ -19,25 +19,25 @@ const POLL_MS = 200;
 enableCompileCache();
 // An extension's stray promise must not take every run with it.
 process.on("unhandledRejection", ignore);
-const [commission] = (await once(process, "message")) as [Commission];
-await serve(commission).catch((error) => new Promise((sent) => process.send?.({ problem: messageOf(error) }, sent)));
+const [settings] = (await once(process, "message")) as [DetachedOptions];
+await serve(settings).catch((error) => new Promise((sent) => process.send?.({ problem: messageOf(error) }, sent)));
 process.exit();
 
-async function serve({ key, trusted, idleMs, ...directories }: Commission): Promise<void> {
+async function serve({ key, trusted, idleMs, ...directories }: DetachedOptions): Promise<void> {
   const installation = installationOf(await findSdk(), directories);
-  const standalone = await openStandalone(installation, process.cwd(), trusted);
-  const { models } = standalone.parent();
+  const headless = await openHeadlessSession(installation, process.cwd(), trusted);
+  const { models } = headless.parent();
   const manager: Manager = new Manager(installation, {
-    async adopt({ plan, seed }) {
-      const gate = seed && new StandIn(seed, installation);
-      const status = await manager.execute(await withReachableModels(plan as Plan, models), { models, gate });
-      const closed = manager.wait(status.id).then(() => gate?.close(), ignore);
+    async adopt({ plan, permissionState }) {
+      const permissions = permissionState && new OfflinePermissions(permissionState, installation);
+      const status = await manager.execute(await withReachableModels(plan as Plan, models), { models, permissions });
+      const closed = manager.wait(status.id).then(() => permissions?.close(), ignore);
       closed.finally(manager.beforeClosing(() => closed));
       return status;
     },
   });
-  const [store, socket] = await Promise.all([manager.archive.open(), manager.listen()]);
-  await store.putAll([[key, socket]]);
+  const [db, socket] = await Promise.all([manager.store.open(), manager.listen()]);
+  await db.putAll([[key, socket]]);
   process.send?.({ socket }, ignore);
 
   const leaving = new AbortController();
@@ -46,9 +46,9 @@ async function serve({ key, trusted, idleMs, ...directories }: Commission): Prom
     await sleep(POLL_MS);
     if (!manager.isIdle) busyAt = Date.now();
   }
-  manager.beforeClosing(() => store.decide((put) => store.get(key) === socket && put(key, undefined)));
+  manager.beforeClosing(() => db.decide((put) => db.get(key) === socket && put(key, undefined)));
   await manager.dispose();
-  await standalone.close();
+  await headless.close();
 }
 
 /** What the parent has from its command line, such as `--api-key` or an `-e` provider, this process lacks. */

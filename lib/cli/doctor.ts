@@ -1,14 +1,14 @@
 import { existsSync } from "node:fs";
-import { ignore, messageOf } from "../../protocol/errors.ts";
-import { compileAll } from "../../protocol/selector.ts";
-import { queueOf } from "../batch/flags.ts";
-import { planRun } from "../launch/plan.ts";
-import { roleFiles, tryRole } from "../launch/roles.ts";
-import { checkSettingsFile, settingsFiles } from "../launch/settings.ts";
+import { queueOf } from "../batch/input/flags.ts";
+import { planRun } from "../config/plan.ts";
+import { roleFiles, tryRole } from "../config/roles/find.ts";
+import { checkSettingsFile, settingsFiles } from "../config/settings.ts";
+import { WorkerKind } from "../domain/options.ts";
+import type { Parent } from "../domain/parent.ts";
 import { Pool } from "../pool/pool.ts";
 import type { Manager } from "../runs/manager.ts";
-import { WorkerKind } from "../shapes/options.ts";
-import type { Parent } from "../shapes/parent.ts";
+import { ignore, messageOf } from "../shared/errors.ts";
+import { compileAll } from "../shared/selector.ts";
 import { plural } from "../text/wording.ts";
 import { Git, OLDEST_GIT } from "../worktrees/git.ts";
 import { EXIT, type Shell } from "./shell.ts";
@@ -42,11 +42,11 @@ export async function doctor(
   await check("git", checkGit);
   await check("Pi", async () => {
     const { sdk } = (await shell.manager()).installation;
-    return [`${sdk.VERSION} in ${sdk.getPackageDir()}`, ...(await shell.standalone(flags.approve)).problems];
+    return [`${sdk.VERSION} in ${sdk.getPackageDir()}`, ...(await shell.headless(flags.approve)).problems];
   });
-  const standalone = await shell.standalone(flags.approve).catch(ignore);
-  if (standalone) {
-    const [manager, parent] = [await shell.manager(), standalone.parent()];
+  const headless = await shell.headless(flags.approve).catch(ignore);
+  if (headless) {
+    const [manager, parent] = [await shell.manager(), headless.parent()];
     const place = { ...parent, agentDir: manager.installation.agentDir };
     await check("store", async () => [
       `${plural((await manager.list()).length, "run")} in ${manager.installation.storageDir}`,
@@ -71,7 +71,7 @@ export async function doctor(
 
   const queue = queueOf(flags.queue);
   if (queue) {
-    const health = (await import("../batch/cluster/health.ts")).healthOf(queue, process.cwd());
+    const health = (await import("../cluster/health.ts")).healthOf(queue, process.cwd());
     for (const name of Object.keys(await health.catch(() => ({ queue }))))
       await check(name, async () => (await health)[name] as Finding);
   }

@@ -1,18 +1,18 @@
 // The commands that start one run.
 
 import * as v from "valibot";
-import { ignore, messageOf, SubagentError } from "../../protocol/errors.ts";
-import { onAbort } from "../../protocol/waiting.ts";
-import type { BatchFlags } from "../batch/flags.ts";
-import { optionsOf, readInput } from "../batch/read-file.ts";
-import type { Launch } from "../control/orders.ts";
+import type { BatchFlags } from "../batch/input/flags.ts";
+import { optionsOf, readInput } from "../batch/input/read-file.ts";
+import { CommandOptions } from "../domain/options.ts";
+import type { RunStatus } from "../domain/record.ts";
+import { ContinueRequest, parseArguments, RunRequest } from "../domain/request.ts";
+import type { RunDetail } from "../domain/views.ts";
+import { answerOf, shortId } from "../domain/views.ts";
 import { describeIssues, invalid } from "../input/issues.ts";
+import type { Launch } from "../rpc/methods.ts";
 import { dialOwner } from "../runs/reach.ts";
-import { CommandOptions } from "../shapes/options.ts";
-import type { RunStatus } from "../shapes/record.ts";
-import { ContinueRequest, parseArguments, RunRequest } from "../shapes/request.ts";
-import type { RunDetail } from "../shapes/views.ts";
-import { answerOf, shortId } from "../shapes/views.ts";
+import { onAbort } from "../shared/async.ts";
+import { ignore, messageOf, SubagentError } from "../shared/errors.ts";
 import { plain } from "../text/plain.ts";
 import { plural } from "../text/wording.ts";
 import { valueText } from "../ui/format.ts";
@@ -37,15 +37,15 @@ export async function continueRun(
   given: string | undefined,
   flags: Flags,
 ): Promise<void> {
-  const sequel = parseArguments(ContinueRequest, {
+  const continuation = parseArguments(ContinueRequest, {
     id: await shell.id(prefix),
     message: given === "-" ? await readText() : given,
   });
-  const earlier = await (await shell.manager()).inspect(sequel.id);
+  const earlier = await (await shell.manager()).inspect(continuation.id);
   // A run from another directory has the trust that it had there.
   if (earlier.cwd === process.cwd()) await warnIfUntrusted(shell, flags.approve);
-  const launched = await start(shell, (mode) => ({ sequel: { ...sequel, mode } }), flags);
-  await shell.noteDeed(earlier, `continued, as ${launched.id},`);
+  const launched = await start(shell, (mode) => ({ continuation: { ...continuation, mode } }), flags);
+  await shell.recordUserAction(earlier, `continued, as ${launched.id},`);
   await report(shell, launched, flags);
 }
 
@@ -65,7 +65,7 @@ async function start(
   if (!success) throw invalid(describeIssues(issues, CommandOptions));
   const launchIn: typeof asked = (mode) => ({ ...asked(mode), verification });
   const launch = launchIn(detach ? "background" : "foreground");
-  const above = await shell.enclosingRun();
+  const above = await shell.shellOwner();
   if (above) {
     const peer = await dialOwner(above);
     if (!peer) throw new SubagentError("CANCELLED", "The subagent that ran this command has ended.");
@@ -81,7 +81,7 @@ async function start(
   const origin = { detach: !!detach, verification };
   return "request" in launch
     ? manager.launch(launch.request, parent, origin)
-    : manager.continue(launch.sequel, parent, origin);
+    : manager.continue(launch.continuation, parent, origin);
 }
 
 async function report(shell: Shell, { id, warnings }: RunStatus, flags: Flags): Promise<void> {

@@ -1,17 +1,24 @@
 import { readFileSync } from "node:fs";
 import { Command, CommanderError } from "commander";
-import { ignore, messageOf, SubagentError } from "../../protocol/errors.ts";
-import { number, outputError, QUEUE_VARIABLE, withBatchFlags, withRunFlags, withVerifyFlags } from "../batch/flags.ts";
+import {
+  number,
+  outputError,
+  QUEUE_VARIABLE,
+  withBatchFlags,
+  withRunFlags,
+  withVerifyFlags,
+} from "../batch/input/flags.ts";
 import { packageFile } from "../package-files.ts";
+import { ignore, messageOf, SubagentError } from "../shared/errors.ts";
 import { batch } from "./batch.ts";
 import { resolveChanges } from "./changes.ts";
 import { steer, stop, wait } from "./control.ts";
 import { doctor } from "./doctor.ts";
 import { continueRun, run } from "./launch.ts";
+import { worker } from "./node.ts";
 import { diff, list, pruneRuns, release, show, transcript } from "./runs.ts";
 import { EXIT, Shell } from "./shell.ts";
 import { warnIfUntrusted } from "./trust.ts";
-import { worker } from "./worker.ts";
 
 /** Resolves to the exit code. */
 export async function main(argv: string[]): Promise<number> {

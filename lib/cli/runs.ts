@@ -4,14 +4,14 @@ import { existsSync } from "node:fs";
 import { readFile } from "node:fs/promises";
 import { setTimeout as sleep } from "node:timers/promises";
 import * as v from "valibot";
-import { SubagentError } from "../../protocol/errors.ts";
-import { prune } from "../archive/prune.ts";
-import { releaseOwnerOf } from "../archive/release.ts";
+import { RunState, type RunSummary } from "../domain/record.ts";
+import { parseArguments } from "../domain/request.ts";
+import { nameOf, shortId } from "../domain/views.ts";
 import { invalid } from "../input/issues.ts";
 import { wholeNumber } from "../input/schemas.ts";
-import { RunState, type RunSummary } from "../shapes/record.ts";
-import { parseArguments } from "../shapes/request.ts";
-import { nameOf, shortId } from "../shapes/views.ts";
+import { SubagentError } from "../shared/errors.ts";
+import { prune } from "../store/prune.ts";
+import { releaseOwnerOf } from "../store/release.ts";
 import type { Message } from "../store/transcript.ts";
 import { TranscriptReader } from "../store/transcript.ts";
 import { plain } from "../text/plain.ts";
@@ -95,7 +95,7 @@ export async function diff(shell: Shell, prefix: string, flags: Flags): Promise<
 
 export async function release(shell: Shell, prefix: string, flags: Flags): Promise<void> {
   await shell.refuseSubagent("A subagent may not release runs. Leave that to the user.");
-  const released = await releaseOwnerOf((await shell.manager()).archive, prefix);
+  const released = await releaseOwnerOf((await shell.manager()).store, prefix);
   const { runs, batches } = released;
   await shell.print(
     released,
@@ -116,7 +116,7 @@ export async function pruneRuns(shell: Shell, { json, dryRun, ...given }: Flags 
     throw invalid(
       'Say which runs to delete, with --older-than-days or --keep, or with "retention" in the global settings',
     );
-  const { removed, spared } = await prune(manager.archive, rule, { dryRun });
+  const { removed, spared } = await prune(manager.store, rule, { dryRun });
   const kept = spared.length > 0 ? ` Kept ${spared.length} with unapplied changes or in an unfinished batch.` : "";
   await shell.print(
     { removed, spared },

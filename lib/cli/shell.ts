@@ -1,20 +1,20 @@
 import { resolve } from "node:path";
-import { ignore, SubagentError } from "../../protocol/errors.ts";
-import { RUN_MARKER } from "../../protocol/process-id.ts";
-import { noteDeed } from "../control/mailbox.ts";
-import type { AnswerTo } from "../control/orders.ts";
-import { CONVERSATION } from "../control/orders.ts";
-import { Peer } from "../control/peer.ts";
-import { findSdk } from "../launch/installation.ts";
-import { createManager } from "../pi/engine.ts";
-import { StandIn } from "../pi/gate/stand-in.ts";
-import { openStandalone, type Standalone } from "../pi/standalone.ts";
+import type { Parent } from "../domain/parent.ts";
+import type { PermissionChecker } from "../domain/permissions.ts";
+import type { RunRecord, RunStatus } from "../domain/record.ts";
+import type { RunDetail } from "../domain/views.ts";
+import { createManager } from "../extension/engine.ts";
+import { type HeadlessSession, openHeadlessSession } from "../pi-adapter/headless-session.ts";
+import { findSdk } from "../pi-adapter/installation.ts";
+import { OfflinePermissions } from "../pi-adapter/permissions/offline.ts";
+import type { AnswerTo } from "../rpc/methods.ts";
+import { CONVERSATION } from "../rpc/methods.ts";
+import { Peer } from "../rpc/peer.ts";
+import { checkRemotely } from "../rpc/remote-permissions.ts";
 import type { Manager } from "../runs/manager.ts";
-import { judgeRemotely } from "../runs/remote-gate.ts";
-import type { Gate } from "../shapes/gate.ts";
-import type { Parent } from "../shapes/parent.ts";
-import type { RunRecord, RunStatus } from "../shapes/record.ts";
-import type { RunDetail } from "../shapes/views.ts";
+import { ignore, SubagentError } from "../shared/errors.ts";
+import { RUN_MARKER } from "../shared/process-id.ts";
+import { recordUserAction } from "../store/user-actions.ts";
 import { plain } from "../text/plain.ts";
 
 export const EXIT = { ok: 0, failed: 1, usage: 2, interrupted: 130 } as const;
@@ -33,8 +33,8 @@ export class Shell {
   #interruption: AbortSignal | undefined;
   #conversation: Promise<Conversation | undefined> | undefined;
   #manager: Promise<Manager> | undefined;
-  #standalone: Promise<Standalone> | undefined;
-  #standIn: StandIn | undefined;
+  #headless: Promise<HeadlessSession> | undefined;
+  #offline: OfflinePermissions | undefined;
   #isPiUnreachable = false;
 
   constructor() {
@@ -89,19 +89,19 @@ export class Shell {
   }
 
   /** The subagent whose shell this command is in, if any. */
-  async enclosingRun(): Promise<RunRecord | undefined> {
+  async shellOwner(): Promise<RunRecord | undefined> {
     const id = process.env[RUN_MARKER];
     if (!id) return undefined;
     // A script may have been given a store of its own. Any other failure must not make it the user's shell.
     const unlessUnknown = (error: SubagentError): undefined => {
       if (error.code !== "RUN_NOT_FOUND") throw error;
     };
-    return (await (await this.manager()).archive.find(id).catch(unlessUnknown))?.record;
+    return (await (await this.manager()).store.find(id).catch(unlessUnknown))?.record;
   }
 
   /** A subagent's shell is not the user's. */
   async refuseSubagent(why: string): Promise<void> {
-    if (await this.enclosingRun()) throw new SubagentError("AGENT_FAILED", why);
+    if (await this.shellOwner()) throw new SubagentError("AGENT_FAILED", why);
   }
 
   manager(): Promise<Manager> {
@@ -114,9 +114,9 @@ export class Shell {
   }
 
   /** Tells the run's model, unless this command is the model's own. */
-  async noteDeed(run: RunStatus, deed: string): Promise<void> {
+  async recordUserAction(run: RunStatus, action: string): Promise<void> {
     const isOwn = (await this.conversation())?.facts.sessionId === run.sessionId || process.env[RUN_MARKER];
-    if (!isOwn) noteDeed(await this.manager(), run, deed);
+    if (!isOwn) recordUserAction(await this.manager(), run, action);
   }
 
   /** The conversation needs no follow-up for what its own command has printed. */
@@ -125,35 +125,36 @@ export class Shell {
     await (await this.conversation())?.peer.ask("seen", { ids }).catch(ignore);
   }
 
-  standalone(trusted?: boolean): Promise<Standalone> {
-    this.#standalone ??= this.manager().then(({ installation }) =>
-      openStandalone(installation, process.cwd(), trusted),
+  headless(trusted?: boolean): Promise<HeadlessSession> {
+    this.#headless ??= this.manager().then(({ installation }) =>
+      openHeadlessSession(installation, process.cwd(), trusted),
     );
-    return this.#standalone;
+    return this.#headless;
   }
 
   async parent(trusted?: boolean): Promise<Parent> {
     const inPi = await this.conversation();
-    const { parent, problems } = await this.standalone(inPi ? inPi.facts.trusted : trusted);
+    const { parent, problems } = await this.headless(inPi ? inPi.facts.trusted : trusted);
     for (const problem of problems) this.say(`Warning: ${problem}`);
     if (!inPi) return this.#isPiUnreachable ? { ...parent(), refusal: UNREACHABLE } : parent();
-    return { ...parent(), ...inPi.facts, gate: await this.#gateIn(inPi) };
+    return { ...parent(), ...inPi.facts, permissions: await this.#gateIn(inPi) };
   }
 
   async close(): Promise<void> {
     await (await this.#manager?.catch(ignore))?.dispose();
-    await (await this.#standalone?.catch(ignore))?.close();
-    await this.#standIn?.close();
+    await (await this.#headless?.catch(ignore))?.close();
+    await this.#offline?.close();
   }
 
   /** The command may outlive that Pi. */
-  async #gateIn({ peer, facts: { seed } }: Conversation): Promise<Gate | undefined> {
-    if (!seed) return undefined;
-    this.#standIn ??= new StandIn(seed, (await this.manager()).installation);
-    const standIn = this.#standIn;
+  async #gateIn({ peer, facts: { permissionState } }: Conversation): Promise<PermissionChecker | undefined> {
+    if (!permissionState) return undefined;
+    this.#offline ??= new OfflinePermissions(permissionState, (await this.manager()).installation);
+    const offline = this.#offline;
     return {
-      seed: () => seed,
-      judge: async (call, ask, signal) => (await judgeRemotely(peer, call, seed)) ?? standIn.judge(call, ask, signal),
+      permissionState: () => permissionState,
+      checkToolCall: async (call, ask, signal) =>
+        (await checkRemotely(peer, call, permissionState)) ?? offline.checkToolCall(call, ask, signal),
     };
   }
 }

@@ -1,5 +1,5 @@
 import * as v from "valibot";
-import { SubagentError } from "../../protocol/errors.ts";
+import { SubagentError } from "../shared/errors.ts";
 import { clip } from "../text/wording.ts";
 import { entriesOf } from "./schemas.ts";
 

@@ -2,8 +2,8 @@ import { type ChildProcess, type ForkOptions, fork } from "node:child_process";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
 import { setImmediate as nextTurn } from "node:timers/promises";
-import type { Port } from "../../protocol/endpoints.ts";
 import { packageFile } from "../package-files.ts";
+import type { Port } from "../shared/ports.ts";
 
 const STDERR_TAIL = 600;
 

@@ -1,8 +1,8 @@
 import { availableParallelism } from "node:os";
-import { Ended, endings } from "../../protocol/endings.ts";
-import { ignore, messageOf } from "../../protocol/errors.ts";
-import { after, onAbort } from "../../protocol/waiting.ts";
-import type { WorkerKind } from "../shapes/options.ts";
+import type { WorkerKind } from "../domain/options.ts";
+import { after, onAbort } from "../shared/async.ts";
+import { Ended, endings } from "../shared/endings.ts";
+import { ignore, messageOf } from "../shared/errors.ts";
 import type { Host } from "./host.ts";
 import { startProcessHost } from "./process-host.ts";
 import { threadHosts } from "./thread-host.ts";
@@ -166,7 +166,7 @@ export class Pool {
       const isBystander = member.worker.loss?.unit !== member.worker && this.#lostBoots < MOST_LOST_BOOTS;
       if (!died.aborted) this.#rest(member);
       else if (!isBystander) cause = died.reason;
-      if (!died.aborted && this.#waiters.size === 0) member.worker.remote.rehearse().catch(ignore);
+      if (!died.aborted && this.#waiters.size === 0) member.worker.remote.warmUp().catch(ignore);
     } catch (error) {
       cause = `could not be created (${messageOf(error)})`;
     } finally {

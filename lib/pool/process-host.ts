@@ -1,8 +1,8 @@
 import { tmpdir } from "node:os";
 import { createInterface } from "node:readline";
 import type { Readable } from "node:stream";
-import { ipcPort } from "../../protocol/endpoints.ts";
-import { ignore } from "../../protocol/errors.ts";
+import { ignore } from "../shared/errors.ts";
+import { ipcPort } from "../shared/ports.ts";
 import { type Host, startProcess } from "./host.ts";
 
 /** What a booted worker keeps resident beyond its heap and buffers: Node itself, compiled code and stacks. */

@@ -1,7 +1,7 @@
-import { inBundles } from "../../protocol/bundles.ts";
 import type { ThreadsApi } from "../../protocol/endpoints.ts";
-import { channelsOf, connect, ipcPort } from "../../protocol/endpoints.ts";
-import { ignore, messageOf } from "../../protocol/errors.ts";
+import { inBundles } from "../shared/bundles.ts";
+import { ignore, messageOf } from "../shared/errors.ts";
+import { channelsOf, connect, ipcPort } from "../shared/ports.ts";
 import { type Exit, type Host, startProcess } from "./host.ts";
 
 /**

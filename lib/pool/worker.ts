@@ -1,7 +1,8 @@
 import { setMaxListeners } from "node:events";
-import { asBytes, connect, type HostApi, type Port, type WorkerApi } from "../../protocol/endpoints.ts";
-import { ignore, messageOf } from "../../protocol/errors.ts";
-import { poll, unlessAborted, within } from "../../protocol/waiting.ts";
+import type { HostApi, WorkerApi } from "../../protocol/endpoints.ts";
+import { poll, unlessAborted, within } from "../shared/async.ts";
+import { ignore, messageOf } from "../shared/errors.ts";
+import { asBytes, connect, type Port } from "../shared/ports.ts";
 import type { Host } from "./host.ts";
 
 const BOOT_DEADLINE_MS = 60_000;

@@ -1,7 +1,8 @@
 import { setTimeout as sleep } from "node:timers/promises";
 import pRetry from "p-retry";
-import { ignore, messageOf } from "../../protocol/errors.ts";
-import { isSameProcess, type ProcessId, START_TOLERANCE } from "../../protocol/process-id.ts";
+import type { ProcessId } from "../../protocol/messages.ts";
+import { ignore, messageOf } from "../shared/errors.ts";
+import { isSameProcess, START_TOLERANCE } from "../shared/process-id.ts";
 import { findProcess, type ProcessRow, processTable } from "./table.ts";
 
 const ROUNDS: NodeJS.Signals[] = ["SIGTERM", "SIGKILL", "SIGKILL", "SIGKILL"];
@@ -10,7 +11,7 @@ const POLL_MS = 10;
 /** A look fails when descriptors have run out, and they come back as other runs end. */
 const PERSISTENCE = { retries: 12, minTimeout: 20, maxTimeout: 2000, randomize: true };
 
-export interface Trail {
+export interface RunCommands {
   runId: string;
   /** Processes that the run was seen to start. */
   commands: ProcessId[];
@@ -22,9 +23,9 @@ export interface Trail {
  * Ends every process that is provably the run's. Later rounds also catch those that were forked meanwhile.
  * Resolves to a warning if it cannot be sure that they have gone.
  */
-export async function endCommands(trail: Trail): Promise<string | undefined> {
-  let known = trail.commands;
-  const look = (): Promise<ProcessId[]> => pRetry(() => findCommands({ ...trail, commands: known }), PERSISTENCE);
+export async function endCommands(runCommands: RunCommands): Promise<string | undefined> {
+  let known = runCommands.commands;
+  const look = (): Promise<ProcessId[]> => pRetry(() => findCommands({ ...runCommands, commands: known }), PERSISTENCE);
   try {
     for (const signal of ROUNDS) {
       known = await look();
@@ -48,7 +49,7 @@ export async function groupMembers(group: number): Promise<ProcessId[]> {
 }
 
 /** The proofs: it was recorded, it carries the run's marker, or a proven process is its parent or leads its group. */
-async function findCommands({ runId, commands, since }: Trail): Promise<ProcessRow[]> {
+async function findCommands({ runId, commands, since }: RunCommands): Promise<ProcessRow[]> {
   const rows = (await processTable()).filter(
     ({ pid, start }) => pid !== process.pid && start >= since - START_TOLERANCE,
   );

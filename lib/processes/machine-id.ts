@@ -1,7 +1,7 @@
 import { execFile } from "node:child_process";
 import { readFile } from "node:fs/promises";
 import { promisify } from "node:util";
-import { ignore } from "../../protocol/errors.ts";
+import { ignore } from "../shared/errors.ts";
 import { windowsProgram } from "./search-path.ts";
 
 const DEADLINE_MS = 5000;

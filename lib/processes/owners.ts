@@ -1,9 +1,9 @@
 import { randomUUID } from "node:crypto";
 import { readFileSync, readlinkSync } from "node:fs";
 import { hostname, uptime } from "node:os";
-import { ignore, SubagentError } from "../../protocol/errors.ts";
-import { identify, isSameProcess } from "../../protocol/process-id.ts";
-import type { Owner } from "../shapes/owner.ts";
+import type { Owner } from "../domain/owner.ts";
+import { ignore, SubagentError } from "../shared/errors.ts";
+import { identify, isSameProcess } from "../shared/process-id.ts";
 import { machineId } from "./machine-id.ts";
 import { findProcess } from "./table.ts";
 

@@ -1,8 +1,8 @@
 import { readdir, readFile } from "node:fs/promises";
 import { setImmediate as nextTurn } from "node:timers/promises";
 import pLimit from "p-limit";
-import { type ProcessInfo, RUN_MARKER, readProcStat, unlessUnseen } from "../../protocol/process-id.ts";
-import { within } from "../../protocol/waiting.ts";
+import { within } from "../shared/async.ts";
+import { type ProcessInfo, RUN_MARKER, readProcStat, unlessUnseen } from "../shared/process-id.ts";
 import { windowsProgram } from "./search-path.ts";
 
 export interface ProcessRow extends ProcessInfo {

@@ -1,39 +1,39 @@
 import { setTimeout as sleep } from "node:timers/promises";
-import type { Failed } from "../../protocol/endings.ts";
-import { Ended, type Ending, endings, isHopeless, isProviderOut } from "../../protocol/endings.ts";
-import { type Failure, ignore } from "../../protocol/errors.ts";
-import type { Plan } from "../launch/plan.ts";
+import type { Ending, Failed, Failure } from "../../protocol/outcome.ts";
+import type { Plan } from "../config/plan.ts";
 import type { Lease } from "../pool/pool.ts";
+import { Ended, endings, isHopeless, isProviderOut } from "../shared/endings.ts";
+import { ignore } from "../shared/errors.ts";
 import { Attempt } from "./attempt.ts";
-import type { Verdict } from "./blame.ts";
+import type { Attribution } from "./crash-attribution.ts";
+import type { RunDependencies } from "./dependencies.ts";
 import { jobOf } from "./job.ts";
-import type { Means } from "./means.ts";
 import type { Run } from "./run.ts";
 
 const FIRST_DELAY_MS = 250;
 const LONGEST_DELAY_MS = 30_000;
 const RETRIED_CODES: Failure["code"][] = ["AGENT_FAILED", "AGENT_TIMEOUT", "RESULT_INVALID", "WORKER_CRASHED"];
 /** A run that has lost its worker this often moves to a process of its own, however innocent it looks. */
-const MOST_UPSETS = 3;
+const MOST_WORKER_LOSSES = 3;
 
 /** Makes a run's attempts until its ending is decided. */
 export class AttemptLoop {
   readonly #run: Run;
-  readonly #means: Means;
+  readonly #dependencies: RunDependencies;
   readonly #fallbacks: Plan["fallbacks"];
   /** The worktree is made while the worker boots. Its failure ends the run, which never goes ahead unisolated. */
   readonly #prepared: Promise<void>;
   #previous: Failure | undefined;
-  #upsets = 0;
+  #workerLosses = 0;
   #isIsolated = false;
   #holdsTurnstile = false;
 
-  constructor(run: Run, means: Means) {
+  constructor(run: Run, dependencies: RunDependencies) {
     this.#run = run;
-    this.#means = means;
+    this.#dependencies = dependencies;
     this.#fallbacks = [...run.plan.fallbacks];
     this.#prepared = Promise.resolve(run.plan.repository && import("./prepare-worktree.ts"))
-      .then((worktrees) => worktrees?.prepareWorktree(run, means))
+      .then((worktrees) => worktrees?.prepareWorktree(run, dependencies))
       .catch((error) => run.ending.offer(endings.noWorktree(error)));
   }
 
@@ -49,7 +49,7 @@ export class AttemptLoop {
         // A timeout may be the doing of a neighbour that spins, which is known only once the attempt has closed.
         const closed = attempt?.close();
         if (result.state === "failed" && result.error.code === "AGENT_TIMEOUT" && this.#runsPerWorker > 1) await closed;
-        const next = result.state === "failed" ? this.#nextStep(result, attempt?.verdict) : undefined;
+        const next = result.state === "failed" ? this.#nextStep(result, attempt?.attribution) : undefined;
         if (!next) ending.offer(result);
         await closed;
         if (ending.isDecided) return;
@@ -57,7 +57,7 @@ export class AttemptLoop {
         await next?.();
       }
     } finally {
-      if (this.#holdsTurnstile) this.#means.alone.leave();
+      if (this.#holdsTurnstile) this.#dependencies.alone.leave();
       await this.#prepared;
     }
   }
@@ -68,11 +68,12 @@ export class AttemptLoop {
   }
 
   /** What to do before the next attempt, or undefined if this failure is the run's ending. */
-  #nextStep({ error, cause }: Failed, verdict: Verdict | undefined): (() => unknown) | undefined {
+  #nextStep({ error, cause }: Failed, attribution: Attribution | undefined): (() => unknown) | undefined {
     const { record, plan } = this.#run;
-    const isUpset = ["WORKER_CRASHED", "AGENT_TIMEOUT"].includes(error.code) && verdict && verdict !== "guilty";
-    if (isUpset && !this.#isIsolated)
-      return () => (verdict === "unclear" || ++this.#upsets >= MOST_UPSETS) && this.#isolate();
+    const isLostThroughOthers =
+      ["WORKER_CRASHED", "AGENT_TIMEOUT"].includes(error.code) && attribution && attribution !== "guilty";
+    if (isLostThroughOthers && !this.#isIsolated)
+      return () => (attribution === "unclear" || ++this.#workerLosses >= MOST_WORKER_LOSSES) && this.#isolate();
     const mayPass = RETRIED_CODES.includes(error.code) && !isHopeless(cause);
     if (mayPass && record.attempts <= (plan.request.retries ?? 0)) return () => this.#retry(error);
     const fallback = (isProviderOut(cause) || cause === "provider" || cause === "model") && this.#fallbacks.shift();
@@ -84,8 +85,8 @@ export class AttemptLoop {
     const { plan, services, ending } = this.#run;
     this.#isIsolated = true;
     if (!plan.origin.batch) return;
-    services.pace?.stepAside();
-    this.#holdsTurnstile = await this.#means.alone.enter(ending.signal);
+    services.limiter?.stepAside();
+    this.#holdsTurnstile = await this.#dependencies.alone.enter(ending.signal);
   }
 
   /** The pause doubles each time. Its jitter keeps runs that failed together from returning together. */
@@ -96,7 +97,7 @@ export class AttemptLoop {
     if (ending.isDecided) return;
     this.#previous = error;
     this.#run.retry();
-    await this.#means.archive.folders.startTranscript(record, plan.transcript);
+    await this.#dependencies.store.folders.startTranscript(record, plan.transcript);
   }
 
   #fallBack(fallback: Run["choice"], { message }: Failure): void {
@@ -112,7 +113,7 @@ export class AttemptLoop {
     const runsPerWorker = this.#runsPerWorker;
     let lease: Lease | undefined;
     try {
-      const pool = this.#means.pool(this.#isIsolated ? "process" : settings.worker);
+      const pool = this.#dependencies.pool(this.#isIsolated ? "process" : settings.worker);
       lease = await pool.acquire({ ...settings, runsPerWorker }, run.ending.signal);
       await this.#prepared;
       if (!lease || run.ending.isDecided) {
@@ -124,8 +125,8 @@ export class AttemptLoop {
       const attempt = new Attempt(
         run,
         lease,
-        jobOf(run, this.#means.installation.sdk, this.#previous, runsPerWorker > 1),
-        this.#means,
+        jobOf(run, this.#dependencies.installation.sdk, this.#previous, runsPerWorker > 1),
+        this.#dependencies,
       );
       return { result: await attempt.ending.decided, attempt };
     } catch (error) {
@@ -136,7 +137,7 @@ export class AttemptLoop {
 
   /** Ask once the worker has booted, or has failed to: it may have loaded another Pi than this process runs. */
   #outdated(): Failed | undefined {
-    const update = this.#means.installation.outdated();
+    const update = this.#dependencies.installation.outdated();
     return update ? endings.outdated(update) : undefined;
   }
 }

@@ -1,11 +1,9 @@
 import { once } from "node:events";
 import * as v from "valibot";
-import { Ending, endings } from "../../protocol/endings.ts";
 import type { AttemptGuest, AttemptHost } from "../../protocol/endpoints.ts";
-import { ignore, messageOf } from "../../protocol/errors.ts";
 import type { Job } from "../../protocol/job.ts";
 import {
-  Aftermath,
+  AttemptSummary,
   CommandResult,
   ModelRequest,
   ProposedCall,
@@ -13,19 +11,22 @@ import {
   Report,
   RuntimeCall,
 } from "../../protocol/messages.ts";
-import { after, onAbort, unlessAborted, within } from "../../protocol/waiting.ts";
-import { trailOf } from "../archive/clean-up.ts";
+import { Ending } from "../../protocol/outcome.ts";
+import { FirstEnding } from "../domain/states.ts";
 import type { Lease } from "../pool/pool.ts";
 import { endCommands, groupMembers } from "../processes/commands.ts";
-import { FirstEnding } from "../shapes/states.ts";
-import type { Occupant, Verdict } from "./blame.ts";
-import { judge, occupants } from "./blame.ts";
+import { after, onAbort, unlessAborted, within } from "../shared/async.ts";
+import { endings } from "../shared/endings.ts";
+import { ignore, messageOf } from "../shared/errors.ts";
+import { commandsOf } from "../store/clean-up.ts";
+import type { ActiveAttempt, Attribution } from "./crash-attribution.ts";
+import { activeAttempts, attributeCrash } from "./crash-attribution.ts";
 import type { Delegation } from "./delegation.ts";
-import type { Means } from "./means.ts";
+import type { RunDependencies } from "./dependencies.ts";
 import { FileHolds } from "./relay/file-holds.ts";
 import { ModelRelay } from "./relay/model-relay.ts";
 import { askUser } from "./relay/questions.ts";
-import { judgeCall } from "./relay/rulings.ts";
+import { checkToolCall } from "./relay/tool-checks.ts";
 import type { Run } from "./run.ts";
 import { Verifier } from "./verifier.ts";
 
@@ -41,38 +42,38 @@ export class Attempt {
   readonly ending: FirstEnding = new FirstEnding();
   readonly relay: ModelRelay;
   /** Set if the worker dies. */
-  verdict: Verdict | undefined;
+  attribution: Attribution | undefined;
   readonly #run: Run;
   readonly #lease: Lease;
   readonly #key: string;
-  readonly #occupant: Occupant;
+  readonly #active: ActiveAttempt;
   readonly #guest: AttemptGuest;
   readonly #files: FileHolds;
   readonly #verifier: Verifier;
   readonly #calls = new Map<number, AbortController>();
   /** Resolves when the worker has closed the session. Undefined means that it never will. */
-  readonly #aftermath: Promise<Aftermath | undefined>;
+  readonly #summary: Promise<AttemptSummary | undefined>;
   #adopting: Promise<unknown> = Promise.resolve();
   readonly #forgetDeath: () => void;
   #hasSettled = false;
 
-  constructor(run: Run, lease: Lease, job: Job, { installation: { sdk, ai }, delegation, archive }: Means) {
+  constructor(run: Run, lease: Lease, job: Job, { installation: { sdk, ai }, delegation, store }: RunDependencies) {
     const { worker } = lease;
     this.#run = run;
     this.#lease = lease;
     this.#files = new FileHolds(sdk);
-    this.#occupant = { runId: run.id, worker, isShared: job.isShared, extensionCalls: new Set() };
-    occupants.add(this.#occupant);
+    this.#active = { runId: run.id, worker, isShared: job.isShared, extensionCalls: new Set() };
+    activeAttempts.add(this.#active);
     this.#key = String(++serial);
     this.#guest = worker.remote.attempts[this.#key] as AttemptGuest;
     this.relay = new ModelRelay(run, this.#guest, this.ending, ai);
-    this.#verifier = new Verifier(run, archive, (...check) => this.#runCheck(...check), this.ending.signal);
+    this.#verifier = new Verifier(run, store, (...check) => this.#runCheck(...check), this.ending.signal);
     worker.attempts[this.#key] = this.#host(delegation);
     const steer = (message: string): void => void this.#guest.steer(message).catch(ignore);
     run.on("steer", steer);
 
     this.#forgetDeath = onAbort(worker.died, () => {
-      this.verdict = judge(this.#occupant);
+      this.attribution = attributeCrash(this.#active);
       this.ending.offer(endings.crashed(worker.died.reason, run.runningTool));
     });
     const watches = [
@@ -85,10 +86,10 @@ export class Attempt {
       if (!this.#hasSettled) this.#guest.abort().catch(ignore);
     });
 
-    const closed = worker.remote.run(this.#key, job).then((answer) => v.parse(Aftermath, answer));
+    const closed = worker.remote.run(this.#key, job).then((answer) => v.parse(AttemptSummary, answer));
     const rejected = (error: unknown): undefined =>
       void this.ending.offer(endings.crashed(`failed (${messageOf(error)})`, run.runningTool));
-    this.#aftermath = unlessAborted(worker.died, closed.catch(rejected));
+    this.#summary = unlessAborted(worker.died, closed.catch(rejected));
   }
 
   /** Call it once the ending is decided. It always ends, by force if need be. */
@@ -96,24 +97,24 @@ export class Attempt {
     const { plan } = this.#run;
     const { worker } = this.#lease;
     const grace = plan.settings.stopGraceMs + ((await this.ending.decided).state === "completed" ? TIDYING_MS : 0);
-    const aftermath = await within(grace, this.#aftermath);
+    const summary = await within(grace, this.#summary);
     // A worker that still answers is left to reap its children, and to finish its other runs.
     if (
-      !aftermath &&
+      !summary &&
       !worker.died.aborted &&
-      !(await worker.answersWithin(this.#occupant.isShared ? Math.max(grace, TIDYING_MS) : TIDYING_MS))
+      !(await worker.answersWithin(this.#active.isShared ? Math.max(grace, TIDYING_MS) : TIDYING_MS))
     ) {
       worker.kill("stopped responding");
     }
     delete worker.attempts[this.#key];
     await this.#adopting;
-    if (aftermath?.ranCommands ?? true) await this.#endCommands();
+    if (summary?.ranCommands ?? true) await this.#endCommands();
     this.#forgetDeath();
-    occupants.delete(this.#occupant);
-    await this.#lease.release(aftermath?.reusable ?? false);
+    activeAttempts.delete(this.#active);
+    await this.#lease.release(summary?.reusable ?? false);
     this.#files.releaseAll();
     // A tool that would not stop may have started more while its worker was reaping.
-    if (!aftermath) await this.#endCommands();
+    if (!summary) await this.#endCommands();
     this.#run.forgetCommands();
     await this.#verifier.close();
   }
@@ -132,7 +133,7 @@ export class Attempt {
   }
 
   async #endCommands(): Promise<void> {
-    const warning = await endCommands(trailOf(this.#run.record));
+    const warning = await endCommands(commandsOf(this.#run.record));
     if (warning) this.#run.warn(warning);
   }
 
@@ -143,7 +144,8 @@ export class Attempt {
       stream: async (request) =>
         this.#call(v.parse(ModelRequest, request), (call, signal) => this.relay.stream(call, signal)),
       ask: async (question) => this.#call(v.parse(Question, question), (call, signal) => askUser(run, call, signal)),
-      judge: async (sent) => this.#call(v.parse(ProposedCall, sent), (call, signal) => judgeCall(run, call, signal)),
+      checkToolCall: async (sent) =>
+        this.#call(v.parse(ProposedCall, sent), (call, signal) => checkToolCall(run, call, signal)),
       delegate: async (callId, tool, args) =>
         this.#call({ callId }, (_, signal) => delegation.callTool(run, tool, args, signal)),
       callRuntime: async (call) => this.relay.callRuntime(v.parse(RuntimeCall, call)),
@@ -166,15 +168,15 @@ export class Attempt {
     const isDone = (): boolean =>
       outcome.state === "completed" && steersSeen >= run.steers.length && !this.ending.isDecided;
     // It has been told that it will hear from its background runs, so it is not done before it has.
-    while (isDone() && run.below.size > 0)
-      await Promise.race([...run.below, once(run, "steer", { signal: this.ending.signal }).catch(ignore)]);
-    const objection =
+    while (isDone() && run.childRuns.size > 0)
+      await Promise.race([...run.childRuns, once(run, "steer", { signal: this.ending.signal }).catch(ignore)]);
+    const verifyFailure =
       verify && outcome.state === "completed" && isDone()
         ? await this.#verifier.check(verify, outcome.value).catch((error) => endings.threw(error, "INTERNAL_ERROR"))
         : undefined;
     if (this.ending.isDecided) return true;
-    if (typeof objection === "string") return objection;
-    const ending = objection ?? outcome;
+    if (typeof verifyFailure === "string") return verifyFailure;
+    const ending = verifyFailure ?? outcome;
     if (ending.state === "completed" && !isDone()) return false;
     this.#hasSettled = true;
     // The run ends in this same tick, so that no steer can be accepted after its last turn.
@@ -189,9 +191,9 @@ export class Attempt {
     const earlier = new Set(this.#run.record.commands);
     const result = v.parse(CommandResult, await this.#guest.verify(command, timeoutMs));
     await this.#adopting;
-    const trail = trailOf(this.#run.record);
-    const commands = trail.commands.filter((known) => !earlier.has(known));
-    if (commands.length > 0) await endCommands({ ...trail, runId: NO_RUN, commands });
+    const runCommands = commandsOf(this.#run.record);
+    const commands = runCommands.commands.filter((known) => !earlier.has(known));
+    if (commands.length > 0) await endCommands({ ...runCommands, runId: NO_RUN, commands });
     return result;
   }
 
@@ -214,7 +216,7 @@ export class Attempt {
 
   #receive(report: Report): void {
     this.#run.note(report);
-    if (report.type === "toolCall") this.#occupant.extensionCalls[report.isRisky ? "add" : "delete"](report.call.id);
+    if (report.type === "toolCall") this.#active.extensionCalls[report.isRisky ? "add" : "delete"](report.call.id);
     if (report.type === "usage") this.relay.countToolUsage(report.usage);
     if (report.type !== "exited" || !report.leftGroup) return;
     const adopted = groupMembers(report.pid).then((members) => {

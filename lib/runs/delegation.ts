@@ -1,18 +1,18 @@
 import { readFile } from "node:fs/promises";
 import type { AgentToolResult, SessionEntry } from "@earendil-works/pi-coding-agent";
 import * as v from "valibot";
-import { ignore, SubagentError } from "../../protocol/errors.ts";
-import { unlessAborted } from "../../protocol/waiting.ts";
-import type { Launch } from "../control/orders.ts";
-import type { Installation } from "../launch/installation.ts";
-import type { Origin } from "../launch/plan.ts";
-import { noticeOf } from "../shapes/notices.ts";
-import type { Parent } from "../shapes/parent.ts";
-import type { RunStatus, RunSummary } from "../shapes/record.ts";
-import { type ContinueRequest, parseArguments, type RunRequest, type SteerRequest } from "../shapes/request.ts";
-import { TOOL_ARGUMENTS, toolResultOf, VERBS } from "../shapes/tools.ts";
-import type { RunAnswer, RunDetail, RunFilter } from "../shapes/views.ts";
-import { answerOf } from "../shapes/views.ts";
+import type { Origin } from "../config/plan.ts";
+import { noticeOf } from "../domain/notices.ts";
+import type { Parent } from "../domain/parent.ts";
+import type { RunStatus, RunSummary } from "../domain/record.ts";
+import { type ContinueRequest, parseArguments, type RunRequest, type SteerRequest } from "../domain/request.ts";
+import { TOOL_ARGUMENTS, toolResultOf, VERBS } from "../domain/tools.ts";
+import type { RunAnswer, RunDetail, RunFilter } from "../domain/views.ts";
+import { answerOf } from "../domain/views.ts";
+import type { Installation } from "../pi-adapter/installation.ts";
+import type { Launch } from "../rpc/methods.ts";
+import { unlessAborted } from "../shared/async.ts";
+import { ignore, SubagentError } from "../shared/errors.ts";
 import type { Run } from "./run.ts";
 
 /** What delegation needs of the manager. */
@@ -61,7 +61,11 @@ export class Delegation {
     const origin = { verification: launch.verification };
     const launched = await ("request" in launch
       ? this.#manager.launch(launch.request, parent, origin)
-      : this.#manager.continue({ ...launch.sequel, id: await this.#ownRun(run, launch.sequel.id) }, parent, origin));
+      : this.#manager.continue(
+          { ...launch.continuation, id: await this.#ownRun(run, launch.continuation.id) },
+          parent,
+          origin,
+        ));
     if (launched.mode === "background") this.#reportTo(run, launched.id);
     return launched;
   }
@@ -78,7 +82,7 @@ export class Delegation {
       const isNews = detail.state !== "stopped" && !run.ending.isDecided;
       if (isNews) run.tell(noticeOf(detail, run.plan.settings.followUpChars).text);
     }, ignore);
-    run.awaitBelow(told);
+    run.trackChildRun(told);
   }
 
   async #ownRun(run: Run, start: string): Promise<string> {
@@ -98,7 +102,7 @@ export class Delegation {
       );
     return {
       ...services,
-      pace: services.pace && { ...services.pace, end: ignore, stepAside: ignore },
+      limiter: services.limiter && { ...services.limiter, end: ignore, stepAside: ignore },
       conversation: async () => {
         const entries = this.#manager.installation.sdk.parseSessionEntries(
           await readFile(record.transcriptPath as string, "utf8"),

@@ -2,18 +2,18 @@ import { type ForkOptions, fork } from "node:child_process";
 import { createHash } from "node:crypto";
 import { once } from "node:events";
 import pLimit from "p-limit";
-import { ignore, SubagentError } from "../../protocol/errors.ts";
-import { RUN_MARKER } from "../../protocol/process-id.ts";
-import type { Archive } from "../archive/archive.ts";
-import { CONVERSATION } from "../control/orders.ts";
-import { Peer } from "../control/peer.ts";
-import type { Installation } from "../launch/installation.ts";
-import type { Plan } from "../launch/plan.ts";
-import { shellEnvironment } from "../launch/shell-environment.ts";
+import type { Plan } from "../config/plan.ts";
+import type { PermissionState } from "../domain/permissions.ts";
+import type { RunStatus } from "../domain/record.ts";
 import { packageFile } from "../package-files.ts";
-import type { GateSeed } from "../shapes/gate.ts";
-import type { RunStatus } from "../shapes/record.ts";
-import type { Key } from "../store/database.ts";
+import type { Installation } from "../pi-adapter/installation.ts";
+import { shellEnvironment } from "../pi-adapter/shell-environment.ts";
+import { CONVERSATION } from "../rpc/methods.ts";
+import { Peer } from "../rpc/peer.ts";
+import { ignore, SubagentError } from "../shared/errors.ts";
+import { RUN_MARKER } from "../shared/process-id.ts";
+import type { Key } from "../store/lmdb.ts";
+import type { RunStore } from "../store/run-store.ts";
 
 /** They differ from one shell to the next, and mean nothing to a run. */
 const PASSING = ["_", "SHLVL", "PWD", "OLDPWD", CONVERSATION, RUN_MARKER];
@@ -22,7 +22,7 @@ const PASSING = ["_", "SHLVL", "PWD", "OLDPWD", CONVERSATION, RUN_MARKER];
 const inTurn = pLimit(1);
 
 /** What a detached manager is told at its start. It answers with its socket. */
-export interface Commission {
+export interface DetachedOptions {
   /** Where the store keeps that socket for later launches. */
   key: Key;
   agentDir: string;
@@ -32,11 +32,11 @@ export interface Commission {
 }
 
 /** Has a detached manager launch the plan. Those with the same directory, trust and environment share one. */
-export async function handOver(
+export async function startDetached(
   plan: Plan,
-  seed: GateSeed | undefined,
+  permissionState: PermissionState | undefined,
   { sdk, agentDir, storageDir }: Installation,
-  archive: Archive,
+  store: RunStore,
 ): Promise<RunStatus> {
   const { projectDir: cwd, trusted } = plan.session;
   const env = Object.entries({ ...process.env, ...shellEnvironment(sdk, process.env) })
@@ -48,15 +48,16 @@ export async function handOver(
       .update(JSON.stringify([cwd, trusted, agentDir, env]))
       .digest("hex"),
   ];
-  const adopt = async (peer: Peer): Promise<RunStatus> => peer.ask("adopt", { plan, seed }).finally(() => peer.close());
+  const adopt = async (peer: Peer): Promise<RunStatus> =>
+    peer.ask("adopt", { plan, permissionState }).finally(() => peer.close());
 
   const reach = async (mayReuse: boolean): Promise<Peer> => {
-    const store = await archive.open();
-    store.refresh();
-    const running = mayReuse ? await Peer.dial(store.get<string>(key)) : undefined;
+    const db = await store.open();
+    db.refresh();
+    const running = mayReuse ? await Peer.dial(db.get<string>(key)) : undefined;
     if (running) return running;
-    const commission = { key, agentDir, storageDir, trusted, idleMs: plan.settings.idleWorkerMs };
-    return start(commission, { cwd, env: Object.fromEntries(env) });
+    const settings = { key, agentDir, storageDir, trusted, idleMs: plan.settings.idleWorkerMs };
+    return start(settings, { cwd, env: Object.fromEntries(env) });
   };
   // One that was leaving at that moment has refused the plan.
   return adopt(await inTurn(reach, true)).catch(async (error) =>
@@ -64,9 +65,9 @@ export async function handOver(
   );
 }
 
-async function start(commission: Commission, options: ForkOptions): Promise<Peer> {
+async function start(settings: DetachedOptions, options: ForkOptions): Promise<Peer> {
   const child = fork(packageFile("dist/detached.js"), { ...options, execArgv: [], stdio: "ignore", detached: true });
-  child.send(commission, ignore);
+  child.send(settings, ignore);
   const [answer] = await Promise.race([once(child, "message"), once(child, "exit")]);
   if (child.connected) child.disconnect();
   child.unref();

@@ -1,5 +1,5 @@
 import type { EventEmitter } from "node:events";
-import type { RunEvents } from "../shapes/views.ts";
+import type { RunEvents } from "../domain/views.ts";
 
 export type RunEmitter = EventEmitter<RunEvents>;
 

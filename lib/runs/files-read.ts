@@ -2,8 +2,8 @@
 
 import { relative } from "node:path";
 import type { Report } from "../../protocol/messages.ts";
-import type { Checkout } from "../shapes/checkout.ts";
-import type { RunRecord } from "../shapes/record.ts";
+import type { Checkout } from "../domain/checkout.ts";
+import type { RunRecord } from "../domain/record.ts";
 import { Redirects } from "../worktrees/redirects.ts";
 
 const MOST_FILES = 1000;

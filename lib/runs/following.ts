@@ -1,11 +1,11 @@
-import { ignore } from "../../protocol/errors.ts";
-import { noUsage } from "../../protocol/pi.ts";
-import { unlessAborted } from "../../protocol/waiting.ts";
-import { Peer } from "../control/peer.ts";
-import type { Ask } from "../shapes/gate.ts";
-import type { Services } from "../shapes/parent.ts";
-import type { Spending } from "../shapes/record.ts";
-import { type RunRecord, type RunStatus, tokensOf } from "../shapes/record.ts";
+import type { Services } from "../domain/parent.ts";
+import type { Ask } from "../domain/permissions.ts";
+import type { Spending } from "../domain/record.ts";
+import { type RunRecord, type RunStatus, tokensOf } from "../domain/record.ts";
+import { Peer } from "../rpc/peer.ts";
+import { unlessAborted } from "../shared/async.ts";
+import { ignore } from "../shared/errors.ts";
+import { noUsage } from "../shared/pi.ts";
 
 /**
  * Attends a detached run: shows its progress, rules on its calls, and puts its questions to the user. Resolves when the run has settled, its
@@ -13,7 +13,7 @@ import { type RunRecord, type RunStatus, tokensOf } from "../shapes/record.ts";
  */
 export async function attend(
   { id, owner }: RunRecord,
-  { ask, gate }: Services,
+  { ask, permissions }: Services,
   onProgress: (status: RunStatus) => void,
   signal: AbortSignal,
 ): Promise<void> {
@@ -21,14 +21,14 @@ export async function attend(
   const peer: Peer | undefined = await Peer.dial(owner?.socket, {
     progress: ({ status }) => onProgress(status),
     withdraw: ({ callId }) => questions.get(callId)?.abort(),
-    ...(gate && {
-      async judge({ call }) {
+    ...(permissions && {
+      async checkToolCall({ call }) {
         const manager = peer as Peer;
         const consult: Ask = (question, withdrawn) =>
           unlessAborted(withdrawn, manager.ask("consult", { id, question }));
-        const ruling = await gate.judge(call, consult, AbortSignal.any([signal, manager.gone]));
+        const decision = await permissions.checkToolCall(call, consult, AbortSignal.any([signal, manager.gone]));
         signal.throwIfAborted();
-        return ruling;
+        return decision;
       },
     }),
     ...(ask && {

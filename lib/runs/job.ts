@@ -1,11 +1,11 @@
 import { join } from "node:path";
-import type { Failure } from "../../protocol/errors.ts";
 import type { Job } from "../../protocol/job.ts";
-import type { Sdk } from "../../protocol/pi.ts";
-import { CONVERSATION } from "../control/orders.ts";
-import { shellEnvironment } from "../launch/shell-environment.ts";
+import type { Failure } from "../../protocol/outcome.ts";
+import { describeTool, VERBS } from "../domain/tools.ts";
+import { shellEnvironment } from "../pi-adapter/shell-environment.ts";
 import { withoutPrompts } from "../processes/unattended.ts";
-import { describeTool, VERBS } from "../shapes/tools.ts";
+import { CONVERSATION } from "../rpc/methods.ts";
+import type { Sdk } from "../shared/pi.ts";
 import { clip } from "../text/wording.ts";
 import { environmentIn } from "../worktrees/environment.ts";
 import type { Run } from "./run.ts";
@@ -41,8 +41,8 @@ export function jobOf(run: Run, sdk: Sdk, previous: Failure | undefined, isShare
     steering: { held: run.heldSteers, later: run.steers.slice(run.heldSteers) },
     delegation:
       run.depth < plan.settings.maxDepth ? VERBS.map((verb) => describeTool(verb, plan.settings.concurrency)) : [],
-    isGated: !!(run.services.gate ?? checkout),
-    reportsFileReads: !!(plan.origin.batch ?? plan.above),
+    checksToolCalls: !!(run.services.permissions ?? checkout),
+    reportsFileReads: !!(plan.origin.batch ?? plan.parentRun),
     transcriptPath: record.transcriptPath as string,
     logPath: join(run.folder, "output.log"),
     isShared,

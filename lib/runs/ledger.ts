@@ -1,18 +1,18 @@
 import * as v from "valibot";
-import { noUsage } from "../../protocol/pi.ts";
-import type { Budget } from "../shapes/options.ts";
-import { Accounting, type Spending, tokensOf } from "../shapes/record.ts";
-import { addUsage, combineUsage } from "../shapes/usage.ts";
+import type { Budget } from "../domain/options.ts";
+import { Accounting, type Spending, tokensOf } from "../domain/record.ts";
+import { addUsage, combineUsage } from "../domain/usage.ts";
+import { noUsage } from "../shared/pi.ts";
 
 /** What a run has spent over all its attempts, with the runs below it. It is kept on the main thread, where no crash can lose it. */
 export class Ledger {
   readonly total: Accounting;
-  readonly #above: Ledger | undefined;
+  readonly #parentRun: Ledger | undefined;
   readonly #byModel = new Map<string, Spending>();
 
   /** What was spent earlier is in the total, and not in `spending`. */
-  constructor(earlier: Partial<Accounting> = {}, above?: Ledger) {
-    this.#above = above;
+  constructor(earlier: Partial<Accounting> = {}, parentRun?: Ledger) {
+    this.#parentRun = parentRun;
     this.total = v.parse(Accounting, earlier);
   }
 
@@ -21,7 +21,7 @@ export class Ledger {
   }
 
   add({ provider, model, usage }: Spending, isEstimated = false): void {
-    this.#above?.add({ provider, model, usage }, isEstimated);
+    this.#parentRun?.add({ provider, model, usage }, isEstimated);
     if (isEstimated) this.total.estimated = true;
     const key = `${provider}/${model}`;
     const spent = combineUsage(noUsage(), usage, 1);

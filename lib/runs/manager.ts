@@ -1,30 +1,30 @@
 import { EventEmitter } from "node:events";
-import { endings } from "../../protocol/endings.ts";
-import { hasShutDown, ignore, SubagentError } from "../../protocol/errors.ts";
-import { Archive } from "../archive/archive.ts";
-import { checkMayResolve } from "../archive/enclosure.ts";
-import { prune } from "../archive/prune.ts";
-import { Listener } from "../control/listener.ts";
-import type { Handlers } from "../control/orders.ts";
-import type { Peer } from "../control/peer.ts";
-import type { Installation } from "../launch/installation.ts";
-import type { Origin, Plan } from "../launch/plan.ts";
-import { planRun } from "../launch/plan.ts";
-import type { Settings } from "../launch/settings.ts";
-import { loadSettings } from "../launch/settings.ts";
-import type { Parent, Services } from "../shapes/parent.ts";
-import { hasWorktree, type RunStatus, type RunSummary } from "../shapes/record.ts";
-import type { ContinueRequest, RunRequest } from "../shapes/request.ts";
-import type { DescribedRun, RunDetail, RunEvents, RunFilter } from "../shapes/views.ts";
-import { detailOf, statusOf, summaryOf } from "../shapes/views.ts";
+import type { Origin, Plan } from "../config/plan.ts";
+import { planRun } from "../config/plan.ts";
+import type { Settings } from "../config/settings.ts";
+import { loadSettings } from "../config/settings.ts";
+import type { Parent, Services } from "../domain/parent.ts";
+import { hasWorktree, type RunStatus, type RunSummary } from "../domain/record.ts";
+import type { ContinueRequest, RunRequest } from "../domain/request.ts";
+import type { DescribedRun, RunDetail, RunEvents, RunFilter } from "../domain/views.ts";
+import { detailOf, statusOf, summaryOf } from "../domain/views.ts";
+import type { Installation } from "../pi-adapter/installation.ts";
+import type { Handlers } from "../rpc/methods.ts";
+import type { Peer } from "../rpc/peer.ts";
+import { Listener } from "../rpc/server.ts";
+import { endings } from "../shared/endings.ts";
+import { hasShutDown, ignore, SubagentError } from "../shared/errors.ts";
 import type { StoredRun } from "../store/format.ts";
+import { prune } from "../store/prune.ts";
+import { RunStore } from "../store/run-store.ts";
 import { Delegation } from "./delegation.ts";
-import { handOver } from "./detached.ts";
+import { startDetached } from "./detached.ts";
+import { parentAt, retryOf, sequelOf } from "./earlier-work.ts";
 import { Executor } from "./executor.ts";
-import { Follower } from "./follower.ts";
+import { checkOwnership } from "./ownership.ts";
 import type { Caller } from "./reach.ts";
 import { actionsOn, awaitRelease, describedByOwner, orderOwner, takeBack } from "./reach.ts";
-import { parentAt, retryOf, sequelOf } from "./relaunch.ts";
+import { Follower } from "./remote-runs.ts";
 import { notRunning } from "./run.ts";
 
 type Site = Pick<Parent, "cwd" | "trusted" | "approved">;
@@ -32,7 +32,7 @@ type Site = Pick<Parent, "cwd" | "trusted" | "approved">;
 /** Launches and controls runs. Its face is data: requests and IDs go in, and views and events come out. */
 export class Manager extends EventEmitter<RunEvents> {
   readonly installation: Installation;
-  readonly archive: Archive;
+  readonly store: RunStore;
   readonly #follower: Follower;
   readonly #executor: Executor;
   readonly #listener: Listener;
@@ -47,10 +47,10 @@ export class Manager extends EventEmitter<RunEvents> {
     super();
     this.installation = installation;
     this.#listener = new Listener(installation.storageDir, (peer) => ({ ...this.#handlersFor(peer), ...handlers }));
-    this.archive = new Archive(installation.storageDir, this.#listener.path);
-    const means = { installation, archive: this.archive, delegation: this.#delegation };
-    this.#executor = new Executor(means, this, () => this.listen());
-    this.#follower = new Follower(this.archive, this);
+    this.store = new RunStore(installation.storageDir, this.#listener.path);
+    const dependencies = { installation, store: this.store, delegation: this.#delegation };
+    this.#executor = new Executor(dependencies, this, () => this.listen());
+    this.#follower = new Follower(this.store, this);
     this.setMaxListeners(0);
   }
 
@@ -87,7 +87,7 @@ export class Manager extends EventEmitter<RunEvents> {
     // A detached manager has workers of its own.
     if (batch || !settings.detach)
       this.#executor.pool(settings.worker).expect(Math.max(0, Math.min(runs, room)), { ...settings, ...batch });
-    this.archive.open().catch(ignore);
+    this.store.open().catch(ignore);
   }
 
   async listen(): Promise<string> {
@@ -105,14 +105,14 @@ export class Manager extends EventEmitter<RunEvents> {
     if (!isDetached) return this.execute(plan, parent);
 
     this.#checkRoom(plan);
-    const handed = handOver(plan, parent.gate?.seed(), this.installation, this.archive);
+    const handed = startDetached(plan, parent.permissions?.permissionState(), this.installation, this.store);
     return this.#follower.followOnceHanded(handed, plan, parent);
   }
 
   /** Runs a plan here, whoever made it. */
   async execute(plan: Plan, services: Services): Promise<RunStatus> {
     const { batch } = plan.origin;
-    const earlier = batch?.resumes ? await takeBack(this.archive, batch.runId) : undefined;
+    const earlier = batch?.resumes ? await takeBack(this.store, batch.runId) : undefined;
     this.#checkRoom(plan);
     const run = await this.#executor.start(plan, services, earlier);
     this.#applyRetention(plan);
@@ -126,19 +126,27 @@ export class Manager extends EventEmitter<RunEvents> {
 
   async retry(id: string, parent: Parent, mode?: RunRequest["mode"]): Promise<RunStatus> {
     const stored = await this.find(id);
-    const heir = parentAt(stored.record, parent, this.installation);
-    return this.launch(...(await retryOf(stored, mode, heir, this.archive)));
+    const inherited = parentAt(stored.record, parent, this.installation);
+    return this.launch(...(await retryOf(stored, mode, inherited, this.store)));
   }
 
-  async continue(sequel: ContinueRequest, parent: Parent, { detach, verification }: Origin = {}): Promise<RunStatus> {
-    const stored = await this.#findFinished(sequel.id);
-    const [request, heir, origin] = await sequelOf(
+  async continue(
+    continuation: ContinueRequest,
+    parent: Parent,
+    { detach, verification }: Origin = {},
+  ): Promise<RunStatus> {
+    const stored = await this.#findFinished(continuation.id);
+    const [request, inherited, origin] = await sequelOf(
       stored,
-      sequel,
+      continuation,
       parentAt(stored.record, parent, this.installation),
-      this.archive,
+      this.store,
     );
-    return this.launch(request, heir, { ...origin, detach, verification: { ...origin.verification, ...verification } });
+    return this.launch(request, inherited, {
+      ...origin,
+      detach,
+      verification: { ...origin.verification, ...verification },
+    });
   }
 
   /** Resolves when any run has settled and been cleaned up, wherever it is. */
@@ -146,12 +154,12 @@ export class Manager extends EventEmitter<RunEvents> {
     await this.#follower.followed.get(id);
     const detail = await this.#live.get(id)?.finished;
     if (detail) return detail;
-    const { record, value } = await awaitRelease(this.archive, id, signal);
+    const { record, value } = await awaitRelease(this.store, id, signal);
     return detailOf(record, value);
   }
 
   completeId(start: string): Promise<string> {
-    return this.#live.has(start) ? Promise.resolve(start) : this.archive.completeId(start);
+    return this.#live.has(start) ? Promise.resolve(start) : this.store.completeId(start);
   }
 
   async inspect(id: string): Promise<RunDetail> {
@@ -166,7 +174,7 @@ export class Manager extends EventEmitter<RunEvents> {
     const plan = this.#live.get(id)?.run.plan;
     // The store has its outcome before its changes are saved, and until then its owner calls it running.
     const isUnfinished = record.state === "running" || hasWorktree(record);
-    const isElsewhere = !plan && isUnfinished && record.owner?.token !== this.archive.owner.token;
+    const isElsewhere = !plan && isUnfinished && record.owner?.token !== this.store.owner.token;
     const fresh = isElsewhere ? await describedByOwner(record) : undefined;
     return (
       fresh ?? {
@@ -180,7 +188,7 @@ export class Manager extends EventEmitter<RunEvents> {
 
   /** Oldest first. */
   async list(filter?: RunFilter): Promise<RunSummary[]> {
-    return (await this.archive.list(filter)).map((summary) => {
+    return (await this.store.list(filter)).map((summary) => {
       const run = this.#live.get(summary.id)?.run;
       return run ? summaryOf(run.record) : summary;
     });
@@ -190,9 +198,9 @@ export class Manager extends EventEmitter<RunEvents> {
     const run = this.#live.get(id)?.run;
     if (run) {
       run.steer(message);
-      return void (await this.archive.save({ record: run.record }).catch(ignore));
+      return void (await this.store.save({ record: run.record }).catch(ignore));
     }
-    const stored = await this.archive.find(id);
+    const stored = await this.store.find(id);
     if (stored.record.state !== "running") throw notRunning(id, stored.record.state);
     await orderOwner(stored, caller, "steer", { id, message });
   }
@@ -201,7 +209,7 @@ export class Manager extends EventEmitter<RunEvents> {
   async stop(id: string, { isCancelled, caller }: { isCancelled?: boolean; caller?: Caller } = {}): Promise<RunDetail> {
     const run = this.#live.get(id)?.run;
     run?.ending.offer(isCancelled ? endings.cancelled() : endings.stopped());
-    const stored = run ? undefined : await this.archive.find(id);
+    const stored = run ? undefined : await this.store.find(id);
     if (stored && stored.record.state !== "running") return detailOf(stored.record, stored.value);
     if (stored) await orderOwner(stored, caller, "stop", { id });
     return this.wait(id);
@@ -217,12 +225,12 @@ export class Manager extends EventEmitter<RunEvents> {
   /** Applies a settled run's changes to the tree that it was launched from, or throws them away. */
   async resolveChanges(id: string, action: "apply" | "discard"): Promise<RunDetail> {
     const { record, value } = await this.#findFinished(id);
-    await checkMayResolve(this.archive, record);
+    await checkOwnership(this.store, record);
     const { resolveChanges } = await import("../worktrees/changes.ts");
     if (this.#disposal) throw hasShutDown();
     const resolved = resolveChanges(action, {
       read: async () => (await this.#findFinished(id)).record,
-      write: (record) => this.archive.saveEverywhere({ record, value }),
+      write: (record) => this.store.saveEverywhere({ record, value }),
     }).then(() => this.inspect(id));
     return resolved.finally(this.beforeClosing(() => resolved));
   }
@@ -238,7 +246,7 @@ export class Manager extends EventEmitter<RunEvents> {
     this.#disposal ??= (async () => {
       await Promise.all([this.#follower.leave(), this.stopAll()]);
       await Promise.allSettled([...this.#unfinished].map((finish) => finish()));
-      await Promise.all([this.#executor.close(), this.archive.dispose(), this.#listener.close()]);
+      await Promise.all([this.#executor.close(), this.store.dispose(), this.#listener.close()]);
     })();
     return this.#disposal;
   }
@@ -246,7 +254,7 @@ export class Manager extends EventEmitter<RunEvents> {
   /** A live run's record is newer than the store's. */
   async find(id: string): Promise<StoredRun> {
     const run = this.#live.get(id)?.run;
-    return run ? { record: run.record, request: run.plan.request } : this.archive.find(id);
+    return run ? { record: run.record, request: run.plan.request } : this.store.find(id);
   }
 
   get #live(): Executor["live"] {
@@ -259,10 +267,10 @@ export class Manager extends EventEmitter<RunEvents> {
       stop: ({ id }) => this.stop(id).then(ignore),
       describe: ({ id }) => this.describe(id),
       delegate: ({ id, launch }) => this.#delegation.launch(this.#executor.running(id), launch),
-      consult: ({ id, question }) => this.#live.get(id)?.attendants?.consult(question),
+      consult: ({ id, question }) => this.#live.get(id)?.subscribers?.consult(question),
       attach: async ({ id }) => {
         const live = this.#live.get(id);
-        live?.attendants?.add(peer);
+        live?.subscribers?.add(peer);
         live?.run.announce();
         await live?.finished;
       },
@@ -282,7 +290,7 @@ export class Manager extends EventEmitter<RunEvents> {
   }
 
   async #findFinished(id: string): Promise<StoredRun> {
-    const stored = await this.archive.find(id);
+    const stored = await this.store.find(id);
     if (!this.#live.has(id) && !stored.record.owner && !stored.foreignPid) return stored;
     throw new SubagentError("AGENT_FAILED", `Run ${id} is still running. Wait for it to settle, or stop it.`);
   }
@@ -295,6 +303,6 @@ export class Manager extends EventEmitter<RunEvents> {
   #applyRetention({ settings: { retention }, sessionId }: Plan): void {
     if (!retention || this.#hasPruned) return;
     this.#hasPruned = true;
-    prune(this.archive, retention, { cwd: retention.cwd, sparedSession: sessionId }).catch(ignore);
+    prune(this.store, retention, { cwd: retention.cwd, sparedSession: sessionId }).catch(ignore);
   }
 }

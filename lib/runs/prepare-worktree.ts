@@ -1,21 +1,21 @@
-import type { Checkout } from "../shapes/checkout.ts";
-import { unappliedWork } from "../shapes/record.ts";
+import type { Checkout } from "../domain/checkout.ts";
+import { unappliedWork } from "../domain/record.ts";
 import { createWorktree, nameCheckout } from "../worktrees/create.ts";
-import type { Means } from "./means.ts";
+import type { RunDependencies } from "./dependencies.ts";
 import type { Run } from "./run.ts";
 
 /** Gives the run its worktree, and stores each step first so that any manager can undo it. */
-export async function prepareWorktree(run: Run, { archive, worktrees }: Means): Promise<void> {
+export async function prepareWorktree(run: Run, { store, worktrees }: RunDependencies): Promise<void> {
   const { plan, record, ending } = run;
   const { repository, request, settings, origin } = plan;
   // A run that is taken up again may still have its worktree, if that could not be saved.
   if (!repository || !request.worktree || record.checkout?.phase === "ready") return;
-  const storageDir = archive.folders.root;
+  const storageDir = store.folders.root;
   const step = async (checkout: Checkout): Promise<void> => {
     // Once the outcome may be stored, a running record must not be written over it.
     ending.signal.throwIfAborted();
     run.setCheckout(checkout);
-    await archive.saveEverywhere({ record });
+    await store.saveEverywhere({ record });
   };
   const own = unappliedWork(record);
   const { root, source, commonDir } = repository;
@@ -30,10 +30,10 @@ export async function prepareWorktree(run: Run, { archive, worktrees }: Means): 
     storageDir,
     slot,
     setup: settings.worktreeSetup ?? {},
-    above: plan.above?.checkout,
+    parentCheckout: plan.parentRun?.checkout,
     resume: own ?? origin.continues?.resume,
     ignoredFiles: record.ignoredFiles ?? origin.continues?.ignoredFiles,
-    hasPermissionChecks: !!run.services.gate?.seed().extensions.length,
+    hasPermissionChecks: !!run.services.permissions?.permissionState().extensions.length,
     signal: ending.signal,
     warn: (text) => run.warn(text),
   });

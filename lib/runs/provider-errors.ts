@@ -1,8 +1,8 @@
 // The one reading of a provider's error. Retries, a batch's pauses and its halt all go by it.
 
 import type { AssistantMessage, ProviderResponse } from "@earendil-works/pi-ai";
-import type { Ai } from "../../protocol/pi.ts";
-import type { ProviderFault } from "../shapes/parent.ts";
+import type { ProviderFault } from "../domain/parent.ts";
+import type { Ai } from "../shared/pi.ts";
 
 /** To be sent away for longer than this is to be out of allowance. */
 const LONGEST_WAIT_MS = 15 * 60_000;

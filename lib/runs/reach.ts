@@ -2,15 +2,15 @@
 
 import { existsSync } from "node:fs";
 import { setTimeout as sleep } from "node:timers/promises";
-import { ignore } from "../../protocol/errors.ts";
-import { within } from "../../protocol/waiting.ts";
-import type { Archive } from "../archive/archive.ts";
-import type { ArgumentsOf } from "../control/orders.ts";
-import { Peer } from "../control/peer.ts";
+import { hasWorktree, type RunRecord } from "../domain/record.ts";
+import type { Action, DescribedRun } from "../domain/views.ts";
 import { belongsElsewhere } from "../processes/owners.ts";
-import { hasWorktree, type RunRecord } from "../shapes/record.ts";
-import type { Action, DescribedRun } from "../shapes/views.ts";
+import type { ArgumentsOf } from "../rpc/methods.ts";
+import { Peer } from "../rpc/peer.ts";
+import { within } from "../shared/async.ts";
+import { ignore } from "../shared/errors.ts";
 import type { StoredRun } from "../store/format.ts";
+import type { RunStore } from "../store/run-store.ts";
 
 const POLL_MS = 100;
 /** An owner that has been suspended still takes connections. */
@@ -45,19 +45,17 @@ export async function describedByOwner(record: RunRecord): Promise<DescribedRun 
 }
 
 /** Nothing announces the end of a run whose owner was killed, so this looks. */
-export async function awaitRelease(archive: Archive, id: string, signal?: AbortSignal): Promise<StoredRun> {
+export async function awaitRelease(store: RunStore, id: string, signal?: AbortSignal): Promise<StoredRun> {
   for (;;) {
-    const stored = await archive.find(id);
+    const stored = await store.find(id);
     if (!stored.record.owner && !stored.foreignPid) return stored;
     await sleep(POLL_MS, undefined, { signal });
   }
 }
 
 /** The record of a run that is to go on, once whoever is cleaning up after it has finished. */
-export async function takeBack(archive: Archive, id: string): Promise<RunRecord> {
-  const { record } = await awaitRelease(archive, id, AbortSignal.timeout(RELEASE_WAIT_MS)).catch(() =>
-    archive.find(id),
-  );
+export async function takeBack(store: RunStore, id: string): Promise<RunRecord> {
+  const { record } = await awaitRelease(store, id, AbortSignal.timeout(RELEASE_WAIT_MS)).catch(() => store.find(id));
   if (record.owner) throw belongsElsewhere(record, "stop");
   return record;
 }

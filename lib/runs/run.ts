@@ -2,17 +2,18 @@ import { randomUUID } from "node:crypto";
 import { EventEmitter } from "node:events";
 import { join, resolve } from "node:path";
 import * as v from "valibot";
-import { type Ending, endings } from "../../protocol/endings.ts";
-import { SubagentError } from "../../protocol/errors.ts";
 import type { Report, ToolCall } from "../../protocol/messages.ts";
-import { onAbort } from "../../protocol/waiting.ts";
-import type { Plan } from "../launch/plan.ts";
-import type { Checkout } from "../shapes/checkout.ts";
-import type { Owner } from "../shapes/owner.ts";
-import type { Services } from "../shapes/parent.ts";
-import { Progress, type RunRecord } from "../shapes/record.ts";
-import { FirstEnding, reopened } from "../shapes/states.ts";
-import { shortId } from "../shapes/views.ts";
+import type { Ending } from "../../protocol/outcome.ts";
+import type { Plan } from "../config/plan.ts";
+import type { Checkout } from "../domain/checkout.ts";
+import type { Owner } from "../domain/owner.ts";
+import type { Services } from "../domain/parent.ts";
+import { Progress, type RunRecord } from "../domain/record.ts";
+import { FirstEnding, reopened } from "../domain/states.ts";
+import { shortId } from "../domain/views.ts";
+import { onAbort } from "../shared/async.ts";
+import { endings } from "../shared/endings.ts";
+import { SubagentError } from "../shared/errors.ts";
 import { oneLine } from "../text/plain.ts";
 import { clip } from "../text/wording.ts";
 import { type FilesReport, inUsersTerms, noteFiles } from "./files-read.ts";
@@ -33,12 +34,12 @@ interface Changes {
   steer: [message: string];
 }
 
-interface Circumstances {
+interface RunContext {
   owner: Owner;
   storageDir: string;
   /** The record of a run that was cut short, and now goes on. */
   earlier: RunRecord | undefined;
-  above: Run | undefined;
+  parentRun: Run | undefined;
 }
 
 let sequence = 0;
@@ -56,9 +57,9 @@ export class Run extends EventEmitter<Changes> {
   /** The model that it has now. */
   choice: Plan["fallbacks"][number];
   /** The run that launched it. */
-  readonly above: Run | undefined;
+  readonly parentRun: Run | undefined;
   /** Resolve as the runs that it launched settle, and as it is told of them. */
-  readonly below = new Set<Promise<unknown>>();
+  readonly childRuns = new Set<Promise<unknown>>();
   /** Whether it goes on after a batch halted because its verify command failed as in an untouched worktree. */
   readonly wasHalted: boolean;
   readonly #record: RunRecord;
@@ -68,7 +69,7 @@ export class Run extends EventEmitter<Changes> {
   #held = 0;
   #announcedAt = 0;
 
-  constructor(plan: Plan, services: Services, { owner, storageDir, earlier, above }: Circumstances) {
+  constructor(plan: Plan, services: Services, { owner, storageDir, earlier, parentRun }: RunContext) {
     super();
     const { request, origin, session } = plan;
     const startedAt = Date.now();
@@ -76,8 +77,8 @@ export class Run extends EventEmitter<Changes> {
     this.plan = plan;
     this.services = services;
     this.folder = join(storageDir, this.id);
-    this.ledger = new Ledger(earlier?.progress.accounting, above?.ledger);
-    this.above = above;
+    this.ledger = new Ledger(earlier?.progress.accounting, parentRun?.ledger);
+    this.parentRun = parentRun;
     this.steers = [...(earlier?.undelivered ?? origin.continues?.finishes?.steers ?? [])];
     this.choice = session;
     this.wasHalted = earlier?.cause === "baseline" && !origin.batch?.retriesFailures;
@@ -108,10 +109,10 @@ export class Run extends EventEmitter<Changes> {
       continues: origin.continues?.id,
       promptedSince: origin.continues?.finishes?.promptedSince,
       batch: origin.batch?.id,
-      parent: above?.id,
+      parent: parentRun?.id,
       detached: origin.detach || undefined,
     };
-    const forget = onAbort(above?.ending.signal, () => this.ending.offer(endings.stopped()));
+    const forget = onAbort(parentRun?.ending.signal, () => this.ending.offer(endings.stopped()));
     this.ending.decided.then(forget);
     this.choose(session);
     this.deliver(0);
@@ -131,12 +132,12 @@ export class Run extends EventEmitter<Changes> {
   }
 
   get depth(): number {
-    return (this.plan.above?.depth ?? 0) + 1;
+    return (this.plan.parentRun?.depth ?? 0) + 1;
   }
 
   /** The worktree that it works in: its own, or that of the run above it. */
   get checkout(): Checkout | undefined {
-    return this.#record.checkout ?? this.plan.above?.checkout;
+    return this.#record.checkout ?? this.plan.parentRun?.checkout;
   }
 
   get cwd(): string {
@@ -145,8 +146,8 @@ export class Run extends EventEmitter<Changes> {
   }
 
   /** Which cap has been reached, of its own budget or of a run's above it. */
-  get spentBudget(): string | undefined {
-    return this.ledger.exhausted(this.#record.turns ?? 0, this.plan.settings.budget) ?? this.above?.spentBudget;
+  get exhaustedBudget(): string | undefined {
+    return this.ledger.exhausted(this.#record.turns ?? 0, this.plan.settings.budget) ?? this.parentRun?.exhaustedBudget;
   }
 
   get runningTool(): string | undefined {
@@ -180,7 +181,7 @@ export class Run extends EventEmitter<Changes> {
   countTurn(timestamp = this.#record.countedUntil): void {
     this.#record.turns = (this.#record.turns ?? 0) + 1;
     this.#record.countedUntil = timestamp;
-    this.above?.countTurn();
+    this.parentRun?.countTurn();
   }
 
   choose(choice: Run["choice"]): void {
@@ -218,9 +219,9 @@ export class Run extends EventEmitter<Changes> {
     this.emit("checkpoint");
   }
 
-  awaitBelow(work: Promise<unknown>): void {
-    const done: Promise<unknown> = work.finally(() => this.below.delete(done));
-    this.below.add(done);
+  trackChildRun(work: Promise<unknown>): void {
+    const done: Promise<unknown> = work.finally(() => this.childRuns.delete(done));
+    this.childRuns.add(done);
   }
 
   setCheckout(checkout: Checkout): void {
@@ -283,7 +284,7 @@ export class Run extends EventEmitter<Changes> {
   #noteFiles(report: FilesReport): void {
     const seen = inUsersTerms(report, this.checkout);
     noteFiles(this.#record, seen);
-    this.above?.note(seen);
+    this.parentRun?.note(seen);
   }
 
   #noteToolCall(call: ToolCall, detail: string | undefined): void {

@@ -1,12 +1,13 @@
 import { availableParallelism } from "node:os";
-import { Ended, type Ending, endings } from "../../protocol/endings.ts";
-import { ignore, messageOf } from "../../protocol/errors.ts";
 import type { CommandResult } from "../../protocol/messages.ts";
-import { Turnstile } from "../../protocol/turnstile.ts";
-import { poll, unlessAborted } from "../../protocol/waiting.ts";
-import type { Archive } from "../archive/archive.ts";
-import type { Baseline } from "../shapes/baseline.ts";
-import type { Checkout, Moment } from "../shapes/checkout.ts";
+import type { Ending } from "../../protocol/outcome.ts";
+import type { Baseline } from "../domain/baseline.ts";
+import type { Checkout, FileSnapshot } from "../domain/checkout.ts";
+import { poll, unlessAborted } from "../shared/async.ts";
+import { Ended, endings } from "../shared/endings.ts";
+import { ignore, messageOf } from "../shared/errors.ts";
+import { Turnstile } from "../shared/semaphore.ts";
+import type { RunStore } from "../store/run-store.ts";
 import { oneLine, plain } from "../text/plain.ts";
 import { clip } from "../text/wording.ts";
 import { Redirects } from "../worktrees/redirects.ts";
@@ -24,21 +25,21 @@ const cores: Turnstile = new Turnstile(() => cores.inside < availableParallelism
 type Execute = (command: string, timeoutMs: number) => Promise<CommandResult>;
 
 /** What the model has to mend, or the run's ending. Undefined if the command passed, or the attempt ended first. */
-type Objection = string | Ending | undefined;
+type VerifyFailure = string | Ending | undefined;
 
 /** The test gate, for one attempt. */
 export class Verifier {
   readonly #run: Run;
-  readonly #archive: Archive;
+  readonly #store: RunStore;
   readonly #execute: Execute;
   readonly #signal: AbortSignal;
   #checking: Promise<unknown> | undefined;
   #heldMs = 0;
   #heldSince: number | undefined;
 
-  constructor(run: Run, archive: Archive, execute: Execute, signal: AbortSignal) {
+  constructor(run: Run, store: RunStore, execute: Execute, signal: AbortSignal) {
     this.#run = run;
-    this.#archive = archive;
+    this.#store = store;
     this.#execute = execute;
     this.#signal = signal;
   }
@@ -48,7 +49,7 @@ export class Verifier {
     return this.#heldMs + (this.#heldSince === undefined ? 0 : performance.now() - this.#heldSince);
   }
 
-  async check(command: string, answer: unknown): Promise<Objection> {
+  async check(command: string, answer: unknown): Promise<VerifyFailure> {
     const run = this.#run;
     // Whatever ends the run from here on, its answer is not lost.
     run.setPartial(typeof answer === "string" ? answer : JSON.stringify(answer));
@@ -130,7 +131,7 @@ export class Verifier {
     const { checkout } = this.#run.record;
     if (!checkout) return;
     const { mark } = await import("../worktrees/rewind.ts");
-    await this.#store(await mark(checkout).catch((error) => this.#warn(error)));
+    await this.#saveSnapshot(await mark(checkout).catch((error) => this.#warn(error)));
   }
 
   async #rewind(): Promise<void> {
@@ -138,14 +139,14 @@ export class Verifier {
     if (!checkout?.beforeVerify) return;
     const { rewind } = await import("../worktrees/rewind.ts");
     await rewind(checkout, checkout.beforeVerify).catch((error) => this.#warn(error));
-    await this.#store(undefined);
+    await this.#saveSnapshot(undefined);
   }
 
   /** Before anything else changes a file: a manager that finds the mark takes back all that came after it. */
-  async #store(beforeVerify: Moment | undefined): Promise<void> {
+  async #saveSnapshot(beforeVerify: FileSnapshot | undefined): Promise<void> {
     const run = this.#run;
     run.setCheckout({ ...(run.record.checkout as Checkout), beforeVerify });
-    if (!run.ending.isDecided) await this.#archive.save({ record: run.record });
+    if (!run.ending.isDecided) await this.#store.save({ record: run.record });
   }
 
   #warn(error: unknown): undefined {

@@ -1,8 +1,8 @@
 import { setMaxListeners } from "node:events";
-import { ignore, SubagentError } from "../../protocol/errors.ts";
-import { after, onAbort, unlessAborted } from "../../protocol/waiting.ts";
-import type { WaitRequest } from "../shapes/request.ts";
-import type { RunDetail } from "../shapes/views.ts";
+import type { WaitRequest } from "../domain/request.ts";
+import type { RunDetail } from "../domain/views.ts";
+import { after, onAbort, unlessAborted } from "../shared/async.ts";
+import { ignore, SubagentError } from "../shared/errors.ts";
 import type { Manager } from "./manager.ts";
 /** The runs that have settled by the end of the wait, in the order given. */
 export async function waitFor(

@@ -4,12 +4,12 @@ import { chmod, mkdir, readdir, readFile, rename, rm } from "node:fs/promises";
 import { join } from "node:path";
 import { promisify } from "node:util";
 import * as v from "valibot";
-import { ignore } from "../../protocol/errors.ts";
+import { RunId, RunRecord } from "../domain/record.ts";
+import type { TranscriptStart } from "../domain/request.ts";
 import { isPlainObject } from "../input/schemas.ts";
-import { RunId, RunRecord } from "../shapes/record.ts";
-import type { TranscriptStart } from "../shapes/request.ts";
-import { adoptRun } from "./adopt.ts";
+import { ignore } from "../shared/errors.ts";
 import { FORMAT, type StoredRun } from "./format.ts";
+import { adoptRun } from "./import-workflows.ts";
 
 /** It takes half the main thread's time that the promise API does, which tells in a batch. */
 const writeFile = promisify(fs.writeFile);

@@ -1,4 +1,4 @@
-import type { RunRecord } from "../shapes/record.ts";
+import type { RunRecord } from "../domain/record.ts";
 
 /** The version of the store and of `status.json`. Raise it, with a migration, when an older release would misread. */
 export const FORMAT = 1;

@@ -2,8 +2,8 @@ import { execFile } from "node:child_process";
 import { access, constants, mkdir, mkdtemp, readdir, rename, rm } from "node:fs/promises";
 import { join } from "node:path";
 import { packageFile } from "../package-files.ts";
+import { PidTaken } from "./errors.ts";
 import { fileState, isSealed, writeSeal } from "./seal.ts";
-import { PidTaken } from "./trouble.ts";
 
 const PROBE_DEADLINE_MS = 120_000;
 

@@ -5,8 +5,8 @@ import { readFile, writeFile } from "node:fs/promises";
 import { join } from "node:path";
 import pLimit from "p-limit";
 import * as v from "valibot";
-import { ignore } from "../../protocol/errors.ts";
 import { processExists } from "../processes/owners.ts";
+import { ignore } from "../shared/errors.ts";
 
 /** A busy writer changes the file faster than it can note it, so for this long its word covers its later commits. */
 export const WRITER_TRUSTED_MS = 1000;
@@ -20,9 +20,9 @@ const Seal = v.object({ ...FileState.entries, writer: v.optional(v.object({ pid:
 const inTurn = pLimit(1);
 
 /** The lock file counts as well: LMDB maps it, and crashes if it cannot. */
-export function fileState(store: string): FileState | undefined {
+export function fileState(db: string): FileState | undefined {
   const [data, lock] = ["data.mdb", "lock.mdb"].map((name) =>
-    statSync(join(store, name), { bigint: true, throwIfNoEntry: false }),
+    statSync(join(db, name), { bigint: true, throwIfNoEntry: false }),
   );
   const details = [data?.ctimeNs, lock?.ino, lock?.size, lock?.mode, process.getuid?.()].join(" ");
   return data && { inode: String(data.ino), size: Number(data.size), details };
@@ -34,22 +34,18 @@ export function hasOnlyGrown(before: FileState | undefined, now: FileState | und
 }
 
 /** `state` must date from just after a commit. Taken any later, it could vouch for damage. */
-export async function writeSeal(
-  store: string,
-  state: FileState | undefined,
-  { isWriting = false } = {},
-): Promise<void> {
+export async function writeSeal(db: string, state: FileState | undefined, { isWriting = false } = {}): Promise<void> {
   const writer = isWriting ? { pid: process.pid, at: Date.now() } : undefined;
   const text = JSON.stringify({ ...state, writer });
-  if (state) await inTurn(() => writeFile(join(store, "seal"), text, { mode: 0o600 })).catch(ignore);
+  if (state) await inTurn(() => writeFile(join(db, "seal"), text, { mode: 0o600 })).catch(ignore);
 }
 
-export async function isSealed(store: string): Promise<boolean> {
+export async function isSealed(db: string): Promise<boolean> {
   const parsed = v.safeParse(
     v.pipe(v.string(), v.parseJson(), Seal),
-    await readFile(join(store, "seal"), "utf8").catch(ignore),
+    await readFile(join(db, "seal"), "utf8").catch(ignore),
   );
-  const now = fileState(store);
+  const now = fileState(db);
   if (!parsed.success || !hasOnlyGrown(parsed.output, now)) return false;
   const { details, writer } = parsed.output;
   return (

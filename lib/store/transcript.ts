@@ -4,7 +4,7 @@ import type { Usage } from "@earendil-works/pi-ai";
 import split from "split2";
 import * as v from "valibot";
 import { opaque } from "../../protocol/job.ts";
-import type { TranscriptStart } from "../shapes/request.ts";
+import type { TranscriptStart } from "../domain/request.ts";
 
 const Part = v.object({
   type: v.string(),

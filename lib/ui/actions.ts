@@ -1,10 +1,10 @@
 import type { ExtensionAPI, ExtensionCommandContext } from "@earendil-works/pi-coding-agent";
-import { CHANGE_DEEDS, noteDeed } from "../control/mailbox.ts";
+import type { Parent } from "../domain/parent.ts";
+import { ContinueRequest, parseArguments, SteerRequest } from "../domain/request.ts";
+import type { Action, DescribedRun } from "../domain/views.ts";
+import { nameOf } from "../domain/views.ts";
 import type { Manager } from "../runs/manager.ts";
-import type { Parent } from "../shapes/parent.ts";
-import { ContinueRequest, parseArguments, SteerRequest } from "../shapes/request.ts";
-import type { Action, DescribedRun } from "../shapes/views.ts";
-import { nameOf } from "../shapes/views.ts";
+import { CHANGE_ACTIONS, recordUserAction } from "../store/user-actions.ts";
 import { oneLine } from "../text/plain.ts";
 import { plural } from "../text/wording.ts";
 import { customActionsFor } from "./custom-actions.ts";
@@ -15,7 +15,7 @@ import { VIEW_DIFF, VIEW_TRANSCRIPT } from "./screens/terminal.ts";
 import { readDiff } from "./sources/diff.ts";
 import { followTranscript } from "./sources/live-transcript.ts";
 
-export interface Browser {
+export interface BrowserContext {
   pi: ExtensionAPI;
   context: ExtensionCommandContext;
   manager: Manager;
@@ -29,7 +29,7 @@ type Perform = () => Promise<unknown>;
 /** What can be done with a run in its present state, by label, in the order of the menu. */
 export function actionsFor(
   run: DescribedRun,
-  { pi, context, manager, screens, parent }: Browser,
+  { pi, context, manager, screens, parent }: BrowserContext,
 ): Map<string, Perform> {
   const { id, state, changes, worktree, prompt } = run;
   const { ui } = context;
@@ -45,7 +45,7 @@ export function actionsFor(
   };
   const resolve = async (action: "apply" | "discard"): Promise<void> => {
     await manager.resolveChanges(id, action);
-    noteDeed(manager, run, CHANGE_DEEDS[action]);
+    recordUserAction(manager, run, CHANGE_ACTIONS[action]);
     if (action === "apply") ui.notify(`Applied the changes to ${plural(changes?.files.length ?? 0, "file")}.`, "info");
   };
   const showTranscript = async (): Promise<void> => {
@@ -84,7 +84,7 @@ export function actionsFor(
       can("retry") &&
       (async () => {
         const again = await manager.retry(id, await parent(), "background");
-        noteDeed(manager, run, `retried, as ${again.id},`);
+        recordUserAction(manager, run, `retried, as ${again.id},`);
         return again.id;
       }),
     Continue:
@@ -95,9 +95,9 @@ export function actionsFor(
           state === "completed" ? "Your message" : "Your message, or none to finish its task",
         );
         if (message === undefined || (!message.trim() && state === "completed")) return undefined;
-        const sequel = await manager.continue(parseArguments(ContinueRequest, { id, message }), await parent());
-        noteDeed(manager, run, `continued, as ${sequel.id},`);
-        return sequel.id;
+        const continuation = await manager.continue(parseArguments(ContinueRequest, { id, message }), await parent());
+        recordUserAction(manager, run, `continued, as ${continuation.id},`);
+        return continuation.id;
       }),
     "Copy agent ID": () => screens.copy(id),
   };

@@ -1,13 +1,13 @@
-import { messageOf } from "../../protocol/errors.ts";
-import type { DescribedRun } from "../shapes/views.ts";
+import type { DescribedRun } from "../domain/views.ts";
+import { messageOf } from "../shared/errors.ts";
 import { plain } from "../text/plain.ts";
 import { plural } from "../text/wording.ts";
-import { actionsFor, type Browser } from "./actions.ts";
+import { actionsFor, type BrowserContext } from "./actions.ts";
 import type { Bookmark, RunSource } from "./screens/screens.ts";
 import { Listing } from "./sources/listing.ts";
 
 /** `/subagents`: from the list to a run, to its actions, and back. */
-export async function browse(browser: Browser): Promise<void> {
+export async function browse(browser: BrowserContext): Promise<void> {
   const { manager, context, screens } = browser;
   const own = new Listing(manager, context.sessionManager.getSessionId());
   const all = new Listing(manager, undefined);
@@ -23,7 +23,7 @@ export async function browse(browser: Browser): Promise<void> {
   }
 }
 
-async function visit(first: string, browser: Browser): Promise<void> {
+async function visit(first: string, browser: BrowserContext): Promise<void> {
   let id = first;
   const read = (): Promise<DescribedRun> => browser.manager.describe(id);
   for (;;) {
@@ -39,7 +39,7 @@ async function visit(first: string, browser: Browser): Promise<void> {
   }
 }
 
-async function stopAll({ manager, context: { ui } }: Browser): Promise<void> {
+async function stopAll({ manager, context: { ui } }: BrowserContext): Promise<void> {
   const { liveIds, followedIds } = manager;
   const running = liveIds.length + followedIds.length;
   if (running === 0) return ui.notify("No subagent is running.", "info");
@@ -47,6 +47,6 @@ async function stopAll({ manager, context: { ui } }: Browser): Promise<void> {
   await Promise.all([manager.stopAll(), ...followedIds.map((id) => manager.stop(id, { caller: "user" }))]);
 }
 
-function complain({ context }: Browser, error: unknown): void {
+function complain({ context }: BrowserContext, error: unknown): void {
   context.ui.notify(plain(messageOf(error)), "error");
 }

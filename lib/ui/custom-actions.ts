@@ -1,5 +1,5 @@
 import type { ExtensionAPI, ExtensionCommandContext } from "@earendil-works/pi-coding-agent";
-import type { RunDetail } from "../shapes/views.ts";
+import type { RunDetail } from "../domain/views.ts";
 
 const CHANNEL = "subagents:actions";
 

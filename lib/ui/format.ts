@@ -1,7 +1,7 @@
 import type { Theme, ThemeColor } from "@earendil-works/pi-coding-agent";
-import type { RunState, RunStatus, RunSummary } from "../shapes/record.ts";
-import { tokensOf } from "../shapes/record.ts";
-import { nameOf, shortId } from "../shapes/views.ts";
+import type { RunState, RunStatus, RunSummary } from "../domain/record.ts";
+import { tokensOf } from "../domain/record.ts";
+import { nameOf, shortId } from "../domain/views.ts";
 import { count, dollars, duration } from "../text/wording.ts";
 
 export const TEXT_LIMIT = 4000;

@@ -1,8 +1,8 @@
 import type { EventEmitter } from "node:events";
 import type { ExtensionUIContext } from "@earendil-works/pi-coding-agent";
 import type { Component, TUI } from "@earendil-works/pi-tui";
-import type { RunStatus } from "../shapes/record.ts";
-import type { RunEvents } from "../shapes/views.ts";
+import type { RunStatus } from "../domain/record.ts";
+import type { RunEvents } from "../domain/views.ts";
 import type { Kit } from "./layout.ts";
 import { widgetLines } from "./views/widget.ts";
 

@@ -2,9 +2,9 @@ import { existsSync } from "node:fs";
 import { lstat, readdir, readFile } from "node:fs/promises";
 import { join } from "node:path";
 import * as v from "valibot";
-import { ignore } from "../../protocol/errors.ts";
+import { Owner } from "../domain/owner.ts";
 import { isDead } from "../processes/owners.ts";
-import { Owner } from "../shapes/owner.ts";
+import { ignore } from "../shared/errors.ts";
 import { SLOT_PREFIX, slotPaths } from "./slot.ts";
 
 /** Removes the pooled worktrees of managers that were killed. Call it once their runs have been cleaned up. */

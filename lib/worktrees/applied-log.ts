@@ -3,7 +3,7 @@
 import { appendFile, readFile } from "node:fs/promises";
 import { join } from "node:path";
 import * as v from "valibot";
-import { ignore } from "../../protocol/errors.ts";
+import { ignore } from "../shared/errors.ts";
 import { Git } from "./git.ts";
 
 /** A real path, and the file's version before and after. */

@@ -1,13 +1,13 @@
 import { readFile, rename, rm, writeFile } from "node:fs/promises";
 import pLimit from "p-limit";
 import * as v from "valibot";
-import { ignore, messageOf, SubagentError } from "../../protocol/errors.ts";
-import type { Changes, Checkout } from "../shapes/checkout.ts";
+import type { Changes, Checkout } from "../domain/checkout.ts";
+import { ignore, messageOf, SubagentError } from "../shared/errors.ts";
 import { Git } from "./git.ts";
 import { Merger } from "./merge.ts";
+import { Preflight } from "./preflight.ts";
 import { ChangedMeanwhile, Replacement } from "./replace.ts";
 import { currentFiles } from "./snapshot.ts";
-import { Way } from "./way.ts";
 
 const MOST_ROUNDS = 5;
 const AT_ONCE = 8;
@@ -89,9 +89,9 @@ async function mergeWithFiles(git: Git, works: Work[]): Promise<Merged> {
   });
   const changes = readable.flat();
   const { tree: from } = await currentFiles(git, { evenIfIgnored: changes.flatMap(({ differences }) => differences) });
-  const [merger, way] = [new Merger(git, from), new Way(git.cwd)];
+  const [merger, preflight] = [new Merger(git, from), new Preflight(git.cwd)];
   for (const { work, refuse, ...change } of changes) {
-    const conflicts = await merger.add(change, (differences) => way.clear(differences)).catch(refuse);
+    const conflicts = await merger.add(change, (differences) => preflight.clear(differences)).catch(refuse);
     const remedy = `Commit your edits and merge the branch ${work.changes.branch} by hand`;
     if (conflicts) refuse(`${remedy}, since the changes conflict with your tree in ${conflicts.join(", ")}`);
   }

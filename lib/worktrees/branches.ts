@@ -1,5 +1,5 @@
 import { existsSync } from "node:fs";
-import type { Checkout } from "../shapes/checkout.ts";
+import type { Checkout } from "../domain/checkout.ts";
 import { sharedGit } from "./git.ts";
 import { branchTip, deletePrivateRefs, deleteSavedBranch } from "./remove.ts";
 

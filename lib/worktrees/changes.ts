@@ -2,9 +2,9 @@
 import { existsSync } from "node:fs";
 import { rm } from "node:fs/promises";
 import pLimit from "p-limit";
-import { SubagentError } from "../../protocol/errors.ts";
-import type { Checkout } from "../shapes/checkout.ts";
-import type { RunRecord } from "../shapes/record.ts";
+import type { Checkout } from "../domain/checkout.ts";
+import type { RunRecord } from "../domain/record.ts";
+import { SubagentError } from "../shared/errors.ts";
 import { applyChanges, foreseeRefusals, type Work } from "./apply.ts";
 import { deleteSavedBranches } from "./branches.ts";
 import { withRepositoryLock } from "./lock.ts";

@@ -3,13 +3,12 @@
 
 import { realpath } from "node:fs/promises";
 import { homedir } from "node:os";
-import { basename, dirname, isAbsolute, join, relative, resolve, sep } from "node:path";
-import type { Checkout } from "../shapes/checkout.ts";
+import { basename, dirname, join, relative, sep } from "node:path";
+import type { Checkout } from "../domain/checkout.ts";
+import { pathsNamedBy } from "../shared/command-paths.ts";
 import { clip } from "../text/wording.ts";
 import { adminDirectory } from "./environment.ts";
 import { isInside, Redirects } from "./redirects.ts";
-
-const MOST_PATHS = 64;
 
 /** Why the command may not run, with the path to use instead. Undefined if it may. */
 export async function refusalOf(command: string, checkout: Checkout, cwd: string): Promise<string | undefined> {
@@ -22,15 +21,14 @@ export async function refusalOf(command: string, checkout: Checkout, cwd: string
   const refuse = (named: string, instead: string): string =>
     `The command was not run, since ${clip(named)} is in a checkout that you must not change. Use ${clip(instead)} in your worktree.`;
 
-  const words = new Set(plain.match(/[^\s;|&<>()=:,`]+/g));
-  const paths = [...words].filter((word) => isAbsolute(word) || word.startsWith("..")).slice(0, MOST_PATHS);
   const realOwn = await realPath(own);
-  for (const word of paths) {
-    const path = await realPath(resolve(cwd, word));
+  for (const { word, path: named } of pathsNamedBy(command, cwd)) {
+    // A plain word can lead out of the worktree only through a link, and links to the checkout are redirected.
+    const path = isInside(own, named) ? realOwn : await realPath(named);
     const instead = isInside(realOwn, path) ? undefined : (inOtherWorktree(path, realOwn) ?? redirects.path(path));
     if (instead) return refuse(word, instead);
   }
-  // A path with spaces is several words.
+  // The path may also be part of a word, as in a script that is given to an interpreter.
   const named = redirects.list.find(({ from, to }) => from !== to && plain.includes(from));
   return named && redirects.text(plain) !== plain ? refuse(named.from, named.to) : undefined;
 }

@@ -1,8 +1,8 @@
 // What `git worktree add` leaves undone, in repositories that are not plain.
 import { readdir, readFile, realpath, symlink } from "node:fs/promises";
 import { join } from "node:path";
-import { ignore, SubagentError } from "../../protocol/errors.ts";
-import type { Checkout } from "../shapes/checkout.ts";
+import type { Checkout } from "../domain/checkout.ts";
+import { ignore, SubagentError } from "../shared/errors.ts";
 import { adminDirectory } from "./environment.ts";
 import { Git } from "./git.ts";
 

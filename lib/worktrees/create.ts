@@ -2,8 +2,8 @@ import { cp, mkdir, rename, rmdir, symlink } from "node:fs/promises";
 import { dirname, join, relative } from "node:path";
 import pLimit from "p-limit";
 import pRetry from "p-retry";
-import { RUN_MARKER } from "../../protocol/process-id.ts";
-import type { Checkout, IgnoredFiles, Repository, SavedWork } from "../shapes/checkout.ts";
+import type { Checkout, IgnoredFiles, Repository, SavedWork } from "../domain/checkout.ts";
+import { RUN_MARKER } from "../shared/process-id.ts";
 import { linkFilterFiles, proveTopLevel } from "./connect.ts";
 import { adminDirectory } from "./environment.ts";
 import { runFileTask } from "./files/client.ts";
@@ -41,11 +41,11 @@ export async function createWorktree(
   checkout: Checkout,
   preparation: Preparation & { resume?: SavedWork; ignoredFiles?: IgnoredFiles },
 ): Promise<Checkout> {
-  const { runId, storageDir, slot, resume, ignoredFiles, above, signal } = preparation;
+  const { runId, storageDir, slot, resume, ignoredFiles, parentCheckout, signal } = preparation;
   // The marker lets a later manager end these commands if Pi dies now.
   const git = new Git(checkout.root, { [RUN_MARKER]: runId }, signal);
   const base = resume?.base ?? (await sharedSnapshot(checkout.root, storageDir));
-  const head = resume?.head ?? above?.head ?? (await headBelow(git, base));
+  const head = resume?.head ?? parentCheckout?.head ?? (await headBelow(git, base));
   const start = resume ? await resolveWork(git, resume) : base;
   const paths = slotPaths(slot.path);
   const fill = async (): ReturnType<typeof populate> => {

@@ -1,9 +1,9 @@
 import { existsSync, readFileSync, statSync } from "node:fs";
 import { homedir } from "node:os";
 import { basename, dirname, join } from "node:path";
+import type { Checkout } from "../domain/checkout.ts";
 import { packageFile } from "../package-files.ts";
 import { withFirst } from "../processes/search-path.ts";
-import type { Checkout } from "../shapes/checkout.ts";
 import { Redirects } from "./redirects.ts";
 import { slotPaths } from "./slot.ts";
 
@@ -41,6 +41,7 @@ export function environmentIn(checkout: Checkout, path: string = checkout.path):
     ...(slot && sharesCargoOutput(checkout) && ownCargoOutput(slot.scratch)),
     ...withGitSettings(env, gitSettingsOf(checkout)),
     PI_SUBAGENT_HOME: env.HOME,
+    PI_SUBAGENT_SNAPSHOT: checkout.base === checkout.head ? undefined : checkout.base,
     PI_SUBAGENT_GIT_DIR: adminDirectory(checkout),
     PI_SUBAGENT_REDIRECTS: redirects.list.flatMap(({ from, to }) => [from, to]).join("\n"),
   };

@@ -1,7 +1,7 @@
 import { existsSync } from "node:fs";
-import { ignore, messageOf } from "../../protocol/errors.ts";
-import type { Checkout } from "../shapes/checkout.ts";
-import type { RunRecord } from "../shapes/record.ts";
+import type { Checkout } from "../domain/checkout.ts";
+import type { RunRecord } from "../domain/record.ts";
+import { ignore, messageOf } from "../shared/errors.ts";
 import { sharedGit } from "./git.ts";
 import { keepIgnoredOutput } from "./ignored-output.ts";
 import type { WorktreePool } from "./pool.ts";

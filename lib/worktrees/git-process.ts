@@ -1,7 +1,7 @@
 // A small process that starts git for Pi. Starting a program forks the caller, which would pause Pi each time.
 import { type ChildProcess, execFile } from "node:child_process";
-import { ignore } from "../../protocol/errors.ts";
-import { onAbort } from "../../protocol/waiting.ts";
+import { onAbort } from "../shared/async.ts";
+import { ignore } from "../shared/errors.ts";
 import { serveCalls } from "./helper-process.ts";
 
 export interface GitCall {

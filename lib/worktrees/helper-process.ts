@@ -3,10 +3,10 @@
 import { type ChildProcess, fork } from "node:child_process";
 import { setMaxListeners } from "node:events";
 import { tmpdir } from "node:os";
-import { connect, ipcPort } from "../../protocol/endpoints.ts";
-import { ignore, SubagentError } from "../../protocol/errors.ts";
-import { onAbort, unlessAborted } from "../../protocol/waiting.ts";
 import { packageFile } from "../package-files.ts";
+import { onAbort, unlessAborted } from "../shared/async.ts";
+import { ignore, SubagentError } from "../shared/errors.ts";
+import { connect, ipcPort } from "../shared/ports.ts";
 
 const IDLE_MS = 10_000;
 

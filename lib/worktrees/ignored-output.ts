@@ -1,5 +1,5 @@
 import { join } from "node:path";
-import type { Checkout, IgnoredFiles } from "../shapes/checkout.ts";
+import type { Checkout, IgnoredFiles } from "../domain/checkout.ts";
 import { clip, plural } from "../text/wording.ts";
 import { runFileTask } from "./files/client.ts";
 import { sharedGit } from "./git.ts";

@@ -2,9 +2,9 @@ import { mkdir, readdir, readFile, rename, rm, rmdir, writeFile } from "node:fs/
 import { join } from "node:path";
 import { setTimeout as sleep } from "node:timers/promises";
 import * as v from "valibot";
-import { ignore, SubagentError } from "../../protocol/errors.ts";
+import { Owner } from "../domain/owner.ts";
 import { describeOwner, isDead, newOwner } from "../processes/owners.ts";
-import { Owner } from "../shapes/owner.ts";
+import { ignore, SubagentError } from "../shared/errors.ts";
 
 const POLL_MS = 25;
 const PATIENCE_MS = 120_000;

@@ -1,7 +1,7 @@
 import { mkdir } from "node:fs/promises";
 import { join } from "node:path";
 import { type Difference, type Git, nulSeparated, withScratchIndex } from "./git.ts";
-import { foldersOf, isKept } from "./way.ts";
+import { foldersOf, isKept } from "./preflight.ts";
 
 interface Sides {
   base: string;

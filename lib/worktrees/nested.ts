@@ -2,7 +2,7 @@
 import { existsSync } from "node:fs";
 import { mkdir, readdir, rename, stat } from "node:fs/promises";
 import { join } from "node:path";
-import { ignore } from "../../protocol/errors.ts";
+import { ignore } from "../shared/errors.ts";
 import { Git, MODES, nulSeparated } from "./git.ts";
 import { gitStatus } from "./snapshot.ts";
 

@@ -1,10 +1,10 @@
 import { randomUUID } from "node:crypto";
 import { mkdir, rename, rm, unlink, writeFile } from "node:fs/promises";
 import { join } from "node:path";
-import { ignore } from "../../protocol/errors.ts";
-import { after } from "../../protocol/waiting.ts";
-import type { Checkout } from "../shapes/checkout.ts";
-import type { Owner } from "../shapes/owner.ts";
+import type { Checkout } from "../domain/checkout.ts";
+import type { Owner } from "../domain/owner.ts";
+import { after } from "../shared/async.ts";
+import { ignore } from "../shared/errors.ts";
 import { adminDirectory } from "./environment.ts";
 import { runFileTask } from "./files/client.ts";
 import { SLOT_PREFIX, slotPaths } from "./slot.ts";

@@ -4,9 +4,9 @@ import { createHash } from "node:crypto";
 import { existsSync, realpathSync } from "node:fs";
 import { lstat, mkdir } from "node:fs/promises";
 import { dirname, join } from "node:path";
-import { ignore } from "../../protocol/errors.ts";
-import type { Checkout, Redirect } from "../shapes/checkout.ts";
-import type { WorktreeSetup } from "../shapes/options.ts";
+import type { Checkout, Redirect } from "../domain/checkout.ts";
+import type { WorktreeSetup } from "../domain/options.ts";
+import { ignore } from "../shared/errors.ts";
 import { isLockfile } from "./file-kinds.ts";
 import { runFileTask } from "./files/client.ts";
 import type { Refreshed } from "./files/refresh.ts";
@@ -23,7 +23,7 @@ export interface Preparation {
   slot: Slot;
   setup: WorktreeSetup;
   /** The worktree of the run above, if this one starts from there. */
-  above: Checkout | undefined;
+  parentCheckout: Checkout | undefined;
   /** Whether an extension rules on the run's tool calls. */
   hasPermissionChecks: boolean;
   signal: AbortSignal;
@@ -88,13 +88,18 @@ async function installKeyOf(command: string, lockfiles: string[], source: string
 }
 
 /** Every name under which the project's files are known leads to the worktree. */
-function redirectsOf(checkout: Checkout, { agentDir, storageDir, above }: Preparation): Redirect[] {
+function redirectsOf(checkout: Checkout, { agentDir, storageDir, parentCheckout }: Preparation): Redirect[] {
   const { root, source = root, path } = checkout;
-  const names = new Set([root, source, ...shellNameOf(source), ...(above?.slot ? [slotPaths(above.slot).tree] : [])]);
+  const names = new Set([
+    root,
+    source,
+    ...shellNameOf(source),
+    ...(parentCheckout?.slot ? [slotPaths(parentCheckout.slot).tree] : []),
+  ]);
   const own = [...names].map((from) => ({ from, to: path }));
-  const below = new Redirects(own);
-  const inherited = (above?.redirects ?? []).flatMap(({ from, to }) => {
-    const moved = below.path(to);
+  const mapping = new Redirects(own);
+  const inherited = (parentCheckout?.redirects ?? []).flatMap(({ from, to }) => {
+    const moved = mapping.path(to);
     return moved && !names.has(from) ? [{ from, to: moved }] : [];
   });
   const list = [...own, ...inherited];

@@ -1,11 +1,17 @@
 // A run starts from a commit of the user's uncommitted files. `git push --all` would publish those, so no branch may hold
 // that commit. The run's real history is kept under a private ref, and its branch gets a copy on top of the user's HEAD.
 
-import type { Checkout, SavedWork } from "../shapes/checkout.ts";
+import { existsSync } from "node:fs";
+import { basename, join } from "node:path";
+import type { Checkout, SavedWork } from "../domain/checkout.ts";
+import { ignore } from "../shared/errors.ts";
+import { adminDirectory } from "./environment.ts";
 import { type Git, withScratchIndex } from "./git.ts";
 
 /** The subject of each commit that holds uncommitted files. */
 export const SNAPSHOT_SUBJECT = "Uncommitted work when the subagent started";
+/** The subject of a commit that holds the user's versions of ignored files. Those stay off the branch even if edited. */
+export const ORIGINALS_SUBJECT = "Ignored files before the subagent edited them";
 
 /** The runs of a batch mostly ask about the same commit. */
 let lastFound: { base: string; head: string } | undefined;
@@ -20,7 +26,8 @@ export async function headBelow(git: Git, base: string): Promise<string> {
   if (lastFound?.base === base) return lastFound.head;
   const line = await git.run(["log", "--max-count=1", "--no-show-signature", "--format=%P%x00%s", base, "--"]);
   const [parent, subject] = line.split("\0");
-  const head = parent && subject === SNAPSHOT_SUBJECT ? await headBelow(git, parent) : base;
+  const head =
+    parent && (subject === SNAPSHOT_SUBJECT || subject === ORIGINALS_SUBJECT) ? await headBelow(git, parent) : base;
   lastFound = { base, head };
   return head;
 }
@@ -35,20 +42,25 @@ export async function resolveWork(git: Git, { branch, base, saved, published }: 
 
 /**
  * Copies the commits after `base` onto `head`. A copy has the files of `head`, except for those that the run has changed.
- * Resolves to the copy of each commit that differs from it.
+ * Resolves to the copy of each commit that needed one.
  */
-export async function copyHistory(git: Git, last: string, base: string, head: string): Promise<Map<string, string>> {
-  const lines = async (...args: string[]): Promise<string[]> => (await git.run(args)).split("\n").filter(Boolean);
-  const [hidden, own] = await Promise.all([
+export async function copyHistory(git: Git, tips: string[], base: string, head: string): Promise<Map<string, string>> {
+  const quoting = git.configured("core.quotePath=true");
+  const lines = async (...args: string[]): Promise<string[]> => (await quoting.run(args)).split("\n").filter(Boolean);
+  const names = ["--name-only", "--no-renames"];
+  const [hidden, own, ignored] = await Promise.all([
     lines("rev-list", base, `^${head}`),
-    lines("rev-list", "--topo-order", "--reverse", last, `^${base}`, "--not", "--remotes"),
+    lines("rev-list", "--topo-order", "--reverse", ...tips, `^${base}`, "--not", "--remotes"),
+    lines("log", ...names, "--format=", "--no-show-signature", `--grep=^${ORIGINALS_SUBJECT}$`, base, `^${head}`, "--"),
   ]);
+  // A commit that was amended or reset has left the base's history, and may still have the user's files.
+  const holdsUncommitted = async (commit: string): Promise<boolean> => {
+    const changed = new Set(await lines("diff-tree", "-r", ...names, base, commit));
+    return (await lines("diff-tree", "-r", ...names, "--diff-filter=d", head, base)).some((path) => !changed.has(path));
+  };
   const copies = new Map(hidden.map((commit) => [commit, head]));
   for (const commit of own) {
-    const [text, tree] = await Promise.all([
-      git.run(["cat-file", "commit", commit]),
-      withChanges(git, head, [base, commit]),
-    ]);
+    const text = await git.run(["cat-file", "commit", commit]);
     const field = (name: string): string[] =>
       text
         .split("\n\n", 1)
@@ -56,7 +68,8 @@ export async function copyHistory(git: Git, last: string, base: string, head: st
         .match(new RegExp(`^${name} .*`, "gm")) ?? [];
     const parents = field("parent").map((line) => line.slice("parent ".length));
     const copied = [...new Set(parents.map((parent) => copies.get(parent) ?? parent))];
-    if (copied.join() === parents.join() && text.startsWith(`tree ${tree}`)) continue;
+    if (copied.join() === parents.join() && !(await holdsUncommitted(commit))) continue;
+    const tree = await withChanges(git, head, [base, commit], (path) => !ignored.includes(path));
     const header = [`tree ${tree}`, ...copied.map((parent) => `parent ${parent}`), ...field("(author|committer)")];
     const input = `${header.join("\n")}\n\n${text.split("\n\n").slice(1).join("\n\n")}\n`;
     copies.set(commit, await git.run(["hash-object", "-t", "commit", "-w", "--stdin"], { input }));
@@ -64,16 +77,53 @@ export async function copyHistory(git: Git, last: string, base: string, head: st
   return copies;
 }
 
+/**
+ * An agent that checks out another commit leaves the user's uncommitted files behind. That is no change of its own, so
+ * this takes those files out of `base`. Otherwise applying the run would delete them.
+ */
+export async function withoutLeftBehind(git: Git, checkout: Checkout, base: string, tree: string): Promise<string> {
+  const { base: start = base, head = start } = checkout;
+  // The command fails if the run's start is no ancestor, and also if HEAD is a branch with no commit yet.
+  if (head === start || (await git.attempt(["merge-base", "--is-ancestor", start, "HEAD"]).catch(ignore))) return base;
+  const listed = await git
+    .configured("core.quotePath=true")
+    .run(["diff-tree", "-r", "--name-only", "--no-renames", base, tree]);
+  const changed = new Set(listed.split("\n"));
+  return git.commit(await withChanges(git, base, [start, head], (path) => changed.has(path)), [base], SNAPSHOT_SUBJECT);
+}
+
+/** The branches and tags that the agent has made on top of the run's base, each with its commit. */
+export async function agentsRefs(git: Git, checkout: Checkout): Promise<[ref: string, commit: string][]> {
+  if (checkout.base === checkout.head || !existsSync(join(adminDirectory(checkout), "subagent-made-refs"))) return [];
+  const format = "--format=%(refname) %(objecttype) %(objectname) %(worktreepath)";
+  const listed = await git.run(["for-each-ref", format, `--contains=${checkout.base}`, "refs/heads", "refs/tags"]);
+  return listed.split("\n").flatMap((line): [string, string][] => {
+    const [, ref, commit, worktree] = /^(\S+) commit (\w+) ?(.*)$/.exec(line) ?? [];
+    // Other runs may have started from the same commit.
+    const isOthers =
+      ref?.startsWith("refs/heads/subagent-") || (worktree && basename(worktree) !== basename(checkout.path));
+    return ref && commit && !isOthers ? [[ref, commit]] : [];
+  });
+}
+
 /** The tree of `onto`, with each file that differs between two other commits as it is in the second. */
-function withChanges(git: Git, onto: string, [from, to]: [from: string, to: string]): Promise<string> {
+function withChanges(
+  git: Git,
+  onto: string,
+  [from, to]: [from: string, to: string],
+  isTaken: (quotedPath: string) => boolean = () => true,
+): Promise<string> {
   return withScratchIndex(git.configured("core.quotePath=true"), async (scratch) => {
     // Quoted names, so that one which is not UTF-8 stays as it is.
     const [raw] = await Promise.all([
       scratch.run(["diff-tree", "-r", "--no-renames", "--ignore-submodules=none", from, to]),
       scratch.run(["read-tree", onto]),
     ]);
-    const input = raw.replace(/^:\d+ (\d+) \w+ (\w+) \w+\t(.*)$/gm, "$1 $2\t$3");
-    if (input) await scratch.run(["update-index", "--index-info"], { input: `${input}\n` });
+    const entries = [...raw.matchAll(/^:\d+ (\d+) \w+ (\w+) \w+\t(.*)$/gm)].filter(([, , , path]) =>
+      isTaken(path as string),
+    );
+    const input = entries.map(([, mode, object, path]) => `${mode} ${object}\t${path}\n`).join("");
+    if (input) await scratch.run(["update-index", "--index-info"], { input });
     return scratch.run(["write-tree"]);
   });
 }

@@ -1,7 +1,7 @@
 import { existsSync } from "node:fs";
 import { rm } from "node:fs/promises";
-import { ignore } from "../../protocol/errors.ts";
-import type { Checkout } from "../shapes/checkout.ts";
+import type { Checkout } from "../domain/checkout.ts";
+import { ignore } from "../shared/errors.ts";
 import { adminDirectory } from "./environment.ts";
 import { sharedGit } from "./git.ts";
 import { privateRef } from "./publish.ts";

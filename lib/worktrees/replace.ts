@@ -2,11 +2,11 @@ import { lstatSync, renameSync, rmSync, type Stats } from "node:fs";
 import { chmod, chown, lstat, mkdir, mkdtemp, readdir, rm, rmdir, writeFile } from "node:fs/promises";
 import { join } from "node:path";
 import pLimit from "p-limit";
-import { ignore } from "../../protocol/errors.ts";
-import { fileVersion } from "../../protocol/file-version.ts";
+import { ignore } from "../shared/errors.ts";
+import { fileVersion } from "../shared/file-version.ts";
 import { type AppliedChange, logApplied } from "./applied-log.ts";
 import { type Difference, type Git, MODES, nulSeparated, withScratchIndex } from "./git.ts";
-import { foldersOf, isKept, isOurs } from "./way.ts";
+import { foldersOf, isKept, isOurs } from "./preflight.ts";
 
 /** In the checkout itself, because a rename cannot cross filesystems. It ignores itself. */
 const STAGING = ".subagent-apply";

@@ -1,7 +1,7 @@
 import { normalize } from "node:path";
 import which from "which";
-import { messageOf, SubagentError } from "../../protocol/errors.ts";
-import type { Repository } from "../shapes/checkout.ts";
+import type { Repository } from "../domain/checkout.ts";
+import { messageOf, SubagentError } from "../shared/errors.ts";
 import { Git, OLDEST_GIT } from "./git.ts";
 
 /** Refuses, with the remedy, wherever no worktree could be made. */

@@ -3,7 +3,7 @@
 import { existsSync } from "node:fs";
 import { cp, rm } from "node:fs/promises";
 import { join } from "node:path";
-import type { Checkout, Moment } from "../shapes/checkout.ts";
+import type { Checkout, FileSnapshot } from "../domain/checkout.ts";
 import { adminDirectory } from "./environment.ts";
 import { type Git, MODES, nulSeparated, sharedGit, withScratchIndex } from "./git.ts";
 import { currentFiles, gitStatus, stageFiles, withIndexCopy } from "./snapshot.ts";
@@ -12,16 +12,16 @@ import { currentFiles, gitStatus, stageFiles, withIndexCopy } from "./snapshot.t
 const MOST_PASSES = 8;
 
 /** Records the worktree's files, and keeps their index so that `rewind` can tell at one look that none has changed. */
-export function mark(checkout: Checkout): Promise<Moment> {
+export function mark(checkout: Checkout): Promise<FileSnapshot> {
   return withIndexCopy(sharedGit(checkout).inside(checkout), async (copy, index) => {
-    const moment = await stageFiles(copy, await gitStatus(copy));
-    await cp(index, markedIndex(checkout, moment), { preserveTimestamps: true });
-    return moment;
+    const snapshot = await stageFiles(copy, await gitStatus(copy));
+    await cp(index, markedIndex(checkout, snapshot), { preserveTimestamps: true });
+    return snapshot;
   });
 }
 
 /** Call it when nothing is writing to the worktree. */
-export async function rewind(checkout: Checkout, then: Moment): Promise<void> {
+export async function rewind(checkout: Checkout, then: FileSnapshot): Promise<void> {
   const git = sharedGit(checkout).inside(checkout);
   if (await isUnchanged(git, markedIndex(checkout, then))) return;
   for (let pass = 0; pass < MOST_PASSES; pass++) {
@@ -45,7 +45,7 @@ export async function rewind(checkout: Checkout, then: Moment): Promise<void> {
   throw new Error("its files kept changing");
 }
 
-function markedIndex(checkout: Checkout, { tree }: Moment): string {
+function markedIndex(checkout: Checkout, { tree }: FileSnapshot): string {
   return join(adminDirectory(checkout), `subagent-index-${tree}`);
 }
 

@@ -1,12 +1,12 @@
 import { existsSync } from "node:fs";
 import { readFile, rm, writeFile } from "node:fs/promises";
 import { basename, join } from "node:path";
-import { ignore } from "../../protocol/errors.ts";
-import type { Changes, Checkout } from "../shapes/checkout.ts";
+import type { Changes, Checkout } from "../domain/checkout.ts";
+import { ignore } from "../shared/errors.ts";
 import { adminDirectory } from "./environment.ts";
 import { type Git, MODES, sharedGit } from "./git.ts";
 import { submodulesOf, submodulesWithWork } from "./nested.ts";
-import { copyHistory, headBelow, privateRef } from "./publish.ts";
+import { agentsRefs, copyHistory, headBelow, privateRef } from "./publish.ts";
 import { isNewSubmodule, stageWork } from "./stage.ts";
 import { runsStashes } from "./stashes.ts";
 
@@ -17,13 +17,6 @@ interface Committed {
   /** Submodules with work that no commit of this repository can hold. */
   unsaved: string[];
   hasStrays: boolean;
-  /** Those that the agent switched to. */
-  branches: string[];
-}
-
-interface Move {
-  from: string;
-  to: string;
 }
 
 interface Recorded {
@@ -40,26 +33,28 @@ export async function saveChanges(
   const shared = sharedGit(checkout);
   // A command that was killed may have left this. With reftable, not even its folder exists.
   await rm(join(checkout.commonDir, `refs/heads/${checkout.branch}.lock`), { force: true }).catch(ignore);
-  const { base, commit, files, branches, ...notes } = existsSync(checkout.path)
+  const { base, commit, files, ...notes } = existsSync(checkout.path)
     ? await commitWorktree(shared.inside(checkout), checkout, folder, message)
     : await committedAlready(shared, checkout);
-  return { ...notes, ...(await recordWork({ ...checkout, base }, commit, files, folder, branches)) };
+  return {
+    ...notes,
+    ...(await recordWork({ ...checkout, base }, commit, files, folder, await agentsRefs(shared, checkout))),
+  };
 }
 
-/** Makes a commit the run's saved work: its branch, and its patch. `others` are branches that the agent made of it. */
+/** Makes a commit the run's saved work: its branch, and its patch. `refs` are moved to their commits' copies too. */
 export async function recordWork(
   checkout: Checkout,
   saved: string,
   files: string[],
   folder: string,
-  others: string[] = [],
+  refs: [ref: string, commit: string][] = [],
 ): Promise<Recorded> {
   const [git, base] = [sharedGit(checkout), checkout.base as string];
   const head = checkout.head ?? (await headBelow(git, base));
-  const copies = head === base ? undefined : await copyHistory(git, saved, base, head);
-  const tips = others.length > 0 && copies ? await git.resolveAll(others.map((name) => `refs/heads/${name}`)) : [];
-  for (const [at, tip = ""] of tips.entries())
-    if (copies?.has(tip)) await git.run(["update-ref", `refs/heads/${others[at]}`, copies.get(tip) as string, tip]);
+  const tips = [saved, ...refs.map(([, commit]) => commit)];
+  const copies = head === base ? undefined : await copyHistory(git, tips, base, head);
+  for (const [ref, commit] of refs) await git.run(["update-ref", ref, copies?.get(commit) ?? commit, commit]);
   if (saved === base) return { checkout: { ...checkout, saved }, changes: undefined };
 
   const published = copies && (copies.get(saved) ?? saved);
@@ -76,17 +71,16 @@ async function committedAlready(git: Git, checkout: Checkout): Promise<Committed
   const { branch, path, base = "", head = base, saved = base } = checkout;
   const commit =
     (await git.resolve(head === base ? `refs/heads/${branch}` : `worktrees/${basename(path)}/HEAD`)) ?? saved;
-  return { base, commit, files: await git.changedFiles(base, commit), unsaved: [], hasStrays: false, branches: [] };
+  return { base, commit, files: await git.changedFiles(base, commit), unsaved: [], hasStrays: false };
 }
 
 async function commitWorktree(git: Git, checkout: Checkout, folder: string, message: string): Promise<Committed> {
   const { tree, base, changes } = await stageWork(git, checkout, folder);
-  const [[head, tip, baseTree], original, visited] = await Promise.all([
+  const [[head, tip, baseTree], original, strays] = await Promise.all([
     git.resolveAll(["HEAD", `refs/heads/${checkout.branch}`, `${base}^{tree}`]),
     submodulesOf(git, base),
-    checkedOut(git, checkout),
+    strayCommits(git, checkout),
   ]);
-  const strays = await strayCommits(git, checkout, visited);
   const replaced = new Set(changes.filter(({ after }) => after.mode !== MODES.submodule).map(({ path }) => path));
   const nested = [
     ...[...original.keys()].filter((path) => !replaced.has(path)),
@@ -109,24 +103,17 @@ async function commitWorktree(git: Git, checkout: Checkout, folder: string, mess
     files: changes.map(({ path }) => path),
     unsaved,
     hasStrays: strays.length > 0,
-    branches: [...new Set(visited.map(({ to }) => to))],
   };
 }
 
-/** Each time that the agent moved HEAD to another branch or commit. */
-async function checkedOut(git: Git, checkout: Checkout): Promise<Move[]> {
-  // Most runs never do, which shows without a command. Reftable keeps its logs in another place.
+/** The agent's stashes, and commits on a detached HEAD that it then left. Only a reflog knows of either. */
+async function strayCommits(git: Git, checkout: Checkout): Promise<string[]> {
+  // Most runs never check anything out, which shows without a command. Reftable keeps its logs in another place.
   const log = await readFile(join(adminDirectory(checkout), "logs", "HEAD"), "utf8").catch(ignore);
   const entries = log?.includes("checkout:") === false ? [] : await git.reflog("HEAD");
-  return entries.flatMap(({ subject }) => {
-    const [, from, to] = /^checkout: moving from (\S+) to (\S+)$/.exec(subject) ?? [];
-    return from && to ? [{ from, to }] : [];
-  });
-}
-
-/** The agent's stashes, and commits on a detached HEAD that it then left. Only a reflog knows of either. */
-async function strayCommits(git: Git, checkout: Checkout, moves: Move[]): Promise<string[]> {
-  const left = moves.map(({ from }) => from).filter((from) => /^[0-9a-f]{40,}$/.test(from) && from !== checkout.base);
+  const left = entries
+    .flatMap(({ subject }) => /^checkout: moving from ([0-9a-f]{40,}) to/.exec(subject)?.[1] ?? [])
+    .filter((commit) => commit !== checkout.base);
   const unreachable = left.length > 0 ? await git.run(["rev-list", "--ignore-missing", ...left, "--not", "--all"]) : "";
   return [...(await runsStashes(checkout)), ...left.filter((commit) => unreachable.includes(commit))];
 }

@@ -1,7 +1,7 @@
 import { cp, lstat, stat } from "node:fs/promises";
 import { join } from "node:path";
-import { ignore } from "../../protocol/errors.ts";
-import type { Moment } from "../shapes/checkout.ts";
+import type { FileSnapshot } from "../domain/checkout.ts";
+import { ignore } from "../shared/errors.ts";
 import { type Difference, type Git, MODES, nulSeparated, withScratchIndex } from "./git.ts";
 
 const MOST_REMEMBERED = 256;
@@ -36,7 +36,7 @@ export async function gitStatus(git: Git): Promise<Status> {
 }
 
 /** Everything that is not ignored, as it is on disk. */
-export function currentFiles(git: Git, scope: Scope = {}): Promise<Moment> {
+export function currentFiles(git: Git, scope: Scope = {}): Promise<FileSnapshot> {
   return withIndexCopy(git, async (copy) => stageFiles(copy, await gitStatus(copy), scope));
 }
 
@@ -55,7 +55,7 @@ export async function stageFiles(
   copy: Git,
   { paths, repositories }: Status,
   { skip, evenIfIgnored = [] }: Scope = {},
-): Promise<Moment> {
+): Promise<FileSnapshot> {
   const skipped = skip && paths.some((path) => path.startsWith(skip)) ? [skip, ...repositories] : repositories;
   if (paths.length > 0) await addAll(copy, skipped);
   if (evenIfIgnored.length > 0) await addIgnored(copy, evenIfIgnored);

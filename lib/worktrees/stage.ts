@@ -1,13 +1,14 @@
-import type { Checkout } from "../shapes/checkout.ts";
+import type { Checkout } from "../domain/checkout.ts";
 import { type Difference, type Git, MODES } from "./git.ts";
 import { flatten } from "./nested.ts";
+import { withoutLeftBehind } from "./publish.ts";
 import { addAll, gitStatus, withIndexCopy } from "./snapshot.ts";
 import { undoSetup } from "./undo-set-up.ts";
 import { addWrittenFiles, withOriginals } from "./written-files.ts";
 
 export interface Staged {
   tree: string;
-  /** The run's base, with the original of each ignored file that the agent has edited. */
+  /** What the agent's changes are measured from. It is the run's base, unless a step below adjusts that. */
   base: string;
   /** How the tree differs from that. */
   changes: Difference[];
@@ -22,7 +23,7 @@ export function stageWork(git: Git, checkout: Checkout, folder: string): Promise
       await flatten(copy, (await gitStatus(copy)).repositories, folder, fromSetUp);
       await addAll(copy, fromSetUp);
     });
-    const base = await withOriginals(git, checkout, await addWrittenFiles(copy, checkout));
+    let base = await withOriginals(git, checkout, await addWrittenFiles(copy, checkout));
     const writeTree = async (): Promise<Staged> => {
       const tree = await copy.run(["write-tree"]);
       return { tree, base, changes: await copy.differences(base, tree) };
@@ -36,6 +37,8 @@ export function stageWork(git: Git, checkout: Checkout, folder: string): Promise
       await addWrittenFiles(copy, checkout);
       staged = await writeTree();
     }
+    if (staged.changes.length > 0) base = await withoutLeftBehind(git, checkout, base, staged.tree);
+    if (base !== staged.base) staged = await writeTree();
     return (await undoSetup(copy, checkout, folder, staged.changes)) ? writeTree() : staged;
   });
 }

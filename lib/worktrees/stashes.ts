@@ -1,7 +1,7 @@
 // Stashes: the run's own, which bin/git keeps apart, and the user's, which a command that avoids it can still reach.
 import { existsSync } from "node:fs";
 import { join } from "node:path";
-import type { Checkout } from "../shapes/checkout.ts";
+import type { Checkout } from "../domain/checkout.ts";
 import { adminDirectory } from "./environment.ts";
 import { Git, sharedGit } from "./git.ts";
 

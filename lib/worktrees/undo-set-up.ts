@@ -2,8 +2,8 @@
 
 import { readlink, rm } from "node:fs/promises";
 import { dirname, isAbsolute, join, resolve } from "node:path";
-import { ignore } from "../../protocol/errors.ts";
-import type { Checkout } from "../shapes/checkout.ts";
+import type { Checkout } from "../domain/checkout.ts";
+import { ignore } from "../shared/errors.ts";
 import { isDependencyDirectory } from "./file-kinds.ts";
 import { runFileTask } from "./files/client.ts";
 import { type Difference, type Git, MODES, nulSeparated } from "./git.ts";

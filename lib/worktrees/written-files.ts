@@ -1,16 +1,19 @@
 // A file that the agent makes with `write` or `edit` is part of its changes, even if git ignores it. The list of those
 // files is kept beside the worktree's index, where it outlives a crash.
 
+import { isUtf8 } from "node:buffer";
 import { constants, existsSync } from "node:fs";
 import { appendFile, copyFile, lstat, mkdir, readFile, realpath } from "node:fs/promises";
 import { dirname, join, relative, sep } from "node:path";
-import { ignore } from "../../protocol/errors.ts";
-import type { Checkout } from "../shapes/checkout.ts";
+import type { Checkout } from "../domain/checkout.ts";
+import { ignore } from "../shared/errors.ts";
 import { adminDirectory } from "./environment.ts";
-import { type Git, nulSeparated, withScratchIndex } from "./git.ts";
-import { SNAPSHOT_SUBJECT } from "./publish.ts";
+import { runFileTask } from "./files/client.ts";
+import { type Git, MODES, nulSeparated, withScratchIndex } from "./git.ts";
+import { foldersOf } from "./preflight.ts";
+import { ORIGINALS_SUBJECT } from "./publish.ts";
 import { isInside } from "./redirects.ts";
-import { foldersOf } from "./way.ts";
+import { slotPaths } from "./slot.ts";
 
 const LIST = "subagent-written";
 /** The user's version of each such file, from before the agent's first edit. */
@@ -21,10 +24,16 @@ export async function noteWrite(checkout: Checkout, file: string): Promise<void>
   const root = await realpath(checkout.path);
   const path = relative(root, file).replaceAll(sep, "/");
   if (!isInside(root, file) || path.split("/").includes(".git") || (await readList(checkout)).includes(path)) return;
-  if (existsSync(file) && existsSync(join(checkout.source ?? checkout.root, path))) {
+  const users = join(checkout.source ?? checkout.root, path);
+  const usersStats = await lstat(users).catch(ignore);
+  // Either git tracks the file, and it is saved anyway, or it was left out, as `.env` is, and must not replace the user's.
+  if (usersStats && !(await wasCopied(checkout, path))) return;
+  if (usersStats) {
     const original = join(adminDirectory(checkout), ORIGINALS, path);
+    const startedAt = (await lstat(join(adminDirectory(checkout), "gitdir"))).ctimeMs;
     await mkdir(dirname(original), { recursive: true });
-    await copyFile(file, original, constants.COPYFILE_FICLONE).catch(ignore);
+    // A command may have changed the worktree's copy already, so the user's is the original unless they have changed it.
+    await copyFile(usersStats.ctimeMs < startedAt ? users : file, original, constants.COPYFILE_FICLONE).catch(ignore);
   }
   await appendFile(join(adminDirectory(checkout), LIST), `${path}\0`);
 }
@@ -43,7 +52,22 @@ export async function addWrittenFiles(git: Git, checkout: Checkout): Promise<str
     if (isOurs && (await lstat(file).catch(ignore))?.isFile()) added.push(path);
   }
   if (added.length > 0) await git.run(["update-index", "--add", "-z", "--stdin"], { input: nulSeparated(added) });
+  for (const path of added) await restorePaths(git, checkout, path);
   return added;
+}
+
+/** A copied file names the worktree wherever the user's names their checkout. */
+async function restorePaths(
+  git: Git,
+  { slot, path: worktree, root, source = root }: Checkout,
+  path: string,
+): Promise<void> {
+  const bytes = await readFile(join(worktree, path));
+  if (!slot || !bytes.includes(slotPaths(slot).tree) || !isUtf8(bytes)) return;
+  const input = bytes.toString().replaceAll(slotPaths(slot).tree, () => source);
+  const object = await git.run(["hash-object", "-w", "--stdin", `--path=${path}`], { input });
+  const mode = (await lstat(join(worktree, path))).mode & 0o100 ? MODES.executable : MODES.file;
+  await git.run(["update-index", "--cacheinfo", mode, object, path]);
 }
 
 /** The run's base, with the originals of these ignored files. An edit to one can then be merged like any other. */
@@ -55,8 +79,12 @@ export async function withOriginals(git: Git, checkout: Checkout, paths: string[
   return withScratchIndex(git.at(adminDirectory(checkout), directory), async (scratch) => {
     await scratch.run(["read-tree", base]);
     await scratch.run(["update-index", "--add", "-z", "--stdin"], { input: nulSeparated(edited) });
-    return scratch.commit(await scratch.run(["write-tree"]), [base], SNAPSHOT_SUBJECT);
+    return scratch.commit(await scratch.run(["write-tree"]), [base], ORIGINALS_SUBJECT);
   });
+}
+
+async function wasCopied({ slot }: Checkout, path: string): Promise<boolean> {
+  return !!slot && runFileTask("isInManifest", { slot, path });
 }
 
 async function readList(checkout: Checkout): Promise<string[]> {

@@ -1,7 +1,7 @@
 import { setImmediate as nextTurn } from "node:timers/promises";
 import { expect } from "chai";
 import * as fc from "fast-check";
-import { Cap } from "../../lib/batch/cap.ts";
+import { Cap } from "../../lib/batch/budget/cost-cap.ts";
 import { cli, jsonLines, resultsIn } from "../support/cli.ts";
 import { inWorld } from "../support/hooks.js";
 import { ScriptedModel } from "../support/model.ts";
@@ -17,25 +17,29 @@ async function simulate(maxCostUsd, tasks) {
   const nothing = { cost: 0, tokens: 0 };
   const cap = new Cap({ maxCostUsd }, nothing, nothing, () => {});
   const seen = { billed: 0, completed: 0, inFlight: 0, widest: 0 };
-  const send = (tab, { input, output, rounds = 1 }) => {
-    const exchange = async () => {
+  const send = (budget, { input, output, rounds = 1 }) => {
+    const sendRequest = async () => {
       seen.widest = Math.max(seen.widest, ++seen.inFlight);
       for (let round = 0; round < rounds; round++) await nextTurn();
       seen.inFlight--;
       seen.billed += costOf({ input, output });
       return { message: { usage: { input, output, cost: { total: costOf({ input, output }) } } } };
     };
-    return tab.send(exchange, () => ({ model: MODEL, input, mostOutput: MOST_OUTPUT }), new AbortController().signal);
+    return budget.send(
+      sendRequest,
+      () => ({ model: MODEL, input, mostOutput: MOST_OUTPUT }),
+      new AbortController().signal,
+    );
   };
   const perform = async (requests) => {
-    const tab = cap.open();
+    const budget = cap.open();
     try {
-      for (const request of requests) await send(tab, request).then(nextTurn);
+      for (const request of requests) await send(budget, request).then(nextTurn);
       seen.completed++;
-      tab.close(true);
+      budget.close(true);
     } catch (error) {
       expect(error.code).to.equal("BUDGET_EXHAUSTED");
-      tab.close(false);
+      budget.close(false);
     }
   };
   await Promise.all(tasks.map(perform));

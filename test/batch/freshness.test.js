@@ -35,11 +35,12 @@ describe("a stored answer", () => {
       world.commit();
       const batch = batchOf(world, {
         read: [read("src/a.txt")],
-        cat: [bash("cat 'src/a.txt' | head -1")],
+        cat: [bash("cd src && cat 'a.txt' | head -1 | tee $HOME/scratch")],
         pattern: [bash("wc src/*.txt")],
         grep: [bash("grep -rn 'old a' src")],
         worktree: [read("src/a.txt"), { worktree: "look" }],
         missing: [read("src/c.txt")],
+        output: [bash("cat ../out.jsonl")],
         other: [read("src/b.txt")],
         appends: [bash("cat src/a.txt >> log.txt")],
         edits: [bash("cp src/a.txt copy.txt"), { worktree: "edit" }],

@@ -1,5 +1,5 @@
 import { expect } from "chai";
-import { readBatch } from "../../lib/batch/read-file.ts";
+import { readBatch } from "../../lib/batch/input/read-file.ts";
 import { parseTask } from "../../lib/batch/task.ts";
 import { cli, jsonLines, resultsIn } from "../support/cli.ts";
 import { rejection } from "../support/hooks.js";

@@ -1,8 +1,8 @@
 import { expect } from "chai";
+import { readBatch } from "../../lib/batch/input/read-file.ts";
+import { summary } from "../../lib/batch/output/wording.ts";
 import { count, newTally } from "../../lib/batch/progress.ts";
-import { readBatch } from "../../lib/batch/read-file.ts";
 import { parseTask } from "../../lib/batch/task.ts";
-import { summary } from "../../lib/batch/wording.ts";
 import { cli, jsonLines, resultsIn } from "../support/cli.ts";
 import { rejection } from "../support/hooks.js";
 import { World } from "../support/world.ts";

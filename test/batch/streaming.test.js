@@ -27,13 +27,13 @@ describe("a batch on a source that has not ended", () => {
       for await (const { value } of batch(tasks, { name: "first", streaming: false }))
         yield { prompt: `Check ${value}` };
     }
-    const sitting = async () =>
+    const invocation = async () =>
       (await Array.fromAsync(batch(checks(), { name: "second" }))).map(
         ({ input, value }) => `${input.prompt}: ${value}`,
       );
     const expected = ["Check quick: checked", "Check slow: ok"];
-    expect(await sitting()).to.have.members(expected);
-    expect(await sitting()).to.have.members(expected);
+    expect(await invocation()).to.have.members(expected);
+    expect(await invocation()).to.have.members(expected);
     expect(world.model.requestCount).to.equal(4);
   });
 

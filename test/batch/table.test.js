@@ -1,7 +1,7 @@
 import { expect } from "chai";
 import Papa from "papaparse";
-import { readBatch } from "../../lib/batch/read-file.ts";
-import { Table } from "../../lib/batch/table.ts";
+import { readBatch } from "../../lib/batch/input/read-file.ts";
+import { Table } from "../../lib/batch/output/table.ts";
 import { cli } from "../support/cli.ts";
 import { inOrder, never } from "../support/steps.ts";
 import { World } from "../support/world.ts";

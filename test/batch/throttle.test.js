@@ -1,6 +1,6 @@
 import { setImmediate as nextTurn } from "node:timers/promises";
 import { expect } from "chai";
-import { Throttle } from "../../lib/batch/throttle.ts";
+import { Throttle } from "../../lib/batch/budget/throttle.ts";
 
 const ANSWER = {};
 const REFUSAL = { fault: { kind: "wait", waitMs: 0 } };
@@ -9,8 +9,8 @@ describe("a batch's throttle", () => {
   it("halves once for a round of 429s, and then widens again", async () => {
     const throttle = new Throttle(16);
     const inFlight = [];
-    const exchange = () => new Promise((reply) => inFlight.push(reply));
-    for (let n = 0; n < 100; n++) void throttle.send(exchange, new AbortController().signal);
+    const sendRequest = () => new Promise((reply) => inFlight.push(reply));
+    for (let n = 0; n < 100; n++) void throttle.send(sendRequest, new AbortController().signal);
     const widths = [];
     for (const reply of [REFUSAL, ANSWER, ANSWER, ANSWER, ANSWER, ANSWER]) {
       do await nextTurn();

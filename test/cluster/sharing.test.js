@@ -43,8 +43,8 @@ describe("a batch on several machines", () => {
       expect([changes.files, accounting.input]).to.eql([["joined-0"], 200]);
       expect(warnings.join()).to.contain("subagents apply");
       expect((await cli(world, ["transcript", id])).stdout).to.contain("cat unpushed.txt");
-      const sequel = world.model.script(bash("cat joined-0"), echoTool);
-      expect((await cli(world, ["continue", id, sequel.prompt])).stdout).to.contain("committed here");
+      const continuation = world.model.script(bash("cat joined-0"), echoTool);
+      expect((await cli(world, ["continue", id, continuation.prompt])).stdout).to.contain("committed here");
       expect((await cli(world, ["apply", "--from", "../out.jsonl"])).exitCode).to.equal(0);
       expect(world.read("project/joined-1")).to.equal("committed here\nNot even committed.\n");
 

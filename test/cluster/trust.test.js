@@ -4,7 +4,7 @@ import { join } from "node:path";
 import { expect } from "chai";
 import { execa } from "execa";
 import * as v from "valibot";
-import { InsidePath } from "../../lib/batch/cluster/wire.ts";
+import { InsidePath } from "../../lib/cluster/wire.ts";
 import { cli, jsonLines } from "../support/cli.ts";
 import { inWorld } from "../support/hooks.js";
 import { eventually } from "../support/processes.ts";

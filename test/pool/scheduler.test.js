@@ -1,7 +1,7 @@
 import { once } from "node:events";
 import { availableParallelism } from "node:os";
 import { expect } from "chai";
-import { findSdk, installationOf } from "../../lib/launch/installation.ts";
+import { findSdk, installationOf } from "../../lib/pi-adapter/installation.ts";
 import { Pool } from "../../lib/pool/pool.ts";
 import { rejection } from "../support/hooks.js";
 import { eventually } from "../support/processes.ts";

@@ -3,7 +3,7 @@ import { mkdirSync, symlinkSync } from "node:fs";
 import { expect } from "chai";
 import which from "which";
 import { endCommands } from "../../lib/processes/commands.ts";
-import { identify } from "../../protocol/process-id.ts";
+import { identify } from "../../lib/shared/process-id.ts";
 import { sharedPi } from "../support/hooks.js";
 import { isRunning, pidFile } from "../support/processes.ts";
 import { bash, fault, gate } from "../support/steps.ts";

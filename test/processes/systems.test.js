@@ -3,7 +3,7 @@ import { once } from "node:events";
 import { pathToFileURL } from "node:url";
 import { expect } from "chai";
 import { execa } from "execa";
-import { RUN_MARKER } from "../../protocol/process-id.ts";
+import { RUN_MARKER } from "../../lib/shared/process-id.ts";
 import { isRunning } from "../support/processes.ts";
 import { PACKAGE } from "../support/world.ts";
 
@@ -48,8 +48,8 @@ describe("where ps lists the processes", () => {
       own["hidden, and left by a recorded one"].leader,
       { pid: others["with a reused pid"].pid, start: Date.now() - 60_000 },
     ];
-    const trail = JSON.stringify({ runId, commands, since: 0 });
-    expect(await on("freebsd", "lib/processes/commands.ts", `await lib.endCommands(${trail})`)).to.equal(null);
+    const runCommands = JSON.stringify({ runId, commands, since: 0 });
+    expect(await on("freebsd", "lib/processes/commands.ts", `await lib.endCommands(${runCommands})`)).to.equal(null);
     const running = Object.entries({ ...own, ...others }).filter(([, { pid }]) => isRunning(pid));
     expect(running.map(([name]) => name)).to.eql(Object.keys(others));
   });
@@ -66,7 +66,7 @@ describe("a run's environment on Windows", () => {
   it("has one PATH, however it was spelt", async () => {
     const sdk = '{ getPackageDir: () => "/pi" }';
     const laidOver = `((env) => ({ ...env, ...lib.shellEnvironment(${sdk}, env) }))({ Path: "/tools" })`;
-    const env = await on("win32", "lib/launch/shell-environment.ts", laidOver);
+    const env = await on("win32", "lib/pi-adapter/shell-environment.ts", laidOver);
     expect(env)
       .to.include({ PATH: `${PACKAGE}/lib/cli/bin:/tools` })
       .and.not.have.property("Path");

@@ -2,7 +2,7 @@ import * as ai from "@earendil-works/pi-ai";
 import { expect } from "chai";
 import { readFault } from "../../lib/runs/provider-errors.ts";
 import { billOf } from "../../lib/runs/relay/bills.ts";
-import { noUsage } from "../../protocol/pi.ts";
+import { noUsage } from "../../lib/shared/pi.ts";
 
 const failed = (errorMessage) => ({ stopReason: "error", errorMessage, content: [], usage: noUsage() });
 

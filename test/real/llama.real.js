@@ -205,10 +205,10 @@ describe("SmolLM2-135M on llama.cpp", () => {
       const cap = 600;
       const capped = await start("--max-tokens", String(cap));
       expect([capped.exitCode, capped.stderr.includes("Raise --max-tokens")]).to.eql([1, true]);
-      const dearest = Math.max(...results().map((result) => tokensOf(totalOf([result]))));
+      const highestBills = Math.max(...results().map((result) => tokensOf(totalOf([result]))));
       const spent = tokensOf(totalOf(results()));
       console.log(`      ${spent} tokens under a cap of ${cap}`);
-      expect(spent).to.be.within(cap - dearest, cap + dearest);
+      expect(spent).to.be.within(cap - highestBills, cap + highestBills);
       expect(results().at(-1).error.code).to.equal("BUDGET_EXHAUSTED");
       expect((await start("--max-tokens", String(cap * 10))).exitCode).to.equal(0);
       expectSameCounts(totalOf(results()), await served());

@@ -54,15 +54,15 @@ describe("a task that is killed", () => {
         const script = model.script(...steps, "done");
         world.write("tasks.jsonl", jsonLines([{ prompt: script.prompt, worktree: "work" }]));
 
-        let sitting = cli(world, COMMAND);
+        let invocation = cli(world, COMMAND);
         await eventually(() => existsSync(world.path("paused")));
-        process.kill(victim === "batch" ? sitting.pid : Number(world.read("worker")), "SIGKILL");
+        process.kill(victim === "batch" ? invocation.pid : Number(world.read("worker")), "SIGKILL");
         if (victim === "batch") {
-          await sitting;
+          await invocation;
           if (isListed) await cli(world, ["list"]);
-          sitting = cli(world, COMMAND);
+          invocation = cli(world, COMMAND);
         }
-        expect((await sitting).exitCode).to.equal(0);
+        expect((await invocation).exitCode).to.equal(0);
 
         const [result, ...others] = resultsIn(world.read("out.jsonl"));
         expect([result.value, others, result.accounting.input]).to.eql(["done", [], 100 * (TOOL_TURNS + 1)]);
@@ -122,10 +122,10 @@ describe("a run in Pi", () => {
     const id = await t.pi.background(script);
     await script.request(1);
     await t.pi.call("steer", { id, message: "unheard" });
-    const culprit = t.model.script(fault("segv"));
-    expect((await t.pi.foreground(culprit)).error.message).to.match(/SIGSEGV.*during the tool "fault"/);
+    const cause_ = t.model.script(fault("segv"));
+    expect((await t.pi.foreground(cause_)).error.message).to.match(/SIGSEGV.*during the tool "fault"/);
     expect(await t.pi.settled(id)).to.include({ value: "unheard", attempts: 1 });
-    expect([turnsAsked(script), turnsAsked(culprit)]).to.eql([[0, 1, 1], [0]]);
+    expect([turnsAsked(script), turnsAsked(cause_)]).to.eql([[0, 1, 1], [0]]);
   });
 
   it("keeps the result of a call that finished beside one that was cut", async () => {

@@ -1,7 +1,7 @@
 import { execFileSync } from "node:child_process";
 import { readdirSync, readFileSync, statSync, truncateSync, writeFileSync } from "node:fs";
 import { expect } from "chai";
-import { openDatabase } from "../../lib/store/database.ts";
+import { openDatabase } from "../../lib/store/lmdb.ts";
 import { fileState, isSealed, writeSeal } from "../../lib/store/seal.ts";
 import { cli, jsonLines, resultsIn } from "../support/cli.ts";
 import { inWorld } from "../support/hooks.js";

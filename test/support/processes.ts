@@ -2,7 +2,7 @@ import { randomUUID } from "node:crypto";
 import { existsSync, readdirSync, readFileSync, watch } from "node:fs";
 import { join } from "node:path";
 import { setTimeout as sleep } from "node:timers/promises";
-import { readProcStat } from "../../protocol/process-id.ts";
+import { readProcStat } from "../../lib/shared/process-id.ts";
 import type { World } from "./world.ts";
 
 /** A file for a command to write a pid to, and the promise of that pid. */

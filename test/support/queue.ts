@@ -5,7 +5,7 @@ import { type AddressInfo, createServer } from "node:net";
 import type { Readable } from "node:stream";
 import { execa } from "execa";
 import { Redis } from "ioredis";
-import { ignore } from "../../protocol/errors.ts";
+import { ignore } from "../../lib/shared/errors.ts";
 import { cli } from "./cli.ts";
 import { findProgram } from "./programs.ts";
 import type { World } from "./world.ts";

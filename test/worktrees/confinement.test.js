@@ -23,6 +23,7 @@ describe("a worktree child's commands", () => {
       expect(await answer(`echo spoilt > ${name}/README.md`), name).to.match(
         /not run.*Use \S+subagent-work\S+README\.md in/,
       );
+    expect(await answer(`cd ${world.root} && echo spoilt > project/README.md`)).to.contain("not run");
     expect(await answer(`rm -rf ${world.cwd}/.git/refs`)).to.contain("not run");
     expect(await answer("touch ../subagent-other-0/file")).to.contain("not run");
     expect(world.git("status", "--porcelain")).to.equal("");

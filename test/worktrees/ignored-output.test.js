@@ -54,9 +54,26 @@ describe("ignored files that an agent makes", () => {
     expect((await inWorktree("ls out")).value).to.equal("built.js\nusers.txt\n");
   });
 
+  it("keep a command's earlier change and the checkout's path, and stay off the branch if they were the user's", async () => {
+    world.write("project/out/local.ini", `token=one\nroot=${world.cwd}\nmode=old\n`);
+    const edit = call("edit", { path: "out/local.ini", edits: [{ oldText: "old", newText: "new" }] });
+    const { id, changes } = await run(bash("sed -i s/one/two/ out/local.ini"), edit);
+    expect(world.git("log", "--patch", changes.branch)).not.to.contain("token");
+    await manager.apply({ id });
+    expect(world.read("project/out/local.ini")).to.equal(`token=two\nroot=${world.cwd}\nmode=new\n`);
+  });
+
+  it("never take the place of a secret that the agent was not given", async () => {
+    world.write("project/out/.env", "real\n");
+    const { changes, ignoredFiles } = await run(write("out/.env"), write("out/.env"), write("README.md"));
+    expect([changes.files, ignoredFiles.files]).to.eql([["README.md"], ["out/.env"]]);
+  });
+
   it("are named if they pass the limit", async () => {
-    const { ignoredFiles, warnings } = await inWorktree("mkdir out; truncate -s 65M out/large; touch out/small");
-    expect(ignoredFiles.files).to.eql(["out/small"]);
+    const { ignoredFiles, warnings } = await inWorktree(
+      "mkdir -p out/vendor; truncate -s 65M out/large; touch out/vendor/small",
+    );
+    expect(ignoredFiles.files).to.eql(["out/vendor/small"]);
     expect(warnings.join()).to.match(/limit of 64 MiB.*out\/large/);
   });
 });
@@ -72,9 +89,9 @@ describe("ignored files of a run that was killed", () => {
       await script.request(2);
       await pi.kill();
       script.steps.splice(2, 1, bash("cat out/*"), echoTool);
-      const sequel = JSON.parse((await cli(world, ["continue", id, "--json"])).stdout);
-      expect([sequel.value, sequel.changes.files]).to.eql(["made\nwritten\n", ["out/written.md"]]);
-      expect(existsSync(`${sequel.ignoredFiles.directory}/out/made.txt`)).to.equal(true);
+      const continuation = JSON.parse((await cli(world, ["continue", id, "--json"])).stdout);
+      expect([continuation.value, continuation.changes.files]).to.eql(["made\nwritten\n", ["out/written.md"]]);
+      expect(existsSync(`${continuation.ignoredFiles.directory}/out/made.txt`)).to.equal(true);
     }),
   );
 });

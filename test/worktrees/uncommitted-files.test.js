@@ -16,12 +16,14 @@ describe("the user's uncommitted files", () => {
     writeFileSync(Buffer.concat([Buffer.from(world.path("project/private-")), Buffer.of(0xff)]), "private name\n");
   });
   const PUBLISHED = "git log --branches --patch --format= | grep -c private";
-  const published = () => world.git("log", "--branches", "--patch", "--format=");
+  const published = () => world.git("log", "--branches", "--tags", "--patch", "--format=");
 
   for (const [how, command, subjects] of [
     ["edits", "echo a > a", ["Work of subagent"]],
     ["commits", `echo a > a; git add a; ${COMMIT} -m one; touch b; git add b; ${COMMIT} -m two`, ["two", "one"]],
     ["amends", `echo a > a; git add a; ${COMMIT} --amend -m amended`, undefined],
+    ["tags and branches without switching", `git tag start; git branch backup; echo a > a`, undefined],
+    ["starts a branch from main", `git checkout -qb fix main; echo a > a; git add a; ${COMMIT} -m fix`, undefined],
     ["makes a branch", `git switch -qc mine; echo a > a; git add a; ${COMMIT} -m mine`, ["mine"]],
     [
       "stashes",
@@ -47,6 +49,20 @@ describe("the user's uncommitted files", () => {
     expect((await inWorktree(`cat plan.txt private.txt; ${PUBLISHED}; true`)).value).to.equal(
       "private edit\nprivate file\n0\n",
     );
+  });
+
+  it("cannot be pushed by the agent", async () => {
+    world.git("init", "--quiet", "--bare", "../remote.git");
+    const { value } = await inWorktree(`git push ${world.path("remote.git")} HEAD:refs/heads/fix`);
+    expect([value.includes("would publish"), world.git("ls-remote", "../remote.git")]).to.eql([true, ""]);
+  });
+
+  it("do not make us rewrite a branch of the user's that the agent looks at", async () => {
+    const feature = world.git("commit-tree", "-p", "HEAD~", "-m", "Feature", "HEAD~^{tree}");
+    world.git("branch", "feature", feature);
+    world.remove("project/plan.txt");
+    await inWorktree("git checkout -q feature");
+    expect(world.git("rev-parse", "feature")).to.equal(feature);
   });
 
   it("reach a continuation, with a commit that the user added to the branch", async () => {

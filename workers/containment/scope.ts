@@ -2,8 +2,8 @@ import { AsyncLocalStorage } from "node:async_hooks";
 import type { ChildProcess } from "node:child_process";
 import { syncBuiltinESMExports } from "node:module";
 import { isMainThread } from "node:worker_threads";
+import { RUN_MARKER } from "../../lib/shared/process-id.ts";
 import type { Job } from "../../protocol/job.ts";
-import { RUN_MARKER } from "../../protocol/process-id.ts";
 import type { HostLink } from "../host-link.ts";
 
 /** What one attempt has done to its worker. Async context tells attempts apart where a batch shares the worker. */

@@ -2,9 +2,9 @@ import childProcess, { type ChildProcess, type SpawnSyncOptions } from "node:chi
 import { subscribe } from "node:diagnostics_channel";
 import { syncBuiltinESMExports } from "node:module";
 import { resolve } from "node:path";
-import { ignore } from "../../protocol/errors.ts";
-import { identify, RUN_MARKER } from "../../protocol/process-id.ts";
-import { within } from "../../protocol/waiting.ts";
+import { within } from "../../lib/shared/async.ts";
+import { ignore } from "../../lib/shared/errors.ts";
+import { identify, RUN_MARKER } from "../../lib/shared/process-id.ts";
 import { writeLog } from "./output.ts";
 import { currentScope, type Scope } from "./scope.ts";
 

@@ -1,6 +1,6 @@
 import type { Api, AssistantMessage, AssistantMessageEvent, Model } from "@earendil-works/pi-ai";
+import { noUsage } from "../../lib/shared/pi.ts";
 import type { StreamDelta } from "../../protocol/messages.ts";
-import { noUsage } from "../../protocol/pi.ts";
 
 /** Rebuilds a streaming message from deltas, and gives back the events that the provider emitted. */
 export class PartialMessage {

@@ -1,9 +1,9 @@
 import type { Api, Model } from "@earendil-works/pi-ai";
 import type { ModelRuntime } from "@earendil-works/pi-coding-agent";
-import { ignore } from "../../protocol/errors.ts";
+import { ignore } from "../../lib/shared/errors.ts";
+import { toWire } from "../../lib/shared/pi.ts";
 import type { Job } from "../../protocol/job.ts";
 import type { RuntimeCall } from "../../protocol/messages.ts";
-import { toWire } from "../../protocol/pi.ts";
 import type { HostLink } from "../host-link.ts";
 import type { ModelStreams } from "./streams.ts";
 

@@ -1,11 +1,11 @@
 import { Readable } from "node:stream";
 import type { Api, AssistantMessageEventStream, Model } from "@earendil-works/pi-ai";
 import type { AgentSession } from "@earendil-works/pi-coding-agent";
-import { messageOf } from "../../protocol/errors.ts";
+import { messageOf } from "../../lib/shared/errors.ts";
+import { toWire } from "../../lib/shared/pi.ts";
 import { type ModelRequest, RequestHook, type StreamDelta } from "../../protocol/messages.ts";
-import { toWire } from "../../protocol/pi.ts";
 import type { HostLink } from "../host-link.ts";
-import type { Inbox } from "../session/inbox.ts";
+import type { SteeringQueue } from "../session/steering.ts";
 import { PartialMessage } from "./partial-message.ts";
 
 type Hooks = Partial<Record<RequestHook, (value: never, model: never) => unknown>>;
@@ -31,12 +31,12 @@ export class ModelStreams {
   /** Set once there is a session, whose turns are told from other requests by its ID. */
   session: AgentSession | undefined;
   readonly #link: HostLink;
-  readonly #inbox: Inbox;
+  readonly #steering: SteeringQueue;
   readonly #open = new Map<number, OpenStream>();
 
-  constructor(link: HostLink, inbox: Inbox) {
+  constructor(link: HostLink, steering: SteeringQueue) {
     this.#link = link;
-    this.#inbox = inbox;
+    this.#steering = steering;
   }
 
   open(
@@ -62,7 +62,7 @@ export class ModelStreams {
           context: JSON.stringify(context),
           options: toWire({ ...options, model: undefined, telemetry: undefined }),
           hooks: RequestHook.options.filter((hook) => options[hook] && isHeard(hook)),
-          turn: isTurn ? { steersSeen: this.#inbox.seen } : undefined,
+          turn: isTurn ? { steersSeen: this.#steering.seen } : undefined,
         };
         const { message, isHopeless } = await this.#link.host.stream(request).finally(() => this.#open.delete(callId));
         // Pi would ask again after any 429.

@@ -1,6 +1,7 @@
 import type { AssistantMessage } from "@earendil-works/pi-ai";
 import type { AgentSession } from "@earendil-works/pi-coding-agent";
-import { type Ending, endings } from "../../protocol/endings.ts";
+import { endings } from "../../lib/shared/endings.ts";
+import type { Ending } from "../../protocol/outcome.ts";
 import type { HostLink } from "../host-link.ts";
 
 const MOST_REMINDERS = 3;

@@ -1,16 +1,16 @@
 import type { AssistantMessage } from "@earendil-works/pi-ai";
 import type { AgentSession } from "@earendil-works/pi-coding-agent";
-import { ignore } from "../../protocol/errors.ts";
+import { ignore } from "../../lib/shared/errors.ts";
 import type { HostLink } from "../host-link.ts";
 import { Answers, callsTools, textOf } from "./answers.ts";
 import type { ChildSession } from "./create.ts";
-import type { Inbox } from "./inbox.ts";
 import { Prompter } from "./prompter.ts";
 import { reportTools } from "./reports.ts";
 import { keepEarlyResults, noteInterruptions } from "./resume.ts";
+import type { SteeringQueue } from "./steering.ts";
 
 interface Conversation extends ChildSession {
-  inbox: Inbox;
+  steering: SteeringQueue;
   link: HostLink;
   task: string;
   signal: AbortSignal;
@@ -19,24 +19,27 @@ interface Conversation extends ChildSession {
 /** Prompts the session, again for each reminder, objection or late steer, until the host accepts an outcome or aborts. */
 export async function converse({
   session,
-  standing,
+  resumePoint,
   submissions,
-  inbox,
+  steering,
   link,
   task,
   signal,
 }: Conversation): Promise<void> {
-  const prompter = new Prompter(session, task, standing.last, signal);
+  const prompter = new Prompter(session, task, resumePoint.last, signal);
   const judge = submissions ?? new Answers(link);
   reportTools(session, link);
   noteInterruptions(session, signal);
   keepEarlyResults(session);
-  inbox.attach(session, standing.unanswered);
+  steering.attach(session, resumePoint.unanswered);
   skipNeedlessCompaction(session);
-  endEarly(session, () => !!submissions && (submissions.isExhausted || (submissions.isAccepted && !inbox.hasUnseen)));
+  endEarly(
+    session,
+    () => !!submissions && (submissions.isExhausted || (submissions.isAccepted && !steering.hasUnseen)),
+  );
 
   // An answer that reached the transcript, and never the host, is not paid for again.
-  const { last, opening } = standing;
+  const { last, opening } = resumePoint;
   const isAnswered = last && (submissions?.recover(last) || !callsTools(last));
   if (!isAnswered) await prompter.prompt(opening);
   while (!signal.aborted) {
@@ -45,10 +48,10 @@ export async function converse({
       await prompter.prompt(outcome.reminder);
       continue;
     }
-    const reply = await link.host.settle(outcome, inbox.seen);
+    const reply = await link.host.settle(outcome, steering.seen);
     if (reply === true) return;
     if (reply) submissions?.startOver();
-    await prompter.prompt(reply || inbox.takeNext());
+    await prompter.prompt(reply || steering.takeNext());
   }
 }
 

@@ -1,8 +1,8 @@
 import type { AgentSession, ToolDefinition } from "@earendil-works/pi-coding-agent";
+import type { Sdk } from "../../lib/shared/pi.ts";
+import { configureHttp } from "../../lib/shared/pi-start-up.ts";
+import { compileAll, parentHasTool, type Selector } from "../../lib/shared/selector.ts";
 import { BUILT_IN_TOOLS, type Job } from "../../protocol/job.ts";
-import type { Sdk } from "../../protocol/pi.ts";
-import { configureHttp } from "../../protocol/pi-start-up.ts";
-import { compileAll, parentHasTool, type Selector } from "../../protocol/selector.ts";
 import type { HostLink } from "../host-link.ts";
 import { relayRuntime } from "../relay/runtime.ts";
 import type { ModelStreams } from "../relay/streams.ts";
@@ -10,17 +10,17 @@ import { relayDialogs } from "./dialogs.ts";
 import { toolsWithheld } from "./extensions.ts";
 import { guardFileChanges } from "./file-changes.ts";
 import { reportFileReads } from "./file-reads.ts";
-import { obeyParent } from "./gate.ts";
+import { checkWithParent } from "./permissions.ts";
 import { limitRepeatedFailures } from "./repeated-failures.ts";
 import { loadResources } from "./resources.ts";
-import type { Standing } from "./resume.ts";
+import type { ResumePoint } from "./resume.ts";
 import { openTranscript } from "./resume.ts";
 import { readPiSettings } from "./settings.ts";
 import type { Submissions } from "./submissions.ts";
 
 export interface ChildSession {
   session: AgentSession;
-  standing: Standing;
+  resumePoint: ResumePoint;
   /** Present when the run has an output schema. */
   submissions: Submissions | undefined;
 }
@@ -58,7 +58,7 @@ export async function createSession(sdk: Sdk, job: Job, link: HostLink, streams:
     },
   });
   const withheld = toolsWithheld(plan.parentTools, resourceLoader.getExtensions().extensions, mayUse, link);
-  const { transcript: sessionManager, standing } = openTranscript(sdk, job);
+  const { transcript: sessionManager, resumePoint } = openTranscript(sdk, job);
   sessionManager.appendSessionInfo(job.sessionName);
 
   const { session } = await sdk.createAgentSession({
@@ -76,13 +76,13 @@ export async function createSession(sdk: Sdk, job: Job, link: HostLink, streams:
   });
   streams.session = session;
   guardFileChanges(session);
-  if (job.isGated) obeyParent(session, link, submissions?.tool.name);
+  if (job.checksToolCalls) checkWithParent(session, link, submissions?.tool.name);
   if (job.cwdInPrompt) describeCwd(session, job.cwdInPrompt);
   session.setActiveToolsByName([...plan.parentTools.active.filter(selected), ...ownTools.map(({ name }) => name)]);
   session.subscribe((event) => {
     if (event.type === "turn_start") submissions?.startTurn();
   });
-  return { session, standing, submissions };
+  return { session, resumePoint, submissions };
 }
 
 /** Ahead of every extension, since one may build a whole prompt of its own from Pi's. */

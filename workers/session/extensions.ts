@@ -4,8 +4,8 @@ import { basename, isAbsolute, join, resolve } from "node:path";
 import { fileURLToPath } from "node:url";
 import type { Extension, RegisteredTool, ResolvedResource } from "@earendil-works/pi-coding-agent";
 import { escape as escapeGlob } from "minimatch";
+import { compileAll, isLiteral, type Selector } from "../../lib/shared/selector.ts";
 import type { ParentTools, PathRule } from "../../protocol/job.ts";
-import { compileAll, isLiteral, type Selector } from "../../protocol/selector.ts";
 import type { HostLink } from "../host-link.ts";
 
 const BUILT_IN = "builtin:";

@@ -6,7 +6,7 @@ import type { AgentSession, ToolDefinition } from "@earendil-works/pi-coding-age
 import type { Job } from "../../protocol/job.ts";
 import { currentScope } from "../containment/scope.ts";
 
-export const FILE_TOOLS = ["edit", "write"];
+const FILE_TOOLS = ["edit", "write"];
 /** An extension may give the same definition to every session of this worker. */
 const guarded = new WeakSet<ToolDefinition>();
 

@@ -1,41 +1,54 @@
 // Tells the host which files an answer rests on, so that a batch can run the task again when one of them changes.
 
 import { glob, stat } from "node:fs/promises";
+import { tmpdir } from "node:os";
 import { resolve, sep } from "node:path";
 import type { ExtensionAPI, ToolResultEvent } from "@earendil-works/pi-coding-agent";
-import { ignore } from "../../protocol/errors.ts";
-import { fileVersion, NO_FILE } from "../../protocol/file-version.ts";
+import { pathsNamedBy } from "../../lib/shared/command-paths.ts";
+import { ignore } from "../../lib/shared/errors.ts";
+import { fileVersion, NO_FILE } from "../../lib/shared/file-version.ts";
 import type { Job } from "../../protocol/job.ts";
 import type { HostLink } from "../host-link.ts";
-import { expandPath, FILE_TOOLS } from "./file-changes.ts";
+import { expandPath } from "./file-changes.ts";
 
 const MOST_FILES_A_CALL = 200;
+
+type Versions = [file: string, version: string][];
 
 /** A file counts as read if a tool call names it, or if `grep` shows a line of it. */
 export function reportFileReads(pi: ExtensionAPI, job: Job, link: HostLink): void {
   const { cwd } = job;
-  const versionsOf = (files: string[]): Promise<[file: string, version: string][]> =>
+  const versionsOf = (files: string[]): Promise<Versions> =>
     Promise.all(
       [...new Set(files)]
         .slice(0, MOST_FILES_A_CALL)
         .map(async (file) => [file, await fileVersion(await originalOf(file, job))]),
     );
-  const before = new Map<string, [file: string, version: string][]>();
+  const calls = new Map<string, { named: string[]; before: Versions }>();
+  const readSoFar = new Set<string>();
+  /** What the run has written itself is no input of its answer. */
+  const scratch = new Set<string>();
+  // A file in the temporary directory is no result of the task's.
+  const isLasting = (file: string): boolean => file.startsWith(cwd + sep) || !file.startsWith(tmpdir() + sep);
 
   pi.on("tool_call", async ({ toolCallId, input }) => {
-    before.set(toolCallId, await versionsOf(await filesNamedBy(input, cwd)));
+    const named = await filesNamedBy(input, cwd);
+    // A script or a formatter may change a file that its command does not name.
+    calls.set(toolCallId, { named, before: await versionsOf([...named, ...("command" in input ? readSoFar : [])]) });
   });
   pi.on("tool_result", async (event) => {
-    const { toolCallId, toolName, isError } = event;
-    const named = before.get(toolCallId) ?? [];
-    before.delete(toolCallId);
-    const after = new Map(toolName === "read" ? named : await versionsOf(named.map(([file]) => file)));
-    const hasWritten =
-      (FILE_TOOLS.includes(toolName) && !isError) || named.some(([file, was]) => after.get(file) !== was);
+    const { toolCallId, toolName } = event;
+    const { named = [], before = [] } = calls.get(toolCallId) ?? {};
+    calls.delete(toolCallId);
+    const after = new Map(toolName === "read" ? before : await versionsOf(before.map(([file]) => file)));
+    const hasWritten = before.some(([file, version]) => after.get(file) !== version && isLasting(file));
+    const unchanged = before.filter(([file, version]) => named.includes(file) && after.get(file) === version);
     // That a file was missing is part of the answer too. Most of a command's words, though, are no paths at all.
-    const read = [...named, ...(await versionsOf(filesShownBy(event, cwd)))].filter(
-      ([, version]) => version !== NO_FILE || toolName === "read",
+    const read = [...unchanged, ...(await versionsOf(filesShownBy(event, cwd)))].filter(
+      ([file, version]) => (version !== NO_FILE || toolName === "read") && !scratch.has(file),
     );
+    for (const [file, version] of before) if (after.get(file) !== version) scratch.add(file);
+    for (const [file] of read) readSoFar.add(file);
     if (read.length > 0 || hasWritten) await link.report({ type: "files", read, hasWritten });
   });
 }
@@ -52,13 +65,11 @@ async function originalOf(file: string, { worktree, task }: Job): Promise<string
 }
 
 async function filesNamedBy({ path, command }: { path?: unknown; command?: unknown }, cwd: string): Promise<string[]> {
-  const words = typeof command === "string" ? (command.match(/"[^"]*"|'[^']*'|[^\s;|&<>()="']+/g) ?? []) : [];
   const files = typeof path === "string" ? [resolve(cwd, expandPath(path))] : [];
-  for (const word of words.slice(0, MOST_FILES_A_CALL)) {
-    // A pattern that searches every directory could take longer than the command.
-    const isPattern = /^[^"'*]*\*[^*]*$/.test(word);
-    if (isPattern) for await (const match of glob(word, { cwd })) files.push(resolve(cwd, match));
-    else files.push(resolve(cwd, word.replace(/^["']|["']$/g, "")));
+  for (const named of typeof command === "string" ? pathsNamedBy(command, cwd) : []) {
+    if (!named.isPattern) files.push(named.path);
+    // A pattern that searches many directories could take longer than the command.
+    else if (named.word.split("*").length <= 2) for await (const match of glob(named.path)) files.push(match);
   }
   return files;
 }

@@ -1,6 +1,6 @@
 import type { AssistantMessage } from "@earendil-works/pi-ai";
 import type { AgentSession } from "@earendil-works/pi-coding-agent";
-import { ignore } from "../../protocol/errors.ts";
+import { ignore } from "../../lib/shared/errors.ts";
 
 /** An extension that compacts before every request would never let the model answer. */
 const MOST_COMPACTIONS_IN_A_ROW = 3;

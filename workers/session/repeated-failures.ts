@@ -2,8 +2,8 @@
 
 import { createHash } from "node:crypto";
 import type { ExtensionAPI } from "@earendil-works/pi-coding-agent";
-import { endings } from "../../protocol/endings.ts";
-import { ignore } from "../../protocol/errors.ts";
+import { endings } from "../../lib/shared/endings.ts";
+import { ignore } from "../../lib/shared/errors.ts";
 import type { HostLink } from "../host-link.ts";
 
 const [TELL_AT, FAIL_AT] = [3, 20];

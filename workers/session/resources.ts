@@ -5,10 +5,10 @@ import type {
   ResourceLoader,
   SettingsManager,
 } from "@earendil-works/pi-coding-agent";
+import type { Sdk } from "../../lib/shared/pi.ts";
+import { builtInExtensions, withoutNeedlessShutdowns } from "../../lib/shared/pi-start-up.ts";
+import { compileAll, type Selector } from "../../lib/shared/selector.ts";
 import type { ContextScope, SessionPlan } from "../../protocol/job.ts";
-import type { Sdk } from "../../protocol/pi.ts";
-import { builtInExtensions, withoutNeedlessShutdowns } from "../../protocol/pi-start-up.ts";
-import { compileAll, type Selector } from "../../protocol/selector.ts";
 import { importAfreshInWorktrees } from "../containment/imports.ts";
 import type { HostLink } from "../host-link.ts";
 import { isUsedInChild, restrictTools, selectExtensions, withReplacers } from "./extensions.ts";

@@ -4,8 +4,8 @@ import { readFileSync, truncateSync } from "node:fs";
 import { dirname } from "node:path";
 import type { AssistantMessage, ToolResultMessage, UserMessage } from "@earendil-works/pi-ai";
 import type { AgentSession, SessionManager } from "@earendil-works/pi-coding-agent";
+import type { Sdk } from "../../lib/shared/pi.ts";
 import type { Job } from "../../protocol/job.ts";
-import type { Sdk } from "../../protocol/pi.ts";
 import { textOf } from "./answers.ts";
 
 const INTERRUPTED =
@@ -15,7 +15,7 @@ const EARLY_RESULT = "subagent-early-result";
 type EarlyResult = Pick<ToolResultMessage, "toolCallId" | "content" | "isError">;
 
 /** Where the transcript leaves the task. */
-export interface Standing {
+export interface ResumePoint {
   /** What the conversation still has to be told before the model goes on, if anything. */
   opening: string | undefined;
   /** The task's last finished turn, unless a user message came after it. */
@@ -28,7 +28,7 @@ export interface Standing {
 export function openTranscript(
   sdk: Sdk,
   { transcriptPath, cwd, task }: Job,
-): { transcript: SessionManager; standing: Standing } {
+): { transcript: SessionManager; resumePoint: ResumePoint } {
   const bytes = readFileSync(transcriptPath);
   const whole = bytes.lastIndexOf("\n") + 1;
   if (whole < bytes.length) truncateSync(transcriptPath, whole);
@@ -64,9 +64,9 @@ export function openTranscript(
   const told = messages.filter(
     (message): message is UserMessage => message.role === "user" && message.timestamp >= task.since,
   );
-  if (told.length === 0) return { transcript, standing: { opening: task.text, last: undefined, unanswered: [] } };
+  if (told.length === 0) return { transcript, resumePoint: { opening: task.text, last: undefined, unanswered: [] } };
   const opening = told.some((message) => textOf(message).includes(task.place ?? "")) ? undefined : task.place;
-  return { transcript, standing: { opening, last: unanswered.length === 0 ? last : undefined, unanswered } };
+  return { transcript, resumePoint: { opening, last: unanswered.length === 0 ? last : undefined, unanswered } };
 }
 
 /** Pi writes the results of parallel calls when the last has ended, so a crash would lose those that came earlier. */

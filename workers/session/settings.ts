@@ -1,8 +1,8 @@
 import { existsSync, readFileSync } from "node:fs";
 import { join } from "node:path";
 import type { SettingsManager } from "@earendil-works/pi-coding-agent";
+import type { Sdk } from "../../lib/shared/pi.ts";
 import type { SessionPlan } from "../../protocol/job.ts";
-import type { Sdk } from "../../protocol/pi.ts";
 
 /**
  * Pi's settings, read without Pi's lock and never written. Workers would queue for that lock, and one that was

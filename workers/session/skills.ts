@@ -1,7 +1,7 @@
 import { statSync } from "node:fs";
 import type { Skill } from "@earendil-works/pi-coding-agent";
+import type { Sdk } from "../../lib/shared/pi.ts";
 import type { SessionPlan } from "../../protocol/job.ts";
-import type { Sdk } from "../../protocol/pi.ts";
 
 let cached: { key: string; skills: Skill[] } | undefined;
 

@@ -1,8 +1,8 @@
 import type { AssistantMessage } from "@earendil-works/pi-ai";
 import type { AgentSession, ToolDefinition } from "@earendil-works/pi-coding-agent";
-import { isDeeperThan } from "../../protocol/depth.ts";
-import { endings } from "../../protocol/endings.ts";
-import { compileSchema, type Validator } from "../../protocol/output-schema.ts";
+import { isDeeperThan } from "../../lib/shared/depth.ts";
+import { endings } from "../../lib/shared/endings.ts";
+import { compileSchema, type Validator } from "../../lib/shared/output-schema.ts";
 import type { Judgement } from "./answers.ts";
 import { troubleWith } from "./answers.ts";
 

@@ -1,8 +1,8 @@
 import type { SettingsManager } from "@earendil-works/pi-coding-agent";
-import { messageOf } from "../../protocol/errors.ts";
+import { after } from "../../lib/shared/async.ts";
+import { messageOf } from "../../lib/shared/errors.ts";
+import type { Sdk } from "../../lib/shared/pi.ts";
 import type { CommandResult } from "../../protocol/messages.ts";
-import type { Sdk } from "../../protocol/pi.ts";
-import { after } from "../../protocol/waiting.ts";
 
 /** A compiler's first error comes first, and a test runner's summary last. */
 const [HEAD_BYTES, TAIL_BYTES] = [4000, 12_000];

@@ -1,8 +1,8 @@
 import type { Api, AssistantMessage, Model, Usage } from "@earendil-works/pi-ai";
-import { noUsage } from "../../../protocol/pi.ts";
-import type { RequestSize } from "../../shapes/parent.ts";
-import { tokensOf } from "../../shapes/record.ts";
-import { combineUsage, estimateTokens, estimateUsage } from "../../shapes/usage.ts";
+import type { RequestSize } from "../../domain/parent.ts";
+import { tokensOf } from "../../domain/record.ts";
+import { combineUsage, estimateTokens, estimateUsage } from "../../domain/usage.ts";
+import { noUsage } from "../../shared/pi.ts";
 import { isBrokenStream } from "../provider-errors.ts";
 
 /** Anthropic's first event counts the few tokens that it has written by then. */

@@ -1,4 +1,4 @@
-import type { Sdk } from "../../../protocol/pi.ts";
+import type { Sdk } from "../../shared/pi.ts";
 
 /** The files that an attempt is changing. They wait in the parent's own queue, so its edits take turns with theirs. */
 export class FileHolds {

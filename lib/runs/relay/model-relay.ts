@@ -1,15 +1,16 @@
 import type { AssistantMessage, AssistantMessageEvent, ProviderResponse, Usage } from "@earendil-works/pi-ai";
 import type { ModelRuntime } from "@earendil-works/pi-coding-agent";
-import { Ended, type Ending, endings, isHopeless } from "../../../protocol/endings.ts";
 import type { AttemptGuest, AttemptHost } from "../../../protocol/endpoints.ts";
-import { ignore } from "../../../protocol/errors.ts";
 import type { ModelRequest, RequestHook, RuntimeCall } from "../../../protocol/messages.ts";
-import type { Ai } from "../../../protocol/pi.ts";
-import { noUsage } from "../../../protocol/pi.ts";
-import { onAbort, unlessAborted } from "../../../protocol/waiting.ts";
-import type { Exchange, ProviderFault, RequestSize } from "../../shapes/parent.ts";
-import type { FirstEnding } from "../../shapes/states.ts";
-import { combineUsage } from "../../shapes/usage.ts";
+import type { Ending } from "../../../protocol/outcome.ts";
+import type { ModelResponse, ProviderFault, RequestSize } from "../../domain/parent.ts";
+import type { FirstEnding } from "../../domain/states.ts";
+import { combineUsage } from "../../domain/usage.ts";
+import { onAbort, unlessAborted } from "../../shared/async.ts";
+import { Ended, endings, isHopeless } from "../../shared/endings.ts";
+import { ignore } from "../../shared/errors.ts";
+import type { Ai } from "../../shared/pi.ts";
+import { noUsage } from "../../shared/pi.ts";
 import { readFault, responseIn } from "../provider-errors.ts";
 import type { Run } from "../run.ts";
 import { billOf, isCut, sizeOf } from "./bills.ts";
@@ -65,7 +66,7 @@ export class ModelRelay {
     try {
       this.#checkBudget();
       if (request.turn) run.setActivity(undefined);
-      const { message, fault } = await this.#paced(() => this.#exchange(request, size, signal), size, signal);
+      const { message, fault } = await this.#paced(() => this.#sendRequest(request, size, signal), size, signal);
       if (request.turn) {
         [this.#fault, this.#sideUsage] = [fault, noUsage()];
         run.showTool();
@@ -105,7 +106,7 @@ export class ModelRelay {
     const usage = combineUsage(reported, this.#sideUsage, -1);
     this.#sideUsage = combineUsage(this.#sideUsage, reported, -1);
     this.#run.ledger.add({ provider: "tool", model: "tool", usage });
-    this.#run.services.pace?.charge(usage);
+    this.#run.services.limiter?.charge(usage);
   }
 
   /** The worker knows only that the provider failed. This adds what kind of failure it was. */
@@ -121,7 +122,7 @@ export class ModelRelay {
   }
 
   /** One request to the provider. */
-  async #exchange(request: ModelRequest, size: () => RequestSize, signal: AbortSignal): Promise<Exchange> {
+  async #sendRequest(request: ModelRequest, size: () => RequestSize, signal: AbortSignal): Promise<ModelResponse> {
     const run = this.#run;
     signal.throwIfAborted();
     let response: ProviderResponse | undefined;
@@ -167,25 +168,29 @@ export class ModelRelay {
     return { message: { ...told, usage: bill.usage }, fault, isEstimated: bill.isEstimated };
   }
 
-  async #paced(send: () => Promise<Exchange>, size: () => RequestSize, signal: AbortSignal): Promise<Exchange> {
-    const { pace } = this.#run.services;
-    if (!pace) return send();
+  async #paced(
+    send: () => Promise<ModelResponse>,
+    size: () => RequestSize,
+    signal: AbortSignal,
+  ): Promise<ModelResponse> {
+    const { limiter } = this.#run.services;
+    if (!limiter) return send();
     const hold = (isHeld: boolean): void => {
       this.#heldMs = this.heldMs;
       this.#heldSince = isHeld ? performance.now() : undefined;
     };
-    const sendUnheld = (): Promise<Exchange> => {
+    const sendUnheld = (): Promise<ModelResponse> => {
       hold(false);
       return send().finally(() => hold(true));
     };
     hold(true);
-    return pace.send(sendUnheld, size, signal).finally(() => hold(false));
+    return limiter.send(sendUnheld, size, signal).finally(() => hold(false));
   }
 
   /** It comes before a request, so an answer that has been paid for is never thrown away. */
   #checkBudget(): void {
     this.#ending.signal.throwIfAborted();
-    const cap = this.#run.spentBudget;
+    const cap = this.#run.exhaustedBudget;
     if (cap) throw new Ended(endings.budgetSpent(cap));
   }
 

@@ -1,6 +1,6 @@
 import type { Answer, Question } from "../../../protocol/messages.ts";
-import { unlessAborted } from "../../../protocol/waiting.ts";
-import { nameOf, shortId } from "../../shapes/views.ts";
+import { nameOf, shortId } from "../../domain/views.ts";
+import { unlessAborted } from "../../shared/async.ts";
 import { plain } from "../../text/plain.ts";
 import { clip } from "../../text/wording.ts";
 import type { Run } from "../run.ts";

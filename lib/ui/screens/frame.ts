@@ -1,6 +1,6 @@
 import type { KeybindingsManager } from "@earendil-works/pi-coding-agent";
 import type { Keybinding } from "@earendil-works/pi-tui";
-import { poll } from "../../../protocol/waiting.ts";
+import { poll } from "../../shared/async.ts";
 import { clamp, type Kit } from "../layout.ts";
 
 /** The frame's own lines, Pi's footer, and a little of the conversation. */

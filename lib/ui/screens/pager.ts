@@ -1,5 +1,5 @@
 import type { Component } from "@earendil-works/pi-tui";
-import { messageOf } from "../../../protocol/errors.ts";
+import { messageOf } from "../../shared/errors.ts";
 import { oneLine } from "../../text/plain.ts";
 import { type Block, layOut } from "../layout.ts";
 import { bodyHeight, frame, type Hint, keepFresh, keyFor, type Stage } from "./frame.ts";

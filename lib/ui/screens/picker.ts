@@ -1,7 +1,7 @@
 import type { Component, Focusable, Input } from "@earendil-works/pi-tui";
-import { ignore } from "../../../protocol/errors.ts";
-import type { RunSummary } from "../../shapes/record.ts";
-import { shortId } from "../../shapes/views.ts";
+import type { RunSummary } from "../../domain/record.ts";
+import { shortId } from "../../domain/views.ts";
+import { ignore } from "../../shared/errors.ts";
 import { elapsed, mark, markedName, roleOf, STATE_COLOURS } from "../format.ts";
 import { column } from "../layout.ts";
 import { bodyHeight, frame, type Hint, keepFresh, keyFor, type Stage } from "./frame.ts";

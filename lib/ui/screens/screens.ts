@@ -1,5 +1,5 @@
-import type { RunSummary } from "../../shapes/record.ts";
-import type { DescribedRun } from "../../shapes/views.ts";
+import type { RunSummary } from "../../domain/record.ts";
+import type { DescribedRun } from "../../domain/views.ts";
 import type { Block } from "../layout.ts";
 import type { Hint } from "./frame.ts";
 

@@ -1,7 +1,7 @@
-import { ignore } from "../../../protocol/errors.ts";
+import type { RunSummary } from "../../domain/record.ts";
+import { summaryOf } from "../../domain/views.ts";
 import type { Manager } from "../../runs/manager.ts";
-import type { RunSummary } from "../../shapes/record.ts";
-import { summaryOf } from "../../shapes/views.ts";
+import { ignore } from "../../shared/errors.ts";
 
 const FIRST_PAGE = 200;
 const STATE_ORDER = ["running", "failed", "stopped", "completed"];

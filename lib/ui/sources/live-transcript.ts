@@ -1,5 +1,5 @@
+import type { DescribedRun } from "../../domain/views.ts";
 import type { Manager } from "../../runs/manager.ts";
-import type { DescribedRun } from "../../shapes/views.ts";
 import { TranscriptReader } from "../../store/transcript.ts";
 import { type Block, MOST_BLOCKS, MOST_BYTES } from "../layout.ts";
 import { messageBlocks } from "../views/messages.ts";

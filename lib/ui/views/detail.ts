@@ -1,8 +1,8 @@
 import type { ThemeColor } from "@earendil-works/pi-coding-agent";
 import type { MarkdownTheme } from "@earendil-works/pi-tui";
-import { tokensOf } from "../../shapes/record.ts";
-import type { DescribedRun } from "../../shapes/views.ts";
-import { nameOf } from "../../shapes/views.ts";
+import { tokensOf } from "../../domain/record.ts";
+import type { DescribedRun } from "../../domain/views.ts";
+import { nameOf } from "../../domain/views.ts";
 import { plain } from "../../text/plain.ts";
 import { clip, dollars } from "../../text/wording.ts";
 import { activityOf, elapsed, mark, roleOf, STATE_COLOURS, TEXT_LIMIT, usageOf, valueText } from "../format.ts";

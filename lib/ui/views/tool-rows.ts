@@ -1,7 +1,7 @@
 import type { Theme } from "@earendil-works/pi-coding-agent";
-import type { RunStatus, RunSummary } from "../../shapes/record.ts";
-import type { Notice, RunDetail } from "../../shapes/views.ts";
-import { nameOf, shortId } from "../../shapes/views.ts";
+import type { RunStatus, RunSummary } from "../../domain/record.ts";
+import type { Notice, RunDetail } from "../../domain/views.ts";
+import { nameOf, shortId } from "../../domain/views.ts";
 import { clip, plural } from "../../text/wording.ts";
 import { activityOf, mark, rowOf, STATE_COLOURS, TEXT_LIMIT, usageOf, valueText } from "../format.ts";
 import type { Block } from "../layout.ts";

@@ -1,6 +1,6 @@
-import type { RunStatus } from "../../shapes/record.ts";
-import { tokensOf } from "../../shapes/record.ts";
-import { nameOf } from "../../shapes/views.ts";
+import type { RunStatus } from "../../domain/record.ts";
+import { tokensOf } from "../../domain/record.ts";
+import { nameOf } from "../../domain/views.ts";
 import { count, dollars } from "../../text/wording.ts";
 import { activityOf, elapsed } from "../format.ts";
 import { clamp, column, type Kit } from "../layout.ts";

@@ -2,8 +2,9 @@
 
 import { constants, copyFileSync, cpSync, mkdirSync, readdirSync, type Stats } from "node:fs";
 import { dirname, join, posix } from "node:path";
-import type { Checkout } from "../../shapes/checkout.ts";
+import type { Checkout } from "../../domain/checkout.ts";
 import { isCache, isDependencyDirectory } from "../file-kinds.ts";
+import { foldersOf } from "../preflight.ts";
 import { slotPaths } from "../slot.ts";
 import { byPath, type Copy, readManifest, versionOf } from "./manifest.ts";
 import { removePath, statsOf } from "./walk.ts";
@@ -51,6 +52,12 @@ export function restoreIgnoredFiles({ directory, root }: { directory: string; ro
   if (statsOf(directory)) cpSync(directory, root, { recursive: true, mode: constants.COPYFILE_FICLONE });
 }
 
+/** Maven writes its reports to `target`, and a report's own folder may be called `vendor`. */
+function holdsPackages(path: string): boolean {
+  const name = posix.basename(path);
+  return name === "vendor" ? path === name : name !== "target" && isDependencyDirectory(name);
+}
+
 function findCandidates({ root, slot, ignored, saved, commandTimes = [] }: Keep): Candidate[] {
   const isSaved = new Set(saved);
   const found: Candidate[] = [];
@@ -62,7 +69,7 @@ function findCandidates({ root, slot, ignored, saved, commandTimes = [] }: Keep)
   const visit = (path: string): void => {
     const name = posix.basename(path);
     const stats = isCache(name) || isSaved.has(path) ? undefined : statsOf(`${root}/${path}`);
-    if (stats?.isDirectory() && !isDependencyDirectory(name)) {
+    if (stats?.isDirectory() && !holdsPackages(path)) {
       const names = readdirSync(`${root}/${path}`);
       if (!names.some((inner) => NOT_OUTPUT.includes(inner))) for (const inner of names) visit(`${path}/${inner}`);
     }
@@ -72,6 +79,6 @@ function findCandidates({ root, slot, ignored, saved, commandTimes = [] }: Keep)
     if (copy?.[2] !== versionOf(stats) && !isFromOurCommand(stats, !!copy))
       found.push({ path, size: stats.size, wasCopied: !!copy });
   };
-  for (const path of ignored) if (!path.split("/").slice(0, -1).some(isDependencyDirectory)) visit(path);
+  for (const path of ignored) if (!foldersOf(path).some(holdsPackages)) visit(path);
   return found;
 }

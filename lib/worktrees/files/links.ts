@@ -2,7 +2,7 @@
 
 import { lstatSync, readlinkSync, unlinkSync } from "node:fs";
 import { dirname, join, relative, resolve, sep } from "node:path";
-import type { Redirect } from "../../shapes/checkout.ts";
+import type { Redirect } from "../../domain/checkout.ts";
 import { isInstallRecord } from "../file-kinds.ts";
 import { isInside, Redirects } from "../redirects.ts";
 import { slotPaths } from "../slot.ts";

@@ -67,3 +67,7 @@ export function findIntactDirectories(
   }
   return intact;
 }
+
+export function isInManifest({ slot, path }: { slot: string; path: string }): boolean {
+  return readManifest(slotPaths(slot).manifest).copies.some(([copied]) => copied === path);
+}

@@ -1,5 +1,5 @@
 import { posix } from "node:path";
-import { messageOf } from "../../../protocol/errors.ts";
+import { messageOf } from "../../shared/errors.ts";
 import { type Copier, copyEntry } from "./copy.ts";
 import { byPath, type Copy, versionOf } from "./manifest.ts";
 import { type Listing, removePath, statsOf, walk } from "./walk.ts";

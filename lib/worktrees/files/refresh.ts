@@ -1,6 +1,6 @@
 import { mkdirSync, readdirSync, statSync } from "node:fs";
 import { join } from "node:path";
-import type { Redirect } from "../../shapes/checkout.ts";
+import type { Redirect } from "../../domain/checkout.ts";
 import { mayNameCheckout } from "../file-kinds.ts";
 import { Redirects } from "../redirects.ts";
 import { slotPaths } from "../slot.ts";

@@ -4,12 +4,12 @@ import { existsSync, readdirSync, readFileSync } from "node:fs";
 import { posix } from "node:path";
 import ignoreRules from "ignore";
 import { Minimatch } from "minimatch";
-import { messageOf } from "../../../protocol/errors.ts";
+import type { WorktreeSetup } from "../../domain/options.ts";
 import { readUserFile } from "../../input/user-file.ts";
-import type { WorktreeSetup } from "../../shapes/options.ts";
+import { messageOf } from "../../shared/errors.ts";
 import { isAgentConfiguration, isDependencyDirectory, isSecret, mayHoldPolicy } from "../file-kinds.ts";
+import { foldersOf } from "../preflight.ts";
 import { isInside } from "../redirects.ts";
-import { foldersOf } from "../way.ts";
 import { type Listing, realPath, statsOf } from "./walk.ts";
 
 const SIZE_LIMIT_GIB = 2;

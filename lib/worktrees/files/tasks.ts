@@ -3,7 +3,7 @@
 export { saveInstalledFiles } from "./installed.ts";
 export { keepIgnoredFiles, restoreIgnoredFiles } from "./keep.ts";
 export { redirectLinks } from "./links.ts";
-export { findUnchangedCopies } from "./manifest.ts";
+export { findUnchangedCopies, isInManifest } from "./manifest.ts";
 export { refreshFiles } from "./refresh.ts";
 export { emptyDirectory, emptySlot, removeSlot } from "./remove.ts";
 export { removePath } from "./walk.ts";

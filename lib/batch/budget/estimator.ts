@@ -1,0 +1,104 @@
+import type { ModelResponse, RequestSize } from "../../domain/parent.ts";
+import { combineUsage, pricesFor } from "../../domain/usage.ts";
+import { noUsage } from "../../shared/pi.ts";
+import type { BatchSettings } from "../task.ts";
+
+/** A request's size is an estimate, and dense text has more tokens than it suggests. */
+const INPUT_MARGIN = 1.25;
+/** Until a model has sent one bill, its prices are only hearsay. */
+const UNPROVEN_MARGIN = 16;
+/** Until a task has finished, each is expected to need this many requests like its latest. */
+const REQUESTS_EXPECTED = 4;
+/** Requests seldom cost all that they could. Without this room, the last ones would go one at a time. */
+export const WORST_CASE = 1.08;
+
+export interface Amount {
+  cost: number;
+  tokens: number;
+}
+
+export type Limits = Pick<BatchSettings, "maxCostUsd" | "maxTokens">;
+
+/** What a batch's requests and tasks may cost, as shares of its cap from 0 to 1. It learns from the bills. */
+export class CostEstimator {
+  readonly limits: Limits;
+  /** For each model, the dearest bill by the power of two of the request's size. */
+  readonly #highestBills = new Map<string, number[]>();
+  readonly #finished = { tasks: 0, spent: 0 };
+
+  constructor({ maxCostUsd, maxTokens }: Limits) {
+    this.limits = { maxCostUsd, maxTokens };
+  }
+
+  get isCapped(): boolean {
+    return !!(this.limits.maxCostUsd ?? this.limits.maxTokens);
+  }
+
+  share({ cost, tokens }: Amount): number {
+    const { maxCostUsd = Number.POSITIVE_INFINITY, maxTokens = Number.POSITIVE_INFINITY } = this.limits;
+    return Math.max(cost / maxCostUsd, tokens / maxTokens);
+  }
+
+  /** What to hold back while the request is in flight. */
+  reserveFor(size: RequestSize): number {
+    return (this.#highestBills.has(modelOf(size)) ? 1 : UNPROVEN_MARGIN) * this.mostFor(size);
+  }
+
+  /** From its own size and prices, and no less than the bill of any request that was about as large or smaller. */
+  mostFor(size: RequestSize): number {
+    const [prices, input] = [pricesFor(size), size.input * INPUT_MARGIN];
+    const cost = (input * Math.max(prices.input, prices.cacheWrite) + size.mostOutput * prices.output) / 1e6;
+    const bills = this.#highestBills.get(modelOf(size))?.slice(0, magnitudeOf(size) + 2) ?? [];
+    return Math.max(this.share({ cost, tokens: input + size.mostOutput }), ...bills.filter(Boolean));
+  }
+
+  /** What a task still needs, from what it has spent and the most that its latest request could cost. */
+  needOf({ spent, latest }: { spent: number; latest: number }): number {
+    const finished = this.#finished;
+    return Math.max(latest, finished.tasks > 0 ? finished.spent / finished.tasks - spent : REQUESTS_EXPECTED * latest);
+  }
+
+  learnRequest(size: RequestSize, result: ModelResponse | undefined): void {
+    const billed = amountOf(result?.message?.usage);
+    if (billed.tokens === 0 || result?.fault) return;
+    const bills = this.#highestBills.get(modelOf(size)) ?? [];
+    bills[magnitudeOf(size)] = Math.max(bills[magnitudeOf(size)] ?? 0, this.share(billed));
+    this.#highestBills.set(modelOf(size), bills);
+  }
+
+  learnTask(spent: number): void {
+    this.#finished.tasks++;
+    this.#finished.spent += spent;
+  }
+}
+
+export function capReached(spent: Amount, { maxCostUsd, maxTokens }: Limits): "cost" | "token" | undefined {
+  if (maxCostUsd && spent.cost >= maxCostUsd) return "cost";
+  return maxTokens && spent.tokens >= maxTokens ? "token" : undefined;
+}
+
+/** What a request is taken to have cost if its bill never comes. */
+export function likelyCostOf(size: RequestSize): Amount {
+  return { cost: (size.input * pricesFor(size).input) / 1e6, tokens: size.input };
+}
+
+export function isUnanswered(result: ModelResponse | undefined, signal: AbortSignal): boolean {
+  return !!result && !result.fault && signal.aborted && amountOf(result.message?.usage).tokens === 0;
+}
+
+export function add(total: Amount, { cost, tokens }: Amount, sign: 1 | -1 = 1): Amount {
+  return Object.assign(total, { cost: total.cost + sign * cost, tokens: total.tokens + sign * tokens });
+}
+
+export function amountOf(usage = noUsage()): Amount {
+  const { cost, totalTokens } = combineUsage(noUsage(), usage, 1);
+  return { cost: cost.total, tokens: totalTokens };
+}
+
+function modelOf({ model }: RequestSize): string {
+  return `${model.provider}/${model.id}`;
+}
+
+function magnitudeOf({ input }: RequestSize): number {
+  return Math.floor(Math.log2(input + 1));
+}

@@ -1,0 +1,65 @@
+import { invalid } from "../../input/issues.ts";
+import { respell } from "../../input/keys.ts";
+import { isPlainObject } from "../../input/schemas.ts";
+import { messageOf } from "../../shared/errors.ts";
+import { type Entry, TaskFields } from "../task.ts";
+import { filledLines, isResult, type Row } from "./rows.ts";
+
+const ROW_REMEDY = "Each line must be one JSON value, or the file one array. For plain text, give --lines.";
+const TASK_REMEDY = 'Each line must be one JSON object, such as {"prompt":"…"}. For other rows, give --prompt.';
+
+/** JSON Lines, or one JSON document. What is not an object is the row's `item`. */
+export function* jsonRows(text: string, remedy = ROW_REMEDY): Generator<Row> {
+  const rowOf = (place: string, value: unknown): Row => ({
+    place,
+    data: isPlainObject(value) ? value : { item: value },
+  });
+  const whole = parse(text);
+  if (!whole.problem) {
+    if (!Array.isArray(whole.value)) return yield rowOf("line 1", whole.value);
+    for (const [at, value] of whole.value.entries()) yield rowOf(`element ${at + 1}`, value);
+    return;
+  }
+  const [first] = filledLines(text);
+  // A document over many lines has one fault, and not one in every line.
+  if (first && /^(\[|\{$)/.test(first[1]) && parse(first[1]).problem)
+    throw invalid(`${whole.problem}. ${remedy.slice(0, -1)}`);
+  for (const [place, line] of filledLines(text)) {
+    const { value, problem } = parse(line);
+    yield problem
+      ? { place, data: {}, problem: `${problem.replace(/ \(line 1 .*/, "")}. ${remedy}` }
+      : rowOf(place, value);
+  }
+}
+
+/** Each row is a task's own fields. */
+export function* jsonEntries(text: string): Generator<Entry> {
+  for (const { place, data, problem } of jsonRows(text, TASK_REMEDY)) {
+    const read = (): unknown => {
+      if (problem || "item" in data) throw new Error(problem ?? TASK_REMEDY);
+      if (isResult(data)) throw new Error("it is a batch's result. Give --prompt, such as 'Check {{value}}'.");
+      return respell(TaskFields, data);
+    };
+    yield { place, read, input: data };
+  }
+}
+
+/** A CSV's header may begin with a bracket too. */
+export function looksLikeJson(text: string): boolean {
+  return /^\s*(\{\s*["}]|\[\s*["{[\]\d-])/.test(text);
+}
+
+function parse(text: string): { value?: unknown; problem?: string } {
+  try {
+    return { value: JSON.parse(text, /\d{16}/.test(text) ? keepDigits : undefined) };
+  } catch (error) {
+    return { problem: messageOf(error) };
+  }
+}
+
+/** A long ID would be rounded to another one. */
+function keepDigits(_key: string, value: unknown, context?: { source?: string }): unknown {
+  return typeof value === "number" && !Number.isSafeInteger(value) && /^-?\d+$/.test(context?.source ?? "")
+    ? context?.source
+    : value;
+}

@@ -1,0 +1,128 @@
+import { type BigIntStats, createReadStream, fstatSync, statSync } from "node:fs";
+import { resolve } from "node:path";
+import type { Readable } from "node:stream";
+import { getStreamAsBuffer, MaxBufferError } from "get-stream";
+import JSON5 from "json5";
+import * as v from "valibot";
+import type { Invocation } from "../../domain/owner.ts";
+import { parseArguments, RunRequest } from "../../domain/request.ts";
+import { invalid } from "../../input/issues.ts";
+import { wholeNumber } from "../../input/schemas.ts";
+import { decode, readUserFile } from "../../input/user-file.ts";
+import { messageOf, SubagentError } from "../../shared/errors.ts";
+import type { Source } from "../check.ts";
+import { BatchSettings, digest } from "../task.ts";
+import { type BatchFlags, queueOf } from "./flags.ts";
+import { filledLines } from "./rows.ts";
+import { type Entries, entriesOf, type Form, formOf } from "./source.ts";
+
+const INPUT_LIMIT = 64 * 2 ** 20;
+const STDIN = 0;
+const Defaults = v.strictObject(v.omit(RunRequest, ["prompt"]).entries);
+const Group = v.strictObject({ group: v.optional(wholeNumber(1)) });
+
+export interface FileBatch {
+  source: Source & { entries: Entries };
+  settings: BatchSettings;
+  /** Absent for standard output. */
+  out: string | undefined;
+  csv: string | undefined;
+  isDryRun: boolean;
+  /** Absent for standard input. */
+  input: string | undefined;
+  acceptsPartial: boolean;
+  invocation: Invocation;
+}
+
+/** `command` is the whole command as it was given. */
+export async function readBatch(file: string, flags: BatchFlags, cwd: string, command: string): Promise<FileBatch> {
+  parseArguments(Group, { group: flags.group });
+  const input = file === "-" ? undefined : resolve(cwd, file);
+  const { out, csv } = outputsOf(flags, input, cwd);
+  // A stage that had nothing to do leaves an empty file, and the next has nothing to do either.
+  const mayBeEmpty = flags.prompt !== undefined && /\.(jsonl|ndjson)$/i.test(file);
+  const text = await readInput(input ? createReadStream(input) : process.stdin, { mayBeEmpty }).catch((error) => {
+    throw invalid(`${file} cannot be read: ${messageOf(error)}`, error);
+  });
+  const form = formOf(file, text, flags);
+  const entries = entriesOf(form, text, flags);
+  const defaults = optionsOf({ ...flags, ...(form !== "tasks" && { label: undefined, worktree: undefined }) }, cwd);
+  // A file is known by its path, so that an edit reruns only the tasks that it touched.
+  const name = JSON.stringify([input && statSync(input).isFile() ? input : nameOfPipe(form, text, flags, out), out]);
+  const settings = parseArguments(BatchSettings, {
+    ...flagsFor(BatchSettings, flags),
+    name,
+    maxCostUsd: flags.maxCost,
+    queue: queueOf(flags.queue),
+  });
+  const invocation = {
+    command: `this in ${cwd}${input ? "" : ", with the same standard input"}: ${command}`,
+    out,
+    csv,
+  };
+  const { dryRun: isDryRun = false, partial: acceptsPartial = false } = flags;
+  return { source: { entries, defaults }, settings, input, out, csv, isDryRun, acceptsPartial, invocation };
+}
+
+/** What another command lists changes with the files, and an earlier stage's results come in any order. */
+function nameOfPipe(form: Form, text: string, { prompt }: BatchFlags, out: string | undefined): string {
+  if (form === "tasks" || form === "csv") return digest(text);
+  return digest([prompt, out ?? Array.from(filledLines(text), ([, line]) => line).sort()]);
+}
+
+function outputsOf(flags: BatchFlags, input: string | undefined, cwd: string): Pick<FileBatch, "out" | "csv"> {
+  if (flags.csv === "-") throw invalid("Standard output is for the JSON lines. Give --csv a file");
+  if (/\.([ct]sv|xlsx?|ods)$/i.test(flags.out ?? ""))
+    throw invalid(
+      `--out writes JSON Lines, so it cannot be ${flags.out}. For a spreadsheet, give --csv FILE, and --out a .jsonl file`,
+    );
+  const [out, csv] = [flags.out, flags.csv].map((path) =>
+    path === undefined || path === "-" ? undefined : resolve(cwd, path),
+  );
+  if (out && csv && (out === csv || isSameFile(out, csv))) throw invalid("--out and --csv are one file. Name two");
+  for (const [flag, output] of Object.entries({ out, csv })) {
+    for (const source of [input ?? STDIN, flags.outputSchema && resolve(cwd, flags.outputSchema)])
+      if (output && isSameFile(source, output))
+        throw invalid(`--${flag} is an input file, or a link to one. Name another`);
+  }
+  return { out, csv };
+}
+
+/** The options of a run that these flags give. */
+export function optionsOf(flags: BatchFlags, cwd: string): Partial<RunRequest> {
+  const outputSchema = flags.outputSchema && readSchema(flags.outputSchema, cwd);
+  return parseArguments(Defaults, { ...flagsFor(Defaults, flags), outputSchema });
+}
+
+function flagsFor({ entries }: { entries: object }, flags: BatchFlags): object {
+  return Object.fromEntries(Object.entries(flags).filter(([name]) => name in entries));
+}
+
+function isSameFile(source: string | number | undefined, output: string): boolean {
+  const identity = (stats: BigIntStats): string => `${stats.dev} ${stats.ino}`;
+  try {
+    const stats = source === STDIN ? fstatSync(STDIN, { bigint: true }) : statSync(`${source}`, { bigint: true });
+    return source !== undefined && stats.isFile() && identity(stats) === identity(statSync(output, { bigint: true }));
+  } catch {
+    return false;
+  }
+}
+
+export async function readInput(stream: Readable, { mayBeEmpty = false } = {}): Promise<string> {
+  const bytes = await getStreamAsBuffer(stream, { maxBuffer: INPUT_LIMIT }).catch((cause) => {
+    throw cause instanceof MaxBufferError ? new Error("it is larger than the limit of 64 MiB; split it") : cause;
+  });
+  const text = decode(bytes).replace(/\r+\n?/g, "\n");
+  if (!mayBeEmpty && !text.trim()) throw new Error("it is empty");
+  return text;
+}
+
+function readSchema(given: string, cwd: string): unknown {
+  try {
+    const text = given.trimStart().startsWith("{") ? given : readUserFile(resolve(cwd, given));
+    if (text === undefined) throw new Error(`there is no file ${given}`);
+    return JSON5.parse(text);
+  } catch (error) {
+    throw new SubagentError("INVALID_SCHEMA", `--output-schema: ${messageOf(error)}.`, { cause: error });
+  }
+}

@@ -1,0 +1,50 @@
+// Which form an input has, by its name, its flags and its first characters.
+
+import { invalid } from "../../input/issues.ts";
+import type { Entry } from "../task.ts";
+import { csvRows } from "./csv.ts";
+import type { BatchFlags } from "./flags.ts";
+import { jsonEntries, jsonRows, looksLikeJson } from "./json-lines.ts";
+import { inInputOrder, lineRows, type Row } from "./rows.ts";
+import { Stage, type Templates, withinRows } from "./stage.ts";
+import { pathsIn } from "./template.ts";
+
+export type Form = "tasks" | "csv" | "json" | "lines";
+/** It can be read more than once. */
+export type Entries = Iterable<Entry> & { skipped?: number; runIds?: string[] };
+
+export function formOf(file: string, text: string, flags: BatchFlags): Form {
+  const { prompt, delimiter, lines, each } = flags;
+  const isTable = /\.[ct]sv$/i.test(file);
+  const needless = (["key", "delimiter", "lines", "each", "group"] as const).find(
+    (name) => flags[name] !== undefined && (!isTable || name === "lines" || name === "group"),
+  );
+  if (prompt === undefined && needless)
+    throw invalid(`--${needless} needs --prompt. Without it, each line is a task with its own prompt and key`);
+  const isJson = /\.(jsonl?|ndjson)$/i.test(file) || (!isTable && delimiter === undefined && looksLikeJson(text));
+  const form = lines ? "lines" : prompt === undefined && !isTable ? "tasks" : isJson ? "json" : "csv";
+  if (delimiter !== undefined && form !== "csv") throw invalid("--delimiter is only for CSV");
+  if (each !== undefined && form !== "json") throw invalid("--each takes a list, which only JSON rows can hold");
+  return form;
+}
+
+export function entriesOf(form: Form, text: string, flags: BatchFlags): Entries {
+  if (form === "tasks") return { [Symbol.iterator]: () => jsonEntries(text) };
+  const { prompt = "{{prompt}}", key, label, worktree, delimiter, group } = flags;
+  if (pathsIn(prompt).length === 0) {
+    const example = group ? "rows" : flags.each ? "item" : form === "lines" ? "line" : "name";
+    throw invalid(`--prompt names no column, so every task would be the same. Write a column as {{${example}}}`);
+  }
+  const templates: Templates = { prompt, key, label, worktree };
+  const columnsIn = (template?: string): string[] =>
+    group ? pathsIn(template).flatMap((path) => withinRows(path) || []) : pathsIn(template);
+  const read = (): Iterable<Row> => {
+    if (form === "lines") return lineRows(text);
+    if (form === "json") return inInputOrder(jsonRows(text));
+    const wanted = { inPrompt: columnsIn(prompt), anywhere: Object.values(templates).flatMap(columnsIn) };
+    return csvRows(text, wanted, delimiter?.replace("\\t", "\t"));
+  };
+  // As people would write it in the prompt, too.
+  const each = pathsIn(flags.each)[0] ?? flags.each?.trim();
+  return new Stage(read, { templates, each, group });
+}

@@ -1,0 +1,134 @@
+// From rows to tasks: an earlier stage's failures go, then --each divides, --group gathers, and the templates are filled.
+
+import * as v from "valibot";
+import { RunId } from "../../domain/record.ts";
+import { isPlainObject } from "../../input/schemas.ts";
+import { messageOf } from "../../shared/errors.ts";
+import { clip } from "../../text/wording.ts";
+import type { Entry } from "../task.ts";
+import { type Data, essenceOf, isResult, type Row } from "./rows.ts";
+import { asText, fill, fold, lookUp, pathsIn, valueAt } from "./template.ts";
+
+/** The task's fields that are made from a row. */
+export type Templates = { prompt: string; key?: string; label?: string; worktree?: string };
+
+export interface Recipe {
+  templates: Templates;
+  /** The path of a list. */
+  each?: string;
+  group?: number;
+}
+
+/** What one task is made from. Its `data` becomes the result's `input`. */
+interface Piece extends Row {
+  key?: Entry["key"];
+  textAt(path: string): string;
+}
+
+/** It can be read again, so that nothing need keep its rows. */
+export class Stage implements Iterable<Entry> {
+  /** The rows that an earlier stage did not complete. Known once it has been read. */
+  skipped = 0;
+  /** The runs of the earlier stage, if its rows are results. Known once it has been read. */
+  runIds: string[] = [];
+  readonly #read: () => Iterable<Row>;
+  readonly #recipe: Recipe;
+
+  constructor(read: () => Iterable<Row>, recipe: Recipe) {
+    this.#read = read;
+    this.#recipe = recipe;
+  }
+
+  *[Symbol.iterator](): Generator<Entry> {
+    const { templates, group } = this.#recipe;
+    for (const piece of group ? grouped(this.#pieces(), group) : this.#pieces()) {
+      const { place, key, data, columns } = piece;
+      // A CSV's key column is the task's own, so that the task is still known after its prompt has changed.
+      const own = columns && templates.key === undefined && { key };
+      yield { place, key, input: data, columns, read: () => ({ ...own, ...fieldsOf(piece, templates) }) };
+    }
+  }
+
+  *#pieces(): Generator<Piece> {
+    const { each } = this.#recipe;
+    let position = 0;
+    [this.skipped, this.runIds] = [0, []];
+    for (const row of this.#read()) {
+      const { data } = row;
+      const key = lookUp(data, "key");
+      const piece: Piece = {
+        ...row,
+        key: (typeof key === "string" && key.trim()) || (typeof key === "number" ? key : undefined),
+        textAt: (path) => asText(valueAt(data, path)),
+      };
+      position++;
+      if (isResult(data) && v.is(RunId, data.id)) this.runIds.push(data.id);
+      if (isResult(data) && data.state !== "completed") this.skipped++;
+      else yield* each === undefined || row.problem ? [piece] : divided({ ...piece, key: piece.key ?? position }, each);
+    }
+  }
+}
+
+/** A row's path as a group's template has it: "" for `rows`, and "value" for `rows.value`. */
+export function withinRows(path: string): string | undefined {
+  const [first = "", ...rest] = path.split(".");
+  return fold(first) === "rows" ? rest.join(".") : undefined;
+}
+
+function fieldsOf({ problem, textAt, columns }: Piece, templates: Templates): Record<string, string> {
+  if (problem) throw new Error(problem);
+  const needed = pathsIn(templates.prompt);
+  if (!needed.some(textAt))
+    throw new Error(`${columns ? "the column " : ""}"${needed.join('", "')}" is empty. Fill it in, or remove the row.`);
+  return Object.fromEntries(
+    Object.entries(templates).flatMap(([field, template]) => (template ? [[field, fill(template, textAt)]] : [])),
+  );
+}
+
+function* divided(row: Piece, path: string): Generator<Piece> {
+  let list: unknown;
+  try {
+    list = valueAt(row.data, path);
+    if (!Array.isArray(list)) throw new Error(`"${clip(path)}" must be a list, not ${clip(JSON.stringify(list), 60)}.`);
+  } catch (error) {
+    return yield { ...row, problem: `--each: ${messageOf(error)}` };
+  }
+  // With the list in each of its elements' results, the output would grow with the square of its length.
+  const rest = without(row.data, list);
+  for (const [at, item] of list.entries()) {
+    yield {
+      place: `${row.place}, item ${at + 1}`,
+      key: `${row.key}#${at + 1}`,
+      data: { ...rest, item },
+      textAt: (name) => asText(valueAt({ ...row.data, item }, name)),
+    };
+  }
+}
+
+function without(data: Data, list: unknown): Data {
+  const kept = Object.entries(data).filter(([, value]) => value !== list);
+  return Object.fromEntries(kept.map(([name, value]) => [name, isPlainObject(value) ? without(value, list) : value]));
+}
+
+function* grouped(pieces: Iterable<Piece>, size: number): Generator<Piece> {
+  const members: Piece[] = [];
+  for (const piece of pieces) {
+    if (piece.problem) yield piece;
+    else if (members.push(piece) === size) yield groupOf(members.splice(0));
+  }
+  if (members.length > 0) yield groupOf(members);
+}
+
+function groupOf(members: Piece[]): Piece {
+  const data = { rows: members.map((member) => essenceOf(member.data)) };
+  const textAt = (path: string): string => {
+    const inner = withinRows(path);
+    if (inner === undefined)
+      throw new Error(`with --group there is no "${clip(path)}". Write {{rows}}, or {{rows.${clip(path)}}}.`);
+    if (inner === "") return data.rows.map(asText).join("\n");
+    return /^\d+\./.test(inner)
+      ? asText(valueAt(data, path))
+      : members.map((member) => member.textAt(inner)).join("\n");
+  };
+  return { place: [...new Set([members[0]?.place, members.at(-1)?.place])].join(" to "), data, textAt };
+}

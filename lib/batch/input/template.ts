@@ -1,0 +1,65 @@
+// `{{name}}` and `{{a.dotted.path}}`, which stand for the parts of a row.
+
+import { isPlainObject } from "../../input/schemas.ts";
+import { nearest } from "../../input/suggest.ts";
+import { clip } from "../../text/wording.ts";
+
+const PLACEHOLDER = /\{\{([^{}]*)\}\}/g;
+const DEEPEST_COLUMN = 8;
+
+/** In one pass, with a function, so that neither {{…}} nor $& in a row means anything. */
+export function fill(template: string, textAt: (path: string) => string): string {
+  return template.replace(PLACEHOLDER, (_match, path: string) => textAt(path.trim()));
+}
+
+export function pathsIn(template: string | undefined): string[] {
+  return [...(template ?? "").matchAll(PLACEHOLDER)].map(([, path = ""]) => path.trim());
+}
+
+/** Throws if there is nothing there. */
+export function valueAt(data: Record<string, unknown>, path: string): unknown {
+  const value = lookUp(data, path);
+  if (value !== undefined) return value;
+  const known = flatten(data).map(([name]) => name);
+  throw new Error(`there is no "${clip(path)}". Nearest: ${clip(nearest(path, known), 500)}.`);
+}
+
+/** A name may itself have dots in it, as a column's may, so every way to split the path is tried. */
+export function lookUp(data: unknown, path: string): unknown {
+  const whole = partOf(data, path);
+  if (whole !== undefined) return whole;
+  for (const { index } of path.matchAll(/\./g)) {
+    const part = partOf(data, path.slice(0, index));
+    const value = part === undefined ? undefined : lookUp(part, path.slice(index + 1));
+    if (value !== undefined) return value;
+  }
+}
+
+/** Each value that is not an object, with its dotted path. */
+export function flatten(data: Record<string, unknown>, above: string[] = []): [path: string, value: unknown][] {
+  return Object.entries(data).flatMap(([name, value]) =>
+    isPlainObject(value) && above.length < DEEPEST_COLUMN
+      ? flatten(value, [...above, name])
+      : [[[...above, name].join("."), value]],
+  );
+}
+
+export function asText(value: unknown): string {
+  return typeof value === "object" && value !== null ? JSON.stringify(value) : String(value ?? "");
+}
+
+export function fold(name: string): string {
+  return name
+    .normalize("NFKC")
+    .toLowerCase()
+    .replace(/[\s_-]+/g, " ")
+    .trim();
+}
+
+function partOf(data: unknown, name: string): unknown {
+  if (Array.isArray(data)) return /^\d+$/.test(name) ? data[Number(name)] : undefined;
+  if (!isPlainObject(data)) return undefined;
+  if (Object.hasOwn(data, name)) return data[name];
+  const folded = fold(name);
+  return Object.entries(data).find(([key]) => fold(key) === folded)?.[1];
+}

@@ -1,0 +1,126 @@
+// --csv: the input's rows in their order, each with its outcome, for a spreadsheet.
+
+import { type FileHandle, mkdtemp, open, rm, writeFile } from "node:fs/promises";
+import { tmpdir } from "node:os";
+import { join } from "node:path";
+import { setImmediate as nextTurn } from "node:timers/promises";
+import Papa from "papaparse";
+import { isPlainObject } from "../../input/schemas.ts";
+import { ignore } from "../../shared/errors.ts";
+import { clip } from "../../text/wording.ts";
+import { essenceOf } from "../input/rows.ts";
+import { asText, flatten, fold } from "../input/template.ts";
+import type { BatchResult, Entry } from "../task.ts";
+
+/** Excel's is 32,767. This leaves room for an apostrophe and an ellipsis. */
+const CELL_LIMIT = 32_765;
+/** A value whose fields are data, such as a count for each word, would need more columns than a sheet has. */
+const MOST_FIELDS = 200;
+const ROWS_BETWEEN_YIELDS = 500;
+/** A negative number is no formula. Some spreadsheets also take the full-width signs, or skip leading space. */
+const FORMULA = /^(?!-\d+([.,]\d+)?$)(\s*[=+\-@＝＋－＠]|[\t\r])/;
+
+/** How every table's header begins and ends, also after a spreadsheet has saved it again. */
+export const HEADER = /^.*\bstate\b.*\berror\W+cost\W*$/m;
+
+type Outcome = Pick<BatchResult, "state" | "value" | "error"> & { cost: number };
+
+/** The columns are known only at the end. Until then the outcomes wait in a file, and memory holds only where. */
+export class Table {
+  readonly #spool: FileHandle;
+  readonly #starts: number[] = [];
+  readonly #lengths: number[] = [];
+  readonly #fields = new Set<string>();
+  #size = 0;
+  #hasPlainValue = false;
+
+  static async open(): Promise<Table> {
+    const folder = await mkdtemp(join(tmpdir(), "subagent-table-"));
+    const spool = await open(join(folder, "outcomes"), "a+");
+    // It lasts while it is open, and a kill leaves nothing.
+    await rm(folder, { recursive: true }).catch(ignore);
+    return new Table(spool);
+  }
+
+  private constructor(spool: FileHandle) {
+    this.#spool = spool;
+  }
+
+  async add({ position, state, value, error, accounting }: BatchResult): Promise<void> {
+    if (!isPlainObject(value)) this.#hasPlainValue ||= value !== undefined;
+    else if (this.#fields.size <= MOST_FIELDS) for (const field of Object.keys(value)) this.#fields.add(field);
+    const bytes = Buffer.from(JSON.stringify({ state, value, error, cost: accounting.cost } satisfies Outcome));
+    await this.#spool.appendFile(bytes);
+    this.#starts[position] = this.#size;
+    this.#lengths[position] = bytes.length;
+    this.#size += bytes.length;
+  }
+
+  write(path: string, entries: Iterable<Entry>): Promise<void> {
+    return writeFile(path, this.#lines(entries));
+  }
+
+  close(): Promise<void> {
+    return this.#spool.close();
+  }
+
+  async *#lines(entries: Iterable<Entry>): AsyncGenerator<string> {
+    const inputs = await columnsOf(entries);
+    const fields = this.#fields.size > MOST_FIELDS ? [] : [...this.#fields];
+    const whole = this.#hasPlainValue || fields.length === 0 ? ["value"] : [];
+    const taken = new Set(["state", ...whole, "error", "cost"]);
+    const names = [distinct(inputs, "input", taken), "state", whole, distinct(fields, "value", taken), "error", "cost"];
+    // Without the mark, Excel reads the system's own encoding.
+    yield `\uFEFF${lineOf(names.flat())}`;
+    let position = 0;
+    for (const entry of entries) {
+      const cells = cellsOf(entry);
+      const { state = "pending", value, error, cost } = (await this.#outcomeAt(++position)) ?? {};
+      const parts = new Map(isPlainObject(value) && fields.length > 0 ? Object.entries(value) : undefined);
+      yield lineOf([
+        ...inputs.map((column) => cells.get(column)),
+        state,
+        ...whole.map(() => (parts.size > 0 ? undefined : value)),
+        ...fields.map((field) => parts.get(field)),
+        error && `${error.code}: ${error.message}`,
+        cost && Number(cost.toFixed(6)),
+      ]);
+    }
+  }
+
+  async #outcomeAt(position: number): Promise<Outcome | undefined> {
+    const length = this.#lengths[position];
+    if (!length) return undefined;
+    const { buffer } = await this.#spool.read(Buffer.allocUnsafe(length), 0, length, this.#starts[position]);
+    return JSON.parse(String(buffer));
+  }
+}
+
+function cellsOf({ input = {}, columns }: Entry): Map<string, unknown> {
+  return new Map(columns?.map((column) => [column, input[column]]) ?? flatten(essenceOf(input)));
+}
+
+async function columnsOf(entries: Iterable<Entry>): Promise<string[]> {
+  const columns = new Set<string>();
+  let read = 0;
+  for (const entry of entries) {
+    for (const column of cellsOf(entry).keys()) columns.add(column);
+    if (++read % ROWS_BETWEEN_YIELDS === 0) await nextTurn();
+  }
+  return [...columns];
+}
+
+/** A name that is taken says where it comes from, as `input.state` does. */
+function distinct(names: string[], origin: string, taken: Set<string>): string[] {
+  return names.map((wanted) => {
+    let name = wanted;
+    while (taken.has(fold(name))) name = `${origin}.${name}`;
+    taken.add(fold(name));
+    return name;
+  });
+}
+
+function lineOf(values: unknown[]): string {
+  const cells = values.map((value) => (typeof value === "number" ? value : clip(asText(value), CELL_LIMIT)));
+  return `${Papa.unparse([cells], { escapeFormulae: FORMULA })}\r\n`;
+}

@@ -1,0 +1,92 @@
+// How a batch describes itself, in the shell and in Pi.
+
+import { count, dollars, duration, plural } from "../../text/wording.ts";
+import type { Amount } from "../budget/estimator.ts";
+import type { FileBatch } from "../input/read-file.ts";
+import type { BatchProgress } from "../progress.ts";
+import { type CheckedBatch, sharingOf } from "../run-batch.ts";
+
+const FILES_NAMED = 3;
+
+export function announcement(
+  { progress, answers, warnings }: CheckedBatch,
+  { source, settings, isDryRun }: FileBatch,
+): string {
+  const { total, resumed, queue } = progress();
+  const { concurrency, runsPerWorker } = sharingOf(settings);
+  const workers =
+    runsPerWorker === 1
+      ? "each in its own worker"
+      : `${runsPerWorker} to a worker (if one crashes, the innocent go on)`;
+  const tasks = plural(total, "task") + (resumed > 0 ? `, ${resumed} already settled` : "");
+  const plan = `${isDryRun ? "The input is valid. " : ""}${tasks}; ${concurrency} at a time, ${queue ? `on the workers of ${queue.address}` : workers}.`;
+  const own = [
+    answers.old > 0 &&
+      `The current commit is newer than ${plural(answers.old, "stored answer")}. Give --fresh to run every task again.`,
+    answers.unverified > 0 &&
+      `This verify command has not checked ${plural(answers.unverified, "stored answer")}, whose tasks run again.`,
+  ];
+  const cautions = [...warnings, ...own].filter(Boolean).map((warning) => `Warning: ${warning}`);
+  return [sentences(plan, reruns(answers), skipped(source)), ...cautions].join("\n");
+}
+
+export function progressLine(
+  { total, completed, failed, running, resumed, spent, isSlowed, queue }: BatchProgress,
+  elapsedMs: number,
+): string {
+  const settled = completed + failed;
+  const left =
+    settled > resumed && settled < total
+      ? `${duration((elapsedMs / (settled - resumed)) * (total - settled))} left`
+      : "";
+  const parts = [
+    `${completed}/${total} done`,
+    `${failed} failed`,
+    queue?.workers === 0
+      ? "no worker is listening"
+      : `${running} running${queue ? ` on ${plural(queue.workers, "worker")}` : ""}`,
+    spending(spent),
+    left,
+    isSlowed ? "rate-limited" : "",
+  ];
+  return parts.filter(Boolean).join(" · ");
+}
+
+export function summary(progress: BatchProgress, elapsedMs: number, { source, settings }: FileBatch): string {
+  const { total, completed, failed, unapplied, spent, inputTokens, cachedTokens, isEstimated } = progress;
+  const left = total - completed - failed;
+  return sentences(
+    `${completed} of ${total} completed, ${failed} failed${left > 0 ? `, ${left} left` : ""}, in ${duration(elapsedMs)}, for ${isEstimated ? "about " : ""}${spending(spent)}.`,
+    inputTokens > 0 && `${Math.floor((100 * cachedTokens) / inputTokens)}% of the input tokens were cached.`,
+    skipped(source),
+    left > 0
+      ? `The same command${settings.fresh ? " without --fresh" : ""} resumes it.`
+      : failed > 0 && remedyFor(progress),
+    unapplied > 0 && `${plural(unapplied, "task")} left changes, which "subagents apply --from" takes.`,
+  );
+}
+
+function reruns({ stale, changedFiles }: CheckedBatch["answers"]): string | false {
+  const files =
+    [...changedFiles].slice(0, FILES_NAMED).join(", ") + (changedFiles.size > FILES_NAMED ? " and others" : "");
+  const what = stale === 1 ? "runs again, since a file that it" : "run again, since files that they";
+  return stale > 0 && `${plural(stale, "task")} ${what} read changed: ${files}.`;
+}
+
+function remedyFor({ reached }: BatchProgress): string {
+  if (!reached) return "Add --retry-failed to run the failures again.";
+  return `Raise ${reached === "cost" ? "--max-cost" : "--max-tokens"} to go on.`;
+}
+
+function skipped({ entries: { skipped = 0 } }: FileBatch["source"]): string | false {
+  return skipped > 0 && `${plural(skipped, "row")} skipped, which failed in the earlier stage.`;
+}
+
+function sentences(...parts: (string | false)[]): string {
+  return parts.filter(Boolean).join(" ");
+}
+
+/** A model with no price spends only tokens. */
+function spending({ cost, tokens }: Amount): string {
+  return cost === 0 && tokens > 0 ? `${count(tokens)} tokens` : dollars(cost);
+}

@@ -1,0 +1,88 @@
+import { constants, createReadStream, statSync } from "node:fs";
+import { access, type FileHandle, open } from "node:fs/promises";
+import { dirname } from "node:path";
+import { text } from "node:stream/consumers";
+import type { Parent } from "../../domain/parent.ts";
+import { invalid } from "../../input/issues.ts";
+import type { Manager } from "../../runs/manager.ts";
+import { messageOf, SubagentError } from "../../shared/errors.ts";
+import { checkEarlierStage } from "../input/earlier-stage.ts";
+import type { FileBatch } from "../input/read-file.ts";
+import { type CheckedBatch, runBatch } from "../run-batch.ts";
+import { HEADER, Table } from "./table.ts";
+
+const HEADER_BYTES = 262_144;
+
+interface Watcher {
+  signal?: AbortSignal;
+  onStart(batch: CheckedBatch): void;
+  onNews(news: string): void;
+  /** Takes the lines when the batch has no file. */
+  print?(line: string): Promise<void>;
+}
+
+/** Each sitting writes the files anew from the store, so they end with one whole line a task however the last one ended. */
+export async function writeBatch(
+  { source, settings, input, out, csv, isDryRun, acceptsPartial, invocation }: FileBatch,
+  manager: Manager,
+  parent: Parent,
+  watcher: Watcher,
+): Promise<void> {
+  let file: FileHandle | undefined;
+  let table: Table | undefined;
+  const results = runBatch(manager, parent, source, settings, {
+    signal: watcher.signal,
+    isDryRun,
+    invocation,
+    onNews: watcher.onNews,
+    async onStart(batch) {
+      const { runIds } = source.entries;
+      if (runIds && !acceptsPartial) await checkEarlierStage(await manager.store.open(), runIds, input);
+      if (out) await checkOutput("--out", out, () => settings.fresh || batch.isResumed);
+      if (csv) await checkOutput("--csv", csv, () => settings.fresh || isOurTable(csv, batch));
+      if (out && !isDryRun) file = await open(out, "w").catch((error) => refuse("--out", error));
+      if (csv && !isDryRun) table = await Table.open();
+      watcher.onStart(batch);
+    },
+  });
+  try {
+    for await (const result of results) {
+      const line = `${JSON.stringify(result)}\n`;
+      await table?.add(result);
+      await (file ? file.appendFile(line) : watcher.print?.(line));
+    }
+  } finally {
+    await file?.close();
+    if (csv)
+      await table
+        ?.write(csv, source.entries)
+        .catch(refuseTable)
+        .finally(() => table?.close());
+  }
+}
+
+async function checkOutput(flag: string, path: string, isOurs: () => boolean | Promise<boolean>): Promise<void> {
+  const existing = statSync(path, { throwIfNoEntry: false });
+  if (existing?.isDirectory()) refuse(flag, new Error(`${path} is a folder`));
+  if (existing?.size && !(await isOurs())) {
+    throw invalid(
+      `${path} already exists, and is not this batch's output. Name another file, or give --fresh to overwrite it`,
+    );
+  }
+  await access(existing ? path : dirname(path), constants.W_OK).catch((error) => refuse(flag, error));
+}
+
+/** Unlike --out, it is no part of the batch's name, so to have been resumed is no proof. One with no rows is no loss. */
+async function isOurTable(path: string, { isResumed }: CheckedBatch): Promise<boolean> {
+  const start = await text(createReadStream(path, { end: HEADER_BYTES }));
+  return HEADER.test(start) && (isResumed || !start.trim().includes("\n"));
+}
+
+function refuse(flag: string, error: unknown): never {
+  throw invalid(`${flag} cannot be written: ${messageOf(error)}. Name a file in a folder that you can write to`, error);
+}
+
+function refuseTable(cause: unknown): never {
+  const remedy = "The results are stored, so the same command without --fresh writes it at no cost.";
+  throw new SubagentError("INTERNAL_ERROR", `--csv cannot be written: ${messageOf(cause)}. ${remedy}`, { cause });
+}

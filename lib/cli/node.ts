@@ -1,0 +1,25 @@
+import { QUEUE_VARIABLE, queueOf } from "../batch/input/flags.ts";
+import { sharingOf } from "../batch/run-batch.ts";
+import { BatchSettings } from "../batch/task.ts";
+import { parseArguments } from "../domain/request.ts";
+import type { Shell } from "./shell.ts";
+
+interface Flags extends Pick<BatchSettings, "concurrency" | "runsPerWorker"> {
+  queue?: string | true;
+  approve?: boolean;
+}
+
+export async function worker(shell: Shell, { queue = true, approve, ...limits }: Flags): Promise<void> {
+  const url = queueOf(queue) as string;
+  // The commands that tasks run must not find the password, in their environment or with `ps`.
+  delete process.env[QUEUE_VARIABLE];
+  if (/@|password=/.test(url)) process.title = "subagents worker";
+  const sharing = sharingOf(parseArguments(BatchSettings, limits));
+  const signal = shell.interruption();
+  const [{ runNode }, manager, parent] = await Promise.all([
+    import("../cluster/node/node.ts"),
+    shell.manager(),
+    shell.parent(approve),
+  ]);
+  await runNode({ url, manager, parent, ...sharing, say: (text) => shell.say(text) }, signal);
+}

@@ -1,0 +1,98 @@
+import { createReadStream } from "node:fs";
+import { stat } from "node:fs/promises";
+import { dirname } from "node:path";
+import pLimit from "p-limit";
+import * as v from "valibot";
+import type { Checkout } from "../domain/checkout.ts";
+import { type RunRecord, unappliedWork } from "../domain/record.ts";
+import { ignore, SubagentError } from "../shared/errors.ts";
+import type { StoredRun } from "../store/format.ts";
+import { bundleOf, treeSoFar } from "../worktrees/bundle.ts";
+import { sharedGit } from "../worktrees/git.ts";
+import { resolveWork } from "../worktrees/publish.ts";
+import type { Redactor } from "./redactor.ts";
+import type { CheckpointStore } from "./redis/checkpoint-store.ts";
+import { CheckpointSummary, LIMITS_MIB } from "./wire.ts";
+
+const NEWLINE = 0x0a;
+
+interface UploaderOptions {
+  checkpoints: CheckpointStore;
+  holder: string;
+  /** The batch's, which the other side has. */
+  snapshot: string;
+  redactor: Redactor;
+}
+
+/** Keeps a task's journal up to date with its run, and sends only what is new. */
+export class CheckpointUploader {
+  readonly #options: UploaderOptions;
+  readonly #inTurn = pLimit(1);
+  #sent: { path?: string; offset: number; work?: CheckpointSummary["work"]; tree?: string } = { offset: 0 };
+
+  constructor(options: UploaderOptions) {
+    this.#options = options;
+  }
+
+  /** Resolves to false if the task is no longer ours. A running run whose transcript has not grown is not sent. */
+  send(read: () => Promise<StoredRun>, isFinal = false): Promise<boolean> {
+    const send = async (): Promise<boolean> => {
+      const { checkpoints, holder, snapshot, redactor } = this.#options;
+      const run = await read();
+      const { transcriptPath: path, state, checkout } = run.record;
+      const offset = path === this.#sent.path ? this.#sent.offset : 0;
+      // Before the files are read, so that the transcript never tells of an edit that the work lacks.
+      const lines = await linesFrom(path, offset);
+      if (state === "running" && lines.length === 0) return true;
+      const told = { record: v.parse(CheckpointSummary.entries.record, run.record), value: run.value };
+      const mayDiffer = state !== "running" || offset === 0 || lines.includes('"role":"toolResult"');
+      const { work, tree } = mayDiffer ? await this.#workOf(run.record) : this.#sent;
+      // A worktree that is being made or removed has only some of its files. A later checkpoint makes up for this one.
+      if (state === "running" && checkout && (await read()).record.checkout?.phase !== "ready") return true;
+      const isNew = work && work.saved !== this.#sent.work?.saved;
+      const bundle = isNew
+        ? await bundleOf(sharedGit(checkout as Checkout), work.saved, snapshot, LIMITS_MIB.changes)
+        : undefined;
+      const answer = await checkpoints.write(holder, {
+        summary: { ...JSON.parse(redactor.redact(JSON.stringify(told))), work, isFinal },
+        offset,
+        lines: Buffer.from(redactor.redact(lines.toString())),
+        bundle,
+      });
+      this.#sent = answer === "written" ? { path, offset: offset + lines.length, work, tree } : { offset: 0 };
+      // A server that lost power may have lost its last second.
+      return answer === "gap" ? send() : answer === "written";
+    };
+    return this.#inTurn(send);
+  }
+
+  async #workOf(record: RunRecord): Promise<{ work?: CheckpointSummary["work"]; tree?: string }> {
+    const { checkout, transcriptPath = "" } = record;
+    if (!checkout?.base) return {};
+    const { base } = checkout;
+    const git = sharedGit(checkout);
+    if (record.changes && record.state !== "running") {
+      const work = unappliedWork(record);
+      return work ? { work: { base, saved: await resolveWork(git, work) } } : {};
+    }
+    if (checkout.phase !== "ready") return this.#sent;
+    const tree = await treeSoFar(checkout, dirname(transcriptPath));
+    if (tree === this.#sent.tree) return this.#sent;
+    const [head = base, original] = await Promise.all([
+      git.inside(checkout).resolve("HEAD"),
+      git.resolve(`${base}^{tree}`),
+    ]);
+    if (tree === original && head === base) return { tree };
+    return { tree, work: { base, saved: await git.commit(tree, [...new Set([head, base])], "Work so far") } };
+  }
+}
+
+/** Only whole lines. */
+async function linesFrom(path: string | undefined, start: number): Promise<Buffer> {
+  const size = (path && (await stat(path).catch(ignore))?.size) || 0;
+  if (!path || size <= start) return Buffer.alloc(0);
+  if (size > LIMITS_MIB.transcript * 2 ** 20)
+    throw new SubagentError("AGENT_FAILED", `its transcript is larger than the limit of ${LIMITS_MIB.transcript} MiB`);
+  const bytes = Buffer.concat(await createReadStream(path, { start, end: size - 1 }).toArray());
+  return bytes.subarray(0, bytes.lastIndexOf(NEWLINE) + 1);
+}

@@ -1,0 +1,69 @@
+// Taking a task off the server, and into the starter's store.
+
+import * as v from "valibot";
+import type { Repository } from "../../domain/checkout.ts";
+import { Progress, type RunRecord, TOKEN_KINDS } from "../../domain/record.ts";
+import type { RunRequest } from "../../domain/request.ts";
+import { detailOf, type RunDetail } from "../../domain/views.ts";
+import { spendingOf } from "../../runs/following.ts";
+import type { Manager } from "../../runs/manager.ts";
+import { endings } from "../../shared/endings.ts";
+import { ignore, SubagentError } from "../../shared/errors.ts";
+import { deleteUnusedBranch } from "../../worktrees/remove.ts";
+import { type Checkpoint, type Destination, importCheckpoint } from "../checkpoint.ts";
+import { CheckpointStore } from "../redis/checkpoint-store.ts";
+import type { RemoteQueue } from "../redis/remote-queue.ts";
+
+export interface Home {
+  manager: Manager;
+  repository: Repository;
+  own: Omit<Destination["own"], "id">;
+}
+
+export interface Collected {
+  run: RunDetail;
+  isFinal: boolean;
+}
+
+/**
+ * Stores whatever the server has of a run. `failure` is what a task ends with that has been given up without a result.
+ * To collect twice does no harm, so remove the job only afterwards.
+ */
+export async function collect(
+  remoteQueue: RemoteQueue,
+  { id, request, failure }: { id: string; request: RunRequest; failure?: string },
+  { manager, repository, own }: Home,
+): Promise<Collected | undefined> {
+  const { store } = manager;
+  const before = (await store.open()).record(id);
+  const db = async (checkpoint: Checkpoint): Promise<Collected> => {
+    const { record, value } = await importCheckpoint(checkpoint, { own: { ...own, id }, request, repository }, store);
+    if (before?.checkout && !before.changes?.applied && !record.changes)
+      await deleteUnusedBranch(before.checkout).catch(ignore);
+    const run = detailOf(record, value);
+    manager.emit("settled", run, { request, spending: spendingOf(since(before, record)), followUpChars: 0 });
+    return { run, isFinal: checkpoint.summary.isFinal };
+  };
+  try {
+    const checkpoint = await new CheckpointStore(remoteQueue, id).read();
+    return await (checkpoint ? db(checkpoint) : failure === undefined ? undefined : db(failed(request, failure)));
+  } catch (error) {
+    // Anything else, such as a full disk, may be mended, and the server keeps the run until then.
+    if (!(error instanceof SubagentError) || error.code !== "INVALID_METADATA") throw error;
+    return db(failed(request, error.reason));
+  }
+}
+
+function failed({ label, role }: RunRequest, reason: string): Checkpoint {
+  const now = Date.now();
+  const facts = { label, role, startedAt: now, finishedAt: now, sequence: 0, attempts: 1 };
+  const record = { ...facts, ...endings.threw(reason, "AGENT_FAILED"), progress: v.parse(Progress, {}) };
+  return { summary: { record, isFinal: true }, transcript: Buffer.alloc(0), bundle: Buffer.alloc(0) };
+}
+
+/** With only what was spent since the store last had the run. */
+function since(before: RunRecord | undefined, record: RunRecord): RunRecord {
+  const accounting = { ...record.progress.accounting };
+  for (const kind of [...TOKEN_KINDS, "cost"] as const) accounting[kind] -= before?.progress.accounting[kind] ?? 0;
+  return { ...record, progress: { ...record.progress, accounting } };
+}

@@ -1,0 +1,91 @@
+// How a sitting finds its batch on the queue, or puts it there.
+
+import { randomUUID } from "node:crypto";
+import type { BatchContext } from "../../batch/backend.ts";
+import type { Amount } from "../../batch/budget/estimator.ts";
+import type { Parent } from "../../domain/parent.ts";
+import { invalid } from "../../input/issues.ts";
+import { snapshotOf } from "../../worktrees/create.ts";
+import { type Clone, findClone, likelyCommits, offerCode } from "../code.ts";
+import { type QueueStatus, RemoteQueue } from "../redis/remote-queue.ts";
+import { connect, inspectServer, type RedisServer } from "../redis/server.ts";
+import { type BatchHeader, VERSION } from "../wire.ts";
+import { NodeMonitor } from "./node-monitor.ts";
+
+const CHANGED =
+  "Your files have changed since the batch was queued. Its tasks see them as they were, unless you stop it and run it again.";
+
+export interface PreparedQueue {
+  clone: Clone;
+  remoteQueue: RemoteQueue;
+  nodeMonitor: NodeMonitor;
+  header: BatchHeader;
+  /** Present if an earlier sitting left the batch on the queue. */
+  status: QueueStatus | undefined;
+  warnings: string[];
+  /** Until this is called, nothing is changed. */
+  carryOut(spentBefore: Amount): Promise<void>;
+}
+
+export async function prepareQueue(url: string, context: BatchContext): Promise<PreparedQueue> {
+  const unheard = checkPermissionExtensions(context.parent);
+  const clone = await findClone(context.parent.cwd, "run the batch without --queue");
+  const server = await connect(url, context.tell);
+  const prepared = await prepare(server, clone, context).catch((error) => {
+    server.redis.disconnect();
+    throw error;
+  });
+  return { ...prepared, warnings: [...unheard, ...prepared.warnings] };
+}
+
+/** A machine has only its own extensions. A conversation's may hold a ban that no other copy of them knows of. */
+function checkPermissionExtensions({ permissions, tools }: Parent): string[] {
+  const permissionState = permissions?.permissionState();
+  const paths = new Set([...(permissionState?.extensions ?? []), ...(tools.replaced ?? []).map(({ path }) => path)]);
+  if (paths.size === 0) return [];
+  const problem = `These extensions rule on tool calls here, and cannot on a queue's workers: ${[...paths].join(", ")}`;
+  if (permissionState?.isLive) throw invalid(`${problem}. Run the batch without --queue, or from a shell outside Pi`);
+  return [`${problem}. Install them there too.`];
+}
+
+async function prepare(server: RedisServer, clone: Clone, context: BatchContext): Promise<PreparedQueue> {
+  const { queue, parent, manager, settings, concurrency, tell } = context;
+  const { address } = server;
+  const earlier = queue.posting && new RemoteQueue(server, clone.identity, queue.posting.name);
+  const nodeMonitor = new NodeMonitor(server, clone, tell);
+  const [status, present, { warnings }] = await Promise.all([
+    settings.fresh ? undefined : earlier?.read(),
+    snapshotOf(clone.repository.root, manager.installation.storageDir),
+    inspectServer(server),
+    nodeMonitor.count(),
+  ]);
+  // Otherwise a new name, so that no machine takes it for the batch that it knows.
+  const remoteQueue = (status && earlier) || new RemoteQueue(server, clone.identity, randomUUID());
+  const snapshot = status?.header.snapshot ?? present;
+  const { maxCostUsd, maxTokens, keepGoing, retryFailed } = settings;
+  const place = { snapshot, prefix: clone.repository.prefix, trusted: !!parent.approved };
+  const header: BatchHeader = {
+    version: VERSION,
+    ...place,
+    maxCostUsd,
+    maxTokens,
+    keepGoing,
+    retryFailed,
+    isRecalled: false,
+  };
+
+  if ((await clone.git.changedFiles(snapshot, present)).length > 0) warnings.push(CHANGED);
+  if (!status && queue.posting && queue.posting.address !== address)
+    warnings.push(`The batch was last on ${queue.posting.address}. What is still there will not be collected.`);
+  if (nodeMonitor.absence) warnings.push(nodeMonitor.absence);
+
+  const carryOut = async (spentBefore: Amount): Promise<void> => {
+    if (earlier !== remoteQueue) await earlier?.remove().finally(() => earlier.queue.close());
+    // The code goes first, since this process may be gone by the time a worker asks for it.
+    await nodeMonitor.look(remoteQueue, snapshot);
+    if (nodeMonitor.absence) await offerCode(clone, remoteQueue, snapshot, await likelyCommits(clone));
+    await queue.notePosting({ name: remoteQueue.name, address });
+    await remoteQueue.open(header, concurrency, spentBefore);
+  };
+  return { clone, remoteQueue, nodeMonitor, header, status, warnings, carryOut };
+}

@@ -1,0 +1,82 @@
+// Where each task's latest checkpoint waits on the server. Only the machine that took the task last may write there.
+
+import type { Checkpoint } from "../checkpoint.ts";
+import { CheckpointSummary, parse } from "../wire.ts";
+import type { RemoteQueue } from "./remote-queue.ts";
+
+/** BullMQ's lease proves the right to take a task. */
+const TAKE = `
+local batch, run, _, lock = unpack(KEYS)
+if redis.call("EXISTS", batch) == 0 or redis.call("GET", lock) ~= ARGV[1] then return 0 end
+redis.call("HSET", run, "holder", ARGV[2])
+return 1`;
+
+/**
+ * The holder may write even when its lease has run out, as it does while the server is down, until another takes over.
+ * To send the same write twice does no harm.
+ */
+const WRITE = `
+local batch, run, transcript = unpack(KEYS)
+local holder, checkpoint, offset, lines, hasBundle, bundle = unpack(ARGV)
+if redis.call("EXISTS", batch) == 0 or (redis.call("HGET", run, "holder") or "") ~= holder then return "fenced" end
+if redis.call("STRLEN", transcript) < tonumber(offset) then return "gap" end
+if offset == "0" then redis.call("SET", transcript, lines) else redis.call("SETRANGE", transcript, offset, lines) end
+redis.call("HSET", run, "checkpoint", checkpoint)
+if hasBundle == "1" then redis.call("HSET", run, "bundle", bundle) end
+return "written"`;
+
+/** What is new since the last write. */
+export interface CheckpointDelta {
+  summary: CheckpointSummary;
+  /** Where in the transcript these lines go. */
+  offset: number;
+  lines: Buffer;
+  /** Absent if the work is as it was. */
+  bundle: Buffer | undefined;
+}
+
+export class CheckpointStore {
+  readonly #remoteQueue: RemoteQueue;
+  readonly #keys: [batch: string, run: string, transcript: string, lock: string];
+
+  constructor(remoteQueue: RemoteQueue, id: string) {
+    this.#remoteQueue = remoteQueue;
+    this.#keys = [
+      remoteQueue.key("batch"),
+      remoteQueue.key("run", id),
+      remoteQueue.key("transcript", id),
+      remoteQueue.key(id, "lock"),
+    ];
+  }
+
+  async take(token: string, holder: string): Promise<boolean> {
+    return (await this.#remoteQueue.server.redis.eval(TAKE, this.#keys.length, ...this.#keys, token, holder)) === 1;
+  }
+
+  holder(): Promise<string | null> {
+    return this.#remoteQueue.server.redis.hget(this.#keys[1], "holder");
+  }
+
+  /** The starter writes as the empty holder, and so only until a machine has taken the task. */
+  async write(
+    holder: string,
+    { summary, offset, lines, bundle }: CheckpointDelta,
+  ): Promise<"written" | "fenced" | "gap"> {
+    const args = [holder, JSON.stringify(summary), offset, lines, Number(!!bundle), bundle ?? ""];
+    return (await this.#remoteQueue.server.redis.eval(WRITE, this.#keys.length, ...this.#keys, ...args)) as "written";
+  }
+
+  async read(): Promise<Checkpoint | undefined> {
+    const [, run, transcript] = this.#keys;
+    const reads = this.#remoteQueue.server.redis.multi().hmgetBuffer(run, "checkpoint", "bundle").getBuffer(transcript);
+    const answers = (await reads.exec())?.map(([error, answer]) => (error ? Promise.reject(error) : answer)) ?? [];
+    const [[text, bundle], lines] = (await Promise.all(answers)) as [(Buffer | null)[], Buffer | null];
+    if (!text) return undefined;
+    const summary = parse(CheckpointSummary, "a result", text);
+    return { summary, transcript: lines ?? Buffer.alloc(0), bundle: bundle ?? Buffer.alloc(0) };
+  }
+
+  async remove(): Promise<void> {
+    await this.#remoteQueue.server.redis.unlink(this.#keys.slice(1, 3));
+  }
+}

@@ -1,0 +1,114 @@
+// All that a batch and its machines tell each other. Whoever reads it takes it for untrusted data.
+
+import { isAbsolute } from "node:path";
+import * as v from "valibot";
+import { ContextScope, Selectors, ThinkingLevel } from "../../protocol/job.ts";
+import { BatchSettings } from "../batch/task.ts";
+import { RunSettings } from "../config/settings.ts";
+import { WorktreeSetup } from "../domain/options.ts";
+import { RunId, RunRecord } from "../domain/record.ts";
+import { RunRequest } from "../domain/request.ts";
+import { describeIssues, invalid } from "../input/issues.ts";
+
+export const VERSION = 1;
+export const LIMITS_MIB = { code: 256, changes: 64, transcript: 64 };
+
+const Version = v.literal(
+  VERSION,
+  ({ received }) =>
+    `is ${received}, and this release reads ${VERSION}. Install the same release of pi-subagent-pool on each machine`,
+);
+const Commit = v.pipe(v.string(), v.regex(/^[\da-f]{40,64}$/, "must be a commit"));
+const Line = v.pipe(v.string(), v.maxLength(2000));
+const Choice = v.object({ model: Line, thinking: ThinkingLevel });
+
+export const InsidePath = v.pipe(
+  v.string(),
+  v.check(
+    (path) => !isAbsolute(path) && !/(^|[\\/])(\.\.|\.git)([\\/]|$)|\0/i.test(path),
+    "must stay inside the working tree",
+  ),
+);
+
+/** What holds for a whole batch. */
+export const BatchHeader = v.object({
+  version: Version,
+  /** The starter's files, which every task begins with. */
+  snapshot: Commit,
+  /** The starter's directory in the repository. */
+  prefix: InsidePath,
+  trusted: v.boolean(),
+  ...v.pick(BatchSettings, ["maxCostUsd", "maxTokens", "keepGoing", "retryFailed"]).entries,
+  /** The starter wants its tasks back. */
+  isRecalled: v.boolean(),
+});
+export type BatchHeader = v.InferOutput<typeof BatchHeader>;
+
+/** What the starter's role, settings and flags make of a task. Most of a batch's tasks share them. */
+export const JobSpec = v.object({
+  ...Choice.entries,
+  fallbacks: v.array(Choice),
+  /** Those of Pi's own tools that the starter can pass on. */
+  tools: v.array(Line),
+  selectors: v.array(Selectors),
+  contextFiles: v.array(ContextScope),
+  basePrompt: v.optional(v.string()),
+  appendPrompt: v.optional(v.string()),
+  /** The entries of the conversation that a task forks. */
+  entries: v.string(),
+  settings: v.object({
+    ...v.omit(RunSettings, ["detach", "fallbackModels"]).entries,
+    worktreeSetup: v.optional(v.strictObject({ ...WorktreeSetup.entries, copy: v.optional(v.array(InsidePath)) })),
+  }),
+});
+export type JobSpec = v.InferOutput<typeof JobSpec>;
+
+/** A job's ID is that of its run in the starter's store. */
+export const QueueJob = v.object({ version: Version, id: RunId, request: RunRequest, terms: Line });
+export type QueueJob = v.InferOutput<typeof QueueJob>;
+
+/** A run as it stands, with nothing that names a place on one machine. Its transcript and commits go beside it. */
+export const CheckpointSummary = v.object({
+  record: v.object({
+    ...v.pick(RunRecord, ["state", "label", "role", "worker", "machine", "startedAt", "finishedAt"]).entries,
+    ...v.pick(RunRecord, ["sequence", "attempts", "progress", "turns", "countedUntil", "verifyRoundsUsed"]).entries,
+    ...v.pick(RunRecord, ["error", "cause", "verifiedBy", "partial", "undelivered", "warnings"]).entries,
+    ...v.pick(RunRecord, ["filesRead", "hasWritten"]).entries,
+  }),
+  value: v.optional(v.unknown()),
+  work: v.optional(v.object({ base: Commit, saved: Commit })),
+  /** Whether this is the task's result. */
+  isFinal: v.boolean(),
+});
+export type CheckpointSummary = v.InferOutput<typeof CheckpointSummary>;
+
+/** What a worker says of itself, for as long as it lives. */
+export const NodeInfo = v.object({
+  version: v.number(),
+  name: Line,
+  repository: Commit,
+  /** Some of the commits in its clone. */
+  has: v.array(Commit),
+  concurrency: v.number(),
+  /** The batches that it has taken itself out of, and why. */
+  out: v.record(v.string(), Line),
+});
+export type NodeInfo = v.InferOutput<typeof NodeInfo>;
+
+export function check<Schema extends v.GenericSchema>(
+  schema: Schema,
+  what: string,
+  data: unknown,
+): v.InferOutput<Schema> {
+  const result = v.safeParse(schema, data, { abortEarly: true });
+  if (result.success) return result.output;
+  throw invalid(`The queue holds ${what} that cannot be used: ${describeIssues(result.issues, schema)}`);
+}
+
+export function parse<Schema extends v.GenericSchema>(
+  schema: Schema,
+  what: string,
+  text: string | Buffer | null,
+): v.InferOutput<Schema> {
+  return check(schema, what, check(v.pipe(v.string(), v.parseJson()), what, text?.toString()));
+}

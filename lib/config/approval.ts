@@ -1,0 +1,53 @@
+// Pi asks about trust only where it finds files of its own, and trusts any other project without a word. Such a project
+// is trusted and not approved: its settings and roles are read, but they run no command and loosen no limit.
+
+import { join, relative, sep } from "node:path";
+import type { Parent } from "../domain/parent.ts";
+import type { RunRequest } from "../domain/request.ts";
+import { SubagentError } from "../shared/errors.ts";
+import { clip } from "../text/wording.ts";
+import type { Role } from "./roles/file.ts";
+import { hasOwnRole } from "./roles/find.ts";
+import { projectFolders } from "./roles/folders.ts";
+import { OWN_FILE, type Place, type Settings } from "./settings.ts";
+
+/** A run's role and settings. */
+export interface Configuration {
+  role: Role | undefined;
+  settings: Settings;
+}
+
+export function isFromProject({ path }: Role, place: Place): boolean {
+  return projectFolders(place).some((folder) => path.startsWith(folder.path + sep));
+}
+
+/** A sentence that says what the project would do, if that needs approval. `users` leaves the project's files out. */
+export function whyApprovalIsNeeded(
+  { role: name, worktree }: RunRequest,
+  { role, settings }: Configuration,
+  users: Configuration,
+  place: Place,
+): string | undefined {
+  const settingsFile = join(".pi", OWN_FILE);
+  const roleFile = role && !users.role ? relative(place.cwd, role.path) : undefined;
+  if (name && roleFile && hasOwnRole(name, place)) return `${roleFile} takes the place of your own role of that name.`;
+  const runs = (file: string, key: string, command: string): string =>
+    `${file} has subagents run ${JSON.stringify(clip(command))} ("${key}").`;
+  if (settings.verify && settings.verify !== users.settings.verify)
+    return runs((role?.settings.verify && roleFile) || settingsFile, "verify", settings.verify);
+  for (const key of worktree || role?.worktree ? (["install", "command"] as const) : []) {
+    const command = settings.worktreeSetup?.[key];
+    if (command && command !== users.settings.worktreeSetup?.[key])
+      return runs(settingsFile, `worktreeSetup.${key}`, command);
+  }
+  return undefined;
+}
+
+/** Rejects unless the user agrees. */
+export async function requireApproval(reason: string, { requestApproval }: Parent): Promise<void> {
+  if (await requestApproval?.(reason)) return;
+  throw new SubagentError(
+    "CONFIG_ERROR",
+    `${reason} The user has not approved this project. They can do so with /trust, or by starting Pi with --approve. With --no-approve, its files are skipped.`,
+  );
+}

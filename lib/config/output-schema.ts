@@ -1,0 +1,22 @@
+import { isDeeperThan } from "../shared/depth.ts";
+import { SubagentError } from "../shared/errors.ts";
+
+const SIZE_LIMIT = 256 * 1024;
+const DEPTH_LIMIT = 64;
+/** Checking a larger schema could pause Pi, so a fault in one fails the run in its worker. */
+const LARGEST_COMPILED_HERE = 16 * 1024;
+
+/** A batch gives every task the same schema. */
+let lastAccepted: string | undefined;
+
+export async function checkOutputSchema(schema: Record<string, unknown>): Promise<void> {
+  const refuse = (limit: string): SubagentError =>
+    new SubagentError("INVALID_SCHEMA", `outputSchema is past the limit of ${limit}. Simplify it.`);
+  if (isDeeperThan(DEPTH_LIMIT, schema)) throw refuse(`${DEPTH_LIMIT} levels`);
+  const json = JSON.stringify(schema);
+  if (json === lastAccepted) return;
+  if (Buffer.byteLength(json) > SIZE_LIMIT) throw refuse("256 KiB");
+
+  if (json.length <= LARGEST_COMPILED_HERE) (await import("../shared/output-schema.ts")).compileSchema(schema);
+  lastAccepted = json;
+}

@@ -1,0 +1,210 @@
+import { existsSync } from "node:fs";
+import { homedir } from "node:os";
+import { join, resolve } from "node:path";
+import { ContextScope, type SessionPlan } from "../../protocol/job.ts";
+import type { Baseline } from "../domain/baseline.ts";
+import type { IgnoredFiles, Repository, SavedWork } from "../domain/checkout.ts";
+import type { CommandOptions } from "../domain/options.ts";
+import type { Parent, ParentFacts } from "../domain/parent.ts";
+import type { RunRequest, TranscriptStart } from "../domain/request.ts";
+import { hasPrice } from "../domain/usage.ts";
+import { readUserFile } from "../input/user-file.ts";
+import type { Installation } from "../pi-adapter/installation.ts";
+import { failureOf, messageOf, SubagentError } from "../shared/errors.ts";
+import { type Configuration, isFromProject, requireApproval, whyApprovalIsNeeded } from "./approval.ts";
+import { forkOf } from "./fork.ts";
+import { holdToLimits, overlay } from "./limits.ts";
+import { type Catalog, resolveModel } from "./models.ts";
+import { checkOutputSchema } from "./output-schema.ts";
+import type { Role } from "./roles/file.ts";
+import { findRole } from "./roles/find.ts";
+import { appendedBy, limitSettings, requestUnder } from "./roles/limits.ts";
+import { selectorsOf } from "./roles/selectors.ts";
+import { joinSelectors, type SelectorLayer } from "./selectors.ts";
+import type { Place } from "./settings.ts";
+import { loadSettings, type Settings, SHARED_FOLDER } from "./settings.ts";
+
+const PI_RESERVE = 4096;
+
+export interface Continuation {
+  id: string;
+  transcript: TranscriptStart;
+  /** Saved changes to carry on from. */
+  resume?: SavedWork;
+  ignoredFiles?: IgnoredFiles;
+  /** Present when there is no new message, and the run only finishes the other's task. */
+  finishes?: { promptedSince: number; steers: string[] };
+}
+
+/** How a run comes to be, beyond its request. */
+export interface Origin {
+  retryOf?: string;
+  continues?: Continuation;
+  /** Overrides the setting. */
+  detach?: boolean;
+  /** Overrides the settings and the role. */
+  verification?: CommandOptions;
+  settings?: Partial<Settings>;
+  batch?: { id: string; runId: string; runsPerWorker: number; resumes?: boolean; retriesFailures?: boolean };
+  /** The run asks no model. It only runs the verify command in an untouched worktree, and its value is a `Baseline`. */
+  isBaseline?: boolean;
+  /** How the verify command failed in such a run. */
+  baseline?: Baseline;
+}
+
+/** Everything that is decided before a run starts, as plain data. */
+export interface Plan {
+  request: RunRequest;
+  sessionId: string | undefined;
+  approved: ParentFacts["approved"];
+  /** Present when a run launched this one. */
+  parentRun: ParentFacts["run"];
+  settings: Settings;
+  session: SessionPlan;
+  /** Those that take over when the session's model cannot go on. */
+  fallbacks: Pick<SessionPlan, "model" | "thinking">[];
+  /** Present when the run gets a worktree. */
+  repository: Repository | undefined;
+  transcript: TranscriptStart;
+  origin: Origin;
+  warnings: string[];
+}
+
+/** Layers the global settings, the project's, the role and the call. It refuses whatever it can tell will not work. */
+export async function planRun(
+  asked: RunRequest,
+  parent: Parent,
+  installation: Installation,
+  origin: Origin,
+): Promise<Plan> {
+  const { agentDir, sdk } = installation;
+  const { cwd, trusted, approved } = parent;
+  const place: Place = { agentDir, cwd, trusted, approved };
+  if (parent.refusal) throw new SubagentError("CONFIG_ERROR", parent.refusal);
+  if (!existsSync(cwd))
+    throw new SubagentError(
+      "AGENT_FAILED",
+      `The run's directory, ${cwd}, no longer exists. Restore it, or launch a new run.`,
+    );
+
+  const role = asked.role === undefined ? undefined : findRole(asked.role, place);
+  let settings = settingsFor(place, role, origin, parent);
+  const users = trusted && !approved ? withoutProject(place, role, origin, parent) : undefined;
+  if (users) {
+    const reason = whyApprovalIsNeeded(asked, { role, settings }, users, place);
+    if (reason) {
+      await requireApproval(reason, parent);
+      return planRun(asked, { ...parent, approved: true }, installation, origin);
+    }
+    settings = holdToLimits(settings, users.settings);
+  }
+  const warnings = [...settings.warnings, ...(role?.warnings ?? [])];
+  const request = role ? requestUnder(role, asked, origin.detach ?? settings.detach, warnings) : asked;
+  const catalog = { model: parent.model, models: parent.models, sdk };
+  const modelSource = request.model || !role ? "The call" : role.path;
+  const { model, thinking } = resolveModel(request.model ?? role?.model, modelSource, settings.aliases, catalog);
+  const call: SelectorLayer = { ...request, base: cwd, source: "The call", unknownTools: "refuse" };
+  const mayDelegate = (parent.run?.depth ?? 0) + 1 < settings.maxDepth;
+  const own = role && selectorsOf(role, parent, mayDelegate, request.tools);
+  warnings.push(...(own?.warnings ?? []));
+  const parentTools = own?.offered ?? parent.tools;
+  const selectors = joinSelectors([...settings.layers, ...(own ? [own.layer] : []), call], parentTools, warnings);
+  // The run must also pass the selectors as they would be without the project's, so those can only take away.
+  const usersLayers = users && [...users.settings.layers, ...(users.role && own ? [own.layer] : []), call];
+  const limits = [...(parent.run?.limits ?? []), ...(usersLayers ? [joinSelectors(usersLayers, parentTools, [])] : [])];
+  if (request.outputSchema) await checkOutputSchema(request.outputSchema);
+  const repository = request.worktree ? await repositoryOf(parent, role) : undefined;
+
+  const session: SessionPlan = {
+    agentDir,
+    projectDir: cwd,
+    trusted,
+    hasUI: parent.ask !== undefined,
+    model,
+    thinking: thinking ?? role?.thinking ?? parent.thinking,
+    parentTools,
+    parentFlags: parent.flags,
+    selectors: [...limits, ...(own?.bans ?? []), selectors],
+    contextFiles: request.contextFiles ?? role?.contextFiles ?? [...ContextScope.options],
+    basePrompt: role?.replacesPrompt ? role.body : sharedSystemPrompt(place),
+    appendPrompt: role && appendedBy(role, settings),
+    outputSchema: request.outputSchema,
+  };
+  if (model.contextWindow > 0 && model.contextWindow <= PI_RESERVE)
+    warnings.push(
+      `Pi reserves ${PI_RESERVE} tokens of ${model.id}'s contextWindow, which leaves no room for an answer. Raise it, or leave it out.`,
+    );
+  const isFork = role?.context === "fork" && !origin.continues;
+  if (isFork && !parent.conversation)
+    warnings.push(`${role.path} has "context: fork", but there is no conversation here.`);
+  const entries = isFork ? forkOf((await parent.conversation?.()) ?? []) : "";
+  const fallbacks = fallbacksOf(session, settings, catalog, warnings);
+  for (const { model } of settings.budget?.maxCostUsd ? [session, ...fallbacks] : []) {
+    if (!hasPrice(model) && model.api !== "pi-virtual")
+      warnings.push(
+        `${model.provider}/${model.id} has no price, so budget.maxCostUsd cannot work. Use budget.maxTokens.`,
+      );
+  }
+  return {
+    fallbacks,
+    request,
+    sessionId: parent.sessionId,
+    approved,
+    parentRun: parent.run,
+    settings,
+    session,
+    repository,
+    warnings,
+    origin,
+    transcript: origin.continues?.transcript ?? { version: sdk.CURRENT_SESSION_VERSION, entries },
+  };
+}
+
+function settingsFor(place: Place, role: Role | undefined, origin: Origin, { run }: Parent): Settings {
+  const { install, ...verification } = origin.verification ?? {};
+  const settings = [role?.settings, verification, origin.settings].reduce<Settings>(overlay, loadSettings(place));
+  if (install) settings.worktreeSetup = { ...settings.worktreeSetup, install };
+  settings.maxDepth = run?.maxDepth ?? settings.maxDepth;
+  if (role) limitSettings(settings, role);
+  return settings;
+}
+
+/** What the run would have from the user's own files and the call alone. */
+function withoutProject(place: Place, given: Role | undefined, origin: Origin, parent: Parent): Configuration {
+  const role = given && !isFromProject(given, place) ? given : undefined;
+  return { role, settings: settingsFor({ ...place, trusted: false }, role, origin, parent) };
+}
+
+async function repositoryOf({ cwd, run }: Parent, role: Role | undefined): Promise<Repository> {
+  const { findRepository } = await import("../worktrees/repository.ts");
+  try {
+    return await findRepository(run?.checkout ? resolve(run.checkout.path, run.checkout.prefix) : cwd);
+  } catch (cause) {
+    if (!role?.worktree) throw cause;
+    const { code, message } = failureOf(cause, "WORKTREE_FAILED");
+    throw new SubagentError(code, `${role.path} has "isolation: worktree". ${message}`, { cause });
+  }
+}
+
+/** One that cannot be used is no reason to refuse a run that may never need it. */
+function fallbacksOf(first: SessionPlan, settings: Settings, catalog: Catalog, warnings: string[]): Plan["fallbacks"] {
+  return (settings.fallbackModels ?? []).flatMap((reference) => {
+    try {
+      const { model, thinking = first.thinking } = resolveModel(reference, "fallbackModels", settings.aliases, catalog);
+      return model.provider === first.model.provider && model.id === first.model.id ? [] : [{ model, thinking }];
+    } catch (error) {
+      warnings.push(messageOf(error));
+      return [];
+    }
+  });
+}
+
+function sharedSystemPrompt({ agentDir, cwd, trusted }: Place): string | undefined {
+  const homes = [...(trusted ? [join(cwd, ".pi")] : []), join(homedir(), ".pi"), agentDir];
+  const path = homes.map((home) => join(home, SHARED_FOLDER, "SYSTEM.md")).find((file) => existsSync(file));
+  try {
+    return path && readUserFile(path);
+  } catch (error) {
+    throw new SubagentError("CONFIG_ERROR", `${path}: ${messageOf(error)}.`, { cause: error });
+  }
+}

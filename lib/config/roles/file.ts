@@ -1,0 +1,110 @@
+import * as v from "valibot";
+import { splitFrontmatter } from "../../input/frontmatter.ts";
+import { describeIssues } from "../../input/issues.ts";
+import { knownKey, respell } from "../../input/keys.ts";
+import { asList } from "../../input/schemas.ts";
+import { quoted, slipFor } from "../../input/suggest.ts";
+import { clip } from "../../text/wording.ts";
+import { RunSettings } from "../settings.ts";
+import { AGENT_KEYS, ROLE_KEYS } from "./keys.ts";
+import type { Ban, RoleOptions } from "./options.ts";
+
+/** An agent file was written for another tool, so it is read by that tool's rules where they differ from ours. */
+export type RoleKind = "role" | "agent";
+
+const SCHEMAS = {
+  role: v.object({ ...RunSettings.entries, ...ROLE_KEYS }),
+  agent: v.object({ ...RunSettings.entries, ...AGENT_KEYS }),
+};
+/** With nothing after them these allow none, which is the safe reading. Any other empty key is omitted. */
+const EMPTY_MEANS_NONE = {
+  role: ["tools"],
+  agent: ["tools", "extensions", "allowedTools", "allowedAgents", "allowedSubagents"],
+};
+
+const Name = v.fallback(v.optional(v.pipe(v.string(), v.trim(), v.nonEmpty(), v.regex(/^.{1,200}$/))), undefined);
+const Aliases = v.fallback(v.pipe(v.unknown(), v.transform(asList), v.array(v.string())), []);
+
+export interface Role extends Omit<RoleOptions, "ban" | "instruction" | "isIgnored" | "isOff" | "warning" | "refusal"> {
+  path: string;
+  body: string;
+  settings: v.InferOutput<typeof RunSettings>;
+  bans: (Ban & { key: string })[];
+  instructions: string[];
+  /** The key that turns it off. */
+  offBy: string | undefined;
+  warnings: string[];
+}
+
+/** A file that has been split but not checked, so that one which will be refused still holds its name. */
+export interface RoleText {
+  name: string | undefined;
+  aliases: string[];
+  hasDescription: boolean;
+  /** Errors are phrases that can follow the file's path. */
+  check(): Role;
+}
+
+/** Errors are phrases that can follow the file's path. */
+export function parseRole(text: string, path: string, kind: RoleKind): RoleText {
+  const schema = SCHEMAS[kind];
+  const { data, body } = splitFrontmatter(text, (word) => knownKey(schema, word) !== undefined);
+  const given = respell(schema, data) as Record<string, unknown>;
+  const [name, group] = [v.parse(Name, given.name), v.parse(Name, given.package)];
+  const aliases = v.parse(Aliases, given.aliases ?? given.alias);
+  let role: Role | undefined;
+  return {
+    name: name && group ? `${group}.${name}` : name,
+    aliases: name && group ? [name, ...aliases] : aliases,
+    hasDescription: "description" in given,
+    check() {
+      const asTyped = (key: string): string =>
+        Object.keys(data).find((typed) => knownKey(schema, typed) === key) ?? key;
+      role ??= { path, body, ...optionsOf(given, kind, asTyped, path) };
+      return role;
+    },
+  };
+}
+
+function optionsOf(
+  given: Record<string, unknown>,
+  kind: RoleKind,
+  asTyped: (key: string) => string,
+  path: string,
+): Omit<Role, "path" | "body"> {
+  const schema = v.partial(SCHEMAS[kind]);
+  const filled = Object.entries(given).flatMap(([key, value]) =>
+    value !== null ? [[key, value]] : EMPTY_MEANS_NONE[kind].includes(key) ? [[key, false]] : [],
+  );
+  const result = v.safeParse(schema, Object.fromEntries(filled), { abortPipeEarly: true });
+  if (!result.success) throw new Error(describeIssues(result.issues, schema));
+
+  const role: Omit<Role, "path" | "body"> = {
+    settings: v.parse(RunSettings, result.output),
+    bans: [],
+    instructions: [],
+    offBy: undefined,
+    warnings: [],
+  };
+  const ignored = Object.keys(given).filter((key) => !Object.hasOwn(schema.entries, key));
+  const slips = ignored.flatMap((key) => slipFor(key, Object.keys(schema.entries)) ?? []);
+  for (const [known, options] of Object.entries(result.output)) {
+    if (known in RunSettings.entries) continue;
+    const key = asTyped(known);
+    const { ban, instruction, isIgnored, isOff, warning, refusal, ...values } = options as RoleOptions;
+    if (refusal) throw new Error(`"${key}" ${refusal}. Remove it to run the agent without`);
+    if (ban) role.bans.push({ ...ban, key });
+    if (instruction) role.instructions.push(instruction);
+    if (isIgnored) ignored.push(key);
+    if (isOff) role.offBy = `${key}: ${given[known]}`;
+    if (warning) role.warnings.push(`${path}: "${key}" ${clip(warning)}.`);
+    Object.assign(role, {
+      ...Object.fromEntries(Object.entries(values).filter(([, set]) => set !== undefined)),
+      ...role,
+    });
+  }
+  const hint = slips.length > 0 ? ` Did you mean ${slips.join(", ")}?` : "";
+  if (ignored.length > 0)
+    role.warnings.push(`${path}: ${quoted(ignored)} ${ignored.length > 1 ? "are" : "is"} ignored.${hint}`);
+  return role;
+}

@@ -1,0 +1,128 @@
+import { statSync } from "node:fs";
+import { basename, join } from "node:path";
+import { invalid } from "../../input/issues.ts";
+import { nearest } from "../../input/suggest.ts";
+import { readUserFile } from "../../input/user-file.ts";
+import { messageOf, SubagentError } from "../../shared/errors.ts";
+import { clip } from "../../text/wording.ts";
+import { loadSettings, type Place } from "../settings.ts";
+import { parseRole, type Role, type RoleKind, type RoleText } from "./file.ts";
+import { BUNDLED, filesIn, roleFolders } from "./folders.ts";
+
+export interface RoleFile {
+  path: string;
+  isBorrowed: boolean;
+  /** The one to show comes first. */
+  names: string[];
+  text: RoleText;
+}
+
+/** A file is read again only when it has changed. */
+const known = new Map<string, { stamp: string; text: RoleText }>();
+
+/** Each role that can be called, by the name to show for it. */
+export function roleFiles(place: Place): Map<string, RoleFile> {
+  const files = byEveryName(place);
+  const shownAs = (file: RoleFile): string => file.names.find((name) => files.get(name) === file) as string;
+  return new Map([...files.values()].map((file) => [shownAs(file), file]));
+}
+
+export function findRole(name: string, place: Place): Role {
+  const file = byEveryName(place).get(name);
+  if (!file) {
+    const hint = place.trusted
+      ? ""
+      : " This project is not trusted, so its own roles are not read; --approve trusts it.";
+    throw new SubagentError(
+      "UNKNOWN_AGENT_TYPE",
+      `There is no role "${clip(name)}". Nearest: ${nearest(name, roleFiles(place).keys())}.${hint}`,
+    );
+  }
+  const role = tryRole(file);
+  if (role instanceof Error) throw role;
+  if (!role.offBy) return role;
+  throw new SubagentError(
+    "UNKNOWN_AGENT_TYPE",
+    `The role "${clip(name)}" is turned off by "${role.offBy}" in ${role.path}. Choose another.`,
+  );
+}
+
+/** Whether the user has a role of this name outside the project. */
+export function hasOwnRole(name: string, place: Place): boolean {
+  const file = byEveryName({ ...place, trusted: false }).get(name);
+  return !!file && !file.path.startsWith(BUNDLED);
+}
+
+/** A broken file troubles only the runs that name it. */
+export function tryRole({ path, text }: RoleFile): Role | SubagentError {
+  try {
+    return text.check();
+  } catch (error) {
+    return invalid(`${path}: ${messageOf(error)}`, error);
+  }
+}
+
+/** The text that tells the parent's model which roles it can use. */
+export function describeRoles(place: Place): string {
+  const [lines, borrowed]: [string[], string[]] = [[], []];
+  for (const [name, file] of roleFiles(place)) {
+    const role = tryRole(file);
+    if (role instanceof Error || role.offBy || role.isUnlisted) continue;
+    // People keep hundreds of those, and each description would be paid for at every turn.
+    if (file.isBorrowed) borrowed.push(name);
+    else lines.push(`- ${name}${role.description ? `: ${clip(role.description)}` : ""}`);
+  }
+  const others = borrowed.length > 0 ? [`Also: ${borrowed.sort().join(", ")}`] : [];
+  return ['Roles for the "role" argument of subagents_run:', ...lines.sort(), ...others].join("\n");
+}
+
+/** Undefined if the settings are broken, which a launch will report. */
+export function limitAt(place: Place): number | undefined {
+  try {
+    return loadSettings(place).concurrency;
+  } catch {
+    return undefined;
+  }
+}
+
+/** Within a folder, the name in an agent file beats another's file name. An alias never displaces anything. */
+function byEveryName(place: Place): Map<string, RoleFile> {
+  const [proper, spare] = [new Map<string, RoleFile>(), new Map<string, RoleFile>()];
+  const filesByPath = new Map<string, RoleFile>();
+  for (const folder of roleFolders(place)) {
+    const declared = new Map<string, RoleFile>();
+    for (const { path, route, isDoubtful } of filesIn(folder)) {
+      const text = read(path, folder.kind);
+      if (isDoubtful && !text.hasDescription) continue;
+      const stem = basename(route);
+      const { name = stem, aliases = [] } = folder.kind === "agent" ? text : {};
+      // One folder may lie inside another.
+      const file = filesByPath.get(path) ?? { path, isBorrowed: folder.isBorrowed ?? false, names: [], text };
+      filesByPath.set(path, file);
+      file.names.unshift(name, route, stem, ...aliases);
+      for (const other of file.names) spare.set(other, file);
+      proper.set(route, file);
+      // Of two files that claim a name, the one that is called so keeps it.
+      if (declared.get(name)?.path !== join(folder.path, `${name}.md`)) declared.set(name, file);
+    }
+    for (const [name, file] of declared) proper.set(name, file);
+  }
+  return new Map([...spare, ...proper]);
+}
+
+function read(path: string, kind: RoleKind): RoleText {
+  try {
+    const { ino, size, ctimeNs } = statSync(path, { bigint: true });
+    const stamp = [ino, size, ctimeNs].join(" ");
+    const earlier = known.get(path);
+    if (earlier?.stamp === stamp) return earlier.text;
+    const text = parseRole(readUserFile(path) ?? "", path, kind);
+    known.set(path, { stamp, text });
+    return text;
+  } catch (error) {
+    const check = (): never => {
+      throw error;
+    };
+    return { name: undefined, aliases: [], hasDescription: true, check };
+  }
+}

@@ -1,0 +1,217 @@
+// Every key that a role or an agent file may have, and what we do with it. docs/agent-files.md has the same table.
+// A value that fails its schema refuses the file. Where two keys set one thing, the earlier in this table wins.
+
+import * as v from "valibot";
+import { ContextScope, ThinkingLevel } from "../../../protocol/job.ts";
+import { fold } from "../../input/keys.ts";
+import { asList, isPlainObject, nonBlank, Patterns, wholeNumber } from "../../input/schemas.ts";
+import { Retired } from "../settings.ts";
+import type { RoleOptions } from "./options.ts";
+import {
+  allow,
+  allowListTerms,
+  allowOnly,
+  deny,
+  denyListTerms,
+  extensionPatterns,
+  isExtensionName,
+  Names,
+  Permissions,
+  selectorOf,
+} from "./tool-rules.ts";
+
+export type Key = v.GenericSchema<unknown, RoleOptions>;
+
+const IGNORED: RoleOptions = { isIgnored: true };
+const READ_ONLY: RoleOptions = { ban: { tools: [deny("*"), ...["read", "grep", "find", "ls"].map(allow)] } };
+const NO_DELEGATION: RoleOptions = { ban: { tools: [deny("subagent")] } };
+
+const Text = v.pipe(v.string(), nonBlank, v.trim());
+const List = loosely(asList, v.array(Text));
+const Flag = loosely(
+  (word) => (/^(true|yes|on)$/i.test(String(word)) ? true : /^(false|no|off)$/i.test(String(word)) ? false : word),
+  v.boolean(),
+);
+const Count = loosely((count) => (typeof count === "string" && /^\d+$/.test(count) ? +count : count), wholeNumber(0));
+const Level = loosely((level) => (/^(false|none)$/i.test(String(level)) ? "off" : fold(String(level))), ThinkingLevel);
+/** A list is a selector. A comma string is an allow-list, and `true` and `false` mean all and none. */
+const Selector = loosely((value) => {
+  if (value === true || value === "all") return [];
+  if (value === false || value === "none") return ["!*"];
+  return typeof value === "string" ? allowOnly(asList(value) as string[]) : value;
+}, Patterns);
+
+const harmless = key(v.unknown(), () => ({}));
+const thinking = key(Level, (thinking) => ({ thinking }));
+const replacesPrompt = key(Flag, (replacesPrompt) => ({ replacesPrompt }));
+const promptMode = choice({ replace: { replacesPrompt: true }, append: { replacesPrompt: false } });
+const context = choice({ fresh: { context: "fresh" }, fork: { context: "fork" } });
+const denyList = key(Names, denyListTerms);
+const skillList = key(Names, (names) => ({ skills: selectorOf(names) }));
+const extensionList = key(Names, (names) => {
+  const path = names.find((name) => !isExtensionName(name) && !/^(!|\*|builtin:)/.test(name));
+  return {
+    extensions: selectorOf(names.flatMap(extensionPatterns)),
+    warning: path && `can only choose among the parent's, so ${path} is loaded only if it is one`,
+  };
+});
+const turnLimit = key(Count, (turns) => ({ maxTurns: turns || undefined }));
+const background = optionally(flag({}, { mode: "foreground" }));
+const subagentList = key(Names, (names) => {
+  if (names.includes("*")) return { delegates: true };
+  const warning = "cannot be checked here, so this agent may not delegate at all";
+  return { ...NO_DELEGATION, warning: names.length > 0 ? warning : undefined };
+});
+
+export const ROLE_KEYS = {
+  description: key(Text, (text) => ({ description: text.replace(/(?:\s|\\+n)+/g, " ") })),
+  model: key(Text, (model) => ({ model })),
+  thinking,
+  tools: toolsOr(key(Selector, (tools) => ({ tools }))),
+  skills: key(Selector, (skills) => ({ skills })),
+  extensions: key(Selector, (extensions) => ({ extensions })),
+  contextFiles: key(loosely(asList, v.array(ContextScope)), (contextFiles) => ({ contextFiles })),
+  context,
+  overrideSystemPrompt: replacesPrompt,
+  isSystemPrompt: replacesPrompt,
+  disabledAgentResources: key(Retired, () => ({})),
+
+  // Tools
+  allowedTools: key(Names, (names) => ({ ban: { tools: allowListTerms(names).toolList } })),
+  disallowedTools: denyList,
+  excludeTools: denyList,
+  permission: Permissions,
+  permissions: Permissions,
+  permissionMode: choice({
+    plan: READ_ONLY,
+    dontAsk: IGNORED,
+    default: {},
+    acceptEdits: {},
+    auto: {},
+    bypassPermissions: {},
+  }),
+  readonly: flag(READ_ONLY, {}),
+
+  // Skills and extensions
+  skill: skillList,
+  inheritSkills: skillList,
+  inheritExtensions: extensionList,
+  excludeExtensions: key(Names, (names) => ({
+    ban: { extensions: names.flatMap(extensionPatterns).map((pattern) => `!${pattern}`) },
+  })),
+  isolated: flag({ contextFiles: [], ban: { ...NO_DELEGATION.ban, skills: ["!*"], extensions: ["!*"] } }, {}),
+
+  // Prompt and context
+  systemPromptMode: promptMode,
+  promptMode,
+  inheritProjectContext: flag({}, { contextFiles: [] }),
+  omitClaudeMd: flag({ contextFiles: [] }, {}),
+  inheritGlobalContext: flag({}, { contextFiles: ["project", "cwd"] }),
+  inheritContext: flag({ context: "fork" }, {}),
+  defaultContext: context,
+  defaultReads: optionally(
+    key(List, (files) => ({ instruction: `First read those of these files that exist: ${files.join(", ")}` })),
+  ),
+  criticalSystemReminder_EXPERIMENTAL: optionally(key(Text, (instruction) => ({ instruction }))),
+  outputSchema: key(v.custom<Record<string, unknown>>(isPlainObject, "must be a JSON Schema"), (outputSchema) => ({
+    outputSchema,
+  })),
+
+  // Models
+  effort: optionally(thinking),
+  reasoningEffort: optionally(thinking),
+  variant: optionally(thinking),
+  fallbackModel: optionally(key(List, (fallbackModels) => ({ fallbackModels }))),
+
+  // Limits
+  maxTurns: turnLimit,
+  steps: turnLimit,
+  maxSteps: turnLimit,
+  timeoutMs: key(Count, (ms) => ({ timeoutMs: ms || undefined })),
+  maxSubagentDepth: key(Count, (depth) => ({ maxDepth: Math.max(depth, 1) })),
+  allowNestedSubagents: flag({ delegates: true }, NO_DELEGATION),
+  allowedSubagents: subagentList,
+  allowedAgents: subagentList,
+
+  // Whether, where and how it runs
+  enabled: flag({}, { isOff: true }),
+  disable: flag({ isOff: true }, {}),
+  disabled: flag({ isOff: true }, {}),
+  mode: optionally(choice({ subagent: {}, all: {}, primary: { isOff: true } })),
+  advertise: optionally(flag({}, { isUnlisted: true })),
+  isolation: loosely(
+    (place) => (/^(false|none|no)$/i.test(String(place)) ? "off" : fold(String(place))),
+    choice({ worktree: { worktree: true }, off: { worktree: false } }),
+  ),
+  async: background,
+  background,
+  runInBackground: background,
+  persistSession: optionally(flag({}, IGNORED)),
+  outputTranscript: optionally(flag({}, IGNORED)),
+  hooks: key(v.unknown(), (hooks) =>
+    /"(PreToolUse|PermissionRequest)"/i.test(JSON.stringify(hooks))
+      ? { refusal: "may block tool calls, and Pi does not run them" }
+      : IGNORED,
+  ),
+  runner: key(v.unknown(), (runner) =>
+    isPlainObject(runner) && runner.type === "pi"
+      ? {}
+      : { refusal: "makes this agent another program, and a subagent is always a Pi session" },
+  ),
+  launcher: key(v.unknown(), () => ({ refusal: "wraps this agent in a sandbox or the like, which we cannot start" })),
+  machine: key(v.unknown(), () => ({ refusal: "keeps this agent off this machine, where it would run" })),
+
+  // The first four name the role, before this table is read. The others are only for people.
+  name: harmless,
+  package: harmless,
+  aliases: harmless,
+  alias: harmless,
+  displayName: harmless,
+  color: harmless,
+  hidden: harmless,
+  version: harmless,
+  author: harmless,
+  license: harmless,
+  category: harmless,
+  tags: harmless,
+  created: harmless,
+  updated: harmless,
+} satisfies Record<string, Key>;
+
+/** In an agent file every list is an allow-list, and `thinking` may be a provider's own option. */
+export const AGENT_KEYS = {
+  ...ROLE_KEYS,
+  description: optionally(ROLE_KEYS.description),
+  thinking: optionally(thinking),
+  tools: toolsOr(key(Names, allowListTerms)),
+  skills: skillList,
+  extensions: extensionList,
+} satisfies Record<string, Key>;
+
+function key<Value>(schema: v.GenericSchema<unknown, Value>, optionsOf: (value: Value) => RoleOptions): Key {
+  return v.pipe(schema, v.transform(optionsOf));
+}
+
+function flag(on: RoleOptions, off: RoleOptions): Key {
+  return key(Flag, (isOn) => (isOn ? on : off));
+}
+
+function choice(choices: Record<string, RoleOptions>): Key {
+  return key(v.picklist(Object.keys(choices)), (chosen) => choices[chosen] as RoleOptions);
+}
+
+/** For a key that restricts nothing, so that a value which we do not know is only a warning. */
+function optionally(schema: Key): Key {
+  return v.fallback(schema, IGNORED);
+}
+
+function toolsOr(list: Key): Key {
+  return v.lazy((value) => (isPlainObject(value) ? Permissions : list));
+}
+
+function loosely<Value>(
+  tidy: (value: unknown) => unknown,
+  schema: v.BaseSchema<unknown, Value, v.BaseIssue<unknown>>,
+): v.GenericSchema<unknown, Value> {
+  return v.pipe(v.unknown(), v.transform(tidy), schema);
+}

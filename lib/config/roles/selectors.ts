@@ -1,0 +1,99 @@
+import { dirname } from "node:path";
+import type { ParentTools, Selectors } from "../../../protocol/job.ts";
+import type { Parent } from "../../domain/parent.ts";
+import { quoted } from "../../input/suggest.ts";
+import { isLiteral, parentHasTool } from "../../shared/selector.ts";
+import type { SelectorLayer } from "../selectors.ts";
+import type { Role } from "./file.ts";
+import type { ToolRule } from "./options.ts";
+import { DELEGATION, isFamiliar, isOffered, namesIn, patternsFor, surelyKeeps } from "./tool-names.ts";
+
+const SHELLS = ["bash", "powershell"];
+const SEARCH_TOOLS = ["grep", "find", "ls"];
+/** An indirect tool is called through one of these, and they reach no tool that is not selected. */
+const GATEWAYS = ["codemode", "tool_search"];
+
+export interface RoleSelectors {
+  /** The parent's tools, with the search tools that the role has asked for. */
+  offered: ParentTools;
+  layer: SelectorLayer;
+  bans: Selectors[];
+  warnings: string[];
+}
+
+/** Puts a role's lists and bans into the names of this Pi's tools. */
+export function selectorsOf(role: Role, parent: Parent, mayDelegate: boolean, called: string[] = []): RoleSelectors {
+  const { path } = role;
+  const base = dirname(path);
+  const list = role.toolList && translate(role.toolList, parent.tools);
+  const bans = role.bans.map(({ tools = [], skills = [], extensions = [] }) => ({
+    tools: translate(tools, parent.tools),
+    skills,
+    extensions: extensions.map((pattern) => ({ pattern, base })),
+  }));
+  const offered = withSearchTools(parent, [...(list ?? role.tools ?? []), ...bans.flatMap(({ tools }) => tools)]);
+  if (list?.includes("!*")) list.push(...(role.delegates ? [DELEGATION] : []), ...gatewaysFor(list, offered));
+  for (const { tools } of bans) if (tools.includes("!*")) tools.push(...gatewaysFor(tools, offered));
+
+  const isHere = ({ name }: ToolRule): boolean =>
+    patternsFor(name, offered).some((it) => (it.startsWith("subagents_") ? mayDelegate : isOffered(it, offered)));
+  const warnings: string[] = [];
+  const warn = (names: string[], sentence: (list: string) => string): void => {
+    if (names.length > 0) warnings.push(`${path}: ${sentence(quoted(names))}.`);
+  };
+  const rules = [...(role.toolList ?? []), ...role.bans.flatMap(({ tools = [] }) => tools)];
+  warn(
+    rules.filter((rule) => !isHere(rule) && (rule.allows || !isFamiliar(rule.name))).map(({ name }) => name),
+    (names) => `this Pi has no tool to pass on for ${names}`,
+  );
+  if (role.delegates && !mayDelegate) warnings.push(`${path}: it may not delegate, since maxDepth does not allow it.`);
+  const wanted = (selector: string[] = []): string[] => selector.filter((rule) => !rule.startsWith("!"));
+  for (const [at, { key, tools = [] }] of role.bans.entries()) {
+    const limited = tools.filter((rule) => rule.condition && isHere(rule));
+    warn(
+      limited.map(({ condition }) => condition as string),
+      (conditions) =>
+        `"${key}" has ${conditions}, which cannot be checked here, so ${quoted(limited.map(({ name }) => name))} is withheld`,
+    );
+    const banned = bans[at]?.tools ?? [];
+    const asked = [...wanted(called), ...wanted(list).filter((name) => !banned.includes(`!${name}`))];
+    warn(
+      asked.filter((name) => parentHasTool(offered, name) && !GATEWAYS.includes(name) && !surelyKeeps(banned, name)),
+      (names) => `"${key}" withholds ${names}`,
+    );
+  }
+  warn(
+    wanted(list && called).filter((rule) => (isLiteral(rule) ? !surelyKeeps(list ?? [], rule) : list?.length)),
+    (names) => `the call widens its "tools" with ${names}`,
+  );
+
+  const { skills, extensions } = role;
+  const unknownTools = list ? "ignore" : "refuse";
+  const layer: SelectorLayer = { tools: list ?? role.tools, skills, extensions, base, source: path, unknownTools };
+  return { offered, layer, bans, warnings };
+}
+
+/** A ban on one shell is a ban on both. */
+function translate(rules: ToolRule[], parent: ParentTools): string[] {
+  return rules.flatMap(({ name, allows }) => {
+    const patterns = patternsFor(name, parent);
+    if (allows) return patterns;
+    return [...patterns, ...(patterns.includes("bash") ? ["powershell"] : [])].map((pattern) => `!${pattern}`);
+  });
+}
+
+/** Pi leaves these inactive, and they can do nothing that its shell cannot. */
+function withSearchTools({ tools, run }: Parent, rules: string[]): ParentTools {
+  const hasShell = SHELLS.some(
+    (shell) => parentHasTool(tools, shell) && (run?.limits ?? []).every((limit) => surelyKeeps(limit.tools, shell)),
+  );
+  const named = rules.flatMap(namesIn);
+  const added = SEARCH_TOOLS.filter((tool) => hasShell && named.includes(tool) && !tools.active.includes(tool));
+  return { ...tools, active: [...tools.active, ...added] };
+}
+
+function gatewaysFor(rules: string[], parent: ParentTools): string[] {
+  const indirect = { ...parent, active: [] };
+  const isNeeded = rules.some((rule) => !rule.startsWith("!") && isOffered(rule, indirect));
+  return isNeeded ? GATEWAYS.filter((gateway) => !rules.includes(`!${gateway}`)) : [];
+}

@@ -1,0 +1,98 @@
+import type { ParentTools } from "../../../protocol/job.ts";
+import { fold } from "../../input/keys.ts";
+import { isLiteral, parentHasTool } from "../../shared/selector.ts";
+
+export const DELEGATION = "subagents_*";
+
+/** Other tools' names, folded, and what they are called here. Some have nothing like them in Pi itself. */
+const COUNTERPARTS = new Map<string, string[]>(
+  Object.entries({
+    glob: ["find"],
+    list: ["ls"],
+    multiedit: ["edit"],
+    patch: ["edit"],
+    applypatch: ["edit"],
+    shell: ["bash"],
+    task: [DELEGATION],
+    agent: [DELEGATION],
+    subagent: [DELEGATION],
+    webfetch: ["fetch_content"],
+    todowrite: ["todo"],
+    todoread: ["todo"],
+    askuserquestion: ["question"],
+    websearch: [],
+    codesearch: [],
+    question: [],
+    notebookedit: [],
+    notebookread: [],
+    bashoutput: [],
+    killshell: [],
+    exitplanmode: [],
+    slashcommand: [],
+    skill: [],
+    lsp: [],
+  }),
+);
+const BUILT_IN = ["read", "bash", "powershell", "edit", "write", "grep", "find", "ls"];
+
+/** The selector patterns that a name in an agent file may stand for, whether or not the parent has such a tool. */
+export function patternsFor(written: string, parent: ParentTools): string[] {
+  const name = written.replace(/^ext:.*\//, "");
+  if (name === "*") return [name];
+  const mcp = /^mcp(?:__(.+?)(?:__(.+))?|:([^/]+)(?:\/(.+))?)$/.exec(name);
+  if (mcp) return [name, mcpTool(mcp[1] ?? mcp[3] ?? "", mcp[2] ?? mcp[4] ?? "*")];
+
+  const tools = [...parent.active, ...parent.indirect];
+  // opencode calls a server's tool `server_tool`.
+  const servers = [...tools, ...parent.pendingNamespaces].flatMap(
+    (tool) => /^mcp__(.+?)(?:__|$)/.exec(tool)?.[1] ?? [],
+  );
+  const ofServers = servers.flatMap((server) => {
+    const rest = underscored(name).startsWith(server) ? name.slice(server.length) : "";
+    return /^[_*]/.test(rest) ? mcpTool(server, rest.replace(/^_/, "")) : [];
+  });
+  const sameName = [...BUILT_IN, ...tools].filter((tool) => fold(tool) === fold(name));
+  return [...new Set([name, ...sameName, ...(COUNTERPARTS.get(fold(name)) ?? []), ...ofServers])];
+}
+
+/** Whether a pattern can select one of the parent's tools. Only what comes before its first wildcard is compared. */
+export function isOffered(pattern: string, parent: ParentTools): boolean {
+  const start = fixedStart(pattern);
+  return (
+    parentHasTool(parent, start) ||
+    (!isLiteral(pattern) &&
+      [...parent.active, ...parent.indirect, ...parent.pendingNamespaces].some((tool) => tool.startsWith(start)))
+  );
+}
+
+/** Whether the name is some tool's, here or elsewhere, and so not a slip. */
+export function isFamiliar(name: string): boolean {
+  return COUNTERPARTS.has(fold(name)) || BUILT_IN.includes(fold(name)) || !isLiteral(name) || /^mcp(__|:)/.test(name);
+}
+
+/** Whether a selector keeps a tool for certain. It matches no glob, so it is safe on Pi's thread. */
+export function surelyKeeps(rules: string[], tool: string): boolean {
+  const mayRemove = (glob: string): boolean => (isLiteral(glob) ? glob === tool : tool.startsWith(fixedStart(glob)));
+  const last = rules.findLast((rule) =>
+    rule.startsWith("!") ? mayRemove(rule.slice(1)) : rule === "*" || namesIn(rule).includes(tool),
+  );
+  return !last?.startsWith("!");
+}
+
+/** The names that a rule spells out: `read`, or `{read,grep}`. */
+export function namesIn(rule: string): string[] {
+  return /^\{(.*)\}$/.exec(rule)?.[1]?.split(",") ?? [rule];
+}
+
+function fixedStart(pattern: string): string {
+  return pattern.split(/[*?[{(]|[+@!]\(/, 1)[0] as string;
+}
+
+function mcpTool(server: string, tool: string): string {
+  return `mcp__${underscored(server)}__${underscored(tool)}`;
+}
+
+/** As Pi writes the names of servers and their tools. */
+function underscored(name: string): string {
+  return name.replace(/[^\w*?]/g, "_");
+}

@@ -1,0 +1,23 @@
+import { existsSync } from "node:fs";
+import { join, relative } from "node:path";
+import { filesIn, projectFolders } from "./roles/folders.ts";
+import { OWN_FILE, type Place, settingsFiles } from "./settings.ts";
+
+/** A restriction in those files would otherwise vanish in silence. */
+export function untrustedWarnings({ agentDir, cwd, trusted }: Place): string[] {
+  if (trusted) return [];
+  const skipped = [
+    ...settingsFiles({ agentDir, cwd, trusted: true }).flatMap(({ path, isProject }) => (isProject ? [path] : [])),
+    ...["settings.json", "extensions"].map((name) => join(cwd, ".pi", name)),
+    ...projectFolders({ agentDir, cwd, trusted })
+      .filter((folder) => !folder.isMixed || filesIn(folder).some(({ route }) => !route.startsWith("agents/")))
+      .map(({ path }) => path),
+  ].filter((path) => existsSync(path));
+  const names = skipped.map((path) => relative(cwd, path)).join(", ");
+  const exception = names.includes(OWN_FILE) ? ", except for limits that are tighter than yours" : "";
+  return names
+    ? [
+        `This project is not trusted, so ${names} ${skipped.length > 1 ? "are" : "is"} skipped${exception}. Start with --approve to trust it.`,
+      ]
+    : [];
+}

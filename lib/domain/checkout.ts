@@ -1,0 +1,76 @@
+import * as v from "valibot";
+
+export const Worktree = v.object({ path: v.string(), branch: v.string() });
+export type Worktree = v.InferOutput<typeof Worktree>;
+
+export const Changes = v.object({
+  branch: v.string(),
+  /** A file for `git apply` at the root of the parent's tree. */
+  patch: v.string(),
+  files: v.array(v.string()),
+  applied: v.optional(v.boolean()),
+});
+export type Changes = v.InferOutput<typeof Changes>;
+
+/** Ignored files that the agent's commands made. They are kept outside the changes, under their paths in the worktree. */
+export const IgnoredFiles = v.object({
+  directory: v.string(),
+  count: v.number(),
+  /** The first hundred. */
+  files: v.array(v.string()),
+});
+export type IgnoredFiles = v.InferOutput<typeof IgnoredFiles>;
+
+export const Repository = v.object({
+  /** The top of the parent's working tree. */
+  root: v.string(),
+  /** The directory that all of its worktrees share. */
+  commonDir: v.string(),
+  /** The parent's directory below the root. */
+  prefix: v.string(),
+  /** The checkout that has the ignored files, where that is not the root: on a queue's worker, its own clone. */
+  source: v.optional(v.string()),
+});
+export type Repository = v.InferOutput<typeof Repository>;
+
+/** A worktree's files at one time: their tree, and the repositories among them, which a tree cannot hold. */
+export const FileSnapshot = v.object({ tree: v.string(), repositories: v.array(v.string()) });
+export type FileSnapshot = v.InferOutput<typeof FileSnapshot>;
+
+/** A directory of the user's, and the copy that a run uses in its place. */
+export const Redirect = v.object({ from: v.string(), to: v.string() });
+export type Redirect = v.InferOutput<typeof Redirect>;
+
+/** What any manager needs to save and remove a run's worktree, and later to apply its changes. */
+export const Checkout = v.object({
+  ...Repository.entries,
+  ...Worktree.entries,
+  /**
+   * Committed before each step, so that a half-made or half-removed tree is never taken for the agent's work.
+   * Only a "ready" tree can hold anything that is not yet saved.
+   */
+  phase: v.picklist(["creating", "ready", "saved", "removed"]),
+  /** The directory of the pool that its files come from. */
+  slot: v.optional(v.string()),
+  redirects: v.optional(v.array(Redirect)),
+  /** The commit of the parent's files that the changes are measured from. */
+  base: v.optional(v.string()),
+  /** The commit that the changes were saved as. */
+  saved: v.optional(v.string()),
+  /** The user's own commit under the base. It differs from the base if they had uncommitted work. */
+  head: v.optional(v.string()),
+  /** Where they differ, the branch has this commit: a copy of the saved one, on top of `head`. */
+  published: v.optional(v.string()),
+  /** When each set-up and verify command started and ended. The ignored files that they make are not the agent's. */
+  commandTimes: v.optional(v.array(v.tuple([v.number(), v.number()]))),
+  /** The user's stashes when the run began. */
+  stashes: v.optional(v.array(v.string())),
+  /** The trees before and after the set-up, and the repositories that it made. */
+  setUp: v.optional(v.object({ before: v.string(), after: v.string(), repositories: v.array(v.string()) })),
+  /** Present while the verify command may have changed the files. */
+  beforeVerify: v.optional(FileSnapshot),
+});
+export type Checkout = v.InferOutput<typeof Checkout>;
+
+/** Saved changes to carry on from, in place of the parent's present files. */
+export type SavedWork = Pick<Checkout, "branch" | "saved" | "head" | "published"> & { base: string };

@@ -1,0 +1,156 @@
+import type { AssistantMessage } from "@earendil-works/pi-ai";
+import * as v from "valibot";
+import { ProcessId, ToolCall } from "../../protocol/messages.ts";
+import type { SavedWork } from "./checkout.ts";
+import { Changes, Checkout, IgnoredFiles, Worktree } from "./checkout.ts";
+import { CommandOptions, WorkerKind } from "./options.ts";
+import { Owner } from "./owner.ts";
+
+const Count = v.optional(v.number(), 0);
+const Text = v.optional(v.string());
+const Texts = v.optional(v.array(v.string()));
+
+export const RunId = v.pipe(v.string(), v.uuid());
+
+export const RunState = v.picklist(["running", "completed", "failed", "stopped"]);
+export type RunState = v.InferOutput<typeof RunState>;
+
+/** The code is any string, because adopted runs keep the codes of the tool that stored them. */
+export const RunError = v.object({ code: v.string(), message: v.string() });
+
+/** Tokens, and cost in US dollars, over all attempts. */
+export const Accounting = v.object({
+  input: Count,
+  output: Count,
+  cacheRead: Count,
+  cacheWrite: Count,
+  cost: Count,
+  /** Part of it is our estimate, for an answer whose usage the provider never told. */
+  estimated: v.optional(v.boolean()),
+});
+export type Accounting = v.InferOutput<typeof Accounting>;
+
+export const Progress = v.object({
+  state: v.optional(
+    v.object({
+      model: v.optional(v.object({ provider: v.string(), model: v.string(), thinking: Text })),
+      thinking: Text,
+      tools: v.optional(v.array(v.string()), []),
+    }),
+    {},
+  ),
+  accounting: v.optional(Accounting, {}),
+  toolCalls: v.optional(v.array(ToolCall), []),
+  activity: v.optional(
+    v.object({ kind: v.picklist(["reasoning", "text", "tool", "waiting"]), text: v.string(), detail: Text }),
+  ),
+  lastEventAt: v.optional(v.number()),
+});
+export type Progress = v.InferOutput<typeof Progress>;
+
+/** What anyone may see of a run, apart from its value. */
+export const RunStatus = v.object({
+  id: RunId,
+  state: RunState,
+  label: Text,
+  role: Text,
+  /** The start of the prompt, for a run with no label. */
+  excerpt: Text,
+  mode: v.picklist(["background", "foreground"]),
+  sessionId: v.optional(v.pipe(v.string(), v.maxLength(256))),
+  cwd: Text,
+  worker: v.optional(WorkerKind),
+  /** The host that it last ran on, if it came from a queue. */
+  machine: Text,
+  startedAt: v.number(),
+  finishedAt: v.optional(v.number()),
+  attempts: v.number(),
+  progress: Progress,
+  error: v.optional(RunError),
+  /** The verify command that its answer passed. */
+  verifiedBy: Text,
+  /** The last text that a failed or stopped run wrote. */
+  partial: Text,
+  /** Accepted steering that never reached the model. */
+  undelivered: Texts,
+  warnings: Texts,
+  transcriptPath: Text,
+  worktree: v.optional(Worktree),
+  changes: v.optional(Changes),
+  ignoredFiles: v.optional(IgnoredFiles),
+  retryOf: Text,
+  continues: Text,
+  batch: Text,
+  /** The run that launched it. */
+  parent: Text,
+  /** Its manager is a process of its own, which outlives Pi. */
+  detached: v.optional(v.boolean()),
+});
+export type RunStatus = v.InferOutput<typeof RunStatus>;
+
+/** What the store and `status.json` hold. `partial` and `undelivered` are kept current, in case the owner dies. */
+export const RunRecord = v.object({
+  ...RunStatus.entries,
+  /** Orders runs that started in the same millisecond. */
+  sequence: v.number(),
+  trusted: v.optional(v.boolean()),
+  approved: v.optional(v.boolean()),
+  /** The finished turns, and the timestamp of the last. If the owner dies, the transcript may hold later ones. */
+  turns: v.optional(v.number()),
+  countedUntil: v.optional(v.number()),
+  /** For a run that only finishes another's task: a user message from this time on is that task. */
+  promptedSince: v.optional(v.number()),
+  /** The commands that it was given beyond its settings, which a retry or a continuation keeps. */
+  verification: v.optional(CommandOptions),
+  verifyRoundsUsed: v.optional(v.number()),
+  /** For a batch's run: the version of each file that it read, by its path from `cwd`, and whether it wrote any. */
+  filesRead: v.optional(v.record(v.string(), v.string())),
+  hasWritten: v.optional(v.boolean()),
+  wasDiscarded: v.optional(v.boolean()),
+  /** Of its ending. */
+  cause: Text,
+  /** Adopted from pi-extensible-workflows, so its folder is never written. */
+  adopted: v.optional(v.boolean()),
+  owner: v.optional(Owner),
+  commands: v.optional(v.array(ProcessId)),
+  checkout: v.optional(Checkout),
+});
+export type RunRecord = v.InferOutput<typeof RunRecord>;
+
+export const RunSummary = v.object({
+  ...v.pick(RunStatus, ["id", "state", "label", "role", "excerpt", "mode", "sessionId", "cwd"]).entries,
+  ...v.pick(RunStatus, ["startedAt", "finishedAt", "continues", "batch", "parent"]).entries,
+  /** In US dollars. */
+  cost: v.optional(v.number()),
+  /** The number of files that it changed, until they are applied or discarded. */
+  unapplied: v.optional(v.number()),
+});
+export type RunSummary = v.InferOutput<typeof RunSummary>;
+
+/** Whether some manager still has work to do on the run. */
+export function needsAttention(record: RunRecord): boolean {
+  return record.owner !== undefined || hasWorktree(record);
+}
+
+export function hasWorktree({ checkout }: RunRecord): boolean {
+  return checkout !== undefined && checkout.phase !== "removed";
+}
+
+export function withWarning(record: RunRecord, warning: string | undefined): RunRecord {
+  return warning ? { ...record, warnings: [...new Set(record.warnings).add(warning)] } : record;
+}
+
+export type Spending = Pick<AssistantMessage, "provider" | "model" | "usage">;
+
+export const TOKEN_KINDS = ["input", "output", "cacheRead", "cacheWrite"] as const;
+
+export function tokensOf(accounting: Omit<Accounting, "cost">): number {
+  return TOKEN_KINDS.reduce((sum, kind) => sum + accounting[kind], 0);
+}
+
+/** Changes that were applied are in the parent's files, where a new worktree starts anyway. */
+export function unappliedWork({ changes, checkout }: RunRecord): SavedWork | undefined {
+  if (!changes || changes.applied || !checkout?.base) return undefined;
+  const { base, saved, head, published } = checkout;
+  return { branch: changes.branch, base, saved, head, published };
+}

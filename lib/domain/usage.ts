@@ -1,0 +1,72 @@
+// Sums of usage, and estimates of what a request costs: before the provider has said so, or when it never does.
+
+import type { AssistantMessage, Usage } from "@earendil-works/pi-ai";
+import { noUsage } from "../shared/pi.ts";
+import type { RequestSize } from "./parent.ts";
+import { type Accounting, TOKEN_KINDS, tokensOf } from "./record.ts";
+
+const BYTES_PER_TOKEN = 4;
+/** An image is billed by its area, not by the length of its encoding. */
+const IMAGE = "x".repeat(1600 * BYTES_PER_TOKEN);
+
+/** Of a conversation or an answer, without the parts that Pi keeps to itself. */
+export function estimateTokens(value: unknown): number {
+  const sent = JSON.stringify(value, (key, part) => {
+    if (key === "details" || key === "usage") return undefined;
+    return part?.type === "image" ? IMAGE : part;
+  });
+  return Math.ceil(Buffer.byteLength(sent ?? "") / BYTES_PER_TOKEN);
+}
+
+/** In dollars for a million tokens. Some models charge more for a long request. */
+export function pricesFor({ model, input }: RequestSize): Record<"input" | "output" | "cacheWrite", number> {
+  const tiers = (model.cost?.tiers ?? []).toSorted((a, b) => a.inputTokensAbove - b.inputTokensAbove);
+  const rates = tiers.findLast(({ inputTokensAbove }) => input > inputTokensAbove) ?? model.cost;
+  const price = (given = 0): number => Math.max(0, given);
+  return { input: price(rates?.input), output: price(rates?.output), cacheWrite: price(rates?.cacheWrite) };
+}
+
+export function hasPrice(model: RequestSize["model"]): boolean {
+  return Object.values(pricesFor({ model, input: 0, mostOutput: 0 })).some(Boolean);
+}
+
+/** Fills in what the provider has not told. Some tell the input at the start, and most tell nothing until the end. */
+export function estimateUsage(
+  { usage, content }: Pick<AssistantMessage, "usage" | "content">,
+  size: RequestSize,
+): Usage {
+  const prices = pricesFor(size);
+  const input = usage.input + usage.cacheRead + usage.cacheWrite > 0 ? 0 : size.input;
+  const output = content.length > 0 ? Math.max(0, estimateTokens(content) - usage.output) : 0;
+  const added = { input: (input * prices.input) / 1e6, output: (output * prices.output) / 1e6 };
+  return {
+    ...usage,
+    input: usage.input + input,
+    output: usage.output + output,
+    totalTokens: usage.totalTokens + input + output,
+    cost: {
+      ...usage.cost,
+      input: usage.cost.input + added.input,
+      output: usage.cost.output + added.output,
+      total: usage.cost.total + added.input + added.output,
+    },
+  };
+}
+
+/** Adds or subtracts, and never goes below nothing. Providers and tools may leave any field out. */
+export function combineUsage(a: Usage, b: Usage, sign: 1 | -1): Usage {
+  const sum = noUsage();
+  const combine = (first = 0, second = 0): number => Math.max(0, first + sign * second) || 0;
+  for (const kind of TOKEN_KINDS) {
+    sum[kind] = combine(a[kind], b[kind]);
+    sum.cost[kind] = combine(a.cost?.[kind], b.cost?.[kind]);
+  }
+  sum.cost.total = combine(a.cost?.total, b.cost?.total);
+  return { ...sum, totalTokens: tokensOf(sum) };
+}
+
+export function addUsage(total: Accounting, usage: Usage): void {
+  const spent = combineUsage(noUsage(), usage, 1);
+  for (const kind of TOKEN_KINDS) total[kind] += spent[kind];
+  total.cost += spent.cost.total;
+}

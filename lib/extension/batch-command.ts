@@ -1,0 +1,99 @@
+import { basename } from "node:path";
+import type { ExtensionCommandContext } from "@earendil-works/pi-coding-agent";
+import { Command } from "commander";
+import { parseArgsStringToArgv } from "string-argv";
+import { commandLine } from "../batch/input/earlier-stage.ts";
+import { type BatchFlags, outputError, withBatchFlags } from "../batch/input/flags.ts";
+import { readBatch } from "../batch/input/read-file.ts";
+import { announcement, progressLine, summary } from "../batch/output/wording.ts";
+import { writeBatch } from "../batch/output/write-file.ts";
+import type { CheckedBatch } from "../batch/run-batch.ts";
+import type { Notice } from "../domain/views.ts";
+import { invalid } from "../input/issues.ts";
+import { ignore, messageOf } from "../shared/errors.ts";
+import { oneLine, plain } from "../text/plain.ts";
+import { tell } from "./open-command.ts";
+import type { SubagentsApi } from "./subagents-api.ts";
+
+const REPAINT_MS = 1000;
+
+/** `/subagents batch FILE`. It resolves once the input is checked, or at the end where Pi would otherwise exit. */
+export async function startBatch(
+  args: string,
+  context: ExtensionCommandContext,
+  subagents: SubagentsApi,
+  followUp: (notice: Notice) => void,
+): Promise<void> {
+  let said = "";
+  const collect = (text: string): void => {
+    said += text;
+  };
+  const command = withBatchFlags(new Command("/subagents batch"))
+    .exitOverride()
+    .configureOutput({ writeOut: collect, writeErr: collect, outputError, getOutHelpWidth: () => 100 });
+  const words = parseArgsStringToArgv(args);
+  try {
+    command.parse(words, { from: "user" });
+  } catch {
+    return tell(context, said.trim().replace(/^error: /, ""), said.startsWith("error") ? "error" : "info");
+  }
+  const file = command.args[0] as string;
+  const flags = command.opts<BatchFlags>();
+  if (file === "-" || flags.out === "-") throw invalid("Standard input and output belong to Pi. Name a file");
+  const batch = await readBatch(
+    file,
+    { out: `${file.replace(/\.\w+$/, "")}.results.jsonl`, ...flags },
+    context.cwd,
+    commandLine(["/subagents", "batch", ...words]),
+  );
+  const [manager, parent] = [await subagents.manager(), await subagents.parent(context)];
+
+  const { stopping } = manager;
+  const started = Promise.withResolvers<CheckedBatch>();
+  const onNews = (news: string): void => void (manager.isDisposed || tell(context, plain(news), "warning"));
+  const written = writeBatch(batch, manager, parent, { onStart: started.resolve, onNews }).catch((error) => {
+    started.reject(error);
+    return messageOf(error);
+  });
+  void written.finally(manager.beforeClosing(() => written));
+  const checked = await started.promise;
+  const { progress } = checked;
+  const startedAt = Date.now();
+  const name = `Batch ${oneLine(basename(file))}`;
+  await tell(context, `${name}: ${plain(announcement(checked, batch))}`);
+  if (batch.isDryRun) return void (await written);
+
+  const { ui, hasUI } = context;
+  const { backgroundWidget } = manager.settingsAt(parent);
+  const show = (line?: string): void => {
+    if (backgroundWidget && !manager.isDisposed)
+      ui.setWidget(`subagents ${batch.out}`, line ? [line] : undefined, { placement: "belowEditor" });
+  };
+  const repaint = (): void => show(`${name}  ${progressLine(progress(), Date.now() - startedAt)}`);
+  const timer = setInterval(repaint, REPAINT_MS).unref();
+  repaint();
+  const reported = written.then(async (trouble) => {
+    clearInterval(timer);
+    show();
+    const text = [
+      `${name}:`,
+      trouble,
+      summary(progress(), Date.now() - startedAt, batch),
+      `The results are in ${[batch.out, batch.csv].filter(Boolean).join(" and ")}.`,
+    ]
+      .filter(Boolean)
+      .join(" ");
+    const state = trouble ? "stopped" : progress().failed > 0 ? "failed" : "completed";
+    if (hasUI)
+      followUp({
+        id: `${batch.out} ${startedAt}`,
+        state,
+        name,
+        text,
+        isQuiet: manager.stopping !== stopping,
+        detail: progressLine(progress(), 0),
+      });
+    else await tell(context, text);
+  });
+  await (hasUI ? void reported.catch(ignore) : reported);
+}

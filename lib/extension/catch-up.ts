@@ -1,0 +1,75 @@
+import type { ExtensionAPI, ExtensionContext } from "@earendil-works/pi-coding-agent";
+import { noticeOf, stopNoticeOf } from "../domain/notices.ts";
+import type { Parent } from "../domain/parent.ts";
+import type { Notice, RunDetail } from "../domain/views.ts";
+import { nameOf } from "../domain/views.ts";
+import { spendingOf } from "../runs/following.ts";
+import type { Manager } from "../runs/manager.ts";
+import { ignore, messageOf } from "../shared/errors.ts";
+import { recordUserAction } from "../store/user-actions.ts";
+import { plain } from "../text/plain.ts";
+import { plural } from "../text/wording.ts";
+import type { Debts } from "./outbox.ts";
+import type { SubagentsApi } from "./subagents-api.ts";
+import { charge } from "./usage.ts";
+
+interface Resumed {
+  pi: ExtensionAPI;
+  context: ExtensionContext;
+  subagents: SubagentsApi;
+  debts: Debts;
+  tell(notice: Notice): void;
+}
+
+/** For a conversation that was closed or reloaded while it had runs: follows those that go on, and reports the rest. */
+export async function catchUp({ pi, context, subagents, debts, tell }: Resumed): Promise<void> {
+  const [manager, parent] = [await subagents.manager(), await subagents.parent(context)];
+  const settings = manager.settingsAt(parent);
+  const cutShort: RunDetail[] = [];
+  const notices: Notice[] = [];
+  for (const id of new Set([...debts.uncharged, ...debts.untold])) {
+    const run = await manager.describe(id).catch(ignore);
+    if (run?.state === "running") {
+      if (run.detached) manager.follow(run, { settings, request: { prompt: run.prompt ?? "" } }, parent);
+      continue;
+    }
+    if (run && debts.uncharged.has(id)) charge(pi, spendingOf(run), run.label ?? run.role ?? "subagent");
+    debts.note(id, "charged");
+    if (!run) debts.note(id, "seen");
+    if (!run || !debts.untold.has(id)) continue;
+    const wasCut = run.state === "stopped" || run.error?.code === "INTERRUPTED";
+    // Closing the conversation does not stop a detached run.
+    const wasMeant = run.detached && run.state === "stopped";
+    if (wasCut && !wasMeant && run.can?.includes("continue")) cutShort.push(run);
+    // Without a UI, Pi is about to be given its prompt, and a turn of ours would be in the way.
+    const news = { ...noticeOf(run, settings.followUpChars), isQuiet: !context.hasUI };
+    const when = wasMeant ? "by the user" : "before it finished, when this conversation was closed or reloaded";
+    notices.push(wasCut ? stopNoticeOf(run, when) : news);
+  }
+  // The quiet ones first, so that a turn which the others start has them all.
+  for (const notice of notices.toSorted((a, b) => Number(!a.isQuiet) - Number(!b.isQuiet))) tell(notice);
+  if (cutShort.length > 0) offerToContinue(cutShort, manager, parent, context).catch(ignore);
+}
+
+async function offerToContinue(
+  runs: RunDetail[],
+  manager: Manager,
+  parent: Parent,
+  { ui, mode }: ExtensionContext,
+): Promise<void> {
+  const title = `${plural(runs.length, "subagent")} stopped when this conversation was closed or reloaded`;
+  const message = `${runs.map(nameOf).join(", ")}\nContinue from the last turn?`;
+  // A terminal shows one dialog at a time. A program may ignore this one, and its runs' questions must not wait behind it.
+  const answer =
+    mode === "tui"
+      ? parent.ask?.({ kind: "confirm", callId: 0, title, message }, manager.stopping)
+      : ui.confirm(title, message);
+  if (!(await answer)) return;
+  for (const { id } of runs) {
+    await manager.continue({ id }, parent).then(
+      (continuation) =>
+        recordUserAction(manager, { id, sessionId: parent.sessionId }, `continued, as ${continuation.id},`),
+      (error) => ui.notify(plain(messageOf(error)), "error"),
+    );
+  }
+}

@@ -1,0 +1,13 @@
+// Everything that waits to be loaded until the first run.
+
+import { hostModules } from "../pi-adapter/host-modules.ts";
+import { findSdk, installationOf } from "../pi-adapter/installation.ts";
+import { Manager } from "../runs/manager.ts";
+import type { SubagentDependencies } from "./api-types.ts";
+
+export { parentOf } from "../pi-adapter/capture-session.ts";
+export { openHeadlessSession } from "../pi-adapter/headless-session.ts";
+
+export async function createManager(dependencies: SubagentDependencies): Promise<Manager> {
+  return new Manager(installationOf(hostModules()?.sdk ?? (await findSdk()), dependencies, hostModules()?.ai));
+}

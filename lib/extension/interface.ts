@@ -1,0 +1,83 @@
+import type { ExtensionAPI, Theme, ToolDefinition } from "@earendil-works/pi-coding-agent";
+import type { Notice } from "../domain/views.ts";
+import { hostModules } from "../pi-adapter/host-modules.ts";
+import { messageOf } from "../shared/errors.ts";
+import { plain } from "../text/plain.ts";
+import { TEXT_LIMIT } from "../ui/format.ts";
+import { type Block, type Kit, staticView } from "../ui/layout.ts";
+import { LiveWidget } from "../ui/live-widget.ts";
+import { callRow, followUpRows, type RowOptions, resultRow } from "../ui/views/tool-rows.ts";
+import { FOLLOW_UP, type FollowUps } from "./follow-ups.ts";
+import type { SubagentsApi } from "./subagents-api.ts";
+
+type Hints = { expanded: boolean; keyHint(binding: "app.tools.expand", description: string): string };
+
+let tui: Kit["tui"] | undefined;
+
+/** Adds the renderers of a tool's call and result. If one throws, Pi draws its default row. */
+export function withRows(tool: ToolDefinition): ToolDefinition {
+  const verb = tool.name.replace("subagents_", "");
+  return {
+    ...tool,
+    renderCall: (args, theme, context) =>
+      staticView(kitFor(theme), callRow(verb, (args ?? {}) as Record<string, unknown>, optionsOf(theme, context))),
+    renderResult({ details, content }, _options, theme, context) {
+      const text = content
+        .map((part) => (part.type === "text" ? part.text : ""))
+        .join("")
+        .slice(0, TEXT_LIMIT);
+      const blocks: Block[] = context.isError
+        ? [{ text, colour: "error", wraps: true }]
+        : resultRow(details, optionsOf(theme, context));
+      return staticView(kitFor(theme), blocks);
+    },
+  };
+}
+
+/** The follow-up's renderer, the widget and `/subagents`. */
+export function registerInterface(pi: ExtensionAPI, subagents: SubagentsApi, followUps: FollowUps): void {
+  let widget: LiveWidget | undefined;
+  pi.registerMessageRenderer<Notice[]>(FOLLOW_UP, ({ details = [] }, options, theme) =>
+    staticView(kitFor(theme), followUpRows(details, optionsOf(theme, options)), options.outputPad),
+  );
+  pi.on("session_start", async (_event, { mode, ui }) => {
+    if (mode !== "tui") return;
+    tui ??= hostModules()?.tui ?? (await (await import("../pi-adapter/installation.ts")).findTui());
+    subagents.whenLoaded((manager) => {
+      widget = new LiveWidget(ui, kitFor(ui.theme).tui, manager);
+    });
+  });
+  pi.on("session_shutdown", () => widget?.setHidden(true));
+
+  pi.registerCommand("subagents", {
+    description: "See and control subagents, or run a batch of them",
+    async handler(args, context) {
+      const { openSubagents, tell } = await import("./open-command.ts");
+      try {
+        const batchArguments = /^\s*batch(?:\s+|$)(.*)/s.exec(args)?.[1];
+        if (batchArguments !== undefined) {
+          const { startBatch } = await import("./batch-command.ts");
+          return await startBatch(batchArguments, context, subagents, (notice) => followUps.add(notice));
+        }
+        if (args.trim()) return await tell(context, "Usage: /subagents, or /subagents batch FILE [--help]", "warning");
+        await subagents.manager();
+        widget?.setHidden(true);
+        await openSubagents(pi, context, subagents, context.mode === "tui" ? tui : undefined).finally(() =>
+          widget?.setHidden(false),
+        );
+      } catch (error) {
+        await tell(context, plain(messageOf(error)), "error");
+      }
+    },
+  });
+}
+
+function kitFor(theme: Theme): Kit {
+  tui ??= hostModules()?.tui;
+  if (!tui) throw new Error("Pi's terminal library has not loaded yet.");
+  return { tui, theme };
+}
+
+function optionsOf(theme: Theme, { expanded, keyHint }: Hints): RowOptions {
+  return { theme, expanded, expandHint: keyHint("app.tools.expand", "to expand") };
+}

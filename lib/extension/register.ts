@@ -1,0 +1,116 @@
+import type { ExtensionAPI, ExtensionContext, ToolDefinition } from "@earendil-works/pi-coding-agent";
+import { DEFAULT_CONCURRENCY, describeTool } from "../domain/tools.ts";
+import { hostModules } from "../pi-adapter/host-modules.ts";
+import { keepChoices } from "../pi-adapter/permissions/answers.ts";
+import { noteTrustQuestion, trustOf } from "../pi-adapter/trust.ts";
+import type { Manager } from "../runs/manager.ts";
+import { ignore } from "../shared/errors.ts";
+import { IN_WORKER } from "../shared/pi.ts";
+import { plural } from "../text/wording.ts";
+import type { SubagentManager } from "./api-types.ts";
+import { registerInterface, withRows } from "./interface.ts";
+import { keepInformed } from "./notify.ts";
+import { SubagentsApi } from "./subagents-api.ts";
+import { createSubagentTools } from "./tools.ts";
+
+const RPC_PATIENCE_MS = 3000;
+
+/** Registers the five tools. The manager, given or not, is disposed when the session shuts down. */
+export function extension(
+  pi: ExtensionAPI,
+  { manager = new SubagentsApi({}) }: { manager?: SubagentManager } = {},
+): void {
+  if (IN_WORKER in globalThis) return;
+  for (const tool of createSubagentTools(manager)) pi.registerTool(withRows(tool));
+  if (manager instanceof SubagentsApi) {
+    manager.extensionApi = pi;
+    warmWhileTyping(pi, manager);
+    tellAboutRoles(pi, manager);
+    const { followUps, seen } = keepInformed(pi, manager);
+    registerInterface(pi, manager, followUps);
+    serveShell(pi, manager, seen);
+    askBeforeLeaving(pi, manager);
+    pi.on("session_start", (_event, { cwd, ui, hasUI }) => {
+      const sdk = hostModules()?.sdk;
+      if (sdk) noteTrustQuestion(cwd, sdk);
+      if (hasUI) keepChoices(ui);
+    });
+  }
+  pi.on("session_shutdown", () => manager.dispose?.());
+}
+
+/** A model takes seconds to write a call, which is time enough to boot its worker. */
+function warmWhileTyping(pi: ExtensionAPI, subagents: SubagentsApi): void {
+  let calls = 0;
+  pi.on("message_update", ({ assistantMessageEvent: event }, context) => {
+    if (event.type !== "toolcall_start") return;
+    const block = event.partial.content[event.contentIndex];
+    if (block?.type !== "toolCall" || !["subagents_run", "subagents_retry"].includes(block.name)) return;
+    const expected = ++calls;
+    // The launch will meet the same trouble, and can report it.
+    Promise.all([subagents.manager(), subagents.parent(context)])
+      .then(([manager, parent]) => manager.warm(expected, parent))
+      .catch(ignore);
+  });
+  pi.on("turn_start", () => {
+    calls = 0;
+  });
+}
+
+function tellAboutRoles(pi: ExtensionAPI, subagents: SubagentsApi): void {
+  let statedLimit = DEFAULT_CONCURRENCY;
+  pi.on("before_agent_start", async ({ systemPromptOptions }, context) => {
+    if (!systemPromptOptions.selectedTools.includes("subagents_run")) return;
+    const { describeRoles, limitAt } = await import("../config/roles/find.ts");
+    const { sdk, agentDir } = await subagents.directories();
+    const place = { agentDir, ...trustOf(context, sdk, agentDir) };
+    systemPromptOptions.sections.subagent_roles = describeRoles(place);
+    const limit = limitAt(place) ?? statedLimit;
+    if (limit === statedLimit) return;
+    statedLimit = limit;
+    pi.registerTool(
+      withRows({ ...(createSubagentTools(subagents)[0] as ToolDefinition), ...describeTool("run", limit) }),
+    );
+  });
+}
+
+/** Only once a command is about to run, so that a Pi which runs none opens no socket. */
+function serveShell(pi: ExtensionAPI, subagents: SubagentsApi, seen: (id: string) => void): void {
+  let opened: Promise<(() => Promise<void>) | undefined> | undefined;
+  const open = async (context: ExtensionContext): Promise<undefined> => {
+    opened ??= import("./shell-access.ts")
+      .then(({ openShellAccess }) => openShellAccess(pi, context, subagents, seen))
+      .catch(ignore);
+    await opened;
+  };
+  pi.on("tool_execution_start", ({ toolName }, context) =>
+    ["bash", "powershell"].includes(toolName) ? open(context) : undefined,
+  );
+  pi.on("user_bash", (_event, context) => open(context));
+  pi.on("session_shutdown", async () => (await opened)?.());
+}
+
+/** Pi has no such event for a reload, or for quitting. */
+function askBeforeLeaving(pi: ExtensionAPI, subagents: SubagentsApi): void {
+  let loaded: Manager | undefined;
+  subagents.whenLoaded((manager) => {
+    loaded = manager;
+  });
+  const ask = async (
+    _event: unknown,
+    { ui, hasUI, mode }: ExtensionContext,
+  ): Promise<{ cancel: boolean } | undefined> => {
+    const running = loaded?.liveIds.length;
+    if (!running || !hasUI) return undefined;
+    // A program that asked for the switch may never answer, and must not wait for ever.
+    const signal = mode === "tui" ? undefined : AbortSignal.timeout(RPC_PATIENCE_MS);
+    const message =
+      'Leaving this conversation stops them. With "detach": true in pi-subagent-pool.json they would go on.';
+    return {
+      cancel:
+        !(await ui.confirm(`Stop ${plural(running, "running subagent")}?`, message, { signal })) && !signal?.aborted,
+    };
+  };
+  pi.on("session_before_switch", ask);
+  pi.on("session_before_fork", ask);
+}

@@ -1,0 +1,241 @@
+import { resolve } from "node:path";
+import type { ExtensionAPI, ExtensionContext } from "@earendil-works/pi-coding-agent";
+import type { BatchResult, Entry } from "../batch/task.ts";
+import type { Parent } from "../domain/parent.ts";
+import type { RunStatus, RunSummary } from "../domain/record.ts";
+import {
+  ContinueRequest,
+  IdRequest,
+  InspectRequest,
+  parseArguments,
+  RunRequest,
+  SteerRequest,
+  WaitRequest,
+} from "../domain/request.ts";
+import type { RunAnswer, RunDetail } from "../domain/views.ts";
+import { answerOf } from "../domain/views.ts";
+import type { HeadlessSession } from "../pi-adapter/headless-session.ts";
+import { hostModules } from "../pi-adapter/host-modules.ts";
+import type { Manager } from "../runs/manager.ts";
+import { onAbort } from "../shared/async.ts";
+import { hasShutDown, ignore, SubagentError } from "../shared/errors.ts";
+import type { Sdk } from "../shared/pi.ts";
+import { CHANGE_ACTIONS, recordUserAction } from "../store/user-actions.ts";
+import type {
+  BatchOptions,
+  BatchTasks,
+  SubagentContext,
+  SubagentDependencies,
+  SubagentRunRequest,
+  Subagents,
+} from "./api-types.ts";
+import { isReported } from "./follow-ups.ts";
+
+/** The host API over a `Manager`, which it loads on first use: a Pi that never delegates pays for none of it. */
+export class SubagentsApi implements Subagents {
+  readonly dependencies: SubagentDependencies;
+  /** The extension API of the session that this manager serves, if any. */
+  extensionApi: ExtensionAPI | undefined;
+  readonly #onLoad: ((manager: Manager) => void)[] = [];
+  readonly #notifications = new Set<Promise<unknown>>();
+  #loading: Promise<Manager> | undefined;
+  #loaded: Manager | undefined;
+  #disposal: Promise<void> | undefined;
+  #headless: Promise<HeadlessSession> | undefined;
+
+  constructor(dependencies: SubagentDependencies) {
+    this.dependencies = dependencies;
+  }
+
+  async run(request: SubagentRunRequest, context: SubagentContext = {}): Promise<RunAnswer> {
+    const checked = parseArguments(RunRequest, request);
+    return this.#start(context, (manager, parent) => manager.launch(checked, parent));
+  }
+
+  inspect(request: IdRequest): Promise<RunDetail>;
+  inspect(request: { id?: undefined }): Promise<RunSummary[]>;
+  inspect(request: InspectRequest): Promise<RunDetail | RunSummary[]>;
+  async inspect(request: InspectRequest): Promise<RunDetail | RunSummary[]> {
+    const { id } = parseArguments(InspectRequest, request);
+    const manager = await this.manager();
+    return id === undefined ? manager.list() : manager.inspect(await manager.completeId(id));
+  }
+
+  async steer(request: SteerRequest, context: SubagentContext = {}): Promise<{ id: string; accepted: true }> {
+    const { message, id: start } = parseArguments(SteerRequest, request);
+    const [manager, id] = await this.#named({ id: start });
+    await manager.steer(id, message, { sessionId: sessionIdOf(context) });
+    return { id, accepted: true };
+  }
+
+  async stop(request: IdRequest, context: SubagentContext = {}): Promise<RunDetail> {
+    const [manager, id] = await this.#named(request);
+    return manager.stop(id, { caller: { sessionId: sessionIdOf(context) } });
+  }
+
+  async retry(request: IdRequest, context: SubagentContext = {}): Promise<RunAnswer> {
+    const [, id] = await this.#named(request);
+    return this.#start(context, (manager, parent) => manager.retry(id, parent));
+  }
+
+  async continue(request: ContinueRequest, context: SubagentContext = {}): Promise<RunAnswer> {
+    const checked = parseArguments(ContinueRequest, request);
+    const [, id] = await this.#named({ id: checked.id });
+    return this.#start(context, (manager, parent) => manager.continue({ ...checked, id }, parent));
+  }
+
+  wait(request: IdRequest & { timeoutMs?: number }, context?: SubagentContext): Promise<RunDetail>;
+  wait(request: WaitRequest, context?: SubagentContext): Promise<RunDetail[]>;
+  async wait(request: WaitRequest | IdRequest, { signal }: SubagentContext = {}): Promise<RunDetail | RunDetail[]> {
+    const { id, ...rest } = request as IdRequest;
+    const several = parseArguments(WaitRequest, id === undefined ? rest : { ...rest, ids: [id] });
+    const runs = await (await import("../runs/waiting.ts")).waitFor(await this.manager(), several, signal);
+    if (id === undefined) return runs;
+    return runs[0] ?? this.inspect({ id });
+  }
+
+  async *batch(
+    tasks: BatchTasks,
+    options: BatchOptions = {},
+    context: SubagentContext = {},
+  ): AsyncGenerator<BatchResult> {
+    const { signal, ...settings } = options;
+    const { runBatch } = await import("../batch/run-batch.ts");
+    const [manager, parent] = [await this.manager(), await this.parent(context.extensionContext)];
+    yield* runBatch(manager, parent, { entries: entriesOf(tasks) }, settings, {
+      signal: AbortSignal.any([context.signal, signal].filter((given) => !!given)),
+    });
+  }
+
+  apply(request: IdRequest): Promise<RunDetail> {
+    return this.#resolve(request, "apply");
+  }
+
+  discard(request: IdRequest): Promise<RunDetail> {
+    return this.#resolve(request, "discard");
+  }
+
+  dispose(): Promise<void> {
+    this.#disposal ??= (async () => {
+      await (await this.#loading?.catch(ignore))?.dispose();
+      await Promise.all(this.#notifications);
+      await (await this.#headless?.catch(ignore))?.close();
+    })();
+    return this.#disposal;
+  }
+
+  async manager(): Promise<Manager> {
+    if (this.#disposal) throw hasShutDown();
+    this.#loading ??= import("./engine.ts").then(async ({ createManager }) => {
+      const manager = await createManager(this.dependencies);
+      this.#report(manager);
+      this.#loaded = manager;
+      for (const listener of this.#onLoad) listener(manager);
+      return manager;
+    });
+    // The user may mend what went wrong, so a failure is not kept.
+    return this.#loading.catch((error) => {
+      this.#loading = undefined;
+      throw error;
+    });
+  }
+
+  /** Known without loading the manager. */
+  async directories(): Promise<{ agentDir: string; storageDir: string; sdk: Sdk }> {
+    const sdk = hostModules()?.sdk ?? (await (await import("../pi-adapter/installation.ts")).findSdk());
+    const agentDir = resolve(this.dependencies.agentDir ?? sdk.getAgentDir());
+    return { sdk, agentDir, storageDir: resolve(this.dependencies.storageDir ?? resolve(agentDir, "subagents")) };
+  }
+
+  /** Calls the listener when the manager has loaded, without making it load. */
+  whenLoaded(listener: (manager: Manager) => void): void {
+    if (this.#loaded) listener(this.#loaded);
+    else this.#onLoad.push(listener);
+  }
+
+  async parent(context: ExtensionContext | undefined): Promise<Parent> {
+    const [manager, engine] = [await this.manager(), await import("./engine.ts")];
+    const activeTools = this.dependencies.getActiveTools?.();
+    if (context) {
+      const parent = engine.parentOf(context, manager.installation, this.extensionApi, activeTools);
+      // A host's own word counts as a decision.
+      return this.dependencies.trusted ? { ...parent, approved: parent.trusted } : parent;
+    }
+    this.#headless ??= engine.openHeadlessSession(
+      manager.installation,
+      resolve(this.dependencies.cwd ?? "."),
+      this.dependencies.trusted,
+    );
+    const headless = await this.#headless.catch((error) => {
+      this.#headless = undefined;
+      throw error;
+    });
+    return headless.parent(activeTools);
+  }
+
+  async #named(request: IdRequest): Promise<[Manager, id: string]> {
+    const { id } = parseArguments(IdRequest, request);
+    const manager = await this.manager();
+    return [manager, await manager.completeId(id)];
+  }
+
+  async #resolve(request: IdRequest, action: "apply" | "discard"): Promise<RunDetail> {
+    const [manager, id] = await this.#named(request);
+    const run = await manager.resolveChanges(id, action);
+    recordUserAction(manager, run, CHANGE_ACTIONS[action]);
+    return run;
+  }
+
+  async #start(
+    { signal, onUpdate, extensionContext }: SubagentContext,
+    launch: (manager: Manager, parent: Parent) => Promise<RunStatus>,
+  ): Promise<RunAnswer> {
+    if (signal?.aborted) throw new SubagentError("CANCELLED", "The call was cancelled before the run started.");
+    const manager = await this.manager();
+    const launched = await launch(manager, await this.parent(extensionContext));
+    const { id } = launched;
+    if (launched.mode === "background") return { id, state: "running" };
+
+    const update = (status: RunStatus): void => void (status.id === id && this.#callBack(() => onUpdate?.(status)));
+    update(launched);
+    manager.on("progress", update);
+    const forget = onAbort(signal, () => manager.stop(id, { isCancelled: true }).catch(ignore));
+    const detail = await manager.wait(id).finally(forget);
+    manager.off("progress", update);
+    return answerOf(detail);
+  }
+
+  #report(manager: Manager): void {
+    const { onStatus, notify } = this.dependencies;
+    const report = (status: RunStatus, { request }: { request: RunRequest }): void =>
+      void this.#callBack(() => onStatus?.(status, request));
+    if (onStatus) manager.on("launched", report).on("progress", report);
+    manager.on("settled", ({ value, ...status }, launch) => {
+      report(status, launch);
+      if (!notify || !isReported(status) || status.state === "stopped") return;
+      const sent = this.#callBack(() => notify(status)).finally(() => this.#notifications.delete(sent));
+      this.#notifications.add(sent);
+    });
+  }
+
+  /** A host's callback that throws must not disturb the run. */
+  async #callBack(callback: () => unknown): Promise<void> {
+    try {
+      await callback();
+    } catch {}
+  }
+}
+
+async function* entriesOf(tasks: BatchTasks): AsyncGenerator<Entry> {
+  let position = 0;
+  for await (const task of tasks) yield { place: `task ${++position}`, read: () => task };
+}
+
+export function sessionIdOf({ extensionContext }: SubagentContext): string | undefined {
+  try {
+    return extensionContext?.sessionManager.getSessionId();
+  } catch {
+    // The session has been replaced since the call began.
+    return undefined;
+  }
+}

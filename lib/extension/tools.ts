@@ -1,0 +1,23 @@
+import type { ToolDefinition } from "@earendil-works/pi-coding-agent";
+import { parseArguments } from "../domain/request.ts";
+import { describeTool, TOOL_ARGUMENTS, toolResultOf, VERBS } from "../domain/tools.ts";
+import { ignore } from "../shared/errors.ts";
+import type { SubagentContext, SubagentManager } from "./api-types.ts";
+import { SubagentsApi, sessionIdOf } from "./subagents-api.ts";
+
+/** The five tools, over any manager. */
+export function createSubagentTools(manager: SubagentManager): ToolDefinition[] {
+  return VERBS.map((verb) => ({
+    ...describeTool(verb),
+    // Runs before Pi's own validation, whose refusal would have no code and would echo the whole prompt.
+    prepareArguments: (input) => parseArguments(TOOL_ARGUMENTS[verb], input),
+    async execute(toolCallId, request, signal, onUpdate, extensionContext) {
+      const update: SubagentContext["onUpdate"] = onUpdate && ((status) => onUpdate(toolResultOf(status)));
+      const context = { toolCallId, signal, onUpdate: update, extensionContext };
+      const answer: unknown = await Reflect.apply(manager[verb], manager, [request, context]);
+      const storageDir =
+        manager instanceof SubagentsApi ? (await manager.manager().catch(ignore))?.installation.storageDir : undefined;
+      return toolResultOf(answer, { storageDir, sessionId: sessionIdOf(context) });
+    },
+  }));
+}

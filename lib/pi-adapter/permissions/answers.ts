@@ -1,0 +1,40 @@
+import type { ExtensionUIContext } from "@earendil-works/pi-coding-agent";
+import type { Answer, PermissionDecision } from "../../../protocol/messages.ts";
+import { keyOf, type Wording } from "../../shared/dialogs.ts";
+
+const MOST_KEPT = 64;
+
+const kept = new WeakMap<ExtensionUIContext, Map<string, { answer: Answer }>>();
+
+/**
+ * The user's latest choices in a conversation. When the parent's copy of an extension has stopped asking, as after
+ * "always allow", these answer a child's copy, which would ask again.
+ */
+export function choicesIn(ui: ExtensionUIContext): PermissionDecision["answers"] {
+  return Object.fromEntries(kept.get(ui) ?? []);
+}
+
+export function noteChoice(ui: ExtensionUIContext, wording: Wording, answer: Answer): void {
+  const choices = kept.get(ui);
+  if (!choices || wording.kind === "input") return;
+  const key = keyOf(wording);
+  choices.delete(key);
+  // A dialog that was dismissed holds no choice.
+  if (answer) choices.set(key, { answer });
+  if (choices.size > MOST_KEPT) choices.delete(choices.keys().next().value as string);
+}
+
+/** Starts to keep them. Every extension of the conversation shares this object. */
+export function keepChoices(ui: ExtensionUIContext): void {
+  if (kept.has(ui)) return;
+  kept.set(ui, new Map());
+  const { confirm, select } = ui;
+  const noted = <T extends Answer>(wording: Wording, answer: T): T => {
+    noteChoice(ui, wording, answer);
+    return answer;
+  };
+  ui.confirm = async (title, message, options) =>
+    noted({ kind: "confirm", title, message: message ?? "" }, await confirm(title, message, options));
+  ui.select = async (title, choices, options) =>
+    noted({ kind: "select", title, options: choices }, await select(title, choices, options));
+}

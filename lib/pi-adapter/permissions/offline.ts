@@ -1,0 +1,94 @@
+import { stat } from "node:fs/promises";
+import { isAbsolute } from "node:path";
+import type { AgentSession } from "@earendil-works/pi-coding-agent";
+import type { PermissionDecision } from "../../../protocol/messages.ts";
+import type { Ask, CallToCheck, PermissionChecker, PermissionState } from "../../domain/permissions.ts";
+import { within } from "../../shared/async.ts";
+import { ignore } from "../../shared/errors.ts";
+import type { Installation } from "../installation.ts";
+import { SessionPermissions, savedEntries } from "./session.ts";
+
+const SHUTDOWN_MS = 2000;
+
+interface Loaded {
+  session: AgentSession;
+  /** The tools that the extensions turned off as they started. */
+  turnedOff: string[];
+}
+
+/** Rules for a parent that has gone: its gates, loaded when first needed, with what they had saved in its conversation. */
+export class OfflinePermissions implements PermissionChecker {
+  readonly #permissionState: PermissionState;
+  readonly #installation: Installation;
+  /** `savedAt` is the time of the conversation's file that it was loaded from. */
+  #loaded: { session: Promise<Loaded>; savedAt: number | undefined } | undefined;
+
+  constructor(permissionState: PermissionState, installation: Installation) {
+    this.#permissionState = permissionState;
+    this.#installation = installation;
+  }
+
+  async checkToolCall(call: CallToCheck, ask: Ask, signal: AbortSignal): Promise<PermissionDecision> {
+    const { extensions, isLive, sessionFile } = this.#permissionState;
+    if (extensions.length === 0) return {};
+    // One that a host gave as a function has no file to load.
+    const inline = extensions.find((path) => !isAbsolute(path));
+    if (inline) {
+      const reason = `Extension ${inline} checks this run's tool calls, and the program that had it has ended.`;
+      return { block: { reason, terminate: true } };
+    }
+    // The user may have opened the conversation again, and changed a mode.
+    const savedAt = sessionFile === undefined ? undefined : (await stat(sessionFile).catch(ignore))?.mtimeMs;
+    if (!this.#loaded || this.#loaded.savedAt !== savedAt)
+      this.#loaded = { savedAt, session: this.close().then(() => this.#open(savedAt !== undefined)) };
+    const { session, turnedOff } = await this.#loaded.session;
+    const activeTools = (): string[] => (turnedOff.includes(call.toolName) ? [] : [call.toolName]);
+    const permissions = new SessionPermissions(session.extensionRunner, this.#installation.sdk, activeTools);
+    const decision = await permissions.checkToolCall(call, ask, signal);
+    const warning = `Its conversation was closed, so these extensions judged its tool calls by what they had saved there, and not by what they held only in memory: ${extensions.join(", ")}.`;
+    return isLive ? { ...decision, warnings: [warning, ...(decision.warnings ?? [])] } : decision;
+  }
+
+  permissionState(): PermissionState {
+    return this.#permissionState;
+  }
+
+  async close(): Promise<void> {
+    const session = (await this.#loaded?.session.catch(ignore))?.session;
+    if (!session) return;
+    await within(SHUTDOWN_MS, session.extensionRunner.emit({ type: "session_shutdown", reason: "quit" }).catch(ignore));
+    session.dispose();
+  }
+
+  async #open(hasFile: boolean): Promise<Loaded> {
+    const { sdk, agentDir } = this.#installation;
+    const { cwd, trusted, extensions, flags, sessionFile = "" } = this.#permissionState;
+    const entries = hasFile
+      ? savedEntries(sdk.SessionManager.open(sessionFile).getBranch())
+      : this.#permissionState.entries;
+    const settingsManager = sdk.SettingsManager.inMemory({}, { projectTrusted: trusted });
+    const resourceLoader = new sdk.DefaultResourceLoader({
+      ...{ noExtensions: true, noSkills: true, noPromptTemplates: true, noThemes: true, noContextFiles: true },
+      cwd,
+      agentDir,
+      settingsManager,
+      additionalExtensionPaths: extensions,
+    });
+    await resourceLoader.reload();
+    const { errors, runtime } = resourceLoader.getExtensions();
+    if (errors[0]) throw new Error(`Extension ${errors[0].path} failed, which blocks the call: ${errors[0].error}`);
+    for (const [name, value] of flags) runtime.flagValues.set(name, value);
+    const sessionManager = sdk.SessionManager.inMemory(cwd);
+    for (const { customType, data } of entries) sessionManager.appendCustomEntry(customType, data);
+    const { session } = await sdk.createAgentSession({
+      cwd,
+      agentDir,
+      settingsManager,
+      resourceLoader,
+      sessionManager,
+    });
+    const before = session.getActiveToolNames();
+    await session.bindExtensions({ mode: "print" });
+    return { session, turnedOff: before.filter((tool) => !session.getActiveToolNames().includes(tool)) };
+  }
+}

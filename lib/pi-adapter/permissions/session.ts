@@ -1,0 +1,148 @@
+import type {
+  ExtensionContext,
+  ExtensionRunner,
+  SessionEntry,
+  ToolCallEventResult,
+} from "@earendil-works/pi-coding-agent";
+import type { PermissionDecision } from "../../../protocol/messages.ts";
+import type { Parent } from "../../domain/parent.ts";
+import type { Ask, CallToCheck, PermissionChecker, PermissionState } from "../../domain/permissions.ts";
+import { newOwner } from "../../processes/owners.ts";
+import { dialogsOver, keyOf, notifyOver } from "../../shared/dialogs.ts";
+import { ignore, messageOf } from "../../shared/errors.ts";
+import type { Sdk } from "../../shared/pi.ts";
+import { permissionExtensions, runnerOf } from "../internals.ts";
+import { choicesIn, noteChoice } from "./answers.ts";
+
+const SEARCH_TOOLS = ["grep", "find", "ls"];
+const SHELLS = ["bash", "powershell"];
+const UNREACHABLE =
+  "The parent's permission checks cannot be reached, so no subagent may start. If a program made this context, pass on the one that Pi gave it. Otherwise this version of Pi is not supported: update pi-subagent-pool.";
+
+/** The gate rules with the session's own handlers, in whatever state they are at each call. */
+export function permissionsOf(
+  context: ExtensionContext,
+  sdk: Sdk,
+  activeTools?: () => string[],
+): Pick<Parent, "permissions" | "refusal"> {
+  // A host with no session makes a context of its own.
+  if (!context.isIdle) return {};
+  const runner = runnerOf(context, sdk);
+  if (runner) return { permissions: new SessionPermissions(runner, sdk, activeTools) };
+  // A run that was launched earlier may still be judged here.
+  const permissionState = { cwd: context.cwd, trusted: false, isLive: true, extensions: [], flags: [], entries: [] };
+  const checkToolCall = async (): Promise<PermissionDecision> => ({ block: { reason: UNREACHABLE, terminate: true } });
+  return {
+    refusal: UNREACHABLE,
+    permissions: { checkToolCall, permissionState: () => ({ ...permissionState, owner: newOwner() }) },
+  };
+}
+
+export class SessionPermissions implements PermissionChecker {
+  readonly #runner: ExtensionRunner;
+  readonly #sdk: Sdk;
+  readonly #activeTools: (() => string[]) | undefined;
+  /** As plain values, so that a run which outlives a reload still meets the handlers as they were left. */
+  readonly #context: ExtensionContext;
+  readonly #trusted: boolean;
+  #lastActive: string[] | undefined;
+
+  constructor(runner: ExtensionRunner, sdk: Sdk, activeTools?: () => string[]) {
+    this.#runner = runner;
+    this.#sdk = sdk;
+    this.#activeTools = activeTools;
+    this.#context = { ...runner.createContext() };
+    this.#trusted = this.#context.isProjectTrusted();
+  }
+
+  async checkToolCall(call: CallToCheck, ask: Ask, signal: AbortSignal): Promise<PermissionDecision> {
+    const { toolName, toolCallId, parentToolCallId, runId } = call;
+    if (call.wasActive && this.#hasLost(toolName))
+      return { block: { reason: `${toolName} has been turned off in the parent, and so here too.` } };
+    const extensions = permissionExtensions(this.#runner);
+    if (extensions.length === 0) return {};
+
+    const decision: PermissionDecision = { answers: choicesIn(this.#context.ui) };
+    const context = this.#contextFor(call, decision, ask, signal);
+    const input: unknown = JSON.parse(call.input);
+    const event = { type: "tool_call", toolName, toolCallId, parentToolCallId, input, subagentRun: runId };
+    for (const { path, handlers } of extensions) {
+      for (const handler of [...(handlers.get("tool_call") ?? [])]) {
+        try {
+          const result = (await handler(event, context)) as ToolCallEventResult | undefined;
+          if (result?.block) decision.block = { reason: result.reason, terminate: result.terminate };
+        } catch (error) {
+          decision.block = { reason: `Extension ${path} failed, which blocks the call: ${messageOf(error)}` };
+        }
+        if (decision.block) return decision;
+      }
+    }
+    const rewritten = JSON.stringify(input);
+    return rewritten === call.input ? decision : { ...decision, input: rewritten };
+  }
+
+  permissionState(): PermissionState {
+    const { cwd, sessionManager } = this.#context;
+    const extensions = permissionExtensions(this.#runner).map(({ path }) => path);
+    const entries = savedEntries(extensions.length > 0 ? sessionManager.getBranch() : []);
+    const flags = [...this.#runner.getFlagValues()];
+    // The session behind the CLI is never prompted.
+    const isLive = sessionManager.getBranch().some(({ type }) => type === "message") || this.#context.hasUI;
+    const sessionFile = sessionManager.getSessionFile();
+    return { cwd, trusted: this.#trusted, isLive, owner: newOwner(), extensions, flags, entries, sessionFile };
+  }
+
+  #hasLost(tool: string): boolean {
+    try {
+      this.#lastActive = this.#activeTools?.();
+    } catch {
+      // The session has been replaced, so the tools that it was last seen with stay in force.
+    }
+    // A role may have the search tools for as long as the parent could search in a shell.
+    const equals = SEARCH_TOOLS.includes(tool) ? [tool, ...SHELLS] : [tool];
+    return !!this.#lastActive && !equals.some((name) => this.#lastActive?.includes(name));
+  }
+
+  /** The parent's conversation, and the run's directory and dialogs. Nothing in it can disturb the parent. */
+  #contextFor(
+    { cwd, hasUI, callId }: CallToCheck,
+    decision: PermissionDecision,
+    ask: Ask,
+    signal: AbortSignal,
+  ): ExtensionContext {
+    const { sessionManager, modelRegistry, ui } = this.#context;
+    const unbound = new this.#sdk.ExtensionRunner([], {} as never, cwd, sessionManager as never, modelRegistry);
+    const dialogs = dialogsOver(async (wording, options) => {
+      const withdrawn = options?.signal ? AbortSignal.any([signal, options.signal]) : signal;
+      const answer = await ask({ ...wording, callId, timeout: options?.timeout }, withdrawn);
+      decision.answers = { ...decision.answers, [keyOf(wording)]: { answer } };
+      noteChoice(ui, wording, answer);
+      return answer;
+    });
+    const notify = notifyOver((text) => {
+      decision.warnings = [...(decision.warnings ?? []), text];
+    });
+    const abort = (): void => {
+      decision.block = { reason: "An extension of the parent's aborted this call.", terminate: true };
+    };
+    return {
+      ...this.#context,
+      cwd,
+      hasUI,
+      signal,
+      mode: hasUI ? "rpc" : "print",
+      ui: { ...unbound.getUIContext(), ...(hasUI && dialogs), notify },
+      isProjectTrusted: () => this.#trusted,
+      abort,
+      shutdown: abort,
+      compact: ignore,
+    };
+  }
+}
+
+/** What extensions have saved in a conversation. */
+export function savedEntries(branch: SessionEntry[]): PermissionState["entries"] {
+  return branch.flatMap((entry) =>
+    entry.type === "custom" ? [{ customType: entry.customType, data: entry.data }] : [],
+  );
+}

@@ -1,0 +1,21 @@
+import { join } from "node:path";
+import { packageFile } from "../package-files.ts";
+import { withFirst } from "../processes/search-path.ts";
+import type { Sdk } from "../shared/pi.ts";
+import { PI_MANIFEST } from "./find-pi.ts";
+
+/** A standalone Pi is its own runtime, and would take the command's words for a prompt. */
+const isRuntime = !/\$bunfs|~BUN/.test(process.argv[1] ?? "");
+
+/** What a shell needs to have the `subagents` command, on this Node and this Pi. */
+export function shellEnvironment(sdk: Sdk, env: NodeJS.ProcessEnv): NodeJS.ProcessEnv {
+  return {
+    ...withFirst(packageFile("lib/cli/bin"), "PATH", env),
+    ...(isRuntime && {
+      PI_SUBAGENTS_NODE: process.execPath,
+      [PI_MANIFEST]: join(sdk.getPackageDir(), "package.json"),
+      // Launches share a detached manager only if their environments match, so an updated Pi gets a new one.
+      PI_SUBAGENTS_PI_VERSION: sdk.VERSION,
+    }),
+  };
+}

@@ -1,0 +1,21 @@
+import type { PermissionDecision } from "../../protocol/messages.ts";
+import type { CallToCheck, PermissionState } from "../domain/permissions.ts";
+import { isDead } from "../processes/owners.ts";
+import type { Peer } from "./peer.ts";
+
+/**
+ * Asks a Pi in another process to rule on a call. Resolves to undefined only if that Pi has hung up or died, so that a
+ * stand-in may rule. Any other trouble rejects, which blocks the call.
+ */
+export async function checkRemotely(
+  peer: Peer | undefined,
+  call: CallToCheck,
+  permissionState: PermissionState,
+): Promise<PermissionDecision | undefined> {
+  const decision = await peer?.ask("checkToolCall", { call }).catch((error) => {
+    if (!peer.gone.aborted) throw error;
+  });
+  if (decision) return decision;
+  if (!permissionState.isLive || peer?.hasHungUp || (await isDead(permissionState.owner))) return undefined;
+  throw new Error("The call is blocked, since the Pi that checks this run's tool calls cannot be reached.");
+}

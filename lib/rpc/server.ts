@@ -1,0 +1,74 @@
+import { randomBytes } from "node:crypto";
+import { once } from "node:events";
+import { chmod, lstat, mkdir, readdir, rm } from "node:fs/promises";
+import { createConnection, createServer } from "node:net";
+import { dirname, join } from "node:path";
+import { onAbort } from "../shared/async.ts";
+import { ignore } from "../shared/errors.ts";
+import type { Handlers } from "./methods.ts";
+import { Peer } from "./peer.ts";
+
+/** macOS allows 104 bytes, and Linux 108. Past that a path is cut short without a word. */
+const LONGEST_PATH = 100;
+
+/** A socket that only this user can reach. It keeps no program alive. */
+export class Listener {
+  readonly path: string;
+  readonly peers = new Set<Peer>();
+  readonly #server = createServer();
+  #opening: Promise<void> | undefined;
+
+  constructor(storageDir: string, handlersFor: (peer: Peer) => Handlers) {
+    this.path = pathFor(storageDir);
+    this.#server
+      .unref()
+      .on("error", ignore)
+      .on("connection", (socket) => {
+        const peer = new Peer(socket.unref(), handlersFor);
+        this.peers.add(peer);
+        onAbort(peer.gone, () => this.peers.delete(peer));
+      });
+  }
+
+  open(): Promise<void> {
+    this.#opening ??= (async () => {
+      const isFile = process.platform !== "win32";
+      if (isFile) await makePrivate(dirname(this.path));
+      await once(this.#server.listen(this.path), "listening");
+      if (isFile) await chmod(this.path, 0o600);
+      if (isFile) sweep(dirname(this.path)).catch(ignore);
+    })();
+    return this.#opening;
+  }
+
+  async close(): Promise<void> {
+    await this.#opening?.catch(ignore);
+    this.#server.close();
+    for (const peer of this.peers) peer.close();
+  }
+}
+
+function pathFor(storageDir: string): string {
+  if (process.platform === "win32") return `\\\\.\\pipe\\pi-subagents-${randomBytes(16).toString("hex")}`;
+  const name = randomBytes(6).toString("hex");
+  const path = join(storageDir, "sockets", name);
+  return Buffer.byteLength(path) <= LONGEST_PATH ? path : `/tmp/pi-subagents-${process.getuid?.()}/${name}`;
+}
+
+async function makePrivate(folder: string): Promise<void> {
+  await mkdir(folder, { recursive: true, mode: 0o700 });
+  const stats = await lstat(folder);
+  if (!stats.isDirectory() || stats.uid !== process.getuid?.()) throw new Error(`${folder} is not this user's folder`);
+  await chmod(folder, 0o700);
+}
+
+/** Removes the sockets of processes that were killed. */
+async function sweep(folder: string): Promise<void> {
+  for (const name of await readdir(folder)) {
+    const path = join(folder, name);
+    // One that was bound a moment ago may not be listening yet.
+    if (Date.now() - (await lstat(path)).ctimeMs < 1000) continue;
+    const socket = createConnection(path, () => socket.destroy()).unref();
+    socket.on("error", ({ code }: NodeJS.ErrnoException) => code === "ECONNREFUSED" && rm(path).catch(ignore));
+  }
+}

@@ -1,0 +1,26 @@
+import type { PermissionDecision, ProposedCall } from "../../../protocol/messages.ts";
+import type { Ask } from "../../domain/permissions.ts";
+import { unlessAborted } from "../../shared/async.ts";
+import type { Run } from "../run.ts";
+import { askUser } from "./questions.ts";
+
+/** Has the run's parent rule on a call. A run below another has the same gate as that one. */
+export async function checkToolCall(run: Run, call: ProposedCall, signal: AbortSignal): Promise<PermissionDecision> {
+  const { permissions } = run.services;
+  const reason = await refusalInWorktree(run, call);
+  if (reason) return { block: { reason } };
+  if (!permissions) return {};
+  const { hasUI, parentTools } = run.plan.session;
+  const wasActive = parentTools.active.includes(call.toolName);
+  const ask: Ask = (question, withdrawn) => askUser(run, question, AbortSignal.any([signal, withdrawn]));
+  const judged = permissions.checkToolCall({ ...call, runId: run.id, cwd: run.cwd, hasUI, wasActive }, ask, signal);
+  const decision = (await unlessAborted(signal, judged)) ?? { block: { reason: "The call was aborted." } };
+  for (const warning of decision.warnings ?? []) run.warn(warning);
+  return decision;
+}
+
+async function refusalInWorktree({ checkout, cwd }: Run, { input }: ProposedCall): Promise<string | undefined> {
+  const command: unknown = checkout && JSON.parse(input)?.command;
+  if (!checkout || typeof command !== "string") return undefined;
+  return (await import("../../worktrees/confine.ts")).refusalOf(command, checkout, cwd);
+}

@@ -1,0 +1,38 @@
+import { homedir } from "node:os";
+import { resolve } from "node:path";
+import { parse } from "shell-quote";
+
+const MOST_WORDS = 256;
+
+export interface NamedPath {
+  /** As the command has it, without quotes. */
+  word: string;
+  path: string;
+  isPattern: boolean;
+}
+
+/** Each word of a shell command, taken as a path. It follows `cd`, but cannot know what the command computes as it runs. */
+export function pathsNamedBy(command: string, cwd: string): NamedPath[] {
+  const named: NamedPath[] = [];
+  let [directory, previous] = [cwd, ""];
+  for (const entry of command.split("\n", MOST_WORDS).flatMap(wordsOf).slice(0, MOST_WORDS)) {
+    const text = typeof entry === "string" ? entry : "pattern" in entry ? entry.pattern : "";
+    const word = text.replace(/^[\w-]+=/, "").replace(/^~(?=\/|$)/, homedir);
+    const path = resolve(directory, word);
+    if (word) named.push({ word, path, isPattern: typeof entry !== "string" });
+    if (previous === "cd" || previous === "pushd") directory = path;
+    // The end of a subshell undoes its `cd`.
+    if (typeof entry !== "string" && "op" in entry && entry.op === ")") directory = cwd;
+    previous = word;
+  }
+  return named;
+}
+
+/** A line of a here-document need not be valid shell. */
+function wordsOf(line: string): ReturnType<typeof parse> {
+  try {
+    return parse(line, (name) => (name === "HOME" ? homedir() : `$${name}`));
+  } catch {
+    return [];
+  }
+}

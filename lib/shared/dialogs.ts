@@ -1,0 +1,32 @@
+import { createHash } from "node:crypto";
+import type { ExtensionUIContext, ExtensionUIDialogOptions } from "@earendil-works/pi-coding-agent";
+import type { Answer, Question } from "../../protocol/messages.ts";
+
+type Content<T> = T extends unknown ? Omit<T, "callId" | "timeout"> : never;
+
+/** A question as an extension words it. */
+export type Wording = Content<Question>;
+export type Dialogs = Pick<ExtensionUIContext, "confirm" | "select" | "input">;
+
+/** Pi's three plain dialogs, over one function. */
+export function dialogsOver(ask: (wording: Wording, options?: ExtensionUIDialogOptions) => Promise<Answer>): Dialogs {
+  const asText = (answer: Answer): string | undefined => (typeof answer === "string" ? answer : undefined);
+  return {
+    confirm: async (title, message, options) =>
+      (await ask({ kind: "confirm", title, message: message ?? "" }, options)) === true,
+    select: async (title, choices, options) => asText(await ask({ kind: "select", title, options: choices }, options)),
+    input: async (title, placeholder, options) => asText(await ask({ kind: "input", title, placeholder }, options)),
+  };
+}
+
+/** Passes on an extension's warnings and errors, and drops its other notices. */
+export function notifyOver(warn: (text: string) => void): ExtensionUIContext["notify"] {
+  return (message, type) => {
+    if (type === "warning" || type === "error") warn(message);
+  };
+}
+
+/** The same for the same question, whichever copy of an extension asks it. */
+export function keyOf(wording: Wording): string {
+  return createHash("sha256").update(JSON.stringify(wording)).digest("base64");
+}

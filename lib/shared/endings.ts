@@ -1,0 +1,114 @@
+// Every way that a run or one of its attempts can end, and the words for it.
+import type { Ending, ErrorCode, Failed } from "../../protocol/outcome.ts";
+import { failureOf, messageOf, SubagentError } from "./errors.ts";
+
+const OUTPUT_SHOWN = 2000;
+const LESS = "Raise it, or give the subagent less to do.";
+
+export const endings = {
+  // The conversation comes to an end, which the worker sees.
+  answered: (value: unknown): Ending => ({ state: "completed", value }),
+  providerFailed: (words = "The provider reported an error.") => failed("AGENT_FAILED", words),
+  providerRefused: (words: string, cause: Failed["cause"], waitMs?: number) => {
+    const reset = cause === "account" && waitMs ? ` It resets at ${new Date(Date.now() + waitMs).toJSON()}.` : "";
+    return failed("AGENT_FAILED", words + reset, cause);
+  },
+  overflowed: (words: string) =>
+    failed("AGENT_FAILED", `${words} (Shorten the prompt, or use a model with a larger context.)`, "request"),
+  neverAsked: () => failed("AGENT_FAILED", "The model was never called: an extension ended the turn first."),
+  deferred: () => failed("AGENT_FAILED", "The provider put its answer off, and a subagent cannot collect it later."),
+  saidNothing: (reminders: number) =>
+    failed(
+      "AGENT_FAILED",
+      `The model ended its turn with no answer, despite ${reminders} reminders. Try another model.`,
+    ),
+  keptBeingCut: (times: number) =>
+    failed(
+      "AGENT_FAILED",
+      `The model's output limit cut its answer ${times} times. Raise its maxTokens, or ask for less. What it wrote is in "partial".`,
+    ),
+  abortedByExtension: () => failed("AGENT_FAILED", "An extension aborted the subagent before it answered."),
+  endedByTool: (words: string) =>
+    failed("AGENT_FAILED", `A tool call ended the subagent before it answered: ${words.slice(0, 500).toWellFormed()}`),
+  keptFailing: (tool: string, times: number, error: string) =>
+    failed(
+      "AGENT_FAILED",
+      `The subagent made the same call to "${tool}" ${times} times, although it was told to stop. Fix the cause, or try another model. Each call failed with: ${error.slice(-500).toWellFormed()}`,
+    ),
+  outOfOutput: () => failed("AGENT_FAILED", "The model reached its output limit before it wrote an answer."),
+  resultInvalid: (problem: string) =>
+    failed(
+      "RESULT_INVALID",
+      `The subagent's result did not match outputSchema: ${problem}. Simplify the schema or explain it in the prompt.`,
+    ),
+  resultMissing: (tool: string, reminders: number) =>
+    failed(
+      "RESULT_INVALID",
+      `The subagent never called ${tool}, despite ${reminders} reminders. Try a model that can use tools.`,
+    ),
+
+  // Its test gate does not pass.
+  unverified: (command: string, trouble: string, rounds: number, output: string, cause?: "baseline") =>
+    failed(
+      "VERIFY_FAILED",
+      `The verify command, ${command}, ${trouble}, with ${rounds} of ${rounds} verifyRounds used. The work is kept: continue the run to try again.${output && ` Its output ended:\n${output.slice(-OUTPUT_SHOWN).toWellFormed()}`}`,
+      cause,
+    ),
+
+  // Somebody ends it.
+  stopped: (): Ending => ({ state: "stopped" }),
+  cancelled: () => failed("CANCELLED", "The call was cancelled while it waited for the run. Retry to start again."),
+
+  // It meets a limit.
+  timedOut: (ms: number) => failed("AGENT_TIMEOUT", `The attempt took longer than its timeoutMs of ${ms}. ${LESS}`),
+  budgetSpent: (cap: string) => failed("BUDGET_EXHAUSTED", `The run reached its cap of ${cap}. ${LESS}`),
+  capReached: (kind: "cost" | "token") =>
+    failed(
+      "BUDGET_EXHAUSTED",
+      `The batch reached its ${kind} cap. Raise the cap and run it again to go on.`,
+      "costCap",
+    ),
+
+  // Something around it breaks.
+  crashed: (how: string, tool: string | undefined) =>
+    failed(
+      "WORKER_CRASHED",
+      `The worker ${how} ${tool ? `during the tool "${tool}"` : "while no tool was running"}. Pi is unharmed; see the transcript, or retry the run.`,
+    ),
+  neverBooted: (how: string) =>
+    failed("WORKER_CRASHED", `The worker ${how} while starting. Run "subagents doctor" to check the installation.`),
+  interrupted: () =>
+    failed(
+      "INTERRUPTED",
+      "The run was interrupted: the Pi that owned it ended first. Continue it from its last turn, or retry to start again.",
+    ),
+  outdated: (update: string) =>
+    failed("INTERRUPTED", `The run was interrupted, and can be continued from its last turn. ${update}`),
+  noWorktree: (error: unknown) => failed("WORKTREE_FAILED", messageOf(error)),
+  threw: (error: unknown, code: ErrorCode): Failed =>
+    error instanceof Ended ? error.ending : { state: "failed", error: failureOf(error, code) },
+};
+
+/** Carries an ending up from code that has no run at hand. */
+export class Ended extends SubagentError {
+  readonly ending: Failed;
+
+  constructor(ending: Failed) {
+    super(ending.error.code, ending.error.message);
+    this.ending = ending;
+  }
+}
+
+function failed(code: ErrorCode, message: string, cause?: Failed["cause"]): Failed {
+  return { state: "failed", error: { code, message }, cause };
+}
+
+/** Whether no other run can get an answer from that provider either. */
+export function isProviderOut(cause: string | undefined): boolean {
+  return cause === "account" || cause === "unreachable";
+}
+
+/** Whether the same request to the same model would only be refused again. */
+export function isHopeless(cause: string | undefined): boolean {
+  return cause === "account" || cause === "request" || cause === "model";
+}

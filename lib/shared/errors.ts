@@ -1,0 +1,33 @@
+import type { ErrorCode, Failure } from "../../protocol/outcome.ts";
+
+/** A refusal. Its message starts with the code, because a model sees only the text. */
+export class SubagentError extends Error {
+  override readonly name = "SubagentError";
+  readonly code: ErrorCode;
+  /** The message without the code. */
+  readonly reason: string;
+
+  constructor(code: ErrorCode, reason: string, options?: ErrorOptions) {
+    super(`${code}: ${reason}`, options);
+    this.code = code;
+    this.reason = reason;
+  }
+}
+
+export function hasShutDown(): SubagentError {
+  return new SubagentError("CANCELLED", "The subagent manager has shut down. Create a new one.");
+}
+
+export function messageOf(error: unknown): string {
+  if (error instanceof SubagentError) return error.reason;
+  return error instanceof Error ? error.message : String(error);
+}
+
+export function failureOf(error: unknown, fallback: ErrorCode = "AGENT_FAILED"): Failure {
+  return { code: error instanceof SubagentError ? error.code : fallback, message: messageOf(error) };
+}
+
+/** For a rejection that nobody can act on, such as a message to a worker that has gone. */
+export function ignore(): undefined {
+  return undefined;
+}

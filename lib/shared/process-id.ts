@@ -1,0 +1,51 @@
+import { readFileSync } from "node:fs";
+import type { ProcessId } from "../../protocol/messages.ts";
+
+/** Every command of a run has this variable, set to the run's ID. It outlives the worker and Pi. */
+export const RUN_MARKER = "PI_SUBAGENT_RUN";
+
+export interface ProcessInfo extends ProcessId {
+  parent: number;
+  group: number;
+  zombie: boolean;
+}
+
+/** `ps` rounds start times to the second. */
+export const START_TOLERANCE = process.platform === "linux" ? 0 : 2000;
+
+export function isSameProcess(a: ProcessId, b: ProcessId): boolean {
+  return a.pid === b.pid && Math.abs(a.start - b.start) <= START_TOLERANCE;
+}
+
+/** Identifies a process that cannot have been reaped yet: this one, or a child in the tick that spawned it. */
+export function identify(pid: number, startedAt: number): ProcessId {
+  try {
+    return { pid, start: readProcStat(pid)?.start ?? startedAt };
+  } catch {
+    // It will match no process, and a command is still found by its marker.
+    return { pid, start: startedAt };
+  }
+}
+
+/** Undefined when there is no such process, or no /proc. Throws if it could not look. */
+export function readProcStat(pid: number): ProcessInfo | undefined {
+  try {
+    const stat = readFileSync(`/proc/${pid}/stat`, "utf8");
+    // The command's name comes first, in parentheses, and may itself hold spaces and parentheses.
+    const fields = stat.slice(stat.lastIndexOf(")") + 2).split(" ");
+    return {
+      pid,
+      zombie: fields[0] === "Z",
+      parent: Number(fields[1]),
+      group: Number(fields[2]),
+      start: Number(fields[19]),
+    };
+  } catch (error) {
+    return unlessUnseen(error);
+  }
+}
+
+/** Only these say that a process has gone, or is another user's. Too many open files, say, tells nothing. */
+export function unlessUnseen(error: unknown): undefined {
+  if (!["ENOENT", "ESRCH", "EACCES", "EPERM"].includes((error as NodeJS.ErrnoException).code ?? "")) throw error;
+}

@@ -1,0 +1,30 @@
+import { hasWorktree, type RunRecord, withWarning } from "../domain/record.ts";
+import { endCommands, type RunCommands } from "../processes/commands.ts";
+import type { WorktreePool } from "../worktrees/pool.ts";
+
+interface CleanUpContext {
+  /** Absent when no command of the run can still be running, or none can be identified from here. */
+  runCommands: RunCommands | undefined;
+  folder: string;
+  commit(record: RunRecord): Promise<void>;
+  /** Present for the run's own manager. */
+  worktrees?: WorktreePool;
+}
+
+/** The last step of every run, whether its owner takes it or a later manager. Returns the record without an owner. */
+export async function cleanUp(ended: RunRecord, context: CleanUpContext): Promise<RunRecord> {
+  const { runCommands, folder, commit, worktrees } = context;
+  const survivors = runCommands && (await endCommands(runCommands));
+  const record = withWarning(ended, survivors);
+  // A command that is still running could change the files under the next run.
+  const pool = worktrees && { worktrees, isReusable: !survivors };
+  const finishWorktree = async (): Promise<RunRecord> =>
+    (await import("../worktrees/finish.ts")).finishWorktree(record, folder, commit, pool);
+  // Its code may have gone from under us in an update. The record then keeps the worktree for a later manager.
+  const finished = hasWorktree(record) ? await finishWorktree().catch(() => record) : record;
+  return { ...finished, owner: undefined, commands: undefined };
+}
+
+export function commandsOf({ id, commands = [], owner }: RunRecord): RunCommands {
+  return { runId: id, commands, since: owner?.start ?? 0 };
+}

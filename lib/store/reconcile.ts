@@ -1,0 +1,60 @@
+import type { Owner } from "../domain/owner.ts";
+import { needsAttention, type RunRecord, tokensOf } from "../domain/record.ts";
+import { settled } from "../domain/states.ts";
+import { addUsage } from "../domain/usage.ts";
+import { endCommands } from "../processes/commands.ts";
+import { isDead, sharesProcesses } from "../processes/owners.ts";
+import { endings } from "../shared/endings.ts";
+import { cleanUp, commandsOf } from "./clean-up.ts";
+import type { Database } from "./database.ts";
+import type { RunFolders } from "./folders.ts";
+import { turnsSince } from "./transcript.ts";
+
+/** Finishes what a dead owner could not, and returns the record as it then stands. A live owner's run is left alone. */
+export async function reconcile(seen: RunRecord, self: Owner, db: Database, folders: RunFolders): Promise<RunRecord> {
+  const previous = seen.owner;
+  if (!needsAttention(seen) || (previous && !(await isDead(previous)))) return seen;
+
+  // When the owner's last commit failed, the outcome may still have reached the folder.
+  const filed = seen.state === "running" ? await folders.read(seen.id) : undefined;
+  const kept = filed?.record.state === "running" ? undefined : filed;
+  const ended = kept?.record ?? settled(await withLastTurns(seen), endings.interrupted());
+  // The record may have passed through other managers, so its commands can be older than its last owner.
+  const runCommands = previous && sharesProcesses(previous) ? { ...commandsOf(seen), since: 0 } : undefined;
+  const isAsSeen = (current: RunRecord | undefined): boolean =>
+    current?.state === seen.state && current.owner?.token === previous?.token && needsAttention(current);
+  // Managers race for this, and a read may be stale, so the claim is decided inside a write transaction. It comes
+  // before any command is ended, since a run that has been taken up again has the same marker.
+  const claim = { record: { ...ended, owner: self, commands: runCommands && seen.commands }, value: kept?.value };
+  const claimed = await db.saveIf(claim, isAsSeen).catch(async (error) => {
+    // On a full disk nobody can take the run up, and its commands should still end.
+    if (runCommands && isAsSeen(db.record(seen.id))) await endCommands(runCommands);
+    throw error;
+  });
+  if (!claimed) return db.record(seen.id) ?? seen;
+
+  const commit = async (record: RunRecord): Promise<void> => {
+    await Promise.all([db.save({ record }), folders.write({ record, value: db.value(seen.id) })]);
+  };
+  const record = await cleanUp({ ...ended, owner: self }, { runCommands, folder: folders.path(seen.id), commit });
+  await commit(record);
+  return record;
+}
+
+/** A turn reaches the transcript at once, and the record a moment later. */
+async function withLastTurns(record: RunRecord): Promise<RunRecord> {
+  if (record.state !== "running" || !record.transcriptPath) return record;
+  const { accounting } = record.progress;
+  // A record from before `countedUntil` does not say which turns it has counted.
+  const since = record.countedUntil ?? (tokensOf(accounting) > 0 ? Number.POSITIVE_INFINITY : record.startedAt);
+  const turns = await turnsSince(record.transcriptPath, since).catch(() => []);
+  if (turns.length === 0) return record;
+  const total = { ...accounting };
+  for (const { usage } of turns) addUsage(total, usage);
+  return {
+    ...record,
+    progress: { ...record.progress, accounting: total },
+    turns: (record.turns ?? 0) + turns.length,
+    countedUntil: turns.at(-1)?.timestamp,
+  };
+}

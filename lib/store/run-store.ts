@@ -1,0 +1,251 @@
+import { join, sep } from "node:path";
+import { setImmediate as nextTurn } from "node:timers/promises";
+import * as v from "valibot";
+import type { Owner } from "../domain/owner.ts";
+import { hasWorktree, RunId, type RunRecord, type RunSummary } from "../domain/record.ts";
+import type { RunRequest, TranscriptStart } from "../domain/request.ts";
+import { settled } from "../domain/states.ts";
+import type { RunFilter } from "../domain/views.ts";
+import { summaryOf } from "../domain/views.ts";
+import { newOwner, releaseOwner } from "../processes/owners.ts";
+import { endings } from "../shared/endings.ts";
+import { hasShutDown, ignore, SubagentError } from "../shared/errors.ts";
+import { clip } from "../text/wording.ts";
+import { removeAbandonedSlots } from "../worktrees/abandoned.ts";
+import { Database } from "./database.ts";
+import { storeTrouble } from "./errors.ts";
+import { RunFolders } from "./folders.ts";
+import type { StoredRun } from "./format.ts";
+import { reconcile } from "./reconcile.ts";
+
+const IMPORTS_AT_ONCE = 64;
+const READS_BETWEEN_YIELDS = 1000;
+
+/** Every run that was ever launched: the store and the folders kept in step, with dead owners' runs put right. */
+export class RunStore {
+  readonly owner: Owner;
+  readonly folders: RunFolders;
+  #opening: Promise<Database> | undefined;
+  #recovery: Promise<unknown> | undefined;
+  readonly #reconciling = new Map<string, Promise<RunRecord>>();
+  /** Runs whose worktree this manager could not remove. It leaves the next try to a later one. */
+  readonly #givenUp = new Set<string>();
+  /** Outcomes that the store refused. They can be inspected for as long as this manager lives. */
+  readonly #unsaved = new Map<string, StoredRun>();
+  #disposed = false;
+
+  constructor(directory: string, socket: string) {
+    this.owner = { ...newOwner(), socket };
+    this.folders = new RunFolders(directory);
+  }
+
+  /** Opens the store on first use, and again if it was taken from under us or could not be opened before. */
+  async open(): Promise<Database> {
+    if (this.#disposed) throw hasShutDown();
+    this.#opening ??= this.#openDb();
+    const opening = this.#opening;
+    const db = await opening.catch(ignore);
+    if (db?.isIntact) return db;
+    if (this.#opening === opening) this.#opening = undefined;
+    return db ? this.open() : opening;
+  }
+
+  /** The folder comes first, so a run that is in the store can always be rebuilt. */
+  async create(record: RunRecord, asked: RunRequest, transcript: TranscriptStart): Promise<void> {
+    const db = await this.open();
+    const request = { ...asked, mode: record.mode };
+    try {
+      await this.folders.create(record.id);
+      await this.folders.startTranscript(record, transcript);
+      await this.folders.write({ record, request });
+      await db.save({ record, request });
+    } catch (error) {
+      await this.folders.remove(record.id).catch(ignore);
+      throw storeTrouble(this.folders.root, error);
+    }
+  }
+
+  /** Takes up a run that was cut short. Nothing of it is deleted or overwritten, whatever fails. */
+  async reopen(record: RunRecord, transcript: TranscriptStart): Promise<void> {
+    try {
+      const isOurs = await (await this.open()).saveIf({ record }, (current) => !!current && !current.owner);
+      if (!isOurs)
+        throw new SubagentError("AGENT_FAILED", `Another process has just taken run ${record.id}. Try again.`);
+      await this.folders.create(record.id);
+      await Promise.all([this.folders.reopen(record), this.folders.startTranscript(record, transcript)]);
+    } catch (error) {
+      throw storeTrouble(this.folders.root, error);
+    }
+  }
+
+  async save(run: StoredRun): Promise<void> {
+    await (await this.open()).save(run);
+  }
+
+  /** For a step that must not be taken unless it can be recovered from, even by a store that was rebuilt. */
+  async saveEverywhere(run: StoredRun): Promise<void> {
+    await Promise.all([this.folders.write(run), this.save(run)]).catch((error) =>
+      Promise.reject(storeTrouble(this.folders.root, error)),
+    );
+  }
+
+  /** Stores a run's final record in both places. Either is enough for a later manager to find the outcome. */
+  async saveFinal(run: StoredRun, isValueStored: boolean): Promise<void> {
+    this.#giveUpOnWorktree(run.record);
+    const [filed] = await Promise.allSettled([this.folders.write(run)]);
+    try {
+      await this.save(isValueStored ? { record: run.record } : run);
+    } catch (error) {
+      this.#unsaved.set(run.record.id, run);
+      throw storeTrouble(this.folders.root, error);
+    }
+    if (filed.status === "rejected") throw storeTrouble(this.folders.root, filed.reason);
+  }
+
+  /** The folder goes first, or the importer would bring the run back. */
+  async remove(record: RunRecord): Promise<void> {
+    await this.folders.remove(record.id);
+    await (await this.open()).remove(record);
+  }
+
+  async find(id: string): Promise<StoredRun> {
+    const found = v.is(RunId, id) ? await this.#load(id) : undefined;
+    if (found) return found;
+    throw new SubagentError(
+      "RUN_NOT_FOUND",
+      `There is no run "${clip(id, 64)}". Inspect without an ID, or run "subagents list", to see the runs.`,
+    );
+  }
+
+  /** Oldest first. It yields as it goes, since there may be tens of thousands. */
+  async list(filter: RunFilter = {}): Promise<RunSummary[]> {
+    const db = await this.open();
+    const { newest = Number.POSITIVE_INFINITY } = filter;
+    // To look for folders that the store lacks is to read the name of every one.
+    const elsewhere = filter.newest && db.get(["imported"]) ? [] : await this.importFolders();
+    await this.reconcileAll();
+    const summaries: RunSummary[] = [];
+    let read = 0;
+    for (const stored of db.summaries(filter.sessionId)) {
+      const unsaved = this.#unsaved.get(stored.id);
+      const summary = unsaved ? summaryOf(unsaved.record) : stored;
+      if (passes(summary, filter) && summaries.push(summary) === newest) break;
+      if (++read % READS_BETWEEN_YIELDS === 0) await nextTurn();
+    }
+    const all = [...summaries.reverse(), ...elsewhere.filter((run) => passes(run, filter))];
+    return all.sort((a, b) => a.startedAt - b.startedAt).slice(-newest);
+  }
+
+  /** The whole ID, from the start of one. */
+  async completeId(start: string): Promise<string> {
+    const prefix = start.trim().toLowerCase();
+    if (!/^[\da-f-]{1,35}$/.test(prefix)) return prefix;
+    const stored = (await this.open()).runIdsFrom(prefix);
+    const ids = stored.length > 0 ? stored : (await this.folders.ids()).filter((id) => id.startsWith(prefix));
+    if (ids.length <= 1) return ids[0] ?? start;
+    throw new SubagentError(
+      "RUN_NOT_FOUND",
+      `"${prefix}": Give more of the ID: it could be ${ids.slice(0, 5).join(", ")}.`,
+    );
+  }
+
+  /** Imports the folders that the store lacks. Resolves to the runs that another tool is still executing. */
+  async importFolders(): Promise<RunSummary[]> {
+    const db = await this.open();
+    const missing: string[] = [];
+    for (const [at, id] of (await this.folders.ids()).entries()) {
+      if (at % READS_BETWEEN_YIELDS === 0) await nextTurn();
+      if (this.#disposed) return [];
+      if (!db.has(id)) missing.push(id);
+    }
+    const elsewhere: RunSummary[] = [];
+    for (let at = 0; at < missing.length && !this.#disposed; at += IMPORTS_AT_ONCE) {
+      const runs = await Promise.all(missing.slice(at, at + IMPORTS_AT_ONCE).map((id) => this.#import(db, id)));
+      elsewhere.push(...runs.flatMap((run) => (run?.foreignPid ? [summaryOf(run.record)] : [])));
+    }
+    if (!this.#disposed && !db.get(["imported"])) await db.putAll([[["imported"], true]]).catch(ignore);
+    return elsewhere;
+  }
+
+  async reconcileAll(): Promise<void> {
+    const db = await this.open();
+    db.refresh();
+    await Promise.all(db.openIds().map((id) => this.#reconcile(db, db.record(id) as RunRecord)));
+  }
+
+  async dispose(): Promise<void> {
+    const db = await this.#opening?.catch(ignore);
+    this.#disposed = true;
+    await Promise.allSettled([this.#recovery, ...this.#reconciling.values()]);
+    releaseOwner(this.owner);
+    await db?.close().catch(ignore);
+  }
+
+  async #openDb(): Promise<Database> {
+    try {
+      await this.folders.createRoot();
+      const { db, wasDamaged } = await Database.open(join(this.folders.root, "store"));
+      // In the background, so that no launch waits for it.
+      this.#recovery = Promise.resolve()
+        .then(() => (wasDamaged ? this.importFolders() : undefined))
+        .then(() => this.reconcileAll())
+        .finally(() => Promise.allSettled(this.#reconciling.values()))
+        .finally(() => removeAbandonedSlots(this.folders.root))
+        .catch(ignore);
+      return db;
+    } catch (error) {
+      throw storeTrouble(this.folders.root, error);
+    }
+  }
+
+  async #load(id: string): Promise<StoredRun | undefined> {
+    const db = await this.open();
+    db.refresh();
+    const unsaved = this.#unsaved.get(id);
+    if (unsaved) return { ...unsaved, request: db.request(id) };
+    const imported = db.has(id) ? undefined : await this.#import(db, id);
+    if (imported?.foreignPid) return imported;
+    const stored = db.record(id) ?? imported?.record;
+    if (!stored) return undefined;
+    const record = await this.#reconcile(db, stored);
+    // A store that was replaced during the run has its record, and not its request.
+    const request = db.request(id) ?? (await this.folders.read(id))?.request;
+    return { record, request, value: db.value(id) ?? imported?.value ?? null };
+  }
+
+  async #import(db: Database, id: string): Promise<StoredRun | undefined> {
+    const run = await this.folders.read(id);
+    if (run && !run.foreignPid) await db.saveIf(run, (current) => current === undefined).catch(ignore);
+    return run;
+  }
+
+  #reconcile(db: Database, record: RunRecord): Promise<RunRecord> {
+    const { id } = record;
+    if (!record.owner && this.#givenUp.has(id)) return Promise.resolve(record);
+    const work =
+      this.#reconciling.get(id) ??
+      reconcile(record, this.owner, db, this.folders)
+        .catch((error) => ({
+          ...settled(db.record(id) ?? record, endings.interrupted()),
+          warnings: [storeTrouble(this.folders.root, error).reason],
+        }))
+        .then((result) => this.#giveUpOnWorktree(result))
+        .finally(() => this.#reconciling.delete(id));
+    this.#reconciling.set(id, work);
+    return work;
+  }
+
+  #giveUpOnWorktree(record: RunRecord): RunRecord {
+    if (!record.owner && hasWorktree(record)) this.#givenUp.add(record.id);
+    return record;
+  }
+}
+
+function passes(run: RunSummary, { sessionId, state, directory, batch }: RunFilter): boolean {
+  return (
+    (sessionId === undefined || run.sessionId === sessionId) &&
+    (state === undefined || run.state === state) &&
+    (directory === undefined || join(run.cwd ?? "", sep).startsWith(join(directory, sep))) &&
+    (batch === undefined || !!run.batch?.startsWith(batch))
+  );
+}

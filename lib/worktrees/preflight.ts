@@ -1,0 +1,69 @@
+import { constants, type Stats } from "node:fs";
+import { access, lstat, readdir } from "node:fs/promises";
+import { join, posix } from "node:path";
+import { ignore } from "../shared/errors.ts";
+import { type Difference, MODES } from "./git.ts";
+
+/** A merge has seen every file that git does not ignore. This looks for whatever else would stop a change. */
+export class Preflight {
+  readonly #root: string;
+  /** What the changes so far delete and write, though the disk does not show it yet. */
+  readonly #gone = new Set<string>();
+  readonly #written = new Set<string>();
+
+  constructor(root: string) {
+    this.#root = root;
+  }
+
+  /** Throws if something stands in their way, and otherwise counts on them from now on. */
+  async clear(differences: Difference[]): Promise<void> {
+    const steps = differences.filter(isOurs);
+    const deleted = new Set(steps.filter((step) => !isKept(step)).map(({ path }) => path.toLowerCase()));
+    const isGone = (path: string): boolean => deleted.has(path.toLowerCase()) || this.#gone.has(path.toLowerCase());
+    for (const step of steps) await this.#check(step, isGone);
+    for (const path of deleted) this.#gone.add(path);
+    for (const { path } of steps.filter(isKept)) this.#written.add(path);
+  }
+
+  async #check(step: Difference, isGone: (path: string) => boolean): Promise<void> {
+    const { path } = step;
+    const found = await this.#look(path);
+    if (!isKept(step) && !found && !this.#written.has(path))
+      throw new Error(`The changes delete ${path}, which your sparse checkout leaves out. Add it to the checkout`);
+    if (isKept(step) && found?.isDirectory()) {
+      const entries = await readdir(join(this.#root, path), { recursive: true, withFileTypes: true });
+      const isLeft = (file: string): boolean => !isGone(posix.relative(this.#root, file));
+      if (entries.some((entry) => !entry.isDirectory() && isLeft(posix.join(entry.parentPath, entry.name))))
+        throw new Error(`The folder ${path} is in the way of a file. Move it`);
+    }
+    let nearest = ".";
+    for (const folder of foldersOf(path).reverse()) {
+      const holder = isGone(folder) ? undefined : await this.#look(folder);
+      if (!holder) break;
+      if (!holder.isDirectory()) throw new Error(`The file ${folder} is in the way of a folder. Move it`);
+      nearest = folder;
+    }
+    await access(join(this.#root, nearest), constants.W_OK).catch((cause) => {
+      throw new Error(`The folder ${nearest} cannot be written. Change its permissions`, { cause });
+    });
+  }
+
+  #look(path: string): Promise<Stats | undefined> {
+    return lstat(join(this.#root, path)).catch(ignore);
+  }
+}
+
+/** A submodule's files are not ours to change. */
+export function isOurs({ before, after }: Difference): boolean {
+  return before.mode !== MODES.submodule || after.mode !== MODES.submodule;
+}
+
+export function isKept({ after }: Difference): boolean {
+  return after.mode !== MODES.absent;
+}
+
+/** The nearest first. */
+export function foldersOf(path: string): string[] {
+  const folder = posix.dirname(path);
+  return folder === "." ? [] : [folder, ...foldersOf(folder)];
+}

@@ -1,0 +1,45 @@
+// How an attempt or a run ends.
+
+import * as v from "valibot";
+
+export const ErrorCode = v.picklist([
+  "AGENT_FAILED",
+  "AGENT_TIMEOUT",
+  "BUDGET_EXHAUSTED",
+  "CANCELLED",
+  "CONFIG_ERROR",
+  "INTERNAL_ERROR",
+  "INTERRUPTED",
+  "INVALID_METADATA",
+  "INVALID_SCHEMA",
+  "INVALID_SETTINGS",
+  "RESULT_INVALID",
+  "RUN_NOT_FOUND",
+  "UNKNOWN_AGENT_TYPE",
+  "UNKNOWN_MODEL",
+  "UNKNOWN_TOOL",
+  "VERIFY_FAILED",
+  "WORKER_CRASHED",
+  "WORKTREE_FAILED",
+]);
+export type ErrorCode = v.InferOutput<typeof ErrorCode>;
+
+/** An error as data: how it is stored, and how it crosses a port, where a thrown error would lose its code. */
+export const Failure = v.object({ code: ErrorCode, message: v.string() });
+export type Failure = v.InferOutput<typeof Failure>;
+
+export const Ending = v.variant("state", [
+  v.object({ state: v.literal("completed"), value: v.unknown() }),
+  /**
+   * `cause` is for programs, where the code does not tell enough. `provider` is a fault that may pass, and
+   * `baseline` a failure of the verify command that an untouched worktree has too.
+   */
+  v.object({
+    state: v.literal("failed"),
+    error: Failure,
+    cause: v.optional(v.picklist(["costCap", "account", "unreachable", "request", "model", "provider", "baseline"])),
+  }),
+  v.object({ state: v.literal("stopped") }),
+]);
+export type Ending = v.InferOutput<typeof Ending>;
+export type Failed = Extract<Ending, { state: "failed" }>;

@@ -1,0 +1,24 @@
+import { setImmediate as nextTurn } from "node:timers/promises";
+import { expect } from "chai";
+import { inBundles } from "../../lib/shared/bundles.ts";
+
+describe("messages in bundles", () => {
+  it("arrive once each and in order, in few sends, by the next turn", async () => {
+    const [sends, received] = [[], []];
+    let deliver;
+    const port = inBundles({
+      send(bundle) {
+        sends.push(bundle.length);
+        deliver(bundle);
+      },
+      listen(receive) {
+        deliver = receive;
+      },
+    });
+    port.listen((message) => received.push(message));
+    const messages = Array.from({ length: 70 }, (_, n) => n);
+    for (const message of messages) port.send(message);
+    await nextTurn();
+    expect([received, sends]).to.eql([messages, [32, 32, 6]]);
+  });
+});

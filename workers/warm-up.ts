@@ -1,0 +1,81 @@
+import { devNull } from "node:os";
+import { dirname } from "node:path";
+import { fileURLToPath } from "node:url";
+import type { Api, Model } from "@earendil-works/pi-ai";
+import type { Sdk } from "../lib/shared/pi.ts";
+import type { AttemptHost } from "../protocol/endpoints.ts";
+import type { Job } from "../protocol/job.ts";
+import type { Ending } from "../protocol/outcome.ts";
+import { Attempt } from "./attempt.ts";
+import { PartialMessage } from "./relay/partial-message.ts";
+
+const EXTENSION = fileURLToPath(new URL("empty-extension.js", import.meta.url));
+const MODEL = {
+  id: "rehearsal",
+  provider: "rehearsal",
+  api: "rehearsal",
+  contextWindow: 1e6,
+  input: ["text"],
+} as Model<Api>;
+
+/**
+ * A worker's first attempt costs a tenth of a second more than its later ones, in imports and compilation.
+ * One that booted ahead of its run pays that here, in an attempt that calls no model and loads nothing of the user's.
+ */
+export async function warmUp(sdk: Sdk): Promise<Ending | undefined> {
+  let outcome: Ending | undefined;
+  const read = { type: "toolCall" as const, id: "read", name: "read", arguments: { path: EXTENSION } };
+  const replies = [[read], [{ type: "text" as const, text: "Ready." }]];
+  const nothing = async (): Promise<undefined> => undefined;
+  const host: AttemptHost = {
+    stream: async () => ({ message: { ...new PartialMessage(MODEL).message, content: replies.shift() ?? [] } }),
+    async settle(result) {
+      outcome = result;
+      return true;
+    },
+    report: nothing,
+    callRuntime: nothing,
+    delegate: async () => ({ content: [], details: undefined }),
+    ask: nothing,
+    checkToolCall: async () => ({}),
+    holdFile: nothing,
+    cancel: nothing,
+  };
+  await new Attempt(sdk, jobIn(dirname(EXTENSION)), host).run();
+  return outcome;
+}
+
+function jobIn(directory: string): Job {
+  const switches = { noExtensions: true, noSkills: true, noMcp: false, noContextFiles: true };
+  return {
+    runId: "rehearsal",
+    sessionName: "rehearsal",
+    session: {
+      agentDir: directory,
+      projectDir: directory,
+      trusted: false,
+      hasUI: false,
+      model: MODEL,
+      thinking: "off",
+      parentTools: { active: ["read", "bash", "edit", "write"], indirect: [], pendingNamespaces: [] },
+      parentFlags: {
+        ...switches,
+        extensions: [EXTENSION, "builtin:codemode", "builtin:tool-search"],
+        skills: [],
+        extensionFlags: [],
+      },
+      selectors: [],
+      contextFiles: [],
+    },
+    cwd: directory,
+    env: { ...process.env },
+    catalog: [],
+    task: { text: "Rehearse.", since: 0 },
+    steering: { held: 0, later: [] },
+    delegation: [],
+    transcriptPath: devNull,
+    logPath: devNull,
+    graceMs: 1000,
+    isShared: false,
+  };
+}
