@@ -15,7 +15,7 @@ export async function logApplied(git: Git, changes: AppliedChange[]): Promise<vo
   await appendFile(await logOf(git), changes.map((change) => `\n${JSON.stringify(change)}`).join(""));
 }
 
-/** By path, oldest first. It is empty outside a repository. */
+/** Reads the log, grouped by path with the oldest change first. The result is empty outside a repository. */
 export async function readApplied(cwd: string): Promise<Map<string, AppliedChange[]>> {
   const text = await logOf(new Git(cwd))
     .then((log) => readFile(log, "utf8"))

@@ -12,36 +12,36 @@ import { currentFiles } from "./snapshot.ts";
 const MOST_ROUNDS = 5;
 const AT_ONCE = 8;
 
-/** The trees that an apply leads between. It is beside each of its runs' patches before the first file changes. */
-const Journal = v.object({ from: v.string(), to: v.string() });
-type Journal = v.InferOutput<typeof Journal>;
+/** The trees before and after an apply. It is written beside each run's patch before any file changes. */
+const ApplyJournal = v.object({ from: v.string(), to: v.string() });
+type ApplyJournal = v.InferOutput<typeof ApplyJournal>;
 
 /** One run's changes. */
 export interface Work {
   checkout: Checkout;
   changes: Changes;
-  /** Records that they have been applied. */
+  /** Records that the changes have been applied. */
   commit(): Promise<void>;
 }
 
-export type Refusals = Map<Work, SubagentError>;
+export type ApplyRefusals = Map<Work, SubagentError>;
 
-interface Merged {
-  journal: Journal;
+interface ApplyPlan {
+  journal: ApplyJournal;
   accepted: Work[];
-  refusals: Refusals;
+  refusals: ApplyRefusals;
 }
 
 /**
- * Merges each run's changes into the parent's files, in order and whole or not at all, and never touches its index.
- * Call it with the checkout's lock. If it is cut short, the next call finishes the job.
+ * Merges each run's changes into the parent's files, in order and each whole or not at all, and never touches the
+ * index. The caller must hold the repository lock. If the apply is interrupted, the next call completes it.
  */
-export async function applyChanges(root: string, works: Work[]): Promise<Refusals> {
+export async function applyChanges(root: string, works: Work[]): Promise<ApplyRefusals> {
   const git = new Git(root);
   const limit = pLimit(AT_ONCE);
   for (let round = 1; ; round++) {
     let replacement: Replacement | undefined;
-    let merged: Merged;
+    let merged: ApplyPlan;
     try {
       replacement = await Replacement.begin(git);
       merged = await mergeWithFiles(git, works);
@@ -62,30 +62,30 @@ export async function applyChanges(root: string, works: Work[]): Promise<Refusal
   }
 }
 
-/** What `applyChanges` would refuse. No file changes. */
-export async function foreseeRefusals(root: string, works: Work[]): Promise<Refusals> {
+/** A dry run of `applyChanges`: returns what it would refuse, and changes no file. */
+export async function foreseeRefusals(root: string, works: Work[]): Promise<ApplyRefusals> {
   return (await mergeWithFiles(new Git(root), works)).refusals;
 }
 
-/** The files are read once, and each run is merged onto the last in git's store alone. */
-async function mergeWithFiles(git: Git, works: Work[]): Promise<Merged> {
+/** Reads the checkout's files once, then merges each run onto the previous result, using only git objects. */
+async function mergeWithFiles(git: Git, works: Work[]): Promise<ApplyPlan> {
   const limit = pLimit(AT_ONCE);
-  const found = await limit.map(works, async (work) => ({ work, begun: await readJournal(git, work) }));
-  // Runs that began together are finished together.
-  const groups = Map.groupBy(found, ({ work, begun }) => (begun ? JSON.stringify(begun) : work));
-  const refusals: Refusals = new Map();
+  const found = await limit.map(works, async (work) => ({ work, interrupted: await readJournal(git, work) }));
+  // Runs from the same interrupted apply share a journal, and are completed as one change.
+  const groups = Map.groupBy(found, ({ work, interrupted }) => (interrupted ? JSON.stringify(interrupted) : work));
+  const refusals: ApplyRefusals = new Map();
   const readable = await limit.map(groups.values(), async (group) => {
-    const { work, begun } = group[0] as (typeof found)[number];
-    const { from: base, to: theirs } = begun ?? {
+    const { work, interrupted } = group[0] as (typeof found)[number];
+    const { from: base, to: theirs } = interrupted ?? {
       from: work.checkout.base as string,
       to: work.checkout.saved as string,
     };
     const refuse = (cause: unknown): void => {
-      for (const member of group) refusals.set(member.work, refusal(cause, begun));
+      for (const member of group) refusals.set(member.work, refusal(cause, interrupted));
     };
     const differences = await git.differences(base, theirs).catch(refuse);
-    // What was begun has its renames worked out. Each of its files is now as on one side or the other.
-    return differences ? [{ base, theirs, differences, findsRenames: !begun, work, refuse }] : [];
+    // A journal's renames are already resolved, and each of its files is in either the old or the new state.
+    return differences ? [{ base, theirs, differences, findsRenames: !interrupted, work, refuse }] : [];
   });
   const changes = readable.flat();
   const { tree: from } = await currentFiles(git, { evenIfIgnored: changes.flatMap(({ differences }) => differences) });
@@ -102,8 +102,8 @@ async function mergeWithFiles(git: Git, works: Work[]): Promise<Merged> {
   };
 }
 
-function refusal(cause: unknown, begun: Journal | undefined): SubagentError {
-  const state = begun
+function refusal(cause: unknown, interrupted: ApplyJournal | undefined): SubagentError {
+  const state = interrupted
     ? "Some of the files may be new already, and applying again does the rest."
     : "Nothing was changed.";
   return new SubagentError("WORKTREE_FAILED", `${messageOf(cause)}. ${state}`, { cause });
@@ -113,16 +113,16 @@ function journalOf({ changes }: Work): string {
   return `${changes.patch}.applying`;
 }
 
-async function writeJournal(work: Work, journal: Journal): Promise<void> {
+async function writeJournal(work: Work, journal: ApplyJournal): Promise<void> {
   const path = journalOf(work);
   await writeFile(`${path}.new`, JSON.stringify(journal), { mode: 0o600, flush: true });
   await rename(`${path}.new`, path);
 }
 
-/** Nothing refers to its trees, so git may have collected them since. */
-async function readJournal(git: Git, work: Work): Promise<Journal | undefined> {
+/** Reads an interrupted apply's journal. It is ignored if git has garbage-collected its trees, which have no ref. */
+async function readJournal(git: Git, work: Work): Promise<ApplyJournal | undefined> {
   const text = await readFile(journalOf(work), "utf8").catch(ignore);
-  const parsed = v.safeParse(v.pipe(v.string(), v.parseJson(), Journal), text);
+  const parsed = v.safeParse(v.pipe(v.string(), v.parseJson(), ApplyJournal), text);
   if (!parsed.success) return undefined;
   const trees = await Promise.all(Object.values(parsed.output).map((tree) => git.resolve(`${tree}^{tree}`)));
   return trees.every(Boolean) ? parsed.output : undefined;

@@ -3,10 +3,10 @@ import type { Checkout } from "../domain/checkout.ts";
 import { sharedGit } from "./git.ts";
 import { branchTip, deletePrivateRefs, deleteSavedBranch } from "./remove.ts";
 
-/** Their names fit in any system's command line. */
+/** This many branch names fit in the command line of any system. */
 const BRANCHES_AT_ONCE = 100;
 
-/** `deleteSavedBranch` for many, in a few commands. Resolves to git's reason for each that it would not delete. */
+/** Does `deleteSavedBranch` for many checkouts in a few commands. Resolves to the error for each that failed. */
 export async function deleteSavedBranches(
   checkouts: Checkout[],
   { unlessMoved = false } = {},
@@ -15,9 +15,9 @@ export async function deleteSavedBranches(
   const oneByOne = async (some: Checkout[]): Promise<void> => {
     for (const one of some) await deleteSavedBranch(one, { unlessMoved }).catch((error) => refusals.set(one, error));
   };
-  for (const [commonDir, here] of Map.groupBy(checkouts, ({ commonDir }) => commonDir)) {
-    for (let at = 0; at < here.length && existsSync(commonDir); at += BRANCHES_AT_ONCE) {
-      const some = here.slice(at, at + BRANCHES_AT_ONCE);
+  for (const [commonDir, inRepository] of Map.groupBy(checkouts, ({ commonDir }) => commonDir)) {
+    for (let at = 0; at < inRepository.length && existsSync(commonDir); at += BRANCHES_AT_ONCE) {
+      const some = inRepository.slice(at, at + BRANCHES_AT_ONCE);
       await deleteTogether(some, unlessMoved).catch(() => oneByOne(some));
     }
   }
@@ -31,8 +31,8 @@ async function deleteTogether(checkouts: Checkout[], unlessMoved: boolean): Prom
   const tips = new Map(listed.split("\n").map((line) => line.split(" ") as [string, string]));
   const hasMoved = (checkout: Checkout): boolean =>
     tips.has(checkout.branch) && tips.get(checkout.branch) !== branchTip(checkout);
-  const due = checkouts.filter((checkout) => !(unlessMoved && hasMoved(checkout)));
-  const branches = due.map(({ branch }) => branch).filter((branch) => tips.has(branch));
+  const deletable = checkouts.filter((checkout) => !(unlessMoved && hasMoved(checkout)));
+  const branches = deletable.map(({ branch }) => branch).filter((branch) => tips.has(branch));
   if (branches.length > 0) await git.run(["branch", "--delete", "--force", ...branches]);
-  await deletePrivateRefs(due);
+  await deletePrivateRefs(deletable);
 }

@@ -1,4 +1,4 @@
-// Commits as bytes, for a clone on another machine.
+// Git bundles, which carry commits to a clone on another machine.
 
 import { randomUUID } from "node:crypto";
 import { mkdtemp, readFile, rm, stat, writeFile } from "node:fs/promises";
@@ -11,10 +11,10 @@ import { addAll, gitStatus, withIndexCopy } from "./snapshot.ts";
 import { undoSetup } from "./undo-set-up.ts";
 import { addWrittenFiles } from "./written-files.ts";
 
-/** All that `commit` has and `basis` lacks. It is empty if there is nothing. */
+/** Bundles the objects that `commit` has and `basis` lacks. Returns an empty buffer if there are none. */
 export async function bundleOf(git: Git, commit: string, basis: string, limitMiB: number): Promise<Buffer> {
   if (!(await git.run(["rev-list", "--max-count=1", commit, `^${basis}`]))) return Buffer.alloc(0);
-  // A bundle is made of refs.
+  // `git bundle` needs a ref, so the commit gets a temporary one.
   const ref = `refs/subagent-bundles/${randomUUID()}`;
   await git.run(["update-ref", ref, commit]);
   return withScratchFile(async (file) => {
@@ -24,7 +24,7 @@ export async function bundleOf(git: Git, commit: string, basis: string, limitMiB
   }).finally(() => git.run(["update-ref", "-d", ref]));
 }
 
-/** Adds its objects to the repository, and none of its refs. */
+/** Adds the bundle's objects to the repository, but none of its refs. */
 export async function unbundle(git: Git, bundle: Buffer): Promise<void> {
   if (bundle.length === 0) return;
   await withScratchFile(async (file) => {
@@ -33,7 +33,7 @@ export async function unbundle(git: Git, bundle: Buffer): Promise<void> {
   });
 }
 
-/** The tree of a run that is still working. Unlike the final save it changes nothing, so it skips nested repositories. */
+/** The current tree of a running run. It must not change the worktree, so it skips nested repositories. */
 export function treeSoFar(checkout: Checkout, folder: string): Promise<string> {
   return withIndexCopy(sharedGit(checkout).inside(checkout), async (copy) => {
     const { paths, repositories } = await gitStatus(copy);

@@ -1,4 +1,4 @@
-// What a user can do with the changes of settled runs.
+// Applies or discards the changes of settled runs.
 import { existsSync } from "node:fs";
 import { rm } from "node:fs/promises";
 import pLimit from "p-limit";
@@ -17,37 +17,41 @@ export interface Stored {
   write(record: RunRecord): Promise<void>;
 }
 
-type Refusals = Map<Stored, unknown>;
+type ErrorsByRun = Map<Stored, unknown>;
 
-/** The lock would do, but it is not fair, and those who wait for it have to poll. */
-const inTurn = pLimit(1);
+/** Queues this process's calls in order. The repository lock alone would be safe, but is unfair and needs polling. */
+const serially = pLimit(1);
 
 export async function resolveChanges(action: "apply" | "discard", run: Stored): Promise<void> {
   const refusals = await resolveEach(action, [run]);
   if (refusals.has(run)) throw refusals.get(run);
 }
 
-/** Goes on past a run that is refused. Records are read again under the lock, since another process may have been there. */
-export function resolveEach(action: "apply" | "discard", runs: Stored[], { isDryRun = false } = {}): Promise<Refusals> {
-  return inTurn(async () => {
-    const refusals: Refusals = new Map();
+/** Continues after a run fails. Records are read again under the lock, since another process may change them. */
+export function resolveEach(
+  action: "apply" | "discard",
+  runs: Stored[],
+  { isDryRun = false } = {},
+): Promise<ErrorsByRun> {
+  return serially(async () => {
+    const refusals: ErrorsByRun = new Map();
     const checkouts = await forEach(runs, refusals, async ({ checkout }) => checkout);
-    for (const [root = "", here] of Map.groupBy(checkouts.keys(), (run) => checkouts.get(run)?.root)) {
+    for (const [root = "", inCheckout] of Map.groupBy(checkouts.keys(), (run) => checkouts.get(run)?.root)) {
       const work = async (): Promise<void> => {
-        if (action === "apply") await apply(root, here, refusals, isDryRun);
-        else if (!isDryRun) await discard(here, refusals);
+        if (action === "apply") await apply(root, inCheckout, refusals, isDryRun);
+        else if (!isDryRun) await discard(inCheckout, refusals);
       };
-      const commonDir = checkouts.get(here[0] as Stored)?.commonDir;
+      const commonDir = checkouts.get(inCheckout[0] as Stored)?.commonDir;
       await (!isDryRun && commonDir && existsSync(commonDir) ? withRepositoryLock(commonDir, work) : work());
     }
     return refusals;
   });
 }
 
-/** Takes a step for each run that has not been refused. The results are in the runs' order. */
+/** Calls `step` for each run that has not failed yet, and records new failures. Results are in the runs' order. */
 async function forEach<T>(
   runs: Stored[],
-  refusals: Refusals,
+  refusals: ErrorsByRun,
   step: (record: RunRecord, run: Stored) => Promise<T>,
 ): Promise<Map<Stored, T>> {
   const results = await pLimit(AT_ONCE).map(runs, async (run): Promise<[Stored, T][]> => {
@@ -61,7 +65,7 @@ async function forEach<T>(
   return new Map(results.flat());
 }
 
-async function apply(root: string, runs: Stored[], refusals: Refusals, isDryRun: boolean): Promise<void> {
+async function apply(root: string, runs: Stored[], refusals: ErrorsByRun, isDryRun: boolean): Promise<void> {
   const works = await forEach(runs, refusals, workOf);
   if (works.size === 0) return;
   const refused = await (isDryRun ? foreseeRefusals : applyChanges)(root, [...works.values()]);
@@ -84,8 +88,8 @@ async function workOf(record: RunRecord, { write }: Stored): Promise<Work> {
   return { checkout, changes, commit: () => write({ ...record, changes: { ...changes, applied: true } }) };
 }
 
-/** Also removes a worktree that was kept. */
-async function discard(runs: Stored[], refusals: Refusals): Promise<void> {
+/** Deletes the runs' branches and patches, and any worktree that was kept. */
+async function discard(runs: Stored[], refusals: ErrorsByRun): Promise<void> {
   const checkouts = await forEach(runs, refusals, async ({ id, checkout }): Promise<Checkout> => {
     if (!checkout) throw new SubagentError("WORKTREE_FAILED", `Run ${id} has no saved changes.`);
     if (checkout.phase !== "removed") await removeWorktree(checkout);

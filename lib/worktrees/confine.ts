@@ -10,11 +10,11 @@ import { clip } from "../text/wording.ts";
 import { adminDirectory } from "./environment.ts";
 import { isInside, Redirects } from "./redirects.ts";
 
-/** Why the command may not run, with the path to use instead. Undefined if it may. */
+/** Says why the command may not run, and which path to use instead. Undefined if the command is allowed. */
 export async function refusalOf(command: string, checkout: Checkout, cwd: string): Promise<string | undefined> {
   const { path: own, root, commonDir } = checkout;
   const exempt = [own, adminDirectory(checkout)].map((from) => ({ from, to: from }));
-  // The user's repository is as much theirs as their files are.
+  // The user's git directory is protected like their files, so its exemption is dropped here.
   const given = (checkout.redirects ?? [{ from: root, to: own }]).filter(({ from }) => from !== commonDir);
   const redirects = new Redirects([...given, ...exempt]);
   const plain = command.replace(/(?<![\w/])~(?=\/)|\$HOME\b|\$\{HOME\}/g, homedir).replace(/\\(?= )|["']/g, "");
@@ -23,7 +23,7 @@ export async function refusalOf(command: string, checkout: Checkout, cwd: string
 
   const realOwn = await realPath(own);
   for (const { word, path: named } of pathsNamedBy(command, cwd)) {
-    // A plain word can lead out of the worktree only through a link, and links to the checkout are redirected.
+    // A path inside the worktree can lead out only through a link, and links to the checkout are redirected.
     const path = isInside(own, named) ? realOwn : await realPath(named);
     const instead = isInside(realOwn, path) ? undefined : (inOtherWorktree(path, realOwn) ?? redirects.path(path));
     if (instead) return refuse(word, instead);

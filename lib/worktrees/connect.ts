@@ -1,4 +1,4 @@
-// What `git worktree add` leaves undone, in repositories that are not plain.
+// Set-up that `git worktree add` omits, for repositories with filters or with unusual configuration.
 import { readdir, readFile, realpath, symlink } from "node:fs/promises";
 import { join } from "node:path";
 import type { Checkout } from "../domain/checkout.ts";
@@ -6,11 +6,11 @@ import { ignore, SubagentError } from "../shared/errors.ts";
 import { adminDirectory } from "./environment.ts";
 import { Git } from "./git.ts";
 
-/** What git itself keeps in its directory, and what Git LFS finds there by itself. */
+/** Entries of the git directory that need no link: git's own, ours, and those that Git LFS finds by itself. */
 const KNOWN =
   /^([A-Z_]+|.*\.lock|branches|common(dir)?|config.*|description|fsmonitor.*|gc\..*|gitdir|hooks|(shared)?index.*|info|lfs|locked|logs|lost-found|modules|objects|packed-refs.*|rebase-.*|refs|reftable|remotes|rr-cache|sequencer|shallow|subagent-.*|worktrees)$/;
 
-/** A filter such as git-crypt keeps its key in the git directory, and a worktree has a directory of its own. */
+/** A filter such as git-crypt reads its key from the git directory, so such files are linked into the worktree's. */
 export async function linkFilterFiles(parent: Git, checkout: Checkout): Promise<void> {
   const filters = await parent.run(["config", "--name-only", "--get-regexp", "^filter\\."], { allow: 1 });
   if (filters.split("\n").every((key) => !key || key.startsWith("filter.lfs."))) return;
@@ -23,11 +23,12 @@ export async function linkFilterFiles(parent: Git, checkout: Checkout): Promise<
 }
 
 /**
- * Proves that a plain `git` in the worktree acts on the worktree. With `extensions.worktreeConfig`, it inherits
- * `core.worktree` and `core.bare`, and from a submodule it would then take the repository itself for its files.
+ * Ensures that a plain `git` in the worktree acts on the worktree. With `extensions.worktreeConfig`, a worktree
+ * inherits `core.worktree` and `core.bare`, and a submodule's worktree would then treat the repository itself as its
+ * files.
  */
 export async function proveTopLevel(checkout: Checkout): Promise<void> {
-  // Most repositories set neither, which shows without a command.
+  // Most repositories set neither key, and reading the files shows that without starting git.
   const inherited = [join(adminDirectory(checkout), "config.worktree"), join(checkout.commonDir, "config")];
   const texts = await Promise.all(inherited.map((file) => readFile(file, "utf8").catch(() => "")));
   if (!texts.some((text) => /worktree|bare\s*(?!\s|=\s*false)|include/i.test(text))) return;

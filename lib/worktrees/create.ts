@@ -19,19 +19,19 @@ import { usersStashes } from "./stashes.ts";
 
 const SLUG_LIMIT = 32;
 
-/** One registration at a time, since each reads the others' half-written files. The slow checkouts run together. */
-const inTurn = pLimit(1);
+/** Serialises `git worktree add`, which reads other worktrees' half-written files. Checking out stays concurrent. */
+const serially = pLimit(1);
 /** For each repository, the snapshot being taken and the one that later launches share. */
 const snapshots = new Map<string, { current: Promise<string>; next?: Promise<string> }>();
 
-/** Names the worktree. The name is only a hint for people: the run's ID is what keeps it apart. */
+/** Names the worktree and its branch. `name` is only a hint for people: the run's ID makes the result unique. */
 export function nameCheckout(name: string, runId: string, repository: Repository, storageDir: string): Checkout {
   const words = name
     .normalize("NFKD")
     .replace(/\p{M}/gu, "")
     .toLowerCase()
     .match(/[a-z0-9]+/g) ?? ["work"];
-  // No slash, or a branch called "subagent" would block them all.
+  // The name has no slash, because an existing branch called "subagent" would block every "subagent/..." branch.
   const branch = ["subagent", words.join("-").slice(0, SLUG_LIMIT), runId.slice(0, 13)].join("-");
   return { ...repository, branch, path: join(storageDir, "worktrees", branch), phase: "creating" };
 }
@@ -49,7 +49,7 @@ export async function createWorktree(
   const start = resume ? await resolveWork(git, resume) : base;
   const paths = slotPaths(slot.path);
   const fill = async (): ReturnType<typeof populate> => {
-    // A commit of uncommitted files is never on a branch, even while the run lasts.
+    // A snapshot of the user's uncommitted files must never be on a branch, so HEAD is detached if there is one.
     await register(
       git,
       checkout.path,
@@ -62,7 +62,7 @@ export async function createWorktree(
     if (slot.isReused) await takeFiles(checkout, paths);
     await symlink(checkout.path, paths.tree, "junction");
     await checkOut(git, checkout);
-    // Git compares the index's own time with its entries', to catch an edit made in the same instant.
+    // Keep the timestamp: git compares it with the entries' times to detect an edit made in the same instant.
     await cp(join(adminDirectory(checkout), "index"), paths.index, { preserveTimestamps: true });
     return populate(git.inside(checkout), checkout, preparation);
   };
@@ -84,14 +84,14 @@ export async function createWorktree(
   return { ...ready, phase: "ready" };
 }
 
-/** A worktree with only the files that git tracks, outside the pool. */
+/** Creates a worktree outside the pool, with only the files that git tracks. */
 export async function createPlainWorktree(checkout: Checkout, commit: string): Promise<void> {
   const git = new Git(checkout.root);
   await register(git, checkout.path, ["--detach"], commit);
   await checkOut(git, checkout);
 }
 
-/** A launch never takes a snapshot that began before it, which could lack the parent's last edit. */
+/** Concurrent launches share a snapshot, but never one begun before the launch, which could miss the latest edit. */
 function sharedSnapshot(root: string, storageDir: string): Promise<string> {
   const start = (): Promise<string> => {
     const entry: { current: Promise<string>; next?: Promise<string> } = { current: snapshotOf(root, storageDir) };
@@ -106,7 +106,7 @@ function sharedSnapshot(root: string, storageDir: string): Promise<string> {
   return busy.next;
 }
 
-/** HEAD, or a commit on top of it with the parent's uncommitted work. */
+/** Returns HEAD, or a new commit on top of it if the parent has uncommitted work. */
 export function snapshotOf(root: string, storageDir: string): Promise<string> {
   const skip = `${relative(root, storageDir).replaceAll("\\", "/")}/`;
   return commitCurrentFiles(new Git(root), SNAPSHOT_SUBJECT, { skip });
@@ -116,7 +116,7 @@ export function snapshotOf(root: string, storageDir: string): Promise<string> {
 async function register(git: Git, path: string, flags: string[], start: string, signal?: AbortSignal): Promise<void> {
   await mkdir(dirname(path), { recursive: true, mode: 0o700 });
   const add = ["worktree", "add", "--quiet", "--no-checkout", ...flags, path, start];
-  await inTurn(() => pRetry(() => git.run(add), { retries: 5, minTimeout: 20, randomize: true, signal }));
+  await serially(() => pRetry(() => git.run(add), { retries: 5, minTimeout: 20, randomize: true, signal }));
 }
 
 /**

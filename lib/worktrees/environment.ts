@@ -7,10 +7,10 @@ import { withFirst } from "../processes/search-path.ts";
 import { Redirects } from "./redirects.ts";
 import { slotPaths } from "./slot.ts";
 
-/** Git obeys these over the working directory, so they would aim a command at the user's own tree or index. */
+/** These variables override git's working directory, so they would point a command at the user's tree or index. */
 const GIT_LOCATIONS =
   /^GIT_(DIR|WORK_TREE|INDEX_FILE|COMMON_DIR|OBJECT_DIRECTORY|NAMESPACE|PREFIX|DIFF_OPTS|\w+_PATHSPECS)$/;
-/** These name the user's or Pi's own files, even if those lie in the checkout. */
+/** These variables name the user's or Pi's own files, so they are kept even if they point into the checkout. */
 const NEVER_REDIRECTED = /^(HOME|USERPROFILE|PI_\w+)$/;
 const WRAPPER_FOLDER = packageFile("lib/worktrees/bin");
 const PYTHON_FOLDER = packageFile("lib/worktrees/python");
@@ -20,8 +20,8 @@ export function withoutGitLocations(env: NodeJS.ProcessEnv): NodeJS.ProcessEnv {
 }
 
 /**
- * For commands that run in a worktree. No variable leads to the user's checkout, and their git finds no repository above
- * the worktree and has a stash and settings of its own. `path` is where its files are now.
+ * The environment for commands in a worktree. No variable points to the user's checkout, and git finds no repository
+ * above the worktree and has its own stash and settings. `path` is the current location of the worktree's files.
  */
 export function environmentIn(checkout: Checkout, path: string = checkout.path): NodeJS.ProcessEnv {
   const redirects = new Redirects(checkout.redirects ?? []).renaming(checkout.path, path);
@@ -47,7 +47,7 @@ export function environmentIn(checkout: Checkout, path: string = checkout.path):
   };
 }
 
-/** Where git keeps a worktree's HEAD and index. It takes the name of the directory, which is unique. */
+/** The directory where git keeps a worktree's HEAD and index. Git names it after the worktree's unique folder. */
 export function adminDirectory({ commonDir, path }: Checkout): string {
   return join(commonDir, "worktrees", basename(path));
 }
@@ -59,7 +59,7 @@ function redirectValue(value: string, redirects: Redirects): string {
   return isLeftOut ? value : redirects.text(value);
 }
 
-/** Cargo judges a build by files' times alone, so in a shared directory one tree's build passes for another's. */
+/** Whether Cargo's output directory may be shared. Cargo compares only file times, so it would mix up trees' builds. */
 function sharesCargoOutput({ root, source = root }: Checkout): boolean {
   const { CARGO_HOME = join(homedir(), ".cargo"), ...env } = process.env;
   if (env.CARGO_TARGET_DIR ?? env.CARGO_BUILD_TARGET_DIR ?? env.CARGO_BUILD_BUILD_DIR) return true;
@@ -76,7 +76,7 @@ function gitSettingsOf(checkout: Checkout): [key: string, value: string][] {
   // bin/git writes the run's `git config` to this file.
   const own = join(adminDirectory(checkout), "subagent-config");
   const settings: [string, string][] = [[`includeIf.gitdir:**/worktrees/${basename(checkout.path)}.path`, own]];
-  // A worktree lies deeper than the user's own tree, and git on Windows stops at 260 characters unless it is told.
+  // A worktree's paths are longer than the checkout's, and git on Windows stops at 260 characters by default.
   return process.platform === "win32" ? [...settings, ["core.longpaths", "true"]] : settings;
 }
 

@@ -1,6 +1,6 @@
-// What an ignored file is for, as far as its name tells.
+// Classifies ignored files by their names.
 
-/** Directories of other people's packages. */
+/** Directories of third-party packages. */
 const DEPENDENCIES = /^(node_modules|bower_components|\.pnpm-store|\.yarn|\.?venv|site-packages|vendor|target|Pods)$/;
 
 const CACHE =
@@ -38,8 +38,8 @@ export function isInstallRecord(path: string): boolean {
 }
 
 /**
- * Whether the checkout's path, found in this ignored file, means the checkout. In a package's own code it does not. Nor
- * need it in build output if the checkout is a directory such as /app, which may as well be a URL's path.
+ * Whether the checkout's path, if it appears in this ignored file, refers to the checkout and should be rewritten. It
+ * does not in third-party code. In build output, a short path such as /app is left alone, since it may be a URL's path.
  */
 export function mayNameCheckout(path: string, checkout: string): boolean {
   if (isInstallRecord(path)) return true;
@@ -60,7 +60,10 @@ export function isAgentConfiguration(path: string): boolean {
   return path.split("/").some((name) => AGENT_CONFIGURATION.test(name));
 }
 
-/** Agent configuration, the files at the top of the repository, and hidden files that no package manager or build made. */
+/**
+ * Whether a permission check may read this path: agent configuration, or a top-level or hidden file that is not among
+ * dependencies or caches.
+ */
 export function mayHoldPolicy(path: string, isDirectory: boolean): boolean {
   const names = path.split("/");
   if (names.some((name) => isDependencyDirectory(name) || isCache(name))) return isAgentConfiguration(path);

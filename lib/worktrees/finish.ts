@@ -10,13 +10,13 @@ import { rewind } from "./rewind.ts";
 import { saveChanges } from "./save.ts";
 import { warnOfMissingStashes } from "./stashes.ts";
 
-const KEPT = "The worktree was kept";
-const STRAYS =
+const KEPT_WARNING = "The worktree was kept";
+const STRAY_COMMITS_WARNING =
   "The subagent left work in a stash or on a detached HEAD. It is in the branch's history, and not in the patch.";
 
 /**
- * Saves first, and only then removes the worktree or gives it back to its pool. Whatever fails, the record that it
- * returns lets a later manager go on.
+ * Saves the run's work, and only then removes the worktree or returns it to its pool. If a step fails, the returned
+ * record lets a later manager finish the job.
  */
 export async function finishWorktree(
   start: RunRecord,
@@ -24,13 +24,13 @@ export async function finishWorktree(
   commit: (record: RunRecord) => Promise<void>,
   pool?: { worktrees: WorktreePool; isReusable: boolean },
 ): Promise<RunRecord> {
-  const warnings = start.warnings?.filter((warning) => !warning.startsWith(KEPT));
+  const warnings = start.warnings?.filter((warning) => !warning.startsWith(KEPT_WARNING));
   let record: RunRecord = { ...start, warnings: warnings?.length ? warnings : undefined };
   const { beforeVerify, ...checkout } = start.checkout as Checkout;
   record.checkout = checkout;
   try {
     if (checkout.phase === "ready") {
-      // Its owner died while the verify command ran.
+      // `beforeVerify` is still set if the run's owner died during the verify command. Undo that command's changes.
       if (beforeVerify) await rewind(checkout, beforeVerify).catch(ignore);
       const message = `Work of subagent ${record.label ?? record.id}`.replaceAll("\0", "");
       const { checkout: saved, changes, unsaved, hasStrays } = await saveChanges(checkout, folder, message);
@@ -44,7 +44,7 @@ export async function finishWorktree(
         checkout.saved &&
         (await sharedGit(checkout).changedFiles(checkout.saved, saved.saved as string)).length === 0;
       record = { ...record, changes: isKnown ? record.changes : changes, ignoredFiles, checkout: saved };
-      const notes = [...lost, ...(hasStrays ? [STRAYS] : []), ...(await warnOfMissingStashes(checkout))];
+      const notes = [...lost, ...(hasStrays ? [STRAY_COMMITS_WARNING] : []), ...(await warnOfMissingStashes(checkout))];
       if (notes.length > 0) record.warnings = [...new Set([...(record.warnings ?? []), ...notes])];
       if (unsaved.length > 0) {
         throw new Error(
@@ -76,7 +76,7 @@ export async function finishWorktree(
     return {
       ...record,
       worktree: { path, branch },
-      warnings: [...(record.warnings ?? []), `${KEPT}: ${messageOf(error)}.`],
+      warnings: [...(record.warnings ?? []), `${KEPT_WARNING}: ${messageOf(error)}.`],
     };
   }
 }

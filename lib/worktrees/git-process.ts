@@ -14,11 +14,11 @@ export interface GitCall {
 export interface GitResult {
   exitCode: number | undefined;
   stdout: string;
-  /** Git's complaint, or why it could not be started. */
+  /** Git's error output, or the reason why git could not be started. */
   stderr: string;
 }
 
-// Or Windows would prefer a git.exe in the repository to the one on PATH.
+// Without this variable, Windows would prefer a git.exe in the repository to the one on PATH.
 process.env.NoDefaultCurrentDirectoryInExePath = "1";
 
 const running = new Set<ChildProcess>();
@@ -28,7 +28,7 @@ process.on("exit", () => {
 
 export const connection: unknown = serveCalls(runGit);
 
-/** Without execa, whose set-up for each command costs more than most of these commands do. */
+/** Uses `execFile` and not execa, whose overhead for each command is more than most of these commands take. */
 function runGit({ args, cwd, env, input }: GitCall, signal: AbortSignal): Promise<GitResult> {
   return new Promise((resolve) => {
     const child = execFile(

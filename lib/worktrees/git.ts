@@ -19,7 +19,7 @@ const CONFIG = [
   "core.ignoreStat=false",
   "core.longpaths=true",
   "core.splitIndex=false",
-  // Its threads cost more CPU than they save on a local disk, and a batch keeps every core busy.
+  // Preloading uses threads that cost more CPU than they save on a local disk, and a batch keeps every core busy.
   "core.preloadIndex=false",
   "core.safecrlf=false",
   "core.packedRefsTimeout=10000",
@@ -51,16 +51,16 @@ export interface Difference {
   after: { mode: string; object: string };
 }
 
-/** By the PATH that found that git. */
+/** Cached git versions, keyed by the PATH on which that git was found. */
 const versions = new Map<string | undefined, string>();
 
-interface Options {
+interface GitCommandOptions {
   input?: string;
-  /** An exit code that is an answer, not a failure. */
+  /** A non-zero exit code that is a valid result and not a failure. */
   allow?: number;
 }
 
-/** Git in one place. A command that fails always rejects, so it can never be read as "no changes". */
+/** Runs git in one directory. A failed command always rejects, so it is never mistaken for "no changes". */
 export class Git {
   readonly cwd: string;
   readonly #env: NodeJS.ProcessEnv;
@@ -74,12 +74,12 @@ export class Git {
     this.#config = config;
   }
 
-  /** The same place, with more variables. */
+  /** Returns a copy with more environment variables. */
   with(env: NodeJS.ProcessEnv): Git {
     return new Git(this.cwd, { ...this.#env, ...env }, this.#signal, this.#config);
   }
 
-  /** The same place, with more settings, each as `key=value`. */
+  /** Returns a copy with more git settings, each as `key=value`. */
   configured(...settings: string[]): Git {
     const config = [...this.#config, ...settings.flatMap((setting) => ["-c", setting])];
     return new Git(this.cwd, this.#env, this.#signal, config);
@@ -89,7 +89,7 @@ export class Git {
     return new Git(workTree, { ...this.#env, GIT_DIR: gitDir, GIT_WORK_TREE: workTree }, this.#signal, this.#config);
   }
 
-  /** Inside a run's worktree. It is named outright, since the agent may have removed or replaced its `.git` file. */
+  /** Returns a copy for a run's worktree. It sets GIT_DIR, since the agent may have changed the `.git` file. */
   inside(checkout: Checkout): Git {
     const git = this.at(adminDirectory(checkout), checkout.path);
     // We checked these files out ourselves, so their modes and times can be trusted whatever the user's own disk does.
@@ -97,7 +97,7 @@ export class Git {
     return process.platform === "win32" ? git : git.configured(...trusted);
   }
 
-  async attempt(args: string[], { input = "", allow }: Options = {}): Promise<GitResult> {
+  async attempt(args: string[], { input = "", allow }: GitCommandOptions = {}): Promise<GitResult> {
     const env = { ...withoutGitLocations(process.env), ...ENVIRONMENT, ...this.#env };
     const call = { args: [...CONFIG, ...this.#config, ...args], cwd: this.cwd, env, input };
     const result = await helper.run(call, this.#signal);
@@ -105,7 +105,7 @@ export class Git {
     throw new SubagentError("WORKTREE_FAILED", `git ${args[0]} failed: ${clip(result.stderr, 2000)}`);
   }
 
-  async run(args: string[], options?: Options): Promise<string> {
+  async run(args: string[], options?: GitCommandOptions): Promise<string> {
     return (await this.attempt(args, options)).stdout;
   }
 
@@ -126,12 +126,12 @@ export class Git {
     return (await this.version()).localeCompare(version, "en", { numeric: true }) >= 0;
   }
 
-  /** For a command with `-z`. */
-  async list(args: string[], options?: Options): Promise<string[]> {
+  /** Runs a command that has `-z`, and splits its output at the NULs. */
+  async list(args: string[], options?: GitCommandOptions): Promise<string[]> {
     return (await this.run(args, options)).split("\0").filter(Boolean);
   }
 
-  /** Undefined when the name stands for nothing. */
+  /** Resolves a revision to its object ID, or to undefined if it does not exist. */
   async resolve(name: string): Promise<string | undefined> {
     return (await this.run(["rev-parse", "--quiet", "--verify", name], { allow: 1 })) || undefined;
   }
@@ -142,7 +142,7 @@ export class Git {
     });
   }
 
-  /** Several names in one command. */
+  /** Resolves several revisions with one git command. */
   async resolveAll(names: string[]): Promise<(string | undefined)[]> {
     const lines = await this.run(["cat-file", "--batch-check=%(objectname)"], { input: `${names.join("\n")}\n` });
     return lines.split("\n").map((line) => (line.includes(" ") ? undefined : line));
@@ -195,12 +195,12 @@ export class Git {
   }
 }
 
-/** For objects and refs. It works even when the parent's own worktree has gone. */
+/** Git in the common directory, for objects and refs. It works even if the parent's worktree has been removed. */
 export function sharedGit({ commonDir }: Checkout): Git {
   return new Git(commonDir, { GIT_DIR: commonDir });
 }
 
-/** Git with an index of its own, which is never sparse, in a directory that lasts as long as the work. */
+/** Calls `work` with a temporary index, which is never sparse, in a directory that is removed afterwards. */
 export async function withScratchIndex<T>(git: Git, work: (git: Git, directory: string) => Promise<T>): Promise<T> {
   const directory = await mkdtemp(join(tmpdir(), "subagent-index-"));
   const whole = git.configured("core.sparseCheckout=false", "index.sparse=false");

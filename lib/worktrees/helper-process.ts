@@ -56,7 +56,7 @@ export class HelperProcess<Call, Result> {
   }
 
   #start(): Connection<Call, Result> {
-    // In a group of its own, so that Ctrl-C stops a batch without cutting short the saving of its worktrees.
+    // The helper has its own process group, so that Ctrl-C stops a batch without interrupting the saving of worktrees.
     const child = fork(packageFile(`dist/${this.#entry}.js`), {
       cwd: tmpdir(),
       execArgv: this.#execArgv,
@@ -70,7 +70,7 @@ export class HelperProcess<Call, Result> {
   }
 }
 
-/** The helper's own side. It exits with its caller. Keep the result: comlink hangs up when it is collected. */
+/** Serves calls in the helper until its caller disconnects. Keep the result: comlink closes if it is collected. */
 export function serveCalls<Call, Result>(perform: (call: Call, signal: AbortSignal) => Promise<Result>): unknown {
   const running = new Map<number, AbortController>();
   const api: HelperApi<Call, Result> = {
@@ -85,12 +85,12 @@ export function serveCalls<Call, Result>(perform: (call: Call, signal: AbortSign
   return connect(ipcPort(process), api);
 }
 
-/** An idle helper keeps no program alive. */
+/** Counts the calls in progress. An idle helper is unreferenced, so that it does not keep this process alive. */
 function countCall(connection: Omit<Connection<never, never>, "api">, change: 1 | -1): void {
   const { child } = connection;
   connection.calls += change;
   clearTimeout(connection.idleTimer);
-  // Bun's channel has no such methods.
+  // The calls are optional because Bun's channel has no `ref` or `unref`.
   for (const handle of [child, child.channel]) handle?.[connection.calls > 0 ? "ref" : "unref"]?.();
   if (connection.calls === 0)
     connection.idleTimer = setTimeout(() => child.connected && child.disconnect(), IDLE_MS).unref();

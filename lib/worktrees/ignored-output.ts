@@ -27,7 +27,7 @@ export async function keepIgnoredOutput(
   };
 }
 
-/** From then until now. The times of files come from a coarser clock, which lags by a few milliseconds. */
+/** The interval from `startedAt` to now. It starts a little early, since the clock for file times lags behind. */
 export function commandTime(startedAt: number): [start: number, end: number] {
   return [startedAt - CLOCK_LAG_MS, Date.now()];
 }

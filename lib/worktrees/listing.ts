@@ -4,7 +4,7 @@ import { isInstallRecord, isLockfile } from "./file-kinds.ts";
 import { runFileTask } from "./files/client.ts";
 import { Git, MODES } from "./git.ts";
 
-export interface Files {
+export interface WorktreeFiles {
   /** What git has checked out in the worktree. */
   tracked: string[];
   /** What git ignores in the source. A directory stands for all that is in it. */
@@ -15,15 +15,15 @@ export interface Files {
   mayLeadBack: boolean;
 }
 
-/** Lists a worktree and its source, and on the way checks out each submodule that the source has initialised. */
-export async function listFiles(git: Git, source: string): Promise<Files> {
+/** Lists the files of a worktree and its source. It also checks out each submodule that the source has initialised. */
+export async function listFiles(git: Git, source: string): Promise<WorktreeFiles> {
   const [entries, ignored] = await Promise.all([
     git.list(["ls-files", "-z", "-t", "--stage"]),
     listIgnored(new Git(source)),
   ]);
-  const files: Files = { tracked: [".git"], ignored, lockfiles: [], mayLeadBack: false };
+  const files: WorktreeFiles = { tracked: [".git"], ignored, lockfiles: [], mayLeadBack: false };
   for (const entry of entries) {
-    // A sparse checkout leaves these out.
+    // "S" marks a file that a sparse checkout leaves out.
     if (entry.startsWith("S")) continue;
     const path = entry.slice(entry.indexOf("\t") + 1);
     if (isLockfile(path)) files.lockfiles.push(entry);
@@ -40,17 +40,17 @@ export async function listFiles(git: Git, source: string): Promise<Files> {
   return files;
 }
 
-/** A directory stands for all that is in it. */
+/** Lists the paths that git ignores. An ignored directory is listed without its contents. */
 export async function listIgnored(git: Git): Promise<string[]> {
   return outermost(await git.list(["ls-files", "-z", "--others", "--ignored", "--exclude-standard", "--directory"]));
 }
 
-/** A clone that borrows the objects of the user's, so it needs no network. Without those, the directory stays empty. */
+/** Clones a submodule from the user's copy, with no network. If that lacks the commit, the directory stays empty. */
 async function checkOutSubmodule(
   path: string,
   source: string,
   commit: string,
-): Promise<Pick<Files, "tracked" | "ignored">> {
+): Promise<Pick<WorktreeFiles, "tracked" | "ignored">> {
   await runFileTask("emptyDirectory", path);
   const original = new Git(source);
   if (!existsSync(join(source, ".git")) || !(await original.resolve(`${commit}^{commit}`)))
@@ -64,7 +64,7 @@ async function checkOutSubmodule(
   return listFiles(git, source);
 }
 
-/** Git may list both a directory and what is in it. */
+/** Drops the paths that are inside a listed directory, since git may list both a directory and its contents. */
 function outermost(sorted: string[]): string[] {
   let directory = "\0";
   return sorted.flatMap((path) => {

@@ -7,11 +7,12 @@ import { describeOwner, isDead, newOwner } from "../processes/owners.ts";
 import { ignore, SubagentError } from "../shared/errors.ts";
 
 const POLL_MS = 25;
-const PATIENCE_MS = 120_000;
+const LOCK_TIMEOUT_MS = 120_000;
 
 /**
- * Lets one process at a time change a repository's checkouts, whichever store it uses. The lock is a folder that holds
- * its owner's file: a rename can replace only an empty folder, and only a dead owner's own file is ever removed.
+ * Lets one process at a time change a repository's checkouts, whichever store it uses. The lock is a folder with a file
+ * that names its owner. It is taken by renaming a new folder onto it, which fails unless it is empty or absent. A
+ * waiting process removes the file only if its owner is dead or it cannot be read.
  */
 export async function withRepositoryLock<T>(commonDir: string, work: () => Promise<T>): Promise<T> {
   const lock = join(commonDir, "subagent-apply");
@@ -20,7 +21,7 @@ export async function withRepositoryLock<T>(commonDir: string, work: () => Promi
   try {
     await mkdir(draft);
     await writeFile(join(draft, self.token), JSON.stringify(self));
-    await take(lock, draft);
+    await acquire(lock, draft);
     return await work();
   } finally {
     await Promise.all([draft, join(lock, self.token)].map((path) => rm(path, { recursive: true, force: true })));
@@ -28,7 +29,7 @@ export async function withRepositoryLock<T>(commonDir: string, work: () => Promi
   }
 }
 
-async function take(lock: string, draft: string): Promise<void> {
+async function acquire(lock: string, draft: string): Promise<void> {
   let waiting = { token: "", since: performance.now() };
   while (!(await rename(draft, lock).then(() => true, ignore))) {
     const [token = ""] = (await readdir(lock).catch(ignore)) ?? [];
@@ -38,7 +39,7 @@ async function take(lock: string, draft: string): Promise<void> {
     // Windows will not rename onto a folder, even an empty one.
     await rmdir(lock).catch(() => sleep(POLL_MS));
     if (token !== waiting.token) waiting = { token, since: performance.now() };
-    if (performance.now() - waiting.since > PATIENCE_MS) {
+    if (performance.now() - waiting.since > LOCK_TIMEOUT_MS) {
       const who = success ? describeOwner(holder) : "another process";
       throw new SubagentError(
         "WORKTREE_FAILED",

@@ -10,13 +10,13 @@ interface Sides {
   findsRenames: boolean;
 }
 
-interface Merged {
+interface MergeResult {
   /** Absent if there are conflicts. */
   tree?: string;
   conflicts: string[];
 }
 
-/** Paths, as far as they bear on others: a file also meets the folders above it, and the files below its name. */
+/** A set of changed paths. A path overlaps the set if it is a member, a folder above one, or a path below one. */
 class Paths {
   readonly #files = new Set<string>();
   readonly #folders = new Set<string>();
@@ -29,20 +29,20 @@ class Paths {
     return this;
   }
 
-  meets(path: string): boolean {
+  overlaps(path: string): boolean {
     return this.#folders.has(path) || [path, ...foldersOf(path)].some((name) => this.#files.has(name));
   }
 }
 
-/** Merges one change after another into a tree. Most touch no file that anything else has, and cost no git command. */
+/** Merges changes into a tree, one by one. A change that overlaps no other, as most do, needs no three-way merge. */
 export class Merger {
   readonly #git: Git;
   readonly #start: string;
   #tree: string;
-  /** Taken, and not in `#tree` yet. */
-  readonly #waiting: Difference[][] = [];
-  readonly #taken = new Paths();
-  /** For each base, how the first tree differs from it. */
+  /** Changes that are accepted but not yet written to `#tree`. */
+  readonly #pending: Difference[][] = [];
+  readonly #acceptedPaths = new Paths();
+  /** For each base commit, the paths in which the starting tree differs from it. */
   readonly #sinceBase = new Map<string, Paths>();
 
   constructor(git: Git, tree: string) {
@@ -55,45 +55,47 @@ export class Merger {
     change: Omit<Sides, "ours"> & { differences: Difference[] },
     approve: (differences: Difference[]) => Promise<void>,
   ): Promise<string[] | undefined> {
-    if (await this.#standsAlone(change.base, change.differences)) {
+    if (await this.#isIndependent(change.base, change.differences)) {
       await approve(change.differences);
-      this.#waiting.push(change.differences);
-      return void this.#taken.add(change.differences);
+      this.#pending.push(change.differences);
+      return void this.#acceptedPaths.add(change.differences);
     }
-    // Three ways: that a patch's context matches is no proof that it has found the right place.
+    // Use a three-way merge and not a patch, since a patch's context can match in the wrong place.
     const ours = await this.tree();
     const { tree, conflicts } = await mergeTrees(this.#git, { ...change, ours });
     if (!tree) return conflicts;
     const differences = await this.#git.differences(ours, tree);
     await approve(differences);
     this.#tree = tree;
-    return void this.#taken.add(differences);
+    return void this.#acceptedPaths.add(differences);
   }
 
   async tree(): Promise<string> {
-    if (this.#waiting.length === 0) return this.#tree;
-    const waiting = this.#waiting.flat();
-    const entries = [...waiting.filter((step) => !isKept(step)), ...waiting.filter(isKept)];
+    if (this.#pending.length === 0) return this.#tree;
+    const pending = this.#pending.flat();
+    const entries = [...pending.filter((step) => !isKept(step)), ...pending.filter(isKept)];
     this.#tree = await withScratchIndex(this.#git, async (git) => {
       await git.run(["read-tree", this.#tree]);
       const input = nulSeparated(entries.map(({ path, after }) => `${after.mode} ${after.object}\t${path}`));
       await git.run(["update-index", "-z", "--index-info"], { input });
       return git.run(["write-tree"]);
     });
-    this.#waiting.length = 0;
+    this.#pending.length = 0;
     return this.#tree;
   }
 
-  async #standsAlone(base: string, differences: Difference[]): Promise<boolean> {
+  async #isIndependent(base: string, differences: Difference[]): Promise<boolean> {
     const sinceBase = this.#sinceBase.get(base) ?? new Paths().add(await this.#git.differences(base, this.#start));
     this.#sinceBase.set(base, sinceBase);
-    // A name that is not UTF-8 has not reached us whole.
-    return !differences.some(({ path }) => sinceBase.meets(path) || this.#taken.meets(path) || path.includes("\uFFFD"));
+    // U+FFFD marks a name that is not UTF-8 and was corrupted in decoding, so git has to do that merge itself.
+    return !differences.some(
+      ({ path }) => sinceBase.overlaps(path) || this.#acceptedPaths.overlaps(path) || path.includes("\uFFFD"),
+    );
   }
 }
 
 /** Merges three trees without touching any checkout. */
-async function mergeTrees(outer: Git, { base, ours, theirs, findsRenames }: Sides): Promise<Merged> {
+async function mergeTrees(outer: Git, { base, ours, theirs, findsRenames }: Sides): Promise<MergeResult> {
   // A file that the agent put in a folder stays there, even if the user has moved the folder's other files.
   const git = outer.configured(`merge.renames=${findsRenames}`, "merge.directoryRenames=false", "merge.renameLimit=0");
   const commit = (tree: string, ...parents: string[]): Promise<string> =>
@@ -108,8 +110,8 @@ async function mergeTrees(outer: Git, { base, ours, theirs, findsRenames }: Side
   return { tree: exitCode === 0 ? tree : undefined, conflicts };
 }
 
-/** An older git merges only in a working tree, so it gets an empty one. */
-function mergeInScratch(git: Git, base: string, sides: [ours: string, theirs: string]): Promise<Merged> {
+/** Git before 2.38 can merge only in a working tree, so this function gives it an empty temporary one. */
+function mergeInScratch(git: Git, base: string, sides: [ours: string, theirs: string]): Promise<MergeResult> {
   return withScratchIndex(git, async (indexed, directory) => {
     await mkdir(join(directory, "tree"));
     const scratch = indexed.at(await git.run(["rev-parse", "--absolute-git-dir"]), join(directory, "tree"));

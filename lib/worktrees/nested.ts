@@ -1,4 +1,4 @@
-// Repositories inside a worktree. A commit holds only their commit ID, so their files need care of their own.
+// Repositories inside a worktree. A commit records only their commit IDs, so their files need separate handling.
 import { existsSync } from "node:fs";
 import { mkdir, readdir, rename, stat } from "node:fs/promises";
 import { join } from "node:path";
@@ -27,11 +27,11 @@ export async function flatten(git: Git, repositories: string[], folder: string, 
     });
     moved = true;
   }
-  // Each may have hidden more of them.
+  // A flattened repository may contain further repositories, which git can see only now.
   if (moved) await flatten(git, (await gitStatus(git)).repositories, folder, except);
 }
 
-/** The submodules that hold work which would go with the worktree. */
+/** The submodules with uncommitted or unpushed work, which would be lost if the worktree were removed. */
 export async function submodulesWithWork(
   worktree: string,
   paths: string[],

@@ -9,32 +9,32 @@ import { adminDirectory } from "./environment.ts";
 import { runFileTask } from "./files/client.ts";
 import { SLOT_PREFIX, slotPaths } from "./slot.ts";
 
-/** However short the setting is, a batch's next task must find the worktree of the last. */
+/** The minimum idle time, whatever the setting, so that a batch's next task can reuse the last task's worktree. */
 const SHORTEST_IDLE_MS = 2000;
 
 export interface Slot {
   readonly path: string;
-  /** Whether it holds the files of an earlier run. */
+  /** Whether the slot holds the files of an earlier run. */
   isReused: boolean;
   /** Identifies the install command that has run there, with the lockfiles that it saw. */
   installed?: string;
 }
 
-interface Entry {
+interface PooledSlot {
   slot: Slot;
   /** Only a run with the same key can use the slot. */
   key: string;
   idleMs: number;
 }
 
-/** A manager's worktrees. One that a run has finished with is kept for the next, since a reset is far cheaper. */
+/** A manager's worktrees. A released worktree is kept for the next run, since a reset is far cheaper than a new one. */
 export class WorktreePool {
   readonly #directory: string;
   readonly #owner: Owner;
-  /** By the slot's path. */
-  readonly #leased = new Map<string, Entry>();
-  /** Each with the function that cancels its removal. */
-  readonly #idle = new Map<Entry, () => void>();
+  /** The slots that are in use, by path. */
+  readonly #leased = new Map<string, PooledSlot>();
+  /** The idle slots, each with the function that cancels its scheduled removal. */
+  readonly #idle = new Map<PooledSlot, () => void>();
   readonly #removals = new Set<Promise<unknown>>();
 
   constructor(storageDir: string, owner: Owner) {
@@ -50,7 +50,7 @@ export class WorktreePool {
     return slot;
   }
 
-  /** Takes the files of a worktree whose work is saved, and makes git forget it. Resolves to whether that worked. */
+  /** Moves a saved worktree's files back to its slot and unregisters it from git. Resolves to whether that worked. */
   async release(checkout: Checkout): Promise<boolean> {
     const entry = this.#leased.get(checkout.slot ?? "");
     if (!entry) return false;
@@ -72,7 +72,7 @@ export class WorktreePool {
     return true;
   }
 
-  /** For the slot of a worktree that was removed instead of released. */
+  /** Removes the slot of a worktree that was removed instead of released. */
   discard(slot: string | undefined): void {
     if (slot && this.#leased.delete(slot)) this.#remove(slot);
   }
@@ -87,14 +87,14 @@ export class WorktreePool {
   }
 
   async #createSlot(): Promise<Slot> {
-    // Short, since it becomes part of scripts' first lines, whose length is limited.
+    // The name is short because the path appears in scripts' shebang lines, whose length is limited.
     const path = join(this.#directory, SLOT_PREFIX + randomUUID().slice(0, 13));
     await mkdir(path, { recursive: true, mode: 0o700 });
     await writeFile(slotPaths(path).owner, JSON.stringify(this.#owner));
     return { path, isReused: false };
   }
 
-  #leaveIdle(entry: Entry): void {
+  #leaveIdle(entry: PooledSlot): void {
     this.#idle.get(entry)?.();
     this.#idle.delete(entry);
   }

@@ -11,7 +11,7 @@ import { isLockfile } from "./file-kinds.ts";
 import { runFileTask } from "./files/client.ts";
 import type { Refreshed } from "./files/refresh.ts";
 import type { Git } from "./git.ts";
-import { type Files, listFiles } from "./listing.ts";
+import { listFiles, type WorktreeFiles } from "./listing.ts";
 import type { Slot } from "./pool.ts";
 import { isInside, Redirects } from "./redirects.ts";
 import { slotPaths } from "./slot.ts";
@@ -22,15 +22,15 @@ export interface Preparation {
   storageDir: string;
   slot: Slot;
   setup: WorktreeSetup;
-  /** The worktree of the run above, if this one starts from there. */
+  /** The parent run's worktree, if this run starts from it. */
   parentCheckout: Checkout | undefined;
-  /** Whether an extension rules on the run's tool calls. */
+  /** Whether the run's tool calls go through a permission check. */
   hasPermissionChecks: boolean;
   signal: AbortSignal;
   warn(text: string): void;
 }
 
-export interface Populated extends Pick<Files, "tracked" | "mayLeadBack"> {
+export interface Populated extends Pick<WorktreeFiles, "tracked" | "mayLeadBack"> {
   redirects: Redirect[];
   /** Identifies the install command and the lockfiles, if there is such a command. */
   installKey: string | undefined;
@@ -38,7 +38,7 @@ export interface Populated extends Pick<Files, "tracked" | "mayLeadBack"> {
   refresh(): Promise<unknown>;
 }
 
-/** Call it after a reset. It also removes every untracked file that an earlier task left. */
+/** Fills a worktree that has just been reset, and removes every untracked file that an earlier task left. */
 export async function populate(git: Git, checkout: Checkout, preparation: Preparation): Promise<Populated> {
   const { slot, setup, signal } = preparation;
   const source = checkout.source ?? checkout.root;
@@ -69,7 +69,7 @@ export function installedEditsOf(slot: Slot): string {
   return join(slotPaths(slot.path).installed, "edits.patch");
 }
 
-/** The reset has undone them. Resolves to false if they no longer fit. */
+/** Reapplies the install command's edits, which the reset undid. Resolves to false if they no longer apply. */
 async function applyInstalledEdits(git: Git, slot: Slot): Promise<boolean> {
   if (!existsSync(installedEditsOf(slot))) return true;
   return git.run(["apply", "--whitespace=nowarn", installedEditsOf(slot)]).then(
@@ -87,7 +87,7 @@ async function installKeyOf(command: string, lockfiles: string[], source: string
     .digest("hex");
 }
 
-/** Every name under which the project's files are known leads to the worktree. */
+/** Builds redirects to the worktree from every path by which the project's files can be reached. */
 function redirectsOf(checkout: Checkout, { agentDir, storageDir, parentCheckout }: Preparation): Redirect[] {
   const { root, source = root, path } = checkout;
   const names = new Set([
@@ -109,7 +109,7 @@ function redirectsOf(checkout: Checkout, { agentDir, storageDir, parentCheckout 
   return [...list, ...exempt.map((from) => ({ from, to: from }))];
 }
 
-/** A shell that entered the checkout through a link has that name in its variables. */
+/** The checkout's path as $PWD spells it. A shell that entered through a link has that path in its variables. */
 function shellNameOf(checkout: string): string[] {
   for (let name = process.env.PWD ?? "/"; name !== dirname(name); name = dirname(name))
     if (existsSync(name) && realpathSync.native(name) === checkout) return [name];

@@ -4,30 +4,30 @@ import { join, posix } from "node:path";
 import { ignore } from "../shared/errors.ts";
 import { type Difference, MODES } from "./git.ts";
 
-/** A merge has seen every file that git does not ignore. This looks for whatever else would stop a change. */
+/** Finds obstacles on disk that a merge cannot see, such as an ignored file in the way or a read-only folder. */
 export class Preflight {
   readonly #root: string;
-  /** What the changes so far delete and write, though the disk does not show it yet. */
-  readonly #gone = new Set<string>();
+  /** The paths that the changes accepted so far will delete and write. The disk does not show them yet. */
+  readonly #deleted = new Set<string>();
   readonly #written = new Set<string>();
 
   constructor(root: string) {
     this.#root = root;
   }
 
-  /** Throws if something stands in their way, and otherwise counts on them from now on. */
+  /** Throws if something on disk blocks these changes. Otherwise records them, so later checks allow for them. */
   async clear(differences: Difference[]): Promise<void> {
     const steps = differences.filter(isOurs);
     const deleted = new Set(steps.filter((step) => !isKept(step)).map(({ path }) => path.toLowerCase()));
-    const isGone = (path: string): boolean => deleted.has(path.toLowerCase()) || this.#gone.has(path.toLowerCase());
+    const isGone = (path: string): boolean => deleted.has(path.toLowerCase()) || this.#deleted.has(path.toLowerCase());
     for (const step of steps) await this.#check(step, isGone);
-    for (const path of deleted) this.#gone.add(path);
+    for (const path of deleted) this.#deleted.add(path);
     for (const { path } of steps.filter(isKept)) this.#written.add(path);
   }
 
   async #check(step: Difference, isGone: (path: string) => boolean): Promise<void> {
     const { path } = step;
-    const found = await this.#look(path);
+    const found = await this.#stat(path);
     if (!isKept(step) && !found && !this.#written.has(path))
       throw new Error(`The changes delete ${path}, which your sparse checkout leaves out. Add it to the checkout`);
     if (isKept(step) && found?.isDirectory()) {
@@ -38,7 +38,7 @@ export class Preflight {
     }
     let nearest = ".";
     for (const folder of foldersOf(path).reverse()) {
-      const holder = isGone(folder) ? undefined : await this.#look(folder);
+      const holder = isGone(folder) ? undefined : await this.#stat(folder);
       if (!holder) break;
       if (!holder.isDirectory()) throw new Error(`The file ${folder} is in the way of a folder. Move it`);
       nearest = folder;
@@ -48,12 +48,12 @@ export class Preflight {
     });
   }
 
-  #look(path: string): Promise<Stats | undefined> {
+  #stat(path: string): Promise<Stats | undefined> {
     return lstat(join(this.#root, path)).catch(ignore);
   }
 }
 
-/** A submodule's files are not ours to change. */
+/** False if the path is a submodule both before and after, since we never change a submodule's files. */
 export function isOurs({ before, after }: Difference): boolean {
   return before.mode !== MODES.submodule || after.mode !== MODES.submodule;
 }
@@ -62,7 +62,7 @@ export function isKept({ after }: Difference): boolean {
   return after.mode !== MODES.absent;
 }
 
-/** The nearest first. */
+/** The folders that contain a path, nearest first. */
 export function foldersOf(path: string): string[] {
   const folder = posix.dirname(path);
   return folder === "." ? [] : [folder, ...foldersOf(folder)];

@@ -10,18 +10,18 @@ import { type Git, withScratchIndex } from "./git.ts";
 
 /** The subject of each commit that holds uncommitted files. */
 export const SNAPSHOT_SUBJECT = "Uncommitted work when the subagent started";
-/** The subject of a commit that holds the user's versions of ignored files. Those stay off the branch even if edited. */
+/** The subject of a commit of the user's versions of ignored files. These stay off the branch even if edited. */
 export const ORIGINALS_SUBJECT = "Ignored files before the subagent edited them";
 
-/** The runs of a batch mostly ask about the same commit. */
+/** The last result of `headBelow`, cached because the runs of a batch mostly have the same base. */
 let lastFound: { base: string; head: string } | undefined;
 
-/** Keeps the real history from garbage collection. No default refspec names it. */
+/** The ref that protects the run's real history from garbage collection. No default refspec pushes it. */
 export function privateRef({ branch }: Pick<Checkout, "branch">): string {
   return `refs/subagents/${branch}`;
 }
 
-/** The user's own commit under a run's base. */
+/** Finds the user's own commit under a run's base, by skipping our snapshot commits. */
 export async function headBelow(git: Git, base: string): Promise<string> {
   if (lastFound?.base === base) return lastFound.head;
   const line = await git.run(["log", "--max-count=1", "--no-show-signature", "--format=%P%x00%s", base, "--"]);
@@ -78,8 +78,8 @@ export async function copyHistory(git: Git, tips: string[], base: string, head: 
 }
 
 /**
- * An agent that checks out another commit leaves the user's uncommitted files behind. That is no change of its own, so
- * this takes those files out of `base`. Otherwise applying the run would delete them.
+ * If the agent checks out another commit, the user's uncommitted files vanish from the worktree. That is not a change
+ * by the agent, so this takes those files out of `base`. Otherwise applying the run would delete them.
  */
 export async function withoutLeftBehind(git: Git, checkout: Checkout, base: string, tree: string): Promise<string> {
   const { base: start = base, head = start } = checkout;
@@ -114,7 +114,7 @@ function withChanges(
   isTaken: (quotedPath: string) => boolean = () => true,
 ): Promise<string> {
   return withScratchIndex(git.configured("core.quotePath=true"), async (scratch) => {
-    // Quoted names, so that one which is not UTF-8 stays as it is.
+    // Names stay in git's quoted form, so that a name that is not UTF-8 is preserved.
     const [raw] = await Promise.all([
       scratch.run(["diff-tree", "-r", "--no-renames", "--ignore-submodules=none", from, to]),
       scratch.run(["read-tree", onto]),

@@ -18,13 +18,13 @@ export class Redirects {
     this.#pattern = new RegExp(`${start}(?:${paths.join("|") || "(?!)"})(?![\\w@+~-]|\\.\\w)`, "g");
   }
 
-  /** Undefined if the path needs no redirect. */
+  /** Returns the redirected path, or undefined if the path needs no redirect. */
   path(path: string): string | undefined {
     const redirect = this.list.find(({ from }) => isInside(from, path));
     return redirect && redirect.to !== redirect.from ? redirect.to + path.slice(redirect.from.length) : undefined;
   }
 
-  /** A quick test that spares decoding most files. */
+  /** A quick test of whether the bytes may hold a redirected path, which avoids decoding most files. */
   mayMatch(bytes: Buffer): boolean {
     return [...this.#targets.keys()].some((from) => bytes.includes(from));
   }
@@ -53,7 +53,7 @@ function spellingsOf({ from, to }: Redirect): Redirect[] {
     (path: string) => path.replaceAll("\\", "\\\\"),
     forward,
   ];
-  // The plain one comes last, so that it wins where two are the same.
+  // The plain spelling comes last, so that it wins where two spellings are the same.
   return [...spellings.map((spell) => ({ from: spell(from), to: spell(to) })), { from, to }];
 }
 

@@ -6,7 +6,7 @@ import { adminDirectory } from "./environment.ts";
 import { sharedGit } from "./git.ts";
 import { privateRef } from "./publish.ts";
 
-/** Removes the directory, whatever is in it. Neither way follows a symbolic link. */
+/** Removes the worktree's directory, whatever is in it. Neither git nor the fallback follows symbolic links. */
 export async function removeWorktree(checkout: Checkout): Promise<void> {
   // Git is faster, and works off Pi's thread, but it refuses a worktree that is damaged or half made.
   await sharedGit(checkout).run(["worktree", "remove", "--force", "--force", checkout.path]).catch(ignore);
@@ -15,7 +15,7 @@ export async function removeWorktree(checkout: Checkout): Promise<void> {
     await rm(path, { recursive: true, force: true, maxRetries: 5 });
 }
 
-/** For a branch that the user has been told of. Git refuses if they have it checked out. */
+/** Deletes a branch that has been reported to the user. Git refuses if the user has it checked out. */
 export async function deleteSavedBranch(checkout: Checkout, { unlessMoved = false } = {}): Promise<void> {
   const git = sharedGit(checkout);
   const tip = existsSync(checkout.commonDir) && (await git.resolve(`refs/heads/${checkout.branch}`));
@@ -24,7 +24,7 @@ export async function deleteSavedBranch(checkout: Checkout, { unlessMoved = fals
   await deletePrivateRefs([checkout]);
 }
 
-/** Where we left the branch. */
+/** The commit that the branch pointed to when the run's work was saved. */
 export function branchTip({ saved, published }: Checkout): string | undefined {
   return published ?? saved;
 }
@@ -35,7 +35,7 @@ export async function deleteUnusedBranch(checkout: Checkout): Promise<void> {
   await deletePrivateRefs([checkout]);
 }
 
-/** For checkouts of one repository. */
+/** Deletes the checkouts' private refs. All the checkouts must belong to one repository. */
 export async function deletePrivateRefs(checkouts: Checkout[]): Promise<void> {
   const [first] = checkouts;
   const input = checkouts.map((checkout) => (checkout.published ? `delete ${privateRef(checkout)}\n` : "")).join("");

@@ -8,21 +8,21 @@ import { type AppliedChange, logApplied } from "./applied-log.ts";
 import { type Difference, type Git, MODES, nulSeparated, withScratchIndex } from "./git.ts";
 import { foldersOf, isKept, isOurs } from "./preflight.ts";
 
-/** In the checkout itself, because a rename cannot cross filesystems. It ignores itself. */
+/** The staging folder. It is in the checkout, since a rename cannot cross filesystems, and has its own .gitignore. */
 const STAGING = ".subagent-apply";
 const READS_AT_ONCE = 8;
 
 export class ChangedMeanwhile extends Error {}
 
-/** Takes a checkout's files from one tree to another. Each is renamed into place, so it is always old or new. */
+/** Updates a checkout's files from one tree to another. Each is renamed into place, so none is ever half written. */
 export class Replacement {
   readonly #git: Git;
   readonly #staged: string;
-  /** By the filesystem's own clock. A file that has changed since is not the one that was merged. */
+  /** The start time, by the filesystem's clock. A file that changed after it is not the version that was merged. */
   readonly #beganAt: number;
   #steps: Difference[] = [];
 
-  /** Call it before reading the files. */
+  /** Starts a replacement. Call it before reading the checkout's files, so that later edits are detected. */
   static async begin(git: Git): Promise<Replacement> {
     const home = join(git.cwd, STAGING);
     await mkdir(home, { recursive: true });
@@ -37,7 +37,7 @@ export class Replacement {
     this.#beganAt = beganAt;
   }
 
-  /** Changes none of the user's files. The caller has cleared the `Way`. */
+  /** Stages the new files without changing the user's. The changes must already have passed `Preflight`. */
   async prepare(from: string, to: string): Promise<void> {
     const differences = (await this.#git.differences(from, to)).filter(isOurs);
     const [written, deleted] = [differences.filter(isKept), differences.filter((step) => !isKept(step))];
@@ -64,7 +64,7 @@ export class Replacement {
       const target = this.#target(step.path);
       if (isKept(step)) await mkdir(join(target, ".."), { recursive: true });
       if (isKept(step) && (await lstat(target).catch(ignore))?.isDirectory()) await removeIfEmpty(target);
-      // With no pause between the look and the change.
+      // These calls are synchronous, to leave as little time as possible between the check and the change.
       const found = lstatSync(target, { throwIfNoEntry: false });
       if (found && !found.isDirectory() && found.ctimeMs >= this.#beganAt)
         throw new ChangedMeanwhile(`Something else keeps writing to ${step.path}`);
@@ -74,12 +74,12 @@ export class Replacement {
     }
   }
 
-  /** Also takes away what an apply that was killed has left. */
+  /** Removes the staging folder, including anything that a killed apply left there. */
   async tidy(): Promise<void> {
     await rm(this.#target(STAGING), { recursive: true, force: true, maxRetries: 3 }).catch(ignore);
   }
 
-  /** Before the files change, so that an apply which is killed half-way is known too. */
+  /** Writes the applied log before any file changes, so that it also covers an apply that is killed half-way. */
   async #log(differences: Difference[]): Promise<void> {
     const changes = await pLimit(READS_AT_ONCE).map(differences, async ({ path }): Promise<AppliedChange> => {
       const target = this.#target(path);
@@ -88,9 +88,9 @@ export class Replacement {
     await logApplied(this.#git, changes);
   }
 
-  /** Git knows only whether a file is executable, and would open a private one to everybody. */
+  /** Keeps a file's owner and mode. Git records only the executable bit, and would make a private file public. */
   async #keepPermissions({ path, before, after }: Difference): Promise<void> {
-    const found = await this.#look(path);
+    const found = await this.#stat(path);
     if (!found?.isFile() || (after.mode !== MODES.file && after.mode !== MODES.executable)) return;
     const staged = join(this.#staged, path);
     const changed = after.mode === MODES.executable ? found.mode | ((found.mode & 0o444) >> 2) : found.mode & ~0o111;
@@ -103,7 +103,7 @@ export class Replacement {
       if (this.#target(folder) !== process.cwd()) await rmdir(this.#target(folder)).catch(ignore);
   }
 
-  #look(path: string): Promise<Stats | undefined> {
+  #stat(path: string): Promise<Stats | undefined> {
     return lstat(this.#target(path)).catch(ignore);
   }
 

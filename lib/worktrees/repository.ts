@@ -4,7 +4,7 @@ import type { Repository } from "../domain/checkout.ts";
 import { messageOf, SubagentError } from "../shared/errors.ts";
 import { Git, OLDEST_GIT } from "./git.ts";
 
-/** Refuses, with the remedy, wherever no worktree could be made. */
+/** Finds the repository that contains `cwd`. If no worktree can be made from it, rejects and says how to fix that. */
 export async function findRepository(cwd: string, otherwise = 'leave out "worktree"'): Promise<Repository> {
   const refuse = (reason: string): never => {
     throw new SubagentError("WORKTREE_FAILED", `${reason}, or ${otherwise}.`);
@@ -32,10 +32,10 @@ export async function findRepository(cwd: string, otherwise = 'leave out "worktr
     );
   const [root = "", commonDir = "", prefix = "", head] = answer.split("\n");
   if (!head) refuse(`The repository at ${root} has no commit to start from. Make one`);
-  // With its final slash, the path would match the empty pattern that a blank line with CRLF gives.
+  // The final slash is removed, or the path would match the empty pattern from a blank CRLF line in .gitignore.
   if (prefix && (await new Git(root).run(["check-ignore", "--", `./${prefix.slice(0, -1)}`], { allow: 1 }))) {
     refuse(`Git ignores ${cwd}, so nothing done there could be saved. Start Pi in a tracked directory`);
   }
-  // Git writes forward slashes on Windows too, and these are compared with paths of the system's.
+  // Git prints forward slashes even on Windows, and these paths are later compared with native ones.
   return { root: normalize(root), commonDir: normalize(commonDir), prefix };
 }

@@ -1,4 +1,4 @@
-// Taking back what a command did to a worktree's files. Those that Git ignores are left as they are.
+// Undoes what a command did to a worktree's files. Files that git ignores are left as they are.
 
 import { existsSync } from "node:fs";
 import { cp, rm } from "node:fs/promises";
@@ -8,10 +8,10 @@ import { adminDirectory } from "./environment.ts";
 import { type Git, MODES, nulSeparated, sharedGit, withScratchIndex } from "./git.ts";
 import { currentFiles, gitStatus, stageFiles, withIndexCopy } from "./snapshot.ts";
 
-/** Removing a new `.gitignore` shows more files, and so on downwards. */
+/** Removing a new `.gitignore` can reveal more new files, including another `.gitignore`, so passes repeat. */
 const MOST_PASSES = 8;
 
-/** Records the worktree's files, and keeps their index so that `rewind` can tell at one look that none has changed. */
+/** Snapshots the worktree's files, and keeps the index so that `rewind` can quickly detect that none has changed. */
 export function mark(checkout: Checkout): Promise<FileSnapshot> {
   return withIndexCopy(sharedGit(checkout).inside(checkout), async (copy, index) => {
     const snapshot = await stageFiles(copy, await gitStatus(copy));
@@ -20,7 +20,7 @@ export function mark(checkout: Checkout): Promise<FileSnapshot> {
   });
 }
 
-/** Call it when nothing is writing to the worktree. */
+/** Restores the worktree's files to a snapshot from `mark`. Nothing may be writing to the worktree meanwhile. */
 export async function rewind(checkout: Checkout, then: FileSnapshot): Promise<void> {
   const git = sharedGit(checkout).inside(checkout);
   if (await isUnchanged(git, markedIndex(checkout, then))) return;
@@ -32,7 +32,7 @@ export async function rewind(checkout: Checkout, then: FileSnapshot): Promise<vo
       ...differences.filter(({ before }) => before.mode === MODES.absent).map(({ path }) => path),
       ...now.repositories.filter((path) => !then.repositories.includes(path)),
     ];
-    // Changes go first: with another `.gitignore`, a file that was always there would look new.
+    // Restore changed files first: under an edited `.gitignore`, a file that was always there could look new.
     if (changed.length > 0)
       await checkOut(
         git,

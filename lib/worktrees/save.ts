@@ -31,7 +31,7 @@ export async function saveChanges(
   message: string,
 ): Promise<Recorded & Pick<Committed, "unsaved" | "hasStrays">> {
   const shared = sharedGit(checkout);
-  // A command that was killed may have left this. With reftable, not even its folder exists.
+  // A killed git command may have left this lock file. With reftable, not even its folder exists.
   await rm(join(checkout.commonDir, `refs/heads/${checkout.branch}.lock`), { force: true }).catch(ignore);
   const { base, commit, files, ...notes } = existsSync(checkout.path)
     ? await commitWorktree(shared.inside(checkout), checkout, folder, message)
@@ -42,7 +42,7 @@ export async function saveChanges(
   };
 }
 
-/** Makes a commit the run's saved work: its branch, and its patch. `refs` are moved to their commits' copies too. */
+/** Saves a commit as the run's work: moves its branch, writes its patch, and moves `refs` to the copied commits. */
 export async function recordWork(
   checkout: Checkout,
   saved: string,
@@ -66,7 +66,7 @@ export async function recordWork(
   return { checkout: { ...checkout, head, saved, published }, changes: { branch: checkout.branch, patch, files } };
 }
 
-/** For a worktree whose directory has gone. */
+/** Finds what the run had committed, for a worktree whose directory no longer exists. */
 async function committedAlready(git: Git, checkout: Checkout): Promise<Committed> {
   const { branch, path, base = "", head = base, saved = base } = checkout;
   const commit =
@@ -89,7 +89,7 @@ async function commitWorktree(git: Git, checkout: Checkout, folder: string, mess
   ];
   const unsaved = await submodulesWithWork(checkout.path, nested, original);
 
-  // The agent may have left its branch. Every line of its commits stays reachable.
+  // The agent may have switched branches, so each tip of its work becomes a parent and stays reachable.
   const isTipOurs = tip === checkout.head || tip === checkout.published;
   const ends = [...new Set([head, isTipOurs ? undefined : tip, base, ...strays])].filter(
     (commit) => commit !== undefined,
@@ -106,9 +106,9 @@ async function commitWorktree(git: Git, checkout: Checkout, folder: string, mess
   };
 }
 
-/** The agent's stashes, and commits on a detached HEAD that it then left. Only a reflog knows of either. */
+/** Finds the agent's stashes, and commits that it abandoned on a detached HEAD. Only reflogs record these. */
 async function strayCommits(git: Git, checkout: Checkout): Promise<string[]> {
-  // Most runs never check anything out, which shows without a command. Reftable keeps its logs in another place.
+  // Most runs check nothing out, and the log file shows that without starting git. Reftable has no such file.
   const log = await readFile(join(adminDirectory(checkout), "logs", "HEAD"), "utf8").catch(ignore);
   const entries = log?.includes("checkout:") === false ? [] : await git.reflog("HEAD");
   const left = entries

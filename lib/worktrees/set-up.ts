@@ -18,7 +18,7 @@ import { currentFiles } from "./snapshot.ts";
 
 const OUTPUT_SHOWN = 1000;
 
-/** Resolves to what the set-up did to the files that git sees, unless it can have done nothing. */
+/** Runs the set-up. Resolves to the trees before and after it, or undefined if it cannot have changed anything. */
 export async function setUp(
   git: Git,
   checkout: Checkout,
@@ -27,8 +27,8 @@ export async function setUp(
 ): Promise<Checkout["setUp"]> {
   const { setup, slot, signal } = preparation;
   const hasCommands = !!(setup.install ?? setup.command);
-  // Before the commands too, which could otherwise write to the user's files through a link. The copies of
-  // ignored files were redirected as they were made.
+  // Redirect links before the commands as well as after, or a command could write to the user's files through one.
+  // Copies of ignored files were already redirected when they were made.
   const isRedirected = populated.mayLeadBack && (await redirectToWorktree(checkout, signal));
   if (!hasCommands && !isRedirected) return void refuseInheritedPackages(checkout);
   const before = await git.run(["rev-parse", "HEAD^{tree}"]);
@@ -71,7 +71,8 @@ async function install(
   await moveBehindLink(checkout.path, tree);
   await runCommand("install", tree, checkout, preparation).finally(() => moveBehindLink(tree, checkout.path));
 
-  // The repositories of submodules that it has initialised go with this run's registration.
+  // If the command initialised submodules, its result cannot be reused: their repositories are deleted with this run's
+  // git directory.
   if (existsSync(join(adminDirectory(checkout), "modules"))) return;
   await runFileTask("saveInstalledFiles", { slot: slot.path, root: checkout.path, tracked }, signal);
   const { tree: after } = await currentFiles(git);
@@ -80,7 +81,7 @@ async function install(
   slot.installed = installKey;
 }
 
-/** `to` is a link to the directory `from`. Afterwards it is the other way round. */
+/** Swaps a directory and its link: `to` starts as a link to `from`, and `from` ends as a link to `to`. */
 async function moveBehindLink(from: string, to: string): Promise<void> {
   await unlink(to);
   await rename(from, to);
@@ -95,7 +96,7 @@ async function runCommand(
 ): Promise<void> {
   const logPath = join(storageDir, runId, key === "install" ? "install.log" : "set-up.log");
   const env = withoutPrompts(environmentIn(checkout, cwd));
-  // A file, not a pipe, which a server that the command starts would hold open.
+  // Output goes to a file, because a server that the command starts would hold a pipe open.
   const log = await open(logPath, "w", 0o600);
   const result = await execa(setup[key] as string, {
     shell: true,

@@ -8,8 +8,8 @@ const ENTRIES = {
   /** The manager that owns the slot. It is written once, before any file is checked out. */
   owner: "owner.json",
   /**
-   * The worktree's files while it is idle. A run has them at a path of its own, and this is then a link to that path. So
-   * absolute paths in installed files, which go through this name, stay right from one run to the next.
+   * Holds the worktree's files while it is idle. During a run they move to the run's own path, and this is a link to
+   * it. Absolute paths in installed files go through this name, so they stay valid from one run to the next.
    */
   tree: "tree",
   /** Git's index from the start of the last run, which tells a reset what has changed since. */
@@ -18,9 +18,9 @@ const ENTRIES = {
   installed: "installed",
   /** A copy of the user's virtual environment, if that lies outside the checkout. */
   venv: "venv",
-  /** Comes first on a run's PATH. */
+  /** A folder of links to programs, which is put ahead of the user's folders on a run's PATH. */
   bin: "bin",
-  /** Emptied for each run. */
+  /** A folder for build output, which is emptied for each run. */
   scratch: "scratch",
 };
 

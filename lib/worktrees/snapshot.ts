@@ -6,8 +6,8 @@ import { type Difference, type Git, MODES, nulSeparated, withScratchIndex } from
 
 const MOST_REMEMBERED = 256;
 
-/** Versions of indexes in which no file is marked as unchanged. A run reads the same few several times. */
-const unmarkedIndexes = new Set<string>();
+/** Index versions known to have no assume-unchanged or skip-worktree flags. A run reads the same few repeatedly. */
+const unflaggedIndexes = new Set<string>();
 
 export interface Status {
   paths: string[];
@@ -15,10 +15,10 @@ export interface Status {
   repositories: string[];
 }
 
-interface Scope {
+interface SnapshotOptions {
   /** A directory to leave out. */
   skip?: string;
-  /** Changes that are about to be made. Whatever file one would replace is included. */
+  /** Changes that are about to be applied. Any file that they would replace is included, even if git ignores it. */
   evenIfIgnored?: Difference[];
 }
 
@@ -35,17 +35,17 @@ export async function gitStatus(git: Git): Promise<Status> {
   return { paths, repositories: paths.filter((path) => path.endsWith("/")) };
 }
 
-/** Everything that is not ignored, as it is on disk. */
-export function currentFiles(git: Git, scope: Scope = {}): Promise<FileSnapshot> {
-  return withIndexCopy(git, async (copy) => stageFiles(copy, await gitStatus(copy), scope));
+/** Snapshots every file that git does not ignore, as it is on disk. */
+export function currentFiles(git: Git, options: SnapshotOptions = {}): Promise<FileSnapshot> {
+  return withIndexCopy(git, async (copy) => stageFiles(copy, await gitStatus(copy), options));
 }
 
-/** HEAD, or a commit on top of it with the uncommitted work. */
-export function commitCurrentFiles(git: Git, message: string, scope: Scope): Promise<string> {
+/** Returns HEAD, or a new commit on top of it if there is uncommitted work. */
+export function commitCurrentFiles(git: Git, message: string, options: SnapshotOptions): Promise<string> {
   return withIndexCopy(git, async (copy) => {
     const [status, names] = await Promise.all([gitStatus(copy), git.run(["rev-parse", "HEAD", "HEAD^{tree}"])]);
     const [head = "", headTree] = names.split("\n");
-    const tree = status.paths.length > 0 ? (await stageFiles(copy, status, scope)).tree : headTree;
+    const tree = status.paths.length > 0 ? (await stageFiles(copy, status, options)).tree : headTree;
     return !tree || tree === headTree ? head : git.commit(tree, [head], message);
   });
 }
@@ -54,7 +54,7 @@ export function commitCurrentFiles(git: Git, message: string, scope: Scope): Pro
 export async function stageFiles(
   copy: Git,
   { paths, repositories }: Status,
-  { skip, evenIfIgnored = [] }: Scope = {},
+  { skip, evenIfIgnored = [] }: SnapshotOptions = {},
 ): Promise<FileSnapshot> {
   const skipped = skip && paths.some((path) => path.startsWith(skip)) ? [skip, ...repositories] : repositories;
   if (paths.length > 0) await addAll(copy, skipped);
@@ -67,27 +67,27 @@ export async function addAll(git: Git, skipped: string[] = []): Promise<void> {
   await git.run(["add", "--all", "--sparse", "--pathspec-from-file=-", "--pathspec-file-nul"], { input });
 }
 
-/** Leaves the real index alone. A copy knows which files are unchanged, so git need not read them all again. */
+/** Calls `work` with a copy of the index. Unlike a new index, a copy lets git skip reading unchanged files. */
 export function withIndexCopy<T>(git: Git, work: (copy: Git, file: string) => Promise<T>): Promise<T> {
   return withScratchIndex(git, async (copy, directory) => {
     const [index, file] = [await git.indexFile(), join(directory, "index")];
-    // Git compares the index's own time with its entries', to catch an edit made in the same instant.
+    // Keep the timestamp: git compares it with the entries' times to detect an edit made in the same instant.
     await cp(index, file, { preserveTimestamps: true }).catch(() => copy.run(["read-tree", "HEAD"]));
     const { size, mtimeMs } = await stat(file);
     const version = `${index} ${size} ${mtimeMs}`;
-    if (!unmarkedIndexes.has(version) && !(await watchEveryFile(copy))) {
-      if (unmarkedIndexes.size === MOST_REMEMBERED) unmarkedIndexes.clear();
-      unmarkedIndexes.add(version);
+    if (!unflaggedIndexes.has(version) && !(await clearIndexFlags(copy))) {
+      if (unflaggedIndexes.size === MOST_REMEMBERED) unflaggedIndexes.clear();
+      unflaggedIndexes.add(version);
     }
     return work(copy, file);
   });
 }
 
 /**
- * Git never looks at a file that is marked, so this removes the marks. A file that a sparse checkout leaves out keeps its
- * mark, since it was not deleted. Resolves to whether any file had one.
+ * Clears the assume-unchanged and skip-worktree flags, which hide edits from git. A file that a sparse checkout leaves
+ * out keeps its flag, so that it does not look deleted. Resolves to whether any file had a flag.
  */
-async function watchEveryFile(git: Git): Promise<boolean> {
+async function clearIndexFlags(git: Git): Promise<boolean> {
   const entries = await git.run(["ls-files", "-v", "-z"]);
   const mark = async (flag: string, paths: string[]): Promise<unknown> =>
     paths.length > 0 && git.run(["update-index", flag, "-z", "--stdin"], { input: nulSeparated(paths) });
@@ -105,7 +105,7 @@ async function watchEveryFile(git: Git): Promise<boolean> {
 }
 
 async function addIgnored(git: Git, differences: Difference[]): Promise<void> {
-  // Where letter case does not count, a file that is renamed by case alone would be found under both names.
+  // On a case-insensitive disk, a file that is renamed by case alone would be found under both names.
   const known = new Set((await git.list(["ls-files", "-z"])).map((path) => path.toLowerCase()));
   const found: string[] = [];
   for (const { path, after } of differences) {

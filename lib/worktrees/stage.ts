@@ -10,7 +10,7 @@ export interface Staged {
   tree: string;
   /** What the agent's changes are measured from. It is the run's base, unless a step below adjusts that. */
   base: string;
-  /** How the tree differs from that. */
+  /** How `tree` differs from `base`. */
   changes: Difference[];
 }
 
@@ -29,7 +29,7 @@ export function stageWork(git: Git, checkout: Checkout, folder: string): Promise
       return { tree, base, changes: await copy.differences(base, tree) };
     };
     let staged = await writeTree();
-    // Any other repository of the agent's now looks like a new submodule.
+    // Any other repository that the agent made has now been staged as a new submodule.
     const added = staged.changes.filter(isNewSubmodule).map(({ path }) => path);
     if (added.length > 0) {
       await flatten(copy, added, folder, fromSetUp);

@@ -1,4 +1,4 @@
-// Stashes: the run's own, which bin/git keeps apart, and the user's, which a command that avoids it can still reach.
+// A run has its own stash through bin/git, but a command that bypasses that wrapper can still reach the user's.
 import { existsSync } from "node:fs";
 import { join } from "node:path";
 import type { Checkout } from "../domain/checkout.ts";
@@ -20,7 +20,7 @@ export async function runsStashes(checkout: Checkout): Promise<string[]> {
   return [...apart, ...shared].map(({ commit }) => commit);
 }
 
-/** Nothing tells whether the user took one or the run did, so this only says how to get it back. */
+/** Warns of stashes that vanished during the run. The user may have dropped them, so they are not restored. */
 export async function warnOfMissingStashes(checkout: Checkout): Promise<string[]> {
   if (!checkout.stashes?.length) return [];
   const now = await usersStashes(checkout);
@@ -29,7 +29,7 @@ export async function warnOfMissingStashes(checkout: Checkout): Promise<string[]
     .map((commit) => `A stash of yours went during the run. If you did not take it, run: git stash store ${commit}`);
 }
 
-/** Most repositories have none, which shows without a command. Reftable keeps its logs in another place. */
+/** Lists the repository's stashes. Git is started only if there is a stash log, or reftable, which has no such file. */
 async function sharedStashes(checkout: Checkout): ReturnType<Git["reflog"]> {
   const mayHaveAny = ["logs/refs/stash", "reftable"].some((path) => existsSync(join(checkout.commonDir, path)));
   return mayHaveAny ? sharedGit(checkout).reflog("refs/stash") : [];

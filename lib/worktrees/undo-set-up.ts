@@ -1,4 +1,4 @@
-// What came with a worktree is no part of the agent's changes.
+// Keeps the files that the worktree's set-up copied or changed out of the agent's changes.
 
 import { readlink, rm } from "node:fs/promises";
 import { dirname, isAbsolute, join, resolve } from "node:path";
@@ -27,7 +27,7 @@ export async function undoSetup(git: Git, checkout: Checkout, folder: string, ch
       restored.push(`${before.mode} ${before.object}\t${path}`);
       continue;
     }
-    // Where both changed the same lines, the file stays as the agent left it.
+    // If the set-up and the agent changed the same lines, the file stays as the agent left it.
     const patch = join(folder, "set-up.patch");
     await git.writePatch(setUp.after, setUp.before, patch, [path]);
     await git.run(["apply", "--cached", "--whitespace=nowarn", patch]).catch(ignore);
@@ -37,13 +37,16 @@ export async function undoSetup(git: Git, checkout: Checkout, folder: string, ch
   return true;
 }
 
-/** Git sees them once the agent has edited a `.gitignore`. */
+/** Finds unchanged copies of ignored files, which git sees as new if the agent has edited a `.gitignore`. */
 async function unchangedCopies({ slot, path: root }: Checkout, added: Difference[]): Promise<string[]> {
   if (!slot || added.length === 0) return [];
   return runFileTask("findUnchangedCopies", { slot, root, paths: added.map(({ path }) => path) });
 }
 
-/** A pattern such as `node_modules/` does not match a link. Applied, the link would replace the user's directory. */
+/**
+ * Finds new links to dependencies. `node_modules/` does not ignore a link, and applying one would replace the user's
+ * directory.
+ */
 async function dependencyLinks({ path: root, redirects = [] }: Checkout, added: Difference[]): Promise<string[]> {
   const found: string[] = [];
   for (const { path } of added.filter(({ after }) => after.mode === MODES.link)) {

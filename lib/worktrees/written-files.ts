@@ -16,24 +16,28 @@ import { isInside } from "./redirects.ts";
 import { slotPaths } from "./slot.ts";
 
 const LIST = "subagent-written";
-/** The user's version of each such file, from before the agent's first edit. */
+/** The folder with the user's version of each written file, from before the agent's first edit. */
 const ORIGINALS = "subagent-originals";
 
-/** Call it with the file's real path, before the file is written. */
+/** Records that the agent is about to write a file. Call it before the write, with the file's real path. */
 export async function noteWrite(checkout: Checkout, file: string): Promise<void> {
   const root = await realpath(checkout.path);
   const path = relative(root, file).replaceAll(sep, "/");
   if (!isInside(root, file) || path.split("/").includes(".git") || (await readList(checkout)).includes(path)) return;
-  const users = join(checkout.source ?? checkout.root, path);
-  const usersStats = await lstat(users).catch(ignore);
-  // Either git tracks the file, and it is saved anyway, or it was left out, as `.env` is, and must not replace the user's.
+  const usersFile = join(checkout.source ?? checkout.root, path);
+  const usersStats = await lstat(usersFile).catch(ignore);
+  // The user has this file and we did not copy it. Either git tracks it, so it is saved anyway, or it was left out, as
+  // `.env` is, and the agent's version must not replace the user's.
   if (usersStats && !(await wasCopied(checkout, path))) return;
   if (usersStats) {
     const original = join(adminDirectory(checkout), ORIGINALS, path);
     const startedAt = (await lstat(join(adminDirectory(checkout), "gitdir"))).ctimeMs;
     await mkdir(dirname(original), { recursive: true });
-    // A command may have changed the worktree's copy already, so the user's is the original unless they have changed it.
-    await copyFile(usersStats.ctimeMs < startedAt ? users : file, original, constants.COPYFILE_FICLONE).catch(ignore);
+    // A command may have changed the worktree's copy, so the user's file is the original unless they have since edited
+    // it.
+    await copyFile(usersStats.ctimeMs < startedAt ? usersFile : file, original, constants.COPYFILE_FICLONE).catch(
+      ignore,
+    );
   }
   await appendFile(join(adminDirectory(checkout), LIST), `${path}\0`);
 }
@@ -47,7 +51,7 @@ export async function addWrittenFiles(git: Git, checkout: Checkout): Promise<str
   const added: string[] = [];
   for (const path of written.filter((path) => !known.has(path))) {
     const file = join(root, path);
-    // A file in a submodule is that repository's. A folder above it may also have become a link.
+    // Skip a file whose folder is in the index: that folder is a submodule, or has become a link.
     const isOurs = !foldersOf(path).some((folder) => known.has(folder));
     if (isOurs && (await lstat(file).catch(ignore))?.isFile()) added.push(path);
   }
@@ -56,7 +60,7 @@ export async function addWrittenFiles(git: Git, checkout: Checkout): Promise<str
   return added;
 }
 
-/** A copied file names the worktree wherever the user's names their checkout. */
+/** Changes the worktree's paths in a copied file back to the checkout's, in the index only. */
 async function restorePaths(
   git: Git,
   { slot, path: worktree, root, source = root }: Checkout,

@@ -1,4 +1,4 @@
-// Copying one file or link, so that the copy does not lead back to the user's files.
+// Copies one file or link, rewriting paths so that the copy does not point to the user's files.
 
 import {
   chmodSync,
@@ -20,12 +20,12 @@ import { dirname, isAbsolute, resolve } from "node:path";
 import { isInside, type Redirects } from "../redirects.ts";
 import { realPath } from "./walk.ts";
 
-/** Build tools write the largest files that hold paths, and a larger text file is data. */
+/** Paths are not rewritten in a larger text file, which is assumed to be data and not a build tool's output. */
 const LARGEST_TEXT_BYTES = 64 * 2 ** 20;
-const start = Buffer.alloc(64 * 1024);
+const readBuffer = Buffer.alloc(64 * 1024);
 
 export interface Copier {
-  /** The top of the copy. */
+  /** The root directory of the copy. */
   root: string;
   redirects: Redirects;
   /** Whether to redirect the paths in the text of this file, by its path in the copy. */
@@ -34,7 +34,7 @@ export interface Copier {
   latestMs?: number;
 }
 
-/** Nothing may be at that path of the copy yet. */
+/** Copies one file, link or empty directory to `path` in the copy, where nothing may exist yet. */
 export function copyEntry(source: string, stats: Stats, path: string, copier: Copier): void {
   const destination = `${copier.root}/${path}`;
   if (stats.isDirectory()) return void mkdirSync(destination, { mode: stats.mode | 0o700 });
@@ -45,7 +45,7 @@ export function copyEntry(source: string, stats: Stats, path: string, copier: Co
   utimesSync(destination, modified, modified);
 }
 
-/** Windows lets only an administrator make a symbolic link, and anybody a junction. Elsewhere the type is unused. */
+/** On Windows an absolute target gets a junction, since a symlink needs an administrator. Unix ignores the type. */
 export function link(target: string, path: string): void {
   symlinkSync(target, path, isAbsolute(target) ? "junction" : undefined);
 }
@@ -56,28 +56,28 @@ export function redirectText(file: string, { size, mode }: Stats, redirects: Red
   if (!bytes || !redirects.mayMatch(bytes)) return false;
   const text = bytes.toString();
   const redirected = redirects.text(text);
-  // Text in another encoding would not come back the same.
+  // A file that is not valid UTF-8 is skipped, since rewriting would corrupt it.
   if (redirected === text || !bytes.equals(Buffer.from(text))) return false;
-  // A new file, since this one may be read-only, or a hard link that a package manager made.
+  // Replace the file instead of writing to it, since it may be read-only or a package manager's hard link.
   unlinkSync(file);
   writeFileSync(file, redirected);
   chmodSync(file, mode);
   return true;
 }
 
-/** Undefined for a binary file. The result may be overwritten by the next call. */
+/** Reads a text file, or returns undefined for a binary one. The next call may overwrite the returned buffer. */
 function readText(file: string): Buffer | undefined {
   const descriptor = openSync(file, "r");
   try {
-    const bytes = start.subarray(0, readSync(descriptor, start, 0, start.length, 0));
+    const bytes = readBuffer.subarray(0, readSync(descriptor, readBuffer, 0, readBuffer.length, 0));
     if (bytes.includes(0)) return undefined;
-    return bytes.length < start.length ? bytes : readFileSync(descriptor);
+    return bytes.length < readBuffer.length ? bytes : readFileSync(descriptor);
   } finally {
     closeSync(descriptor);
   }
 }
 
-/** A relative link inside the copy stays as it is. Any other names its target in full, redirected if need be. */
+/** The target for a copied link. A relative one inside the copy is kept; others become absolute and are redirected. */
 function targetOf(source: string, destination: string, { root, redirects }: Copier): string {
   const written = readlinkSync(source);
   if (!isAbsolute(written) && isInside(root, resolve(dirname(destination), written))) return written;

@@ -1,11 +1,11 @@
-// What `worktreeSetup.install` made. It is kept beside the worktree, so that it can be restored after a task changes it.
+// The files that `worktreeSetup.install` made are kept in the slot, so they can be restored after a task changes them.
 
 import { existsSync, lstatSync, mkdirSync, readFileSync, renameSync, writeFileSync } from "node:fs";
 import { dirname } from "node:path";
 import { slotPaths } from "../slot.ts";
 import { byPath, readManifest, versionOf } from "./manifest.ts";
 import { TrackedFiles } from "./mirror.ts";
-import { type Listing, walk } from "./walk.ts";
+import { type FilesToCopy, walk } from "./walk.ts";
 
 /** Moves the untracked files that the command made or changed out of the worktree. The next refresh copies them back. */
 export function saveInstalledFiles(input: { slot: string; root: string; tracked: string[] }): void {
@@ -28,8 +28,8 @@ export function saveInstalledFiles(input: { slot: string; root: string; tracked:
   writeFileSync(`${installed}/deleted.json`, JSON.stringify([...deleted]));
 }
 
-/** Lays the saved files over those that come from the checkout. */
-export function addInstalledFiles(wanted: Listing, slot: string): void {
+/** Adds the saved files to the listing, where they override the files that come from the checkout. */
+export function addInstalledFiles(wanted: FilesToCopy, slot: string): void {
   const { installed } = slotPaths(slot);
   if (!existsSync(`${installed}/deleted.json`)) return;
   for (const path of JSON.parse(readFileSync(`${installed}/deleted.json`, "utf8"))) wanted.delete(path);

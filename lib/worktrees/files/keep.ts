@@ -1,4 +1,5 @@
-// The ignored files that an agent's commands made would go with its worktree, so they are copied to the run's folder.
+// Ignored files that an agent's commands made would be deleted with its worktree, so they are copied to the run's
+// folder.
 
 import { constants, copyFileSync, cpSync, mkdirSync, readdirSync, type Stats } from "node:fs";
 import { dirname, join, posix } from "node:path";
@@ -12,11 +13,11 @@ import { removePath, statsOf } from "./walk.ts";
 /** A directory with one of these is a repository, a virtual environment or a cache, whatever its name. */
 const NOT_OUTPUT = ["pyvenv.cfg", "CACHEDIR.TAG", ".git"];
 
-interface Keep extends Pick<Checkout, "slot" | "commandTimes"> {
+interface KeepRequest extends Pick<Checkout, "slot" | "commandTimes"> {
   root: string;
   /** What git ignores in the worktree. A directory stands for all that is in it. */
   ignored: string[];
-  /** These are saved with the changes. */
+  /** The files that are already saved as part of the run's changes. */
   saved: string[];
   destination: string;
   limit: { bytes: number; files: number };
@@ -25,15 +26,17 @@ interface Keep extends Pick<Checkout, "slot" | "commandTimes"> {
 interface Candidate {
   path: string;
   size: number;
-  /** It is a copy of one of the user's, which has changed since. */
+  /** The file was copied from the user's checkout, and has changed since. */
   wasCopied: boolean;
 }
 
-/** Replaces the destination. New files come before changed copies, and small ones before large. */
-export function keepIgnoredFiles(keep: Keep): { kept: string[]; lost: string[] } {
-  const { root, destination, limit } = keep;
+/** Replaces the destination with the files that fit the limit: new before changed copies, small before large. */
+export function keepIgnoredFiles(request: KeepRequest): { kept: string[]; lost: string[] } {
+  const { root, destination, limit } = request;
   const [kept, lost]: [string[], string[]] = [[], []];
-  const candidates = findCandidates(keep).sort((a, b) => Number(a.wasCopied) - Number(b.wasCopied) || a.size - b.size);
+  const candidates = findCandidates(request).sort(
+    (a, b) => Number(a.wasCopied) - Number(b.wasCopied) || a.size - b.size,
+  );
   let bytes = 0;
   removePath(destination);
   for (const { path, size } of candidates) {
@@ -47,23 +50,23 @@ export function keepIgnoredFiles(keep: Keep): { kept: string[]; lost: string[] }
   return { kept: kept.sort(), lost };
 }
 
-/** For a run that goes on in a new worktree. */
+/** Copies the kept files back, for a run that continues in a new worktree. */
 export function restoreIgnoredFiles({ directory, root }: { directory: string; root: string }): void {
   if (statsOf(directory)) cpSync(directory, root, { recursive: true, mode: constants.COPYFILE_FICLONE });
 }
 
-/** Maven writes its reports to `target`, and a report's own folder may be called `vendor`. */
+/** Whether a folder holds dependencies. `target` (Maven's reports) and a nested `vendor` count as output instead. */
 function holdsPackages(path: string): boolean {
   const name = posix.basename(path);
   return name === "vendor" ? path === name : name !== "target" && isDependencyDirectory(name);
 }
 
-function findCandidates({ root, slot, ignored, saved, commandTimes = [] }: Keep): Candidate[] {
+function findCandidates({ root, slot, ignored, saved, commandTimes = [] }: KeepRequest): Candidate[] {
   const isSaved = new Set(saved);
   const found: Candidate[] = [];
   let copies: Map<string, Copy> | undefined;
   const isDuringCommand = (time: number): boolean => commandTimes.some(([start, end]) => time >= start && time <= end);
-  // A report of the agent's stays one if the verify command then formats it. Some file systems have no birth time.
+  // A file that the agent made is kept even if the verify command then edits it. Some file systems have no birth time.
   const isFromOurCommand = ({ birthtimeMs, ctimeMs }: Stats, wasCopied: boolean): boolean =>
     isDuringCommand(ctimeMs) && (wasCopied || !birthtimeMs || isDuringCommand(birthtimeMs));
   const visit = (path: string): void => {

@@ -29,7 +29,7 @@ export function redirectLinks(input: { slot: string; root: string; redirects: Re
   });
 
   const leadsBack = (file: string): boolean => redirects.path(realPath(file)) !== undefined;
-  // A link may lead back only because another one does, and is then put right with that one.
+  // A link that reaches the user's files only through another link is fixed when that other link is.
   const isDirect = (file: string): boolean => !isInside(root, resolve(dirname(file), readlinkSync(file)));
   const wrong = links.filter(leadsBack);
   for (const file of wrong.filter(isDirect)) {

@@ -1,5 +1,5 @@
-// A manifest records the version of each file that was copied, and of its copy. A later look at both shows what has
-// changed without reading any file.
+// A manifest records the version of each file that was copied, and of its copy. Comparing those versions later shows
+// what has changed without reading any file.
 
 import { readFileSync, type Stats, writeFileSync } from "node:fs";
 import { slotPaths } from "../slot.ts";
@@ -15,7 +15,7 @@ export interface Manifest {
   rules?: string;
 }
 
-/** No program can change a file and keep its ctime. The inode tells a file from another that was moved in its place. */
+/** A number that changes with the file: every write updates its ctime, and a file moved there has another inode. */
 export function versionOf(stats: Stats | undefined): number {
   return stats ? stats.ctimeMs + stats.ino : 0;
 }
@@ -37,7 +37,7 @@ export function byPath(copies: Copy[]): Map<string, Copy> {
   return new Map(copies.map((copy) => [copy[0], copy]));
 }
 
-/** Those of the paths that were copied into the worktree, and that nobody has changed since. */
+/** Returns the given paths that were copied into the worktree and have not changed since. */
 export function findUnchangedCopies({ slot, root, paths }: { slot: string; root: string; paths: string[] }): string[] {
   const wanted = new Set(paths);
   return readManifest(slotPaths(slot).manifest)
@@ -46,8 +46,8 @@ export function findUnchangedCopies({ slot, root, paths }: { slot: string; root:
 }
 
 /**
- * For each of these directories in which nothing has changed on either side, its entries in the manifest. This is the
- * usual case, and it costs less than half of listing both sides.
+ * Returns the manifest entries of each given directory in which neither the source nor the copy has changed. That is
+ * the usual case, and checking for it costs less than half as much as listing both sides.
  */
 export function findIntactDirectories(
   { copies }: Manifest,

@@ -2,7 +2,7 @@ import { posix } from "node:path";
 import { messageOf } from "../../shared/errors.ts";
 import { type Copier, copyEntry } from "./copy.ts";
 import { byPath, type Copy, versionOf } from "./manifest.ts";
-import { type Listing, removePath, statsOf, walk } from "./walk.ts";
+import { type FilesToCopy, removePath, statsOf, walk } from "./walk.ts";
 
 /** The files that git has checked out, which a mirror leaves alone. */
 export class TrackedFiles {
@@ -28,10 +28,10 @@ export class TrackedFiles {
 
 export interface Mirror {
   root: string;
-  wanted: Listing;
+  wanted: FilesToCopy;
   /** What was copied last time. */
   known: Copy[];
-  /** Left as they are. */
+  /** The paths that must be left unchanged. */
   kept: TrackedFiles;
   copierOf(source: string): Copier;
 }
@@ -69,7 +69,7 @@ export function mirror({ root, wanted, known, kept, copierOf }: Mirror): { copie
       else if (code !== "ENOENT") throw error;
     }
   }
-  // Only now, since a directory's version changes with each file that is copied into it.
+  // Versions are read last, since a directory's version changes with each file that is copied into it.
   for (const copy of copies) copy[2] ||= versionOf(statsOf(`${root}/${copy[0]}`));
   return { copies, warnings };
 }

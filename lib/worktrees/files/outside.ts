@@ -22,7 +22,7 @@ export function findExternalVenv({ PATH, VIRTUAL_ENV }: ShellVariables, redirect
   return texts.some((text) => redirects.text(text) !== text) ? venv : undefined;
 }
 
-/** `npm link` puts a link to the checkout on the PATH. `bin` comes first there, and gets a link to the worktree. */
+/** Shadows programs on the PATH that link to the checkout (`npm link`) with links to the worktree in `bin`. */
 export function shadowLinkedPrograms({ PATH }: ShellVariables, redirects: Redirects, bin: string): void {
   removePath(bin);
   const seen = new Set<string>();

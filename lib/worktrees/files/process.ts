@@ -15,7 +15,7 @@ const threads = new Piscina({
   maxThreads: availableParallelism(),
   idleTimeout: 10_000,
   recordTiming: false,
-  // A listing of many thousand files is short-lived, and with the default it would be copied by every collection.
+  // A listing of many thousand files is short-lived. With the default size, every garbage collection would copy it.
   resourceLimits: { maxYoungGenerationSizeMb: 96 },
 });
 

@@ -10,7 +10,7 @@ import { findIntactDirectories, readManifest, writeManifest } from "./manifest.t
 import { mirror, TrackedFiles } from "./mirror.ts";
 import { findExternalVenv, type ShellVariables, shadowLinkedPrograms } from "./outside.ts";
 import { type Rules, Selection } from "./select.ts";
-import { type Listing, realPath, removePath } from "./walk.ts";
+import { type FilesToCopy, realPath, removePath } from "./walk.ts";
 
 export interface Refresh {
   slot: string;
@@ -21,14 +21,14 @@ export interface Refresh {
   source: string;
   ignored: string[];
   setup: Rules;
-  /** Never copied, even if they lie in the checkout. */
+  /** Directories that are never copied, even if they are inside the checkout. */
   privateDirectories: string[];
   redirects: Redirect[];
   shell: ShellVariables;
 }
 
 export interface Refreshed {
-  /** Those that were given, and those for dependencies outside the checkout. */
+  /** The redirects that were passed in, plus new ones for dependencies outside the checkout. */
   redirects: Redirect[];
   warnings: string[];
 }
@@ -78,7 +78,7 @@ export function refreshFiles(refresh: Refresh): Refreshed {
   return { redirects: list, warnings: [...selection.warnings, ...warnings] };
 }
 
-function copyVenv(wanted: Listing, copier: Copier): string[] {
+function copyVenv(wanted: FilesToCopy, copier: Copier): string[] {
   const { root } = copier;
   mkdirSync(root, { recursive: true });
   const known = readManifest(`${root}.json`).copies;

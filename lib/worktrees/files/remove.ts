@@ -8,12 +8,12 @@ export function emptyDirectory(path: string): void {
   mkdirSync(path, { recursive: true });
 }
 
-/** Leaves only the owner's file. */
+/** Removes everything in a slot except the file that names its owner. */
 export function emptySlot(slot: string): void {
   for (const name of readdirSync(slot)) if (join(slot, name) !== slotPaths(slot).owner) removePath(join(slot, name));
 }
 
-/** The owner's file goes last, so that a later manager can finish a removal that was cut short. */
+/** Removes the owner's file last, so that a later manager can finish an interrupted removal. */
 export function removeSlot(slot: string): void {
   emptySlot(slot);
   removePath(slot);

@@ -1,4 +1,4 @@
-// Which of the checkout's ignored files a worktree gets.
+// Selects which of the checkout's ignored files are copied into a worktree.
 
 import { existsSync, readdirSync, readFileSync } from "node:fs";
 import { posix } from "node:path";
@@ -10,31 +10,31 @@ import { messageOf } from "../../shared/errors.ts";
 import { isAgentConfiguration, isDependencyDirectory, isSecret, mayHoldPolicy } from "../file-kinds.ts";
 import { foldersOf } from "../preflight.ts";
 import { isInside } from "../redirects.ts";
-import { type Listing, realPath, statsOf } from "./walk.ts";
+import { type FilesToCopy, realPath, statsOf } from "./walk.ts";
 
 const SIZE_LIMIT_GIB = 2;
 const INCLUDE_FILE = ".worktreeinclude";
 
 export interface Rules extends WorktreeSetup {
-  /** An extension may look for its policy in the run's directory, and allow everything if there is none. */
+  /** If set, policy files are copied: a permission check may allow everything if it finds none in the worktree. */
   hasPermissionChecks?: boolean;
 }
 
-/** What holds for a path and for everything below it. */
+/** Properties that a path passes down to everything below it. */
 interface Context {
-  /** The user has named it, so it is copied even if it is a secret or large. */
+  /** The user has listed the path, so it is copied even if it is a secret or large. */
   isNamed: boolean;
-  /** A package's files may look like secrets, as a bundle of certificates does. */
+  /** The path is in a dependency, whose files are copied even if they look like secrets, as certificates do. */
   isDependency: boolean;
 }
 
 /** Collects the files to copy from one directory. */
 export class Selection {
-  readonly files: Listing = new Map();
+  readonly files: FilesToCopy = new Map();
   readonly warnings: string[] = [];
   /** Links to dependencies outside the checkout, by their real paths. They are copied as directories. */
   readonly linked = new Map<string, string>();
-  /** Equal for two selections that choose alike. */
+  /** A fingerprint of the rules. It is equal for two selections that use the same ones. */
   readonly rules: string;
   readonly #root: string;
   readonly #setup: Rules;
@@ -63,13 +63,13 @@ export class Selection {
   add(path: string): void {
     const folders = foldersOf(path).reverse();
     const stats = statsOf(`${this.#root}/${path}`);
-    const isBarred = (folder: string): boolean => this.#isBarred(folder, `${this.#root}/${folder}`);
-    if (!stats || folders.some(isBarred)) return;
+    const isExcluded = (folder: string): boolean => this.#isExcluded(folder, `${this.#root}/${folder}`);
+    if (!stats || folders.some(isExcluded)) return;
     const context = {
       isNamed: folders.some((folder) => this.#isNamed(folder, true)),
       isDependency: folders.some((folder) => isDependencyDirectory(posix.basename(folder))),
     };
-    const found: Listing = new Map();
+    const found: FilesToCopy = new Map();
     const group = stats.isFile() ? posix.dirname(path) : path;
     const before = this.#sizes.get(group) ?? 0;
     this.#sizes.set(group, before);
@@ -88,9 +88,15 @@ export class Selection {
   }
 
   /** `isDefault` is false below a directory that is entered only to look for what the user has named. */
-  #visit(path: string, source: string, outer: Context & { isDefault: boolean }, found: Listing, group: string): void {
+  #visit(
+    path: string,
+    source: string,
+    outer: Context & { isDefault: boolean },
+    found: FilesToCopy,
+    group: string,
+  ): void {
     const stats = statsOf(source);
-    if (!stats || this.#isBarred(path, source)) return;
+    if (!stats || this.#isExcluded(path, source)) return;
     const [name, isDirectory] = [path.slice(path.lastIndexOf("/") + 1), stats.isDirectory()];
     const target = stats.isSymbolicLink() && this.#linkedDependencies(name, source);
     if (target) {
@@ -117,7 +123,7 @@ export class Selection {
     if (!isWanted && found.size === count) found.delete(path);
   }
 
-  /** A set-up command makes its own dependencies. */
+  /** With a set-up command, which installs its own dependencies, only agent configuration and policy are copied. */
   #isCopiedByDefault(path: string, isDirectory: boolean): boolean {
     const { copyIgnored = true, command, hasPermissionChecks } = this.#setup;
     if (hasPermissionChecks && mayHoldPolicy(path, isDirectory)) return true;
@@ -130,7 +136,7 @@ export class Selection {
     );
   }
 
-  #isBarred(path: string, source: string): boolean {
+  #isExcluded(path: string, source: string): boolean {
     return this.#privateDirectories.has(source) || this.#excluded.some((glob) => glob.match(path));
   }
 
@@ -157,7 +163,7 @@ export class Selection {
     }
   }
 
-  #addTo(listing: Listing, path: string, source: string): void {
+  #addTo(listing: FilesToCopy, path: string, source: string): void {
     const stats = listing.has(path) ? undefined : statsOf(source);
     if (stats) listing.set(path, { source, stats });
   }

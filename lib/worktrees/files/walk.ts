@@ -2,7 +2,7 @@ import { chmodSync, type Dirent, lstatSync, readdirSync, realpathSync, rmSync, t
 import { basename, dirname, join } from "node:path";
 
 /** Files to copy, by their path in the copy, with forward slashes. A directory comes before its contents. */
-export type Listing = Map<string, { source: string; stats: Stats }>;
+export type FilesToCopy = Map<string, { source: string; stats: Stats }>;
 
 /** Visits every entry below the root, by its relative path. It enters a directory when `visit` returns true. */
 export function walk(root: string, visit: (path: string, entry: Dirent) => boolean, folder = ""): void {
@@ -12,7 +12,7 @@ export function walk(root: string, visit: (path: string, entry: Dirent) => boole
   }
 }
 
-/** Undefined if the file has gone. */
+/** The result of `lstat`, or undefined if the path does not exist. */
 export function statsOf(path: string): Stats | undefined {
   return lstatSync(path, { throwIfNoEntry: false });
 }
@@ -26,7 +26,7 @@ export function realPath(path: string): string {
   }
 }
 
-/** Never follows a link. Some tools, such as Go, make their directories read-only, and those are removed too. */
+/** Removes a path without following links. It also removes read-only directories, such as those that Go makes. */
 export function removePath(path: string): void {
   const remove = (): void => rmSync(path, { recursive: true, force: true, maxRetries: 3 });
   try {

@@ -1,5 +1,5 @@
-# Part of ../bin/git. A change to the repository's or the user's settings goes to a file of the run's own, which its
-# environment includes in this worktree.
+# Part of ../bin/git. A change to the repository's or the user's settings is written to the run's own config file
+# instead. The run's environment makes git include that file in this worktree.
 
 at=0 operands=0 mode='' scope=local skip=''
 for word; do
@@ -21,7 +21,7 @@ for word; do
 done
 case $mode:$operands in read:* | :0 | :1) exec git "$@" ;; esac
 if [ "$scope" = user ]; then
-  # A test suite may have a home of its own.
+  # A test suite may set its own HOME or global config file, and may change that one.
   [ "$HOME" = "$PI_SUBAGENT_HOME" ] && [ -z "${GIT_CONFIG_GLOBAL-}" ] || exec git "$@"
 else
   is_shared "$directory" || exec git "$@"

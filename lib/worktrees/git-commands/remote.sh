@@ -1,4 +1,4 @@
-# Part of ../bin/git. The worktree's remotes are the user's.
+# Part of ../bin/git. Refuses to change remotes, since the worktree shares them with the user's repository.
 
 case $action in
   add | rename | remove | rm | set-url | set-branches)
