@@ -1,5 +1,5 @@
-// Pi asks about trust only where it finds files of its own, and trusts any other project without a word. Such a project
-// is trusted and not approved: its settings and roles are read, but they run no command and loosen no limit.
+// Pi asks the user about trust only in a project that has Pi's own files, and trusts any other without asking. Such a
+// project is trusted but not approved: its settings and roles are read, but may not run a command or loosen a limit.
 
 import { join, relative, sep } from "node:path";
 import type { Parent } from "../domain/parent.ts";
@@ -21,7 +21,7 @@ export function isFromProject({ path }: Role, place: Place): boolean {
   return projectFolders(place).some((folder) => path.startsWith(folder.path + sep));
 }
 
-/** A sentence that says what the project would do, if that needs approval. `users` leaves the project's files out. */
+/** Says what the project would do that needs approval, if anything. `users` is loaded without the project's files. */
 export function whyApprovalIsNeeded(
   { role: name, worktree }: RunRequest,
   { role, settings }: Configuration,

@@ -1,6 +1,6 @@
 import type { SessionEntry } from "@earendil-works/pi-coding-agent";
 
-/** A conversation as the start of a transcript, without the turn that is making this very call. */
+/** Serialises a conversation to start a transcript. Omits the last turn if its tool calls are still running. */
 export function forkOf(entries: SessionEntry[]): string {
   const messages = entries.map((entry) => (entry.type === "message" ? entry.message : undefined));
   const at = messages.findLastIndex((message) => message?.role === "assistant");

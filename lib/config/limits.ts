@@ -1,4 +1,4 @@
-// How one layer of settings goes on top of another, so that no limit is lost on the way.
+// Merges one layer of settings over another without dropping a limit that the lower layer set.
 
 import type { Budget, WorktreeSetup } from "../domain/options.ts";
 import type { Settings } from "./settings.ts";
@@ -13,7 +13,7 @@ const UPPER_LIMITS = [
   "verifyTimeoutMs",
 ] as const satisfies (keyof Settings)[];
 
-/** The layer's values replace the others, except that a limit stays until a layer names that very key. */
+/** The layer's values override the settings. `budget` is merged key by key, so caps that the layer omits remain. */
 export function overlay(settings: Settings, layer: Partial<Settings> = {}): Settings {
   return {
     ...settings,
@@ -23,34 +23,34 @@ export function overlay(settings: Settings, layer: Partial<Settings> = {}): Sett
   };
 }
 
-/** Takes back each value that allows more than the user's own settings do, and names those in a warning. */
+/** Resets each value that allows more than the user's own settings do, and names those values in a warning. */
 export function holdToLimits(settings: Settings, users: Settings): Settings {
-  const held: Settings = { ...settings, budget: settings.budget && { ...settings.budget } };
+  const limited: Settings = { ...settings, budget: settings.budget && { ...settings.budget } };
   const loosened: string[] = [];
   const restore = <T, Key extends keyof T & string>(target: T, source: T, key: Key, prefix = ""): void => {
     target[key] = source[key];
     loosened.push(prefix + key);
   };
   const exceeds = (value: number | undefined, limit = Infinity): boolean => value !== undefined && value > limit;
-  for (const key of UPPER_LIMITS) if (exceeds(held[key], users[key])) restore(held, users, key);
+  for (const key of UPPER_LIMITS) if (exceeds(limited[key], users[key])) restore(limited, users, key);
   for (const key of CAPS)
-    if (exceeds(held.budget?.[key], users.budget?.[key]))
-      restore(held.budget ?? {}, users.budget ?? {}, key, "budget.");
-  if (held.worker !== users.worker && users.worker === "process") restore(held, users, "worker");
-  if (held.detach && !users.detach) restore(held, users, "detach");
-  if (held.retention?.cwd) restore(held, users, "retention");
-  const { copyIgnored, copy = [] } = held.worktreeSetup ?? {};
+    if (exceeds(limited.budget?.[key], users.budget?.[key]))
+      restore(limited.budget ?? {}, users.budget ?? {}, key, "budget.");
+  if (limited.worker !== users.worker && users.worker === "process") restore(limited, users, "worker");
+  if (limited.detach && !users.detach) restore(limited, users, "detach");
+  if (limited.retention?.cwd) restore(limited, users, "retention");
+  const { copyIgnored, copy = [] } = limited.worktreeSetup ?? {};
   const isOwn = (glob: string): boolean => glob.startsWith("!") || !!users.worktreeSetup?.copy?.includes(glob);
   if (users.worktreeSetup?.copyIgnored === false && (copyIgnored || !copy.every(isOwn))) {
-    held.worktreeSetup = { ...held.worktreeSetup, copyIgnored: false, copy: copy.filter(isOwn) };
+    limited.worktreeSetup = { ...limited.worktreeSetup, copyIgnored: false, copy: copy.filter(isOwn) };
     loosened.push("worktreeSetup.copyIgnored");
   }
-  if (loosened.length === 0) return held;
+  if (loosened.length === 0) return limited;
   const warning = `You have not approved this project, so it may not loosen ${loosened.join(", ")}. Approve it with /trust or --approve.`;
-  return { ...held, warnings: [...held.warnings, warning] };
+  return { ...limited, warnings: [...limited.warnings, warning] };
 }
 
-/** What the lower layer keeps out of a worktree stays out. */
+/** The lower layer's `!` globs always remain. Its `copyIgnored: false` remains unless the upper layer sets it. */
 function overlaySetup(lower: WorktreeSetup | undefined, upper: WorktreeSetup | undefined): WorktreeSetup | undefined {
   if (!lower || !upper) return upper ?? lower;
   const exclusions = lower.copy?.filter((glob) => glob.startsWith("!")) ?? [];

@@ -9,7 +9,7 @@ import type { Sdk } from "../shared/pi.ts";
 import { clip } from "../text/wording.ts";
 import { type Aliases, SHARED_FOLDER } from "./settings.ts";
 
-/** These mean the parent's model, unless the user defines them. Agent files use "inherit". */
+/** These aliases mean the parent's model, unless the user defines them. Agent files use "inherit". */
 const PARENT_ALIASES = ["developer-model", "reviewer-model", "inherit"];
 
 export interface ModelChoice {
@@ -33,7 +33,7 @@ export function resolveModel(
   for (let current = reference ?? "inherit"; ; ) {
     const { name, level } = splitLevel(current);
     if (reference !== undefined && aliases && Object.hasOwn(aliases.targets, name)) {
-      current = follow(name, aliases, chain);
+      current = followAlias(name, aliases, chain);
       where = `The alias "${name}" in ${aliases.path}`;
       thinking ??= level;
       continue;
@@ -54,7 +54,7 @@ function splitLevel(reference: string): { name: string; level?: ThinkingLevel } 
   return colon > 0 && v.is(ThinkingLevel, level) ? { name: reference.slice(0, colon), level } : { name: reference };
 }
 
-function follow(name: string, { targets, path }: Aliases, chain: Set<string>): string {
+function followAlias(name: string, { targets, path }: Aliases, chain: Set<string>): string {
   const target = targets[name];
   if (typeof target !== "string" || !target.trim()) {
     throw new SubagentError(
@@ -99,14 +99,14 @@ function named(name: string, { models }: Catalog): Model<Api>[] {
   return model ? [model] : models.getAll().filter(({ id }) => id === name);
 }
 
-/** What `pi --model` makes of a part of a name, among the models that can be used. The parent's provider breaks a tie. */
+/** Matches a partial name among the available models, as `pi --model` does. The parent's provider breaks a tie. */
 function closestModel(name: string, where: string, { models, model: own, sdk }: Catalog): Model<Api> | undefined {
   // Claude Code writes `sonnet[1m]` for a longer context.
   const cliModel = name.replace(/\[\d+m\]$/i, "");
   const among = (choices: Model<Api>[]): ResolveCliModelResult => {
     const modelRuntime = { getModels: () => choices, hasConfiguredAuth: () => true } as unknown as ModelRuntime;
     const { model, ...rest } = sdk.resolveCliModel({ cliModel, modelRuntime });
-    // Pi makes up a model for an id that a provider does not list, which here would hide a slip.
+    // Pi invents a model for an id that its provider does not list. That would hide a typo, so it is discarded.
     return { ...rest, model: choices.find((choice) => choice === model) };
   };
   const usable = models.getAvailable();

@@ -3,10 +3,10 @@ import { SubagentError } from "../shared/errors.ts";
 
 const SIZE_LIMIT = 256 * 1024;
 const DEPTH_LIMIT = 64;
-/** Checking a larger schema could pause Pi, so a fault in one fails the run in its worker. */
+/** Compiling a larger schema could block Pi's thread, so the worker compiles it, and an error there fails the run. */
 const LARGEST_COMPILED_HERE = 16 * 1024;
 
-/** A batch gives every task the same schema. */
+/** The last schema that passed, as JSON. A batch gives every task the same schema, so it is checked only once. */
 let lastAccepted: string | undefined;
 
 export async function checkOutputSchema(schema: Record<string, unknown>): Promise<void> {

@@ -18,7 +18,7 @@ import type { SelectorLayer } from "./selectors.ts";
 export const SHARED_FOLDER = "pi-extensible-workflows";
 export const OWN_FILE = "pi-subagent-pool.json";
 
-/** To ignore this key would enable what the user meant to disable. */
+/** Rejects a key that is no longer supported. Ignoring it would enable what the user meant to disable. */
 export const Retired = v.optional(
   v.custom<never>(() => false, 'is no longer read; use selectors, such as "tools": ["!bash"]'),
 );
@@ -58,7 +58,7 @@ export const OwnSettings = v.strictObject({
   $schema: v.optional(v.string()),
 });
 
-/** All that is read of an untrusted project's file. */
+/** The only settings that are read from an untrusted project's file. */
 const UntrustedSettings = v.object(v.pick(OwnSettings, ["budget", "maxDepth", "memoryLimitMb"]).entries);
 
 const DEFAULTS = {
@@ -82,7 +82,7 @@ export interface Aliases {
 export type Settings = typeof DEFAULTS &
   Verification &
   Pick<v.InferOutput<typeof OwnSettings>, "budget" | "worktreeSetup" | "retryFrom" | "fallbackModels"> & {
-    /** With a `cwd`, it is a project's, and covers only the runs from that directory. */
+    /** If `cwd` is set, the policy comes from a project, and covers only the runs launched in that directory. */
     retention?: Retention & { cwd?: string };
     aliases?: Aliases;
     layers: SelectorLayer[];
@@ -95,7 +95,7 @@ export interface SettingsFile {
   isProject: boolean;
 }
 
-/** The files that apply in full, in their order. */
+/** The settings files in the order in which they are applied. An untrusted project's files are left out. */
 export function settingsFiles(place: Place): SettingsFile[] {
   return homesOf(place).flatMap((home, level) => [
     { path: join(home, SHARED_FOLDER, "settings.json"), isShared: true, isProject: level > 0 },
@@ -103,7 +103,7 @@ export function settingsFiles(place: Place): SettingsFile[] {
   ]);
 }
 
-/** Read at every launch. Selectors add up, and a project that the user has not approved can only tighten a limit. */
+/** Called at every launch. Selectors accumulate across files, and an unapproved project can only tighten limits. */
 export function loadSettings(place: Place): Settings {
   const { false: global = [], true: project = [] } = Object.groupBy(
     settingsFiles(place),
@@ -116,7 +116,7 @@ export function loadSettings(place: Place): Settings {
   return place.approved ? settings : holdToLimits(settings, users);
 }
 
-/** A file that is broken stops a launch only if it seems to hold a limit, which could then not be kept. */
+/** Reads an untrusted project's limits. An invalid file stops the launch only if it appears to set a limit. */
 function untrustedLimits({ cwd }: Place): Partial<Settings> {
   const path = join(cwd, ".pi", OWN_FILE);
   let text: string | undefined;

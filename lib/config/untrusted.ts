@@ -3,7 +3,7 @@ import { join, relative } from "node:path";
 import { filesIn, projectFolders } from "./roles/folders.ts";
 import { OWN_FILE, type Place, settingsFiles } from "./settings.ts";
 
-/** A restriction in those files would otherwise vanish in silence. */
+/** Warns that an untrusted project's files are skipped, so that a restriction in them is not dropped silently. */
 export function untrustedWarnings({ agentDir, cwd, trusted }: Place): string[] {
   if (trusted) return [];
   const skipped = [

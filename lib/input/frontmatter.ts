@@ -1,7 +1,7 @@
 import { type Document, parseDocument } from "yaml";
 import { isPlainObject } from "./schemas.ts";
 
-/** YAML is parsed on Pi's thread, and slowly. */
+/** The size is limited because the YAML parser is slow and runs on Pi's thread. */
 const FRONTMATTER_LIMIT = 64 * 1024;
 const ENTRY = /^(\s*)["']?([\w-]+(?: [\w-]+)?)["']?\s*:(.*)$/s;
 /** The examples in a description have lines that start like keys. */
@@ -43,7 +43,7 @@ function problemIn({ errors, warnings }: Document): string | undefined {
   return [...errors, ...warnings][0]?.message.split("\n")[0]?.replace(/:$/, "");
 }
 
-/** Other tools take the rest of a line as its value, and let a description run on. Each line keeps its number. */
+/** Quotes values that other tools accept but YAML rejects, such as multi-line descriptions. Keeps line numbers. */
 function quoteProse(source: string, isKey: IsKey): string {
   const lines = source.split("\n");
   // A key that is indented by mistake must stay an error, and not vanish into the description.

@@ -12,7 +12,7 @@ const KINDS: Record<string, string> = {
   boolean: "true or false",
 };
 
-/** Words what a schema rejected: each place, and what would be valid there. */
+/** Describes validation errors: the path of each rejected value, and what would be valid there. */
 export function describeIssues(issues: readonly v.BaseIssue<unknown>[], schema: v.GenericSchema): string {
   return issues
     .slice(0, MOST_ISSUES)

@@ -38,7 +38,7 @@ export function unwrap(schema: v.GenericSchema): v.GenericSchema {
   return "wrapped" in schema ? unwrap(schema.wrapped as v.GenericSchema) : schema;
 }
 
-/** People write a list as one text with commas. */
+/** Splits a comma-separated string into a list. Any other value is returned unchanged. */
 export function asList(value: unknown): unknown {
   return typeof value === "string"
     ? value

@@ -21,7 +21,7 @@ export function nearest(typed: string, choices: Iterable<string>): string {
   );
 }
 
-/** The choice that was probably meant, if the text is a slip or two away from one. */
+/** The choice that was probably meant, if the text differs from one by only a typo or two. */
 export function slipFor(typed: string, choices: string[]): string | undefined {
   return choices.find(
     (choice) =>

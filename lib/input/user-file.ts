@@ -3,7 +3,7 @@ import { getBOMEncoding, TextDecoder } from "@exodus/bytes/encoding-lite.js";
 
 const FILE_LIMIT = 1024 * 1024;
 
-/** A settings, role or prompt file, or undefined if there is none. Errors are phrases that can follow its path. */
+/** Reads a settings, role or prompt file; undefined if it is missing. Errors are phrases that can follow its path. */
 export function readUserFile(path: string): string | undefined {
   const stats = statSync(path, { throwIfNoEntry: false });
   if (!stats) return undefined;

@@ -8,13 +8,13 @@ import type { Port } from "../shared/ports.ts";
 const STDERR_TAIL = 600;
 
 /** What runs the worker code: a thread of the pool's process, or a process of its own. */
-export interface Host {
+export interface WorkerHost {
   readonly port: Port;
-  /** The same for all the workers that one fatal signal would end. */
+  /** Identifies the OS process. Workers that one fatal signal would end together share this object. */
   readonly process: object;
-  /** Never rejects. */
+  /** Resolves when the worker has exited. It never rejects. */
   readonly exited: Promise<Exit>;
-  /** Answers even while the worker spins. Undefined when it cannot be measured. */
+  /** The worker's memory use, available even if its event loop is blocked. Undefined if it cannot be measured. */
   memoryBytes(): Promise<number | undefined>;
   kill(): void;
 }
@@ -22,7 +22,7 @@ export interface Host {
 export interface Exit {
   /** A phrase that can follow "The worker". */
   how: string;
-  /** Its whole process was struck down, which need not be this worker's doing. */
+  /** The worker's whole process died, which another worker in that process may have caused. */
   isProcessLost?: boolean;
 }
 
@@ -36,7 +36,8 @@ export function startProcess(
     execArgv: [],
     stdio: ["ignore", "ignore", "pipe", "ipc"],
     serialization: "advanced",
-    // A group of its own keeps the terminal's Ctrl-C away. Windows ends only attached children with their parent.
+    // A separate process group does not get the terminal's Ctrl-C. On Windows the child stays attached, because only
+    // attached children end with their parent there.
     detached: process.platform !== "win32",
     ...options,
   });
@@ -57,14 +58,15 @@ export function startProcess(
   return { child, exited };
 }
 
-/** Only Node and the C library see these. Each run has an environment of its own. */
+/** The worker process's environment. It affects only Node and the C library, since each run gets its own. */
 function workerEnvironment(): NodeJS.ProcessEnv {
   const caches = process.env.NODE_COMPILE_CACHE || join(tmpdir(), "node-compile-cache");
   return {
-    // Left to itself, glibc keeps the large buffers of every boot: about 10 MB for each thread.
+    // By default, glibc keeps the large buffers of every boot: about 10 MB for each thread.
     MALLOC_MMAP_THRESHOLD_: String(128 * 1024),
     ...process.env,
-    // Apart from Pi's. A worker edits some of Pi's files as it loads them, and each would evict the other's entries.
+    // Workers need a cache separate from Pi's. They edit some of Pi's files while loading them, so in a shared cache
+    // the two versions would evict each other.
     NODE_COMPILE_CACHE: join(caches, "pi-subagent-pool"),
   };
 }

@@ -3,7 +3,7 @@ import type { WorkerKind } from "../domain/options.ts";
 import { after, onAbort } from "../shared/async.ts";
 import { Ended, endings } from "../shared/endings.ts";
 import { ignore, messageOf } from "../shared/errors.ts";
-import type { Host } from "./host.ts";
+import type { WorkerHost } from "./host.ts";
 import { startProcessHost } from "./process-host.ts";
 import { threadHosts } from "./thread-host.ts";
 import { Worker } from "./worker.ts";
@@ -21,7 +21,7 @@ export interface Lease {
   release(reusable: boolean): Promise<void>;
 }
 
-interface Waiter {
+interface LeaseRequest {
   demand: Demand;
   grant(lease: Lease): void;
   refuse(error: Error): void;
@@ -32,32 +32,32 @@ interface Member {
   state: "booting" | "ready" | "draining";
   runs: number;
   capacity: number;
-  /** Stops what watches the worker now: the idle timer, or the memory limit. */
+  /** Cancels whichever monitor is active on the worker: the idle timer or the memory limit. */
   unwatch?: () => void;
 }
 
-/** A worker that has grown past this is not kept: it would hold the memory, and count it against its next run. */
-const BLOATED_MB = 192;
+/** A worker that uses more than this is retired, since the memory would count against its next run's limit. */
+const RETIRE_ABOVE_MB = 192;
 
-/** A boot may go down with a process that another thread's run has ended. This many in a row are no accident. */
+/** A boot can fail because another thread's run killed the process. This many in a row count as a real failure. */
 const MOST_LOST_BOOTS = 3;
 
-/** The five tools never run more at once. A batch may, but that is no sign that another will follow. */
-const WIDEST_FAN_OUT = 16;
+/** The most workers to boot in advance. The tools run at most 16 at once, and a wider batch may not be repeated. */
+const MOST_PREWARMED = 16;
 
-/** Warm workers of one kind. A waiting run gets whichever is ready first: one that boots or one that frees up. */
+/** A pool of booted workers of one kind. A waiting run gets the first one that finishes booting or is released. */
 export class Pool {
   readonly #piModules: string[];
-  readonly #startHost: () => Host;
+  readonly #startHost: () => WorkerHost;
   readonly #members = new Set<Member>();
-  readonly #waiters = new Set<Waiter>();
+  readonly #waiters = new Set<LeaseRequest>();
   readonly #retiring = new Set<Promise<void>>();
   #booting = 0;
   #lostBoots = 0;
   /** How many workers the runs that are about to be launched will fill. */
   #expected = 0;
-  /** How many workers would have spared every run its wait. Short runs share fewer, as each frees one for the next. */
-  #fanOut = 0;
+  /** The peak demand: the most workers that were busy or awaited at once, which can exceed the number booted. */
+  #peakDemand = 0;
   #idleWorkerMs = 0;
   #closed = false;
 
@@ -66,7 +66,7 @@ export class Pool {
     this.#startHost = kind === "thread" ? threadHosts(piModules) : startProcessHost;
   }
 
-  /** How many workers it has, ready or not. */
+  /** The number of workers in the pool, ready or not. */
   get size(): number {
     return this.#members.size;
   }
@@ -82,7 +82,7 @@ export class Pool {
   acquire(demand: Demand, signal: AbortSignal): Promise<Lease | undefined> {
     if (signal.aborted) return Promise.resolve(undefined);
     const { promise, resolve, reject } = Promise.withResolvers<Lease | undefined>();
-    const waiter: Waiter = { demand, grant: resolve, refuse: reject };
+    const waiter: LeaseRequest = { demand, grant: resolve, refuse: reject };
     const forget = onAbort(signal, () => this.#waiters.delete(waiter) && resolve(undefined));
     this.#waiters.add(waiter);
     this.expect(Math.max(0, this.#expected * demand.runsPerWorker - 1), demand);
@@ -114,18 +114,18 @@ export class Pool {
     const idle = ready.filter(({ runs }) => runs === 0).length;
     const spare = ready.reduce((sum, { runs, capacity }) => sum + (runs > 0 ? 1 - runs / capacity : 0), 0);
     const needed = awaited + Math.max(0, this.#expected - spare);
-    // A boot is all CPU. More of them than cores would only make the early runs as late as the last.
+    // Booting is CPU-bound, so more boots at once than cores would delay the first runs without helping the last.
     const wanted = Math.min(wholeWorkers(needed) - idle, availableParallelism());
     for (let missing = wanted - this.#booting; missing > 0; missing--) void this.#boot();
-    this.#catchUp(wholeWorkers(awaited));
+    this.#prewarm(wholeWorkers(awaited));
   }
 
-  /** Boots the rest of a fan-out's workers for the next one: singly, and only while no run needs the cores. */
-  #catchUp(awaited: number): void {
+  /** Boots workers up to the peak demand, ready for the next burst: one at a time, and only while the pool is idle. */
+  #prewarm(awaited: number): void {
     const busy = [...this.#members].filter(({ runs }) => runs > 0).length;
-    this.#fanOut = Math.min(WIDEST_FAN_OUT, Math.max(this.#fanOut, busy + awaited));
+    this.#peakDemand = Math.min(MOST_PREWARMED, Math.max(this.#peakDemand, busy + awaited));
     const isQuiet = busy + this.#waiters.size + this.#booting === 0;
-    if (isQuiet && this.#members.size < this.#fanOut) void this.#boot();
+    if (isQuiet && this.#members.size < this.#peakDemand) void this.#boot();
   }
 
   /** Prefers a worker that is already shared, then the oldest, whose code is the most optimised. */
@@ -135,7 +135,7 @@ export class Pool {
     return shared ?? ready.find(({ runs }) => runs === 0);
   }
 
-  #grant(member: Member, waiter: Waiter): void {
+  #grant(member: Member, waiter: LeaseRequest): void {
     this.#waiters.delete(waiter);
     if (member.runs++ === 0) {
       member.capacity = waiter.demand.runsPerWorker;
@@ -147,9 +147,9 @@ export class Pool {
 
   async #release(member: Member, reusable: boolean): Promise<void> {
     if (!reusable || member.worker.died.aborted) member.state = "draining";
-    if (member.runs === 1 && member.worker.usedMb > BLOATED_MB) member.state = "draining";
+    if (member.runs === 1 && member.worker.usedMb > RETIRE_ABOVE_MB) member.state = "draining";
     if (--member.runs === 0 && member.state === "draining") return this.#retire(member);
-    if (member.runs === 0) this.#rest(member);
+    if (member.runs === 0) this.#markIdle(member);
     this.#schedule();
   }
 
@@ -163,9 +163,9 @@ export class Pool {
       onAbort(died, () => member.runs === 0 && this.#retire(member));
       await member.worker.boot(this.#piModules);
       this.#lostBoots = died.aborted ? this.#lostBoots + 1 : 0;
-      const isBystander = member.worker.loss?.unit !== member.worker && this.#lostBoots < MOST_LOST_BOOTS;
-      if (!died.aborted) this.#rest(member);
-      else if (!isBystander) cause = died.reason;
+      const diedWithProcess = member.worker.loss?.unit !== member.worker && this.#lostBoots < MOST_LOST_BOOTS;
+      if (!died.aborted) this.#markIdle(member);
+      else if (!diedWithProcess) cause = died.reason;
       if (!died.aborted && this.#waiters.size === 0) member.worker.remote.warmUp().catch(ignore);
     } catch (error) {
       cause = `could not be created (${messageOf(error)})`;
@@ -176,28 +176,28 @@ export class Pool {
     this.#schedule();
   }
 
-  /** Each failed boot costs one waiting run its attempt, so a worker that can never boot is not tried for ever. */
+  /** Fails one waiting run's attempt for each failed boot, so that booting is not retried for ever. */
   #bootFailed(cause: string): void {
-    this.#expected = this.#fanOut = 0;
+    this.#expected = this.#peakDemand = 0;
     const [waiter] = this.#waiters;
     if (!waiter) return;
     this.#waiters.delete(waiter);
     waiter.refuse(new Ended(endings.neverBooted(cause)));
   }
 
-  #rest(member: Member): void {
+  #markIdle(member: Member): void {
     member.state = "ready";
     member.unwatch?.();
     member.unwatch = after(this.#idleWorkerMs, () => {
-      this.#expected = this.#fanOut = 0;
+      this.#expected = this.#peakDemand = 0;
       void this.#retire(member);
     });
   }
 
   async #retire(member: Member): Promise<void> {
     if (!this.#members.delete(member)) return;
-    // It is not replaced until a run needs it.
-    this.#fanOut = Math.max(0, this.#fanOut - 1);
+    // Lower the peak, so that the worker is not replaced until a run needs one.
+    this.#peakDemand = Math.max(0, this.#peakDemand - 1);
     member.unwatch?.();
     const retirement = member.worker.retire();
     this.#retiring.add(retirement);
@@ -206,7 +206,7 @@ export class Pool {
   }
 }
 
-/** The shares of a worker may add up to a hair more than one. */
+/** Rounds fractions of workers up, allowing for floating-point error in their sum. */
 function wholeWorkers(shares: number): number {
   return Math.ceil(shares - 1e-9);
 }

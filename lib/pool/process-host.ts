@@ -3,12 +3,12 @@ import { createInterface } from "node:readline";
 import type { Readable } from "node:stream";
 import { ignore } from "../shared/errors.ts";
 import { ipcPort } from "../shared/ports.ts";
-import { type Host, startProcess } from "./host.ts";
+import { startProcess, type WorkerHost } from "./host.ts";
 
 /** What a booted worker keeps resident beyond its heap and buffers: Node itself, compiled code and stacks. */
 const RUNTIME_BYTES = 96 * 2 ** 20;
 
-export function startProcessHost(): Host {
+export function startProcessHost(): WorkerHost {
   const { child, exited } = startProcess("dist/process.js", [], {
     cwd: tmpdir(),
     execArgv: ["--max-old-space-size=32768", "--max-semi-space-size=2"],

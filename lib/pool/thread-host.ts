@@ -2,15 +2,16 @@ import type { ThreadsApi } from "../../protocol/endpoints.ts";
 import { inBundles } from "../shared/bundles.ts";
 import { ignore, messageOf } from "../shared/errors.ts";
 import { channelsOf, connect, ipcPort } from "../shared/ports.ts";
-import { type Exit, type Host, startProcess } from "./host.ts";
+import { type Exit, startProcess, type WorkerHost } from "./host.ts";
 
 /**
- * For each thread of the process, its own too. V8's default adds 10 MB to every worker and boots no faster, and in a long
- * batch it adds 100 MB to the thread that relays their messages. Less saves 2 MB a worker, and slows boots and batches.
+ * Applies to every thread of the process, including its main thread. V8's default adds 10 MB to every worker and boots
+ * no faster, and in a long batch it adds 100 MB to the thread that relays their messages. A smaller value saves 2 MB a
+ * worker, but slows boots and batches.
  */
 const SMALL_YOUNG_GENERATION = "--max-semi-space-size=2";
 
-/** The process that holds a pool's threads. It goes with the last of them, and takes their memory and zombies along. */
+/** The process that holds a pool's threads. It is killed with the last one, which frees their memory and zombies. */
 class ThreadsProcess {
   isOver = false;
   readonly #started: ReturnType<typeof startProcess>;
@@ -29,7 +30,7 @@ class ThreadsProcess {
     });
   }
 
-  startThread(): Host {
+  startThread(): WorkerHost {
     const id = ++this.#serial;
     const port = this.#channel(id);
     const { promise: exited, resolve } = Promise.withResolvers<Exit>();
@@ -51,7 +52,7 @@ class ThreadsProcess {
 }
 
 /** Returns the function that starts a pool's threads. */
-export function threadHosts(piModules: string[]): () => Host {
+export function threadHosts(piModules: string[]): () => WorkerHost {
   let current: ThreadsProcess | undefined;
   return () => {
     if (!current || current.isOver) current = new ThreadsProcess(piModules);

@@ -3,12 +3,12 @@ import type { HostApi, WorkerApi } from "../../protocol/endpoints.ts";
 import { poll, unlessAborted, within } from "../shared/async.ts";
 import { ignore, messageOf } from "../shared/errors.ts";
 import { asBytes, connect, type Port } from "../shared/ports.ts";
-import type { Host } from "./host.ts";
+import type { WorkerHost } from "./host.ts";
 
 const BOOT_DEADLINE_MS = 60_000;
 const REAP_DEADLINE_MS = 250;
 const MEMORY_POLL_MS = 100;
-const LAST_LOOK_MS = 50;
+const PING_GRACE_MS = 50;
 const PING_EVERY_MS = 5000;
 const PING_DEADLINE_MS = 30_000;
 
@@ -16,15 +16,15 @@ const PING_DEADLINE_MS = 30_000;
 export class Worker {
   readonly remote: WorkerApi;
   readonly attempts: HostApi["attempts"] = {};
-  /** As last measured during a run. */
+  /** The worker's memory use, as last measured during a run. */
   usedMb = 0;
-  /** Set when it dies: all that died with it, as one identity, and the run to blame if the worker knew. */
+  /** Set on death. `unit` is what died (this worker or its process); `runId` is the run at fault, if known. */
   loss: { unit: object; runId?: string } | undefined;
-  readonly #host: Host;
+  readonly #host: WorkerHost;
   readonly #death = new AbortController();
   #replies = 0;
 
-  constructor(host: Host) {
+  constructor(host: WorkerHost) {
     this.#host = host;
     const port = asBytes(host.port, (error) =>
       this.kill(`sent a message that could not be read (${messageOf(error)})`),
@@ -67,8 +67,8 @@ export class Worker {
   }
 
   /**
-   * Ends the worker if its memory passes the limit, or if it is shared and stops answering: a run may spin for as long
-   * as it likes, but not in its neighbours' time. Returns the function that stops watching.
+   * Kills the worker if its memory passes the limit, or if it is shared and stops answering pings: a run may block its
+   * own worker, but not one that other runs are using. Returns the function that stops watching.
    */
   watch(limitMb: number, isShared: boolean): () => void {
     const stops = [
@@ -90,7 +90,7 @@ export class Worker {
     };
   }
 
-  /** A worker that is still answering earlier calls is busy and not stuck, so it gets the time again. */
+  /** Pings the worker. The deadline restarts while it replies to earlier calls, since it is busy and not stuck. */
   async answersWithin(ms: number): Promise<boolean> {
     const answer = unlessAborted(
       this.died,
@@ -98,8 +98,8 @@ export class Worker {
     );
     for (;;) {
       const before = this.#replies;
-      // If it was this thread that was held up, its timer fires before it has read an answer that came in good time.
-      if ((await within(ms, answer)) ?? (await within(LAST_LOOK_MS, answer))) return true;
+      // If our own thread was blocked, the timer can fire before a timely reply is read, so wait briefly once more.
+      if ((await within(ms, answer)) ?? (await within(PING_GRACE_MS, answer))) return true;
       if (this.#replies === before) return false;
     }
   }
@@ -112,7 +112,7 @@ export class Worker {
     await within(REAP_DEADLINE_MS, this.#host.exited);
   }
 
-  /** The first cause is the one that the worker's runs report. */
+  /** Kills the worker. If it dies of several causes, its runs report the first. */
   kill(cause: string): void {
     this.#die(cause);
     this.#host.kill();
@@ -124,7 +124,7 @@ export class Worker {
   }
 }
 
-/** In comlink's terms. A worker that spins can still make calls, but cannot answer one. */
+/** Whether a message is a comlink reply. A blocked worker can still send calls, so only replies show it is alive. */
 function isReply(message: unknown): boolean {
   return (message as { type?: string } | undefined)?.type === "RAW";
 }

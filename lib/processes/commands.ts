@@ -8,32 +8,33 @@ import { findProcess, type ProcessRow, processTable } from "./table.ts";
 const ROUNDS: NodeJS.Signals[] = ["SIGTERM", "SIGKILL", "SIGKILL", "SIGKILL"];
 const ROUND_MS = 400;
 const POLL_MS = 10;
-/** A look fails when descriptors have run out, and they come back as other runs end. */
-const PERSISTENCE = { retries: 12, minTimeout: 20, maxTimeout: 2000, randomize: true };
+/** Listing processes fails when file descriptors run out. It is retried, since other runs free them as they end. */
+const RETRY_OPTIONS = { retries: 12, minTimeout: 20, maxTimeout: 2000, randomize: true };
 
 export interface RunCommands {
   runId: string;
   /** Processes that the run was seen to start. */
   commands: ProcessId[];
-  /** The start of the Pi that owned the run. Nothing older can be the run's. */
+  /** The start time of the Pi process that owned the run. An older process cannot belong to the run. */
   since: number;
 }
 
 /**
- * Ends every process that is provably the run's. Later rounds also catch those that were forked meanwhile.
- * Resolves to a warning if it cannot be sure that they have gone.
+ * Ends every process that provably belongs to the run. Later rounds also catch processes that were forked meanwhile.
+ * Resolves to a warning if it cannot confirm that all have ended.
  */
 export async function endCommands(runCommands: RunCommands): Promise<string | undefined> {
   let known = runCommands.commands;
-  const look = (): Promise<ProcessId[]> => pRetry(() => findCommands({ ...runCommands, commands: known }), PERSISTENCE);
+  const findRemaining = (): Promise<ProcessId[]> =>
+    pRetry(() => findCommands({ ...runCommands, commands: known }), RETRY_OPTIONS);
   try {
     for (const signal of ROUNDS) {
-      known = await look();
+      known = await findRemaining();
       if (known.length === 0) return undefined;
       await Promise.all(known.map(({ pid }) => send(pid, signal)));
       await waitForExit(known).catch(ignore);
     }
-    known = await look();
+    known = await findRemaining();
     return known.length > 0
       ? `These commands would not end: pid ${known.map(({ pid }) => pid).join(", ")}.`
       : undefined;
@@ -42,19 +43,19 @@ export async function endCommands(runCommands: RunCommands): Promise<string | un
   }
 }
 
-/** Who remains in the group of a command that has just exited. Later, the group's number would prove nothing. */
+/** Lists a process group. Call it just after the group's command exits, since the ID may be reused later. */
 export async function groupMembers(group: number): Promise<ProcessId[]> {
-  const rows = await pRetry(processTable, { ...PERSISTENCE, retries: 3 });
+  const rows = await pRetry(processTable, { ...RETRY_OPTIONS, retries: 3 });
   return rows.filter((row) => row.group === group).map(({ pid, start }) => ({ pid, start }));
 }
 
-/** The proofs: it was recorded, it carries the run's marker, or a proven process is its parent or leads its group. */
+/** Finds the run's processes: those recorded or with its marker, their descendants, and the groups they lead. */
 async function findCommands({ runId, commands, since }: RunCommands): Promise<ProcessRow[]> {
   const rows = (await processTable()).filter(
     ({ pid, start }) => pid !== process.pid && start >= since - START_TOLERANCE,
   );
   const markers = await Promise.all(rows.map((row) => row.runId()));
-  // What started together with a recorded command, in its group, is as sure as that command, and may have outlived it.
+  // A process that started with a recorded command, in its group, is also the run's, even if that command has exited.
   const isRecorded = ({ pid, group, start }: ProcessRow): boolean =>
     commands.some((known) => [pid, group].some((id) => isSameProcess(known, { pid: id, start })));
   const proven = new Set(rows.filter((row, at) => markers[at] === runId || isRecorded(row)));
@@ -65,7 +66,7 @@ async function findCommands({ runId, commands, since }: RunCommands): Promise<Pr
 }
 
 async function send(pid: number, signal: NodeJS.Signals): Promise<void> {
-  // Elsewhere tree-kill can throw where no one can catch it, so it runs only in workers there.
+  // On other systems tree-kill can throw an uncatchable error, so there it is used only inside workers.
   if (process.platform === "win32") {
     const { default: treeKill } = await import("tree-kill");
     return new Promise((resolve) => treeKill(pid, signal, () => resolve()));
@@ -73,7 +74,7 @@ async function send(pid: number, signal: NodeJS.Signals): Promise<void> {
   try {
     process.kill(pid, signal);
   } catch {
-    // It has just ended, or it has become another user's.
+    // The process has just ended, or now belongs to another user.
   }
 }
 

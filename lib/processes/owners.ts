@@ -13,10 +13,10 @@ const RELEASED: unique symbol = Symbol.for("pi-subagent-pool.released-owners");
 
 const shared = globalThis as { [RELEASED]?: Set<string> };
 shared[RELEASED] ??= new Set();
-/** Managers of this process that have been disposed, by any copy of this module. */
+/** The tokens of this process's disposed managers. The set is global, so every copy of this module shares it. */
 const released = shared[RELEASED];
 
-const here = {
+const thisProcess = {
   ...identify(process.pid, Math.round(Date.now() - process.uptime() * 1000)),
   host: hostname(),
   machine: await machineId(),
@@ -25,7 +25,7 @@ const here = {
 };
 
 export function newOwner(): Owner {
-  return { ...here, token: randomUUID() };
+  return { ...thisProcess, token: randomUUID() };
 }
 
 export function releaseOwner({ token }: Owner): void {
@@ -33,33 +33,35 @@ export function releaseOwner({ token }: Owner): void {
 }
 
 export function describeOwner({ pid, host }: Pick<Owner, "pid"> & Partial<Owner>): string {
-  return `another process (pid ${pid} on ${host ?? here.host})`;
+  return `another process (pid ${pid} on ${host ?? thisProcess.host})`;
 }
 
-/** For a message about something that this owner holds. */
+/** A sentence on how to release what an owner holds. Empty if this process can check whether the owner is alive. */
 export function releaseHint(owner: Owner | undefined, id: string): string {
   return !owner || sharesProcesses(owner) ? "" : ` If that process has ended, run "subagents release ${id}".`;
 }
 
-/** Whether the owner's pids mean here what they meant to it. */
+/** Whether the owner is in the same boot and PID namespace as this process, so that its pids are valid here. */
 export function sharesProcesses(owner: Owner): boolean {
-  return here.boot ? owner.boot === here.boot && owner.namespace === here.namespace : isFromHere(owner) && !owner.boot;
+  return thisProcess.boot
+    ? owner.boot === thisProcess.boot && owner.namespace === thisProcess.namespace
+    : isFromHere(owner) && !owner.boot;
 }
 
 function isFromHere({ machine, host }: Owner): boolean {
-  return machine && here.machine ? machine === here.machine : host === here.host;
+  return machine && thisProcess.machine ? machine === thisProcess.machine : host === thisProcess.host;
 }
 
-/** True only with proof. An owner on another machine or in another container counts as alive. */
+/** Whether the owner has provably ended. An owner on another machine or in another container counts as alive. */
 export async function isDead(owner: Owner): Promise<boolean> {
   if (owner.isReleased || released.has(owner.token)) return true;
-  if (!sharesProcesses(owner)) return isFromHere(owner) && owner.boot !== here.boot;
+  if (!sharesProcesses(owner)) return isFromHere(owner) && owner.boot !== thisProcess.boot;
   if (!processExists(owner.pid)) return true;
   const found = await findProcess(owner.pid).catch(ignore);
   return !!found && (found.zombie || !isSameProcess(owner, found));
 }
 
-/** For pi-extensible-workflows, whose records name no host. A process younger than a run cannot be its owner. */
+/** `isDead` for pi-extensible-workflows' records, which name no host. A process newer than the run is not its owner. */
 export async function isForeignOwnerDead(pid: number, runStartedAt: number): Promise<boolean> {
   if (!processExists(pid)) return true;
   const found = await findProcess(pid).catch(ignore);

@@ -1,8 +1,8 @@
 import { delimiter } from "node:path";
 
 /**
- * The variables that put a folder first in a list such as PATH, to be laid over `env`. Windows spells that one "Path"
- * and ignores case, but neither a copy of the environment nor a thread's does. So there, other spellings are unset.
+ * Returns variables to merge over `env` that put a folder first in a list such as PATH. Windows spells it "Path" and
+ * ignores case, but a copy of the environment and a thread's environment do not, so other spellings are unset there.
  */
 export function withFirst(folder: string, name: string, env: NodeJS.ProcessEnv): NodeJS.ProcessEnv {
   const others = Object.keys(env).filter(
@@ -15,7 +15,7 @@ export function withFirst(folder: string, name: string, env: NodeJS.ProcessEnv):
   };
 }
 
-/** By its full path, since Windows looks in the working directory first, and PATH may lack its own folders. */
+/** The full path of a system program. Windows searches the working directory first, and PATH may lack System32. */
 export function windowsProgram(file: string): string {
   return `${process.env.SystemRoot ?? "C:\\Windows"}\\System32\\${file}`;
 }

@@ -17,18 +17,18 @@ const MARKER = new RegExp(`(?:^|[\\0 ])${RUN_MARKER}=([\\w-]+)`);
 const PS_LINE = /^\s*(\d+)\s+(\d+)\s+(\d+)\s+(\S+)\s+(.{24})\s*(.*)/;
 const PS_WITH_ENVIRONMENT = process.platform === "darwin" ? "-axEww" : "axeww";
 
-/** Each read takes a descriptor, and a large batch has few to spare. */
-const fewAtOnce = pLimit(8);
-let upcoming: Promise<ProcessRow[]> | undefined;
+/** Limits concurrent reads, since each needs a file descriptor and a large batch has few to spare. */
+const limitReads = pLimit(8);
+let pendingListing: Promise<ProcessRow[]> | undefined;
 
-/** Every process that we can see. Callers in one turn of the event loop share one reading, taken after they asked. */
+/** Lists all visible processes. Calls in one turn of the event loop share one listing, taken after those calls. */
 export function processTable(): Promise<ProcessRow[]> {
-  upcoming ??= nextTurn().then(() => {
-    upcoming = undefined;
+  pendingListing ??= nextTurn().then(() => {
+    pendingListing = undefined;
     if (process.platform === "linux") return readProc();
-    return process.platform === "win32" ? askWindows() : askPs();
+    return process.platform === "win32" ? listWithPowerShell() : listWithPs();
   });
-  return upcoming;
+  return pendingListing;
 }
 
 /** Undefined when there is no such process. Rejects when the system cannot be asked. */
@@ -42,9 +42,9 @@ async function readProc(): Promise<ProcessRow[]> {
     const info = /^\d+$/.test(name) && readProcStat(Number(name));
     if (!info) continue;
     let runId: Promise<string | undefined> | undefined;
-    // Unlike `stat`, this file can block on the process that it describes.
+    // Unlike `stat`, reading `environ` can block on the process that it describes, so the read has a deadline.
     const read = (): Promise<string | undefined> =>
-      fewAtOnce(() =>
+      limitReads(() =>
         within(READ_DEADLINE_MS, readFile(`/proc/${name}/environ`, "latin1").then(markerIn, unlessUnseen)),
       );
     if (rows.push({ ...info, runId: () => (runId ??= read()) }) % ROWS_BETWEEN_YIELDS === 0) await nextTurn();
@@ -56,7 +56,7 @@ async function readProc(): Promise<ProcessRow[]> {
  * `ps` prints the environment after the arguments, with nothing to tell them apart, so a second listing gives the
  * arguments alone. macOS shows no environment for its own programs: those are found by their parent or their group.
  */
-async function askPs(): Promise<ProcessRow[]> {
+async function listWithPs(): Promise<ProcessRow[]> {
   const list = async (flags: string): Promise<string[][]> =>
     (await outputOf("/bin/ps", [flags, "-o", "pid=,ppid=,pgid=,state=,lstart=,command="])).map(
       (line) => PS_LINE.exec(line)?.slice(1) ?? [],
@@ -78,7 +78,7 @@ async function askPs(): Promise<ProcessRow[]> {
 }
 
 /** Windows has no groups and shows no environments, so only trees below recorded processes can be found there. */
-async function askWindows(): Promise<ProcessRow[]> {
+async function listWithPowerShell(): Promise<ProcessRow[]> {
   const powershell = windowsProgram("WindowsPowerShell\\v1.0\\powershell.exe");
   const started = "$(([DateTimeOffset]$_.CreationDate).ToUnixTimeMilliseconds())";
   const script = `Get-CimInstance Win32_Process | ? CreationDate | % { "$($_.ProcessId) $($_.ParentProcessId) ${started}" }`;

@@ -2,7 +2,7 @@
 export function withoutPrompts(env: NodeJS.ProcessEnv): NodeJS.ProcessEnv {
   return {
     ...env,
-    // Only where they are set, since a project's tests may rely on their being absent.
+    // These three are overridden only if they are set, since a project's tests may rely on their being absent.
     ...(env.EDITOR && { EDITOR: "true" }),
     ...(env.VISUAL && { VISUAL: "true" }),
     ...(env.PAGER && { PAGER: "cat" }),

@@ -1,4 +1,4 @@
-/** For quoting input in a message. */
+/** Shortens text that is to be quoted in a message. */
 export function clip(text: string, limit = 200): string {
   return text.length > limit ? `${text.slice(0, limit).toWellFormed()}…` : text;
 }

@@ -2,7 +2,7 @@ import type { Theme, ThemeColor } from "@earendil-works/pi-coding-agent";
 import type { Component, MarkdownTheme } from "@earendil-works/pi-tui";
 import { oneLine, plain } from "../text/plain.ts";
 
-/** What a view draws with. */
+/** Pi's terminal library and theme, which every view needs for drawing. */
 export interface Kit {
   tui: typeof import("@earendil-works/pi-tui");
   theme: Theme;
@@ -19,13 +19,13 @@ export interface Block {
   markdown?: MarkdownTheme;
 }
 
-/** The most of a transcript or a diff that a page holds. */
+/** Limits on how much of a transcript or a diff a page holds. */
 export const MOST_BLOCKS = 2000;
 export const MOST_BYTES = 2 * 1024 * 1024;
 
 /** Below this many columns beside a prefix, the text goes under it instead. */
 const NARROWEST_COLUMN = 12;
-/** No terminal shows more of one line, and measuring the rest would take time. */
+/** Lines are cut to this length before they are measured, since no terminal is wider and measuring is slow. */
 const LONGEST_LINE = 2000;
 
 export function layOut(kit: Kit, { prefix = "", text = "", colour, wraps, markdown }: Block, width: number): string[] {
@@ -38,14 +38,14 @@ export function layOut(kit: Kit, { prefix = "", text = "", colour, wraps, markdo
   return lines.map((line, at) => (at === 0 ? prefix : " ".repeat(indent)) + paint(line));
 }
 
-/** Every line that we draw passes through here. One that is wider than the terminal would crash Pi. */
+/** Truncates lines to the width. Every line that we draw must pass through here: a wider line would crash Pi. */
 export function clamp({ tui }: Kit, lines: readonly string[], width: number): string[] {
   return lines.map((line) => tui.truncateToWidth(line, width, "…"));
 }
 
 /** Cuts or pads plain text to exactly this many columns. */
 export function column({ tui }: Kit, text: string, width: number): string {
-  // The cut comes with a reset code, which would end the colour of the row.
+  // `truncateToWidth` adds a reset code, which would end the row's colour, so `plain` strips it.
   return plain(tui.truncateToWidth(oneLine(text.slice(0, LONGEST_LINE)), width, "…", true));
 }
 

@@ -16,7 +16,7 @@ const SCHEMAS = {
   role: v.object({ ...RunSettings.entries, ...ROLE_KEYS }),
   agent: v.object({ ...RunSettings.entries, ...AGENT_KEYS }),
 };
-/** With nothing after them these allow none, which is the safe reading. Any other empty key is omitted. */
+/** An empty value for these keys means "allow none", the safe reading. Any other empty key is treated as absent. */
 const EMPTY_MEANS_NONE = {
   role: ["tools"],
   agent: ["tools", "extensions", "allowedTools", "allowedAgents", "allowedSubagents"],
@@ -31,12 +31,12 @@ export interface Role extends Omit<RoleOptions, "ban" | "instruction" | "isIgnor
   settings: v.InferOutput<typeof RunSettings>;
   bans: (Ban & { key: string })[];
   instructions: string[];
-  /** The key that turns it off. */
+  /** The frontmatter entry that disables the role, such as `enabled: false`. */
   offBy: string | undefined;
   warnings: string[];
 }
 
-/** A file that has been split but not checked, so that one which will be refused still holds its name. */
+/** A role file that is parsed but not yet validated, so that an invalid file can still be found by its name. */
 export interface RoleText {
   name: string | undefined;
   aliases: string[];
@@ -87,7 +87,7 @@ function optionsOf(
     warnings: [],
   };
   const ignored = Object.keys(given).filter((key) => !Object.hasOwn(schema.entries, key));
-  const slips = ignored.flatMap((key) => slipFor(key, Object.keys(schema.entries)) ?? []);
+  const suggestions = ignored.flatMap((key) => slipFor(key, Object.keys(schema.entries)) ?? []);
   for (const [known, options] of Object.entries(result.output)) {
     if (known in RunSettings.entries) continue;
     const key = asTyped(known);
@@ -103,7 +103,7 @@ function optionsOf(
       ...role,
     });
   }
-  const hint = slips.length > 0 ? ` Did you mean ${slips.join(", ")}?` : "";
+  const hint = suggestions.length > 0 ? ` Did you mean ${suggestions.join(", ")}?` : "";
   if (ignored.length > 0)
     role.warnings.push(`${path}: ${quoted(ignored)} ${ignored.length > 1 ? "are" : "is"} ignored.${hint}`);
   return role;

@@ -12,13 +12,13 @@ import { BUNDLED, filesIn, roleFolders } from "./folders.ts";
 export interface RoleFile {
   path: string;
   isBorrowed: boolean;
-  /** The one to show comes first. */
+  /** Every name that the role can be called by. The preferred name for display comes first. */
   names: string[];
   text: RoleText;
 }
 
-/** A file is read again only when it has changed. */
-const known = new Map<string, { stamp: string; text: RoleText }>();
+/** Parsed role files by path. A file is read again only when it has changed. */
+const parsedFiles = new Map<string, { stamp: string; text: RoleText }>();
 
 /** Each role that can be called, by the name to show for it. */
 export function roleFiles(place: Place): Map<string, RoleFile> {
@@ -53,7 +53,7 @@ export function hasOwnRole(name: string, place: Place): boolean {
   return !!file && !file.path.startsWith(BUNDLED);
 }
 
-/** A broken file troubles only the runs that name it. */
+/** Returns the error instead of throwing it, so that an invalid file fails only the runs that use its role. */
 export function tryRole({ path, text }: RoleFile): Role | SubagentError {
   try {
     return text.check();
@@ -68,7 +68,7 @@ export function describeRoles(place: Place): string {
   for (const [name, file] of roleFiles(place)) {
     const role = tryRole(file);
     if (role instanceof Error || role.offBy || role.isUnlisted) continue;
-    // People keep hundreds of those, and each description would be paid for at every turn.
+    // Users may have hundreds of agents for other tools, and each description would cost tokens on every turn.
     if (file.isBorrowed) borrowed.push(name);
     else lines.push(`- ${name}${role.description ? `: ${clip(role.description)}` : ""}`);
   }
@@ -76,7 +76,7 @@ export function describeRoles(place: Place): string {
   return ['Roles for the "role" argument of subagents_run:', ...lines.sort(), ...others].join("\n");
 }
 
-/** Undefined if the settings are broken, which a launch will report. */
+/** The `concurrency` setting, or undefined if the settings are invalid. A launch reports that error. */
 export function limitAt(place: Place): number | undefined {
   try {
     return loadSettings(place).concurrency;
@@ -85,9 +85,9 @@ export function limitAt(place: Place): number | undefined {
   }
 }
 
-/** Within a folder, the name in an agent file beats another's file name. An alias never displaces anything. */
+/** Indexes roles by every name. In a folder, a declared name beats another file's name. Aliases rank lowest. */
 function byEveryName(place: Place): Map<string, RoleFile> {
-  const [proper, spare] = [new Map<string, RoleFile>(), new Map<string, RoleFile>()];
+  const [byPrimaryName, byAlias] = [new Map<string, RoleFile>(), new Map<string, RoleFile>()];
   const filesByPath = new Map<string, RoleFile>();
   for (const folder of roleFolders(place)) {
     const declared = new Map<string, RoleFile>();
@@ -100,24 +100,24 @@ function byEveryName(place: Place): Map<string, RoleFile> {
       const file = filesByPath.get(path) ?? { path, isBorrowed: folder.isBorrowed ?? false, names: [], text };
       filesByPath.set(path, file);
       file.names.unshift(name, route, stem, ...aliases);
-      for (const other of file.names) spare.set(other, file);
-      proper.set(route, file);
-      // Of two files that claim a name, the one that is called so keeps it.
+      for (const other of file.names) byAlias.set(other, file);
+      byPrimaryName.set(route, file);
+      // If two files declare the same name, the file whose file name matches it wins.
       if (declared.get(name)?.path !== join(folder.path, `${name}.md`)) declared.set(name, file);
     }
-    for (const [name, file] of declared) proper.set(name, file);
+    for (const [name, file] of declared) byPrimaryName.set(name, file);
   }
-  return new Map([...spare, ...proper]);
+  return new Map([...byAlias, ...byPrimaryName]);
 }
 
 function read(path: string, kind: RoleKind): RoleText {
   try {
     const { ino, size, ctimeNs } = statSync(path, { bigint: true });
     const stamp = [ino, size, ctimeNs].join(" ");
-    const earlier = known.get(path);
+    const earlier = parsedFiles.get(path);
     if (earlier?.stamp === stamp) return earlier.text;
     const text = parseRole(readUserFile(path) ?? "", path, kind);
-    known.set(path, { stamp, text });
+    parsedFiles.set(path, { stamp, text });
     return text;
   } catch (error) {
     const check = (): never => {

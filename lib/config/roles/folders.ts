@@ -15,9 +15,9 @@ const DOCUMENT = /^(README|AGENTS|CLAUDE|CHANGELOG|CONTRIBUTING|LICENSE)\b|^[Rr]
 export interface RoleFolder {
   path: string;
   kind: RoleKind;
-  /** It is Claude Code's or opencode's, so its agents were not put there for Pi. */
+  /** The folder belongs to Claude Code or opencode, so its agents were not written for Pi. */
   isBorrowed?: boolean;
-  /** It holds other things too. */
+  /** The folder also holds files that are not agents. */
   isMixed?: boolean;
 }
 
@@ -25,14 +25,14 @@ export interface FoundFile {
   path: string;
   /** The path within its folder, without `.md`. */
   route: string;
-  /** It may be a note or a manual, so only a description makes it an agent. */
+  /** The file may be a note or a manual, so it counts as an agent only if it has a description. */
   isDoubtful: boolean;
 }
 
-/** Lowest precedence first. An untrusted project has none. */
+/** The folders to search for roles, lowest precedence first. An untrusted project's folders are left out. */
 export function roleFolders(place: Place): RoleFolder[] {
   const home = homedir();
-  const projects = place.trusted ? downTo(place.cwd) : [];
+  const projects = place.trusted ? directoriesFromRoot(place.cwd) : [];
   const opencode = (path: string): string[] => [join(path, "agent"), join(path, "agents")];
   const borrowed = [
     ...opencode(join(process.env.XDG_CONFIG_HOME || join(home, ".config"), "opencode")),
@@ -53,13 +53,13 @@ export function roleFolders(place: Place): RoleFolder[] {
   ];
 }
 
-/** Those that are read only if the project is trusted. */
+/** The role folders that are read only if the project is trusted. */
 export function projectFolders(place: Place): RoleFolder[] {
   const global = roleFolders({ ...place, trusted: false }).map(({ path }) => path);
   return roleFolders({ ...place, trusted: true }).filter(({ path }) => !global.includes(path));
 }
 
-/** Those in sub-folders come first, since a later file of the same name wins. */
+/** Lists a folder's role files. Files in sub-folders come first, since a later file of the same name wins. */
 export function filesIn({ path: root, kind, isBorrowed, isMixed }: RoleFolder): FoundFile[] {
   const seen = new Set<string>();
   const walk = (steps: string[]): FoundFile[] => {
@@ -97,8 +97,8 @@ function entriesOf(directory: string, mayFail: boolean): Dirent[] {
   }
 }
 
-/** The directories from the top of the repository down to this one. Outside a repository, only this one. */
-function downTo(cwd: string): string[] {
+/** The directories from the repository's root down to `cwd`, or just `cwd` outside a repository. */
+function directoriesFromRoot(cwd: string): string[] {
   const directories = [cwd];
   for (let top = cwd; !existsSync(join(top, ".git")); directories.unshift(top)) {
     if (top === dirname(top)) return [cwd];

@@ -1,5 +1,5 @@
-// Every key that a role or an agent file may have, and what we do with it. docs/agent-files.md has the same table.
-// A value that fails its schema refuses the file. Where two keys set one thing, the earlier in this table wins.
+// Every key that a role or an agent file may have, and what we do with it. docs/agent-files.md has the same table. A
+// value that fails its schema makes the file invalid. If two keys set the same option, the earlier one here wins.
 
 import * as v from "valibot";
 import { ContextScope, ThinkingLevel } from "../../../protocol/job.ts";
@@ -20,28 +20,28 @@ import {
   selectorOf,
 } from "./tool-rules.ts";
 
-export type Key = v.GenericSchema<unknown, RoleOptions>;
+export type RoleKeySchema = v.GenericSchema<unknown, RoleOptions>;
 
 const IGNORED: RoleOptions = { isIgnored: true };
 const READ_ONLY: RoleOptions = { ban: { tools: [deny("*"), ...["read", "grep", "find", "ls"].map(allow)] } };
 const NO_DELEGATION: RoleOptions = { ban: { tools: [deny("subagent")] } };
 
 const Text = v.pipe(v.string(), nonBlank, v.trim());
-const List = loosely(asList, v.array(Text));
-const Flag = loosely(
+const List = coerced(asList, v.array(Text));
+const Flag = coerced(
   (word) => (/^(true|yes|on)$/i.test(String(word)) ? true : /^(false|no|off)$/i.test(String(word)) ? false : word),
   v.boolean(),
 );
-const Count = loosely((count) => (typeof count === "string" && /^\d+$/.test(count) ? +count : count), wholeNumber(0));
-const Level = loosely((level) => (/^(false|none)$/i.test(String(level)) ? "off" : fold(String(level))), ThinkingLevel);
+const Count = coerced((count) => (typeof count === "string" && /^\d+$/.test(count) ? +count : count), wholeNumber(0));
+const Level = coerced((level) => (/^(false|none)$/i.test(String(level)) ? "off" : fold(String(level))), ThinkingLevel);
 /** A list is a selector. A comma string is an allow-list, and `true` and `false` mean all and none. */
-const Selector = loosely((value) => {
+const Selector = coerced((value) => {
   if (value === true || value === "all") return [];
   if (value === false || value === "none") return ["!*"];
   return typeof value === "string" ? allowOnly(asList(value) as string[]) : value;
 }, Patterns);
 
-const harmless = key(v.unknown(), () => ({}));
+const noEffect = key(v.unknown(), () => ({}));
 const thinking = key(Level, (thinking) => ({ thinking }));
 const replacesPrompt = key(Flag, (replacesPrompt) => ({ replacesPrompt }));
 const promptMode = choice({ replace: { replacesPrompt: true }, append: { replacesPrompt: false } });
@@ -70,7 +70,7 @@ export const ROLE_KEYS = {
   tools: toolsOr(key(Selector, (tools) => ({ tools }))),
   skills: key(Selector, (skills) => ({ skills })),
   extensions: key(Selector, (extensions) => ({ extensions })),
-  contextFiles: key(loosely(asList, v.array(ContextScope)), (contextFiles) => ({ contextFiles })),
+  contextFiles: key(coerced(asList, v.array(ContextScope)), (contextFiles) => ({ contextFiles })),
   context,
   overrideSystemPrompt: replacesPrompt,
   isSystemPrompt: replacesPrompt,
@@ -139,7 +139,7 @@ export const ROLE_KEYS = {
   disabled: flag({ isOff: true }, {}),
   mode: optionally(choice({ subagent: {}, all: {}, primary: { isOff: true } })),
   advertise: optionally(flag({}, { isUnlisted: true })),
-  isolation: loosely(
+  isolation: coerced(
     (place) => (/^(false|none|no)$/i.test(String(place)) ? "off" : fold(String(place))),
     choice({ worktree: { worktree: true }, off: { worktree: false } }),
   ),
@@ -161,22 +161,22 @@ export const ROLE_KEYS = {
   launcher: key(v.unknown(), () => ({ refusal: "wraps this agent in a sandbox or the like, which we cannot start" })),
   machine: key(v.unknown(), () => ({ refusal: "keeps this agent off this machine, where it would run" })),
 
-  // The first four name the role, before this table is read. The others are only for people.
-  name: harmless,
-  package: harmless,
-  aliases: harmless,
-  alias: harmless,
-  displayName: harmless,
-  color: harmless,
-  hidden: harmless,
-  version: harmless,
-  author: harmless,
-  license: harmless,
-  category: harmless,
-  tags: harmless,
-  created: harmless,
-  updated: harmless,
-} satisfies Record<string, Key>;
+  // The first four keys name the role, and `parseRole` reads them. The others are only for human readers.
+  name: noEffect,
+  package: noEffect,
+  aliases: noEffect,
+  alias: noEffect,
+  displayName: noEffect,
+  color: noEffect,
+  hidden: noEffect,
+  version: noEffect,
+  author: noEffect,
+  license: noEffect,
+  category: noEffect,
+  tags: noEffect,
+  created: noEffect,
+  updated: noEffect,
+} satisfies Record<string, RoleKeySchema>;
 
 /** In an agent file every list is an allow-list, and `thinking` may be a provider's own option. */
 export const AGENT_KEYS = {
@@ -186,32 +186,32 @@ export const AGENT_KEYS = {
   tools: toolsOr(key(Names, allowListTerms)),
   skills: skillList,
   extensions: extensionList,
-} satisfies Record<string, Key>;
+} satisfies Record<string, RoleKeySchema>;
 
-function key<Value>(schema: v.GenericSchema<unknown, Value>, optionsOf: (value: Value) => RoleOptions): Key {
+function key<Value>(schema: v.GenericSchema<unknown, Value>, optionsOf: (value: Value) => RoleOptions): RoleKeySchema {
   return v.pipe(schema, v.transform(optionsOf));
 }
 
-function flag(on: RoleOptions, off: RoleOptions): Key {
+function flag(on: RoleOptions, off: RoleOptions): RoleKeySchema {
   return key(Flag, (isOn) => (isOn ? on : off));
 }
 
-function choice(choices: Record<string, RoleOptions>): Key {
+function choice(choices: Record<string, RoleOptions>): RoleKeySchema {
   return key(v.picklist(Object.keys(choices)), (chosen) => choices[chosen] as RoleOptions);
 }
 
-/** For a key that restricts nothing, so that a value which we do not know is only a warning. */
-function optionally(schema: Key): Key {
+/** Turns an invalid value into a warning instead of an error. Use it only for keys that restrict nothing. */
+function optionally(schema: RoleKeySchema): RoleKeySchema {
   return v.fallback(schema, IGNORED);
 }
 
-function toolsOr(list: Key): Key {
+function toolsOr(list: RoleKeySchema): RoleKeySchema {
   return v.lazy((value) => (isPlainObject(value) ? Permissions : list));
 }
 
-function loosely<Value>(
-  tidy: (value: unknown) => unknown,
+function coerced<Value>(
+  coerce: (value: unknown) => unknown,
   schema: v.BaseSchema<unknown, Value, v.BaseIssue<unknown>>,
 ): v.GenericSchema<unknown, Value> {
-  return v.pipe(v.unknown(), v.transform(tidy), schema);
+  return v.pipe(v.unknown(), v.transform(coerce), schema);
 }

@@ -4,15 +4,15 @@ import type { RunRequest } from "../../domain/request.ts";
 import type { Settings } from "../settings.ts";
 import type { Role } from "./file.ts";
 
-/** The request as it runs and is stored, so that a retry or a continuation has the same worktree and limit. */
-export function requestUnder(role: Role, asked: RunRequest, isDetached: boolean, warnings: string[]): RunRequest {
-  const request = { ...asked };
-  if (role.worktree) request.worktree ??= asked.role;
-  if (role.worktree === false && asked.worktree)
+/** Applies the role to a request. The result is stored, so a retry or continuation has the same worktree and limit. */
+export function requestUnder(role: Role, original: RunRequest, isDetached: boolean, warnings: string[]): RunRequest {
+  const request = { ...original };
+  if (role.worktree) request.worktree ??= original.role;
+  if (role.worktree === false && original.worktree)
     warnings.push(`${role.path} turns "isolation" off, but the call asks for a worktree, and gets one.`);
   if (role.timeoutMs) {
-    request.timeoutMs = Math.min(role.timeoutMs, asked.timeoutMs ?? Infinity);
-    if (asked.timeoutMs && asked.timeoutMs > role.timeoutMs)
+    request.timeoutMs = Math.min(role.timeoutMs, original.timeoutMs ?? Infinity);
+    if (original.timeoutMs && original.timeoutMs > role.timeoutMs)
       warnings.push(`${role.path} limits "timeoutMs" to ${role.timeoutMs}, and a call cannot raise it.`);
   }
   if (role.outputSchema) request.outputSchema ??= role.outputSchema;
@@ -27,7 +27,7 @@ export function limitSettings(settings: Settings, { maxTurns, maxDepth, fallback
   if (fallbackModels) settings.fallbackModels = fallbackModels;
 }
 
-/** What follows the base prompt. The tools that have turn limits let an agent wrap up, so ours is told to. */
+/** The text appended to the base prompt. It states any turn limit, since other tools let an agent wrap up first. */
 export function appendedBy(
   { body, replacesPrompt, instructions, maxTurns }: Role,
   { budget }: Settings,

@@ -1,10 +1,10 @@
 import type { ContextScope, ThinkingLevel } from "../../../protocol/job.ts";
 
-/** A tool by the name that a file gives it, which may be another tool's. */
+/** Allows or denies a tool. The name is as the file wrote it, and may be another program's name for the tool. */
 export interface ToolRule {
   name: string;
   allows: boolean;
-  /** The condition on which the file allows it. We cannot check that, so the tool is withheld. */
+  /** The condition on which the file allows the tool. We cannot check conditions, so the tool is withheld. */
   condition?: string;
 }
 
@@ -22,14 +22,14 @@ export interface RoleOptions {
   thinking?: ThinkingLevel;
   /** A selector, in Pi's names. */
   tools?: string[];
-  /** An agent file's list, which stands in for that selector. */
+  /** An agent file's tool list, which is used instead of `tools`. */
   toolList?: ToolRule[];
   skills?: string[];
   extensions?: string[];
   contextFiles?: ContextScope[];
   context?: "fresh" | "fork";
   replacesPrompt?: boolean;
-  /** Adds the five tools to the list, as far as `maxDepth` allows. */
+  /** Adds the `subagents_*` tools to the tool list, if `maxDepth` allows. */
   delegates?: boolean;
   worktree?: boolean;
   mode?: "foreground";
@@ -40,13 +40,13 @@ export interface RoleOptions {
   timeoutMs?: number;
   isUnlisted?: boolean;
   ban?: Ban;
-  /** Goes at the end of the system prompt. */
+  /** Text to append to the system prompt. */
   instruction?: string;
   /** The key has no effect here. */
   isIgnored?: boolean;
-  /** Its author does not want it run as a subagent. */
+  /** The file's author does not want the role to run as a subagent. */
   isOff?: boolean;
-  /** Phrases that can follow the key. */
+  /** `warning` and `refusal` are phrases that follow the key's name in a message. */
   warning?: string;
   refusal?: string;
 }

@@ -10,7 +10,7 @@ import { DELEGATION, isFamiliar, isOffered, namesIn, patternsFor, surelyKeeps } 
 
 const SHELLS = ["bash", "powershell"];
 const SEARCH_TOOLS = ["grep", "find", "ls"];
-/** An indirect tool is called through one of these, and they reach no tool that is not selected. */
+/** The tools through which indirect tools are called. They cannot reach a tool that is not selected. */
 const GATEWAYS = ["codemode", "tool_search"];
 
 export interface RoleSelectors {
@@ -21,7 +21,7 @@ export interface RoleSelectors {
   warnings: string[];
 }
 
-/** Puts a role's lists and bans into the names of this Pi's tools. */
+/** Translates a role's lists and bans into selectors that use the names of the parent's tools. */
 export function selectorsOf(role: Role, parent: Parent, mayDelegate: boolean, called: string[] = []): RoleSelectors {
   const { path } = role;
   const base = dirname(path);
@@ -35,7 +35,7 @@ export function selectorsOf(role: Role, parent: Parent, mayDelegate: boolean, ca
   if (list?.includes("!*")) list.push(...(role.delegates ? [DELEGATION] : []), ...gatewaysFor(list, offered));
   for (const { tools } of bans) if (tools.includes("!*")) tools.push(...gatewaysFor(tools, offered));
 
-  const isHere = ({ name }: ToolRule): boolean =>
+  const isAvailable = ({ name }: ToolRule): boolean =>
     patternsFor(name, offered).some((it) => (it.startsWith("subagents_") ? mayDelegate : isOffered(it, offered)));
   const warnings: string[] = [];
   const warn = (names: string[], sentence: (list: string) => string): void => {
@@ -43,22 +43,24 @@ export function selectorsOf(role: Role, parent: Parent, mayDelegate: boolean, ca
   };
   const rules = [...(role.toolList ?? []), ...role.bans.flatMap(({ tools = [] }) => tools)];
   warn(
-    rules.filter((rule) => !isHere(rule) && (rule.allows || !isFamiliar(rule.name))).map(({ name }) => name),
+    rules.filter((rule) => !isAvailable(rule) && (rule.allows || !isFamiliar(rule.name))).map(({ name }) => name),
     (names) => `this Pi has no tool to pass on for ${names}`,
   );
   if (role.delegates && !mayDelegate) warnings.push(`${path}: it may not delegate, since maxDepth does not allow it.`);
   const wanted = (selector: string[] = []): string[] => selector.filter((rule) => !rule.startsWith("!"));
   for (const [at, { key, tools = [] }] of role.bans.entries()) {
-    const limited = tools.filter((rule) => rule.condition && isHere(rule));
+    const limited = tools.filter((rule) => rule.condition && isAvailable(rule));
     warn(
       limited.map(({ condition }) => condition as string),
       (conditions) =>
         `"${key}" has ${conditions}, which cannot be checked here, so ${quoted(limited.map(({ name }) => name))} is withheld`,
     );
     const banned = bans[at]?.tools ?? [];
-    const asked = [...wanted(called), ...wanted(list).filter((name) => !banned.includes(`!${name}`))];
+    const requested = [...wanted(called), ...wanted(list).filter((name) => !banned.includes(`!${name}`))];
     warn(
-      asked.filter((name) => parentHasTool(offered, name) && !GATEWAYS.includes(name) && !surelyKeeps(banned, name)),
+      requested.filter(
+        (name) => parentHasTool(offered, name) && !GATEWAYS.includes(name) && !surelyKeeps(banned, name),
+      ),
       (names) => `"${key}" withholds ${names}`,
     );
   }
@@ -73,7 +75,7 @@ export function selectorsOf(role: Role, parent: Parent, mayDelegate: boolean, ca
   return { offered, layer, bans, warnings };
 }
 
-/** A ban on one shell is a ban on both. */
+/** Converts tool rules to selector patterns. Denying `bash` also denies `powershell`. */
 function translate(rules: ToolRule[], parent: ParentTools): string[] {
   return rules.flatMap(({ name, allows }) => {
     const patterns = patternsFor(name, parent);
@@ -82,7 +84,7 @@ function translate(rules: ToolRule[], parent: ParentTools): string[] {
   });
 }
 
-/** Pi leaves these inactive, and they can do nothing that its shell cannot. */
+/** Adds the search tools that the rules name, if the parent has a shell: a shell can do all that they can. */
 function withSearchTools({ tools, run }: Parent, rules: string[]): ParentTools {
   const hasShell = SHELLS.some(
     (shell) => parentHasTool(tools, shell) && (run?.limits ?? []).every((limit) => surelyKeeps(limit.tools, shell)),

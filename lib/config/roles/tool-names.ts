@@ -4,7 +4,7 @@ import { isLiteral, parentHasTool } from "../../shared/selector.ts";
 
 export const DELEGATION = "subagents_*";
 
-/** Other tools' names, folded, and what they are called here. Some have nothing like them in Pi itself. */
+/** Maps other programs' tool names, normalised by `fold`, to Pi's. An empty list means Pi has no equivalent. */
 const COUNTERPARTS = new Map<string, string[]>(
   Object.entries({
     glob: ["find"],
@@ -65,12 +65,12 @@ export function isOffered(pattern: string, parent: ParentTools): boolean {
   );
 }
 
-/** Whether the name is some tool's, here or elsewhere, and so not a slip. */
+/** Whether the name is a known tool of Pi or of another program, and so is not a typo. */
 export function isFamiliar(name: string): boolean {
   return COUNTERPARTS.has(fold(name)) || BUILT_IN.includes(fold(name)) || !isLiteral(name) || /^mcp(__|:)/.test(name);
 }
 
-/** Whether a selector keeps a tool for certain. It matches no glob, so it is safe on Pi's thread. */
+/** Whether a selector certainly keeps a tool. No glob is evaluated, so this is safe to call on Pi's thread. */
 export function surelyKeeps(rules: string[], tool: string): boolean {
   const mayRemove = (glob: string): boolean => (isLiteral(glob) ? glob === tool : tool.startsWith(fixedStart(glob)));
   const last = rules.findLast((rule) =>
@@ -92,7 +92,7 @@ function mcpTool(server: string, tool: string): string {
   return `mcp__${underscored(server)}__${underscored(tool)}`;
 }
 
-/** As Pi writes the names of servers and their tools. */
+/** Spells the name of an MCP server or tool as Pi does. */
 function underscored(name: string): string {
   return name.replace(/[^\w*?]/g, "_");
 }

@@ -5,20 +5,20 @@ import { fold } from "../../input/keys.ts";
 import { isPlainObject, Patterns } from "../../input/schemas.ts";
 import type { Ban, RoleOptions, ToolRule } from "./options.ts";
 
-/** Entries are parted by commas or spaces, though not inside `Bash(git diff:*)` or `{read,grep}`. */
+/** Entries are separated by commas or spaces, though not inside `Bash(git diff:*)` or `{read,grep}`. */
 const ENTRY = /(?:\([^()]*\)|\{[^{}]*\}|[^\s,;])+/g;
 const SCOPED = /^([\w-]+)\((.*?)\)?$/s;
 /** "All except Bash" must not be read as a list that has Bash in it. */
 const PROSE = /^(except|excluding|but|not?|never|without)$/i;
 const BUILT_IN = ["read", "bash", "edit", "write", "grep", "find", "ls"];
-const ACTIONS: Record<string, Action> = { allow: "allow", true: "allow", ask: "ask", deny: "deny", false: "deny" };
+const ACTIONS: Record<string, Permission> = { allow: "allow", true: "allow", ask: "ask", deny: "deny", false: "deny" };
 
-type Action = "allow" | "ask" | "deny";
+type Permission = "allow" | "ask" | "deny";
 
 export const allow = (name: string): ToolRule => ({ name, allows: true });
 export const deny = (name: string): ToolRule => ({ name, allows: false });
 
-/** A list, or one text. `true` and `all` become `*`, and `false` and `none` become no entry. */
+/** A list of names, or one string of them. `true` and `all` become `*`; `false` and `none` become an empty list. */
 export const Names = v.pipe(
   v.unknown(),
   v.transform((value) => {
@@ -32,7 +32,7 @@ export const Names = v.pipe(
   v.check((names) => !names.some((name) => PROSE.test(name)), "must be a list of names, and not a sentence"),
 );
 
-const Action = v.pipe(
+const Permission = v.pipe(
   v.unknown(),
   v.transform((word) => ACTIONS[fold(String(word))] ?? word),
   v.picklist(["allow", "ask", "deny"]),
@@ -40,7 +40,7 @@ const Action = v.pipe(
 
 /** An action for each tool, or for each pattern of a tool's input. An action alone stands for `*`. */
 export const Permissions = v.pipe(
-  byPattern(byPattern(Action)),
+  byPattern(byPattern(Permission)),
   v.maxEntries(256, "must have at most 256 tools"),
   v.transform(permissionTerms),
 );
@@ -53,18 +53,18 @@ function byPattern<Schema extends v.GenericSchema>(schema: Schema) {
   );
 }
 
-/** A list that only removes things leaves the rest. */
+/** Turns a list into an allow-list selector. A list of nothing but exclusions is unchanged, and allows the rest. */
 export function allowOnly(rules: string[]): string[] {
   return rules.length > 0 && rules.every((rule) => rule.startsWith("!")) ? rules : ["!*", ...rules];
 }
 
-/** In an agent file `*` asks for no restriction of its own, and lifts none of the settings'. */
+/** In an agent file, `*` adds no restriction, and does not lift any restriction from the settings. */
 export function selectorOf(entries: string[]): string[] {
   return entries.includes("*") ? entries.filter((entry) => entry.startsWith("!")) : allowOnly(entries);
 }
 
 export function allowListTerms(entries: string[]): RoleOptions {
-  // Beside an extension's tools, `*` means Pi's own.
+  // In a list that also names an extension's tools, `*` means only Pi's built-in tools.
   const all = entries.some((entry) => entry.startsWith("ext:")) ? BUILT_IN : undefined;
   const names = entries.flatMap((entry) => (entry === "*" && all ? all : entry.replace(/^-/, "!")));
   const rules = selectorOf(names).map((entry) =>
@@ -86,7 +86,7 @@ function ruleFor(entry: string, allows: boolean): ToolRule {
   return /^:?\*+$/.test(scope) ? { name, allows } : { name, allows: false, condition: entry };
 }
 
-function permissionTerms(permissions: Record<string, Record<string, Action>>): RoleOptions {
+function permissionTerms(permissions: Record<string, Record<string, Permission>>): RoleOptions {
   const options: RoleOptions = {};
   const ban = { tools: [] as ToolRule[], skills: [] as string[] } satisfies Ban;
   const named = Object.keys(permissions).map(fold);
@@ -102,7 +102,7 @@ function permissionTerms(permissions: Record<string, Record<string, Action>>): R
       if (!allows) options.warning = `${options.warning ? `${options.warning}, and ` : ""}has no effect on ${name}`;
     } else if (!(["patch", "multiedit"].includes(key) && named.includes("edit"))) {
       const isWhole = actions.size === 1 && "*" in patterns && !actions.has("ask");
-      // To allow a few patterns says something only where all else is denied.
+      // Allowing some patterns of a tool has an effect only if an earlier `*` rule denies everything else.
       if (allows && !isWhole && !ban.tools.some((rule) => rule.name === "*" && !rule.allows)) continue;
       if (name === "*" && !allows) ban.skills.push("!*");
       const rule = {
@@ -117,7 +117,7 @@ function permissionTerms(permissions: Record<string, Record<string, Action>>): R
   return { ...options, ban };
 }
 
-function describe(patterns: Record<string, Action>): string {
+function describe(patterns: Record<string, Permission>): string {
   const { "*": all, ...others } = patterns;
   return all && Object.keys(others).length === 0 ? all : JSON.stringify(patterns);
 }
@@ -126,7 +126,7 @@ export function isExtensionName(entry: string): boolean {
   return /^(?:@[\w.-]+\/)?[\w-]+$/.test(entry);
 }
 
-/** An extension goes by the name of its file, its folder or its package. */
+/** The globs for an extension's name, which may be the name of its file, its folder or its package. */
 export function extensionPatterns(entry: string): string[] {
   if (!isExtensionName(entry)) return [entry];
   return [...new Set([entry, entry.toLowerCase()])].flatMap((name) => [

@@ -6,7 +6,7 @@ import type { Screens } from "./screens.ts";
 
 const MOST_ROWS = 100;
 
-/** For an RPC client, which has Pi's dialogs and no terminal. */
+/** The screens for an RPC client, which has Pi's dialogs and no terminal. */
 export function dialogScreens(ui: ExtensionUIContext): Screens {
   return {
     async pick(source, bookmark) {
@@ -28,7 +28,7 @@ export function dialogScreens(ui: ExtensionUIContext): Screens {
     },
 
     page: async (title, read) => void ui.notify(`${title}\n\n${blocksText(await read())}`, "info"),
-    // The clipboard is the client's, so the text goes to where its user can copy it.
+    // We cannot reach the client's clipboard, so the text is shown for the user to copy.
     copy: async (text) => ui.notify(text, "info"),
   };
 }

@@ -2,7 +2,7 @@ import type { Component } from "@earendil-works/pi-tui";
 import { messageOf } from "../../shared/errors.ts";
 import { oneLine } from "../../text/plain.ts";
 import { type Block, layOut } from "../layout.ts";
-import { bodyHeight, frame, type Hint, keepFresh, keyFor, type Stage } from "./frame.ts";
+import { bodyHeight, frame, type Hint, keepFresh, keyFor, type ScreenContext } from "./frame.ts";
 
 export interface Page {
   title: string;
@@ -11,9 +11,9 @@ export interface Page {
   refreshMs?: number;
   /** Starts at the end, and stays there as the page grows until the user scrolls up. */
   follows?: boolean;
-  /** Letters that close the page with themselves as the result. */
+  /** Shortcut keys. Pressing one closes the page, with its letter as the result. */
   shortcuts?(): Hint[];
-  /** What Enter stands for. */
+  /** The letter of the shortcut that Enter triggers. */
   enter?: string;
 }
 
@@ -21,29 +21,29 @@ export interface Page {
 export class Pager implements Component {
   readonly capturesViewportInput = true;
   readonly dispose: () => void;
-  readonly #stage: Stage;
+  readonly #context: ScreenContext;
   readonly #page: Page;
   readonly #done: (shortcut: string | undefined) => void;
   #blocks: Block[] = [];
-  /** A long transcript keeps its blocks, so only the new ones are wrapped. */
+  /** Wrapped lines by block. A transcript reuses its block objects, so only new ones need wrapping. */
   #wrapped = new WeakMap<Block, string[]>();
   #width = 0;
   #lineCount = 0;
   #top: number;
 
-  constructor(stage: Stage, page: Page, done: (shortcut: string | undefined) => void) {
-    this.#stage = stage;
+  constructor(context: ScreenContext, page: Page, done: (shortcut: string | undefined) => void) {
+    this.#context = context;
     this.#page = page;
     this.#done = done;
     this.#top = page.follows ? Number.POSITIVE_INFINITY : 0;
-    this.dispose = keepFresh(stage, page.refreshMs, async () => {
+    this.dispose = keepFresh(context, page.refreshMs, async () => {
       this.#blocks = await page.read().catch((error) => [{ text: messageOf(error), colour: "error", wraps: true }]);
     });
   }
 
   handleInput(data: string): void {
-    const { keys, tui } = this.#stage;
-    const height = bodyHeight(this.#stage);
+    const { keys, tui } = this.#context;
+    const height = bodyHeight(this.#context);
     const shortcut = keys.matches(data, "tui.select.confirm")
       ? this.#page.enter
       : this.#page.shortcuts?.().find(([letter]) => tui.matchesKey(data, letter as "a"))?.[0];
@@ -54,30 +54,30 @@ export class Pager implements Component {
     else if (keys.matches(data, "tui.select.pageDown")) this.#scroll(height);
     else if (tui.matchesKey(data, "home")) this.#scroll(-this.#lineCount);
     else if (tui.matchesKey(data, "end")) this.#scroll(this.#lineCount);
-    this.#stage.redraw();
+    this.#context.redraw();
   }
 
   render(width: number): string[] {
-    const stage = this.#stage;
+    const context = this.#context;
     if (width !== this.#width) this.invalidate();
     this.#width = width;
     const lines = this.#blocks.flatMap((block) => {
-      const wrapped = this.#wrapped.get(block) ?? layOut(stage, block, width - 2);
+      const wrapped = this.#wrapped.get(block) ?? layOut(context, block, width - 2);
       this.#wrapped.set(block, wrapped);
       return wrapped;
     });
     this.#lineCount = lines.length;
     const top = Math.min(this.#top, this.#lastTop);
-    const body = lines.slice(top, top + bodyHeight(stage));
+    const body = lines.slice(top, top + bodyHeight(context));
     const position = body.length < lines.length ? `  ${top + 1}–${top + body.length} of ${lines.length}` : "";
     const hints: Hint[] = [
-      ...(position ? [[keyFor(stage, "tui.select.up") + keyFor(stage, "tui.select.down"), "scroll"] as Hint] : []),
+      ...(position ? [[keyFor(context, "tui.select.up") + keyFor(context, "tui.select.down"), "scroll"] as Hint] : []),
       ...(this.#page.shortcuts?.() ?? []),
-      [keyFor(stage, "tui.select.cancel"), "back"],
+      [keyFor(context, "tui.select.cancel"), "back"],
     ];
     const title =
-      stage.theme.fg("accent", stage.theme.bold(oneLine(this.#page.title))) + stage.theme.fg("muted", position);
-    return frame(stage, { title, body, hints }, width);
+      context.theme.fg("accent", context.theme.bold(oneLine(this.#page.title))) + context.theme.fg("muted", position);
+    return frame(context, { title, body, hints }, width);
   }
 
   invalidate(): void {
@@ -85,7 +85,7 @@ export class Pager implements Component {
   }
 
   get #lastTop(): number {
-    return Math.max(0, this.#lineCount - bodyHeight(this.#stage));
+    return Math.max(0, this.#lineCount - bodyHeight(this.#context));
   }
 
   #scroll(lines: number): void {

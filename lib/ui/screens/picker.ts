@@ -4,12 +4,12 @@ import { shortId } from "../../domain/views.ts";
 import { ignore } from "../../shared/errors.ts";
 import { elapsed, mark, markedName, roleOf, STATE_COLOURS } from "../format.ts";
 import { column } from "../layout.ts";
-import { bodyHeight, frame, type Hint, keepFresh, keyFor, type Stage } from "./frame.ts";
+import { bodyHeight, frame, type Hint, keepFresh, keyFor, type ScreenContext } from "./frame.ts";
 import type { Bookmark, Picked, RunSource } from "./screens.ts";
 
 const REFRESH_MS = 1000;
 const MOST_ROWS = 20;
-/** The cursor, the mark, the state, the short ID and the gaps. */
+/** The width taken by the cursor, the mark, the state, the short ID and the gaps. */
 const FIXED_COLUMNS = 29;
 const TIME_COLUMNS = 9;
 
@@ -17,7 +17,7 @@ const TIME_COLUMNS = 9;
 export class Picker implements Component, Focusable {
   readonly capturesViewportInput = true;
   readonly dispose: () => void;
-  readonly #stage: Stage;
+  readonly #context: ScreenContext;
   readonly #source: RunSource;
   readonly #bookmark: Bookmark;
   readonly #done: (picked: Picked) => void;
@@ -25,17 +25,17 @@ export class Picker implements Component, Focusable {
   #runs: RunSummary[] | undefined;
   #matches: RunSummary[] = [];
 
-  constructor(stage: Stage, source: RunSource, bookmark: Bookmark, done: (picked: Picked) => void) {
-    this.#stage = stage;
+  constructor(context: ScreenContext, source: RunSource, bookmark: Bookmark, done: (picked: Picked) => void) {
+    this.#context = context;
     this.#source = source;
     this.#bookmark = bookmark;
     this.#done = done;
-    this.#filter = new stage.tui.Input({
+    this.#filter = new context.tui.Input({
       placeholder: "Type to filter",
-      placeholderStyle: (text) => stage.theme.fg("dim", text),
+      placeholderStyle: (text) => context.theme.fg("dim", text),
     });
     if (bookmark.filter) this.#filter.handleInput(bookmark.filter);
-    this.dispose = keepFresh(stage, REFRESH_MS, () => this.#load());
+    this.dispose = keepFresh(context, REFRESH_MS, () => this.#load());
   }
 
   get focused(): boolean {
@@ -47,7 +47,7 @@ export class Picker implements Component, Focusable {
   }
 
   handleInput(data: string): void {
-    const { keys, tui } = this.#stage;
+    const { keys, tui } = this.#context;
     const { selectedId } = this.#bookmark;
     if (keys.matches(data, "tui.select.cancel")) this.#done(undefined);
     else if (keys.matches(data, "tui.select.confirm"))
@@ -59,17 +59,17 @@ export class Picker implements Component, Focusable {
     else if (tui.matchesKey(data, "ctrl+x")) this.#done("stop all");
     else if (keys.matches(data, "tui.input.tab")) {
       this.#bookmark.showsAll = !this.#bookmark.showsAll;
-      this.#load().then(this.#stage.redraw);
+      this.#load().then(this.#context.redraw);
     } else {
       this.#filter.handleInput(data);
       this.#bookmark.filter = this.#filter.getValue();
       this.#match();
     }
-    this.#stage.redraw();
+    this.#context.redraw();
   }
 
   render(width: number): string[] {
-    const stage = this.#stage;
+    const context = this.#context;
     const { showsAll, filter } = this.#bookmark;
     const first = Math.max(0, Math.min(this.#position - (this.#height >> 1), this.#matches.length - this.#height));
     const visible = this.#matches.slice(first, first + this.#height);
@@ -82,20 +82,20 @@ export class Picker implements Component, Focusable {
           : "This conversation has no runs.";
     const scope = `${showsAll ? "all runs" : "this conversation"}${visible.length > 0 ? ` · ${this.#position + 1}/${this.#matches.length}` : ""}`;
     const hints: Hint[] = [
-      [keyFor(stage, "tui.select.confirm"), "open"],
-      [keyFor(stage, "tui.input.tab"), showsAll ? "this conversation" : "all runs"],
+      [keyFor(context, "tui.select.confirm"), "open"],
+      [keyFor(context, "tui.input.tab"), showsAll ? "this conversation" : "all runs"],
       ["ctrl+x", "stop all"],
-      [keyFor(stage, "tui.select.cancel"), "close"],
+      [keyFor(context, "tui.select.cancel"), "close"],
     ];
-    const rows = visible.length > 0 ? this.#rows(visible, width) : [stage.theme.fg("muted", `  ${empty}`)];
+    const rows = visible.length > 0 ? this.#rows(visible, width) : [context.theme.fg("muted", `  ${empty}`)];
     const marks = [
       visible.some(({ unapplied }) => unapplied) && "± unapplied changes",
       visible.some(({ continues }) => continues) && "↳ continues a run",
     ];
-    const legend = stage.theme.fg("dim", `    ${marks.filter(Boolean).join("  ")}`);
-    const title = `${stage.theme.fg("accent", stage.theme.bold("Subagents"))}  ${stage.theme.fg("muted", scope)}`;
+    const legend = context.theme.fg("dim", `    ${marks.filter(Boolean).join("  ")}`);
+    const title = `${context.theme.fg("accent", context.theme.bold("Subagents"))}  ${context.theme.fg("muted", scope)}`;
     return frame(
-      stage,
+      context,
       { title, body: [...this.#filter.render(Math.max(4, width - 2)), legend, ...rows], hints },
       width,
     );
@@ -104,7 +104,7 @@ export class Picker implements Component, Focusable {
   invalidate(): void {}
 
   get #height(): number {
-    return Math.max(1, Math.min(MOST_ROWS, bodyHeight(this.#stage) - 2));
+    return Math.max(1, Math.min(MOST_ROWS, bodyHeight(this.#context) - 2));
   }
 
   get #position(): number {
@@ -112,8 +112,8 @@ export class Picker implements Component, Focusable {
   }
 
   #rows(runs: RunSummary[], width: number): string[] {
-    const stage = this.#stage;
-    const { theme, tui } = stage;
+    const context = this.#context;
+    const { theme, tui } = context;
     const roleCell = (run: RunSummary): string => `role=${roleOf(run)}`;
     const widest = (textOf: (run: RunSummary) => string): number =>
       Math.max(...runs.map((run) => tui.visibleWidth(textOf(run))));
@@ -123,10 +123,10 @@ export class Picker implements Component, Focusable {
     const nameWidth = Math.max(6, Math.min(widest(markedName), room - roleWidth, 60));
     return runs.map((run) => {
       const isSelected = run.id === this.#bookmark.selectedId;
-      const name = column(stage, markedName(run), nameWidth);
+      const name = column(context, markedName(run), nameWidth);
       const cells = [
         `${isSelected ? theme.fg("accent", "→") : " "} ${mark(theme, run.state)} ${isSelected ? theme.fg("accent", name) : name}`,
-        theme.fg("muted", column(stage, roleCell(run), roleWidth)),
+        theme.fg("muted", column(context, roleCell(run), roleWidth)),
         theme.fg(STATE_COLOURS[run.state], run.state.padEnd(9)),
         theme.fg("dim", shortId(run.id) + (showsTime ? elapsed(run).padStart(TIME_COLUMNS) : "")),
       ];

@@ -3,7 +3,7 @@ import type { DescribedRun } from "../../domain/views.ts";
 import type { Block } from "../layout.ts";
 import type { Hint } from "./frame.ts";
 
-/** Where the user is in the list. It outlives a picker, so that they come back to the same place. */
+/** The user's place in the list. It outlives the picker, so that reopening the list restores that place. */
 export interface Bookmark {
   showsAll: boolean;
   filter: string;
@@ -18,13 +18,13 @@ export interface Screens {
   pick(source: RunSource, bookmark: Bookmark): Promise<Picked>;
   /** Shows a run, and resolves to the label of the action that the user chose. */
   detail(read: () => Promise<DescribedRun>, labelsFor: (run: DescribedRun) => string[]): Promise<string | undefined>;
-  /** Resolves to the letter of the shortcut that closed it, if one did. */
+  /** Shows a scrollable page, and resolves to the letter of the shortcut that closed it, if any. */
   page(
     title: string,
     read: () => Promise<Block[]>,
     options: { isLive: boolean; shortcuts(): Hint[] },
   ): Promise<string | undefined>;
   copy(text: string): Promise<void>;
-  /** Only a terminal can hand itself to an editor. */
+  /** Opens the text in an external editor. Only the terminal's screens support this. */
   edit?(text: string, fileName: string): Promise<void>;
 }

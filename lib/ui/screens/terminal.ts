@@ -7,7 +7,7 @@ import { nameOf } from "../../domain/views.ts";
 import type { Sdk } from "../../shared/pi.ts";
 import type { Block, Kit } from "../layout.ts";
 import { detailBlocks } from "../views/detail.ts";
-import type { Hint, Stage } from "./frame.ts";
+import type { Hint, ScreenContext } from "./frame.ts";
 import { type Page, Pager } from "./pager.ts";
 import { Picker } from "./picker.ts";
 import type { Screens } from "./screens.ts";
@@ -24,15 +24,15 @@ export function terminalScreens(
   editorCommand: () => string,
 ): Screens {
   let terminal: TUI | undefined;
-  const show = <T>(create: (stage: Stage, done: (result: T) => void) => Component): Promise<T> =>
+  const show = <T>(create: (context: ScreenContext, done: (result: T) => void) => Component): Promise<T> =>
     ui.custom<T>((screen, theme, keys, done) => {
       terminal = screen;
       return create({ tui, theme, keys, rows: () => screen.terminal.rows, redraw: () => screen.requestRender() }, done);
     });
-  const showPage = (page: Page): Promise<string | undefined> => show((stage, done) => new Pager(stage, page, done));
+  const showPage = (page: Page): Promise<string | undefined> => show((context, done) => new Pager(context, page, done));
 
   return {
-    pick: (source, bookmark) => show((stage, done) => new Picker(stage, source, bookmark, done)),
+    pick: (source, bookmark) => show((context, done) => new Picker(context, source, bookmark, done)),
 
     async detail(read, labelsFor) {
       let run = await read();

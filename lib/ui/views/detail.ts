@@ -67,7 +67,7 @@ function fieldsOf(run: DescribedRun): Field[] {
   return fields.flatMap(([name, text, colour]) => (text ? [{ name, text: clip(text, TEXT_LIMIT), colour }] : []));
 }
 
-/** A settled run opens on what came of it, and has its other fields below. */
+/** A run's detail view. A settled run shows its outcome first, and its other fields below. */
 export function detailBlocks({ theme }: Kit, run: DescribedRun, markdown?: MarkdownTheme): Block[] {
   const fields = fieldsOf(run);
   const blockOf = ({ name, text, colour }: Field): Block => ({

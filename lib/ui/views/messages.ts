@@ -3,13 +3,13 @@ import { plain } from "../../text/plain.ts";
 import { clip } from "../../text/wording.ts";
 import type { Block } from "../layout.ts";
 
-export interface Limits {
+export interface TruncationLimits {
   characters: number;
   resultLines: number;
 }
 
-const ON_SCREEN: Limits = { characters: 16_000, resultLines: 6 };
-export const WHOLE: Limits = { characters: Number.POSITIVE_INFINITY, resultLines: Number.POSITIVE_INFINITY };
+const ON_SCREEN: TruncationLimits = { characters: 16_000, resultLines: 6 };
+export const WHOLE: TruncationLimits = { characters: Number.POSITIVE_INFINITY, resultLines: Number.POSITIVE_INFINITY };
 
 /** The prefixes carry no styles, so the same blocks serve a terminal, a dialog and a pipe. */
 export function messageBlocks({ role, content, isError, errorMessage }: Message, limits = ON_SCREEN): Block[] {
@@ -37,7 +37,7 @@ export function blocksText(blocks: Block[]): string {
   return lines.join("\n").replace(/^\n/, "");
 }
 
-function firstLines(text: string, { resultLines }: Limits): string {
+function firstLines(text: string, { resultLines }: TruncationLimits): string {
   const lines = plain(text).trim().split("\n");
   const shown = lines.slice(0, resultLines).map((line) => clip(line, resultLines * 80));
   return [...shown, ...(lines.length > resultLines ? [`… ${lines.length - resultLines} more lines`] : [])].join("\n");

@@ -15,7 +15,7 @@ export interface RowOptions {
   expandHint: string;
 }
 
-/** The arguments may be half written, and of any type. */
+/** The row for a tool call. The arguments may still be streaming, so they can be incomplete or of any type. */
 export function callRow(verb: string, args: Record<string, unknown>, { theme, expanded }: RowOptions): Block[] {
   const { prompt, message, id, label, ...options } = args;
   const text = (value: unknown): string => (typeof value === "string" ? value : "");

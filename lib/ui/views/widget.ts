@@ -8,11 +8,11 @@ import { clamp, column, type Kit } from "../layout.ts";
 const MOST_LINES = 10;
 const SPINNER = "◐◓◑◒";
 const WIDEST_NAME = 32;
-/** The spinner, and the spaces between the columns. */
+/** The width taken by the spinner and the spaces between the columns. */
 const GAP_COLUMNS = 6;
 const WIDEST_ACTIVITY = 48;
 
-/** Runs that need the user come first, so that the bound on the height never hides one. */
+/** Draws the widget. Runs that need the user come first, so that the height limit hides the others first. */
 export function widgetLines(kit: Kit, runs: RunStatus[], width: number): string[] {
   const { theme, tui } = kit;
   const rows = runs
