@@ -63,7 +63,7 @@ export class Attempt {
       this.#verify = AsyncLocalStorage.bind((command: string, timeoutMs: number) =>
         runCheck(this.#sdk, child.session.settingsManager, { command, timeoutMs, cwd: this.#job.cwd, signal }),
       );
-      await startExtensions(child.session, this.#job, this.#link);
+      await startExtensions(child, this.#job, this.#link);
       const { text: task, isEmpty } = this.#job.task;
       if (isEmpty) await this.#link.host.settle(endings.answered(""), Number.POSITIVE_INFINITY);
       else await converse({ ...child, steering: this.#steering, link: this.#link, task, signal });

@@ -1,53 +1,58 @@
-// A batch's seam. Whether its tasks run here or on a queue's machines is behind it.
+// A backend executes a batch's planned tasks: in this process, or on the nodes of a queue.
 
-import type { Plan } from "../config/plan.ts";
+import type { Amount } from "../domain/batch.ts";
 import type { Parent } from "../domain/parent.ts";
-import type { RunRequest } from "../domain/request.ts";
 import type { Manager } from "../runs/manager.ts";
 import type { SubagentError } from "../shared/errors.ts";
-import type { Amount } from "./budget/estimator.ts";
+import type { Planner } from "./planner.ts";
 import type { BatchSettings, Task, TaskResult } from "./task.ts";
 import type { TaskList } from "./task-list.ts";
 
+export interface BackendKind {
+  isLocal: boolean;
+  /** The parent to plan the tasks for. */
+  plannerFor(parent: Parent): Parent;
+  open(context: BatchContext): Promise<Backend>;
+}
+
 export interface Backend {
   /** How many tasks it takes at once. */
-  readonly width: number;
+  readonly concurrency: number;
   readonly warnings: string[];
   /** Present once it can do no more tasks. Its reason ends the sentence "The batch halted, since…". */
   readonly halt: SubagentError | undefined;
   activity(): Activity;
-  /** Until this is called, it has changed nothing. */
+  /** Until this is called, the backend has changed nothing. */
   begin(): Promise<void>;
   /** Resolves to undefined if the task was cut short. A rejection ends the batch. */
-  perform(task: Task, signal: AbortSignal): Promise<TaskResult | undefined>;
-  /** No more tasks will come. */
-  seal?(): void;
+  execute(task: Task, signal: AbortSignal): Promise<TaskResult | undefined>;
+  /** Says that no more tasks will come. */
+  endOfTasks?(): void;
   close(): void | Promise<void>;
 }
 
 export interface Activity {
   running: number;
-  /** Over all sittings. */
+  /** Over all invocations of the batch. */
   spent: Amount;
   isEstimated: boolean;
   reached: "cost" | "token" | undefined;
   /** Whether a rate limit is holding the batch back. */
   isSlowed: boolean;
-  queue?: { address: string; workers: number };
+  queue?: { address: string; nodes: number };
 }
 
-/** What a venue is opened with. */
 export interface BatchContext {
   manager: Manager;
   parent: Parent;
-  queue: TaskList;
+  taskList: TaskList;
+  planner: Planner;
   settings: BatchSettings;
   concurrency: number;
   runsPerWorker: number;
-  /** What earlier sittings spent: as their runs' records have it, and beyond that. */
+  /** What earlier invocations spent: the part that their runs' records hold, and the rest. */
   recorded: Amount;
   unrecorded: Amount;
-  plan(request: RunRequest): Promise<Plan>;
-  /** For news that the user should have at once. */
-  tell(news: string): void;
+  /** Shows the user a message at once. */
+  notify(message: string): void;
 }

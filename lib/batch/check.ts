@@ -1,9 +1,9 @@
 import { setImmediate as nextTurn } from "node:timers/promises";
 import type { Failure } from "../../protocol/outcome.ts";
-import type { Plan } from "../config/plan.ts";
 import type { RunRequest } from "../domain/request.ts";
 import { failureOf, SubagentError } from "../shared/errors.ts";
 import { clip } from "../text/wording.ts";
+import { optionsKey, type Planner } from "./planner.ts";
 import { type BatchSettings, type Entry, type Provenance, parseTask, type Task } from "./task.ts";
 
 const MOST_PROBLEMS = 20;
@@ -24,13 +24,13 @@ export type CheckedTask = Task & { from: Provenance };
  */
 export async function* checkTasks(
   { entries, defaults }: Source,
-  plan: (request: RunRequest) => Promise<Plan>,
+  planner: Planner,
   { streaming }: BatchSettings,
 ): AsyncGenerator<CheckedTask> {
   const problems: Problem[] = [];
   const places = new Map<string, string>();
   const identities = new Map<string, number>();
-  const extensions = new Map<string, string | undefined>();
+  const refusals = new Set<unknown>();
   let position = 0;
   for await (const { place, read, key: defaultKey, input } of entries) {
     if (++position % TASKS_BETWEEN_YIELDS === 0) await nextTurn();
@@ -45,17 +45,14 @@ export async function* checkTasks(
       const twins = identities.get(task.identity) ?? 0;
       identities.set(task.identity, twins + 1);
       task.identity += `/${twins}`;
-      const options = optionsOf(task.request);
-      if (!extensions.has(options)) {
-        // Noted first, so that a fault which many tasks share is told once.
-        extensions.set(options, undefined);
-        // A task that chooses nothing for itself is not to blame for the flags or the settings.
-        if (options === optionsOf(defaults)) where = undefined;
-        extensions.set(options, (await plan(task.request)).settings.verify);
-      }
-      task.verify = extensions.get(options);
+      // A task that chooses no option for itself is not to blame for a fault in the flags or the settings.
+      if (optionsKey(task.request) === optionsKey(defaults)) where = undefined;
+      task.verify = (await planner.planFor(task.request)).settings.verify;
       if (problems.length === 0) yield { ...task, from: { position, input: input ?? (fields as Provenance["input"]) } };
     } catch (error) {
+      // Tasks with the same options share their plan's error, which is reported once.
+      if (refusals.has(error)) continue;
+      refusals.add(error);
       if (problems.push({ ...failureOf(error, "INVALID_METADATA"), place: where }) === MOST_PROBLEMS || streaming)
         break;
     }
@@ -73,9 +70,4 @@ function describe(problems: Problem[]): string[] {
     return problems.map(lineOf);
   const more = problems.length === MOST_PROBLEMS ? ", and perhaps more" : "";
   return [lineOf(first), `The same in ${others.map(({ place }) => place).join(", ")}${more}.`];
-}
-
-/** All that a plan depends on. Most tasks differ only in the rest. */
-function optionsOf({ prompt, label, mode, worktree, ...options }: Partial<RunRequest> = {}): string {
-  return JSON.stringify([options, !!worktree]);
 }

@@ -1,77 +1,79 @@
-import { planRun } from "../config/plan.ts";
 import { invalid } from "../input/issues.ts";
-import { onAbort } from "../shared/async.ts";
-import { ignore, SubagentError } from "../shared/errors.ts";
-import type { Backend, BatchContext } from "./backend.ts";
-import { Cap } from "./budget/cost-cap.ts";
-import { BatchLimiter } from "./budget/limiter.ts";
+import { isProviderOut } from "../shared/endings.ts";
+import { SubagentError } from "../shared/errors.ts";
+import type { Backend, BackendKind, BatchContext } from "./backend.ts";
+import { CostCap } from "./budget/cost-cap.ts";
+import { add, capReached } from "./budget/estimator.ts";
+import { MemorySpending } from "./budget/spending.ts";
 import { Throttle } from "./budget/throttle.ts";
-import { cutOff, resultOf, verificationOf } from "./task.ts";
-import { VerifyCheck } from "./verify-check.ts";
+import { cutOff, resultOf } from "./task.ts";
+import { TaskRunner } from "./task-runner.ts";
 
 /** Runs a batch's tasks in this manager's workers. */
-export function openLocalBackend(context: BatchContext): Backend {
-  const { manager, parent, queue, settings, concurrency, runsPerWorker, recorded, unrecorded } = context;
-  const { posting } = queue;
-  if (posting && settings.queue !== false) {
+export const LOCAL: BackendKind = {
+  isLocal: true,
+  plannerFor: (parent) => parent,
+  open: async (context) => open(context),
+};
+
+function open(context: BatchContext): Backend {
+  const { manager, parent, taskList, planner, settings, concurrency, runsPerWorker, recorded, unrecorded } = context;
+  const { queueLocation } = taskList.stored;
+  if (queueLocation && settings.queue !== false) {
     throw invalid(
-      `This batch is on the queue at ${posting.address}, whose workers may be going on with it. Give --queue to collect it, or --no-queue to run the rest here all the same`,
+      `This batch is on the queue at ${queueLocation.address}, whose nodes may be going on with it. Give --queue to collect it, or --no-queue to run the rest here all the same`,
     );
   }
-  const cap: Cap = new Cap(settings, recorded, unrecorded, () => queue.noteUnrecorded(cap.unrecorded));
-  const batchLimiter = new BatchLimiter(new Throttle(concurrency));
-  const verification = verificationOf(settings);
-  const verifyCheck = new VerifyCheck({ manager, services: parent, runsPerWorker, batchId: queue.id });
-  let running = 0;
+  const isCapped = !!(settings.maxCostUsd ?? settings.maxTokens);
+  const spending: MemorySpending = new MemorySpending(add({ ...recorded }, unrecorded), unrecorded, () => {
+    if (isCapped) taskList.noteUnrecorded(spending.unrecorded);
+  });
+  const cap = new CostCap(spending, settings);
+  const runner = new TaskRunner(manager, taskList.stored.id, runsPerWorker, new Throttle(concurrency));
+  const reached = (): ReturnType<typeof capReached> => capReached(spending.totals, settings);
+  const running = new Set<unknown>();
   let update: string | undefined;
-  /** Asked only for a task that needs a worker, so that an update during the last tasks halts nothing. */
+  /** Asked only for a task that needs a worker, so that an update of Pi during the last tasks halts nothing. */
   const isOutdated = (): boolean => {
     update ??= manager.installation.outdated();
     return !!update;
   };
   return {
-    width: concurrency,
+    concurrency,
     warnings: [],
     get halt() {
       if (update) return new SubagentError("INTERRUPTED", update);
-      if (verifyCheck.halt) return verifyCheck.halt;
-      const cause = batchLimiter.halt;
-      return cause && new SubagentError("AGENT_FAILED", `the provider will not go on: ${cause.reason}`, { cause });
+      const cause = runner.limiter.halt;
+      const refusal =
+        cause && new SubagentError("AGENT_FAILED", `the provider will not go on: ${cause.reason}`, { cause });
+      return runner.verifyCheck.halt ?? refusal;
     },
     activity: () => ({
-      running,
-      spent: cap.spent,
-      isEstimated: batchLimiter.isEstimated || unrecorded.tokens > 0,
-      reached: cap.reached,
-      isSlowed: batchLimiter.throttle.isSlowed,
+      running: running.size,
+      spent: { cost: spending.totals.cost, tokens: spending.totals.tokens },
+      isEstimated: runner.limiter.isEstimated || unrecorded.tokens > 0,
+      reached: reached(),
+      isSlowed: runner.limiter.throttle.isSlowed,
     }),
-    begin: async () => posting && queue.notePosting(undefined),
-    async perform(task, signal) {
-      if (cap.reached) return cutOff(task, cap.reached);
+    begin: async () => queueLocation && taskList.stored.setQueueLocation(undefined),
+    async execute(task, signal) {
+      const cutBy = reached();
+      if (cutBy) return cutOff(task, cutBy);
       if (isOutdated()) return undefined;
-      // One that began on another machine has its edits in a worktree, whether or not it asked for one.
-      const request = {
-        label: String(task.key),
-        ...(task.unfinished?.changes && { worktree: "work" }),
-        ...task.request,
+      // A task that began on a queue's node has its edits in a worktree, whether or not it asked for one.
+      const worktree = task.unfinished?.changes && { worktree: "work" };
+      const plan = await planner.planFor({ label: String(task.key), ...worktree, ...task.request });
+      const claim = async (): Promise<{ id: string; resumes: boolean }> => {
+        running.add(task);
+        return { id: await taskList.claim(task), resumes: !!task.unfinished };
       };
-      const plan = await planRun(request, parent, manager.installation, { verification });
-      // The task is stored as having passed this command, whatever the settings have come to say since.
-      plan.settings.verify = task.verify;
-      const admission = await verifyCheck.admit(plan, signal, settings);
-      if (!admission) return undefined;
-      const limiter = batchLimiter.forTask(cap.open());
-      const batch = { id: queue.id, runId: await queue.claim(task), runsPerWorker, resumes: !!task.unfinished };
-      const { retryFailed: retriesFailures } = settings;
-      plan.origin = { verification, batch: { ...batch, retriesFailures }, baseline: admission.baseline };
-      const { id } = await manager.execute(plan, { ...parent, limiter });
-      running++;
-      const run = await manager.wait(id).finally(onAbort(signal, () => manager.stop(id).catch(ignore)));
-      running--;
-      admission.end(admission.baseline && (await manager.find(id)).record);
-      if (run.error?.code === "INTERRUPTED" && isOutdated()) return undefined;
-      return limiter.isHalted || (run.state === "stopped" && signal.aborted) ? undefined : resultOf(task.key, run);
+      const execution = { ...settings, plan, services: parent, budget: cap.open(task.identity), claim };
+      const run = await runner.run(execution, signal).finally(() => running.delete(task));
+      if (!run || (run.error?.code === "INTERRUPTED" && isOutdated())) return undefined;
+      return isProviderOut(run.cause) || (run.state === "stopped" && signal.aborted)
+        ? undefined
+        : resultOf(task.key, run);
     },
-    close: () => batchLimiter.throttle.close(),
+    close: () => runner.limiter.throttle.close(),
   };
 }

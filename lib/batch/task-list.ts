@@ -1,318 +1,223 @@
 import { randomUUID } from "node:crypto";
-import { setImmediate as nextTurn } from "node:timers/promises";
-import type { BatchRecord, Invocation } from "../domain/owner.ts";
+import type { Amount, BatchCommand, BatchRecord } from "../domain/batch.ts";
 import { type RunRecord, withWarning } from "../domain/record.ts";
 import { detailOf } from "../domain/views.ts";
-import { hasShutDown, ignore, SubagentError } from "../shared/errors.ts";
-import type { Database } from "../store/database.ts";
-import type { Key } from "../store/lmdb.ts";
-import type { RunStore } from "../store/run-store.ts";
-import { type Amount, add } from "./budget/estimator.ts";
+import { invalid } from "../input/issues.ts";
+import { describeOwner, releaseHint } from "../processes/owners.ts";
+import type { History } from "../runs/history.ts";
+import { ignore, SubagentError } from "../shared/errors.ts";
+import type { StoredBatch, TaskListName } from "../store/stored-batch.ts";
+import { add } from "./budget/estimator.ts";
 import type { CheckedTask } from "./check.ts";
-import {
-  type Claim,
-  canGoOn,
-  fingerprints,
-  isClaimOf,
-  isSameTask,
-  needsOtherVerify,
-  predates,
-  spentOn,
-  stands,
-} from "./claim.ts";
-import { type Commit, currentCommit } from "./commit.ts";
+import { canResume, fingerprints, isClaimOf, isSameTask, isStillValid, needsOtherVerify, spentOn } from "./claim.ts";
+import { currentCommit } from "./commit.ts";
 import { Freshness } from "./freshness.ts";
-import { heldBy, holdBatch } from "./hold.ts";
-import {
-  type BatchResult,
-  type BatchSettings,
-  digest,
-  type Provenance,
-  resultOf,
-  type Task,
-  type TaskResult,
-} from "./task.ts";
+import type { BatchResult, BatchSettings, Provenance, Task, TaskResult } from "./task.ts";
+import { digest, resultOf } from "./task.ts";
 
 const WRITES_AT_ONCE = 500;
 const OLD_ANSWER = "This answer was stored before the current commit. With --fresh (fresh), its task runs again.";
 
-/** A task whose result an earlier sitting stored. */
-interface Settled extends Pick<CheckedTask, "key" | "from"> {
+/** A task whose result an earlier invocation stored. */
+interface SettledTask extends Pick<CheckedTask, "key" | "from"> {
   runId: string;
   isOld: boolean;
 }
 
-interface EarlierRun {
-  task: CheckedTask;
-  claim: Claim | undefined;
-  record: RunRecord | undefined;
-  /** Whether its outcome is still the task's result. */
-  isStanding?: boolean;
-}
-
-interface Posted {
-  name: string;
-  address: string;
-}
-
-interface OpenOptions {
-  isDryRun: boolean;
-  invocation: Invocation | undefined;
-}
-
-interface Opened extends Pick<OpenOptions, "invocation"> {
-  id: string;
-  cwd: string;
-  store: RunStore;
-  db: Database;
+interface TaskListState {
+  history: History;
   settings: BatchSettings;
-  before: BatchRecord;
+  freshness: Freshness;
+  commit: string | undefined;
+  /** The batch's record while this invocation has it. */
+  locked: BatchRecord;
+  /** The record to put back if this invocation never begins. */
+  before: BatchRecord | undefined;
 }
 
-/** A batch's tasks in LMDB. */
+/** One invocation's tasks. They are kept in the store, so that memory does not grow with the batch. */
 export class TaskList {
-  readonly id: string;
+  readonly stored: StoredBatch;
   isResumed = false;
   /** Whether the source has ended. */
   isLoaded = false;
   /**
-   * The stored answers that stand though they are older than the commit, and those that run again: because they lack
+   * How many stored answers are kept although they are older than the commit, and how many run again: because they lack
    * today's verify command, or because one of the `changedFiles` has changed since they read it.
    */
   readonly answers = { old: 0, unverified: 0, stale: 0, changedFiles: new Set<string>() };
-  readonly #store: RunStore;
-  readonly #opened: Database;
-  readonly #settings: BatchSettings;
-  readonly #freshness: Freshness;
-  readonly #invocation: Invocation | undefined;
+  readonly #state: TaskListState;
   readonly #counts = { pending: 0, settled: 0 };
   readonly #taken = { pending: 0, settled: 0 };
-  /** Of the tasks that have been taken and have no result yet, by key. */
-  readonly #origins = new Map<Task["key"], Provenance>();
-  #commit: Commit | undefined;
-  #isClosed = false;
-  /** What to put back if this sitting never begins. */
-  #before: BatchRecord | undefined;
+  /** By key, for the tasks that have been taken and have no result yet. */
+  readonly #provenance = new Map<Task["key"], Provenance>();
 
-  /** A dry run only looks. */
-  static async open(store: RunStore, cwd: string, settings: BatchSettings, options: OpenOptions): Promise<TaskList> {
-    const { isDryRun, invocation } = options;
-    const db = await store.open();
-    const id = digest([cwd, settings.name ?? randomUUID()]);
-    const before = await holdBatch(db, id, heldBy(store.owner, settings, invocation), settings, isDryRun);
-    const queue = new TaskList({ id, cwd, store, db, settings, before, invocation });
-    [queue.#commit] = await Promise.all([currentCommit(cwd), isDryRun || store.reconcileAll()]);
-    return queue;
+  /** Locks the batch, so that a second copy is refused while this process lives. A dry run changes nothing. */
+  static async open(
+    history: History,
+    cwd: string,
+    settings: BatchSettings,
+    { isDryRun, invocation }: { isDryRun: boolean; invocation: BatchCommand | undefined },
+  ): Promise<TaskList> {
+    const stored = await history.openBatch(digest([cwd, settings.name ?? randomUUID()]));
+    const { owner, ...before } = stored.read() ?? { isFinished: true };
+    if (before.wasPruned && !settings.fresh)
+      throw invalid(
+        "This batch has finished, and its runs have since been pruned. Give --fresh to pay for all of it again",
+      );
+    const locked = { owner: history.owner, invocation, isFinished: false, isUnnamed: settings.name === undefined };
+    const holder = await stored.lock({ ...before, ...locked }, isDryRun);
+    if (holder) {
+      const reason = `This batch is already running in ${describeOwner(holder)}. Wait for it, or stop it there.`;
+      throw new SubagentError("AGENT_FAILED", reason + releaseHint(holder, stored.id));
+    }
+    const [commit] = await Promise.all([currentCommit(cwd), isDryRun || history.recover()]);
+    const freshness = new Freshness(cwd, [invocation?.out, invocation?.csv]);
+    return new TaskList(stored, { history, settings, freshness, commit, locked, before });
   }
 
-  private constructor({ id, cwd, store, db, settings, before, invocation }: Opened) {
-    this.#freshness = new Freshness(cwd, [invocation?.out, invocation?.csv]);
-    this.#invocation = invocation;
-    this.#before = before;
-    this.id = id;
-    this.#store = store;
-    this.#opened = db;
-    this.#settings = settings;
+  private constructor(stored: StoredBatch, state: TaskListState) {
+    [this.stored, this.#state] = [stored, state];
   }
 
-  get total(): number {
-    return this.#counts.pending + this.#counts.settled;
+  /** `resumed` counts the tasks whose results come from earlier invocations. */
+  get size(): { total: number; resumed: number } {
+    return { total: this.#counts.pending + this.#counts.settled, resumed: this.#counts.settled };
   }
 
-  get pending(): number {
-    return this.#counts.pending;
-  }
-
-  /** The queue cannot be rebuilt from the folders, and to read a file that was cut short would crash the process. */
-  #intactDb(): Database {
-    if (this.#isClosed) throw hasShutDown();
-    if (this.#opened.isIntact) return this.#opened;
-    const remedy = 'The results so far are in its output, and in "subagents list".';
-    throw new SubagentError("INTERNAL_ERROR", `The store was removed or damaged while the batch ran. ${remedy}`);
+  async load(tasks: AsyncIterable<CheckedTask>, isDryRun: boolean): Promise<void> {
+    const some: CheckedTask[] = [];
+    for await (const task of tasks) if (some.push(task) === WRITES_AT_ONCE) await this.add(some.splice(0), isDryRun);
+    await this.add(some, isDryRun);
+    this.isLoaded = true;
   }
 
   /** Sorts the tasks into those that have a result already and those that need a run. */
-  async load(tasks: AsyncIterable<CheckedTask>, isDryRun: boolean): Promise<void> {
-    const some: CheckedTask[] = [];
-    for await (const task of tasks) if (some.push(task) === WRITES_AT_ONCE) await this.#sort(some.splice(0), isDryRun);
-    await this.#sort(some, isDryRun);
-    this.isLoaded = true;
-  }
-
-  /** The same, a task at each step. It yields the task's result if it has one. */
-  async *follow(tasks: AsyncIterable<CheckedTask>): AsyncGenerator<TaskResult | undefined> {
-    for await (const task of tasks) {
-      await this.#sort([task], false);
-      yield [...this.settled()][0];
-    }
-    this.isLoaded = true;
-  }
-
-  async #sort(tasks: CheckedTask[], isDryRun: boolean): Promise<void> {
-    const earlier: EarlierRun[] = [];
-    for (const task of tasks) earlier.push(await this.#earlierRunOf(task));
+  async add(tasks: CheckedTask[], isDryRun: boolean): Promise<void> {
     const counts = { ...this.#counts };
-    const writes = earlier.map(({ task, claim, record, isStanding }): [Key, unknown] => {
-      const { key, from } = task;
-      if (claim && record && isStanding) {
-        const isOld = predates(claim, record, this.#commit);
-        this.answers.old += Number(isOld);
-        return [
-          ["task", this.id, "settled", counts.settled++],
-          { key, from, runId: record.id, isOld } satisfies Settled,
-        ];
-      }
-      if (claim && record?.state === "completed" && needsOtherVerify(task, claim, record)) this.answers.unverified++;
-      const unfinished =
-        claim && record && canGoOn(task, claim, record) ? resultOf(key, detailOf(record, undefined)) : undefined;
-      return [["task", this.id, "pending", counts.pending++], { ...task, unfinished }];
-    });
-    if (!isDryRun) await this.#intactDb().putAll(writes);
-    // Only now can they be taken.
+    const entries: Parameters<StoredBatch["putTasks"]>[0] = [];
+    for (const task of tasks) {
+      const [list, entry] = await this.#sort(task);
+      entries.push([list, counts[list]++, entry]);
+    }
+    if (!isDryRun) await this.stored.putTasks(entries);
+    // The counts change last, since a task can be taken only once it is stored.
     Object.assign(this.#counts, counts);
   }
 
-  async #earlierRunOf(task: CheckedTask): Promise<EarlierRun> {
-    const db = this.#intactDb();
-    const claim = db.get<Claim>(this.#claimKey(task));
-    const record = claim && !this.#settings.fresh && isSameTask(task, claim) ? db.record(claim.runId) : undefined;
-    this.isResumed ||= !!claim;
-    if (!claim || !record || !stands(task, claim, record, this.#settings)) return { task, claim, record };
-    const changed = await this.#freshness.changedFileOf(record);
-    if (changed !== undefined) {
-      this.answers.stale++;
-      this.answers.changedFiles.add(changed);
-    }
-    return { task, claim, record, isStanding: changed === undefined };
-  }
-
-  /** What earlier sittings spent, also on tasks that have since been edited or removed. */
+  /** What earlier invocations spent, also on tasks that have since been edited or removed. */
   async spentBefore(): Promise<{ recorded: Amount; unrecorded: Amount }> {
     const nothing = { cost: 0, tokens: 0 };
-    if (this.#settings.fresh) return { recorded: nothing, unrecorded: nothing };
-    const recorded = await this.recorded();
-    return { recorded, unrecorded: this.#intactDb().get<Amount>(["unrecorded", this.id]) ?? nothing };
+    if (this.#state.settings.fresh) return { recorded: nothing, unrecorded: nothing };
+    return { recorded: await this.recorded(), unrecorded: this.stored.unrecorded ?? nothing };
   }
 
-  /** What its runs' records say that they spent. */
+  /** What the records of the batch's runs say that they spent. */
   async recorded(): Promise<Amount> {
-    const db = this.#intactDb();
     const recorded = { cost: 0, tokens: 0 };
-    let claims = 0;
-    for (const claim of db.valuesUnder<Claim>(["claim", this.id])) {
-      add(recorded, spentOn(claim, db));
-      if (++claims % WRITES_AT_ONCE === 0) await nextTurn();
+    for await (const claim of this.stored.claims()) {
+      add(recorded, spentOn(claim, this.stored.run(claim.runId)));
+      // Even if every prompt has been edited, the output file is still this batch's.
+      this.isResumed = true;
     }
-    // Edited prompts have new claims, and the output is still this batch's.
-    this.isResumed ||= claims > 0;
     return recorded;
   }
 
-  /** Where a sitting that was killed has left the batch to other machines. */
-  get posting(): Posted | undefined {
-    return this.#intactDb().get(["posting", this.id]);
-  }
-
-  notePosting(posted: Posted | undefined): Promise<void> {
-    return this.#intactDb().putAll([[["posting", this.id], posted]]);
-  }
-
-  /** So that the requests which a kill cuts off still count towards the cap. */
+  /** Stores the cost of requests that no record holds, so that it counts towards the cap even after a kill. */
   noteUnrecorded(amount: Amount): void {
-    if (this.#settings.name === undefined || this.#isClosed || !this.#opened.isIntact) return;
-    this.#opened.putAll([[["unrecorded", this.id], amount]]).catch(ignore);
+    if (!this.#state.locked.isUnnamed) this.stored.setUnrecorded(amount).catch(ignore);
   }
 
-  /** Call it once nothing can refuse the batch any more, since a fresh start forgets the earlier sittings here. */
+  /** Call it once nothing can refuse the batch any more, since `fresh` forgets the earlier invocations here. */
   async begin(): Promise<void> {
-    this.#before = undefined;
-    if (!this.#settings.fresh) return;
-    const db = this.#intactDb();
-    await db.removeAll(["claim", this.id]);
-    await db.putAll([
-      [["batch", this.id], heldBy(this.#store.owner, this.#settings, this.#invocation)],
-      [["unrecorded", this.id], undefined],
-    ]);
+    this.#state.before = undefined;
+    if (!this.#state.settings.fresh) return;
+    await this.stored.removeClaims();
+    await Promise.all([this.stored.write(this.#state.locked), this.stored.setUnrecorded(undefined)]);
   }
 
-  /** The results of earlier sittings. */
-  *settled(): Generator<TaskResult> {
-    while (this.#taken.settled < this.#counts.settled) {
-      const db = this.#intactDb();
-      const { key, from, runId, isOld } = db.get(["task", this.id, "settled", this.#taken.settled++]) as Settled;
-      const record = withWarning(db.record(runId) as RunRecord, isOld ? OLD_ANSWER : undefined);
-      this.#origins.set(key, from);
-      yield resultOf(key, detailOf(record, db.value(runId) ?? null));
+  *takeSettled(): Generator<TaskResult> {
+    for (const { key, runId, isOld } of this.#take<SettledTask>("settled")) {
+      const record = withWarning(this.stored.run(runId) as RunRecord, isOld ? OLD_ANSWER : undefined);
+      yield resultOf(key, detailOf(record, this.stored.valueOf(runId) ?? null));
     }
   }
 
-  take(): Task | undefined {
-    if (this.#taken.pending === this.#counts.pending) return undefined;
-    const { from, ...task } = this.#intactDb().get(["task", this.id, "pending", this.#taken.pending++]) as CheckedTask;
-    this.#origins.set(task.key, from);
-    return task;
+  takePending(): Generator<Task> {
+    return this.#take<CheckedTask>("pending");
   }
 
-  /** Whether the task's only fault is to fail the verify command just as an untouched worktree does. */
+  /** Whether the task failed only its verify command, and in the same way as an untouched worktree does. */
   failedLikeBaseline({ id, error }: TaskResult): boolean {
-    return error?.code === "VERIFY_FAILED" && !!id && this.#intactDb().record(id)?.cause === "baseline";
+    return error?.code === "VERIFY_FAILED" && !!id && this.stored.run(id)?.cause === "baseline";
   }
 
   /** Makes such a failure the task's result, so that resuming the batch does not verify it again. */
-  async confirmFailure({ id }: TaskResult): Promise<void> {
-    const record = this.#intactDb().record(id as string) as RunRecord;
-    await this.#store.saveEverywhere({ record: { ...record, cause: undefined } });
+  confirmFailure({ id }: TaskResult): Promise<void> {
+    return this.#state.history.update({ ...(this.stored.run(id as string) as RunRecord), cause: undefined });
   }
 
-  /** Call it once for each result, wherever its task was performed. */
+  /** Call it once for each result. */
   withProvenance(result: TaskResult): BatchResult {
-    const from = this.#origins.get(result.key) as Provenance;
-    this.#origins.delete(result.key);
+    const from = this.#provenance.get(result.key) as Provenance;
+    this.#provenance.delete(result.key);
     return { ...result, ...from };
   }
 
-  /** Durably ties the task to a run's ID, before that run exists or goes on. */
+  /** Durably ties the task to a run's ID, before that run is created or resumed. */
   async claim(task: Task): Promise<string> {
-    const db = this.#intactDb();
-    const before = db.get<Claim>(this.#claimKey(task));
-    // Its run may be under way on another machine.
-    if (before && !db.has(before.runId) && isClaimOf(task, before)) return before.runId;
-    const earlier = spentOn(before, db);
-    const claim: Claim =
-      task.unfinished && before
-        ? { ...before, verify: task.verify }
-        : {
-            runId: randomUUID(),
-            ...fingerprints(task),
-            verify: task.verify,
-            commit: this.#commit?.id,
-            earlierCost: earlier.cost,
-            earlierTokens: earlier.tokens,
-          };
-    await db.putAll([[this.#claimKey(task), claim]]);
+    const before = this.stored.claim(task.identity);
+    const record = before && this.stored.run(before.runId);
+    // A run that the store does not have may be executing on a queue's node.
+    if (before && !record && isClaimOf(task, before)) return before.runId;
+    const { cost: earlierCost, tokens: earlierTokens } = spentOn(before, record);
+    const fresh = {
+      runId: randomUUID(),
+      ...fingerprints(task),
+      commit: this.#state.commit,
+      earlierCost,
+      earlierTokens,
+    };
+    const claim = { ...(task.unfinished && before ? before : fresh), verify: task.verify };
+    await this.stored.putClaim(task.identity, claim);
     return claim.runId;
   }
 
-  /** The lists go, since the next sitting reads its source again. The claims stay if the batch can be resumed. */
+  /** Unlocks the batch. Its claims stay only if it has a name, by which it can be resumed. */
   async close(isFinished: boolean): Promise<void> {
-    const isNamed = this.#settings.name !== undefined;
-    const release = async (): Promise<void> => {
-      const db = this.#intactDb();
-      this.#isClosed = true;
-      await db.removeAll(["task", this.id]);
-      if (!isNamed) await db.removeAll(["claim", this.id]);
-      await db.putAll([
-        [
-          ["batch", this.id],
-          isNamed ? (this.#before ?? ({ isFinished, invocation: this.#invocation } satisfies BatchRecord)) : undefined,
-        ],
-      ]);
-    };
+    const { before, locked } = this.#state;
+    const record = locked.isUnnamed ? undefined : (before ?? { isFinished, invocation: locked.invocation });
     // If this fails, the batch is free all the same once its manager is disposed or dead.
-    await release().catch(ignore);
+    await this.stored.close(record).catch(ignore);
   }
 
-  #claimKey({ identity }: Task): Key {
-    return ["claim", this.id, identity];
+  async #sort(task: CheckedTask): Promise<["settled", SettledTask] | ["pending", CheckedTask]> {
+    const { settings, freshness, commit } = this.#state;
+    const claim = this.stored.claim(task.identity);
+    const record = claim && !settings.fresh && isSameTask(task, claim) ? this.stored.run(claim.runId) : undefined;
+    this.isResumed ||= !!claim;
+    if (!claim || !record) return ["pending", task];
+    if (!isStillValid(task, claim, record, settings)) {
+      if (record.state === "completed" && needsOtherVerify(task, claim, record)) this.answers.unverified++;
+      const unfinished = canResume(task, claim, record) ? resultOf(task.key, detailOf(record, undefined)) : undefined;
+      return ["pending", { ...task, unfinished }];
+    }
+    const changedFile = await freshness.changedFileOf(record);
+    if (changedFile !== undefined) {
+      this.answers.stale++;
+      this.answers.changedFiles.add(changedFile);
+      return ["pending", task];
+    }
+    const isOld = record.state === "completed" && !!claim.commit && !!commit && claim.commit !== commit;
+    this.answers.old += Number(isOld);
+    return ["settled", { key: task.key, from: task.from, runId: record.id, isOld }];
+  }
+
+  *#take<Entry extends Pick<CheckedTask, "key" | "from">>(list: TaskListName): Generator<Entry> {
+    while (this.#taken[list] < this.#counts[list]) {
+      const entry = this.stored.task<Entry>(list, this.#taken[list]++);
+      this.#provenance.set(entry.key, entry.from);
+      yield entry;
+    }
   }
 }

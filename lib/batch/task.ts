@@ -125,10 +125,8 @@ export function cutOff({ key, unfinished }: Task, cap: "cost" | "token"): TaskRe
 
 /** A run that was cut short from outside has not failed on its merits, so resuming runs it again unasked. */
 export function wasCutShort({ state, error, cause }: RunRecord): boolean {
-  // Records from before `cause` have only these words.
-  const wasCapped = cause === "costCap" || error?.message.startsWith("The batch reached its cost cap.");
-  const wasHalted = isProviderOut(cause) || cause === "baseline";
-  return state === "running" || state === "stopped" || error?.code === "INTERRUPTED" || wasHalted || !!wasCapped;
+  const wasHalted = isProviderOut(cause) || cause === "baseline" || cause === "costCap";
+  return state === "running" || state === "stopped" || error?.code === "INTERRUPTED" || wasHalted;
 }
 
 export function digest(value: unknown): string {

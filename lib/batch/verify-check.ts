@@ -1,18 +1,16 @@
 // Finds a verify command that no task can pass, before the whole batch is paid for.
 
-import { randomUUID } from "node:crypto";
+import PQueue from "p-queue";
 import * as v from "valibot";
 import type { Plan } from "../config/plan.ts";
 import { Baseline } from "../domain/baseline.ts";
-import type { Services } from "../domain/parent.ts";
-import { needsAttention, type RunRecord } from "../domain/record.ts";
-import type { Manager } from "../runs/manager.ts";
-import { onAbort } from "../shared/async.ts";
+import type { RunRecord } from "../domain/record.ts";
+import type { RunDetail } from "../domain/views.ts";
 import { ignore, SubagentError } from "../shared/errors.ts";
-import { Turnstile } from "../shared/semaphore.ts";
+import { acquire } from "../shared/semaphore.ts";
 import { plain } from "../text/plain.ts";
 import { clip } from "../text/wording.ts";
-import { type BatchSettings, digest } from "./task.ts";
+import { digest } from "./task.ts";
 
 /** How many tasks may try a command that fails in an untouched worktree. */
 const TRIAL_TASKS = 3;
@@ -30,20 +28,14 @@ const REMEDIES: [symptom: RegExp, remedy: string][] = [
   [/ECONNREFUSED|connection refused|could not connect/i, "It may need a service that is not running."],
 ];
 
+type Outcome = Pick<RunRecord, "state" | "error" | "cause">;
+
 /** A task's permission to start. */
 export interface Admission {
   /** Present while the command is in doubt. The task's plan needs it. */
   baseline?: Baseline;
-  /** Call it once, with the run's last record if there is one. */
-  end(record: RunRecord | undefined): void;
-}
-
-interface Dependencies {
-  manager: Manager;
-  services: Services;
-  runsPerWorker: number;
-  /** The run that only verifies belongs to this batch. */
-  batchId: string;
+  /** Call it once, with the run's outcome if it has one. */
+  end(record: Outcome | undefined): void;
 }
 
 /**
@@ -53,23 +45,25 @@ interface Dependencies {
 export class VerifyCheck {
   /** Why no more tasks may start. Its reason can follow "The batch halted, since". */
   halt: SubagentError | undefined;
-  readonly #dependencies: Dependencies;
   readonly #trials = new Map<string, Promise<Trial | undefined>>();
 
-  constructor(dependencies: Dependencies) {
-    this.#dependencies = dependencies;
-  }
-
-  /** Resolves to undefined if the task may not start, because the batch has halted or the signal has aborted. */
+  /**
+   * Resolves to undefined if the task may not start, because the batch has halted or the signal has aborted. Without a
+   * plan, it is not checked. `runBaseline` runs the plan's command in an untouched worktree.
+   */
   async admit(
-    plan: Plan,
+    plan: Plan | undefined,
+    runBaseline: () => Promise<RunDetail>,
     signal: AbortSignal,
-    { keepGoing }: Pick<BatchSettings, "keepGoing">,
   ): Promise<Admission | undefined> {
-    const { verify, verifyTimeoutMs, worktreeSetup } = plan.settings;
-    if (!verify || !plan.repository || keepGoing) return { end: ignore };
+    const { verify, verifyTimeoutMs, worktreeSetup } = plan?.settings ?? {};
+    if (!verify || !plan?.repository) return { end: ignore };
     const key = digest([verify, verifyTimeoutMs, worktreeSetup]);
-    if (!this.#trials.has(key)) this.#trials.set(key, this.#startTrial(plan, signal));
+    if (!this.#trials.has(key))
+      this.#trials.set(
+        key,
+        runBaseline().then((run) => this.#trialAfter(run)),
+      );
     const trial = await this.#trials.get(key);
     if (this.halt || signal.aborted) return undefined;
     if (!trial) return { end: ignore };
@@ -78,17 +72,8 @@ export class VerifyCheck {
     return admission;
   }
 
-  /** Resolves to undefined if the command needs no trial. */
-  async #startTrial(plan: Plan, signal: AbortSignal): Promise<Trial | undefined> {
-    const { manager, services, runsPerWorker, batchId } = this.#dependencies;
-    const request = { prompt: plan.request.prompt, label: "verify an untouched worktree", worktree: "untouched" };
-    const origin = { isBaseline: true, batch: { id: batchId, runId: randomUUID(), runsPerWorker } };
-    const { id } = await manager.execute({ ...plan, request, origin }, services);
-    const { state, value, error } = await manager
-      .wait(id)
-      .finally(onAbort(signal, () => manager.stop(id).catch(ignore)));
-    const { record } = await manager.find(id);
-    if (!needsAttention(record) && !record.changes) await manager.store.remove(record);
+  /** Undefined if the command needs no trial. */
+  #trialAfter({ state, value, error }: RunDetail): Trial | undefined {
     if (error?.code === "WORKTREE_FAILED")
       this.halt = new SubagentError("WORKTREE_FAILED", `no worktree can be set up: ${error.message}`);
     // Any other trouble is not the command's, and the tasks will show whether it lasts.
@@ -102,9 +87,7 @@ class Trial {
   readonly baseline: Baseline;
   #sameFailures = 0;
   #hasPassed = false;
-  readonly #tasks: Turnstile = new Turnstile(
-    () => this.#hasPassed || this.hasFailed || this.#tasks.inside + this.#sameFailures < TRIAL_TASKS,
-  );
+  readonly #tasks = new PQueue({ concurrency: TRIAL_TASKS });
 
   constructor(baseline: Baseline) {
     this.baseline = baseline;
@@ -115,15 +98,21 @@ class Trial {
   }
 
   async admit(signal: AbortSignal): Promise<Admission | undefined> {
-    if (!(await this.#tasks.enter(signal)) || this.hasFailed) return undefined;
-    return { baseline: this.#hasPassed ? undefined : this.baseline, end: (record) => this.#end(record) };
+    const release = await acquire(this.#tasks, signal);
+    if (!release || this.hasFailed) return void release?.();
+    const end = (outcome: Outcome | undefined): void => {
+      this.#count(outcome);
+      release();
+    };
+    return { baseline: this.#hasPassed ? undefined : this.baseline, end };
   }
 
   /** A task that never got as far as the command proves nothing, and another takes its place. */
-  #end(record: RunRecord | undefined): void {
-    if (record?.cause === "baseline") this.#sameFailures++;
-    else if (record?.state === "completed" || record?.error?.code === "VERIFY_FAILED") this.#hasPassed = true;
-    this.#tasks.leave();
+  #count(outcome: Outcome | undefined): void {
+    if (outcome?.cause === "baseline") this.#sameFailures++;
+    else if (outcome?.state === "completed" || outcome?.error?.code === "VERIFY_FAILED") this.#hasPassed = true;
+    const isDecided = this.#hasPassed || this.hasFailed;
+    this.#tasks.concurrency = isDecided ? Number.POSITIVE_INFINITY : TRIAL_TASKS - this.#sameFailures;
   }
 }
 

@@ -5,6 +5,7 @@ import { readBatch } from "../batch/input/read-file.ts";
 import { announcement, progressLine, summary } from "../batch/output/wording.ts";
 import { writeBatch } from "../batch/output/write-file.ts";
 import type { BatchProgress } from "../batch/progress.ts";
+import { backendFor } from "../cluster/backend-for.ts";
 import { Ledger } from "../runs/ledger.ts";
 import { ignore } from "../shared/errors.ts";
 import { restrainHeapGrowth } from "../shared/heap.ts";
@@ -31,6 +32,7 @@ export async function batch(
   const interruption = shell.interruption();
   let finish: (() => void) | undefined;
   await writeBatch(input, manager, parent, {
+    backendFor,
     signal: interruption,
     onStart(checked) {
       shell.say(announcement(checked, input));
@@ -46,7 +48,7 @@ export async function batch(
         shell.exitCode = wasInterrupted ? EXIT.interrupted : completed === total ? EXIT.ok : EXIT.failed;
       };
     },
-    onNews(news) {
+    notify(news) {
       clearBar();
       shell.say(news);
     },
@@ -58,7 +60,7 @@ export async function batch(
     .catch((error) => (interruption.aborted && finish ? undefined : Promise.reject(error)))
     .finally(async () => {
       finish?.();
-      await (await shell.conversation())?.peer.ask("charge", { spending: spent.spending }).catch(ignore);
+      await (await shell.conversation())?.peer.remote.addUsage(spent.spending).catch(ignore);
     });
 }
 

@@ -3,12 +3,11 @@
 import { type NamedRun, readResults } from "../batch/input/read-results.ts";
 import { shortId } from "../domain/views.ts";
 import { invalid } from "../input/issues.ts";
-import { type Resolution, resolveMany } from "../runs/changes.ts";
+import type { ChangeAction, Resolution } from "../runs/changes.ts";
 import { oneLine } from "../text/plain.ts";
 import { plural } from "../text/wording.ts";
 import { EXIT, type Shell } from "./shell.ts";
 
-type Action = "apply" | "discard";
 type Named = NamedRun & Resolution;
 
 interface Flags {
@@ -20,7 +19,12 @@ interface Flags {
 
 const PAST = { apply: "applied", discard: "discarded" } as const;
 
-export async function resolveChanges(shell: Shell, action: Action, prefixes: string[], flags: Flags): Promise<void> {
+export async function resolveChanges(
+  shell: Shell,
+  action: ChangeAction,
+  prefixes: string[],
+  flags: Flags,
+): Promise<void> {
   const { from, dryRun, deleteBranches } = flags;
   if ((from === undefined) === (prefixes.length === 0))
     throw invalid("Give either runs' IDs, or --from and a batch's results");
@@ -33,7 +37,7 @@ export async function resolveChanges(shell: Shell, action: Action, prefixes: str
   const runs = [...new Map(named.map((run) => [run.id ?? run, run])).values()];
   const ids = runs.flatMap(({ id }) => id ?? []);
   const options = { isDryRun: dryRun, isOnlyCompleted: !only, deletesBranches: deleteBranches };
-  const resolved = (await shell.failingOnRefusal(() => resolveMany(manager.store, action, ids, options))).values();
+  const resolved = (await shell.failingOnRefusal(() => manager.history.resolveChanges(action, ids, options))).values();
   const all = runs.map((run): Named => {
     if (!run.id) return { ...run, outcome: "skipped", reason: "It never started." };
     const resolution = resolved.next().value as Resolution;
@@ -61,8 +65,10 @@ export async function resolveChanges(shell: Shell, action: Action, prefixes: str
   await shell.print(data, () => report(all, dryRun ? `would be ${PAST[action]}` : PAST[action], action), flags);
 }
 
-async function resolveOne(shell: Shell, action: Action, id: string, flags: Flags): Promise<void> {
-  const run = await shell.failingOnRefusal(async () => (await shell.manager()).resolveChanges(id, action));
+async function resolveOne(shell: Shell, action: ChangeAction, id: string, flags: Flags): Promise<void> {
+  const manager = await shell.manager();
+  await shell.failingOnRefusal(() => manager.history.resolveChanges(action, [id], { isStrict: true }));
+  const run = await manager.inspect(id);
   await shell.recordUserAction(run, `${PAST[action]} the changes of`);
   const { changes } = run;
   await shell.print(
@@ -73,7 +79,7 @@ async function resolveOne(shell: Shell, action: Action, id: string, flags: Flags
 }
 
 /** What needs the user comes last, beside the totals. */
-function report(all: Named[], done: string, action: Action): string {
+function report(all: Named[], done: string, action: ChangeAction): string {
   const words = {
     done,
     already: `${PAST[action]} before`,

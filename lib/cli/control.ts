@@ -2,7 +2,7 @@
 
 import { parseArguments, SteerRequest, WaitRequest } from "../domain/request.ts";
 import type { RunDetail } from "../domain/views.ts";
-import type { Caller } from "../runs/reach.ts";
+import type { Caller } from "../runs/remote-runs.ts";
 import { waitFor } from "../runs/waiting.ts";
 import { valueText } from "../ui/format.ts";
 import { outcomeOf } from "./launch.ts";

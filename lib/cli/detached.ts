@@ -27,26 +27,25 @@ async function serve({ key, trusted, idleMs, ...directories }: DetachedOptions):
   const installation = installationOf(await findSdk(), directories);
   const headless = await openHeadlessSession(installation, process.cwd(), trusted);
   const { models } = headless.parent();
-  const manager: Manager = new Manager(installation, {
-    async adopt({ plan, permissionState }) {
+  const manager = new Manager(installation);
+  manager.server.addMethods(() => ({
+    async execute({ plan, permissionState }) {
       const permissions = permissionState && new OfflinePermissions(permissionState, installation);
       const status = await manager.execute(await withReachableModels(plan as Plan, models), { models, permissions });
       const closed = manager.wait(status.id).then(() => permissions?.close(), ignore);
       closed.finally(manager.beforeClosing(() => closed));
       return status;
     },
-  });
-  const [db, socket] = await Promise.all([manager.store.open(), manager.listen()]);
-  await db.putAll([[key, socket]]);
-  process.send?.({ socket }, ignore);
+  }));
+  await manager.advertise(key);
+  process.send?.({ socket: manager.server.path }, ignore);
 
   const leaving = new AbortController();
   for (const signal of ["SIGINT", "SIGTERM"]) process.on(signal, () => leaving.abort());
   for (let busyAt = Date.now(); !leaving.signal.aborted && Date.now() - busyAt < Math.max(idleMs, SHORTEST_IDLE_MS); ) {
     await sleep(POLL_MS);
-    if (!manager.isIdle) busyAt = Date.now();
+    if (manager.liveIds.length + manager.server.peers.size > 0) busyAt = Date.now();
   }
-  manager.beforeClosing(() => db.decide((put) => db.get(key) === socket && put(key, undefined)));
   await manager.dispose();
   await headless.close();
 }

@@ -5,12 +5,11 @@ import type { BatchFlags } from "../batch/input/flags.ts";
 import { optionsOf, readInput } from "../batch/input/read-file.ts";
 import { CommandOptions } from "../domain/options.ts";
 import type { RunStatus } from "../domain/record.ts";
-import { ContinueRequest, parseArguments, RunRequest } from "../domain/request.ts";
+import { ContinueRequest, type Launch, parseArguments, RunRequest } from "../domain/request.ts";
 import type { RunDetail } from "../domain/views.ts";
 import { answerOf, shortId } from "../domain/views.ts";
 import { describeIssues, invalid } from "../input/issues.ts";
-import type { Launch } from "../rpc/methods.ts";
-import { dialOwner } from "../runs/reach.ts";
+import { Peer } from "../rpc/peer.ts";
 import { onAbort } from "../shared/async.ts";
 import { ignore, messageOf, SubagentError } from "../shared/errors.ts";
 import { plain } from "../text/plain.ts";
@@ -28,7 +27,7 @@ interface Flags extends CommandOptions {
 export async function run(shell: Shell, given: string, flags: Flags & BatchFlags): Promise<void> {
   const prompt = given === "-" ? await readText() : given;
   const request = parseArguments(RunRequest, { ...optionsOf(flags, process.cwd()), prompt });
-  await report(shell, await start(shell, (mode) => ({ request: { ...request, mode } }), flags), flags);
+  await report(shell, await start(shell, { kind: "run", request }, flags), flags);
 }
 
 export async function continueRun(
@@ -44,7 +43,7 @@ export async function continueRun(
   const earlier = await (await shell.manager()).inspect(continuation.id);
   // A run from another directory has the trust that it had there.
   if (earlier.cwd === process.cwd()) await warnIfUntrusted(shell, flags.approve);
-  const launched = await start(shell, (mode) => ({ continuation: { ...continuation, mode } }), flags);
+  const launched = await start(shell, { kind: "continue", request: continuation }, flags);
   await shell.recordUserAction(earlier, `continued, as ${launched.id},`);
   await report(shell, launched, flags);
 }
@@ -56,32 +55,24 @@ function readText(): Promise<string> {
 }
 
 /** In a subagent's shell the run is that subagent's, in Pi's it is the conversation's, and otherwise it is our own. */
-async function start(
-  shell: Shell,
-  asked: (mode: RunRequest["mode"]) => Launch,
-  { detach, approve, ...flags }: Flags,
-): Promise<RunStatus> {
+async function start(shell: Shell, launch: Launch, { detach, approve, ...flags }: Flags): Promise<RunStatus> {
   const { success, issues, output: verification } = v.safeParse(CommandOptions, flags);
   if (!success) throw invalid(describeIssues(issues, CommandOptions));
-  const launchIn: typeof asked = (mode) => ({ ...asked(mode), verification });
-  const launch = launchIn(detach ? "background" : "foreground");
-  const above = await shell.shellOwner();
-  if (above) {
-    const peer = await dialOwner(above);
+  const inMode = (mode: RunRequest["mode"]): Launch =>
+    ({ ...launch, verification, request: { ...launch.request, mode } }) as Launch;
+  const asked = inMode(detach ? "background" : "foreground");
+  const parentRun = await shell.shellOwner();
+  if (parentRun) {
+    const peer = await Peer.dial(parentRun.owner?.socket);
     if (!peer) throw new SubagentError("CANCELLED", "The subagent that ran this command has ended.");
-    return peer.ask("delegate", { id: above.id, launch }).finally(() => peer.close());
+    return peer.remote.start({ launch: asked, parentRunId: parentRun.id }).finally(() => peer.close());
   }
   const inPi = await shell.conversation();
-  if (inPi && "request" in launch && inPi.facts.cwd !== process.cwd())
+  if (!inPi) return (await shell.manager()).start({ ...asked, detach: !!detach }, await shell.parent(approve));
+  if (launch.kind === "run" && inPi.facts.cwd !== process.cwd())
     shell.say(`Warning: The run works in Pi's directory, ${inPi.facts.cwd}, and not in this one.`);
-  // In the background, so that the widget shows it, and it still reports if this command is killed.
-  if (inPi) return inPi.peer.ask("start", { launch: launchIn("background") });
-
-  const [manager, parent] = [await shell.manager(), await shell.parent(approve)];
-  const origin = { detach: !!detach, verification };
-  return "request" in launch
-    ? manager.launch(launch.request, parent, origin)
-    : manager.continue(launch.continuation, parent, origin);
+  // In the background, so that the widget shows the run, and it still reports if this command is killed.
+  return inPi.peer.remote.start({ launch: inMode("background") });
 }
 
 async function report(shell: Shell, { id, warnings }: RunStatus, flags: Flags): Promise<void> {

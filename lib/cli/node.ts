@@ -21,5 +21,5 @@ export async function worker(shell: Shell, { queue = true, approve, ...limits }:
     shell.manager(),
     shell.parent(approve),
   ]);
-  await runNode({ url, manager, parent, ...sharing, say: (text) => shell.say(text) }, signal);
+  await runNode(url, { manager, parent, ...sharing, log: (text) => shell.say(text) }, signal);
 }

@@ -59,7 +59,7 @@ function programFor(shell: Shell): Command {
 
   withBatchFlags(withTrust(program.command("batch"))).action((file, flags) => batch(shell, file, flags));
   withTrust(program.command("worker"))
-    .description("Run the tasks of this repository's batches from a queue, until it is stopped.")
+    .description("Make this machine a worker node, which runs the tasks of this repository's batches from a queue.")
     .option("--queue [url]", `the Valkey or Redis server (default: $${QUEUE_VARIABLE})`)
     .option("--concurrency <n>", "tasks at once on this machine (default: 8)", number)
     .option("--runs-per-worker <n>", "tasks that share a thread (default: enough for 16 threads)", number)
@@ -108,7 +108,7 @@ function programFor(shell: Shell): Command {
     .option("--dry-run", "only say what would go")
     .action((flags) => pruneRuns(shell, flags));
   withTrust(command("doctor", "Check the installation, the settings and every role."))
-    .option("--queue [url]", `also check that server and its workers (default: $${QUEUE_VARIABLE}, if it is set)`)
+    .option("--queue [url]", `also check that server and its worker nodes (default: $${QUEUE_VARIABLE}, if it is set)`)
     .action((flags) => doctor(shell, flags));
   return program;
 }

@@ -10,8 +10,6 @@ import { nameOf, shortId } from "../domain/views.ts";
 import { invalid } from "../input/issues.ts";
 import { wholeNumber } from "../input/schemas.ts";
 import { SubagentError } from "../shared/errors.ts";
-import { prune } from "../store/prune.ts";
-import { releaseOwnerOf } from "../store/release.ts";
 import type { Message } from "../store/transcript.ts";
 import { TranscriptReader } from "../store/transcript.ts";
 import { plain } from "../text/plain.ts";
@@ -95,7 +93,7 @@ export async function diff(shell: Shell, prefix: string, flags: Flags): Promise<
 
 export async function release(shell: Shell, prefix: string, flags: Flags): Promise<void> {
   await shell.refuseSubagent("A subagent may not release runs. Leave that to the user.");
-  const released = await releaseOwnerOf((await shell.manager()).store, prefix);
+  const released = await (await shell.manager()).history.release(prefix);
   const { runs, batches } = released;
   await shell.print(
     released,
@@ -116,7 +114,7 @@ export async function pruneRuns(shell: Shell, { json, dryRun, ...given }: Flags 
     throw invalid(
       'Say which runs to delete, with --older-than-days or --keep, or with "retention" in the global settings',
     );
-  const { removed, spared } = await prune(manager.store, rule, { dryRun });
+  const { removed, spared } = await manager.history.prune(rule, { dryRun });
   const kept = spared.length > 0 ? ` Kept ${spared.length} with unapplied changes or in an unfinished batch.` : "";
   await shell.print(
     { removed, spared },

@@ -7,7 +7,7 @@ import { createManager } from "../extension/engine.ts";
 import { type HeadlessSession, openHeadlessSession } from "../pi-adapter/headless-session.ts";
 import { findSdk } from "../pi-adapter/installation.ts";
 import { OfflinePermissions } from "../pi-adapter/permissions/offline.ts";
-import type { AnswerTo } from "../rpc/methods.ts";
+import type { Methods } from "../rpc/methods.ts";
 import { CONVERSATION } from "../rpc/methods.ts";
 import { Peer } from "../rpc/peer.ts";
 import { checkRemotely } from "../rpc/remote-permissions.ts";
@@ -21,9 +21,9 @@ export const EXIT = { ok: 0, failed: 1, usage: 2, interrupted: 130 } as const;
 
 const UNREACHABLE = `This command was started from a Pi that does not answer, so that Pi's permission checks cannot be made. Run it again from Pi, or unset ${CONVERSATION} to run it by itself.`;
 
-interface Conversation {
+interface ParentPi {
   peer: Peer;
-  facts: AnswerTo<"facts">;
+  facts: Awaited<ReturnType<Methods["describeParent"]>>;
 }
 
 /** What every command has: its output, and a manager and a parent that are opened when first asked for. */
@@ -31,7 +31,7 @@ export class Shell {
   exitCode: number = EXIT.ok;
   readonly #write = process.stdout.write.bind(process.stdout);
   #interruption: AbortSignal | undefined;
-  #conversation: Promise<Conversation | undefined> | undefined;
+  #conversation: Promise<ParentPi | undefined> | undefined;
   #manager: Promise<Manager> | undefined;
   #headless: Promise<HeadlessSession> | undefined;
   #offline: OfflinePermissions | undefined;
@@ -76,10 +76,10 @@ export class Shell {
   }
 
   /** The Pi whose shell this command is in, if any. */
-  conversation(): Promise<Conversation | undefined> {
+  conversation(): Promise<ParentPi | undefined> {
     this.#conversation ??= (async () => {
       const peer = await Peer.dial(process.env[CONVERSATION]);
-      const facts = await peer?.ask("facts", {}).catch(ignore);
+      const facts = await peer?.remote.describeParent({}).catch(ignore);
       this.#isPiUnreachable = !!process.env[CONVERSATION] && !facts;
       // A script may have been given an agent directory of its own.
       if (peer && facts && facts.agentDir === resolve((await findSdk()).getAgentDir())) return { peer, facts };
@@ -96,7 +96,7 @@ export class Shell {
     const unlessUnknown = (error: SubagentError): undefined => {
       if (error.code !== "RUN_NOT_FOUND") throw error;
     };
-    return (await (await this.manager()).store.find(id).catch(unlessUnknown))?.record;
+    return (await (await this.manager()).find(id).catch(unlessUnknown))?.record;
   }
 
   /** A subagent's shell is not the user's. */
@@ -122,7 +122,7 @@ export class Shell {
   /** The conversation needs no follow-up for what its own command has printed. */
   async noteSeen(runs: RunDetail[]): Promise<void> {
     const ids = runs.filter(({ state }) => state !== "running").map(({ id }) => id);
-    await (await this.conversation())?.peer.ask("seen", { ids }).catch(ignore);
+    await (await this.conversation())?.peer.remote.markSeen(ids).catch(ignore);
   }
 
   headless(trusted?: boolean): Promise<HeadlessSession> {
@@ -137,7 +137,7 @@ export class Shell {
     const { parent, problems } = await this.headless(inPi ? inPi.facts.trusted : trusted);
     for (const problem of problems) this.say(`Warning: ${problem}`);
     if (!inPi) return this.#isPiUnreachable ? { ...parent(), refusal: UNREACHABLE } : parent();
-    return { ...parent(), ...inPi.facts, permissions: await this.#gateIn(inPi) };
+    return { ...parent(), ...inPi.facts, permissions: await this.#permissionsIn(inPi) };
   }
 
   async close(): Promise<void> {
@@ -147,7 +147,7 @@ export class Shell {
   }
 
   /** The command may outlive that Pi. */
-  async #gateIn({ peer, facts: { permissionState } }: Conversation): Promise<PermissionChecker | undefined> {
+  async #permissionsIn({ peer, facts: { permissionState } }: ParentPi): Promise<PermissionChecker | undefined> {
     if (!permissionState) return undefined;
     this.#offline ??= new OfflinePermissions(permissionState, (await this.manager()).installation);
     const offline = this.#offline;

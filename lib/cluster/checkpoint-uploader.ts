@@ -16,7 +16,7 @@ import { CheckpointSummary, LIMITS_MIB } from "./wire.ts";
 
 const NEWLINE = 0x0a;
 
-interface UploaderOptions {
+export interface UploaderOptions {
   checkpoints: CheckpointStore;
   holder: string;
   /** The batch's, which the other side has. */
@@ -27,7 +27,7 @@ interface UploaderOptions {
 /** Keeps a task's journal up to date with its run, and sends only what is new. */
 export class CheckpointUploader {
   readonly #options: UploaderOptions;
-  readonly #inTurn = pLimit(1);
+  readonly #limit = pLimit(1);
   #sent: { path?: string; offset: number; work?: CheckpointSummary["work"]; tree?: string } = { offset: 0 };
 
   constructor(options: UploaderOptions) {
@@ -35,8 +35,8 @@ export class CheckpointUploader {
   }
 
   /** Resolves to false if the task is no longer ours. A running run whose transcript has not grown is not sent. */
-  send(read: () => Promise<StoredRun>, isFinal = false): Promise<boolean> {
-    const send = async (): Promise<boolean> => {
+  upload(read: () => Promise<StoredRun>, isFinal = false): Promise<boolean> {
+    const upload = async (): Promise<boolean> => {
       const { checkpoints, holder, snapshot, redactor } = this.#options;
       const run = await read();
       const { transcriptPath: path, state, checkout } = run.record;
@@ -44,7 +44,7 @@ export class CheckpointUploader {
       // Before the files are read, so that the transcript never tells of an edit that the work lacks.
       const lines = await linesFrom(path, offset);
       if (state === "running" && lines.length === 0) return true;
-      const told = { record: v.parse(CheckpointSummary.entries.record, run.record), value: run.value };
+      const reported = { record: v.parse(CheckpointSummary.entries.record, run.record), value: run.value };
       const mayDiffer = state !== "running" || offset === 0 || lines.includes('"role":"toolResult"');
       const { work, tree } = mayDiffer ? await this.#workOf(run.record) : this.#sent;
       // A worktree that is being made or removed has only some of its files. A later checkpoint makes up for this one.
@@ -54,16 +54,16 @@ export class CheckpointUploader {
         ? await bundleOf(sharedGit(checkout as Checkout), work.saved, snapshot, LIMITS_MIB.changes)
         : undefined;
       const answer = await checkpoints.write(holder, {
-        summary: { ...JSON.parse(redactor.redact(JSON.stringify(told))), work, isFinal },
+        summary: { ...JSON.parse(redactor.redact(JSON.stringify(reported))), work, isFinal },
         offset,
         lines: Buffer.from(redactor.redact(lines.toString())),
         bundle,
       });
       this.#sent = answer === "written" ? { path, offset: offset + lines.length, work, tree } : { offset: 0 };
       // A server that lost power may have lost its last second.
-      return answer === "gap" ? send() : answer === "written";
+      return answer === "gap" ? upload() : answer === "written";
     };
-    return this.#inTurn(send);
+    return this.#limit(upload);
   }
 
   async #workOf(record: RunRecord): Promise<{ work?: CheckpointSummary["work"]; tree?: string }> {

@@ -1,14 +1,13 @@
-// A run on its way from one store to another.
+// A checkpoint is a run in a form that another machine can store: its record, its transcript and its commits.
 
-import { rm, writeFile } from "node:fs/promises";
 import * as v from "valibot";
 import type { Repository } from "../domain/checkout.ts";
 import type { RunRecord } from "../domain/record.ts";
 import type { RunRequest } from "../domain/request.ts";
 import { settled } from "../domain/states.ts";
+import type { Manager } from "../runs/manager.ts";
 import { endings } from "../shared/endings.ts";
 import type { StoredRun } from "../store/format.ts";
-import type { RunStore } from "../store/run-store.ts";
 import { unbundle } from "../worktrees/bundle.ts";
 import { nameCheckout } from "../worktrees/create.ts";
 import { sharedGit } from "../worktrees/git.ts";
@@ -22,7 +21,7 @@ export interface Checkpoint {
   bundle: Buffer;
 }
 
-/** What a run is given by the store that takes it in. */
+/** The fields of a run that belong to the machine which imports it. */
 export interface Destination {
   own: Pick<RunRecord, "id" | "batch" | "cwd" | "trusted" | "approved" | "sessionId" | "verification">;
   request: RunRequest;
@@ -33,33 +32,26 @@ export interface Destination {
 export async function importCheckpoint(
   { summary, transcript, bundle }: Checkpoint,
   { own, request, repository }: Destination,
-  store: RunStore,
+  { history, installation }: Manager,
 ): Promise<StoredRun> {
-  const { folders } = store;
-  await folders.create(own.id);
-  const record: RunRecord = {
-    ...settled({ ...summary.record, ...own, mode: "background" }, endings.interrupted()),
-    transcriptPath: folders.path(own.id, "transcript.jsonl"),
+  const { work } = summary;
+  const record = settled({ ...summary.record, ...own, mode: "background" }, endings.interrupted());
+  const run = {
+    request: work ? inWorktree(request) : request,
+    value: record.state === "completed" ? (summary.value ?? null) : undefined,
   };
-  if (transcript.length > 0) await writeFile(record.transcriptPath as string, transcript, { mode: 0o600 });
-  const run = { record, request, value: record.state === "completed" ? (summary.value ?? null) : undefined };
-
-  if (summary.work) {
-    run.request = inWorktree(request);
-    const named = nameCheckout(run.request.worktree as string, own.id, repository, folders.root);
-    record.checkout = { ...named, ...summary.work, phase: "removed" };
+  const importWork = async (folder: string): Promise<Partial<RunRecord>> => {
+    if (!work) return {};
+    const named = nameCheckout(run.request.worktree as string, own.id, repository, installation.storageDir);
     const git = sharedGit(named);
     await unbundle(git, bundle);
-    const files = check(v.array(InsidePath), "changes", await git.changedFiles(summary.work.base, summary.work.saved));
-    const { base, saved } = summary.work;
-    Object.assign(record, await recordWork({ ...record.checkout, base }, saved, files, folders.path(own.id)));
-  }
-  await rm(folders.path(own.id, "failure.json"), { force: true });
-  await store.saveEverywhere(run);
-  return run;
+    const files = check(v.array(InsidePath), "changes", await git.changedFiles(work.base, work.saved));
+    return recordWork({ ...named, ...work, phase: "removed" }, work.saved, files, folder);
+  };
+  return { ...run, record: await history.import({ ...run, record }, transcript, importWork) };
 }
 
-/** On a machine, no task edits a checkout that is anybody's. */
+/** On a node, a task that edits files always does so in a worktree, and never in the node's own clone. */
 export function inWorktree(request: RunRequest): RunRequest {
   return { ...request, worktree: request.worktree ?? "work" };
 }

@@ -47,7 +47,7 @@ export async function offerCode(
   for (const sent of [snapshot, ...(await basesOf(remoteQueue))])
     if ((await git.attempt(["merge-base", "--is-ancestor", sent, basis], { allow: 1 })).exitCode === 0) return;
   const bundle = await bundleOf(git, snapshot, basis, LIMITS_MIB.code).catch((cause) => {
-    const remedy = "Have Git ignore large files, or push them, pull on the workers and start those again.";
+    const remedy = "Have Git ignore large files, or push them, pull on the worker nodes and start those again.";
     throw new SubagentError("WORKTREE_FAILED", `The code cannot be sent, since ${messageOf(cause)}. ${remedy}`, {
       cause,
     });

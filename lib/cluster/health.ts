@@ -19,7 +19,7 @@ export async function healthOf(url: string, cwd: string): Promise<Record<string,
         `${name} at ${server.address}${warnings.length > 0 ? "" : ", append-only, with no eviction"}`,
         ...warnings,
       ],
-      "queue workers": await workersOn(server, clone?.identity),
+      "queue workers": await nodesOn(server, clone?.identity),
       ...(clone && { "queue batches": await batchesOf(server, clone.identity) }),
     };
   } finally {
@@ -27,14 +27,14 @@ export async function healthOf(url: string, cwd: string): Promise<Record<string,
   }
 }
 
-async function workersOn(server: RedisServer, repository: string | undefined): Promise<Finding> {
+async function nodesOn(server: RedisServer, repository: string | undefined): Promise<Finding> {
   const all = await listNodes(server);
-  const ours = all.filter((worker) => worker.repository === repository);
+  const ours = all.filter((node) => node.repository === repository);
   const names = ours.map(({ name, concurrency }) => `${name} (${concurrency} at a time)`).join(", ");
   const others = all.length > ours.length ? `; ${all.length - ours.length} for others` : "";
   return [
-    `${plural(ours.length, "worker")} for this repository${names && `: ${names}`}${others}`,
-    ...(ours.length === 0 ? ['No worker is listening. Run "subagents worker --queue URL" in a clone.'] : []),
+    `${plural(ours.length, "worker node")} for this repository${names && `: ${names}`}${others}`,
+    ...(ours.length === 0 ? ['No worker node is listening. Run "subagents worker --queue URL" in a clone.'] : []),
     ...ours.flatMap(({ name, version, out }) => [
       ...(version === VERSION ? [] : [`${name} has another release of pi-subagent-pool. Install the same one.`]),
       ...Object.values(out).map((reason) => `${name} is out of a batch: ${reason}`),

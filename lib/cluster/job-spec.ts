@@ -36,31 +36,31 @@ export function jobSpecOf({ session, fallbacks, settings, transcript }: Plan, ro
 /** The machine's own settings fill in what the terms leave open, and its selectors hold beside the starter's. */
 export async function planFrom(
   request: RunRequest,
-  terms: JobSpec,
+  spec: JobSpec,
   {
     parent,
     installation,
     snapshotCheckout,
   }: { parent: Parent; installation: Installation; snapshotCheckout: SnapshotCheckout },
 ): Promise<Plan> {
-  const { contextFiles, basePrompt, appendPrompt } = terms;
-  const [model, ...fallbackModels] = [terms, ...terms.fallbacks].map(({ model, thinking }) => `${model}:${thinking}`);
+  const { contextFiles, basePrompt, appendPrompt } = spec;
+  const [model, ...fallbackModels] = [spec, ...spec.fallbacks].map(({ model, thinking }) => `${model}:${thinking}`);
   const plan = await planRun(
     { prompt: request.prompt, model, outputSchema: request.outputSchema },
     { ...parent, cwd: snapshotCheckout.cwd },
     installation,
     // What a run below this one did would stay on the machine.
-    { settings: { ...terms.settings, fallbackModels, maxDepth: 1 } },
+    { settings: { ...spec.settings, fallbackModels, maxDepth: 1 } },
   );
   const { session } = plan;
   const own = session.parentTools.active;
   const isHere = (tool: string): boolean =>
     own.includes(tool) || (READING_TOOLS.includes(tool) && own.includes("bash"));
-  const active = [...terms.tools.filter(isHere), ...own.filter((tool) => !BUILT_IN_TOOLS.includes(tool))];
+  const active = [...spec.tools.filter(isHere), ...own.filter((tool) => !BUILT_IN_TOOLS.includes(tool))];
   const places = [snapshotCheckout.repository.root, installation.agentDir, homedir()];
   Object.assign(session, {
     parentTools: { ...session.parentTools, active },
-    selectors: [...session.selectors, ...moved(terms.selectors, PLACES, places)],
+    selectors: [...session.selectors, ...moved(spec.selectors, PLACES, places)],
     contextFiles,
     basePrompt,
     appendPrompt,
@@ -70,7 +70,7 @@ export async function planFrom(
     ...plan,
     request: isApart ? inWorktree(request) : request,
     repository: isApart ? snapshotCheckout.repository : undefined,
-    transcript: { ...plan.transcript, entries: terms.entries },
+    transcript: { ...plan.transcript, entries: spec.entries },
   };
 }
 

@@ -63,7 +63,7 @@ export const JobSpec = v.object({
 });
 export type JobSpec = v.InferOutput<typeof JobSpec>;
 
-/** A job's ID is that of its run in the starter's store. */
+/** A job's ID is that of its run in the coordinator's store. `terms` is the name of its `JobSpec`. */
 export const QueueJob = v.object({ version: Version, id: RunId, request: RunRequest, terms: Line });
 export type QueueJob = v.InferOutput<typeof QueueJob>;
 

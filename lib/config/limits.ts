@@ -24,7 +24,7 @@ export function overlay(settings: Settings, layer: Partial<Settings> = {}): Sett
 }
 
 /** Resets each value that allows more than the user's own settings do, and names those values in a warning. */
-export function holdToLimits(settings: Settings, users: Settings): Settings {
+export function clampToUserLimits(settings: Settings, users: Settings): Settings {
   const limited: Settings = { ...settings, budget: settings.budget && { ...settings.budget } };
   const loosened: string[] = [];
   const restore = <T, Key extends keyof T & string>(target: T, source: T, key: Key, prefix = ""): void => {

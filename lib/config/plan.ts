@@ -3,9 +3,10 @@ import { homedir } from "node:os";
 import { join, resolve } from "node:path";
 import { ContextScope, type SessionPlan } from "../../protocol/job.ts";
 import type { Baseline } from "../domain/baseline.ts";
-import type { IgnoredFiles, Repository, SavedWork } from "../domain/checkout.ts";
+import type { Repository, SavedWork } from "../domain/checkout.ts";
 import type { CommandOptions } from "../domain/options.ts";
 import type { Parent, ParentFacts } from "../domain/parent.ts";
+import type { RunRecord } from "../domain/record.ts";
 import type { RunRequest, TranscriptStart } from "../domain/request.ts";
 import { hasPrice } from "../domain/usage.ts";
 import { readUserFile } from "../input/user-file.ts";
@@ -13,7 +14,7 @@ import type { Installation } from "../pi-adapter/installation.ts";
 import { failureOf, messageOf, SubagentError } from "../shared/errors.ts";
 import { type Configuration, isFromProject, requireApproval, whyApprovalIsNeeded } from "./approval.ts";
 import { forkOf } from "./fork.ts";
-import { holdToLimits, overlay } from "./limits.ts";
+import { clampToUserLimits, overlay } from "./limits.ts";
 import { type Catalog, resolveModel } from "./models.ts";
 import { checkOutputSchema } from "./output-schema.ts";
 import type { Role } from "./roles/file.ts";
@@ -26,30 +27,39 @@ import { loadSettings, type Settings, SHARED_FOLDER } from "./settings.ts";
 
 const PI_RESERVE = 4096;
 
-export interface Continuation {
-  id: string;
-  transcript: TranscriptStart;
-  /** Saved changes to carry on from. */
-  resume?: SavedWork;
-  ignoredFiles?: IgnoredFiles;
-  /** Present when there is no new message, and the run only finishes the other's task. */
-  finishes?: { promptedSince: number; steers: string[] };
+/** Earlier work that a run starts from: that of a run which it retries, continues or resumes. */
+export interface StartingPoint {
+  /** The fields that its record takes over. With an `id`, it is that same run going on. */
+  record: Partial<RunRecord>;
+  /** The conversation to copy into a new run. */
+  transcript?: TranscriptStart;
+  /** Saved changes to start from, in place of the parent's present files. */
+  work?: SavedWork;
 }
 
-/** How a run comes to be, beyond its request. */
-export interface Origin {
-  retryOf?: string;
-  continues?: Continuation;
-  /** Overrides the setting. */
-  detach?: boolean;
-  /** Overrides the settings and the role. */
+/** What a launch adds to its request. These win over the settings and the role. */
+export interface Overrides {
   verification?: CommandOptions;
   settings?: Partial<Settings>;
-  batch?: { id: string; runId: string; runsPerWorker: number; resumes?: boolean; retriesFailures?: boolean };
-  /** The run asks no model. It only runs the verify command in an untouched worktree, and its value is a `Baseline`. */
+  from?: StartingPoint;
+}
+
+/** How a caller that manages many runs, or another process, wants this one executed. */
+export interface RunOptions {
+  /** Default: a new one. */
+  id?: string;
+  /** The ID of the batch, for the record. */
+  batch?: string;
+  isDetached?: boolean;
+  /** The caller has a concurrency limit of its own. */
+  isOutsideLimit?: boolean;
+  /** Runs with one key share a provider's cache. Whatever differs between them goes at the end of the prompt. */
+  promptCacheKey?: string;
+  recordsFileReads?: boolean;
+  /** The run asks no model. It only runs the verify command, and its value is a `Baseline`. */
   isBaseline?: boolean;
-  /** How the verify command failed in such a run. */
-  baseline?: Baseline;
+  /** How the verify command failed in such a run. With `isFinal`, the same failure does not go back to the model. */
+  baseline?: Baseline & { isFinal?: boolean };
 }
 
 /** Everything that is decided before a run starts, as plain data. */
@@ -61,12 +71,14 @@ export interface Plan {
   parentRun: ParentFacts["run"];
   settings: Settings;
   session: SessionPlan;
-  /** Those that take over when the session's model cannot go on. */
+  /** The models that take over when the session's model cannot go on. */
   fallbacks: Pick<SessionPlan, "model" | "thinking">[];
   /** Present when the run gets a worktree. */
   repository: Repository | undefined;
   transcript: TranscriptStart;
-  origin: Origin;
+  verification: Overrides["verification"];
+  from: StartingPoint | undefined;
+  options: RunOptions;
   warnings: string[];
 }
 
@@ -75,7 +87,7 @@ export async function planRun(
   asked: RunRequest,
   parent: Parent,
   installation: Installation,
-  origin: Origin,
+  overrides: Overrides,
 ): Promise<Plan> {
   const { agentDir, sdk } = installation;
   const { cwd, trusted, approved } = parent;
@@ -88,18 +100,18 @@ export async function planRun(
     );
 
   const role = asked.role === undefined ? undefined : findRole(asked.role, place);
-  let settings = settingsFor(place, role, origin, parent);
-  const users = trusted && !approved ? withoutProject(place, role, origin, parent) : undefined;
+  let settings = settingsFor(place, role, overrides, parent);
+  const users = trusted && !approved ? withoutProject(place, role, overrides, parent) : undefined;
   if (users) {
     const reason = whyApprovalIsNeeded(asked, { role, settings }, users, place);
     if (reason) {
       await requireApproval(reason, parent);
-      return planRun(asked, { ...parent, approved: true }, installation, origin);
+      return planRun(asked, { ...parent, approved: true }, installation, overrides);
     }
-    settings = holdToLimits(settings, users.settings);
+    settings = clampToUserLimits(settings, users.settings);
   }
   const warnings = [...settings.warnings, ...(role?.warnings ?? [])];
-  const request = role ? requestUnder(role, asked, origin.detach ?? settings.detach, warnings) : asked;
+  const request = role ? requestUnder(role, asked, settings.detach, warnings) : asked;
   const catalog = { model: parent.model, models: parent.models, sdk };
   const modelSource = request.model || !role ? "The call" : role.path;
   const { model, thinking } = resolveModel(request.model ?? role?.model, modelSource, settings.aliases, catalog);
@@ -134,7 +146,7 @@ export async function planRun(
     warnings.push(
       `Pi reserves ${PI_RESERVE} tokens of ${model.id}'s contextWindow, which leaves no room for an answer. Raise it, or leave it out.`,
     );
-  const isFork = role?.context === "fork" && !origin.continues;
+  const isFork = role?.context === "fork" && !overrides.from?.transcript;
   if (isFork && !parent.conversation)
     warnings.push(`${role.path} has "context: fork", but there is no conversation here.`);
   const entries = isFork ? forkOf((await parent.conversation?.()) ?? []) : "";
@@ -155,14 +167,16 @@ export async function planRun(
     session,
     repository,
     warnings,
-    origin,
-    transcript: origin.continues?.transcript ?? { version: sdk.CURRENT_SESSION_VERSION, entries },
+    verification: Object.keys(overrides.verification ?? {}).length > 0 ? overrides.verification : undefined,
+    from: overrides.from,
+    options: {},
+    transcript: overrides.from?.transcript ?? { version: sdk.CURRENT_SESSION_VERSION, entries },
   };
 }
 
-function settingsFor(place: Place, role: Role | undefined, origin: Origin, { run }: Parent): Settings {
-  const { install, ...verification } = origin.verification ?? {};
-  const settings = [role?.settings, verification, origin.settings].reduce<Settings>(overlay, loadSettings(place));
+function settingsFor(place: Place, role: Role | undefined, overrides: Overrides, { run }: Parent): Settings {
+  const { install, ...verification } = overrides.verification ?? {};
+  const settings = [role?.settings, verification, overrides.settings].reduce<Settings>(overlay, loadSettings(place));
   if (install) settings.worktreeSetup = { ...settings.worktreeSetup, install };
   settings.maxDepth = run?.maxDepth ?? settings.maxDepth;
   if (role) limitSettings(settings, role);
@@ -170,9 +184,9 @@ function settingsFor(place: Place, role: Role | undefined, origin: Origin, { run
 }
 
 /** What the run would have from the user's own files and the call alone. */
-function withoutProject(place: Place, given: Role | undefined, origin: Origin, parent: Parent): Configuration {
+function withoutProject(place: Place, given: Role | undefined, overrides: Overrides, parent: Parent): Configuration {
   const role = given && !isFromProject(given, place) ? given : undefined;
-  return { role, settings: settingsFor({ ...place, trusted: false }, role, origin, parent) };
+  return { role, settings: settingsFor({ ...place, trusted: false }, role, overrides, parent) };
 }
 
 async function repositoryOf({ cwd, run }: Parent, role: Role | undefined): Promise<Repository> {
@@ -186,7 +200,7 @@ async function repositoryOf({ cwd, run }: Parent, role: Role | undefined): Promi
   }
 }
 
-/** One that cannot be used is no reason to refuse a run that may never need it. */
+/** A fallback model that cannot be used is no reason to refuse a run that may never need it. */
 function fallbacksOf(first: SessionPlan, settings: Settings, catalog: Catalog, warnings: string[]): Plan["fallbacks"] {
   return (settings.fallbackModels ?? []).flatMap((reference) => {
     try {

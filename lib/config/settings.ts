@@ -11,7 +11,7 @@ import { nearest } from "../input/suggest.ts";
 import { readUserFile } from "../input/user-file.ts";
 import { messageOf, SubagentError } from "../shared/errors.ts";
 import { clip } from "../text/wording.ts";
-import { holdToLimits, overlay } from "./limits.ts";
+import { clampToUserLimits, overlay } from "./limits.ts";
 import type { SelectorLayer } from "./selectors.ts";
 
 /** The folder of the files that we share with pi-extensible-workflows. */
@@ -97,7 +97,7 @@ export interface SettingsFile {
 
 /** The settings files in the order in which they are applied. An untrusted project's files are left out. */
 export function settingsFiles(place: Place): SettingsFile[] {
-  return homesOf(place).flatMap((home, level) => [
+  return configDirectories(place).flatMap((home, level) => [
     { path: join(home, SHARED_FOLDER, "settings.json"), isShared: true, isProject: level > 0 },
     { path: join(home, OWN_FILE), isShared: false, isProject: level > 0 },
   ]);
@@ -111,9 +111,9 @@ export function loadSettings(place: Place): Settings {
   );
   const users = global.reduce(applyFile, { ...DEFAULTS, layers: [], warnings: [] });
   if (!place.trusted)
-    return { ...holdToLimits(overlay(users, untrustedLimits(place)), users), warnings: users.warnings };
+    return { ...clampToUserLimits(overlay(users, untrustedLimits(place)), users), warnings: users.warnings };
   const settings = project.reduce(applyFile, users);
-  return place.approved ? settings : holdToLimits(settings, users);
+  return place.approved ? settings : clampToUserLimits(settings, users);
 }
 
 /** Reads an untrusted project's limits. An invalid file stops the launch only if it appears to set a limit. */
@@ -203,6 +203,6 @@ export interface Place extends Pick<ParentFacts, "cwd" | "trusted" | "approved">
 }
 
 /** The global directory, and then the project's if it is trusted. */
-export function homesOf({ agentDir, cwd, trusted }: Place): string[] {
+export function configDirectories({ agentDir, cwd, trusted }: Place): string[] {
   return trusted ? [agentDir, join(cwd, ".pi")] : [agentDir];
 }

@@ -17,20 +17,3 @@ export const Owner = v.object({
   isReleased: v.optional(v.boolean()),
 });
 export type Owner = v.InferOutput<typeof Owner>;
-
-/** How a batch was started from a shell or from Pi. */
-export interface Invocation {
-  /** What to run to resume it, and where. */
-  command: string;
-  out: string | undefined;
-  csv: string | undefined;
-}
-
-export interface BatchRecord {
-  invocation?: Invocation;
-  owner?: Owner;
-  /** Until then, its runs are safe from pruning. */
-  isFinished: boolean;
-  wasPruned?: boolean;
-  isUnnamed?: boolean;
-}

@@ -46,8 +46,8 @@ export interface RequestLimiter {
   send(sendRequest: () => Promise<ModelResponse>, size: () => RequestSize, signal: AbortSignal): Promise<ModelResponse>;
   /** For what was spent outside `send`. */
   charge(usage: Usage): void;
-  /** The run has to wait for something else, and should hold nobody up meanwhile. */
-  stepAside(): void;
+  /** Resolves when the run may move to a process of its own, or the signal aborts. */
+  isolate(signal: AbortSignal): Promise<void>;
   /** The run will make no more requests. */
   end(ending: Ending): void;
 }

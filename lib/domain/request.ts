@@ -2,6 +2,7 @@ import * as v from "valibot";
 import { ContextScope } from "../../protocol/job.ts";
 import { describeIssues, invalid } from "../input/issues.ts";
 import { isPlainObject, nonBlank, Patterns, wholeNumber } from "../input/schemas.ts";
+import { CommandOptions } from "./options.ts";
 
 const PROMPT_LIMIT = 1024 * 1024;
 const STEER_LIMIT = 256 * 1024;
@@ -51,6 +52,14 @@ export const ContinueRequest = v.strictObject({
   message: v.optional(RunRequest.entries.prompt),
   mode: RunRequest.entries.mode,
 });
+const LaunchOptions = { verification: v.optional(CommandOptions), detach: v.optional(v.boolean()) };
+/** Every way to ask for a new run. `detach` overrides the setting. */
+export const Launch = v.variant("kind", [
+  v.object({ kind: v.literal("run"), request: RunRequest, ...LaunchOptions }),
+  v.object({ kind: v.literal("continue"), request: ContinueRequest, ...LaunchOptions }),
+  v.object({ kind: v.literal("retry"), request: v.omit(ContinueRequest, ["message"]), ...LaunchOptions }),
+]);
+export type Launch = v.InferOutput<typeof Launch>;
 export type ContinueRequest = v.InferOutput<typeof ContinueRequest>;
 export type InspectRequest = v.InferOutput<typeof InspectRequest>;
 export type SteerRequest = v.InferOutput<typeof SteerRequest>;

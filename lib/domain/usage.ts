@@ -3,7 +3,7 @@
 import type { AssistantMessage, Usage } from "@earendil-works/pi-ai";
 import { noUsage } from "../shared/pi.ts";
 import type { RequestSize } from "./parent.ts";
-import { type Accounting, TOKEN_KINDS, tokensOf } from "./record.ts";
+import { type Accounting, type RunStatus, type Spending, TOKEN_KINDS, tokensOf } from "./record.ts";
 
 const BYTES_PER_TOKEN = 4;
 /** An image is billed by its area, not by the length of its encoding. */
@@ -69,4 +69,13 @@ export function addUsage(total: Accounting, usage: Usage): void {
   const spent = combineUsage(noUsage(), usage, 1);
   for (const kind of TOKEN_KINDS) total[kind] += spent[kind];
   total.cost += spent.cost.total;
+}
+
+/** A stored run's usage as one entry. The store has only its total, and not the share of each model. */
+export function spendingOf({ progress: { accounting, state } }: Pick<RunStatus, "progress">): Spending[] {
+  const { cost, estimated, ...tokens } = accounting;
+  const usage = { ...tokens, totalTokens: tokensOf(accounting), cost: { ...noUsage().cost, total: cost } };
+  return state.model && (usage.totalTokens > 0 || cost > 0)
+    ? [{ provider: state.model.provider, model: state.model.model, usage }]
+    : [];
 }

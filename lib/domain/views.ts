@@ -20,6 +20,8 @@ export type DescribedRun = RunDetail & {
 export interface RunEvents {
   launched: [status: RunStatus, launch: { request: RunRequest; showsInWidget: boolean }];
   progress: [status: RunStatus, launch: { request: RunRequest }];
+  /** An invocation of a batch has ended, and all its runs have settled. */
+  batchEnded: [];
   /** Once for each run, before anything that waits for it goes on. */
   settled: [detail: RunDetail, launch: { request: RunRequest; spending: Spending[]; followUpChars: number }];
 }

@@ -8,6 +8,7 @@ import { readBatch } from "../batch/input/read-file.ts";
 import { announcement, progressLine, summary } from "../batch/output/wording.ts";
 import { writeBatch } from "../batch/output/write-file.ts";
 import type { CheckedBatch } from "../batch/run-batch.ts";
+import { backendFor } from "../cluster/backend-for.ts";
 import type { Notice } from "../domain/views.ts";
 import { invalid } from "../input/issues.ts";
 import { ignore, messageOf } from "../shared/errors.ts";
@@ -50,11 +51,13 @@ export async function startBatch(
 
   const { stopping } = manager;
   const started = Promise.withResolvers<CheckedBatch>();
-  const onNews = (news: string): void => void (manager.isDisposed || tell(context, plain(news), "warning"));
-  const written = writeBatch(batch, manager, parent, { onStart: started.resolve, onNews }).catch((error) => {
-    started.reject(error);
-    return messageOf(error);
-  });
+  const notify = (news: string): void => void (manager.isDisposed || tell(context, plain(news), "warning"));
+  const written = writeBatch(batch, manager, parent, { backendFor, onStart: started.resolve, notify }).catch(
+    (error) => {
+      started.reject(error);
+      return messageOf(error);
+    },
+  );
   void written.finally(manager.beforeClosing(() => written));
   const checked = await started.promise;
   const { progress } = checked;

@@ -1,42 +1,40 @@
-import type { ExtensionAPI, ExtensionContext } from "@earendil-works/pi-coding-agent";
+import type { ExtensionContext } from "@earendil-works/pi-coding-agent";
 import { noticeOf, stopNoticeOf } from "../domain/notices.ts";
 import type { Parent } from "../domain/parent.ts";
+import { spendingOf } from "../domain/usage.ts";
 import type { Notice, RunDetail } from "../domain/views.ts";
 import { nameOf } from "../domain/views.ts";
-import { spendingOf } from "../runs/following.ts";
 import type { Manager } from "../runs/manager.ts";
 import { ignore, messageOf } from "../shared/errors.ts";
 import { recordUserAction } from "../store/user-actions.ts";
 import { plain } from "../text/plain.ts";
 import { plural } from "../text/wording.ts";
-import type { Debts } from "./outbox.ts";
+import type { Outbox } from "./outbox.ts";
 import type { SubagentsApi } from "./subagents-api.ts";
-import { charge } from "./usage.ts";
 
-interface Resumed {
-  pi: ExtensionAPI;
+interface Reopened {
   context: ExtensionContext;
   subagents: SubagentsApi;
-  debts: Debts;
-  tell(notice: Notice): void;
+  outbox: Outbox;
+  send(notice: Notice): void;
 }
 
-/** For a conversation that was closed or reloaded while it had runs: follows those that go on, and reports the rest. */
-export async function catchUp({ pi, context, subagents, debts, tell }: Resumed): Promise<void> {
+/** For a conversation that was closed or reloaded while it had runs: subscribes to those that go on, and reports the rest. */
+export async function catchUp({ context, subagents, outbox, send }: Reopened): Promise<void> {
   const [manager, parent] = [await subagents.manager(), await subagents.parent(context)];
   const settings = manager.settingsAt(parent);
   const cutShort: RunDetail[] = [];
   const notices: Notice[] = [];
-  for (const id of new Set([...debts.uncharged, ...debts.untold])) {
+  for (const id of new Set([...outbox.due.usage, ...outbox.due.notice])) {
     const run = await manager.describe(id).catch(ignore);
     if (run?.state === "running") {
-      if (run.detached) manager.follow(run, { settings, request: { prompt: run.prompt ?? "" } }, parent);
+      if (run.detached) manager.subscribe(run, { settings, request: { prompt: run.prompt ?? "" } }, parent);
       continue;
     }
-    if (run && debts.uncharged.has(id)) charge(pi, spendingOf(run), run.label ?? run.role ?? "subagent");
-    debts.note(id, "charged");
-    if (!run) debts.note(id, "seen");
-    if (!run || !debts.untold.has(id)) continue;
+    if (outbox.due.usage.has(id))
+      outbox.addUsage(run ? spendingOf(run) : [], run?.label ?? run?.role ?? "subagent", id);
+    if (!run) outbox.markSeen(id);
+    if (!run || !outbox.due.notice.has(id)) continue;
     const wasCut = run.state === "stopped" || run.error?.code === "INTERRUPTED";
     // Closing the conversation does not stop a detached run.
     const wasMeant = run.detached && run.state === "stopped";
@@ -47,7 +45,7 @@ export async function catchUp({ pi, context, subagents, debts, tell }: Resumed):
     notices.push(wasCut ? stopNoticeOf(run, when) : news);
   }
   // The quiet ones first, so that a turn which the others start has them all.
-  for (const notice of notices.toSorted((a, b) => Number(!a.isQuiet) - Number(!b.isQuiet))) tell(notice);
+  for (const notice of notices.toSorted((a, b) => Number(!a.isQuiet) - Number(!b.isQuiet))) send(notice);
   if (cutShort.length > 0) offerToContinue(cutShort, manager, parent, context).catch(ignore);
 }
 
@@ -66,7 +64,7 @@ async function offerToContinue(
       : ui.confirm(title, message);
   if (!(await answer)) return;
   for (const { id } of runs) {
-    await manager.continue({ id }, parent).then(
+    await manager.start({ kind: "continue", request: { id } }, parent).then(
       (continuation) =>
         recordUserAction(manager, { id, sessionId: parent.sessionId }, `continued, as ${continuation.id},`),
       (error) => ui.notify(plain(messageOf(error)), "error"),

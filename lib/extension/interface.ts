@@ -7,7 +7,7 @@ import { TEXT_LIMIT } from "../ui/format.ts";
 import { type Block, type Kit, staticView } from "../ui/layout.ts";
 import { LiveWidget } from "../ui/live-widget.ts";
 import { callRow, followUpRows, type RowOptions, resultRow } from "../ui/views/tool-rows.ts";
-import { FOLLOW_UP, type FollowUps } from "./follow-ups.ts";
+import { FOLLOW_UP, type Outbox } from "./outbox.ts";
 import type { SubagentsApi } from "./subagents-api.ts";
 
 type Hints = { expanded: boolean; keyHint(binding: "app.tools.expand", description: string): string };
@@ -35,7 +35,7 @@ export function withRows(tool: ToolDefinition): ToolDefinition {
 }
 
 /** The follow-up's renderer, the widget and `/subagents`. */
-export function registerInterface(pi: ExtensionAPI, subagents: SubagentsApi, followUps: FollowUps): void {
+export function registerInterface(pi: ExtensionAPI, subagents: SubagentsApi, outbox: Outbox): void {
   let widget: LiveWidget | undefined;
   pi.registerMessageRenderer<Notice[]>(FOLLOW_UP, ({ details = [] }, options, theme) =>
     staticView(kitFor(theme), followUpRows(details, optionsOf(theme, options)), options.outputPad),
@@ -57,7 +57,7 @@ export function registerInterface(pi: ExtensionAPI, subagents: SubagentsApi, fol
         const batchArguments = /^\s*batch(?:\s+|$)(.*)/s.exec(args)?.[1];
         if (batchArguments !== undefined) {
           const { startBatch } = await import("./batch-command.ts");
-          return await startBatch(batchArguments, context, subagents, (notice) => followUps.add(notice));
+          return await startBatch(batchArguments, context, subagents, (notice) => outbox.send(notice));
         }
         if (args.trim()) return await tell(context, "Usage: /subagents, or /subagents batch FILE [--help]", "warning");
         await subagents.manager();

@@ -2,72 +2,68 @@ import type { ExtensionAPI, ExtensionContext } from "@earendil-works/pi-coding-a
 import { noticeOf, stopNoticeOf } from "../domain/notices.ts";
 import type { Notice } from "../domain/views.ts";
 import { isPlainObject } from "../input/schemas.ts";
+import { Ledger } from "../runs/ledger.ts";
 import type { Manager } from "../runs/manager.ts";
 import { ignore } from "../shared/errors.ts";
-import { takeNotes } from "../store/user-actions.ts";
-import { FollowUps, isReported } from "./follow-ups.ts";
-import { Debts } from "./outbox.ts";
+import { takeUserActions } from "../store/user-actions.ts";
+import { isReported, Outbox } from "./outbox.ts";
 import type { SubagentsApi } from "./subagents-api.ts";
-import { chargeSession } from "./usage.ts";
 
-export interface Informer {
-  followUps: FollowUps;
-  seen(id: string): void;
-}
+/** An entry for each run of a batch would add thousands to the user's session. */
+const BATCH_RUNS_PER_ENTRY = 100;
 
-/** Sees that the conversation learns how its runs ended and what the user did with them, and is charged for them. */
-export function keepInformed(pi: ExtensionAPI, subagents: SubagentsApi): Informer {
+/** Fills the conversation's outbox: how its runs ended, what they cost, and what the user did with them. */
+export function notifyConversation(pi: ExtensionAPI, subagents: SubagentsApi): Outbox {
   let loaded: Manager | undefined;
-  const debts = new Debts(pi);
-  const going = new Set<string>();
-  const followUps = new FollowUps(pi, {
-    count: () => going.size,
-    done: () => Promise.allSettled(loaded?.liveIds.map((id) => loaded?.wait(id)) ?? []),
-  });
-  // A host with its own `notify` sends its own.
-  const tell = (notice: Notice): void =>
-    subagents.dependencies.notify ? debts.note(notice.id, "seen") : followUps.add(notice);
-  const seen = (id: string): void => {
-    followUps.withdraw(id);
-    debts.note(id, "seen");
-  };
+  const outbox = new Outbox(pi, () => Promise.allSettled(loaded?.liveIds.map((id) => loaded?.wait(id)) ?? []));
+  // A host with its own `notify` sends its own notices.
+  const send = (notice: Notice): void =>
+    subagents.dependencies.notify ? outbox.markSeen(notice.id) : outbox.send(notice);
 
   subagents.whenLoaded((manager) => {
     loaded = manager;
-    chargeSession(pi, manager, debts);
-    manager.on("launched", (run) => isReported(run) && going.add(run.id) && debts.note(run.id, "launched"));
+    reportUsage(manager, outbox);
+    manager.on("launched", (run) => isReported(run) && outbox.track(run.id));
     manager.on("settled", (run, { followUpChars }) => {
-      if (going.delete(run.id))
-        tell(run.state === "stopped" ? stopNoticeOf(run, "by the user") : noticeOf(run, followUpChars));
+      if (outbox.running.delete(run.id))
+        send(run.state === "stopped" ? stopNoticeOf(run, "by the user") : noticeOf(run, followUpChars));
     });
   });
   pi.on("tool_execution_end", ({ toolName, result }) => {
-    const shown: unknown = result?.details;
-    if (
-      ["subagents_inspect", "subagents_stop"].includes(toolName) &&
-      isPlainObject(shown) &&
-      shown.id &&
-      shown.state !== "running"
-    )
-      seen(String(shown.id));
+    const shown: unknown = ["subagents_inspect", "subagents_stop"].includes(toolName) && result?.details;
+    if (isPlainObject(shown) && shown.id && shown.state !== "running") outbox.markSeen(String(shown.id));
   });
 
   let caughtUp: Promise<unknown> | undefined;
   pi.on("session_start", (_event, context) => {
-    debts.read(context);
-    if (debts.uncharged.size + debts.untold.size === 0) return;
+    if (outbox.due.usage.size + outbox.due.notice.size === 0) return;
     caughtUp = import("./catch-up.ts")
-      .then(({ catchUp }) => catchUp({ pi, context, subagents, debts, tell }))
+      .then(({ catchUp }) => catchUp({ context, subagents, outbox, send }))
       .catch(ignore);
   });
-  const passNotes = async (_event: unknown, { sessionManager }: ExtensionContext): Promise<void> => {
+  const sendUserActions = async (_event: unknown, { sessionManager }: ExtensionContext): Promise<void> => {
     await caughtUp;
-    const notes = takeNotes((await subagents.directories()).storageDir, sessionManager.getSessionId());
-    followUps.tellNow(
-      notes.map((text) => ({ id: text, state: "completed", name: "Subagents", detail: text, text, isQuiet: true })),
+    const texts = takeUserActions((await subagents.directories()).storageDir, sessionManager.getSessionId());
+    outbox.sendQuiet(
+      texts.map((text) => ({ id: text, state: "completed", name: "Subagents", detail: text, text, isQuiet: true })),
     );
   };
-  pi.on("before_agent_start", passNotes);
-  pi.on("turn_end", passNotes);
-  return { followUps, seen };
+  pi.on("before_agent_start", sendUserActions);
+  pi.on("turn_end", sendUserActions);
+  return outbox;
+}
+
+function reportUsage(manager: Manager, outbox: Outbox): void {
+  let [batchUsage, batchRuns] = [new Ledger(), 0];
+  const flush = (): void => {
+    outbox.addUsage(batchUsage.spending, "batch");
+    batchUsage = new Ledger();
+  };
+  manager.on("batchEnded", flush).on("settled", ({ id, batch, parent, label, role }, { spending }) => {
+    // A child run's usage is part of its parent run's.
+    if (parent) return;
+    if (!batch) return outbox.addUsage(spending, label ?? role ?? "subagent", id);
+    for (const entry of spending) batchUsage.add(entry);
+    if (++batchRuns % BATCH_RUNS_PER_ENTRY === 0) flush();
+  });
 }

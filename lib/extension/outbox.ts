@@ -1,59 +1,147 @@
 import type { ExtensionAPI, ExtensionContext } from "@earendil-works/pi-coding-agent";
 import * as v from "valibot";
-import { FOLLOW_UP } from "./follow-ups.ts";
+import type { RunStatus, Spending } from "../domain/record.ts";
+import type { Notice } from "../domain/views.ts";
+import { plural } from "../text/wording.ts";
 
+export const FOLLOW_UP = "subagents";
 const ENTRY = "subagents-run";
+/** Pi is also busy while it compacts, and no event marks the end of that in every case. */
+const RECHECK_MS = 500;
 
-/** `launched` makes two debts. `charged` pays one; `seen`, or a follow-up that names the run, pays the other. */
-const Step = v.object({ id: v.string(), sessionId: v.string(), step: v.picklist(["launched", "charged", "seen"]) });
-type Step = v.InferOutput<typeof Step>;
+/** After `launched`, the run's usage is due until `charged`, and a notice until `seen` or a follow-up that names it. */
+const SessionEntry = v.object({
+  id: v.string(),
+  sessionId: v.string(),
+  step: v.picklist(["launched", "charged", "seen"]),
+});
+type Step = v.InferOutput<typeof SessionEntry>["step"];
 
 /**
- * What a conversation is owed for its background runs: their cost, and word of their ending. It is kept in the session's
- * own file, beside the entries that pay it, so each arrives once however Pi ends.
+ * Everything that a conversation has yet to be told: notices for its model, and usage for its total. What is due for a
+ * background run is recorded in the session's own file, so it arrives exactly once however Pi ends.
  */
-export class Debts {
-  readonly uncharged = new Set<string>();
-  readonly untold = new Set<string>();
+export class Outbox {
+  /** The IDs of the runs whose usage, and whose notice, has not been delivered. */
+  readonly due = { usage: new Set<string>(), notice: new Set<string>() };
+  /** The background runs that have not settled. */
+  readonly running = new Set<string>();
   readonly #pi: ExtensionAPI;
+  readonly #seen = new Set<string>();
+  readonly #queued = new Map<string, Notice>();
+  /** Undefined outside the session's life, when a notice would reach the wrong conversation or throw. */
+  #context: ExtensionContext | undefined;
   #sessionId = "";
+  #recheck: NodeJS.Timeout | undefined;
+  #isHolding = false;
 
-  constructor(pi: ExtensionAPI) {
+  /** `waitForRuns` resolves when nothing is left running that Pi's exit would stop. */
+  constructor(pi: ExtensionAPI, waitForRuns: () => Promise<unknown>) {
     this.#pi = pi;
+    pi.on("session_start", (_event, context) => this.#load(context));
+    pi.on("session_shutdown", () => {
+      this.#context = undefined;
+      clearTimeout(this.#recheck);
+    });
+    // Quiet notices wait for the end of the turn, by when the model may have seen the same for itself.
+    pi.on("turn_end", () => this.sendQuiet([]));
+    pi.on("agent_settled", async ({ aborted }, { mode }) => {
+      // In these modes Pi exits when this handler returns, unless the handler has started another turn.
+      if (!aborted && (mode === "print" || mode === "json")) {
+        this.#isHolding = true;
+        await waitForRuns();
+        this.#isHolding = false;
+      }
+      // After Escape the user wants quiet, so the notices start no turn and wait for their next prompt.
+      this.#flush(!aborted);
+    });
   }
 
-  /** A fork has copies of the entries, and none of the debts. */
-  read({ sessionManager }: ExtensionContext): void {
-    this.#sessionId = sessionManager.getSessionId();
-    for (const entry of sessionManager.getEntries()) {
-      if (
-        entry.type === "custom" &&
-        entry.customType === ENTRY &&
-        v.is(Step, entry.data) &&
-        entry.data.sessionId === this.#sessionId
-      )
-        this.#take(entry.data);
+  track(id: string): void {
+    this.running.add(id);
+    if (!this.due.notice.has(id) && !this.due.usage.has(id)) this.#record(id, "launched");
+  }
+
+  /** Sends the notice at once if the model is idle, and otherwise together with the others when it is. */
+  send(notice: Notice): void {
+    if (!this.#seen.has(notice.id)) this.#queued.set(notice.id, notice);
+    this.#flush(true);
+  }
+
+  /** Sends these and any other quiet notices now, so that the model has them in its next request. */
+  sendQuiet(notices: Notice[]): void {
+    for (const notice of notices) this.#queued.set(notice.id, notice);
+    this.#deliver(({ isQuiet }) => !!isQuiet, false);
+  }
+
+  /** The model has seen this run's outcome for itself, so it needs no notice. */
+  markSeen(id: string): void {
+    this.#queued.delete(id);
+    this.#seen.add(id);
+    if (this.due.notice.has(id)) this.#record(id, "seen");
+  }
+
+  /** Adds usage to the session's total. Give the run's ID if it is one run's. */
+  addUsage(spending: Spending[], note: string, id?: string): void {
+    if (id && this.due.usage.has(id)) this.#record(id, "charged");
+    this.#write(() => spending.map((entry) => this.#pi.appendUsage({ kind: "subagent", note, ...entry })));
+  }
+
+  /** A fork has copies of the entries, but the runs are not its own, so it skips those of another session. */
+  #load(context: ExtensionContext): void {
+    this.#context = context;
+    this.#sessionId = context.sessionManager.getSessionId();
+    for (const entry of context.sessionManager.getEntries()) {
+      const data = entry.type === "custom" && entry.customType === ENTRY && entry.data;
+      if (v.is(SessionEntry, data) && data.sessionId === this.#sessionId) this.#apply(data.id, data.step);
       if (entry.type === "custom_message" && entry.customType === FOLLOW_UP && Array.isArray(entry.details))
-        for (const { id } of entry.details) this.untold.delete(id);
+        for (const { id } of entry.details) this.due.notice.delete(id);
     }
   }
 
-  note(id: string, step: Step["step"]): void {
-    const isNew =
-      step === "launched"
-        ? !this.untold.has(id) && !this.uncharged.has(id)
-        : (step === "seen" ? this.untold : this.uncharged).has(id);
-    if (!isNew) return;
-    this.#take({ id, step });
+  #record(id: string, step: Step): void {
+    this.#apply(id, step);
+    this.#write(() => this.#pi.appendEntry(ENTRY, { id, step, sessionId: this.#sessionId }));
+  }
+
+  #apply(id: string, step: Step): void {
+    if (step === "launched") for (const ids of Object.values(this.due)) ids.add(id);
+    else this.due[step === "seen" ? "notice" : "usage"].delete(id);
+  }
+
+  #flush(mayStartTurn: boolean): void {
+    clearTimeout(this.#recheck);
+    if (this.#queued.size === 0 || this.#isHolding) return;
+    this.#write(() => {
+      if (this.#context?.isIdle()) this.#deliver(() => true, mayStartTurn);
+      else if (this.#context) this.#recheck = setTimeout(() => this.#flush(true), RECHECK_MS).unref();
+    });
+  }
+
+  #deliver(isDue: (notice: Notice) => boolean, mayStartTurn: boolean): void {
+    const notices = [...this.#queued.values()].filter(isDue);
+    if (!this.#context || notices.length === 0) return;
+    for (const { id } of notices) this.#queued.delete(id);
+    const isNews = notices.some(({ isQuiet }) => !isQuiet);
+    const { size } = this.running;
+    const rest = size === 0 ? "No subagent is" : `${plural(size, "subagent")} ${size === 1 ? "is" : "are"}`;
+    const content = [...notices.map(({ text }) => text), ...(isNews ? [`${rest} still running.`] : [])].join("\n");
+    this.#pi.sendMessage(
+      { customType: FOLLOW_UP, content, display: true, details: notices },
+      { triggerTurn: mayStartTurn && isNews, deliverAs: "followUp" },
+    );
+  }
+
+  #write(write: () => unknown): void {
     try {
-      this.#pi.appendEntry(ENTRY, { id, step, sessionId: this.#sessionId } satisfies Step);
+      write();
     } catch {
-      // The session is gone, or its disk is full.
+      // The session has gone without a shutdown event, or its disk is full. The store still has the runs and their cost.
     }
   }
+}
 
-  #take({ id, step }: Omit<Step, "sessionId">): void {
-    if (step === "launched") for (const debts of [this.uncharged, this.untold]) debts.add(id);
-    else (step === "seen" ? this.untold : this.uncharged).delete(id);
-  }
+/** Whether the conversation gets a follow-up for this run. A batch reports as a whole, and a child run to its parent run. */
+export function isReported({ mode, batch, parent }: RunStatus): boolean {
+  return mode === "background" && batch === undefined && parent === undefined;
 }

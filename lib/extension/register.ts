@@ -9,7 +9,8 @@ import { IN_WORKER } from "../shared/pi.ts";
 import { plural } from "../text/wording.ts";
 import type { SubagentManager } from "./api-types.ts";
 import { registerInterface, withRows } from "./interface.ts";
-import { keepInformed } from "./notify.ts";
+import { notifyConversation } from "./notify.ts";
+import type { Outbox } from "./outbox.ts";
 import { SubagentsApi } from "./subagents-api.ts";
 import { createSubagentTools } from "./tools.ts";
 
@@ -26,9 +27,9 @@ export function extension(
     manager.extensionApi = pi;
     warmWhileTyping(pi, manager);
     tellAboutRoles(pi, manager);
-    const { followUps, seen } = keepInformed(pi, manager);
-    registerInterface(pi, manager, followUps);
-    serveShell(pi, manager, seen);
+    const outbox = notifyConversation(pi, manager);
+    registerInterface(pi, manager, outbox);
+    serveShell(pi, manager, outbox);
     askBeforeLeaving(pi, manager);
     pi.on("session_start", (_event, { cwd, ui, hasUI }) => {
       const sdk = hostModules()?.sdk;
@@ -61,11 +62,11 @@ function tellAboutRoles(pi: ExtensionAPI, subagents: SubagentsApi): void {
   let statedLimit = DEFAULT_CONCURRENCY;
   pi.on("before_agent_start", async ({ systemPromptOptions }, context) => {
     if (!systemPromptOptions.selectedTools.includes("subagents_run")) return;
-    const { describeRoles, limitAt } = await import("../config/roles/find.ts");
+    const { describeRoles, concurrencyAt } = await import("../config/roles/find.ts");
     const { sdk, agentDir } = await subagents.directories();
     const place = { agentDir, ...trustOf(context, sdk, agentDir) };
     systemPromptOptions.sections.subagent_roles = describeRoles(place);
-    const limit = limitAt(place) ?? statedLimit;
+    const limit = concurrencyAt(place) ?? statedLimit;
     if (limit === statedLimit) return;
     statedLimit = limit;
     pi.registerTool(
@@ -75,11 +76,11 @@ function tellAboutRoles(pi: ExtensionAPI, subagents: SubagentsApi): void {
 }
 
 /** Only once a command is about to run, so that a Pi which runs none opens no socket. */
-function serveShell(pi: ExtensionAPI, subagents: SubagentsApi, seen: (id: string) => void): void {
-  let opened: Promise<(() => Promise<void>) | undefined> | undefined;
+function serveShell(pi: ExtensionAPI, subagents: SubagentsApi, outbox: Outbox): void {
+  let opened: Promise<(() => void) | undefined> | undefined;
   const open = async (context: ExtensionContext): Promise<undefined> => {
     opened ??= import("./shell-access.ts")
-      .then(({ openShellAccess }) => openShellAccess(pi, context, subagents, seen))
+      .then(({ openShellAccess }) => openShellAccess(context, subagents, outbox))
       .catch(ignore);
     await opened;
   };

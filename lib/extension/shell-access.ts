@@ -1,42 +1,42 @@
-import type { ExtensionAPI, ExtensionContext } from "@earendil-works/pi-coding-agent";
+import type { ExtensionContext } from "@earendil-works/pi-coding-agent";
 import { shellEnvironment } from "../pi-adapter/shell-environment.ts";
-import { CONVERSATION } from "../rpc/methods.ts";
-import { Listener } from "../rpc/server.ts";
+import { CONVERSATION, type Conversation } from "../rpc/methods.ts";
+import type { Peer } from "../rpc/peer.ts";
 import { ignore } from "../shared/errors.ts";
+import type { Outbox } from "./outbox.ts";
 import type { SubagentsApi } from "./subagents-api.ts";
-import { charge } from "./usage.ts";
 
-/** Gives Pi's shell the `subagents` command, and a socket by which what it starts belongs to this conversation. */
+/**
+ * Gives Pi's shell the `subagents` command, and the socket through which the runs that it starts belong to this
+ * conversation. Resolves to the function that ends the access.
+ */
 export async function openShellAccess(
-  pi: ExtensionAPI,
   context: ExtensionContext,
   subagents: SubagentsApi,
-  seen: (id: string) => void,
-): Promise<() => Promise<void>> {
-  const { sdk, agentDir, storageDir } = await subagents.directories();
-  const listener = new Listener(storageDir, (peer) => ({
-    async facts() {
-      const { models, ask, requestApproval, conversation, permissions, ...facts } = await subagents.parent(context);
-      return { ...facts, agentDir, storageDir, permissionState: permissions?.permissionState() };
-    },
-    // A command has no user to ask.
-    checkToolCall: async ({ call }) =>
-      (await subagents.parent(context)).permissions?.checkToolCall(call, async () => undefined, peer.gone) ?? {},
-    async start({ launch }) {
-      const [manager, parent] = [await subagents.manager(), await subagents.parent(context)];
-      const origin = { verification: launch.verification };
-      return "request" in launch
-        ? manager.launch(launch.request, parent, origin)
-        : manager.continue(launch.continuation, parent, origin);
-    },
-    seen: ({ ids }) => ids.forEach(seen),
-    charge: ({ spending }) => charge(pi, spending, "batch"),
-  }));
-  // Also if the socket cannot be opened: a command then refuses to launch, where it would launch with no checks.
-  Object.assign(process.env, shellEnvironment(sdk, process.env), { [CONVERSATION]: listener.path });
-  await listener.open().catch(ignore);
+  outbox: Outbox,
+): Promise<() => void> {
+  const [{ sdk, agentDir, storageDir }, server] = await Promise.all([subagents.directories(), subagents.server()]);
+  const commands = new WeakSet<Peer>();
+  server.addMethods(
+    (peer): Conversation => ({
+      async describeParent() {
+        commands.add(peer);
+        (await subagents.manager()).conversation = () => subagents.parent(context);
+        const { models, ask, requestApproval, conversation, permissions, ...facts } = await subagents.parent(context);
+        return { ...facts, agentDir, storageDir, permissionState: permissions?.permissionState() };
+      },
+      // A command has no user to ask, so its questions are declined.
+      checkToolCall: async (call) =>
+        (await subagents.parent(context)).permissions?.checkToolCall(call, async () => undefined, peer.gone) ?? {},
+      markSeen: async (ids) => ids.map((id) => outbox.markSeen(id)),
+      addUsage: async (spending) => outbox.addUsage(spending, "batch"),
+    }),
+  );
+  // The variable is set even if the socket cannot be opened. A command then refuses to launch runs unchecked.
+  Object.assign(process.env, shellEnvironment(sdk, process.env), { [CONVERSATION]: server.path });
+  await server.open().catch(ignore);
   return () => {
-    if (process.env[CONVERSATION] === listener.path) delete process.env[CONVERSATION];
-    return listener.close();
+    if (process.env[CONVERSATION] === server.path) delete process.env[CONVERSATION];
+    for (const peer of server.peers) if (commands.has(peer)) peer.close();
   };
 }

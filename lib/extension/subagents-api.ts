@@ -7,6 +7,7 @@ import {
   ContinueRequest,
   IdRequest,
   InspectRequest,
+  type Launch,
   parseArguments,
   RunRequest,
   SteerRequest,
@@ -16,6 +17,7 @@ import type { RunAnswer, RunDetail } from "../domain/views.ts";
 import { answerOf } from "../domain/views.ts";
 import type { HeadlessSession } from "../pi-adapter/headless-session.ts";
 import { hostModules } from "../pi-adapter/host-modules.ts";
+import type { RpcServer } from "../rpc/server.ts";
 import type { Manager } from "../runs/manager.ts";
 import { onAbort } from "../shared/async.ts";
 import { hasShutDown, ignore, SubagentError } from "../shared/errors.ts";
@@ -29,7 +31,7 @@ import type {
   SubagentRunRequest,
   Subagents,
 } from "./api-types.ts";
-import { isReported } from "./follow-ups.ts";
+import { isReported } from "./outbox.ts";
 
 /** The host API over a `Manager`, which it loads on first use: a Pi that never delegates pays for none of it. */
 export class SubagentsApi implements Subagents {
@@ -40,6 +42,7 @@ export class SubagentsApi implements Subagents {
   readonly #notifications = new Set<Promise<unknown>>();
   #loading: Promise<Manager> | undefined;
   #loaded: Manager | undefined;
+  #server: Promise<RpcServer> | undefined;
   #disposal: Promise<void> | undefined;
   #headless: Promise<HeadlessSession> | undefined;
 
@@ -49,7 +52,7 @@ export class SubagentsApi implements Subagents {
 
   async run(request: SubagentRunRequest, context: SubagentContext = {}): Promise<RunAnswer> {
     const checked = parseArguments(RunRequest, request);
-    return this.#start(context, (manager, parent) => manager.launch(checked, parent));
+    return this.#start(context, { kind: "run", request: checked });
   }
 
   inspect(request: IdRequest): Promise<RunDetail>;
@@ -75,13 +78,13 @@ export class SubagentsApi implements Subagents {
 
   async retry(request: IdRequest, context: SubagentContext = {}): Promise<RunAnswer> {
     const [, id] = await this.#named(request);
-    return this.#start(context, (manager, parent) => manager.retry(id, parent));
+    return this.#start(context, { kind: "retry", request: { id } });
   }
 
   async continue(request: ContinueRequest, context: SubagentContext = {}): Promise<RunAnswer> {
     const checked = parseArguments(ContinueRequest, request);
     const [, id] = await this.#named({ id: checked.id });
-    return this.#start(context, (manager, parent) => manager.continue({ ...checked, id }, parent));
+    return this.#start(context, { kind: "continue", request: { ...checked, id } });
   }
 
   wait(request: IdRequest & { timeoutMs?: number }, context?: SubagentContext): Promise<RunDetail>;
@@ -100,9 +103,13 @@ export class SubagentsApi implements Subagents {
     context: SubagentContext = {},
   ): AsyncGenerator<BatchResult> {
     const { signal, ...settings } = options;
-    const { runBatch } = await import("../batch/run-batch.ts");
+    const [{ runBatch }, { backendFor }] = await Promise.all([
+      import("../batch/run-batch.ts"),
+      import("../cluster/backend-for.ts"),
+    ]);
     const [manager, parent] = [await this.manager(), await this.parent(context.extensionContext)];
     yield* runBatch(manager, parent, { entries: entriesOf(tasks) }, settings, {
+      backendFor,
       signal: AbortSignal.any([context.signal, signal].filter((given) => !!given)),
     });
   }
@@ -118,7 +125,7 @@ export class SubagentsApi implements Subagents {
   dispose(): Promise<void> {
     this.#disposal ??= (async () => {
       await (await this.#loading?.catch(ignore))?.dispose();
-      await Promise.all(this.#notifications);
+      await Promise.all([...this.#notifications, (await this.#server?.catch(ignore))?.close()]);
       await (await this.#headless?.catch(ignore))?.close();
     })();
     return this.#disposal;
@@ -127,7 +134,7 @@ export class SubagentsApi implements Subagents {
   async manager(): Promise<Manager> {
     if (this.#disposal) throw hasShutDown();
     this.#loading ??= import("./engine.ts").then(async ({ createManager }) => {
-      const manager = await createManager(this.dependencies);
+      const manager = await createManager(this.dependencies, await this.server());
       this.#report(manager);
       this.#loaded = manager;
       for (const listener of this.#onLoad) listener(manager);
@@ -138,6 +145,14 @@ export class SubagentsApi implements Subagents {
       this.#loading = undefined;
       throw error;
     });
+  }
+
+  /** The socket, which Pi's shell needs before the manager has loaded. */
+  server(): Promise<RpcServer> {
+    this.#server ??= Promise.all([import("../rpc/server.ts"), this.directories()]).then(
+      ([{ RpcServer }, { storageDir }]) => new RpcServer(storageDir),
+    );
+    return this.#server;
   }
 
   /** Known without loading the manager. */
@@ -181,18 +196,16 @@ export class SubagentsApi implements Subagents {
 
   async #resolve(request: IdRequest, action: "apply" | "discard"): Promise<RunDetail> {
     const [manager, id] = await this.#named(request);
-    const run = await manager.resolveChanges(id, action);
+    await manager.history.resolveChanges(action, [id], { isStrict: true });
+    const run = await manager.inspect(id);
     recordUserAction(manager, run, CHANGE_ACTIONS[action]);
     return run;
   }
 
-  async #start(
-    { signal, onUpdate, extensionContext }: SubagentContext,
-    launch: (manager: Manager, parent: Parent) => Promise<RunStatus>,
-  ): Promise<RunAnswer> {
+  async #start({ signal, onUpdate, extensionContext }: SubagentContext, launch: Launch): Promise<RunAnswer> {
     if (signal?.aborted) throw new SubagentError("CANCELLED", "The call was cancelled before the run started.");
     const manager = await this.manager();
-    const launched = await launch(manager, await this.parent(extensionContext));
+    const launched = await manager.start(launch, await this.parent(extensionContext));
     const { id } = launched;
     if (launched.mode === "background") return { id, state: "running" };
 

@@ -22,7 +22,7 @@ export function nearest(typed: string, choices: Iterable<string>): string {
 }
 
 /** The choice that was probably meant, if the text differs from one by only a typo or two. */
-export function slipFor(typed: string, choices: string[]): string | undefined {
+export function likelyTypoOf(typed: string, choices: string[]): string | undefined {
   return choices.find(
     (choice) =>
       distance(typed.slice(0, MOST_COMPARED).toLowerCase(), choice.toLowerCase()) <= Math.ceil(choice.length / 6),

@@ -32,7 +32,7 @@ export function releaseOwner({ token }: Owner): void {
   released.add(token);
 }
 
-export function describeOwner({ pid, host }: Pick<Owner, "pid"> & Partial<Owner>): string {
+export function describeOwner({ pid, host }: Owner): string {
   return `another process (pid ${pid} on ${host ?? thisProcess.host})`;
 }
 
@@ -61,8 +61,8 @@ export async function isDead(owner: Owner): Promise<boolean> {
   return !!found && (found.zombie || !isSameProcess(owner, found));
 }
 
-/** `isDead` for pi-extensible-workflows' records, which name no host. A process newer than the run is not its owner. */
-export async function isForeignOwnerDead(pid: number, runStartedAt: number): Promise<boolean> {
+/** `isDead` for a record that has only a pid. A process newer than the run is not its owner. */
+export async function isDeadOrNewerThan(pid: number, runStartedAt: number): Promise<boolean> {
   if (!processExists(pid)) return true;
   const found = await findProcess(pid).catch(ignore);
   if (!found) return false;
@@ -87,7 +87,7 @@ function readOrUndefined(read: () => string): string | undefined {
   }
 }
 
-export function belongsElsewhere({ id, owner }: { id: string; owner?: Owner }, verb: string, pid = 0): SubagentError {
-  const reason = `Run ${id} belongs to ${describeOwner(owner ?? { pid })}, so ${verb} it there${owner?.socket ? `, or have the user run "subagents ${verb}"` : ""}.`;
+export function belongsElsewhere({ id, owner }: { id: string; owner?: Owner }, verb: string): SubagentError {
+  const reason = `Run ${id} belongs to ${owner ? describeOwner(owner) : "another process"}, so ${verb} it there${owner?.socket ? `, or have the user run "subagents ${verb}"` : ""}.`;
   return new SubagentError("AGENT_FAILED", reason + releaseHint(owner, id));
 }

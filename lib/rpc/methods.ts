@@ -1,78 +1,70 @@
-// What processes on one machine ask of each other: a shell, a Pi, and a detached manager.
+// The RPC methods that processes on one machine call on each other: a shell, a Pi, and a detached manager.
 
 import * as v from "valibot";
 import { opaque } from "../../protocol/job.ts";
-import type { Answer, PermissionDecision } from "../../protocol/messages.ts";
-import { Question } from "../../protocol/messages.ts";
-import { CommandOptions } from "../domain/options.ts";
+import { type Answer, type PermissionDecision, Question } from "../../protocol/messages.ts";
 import type { ParentFacts } from "../domain/parent.ts";
 import { CallToCheck, PermissionState } from "../domain/permissions.ts";
 import type { RunStatus, Spending } from "../domain/record.ts";
-import { ContinueRequest, RunRequest, SteerRequest } from "../domain/request.ts";
+import { Launch, SteerRequest } from "../domain/request.ts";
 import type { DescribedRun } from "../domain/views.ts";
-import { SubagentError } from "../shared/errors.ts";
 
-/** In the environment of Pi's shell: the socket of its conversation. */
+/** The variable that gives a command in Pi's shell the socket of that Pi. */
 export const CONVERSATION = "PI_SUBAGENTS_CONVERSATION";
+/** Raise it when a method changes, so that a launch does not reuse an older release's detached manager. */
+export const RPC_VERSION = 2;
 
-const id = v.string();
-const verification = v.optional(CommandOptions);
-const Launch = v.union([
-  v.object({ request: RunRequest, verification }),
-  v.object({ continuation: ContinueRequest, verification }),
-]);
-export type Launch = v.InferOutput<typeof Launch>;
+const RunId = v.object({ id: v.string() });
 
-const ARGUMENTS = {
-  // Of any manager.
+/** Each method's one argument. */
+export const ARGUMENTS = {
+  start: v.object({ launch: Launch, parentRunId: v.optional(v.string()) }),
   steer: SteerRequest,
-  stop: v.object({ id }),
-  describe: v.object({ id }),
-  /** Launches a child of this run, for a command in its shell. */
-  delegate: v.object({ id, launch: Launch }),
-
-  // Of a detached manager.
-  adopt: v.object({ plan: opaque<object>(), permissionState: v.optional(PermissionState) }),
-  /** Has the run's progress and questions sent to the caller, and is answered when the run has settled. */
-  attach: v.object({ id }),
-  /** A question that has come up in a ruling on this run's call. */
-  consult: v.object({ id, question: Question }),
-
-  // Of whoever has attached.
-  progress: v.object({ status: opaque<RunStatus>() }),
-  ask: v.object({ question: Question }),
+  stop: RunId,
+  describe: RunId,
+  subscribe: RunId,
+  execute: v.object({ plan: opaque<object>(), permissionState: v.optional(PermissionState) }),
+  relayQuestion: v.object({ ...RunId.entries, question: Question }),
+  progress: opaque<RunStatus>(),
+  ask: Question,
   withdraw: v.object({ callId: v.number() }),
+  checkToolCall: CallToCheck,
+  describeParent: v.object({}),
+  markSeen: v.array(v.string()),
+  addUsage: v.array(opaque<Spending>()),
+} satisfies Record<keyof Methods, v.GenericSchema>;
 
-  // Of a Pi, by a manager elsewhere that has one of its runs.
-  checkToolCall: v.object({ call: CallToCheck }),
-
-  // Of a Pi, by a command in its shell.
-  facts: v.object({}),
-  start: v.object({ launch: Launch }),
-  /** The command has shown these outcomes. */
-  seen: v.object({ ids: v.array(id) }),
-  charge: v.object({ spending: v.array(opaque<Spending>()) }),
-};
-
-interface Answers {
-  describe: DescribedRun;
-  delegate: RunStatus;
-  adopt: RunStatus;
-  ask: Answer;
-  consult: Answer;
-  checkToolCall: PermissionDecision;
-  facts: ParentFacts & { agentDir: string; storageDir: string; permissionState?: PermissionState };
-  start: RunStatus;
+/** Served by every manager. */
+export interface RunService {
+  /** The new run is a child of that run, or without one belongs to the manager's conversation. */
+  start(argument: { launch: Launch; parentRunId?: string }): Promise<RunStatus>;
+  steer(argument: SteerRequest): Promise<unknown>;
+  stop(argument: { id: string }): Promise<unknown>;
+  describe(argument: { id: string }): Promise<DescribedRun>;
+  /** Makes the caller a `Subscriber` of a detached run. Resolves when the run has settled. */
+  subscribe(argument: { id: string }): Promise<unknown>;
+  /** Only a detached manager serves this. It starts a run that the caller has planned. */
+  execute(argument: { plan: object; permissionState?: PermissionState }): Promise<RunStatus>;
+  /** Returns a question from a subscriber's permission check to the run, which shows that it is waiting. */
+  relayQuestion(argument: { id: string; question: Question }): Promise<Answer>;
 }
 
-export type Order = keyof typeof ARGUMENTS;
-export type ArgumentsOf<O extends Order> = v.InferOutput<(typeof ARGUMENTS)[O]>;
-export type AnswerTo<O extends Order> = O extends keyof Answers ? Answers[O] : unknown;
-export type Handlers = { [O in Order]?: (args: ArgumentsOf<O>) => AnswerTo<O> | Promise<AnswerTo<O>> };
-
-export async function obey(handlers: Handlers, order: Order, args: unknown): Promise<unknown> {
-  const handler = Object.hasOwn(handlers, order) ? handlers[order] : undefined;
-  if (!handler)
-    throw new SubagentError("AGENT_FAILED", `That process cannot "${order}". Update it, and start it again.`);
-  return handler(v.parse(ARGUMENTS[order], args) as never);
+/** Served by a Pi that has subscribed to a detached run. */
+export interface Subscriber {
+  progress(status: RunStatus): Promise<unknown>;
+  ask(question: Question): Promise<Answer>;
+  withdraw(question: { callId: number }): Promise<unknown>;
+  checkToolCall(call: CallToCheck): Promise<PermissionDecision>;
 }
+
+/** Served by a Pi to the commands in its shell. */
+export interface Conversation extends Pick<Subscriber, "checkToolCall"> {
+  describeParent(
+    argument: object,
+  ): Promise<ParentFacts & { agentDir: string; storageDir: string; permissionState?: PermissionState }>;
+  /** The command has printed the outcomes of these runs, so they need no follow-up. */
+  markSeen(ids: string[]): Promise<unknown>;
+  addUsage(spending: Spending[]): Promise<unknown>;
+}
+
+export type Methods = RunService & Subscriber & Conversation;

@@ -4,15 +4,15 @@ import { isDead } from "../processes/owners.ts";
 import type { Peer } from "./peer.ts";
 
 /**
- * Asks a Pi in another process to rule on a call. Resolves to undefined only if that Pi has hung up or died, so that a
- * stand-in may rule. Any other trouble rejects, which blocks the call.
+ * Asks a Pi in another process to check a call. Resolves to undefined only if that Pi has hung up or died, so that the
+ * offline checker may decide. Any other trouble rejects, which blocks the call.
  */
 export async function checkRemotely(
   peer: Peer | undefined,
   call: CallToCheck,
   permissionState: PermissionState,
 ): Promise<PermissionDecision | undefined> {
-  const decision = await peer?.ask("checkToolCall", { call }).catch((error) => {
+  const decision = await peer?.remote.checkToolCall(call).catch((error) => {
     if (!peer.gone.aborted) throw error;
   });
   if (decision) return decision;

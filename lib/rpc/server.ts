@@ -5,29 +5,34 @@ import { createConnection, createServer } from "node:net";
 import { dirname, join } from "node:path";
 import { onAbort } from "../shared/async.ts";
 import { ignore } from "../shared/errors.ts";
-import type { Handlers } from "./methods.ts";
-import { Peer } from "./peer.ts";
+import { type MethodsFor, Peer } from "./peer.ts";
 
 /** macOS allows 104 bytes, and Linux 108. Past that a path is cut short without a word. */
 const LONGEST_PATH = 100;
 
-/** A socket that only this user can reach. It keeps no program alive. */
-export class Listener {
+/** A process's one socket. Only this user can reach it, and it does not keep the process alive. */
+export class RpcServer {
   readonly path: string;
   readonly peers = new Set<Peer>();
   readonly #server = createServer();
+  readonly #methods: MethodsFor[] = [];
   #opening: Promise<void> | undefined;
 
-  constructor(storageDir: string, handlersFor: (peer: Peer) => Handlers) {
+  constructor(storageDir: string) {
     this.path = pathFor(storageDir);
     this.#server
       .unref()
       .on("error", ignore)
       .on("connection", (socket) => {
-        const peer = new Peer(socket.unref(), handlersFor);
+        const peer = new Peer(socket.unref(), (caller) => Object.assign({}, ...this.#methods.map((of) => of(caller))));
         this.peers.add(peer);
         onAbort(peer.gone, () => this.peers.delete(peer));
       });
+  }
+
+  /** The methods are served to connections that are open already, too. */
+  addMethods(methodsFor: MethodsFor): void {
+    this.#methods.push(methodsFor);
   }
 
   open(): Promise<void> {

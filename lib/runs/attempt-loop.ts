@@ -26,7 +26,6 @@ export class AttemptLoop {
   #previous: Failure | undefined;
   #workerLosses = 0;
   #isIsolated = false;
-  #holdsTurnstile = false;
 
   constructor(run: Run, dependencies: RunDependencies) {
     this.#run = run;
@@ -57,23 +56,21 @@ export class AttemptLoop {
         await next?.();
       }
     } finally {
-      if (this.#holdsTurnstile) this.#dependencies.alone.leave();
       await this.#prepared;
     }
   }
 
   get #runsPerWorker(): number {
-    const { origin, settings } = this.#run.plan;
-    return this.#isIsolated ? 1 : (origin.batch ?? settings).runsPerWorker;
+    return this.#isIsolated ? 1 : this.#run.plan.settings.runsPerWorker;
   }
 
   /** What to do before the next attempt, or undefined if this failure is the run's ending. */
   #nextStep({ error, cause }: Failed, attribution: Attribution | undefined): (() => unknown) | undefined {
     const { record, plan } = this.#run;
     const isLostThroughOthers =
-      ["WORKER_CRASHED", "AGENT_TIMEOUT"].includes(error.code) && attribution && attribution !== "guilty";
+      ["WORKER_CRASHED", "AGENT_TIMEOUT"].includes(error.code) && attribution && attribution !== "atFault";
     if (isLostThroughOthers && !this.#isIsolated)
-      return () => (attribution === "unclear" || ++this.#workerLosses >= MOST_WORKER_LOSSES) && this.#isolate();
+      return () => (attribution === "unknown" || ++this.#workerLosses >= MOST_WORKER_LOSSES) && this.#isolate();
     const mayPass = RETRIED_CODES.includes(error.code) && !isHopeless(cause);
     if (mayPass && record.attempts <= (plan.request.retries ?? 0)) return () => this.#retry(error);
     const fallback = (isProviderOut(cause) || cause === "provider" || cause === "model") && this.#fallbacks.shift();
@@ -82,11 +79,8 @@ export class AttemptLoop {
 
   /** From now on, whatever ends its process is its own doing. */
   async #isolate(): Promise<void> {
-    const { plan, services, ending } = this.#run;
     this.#isIsolated = true;
-    if (!plan.origin.batch) return;
-    services.limiter?.stepAside();
-    this.#holdsTurnstile = await this.#dependencies.alone.enter(ending.signal);
+    await this.#run.services.limiter?.isolate(this.#run.ending.signal);
   }
 
   /** The pause doubles each time. Its jitter keeps runs that failed together from returning together. */

@@ -1,13 +1,18 @@
-// Applying or discarding the changes of many runs.
+// Applying or discarding the changes of one run or many.
 
+import type { ErrorCode } from "../../protocol/outcome.ts";
 import type { RunRecord } from "../domain/record.ts";
-import { failureOf, SubagentError } from "../shared/errors.ts";
+import { failureOf, ignore, SubagentError } from "../shared/errors.ts";
+import { RUN_MARKER } from "../shared/process-id.ts";
 import type { RunStore } from "../store/run-store.ts";
 import { deleteSavedBranches } from "../worktrees/branches.ts";
-import { resolveEach, type Stored } from "../worktrees/changes.ts";
-import { checkOwnership } from "./ownership.ts";
+import { type RunRecordAccess, resolveEach } from "../worktrees/changes.ts";
 
-export interface BulkOptions {
+export type ChangeAction = "apply" | "discard";
+
+export interface ResolveOptions {
+  /** Rejects with the first refusal, and takes a run with nothing to apply or discard for one. */
+  isStrict?: boolean;
   isDryRun?: boolean;
   /** Passes over a run that failed or was stopped. */
   isOnlyCompleted?: boolean;
@@ -19,20 +24,20 @@ export interface Resolution {
   /** With "already" it was done before, and with "unchanged" there is nothing to do it to. */
   outcome: "done" | "already" | "unchanged" | "skipped" | "refused";
   reason?: string;
-  code?: string;
+  code?: ErrorCode;
   /** As it was before. */
   record?: RunRecord;
 }
 
 /** One resolution for each ID, in their order, which is also the order of applying. */
-export async function resolveMany(
+export async function resolveChanges(
   store: RunStore,
-  action: "apply" | "discard",
+  action: ChangeAction,
   ids: string[],
-  options: BulkOptions,
+  options: ResolveOptions,
 ): Promise<Resolution[]> {
   const resolutions: Resolution[] = [];
-  const due = new Map<Stored, Resolution>();
+  const due = new Map<RunRecordAccess, Resolution>();
   for (const id of ids) {
     const run = storedAs(id, store);
     const resolution = await run.read().then((record) => ({ ...foresee(record, action, options), record }), refused);
@@ -41,6 +46,8 @@ export async function resolveMany(
   }
   for (const [run, error] of await resolveEach(action, [...due.keys()], options))
     Object.assign(due.get(run) as Resolution, refused(error));
+  const { code, reason } = resolutions.find(({ outcome }) => outcome === "refused") ?? {};
+  if (options.isStrict && code) throw new SubagentError(code, reason as string);
   if (options.deletesBranches && !options.isDryRun) await deleteAppliedBranches(resolutions);
   return resolutions;
 }
@@ -57,7 +64,8 @@ async function deleteAppliedBranches(resolutions: Resolution[]): Promise<void> {
   }
 }
 
-function foresee(record: RunRecord, action: "apply" | "discard", { isOnlyCompleted }: BulkOptions): Resolution {
+function foresee(record: RunRecord, action: ChangeAction, { isOnlyCompleted, isStrict }: ResolveOptions): Resolution {
+  if (isStrict) return { outcome: "done" };
   const { state, checkout, changes, worktree, wasDiscarded } = record;
   if (action === "discard") return { outcome: checkout ? "done" : wasDiscarded ? "already" : "unchanged" };
   if (changes?.applied) return { outcome: "already" };
@@ -75,14 +83,20 @@ function refused(error: unknown): Resolution {
   return { outcome: "refused", reason: message, code };
 }
 
-function storedAs(id: string, store: RunStore): Stored {
+function storedAs(id: string, store: RunStore): RunRecordAccess {
   return {
     async read() {
-      const { record, foreignPid } = await store.find(id);
+      const { record } = await store.findReleased(id);
       await checkOwnership(store, record);
-      if (!record.owner && !foreignPid) return record;
-      throw new SubagentError("AGENT_FAILED", `Run ${id} is still running. Wait for it to settle, or stop it.`);
+      return record;
     },
     write: async (record) => store.saveEverywhere({ record, value: (await store.find(id)).value }),
   };
+}
+
+/** A command in a subagent's shell may apply or discard only the changes of that subagent's own child runs. */
+async function checkOwnership(store: RunStore, { id, parent }: RunRecord): Promise<void> {
+  const shellOwner = process.env[RUN_MARKER];
+  if (shellOwner && shellOwner !== parent && (await store.find(shellOwner).catch(ignore)))
+    throw new SubagentError("AGENT_FAILED", `Run ${id} is not one of yours, so leave its changes to the user.`);
 }

@@ -1,16 +1,14 @@
 import { readFile } from "node:fs/promises";
 import type { AgentToolResult, SessionEntry } from "@earendil-works/pi-coding-agent";
 import * as v from "valibot";
-import type { Origin } from "../config/plan.ts";
 import { noticeOf } from "../domain/notices.ts";
 import type { Parent } from "../domain/parent.ts";
 import type { RunStatus, RunSummary } from "../domain/record.ts";
-import { type ContinueRequest, parseArguments, type RunRequest, type SteerRequest } from "../domain/request.ts";
+import { type Launch, parseArguments, type RunRequest, type SteerRequest } from "../domain/request.ts";
 import { TOOL_ARGUMENTS, toolResultOf, VERBS } from "../domain/tools.ts";
 import type { RunAnswer, RunDetail, RunFilter } from "../domain/views.ts";
 import { answerOf } from "../domain/views.ts";
 import type { Installation } from "../pi-adapter/installation.ts";
-import type { Launch } from "../rpc/methods.ts";
 import { unlessAborted } from "../shared/async.ts";
 import { ignore, SubagentError } from "../shared/errors.ts";
 import type { Run } from "./run.ts";
@@ -18,14 +16,12 @@ import type { Run } from "./run.ts";
 /** What delegation needs of the manager. */
 interface Control {
   installation: Installation;
-  launch(request: RunRequest, parent: Parent, origin?: Origin): Promise<RunStatus>;
-  retry(id: string, parent: Parent): Promise<RunStatus>;
-  continue(request: ContinueRequest, parent: Parent, origin?: Origin): Promise<RunStatus>;
-  completeId(start: string): Promise<string>;
+  start(launch: Launch, parent: Parent): Promise<RunStatus>;
+  completeId(prefix: string): Promise<string>;
   inspect(id: string): Promise<RunDetail>;
   list(filter: RunFilter): Promise<RunSummary[]>;
   steer(id: string, message: string): Promise<void>;
-  stop(id: string, how?: { isCancelled?: boolean }): Promise<RunDetail>;
+  stop(id: string): Promise<RunDetail>;
   wait(id: string): Promise<RunDetail>;
 }
 
@@ -43,8 +39,8 @@ export class Delegation {
     const id = request.id && (await this.#ownRun(run, request.id));
     const manager = this.#manager;
     const answers = {
-      run: async () => this.#see(run, await manager.launch(request as RunRequest, this.#asParent(run)), signal),
-      retry: async () => this.#see(run, await manager.retry(id as string, this.#asParent(run)), signal),
+      run: () => this.#startFromTool(run, { kind: "run", request: request as RunRequest }, signal),
+      retry: () => this.#startFromTool(run, { kind: "retry", request: { id: id as string } }, signal),
       inspect: async () =>
         id
           ? manager.inspect(id)
@@ -56,21 +52,16 @@ export class Delegation {
   }
 
   /** For `subagents run` and `subagents continue` in the run's shell. In the foreground, the command does the waiting. */
-  async launch(run: Run, launch: Launch): Promise<RunStatus> {
+  async startFromShell(run: Run, launch: Launch): Promise<RunStatus> {
     const parent = this.#asParent(run);
-    const origin = { verification: launch.verification };
-    const launched = await ("request" in launch
-      ? this.#manager.launch(launch.request, parent, origin)
-      : this.#manager.continue(
-          { ...launch.continuation, id: await this.#ownRun(run, launch.continuation.id) },
-          parent,
-          origin,
-        ));
+    if (launch.kind !== "run") await this.#ownRun(run, launch.request.id);
+    const launched = await this.#manager.start(launch, parent);
     if (launched.mode === "background") this.#reportTo(run, launched.id);
     return launched;
   }
 
-  async #see(run: Run, { id, mode }: RunStatus, signal: AbortSignal): Promise<RunAnswer> {
+  async #startFromTool(run: Run, launch: Launch, signal: AbortSignal): Promise<RunAnswer> {
+    const { id, mode } = await this.#manager.start(launch, this.#asParent(run));
     const detail = mode === "foreground" ? await unlessAborted(signal, this.#manager.wait(id)) : undefined;
     // A call that is cut off with its worker leaves the run going, and its outcome arrives as a message.
     if (!detail) this.#reportTo(run, id);
@@ -102,7 +93,7 @@ export class Delegation {
       );
     return {
       ...services,
-      limiter: services.limiter && { ...services.limiter, end: ignore, stepAside: ignore },
+      limiter: services.limiter && { ...services.limiter, end: ignore, isolate: async () => {} },
       conversation: async () => {
         const entries = this.#manager.installation.sdk.parseSessionEntries(
           await readFile(record.transcriptPath as string, "utf8"),

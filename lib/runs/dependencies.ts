@@ -1,18 +1,15 @@
 import type { WorkerKind } from "../domain/options.ts";
 import type { Installation } from "../pi-adapter/installation.ts";
 import type { Pool } from "../pool/pool.ts";
-import type { Turnstile } from "../shared/semaphore.ts";
 import type { RunStore } from "../store/run-store.ts";
 import type { WorktreePool } from "../worktrees/pool.ts";
 import type { Delegation } from "./delegation.ts";
 
-/** What a manager lends each of its runs. */
+/** What a manager gives each of its runs. */
 export interface RunDependencies {
   pool(kind: WorkerKind): Pool;
   worktrees: WorktreePool;
   store: RunStore;
   installation: Installation;
   delegation: Delegation;
-  /** Bounds a batch's runs that have moved to processes of their own. */
-  alone: Turnstile;
 }

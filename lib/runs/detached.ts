@@ -8,30 +8,29 @@ import type { RunStatus } from "../domain/record.ts";
 import { packageFile } from "../package-files.ts";
 import type { Installation } from "../pi-adapter/installation.ts";
 import { shellEnvironment } from "../pi-adapter/shell-environment.ts";
-import { CONVERSATION } from "../rpc/methods.ts";
+import { CONVERSATION, RPC_VERSION } from "../rpc/methods.ts";
 import { Peer } from "../rpc/peer.ts";
 import { ignore, SubagentError } from "../shared/errors.ts";
 import { RUN_MARKER } from "../shared/process-id.ts";
-import type { Key } from "../store/lmdb.ts";
 import type { RunStore } from "../store/run-store.ts";
 
-/** They differ from one shell to the next, and mean nothing to a run. */
-const PASSING = ["_", "SHLVL", "PWD", "OLDPWD", CONVERSATION, RUN_MARKER];
+/** These variables differ from one shell to the next, and mean nothing to a run. */
+const SHELL_VARIABLES = ["_", "SHLVL", "PWD", "OLDPWD", CONVERSATION, RUN_MARKER];
 
-/** Or a burst of launches would each start a manager. */
-const inTurn = pLimit(1);
+/** Otherwise each launch of a burst would start a manager of its own. */
+const oneAtATime = pLimit(1);
 
 /** What a detached manager is told at its start. It answers with its socket. */
 export interface DetachedOptions {
   /** Where the store keeps that socket for later launches. */
-  key: Key;
+  key: string;
   agentDir: string;
   storageDir: string;
   trusted: boolean;
   idleMs: number;
 }
 
-/** Has a detached manager launch the plan. Those with the same directory, trust and environment share one. */
+/** Has a detached manager execute the plan. Launches with the same directory, trust and environment share one. */
 export async function startDetached(
   plan: Plan,
   permissionState: PermissionState | undefined,
@@ -40,28 +39,21 @@ export async function startDetached(
 ): Promise<RunStatus> {
   const { projectDir: cwd, trusted } = plan.session;
   const env = Object.entries({ ...process.env, ...shellEnvironment(sdk, process.env) })
-    .filter(([name]) => !PASSING.includes(name))
+    .filter(([name]) => !SHELL_VARIABLES.includes(name))
     .sort();
-  const key = [
-    "detached",
-    createHash("sha256")
-      .update(JSON.stringify([cwd, trusted, agentDir, env]))
-      .digest("hex"),
-  ];
-  const adopt = async (peer: Peer): Promise<RunStatus> =>
-    peer.ask("adopt", { plan, permissionState }).finally(() => peer.close());
+  const identity = JSON.stringify([RPC_VERSION, cwd, trusted, agentDir, env]);
+  const key = createHash("sha256").update(identity).digest("hex");
+  const execute = (peer: Peer): Promise<RunStatus> =>
+    peer.remote.execute({ plan, permissionState }).finally(() => peer.close());
 
-  const reach = async (mayReuse: boolean): Promise<Peer> => {
-    const db = await store.open();
-    db.refresh();
-    const running = mayReuse ? await Peer.dial(db.get<string>(key)) : undefined;
-    if (running) return running;
-    const settings = { key, agentDir, storageDir, trusted, idleMs: plan.settings.idleWorkerMs };
-    return start(settings, { cwd, env: Object.fromEntries(env) });
+  const connect = async (mayReuse: boolean): Promise<Peer> => {
+    const running = mayReuse ? await Peer.dial(await store.detachedManagers.get(key)) : undefined;
+    const options = { key, agentDir, storageDir, trusted, idleMs: plan.settings.idleWorkerMs };
+    return running ?? start(options, { cwd, env: Object.fromEntries(env) });
   };
-  // One that was leaving at that moment has refused the plan.
-  return adopt(await inTurn(reach, true)).catch(async (error) =>
-    error.code === "CANCELLED" ? adopt(await inTurn(reach, false)) : Promise.reject(error),
+  // A manager that was shutting down at that moment refuses the plan, and a new one is started.
+  return execute(await oneAtATime(connect, true)).catch(async (error) =>
+    error.code === "CANCELLED" ? execute(await oneAtATime(connect, false)) : Promise.reject(error),
   );
 }
 

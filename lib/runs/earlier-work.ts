@@ -1,11 +1,13 @@
-// Launches that start from a stored run: a retry, or a continuation.
+// How a run starts from a stored one. A retry, a continuation and a resumed task each become a `StartingPoint`.
 
 import * as v from "valibot";
 import { ThinkingLevel } from "../../protocol/job.ts";
-import type { Continuation, Origin } from "../config/plan.ts";
+import type { StartingPoint } from "../config/plan.ts";
+import type { SavedWork } from "../domain/checkout.ts";
 import type { Parent } from "../domain/parent.ts";
 import { hasWorktree, type RunRecord, unappliedWork } from "../domain/record.ts";
-import { type ContinueRequest, parseArguments, RunRequest } from "../domain/request.ts";
+import { type Launch, parseArguments, RunRequest } from "../domain/request.ts";
+import { reopened } from "../domain/states.ts";
 import { invalid } from "../input/issues.ts";
 import type { Installation } from "../pi-adapter/installation.ts";
 import { ignore, SubagentError } from "../shared/errors.ts";
@@ -13,69 +15,62 @@ import type { StoredRun } from "../store/format.ts";
 import type { RunStore } from "../store/run-store.ts";
 import { readHistory } from "../store/transcript.ts";
 
-type Relaunch = [request: RunRequest, parent: Parent, origin: Origin];
+/** What a launch is planned from. */
+export interface LaunchInput {
+  request: RunRequest;
+  parent: Parent;
+  from?: StartingPoint;
+}
 
-/** The stored request again, in the directory where it first ran. */
-export async function retryOf(
+/** The stored request again, or with a new message, in the directory where it first ran. */
+export async function launchFrom(
   stored: StoredRun,
-  mode: RunRequest["mode"],
-  parent: Parent,
-  store: RunStore,
-): Promise<Relaunch> {
-  const { id, state, continues, promptedSince, verification } = stored.record;
+  launch: Exclude<Launch, { kind: "run" }>,
+  caller: Parent,
+  { store, installation }: { store: RunStore; installation: Installation },
+): Promise<LaunchInput> {
+  const { record } = stored;
+  const parent = parentAt(record, caller, installation);
+  if (launch.kind === "retry") {
+    const from = await retryPoint(record, store);
+    return { request: requestOf(stored, { mode: launch.request.mode ?? record.mode }), parent, from };
+  }
+  const { message, mode = "background" } = launch.request;
+  const from = await continuationPoint(record, message, store);
+  const request = requestOf(stored, { ...(message && { prompt: message }), mode });
+  return { request, parent: withModelOf(record, parent), from };
+}
+
+/** The same run goes on, under its own ID and in its own transcript. */
+export function resumePoint(record: RunRecord): StartingPoint {
+  return { record: { sessionId: undefined, ...reopened(record) }, work: unappliedWork(record) };
+}
+
+/** A retry starts afresh. A continuation's prompt needs the conversation that it followed, so its retry starts there. */
+async function retryPoint(record: RunRecord, store: RunStore): Promise<StartingPoint> {
+  const { id, state, continues, promptedSince, verification } = record;
   if (state !== "failed" && state !== "stopped")
     throw new SubagentError("AGENT_FAILED", `Run ${id} is ${state}, and only a failed or stopped run can be retried.`);
-  // The prompt of a continuation means nothing without the conversation that it followed.
-  const earlier = continues ? await continuationOf((await store.find(continues)).record, store) : undefined;
-  const finishes = promptedSince === undefined ? undefined : { promptedSince, steers: [] };
-  const origin = { retryOf: id, verification, continues: earlier && { ...earlier, finishes } };
-  return [requestOf(stored, { mode: mode ?? stored.record.mode }), parent, origin];
+  const start = continues ? await endOf((await store.find(continues)).record, store) : undefined;
+  return { ...start, record: { ...start?.record, retryOf: id, promptedSince, verification } };
 }
 
-/** A settled run's conversation, options and saved changes, and then this message. */
-export async function sequelOf(
-  stored: StoredRun,
-  { message, mode = "background" }: ContinueRequest,
-  parent: Parent,
+/** Without a message, the new run finishes the old one's task, and gets the steering that the old one never read. */
+async function continuationPoint(
+  record: RunRecord,
+  message: string | undefined,
   store: RunStore,
-): Promise<Relaunch> {
-  const { id, state, promptedSince, startedAt, undelivered = [], verification } = stored.record;
+): Promise<StartingPoint> {
+  const { id, state, startedAt, promptedSince = startedAt, undelivered, verification } = record;
   if (!message && state === "completed") throw invalid(`Run ${id} has completed. Give a message to continue it`);
-  const continues = await continuationOf(stored.record, store);
-  if (message && !continues.transcript.entries.includes('"role":"user"')) throw noConversation(id);
-  const finishes = message ? undefined : { promptedSince: promptedSince ?? startedAt, steers: undelivered };
-  const request = requestOf(stored, { ...(message && { prompt: message }), mode });
-  return [request, withModelOf(stored.record, parent), { continues: { ...continues, finishes }, verification }];
+  const end = await endOf(record, store);
+  if (message && !end.transcript?.entries.includes('"role":"user"')) throw noConversation(id);
+  return { ...end, record: { ...end.record, verification, ...(!message && { promptedSince, undelivered }) } };
 }
 
-function requestOf({ record, request }: StoredRun, changes: Partial<RunRequest>): RunRequest {
-  if (!request)
-    throw new SubagentError(
-      "INTERNAL_ERROR",
-      `The request of run ${record.id} is missing or damaged. Launch a new run.`,
-    );
-  return parseArguments(RunRequest, { ...request, ...changes });
-}
-
-/** The parent as if it were in the run's directory. That has the trust it had then, unless the user has withdrawn it. */
-export function parentAt(record: RunRecord, parent: Parent, { sdk, agentDir }: Installation): Parent {
-  const { cwd } = record;
-  if (cwd === undefined || cwd === parent.cwd) return parent;
-  const decision = new sdk.ProjectTrustStore(agentDir).get(cwd);
-  const trusted = record.trusted === undefined ? decision === true : record.trusted && decision !== false;
-  // The parent's question would be about its own directory.
-  return { ...parent, cwd, trusted, approved: trusted && !!(decision ?? record.approved), requestApproval: undefined };
-}
-
-/** A conversation goes on with the model that it had, even if the parent has since chosen another. */
-function withModelOf({ progress: { state } }: RunRecord, parent: Parent): Parent {
-  const model = state.model && parent.models.find(state.model.provider, state.model.model);
-  if (!model || !parent.models.hasConfiguredAuth(model)) return parent;
-  return { ...parent, model, thinking: v.is(ThinkingLevel, state.thinking) ? state.thinking : parent.thinking };
-}
-
-async function continuationOf(record: RunRecord, store: RunStore): Promise<Continuation> {
-  const { id, transcriptPath, checkout } = record;
+/** A settled run's conversation and files. */
+async function endOf(record: RunRecord, store: RunStore): Promise<StartingPoint> {
+  const { id, transcriptPath, checkout, ignoredFiles } = record;
   if (hasWorktree(record)) {
     throw new SubagentError(
       "WORKTREE_FAILED",
@@ -84,18 +79,40 @@ async function continuationOf(record: RunRecord, store: RunStore): Promise<Conti
   }
   const transcript = transcriptPath && (await readHistory(transcriptPath).catch(ignore));
   if (!transcript) throw noConversation(id);
-  return { id, transcript, resume: await savedChanges(record, store), ignoredFiles: record.ignoredFiles };
+  return { record: { continues: id, ignoredFiles }, transcript, work: await savedWorkOf(record, store) };
+}
+
+async function savedWorkOf(record: RunRecord, store: RunStore): Promise<SavedWork | undefined> {
+  const { changes, continues, progress } = record;
+  if (changes) return unappliedWork(record);
+  // A continuation that ended before its first turn has no changes of its own. They are still with the run before it.
+  const hadNoTurn = progress.state.tools.length === 0;
+  const earlier = continues && hadNoTurn ? await store.find(continues).catch(ignore) : undefined;
+  return earlier && savedWorkOf(earlier.record, store);
 }
 
 function noConversation(id: string): SubagentError {
   return new SubagentError("AGENT_FAILED", `Run ${id} has no conversation to continue. Retry it, or launch a new run.`);
 }
 
-async function savedChanges(record: RunRecord, store: RunStore): Promise<Continuation["resume"]> {
-  const { changes, continues, progress } = record;
-  if (changes) return unappliedWork(record);
-  // A continuation that ended before its first turn has the conversation, while the changes are still its forebear's.
-  const earlier =
-    continues && progress.state.tools.length === 0 ? await store.find(continues).catch(ignore) : undefined;
-  return earlier && savedChanges(earlier.record, store);
+function requestOf({ record, request }: StoredRun, changes: Partial<RunRequest>): RunRequest {
+  if (request) return parseArguments(RunRequest, { ...request, ...changes });
+  throw new SubagentError("INTERNAL_ERROR", `The request of run ${record.id} is missing or damaged. Launch a new run.`);
+}
+
+/** The parent as if it were in the run's directory, which keeps the trust it had unless the user has withdrawn that. */
+function parentAt(record: RunRecord, parent: Parent, { sdk, agentDir }: Installation): Parent {
+  const { cwd } = record;
+  if (cwd === undefined || cwd === parent.cwd) return parent;
+  const decision = new sdk.ProjectTrustStore(agentDir).get(cwd);
+  const trusted = record.trusted !== false && !!(decision ?? record.trusted);
+  // The parent's `requestApproval` would ask about its own directory.
+  return { ...parent, cwd, trusted, approved: trusted && !!(decision ?? record.approved), requestApproval: undefined };
+}
+
+/** A conversation goes on with the model that it had, even if the parent has since chosen another. */
+function withModelOf({ progress: { state } }: RunRecord, parent: Parent): Parent {
+  const model = state.model && parent.models.find(state.model.provider, state.model.model);
+  if (!model || !parent.models.hasConfiguredAuth(model)) return parent;
+  return { ...parent, model, thinking: v.is(ThinkingLevel, state.thinking) ? state.thinking : parent.thinking };
 }

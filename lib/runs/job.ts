@@ -21,14 +21,14 @@ export function jobOf(run: Run, sdk: Sdk, previous: Failure | undefined, isShare
   const place =
     checkout &&
     `You work in ${checkout.path}, a copy of ${checkout.root}. A path in that one means the same path in your copy.`;
-  // A batch's tasks share their system prompt, so only the task can name the directory.
-  const hidesCwd = checkout && plan.origin.batch;
+  // Runs that share a prompt cache need the same system prompt, so only the task can name the directory.
+  const unnamedCheckout = plan.options.promptCacheKey ? checkout : undefined;
   return {
     runId: run.id,
     session: { ...plan.session, model: run.choice.model, thinking: run.choice.thinking },
     sessionName: `subagents:${run.name}:attempt-${record.attempts}`,
     cwd: run.cwd,
-    cwdInPrompt: hidesCwd && `${join("<your worktree>", checkout.prefix)}\n${WORKTREE_NOTE}`,
+    cwdInPrompt: unnamedCheckout && `${join("<your worktree>", unnamedCheckout.prefix)}\n${WORKTREE_NOTE}`,
     worktree: checkout && { path: checkout.path, parent: checkout.root },
     env: { ...env, ...shellEnvironment(sdk, env), [CONVERSATION]: undefined },
     catalog: run.services.models.getAvailable(),
@@ -36,13 +36,13 @@ export function jobOf(run: Run, sdk: Sdk, previous: Failure | undefined, isShare
       text: taskOf(run, place, previous),
       since: record.promptedSince ?? record.startedAt,
       place,
-      isEmpty: plan.origin.isBaseline,
+      isEmpty: plan.options.isBaseline,
     },
     steering: { held: run.heldSteers, later: run.steers.slice(run.heldSteers) },
     delegation:
       run.depth < plan.settings.maxDepth ? VERBS.map((verb) => describeTool(verb, plan.settings.concurrency)) : [],
     checksToolCalls: !!(run.services.permissions ?? checkout),
-    reportsFileReads: !!(plan.origin.batch ?? plan.parentRun),
+    reportsFileReads: run.recordsFileReads,
     transcriptPath: record.transcriptPath as string,
     logPath: join(run.folder, "output.log"),
     isShared,
@@ -51,14 +51,14 @@ export function jobOf(run: Run, sdk: Sdk, previous: Failure | undefined, isShare
 }
 
 function taskOf({ name, record, plan }: Run, place: string | undefined, previous: Failure | undefined): string {
-  if (plan.origin.continues) return [place, plan.request.prompt].filter(Boolean).join("\n\n");
+  if (record.continues) return [place, plan.request.prompt].filter(Boolean).join("\n\n");
   const attempt =
     previous && `Attempt: ${record.attempts}\nPrevious error: ${previous.code}: ${clip(previous.message, ERROR_LIMIT)}`;
   const [workflow, agent] = ["Workflow: subagents", `Agent: ${name}`];
   const ownership = "This task is yours alone. Whoever gave it to you reads only your final answer.";
   const task = ["Task:", plan.request.prompt];
-  // A provider caches what requests begin with, so in a batch whatever differs between tasks comes last.
-  const paragraphs = plan.origin.batch
+  // A provider caches what requests begin with, so whatever differs between runs comes last.
+  const paragraphs = plan.options.promptCacheKey
     ? [[workflow, ownership], task, [agent, place, attempt]]
     : [[workflow, agent, ownership, place, attempt], task];
   return paragraphs.map((lines) => lines.filter(Boolean).join("\n")).join("\n\n");

@@ -1,69 +1,77 @@
 import { EventEmitter } from "node:events";
-import type { Origin, Plan } from "../config/plan.ts";
-import { planRun } from "../config/plan.ts";
-import type { Settings } from "../config/settings.ts";
-import { loadSettings } from "../config/settings.ts";
+import { type Plan, planRun } from "../config/plan.ts";
+import { loadSettings, type Settings } from "../config/settings.ts";
 import type { Parent, Services } from "../domain/parent.ts";
 import { hasWorktree, type RunStatus, type RunSummary } from "../domain/record.ts";
-import type { ContinueRequest, RunRequest } from "../domain/request.ts";
+import type { Launch } from "../domain/request.ts";
 import type { DescribedRun, RunDetail, RunEvents, RunFilter } from "../domain/views.ts";
 import { detailOf, statusOf, summaryOf } from "../domain/views.ts";
 import type { Installation } from "../pi-adapter/installation.ts";
-import type { Handlers } from "../rpc/methods.ts";
+import type { RunService } from "../rpc/methods.ts";
 import type { Peer } from "../rpc/peer.ts";
-import { Listener } from "../rpc/server.ts";
+import { RpcServer } from "../rpc/server.ts";
 import { endings } from "../shared/endings.ts";
 import { hasShutDown, ignore, SubagentError } from "../shared/errors.ts";
 import type { StoredRun } from "../store/format.ts";
-import { prune } from "../store/prune.ts";
 import { RunStore } from "../store/run-store.ts";
+import { actionsOn } from "./actions.ts";
 import { Delegation } from "./delegation.ts";
 import { startDetached } from "./detached.ts";
-import { parentAt, retryOf, sequelOf } from "./earlier-work.ts";
+import { type LaunchInput, launchFrom } from "./earlier-work.ts";
 import { Executor } from "./executor.ts";
-import { checkOwnership } from "./ownership.ts";
-import type { Caller } from "./reach.ts";
-import { actionsOn, awaitRelease, describedByOwner, orderOwner, takeBack } from "./reach.ts";
-import { Follower } from "./remote-runs.ts";
+import { History } from "./history.ts";
+import { type Caller, RemoteRuns } from "./remote-runs.ts";
 import { notRunning } from "./run.ts";
 
-type Site = Pick<Parent, "cwd" | "trusted" | "approved">;
+type Project = Pick<Parent, "cwd" | "trusted" | "approved">;
 
-/** Launches and controls runs. Its face is data: requests and IDs go in, and views and events come out. */
+/**
+ * The run service of one process. Front ends call it directly, and other processes call it over its socket. Either way
+ * they name runs by ID and get plain data back, wherever a run is executing.
+ */
 export class Manager extends EventEmitter<RunEvents> {
   readonly installation: Installation;
-  readonly store: RunStore;
-  readonly #follower: Follower;
+  readonly server: RpcServer;
+  readonly history: History;
+  /** Set by a Pi. It is the parent of the runs that commands in its shell start. */
+  conversation: (() => Promise<Parent>) | undefined;
+  readonly #store: RunStore;
+  readonly #remote: RemoteRuns;
   readonly #executor: Executor;
-  readonly #listener: Listener;
   readonly #delegation = new Delegation(this);
-  readonly #unfinished = new Set<() => Promise<unknown>>();
+  readonly #closers = new Set<() => Promise<unknown>>();
   #stopping = new AbortController();
   #hasPruned = false;
   #disposal: Promise<void> | undefined;
 
-  /** `handlers` are more orders to obey on its socket. */
-  constructor(installation: Installation, handlers: Handlers = {}) {
+  constructor(installation: Installation, server: RpcServer = new RpcServer(installation.storageDir)) {
     super();
-    this.installation = installation;
-    this.#listener = new Listener(installation.storageDir, (peer) => ({ ...this.#handlersFor(peer), ...handlers }));
-    this.store = new RunStore(installation.storageDir, this.#listener.path);
-    const dependencies = { installation, store: this.store, delegation: this.#delegation };
-    this.#executor = new Executor(dependencies, this, () => this.listen());
-    this.#follower = new Follower(this.store, this);
     this.setMaxListeners(0);
+    [this.installation, this.server] = [installation, server];
+    this.#store = new RunStore(installation.storageDir, server.path);
+    this.#executor = new Executor({ installation, store: this.#store, delegation: this.#delegation }, this, server);
+    this.#remote = new RemoteRuns(this.#store, this);
+    this.history = new History(this.#store, (close) => this.beforeClosing(close));
+    server.addMethods((peer) => this.#methodsFor(peer));
   }
 
-  get followedIds(): string[] {
-    return [...this.#follower.followed.keys()];
-  }
+  /** A listener that throws, as one does whose session has gone, must not disturb a run. */
+  override emit: EventEmitter<RunEvents>["emit"] = (...event) => {
+    try {
+      return super.emit(...event);
+    } catch {
+      return true;
+    }
+  };
 
-  get isIdle(): boolean {
-    return this.#live.size + this.#listener.peers.size === 0;
-  }
-
+  /** The runs that are executing in this process. */
   get liveIds(): string[] {
     return [...this.#live.keys()];
+  }
+
+  /** The detached runs that this process has subscribed to. */
+  get subscribedIds(): string[] {
+    return [...this.#remote.subscriptions.keys()];
   }
 
   /** Aborts at the next `stopAll`, so that batches launch nothing more. */
@@ -75,109 +83,84 @@ export class Manager extends EventEmitter<RunEvents> {
     return this.#disposal !== undefined;
   }
 
-  settingsAt({ cwd, trusted, approved }: Site): Settings {
+  settingsAt({ cwd, trusted, approved }: Project): Settings {
     return loadSettings({ agentDir: this.installation.agentDir, cwd, trusted, approved });
   }
 
-  /** Boots workers and opens the store, for runs that are about to be launched. A batch has limits of its own. */
-  warm(runs: number, site: Site, batch?: { runsPerWorker: number }): void {
+  /** Boots workers and opens the store, for runs that are about to start. `overrides` replace the project's settings. */
+  warm(runs: number, project: Project, overrides?: Partial<Settings>): void {
     if (this.#disposal) return;
-    const settings = this.settingsAt(site);
-    const room = batch ? runs : settings.concurrency - this.#slotsTaken();
+    const settings = { ...this.settingsAt(project), ...overrides };
+    const expected = Math.max(0, Math.min(runs, settings.concurrency - this.#slotsTaken()));
     // A detached manager has workers of its own.
-    if (batch || !settings.detach)
-      this.#executor.pool(settings.worker).expect(Math.max(0, Math.min(runs, room)), { ...settings, ...batch });
-    this.store.open().catch(ignore);
+    if (!settings.detach) this.#executor.pool(settings.worker).expect(expected, settings);
+    this.#store.open().catch(ignore);
   }
 
-  async listen(): Promise<string> {
-    await this.#listener.open();
-    return this.#listener.path;
-  }
-
-  /** Resolves once the run's record is committed, without waiting for a worker. */
-  async launch(request: RunRequest, parent: Parent, origin: Origin = {}): Promise<RunStatus> {
+  /** Plans a new run, a retry or a continuation. Resolves once its record is committed, without waiting for a worker. */
+  async start(launch: Launch, caller: Parent): Promise<RunStatus> {
     const update = this.installation.outdated();
     if (update) throw new SubagentError("CONFIG_ERROR", update);
-    const plan = await planRun(request, parent, this.installation, origin);
-    const isDetached = (origin.detach ?? plan.settings.detach) && request.mode !== "foreground" && !parent.run;
-    plan.origin = { ...origin, detach: isDetached };
-    if (!isDetached) return this.execute(plan, parent);
+    const { request, parent, from } = await this.#inputOf(launch, caller);
+    const verification = { ...from?.record.verification, ...launch.verification };
+    const settings = launch.detach === undefined ? {} : { detach: launch.detach };
+    const plan = await planRun(request, parent, this.installation, { verification, settings, from });
+    if (!plan.settings.detach || request.mode === "foreground" || parent.run) return this.execute(plan, parent);
 
     this.#checkRoom(plan);
-    const handed = startDetached(plan, parent.permissions?.permissionState(), this.installation, this.store);
-    return this.#follower.followOnceHanded(handed, plan, parent);
+    const detached = { ...plan, options: { isDetached: true } };
+    const started = startDetached(detached, parent.permissions?.permissionState(), this.installation, this.#store);
+    return this.#remote.subscribeOnceStarted(started, plan, parent);
   }
 
-  /** Runs a plan here, whoever made it. */
+  /** Executes a plan in this process. */
   async execute(plan: Plan, services: Services): Promise<RunStatus> {
-    const { batch } = plan.origin;
-    const earlier = batch?.resumes ? await takeBack(this.store, batch.runId) : undefined;
     this.#checkRoom(plan);
-    const run = await this.#executor.start(plan, services, earlier);
+    const run = await this.#executor.start(plan, services);
     this.#applyRetention(plan);
     return statusOf(run.record);
   }
 
   /** Has a detached run's events emitted here. */
-  follow(...args: Parameters<Follower["follow"]>): void {
-    this.#follower.follow(...args);
+  subscribe(...args: Parameters<RemoteRuns["subscribe"]>): void {
+    this.#remote.subscribe(...args);
   }
 
-  async retry(id: string, parent: Parent, mode?: RunRequest["mode"]): Promise<RunStatus> {
-    const stored = await this.find(id);
-    const inherited = parentAt(stored.record, parent, this.installation);
-    return this.launch(...(await retryOf(stored, mode, inherited, this.store)));
-  }
-
-  async continue(
-    continuation: ContinueRequest,
-    parent: Parent,
-    { detach, verification }: Origin = {},
-  ): Promise<RunStatus> {
-    const stored = await this.#findFinished(continuation.id);
-    const [request, inherited, origin] = await sequelOf(
-      stored,
-      continuation,
-      parentAt(stored.record, parent, this.installation),
-      this.store,
-    );
-    return this.launch(request, inherited, {
-      ...origin,
-      detach,
-      verification: { ...origin.verification, ...verification },
-    });
-  }
-
-  /** Resolves when any run has settled and been cleaned up, wherever it is. */
+  /** Resolves when the run has settled and been cleaned up. */
   async wait(id: string, signal?: AbortSignal): Promise<RunDetail> {
-    await this.#follower.followed.get(id);
+    await this.#remote.subscriptions.get(id);
     const detail = await this.#live.get(id)?.finished;
     if (detail) return detail;
-    const { record, value } = await awaitRelease(this.store, id, signal);
+    const { record, value } = await this.#store.waitUntilReleased(id, signal);
     return detailOf(record, value);
   }
 
-  completeId(start: string): Promise<string> {
-    return this.#live.has(start) ? Promise.resolve(start) : this.store.completeId(start);
+  completeId(prefix: string): Promise<string> {
+    return this.#live.has(prefix) ? Promise.resolve(prefix) : this.#store.completeId(prefix);
   }
 
+  /** A live run's record is newer than the store's. */
+  async find(id: string): Promise<StoredRun> {
+    const run = this.#live.get(id)?.run;
+    return run ? { record: run.record, request: run.plan.request } : this.#store.find(id);
+  }
+
+  /** What the five tools show of a run. */
   async inspect(id: string): Promise<RunDetail> {
     const { prompt, live, can, ...detail } = await this.describe(id);
     return detail;
   }
 
-  /** The same, with what the tools leave out. A running run's manager knows more than the store. */
+  /** Everything that a front end shows of a run. If another manager is executing it, that one is asked. */
   async describe(id: string): Promise<DescribedRun> {
     const stored = await this.find(id);
     const { record, value, request } = stored;
     const plan = this.#live.get(id)?.run.plan;
-    // The store has its outcome before its changes are saved, and until then its owner calls it running.
+    // The store has a run's outcome before its changes are saved, and until then its owner still calls it running.
     const isUnfinished = record.state === "running" || hasWorktree(record);
-    const isElsewhere = !plan && isUnfinished && record.owner?.token !== this.store.owner.token;
-    const fresh = isElsewhere ? await describedByOwner(record) : undefined;
+    const isElsewhere = !plan && isUnfinished && record.owner?.token !== this.#store.owner.token;
     return (
-      fresh ?? {
+      (isElsewhere ? await this.#remote.describe(record) : undefined) ?? {
         ...detailOf(record, value),
         prompt: typeof request?.prompt === "string" ? request.prompt : undefined,
         live: plan && { text: record.partial, systemPrompt: plan.session.basePrompt },
@@ -188,7 +171,7 @@ export class Manager extends EventEmitter<RunEvents> {
 
   /** Oldest first. */
   async list(filter?: RunFilter): Promise<RunSummary[]> {
-    return (await this.store.list(filter)).map((summary) => {
+    return (await this.#store.list(filter)).map((summary) => {
       const run = this.#live.get(summary.id)?.run;
       return run ? summaryOf(run.record) : summary;
     });
@@ -196,79 +179,78 @@ export class Manager extends EventEmitter<RunEvents> {
 
   async steer(id: string, message: string, caller?: Caller): Promise<void> {
     const run = this.#live.get(id)?.run;
-    if (run) {
-      run.steer(message);
-      return void (await this.store.save({ record: run.record }).catch(ignore));
-    }
-    const stored = await this.store.find(id);
-    if (stored.record.state !== "running") throw notRunning(id, stored.record.state);
-    await orderOwner(stored, caller, "steer", { id, message });
+    run?.steer(message);
+    if (run) return void (await this.#store.save({ record: run.record }).catch(ignore));
+    const { record } = await this.#store.find(id);
+    if (record.state !== "running") throw notRunning(id, record.state);
+    await this.#remote.control(record, caller, "steer", (owner) => owner.steer({ id, message }));
   }
 
-  /** A run that is cancelled fails, where one that is stopped does not. */
+  /** With `isCancelled` the run fails with CANCELLED. Otherwise its state becomes "stopped". */
   async stop(id: string, { isCancelled, caller }: { isCancelled?: boolean; caller?: Caller } = {}): Promise<RunDetail> {
     const run = this.#live.get(id)?.run;
     run?.ending.offer(isCancelled ? endings.cancelled() : endings.stopped());
-    const stored = run ? undefined : await this.store.find(id);
-    if (stored && stored.record.state !== "running") return detailOf(stored.record, stored.value);
-    if (stored) await orderOwner(stored, caller, "stop", { id });
+    if (run) return this.wait(id);
+    const { record, value } = await this.#store.find(id);
+    if (record.state !== "running") return detailOf(record, value);
+    await this.#remote.control(record, caller, "stop", (owner) => owner.stop({ id }));
     return this.wait(id);
   }
 
-  /** Every run and batch that is executing here. */
+  /** Stops every run and batch that is executing in this process. */
   async stopAll(): Promise<void> {
     this.#stopping.abort();
     this.#stopping = new AbortController();
     await Promise.allSettled(this.liveIds.map((id) => this.stop(id)));
   }
 
-  /** Applies a settled run's changes to the tree that it was launched from, or throws them away. */
-  async resolveChanges(id: string, action: "apply" | "discard"): Promise<RunDetail> {
-    const { record, value } = await this.#findFinished(id);
-    await checkOwnership(this.store, record);
-    const { resolveChanges } = await import("../worktrees/changes.ts");
-    if (this.#disposal) throw hasShutDown();
-    const resolved = resolveChanges(action, {
-      read: async () => (await this.#findFinished(id)).record,
-      write: (record) => this.store.saveEverywhere({ record, value }),
-    }).then(() => this.inspect(id));
-    return resolved.finally(this.beforeClosing(() => resolved));
+  /** Makes this the detached manager that later launches with this key use, until it is disposed. */
+  async advertise(key: string): Promise<void> {
+    const [{ path }, addresses] = [this.server, this.#store.detachedManagers];
+    await this.server.open();
+    await addresses.put(key, path);
+    this.beforeClosing(() => addresses.removeIf(key, (current) => current === path));
   }
 
-  /** Disposal calls this once the runs have stopped, and waits for it. Returns the function that withdraws it. */
-  beforeClosing(finish: () => Promise<unknown>): () => void {
-    this.#unfinished.add(finish);
-    return () => this.#unfinished.delete(finish);
+  /** `dispose` calls this function once the runs have stopped, and waits for it. Returns the function that cancels that. */
+  beforeClosing(close: () => Promise<unknown>): () => void {
+    this.#closers.add(close);
+    return () => this.#closers.delete(close);
   }
 
   /** Stops every run, and resolves when the workers have gone and the store is closed. */
   dispose(): Promise<void> {
     this.#disposal ??= (async () => {
-      await Promise.all([this.#follower.leave(), this.stopAll()]);
-      await Promise.allSettled([...this.#unfinished].map((finish) => finish()));
-      await Promise.all([this.#executor.close(), this.store.dispose(), this.#listener.close()]);
+      await Promise.all([this.#remote.close(), this.stopAll()]);
+      await Promise.allSettled([...this.#closers].map((close) => close()));
+      await Promise.all([this.#executor.close(), this.#store.dispose(), this.server.close()]);
     })();
     return this.#disposal;
-  }
-
-  /** A live run's record is newer than the store's. */
-  async find(id: string): Promise<StoredRun> {
-    const run = this.#live.get(id)?.run;
-    return run ? { record: run.record, request: run.plan.request } : this.store.find(id);
   }
 
   get #live(): Executor["live"] {
     return this.#executor.live;
   }
 
-  #handlersFor(peer: Peer): Handlers {
+  async #inputOf(launch: Launch, parent: Parent): Promise<LaunchInput> {
+    if (launch.kind === "run") return { request: launch.request, parent };
+    const { id } = launch.request;
+    const stored = await (launch.kind === "retry" ? this.find(id) : this.#store.findReleased(id));
+    return launchFrom(stored, launch, parent, { store: this.#store, installation: this.installation });
+  }
+
+  #methodsFor(peer: Peer): Omit<RunService, "execute"> {
     return {
+      start: async ({ launch, parentRunId }) => {
+        if (parentRunId) return this.#delegation.startFromShell(this.#executor.running(parentRunId), launch);
+        if (this.conversation) return this.start(launch, await this.conversation());
+        throw new SubagentError("AGENT_FAILED", "That process has no conversation to start a run in.");
+      },
       steer: ({ id, message }) => this.steer(id, message),
       stop: ({ id }) => this.stop(id).then(ignore),
       describe: ({ id }) => this.describe(id),
-      delegate: ({ id, launch }) => this.#delegation.launch(this.#executor.running(id), launch),
-      consult: ({ id, question }) => this.#live.get(id)?.subscribers?.consult(question),
-      attach: async ({ id }) => {
+      relayQuestion: async ({ id, question }) => this.#live.get(id)?.subscribers?.relayQuestion(question),
+      subscribe: async ({ id }) => {
         const live = this.#live.get(id);
         live?.subscribers?.add(peer);
         live?.run.announce();
@@ -277,32 +259,25 @@ export class Manager extends EventEmitter<RunEvents> {
     };
   }
 
-  /** A batch has a limit of its own. A detached manager may serve several conversations, each with its limit. */
-  #checkRoom({ settings: { concurrency }, origin, sessionId }: Plan): void {
+  /** A detached manager may serve several conversations, and each has its own limit. */
+  #checkRoom({ settings: { concurrency }, options, sessionId }: Plan): void {
     if (this.#disposal) throw hasShutDown();
-    if (origin.batch) return;
-    const others = [...this.#live.values()].filter(
-      ({ run }) => run.record.detached && run.record.sessionId !== sessionId,
-    );
-    if (this.#slotsTaken() - others.length < concurrency) return;
+    if (options.isOutsideLimit || this.#slotsTaken(sessionId) < concurrency) return;
     const reason = `${concurrency} subagents are running, which is the concurrency limit, and there is no queue.`;
     throw new SubagentError("AGENT_FAILED", `${reason} Try again when one has settled.`);
   }
 
-  async #findFinished(id: string): Promise<StoredRun> {
-    const stored = await this.store.find(id);
-    if (!this.#live.has(id) && !stored.record.owner && !stored.foreignPid) return stored;
-    throw new SubagentError("AGENT_FAILED", `Run ${id} is still running. Wait for it to settle, or stop it.`);
+  #slotsTaken(sessionId?: string): number {
+    const counted = [...this.#live.values()].filter(
+      ({ run: { plan } }) => !plan.options.isOutsideLimit && (!plan.options.isDetached || plan.sessionId === sessionId),
+    );
+    return counted.length + this.#remote.subscriptions.size;
   }
 
-  #slotsTaken(): number {
-    return [...this.#live.values()].filter(({ run }) => !run.record.batch).length + this.#follower.followed.size;
-  }
-
-  /** Once, in the background. It spares this conversation's runs, whose results the model may not have read yet. */
+  /** Prunes once, in the background. This conversation's runs are spared, since its model may not have read them yet. */
   #applyRetention({ settings: { retention }, sessionId }: Plan): void {
     if (!retention || this.#hasPruned) return;
     this.#hasPruned = true;
-    prune(this.store, retention, { cwd: retention.cwd, sparedSession: sessionId }).catch(ignore);
+    this.history.prune(retention, { cwd: retention.cwd, sparedSession: sessionId }).catch(ignore);
   }
 }

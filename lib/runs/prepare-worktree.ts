@@ -7,7 +7,7 @@ import type { Run } from "./run.ts";
 /** Gives the run its worktree, and stores each step first so that any manager can undo it. */
 export async function prepareWorktree(run: Run, { store, worktrees }: RunDependencies): Promise<void> {
   const { plan, record, ending } = run;
-  const { repository, request, settings, origin } = plan;
+  const { repository, request, settings, from } = plan;
   // A run that is taken up again may still have its worktree, if that could not be saved.
   if (!repository || !request.worktree || record.checkout?.phase === "ready") return;
   const storageDir = store.folders.root;
@@ -31,8 +31,8 @@ export async function prepareWorktree(run: Run, { store, worktrees }: RunDepende
     slot,
     setup: settings.worktreeSetup ?? {},
     parentCheckout: plan.parentRun?.checkout,
-    resume: own ?? origin.continues?.resume,
-    ignoredFiles: record.ignoredFiles ?? origin.continues?.ignoredFiles,
+    resume: from?.work,
+    ignoredFiles: record.ignoredFiles,
     hasPermissionChecks: !!run.services.permissions?.permissionState().extensions.length,
     signal: ending.signal,
     warn: (text) => run.warn(text),

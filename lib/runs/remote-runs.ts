@@ -1,63 +1,120 @@
 import { randomUUID } from "node:crypto";
+import type { EventEmitter } from "node:events";
 import type { Plan } from "../config/plan.ts";
 import type { Services } from "../domain/parent.ts";
-import type { RunStatus } from "../domain/record.ts";
-import { detailOf } from "../domain/views.ts";
+import type { Ask } from "../domain/permissions.ts";
+import type { RunRecord, RunStatus } from "../domain/record.ts";
+import { spendingOf } from "../domain/usage.ts";
+import { type DescribedRun, detailOf, type RunEvents } from "../domain/views.ts";
+import { belongsElsewhere } from "../processes/owners.ts";
+import type { RunService, Subscriber } from "../rpc/methods.ts";
+import { Peer } from "../rpc/peer.ts";
+import { unlessAborted, within } from "../shared/async.ts";
 import { ignore } from "../shared/errors.ts";
 import type { RunStore } from "../store/run-store.ts";
-import { type RunEmitter, tell } from "./events.ts";
-import { attend, spendingOf } from "./following.ts";
-import { awaitRelease } from "./reach.ts";
 
-/** Has detached runs' events emitted by a manager, as if the runs were its own. */
-export class Follower {
-  /** Each holds a slot, and resolves when its run has settled or is no longer followed. */
-  readonly followed = new Map<string, Promise<unknown>>();
+/** A process that has been suspended still accepts connections, and never answers. */
+const DESCRIBE_WAIT_MS = 1000;
+
+/** The user may control any run. A model may control only the runs of its own conversation. */
+export type Caller = "user" | { sessionId: string | undefined };
+
+/** The client side of the run service: what a manager does with runs that another process is executing. */
+export class RemoteRuns {
+  /** By run ID. Each counts towards the concurrency limit, and resolves when its run has settled or `close` is called. */
+  readonly subscriptions = new Map<string, Promise<unknown>>();
   readonly #store: RunStore;
-  readonly #events: RunEmitter;
-  readonly #leaving = new AbortController();
+  readonly #events: EventEmitter<RunEvents>;
+  readonly #closing = new AbortController();
 
-  constructor(store: RunStore, events: RunEmitter) {
+  constructor(store: RunStore, events: EventEmitter<RunEvents>) {
     this.#store = store;
     this.#events = events;
   }
 
-  /** A run that is still being handed over holds its slot already. */
-  async followOnceHanded(handed: Promise<RunStatus>, plan: Plan, services: Services): Promise<RunStatus> {
-    const slot = randomUUID();
-    this.followed.set(slot, handed.catch(ignore));
-    const status = await handed.finally(() => this.followed.delete(slot));
-    this.follow(status, plan, services);
+  /** Calls the manager that owns a running run, if the caller may control that run. `verb` is for the refusal. */
+  async control(
+    record: RunRecord,
+    caller: Caller | undefined,
+    verb: string,
+    call: (owner: RunService) => Promise<unknown>,
+  ): Promise<void> {
+    const isAllowed = caller === "user" || (record.detached && record.sessionId === caller?.sessionId);
+    const peer = isAllowed ? await Peer.dial(record.owner?.socket) : undefined;
+    if (!peer) throw belongsElsewhere(record, verb);
+    await call(peer.remote).finally(() => peer.close());
+  }
+
+  /** Resolves to undefined if the run's owner does not answer. */
+  async describe({ id, owner }: RunRecord): Promise<DescribedRun | undefined> {
+    const peer = await Peer.dial(owner?.socket);
+    return peer && within(DESCRIBE_WAIT_MS, peer.remote.describe({ id }).catch(ignore)).finally(() => peer.close());
+  }
+
+  /** Subscribes to a run as soon as a detached manager has started it. Until then it holds its place under the limit. */
+  async subscribeOnceStarted(started: Promise<RunStatus>, plan: Plan, services: Services): Promise<RunStatus> {
+    const placeholder = randomUUID();
+    this.subscriptions.set(placeholder, started.catch(ignore));
+    const status = await started.finally(() => this.subscriptions.delete(placeholder));
+    this.subscribe(status, plan, services);
     return status;
   }
 
-  follow(status: RunStatus, { request, settings }: Pick<Plan, "request" | "settings">, services: Services): void {
+  /** Emits a detached run's events here, and answers its questions and permission checks with these services. */
+  subscribe(status: RunStatus, { request, settings }: Pick<Plan, "request" | "settings">, services: Services): void {
     const { id } = status;
-    const { signal } = this.#leaving;
-    const events = this.#events;
-    const see = async (): Promise<void> => {
-      const { record } = await this.#store.find(id);
-      await attend(record, services, (progress) => events.emit("progress", progress, { request }), signal);
-      const ended = await awaitRelease(this.#store, id, signal);
-      const detail = detailOf(ended.record, ended.value);
-      this.followed.delete(id);
+    const { signal } = this.#closing;
+    const untilSettled = async (): Promise<void> => {
+      const questions = new Map<number, AbortController>();
+      const peer = await Peer.dial((await this.#store.find(id)).record.owner?.socket, (owner) => ({
+        ...subscriberOf(id, owner, services, questions, signal),
+        progress: async (progress) => this.#events.emit("progress", progress, { request }),
+      }));
+      if (peer) await unlessAborted(signal, peer.remote.subscribe({ id }).catch(ignore)).finally(() => peer.close());
+      const { record, value } = await this.#store.waitUntilReleased(id, signal);
+      const { followUpChars } = settings;
+      this.subscriptions.delete(id);
       if (!signal.aborted)
-        events.emit("settled", detail, {
-          request,
-          spending: spendingOf(detail),
-          followUpChars: settings.followUpChars,
-        });
+        this.#events.emit("settled", detailOf(record, value), { request, spending: spendingOf(record), followUpChars });
     };
-    this.followed.set(
+    this.subscriptions.set(
       id,
-      see().catch(() => this.followed.delete(id)),
+      untilSettled().catch(() => this.subscriptions.delete(id)),
     );
-    tell(() => events.emit("launched", status, { request, showsInWidget: settings.backgroundWidget }));
+    this.#events.emit("launched", status, { request, showsInWidget: settings.backgroundWidget });
   }
 
-  /** The runs go on. */
-  async leave(): Promise<void> {
-    this.#leaving.abort();
-    await Promise.all(this.followed.values());
+  /** Ends the subscriptions. The runs go on. */
+  async close(): Promise<void> {
+    this.#closing.abort();
+    await Promise.all(this.subscriptions.values());
   }
+}
+
+/** A dialog that closes because Pi is closing is not the user's answer, so both methods reject in that case. */
+function subscriberOf(
+  id: string,
+  owner: Peer,
+  { ask, permissions }: Services,
+  questions: Map<number, AbortController>,
+  closing: AbortSignal,
+): Partial<Subscriber> {
+  const unlessClosing = <T>(result: T): T => {
+    closing.throwIfAborted();
+    return result;
+  };
+  const relay: Ask = (question, withdrawn) => unlessAborted(withdrawn, owner.remote.relayQuestion({ id, question }));
+  return {
+    withdraw: async ({ callId }) => questions.get(callId)?.abort(),
+    checkToolCall:
+      permissions &&
+      ((call) => permissions.checkToolCall(call, relay, AbortSignal.any([closing, owner.gone])).then(unlessClosing)),
+    ask:
+      ask &&
+      ((question) => {
+        const withdrawal = new AbortController();
+        questions.set(question.callId, withdrawal);
+        return ask(question, AbortSignal.any([withdrawal.signal, closing, owner.gone])).then(unlessClosing);
+      }),
+  };
 }

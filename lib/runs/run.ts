@@ -9,7 +9,7 @@ import type { Checkout } from "../domain/checkout.ts";
 import type { Owner } from "../domain/owner.ts";
 import type { Services } from "../domain/parent.ts";
 import { Progress, type RunRecord } from "../domain/record.ts";
-import { FirstEnding, reopened } from "../domain/states.ts";
+import { FirstEnding } from "../domain/states.ts";
 import { shortId } from "../domain/views.ts";
 import { onAbort } from "../shared/async.ts";
 import { endings } from "../shared/endings.ts";
@@ -37,8 +37,6 @@ interface Changes {
 interface RunContext {
   owner: Owner;
   storageDir: string;
-  /** The record of a run that was cut short, and now goes on. */
-  earlier: RunRecord | undefined;
   parentRun: Run | undefined;
 }
 
@@ -60,8 +58,6 @@ export class Run extends EventEmitter<Changes> {
   readonly parentRun: Run | undefined;
   /** Resolve as the runs that it launched settle, and as it is told of them. */
   readonly childRuns = new Set<Promise<unknown>>();
-  /** Whether it goes on after a batch halted because its verify command failed as in an untouched worktree. */
-  readonly wasHalted: boolean;
   readonly #record: RunRecord;
   readonly #details = new Map<string, string | undefined>();
   #delivered = 0;
@@ -69,32 +65,32 @@ export class Run extends EventEmitter<Changes> {
   #held = 0;
   #announcedAt = 0;
 
-  constructor(plan: Plan, services: Services, { owner, storageDir, earlier, parentRun }: RunContext) {
+  constructor(plan: Plan, services: Services, { owner, storageDir, parentRun }: RunContext) {
     super();
-    const { request, origin, session } = plan;
+    const { request, options, session } = plan;
+    const earlier = plan.from?.record;
     const startedAt = Date.now();
-    this.id = origin.batch?.runId ?? randomUUID();
+    this.id = options.id ?? randomUUID();
     this.plan = plan;
     this.services = services;
     this.folder = join(storageDir, this.id);
-    this.ledger = new Ledger(earlier?.progress.accounting, parentRun?.ledger);
+    this.ledger = new Ledger(earlier?.progress?.accounting, parentRun?.ledger);
     this.parentRun = parentRun;
-    this.steers = [...(earlier?.undelivered ?? origin.continues?.finishes?.steers ?? [])];
+    this.steers = [...(earlier?.undelivered ?? [])];
     this.choice = session;
-    this.wasHalted = earlier?.cause === "baseline" && !origin.batch?.retriesFailures;
     this.#record = {
       id: this.id,
       startedAt,
       sequence: sequence++,
       attempts: 1,
       transcriptPath: join(this.folder, "transcript.jsonl"),
-      ...(earlier && reopened(earlier)),
+      sessionId: plan.sessionId,
+      ...earlier,
       state: "running",
       label: request.label,
       role: request.role,
       excerpt: request.label ? undefined : clip(oneLine(request.prompt.slice(0, 4 * EXCERPT_LIMIT)), EXCERPT_LIMIT),
       mode: request.mode ?? "background",
-      sessionId: earlier ? earlier.sessionId : plan.sessionId,
       cwd: session.projectDir,
       trusted: session.trusted,
       approved: plan.approved,
@@ -104,13 +100,10 @@ export class Run extends EventEmitter<Changes> {
         accounting: this.ledger.total,
       },
       owner,
-      verification: origin.verification,
-      retryOf: origin.retryOf,
-      continues: origin.continues?.id,
-      promptedSince: origin.continues?.finishes?.promptedSince,
-      batch: origin.batch?.id,
+      verification: plan.verification,
+      batch: options.batch,
       parent: parentRun?.id,
-      detached: origin.detach || undefined,
+      detached: options.isDetached,
     };
     const forget = onAbort(parentRun?.ending.signal, () => this.ending.offer(endings.stopped()));
     this.ending.decided.then(forget);
@@ -138,6 +131,10 @@ export class Run extends EventEmitter<Changes> {
   /** The worktree that it works in: its own, or that of the run above it. */
   get checkout(): Checkout | undefined {
     return this.#record.checkout ?? this.plan.parentRun?.checkout;
+  }
+
+  get recordsFileReads(): boolean {
+    return !!this.plan.options.recordsFileReads || !!this.parentRun?.recordsFileReads;
   }
 
   get cwd(): string {

@@ -8,24 +8,23 @@ import { checkRemotely } from "../rpc/remote-permissions.ts";
 import { onAbort } from "../shared/async.ts";
 import { ignore } from "../shared/errors.ts";
 
-/** The Pi that launched a run attaches a moment later, unless it ends first. */
-const FIRST_ARRIVAL_MS = 10_000;
+/** How long a permission check waits for the Pi that launched the run, which subscribes a moment after the launch. */
+const FIRST_SUBSCRIBER_MS = 10_000;
 
-/** Whoever follows one detached run from another process. A question waits until somebody does. */
+/** The Pis that have subscribed to one detached run. The newest answers its questions and checks its tool calls. */
 export class Subscribers {
   readonly #peers = new Set<Peer>();
-  readonly #arrivals = new EventEmitter().setMaxListeners(0);
-  /** For each call that is being judged elsewhere, where its questions go. */
-  readonly #consultations = new Map<number, (question: Question) => Promise<Answer>>();
-  readonly #firstArrival = once(this.#arrivals, "arrival", { signal: AbortSignal.timeout(FIRST_ARRIVAL_MS) }).catch(
-    ignore,
-  );
-  #questions = 0;
-  /** The last to attend, even if it has gone. */
+  readonly #events = new EventEmitter().setMaxListeners(0);
+  /** For each permission check that a subscriber is making, where its questions go. */
+  readonly #checks = new Map<number, (question: Question) => Promise<Answer>>();
+  readonly #first = once(this.#events, "added", { signal: AbortSignal.timeout(FIRST_SUBSCRIBER_MS) }).catch(ignore);
+  /** The child runs number their calls independently, so calls get new numbers here. */
+  #lastCallId = 0;
+  /** The newest subscriber, even if it has gone. */
   #latest: Peer | undefined;
 
-  /** The given gate stands in while nobody attends. */
-  serve({ permissions, ...services }: Services): Services {
+  /** The run's services. The given permission checker is used only after the subscribers have left. */
+  servicesOver({ permissions, ...services }: Services): Services {
     return {
       ...services,
       ask: (question, signal) => this.#ask(question, signal),
@@ -40,15 +39,15 @@ export class Subscribers {
     this.#peers.add(peer);
     this.#latest = peer;
     onAbort(peer.gone, () => this.#peers.delete(peer));
-    this.#arrivals.emit("arrival");
+    this.#events.emit("added");
   }
 
-  show(status: () => RunStatus): void {
-    for (const peer of this.#peers) peer.ask("progress", { status: status() }).catch(ignore);
+  publish(status: () => RunStatus): void {
+    for (const { remote } of this.#peers) remote.progress(status()).catch(ignore);
   }
 
-  async consult(question: Question): Promise<Answer> {
-    return this.#consultations.get(question.callId)?.(question);
+  async relayQuestion(question: Question): Promise<Answer> {
+    return this.#checks.get(question.callId)?.(question);
   }
 
   async #checkToolCall(
@@ -57,31 +56,28 @@ export class Subscribers {
     ask: Ask,
     signal: AbortSignal,
   ): Promise<PermissionDecision> {
-    if (offline.permissionState().isLive) await this.#firstArrival;
+    const state = offline.permissionState();
+    if (state.isLive) await this.#first;
+    const [callId, checked] = [++this.#lastCallId, new AbortController()];
+    this.#checks.set(callId, (question) => ask(question, checked.signal));
     const peer = [...this.#peers].at(-1) ?? this.#latest;
-    // The runs below this one have numbers of their own.
-    const callId = ++this.#questions;
-    const ruled = new AbortController();
-    this.#consultations.set(callId, (question) => ask(question, ruled.signal));
-    const decision = await checkRemotely(peer, { ...call, callId }, offline.permissionState()).finally(() => {
-      this.#consultations.delete(callId);
-      ruled.abort();
+    const decision = await checkRemotely(peer, { ...call, callId }, state).finally(() => {
+      this.#checks.delete(callId);
+      checked.abort();
     });
     return decision ?? offline.checkToolCall(call, ask, signal);
   }
 
-  /** If its Pi goes before the user has answered, the next one asks again. */
+  /** Waits for a subscriber. If that one leaves before the user has answered, the next one asks again. */
   async #ask(question: Question, signal: AbortSignal): Promise<Answer> {
-    const callId = ++this.#questions;
+    const callId = ++this.#lastCallId;
     while (!signal.aborted) {
       const peer = [...this.#peers].at(-1);
-      if (!peer) await once(this.#arrivals, "arrival", { signal }).catch(ignore);
+      if (!peer) await once(this.#events, "added", { signal }).catch(ignore);
       else {
-        const forget = onAbort(signal, () => peer.ask("withdraw", { callId }).catch(ignore));
-        const reply = await peer
-          .ask("ask", { question: { ...question, callId } })
-          .then((answer) => ({ answer }), ignore);
-        forget();
+        const unsubscribe = onAbort(signal, () => peer.remote.withdraw({ callId }).catch(ignore));
+        const reply = await peer.remote.ask({ ...question, callId }).then((answer) => ({ answer }), ignore);
+        unsubscribe();
         if (reply) return reply.answer;
         this.#peers.delete(peer);
       }

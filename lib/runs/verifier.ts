@@ -1,4 +1,5 @@
 import { availableParallelism } from "node:os";
+import PQueue from "p-queue";
 import type { CommandResult } from "../../protocol/messages.ts";
 import type { Ending } from "../../protocol/outcome.ts";
 import type { Baseline } from "../domain/baseline.ts";
@@ -6,7 +7,7 @@ import type { Checkout, FileSnapshot } from "../domain/checkout.ts";
 import { poll, unlessAborted } from "../shared/async.ts";
 import { Ended, endings } from "../shared/endings.ts";
 import { ignore, messageOf } from "../shared/errors.ts";
-import { Turnstile } from "../shared/semaphore.ts";
+import { acquire } from "../shared/semaphore.ts";
 import type { RunStore } from "../store/run-store.ts";
 import { oneLine, plain } from "../text/plain.ts";
 import { clip } from "../text/wording.ts";
@@ -19,7 +20,7 @@ const DEFAULT_TIMEOUT_MS = 10 * 60_000;
 /** A command has a limit of its own, so its silence is no stall. */
 const HEARTBEAT_MS = 30_000;
 
-const cores: Turnstile = new Turnstile(() => cores.inside < availableParallelism());
+const cores = new PQueue({ concurrency: availableParallelism() });
 
 /** Resolves when the command has exited, and what it started has been ended. */
 type Execute = (command: string, timeoutMs: number) => Promise<CommandResult>;
@@ -56,15 +57,14 @@ export class Verifier {
     const checking = this.#inTurn(command);
     this.#checking = checking.catch(ignore);
     const result = await checking;
-    const { isBaseline, baseline } = run.plan.origin;
+    const { isBaseline, baseline } = run.plan.options;
     if (result && isBaseline) return endings.answered({ ...result, signature: signatureOf(result) } satisfies Baseline);
     if (!result?.trouble) return undefined;
     const { trouble, output } = result;
     const said = plain(output).trim();
     const cause = baseline?.signature === signatureOf(result) ? "baseline" : undefined;
     const rounds = run.plan.settings.verifyRounds ?? DEFAULT_ROUNDS;
-    // A task that a halted batch left pending has already spent its rounds on this very failure.
-    if ((run.record.verifyRoundsUsed ?? 0) >= rounds || (cause && run.wasHalted))
+    if ((run.record.verifyRoundsUsed ?? 0) >= rounds || (cause && baseline?.isFinal))
       return endings.unverified(clip(command), trouble, rounds, said, cause);
     run.spendVerifyRound();
     return [
@@ -87,10 +87,10 @@ export class Verifier {
     const stopShowing = poll(HEARTBEAT_MS, show);
     show();
     this.#heldSince = performance.now();
-    const hasCore = await cores.enter(this.#signal);
+    const releaseCore = await acquire(cores, this.#signal);
     [this.#heldMs, this.#heldSince] = [this.heldMs, undefined];
     try {
-      if (!hasCore) return undefined;
+      if (!releaseCore) return undefined;
       detail = clip(oneLine(command), 80);
       show();
       await this.#mark();
@@ -102,7 +102,7 @@ export class Verifier {
       if (result) await this.#rewind();
       return result;
     } finally {
-      if (hasCore) cores.leave();
+      releaseCore?.();
       stopShowing();
       run.showTool();
     }

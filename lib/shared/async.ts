@@ -1,4 +1,5 @@
 import { addAbortListener } from "node:events";
+import pTimeout from "p-timeout";
 
 const LONGEST_TIMER_MS = 2 ** 31 - 1;
 
@@ -18,10 +19,7 @@ export function after(ms: number, action: () => void, { isReferenced = true } = 
 
 /** The work's result, or undefined if it takes longer than `ms`. The work itself goes on. */
 export function within<T>(ms: number, work: Promise<T>): Promise<T | undefined> {
-  return new Promise((resolve, reject) => {
-    const cancel = after(ms, () => resolve(undefined));
-    work.then(resolve, reject).finally(cancel);
-  });
+  return pTimeout(work, { milliseconds: Math.min(Math.max(ms, 1), LONGEST_TIMER_MS), message: false });
 }
 
 /** The work's result, or undefined once the signal aborts. The work itself goes on. */

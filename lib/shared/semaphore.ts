@@ -1,38 +1,19 @@
+import type PQueue from "p-queue";
 import { onAbort } from "./async.ts";
 
-/** Lets callers in, in order, for as long as a condition holds. */
-export class Turnstile {
-  inside = 0;
-  readonly #hasRoom: () => boolean;
-  readonly #waiting = new Set<() => void>();
-
-  constructor(hasRoom: () => boolean) {
-    this.#hasRoom = hasRoom;
-  }
-
-  /** Resolves to false if the signal aborts first. After true, call `leave`. */
-  enter(signal: AbortSignal): Promise<boolean> {
-    if (signal.aborted) return Promise.resolve(false);
-    const { promise, resolve } = Promise.withResolvers<boolean>();
-    const letIn = (): void => resolve(true);
-    const forget = onAbort(signal, () => this.#waiting.delete(letIn) && resolve(false));
-    this.#waiting.add(letIn);
-    this.admit();
-    return promise.finally(forget);
-  }
-
-  leave(): void {
-    this.inside--;
-    this.admit();
-  }
-
-  /** Call it when the condition may have come true. */
-  admit(): void {
-    for (const letIn of this.#waiting) {
-      if (!this.#hasRoom()) return;
-      this.#waiting.delete(letIn);
-      this.inside++;
-      letIn();
-    }
-  }
+/**
+ * Uses a queue as a semaphore. Resolves to the function that releases the slot, or to undefined if the signal aborts
+ * first. An abort after that leaves the slot taken, since its holder may have work to finish.
+ */
+export function acquire(queue: PQueue, signal: AbortSignal): Promise<(() => void) | undefined> {
+  return new Promise((resolve) => {
+    if (signal.aborted) return resolve(undefined);
+    const waiting = new AbortController();
+    const unsubscribe = onAbort(signal, () => waiting.abort());
+    const hold = (): Promise<void> => {
+      unsubscribe();
+      return new Promise((release) => resolve(release));
+    };
+    queue.add(hold, { signal: waiting.signal }).catch(() => resolve(undefined));
+  });
 }

@@ -5,6 +5,7 @@ import { hasShutDown, messageOf, SubagentError } from "../shared/errors.ts";
 import { FORMAT, type StoredRun } from "./format.ts";
 import { ensureSound } from "./integrity.ts";
 import type { Key, Lmdb } from "./lmdb.ts";
+import { migrateRecord, migrateSummary } from "./migrate.ts";
 import { type FileState, fileState, hasOnlyGrown, WRITER_TRUSTED_MS, writeSeal } from "./seal.ts";
 
 const SEAL_DELAY_MS = 100;
@@ -60,7 +61,8 @@ export class Database {
   }
 
   record(id: string): RunRecord | undefined {
-    return this.get(["run", id]);
+    const record = this.get<RunRecord>(["run", id]);
+    return record && migrateRecord(record);
   }
 
   request(id: string): StoredRun["request"] {
@@ -83,11 +85,8 @@ export class Database {
   /** Lazily, newest first: every run, or those of one conversation. */
   *summaries(sessionId?: string): Generator<RunSummary> {
     const index = sessionId === undefined ? ["started"] : ["session", sessionId];
-    for (const summary of this.valuesUnder<RunSummary>(index, { reverse: true })) {
-      // The first release kept less in a summary.
-      const record = summary.cost === undefined && this.record(summary.id);
-      yield record ? summaryOf(record) : summary;
-    }
+    for (const summary of this.valuesUnder<RunSummary>(index, { reverse: true }))
+      yield migrateSummary(summary, (id) => this.record(id));
   }
 
   runIdsFrom(prefix: string): string[] {

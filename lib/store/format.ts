@@ -8,6 +8,6 @@ export interface StoredRun {
   /** The arguments of the launch. They are checked again before a retry. */
   request?: Record<string, unknown>;
   value?: unknown;
-  /** The pid of the pi-extensible-workflows process that is still executing the run. */
-  foreignPid?: number;
+  /** Another program is still executing the run, so it is read from its folder each time, and never stored. */
+  isExternal?: boolean;
 }

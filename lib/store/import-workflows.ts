@@ -5,7 +5,7 @@ import { Accounting, Progress, RunError, type RunRecord, RunStatus } from "../do
 import { RunRequest } from "../domain/request.ts";
 import { settled } from "../domain/states.ts";
 import { isPlainObject } from "../input/schemas.ts";
-import { isForeignOwnerDead } from "../processes/owners.ts";
+import { isDeadOrNewerThan, newOwner } from "../processes/owners.ts";
 import { endings } from "../shared/endings.ts";
 import type { StoredRun } from "./format.ts";
 
@@ -68,8 +68,8 @@ export async function adoptRun(files: Files): Promise<StoredRun | undefined> {
   const { value } = files;
 
   if (record.state !== "running") return { record, request, value };
-  if (owner && !(await isForeignOwnerDead(owner.pid, record.startedAt)))
-    return { record, request, foreignPid: owner.pid };
+  if (owner && !(await isDeadOrNewerThan(owner.pid, record.startedAt)))
+    return { record: { ...record, owner: { ...newOwner(), pid: owner.pid } }, request, isExternal: true };
   if (value !== undefined) return { record: settled(record, endings.answered(value)), request, value };
   return { record: { ...settled(record, endings.interrupted()), ...(error && { error }) }, request };
 }

@@ -1,14 +1,21 @@
 import { setImmediate as nextTurn } from "node:timers/promises";
+import type { BatchRecord } from "../domain/batch.ts";
 import type { Retention } from "../domain/options.ts";
-import type { BatchRecord } from "../domain/owner.ts";
 import { needsAttention, type RunRecord } from "../domain/record.ts";
 import { isDead } from "../processes/owners.ts";
 import { ignore } from "../shared/errors.ts";
 import type { Database } from "./database.ts";
 import type { RunStore } from "./run-store.ts";
+import { StoredBatch } from "./stored-batch.ts";
 
 const DAY_MS = 86_400_000;
 const REMOVALS_AT_ONCE = 32;
+
+export interface PruneOptions {
+  dryRun?: boolean;
+  cwd?: string;
+  sparedSession?: string;
+}
 
 export interface Pruned {
   removed: string[];
@@ -20,7 +27,7 @@ export interface Pruned {
 export async function prune(
   store: RunStore,
   { olderThanDays, maxTerminalRuns }: Retention,
-  { dryRun = false, cwd, sparedSession }: { dryRun?: boolean; cwd?: string; sparedSession?: string } = {},
+  { dryRun = false, cwd, sparedSession }: PruneOptions = {},
 ): Promise<Pruned> {
   const abandoned = await abandonedBatches(await store.open(), dryRun);
   const oldest = olderThanDays === undefined ? 0 : Date.now() - olderThanDays * DAY_MS;
@@ -64,8 +71,7 @@ async function abandonedBatches(db: Database, dryRun: boolean): Promise<string[]
     if (!batch?.isUnnamed || (batch.owner && !(await isDead(batch.owner)))) continue;
     abandoned.push(id);
     if (dryRun) continue;
-    for (const table of ["task", "claim"]) await db.removeAll([table, id]);
-    await db.putAll([[["batch", id], undefined]]);
+    await new StoredBatch(db, id).close(undefined);
   }
   return abandoned;
 }

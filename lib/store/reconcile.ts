@@ -1,5 +1,5 @@
 import type { Owner } from "../domain/owner.ts";
-import { needsAttention, type RunRecord, tokensOf } from "../domain/record.ts";
+import { needsAttention, type RunRecord } from "../domain/record.ts";
 import { settled } from "../domain/states.ts";
 import { addUsage } from "../domain/usage.ts";
 import { endCommands } from "../processes/commands.ts";
@@ -45,9 +45,7 @@ export async function reconcile(seen: RunRecord, self: Owner, db: Database, fold
 async function withLastTurns(record: RunRecord): Promise<RunRecord> {
   if (record.state !== "running" || !record.transcriptPath) return record;
   const { accounting } = record.progress;
-  // A record from before `countedUntil` does not say which turns it has counted.
-  const since = record.countedUntil ?? (tokensOf(accounting) > 0 ? Number.POSITIVE_INFINITY : record.startedAt);
-  const turns = await turnsSince(record.transcriptPath, since).catch(() => []);
+  const turns = await turnsSince(record.transcriptPath, record.countedUntil ?? record.startedAt).catch(() => []);
   if (turns.length === 0) return record;
   const total = { ...accounting };
   for (const { usage } of turns) addUsage(total, usage);

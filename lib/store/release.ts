@@ -1,4 +1,5 @@
-import type { BatchRecord, Owner } from "../domain/owner.ts";
+import type { BatchRecord } from "../domain/batch.ts";
+import type { Owner } from "../domain/owner.ts";
 import { describeOwner, isDead, sharesProcesses } from "../processes/owners.ts";
 import { SubagentError } from "../shared/errors.ts";
 import { clip } from "../text/wording.ts";

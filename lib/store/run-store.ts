@@ -1,6 +1,7 @@
 import { join, sep } from "node:path";
-import { setImmediate as nextTurn } from "node:timers/promises";
+import { setImmediate as nextTurn, setTimeout as sleep } from "node:timers/promises";
 import * as v from "valibot";
+import type { Checkout } from "../domain/checkout.ts";
 import type { Owner } from "../domain/owner.ts";
 import { hasWorktree, RunId, type RunRecord, type RunSummary } from "../domain/record.ts";
 import type { RunRequest, TranscriptStart } from "../domain/request.ts";
@@ -17,7 +18,9 @@ import { storeTrouble } from "./errors.ts";
 import { RunFolders } from "./folders.ts";
 import type { StoredRun } from "./format.ts";
 import { reconcile } from "./reconcile.ts";
+import { KeyValueTable } from "./table.ts";
 
+const POLL_MS = 100;
 const IMPORTS_AT_ONCE = 64;
 const READS_BETWEEN_YIELDS = 1000;
 
@@ -25,6 +28,13 @@ const READS_BETWEEN_YIELDS = 1000;
 export class RunStore {
   readonly owner: Owner;
   readonly folders: RunFolders;
+  /** The socket of each detached manager, by a digest of its directory and environment. */
+  readonly detachedManagers = new KeyValueTable<string>(() => this.open(), "detached");
+  /** The snapshots that queue nodes have checked out here, by ID. */
+  readonly snapshotCheckouts = new KeyValueTable<{ id: string; owner: Owner; checkout: Checkout }>(
+    () => this.open(),
+    "workplace",
+  );
   #opening: Promise<Database> | undefined;
   #recovery: Promise<unknown> | undefined;
   readonly #reconciling = new Map<string, Promise<RunRecord>>();
@@ -117,6 +127,22 @@ export class RunStore {
     );
   }
 
+  /** Rejects if a manager still owns the run. */
+  async findReleased(id: string): Promise<StoredRun> {
+    const stored = await this.find(id);
+    if (!stored.record.owner) return stored;
+    throw new SubagentError("AGENT_FAILED", `Run ${id} is still running. Wait for it to settle, or stop it.`);
+  }
+
+  /** Resolves when no manager owns the run. It polls, since nothing announces that an owner was killed. */
+  async waitUntilReleased(id: string, signal?: AbortSignal): Promise<StoredRun> {
+    for (;;) {
+      const stored = await this.find(id);
+      if (!stored.record.owner) return stored;
+      await sleep(POLL_MS, undefined, { signal });
+    }
+  }
+
   /** Oldest first. It yields as it goes, since there may be tens of thousands. */
   async list(filter: RunFilter = {}): Promise<RunSummary[]> {
     const db = await this.open();
@@ -161,7 +187,7 @@ export class RunStore {
     const elsewhere: RunSummary[] = [];
     for (let at = 0; at < missing.length && !this.#disposed; at += IMPORTS_AT_ONCE) {
       const runs = await Promise.all(missing.slice(at, at + IMPORTS_AT_ONCE).map((id) => this.#import(db, id)));
-      elsewhere.push(...runs.flatMap((run) => (run?.foreignPid ? [summaryOf(run.record)] : [])));
+      elsewhere.push(...runs.flatMap((run) => (run?.isExternal ? [summaryOf(run.record)] : [])));
     }
     if (!this.#disposed && !db.get(["imported"])) await db.putAll([[["imported"], true]]).catch(ignore);
     return elsewhere;
@@ -204,7 +230,7 @@ export class RunStore {
     const unsaved = this.#unsaved.get(id);
     if (unsaved) return { ...unsaved, request: db.request(id) };
     const imported = db.has(id) ? undefined : await this.#import(db, id);
-    if (imported?.foreignPid) return imported;
+    if (imported?.isExternal) return imported;
     const stored = db.record(id) ?? imported?.record;
     if (!stored) return undefined;
     const record = await this.#reconcile(db, stored);
@@ -215,7 +241,7 @@ export class RunStore {
 
   async #import(db: Database, id: string): Promise<StoredRun | undefined> {
     const run = await this.folders.read(id);
-    if (run && !run.foreignPid) await db.saveIf(run, (current) => current === undefined).catch(ignore);
+    if (run && !run.isExternal) await db.saveIf(run, (current) => current === undefined).catch(ignore);
     return run;
   }
 

@@ -17,7 +17,7 @@ function leaveNote(storageDir: string, sessionId: string, text: string): void {
   }
 }
 
-export function takeNotes(storageDir: string, sessionId: string): string[] {
+export function takeUserActions(storageDir: string, sessionId: string): string[] {
   const path = boxOf(storageDir, sessionId);
   if (!existsSync(path)) return [];
   const taken = `${path}.${process.pid}`;

@@ -44,7 +44,7 @@ export function actionsFor(
     if (message?.trim()) await manager.steer(id, parseArguments(SteerRequest, { id, message }).message, "user");
   };
   const resolve = async (action: "apply" | "discard"): Promise<void> => {
-    await manager.resolveChanges(id, action);
+    await manager.history.resolveChanges(action, [id], { isStrict: true });
     recordUserAction(manager, run, CHANGE_ACTIONS[action]);
     if (action === "apply") ui.notify(`Applied the changes to ${plural(changes?.files.length ?? 0, "file")}.`, "info");
   };
@@ -83,7 +83,7 @@ export function actionsFor(
     Retry:
       can("retry") &&
       (async () => {
-        const again = await manager.retry(id, await parent(), "background");
+        const again = await manager.start({ kind: "retry", request: { id, mode: "background" } }, await parent());
         recordUserAction(manager, run, `retried, as ${again.id},`);
         return again.id;
       }),
@@ -95,7 +95,10 @@ export function actionsFor(
           state === "completed" ? "Your message" : "Your message, or none to finish its task",
         );
         if (message === undefined || (!message.trim() && state === "completed")) return undefined;
-        const continuation = await manager.continue(parseArguments(ContinueRequest, { id, message }), await parent());
+        const continuation = await manager.start(
+          { kind: "continue", request: parseArguments(ContinueRequest, { id, message }) },
+          await parent(),
+        );
         recordUserAction(manager, run, `continued, as ${continuation.id},`);
         return continuation.id;
       }),

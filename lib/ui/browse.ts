@@ -40,11 +40,11 @@ async function visit(first: string, browser: BrowserContext): Promise<void> {
 }
 
 async function stopAll({ manager, context: { ui } }: BrowserContext): Promise<void> {
-  const { liveIds, followedIds } = manager;
-  const running = liveIds.length + followedIds.length;
+  const { liveIds, subscribedIds } = manager;
+  const running = liveIds.length + subscribedIds.length;
   if (running === 0) return ui.notify("No subagent is running.", "info");
   if (!(await ui.confirm("Stop all?", `This stops ${plural(running, "subagent")}.`))) return;
-  await Promise.all([manager.stopAll(), ...followedIds.map((id) => manager.stop(id, { caller: "user" }))]);
+  await Promise.all([manager.stopAll(), ...subscribedIds.map((id) => manager.stop(id, { caller: "user" }))]);
 }
 
 function complain({ context }: BrowserContext, error: unknown): void {

@@ -17,18 +17,18 @@ const ApplyJournal = v.object({ from: v.string(), to: v.string() });
 type ApplyJournal = v.InferOutput<typeof ApplyJournal>;
 
 /** One run's changes. */
-export interface Work {
+export interface RunChanges {
   checkout: Checkout;
   changes: Changes;
   /** Records that the changes have been applied. */
   commit(): Promise<void>;
 }
 
-export type ApplyRefusals = Map<Work, SubagentError>;
+export type ApplyRefusals = Map<RunChanges, SubagentError>;
 
 interface ApplyPlan {
   journal: ApplyJournal;
-  accepted: Work[];
+  accepted: RunChanges[];
   refusals: ApplyRefusals;
 }
 
@@ -36,7 +36,7 @@ interface ApplyPlan {
  * Merges each run's changes into the parent's files, in order and each whole or not at all, and never touches the
  * index. The caller must hold the repository lock. If the apply is interrupted, the next call completes it.
  */
-export async function applyChanges(root: string, works: Work[]): Promise<ApplyRefusals> {
+export async function applyChanges(root: string, works: RunChanges[]): Promise<ApplyRefusals> {
   const git = new Git(root);
   const limit = pLimit(AT_ONCE);
   for (let round = 1; ; round++) {
@@ -63,12 +63,12 @@ export async function applyChanges(root: string, works: Work[]): Promise<ApplyRe
 }
 
 /** A dry run of `applyChanges`: returns what it would refuse, and changes no file. */
-export async function foreseeRefusals(root: string, works: Work[]): Promise<ApplyRefusals> {
+export async function dryRunApply(root: string, works: RunChanges[]): Promise<ApplyRefusals> {
   return (await mergeWithFiles(new Git(root), works)).refusals;
 }
 
 /** Reads the checkout's files once, then merges each run onto the previous result, using only git objects. */
-async function mergeWithFiles(git: Git, works: Work[]): Promise<ApplyPlan> {
+async function mergeWithFiles(git: Git, works: RunChanges[]): Promise<ApplyPlan> {
   const limit = pLimit(AT_ONCE);
   const found = await limit.map(works, async (work) => ({ work, interrupted: await readJournal(git, work) }));
   // Runs from the same interrupted apply share a journal, and are completed as one change.
@@ -109,18 +109,18 @@ function refusal(cause: unknown, interrupted: ApplyJournal | undefined): Subagen
   return new SubagentError("WORKTREE_FAILED", `${messageOf(cause)}. ${state}`, { cause });
 }
 
-function journalOf({ changes }: Work): string {
+function journalOf({ changes }: RunChanges): string {
   return `${changes.patch}.applying`;
 }
 
-async function writeJournal(work: Work, journal: ApplyJournal): Promise<void> {
+async function writeJournal(work: RunChanges, journal: ApplyJournal): Promise<void> {
   const path = journalOf(work);
   await writeFile(`${path}.new`, JSON.stringify(journal), { mode: 0o600, flush: true });
   await rename(`${path}.new`, path);
 }
 
 /** Reads an interrupted apply's journal. It is ignored if git has garbage-collected its trees, which have no ref. */
-async function readJournal(git: Git, work: Work): Promise<ApplyJournal | undefined> {
+async function readJournal(git: Git, work: RunChanges): Promise<ApplyJournal | undefined> {
   const text = await readFile(journalOf(work), "utf8").catch(ignore);
   const parsed = v.safeParse(v.pipe(v.string(), v.parseJson(), ApplyJournal), text);
   if (!parsed.success) return undefined;

@@ -5,32 +5,27 @@ import pLimit from "p-limit";
 import type { Checkout } from "../domain/checkout.ts";
 import type { RunRecord } from "../domain/record.ts";
 import { SubagentError } from "../shared/errors.ts";
-import { applyChanges, foreseeRefusals, type Work } from "./apply.ts";
+import { applyChanges, dryRunApply, type RunChanges } from "./apply.ts";
 import { deleteSavedBranches } from "./branches.ts";
 import { withRepositoryLock } from "./lock.ts";
 import { removeWorktree } from "./remove.ts";
 
 const AT_ONCE = 8;
 
-export interface Stored {
+export interface RunRecordAccess {
   read(): Promise<RunRecord>;
   write(record: RunRecord): Promise<void>;
 }
 
-type ErrorsByRun = Map<Stored, unknown>;
+type ErrorsByRun = Map<RunRecordAccess, unknown>;
 
 /** Queues this process's calls in order. The repository lock alone would be safe, but is unfair and needs polling. */
 const serially = pLimit(1);
 
-export async function resolveChanges(action: "apply" | "discard", run: Stored): Promise<void> {
-  const refusals = await resolveEach(action, [run]);
-  if (refusals.has(run)) throw refusals.get(run);
-}
-
 /** Continues after a run fails. Records are read again under the lock, since another process may change them. */
 export function resolveEach(
   action: "apply" | "discard",
-  runs: Stored[],
+  runs: RunRecordAccess[],
   { isDryRun = false } = {},
 ): Promise<ErrorsByRun> {
   return serially(async () => {
@@ -41,7 +36,7 @@ export function resolveEach(
         if (action === "apply") await apply(root, inCheckout, refusals, isDryRun);
         else if (!isDryRun) await discard(inCheckout, refusals);
       };
-      const commonDir = checkouts.get(inCheckout[0] as Stored)?.commonDir;
+      const commonDir = checkouts.get(inCheckout[0] as RunRecordAccess)?.commonDir;
       await (!isDryRun && commonDir && existsSync(commonDir) ? withRepositoryLock(commonDir, work) : work());
     }
     return refusals;
@@ -50,11 +45,11 @@ export function resolveEach(
 
 /** Calls `step` for each run that has not failed yet, and records new failures. Results are in the runs' order. */
 async function forEach<T>(
-  runs: Stored[],
+  runs: RunRecordAccess[],
   refusals: ErrorsByRun,
-  step: (record: RunRecord, run: Stored) => Promise<T>,
-): Promise<Map<Stored, T>> {
-  const results = await pLimit(AT_ONCE).map(runs, async (run): Promise<[Stored, T][]> => {
+  step: (record: RunRecord, run: RunRecordAccess) => Promise<T>,
+): Promise<Map<RunRecordAccess, T>> {
+  const results = await pLimit(AT_ONCE).map(runs, async (run): Promise<[RunRecordAccess, T][]> => {
     try {
       return refusals.has(run) ? [] : [[run, await step(await run.read(), run)]];
     } catch (error) {
@@ -65,14 +60,14 @@ async function forEach<T>(
   return new Map(results.flat());
 }
 
-async function apply(root: string, runs: Stored[], refusals: ErrorsByRun, isDryRun: boolean): Promise<void> {
+async function apply(root: string, runs: RunRecordAccess[], refusals: ErrorsByRun, isDryRun: boolean): Promise<void> {
   const works = await forEach(runs, refusals, workOf);
   if (works.size === 0) return;
-  const refused = await (isDryRun ? foreseeRefusals : applyChanges)(root, [...works.values()]);
+  const refused = await (isDryRun ? dryRunApply : applyChanges)(root, [...works.values()]);
   for (const [run, work] of works) if (refused.has(work)) refusals.set(run, refused.get(work));
 }
 
-async function workOf(record: RunRecord, { write }: Stored): Promise<Work> {
+async function workOf(record: RunRecord, { write }: RunRecordAccess): Promise<RunChanges> {
   const { id, checkout, changes } = record;
   if (!checkout || !changes) throw new SubagentError("WORKTREE_FAILED", `Run ${id} has no saved changes.`);
   if (changes.applied)
@@ -89,7 +84,7 @@ async function workOf(record: RunRecord, { write }: Stored): Promise<Work> {
 }
 
 /** Deletes the runs' branches and patches, and any worktree that was kept. */
-async function discard(runs: Stored[], refusals: ErrorsByRun): Promise<void> {
+async function discard(runs: RunRecordAccess[], refusals: ErrorsByRun): Promise<void> {
   const checkouts = await forEach(runs, refusals, async ({ id, checkout }): Promise<Checkout> => {
     if (!checkout) throw new SubagentError("WORKTREE_FAILED", `Run ${id} has no saved changes.`);
     if (checkout.phase !== "removed") await removeWorktree(checkout);

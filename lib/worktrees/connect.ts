@@ -27,7 +27,7 @@ export async function linkFilterFiles(parent: Git, checkout: Checkout): Promise<
  * inherits `core.worktree` and `core.bare`, and a submodule's worktree would then treat the repository itself as its
  * files.
  */
-export async function proveTopLevel(checkout: Checkout): Promise<void> {
+export async function ensureTopLevel(checkout: Checkout): Promise<void> {
   // Most repositories set neither key, and reading the files shows that without starting git.
   const inherited = [join(adminDirectory(checkout), "config.worktree"), join(checkout.commonDir, "config")];
   const texts = await Promise.all(inherited.map((file) => readFile(file, "utf8").catch(() => "")));

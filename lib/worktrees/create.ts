@@ -4,7 +4,7 @@ import pLimit from "p-limit";
 import pRetry from "p-retry";
 import type { Checkout, IgnoredFiles, Repository, SavedWork } from "../domain/checkout.ts";
 import { RUN_MARKER } from "../shared/process-id.ts";
-import { linkFilterFiles, proveTopLevel } from "./connect.ts";
+import { ensureTopLevel, linkFilterFiles } from "./connect.ts";
 import { adminDirectory } from "./environment.ts";
 import { runFileTask } from "./files/client.ts";
 import { Git } from "./git.ts";
@@ -131,6 +131,6 @@ async function takeFiles(checkout: Checkout, { tree, index }: ReturnType<typeof 
 }
 
 async function checkOut(git: Git, checkout: Checkout): Promise<void> {
-  await Promise.all([linkFilterFiles(git, checkout), proveTopLevel(checkout)]);
+  await Promise.all([linkFilterFiles(git, checkout), ensureTopLevel(checkout)]);
   await git.inside(checkout).run(["reset", "--hard", "--quiet"]);
 }

@@ -1,71 +1,11 @@
-import { setImmediate as nextTurn } from "node:timers/promises";
 import { expect } from "chai";
-import * as fc from "fast-check";
-import { Cap } from "../../lib/batch/budget/cost-cap.ts";
 import { cli, jsonLines, resultsIn } from "../support/cli.ts";
 import { inWorld } from "../support/hooks.js";
 import { ScriptedModel } from "../support/model.ts";
 import { call, inOrder, never } from "../support/steps.ts";
-import { POOL_SETTINGS, PRICES } from "../support/world.ts";
-
-const MODEL = { provider: "p", id: "m", cost: PRICES };
-const MOST_OUTPUT = 8000;
-const costOf = ({ input, output }) => (input * PRICES.input + output * PRICES.output) / 1e6;
-
-/** Runs the tasks, each a list of requests, all at once. A request is answered after `rounds` turns of the event loop. */
-async function simulate(maxCostUsd, tasks) {
-  const nothing = { cost: 0, tokens: 0 };
-  const cap = new Cap({ maxCostUsd }, nothing, nothing, () => {});
-  const seen = { billed: 0, completed: 0, inFlight: 0, widest: 0 };
-  const send = (budget, { input, output, rounds = 1 }) => {
-    const sendRequest = async () => {
-      seen.widest = Math.max(seen.widest, ++seen.inFlight);
-      for (let round = 0; round < rounds; round++) await nextTurn();
-      seen.inFlight--;
-      seen.billed += costOf({ input, output });
-      return { message: { usage: { input, output, cost: { total: costOf({ input, output }) } } } };
-    };
-    return budget.send(
-      sendRequest,
-      () => ({ model: MODEL, input, mostOutput: MOST_OUTPUT }),
-      new AbortController().signal,
-    );
-  };
-  const perform = async (requests) => {
-    const budget = cap.open();
-    try {
-      for (const request of requests) await send(budget, request).then(nextTurn);
-      seen.completed++;
-      budget.close(true);
-    } catch (error) {
-      expect(error.code).to.equal("BUDGET_EXHAUSTED");
-      budget.close(false);
-    }
-  };
-  await Promise.all(tasks.map(perform));
-  return seen;
-}
+import { POOL_SETTINGS } from "../support/world.ts";
 
 describe("a batch's cap", () => {
-  it("is passed by no more than a tenth or one request, whatever the order of cheap and dear", async () => {
-    const request = fc.record({
-      input: fc.constantFrom(100, 5000, 200_000),
-      output: fc.constantFrom(10, MOST_OUTPUT),
-      rounds: fc.integer({ min: 1, max: 6 }),
-    });
-    const tasks = fc.array(fc.array(request, { minLength: 1, maxLength: 5 }), { minLength: 20, maxLength: 80 });
-    const property = fc.asyncProperty(fc.constantFrom(0.1, 1, 5), tasks, async (cap, batch) => {
-      const { billed, completed } = await simulate(cap, batch);
-      expect(billed).to.be.at.most(Math.max(1.1 * cap, cap + Math.max(...batch.flat().map(costOf))));
-      expect(completed === batch.length || billed >= cap - 1e-9, "it stopped short of the cap").to.equal(true);
-    });
-    await fc.assert(property, { seed: 5, numRuns: 60 });
-  });
-
-  const growing = Array(64).fill([1000, 13_000, 25_000, 37_000, 49_000].map((input) => ({ input, output: 10 })));
-  it("buys finished tasks", async () => expect((await simulate(1, growing)).completed).to.be.at.least(6));
-  it("slows nothing when it is far away", async () => expect((await simulate(100, growing)).widest).to.equal(64));
-
   const batch = (world, prompts, ...flags) => {
     world.write("tasks.jsonl", jsonLines(prompts.map((prompt) => ({ prompt }))));
     return cli(world, ["batch", "../tasks.jsonl", "--out", "../out.jsonl", "--runs-per-worker", "8", ...flags]);

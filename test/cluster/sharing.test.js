@@ -122,7 +122,7 @@ describe("a batch on several machines", () => {
       const halted = await cluster.batch();
       expect([halted.exitCode, world.read("out.jsonl")]).to.eql([1, ""]);
       expect(halted.stderr)
-        .to.contain("no worker can go on")
+        .to.contain("no worker node can go on")
         .and.contain("Incorrect API key")
         .and.not.contain("key-of-east");
 
@@ -150,7 +150,10 @@ describe("a batch on several machines", () => {
         env,
         cwd: world.path("project/deep"),
       });
-      await said(batch.stderr, `No worker is listening on ${cluster.url} for this repository (1 worker for others)`);
+      await said(
+        batch.stderr,
+        `No worker node is listening on ${cluster.url} for this repository (1 worker node for others)`,
+      );
       const worker = cli(world, ["worker", "--queue", cluster.url], { env: cluster.envOf("local") });
       const { exitCode, stderr } = await batch;
       worker.kill();

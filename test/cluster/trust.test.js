@@ -37,7 +37,7 @@ describe("what a queue is trusted with", () => {
         expect(results()[0].value).to.match(/^,unset\n.*"apiKey":"\*+"/);
         const doctor = await cli(world, ["doctor", "--queue", cluster.url]);
         expect(doctor.stdout).to.match(/✓ queue +Valkey [\d.]+ at redis:\/\/127.0.0.1:\d+, append-only/);
-        expect(doctor.stdout).to.contain("1 worker for this repository");
+        expect(doctor.stdout).to.contain("1 worker node for this repository");
         const wrong = await cli(world, ["worker", "--queue", cluster.url.replace("open", "shut")]);
         expect([wrong.exitCode, wrong.stderr.includes("WRONGPASS")]).to.eql([2, true]);
         worker.kill();
@@ -122,7 +122,10 @@ describe("what a queue is trusted with", () => {
         expect((await cli(world, command)).stderr).to.contain("self-signed certificate");
         world.env.NODE_EXTRA_CA_CERTS = certificate;
         const { stdout } = await cli(world, ["doctor", "--queue", url]);
-        expect(stdout).to.contain("allkeys-lru").and.contain("--appendonly yes").and.contain("No worker is listening");
+        expect(stdout)
+          .to.contain("allkeys-lru")
+          .and.contain("--appendonly yes")
+          .and.contain("No worker node is listening");
         await cluster.machine("east", ["--queue", url]);
         expect(JSON.parse((await cli(world, command)).stdout).value).to.equal("sealed");
       } finally {

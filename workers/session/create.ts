@@ -10,7 +10,8 @@ import { relayDialogs } from "./dialogs.ts";
 import { toolsWithheld } from "./extensions.ts";
 import { guardFileChanges } from "./file-changes.ts";
 import { reportFileReads } from "./file-reads.ts";
-import { checkWithParent } from "./permissions.ts";
+import { checkWithParent, type Decisions, type OwnExtensions } from "./permissions.ts";
+import { checkInternals } from "./pi-internals.ts";
 import { limitRepeatedFailures } from "./repeated-failures.ts";
 import { loadResources } from "./resources.ts";
 import type { ResumePoint } from "./resume.ts";
@@ -23,6 +24,7 @@ export interface ChildSession {
   resumePoint: ResumePoint;
   /** Present when the run has an output schema. */
   submissions: Submissions | undefined;
+  decisions: Decisions;
 }
 
 export async function createSession(sdk: Sdk, job: Job, link: HostLink, streams: ModelStreams): Promise<ChildSession> {
@@ -41,6 +43,7 @@ export async function createSession(sdk: Sdk, job: Job, link: HostLink, streams:
     );
   const ownTools = [...delegation, ...(submissions ? [submissions.tool] : [])];
 
+  const decisions: Decisions = new Map();
   const settingsManager = readPiSettings(sdk, plan);
   await configureHttp(sdk, settingsManager);
   const resourceLoader = await loadResources({
@@ -52,10 +55,13 @@ export async function createSession(sdk: Sdk, job: Job, link: HostLink, streams:
     mayDelegate: delegation.length > 0,
     link,
     instruction: submissions?.instruction,
-    ownExtension(pi) {
-      limitRepeatedFailures(pi, link);
-      if (job.reportsFileReads) reportFileReads(pi, job, link);
-    },
+    own: ownExtensions(
+      job,
+      link,
+      decisions,
+      (name) => mayUse(name) || ownTools.some((tool) => tool.name === name),
+      submissions?.tool.name,
+    ),
   });
   const withheld = toolsWithheld(plan.parentTools, resourceLoader.getExtensions().extensions, mayUse, link);
   const { transcript: sessionManager, resumePoint } = openTranscript(sdk, job);
@@ -74,29 +80,57 @@ export async function createSession(sdk: Sdk, job: Job, link: HostLink, streams:
     excludeTools: BUILT_IN_TOOLS.filter((name) => !mayUse(name) || withheld.includes(name)),
     customTools: ownTools,
   });
+  checkInternals(session, resourceLoader.getExtensions().extensions);
   streams.session = session;
   guardFileChanges(session);
-  if (job.checksToolCalls) checkWithParent(session, link, submissions?.tool.name);
-  if (job.cwdInPrompt) describeCwd(session, job.cwdInPrompt);
   session.setActiveToolsByName([...plan.parentTools.active.filter(selected), ...ownTools.map(({ name }) => name)]);
   session.subscribe((event) => {
     if (event.type === "turn_start") submissions?.startTurn();
   });
-  return { session, resumePoint, submissions };
+  return { session, resumePoint, submissions, decisions };
 }
 
-/** Ahead of every extension, since one may build a whole prompt of its own from Pi's. */
-function describeCwd({ extensionRunner: runner }: AgentSession, cwd: string): void {
-  const emit = runner.emitBeforeAgentStart.bind(runner);
-  runner.emitBeforeAgentStart = (trigger, options) =>
-    emit(trigger, { ...options, sections: { ...options.sections, cwd } });
+function ownExtensions(
+  job: Job,
+  link: HostLink,
+  decisions: Decisions,
+  isAllowed: Selector,
+  resultTool: string | undefined,
+): OwnExtensions {
+  const parent = job.checksToolCalls ? checkWithParent(link, decisions, resultTool) : undefined;
+  const { cwdInPrompt } = job;
+  return {
+    first(pi) {
+      // A forbidden tool is never registered. This holds even if a later Pi registers tools in another way.
+      pi.on("tool_call", ({ toolName }) => ({
+        block: !isAllowed(toolName),
+        reason: `${toolName} is not allowed here.`,
+      }));
+      // This comes first, since an extension may build a whole prompt of its own from Pi's.
+      if (cwdInPrompt)
+        pi.on(
+          "before_agent_start",
+          ({ systemPromptOptions }) => void Object.assign(systemPromptOptions.sections, { cwd: cwdInPrompt }),
+        );
+      parent?.first(pi);
+    },
+    last(pi) {
+      parent?.last(pi);
+      limitRepeatedFailures(pi, link);
+      if (job.reportsFileReads) reportFileReads(pi, job, link);
+    },
+  };
 }
 
 /** Sends extensions their `session_start`. Without a UI, Pi's default context declines every question at once. */
-export function startExtensions(session: AgentSession, { session: { hasUI } }: Job, link: HostLink): Promise<void> {
+export function startExtensions(
+  { session, decisions }: ChildSession,
+  { session: { hasUI } }: Job,
+  link: HostLink,
+): Promise<void> {
   return session.bindExtensions({
     mode: hasUI ? "rpc" : "print",
-    uiContext: hasUI ? relayDialogs(session.extensionRunner.getUIContext(), link) : undefined,
+    uiContext: hasUI ? relayDialogs(session.extensionRunner.getUIContext(), link, decisions) : undefined,
     onError: ({ extensionPath, event, error }) => link.warn(`Extension ${extensionPath} failed in ${event}: ${error}`),
   });
 }

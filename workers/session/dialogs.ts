@@ -1,18 +1,15 @@
-import { AsyncLocalStorage } from "node:async_hooks";
 import type { ExtensionUIContext } from "@earendil-works/pi-coding-agent";
 import { dialogsOver, keyOf, notifyOver } from "../../lib/shared/dialogs.ts";
-import type { PermissionDecision } from "../../protocol/messages.ts";
 import type { HostLink } from "../host-link.ts";
-
-/** While a tool call is judged: what the user has already told the parent's copies of these extensions. */
-export const knownAnswers = new AsyncLocalStorage<PermissionDecision["answers"]>();
+import type { Decisions } from "./permissions.ts";
 
 /** Passes an extension's questions to the user, and its warnings to the run. Everything else stays silent. */
-export function relayDialogs(silent: ExtensionUIContext, link: HostLink): ExtensionUIContext {
+export function relayDialogs(silent: ExtensionUIContext, link: HostLink, decisions: Decisions): ExtensionUIContext {
   return {
     ...silent,
     ...dialogsOver(async (wording, options) => {
-      const known = knownAnswers.getStore()?.[keyOf(wording)];
+      // The user may have answered the parent's copy of the same extension a moment ago.
+      const known = [...decisions.values()].map(({ answers }) => answers?.[keyOf(wording)]).findLast(Boolean);
       if (known) return known.answer;
       return link.call(options?.signal, (callId) => link.host.ask({ ...wording, callId, timeout: options?.timeout }));
     }),

@@ -2,7 +2,7 @@ import { existsSync, realpathSync } from "node:fs";
 import { homedir } from "node:os";
 import { basename, isAbsolute, join, resolve } from "node:path";
 import { fileURLToPath } from "node:url";
-import type { Extension, RegisteredTool, ResolvedResource } from "@earendil-works/pi-coding-agent";
+import type { Extension, ResolvedResource } from "@earendil-works/pi-coding-agent";
 import { escape as escapeGlob } from "minimatch";
 import { compileAll, isLiteral, type Selector } from "../../lib/shared/selector.ts";
 import type { ParentTools, PathRule } from "../../protocol/job.ts";
@@ -55,16 +55,6 @@ export function toolsWithheld(
   for (const { name, path } of missing)
     link.warn(`The tool "${name}" is withheld: the parent's comes from ${path}, which a subagent cannot load.`);
   return missing.map(({ name }) => name);
-}
-
-/** Keeps forbidden tools out of the session's registry, now and later, so that nothing can offer or call them. */
-export function restrictTools(extension: Extension, mayUse: Selector): void {
-  class PermittedTools extends Map<string, RegisteredTool> {
-    override set(name: string, tool: RegisteredTool): this {
-      return mayUse(name) ? super.set(name, tool) : this;
-    }
-  }
-  extension.tools = new PermittedTools(extension.tools);
 }
 
 /** Whether any of its code can run between a child's start and its shutdown. */

@@ -5,10 +5,9 @@ import { fileURLToPath } from "node:url";
 import type { AgentSession, ToolDefinition } from "@earendil-works/pi-coding-agent";
 import type { Job } from "../../protocol/job.ts";
 import { currentScope } from "../containment/scope.ts";
+import { wrapExecute } from "./pi-internals.ts";
 
 const FILE_TOOLS = ["edit", "write"];
-/** An extension may give the same definition to every session of this worker. */
-const guarded = new WeakSet<ToolDefinition>();
 
 /** Makes `edit` and `write` take turns with every other run's, and keeps a worktree run out of the parent's checkout. */
 export function guardFileChanges(session: AgentSession): void {
@@ -16,14 +15,12 @@ export function guardFileChanges(session: AgentSession): void {
     if (event.type !== "tool_execution_start") return;
     // Only now is it known whose tool this is, since an extension may replace Pi's at any time.
     const tool = FILE_TOOLS.includes(event.toolName) ? session.getToolDefinition(event.toolName) : undefined;
-    if (tool && !guarded.has(tool)) guard(tool);
+    if (tool) wrapExecute(tool, guarded);
   });
 }
 
-function guard(tool: ToolDefinition): void {
-  guarded.add(tool);
-  const execute = tool.execute.bind(tool);
-  tool.execute = async (id, args, signal, ...rest) => {
+function guarded(execute: ToolDefinition["execute"]): ToolDefinition["execute"] {
+  return async (id, args, signal, ...rest) => {
     const scope = currentScope();
     const { path } = args as { path?: unknown };
     if (!scope || typeof path !== "string") return execute(id, args, signal, ...rest);

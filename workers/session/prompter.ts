@@ -1,6 +1,7 @@
 import type { AssistantMessage } from "@earendil-works/pi-ai";
 import type { AgentSession } from "@earendil-works/pi-coding-agent";
 import { ignore } from "../../lib/shared/errors.ts";
+import { onCompaction, promptAsText } from "./pi-internals.ts";
 
 /** An extension that compacts before every request would never let the model answer. */
 const MOST_COMPACTIONS_IN_A_ROW = 3;
@@ -25,12 +26,9 @@ export class Prompter {
       this.last = event.message;
       if (event.message.stopReason === "toolUse") this.#compactionsInARow = 0;
     });
-    const compact = session.compact.bind(session);
-    session.compact = (...args) => {
-      const compacted = compact(...args);
+    onCompaction(session, (compacted) => {
       this.#compaction = compacted.catch(ignore);
-      return compacted;
-    };
+    });
   }
 
   /** With no text, the model goes on from where the conversation is. */
@@ -40,32 +38,15 @@ export class Prompter {
     await this.#session.waitForIdle();
     this.#compaction = undefined;
     if (this.#signal.aborted) return;
-    await this.#send(text);
+    this.last = undefined;
+    await promptAsText(this.#session, text ?? this.#task, text !== undefined);
+    await this.#session.waitForIdle();
     // To compact, Pi aborts the run, and leaves it to its user to go on.
-    const wasCutOff = this.#compaction !== undefined && !["stop", "length"].includes(this.last?.stopReason ?? "");
+    const wasCutOff = this.#compaction !== undefined && !["stop", "length"].includes(this.#lastStopReason());
     if (wasCutOff && this.#compactionsInARow++ < MOST_COMPACTIONS_IN_A_ROW) await this.prompt();
   }
 
-  async #send(text: string | undefined): Promise<void> {
-    const session = this.#session;
-    const { agent, extensionRunner } = session;
-    const [{ prompt }, { emitInput }] = [agent, extensionRunner];
-    // A task is not the user's typing, so no input handler may expand it, run it or swallow it.
-    extensionRunner.emitInput = async () => ({ action: "continue" });
-    // Pi starts a run only for a message. So with none, the task is offered, and taken out again.
-    agent.prompt = ((messages: AgentSession["messages"]) => {
-      agent.prompt = prompt;
-      return agent.prompt(messages.filter(({ role }) => text !== undefined || role !== "user"));
-    }) as typeof prompt;
-    this.last = undefined;
-    const ran = session.prompt(text ?? this.#task, {
-      expandPromptTemplates: false,
-      source: "extension",
-      streamingBehavior: "followUp",
-    });
-    // Pi has asked for the handlers by now, and an extension's own messages should still meet them.
-    extensionRunner.emitInput = emitInput;
-    await ran;
-    await session.waitForIdle();
+  #lastStopReason(): string {
+    return this.last?.stopReason ?? "";
   }
 }

@@ -1,19 +1,18 @@
 import { dirname, resolve } from "node:path";
-import type {
-  ExtensionFactory,
-  ResolvedResource,
-  ResourceLoader,
-  SettingsManager,
-} from "@earendil-works/pi-coding-agent";
+import type { Extension, ResolvedResource, ResourceLoader, SettingsManager } from "@earendil-works/pi-coding-agent";
+import { SubagentError } from "../../lib/shared/errors.ts";
 import type { Sdk } from "../../lib/shared/pi.ts";
 import { builtInExtensions, withoutNeedlessShutdowns } from "../../lib/shared/pi-start-up.ts";
 import { compileAll, type Selector } from "../../lib/shared/selector.ts";
 import type { ContextScope, SessionPlan } from "../../protocol/job.ts";
 import { importAfreshInWorktrees } from "../containment/imports.ts";
 import type { HostLink } from "../host-link.ts";
-import { isUsedInChild, restrictTools, selectExtensions, withReplacers } from "./extensions.ts";
+import { isUsedInChild, selectExtensions, withReplacers } from "./extensions.ts";
+import type { OwnExtensions } from "./permissions.ts";
+import { restrictTools } from "./pi-internals.ts";
 import { loadSkills } from "./skills.ts";
 
+const OWN_RANKS: Record<string, number> = { "<inline:subagent-first>": -1, "<inline:subagent-last>": 1 };
 const OWN_SKILL = /lib[\\/]skills[\\/]subagents\b/;
 
 interface Inputs {
@@ -27,8 +26,7 @@ interface Inputs {
   link: HostLink;
   /** Goes at the end of the system prompt. */
   instruction: string | undefined;
-  /** Our own handlers of the session's events. */
-  ownExtension: ExtensionFactory;
+  own: OwnExtensions;
 }
 
 /** Finds the extensions, skills, context files and prompts that the parent has, and loads the selected ones. */
@@ -41,7 +39,7 @@ export async function loadResources({
   mayDelegate,
   link,
   instruction,
-  ownExtension,
+  own,
 }: Inputs): Promise<ResourceLoader> {
   const { projectDir: cwd, agentDir, parentFlags: flags } = plan;
   const builtIns = builtInExtensions(sdk).filter(({ name }) => !(flags.noMcp && name === "mcp"));
@@ -74,7 +72,11 @@ export async function loadResources({
     builtinExtensions,
   );
   const withExtensions = {
-    extensionFactories: [...builtIns, { name: "subagent", factory: ownExtension }],
+    extensionFactories: [
+      ...builtIns,
+      { name: "subagent-first", factory: own.first },
+      { name: "subagent-last", factory: own.last },
+    ],
     additionalExtensionPaths: withReplacers(chosen, plan.parentTools, mayUse, link),
   };
   // A loader has one directory: for `pi.exec`, and for its cache of modules. Prompts and context files are the parent's.
@@ -86,7 +88,12 @@ export async function loadResources({
   await inWorktree?.reload();
   const loader = new sdk.DefaultResourceLoader({
     ...bare,
-    ...(inWorktree ? { extensionsOverride: () => inWorktree.getExtensions() } : withExtensions),
+    ...(!inWorktree && withExtensions),
+    extensionsOverride(found) {
+      const loaded = inWorktree?.getExtensions() ?? found;
+      const rank = ({ path }: Extension): number => OWN_RANKS[path] ?? 0;
+      return { ...loaded, extensions: loaded.extensions.toSorted((a, b) => rank(a) - rank(b)) };
+    },
     cwd,
     noContextFiles: flags.noContextFiles,
     skillsOverride: (added) => ({
@@ -103,6 +110,11 @@ export async function loadResources({
   await loader.reload();
 
   const loaded = loader.getExtensions();
+  if (!OWN_RANKS[loaded.extensions[0]?.path ?? ""] || !OWN_RANKS[loaded.extensions.at(-1)?.path ?? ""])
+    throw new SubagentError(
+      "CONFIG_ERROR",
+      "This version of Pi did not load the permission checks. Update pi-subagent-pool.",
+    );
   for (const { source } of given.installFailures ?? [])
     link.warn(`Extension ${source} could not be found, and is not loaded.`);
   for (const { path, error } of loaded.errors) link.warn(`Extension ${path}: ${error}`);

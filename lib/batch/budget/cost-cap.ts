@@ -1,140 +1,146 @@
-import type { Usage } from "@earendil-works/pi-ai";
-import type { ModelResponse, RequestSize } from "../../domain/parent.ts";
-import { onAbort } from "../../shared/async.ts";
+import pLimit from "p-limit";
+import type { ModelResponse, RequestLimiter } from "../../domain/parent.ts";
+import { unlessAborted } from "../../shared/async.ts";
 import { Ended, endings } from "../../shared/endings.ts";
-import type { Amount, Limits } from "./estimator.ts";
-import { add, amountOf, CostEstimator, capReached, isUnanswered, likelyCostOf, WORST_CASE } from "./estimator.ts";
-import type { TaskBudget } from "./limiter.ts";
+import { ignore } from "../../shared/errors.ts";
+import { amountOf, CostEstimator, capReached, isUnanswered, type Limits, likelyCostOf } from "./estimator.ts";
+import type { SpendingStore } from "./spending.ts";
+import { type PendingRequest, TaskAccount } from "./task-account.ts";
 
-/** One task's dealings with the cap. Its figures are shares of the cap, from 0 to 1. */
-interface Account {
-  spent: number;
-  reserved: number;
-  latest: number;
+/** Requests seldom cost all that they could. Without this margin, the last ones under a cap would go one at a time. */
+const MOST_COMMITTED = 1.08;
+
+/** One task's use of its batch's cap. */
+export interface TaskBudget extends Pick<RequestLimiter, "send" | "charge"> {
+  /** Frees the room that is kept for the task's later requests, until it sends another. */
+  close(isCompleted: boolean): void;
 }
 
-interface Waiter {
-  account: Account;
-  size: RequestSize;
-  /** With the share that is now reserved, or undefined when the cap has been reached. */
-  admit(share: number | undefined): void;
-}
+type WaitingRequest = PendingRequest & PromiseWithResolvers<void> & { task: TaskAccount };
 
 /**
- * Keeps a batch under its cap. A request goes only if the cap has room for the most that it could cost, beside the other
- * requests in flight and what the tasks that began earlier still need. The oldest task may always go alone, so the cap
- * is passed by 8% or by one request.
+ * Keeps a batch under its cap, in one process or across a queue's nodes.
+ *
+ * A request goes only if the cap has room for the most that it could cost, beside the requests in flight and what older
+ * tasks are still expected to need. So the cap buys finished tasks. With no such rival a request always goes, and the cap
+ * is therefore passed by at most 8% or one request. A task that has begun counts the older tasks of its own process; a new
+ * task counts every task that has begun anywhere.
  */
-export class Cap {
-  /** Over all sittings. */
-  readonly spent: Amount;
-  /** What no run's record holds: the likely cost of requests that are in flight, or were cut off unanswered. */
-  readonly unrecorded: Amount;
-  readonly #estimator: CostEstimator;
-  readonly #onChange: () => void;
-  /** In the order in which they began. */
-  readonly #begun = new Set<Account>();
-  readonly #waiting = new Set<Waiter>();
-  #reserved = 0;
-  #inFlight = 0;
+export class CostCap {
+  readonly #store: SpendingStore;
+  /** The tasks of this process that have begun, oldest first. */
+  readonly #begun = new Set<TaskAccount>();
+  readonly #waiting = new Set<WaitingRequest>();
+  readonly #oneAtATime = pLimit(1);
+  #estimator: CostEstimator;
+  #poll: NodeJS.Timeout | undefined;
 
-  constructor(limits: Limits, recorded: Amount, unrecorded: Amount, onChange: () => void) {
-    this.#estimator = new CostEstimator(limits);
-    this.unrecorded = { ...unrecorded };
-    this.spent = add({ ...recorded }, unrecorded);
-    this.#onChange = onChange;
+  constructor(store: SpendingStore, limits: Limits) {
+    [this.#store, this.#estimator] = [store, new CostEstimator(limits)];
   }
 
-  get reached(): "cost" | "token" | undefined {
-    return capReached(this.spent, this.#estimator.limits);
+  /** Estimates are shares of the cap, so new limits discard them. */
+  set limits({ maxCostUsd, maxTokens }: Limits) {
+    const { limits } = this.#estimator;
+    if (maxCostUsd !== limits.maxCostUsd || maxTokens !== limits.maxTokens)
+      this.#estimator = new CostEstimator({ maxCostUsd, maxTokens });
   }
 
-  open(): TaskBudget {
-    const account: Account = { spent: 0, reserved: 0, latest: 0 };
+  /** `name` is unique to one execution of one task. */
+  open(name: string): TaskBudget {
+    const task = new TaskAccount(this.#store.open(name), () => this.#estimator);
+    const update = (): void => {
+      task.save().catch(ignore);
+      this.#admitSoon();
+    };
     return {
-      send: (sendRequest, size, signal) => this.#send(account, sendRequest, size, signal),
-      charge: (usage) => this.#charge(account, usage),
+      send: async (sendRequest, sizeOf, signal) => {
+        signal.throwIfAborted();
+        const request: WaitingRequest = { ...Promise.withResolvers(), task, size: sizeOf(), share: 0 };
+        let response: ModelResponse | undefined;
+        try {
+          this.#waiting.add(request);
+          this.#admitSoon();
+          await unlessAborted(signal, request.promise);
+          signal.throwIfAborted();
+          response = await sendRequest();
+          return response;
+        } finally {
+          this.#waiting.delete(request);
+          task.requests.delete(request);
+          // The provider may bill a request that was cut off before its answer.
+          if (isUnanswered(response, signal)) task.addUnanswered(likelyCostOf(request.size));
+          else task.addBill(amountOf(response?.message?.usage));
+          this.#estimator.learnRequest(request.size, response);
+          update();
+        }
+      },
+      charge: (usage) => {
+        task.addBill(amountOf(usage));
+        update();
+      },
       close: (isCompleted) => {
-        this.#begun.delete(account);
-        if (isCompleted) this.#estimator.learnTask(account.spent);
-        this.#admit();
+        if (isCompleted) this.#estimator.learnTask(task.spentShare);
+        this.#begun.delete(task);
+        task.latestShare = undefined;
+        update();
       },
     };
   }
 
-  async #send(
-    account: Account,
-    sendRequest: () => Promise<ModelResponse>,
-    sizeOf: () => RequestSize,
-    signal: AbortSignal,
-  ): Promise<ModelResponse> {
-    if (!this.#estimator.isCapped) {
-      const result = await sendRequest();
-      this.#charge(account, result.message?.usage);
-      return result;
-    }
-    const size = sizeOf();
-    const share = await this.#reserve(account, size, signal);
-    const likely = likelyCostOf(size);
-    let result: ModelResponse | undefined;
-    try {
-      add(this.unrecorded, likely);
-      this.#onChange();
-      result = await sendRequest();
-      return result;
-    } finally {
-      if (isUnanswered(result, signal)) add(this.spent, likely);
-      else add(this.unrecorded, likely, -1);
-      this.#estimator.learnRequest(size, result);
-      this.#hold(account, share, -1);
-      this.#charge(account, result?.message?.usage);
-      this.#onChange();
-    }
+  #admitSoon(): void {
+    if (this.#waiting.size > 0 && this.#oneAtATime.pendingCount === 0) void this.#oneAtATime(() => this.#admit());
   }
 
-  #charge(account: Account, usage: Usage | undefined): void {
-    add(this.spent, amountOf(usage));
-    account.spent += this.#estimator.share(amountOf(usage));
-    this.#admit();
-  }
-
-  async #reserve(account: Account, size: RequestSize, signal: AbortSignal): Promise<number> {
-    signal.throwIfAborted();
-    const { promise, resolve, reject } = Promise.withResolvers<number | undefined>();
-    const waiter = { account, size, admit: resolve };
-    const forget = onAbort(signal, () => this.#waiting.delete(waiter) && reject(signal.reason));
-    this.#waiting.add(waiter);
-    this.#admit();
-    const share = await promise.finally(forget);
-    if (share === undefined) throw new Ended(endings.capReached(this.reached ?? "cost"));
-    return share;
-  }
-
-  #admit(): void {
-    if (this.#waiting.size === 0) return;
-    const estimator = this.#estimator;
-    const waiting = Map.groupBy(this.#waiting, ({ account }) => account);
-    let promised = 0;
-    for (const account of new Set([...this.#begun, ...waiting.keys()])) {
-      for (const waiter of waiting.get(account) ?? []) {
-        const share = estimator.reserveFor(waiter.size);
-        const isAlone = this.#inFlight === 0 && promised === 0;
-        if (!this.reached && !isAlone && estimator.share(this.spent) + this.#reserved + promised + share > WORST_CASE)
-          return;
-        this.#waiting.delete(waiter);
-        waiter.admit(this.reached ? undefined : share);
-        if (this.reached) continue;
-        this.#begun.add(account);
-        this.#hold(account, share, 1);
-        account.latest = estimator.mostFor(waiter.size);
+  /** Lets the waiting requests go in the order of their tasks' age, until one has no room. */
+  async #admit(): Promise<void> {
+    clearTimeout(this.#poll);
+    const waiting = Map.groupBy(this.#waiting, ({ task }) => task);
+    let keptForOlder = 0;
+    for (const task of new Set([...this.#begun, ...waiting.keys()])) {
+      for (const request of waiting.get(task) ?? []) {
+        if (!this.#waiting.has(request)) continue;
+        const hasRoom = await this.#reserve(request, keptForOlder).catch(request.reject);
+        if (hasRoom !== false) {
+          this.#waiting.delete(request);
+          continue;
+        }
+        // The jitter keeps two nodes from refusing each other's trial reservations for ever.
+        const { pollMs } = this.#store;
+        if (pollMs) this.#poll = setTimeout(() => this.#admitSoon(), pollMs * (0.5 + Math.random()));
+        return;
       }
-      promised += Math.max(0, estimator.needOf(account) - account.reserved);
+      keptForOlder += task.laterShare;
     }
   }
 
-  #hold(account: Account, share: number, sign: 1 | -1): void {
-    account.reserved += sign * share;
-    this.#reserved += sign * share;
-    this.#inFlight += sign;
+  /**
+   * Adds the request to its task's account, and only then looks at the totals, so that two nodes cannot both take the last
+   * room. If there is none, it takes the request out again. Rejects when no request can go any more.
+   */
+  async #reserve(request: WaitingRequest, keptForOlder: number): Promise<boolean> {
+    const { task, size } = request;
+    const [estimator, most] = [this.#estimator, this.#estimator.mostFor(size)];
+    request.share = estimator.reserveFor(size);
+    task.requests.add(request);
+    const own = task.figures(most);
+    const totals = await task.save(own);
+    if (!totals) throw new Ended(endings.interrupted());
+    const reached = capReached(totals, estimator.limits);
+    if (reached) throw new Ended(endings.capReached(reached));
+
+    const [hasRivals, committed] = this.#begun.has(task)
+      ? [totals.inFlight > 1 || keptForOlder > 0, totals.reserved + keptForOlder]
+      : [totals.begun > 1, totals.needed - own.needed + own.reserved];
+    const hasRoom = !totals.isPaused && (!hasRivals || estimator.share(totals) + committed <= MOST_COMMITTED);
+    if (!hasRoom || !this.#waiting.has(request)) {
+      task.requests.delete(request);
+      await task.save();
+      return false;
+    }
+    this.#begun.add(task);
+    task.latestShare = most;
+    request.resolve();
+    return true;
   }
 }

@@ -1,3 +1,4 @@
+import type { Amount } from "../../domain/batch.ts";
 import type { ModelResponse, RequestSize } from "../../domain/parent.ts";
 import { combineUsage, pricesFor } from "../../domain/usage.ts";
 import { noUsage } from "../../shared/pi.ts";
@@ -5,33 +6,22 @@ import type { BatchSettings } from "../task.ts";
 
 /** A request's size is an estimate, and dense text has more tokens than it suggests. */
 const INPUT_MARGIN = 1.25;
-/** Until a model has sent one bill, its prices are only hearsay. */
+/** Before a model's first response, its listed prices are all that we know, and they may be far too low. */
 const UNPROVEN_MARGIN = 16;
 /** Until a task has finished, each is expected to need this many requests like its latest. */
 const REQUESTS_EXPECTED = 4;
-/** Requests seldom cost all that they could. Without this room, the last ones would go one at a time. */
-export const WORST_CASE = 1.08;
-
-export interface Amount {
-  cost: number;
-  tokens: number;
-}
 
 export type Limits = Pick<BatchSettings, "maxCostUsd" | "maxTokens">;
 
-/** What a batch's requests and tasks may cost, as shares of its cap from 0 to 1. It learns from the bills. */
+/** Estimates what requests and tasks may cost, as shares of the cap from 0 to 1, and learns from each bill. */
 export class CostEstimator {
   readonly limits: Limits;
-  /** For each model, the dearest bill by the power of two of the request's size. */
+  /** For each model, the highest bill so far for each power of two of the request's size. */
   readonly #highestBills = new Map<string, number[]>();
   readonly #finished = { tasks: 0, spent: 0 };
 
   constructor({ maxCostUsd, maxTokens }: Limits) {
     this.limits = { maxCostUsd, maxTokens };
-  }
-
-  get isCapped(): boolean {
-    return !!(this.limits.maxCostUsd ?? this.limits.maxTokens);
   }
 
   share({ cost, tokens }: Amount): number {
@@ -44,7 +34,7 @@ export class CostEstimator {
     return (this.#highestBills.has(modelOf(size)) ? 1 : UNPROVEN_MARGIN) * this.mostFor(size);
   }
 
-  /** From its own size and prices, and no less than the bill of any request that was about as large or smaller. */
+  /** The most that a request could cost at its model's prices, or the highest bill for one about as large or smaller. */
   mostFor(size: RequestSize): number {
     const [prices, input] = [pricesFor(size), size.input * INPUT_MARGIN];
     const cost = (input * Math.max(prices.input, prices.cacheWrite) + size.mostOutput * prices.output) / 1e6;

@@ -1,51 +1,55 @@
+import PQueue from "p-queue";
 import type { ModelResponse, RequestLimiter } from "../../domain/parent.ts";
 import { Ended, isProviderOut } from "../../shared/endings.ts";
+import { acquire } from "../../shared/semaphore.ts";
+import type { TaskBudget } from "./cost-cap.ts";
 import type { Throttle } from "./throttle.ts";
 
-/** One task's dealings with its batch's cap. */
-export interface TaskBudget extends Pick<RequestLimiter, "send" | "charge"> {
-  /** The task needs no room until it sends again. */
-  close(isCompleted: boolean): void;
-}
+/** After a shared worker crashes, all its runs may want a process of their own at once. */
+const MOST_ISOLATED = 8;
 
-/** All that a batch's requests wait for: room under the cap, the provider's rate limit, and an account that works. */
+/** Everything that a batch's requests wait for: room under the cap, the provider's rate limit, and a working account. */
 export class BatchLimiter {
   readonly throttle: Throttle;
   /** Whether any of the cost is an estimate. */
   isEstimated = false;
   readonly #breaker = new AbortController();
+  readonly #isolated = new PQueue({ concurrency: MOST_ISOLATED });
 
   constructor(throttle: Throttle) {
     this.throttle = throttle;
   }
 
-  /** Why no request can pass any more. Those in flight are left to finish, since they are paid for. */
+  /** Why no request can pass any more. The requests in flight are left to finish, since they are paid for. */
   get halt(): Ended | undefined {
     return this.#breaker.signal.reason;
   }
 
-  forTask(budget: TaskBudget): RequestLimiter & { isHalted: boolean } {
-    const limiter: RequestLimiter & { isHalted: boolean } = {
-      isHalted: false,
+  forTask(budget: TaskBudget): RequestLimiter {
+    let isolation: Promise<(() => void) | undefined> | undefined;
+    return {
       send: async (sendRequest, size, signal) => {
         const waiting = AbortSignal.any([signal, this.#breaker.signal]);
-        // The cap comes first: a young task that waited for it inside the throttle could shut an older one out.
+        // The cap comes first. A new task that waited for it inside the throttle could block one that has begun.
         const throttled = (): Promise<ModelResponse> => this.throttle.send(sendRequest, waiting);
         for (;;) {
-          const result = await budget.send(throttled, size, waiting);
-          this.isEstimated ||= !!result.isEstimated;
-          if (result.fault?.kind !== "wait") return result;
+          const response = await budget.send(throttled, size, waiting);
+          this.isEstimated ||= !!response.isEstimated;
+          if (response.fault?.kind !== "wait") return response;
         }
       },
       charge: (usage) => budget.charge(usage),
-      stepAside: () => budget.close(false),
+      isolate: async (signal) => {
+        // While it waits, the task keeps no room under the cap.
+        budget.close(false);
+        isolation = acquire(this.#isolated, signal);
+        await isolation;
+      },
       end: (ending) => {
         budget.close(ending.state === "completed");
-        if (ending.state !== "failed" || !isProviderOut(ending.cause)) return;
-        limiter.isHalted = true;
-        this.#breaker.abort(new Ended(ending));
+        void isolation?.then((release) => release?.());
+        if (ending.state === "failed" && isProviderOut(ending.cause)) this.#breaker.abort(new Ended(ending));
       },
     };
-    return limiter;
   }
 }

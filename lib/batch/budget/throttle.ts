@@ -1,12 +1,13 @@
+import PQueue from "p-queue";
 import type { ModelResponse } from "../../domain/parent.ts";
 import { after } from "../../shared/async.ts";
-import { Turnstile } from "../../shared/semaphore.ts";
+import { acquire } from "../../shared/semaphore.ts";
 
 /** Each answer widens the window by this much, so that it grows by a quarter in a round. */
 const GROWTH = 0.25;
 const FIRST_PAUSE_MS = 500;
 const LONGEST_PAUSE_MS = 60_000;
-/** A provider that names a time knows best, so the floor below it stays low. */
+/** When the provider says how long to wait, our own back-off adds no more than this. */
 const HIGHEST_FLOOR_MS = 2000;
 /** After this long with no answer at all, the provider is no longer merely busy. */
 const PATIENCE_MS = 15 * 60_000;
@@ -14,9 +15,7 @@ const PATIENCE_MS = 15 * 60_000;
 /** Paces all the model requests of a batch together, by what the provider will take. */
 export class Throttle {
   readonly #widest: number;
-  readonly #requests: Turnstile = new Turnstile(
-    () => !this.#cancelPause && this.#requests.inside < Math.floor(this.#window),
-  );
+  readonly #requests = new PQueue();
   readonly #onPause: ((ms: number) => void) | undefined;
   #window: number;
   /** Requests that were sent before the last cut say nothing about the window since. */
@@ -28,7 +27,7 @@ export class Throttle {
 
   constructor(concurrency: number, onPause?: (ms: number) => void) {
     this.#onPause = onPause;
-    this.#widest = this.#window = concurrency;
+    this.#widest = this.#window = this.#requests.concurrency = concurrency;
   }
 
   get isSlowed(): boolean {
@@ -37,7 +36,8 @@ export class Throttle {
 
   /** Sends when there is room. If the provider says to wait, everybody does, and the caller should then send again. */
   async send(sendRequest: () => Promise<ModelResponse>, signal: AbortSignal): Promise<ModelResponse> {
-    if (!(await this.#requests.enter(signal))) throw signal.reason;
+    const release = await acquire(this.#requests, signal);
+    if (!release) throw signal.reason;
     try {
       const cuts = this.#cuts;
       const result = await sendRequest();
@@ -48,7 +48,8 @@ export class Throttle {
       this.#slowDown(cuts === this.#cuts, result.fault.waitMs);
       return result;
     } finally {
-      this.#requests.leave();
+      this.#requests.concurrency = Math.floor(this.#window);
+      release();
     }
   }
 
@@ -63,23 +64,24 @@ export class Throttle {
   }
 
   /** Our own back-off is the floor, however soon the provider says that we may return. */
-  #slowDown(isNews: boolean, askedMs: number | undefined): void {
-    if (isNews) {
+  #slowDown(isFirstSinceCut: boolean, askedMs: number | undefined): void {
+    if (isFirstSinceCut) {
       this.#cuts++;
-      this.#window = Math.max(1, Math.min(this.#window, this.#requests.inside) / 2);
+      this.#window = Math.max(1, Math.min(this.#window, this.#requests.pending) / 2);
     }
-    const backOffMs = isNews ? FIRST_PAUSE_MS * 2 ** this.#pausesInARow++ : 0;
+    const backOffMs = isFirstSinceCut ? FIRST_PAUSE_MS * 2 ** this.#pausesInARow++ : 0;
     const pauseMs = Math.max(
       askedMs ?? 0,
       Math.min(backOffMs, askedMs === undefined ? LONGEST_PAUSE_MS : HIGHEST_FLOOR_MS),
     );
     if (performance.now() + pauseMs <= this.#pausedUntil) return;
     this.#pausedUntil = performance.now() + pauseMs;
+    this.#requests.pause();
     this.#onPause?.(pauseMs);
     this.#cancelPause?.();
     this.#cancelPause = after(pauseMs, () => {
       this.#cancelPause = undefined;
-      this.#requests.admit();
+      this.#requests.start();
     });
   }
 }

@@ -30,7 +30,7 @@ export function withBatchFlags(command: Command): Command {
     .option("--runs-per-worker <n>", "tasks that share a worker (default: enough for 16 workers)", number)
     .option("--max-cost <usd>", "cap on the whole batch's cost", number)
     .option("--max-tokens <n>", "cap on its tokens, for a model with no price", number)
-    .option("--queue [url]", `run the tasks on that server's workers (default: $${QUEUE_VARIABLE}, if it is set)`)
+    .option("--queue [url]", `run the tasks on that server's worker nodes (default: $${QUEUE_VARIABLE}, if it is set)`)
     .option("--no-queue", "run them here")
     .option("--retry-failed", "run the failed tasks again, and only those")
     .option("--keep-going", "do not halt when the first tasks fail the verify command as an untouched worktree does")

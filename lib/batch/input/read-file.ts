@@ -4,7 +4,7 @@ import type { Readable } from "node:stream";
 import { getStreamAsBuffer, MaxBufferError } from "get-stream";
 import JSON5 from "json5";
 import * as v from "valibot";
-import type { Invocation } from "../../domain/owner.ts";
+import type { BatchCommand } from "../../domain/batch.ts";
 import { parseArguments, RunRequest } from "../../domain/request.ts";
 import { invalid } from "../../input/issues.ts";
 import { wholeNumber } from "../../input/schemas.ts";
@@ -31,7 +31,7 @@ export interface FileBatch {
   /** Absent for standard input. */
   input: string | undefined;
   acceptsPartial: boolean;
-  invocation: Invocation;
+  invocation: BatchCommand;
 }
 
 /** `command` is the whole command as it was given. */

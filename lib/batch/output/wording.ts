@@ -1,7 +1,7 @@
 // How a batch describes itself, in the shell and in Pi.
 
+import type { Amount } from "../../domain/batch.ts";
 import { count, dollars, duration, plural } from "../../text/wording.ts";
-import type { Amount } from "../budget/estimator.ts";
 import type { FileBatch } from "../input/read-file.ts";
 import type { BatchProgress } from "../progress.ts";
 import { type CheckedBatch, sharingOf } from "../run-batch.ts";
@@ -15,11 +15,9 @@ export function announcement(
   const { total, resumed, queue } = progress();
   const { concurrency, runsPerWorker } = sharingOf(settings);
   const workers =
-    runsPerWorker === 1
-      ? "each in its own worker"
-      : `${runsPerWorker} to a worker (if one crashes, the innocent go on)`;
+    runsPerWorker === 1 ? "each in its own worker" : `${runsPerWorker} to a worker (if one crashes, the others go on)`;
   const tasks = plural(total, "task") + (resumed > 0 ? `, ${resumed} already settled` : "");
-  const plan = `${isDryRun ? "The input is valid. " : ""}${tasks}; ${concurrency} at a time, ${queue ? `on the workers of ${queue.address}` : workers}.`;
+  const plan = `${isDryRun ? "The input is valid. " : ""}${tasks}; ${concurrency} at a time, ${queue ? `on the nodes of ${queue.address}` : workers}.`;
   const own = [
     answers.old > 0 &&
       `The current commit is newer than ${plural(answers.old, "stored answer")}. Give --fresh to run every task again.`,
@@ -42,9 +40,9 @@ export function progressLine(
   const parts = [
     `${completed}/${total} done`,
     `${failed} failed`,
-    queue?.workers === 0
-      ? "no worker is listening"
-      : `${running} running${queue ? ` on ${plural(queue.workers, "worker")}` : ""}`,
+    queue?.nodes === 0
+      ? "no worker node is listening"
+      : `${running} running${queue ? ` on ${plural(queue.nodes, "node")}` : ""}`,
     spending(spent),
     left,
     isSlowed ? "rate-limited" : "",

@@ -8,15 +8,13 @@ import type { Manager } from "../../runs/manager.ts";
 import { messageOf, SubagentError } from "../../shared/errors.ts";
 import { checkEarlierStage } from "../input/earlier-stage.ts";
 import type { FileBatch } from "../input/read-file.ts";
-import { type CheckedBatch, runBatch } from "../run-batch.ts";
+import { type BatchControl, type CheckedBatch, runBatch } from "../run-batch.ts";
 import { HEADER, Table } from "./table.ts";
 
 const HEADER_BYTES = 262_144;
 
-interface Watcher {
-  signal?: AbortSignal;
+interface Watcher extends Pick<BatchControl, "backendFor" | "signal" | "notify"> {
   onStart(batch: CheckedBatch): void;
-  onNews(news: string): void;
   /** Takes the lines when the batch has no file. */
   print?(line: string): Promise<void>;
 }
@@ -31,13 +29,12 @@ export async function writeBatch(
   let file: FileHandle | undefined;
   let table: Table | undefined;
   const results = runBatch(manager, parent, source, settings, {
-    signal: watcher.signal,
+    ...watcher,
     isDryRun,
     invocation,
-    onNews: watcher.onNews,
     async onStart(batch) {
       const { runIds } = source.entries;
-      if (runIds && !acceptsPartial) await checkEarlierStage(await manager.store.open(), runIds, input);
+      if (runIds && !acceptsPartial) await checkEarlierStage(manager.history, runIds, input);
       if (out) await checkOutput("--out", out, () => settings.fresh || batch.isResumed);
       if (csv) await checkOutput("--csv", csv, () => settings.fresh || isOurTable(csv, batch));
       if (out && !isDryRun) file = await open(out, "w").catch((error) => refuse("--out", error));

@@ -1,72 +1,83 @@
-import { setTimeout as sleep } from "node:timers/promises";
-import type { Activity, Backend, BatchContext } from "../../batch/backend.ts";
+import type { Activity, Backend, BackendKind, BatchContext } from "../../batch/backend.ts";
 import { add, capReached } from "../../batch/budget/estimator.ts";
 import { cutOff, resultOf, type Task, type TaskResult, verificationOf } from "../../batch/task.ts";
 import type { Parent } from "../../domain/parent.ts";
 import { onAbort, within } from "../../shared/async.ts";
 import { ignore, SubagentError } from "../../shared/errors.ts";
+import { JobEvents } from "../redis/job-events.ts";
 import type { QueueStatus } from "../redis/remote-queue.ts";
 import { ResultCollector } from "./collector.ts";
 import { type PreparedQueue, prepareQueue } from "./prepare.ts";
 import { JobProducer } from "./producer.ts";
 
-const POLL_MS = 50;
-const LOOK_MS = 500;
-/** A machine that takes longer to hand its tasks back has at least their last checkpoints on the server. */
+/** How often the batch's spending and its nodes are looked at. Results do not wait for this: they come as events. */
+const STATUS_MS = 500;
+/** How long the nodes have to return their jobs. A slower node has at least its last checkpoints on the server. */
 const RECALL_MS = 10_000;
-/** A stop waits for as long as the server answers. One that is frozen or cut off closes no connection. */
-const ANSWER_MS = 2000;
+/** Closing waits for as long as the server answers a ping in this time. A frozen server closes no connection. */
+const PING_MS = 2000;
 
-type Unsettled = PromiseWithResolvers<TaskResult | undefined> & { task: Task };
+type PendingTask = PromiseWithResolvers<TaskResult | undefined> & { task: Task };
 
-/** The machines have credentials of their own, so a model will do for which this one has none. */
-export function asPlanner({ models, ...parent }: Parent): Parent {
+export function queueBackend(url: string): BackendKind {
+  return {
+    isLocal: false,
+    plannerFor: withNodesCredentials,
+    open: async (context) => new Coordinator(await prepareQueue(url, context), context),
+  };
+}
+
+/** The nodes have credentials of their own, so a task may name a model for which this machine has none. */
+function withNodesCredentials({ models, ...parent }: Parent): Parent {
   const value: Parent["models"]["hasConfiguredAuth"] = (model) =>
     models.hasConfiguredAuth(model) || !models.getAvailable().some(({ id }) => id === model.id);
   return { ...parent, models: Object.create(models, { hasConfiguredAuth: { value } }) };
 }
 
-export async function openQueue(url: string, context: BatchContext): Promise<Backend> {
-  return new Coordinator(await prepareQueue(url, context), context);
-}
-
-/** Puts all of a batch's tasks on the queue at once, so that they go on without this process, and collects them. */
+/** Puts all of a batch's tasks on the queue at once, so that they go on without this process, and collects the results. */
 class Coordinator implements Backend {
-  readonly width: number;
+  readonly concurrency: number;
   readonly warnings: string[];
   halt: SubagentError | undefined;
   readonly #prepared: PreparedQueue;
   readonly #context: BatchContext;
   readonly #producer: JobProducer;
   readonly #collector: ResultCollector;
-  readonly #unsettled = new Set<Unsettled>();
+  readonly #pending = new Set<PendingTask>();
+  #events: JobEvents | undefined;
   #status: QueueStatus | undefined;
   #isEstimated: boolean;
-  #hasAll = false;
+  #hasAllTasks = false;
   #isOver = false;
-  #watching: Promise<void> | undefined;
+  #collecting: Promise<void> | undefined;
   #closing: Promise<void> | undefined;
-  #forgetSignal: (() => void) | undefined;
+  #unsubscribe: (() => void) | undefined;
 
   constructor(prepared: PreparedQueue, context: BatchContext) {
     const { remoteQueue, clone, header } = prepared;
-    const { manager, parent, queue, settings } = context;
+    const { manager, parent, taskList, settings } = context;
     const { repository } = clone;
-    this.#prepared = prepared;
-    this.#context = context;
-    // A source that streams may have no end.
-    this.width = settings.streaming ? context.concurrency : Number.POSITIVE_INFINITY;
-    this.warnings = prepared.warnings;
-    this.#status = prepared.status;
+    [this.#prepared, this.#context] = [prepared, context];
+    // A streaming source may have no end, so only as many of its tasks are queued as can run.
+    this.concurrency = settings.streaming ? context.concurrency : Number.POSITIVE_INFINITY;
+    [this.warnings, this.#status] = [prepared.warnings, prepared.status];
     this.#isEstimated = context.unrecorded.tokens > 0;
     this.#producer = new JobProducer(remoteQueue, context, { root: repository.root, snapshot: header.snapshot });
     const { cwd, trusted, approved, sessionId } = parent;
-    const own = { batch: queue.id, cwd, trusted, approved, sessionId, verification: verificationOf(settings) };
+    const own = {
+      batch: taskList.stored.id,
+      cwd,
+      trusted,
+      approved,
+      sessionId,
+      verification: verificationOf(settings),
+    };
     this.#collector = new ResultCollector(remoteQueue, { manager, repository, own });
   }
 
   activity(): Activity {
     const { settings, recorded, unrecorded } = this.#context;
+    const { remoteQueue, nodeMonitor } = this.#prepared;
     const spent = this.#status?.spent ?? add({ ...recorded }, unrecorded);
     return {
       running: this.#isOver ? 0 : (this.#status?.active ?? 0),
@@ -74,105 +85,113 @@ class Coordinator implements Backend {
       isEstimated: this.#isEstimated,
       reached: capReached(spent, settings),
       isSlowed: !!this.#status?.isPaused,
-      queue: { address: this.#prepared.remoteQueue.server.address, workers: this.#prepared.nodeMonitor.workers.length },
+      queue: { address: remoteQueue.server.address, nodes: nodeMonitor.nodes.length },
     };
   }
 
   async begin(): Promise<void> {
-    await this.#prepared.carryOut(this.activity().spent);
-    this.#watching = this.#watch().catch((error) => this.#end(({ reject }) => reject(error)));
+    await this.#prepared.publish(this.activity().spent);
+    const events = new JobEvents(this.#prepared.remoteQueue);
+    this.#events = events;
+    this.#collecting = this.#collect(events)
+      .then(() => this.#recall(events))
+      .catch((error) => this.#end(({ reject }) => reject(error)));
   }
 
-  perform(task: Task, signal: AbortSignal): Promise<TaskResult | undefined> {
-    // Every task has the same signal.
-    this.#forgetSignal ??= onAbort(signal, () => this.close());
+  execute(task: Task, signal: AbortSignal): Promise<TaskResult | undefined> {
+    // Every task has the same signal, so one listener is enough.
+    this.#unsubscribe ??= onAbort(signal, () => this.close());
     if (this.#isOver) return Promise.resolve(this.#withoutResult(task));
-    const entry: Unsettled = { ...Promise.withResolvers(), task };
-    this.#unsettled.add(entry);
-    void this.#post(entry);
-    return entry.promise;
+    const pending: PendingTask = { ...Promise.withResolvers(), task };
+    this.#pending.add(pending);
+    void this.#enqueue(pending);
+    return pending.promise;
   }
 
-  seal(): void {
-    this.#hasAll = true;
+  endOfTasks(): void {
+    this.#hasAllTasks = true;
   }
 
-  /** Calls the tasks back, as far as they have got, and takes the batch off the queue. */
+  /** Stops the jobs, stores their progress here, and removes the batch from the server. */
   close(): Promise<void> {
     const { remoteQueue } = this.#prepared;
     const { redis, address } = remoteQueue.server;
     this.#closing ??= (async () => {
-      const watched = Promise.resolve(this.#watching).then(() => true);
-      while (!(await within(ANSWER_MS, watched))) {
-        if (await within(ANSWER_MS, redis.ping().catch(ignore))) continue;
-        this.#context.tell(`The batch is still on ${address}, and its workers go on. The same command collects it.`);
+      this.#events?.wake();
+      const collected = Promise.resolve(this.#collecting).then(() => true);
+      while (!(await within(PING_MS, collected))) {
+        if (await within(PING_MS, redis.ping().catch(ignore))) continue;
+        this.#context.notify(`The batch is still on ${address}, and its nodes go on. The same command collects it.`);
         break;
       }
       this.#end(({ resolve }) => resolve(undefined));
-      this.#forgetSignal?.();
+      this.#unsubscribe?.();
+      this.#events?.close();
       redis.disconnect();
       await remoteQueue.queue.close().catch(ignore);
     })();
     return this.#closing;
   }
 
-  #post(entry: Unsettled): Promise<void> {
-    const { task } = entry;
+  #enqueue(pending: PendingTask): Promise<void> {
+    const { task } = pending;
     return this.#producer
-      .post(task, (job) =>
-        this.#collector.expect(job, ({ run, isFinal }, isGivenUp) => {
+      .add(task, (job) =>
+        this.#collector.expect(job, ({ run, isFinal }, hasJobEnded) => {
           this.#isEstimated ||= !!run.progress.accounting.estimated;
           task.unfinished = resultOf(task.key, run);
-          if ((isFinal || isGivenUp) && this.#unsettled.delete(entry)) entry.resolve(task.unfinished);
+          if ((isFinal || hasJobEnded) && this.#pending.delete(pending)) pending.resolve(task.unfinished);
         }),
       )
-      .catch(entry.reject);
+      .catch(pending.reject);
   }
 
-  async #watch(): Promise<void> {
+  /** Collects results until the batch is closed, halts, or reaches its cap. */
+  async #collect(events: JobEvents): Promise<void> {
     const { remoteQueue, nodeMonitor, header } = this.#prepared;
-    let [lookedAt, hasSorted] = [0, false];
+    let [statusAt, hasCollectedOthers] = [0, false];
     while (!this.#closing && !this.halt) {
-      if (!(await this.#collector.takeFinished())) await sleep(POLL_MS);
-      if (performance.now() - lookedAt < LOOK_MS) continue;
-      lookedAt = performance.now();
-      const { waiting, active } = await this.#refresh();
-      const reason = await nodeMonitor.look(remoteQueue, header.snapshot);
-      if (reason) this.halt = new SubagentError("AGENT_FAILED", `no worker can go on: ${reason}`);
-      if (!this.#producer.isEmpty || !(this.#hasAll || this.#context.settings.streaming)) continue;
-      if (this.#hasAll && !hasSorted) {
-        await this.#collector.takeUnwanted();
-        hasSorted = true;
+      await events.next(STATUS_MS);
+      await this.#collector.collectFinished();
+      if (performance.now() - statusAt < STATUS_MS) continue;
+      statusAt = performance.now();
+      const { waiting, active } = await this.#readStatus();
+      const reason = await nodeMonitor.check(remoteQueue, header.snapshot);
+      if (reason) this.halt = new SubagentError("AGENT_FAILED", `no worker node can go on: ${reason}`);
+      if (!this.#producer.isIdle || !(this.#hasAllTasks || this.#context.settings.streaming)) continue;
+      if (this.#hasAllTasks && !hasCollectedOthers) {
+        await this.#collector.collectUnexpected();
+        hasCollectedOthers = true;
       } else if (waiting + active === 0) {
-        // A server that crashed may have lost its last jobs. None is collected meanwhile, so none can run twice.
-        this.#producer.forgetTerms();
-        await Promise.all([...this.#unsettled].map((entry) => this.#post(entry)));
+        // A server that crashed may have lost its last jobs, so the pending tasks are added again. No result is
+        // collected meanwhile, so no task can run twice.
+        this.#producer.forgetSpecs();
+        await Promise.all([...this.#pending].map((pending) => this.#enqueue(pending)));
       }
       // The requests in flight are paid for, so they are left to finish.
-      if (this.activity().reached && !(await remoteQueue.isHeld())) break;
+      if (this.activity().reached && !(await remoteQueue.hasLeases())) return;
     }
-    await this.#recall();
   }
 
-  async #recall(): Promise<void> {
+  /** Has the nodes stop and return their jobs, stores each run as far as it has got, and removes the batch. */
+  async #recall(events: JobEvents): Promise<void> {
     const { remoteQueue, header } = this.#prepared;
-    const { queue } = this.#context;
-    this.#producer.close();
+    const { taskList } = this.#context;
+    const added = this.#producer.close();
     await remoteQueue.setHeader({ ...header, isRecalled: true });
-    await remoteQueue.queue.pause();
+    await Promise.all([remoteQueue.queue.pause(), added]);
     const deadline = performance.now() + RECALL_MS;
-    while (!this.#producer.isEmpty || ((await remoteQueue.isHeld()) && performance.now() < deadline))
-      await sleep(POLL_MS);
-    await this.#collector.takeRest();
-    await this.#refresh();
-    const unrecorded = add({ ...this.activity().spent }, await queue.recorded(), -1);
-    queue.noteUnrecorded(unrecorded.tokens > 0 ? unrecorded : { cost: 0, tokens: 0 });
+    while ((await remoteQueue.hasLeases()) && performance.now() < deadline) await events.next(STATUS_MS);
+    await this.#collector.collectAll();
+    await this.#readStatus();
+    const unrecorded = add({ ...this.activity().spent }, await taskList.recorded(), -1);
+    taskList.noteUnrecorded(unrecorded.tokens > 0 ? unrecorded : { cost: 0, tokens: 0 });
     await remoteQueue.remove();
-    await queue.notePosting(undefined);
+    await taskList.stored.setQueueLocation(undefined);
     this.#end(({ resolve, task }) => resolve(this.#withoutResult(task)));
   }
 
-  async #refresh(): Promise<QueueStatus> {
+  async #readStatus(): Promise<QueueStatus> {
     const { remoteQueue } = this.#prepared;
     const status = await remoteQueue.read();
     if (!status) {
@@ -190,10 +209,10 @@ class Coordinator implements Backend {
     return reached && !this.#closing ? cutOff(task, reached) : undefined;
   }
 
-  #end(settle: (entry: Unsettled) => void): void {
+  #end(settle: (pending: PendingTask) => void): void {
     this.#isOver = true;
-    this.#producer.close();
-    for (const entry of this.#unsettled) settle(entry);
-    this.#unsettled.clear();
+    void this.#producer.close();
+    for (const pending of this.#pending) settle(pending);
+    this.#pending.clear();
   }
 }

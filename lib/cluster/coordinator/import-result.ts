@@ -4,8 +4,8 @@ import * as v from "valibot";
 import type { Repository } from "../../domain/checkout.ts";
 import { Progress, type RunRecord, TOKEN_KINDS } from "../../domain/record.ts";
 import type { RunRequest } from "../../domain/request.ts";
+import { spendingOf } from "../../domain/usage.ts";
 import { detailOf, type RunDetail } from "../../domain/views.ts";
-import { spendingOf } from "../../runs/following.ts";
 import type { Manager } from "../../runs/manager.ts";
 import { endings } from "../../shared/endings.ts";
 import { ignore, SubagentError } from "../../shared/errors.ts";
@@ -14,13 +14,13 @@ import { type Checkpoint, type Destination, importCheckpoint } from "../checkpoi
 import { CheckpointStore } from "../redis/checkpoint-store.ts";
 import type { RemoteQueue } from "../redis/remote-queue.ts";
 
-export interface Home {
+export interface ImportTarget {
   manager: Manager;
   repository: Repository;
   own: Omit<Destination["own"], "id">;
 }
 
-export interface Collected {
+export interface ImportedRun {
   run: RunDetail;
   isFinal: boolean;
 }
@@ -29,15 +29,14 @@ export interface Collected {
  * Stores whatever the server has of a run. `failure` is what a task ends with that has been given up without a result.
  * To collect twice does no harm, so remove the job only afterwards.
  */
-export async function collect(
+export async function importResult(
   remoteQueue: RemoteQueue,
   { id, request, failure }: { id: string; request: RunRequest; failure?: string },
-  { manager, repository, own }: Home,
-): Promise<Collected | undefined> {
-  const { store } = manager;
-  const before = (await store.open()).record(id);
-  const db = async (checkpoint: Checkpoint): Promise<Collected> => {
-    const { record, value } = await importCheckpoint(checkpoint, { own: { ...own, id }, request, repository }, store);
+  { manager, repository, own }: ImportTarget,
+): Promise<ImportedRun | undefined> {
+  const before = (await manager.find(id).catch(ignore))?.record;
+  const save = async (checkpoint: Checkpoint): Promise<ImportedRun> => {
+    const { record, value } = await importCheckpoint(checkpoint, { own: { ...own, id }, request, repository }, manager);
     if (before?.checkout && !before.changes?.applied && !record.changes)
       await deleteUnusedBranch(before.checkout).catch(ignore);
     const run = detailOf(record, value);
@@ -46,11 +45,11 @@ export async function collect(
   };
   try {
     const checkpoint = await new CheckpointStore(remoteQueue, id).read();
-    return await (checkpoint ? db(checkpoint) : failure === undefined ? undefined : db(failed(request, failure)));
+    return await (checkpoint ? save(checkpoint) : failure === undefined ? undefined : save(failed(request, failure)));
   } catch (error) {
     // Anything else, such as a full disk, may be mended, and the server keeps the run until then.
     if (!(error instanceof SubagentError) || error.code !== "INVALID_METADATA") throw error;
-    return db(failed(request, error.reason));
+    return save(failed(request, error.reason));
   }
 }
 

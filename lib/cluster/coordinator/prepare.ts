@@ -2,7 +2,7 @@
 
 import { randomUUID } from "node:crypto";
 import type { BatchContext } from "../../batch/backend.ts";
-import type { Amount } from "../../batch/budget/estimator.ts";
+import type { Amount } from "../../domain/batch.ts";
 import type { Parent } from "../../domain/parent.ts";
 import { invalid } from "../../input/issues.ts";
 import { snapshotOf } from "../../worktrees/create.ts";
@@ -24,18 +24,18 @@ export interface PreparedQueue {
   status: QueueStatus | undefined;
   warnings: string[];
   /** Until this is called, nothing is changed. */
-  carryOut(spentBefore: Amount): Promise<void>;
+  publish(spentBefore: Amount): Promise<void>;
 }
 
 export async function prepareQueue(url: string, context: BatchContext): Promise<PreparedQueue> {
-  const unheard = checkPermissionExtensions(context.parent);
+  const unchecked = checkPermissionExtensions(context.parent);
   const clone = await findClone(context.parent.cwd, "run the batch without --queue");
-  const server = await connect(url, context.tell);
+  const server = await connect(url, context.notify);
   const prepared = await prepare(server, clone, context).catch((error) => {
     server.redis.disconnect();
     throw error;
   });
-  return { ...prepared, warnings: [...unheard, ...prepared.warnings] };
+  return { ...prepared, warnings: [...unchecked, ...prepared.warnings] };
 }
 
 /** A machine has only its own extensions. A conversation's may hold a ban that no other copy of them knows of. */
@@ -43,16 +43,16 @@ function checkPermissionExtensions({ permissions, tools }: Parent): string[] {
   const permissionState = permissions?.permissionState();
   const paths = new Set([...(permissionState?.extensions ?? []), ...(tools.replaced ?? []).map(({ path }) => path)]);
   if (paths.size === 0) return [];
-  const problem = `These extensions rule on tool calls here, and cannot on a queue's workers: ${[...paths].join(", ")}`;
+  const problem = `These extensions rule on tool calls here, and cannot on a queue's worker nodes: ${[...paths].join(", ")}`;
   if (permissionState?.isLive) throw invalid(`${problem}. Run the batch without --queue, or from a shell outside Pi`);
   return [`${problem}. Install them there too.`];
 }
 
 async function prepare(server: RedisServer, clone: Clone, context: BatchContext): Promise<PreparedQueue> {
-  const { queue, parent, manager, settings, concurrency, tell } = context;
-  const { address } = server;
-  const earlier = queue.posting && new RemoteQueue(server, clone.identity, queue.posting.name);
-  const nodeMonitor = new NodeMonitor(server, clone, tell);
+  const { taskList, parent, manager, settings, concurrency, notify } = context;
+  const [{ address }, location] = [server, taskList.stored.queueLocation];
+  const earlier = location && new RemoteQueue(server, clone.identity, location.name);
+  const nodeMonitor = new NodeMonitor(server, clone, notify);
   const [status, present, { warnings }] = await Promise.all([
     settings.fresh ? undefined : earlier?.read(),
     snapshotOf(clone.repository.root, manager.installation.storageDir),
@@ -75,17 +75,17 @@ async function prepare(server: RedisServer, clone: Clone, context: BatchContext)
   };
 
   if ((await clone.git.changedFiles(snapshot, present)).length > 0) warnings.push(CHANGED);
-  if (!status && queue.posting && queue.posting.address !== address)
-    warnings.push(`The batch was last on ${queue.posting.address}. What is still there will not be collected.`);
+  if (!status && location && location.address !== address)
+    warnings.push(`The batch was last on ${location.address}. What is still there will not be collected.`);
   if (nodeMonitor.absence) warnings.push(nodeMonitor.absence);
 
-  const carryOut = async (spentBefore: Amount): Promise<void> => {
+  const publish = async (spentBefore: Amount): Promise<void> => {
     if (earlier !== remoteQueue) await earlier?.remove().finally(() => earlier.queue.close());
     // The code goes first, since this process may be gone by the time a worker asks for it.
-    await nodeMonitor.look(remoteQueue, snapshot);
+    await nodeMonitor.check(remoteQueue, snapshot);
     if (nodeMonitor.absence) await offerCode(clone, remoteQueue, snapshot, await likelyCommits(clone));
-    await queue.notePosting({ name: remoteQueue.name, address });
+    await taskList.stored.setQueueLocation({ name: remoteQueue.name, address });
     await remoteQueue.open(header, concurrency, spentBefore);
   };
-  return { clone, remoteQueue, nodeMonitor, header, status, warnings, carryOut };
+  return { clone, remoteQueue, nodeMonitor, header, status, warnings, publish };
 }

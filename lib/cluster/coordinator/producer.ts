@@ -1,7 +1,7 @@
-import pLimit from "p-limit";
+import PQueue from "p-queue";
 import type { BatchContext } from "../../batch/backend.ts";
-import { digest, type Task } from "../../batch/task.ts";
-import type { RunRequest } from "../../domain/request.ts";
+import type { Task } from "../../batch/task.ts";
+import type { Plan } from "../../config/plan.ts";
 import { messageOf, SubagentError } from "../../shared/errors.ts";
 import { CheckpointUploader } from "../checkpoint-uploader.ts";
 import { jobSpecOf } from "../job-spec.ts";
@@ -10,76 +10,71 @@ import { CheckpointStore } from "../redis/checkpoint-store.ts";
 import type { RemoteQueue } from "../redis/remote-queue.ts";
 import { type QueueJob, VERSION } from "../wire.ts";
 
-const POSTS_AT_ONCE = 64;
+const ADDS_AT_ONCE = 64;
 
-/** Puts tasks on the queue. To post one that is there already changes nothing. */
+/** Turns tasks into jobs on the queue. Adding a task whose job is there already changes nothing. */
 export class JobProducer {
   readonly #remoteQueue: RemoteQueue;
   readonly #context: BatchContext;
   readonly #code: { root: string; snapshot: string };
-  readonly #inTurn = pLimit(POSTS_AT_ONCE);
-  /** By a task's options: the name of its terms, and the options with those that its role adds. */
-  readonly #terms = new Map<string, Promise<{ name: string; options: Partial<RunRequest> }>>();
+  readonly #adding = new PQueue({ concurrency: ADDS_AT_ONCE });
+  /** The name under which each plan's job spec is stored. Tasks with the same options share a `session`. */
+  readonly #specNames = new Map<Plan["session"], Promise<string>>();
   readonly #redactor = new Redactor();
-  readonly #warnings = new Set<string>();
+  #hasWarnedOfDepth = false;
   #isClosed = false;
 
   constructor(remoteQueue: RemoteQueue, context: BatchContext, code: { root: string; snapshot: string }) {
-    this.#remoteQueue = remoteQueue;
-    this.#context = context;
-    this.#code = code;
+    [this.#remoteQueue, this.#context, this.#code] = [remoteQueue, context, code];
   }
 
-  get isEmpty(): boolean {
-    return this.#inTurn.activeCount + this.#inTurn.pendingCount === 0;
+  get isIdle(): boolean {
+    return this.#adding.size + this.#adding.pending === 0;
   }
 
-  /** `onPosted` is called before the outbox counts as empty, and never once it is closed. */
-  post(task: Task, onPosted: (job: QueueJob) => void): Promise<void> {
-    return this.#inTurn(async () => {
+  /** `onAdded` is called before the producer counts as idle, and never for a task that was waiting when it closed. */
+  add(task: Task, onAdded: (job: QueueJob) => void): Promise<void> {
+    return this.#adding.add(async () => {
       if (this.#isClosed) return;
-      const [id, { name, options }] = await Promise.all([this.#context.queue.claim(task), this.#termsFor(task)]);
-      if (task.unfinished) await this.#sendEarlierTurns(id, task, name);
-      const request = { ...options, label: String(task.key), ...task.request };
-      await this.#remoteQueue.queue.add("task", { version: VERSION, request, terms: name }, { jobId: id });
-      onPosted({ version: VERSION, id, request, terms: name });
+      const { taskList, planner } = this.#context;
+      const plan = await planner.planFor({ label: String(task.key), ...task.request });
+      const [id, specName] = await Promise.all([taskList.claim(task), this.#specNameOf(plan)]);
+      if (task.unfinished) await this.#uploadEarlierTurns(id, task, specName);
+      const data = { version: VERSION, request: plan.request, terms: specName } as const;
+      await this.#remoteQueue.queue.add("task", data, { jobId: id });
+      onAdded({ ...data, id });
     });
   }
 
-  /** They are sent again with the next task that has them. */
-  forgetTerms(): void {
-    this.#terms.clear();
+  /** Makes later jobs store their specs again, for a server that may have lost them. */
+  forgetSpecs(): void {
+    this.#specNames.clear();
   }
 
-  close(): void {
+  /** Adds no more jobs. Resolves when the ones that were being added are on the queue. */
+  close(): Promise<void> {
     this.#isClosed = true;
+    return this.#adding.onIdle();
   }
 
-  #warn(warning: string): void {
-    if (!this.#warnings.has(warning)) this.#context.tell(`Warning: ${warning}`);
-    this.#warnings.add(warning);
+  #specNameOf(plan: Plan): Promise<string> {
+    if (plan.settings.maxDepth > 1 && !this.#hasWarnedOfDepth)
+      this.#context.notify("Warning: maxDepth is 1 on a queue's nodes.");
+    this.#hasWarnedOfDepth ||= plan.settings.maxDepth > 1;
+    const name =
+      this.#specNames.get(plan.session) ??
+      this.#redactor
+        .learn(plan, this.#context.parent)
+        .then(() => this.#remoteQueue.addSpec(jobSpecOf(plan, this.#code.root)));
+    this.#specNames.set(plan.session, name);
+    return name;
   }
 
-  #termsFor({ request, verify }: Task): Promise<{ name: string; options: Partial<RunRequest> }> {
-    const { prompt, label, worktree, ...options } = request;
-    const send = async (): Promise<{ name: string; options: Partial<RunRequest> }> => {
-      const plan = await this.#context.plan({ prompt, ...options });
-      // The task is stored as having passed this command, whatever the settings have come to say since.
-      plan.settings.verify = verify;
-      await this.#redactor.learn(plan, this.#context.parent);
-      if (plan.settings.maxDepth > 1) this.#warn("maxDepth is 1 on a queue's workers.");
-      return { name: await this.#remoteQueue.addSpec(jobSpecOf(plan, this.#code.root)), options: plan.request };
-    };
-    const terms = this.#terms.get(digest(options)) ?? send();
-    this.#terms.set(digest(options), terms);
-    return terms;
-  }
-
-  async #sendEarlierTurns(id: string, { key }: Task, terms: string): Promise<void> {
+  async #uploadEarlierTurns(id: string, { key }: Task, specName: string): Promise<void> {
     const { queue } = this.#remoteQueue;
     const checkpoints = new CheckpointStore(this.#remoteQueue, id);
-    // Its answer must not pass for one on today's terms.
-    if (((await queue.getJob(id))?.data.terms ?? terms) !== terms)
+    // A job that is still there with another spec is removed, or its answer would pass for one under today's settings.
+    if (((await queue.getJob(id))?.data.terms ?? specName) !== specName)
       await Promise.all([queue.remove(id), checkpoints.remove()]);
     const uploader = new CheckpointUploader({
       checkpoints,
@@ -88,7 +83,7 @@ export class JobProducer {
       redactor: this.#redactor,
     });
     await uploader
-      .send(() => this.#context.manager.find(id))
+      .upload(() => this.#context.manager.find(id))
       .catch((cause) => {
         const reason = `Task ${key} cannot go on elsewhere, since ${messageOf(cause)}. Finish it without --queue.`;
         throw new SubagentError("AGENT_FAILED", reason, { cause });

@@ -1,235 +1,210 @@
 import { randomUUID } from "node:crypto";
 import { setMaxListeners } from "node:events";
 import { setTimeout as sleep } from "node:timers/promises";
-import { type Job as BullJob, UnrecoverableError, WaitingError, Worker } from "bullmq";
-import { BatchLimiter } from "../../batch/budget/limiter.ts";
+import { type Job, UnrecoverableError, WaitingError, Worker } from "bullmq";
+import { CostCap } from "../../batch/budget/cost-cap.ts";
 import { Throttle } from "../../batch/budget/throttle.ts";
-import { VerifyCheck } from "../../batch/verify-check.ts";
+import { warmForBatch } from "../../batch/run-batch.ts";
+import { TaskRunner } from "../../batch/task-runner.ts";
 import { ignore, messageOf, SubagentError } from "../../shared/errors.ts";
-import type { Turnstile } from "../../shared/semaphore.ts";
+import { acquire } from "../../shared/semaphore.ts";
 import { clip } from "../../text/wording.ts";
-import { type Clone, obtainCode } from "../code.ts";
+import { obtainCode } from "../code.ts";
 import { Redactor } from "../redactor.ts";
 import { CheckpointStore } from "../redis/checkpoint-store.ts";
 import type { QueueStatus, RemoteQueue } from "../redis/remote-queue.ts";
-import { SharedCap } from "../redis/spending.ts";
+import { RedisSpending } from "../redis/spending.ts";
 import { type BatchHeader, check, QueueJob } from "../wire.ts";
-import { executeJob, type Host, type JobExecution } from "./execute-job.ts";
+import type { NodeContext } from "./context.ts";
+import { executeJob, type JobExecution } from "./execute-job.ts";
 import { checkOutSnapshot, QUEUE_BATCH_ID, type SnapshotCheckout } from "./snapshot-checkout.ts";
 
-/** A dead machine's task is free again after the lease and one look for stalled jobs. */
+/** A dead node's job is free again when its lease has run out and BullMQ has next looked for stalled jobs. */
 const LEASES = { lockDuration: 15_000, lockRenewTime: 4000, stalledInterval: 4000, runRetryDelay: 1000 };
-/** A task that takes its machine down must not go round all of them for ever. */
+/** A job that takes its node down must not go round all the nodes for ever. */
 const MOST_STALLS = 8;
-/** A key may be mended, and a provider may come back. */
-const TRY_AGAIN_MS = 5 * 60_000;
+/** How long a node stays out of a batch. By then its key may have been corrected, or its provider may be back. */
+const LEAVE_FOR_MS = 5 * 60_000;
 const AWAIT_CODE_MS = 1000;
+/** `NodeInfo` allows 2,000 characters, and `clip` adds a mark. */
 const REASON_LIMIT = 1990;
 
-export interface NodeContext extends Host {
-  clone: Clone;
-  concurrency: number;
-  /** Bounds the tasks of all its batches together. */
-  slots: Turnstile;
-  say(text: string): void;
-}
-
-/** One machine's service to one batch. */
+/** Takes one batch's jobs for this node. */
 export class QueueConsumer {
   readonly remoteQueue: RemoteQueue;
   readonly #node: NodeContext;
-  readonly #cap: SharedCap;
+  readonly #spending: RedisSpending;
+  readonly #cap: CostCap;
   readonly #redactor = new Redactor();
-  #batchLimiter: BatchLimiter;
-  #verifyCheck: VerifyCheck;
+  #runner: TaskRunner;
   #status: QueueStatus | undefined;
-  #out: { reason: string; until: number } | undefined;
+  #left: { reason: string; until: number } | undefined;
   #snapshotCheckout: SnapshotCheckout | undefined;
   #preparing: Promise<void> | undefined;
-  #lackedCode = false;
-  /** Present while it takes tasks. */
-  #worker: Worker | undefined;
-  /** Resolves when the earlier workers have no tasks left. */
-  #rested: Promise<unknown> = Promise.resolve();
+  #isWaitingForCode = false;
+  /** BullMQ's consumer. It is present while this node takes the batch's jobs. */
+  #bullWorker: Worker | undefined;
+  /** Resolves when the jobs of every earlier one have ended. */
+  #drained: Promise<unknown> = Promise.resolve();
   #stopping = new AbortController();
 
   constructor(remoteQueue: RemoteQueue, node: NodeContext) {
-    this.remoteQueue = remoteQueue;
-    this.#node = node;
-    this.#cap = new SharedCap(remoteQueue);
-    this.#batchLimiter = this.#newPacing();
-    this.#verifyCheck = this.#newVerifyCheck();
+    [this.remoteQueue, this.#node] = [remoteQueue, node];
+    this.#spending = new RedisSpending(remoteQueue);
+    this.#cap = new CostCap(this.#spending, {});
+    this.#runner = this.#newRunner();
   }
 
-  /** Why this machine has taken itself out of the batch, if it has. */
-  get out(): string | undefined {
-    if (this.#out && performance.now() < this.#out.until) return this.#out.reason;
+  /** Why this node has left the batch, if it has. */
+  get reasonForLeaving(): string | undefined {
+    if (this.#left && performance.now() < this.#left.until) return this.#left.reason;
     return this.#node.manager.installation.outdated();
   }
 
-  /** Whether it has tasks waiting that this machine may take. */
-  get isWanted(): boolean {
-    return this.#isOpen && !!this.#snapshotCheckout && !!this.#status?.waiting;
+  /** Whether the batch has jobs waiting that this node may take. */
+  get hasJobs(): boolean {
+    return this.#mayTakeJobs && !!this.#snapshotCheckout && !!this.#status?.waiting;
   }
 
-  /** Resolves to false if the batch has gone. */
-  async look(): Promise<boolean> {
+  /** Reads the batch's status. Resolves to false if the batch has gone. */
+  async refresh(): Promise<boolean> {
     try {
       this.#status = await this.remoteQueue.read();
       return !!this.#status;
     } catch (error) {
-      this.#takeOut(error);
+      this.#leave(error);
       return true;
     }
   }
 
-  /** Acts on the last look, with this many of the machine's slots. */
-  follow(share: number): void {
+  /** Starts or stops taking jobs, as the last status requires, with this many of the node's slots. */
+  adjust(concurrency: number): void {
     if (!this.#status) return;
     const { header, waiting, active } = this.#status;
     this.#cap.limits = header;
     if (header.isRecalled) this.#stopping.abort();
-    if (!this.#isOpen) this.#rest();
-    else if (this.#worker) this.#worker.concurrency = share;
-    else if (this.#snapshotCheckout) this.#work(this.#snapshotCheckout, share);
+    if (!this.#mayTakeJobs) this.#stopTaking();
+    else if (this.#bullWorker) this.#bullWorker.concurrency = concurrency;
+    else if (this.#snapshotCheckout) this.#startTaking(this.#snapshotCheckout, concurrency);
     else if (waiting + active > 0) this.#preparing ??= this.#prepare(header);
   }
 
-  /** Hands its tasks back, and resolves when nothing of the batch is left here. */
-  async end(isGone: boolean): Promise<void> {
-    this.#rest();
+  /** Returns the running jobs to the queue, and resolves when nothing of the batch is left on this node. */
+  async close(isBatchGone: boolean): Promise<void> {
+    this.#stopTaking();
     this.#stopping.abort();
-    await Promise.all([this.#preparing, this.#rested]);
-    this.#batchLimiter.throttle.close();
-    // BullMQ may have made a key or two again since.
-    if (isGone) await this.remoteQueue.remove();
+    await Promise.all([this.#preparing, this.#drained]);
+    this.#runner.limiter.throttle.close();
+    // BullMQ may have created a few keys again since the coordinator removed the batch.
+    if (isBatchGone) await this.remoteQueue.remove();
     await Promise.all([this.remoteQueue.queue.close(), this.#snapshotCheckout?.remove()]);
   }
 
-  get #isOpen(): boolean {
-    return !!this.#status && !this.#status.header.isRecalled && !this.#status.reached && !this.out;
+  get #mayTakeJobs(): boolean {
+    return !!this.#status && !this.#status.header.isRecalled && !this.#status.reached && !this.reasonForLeaving;
   }
 
+  /** Fetches the coordinator's files and checks them out. */
   async #prepare(header: BatchHeader): Promise<void> {
-    const { clone, manager, parent, runsPerWorker, say } = this.#node;
+    const { clone, manager, parent, concurrency, runsPerWorker, log } = this.#node;
+    const { shortName } = this.remoteQueue;
     try {
       if (!(await obtainCode(clone, this.remoteQueue, header.snapshot))) {
-        if (!this.#lackedCode)
-          say(
-            `Waiting for the code of batch ${this.remoteQueue.shortName}. If its starter has gone, run "git fetch" here.`,
-          );
-        this.#lackedCode = true;
+        if (!this.#isWaitingForCode)
+          log(`Waiting for the code of batch ${shortName}. If its coordinator has gone, run "git fetch" here.`);
+        this.#isWaitingForCode = true;
         return await sleep(AWAIT_CODE_MS);
       }
-      manager.warm(1, parent, { runsPerWorker });
-      this.#snapshotCheckout = await checkOutSnapshot(clone, header, manager.store);
-      say(`Working on batch ${this.remoteQueue.shortName}.`);
+      warmForBatch(manager, parent, 1, { concurrency, runsPerWorker });
+      this.#snapshotCheckout = await checkOutSnapshot(clone, header, manager);
+      log(`Working on batch ${shortName}.`);
     } catch (error) {
-      this.#takeOut(error);
+      this.#leave(error);
     } finally {
       this.#preparing = undefined;
     }
   }
 
-  #work(snapshotCheckout: SnapshotCheckout, concurrency: number): void {
-    if (this.#batchLimiter.halt) this.#batchLimiter = this.#newPacing();
-    if (this.#verifyCheck.halt) this.#verifyCheck = this.#newVerifyCheck();
+  #startTaking(snapshotCheckout: SnapshotCheckout, concurrency: number): void {
+    if (haltOf(this.#runner)) this.#runner = this.#newRunner();
     if (this.#stopping.signal.aborted) this.#stopping = new AbortController();
-    const { slots } = this.#node;
     const stopping = this.#stopping.signal;
     setMaxListeners(0, stopping);
-    // BullMQ gives the third argument only to a function that names it.
-    const process = async (lease: BullJob, token: string | undefined, lost: AbortSignal | undefined): Promise<void> => {
-      const signal = AbortSignal.any([stopping, lost as AbortSignal]);
-      if (await slots.enter(signal)) {
-        try {
-          if (this.#worker === worker && (await this.#take(lease, snapshotCheckout, signal))) return;
-        } finally {
-          slots.leave();
-        }
-      }
-      // Or this machine would take the task straight back. It starts again when it next finds that it may.
-      if (this.#worker === worker) this.#rest();
-      await lease.moveToWait(token).catch(ignore);
+    // BullMQ passes the third argument only to a function that declares it.
+    const process = async (job: Job, token: string | undefined, leaseLost: AbortSignal | undefined): Promise<void> => {
+      const signal = AbortSignal.any([stopping, leaseLost as AbortSignal]);
+      const release = await acquire(this.#node.slots, signal);
+      const mayRun = release && this.#bullWorker === worker;
+      if (await Promise.resolve(mayRun && this.#execute(job, snapshotCheckout, signal)).finally(release)) return;
+      // Otherwise this node would take the job straight back. `adjust` starts it again when it may.
+      if (this.#bullWorker === worker) this.#stopTaking();
+      await job.moveToWait(token).catch(ignore);
       throw new WaitingError();
     };
     const options = { ...this.remoteQueue.options, ...LEASES, concurrency, maxStalledCount: MOST_STALLS };
+    const releaseStalled = async (id: string): Promise<void> =>
+      this.#spending.release(await new CheckpointStore(this.remoteQueue, id).holder());
     const worker: Worker = new Worker(this.remoteQueue.name, process, options)
       .on("error", ignore)
       .on("lockRenewalFailed", (ids) => ids.map((id) => worker.cancelJob(id)))
-      .on("stalled", (id) =>
-        new CheckpointStore(this.remoteQueue, id)
-          .holder()
-          .then((holder) => this.#cap.release(holder))
-          .catch(ignore),
-      );
-    this.#worker = worker;
+      .on("stalled", (id) => releaseStalled(id).catch(ignore));
+    this.#bullWorker = worker;
   }
 
-  /** Resolves to false if the task is to go back to the queue. Only a task that cannot be read fails here. */
-  async #take(lease: BullJob, snapshotCheckout: SnapshotCheckout, signal: AbortSignal): Promise<boolean> {
-    // Not the lease's token, which BullMQ uses again for the next job.
+  /** The jobs that are running go on. */
+  #stopTaking(): void {
+    if (this.#bullWorker) this.#drained = Promise.all([this.#drained, this.#bullWorker.close()]).then(ignore);
+    this.#bullWorker = undefined;
+  }
+
+  /** Resolves to false if the job must go back to the queue. It rejects, which fails the job, only if that cannot be read. */
+  async #execute(job: Job, snapshotCheckout: SnapshotCheckout, signal: AbortSignal): Promise<boolean> {
+    // BullMQ's own token cannot name this execution, since it is used again for the next job.
     const holder = randomUUID();
-    const checkpoints = new CheckpointStore(this.remoteQueue, lease.id as string);
-    const read = async (): Promise<Pick<JobExecution, "request" | "terms" | "checkpoint">> => {
-      const { request, terms } = check(QueueJob, "a task", { ...lease.data, id: lease.id });
-      return { request, terms: await this.remoteQueue.terms(terms), checkpoint: await checkpoints.read() };
+    const checkpoints = new CheckpointStore(this.remoteQueue, job.id as string);
+    const read = async (): Promise<Pick<JobExecution, "request" | "spec" | "checkpoint">> => {
+      const { request, terms: specName } = check(QueueJob, "a task", { ...job.data, id: job.id });
+      return { request, spec: await this.remoteQueue.spec(specName), checkpoint: await checkpoints.read() };
     };
-    const [batchLimiter, verifyCheck] = [this.#batchLimiter, this.#verifyCheck];
-    // Today's, since a later sitting may trust the project less.
-    const header = this.#status?.header;
+    // The header is read anew for each job, since a later invocation of the batch may trust the project less.
+    const [runner, header] = [this.#runner, this.#status?.header];
     try {
       const [lastHolder, isOurs] = await Promise.all([
         checkpoints.holder(),
-        checkpoints.take(lease.token as string, holder),
+        checkpoints.take(job.token as string, holder),
       ]);
       if (!isOurs || !header) return false;
-      await this.#cap.release(lastHolder);
+      await this.#spending.release(lastHolder);
       const task = await read().catch((error) =>
         Promise.reject(error instanceof SubagentError ? new UnrecoverableError(messageOf(error)) : error),
       );
       if (task.checkpoint?.summary.isFinal) return true;
-      const limiter = batchLimiter.forTask(this.#cap.open(holder));
-      const job = {
-        ...header,
-        ...task,
-        snapshotCheckout,
-        checkpoints,
-        holder,
-        limiter,
-        redactor: this.#redactor,
-        verifyCheck,
-      };
-      return await executeJob(job, this.#node, signal);
+      const own = { checkpoints, holder, budget: this.#cap.open(holder), redactor: this.#redactor };
+      return await executeJob({ ...header, ...task, ...own, snapshotCheckout, runner }, this.#node, signal);
     } catch (error) {
       if (error instanceof UnrecoverableError) throw error;
-      this.#takeOut(error);
+      this.#leave(error);
       return false;
     } finally {
-      const halt = batchLimiter.halt ?? verifyCheck.halt;
-      if (halt) this.#takeOut(halt);
+      if (haltOf(runner)) this.#leave(haltOf(runner));
     }
   }
 
-  #takeOut(error: unknown): void {
+  #leave(error: unknown): void {
     const reason = clip(this.#redactor.redact(messageOf(error)), REASON_LIMIT);
-    if (!this.out) this.#node.say(`Leaving batch ${this.remoteQueue.shortName} to the other workers: ${reason}`);
-    this.#out = { reason, until: performance.now() + TRY_AGAIN_MS };
-    this.#rest();
+    if (!this.reasonForLeaving)
+      this.#node.log(`Leaving batch ${this.remoteQueue.shortName} to the other nodes: ${reason}`);
+    this.#left = { reason, until: performance.now() + LEAVE_FOR_MS };
+    this.#stopTaking();
   }
 
-  /** Takes no more tasks. Those that it has go on. */
-  #rest(): void {
-    if (this.#worker) this.#rested = Promise.all([this.#rested, this.#worker.close()]).then(ignore);
-    this.#worker = undefined;
+  #newRunner(): TaskRunner {
+    const { manager, concurrency, runsPerWorker } = this.#node;
+    const throttle = new Throttle(concurrency, (ms) => this.#spending.pause(ms));
+    return new TaskRunner(manager, QUEUE_BATCH_ID, runsPerWorker, throttle);
   }
+}
 
-  #newVerifyCheck(): VerifyCheck {
-    const { manager, parent: services, runsPerWorker } = this.#node;
-    return new VerifyCheck({ manager, services, runsPerWorker, batchId: QUEUE_BATCH_ID });
-  }
-
-  #newPacing(): BatchLimiter {
-    return new BatchLimiter(new Throttle(this.#node.concurrency, (ms) => this.#cap.pause(ms)));
-  }
+function haltOf({ limiter, verifyCheck }: TaskRunner): SubagentError | undefined {
+  return limiter.halt ?? verifyCheck.halt;
 }

@@ -1,150 +1,105 @@
-// One machine's turn at one task.
+// Executes one job on this node, and keeps its checkpoint on the server up to date.
 
 import { randomUUID } from "node:crypto";
 import { resolve } from "node:path";
 import { wasCutShort } from "../../batch/task.ts";
-import type { VerifyCheck } from "../../batch/verify-check.ts";
-import type { Plan } from "../../config/plan.ts";
-import type { Parent, RequestLimiter } from "../../domain/parent.ts";
+import type { TaskExecution, TaskRunner } from "../../batch/task-runner.ts";
 import { type RunRecord, withWarning } from "../../domain/record.ts";
 import type { RunRequest } from "../../domain/request.ts";
 import { settled } from "../../domain/states.ts";
-import type { Manager } from "../../runs/manager.ts";
-import { onAbort, unlessAborted } from "../../shared/async.ts";
 import { endings } from "../../shared/endings.ts";
 import { ignore, messageOf } from "../../shared/errors.ts";
 import { NO_FILE } from "../../shared/file-version.ts";
 import type { StoredRun } from "../../store/format.ts";
 import { isInside } from "../../worktrees/redirects.ts";
 import { type Checkpoint, importCheckpoint } from "../checkpoint.ts";
-import { CheckpointUploader } from "../checkpoint-uploader.ts";
+import { CheckpointUploader, type UploaderOptions } from "../checkpoint-uploader.ts";
 import { planFrom } from "../job-spec.ts";
-import type { Redactor } from "../redactor.ts";
-import type { CheckpointStore } from "../redis/checkpoint-store.ts";
 import type { BatchHeader, JobSpec } from "../wire.ts";
+import type { NodeContext } from "./context.ts";
 import { QUEUE_BATCH_ID, removeLocalRun, type SnapshotCheckout } from "./snapshot-checkout.ts";
 
 const OWN_WORKTREE =
-  'It ran on a worker, so its edits are saved as changes and are not in your files. Take them with "subagents apply".';
+  'It ran on a queue\'s node, so its edits are saved as changes and are not in your files. Take them with "subagents apply".';
 
-/** What a machine lends each of its tasks. */
-export interface Host {
-  name: string;
-  manager: Manager;
-  parent: Parent;
-  runsPerWorker: number;
-  /** Each is called when its run makes progress. */
-  watchers: Map<string, () => void>;
-}
-
-export interface JobExecution extends Pick<BatchHeader, "keepGoing" | "retryFailed"> {
+export interface JobExecution extends UploaderOptions, Pick<BatchHeader, "trusted" | "keepGoing" | "retryFailed"> {
   request: RunRequest;
-  terms: JobSpec;
-  /** Where another machine left off. */
+  spec: JobSpec;
+  /** Where another node left off. */
   checkpoint: Checkpoint | undefined;
-  checkpoints: CheckpointStore;
-  holder: string;
-  snapshot: string;
   snapshotCheckout: SnapshotCheckout;
-  trusted: boolean;
-  limiter: RequestLimiter;
-  redactor: Redactor;
-  verifyCheck: VerifyCheck;
+  runner: TaskRunner;
+  budget: TaskExecution["budget"];
 }
 
-/** Resolves to whether the task needs no more from this machine. If it rejects, the machine is at fault. */
-export async function executeJob(job: JobExecution, host: Host, signal: AbortSignal): Promise<boolean> {
-  const { request, terms, snapshotCheckout, verifyCheck } = job;
-  const trusted = host.parent.trusted && job.trusted;
-  const parent = { ...host.parent, trusted, approved: trusted };
-  const plan = await planFrom(request, terms, { parent, installation: host.manager.installation, snapshotCheckout });
-  const admission = await verifyCheck.admit(plan, signal, job);
-  if (!admission) return false;
-  plan.origin.baseline = admission.baseline;
-  let ended: RunRecord | undefined;
-  const onEnd = (record: RunRecord): void => {
-    ended = record;
-  };
-  return execute(plan, job, { ...host, parent }, signal, onEnd).finally(() => admission.end(ended));
-}
-
-async function execute(
-  plan: Plan,
-  job: JobExecution,
-  host: Host,
-  outer: AbortSignal,
-  onEnd: (record: RunRecord) => void,
-): Promise<boolean> {
-  const { request, checkpoint, snapshotCheckout, limiter } = job;
-  const { manager, parent, runsPerWorker } = host;
-  const { store } = manager;
-  // An ID of its own, since the starter or the last holder may share this store and this repository.
-  const id = randomUUID();
-  plan.origin.batch = {
-    id: QUEUE_BATCH_ID,
-    runId: id,
-    runsPerWorker,
-    resumes: !!checkpoint,
-    retriesFailures: job.retryFailed,
-  };
-  if (checkpoint)
-    await importCheckpoint(
-      checkpoint,
-      { own: { id, batch: QUEUE_BATCH_ID, cwd: snapshotCheckout.cwd }, request, ...snapshotCheckout },
-      store,
-    );
-
+/** Resolves to false if the job must go back to the queue. A rejection is this node's fault, and not the job's. */
+export async function executeJob(job: JobExecution, node: NodeContext, outer: AbortSignal): Promise<boolean> {
+  const { request, checkpoint, snapshotCheckout } = job;
+  const { manager } = node;
+  const trusted = node.parent.trusted && job.trusted;
+  const parent = { ...node.parent, trusted, approved: trusted };
+  const plan = await planFrom(request, job.spec, { parent, installation: manager.installation, snapshotCheckout });
   await job.redactor.learn(plan, parent);
+
+  // The run gets an ID of its own here, since the coordinator or the last node may share this store and repository.
+  const id = randomUUID();
   const uploader = new CheckpointUploader(job);
+  /** Aborts when another node has taken the job over. */
   const fenced = new AbortController();
   const signal = AbortSignal.any([outer, fenced.signal]);
   const read = async (): Promise<StoredRun> => {
     const { record, value } = await manager.find(id);
-    const noted = withWarning(record, record.changes && !request.worktree ? OWN_WORKTREE : undefined);
-    const left =
-      record.ignoredFiles && `The ignored files that it made are in ${record.ignoredFiles.directory} on ${host.name}.`;
-    // Only the snapshot's files are the same on the starter.
-    const filesRead = Object.entries(record.filesRead ?? {}).filter(
-      ([path, version]) =>
-        version !== NO_FILE && isInside(snapshotCheckout.repository.root, resolve(snapshotCheckout.cwd, path)),
-    );
-    return {
-      record: { ...withWarning(noted, left), filesRead: Object.fromEntries(filesRead), machine: host.name },
-      value,
-    };
+    return { record: forCoordinator(record, job, node), value };
   };
-  const send = async (run: () => Promise<StoredRun>, isFinal?: boolean): Promise<void> => {
-    if (!(await uploader.send(run, isFinal))) fenced.abort();
+  const upload = async (run: () => Promise<StoredRun>, isFinal?: boolean): Promise<void> => {
+    if (!(await uploader.upload(run, isFinal))) fenced.abort();
   };
-  // One that fails is made up for by the next, and the last one's failure is reported.
-  const summary = (): Promise<void> => send(read).catch(ignore);
-  // No request is made before the turn that it follows is safe.
-  const paced: RequestLimiter = {
-    ...limiter,
-    send: (sendRequest, size, signal) =>
-      unlessAborted(signal, summary()).then(() => limiter.send(sendRequest, size, signal)),
+  // The next upload makes up for one that fails, and a failure of the last one is reported below.
+  const uploadProgress = (): Promise<void> => upload(read).catch(ignore);
+  const claim: TaskExecution["claim"] = async () => {
+    const own = { id, batch: QUEUE_BATCH_ID, cwd: snapshotCheckout.cwd };
+    if (checkpoint) await importCheckpoint(checkpoint, { own, request, ...snapshotCheckout }, manager);
+    node.onProgress.set(id, uploadProgress);
+    return { id, resumes: !!checkpoint };
   };
-  await manager.execute(plan, { ...parent, limiter: paced });
-  host.watchers.set(id, summary);
-  await manager.wait(id).finally(onAbort(signal, () => manager.stop(id).catch(ignore)));
-  host.watchers.delete(id);
+  // No request is made until the turn before it is safe on the server.
+  const execution = { ...job, plan, services: parent, claim, beforeRequest: uploadProgress };
+  if (!(await job.runner.run(execution, signal).finally(() => node.onProgress.delete(id)))) return false;
 
   const run = await read();
-  onEnd(run.record);
   const { state, cause } = run.record;
-  // Whether the verify command is at fault is for the starter to decide.
+  // The coordinator decides whether a failure like the baseline's is the verify command's fault.
   const hasEnded = state === "stopped" || cause === "baseline" || !wasCutShort(run.record);
-  // The signal that ends a worker may have killed the run's commands too. Without one, somebody here has stopped it.
+  // The signal that shuts a node down may have killed the run's commands too, so only a completed run is final then.
   const isFinal = signal.aborted ? state === "completed" : hasEnded;
   try {
-    await send(async () => run, isFinal);
+    await upload(async () => run, isFinal);
   } catch (error) {
     if (signal.aborted) return false;
-    const reason = `The run could not be sent back, since ${messageOf(error)}. It is still on ${host.name}, as ${id}.`;
+    const reason = `The run could not be sent back, since ${messageOf(error)}. It is still on ${node.name}, as ${id}.`;
     const bare = { ...run.record, state: "running" as const, checkout: undefined, transcriptPath: undefined };
-    await send(async () => ({ record: settled(bare, endings.noWorktree(reason)) }), true);
+    await upload(async () => ({ record: settled(bare, endings.noWorktree(reason)) }), true);
     return true;
   }
-  await removeLocalRun(run.record, store).catch(ignore);
+  await removeLocalRun(run.record, manager.history).catch(ignore);
   return isFinal || fenced.signal.aborted;
+}
+
+/** Adds what the user needs to know about a run that was executed elsewhere. */
+function forCoordinator(
+  record: RunRecord,
+  { request, snapshotCheckout }: JobExecution,
+  { name }: NodeContext,
+): RunRecord {
+  const { changes, ignoredFiles, filesRead = {} } = record;
+  const warnings = [
+    changes && !request.worktree ? OWN_WORKTREE : undefined,
+    ignoredFiles && `The ignored files that it made are in ${ignoredFiles.directory} on ${name}.`,
+  ];
+  // Only the snapshot's files are the same on the coordinator's machine.
+  const shared = Object.entries(filesRead).filter(
+    ([path, version]) =>
+      version !== NO_FILE && isInside(snapshotCheckout.repository.root, resolve(snapshotCheckout.cwd, path)),
+  );
+  return { ...warnings.reduce(withWarning, record), filesRead: Object.fromEntries(shared), machine: name };
 }

@@ -4,12 +4,12 @@ import { randomUUID } from "node:crypto";
 import { lstat, mkdir } from "node:fs/promises";
 import { join } from "node:path";
 import type { Checkout, Repository } from "../../domain/checkout.ts";
-import type { Owner } from "../../domain/owner.ts";
 import { needsAttention, type RunRecord } from "../../domain/record.ts";
 import { invalid } from "../../input/issues.ts";
 import { isDead } from "../../processes/owners.ts";
+import type { History } from "../../runs/history.ts";
+import type { Manager } from "../../runs/manager.ts";
 import { ignore } from "../../shared/errors.ts";
-import type { RunStore } from "../../store/run-store.ts";
 import { createPlainWorktree, nameCheckout } from "../../worktrees/create.ts";
 import { deleteUnusedBranch, removeWorktree } from "../../worktrees/remove.ts";
 import type { Clone } from "../code.ts";
@@ -25,22 +25,15 @@ export interface SnapshotCheckout {
   remove(): Promise<void>;
 }
 
-interface Stored {
-  id: string;
-  owner: Owner;
-  checkout: Checkout;
-}
-
 export async function checkOutSnapshot(
   clone: Clone,
   { snapshot, prefix }: BatchHeader,
-  store: RunStore,
+  { history, installation }: Manager,
 ): Promise<SnapshotCheckout> {
-  const [id, storageDir] = [randomUUID(), store.folders.root];
+  const [id, storageDir] = [randomUUID(), installation.storageDir];
   const checkout = nameCheckout("snapshot", id, { ...clone.repository, prefix: "" }, storageDir);
-  const stored: Stored = { id, owner: store.owner, checkout };
-  await (await store.open()).putAll([[["workplace", id], stored]]);
-  const remove = (): Promise<void> => removeWorkplace(stored, store);
+  await history.snapshotCheckouts.put(id, { id, owner: history.owner, checkout });
+  const remove = (): Promise<void> => removeCheckout(id, checkout, history);
   try {
     await createPlainWorktree(checkout, snapshot);
     let cwd = checkout.path;
@@ -57,30 +50,28 @@ export async function checkOutSnapshot(
   }
 }
 
-/** For a run that the server has all of. One stays if it has a worktree or ignored files, which are not sent. */
-export async function removeLocalRun(record: RunRecord, store: RunStore): Promise<void> {
+/** Call it once the server has the whole run. A run stays if it has a worktree or ignored files, which are not sent. */
+export async function removeLocalRun(record: RunRecord, history: History): Promise<void> {
   if (needsAttention(record)) return;
   if (record.checkout) await deleteUnusedBranch(record.checkout);
-  if (record.ignoredFiles)
-    await store.saveEverywhere({ record: { ...record, changes: undefined, checkout: undefined } });
-  else await store.remove(record);
+  const withoutChanges = { ...record, changes: undefined, checkout: undefined };
+  await (record.ignoredFiles ? history.update(withoutChanges) : history.remove(record));
 }
 
-/** Removes what workers that were killed have left here. Their tasks have gone on elsewhere. */
-export async function removeAbandonedCheckouts(store: RunStore): Promise<void> {
-  const db = await store.open();
-  const abandoned: Stored[] = [];
-  for (const stored of db.valuesUnder<Stored>(["workplace"])) if (await isDead(stored.owner)) abandoned.push(stored);
-  if (abandoned.length === 0) return;
-  for (const { id, cwd } of await store.list({ batch: QUEUE_BATCH_ID })) {
-    const record = db.record(id);
-    if (record?.error?.code === "INTERRUPTED" && abandoned.some(({ checkout }) => cwd?.startsWith(checkout.path)))
-      await removeLocalRun(record, store);
+/** Removes what nodes that were killed have left on this machine. Their jobs have gone on elsewhere. */
+export async function removeAbandonedCheckouts(manager: Manager): Promise<void> {
+  const { history } = manager;
+  for (const { id, owner, checkout } of await history.snapshotCheckouts.values()) {
+    if (!(await isDead(owner))) continue;
+    for (const run of await manager.list({ batch: QUEUE_BATCH_ID, directory: checkout.path })) {
+      const { record } = await manager.find(run.id);
+      if (record.error?.code === "INTERRUPTED") await removeLocalRun(record, history);
+    }
+    await removeCheckout(id, checkout, history);
   }
-  for (const stored of abandoned) await removeWorkplace(stored, store);
 }
 
-async function removeWorkplace({ id, checkout }: Stored, store: RunStore): Promise<void> {
+async function removeCheckout(id: string, checkout: Checkout, history: History): Promise<void> {
   await removeWorktree(checkout);
-  await (await store.open()).putAll([[["workplace", id], undefined]]);
+  await history.snapshotCheckouts.put(id, undefined);
 }

@@ -1,6 +1,7 @@
 import { Queue, type QueueOptions } from "bullmq";
-import { type Amount, capReached } from "../../batch/budget/estimator.ts";
+import { capReached } from "../../batch/budget/estimator.ts";
 import { digest } from "../../batch/task.ts";
+import type { Amount } from "../../domain/batch.ts";
 import { ignore } from "../../shared/errors.ts";
 import { BatchHeader, JobSpec, parse } from "../wire.ts";
 import { batchesKey } from "./node-registry.ts";
@@ -78,17 +79,17 @@ export class RemoteQueue {
   }
 
   /** Resolves to the name that jobs know them by. */
-  async addSpec(terms: JobSpec): Promise<string> {
-    await this.server.redis.hset(this.key("terms"), digest(terms), JSON.stringify(terms));
-    return digest(terms);
+  async addSpec(spec: JobSpec): Promise<string> {
+    await this.server.redis.hset(this.key("terms"), digest(spec), JSON.stringify(spec));
+    return digest(spec);
   }
 
-  async terms(name: string): Promise<JobSpec> {
+  async spec(name: string): Promise<JobSpec> {
     return parse(JobSpec, "a task", await this.server.redis.hget(this.key("terms"), name));
   }
 
   /** Whether any machine still has a lease on a job. */
-  async isHeld(): Promise<boolean> {
+  async hasLeases(): Promise<boolean> {
     const locks = (await this.queue.getRanges(["active"], 0, -1)).map((id) => this.key(id, "lock"));
     return locks.length > 0 && (await this.server.redis.exists(locks)) > 0;
   }

@@ -16,7 +16,7 @@ export interface RedisServer {
 }
 
 /** Refuses within seconds if nobody answers. Later, `tell` hears when the server goes and when it is back. */
-export async function connect(given: string, tell: (news: string) => void = ignore): Promise<RedisServer> {
+export async function connect(given: string, notify: (message: string) => void = ignore): Promise<RedisServer> {
   const url = URL.parse(given);
   if (!url || !isSound(url)) {
     throw invalid(
@@ -42,8 +42,8 @@ export async function connect(given: string, tell: (news: string) => void = igno
     );
   }
   let isAway = false;
-  const note = (is: boolean, news: string) => (): void => {
-    if (is !== isAway) tell(`The queue at ${address} ${news}`);
+  const note = (is: boolean, message: string) => (): void => {
+    if (is !== isAway) notify(`The queue at ${address} ${message}`);
     isAway = is;
   };
   redis.on("reconnecting", note(true, "has gone. Waiting for it.")).on("ready", note(false, "is back."));

@@ -3,7 +3,7 @@ import { splitFrontmatter } from "../../input/frontmatter.ts";
 import { describeIssues } from "../../input/issues.ts";
 import { knownKey, respell } from "../../input/keys.ts";
 import { asList } from "../../input/schemas.ts";
-import { quoted, slipFor } from "../../input/suggest.ts";
+import { likelyTypoOf, quoted } from "../../input/suggest.ts";
 import { clip } from "../../text/wording.ts";
 import { RunSettings } from "../settings.ts";
 import { AGENT_KEYS, ROLE_KEYS } from "./keys.ts";
@@ -87,7 +87,7 @@ function optionsOf(
     warnings: [],
   };
   const ignored = Object.keys(given).filter((key) => !Object.hasOwn(schema.entries, key));
-  const suggestions = ignored.flatMap((key) => slipFor(key, Object.keys(schema.entries)) ?? []);
+  const suggestions = ignored.flatMap((key) => likelyTypoOf(key, Object.keys(schema.entries)) ?? []);
   for (const [known, options] of Object.entries(result.output)) {
     if (known in RunSettings.entries) continue;
     const key = asTyped(known);

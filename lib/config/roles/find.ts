@@ -77,7 +77,7 @@ export function describeRoles(place: Place): string {
 }
 
 /** The `concurrency` setting, or undefined if the settings are invalid. A launch reports that error. */
-export function limitAt(place: Place): number | undefined {
+export function concurrencyAt(place: Place): number | undefined {
   try {
     return loadSettings(place).concurrency;
   } catch {

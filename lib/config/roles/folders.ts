@@ -3,7 +3,7 @@ import { homedir } from "node:os";
 import { dirname, join } from "node:path";
 import { packageFile } from "../../package-files.ts";
 import { messageOf, SubagentError } from "../../shared/errors.ts";
-import { homesOf, type Place, SHARED_FOLDER } from "../settings.ts";
+import { configDirectories, type Place, SHARED_FOLDER } from "../settings.ts";
 import type { RoleKind } from "./file.ts";
 
 export const BUNDLED = packageFile("lib/roles");
@@ -49,7 +49,7 @@ export function roleFolders(place: Place): RoleFolder[] {
     ...borrowed.map((path): RoleFolder => ({ path, kind: "agent", isBorrowed: true })),
     ...agentsOf(home, place.agentDir),
     ...projects.flatMap((project) => agentsOf(project, join(project, ".pi"))),
-    ...homesOf(place).map((own): RoleFolder => ({ path: join(own, SHARED_FOLDER, "roles"), kind: "role" })),
+    ...configDirectories(place).map((own): RoleFolder => ({ path: join(own, SHARED_FOLDER, "roles"), kind: "role" })),
   ];
 }
 

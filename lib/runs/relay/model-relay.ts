@@ -132,8 +132,8 @@ export class ModelRelay {
     const own = { ...JSON.parse(request.options), ...hooks, signal };
     if (own.sessionId) this.#sessionIds.add(own.sessionId);
     const { models } = run.services;
-    const { batch } = run.plan.origin;
-    const options = batch && request.turn ? withCacheKey(own, batch.id, request.model, models) : own;
+    const { promptCacheKey } = run.plan.options;
+    const options = promptCacheKey && request.turn ? withCacheKey(own, promptCacheKey, request.model, models) : own;
 
     const stream = models[request.method](request.model, JSON.parse(request.context), options);
     const batcher = new DeltaBatcher((deltas) => this.#guest.deltas(request.callId, deltas).catch(ignore));

@@ -1,0 +1,51 @@
+import { type Plan, planRun } from "../config/plan.ts";
+import type { Parent } from "../domain/parent.ts";
+import type { RunRequest } from "../domain/request.ts";
+import { hasPrice } from "../domain/usage.ts";
+import { invalid } from "../input/issues.ts";
+import type { Installation } from "../pi-adapter/installation.ts";
+import { type BatchSettings, verificationOf } from "./task.ts";
+
+/**
+ * Plans a batch's tasks, once for each set of options. So the settings and roles are read when the input is checked, and
+ * a later change to them does not affect this invocation.
+ */
+export class Planner {
+  /** About the settings, roles and models that the tasks use. */
+  readonly warnings = new Set<string>();
+  readonly #plans = new Map<string, Promise<Plan>>();
+  readonly #plan: (request: RunRequest) => Promise<Plan>;
+
+  constructor(parent: Parent, installation: Installation, settings: BatchSettings) {
+    this.#plan = async (request) => {
+      const plan = await planRun(request, parent, installation, { verification: verificationOf(settings) });
+      const unpriced = [plan.session, ...plan.fallbacks].flatMap(({ model }) => checkPrice(model, settings));
+      for (const warning of [...plan.warnings, ...unpriced]) this.warnings.add(warning);
+      return plan;
+    };
+  }
+
+  /** Tasks with the same options get the same `session` and `settings` objects, and the same error. */
+  async planFor(request: RunRequest): Promise<Plan> {
+    const key = optionsKey(request);
+    if (!this.#plans.has(key)) this.#plans.set(key, this.#plan(request));
+    const plan = (await this.#plans.get(key)) as Plan;
+    const { prompt, label, worktree = plan.request.worktree } = request;
+    return { ...plan, request: { ...plan.request, prompt, label, worktree } };
+  }
+}
+
+/** All of a request that its plan depends on. Most tasks differ only in the rest. */
+export function optionsKey({ prompt, label, mode, worktree, ...options }: Partial<RunRequest> = {}): string {
+  return JSON.stringify([options, !!worktree]);
+}
+
+/** A virtual model has no price of its own, but the models that it chooses may have. */
+function checkPrice(model: Plan["session"]["model"], { maxCostUsd, maxTokens }: BatchSettings): string[] {
+  if (!maxCostUsd || hasPrice(model)) return [];
+  const problem = `${model.provider}/${model.id} has no price, so a cost cap`;
+  const remedy = 'Use --max-tokens (maxTokens), or give the model a "cost" in models.json';
+  if (model.api === "pi-virtual") return [`${problem} holds only if the models that it chooses have one.`];
+  if (maxTokens) return [`${problem} does not hold it back. The cap on tokens does.`];
+  throw invalid(`${problem} cannot work. ${remedy}`);
+}

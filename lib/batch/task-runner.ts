@@ -1,0 +1,89 @@
+import type { Plan, RunOptions } from "../config/plan.ts";
+import type { RequestLimiter, Services } from "../domain/parent.ts";
+import { needsAttention } from "../domain/record.ts";
+import type { RunDetail } from "../domain/views.ts";
+import type { Manager } from "../runs/manager.ts";
+import { onAbort, unlessAborted } from "../shared/async.ts";
+import { ignore } from "../shared/errors.ts";
+import type { TaskBudget } from "./budget/cost-cap.ts";
+import { BatchLimiter } from "./budget/limiter.ts";
+import type { Throttle } from "./budget/throttle.ts";
+import type { BatchSettings } from "./task.ts";
+import { VerifyCheck } from "./verify-check.ts";
+
+export interface TaskExecution extends Pick<BatchSettings, "keepGoing" | "retryFailed"> {
+  plan: Plan;
+  services: Services;
+  budget: TaskBudget;
+  /** Called once the task may start. Resolves to its run's ID, and whether the store has that run to resume. */
+  claim(): Promise<{ id: string; resumes: boolean }>;
+  /** Each model request waits for this. */
+  beforeRequest?(): Promise<unknown>;
+}
+
+/** Executes a batch's planned tasks in this process. The local backend has one, and so has each node of a queue. */
+export class TaskRunner {
+  readonly limiter: BatchLimiter;
+  readonly verifyCheck = new VerifyCheck();
+  readonly #manager: Manager;
+  readonly #batch: string;
+  readonly #runsPerWorker: number;
+
+  constructor(manager: Manager, batch: string, runsPerWorker: number, throttle: Throttle) {
+    [this.#manager, this.#batch, this.#runsPerWorker] = [manager, batch, runsPerWorker];
+    this.limiter = new BatchLimiter(throttle);
+  }
+
+  /** Resolves to the settled run and the cause of its ending, or to undefined if the task may not start. */
+  async run(task: TaskExecution, signal: AbortSignal): Promise<(RunDetail & { cause?: string }) | undefined> {
+    const { plan, services } = task;
+    const runBaseline = (): Promise<RunDetail> => this.#runBaseline(plan, services, signal);
+    const admission = await this.verifyCheck.admit(task.keepGoing ? undefined : plan, runBaseline, signal);
+    if (!admission) return undefined;
+    let outcome: (RunDetail & { cause?: string }) | undefined;
+    try {
+      const { id, resumes } = await task.claim();
+      const wasHalted = resumes && (await this.#manager.find(id)).record.cause === "baseline";
+      const from = resumes ? await this.#manager.history.resumePoint(id) : undefined;
+      // A task that a halt left pending has already spent its repair rounds on the baseline's failure.
+      const baseline = admission.baseline && { ...admission.baseline, isFinal: wasHalted && !task.retryFailed };
+      const limited = { ...services, limiter: this.#limiterFor(task) };
+      const run = await this.#execute({ ...plan, from }, { id, baseline }, limited, signal);
+      outcome = { ...run, cause: run.state === "failed" ? (await this.#manager.find(id)).record.cause : undefined };
+      return outcome;
+    } finally {
+      admission.end(outcome);
+    }
+  }
+
+  async #execute(plan: Plan, own: RunOptions, services: Services, signal: AbortSignal): Promise<RunDetail> {
+    const manager = this.#manager;
+    const settings = { ...plan.settings, runsPerWorker: this.#runsPerWorker };
+    const options = {
+      batch: this.#batch,
+      isOutsideLimit: true,
+      promptCacheKey: this.#batch,
+      recordsFileReads: true,
+      ...own,
+    };
+    const { id } = await manager.execute({ ...plan, settings, options }, services);
+    return manager.wait(id).finally(onAbort(signal, () => manager.stop(id).catch(ignore)));
+  }
+
+  /** Runs only the verify command, in an untouched worktree, and leaves no record. */
+  async #runBaseline(plan: Plan, services: Services, signal: AbortSignal): Promise<RunDetail> {
+    const request = { prompt: plan.request.prompt, label: "verify an untouched worktree", worktree: "untouched" };
+    const run = await this.#execute({ ...plan, request }, { isBaseline: true }, services, signal);
+    const { record } = await this.#manager.find(run.id);
+    if (!needsAttention(record) && !record.changes) await this.#manager.history.remove(record);
+    return run;
+  }
+
+  #limiterFor({ budget, beforeRequest }: TaskExecution): RequestLimiter {
+    const limiter = this.limiter.forTask(budget);
+    if (!beforeRequest) return limiter;
+    const send: RequestLimiter["send"] = (sendRequest, size, signal) =>
+      unlessAborted(signal, beforeRequest()).then(() => limiter.send(sendRequest, size, signal));
+    return { ...limiter, send };
+  }
+}

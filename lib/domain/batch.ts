@@ -1,0 +1,47 @@
+// What the store holds for a batch.
+
+import type { Owner } from "./owner.ts";
+
+/** Dollars and tokens. */
+export interface Amount {
+  cost: number;
+  tokens: number;
+}
+
+/** How a batch was started from a shell or from Pi. */
+export interface BatchCommand {
+  /** What to run to resume it, and where. */
+  command: string;
+  out: string | undefined;
+  csv: string | undefined;
+}
+
+export interface BatchRecord {
+  invocation?: BatchCommand;
+  owner?: Owner;
+  /** Until the batch has finished, its runs are safe from pruning. */
+  isFinished: boolean;
+  wasPruned?: boolean;
+  isUnnamed?: boolean;
+}
+
+/** Which run has a task. The run's own record is the only copy of the result, so the two cannot disagree. */
+export interface Claim {
+  runId: string;
+  /** Digests of the task's prompt and options. */
+  prompt: string;
+  options: string;
+  /** The command that the run had to pass. */
+  verify?: string;
+  /** The repository's HEAD when the task was claimed. */
+  commit?: string;
+  /** What the task's earlier runs spent, whatever its prompt was then. */
+  earlierCost: number;
+  earlierTokens: number;
+}
+
+/** Where a batch is on a queue's server. */
+export interface QueueLocation {
+  name: string;
+  address: string;
+}

@@ -1,0 +1,18 @@
+import { existsSync } from "node:fs";
+import { hasWorktree } from "../domain/record.ts";
+import type { Action } from "../domain/views.ts";
+import type { StoredRun } from "../store/format.ts";
+
+/** The actions on a run that would not be refused now. */
+export function actionsOn({ record, request }: StoredRun, isReachable: boolean): Action[] {
+  const { state, owner, changes, checkout, transcriptPath, cwd } = record;
+  if (state === "running" || owner) return state === "running" && isReachable ? ["steer", "stop"] : [];
+  const mayRunAgain = !!request && (cwd === undefined || existsSync(cwd));
+  const allowed: Record<Exclude<Action, "steer" | "stop">, unknown> = {
+    retry: mayRunAgain && state !== "completed",
+    continue: mayRunAgain && !hasWorktree(record) && transcriptPath && existsSync(transcriptPath),
+    apply: changes && !changes.applied && checkout && existsSync(checkout.root),
+    discard: checkout,
+  };
+  return Object.entries(allowed).flatMap(([action, isAllowed]) => (isAllowed ? [action as Action] : []));
+}

@@ -1,0 +1,91 @@
+import { rm, writeFile } from "node:fs/promises";
+import type { StartingPoint } from "../config/plan.ts";
+import type { Retention } from "../domain/options.ts";
+import type { RunRecord } from "../domain/record.ts";
+import { belongsElsewhere } from "../processes/owners.ts";
+import type { StoredRun } from "../store/format.ts";
+import { type Pruned, type PruneOptions, prune } from "../store/prune.ts";
+import { type Released, releaseOwnerOf } from "../store/release.ts";
+import type { RunStore } from "../store/run-store.ts";
+import { StoredBatch } from "../store/stored-batch.ts";
+import type { ChangeAction, Resolution, ResolveOptions } from "./changes.ts";
+import { resumePoint } from "./earlier-work.ts";
+
+const RELEASE_WAIT_MS = 120_000;
+
+/** What a manager offers for runs and batches that are not executing. Nothing outside `runs/` touches the store itself. */
+export class History {
+  readonly snapshotCheckouts: RunStore["snapshotCheckouts"];
+  readonly owner: RunStore["owner"];
+  readonly #store: RunStore;
+  readonly #beforeClosing: (close: () => Promise<unknown>) => () => void;
+
+  constructor(store: RunStore, beforeClosing: (close: () => Promise<unknown>) => () => void) {
+    [this.#store, this.#beforeClosing] = [store, beforeClosing];
+    [this.snapshotCheckouts, this.owner] = [store.snapshotCheckouts, store.owner];
+  }
+
+  /** Applies or discards runs' changes, in the order given. A run that is refused does not stop the others. */
+  resolveChanges(action: ChangeAction, ids: string[], options: ResolveOptions = {}): Promise<Resolution[]> {
+    const resolved = import("./changes.ts").then((changes) =>
+      changes.resolveChanges(this.#store, action, ids, options),
+    );
+    return resolved.finally(this.#beforeClosing(() => resolved));
+  }
+
+  /** Where a run that was cut short goes on from. It waits for any manager that is still cleaning up after the run. */
+  async resumePoint(id: string): Promise<StartingPoint> {
+    const { record } = await this.#store
+      .waitUntilReleased(id, AbortSignal.timeout(RELEASE_WAIT_MS))
+      .catch(() => this.#store.find(id));
+    if (record.owner) throw belongsElsewhere(record, "stop");
+    return resumePoint(record);
+  }
+
+  /** Stores a settled run from elsewhere, in place of any under its ID. `complete` may add files to the run's folder. */
+  async import(
+    run: StoredRun,
+    transcript: Buffer,
+    complete: (folder: string) => Promise<Partial<RunRecord>>,
+  ): Promise<RunRecord> {
+    const { folders } = this.#store;
+    const { id } = run.record;
+    const transcriptPath = folders.path(id, "transcript.jsonl");
+    await folders.create(id);
+    if (transcript.length > 0) await writeFile(transcriptPath, transcript, { mode: 0o600 });
+    const record = { ...run.record, transcriptPath, ...(await complete(folders.path(id))) };
+    await rm(folders.path(id, "failure.json"), { force: true });
+    await this.#store.saveEverywhere({ ...run, record });
+    return record;
+  }
+
+  /** Replaces a settled run's record. */
+  async update(record: RunRecord): Promise<void> {
+    await this.#store.saveEverywhere({ record, value: (await this.#store.find(record.id)).value });
+  }
+
+  remove(record: RunRecord): Promise<void> {
+    return this.#store.remove(record);
+  }
+
+  prune(retention: Retention, options?: PruneOptions): Promise<Pruned> {
+    return prune(this.#store, retention, options);
+  }
+
+  release(prefix: string): Promise<Released> {
+    return releaseOwnerOf(this.#store, prefix);
+  }
+
+  /** Settles the runs of managers that have died. */
+  recover(): Promise<void> {
+    return this.#store.reconcileAll();
+  }
+
+  async openBatch(id: string): Promise<StoredBatch> {
+    return new StoredBatch(await this.#store.open(), id);
+  }
+
+  async findUnfinishedBatch(runIds: string[], out: string | undefined): ReturnType<typeof StoredBatch.findUnfinished> {
+    return StoredBatch.findUnfinished(await this.#store.open(), runIds, out);
+  }
+}

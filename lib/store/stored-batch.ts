@@ -1,0 +1,134 @@
+import { setImmediate as nextTurn } from "node:timers/promises";
+import type { Amount, BatchRecord, Claim, QueueLocation } from "../domain/batch.ts";
+import type { Owner } from "../domain/owner.ts";
+import type { RunRecord } from "../domain/record.ts";
+import { isDead } from "../processes/owners.ts";
+import { hasShutDown, ignore, SubagentError } from "../shared/errors.ts";
+import type { Database, Put } from "./database.ts";
+import { migrateClaim } from "./migrate.ts";
+
+const READS_BETWEEN_YIELDS = 500;
+
+/** An invocation keeps its tasks in two lists: those that need a run, and those that have a result already. */
+export type TaskListName = "pending" | "settled";
+
+/** One batch's entries in the store, and the records of its runs. docs/storage.md lists the keys. */
+export class StoredBatch {
+  readonly id: string;
+  readonly #opened: Database;
+  #isClosed = false;
+
+  /** An unfinished batch that has one of these runs. With no runs to go by, it is known by its output file. */
+  static async findUnfinished(
+    db: Database,
+    runIds: string[],
+    out: string | undefined,
+  ): Promise<BatchRecord | undefined> {
+    db.refresh();
+    const ids = new Set<string | undefined>();
+    for (const [at, id] of runIds.entries()) {
+      ids.add(db.record(id)?.batch);
+      if (at % READS_BETWEEN_YIELDS === 0) await nextTurn();
+    }
+    const candidates = db.batchIds().filter((id) => runIds.length === 0 || ids.has(id));
+    return candidates
+      .map((id) => db.get<BatchRecord>(["batch", id]))
+      .find((batch) => batch?.isFinished === false && (runIds.length > 0 || (out && batch.invocation?.out === out)));
+  }
+
+  constructor(db: Database, id: string) {
+    [this.#opened, this.id] = [db, id];
+  }
+
+  /** The batch's record as other processes have last committed it. */
+  read(): BatchRecord | undefined {
+    this.#db.refresh();
+    return this.#db.get(["batch", this.id]);
+  }
+
+  write(record: BatchRecord | undefined): Promise<void> {
+    return this.#db.putAll([[["batch", this.id], record]]);
+  }
+
+  /** Stores this record unless a live process owns the batch, and resolves to that owner if one does. */
+  async lock(record: BatchRecord, isDryRun: boolean): Promise<Owner | undefined> {
+    const seen = this.read()?.owner;
+    const deadToken = seen && (await isDead(seen)) ? seen.token : undefined;
+    const take = (put: Put): Owner | undefined => {
+      const owner = this.#db.get<BatchRecord>(["batch", this.id])?.owner;
+      return owner && owner.token !== deadToken ? owner : void put(["batch", this.id], record);
+    };
+    return isDryRun ? take(ignore) : this.#db.decide(take);
+  }
+
+  run(id: string): RunRecord | undefined {
+    return this.#db.record(id);
+  }
+
+  valueOf(id: string): unknown {
+    return this.#db.value(id);
+  }
+
+  claim(identity: string): Claim | undefined {
+    const claim = this.#db.get<Claim>(["claim", this.id, identity]);
+    return claim && migrateClaim(claim);
+  }
+
+  async *claims(): AsyncGenerator<Claim> {
+    let count = 0;
+    for (const claim of this.#db.valuesUnder<Claim>(["claim", this.id])) {
+      yield migrateClaim(claim);
+      if (++count % READS_BETWEEN_YIELDS === 0) await nextTurn();
+    }
+  }
+
+  putClaim(identity: string, claim: Claim): Promise<void> {
+    return this.#db.putAll([[["claim", this.id, identity], claim]]);
+  }
+
+  task<T>(list: TaskListName, index: number): T {
+    return this.#db.get(["task", this.id, list, index]) as T;
+  }
+
+  putTasks(tasks: [list: TaskListName, index: number, task: unknown][]): Promise<void> {
+    return this.#db.putAll(tasks.map(([list, index, task]) => [["task", this.id, list, index], task]));
+  }
+
+  /** Present if an invocation that was killed has left the batch on a queue. */
+  get queueLocation(): QueueLocation | undefined {
+    return this.#db.get(["posting", this.id]);
+  }
+
+  setQueueLocation(location: QueueLocation | undefined): Promise<void> {
+    return this.#db.putAll([[["posting", this.id], location]]);
+  }
+
+  /** The likely cost of requests that were cut off, which no run's record holds. */
+  get unrecorded(): Amount | undefined {
+    return this.#db.get(["unrecorded", this.id]);
+  }
+
+  async setUnrecorded(amount: Amount | undefined): Promise<void> {
+    await this.#db.putAll([[["unrecorded", this.id], amount]]);
+  }
+
+  removeClaims(): Promise<void> {
+    return this.#db.removeAll(["claim", this.id]);
+  }
+
+  /** Removes the task lists and stores the batch's last record. Without a record, the claims are removed too. */
+  async close(record: BatchRecord | undefined): Promise<void> {
+    const db = this.#db;
+    this.#isClosed = true;
+    for (const table of record ? ["task"] : ["task", "claim"]) await db.removeAll([table, this.id]);
+    await db.putAll([[["batch", this.id], record]]);
+  }
+
+  /** A batch cannot be rebuilt from the runs' folders, and reading a file that was cut short would crash the process. */
+  get #db(): Database {
+    if (this.#isClosed) throw hasShutDown();
+    if (this.#opened.isIntact) return this.#opened;
+    const remedy = 'The results so far are in its output, and in "subagents list".';
+    throw new SubagentError("INTERNAL_ERROR", `The store was removed or damaged while the batch ran. ${remedy}`);
+  }
+}

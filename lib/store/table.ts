@@ -1,0 +1,31 @@
+import type { Database } from "./database.ts";
+
+/** The values under one prefix of the store's keys. */
+export class KeyValueTable<T> {
+  readonly #open: () => Promise<Database>;
+  readonly #prefix: string;
+
+  constructor(open: () => Promise<Database>, prefix: string) {
+    [this.#open, this.#prefix] = [open, prefix];
+  }
+
+  async get(key: string): Promise<T | undefined> {
+    const db = await this.#open();
+    db.refresh();
+    return db.get([this.#prefix, key]);
+  }
+
+  async values(): Promise<T[]> {
+    return [...(await this.#open()).valuesUnder<T>([this.#prefix])];
+  }
+
+  /** Undefined removes the key. */
+  async put(key: string, value: T | undefined): Promise<void> {
+    await (await this.#open()).putAll([[[this.#prefix, key], value]]);
+  }
+
+  async removeIf(key: string, test: (current: T | undefined) => boolean): Promise<void> {
+    const db = await this.#open();
+    await db.decide((put) => test(db.get([this.#prefix, key])) && put([this.#prefix, key], undefined));
+  }
+}

@@ -1,0 +1,72 @@
+// Every use that a worker makes of Pi beyond its public API. docs/architecture.md says why each has no public route.
+
+import type { AgentSession, Extension, RegisteredTool, ToolDefinition } from "@earendil-works/pi-coding-agent";
+import { SubagentError } from "../../lib/shared/errors.ts";
+
+/** An extension may give the same definition to every session of this worker, and it must be wrapped only once. */
+const wrappedTools = new WeakSet<ToolDefinition>();
+
+/** Throws if this Pi lacks something that is patched here, since the patch would then do nothing without saying so. */
+export function checkInternals(session: AgentSession, extensions: Extension[]): void {
+  const fileTools = ["edit", "write"].flatMap((name) => session.getToolDefinition(name) ?? []);
+  const present = {
+    "agent.prompt": typeof session.agent.prompt === "function",
+    "extensionRunner.emitInput": typeof session.extensionRunner.emitInput === "function",
+    "session.compact": typeof session.compact === "function",
+    "extension.tools": extensions.every(({ tools }) => tools instanceof Map),
+    "tool.execute": fileTools.every((tool) => Object.getOwnPropertyDescriptor(tool, "execute")?.writable !== false),
+  };
+  const [missing] = Object.entries(present).find(([, isPresent]) => !isPresent) ?? [];
+  if (missing)
+    throw new SubagentError("CONFIG_ERROR", `This version of Pi has changed ${missing}. Update pi-subagent-pool.`);
+}
+
+/** Keeps forbidden tools out of the session's registry, now and later, so that nothing can offer them. */
+export function restrictTools(extension: Extension, mayUse: (name: string) => boolean): void {
+  class PermittedTools extends Map<string, RegisteredTool> {
+    override set(name: string, tool: RegisteredTool): this {
+      return mayUse(name) ? super.set(name, tool) : this;
+    }
+  }
+  extension.tools = new PermittedTools(extension.tools);
+}
+
+export function wrapExecute(
+  tool: ToolDefinition,
+  wrap: (execute: ToolDefinition["execute"]) => ToolDefinition["execute"],
+): void {
+  if (!wrappedTools.has(tool)) tool.execute = wrap(tool.execute.bind(tool));
+  wrappedTools.add(tool);
+}
+
+/** Calls the listener with each compaction that an extension starts. */
+export function onCompaction(session: AgentSession, listener: (compacted: Promise<unknown>) => void): void {
+  const compact = session.compact.bind(session);
+  session.compact = (...args) => {
+    const compacted = compact(...args);
+    listener(compacted);
+    return compacted;
+  };
+}
+
+/**
+ * Prompts the session with text that no input handler may expand, run or swallow. With `isSent` false the text is left
+ * out of the conversation: Pi starts a run only for a message, and this makes the model go on from where it is.
+ */
+export function promptAsText(session: AgentSession, text: string, isSent: boolean): Promise<void> {
+  const { agent, extensionRunner } = session;
+  const [{ prompt }, { emitInput }] = [agent, extensionRunner];
+  extensionRunner.emitInput = async () => ({ action: "continue" });
+  agent.prompt = ((messages: AgentSession["messages"]) => {
+    agent.prompt = prompt;
+    return agent.prompt(messages.filter(({ role }) => isSent || role !== "user"));
+  }) as typeof prompt;
+  const ran = session.prompt(text, {
+    expandPromptTemplates: false,
+    source: "extension",
+    streamingBehavior: "followUp",
+  });
+  // Pi has called `emitInput` by now, and an extension's own messages should still reach the input handlers.
+  extensionRunner.emitInput = emitInput;
+  return ran;
+}
