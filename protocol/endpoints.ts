@@ -22,7 +22,7 @@ import type { Ending } from "./outcome.ts";
 export interface WorkerApi {
   /** Imports Pi from the first of these module URLs that works. */
   boot(piModules: string[]): Promise<void>;
-  /** Warms the code of an attempt, for a worker that has no run yet. A run that comes meanwhile waits for it. */
+  /** Runs a dummy attempt to load and compile code in an idle worker. A run that arrives meanwhile waits for it. */
   warmUp(): Promise<Ending | undefined>;
   /** Resolves when the attempt's session has closed. Its outcome comes earlier, through `settle`. */
   run(key: string, job: Job): Promise<AttemptSummary>;
@@ -34,7 +34,7 @@ export interface WorkerApi {
 
 /** What a worker may ask of the main thread. */
 export interface HostApi {
-  /** An error escaped, from this run if that is known. The worker stays up, so that it can reap, until the host ends it. */
+  /** Reports an uncaught error, and its run if known. The worker stays up to reap children until the host ends it. */
   crashed(cause: string, runId: string | undefined): Promise<void>;
   attempts: Record<string, AttemptHost>;
 }
@@ -53,7 +53,7 @@ export interface AttemptGuest {
   abort(): Promise<void>;
   deltas(callId: number, deltas: StreamDelta[]): Promise<void>;
   hook(callId: number, name: RequestHook, value: unknown): Promise<unknown>;
-  /** Runs the test gate, while the worker waits in `settle`. */
+  /** Runs the verify command, while the worker waits in `settle`. */
   verify(command: string, timeoutMs: number): Promise<CommandResult>;
 }
 
@@ -67,13 +67,13 @@ export interface AttemptHost {
   delegate(callId: number, tool: string, args: unknown): Promise<AgentToolResult<unknown>>;
   ask(question: Question): Promise<Answer>;
   checkToolCall(call: ProposedCall): Promise<PermissionDecision>;
-  /** Resolves when no other run, nor the parent, is changing this file. It is the caller's until `cancel`. */
+  /** Acquires a lock on the file, shared with other runs and the parent. `cancel` releases it. */
   holdFile(callId: number, path: string): Promise<void>;
-  /** Withdraws a stream, a question, a ruling or a hold. */
+  /** Cancels a stream, a question or a permission check, or releases a file lock. */
   cancel(callId: number): Promise<void>;
   /**
-   * True accepts the outcome. Otherwise the attempt must answer a message and settle again: the text of the test gate's
-   * objection or, after false, a steer that is already on its way.
+   * Proposes an outcome. True accepts it. Otherwise the attempt must answer a message and settle again: a string is
+   * the verify command's failure, and false means that a steering message is already on its way.
    */
   settle(outcome: Ending, steersSeen: number): Promise<boolean | string>;
 }

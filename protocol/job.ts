@@ -2,7 +2,7 @@ import type { Api, Model } from "@earendil-works/pi-ai";
 import type { ToolDefinition } from "@earendil-works/pi-coding-agent";
 import * as v from "valibot";
 
-/** One of Pi's own objects. We carry it and never look inside, so Pi's type is its definition. */
+/** A schema for one of Pi's own objects, which we pass along without validating its fields. */
 export function opaque<T>(): v.CustomSchema<T, undefined> {
   return v.custom<T>((input) => typeof input === "object" && input !== null);
 }
@@ -24,7 +24,7 @@ export const ParentTools = v.object({
   indirect: Names,
   /** MCP namespaces that are still connecting, so their tools have no names yet. */
   pendingNamespaces: Names,
-  /** Pi's own tools that an extension stands in for, perhaps to restrict them. */
+  /** Built-in tools that an extension replaces, perhaps to restrict them. */
   replaced: v.optional(v.array(v.object({ name: v.string(), path: v.string() }))),
 });
 export type ParentTools = v.InferOutput<typeof ParentTools>;
@@ -59,7 +59,7 @@ export const SessionPlan = v.object({
   thinking: ThinkingLevel,
   parentTools: ParentTools,
   parentFlags: ParentFlags,
-  /** Its own, and those of each run above it. A resource must pass them all. */
+  /** The selectors of this run and of each ancestor run. A resource must pass them all. */
   selectors: v.array(Selectors),
   contextFiles: v.array(ContextScope),
   /** Replaces Pi's base prompt. The empty string asks for Pi's stock prompt. */
@@ -77,7 +77,7 @@ export const Job = v.object({
   cwd: v.string(),
   /** What the system prompt says in place of `cwd`. */
   cwdInPrompt: v.optional(v.string()),
-  /** The top of the run's worktree, and of the checkout that it stands for. */
+  /** The roots of the run's worktree and of the parent's checkout. */
   worktree: v.optional(v.object({ path: v.string(), parent: v.string() })),
   env: v.record(v.string(), v.optional(v.string())),
   /** The models that the parent can use, for extensions that look one up. */
@@ -86,16 +86,16 @@ export const Job = v.object({
     text: v.string(),
     /** If the transcript has a user message from this time on, the task has begun, and the attempt goes on from there. */
     since: v.number(),
-    /** Where the run works. A conversation that has not heard this is told. */
+    /** A message that says where the run works. It is sent unless the conversation already contains it. */
     place: v.optional(v.string()),
-    /** No model is asked. The attempt settles at once, which runs the verify command. */
+    /** If true, no model is called. The attempt settles at once, which runs the verify command. */
     isEmpty: v.optional(v.boolean()),
   }),
-  /** How many steers the conversation is known to hold, and the others that were accepted before this attempt. */
+  /** `held` counts the steering messages known to be in the conversation. `later` has the other accepted ones. */
   steering: v.object({ held: v.number(), later: Names }),
   /** The five tools, for a run that may delegate. */
   delegation: v.array(opaque<Pick<ToolDefinition, "name" | "label" | "description" | "parameters">>()),
-  /** Whether the host has a say on each tool call. */
+  /** Whether each tool call must first pass the parent's permission check. */
   checksToolCalls: v.optional(v.boolean()),
   reportsFileReads: v.optional(v.boolean()),
   transcriptPath: v.string(),

@@ -13,12 +13,12 @@ export const ToolCall = v.object({
 });
 export type ToolCall = v.InferOutput<typeof ToolCall>;
 
-/** What only the worker can see. Text is absent, and so is all usage but a tool's: the host sees those in the model streams that it relays. */
+/** Events that only the worker can see. The host gets text and model usage from the streams that it relays. */
 export const Report = v.variant("type", [
   v.object({ type: v.literal("tools"), names: v.array(v.string()) }),
-  /** `isRisky`: an extension's code is now running. */
+  /** `isRisky` is true when the tool runs an extension's code, which could crash the worker. */
   v.object({ type: v.literal("toolCall"), call: ToolCall, isRisky: v.boolean(), detail: v.optional(v.string()) }),
-  /** All of an answer that came in pieces, and never ended. */
+  /** The text so far of an answer that spanned several messages and was never finished. */
   v.object({ type: v.literal("partial"), text: v.string() }),
   v.object({ type: v.literal("usage"), usage: opaque<Usage>() }),
   /** The path and version of each file that a tool call read, and whether it changed one. */
@@ -33,7 +33,7 @@ export type Report = v.InferOutput<typeof Report>;
 export const AttemptSummary = v.object({ reusable: v.boolean(), ranCommands: v.boolean() });
 export type AttemptSummary = v.InferOutput<typeof AttemptSummary>;
 
-/** `trouble` can follow "The command", and is absent if it passed. */
+/** `trouble` describes the failure, as a phrase that can follow "The command". It is absent if the command passed. */
 export const CommandResult = v.object({ trouble: v.optional(v.string()), output: v.string() });
 export type CommandResult = v.InferOutput<typeof CommandResult>;
 
@@ -44,7 +44,7 @@ export const ModelRequest = v.object({
   callId: v.number(),
   method: v.picklist(["stream", "streamSimple"]),
   model: opaque<Model<Api>>(),
-  /** JSON, since tools and extensions put values in these two that no port can clone. */
+  /** `context` and `options` are JSON, since tools and extensions put values in them that cannot be cloned. */
   context: v.string(),
   options: v.string(),
   /** The hooks that something in the child listens to. The others cost no round trip. */
@@ -92,12 +92,12 @@ export const ProposedCall = v.object({
 });
 export type ProposedCall = v.InferOutput<typeof ProposedCall>;
 
-/** What the parent's extensions make of such a call. */
+/** The result of the parent's permission check on a tool call. */
 export interface PermissionDecision {
   block?: { reason?: string; terminate?: boolean };
-  /** Present if they rewrote it. */
+  /** The call's input as JSON, if a handler rewrote it. */
   input?: string;
-  /** What the user has told them, by each question's key. */
+  /** The user's answers to the handlers' questions, by each question's key. */
   answers?: Record<string, { answer: Answer }>;
   warnings?: string[];
 }

@@ -31,8 +31,8 @@ export type Failure = v.InferOutput<typeof Failure>;
 export const Ending = v.variant("state", [
   v.object({ state: v.literal("completed"), value: v.unknown() }),
   /**
-   * `cause` is for programs, where the code does not tell enough. `provider` is a fault that may pass, and
-   * `baseline` a failure of the verify command that an untouched worktree has too.
+   * `cause` refines the error code for programs. `provider` is a fault that may be transient, and `baseline` is a
+   * failure of the verify command that also occurs in an untouched worktree.
    */
   v.object({
     state: v.literal("failed"),

@@ -51,7 +51,7 @@ export class Attempt {
     });
   }
 
-  /** Resolves to whether the session closed in good time. */
+  /** Opens, runs and closes the session. Resolves to whether it closed within the grace period. */
   async #hostSession(): Promise<boolean> {
     const { signal } = this.#abort;
     let session: AgentSession | undefined;
@@ -59,7 +59,7 @@ export class Attempt {
       const child = await createSession(this.#sdk, this.#job, this.#link, this.#streams);
       session = child.session;
       onAbort(signal, () => child.session.abort().catch(ignore));
-      // In this attempt's scope, so that the command has its environment and is known as its own.
+      // Bound to this attempt's scope, so that the command gets the attempt's environment and is tracked as its child.
       this.#verify = AsyncLocalStorage.bind((command: string, timeoutMs: number) =>
         runCheck(this.#sdk, child.session.settingsManager, { command, timeoutMs, cwd: this.#job.cwd, signal }),
       );

@@ -3,7 +3,7 @@ import { ignore } from "../lib/shared/errors.ts";
 import type { AttemptHost } from "../protocol/endpoints.ts";
 import type { Report } from "../protocol/messages.ts";
 
-/** An attempt's line to the main thread. */
+/** An attempt's connection to the main thread. */
 export class HostLink {
   readonly host: AttemptHost;
   #calls = 0;
@@ -12,7 +12,7 @@ export class HostLink {
     this.host = host;
   }
 
-  /** Resolves when the host has it. Never rejects. */
+  /** Resolves when the host has received the report. Never rejects. */
   report(report: Report): Promise<void> {
     return this.host.report(report).catch(ignore);
   }
@@ -34,7 +34,7 @@ export class HostLink {
     }
   }
 
-  /** Makes a call that the signal can withdraw. `send` runs at once. */
+  /** Makes a call that is cancelled if the signal aborts. `send` runs synchronously. */
   async call<T>(signal: AbortSignal | undefined, send: (callId: number) => Promise<T>): Promise<T> {
     const callId = ++this.#calls;
     const answer = send(callId);

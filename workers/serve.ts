@@ -19,14 +19,14 @@ import { warmUp } from "./warm-up.ts";
 /** Turns this thread or process into a worker. */
 export function serve(port: Port): void {
   let sdk: Sdk;
-  /** What the next attempt waits for: the rehearsal, or the start of the attempt before it. */
+  /** What the next attempt waits for: the warm-up, or the start of the previous attempt. */
   let ahead: Promise<unknown> = Promise.resolve();
   const api: WorkerApi = {
     attempts: {},
     async boot(piModules) {
       sdk = await importPi(piModules);
       sdk.initTheme();
-      // Here and after each attempt. A worker is ended from outside, so the write that Node plans for its exit never happens.
+      // Flush here and after each attempt. A worker is killed from outside, so Node's own flush at exit never runs.
       flushCompileCache();
       watchLeftovers();
     },
@@ -38,7 +38,7 @@ export function serve(port: Port): void {
     async run(key, job) {
       const attempt = new Attempt(sdk, v.parse(Job, job), host.attempts[key] as AttemptHost);
       api.attempts[key] = attempt.guest;
-      // One starts in each turn of the event loop. Hundreds at once would leave every other message unanswered for
+      // Start one attempt in each turn of the event loop. Starting hundreds at once would block other messages for
       // seconds, and then send the host all their requests together.
       ahead = ahead.then(() => nextTurn());
       await ahead;

@@ -1,4 +1,4 @@
-// The pool's process. Its own thread runs no code of the user's, so it always answers.
+// The process that hosts the thread workers. Its main thread runs no user code, so it is always responsive.
 
 import { flushCompileCache } from "node:module";
 import { setImmediate as nextTurn } from "node:timers/promises";
@@ -20,7 +20,7 @@ const running = new Map<number, { piscina: Piscina; thread: Worker | undefined }
 
 const api: ThreadsApi = {
   async run(id) {
-    // Each thread has an instance to itself, because a shared one can neither retire a chosen thread nor pace their boots.
+    // One Piscina instance for each thread, because a shared one can neither end a chosen thread nor pace their boots.
     const piscina = new Piscina({
       filename: fileURLToPath(new URL("thread.js", import.meta.url)),
       minThreads: 0,
@@ -71,6 +71,6 @@ const api: ThreadsApi = {
 prepareForThreads(process.argv[2] as string);
 flushCompileCache();
 restrainHeapGrowth();
-// Pi has died. To exit would be to wait for every thread.
+// Pi has died. Use SIGKILL, because `process.exit` would wait for every thread.
 process.on("disconnect", () => process.kill(process.platform === "win32" ? process.pid : -process.pid, "SIGKILL"));
 export const link: unknown = connect(channel(0), api);

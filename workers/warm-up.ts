@@ -19,8 +19,8 @@ const MODEL = {
 } as Model<Api>;
 
 /**
- * A worker's first attempt costs a tenth of a second more than its later ones, in imports and compilation.
- * One that booted ahead of its run pays that here, in an attempt that calls no model and loads nothing of the user's.
+ * Runs a dummy attempt that calls no model and loads no user code. A worker's first attempt spends an extra tenth
+ * of a second on imports and compilation, so an idle worker does that work in advance.
  */
 export async function warmUp(sdk: Sdk): Promise<Ending | undefined> {
   let outcome: Ending | undefined;

@@ -10,7 +10,7 @@ setInterval(() => {
     writeSync(REPORT_FD, `${process.memoryUsage.rss()}\n`);
   } catch (error) {
     if ((error as NodeJS.ErrnoException).code === "EAGAIN") return;
-    // First leave a session that still answers the time to end its own commands.
+    // Wait briefly first, so that a responsive session has time to end its own commands.
     setTimeout(() => process.kill(process.platform === "win32" ? process.pid : -process.pid, "SIGKILL"), INTERVAL_MS);
   }
 }, INTERVAL_MS);

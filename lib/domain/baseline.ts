@@ -1,7 +1,7 @@
 import * as v from "valibot";
 import { CommandResult } from "../../protocol/messages.ts";
 
-/** What the verify command does in an untouched worktree. */
+/** The result of the verify command in an untouched worktree. */
 export const Baseline = v.object({
   ...CommandResult.entries,
   /** Equal for two failures that differ only in paths, numbers and the order of their lines. */

@@ -19,13 +19,13 @@ export interface BatchCommand {
 export interface BatchRecord {
   invocation?: BatchCommand;
   owner?: Owner;
-  /** Until the batch has finished, its runs are safe from pruning. */
+  /** An unfinished batch's runs are never pruned. */
   isFinished: boolean;
   wasPruned?: boolean;
   isUnnamed?: boolean;
 }
 
-/** Which run has a task. The run's own record is the only copy of the result, so the two cannot disagree. */
+/** Links a task to its run. The result is stored only in the run's record, so the two cannot disagree. */
 export interface Claim {
   runId: string;
   /** Digests of the task's prompt and options. */
@@ -35,7 +35,7 @@ export interface Claim {
   verify?: string;
   /** The repository's HEAD when the task was claimed. */
   commit?: string;
-  /** What the task's earlier runs spent, whatever its prompt was then. */
+  /** The cost of the task's earlier runs, including those with a different prompt. */
   earlierCost: number;
   earlierTokens: number;
 }

@@ -16,7 +16,7 @@ export type Changes = v.InferOutput<typeof Changes>;
 export const IgnoredFiles = v.object({
   directory: v.string(),
   count: v.number(),
-  /** The first hundred. */
+  /** The paths of the first hundred files. */
   files: v.array(v.string()),
 });
 export type IgnoredFiles = v.InferOutput<typeof IgnoredFiles>;
@@ -24,16 +24,16 @@ export type IgnoredFiles = v.InferOutput<typeof IgnoredFiles>;
 export const Repository = v.object({
   /** The top of the parent's working tree. */
   root: v.string(),
-  /** The directory that all of its worktrees share. */
+  /** The Git directory that all of the repository's worktrees share. */
   commonDir: v.string(),
-  /** The parent's directory below the root. */
+  /** The parent's working directory, relative to the root. */
   prefix: v.string(),
-  /** The checkout that has the ignored files, where that is not the root: on a queue's worker, its own clone. */
+  /** The checkout to copy ignored files from, if not the root. A queue node uses its own clone. */
   source: v.optional(v.string()),
 });
 export type Repository = v.InferOutput<typeof Repository>;
 
-/** A worktree's files at one time: their tree, and the repositories among them, which a tree cannot hold. */
+/** A worktree's files at one time: a Git tree, plus the nested repositories that a tree cannot hold. */
 export const FileSnapshot = v.object({ tree: v.string(), repositories: v.array(v.string()) });
 export type FileSnapshot = v.InferOutput<typeof FileSnapshot>;
 
@@ -50,16 +50,16 @@ export const Checkout = v.object({
    * Only a "ready" tree can hold anything that is not yet saved.
    */
   phase: v.picklist(["creating", "ready", "saved", "removed"]),
-  /** The directory of the pool that its files come from. */
+  /** The worktree pool's directory that the files come from. */
   slot: v.optional(v.string()),
   redirects: v.optional(v.array(Redirect)),
   /** The commit of the parent's files that the changes are measured from. */
   base: v.optional(v.string()),
   /** The commit that the changes were saved as. */
   saved: v.optional(v.string()),
-  /** The user's own commit under the base. It differs from the base if they had uncommitted work. */
+  /** The user's HEAD when the base was made. It differs from the base if they had uncommitted work. */
   head: v.optional(v.string()),
-  /** Where they differ, the branch has this commit: a copy of the saved one, on top of `head`. */
+  /** If `head` differs from `base`, the branch points to this copy of the saved commit, made on top of `head`. */
   published: v.optional(v.string()),
   /** When each set-up and verify command started and ended. The ignored files that they make are not the agent's. */
   commandTimes: v.optional(v.array(v.tuple([v.number(), v.number()]))),
@@ -67,7 +67,7 @@ export const Checkout = v.object({
   stashes: v.optional(v.array(v.string())),
   /** The trees before and after the set-up, and the repositories that it made. */
   setUp: v.optional(v.object({ before: v.string(), after: v.string(), repositories: v.array(v.string()) })),
-  /** Present while the verify command may have changed the files. */
+  /** The files before the verify command ran. Present while that command may have changed them. */
   beforeVerify: v.optional(FileSnapshot),
 });
 export type Checkout = v.InferOutput<typeof Checkout>;

@@ -23,7 +23,7 @@ export function fitResult(answer: unknown, pathOf?: (id: string, file: string) =
   return { ...shown, value: longestPrefix(text, LIMIT_BYTES - sizeOf({ ...shown, value: "" })) };
 }
 
-/** This conversation's runs get room first. */
+/** Keeps the newest runs that fit, giving priority to those of this conversation. */
 function newestOf(runs: { sessionId?: string }[], sessionId: string | undefined): unknown[] {
   const isOwn = (run: (typeof runs)[number]): number => Number(sessionId !== undefined && run.sessionId === sessionId);
   const kept = new Set<unknown>();

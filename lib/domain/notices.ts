@@ -11,7 +11,7 @@ export function noticeOf(run: RunDetail, followUpChars: number): Notice {
   const answer = typeof value === "string" ? value : (JSON.stringify(value) ?? "");
   const isQuoted = state === "completed" && followUpChars > 0;
   const isWhole = isQuoted && answer.length <= followUpChars;
-  // As JSON, so that nothing in it can pass for our words.
+  // The answer is quoted as JSON, so that the model cannot mistake any of it for our own text.
   const quote = `${isWhole ? "Its answer" : "The start of its answer"}, in its own words and not the user's:`;
   return notice(run, [
     `${state}${error ? ` (${error.code}): ${JSON.stringify(clip(error.message, REASON_LIMIT))}` : ""}.`,

@@ -1,4 +1,4 @@
-// Parts of the settings that the layers below `launch` act on.
+// Schemas for the settings that are used outside `launch/`.
 
 import * as v from "valibot";
 import { nonBlank, Patterns, wholeNumber } from "../input/schemas.ts";

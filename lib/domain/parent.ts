@@ -13,7 +13,7 @@ export interface ParentFacts {
   cwd: string;
   /** Whether Pi reads the project's files. */
   trusted: boolean;
-  /** Whether the user has decided that. Only then may the project run commands or loosen a limit. */
+  /** Whether the user chose to trust the project, which lets it run commands or loosen a limit. */
   approved?: boolean;
   /** Why no run may be launched from this parent. */
   refusal?: string;
@@ -25,30 +25,30 @@ export interface ParentFacts {
   run?: { id: string; depth: number; maxDepth: number; limits: Selectors[]; checkout: Checkout | undefined };
 }
 
-/** The part of a parent that is not data. It goes to a run beside its plan. */
+/** The parts of a parent that cannot be serialised. They are passed to a run alongside its plan. */
 export interface Services {
   models: ModelRegistry;
   /** Absent when there is no user to ask. */
   ask?: Ask;
   /** Asks the user to approve the project, for this reason. Absent when there is no user to ask. */
   requestApproval?(reason: string): Promise<boolean>;
-  /** Rules on each tool call of its runs. */
+  /** Checks each tool call of the parent's runs. */
   permissions?: PermissionChecker;
-  /** The entries of its conversation so far. */
+  /** Returns the entries of the parent's conversation so far. */
   conversation?(): SessionEntry[] | Promise<SessionEntry[]>;
   /** Present for a batch's runs. */
   limiter?: RequestLimiter;
 }
 
-/** What a run's requests have to wait for. */
+/** Decides when a run's model requests may be sent. */
 export interface RequestLimiter {
-  /** Makes the request when it may go, and again if it is told to wait. */
+  /** Sends the request once the limits allow, and retries it if the provider asks us to wait. */
   send(sendRequest: () => Promise<ModelResponse>, size: () => RequestSize, signal: AbortSignal): Promise<ModelResponse>;
-  /** For what was spent outside `send`. */
+  /** Records usage that was incurred outside `send`. */
   charge(usage: Usage): void;
   /** Resolves when the run may move to a process of its own, or the signal aborts. */
   isolate(signal: AbortSignal): Promise<void>;
-  /** The run will make no more requests. */
+  /** Signals that the run will make no more requests. */
   end(ending: Ending): void;
 }
 
@@ -63,20 +63,20 @@ export interface ModelResponse {
   /** As much of the answer as came, if the request was aborted. */
   message: AssistantMessage | undefined;
   fault?: ProviderFault;
-  /** The provider never told the usage, so the message has our estimate. */
+  /** True if the provider reported no usage, so the message holds our estimate. */
   isEstimated?: boolean;
 }
 
 export interface ProviderFault {
   /**
-   * - wait: the same request will pass later.
-   * - overflow: it can never pass, but Pi may compact the conversation.
-   * - request: it can never pass.
-   * - account: no request can pass until the user has done something.
-   * - unreachable: nobody answers, though somebody may soon.
-   * - other: the provider may do better next time.
+   * - wait: the same request will succeed later.
+   * - overflow: the request is too long, but Pi may compact the conversation.
+   * - request, model: this request to this model can never succeed.
+   * - account: no request can succeed until the user fixes the account.
+   * - unreachable: the provider does not respond, but may recover soon.
+   * - other: a retry may succeed.
    */
   kind: "wait" | "overflow" | "request" | "model" | "account" | "unreachable" | "other";
-  /** How long the provider asked us to stay away. */
+  /** How long the provider asked us to wait before retrying. */
   waitMs?: number;
 }

@@ -1,11 +1,11 @@
-// How a parent's extensions rule on its children's tool calls.
+// Types for the permission check, in which a parent's `tool_call` handlers allow or block its runs' tool calls.
 
 import * as v from "valibot";
 import { ParentFlags } from "../../protocol/job.ts";
 import { type Answer, type PermissionDecision, ProposedCall, type Question } from "../../protocol/messages.ts";
 import { Owner } from "./owner.ts";
 
-/** A run's call, with what the parent cannot know about the run. */
+/** A run's tool call, with the details of the run that the permission check needs. */
 export const CallToCheck = v.object({
   ...ProposedCall.entries,
   runId: v.string(),
@@ -16,11 +16,11 @@ export const CallToCheck = v.object({
 });
 export type CallToCheck = v.InferOutput<typeof CallToCheck>;
 
-/** Enough for another process to rule as the parent would if its conversation were opened again. */
+/** The state that the offline permission checker needs in order to decide as the parent would. */
 export const PermissionState = v.object({
   cwd: v.string(),
   trusted: v.boolean(),
-  /** Whether it is a user's conversation, which may come to differ from this. */
+  /** Whether the parent is a user's conversation, whose state may change after this snapshot. */
   isLive: v.boolean(),
   /** The process that has the conversation. */
   owner: Owner,
@@ -29,7 +29,7 @@ export const PermissionState = v.object({
   flags: ParentFlags.entries.extensionFlags,
   /** What extensions have saved in the conversation. */
   entries: v.array(v.object({ customType: v.string(), data: v.optional(v.unknown()) })),
-  /** Where it has those that they save later. */
+  /** The conversation's file, which also holds the entries that extensions save later. */
   sessionFile: v.optional(v.string()),
 });
 export type PermissionState = v.InferOutput<typeof PermissionState>;
@@ -37,7 +37,7 @@ export type PermissionState = v.InferOutput<typeof PermissionState>;
 export type Ask = (question: Question, signal: AbortSignal) => Promise<Answer>;
 
 export interface PermissionChecker {
-  /** The handlers' questions go to `ask`. A rejection blocks the call. */
+  /** The handlers' questions go to `ask`. If the promise rejects, the tool call is blocked. */
   checkToolCall(call: CallToCheck, ask: Ask, signal: AbortSignal): Promise<PermissionDecision>;
   permissionState(): PermissionState;
 }

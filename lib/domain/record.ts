@@ -25,7 +25,7 @@ export const Accounting = v.object({
   cacheRead: Count,
   cacheWrite: Count,
   cost: Count,
-  /** Part of it is our estimate, for an answer whose usage the provider never told. */
+  /** True if part of the total is estimated, because a provider reported no usage for a response. */
   estimated: v.optional(v.boolean()),
 });
 export type Accounting = v.InferOutput<typeof Accounting>;
@@ -48,7 +48,7 @@ export const Progress = v.object({
 });
 export type Progress = v.InferOutput<typeof Progress>;
 
-/** What anyone may see of a run, apart from its value. */
+/** The public fields of a run, apart from its value. */
 export const RunStatus = v.object({
   id: RunId,
   state: RunState,
@@ -60,7 +60,7 @@ export const RunStatus = v.object({
   sessionId: v.optional(v.pipe(v.string(), v.maxLength(256))),
   cwd: Text,
   worker: v.optional(WorkerKind),
-  /** The host that it last ran on, if it came from a queue. */
+  /** The host name of the node that last executed the run, if it came from a queue. */
   machine: Text,
   startedAt: v.number(),
   finishedAt: v.optional(v.number()),
@@ -81,9 +81,9 @@ export const RunStatus = v.object({
   retryOf: Text,
   continues: Text,
   batch: Text,
-  /** The run that launched it. */
+  /** The ID of the parent run. */
   parent: Text,
-  /** Its manager is a process of its own, which outlives Pi. */
+  /** True if the run's manager is a separate process, which outlives Pi. */
   detached: v.optional(v.boolean()),
 });
 export type RunStatus = v.InferOutput<typeof RunStatus>;
@@ -95,19 +95,19 @@ export const RunRecord = v.object({
   sequence: v.number(),
   trusted: v.optional(v.boolean()),
   approved: v.optional(v.boolean()),
-  /** The finished turns, and the timestamp of the last. If the owner dies, the transcript may hold later ones. */
+  /** The number of finished turns and the last one's timestamp. After a crash the transcript may hold later ones. */
   turns: v.optional(v.number()),
   countedUntil: v.optional(v.number()),
-  /** For a run that only finishes another's task: a user message from this time on is that task. */
+  /** For a run that finishes another run's task: the first user message from this time on is the task's prompt. */
   promptedSince: v.optional(v.number()),
-  /** The commands that it was given beyond its settings, which a retry or a continuation keeps. */
+  /** Command options that override the settings. A retry or a continuation inherits them. */
   verification: v.optional(CommandOptions),
   verifyRoundsUsed: v.optional(v.number()),
   /** For a batch's run: the version of each file that it read, by its path from `cwd`, and whether it wrote any. */
   filesRead: v.optional(v.record(v.string(), v.string())),
   hasWritten: v.optional(v.boolean()),
   wasDiscarded: v.optional(v.boolean()),
-  /** Of its ending. */
+  /** Why the run failed, in more detail than the error code. See `Ending`. */
   cause: Text,
   /** Adopted from pi-extensible-workflows, so its folder is never written. */
   adopted: v.optional(v.boolean()),
@@ -148,7 +148,7 @@ export function tokensOf(accounting: Omit<Accounting, "cost">): number {
   return TOKEN_KINDS.reduce((sum, kind) => sum + accounting[kind], 0);
 }
 
-/** Changes that were applied are in the parent's files, where a new worktree starts anyway. */
+/** Returns the run's unapplied changes. Applied ones are in the parent's files, where a new worktree starts. */
 export function unappliedWork({ changes, checkout }: RunRecord): SavedWork | undefined {
   if (!changes || changes.applied || !checkout?.base) return undefined;
   const { base, saved, head, published } = checkout;

@@ -48,7 +48,7 @@ export const SteerRequest = v.strictObject({
 export const IdRequest = v.strictObject({ id: Id });
 export const ContinueRequest = v.strictObject({
   id: Id,
-  /** Without one, a run that did not complete just finishes its task. */
+  /** Without a message, a run that did not complete resumes its original task. */
   message: v.optional(RunRequest.entries.prompt),
   mode: RunRequest.entries.mode,
 });
@@ -93,9 +93,9 @@ export interface TranscriptStart {
 
 export const WaitRequest = v.strictObject({
   ids: v.pipe(v.array(v.string()), v.nonEmpty("must name a run")),
-  /** Returns at the first that settles. */
+  /** Return as soon as any of the runs settles. */
   any: v.optional(v.boolean()),
-  /** Returns after this long, with those that have settled. */
+  /** Return after this long, with the runs that have settled by then. */
   timeoutMs: v.optional(wholeNumber(1)),
 });
 export type WaitRequest = v.InferOutput<typeof WaitRequest>;

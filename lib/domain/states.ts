@@ -1,9 +1,9 @@
-// A run's states:  running → completed | failed | stopped.  The first cause wins.
-// The only way back is a batch's, whose next sitting takes up a run that was cut short.
+// A run's states:  running → completed | failed | stopped.  The first ending wins.
+// A run returns to running only when a later invocation of its batch resumes it.
 import type { Ending } from "../../protocol/outcome.ts";
 import type { RunRecord } from "./record.ts";
 
-/** Shared, since making an error for every abort is slow. */
+/** One shared abort reason, because creating an error for every abort is slow. */
 const ENDED = new Error("The attempt has ended.");
 
 /** Holds the first ending that it is offered. Its signal aborts at that moment. */
@@ -23,7 +23,7 @@ export class FirstEnding {
   }
 }
 
-/** The record after this ending. One that has already settled stays as it is. */
+/** Returns the record with this ending applied. A record that has already settled is returned unchanged. */
 export function settled(record: RunRecord, ending: Ending): RunRecord {
   if (record.state !== "running") return record;
   const toolCalls = record.progress.toolCalls.map((call) =>
@@ -40,10 +40,10 @@ export function settled(record: RunRecord, ending: Ending): RunRecord {
   };
 }
 
-/** What a run that was cut short takes with it when it goes on. */
+/** Returns the record of an unfinished run, reset so that the run can resume. */
 export function reopened({ finishedAt, error, cause, ...record }: RunRecord): RunRecord {
   const isApplied = record.changes?.applied && record.checkout?.phase === "removed";
-  // The verify command or its surroundings have been mended since, so it gets new rounds.
+  // The user may have fixed the verify command or its environment, so the run gets all its rounds again.
   if (error?.code === "VERIFY_FAILED") record.verifyRoundsUsed = undefined;
   return { ...record, state: "running", ...(isApplied && { changes: undefined, checkout: undefined }) };
 }

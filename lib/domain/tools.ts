@@ -1,4 +1,4 @@
-// The five tools as a model meets them, whether it is Pi's or a child's that may delegate.
+// The definitions of the five subagent tools, for Pi's model and for a run that may delegate.
 
 import { join } from "node:path";
 import type { AgentToolResult, ToolDefinition } from "@earendil-works/pi-coding-agent";
@@ -52,7 +52,7 @@ export function toolResultOf(
   return { content: [{ type: "text", text: JSON.stringify(details) }], details };
 }
 
-/** Left to itself a model reaches for `git apply`, which in a subdirectory skips files and says nothing. */
+/** Adds how to apply the changes. A model would try `git apply`, which silently skips files in a subdirectory. */
 function withNextStep(answer: unknown): unknown {
   const { id, changes } = (answer ?? {}) as Partial<RunDetail>;
   if (!id || !changes || changes.applied) return answer;
@@ -62,7 +62,7 @@ function withNextStep(answer: unknown): unknown {
   };
 }
 
-/** Only keywords that every provider takes. The checks that are left out still apply when the tool is called. */
+/** Converts to JSON Schema, using only keywords that every provider accepts. Calls are still validated in full. */
 function parametersOf(schema: Arguments): ToolDefinition["parameters"] {
   const { $schema, ...parameters } = toJsonSchema(schema, {
     errorMode: "ignore",

@@ -1,4 +1,4 @@
-// Sums of usage, and estimates of what a request costs: before the provider has said so, or when it never does.
+// Usage arithmetic, and cost estimates for requests whose usage the provider has not reported.
 
 import type { AssistantMessage, Usage } from "@earendil-works/pi-ai";
 import { noUsage } from "../shared/pi.ts";
@@ -9,7 +9,7 @@ const BYTES_PER_TOKEN = 4;
 /** An image is billed by its area, not by the length of its encoding. */
 const IMAGE = "x".repeat(1600 * BYTES_PER_TOKEN);
 
-/** Of a conversation or an answer, without the parts that Pi keeps to itself. */
+/** Estimates the tokens in a conversation or response, ignoring the fields that Pi does not send. */
 export function estimateTokens(value: unknown): number {
   const sent = JSON.stringify(value, (key, part) => {
     if (key === "details" || key === "usage") return undefined;
@@ -18,7 +18,7 @@ export function estimateTokens(value: unknown): number {
   return Math.ceil(Buffer.byteLength(sent ?? "") / BYTES_PER_TOKEN);
 }
 
-/** In dollars for a million tokens. Some models charge more for a long request. */
+/** Returns prices in dollars per million tokens. Some models charge more for a long request. */
 export function pricesFor({ model, input }: RequestSize): Record<"input" | "output" | "cacheWrite", number> {
   const tiers = (model.cost?.tiers ?? []).toSorted((a, b) => a.inputTokensAbove - b.inputTokensAbove);
   const rates = tiers.findLast(({ inputTokensAbove }) => input > inputTokensAbove) ?? model.cost;
@@ -30,7 +30,7 @@ export function hasPrice(model: RequestSize["model"]): boolean {
   return Object.values(pricesFor({ model, input: 0, mostOutput: 0 })).some(Boolean);
 }
 
-/** Fills in what the provider has not told. Some tell the input at the start, and most tell nothing until the end. */
+/** Estimates missing usage. Some providers report input tokens at the start, but most report only at the end. */
 export function estimateUsage(
   { usage, content }: Pick<AssistantMessage, "usage" | "content">,
   size: RequestSize,
@@ -53,7 +53,7 @@ export function estimateUsage(
   };
 }
 
-/** Adds or subtracts, and never goes below nothing. Providers and tools may leave any field out. */
+/** Adds or subtracts usage, clamping at zero. Providers and tools may leave any field out. */
 export function combineUsage(a: Usage, b: Usage, sign: 1 | -1): Usage {
   const sum = noUsage();
   const combine = (first = 0, second = 0): number => Math.max(0, first + sign * second) || 0;

@@ -9,20 +9,20 @@ export type RunDetail = RunStatus & { value?: unknown };
 
 export type Action = "steer" | "stop" | "retry" | "continue" | "apply" | "discard";
 
-/** A run with the prompt that started it, which is undefined if its request cannot be read, and what it allows now. */
+/** A run with its prompt (undefined if the request cannot be read) and the actions that it now allows. */
 export type DescribedRun = RunDetail & {
   prompt: string | undefined;
   live?: { text?: string; systemPrompt?: string };
   can?: Action[];
 };
 
-/** What a manager tells its front ends. */
+/** The events that a manager emits. */
 export interface RunEvents {
   launched: [status: RunStatus, launch: { request: RunRequest; showsInWidget: boolean }];
   progress: [status: RunStatus, launch: { request: RunRequest }];
   /** An invocation of a batch has ended, and all its runs have settled. */
   batchEnded: [];
-  /** Once for each run, before anything that waits for it goes on. */
+  /** Emitted once for each run, before anything that awaits the run resumes. */
   settled: [detail: RunDetail, launch: { request: RunRequest; spending: Spending[]; followUpChars: number }];
 }
 
@@ -58,14 +58,14 @@ export interface RunFilter {
   directory?: string;
   /** The start of a batch's ID. */
   batch?: string;
-  /** Only the newest so many, at a cost that does not grow with the store. */
+  /** Return at most this many of the newest runs, without scanning the whole store. */
   newest?: number;
 }
 
 export function statusOf(record: RunRecord): RunStatus {
   const shown =
     record.state === "running" ? { ...record, partial: undefined, undelivered: undefined, changes: undefined } : record;
-  // Through JSON, so that a live run is a copy and looks just as it will when it is read back.
+  // The JSON round trip copies a live run, and gives it the same shape that it will have when read from the store.
   return JSON.parse(JSON.stringify(pick(shown, Object.keys(RunStatus.entries) as (keyof RunStatus)[])));
 }
 
@@ -101,6 +101,6 @@ export interface Notice {
   detail: string;
   /** What the model reads. */
   text: string;
-  /** It waits for the model's next turn, and starts none. */
+  /** A quiet notice waits for the model's next turn instead of starting one. */
   isQuiet?: boolean;
 }

@@ -4,7 +4,7 @@ import { unlessAborted } from "../shared/async.ts";
 import type { Dialogs } from "../shared/dialogs.ts";
 import { oneLine, plain } from "../text/plain.ts";
 
-/** There is one user, and a second dialog would replace the first. */
+/** Dialogs are shown one at a time, because a second would replace the first. */
 const inTurn = pLimit(1);
 
 export function askInTurn(dialogs: Dialogs, question: Question, signal: AbortSignal): Promise<Answer> {

@@ -1,4 +1,4 @@
-// An extension that only hands over Pi's own copy of pi-ai. Pi's bundle gives that to extensions and to nobody else.
+// An extension that passes us Pi's own copy of pi-ai, which Pi's bundle exposes only to extensions.
 import * as ai from "@earendil-works/pi-ai";
 import type { ExtensionAPI } from "@earendil-works/pi-coding-agent";
 

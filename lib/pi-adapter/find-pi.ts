@@ -8,7 +8,7 @@ import { clip } from "../text/wording.ts";
 
 const PACKAGE = "@earendil-works/pi-coding-agent";
 export const OLDEST_PI = "1.10.0";
-/** Names a Pi by its folder, or by a file in it. The commands that a Pi starts have it set to that Pi. */
+/** The variable that selects a Pi, by its folder or a file in it. It is set for the commands that Pi starts. */
 export const PI_MANIFEST = "PI_SUBAGENTS_PI";
 const INSTALL = `Install Pi with its installer, or with "npm install -g ${PACKAGE}"`;
 
@@ -18,14 +18,14 @@ const ENTRIES = ["dist/bundle/index.js", "dist/index.js"];
 const PRINT_SCRIPT = "data:text/javascript,console.log(process.argv[1])";
 const LAUNCHER_DEADLINE_MS = 20_000;
 
-/** The package of the Pi that is running, else of the one named, else of one beside us, else of the one on PATH. */
+/** Finds Pi's package. Tries the running Pi, the environment variable, a package installed beside ours, then PATH. */
 export async function findPi(): Promise<string> {
   const chosen = runningPi() ?? packageAround(process.env[PI_MANIFEST]);
   if (chosen) return chosen;
   const beside = packageAround(resolveBeside());
   if (!beside) return piOnPath();
   if (!beside.startsWith(packageFile("node_modules/"))) return beside;
-  // A clone has a copy for its own development, which need not be the Pi that the user runs.
+  // This copy is our development dependency, so prefer the user's Pi on PATH unless that is too old.
   return piOnPath().then(
     (own) => (isTooOld(versionIn(own) ?? "") ? beside : own),
     () => beside,
@@ -48,7 +48,7 @@ export function notImportable(place: string): SubagentError {
   return new SubagentError("CONFIG_ERROR", `${reason} ${INSTALL}.`);
 }
 
-/** What is there now. Undefined if that is not Pi. */
+/** Reads the version of the Pi now in this directory. Undefined if the directory does not hold Pi. */
 export function versionIn(directory: string): string | undefined {
   try {
     const { name, version } = JSON.parse(readFileSync(join(directory, "package.json"), "utf8"));
@@ -97,8 +97,8 @@ async function piOnPath(): Promise<string> {
 }
 
 /**
- * Installers, package managers and version managers each write launchers of their own, some of them compiled. So we
- * read none: we run it, and have the runtime that it starts say which script it was given.
+ * Finds the package that a launcher starts. Launchers vary by installer and some are compiled, so instead of
+ * parsing one, we run it with a preload that makes the runtime print its script's path.
  */
 async function packageBehind(launcher: string): Promise<string> {
   const { execa } = await import("execa");

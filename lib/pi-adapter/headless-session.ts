@@ -76,7 +76,7 @@ export async function openHeadlessSession(
   };
 }
 
-/** It is outside Pi's bundle and takes a second to import. */
+/** Loads the llama.cpp provider only if it is configured: it is outside Pi's bundle and takes a second to import. */
 async function llamaIfUsed({ sdk, agentDir }: Installation): Promise<InlineExtension[]> {
   if (!process.env.LLAMA_BASE_URL && !sdk.readStoredCredential(LLAMA, `${agentDir}/auth.json`)) return [];
   return [

@@ -10,11 +10,11 @@ import { findPi, isTooOld, modulesIn, notImportable, OLDEST_PI, runningPi, versi
 /** The Pi that we run on, and its directories. */
 export interface Installation {
   sdk: Sdk;
-  /** The copy that this Pi's providers use. */
+  /** Returns the copy of pi-ai that this Pi's providers use. */
   ai(): Promise<Ai>;
   /** The URLs from which a worker can import this same Pi, best first. */
   workerModules: string[];
-  /** Says so, with the remedy, if those URLs no longer lead to the Pi that this process has loaded. */
+  /** Returns a message with the remedy if Pi was updated or removed after this process loaded it. */
   outdated(): string | undefined;
   agentDir: string;
   storageDir: string;
@@ -43,13 +43,13 @@ export function installationOf(
   return { sdk, ai, workerModules: importableIn(directory), outdated, agentDir, storageDir };
 }
 
-/** For a program that Pi did not load. It keeps to the first Pi that it finds. */
+/** Imports Pi's SDK for a program that Pi did not load. Later calls use the same installation. */
 export async function findSdk(): Promise<Sdk> {
   found ??= await findPi();
   return importSdk(importableIn(found));
 }
 
-/** The terminal library of that same Pi. */
+/** Imports pi-tui from the installation that `findSdk` uses. */
 export async function findTui(): Promise<typeof import("@earendil-works/pi-tui")> {
   const fromPi = createRequire(join((await findSdk()).getPackageDir(), "package.json"));
   return import(pathToFileURL(fromPi.resolve("@earendil-works/pi-tui")).href);
@@ -66,7 +66,7 @@ function describeUpdate(running: string, directory: string): string | undefined 
   return change && `${change} after this process started. Restart Pi, or run the command again. Stored runs are kept.`;
 }
 
-/** A file that cannot be read just now, as when descriptors have run out, is no sign of an update. */
+/** Describes how the installation changed. A read error, such as too many open files, does not count as a change. */
 function changeIn(directory: string, running: string): string | undefined {
   if (!existsSync(join(directory, "package.json"))) return `Pi ${running} was replaced or removed`;
   const installed = versionIn(directory) ?? running;

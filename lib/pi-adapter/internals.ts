@@ -8,7 +8,7 @@ interface RunnerInternals {
   assertActive(): void;
 }
 
-/** The runner that made this context. Undefined if it is not from the Pi that we run on, or if its insides have changed. */
+/** Finds the runner that made this context. Undefined if it is from another Pi, or Pi's internals have changed. */
 export function runnerOf(context: ExtensionContext, sdk: Sdk): ExtensionRunner | undefined {
   try {
     // A program that embeds Pi has loaded its public entry, whose classes are not the bundle's.
@@ -20,7 +20,7 @@ export function runnerOf(context: ExtensionContext, sdk: Sdk): ExtensionRunner |
   }
 }
 
-/** Those with a say on tool calls. Pi's own only wait for the parent's servers. */
+/** The extensions that check tool calls. Built-in ones are omitted: they only wait for the parent's servers. */
 export function permissionExtensions(runner: ExtensionRunner): Extension[] {
   return withHandlers(runner).filter(({ path }) => !path.startsWith("builtin:"));
 }
@@ -29,7 +29,7 @@ function withHandlers(runner: ExtensionRunner): Extension[] {
   return (runner as unknown as RunnerInternals).extensions.filter(({ handlers }) => handlers.get("tool_call")?.length);
 }
 
-/** A context asks its runner whether it is stale at every use. Pi is as it was before this returns. */
+/** Every use of a context calls its runner's `assertActive`, so briefly patching that method reveals the runner. */
 function catchRunner(context: ExtensionContext, sdk: Sdk): ExtensionRunner | undefined {
   const prototype = sdk.ExtensionRunner.prototype as unknown as RunnerInternals;
   const { assertActive } = prototype;

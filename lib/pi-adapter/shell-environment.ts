@@ -4,7 +4,7 @@ import { withFirst } from "../processes/search-path.ts";
 import type { Sdk } from "../shared/pi.ts";
 import { PI_MANIFEST } from "./find-pi.ts";
 
-/** A standalone Pi is its own runtime, and would take the command's words for a prompt. */
+/** False for a standalone Pi binary, which cannot run a script and would treat the arguments as a prompt. */
 const isRuntime = !/\$bunfs|~BUN/.test(process.argv[1] ?? "");
 
 /** What a shell needs to have the `subagents` command, on this Node and this Pi. */

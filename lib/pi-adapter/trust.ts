@@ -6,15 +6,15 @@ import type { Ask } from "../domain/permissions.ts";
 import type { Sdk } from "../shared/pi.ts";
 import { piArguments } from "./installation.ts";
 
-/** A program that drives Pi may never answer, and a launch must not wait for ever. */
+/** An RPC client may never answer the approval question, and a launch must not wait for ever. */
 const RPC_PATIENCE_MS = 60_000;
 
-/** By directory. It is settled at the first look, since a file that appears later was not part of Pi's question. */
+/** Whether Pi asked about trust, by directory. Cached, since files added later were not part of Pi's question. */
 const wasAskedByPi = new Map<string, boolean>();
 /** By directory: the user's answer to our own question, which holds until Pi exits or reloads. */
 const questions = new Map<string, { answer: Promise<boolean>; isApproved?: boolean }>();
 
-/** Call it when a session starts. Returns whether Pi made the user decide. */
+/** Records and returns whether Pi asked the user to trust this directory. Call it when a session starts. */
 export function noteTrustQuestion(cwd: string, sdk: Sdk): boolean {
   if (!wasAskedByPi.has(cwd)) wasAskedByPi.set(cwd, sdk.hasTrustRequiringProjectResources(cwd));
   return wasAskedByPi.get(cwd) as boolean;

@@ -36,7 +36,7 @@ export function onAbort(signal: AbortSignal | undefined, listener: () => void): 
   return () => subscription?.[Symbol.dispose]();
 }
 
-/** Does the work now and then, never twice at once, until the returned function is called. It must not reject. */
+/** Repeats `work`, never concurrently, until the returned function is called. `work` must not reject. */
 export function poll(everyMs: number, work: () => Promise<unknown>): () => void {
   let isStopped = false;
   const timer = setTimeout(async () => {

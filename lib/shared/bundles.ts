@@ -1,6 +1,6 @@
 import type { Port } from "./ports.ts";
 
-/** Enough to share the cost of a write, and few enough that the other side can start on them while more are made. */
+/** Large enough to amortise a write, and small enough that the receiver can start while more messages are made. */
 const MOST_IN_A_BUNDLE = 32;
 
 /** Sends the messages of one turn of the event loop together. Between processes, each send costs more than its bytes. */

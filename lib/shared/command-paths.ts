@@ -5,7 +5,7 @@ import { parse } from "shell-quote";
 const MOST_WORDS = 256;
 
 export interface NamedPath {
-  /** As the command has it, without quotes. */
+  /** The word as written in the command, without quotes. */
   word: string;
   path: string;
   isPattern: boolean;
@@ -28,7 +28,7 @@ export function pathsNamedBy(command: string, cwd: string): NamedPath[] {
   return named;
 }
 
-/** A line of a here-document need not be valid shell. */
+/** Splits a line into shell words. Returns none for invalid shell, such as a line of a here-document. */
 function wordsOf(line: string): ReturnType<typeof parse> {
   try {
     return parse(line, (name) => (name === "HOME" ? homedir() : `$${name}`));

@@ -8,7 +8,7 @@ type Content<T> = T extends unknown ? Omit<T, "callId" | "timeout"> : never;
 export type Wording = Content<Question>;
 export type Dialogs = Pick<ExtensionUIContext, "confirm" | "select" | "input">;
 
-/** Pi's three plain dialogs, over one function. */
+/** Implements Pi's confirm, select and input dialogs with a single `ask` function. */
 export function dialogsOver(ask: (wording: Wording, options?: ExtensionUIDialogOptions) => Promise<Answer>): Dialogs {
   const asText = (answer: Answer): string | undefined => (typeof answer === "string" ? answer : undefined);
   return {
@@ -26,7 +26,7 @@ export function notifyOver(warn: (text: string) => void): ExtensionUIContext["no
   };
 }
 
-/** The same for the same question, whichever copy of an extension asks it. */
+/** Returns a key that identifies a question, whichever copy of an extension asks it. */
 export function keyOf(wording: Wording): string {
   return createHash("sha256").update(JSON.stringify(wording)).digest("base64");
 }

@@ -1,4 +1,4 @@
-// Every way that a run or one of its attempts can end, and the words for it.
+// Every way that a run or one of its attempts can end, with its error code and message.
 import type { Ending, ErrorCode, Failed } from "../../protocol/outcome.ts";
 import { failureOf, messageOf, SubagentError } from "./errors.ts";
 
@@ -6,7 +6,7 @@ const OUTPUT_SHOWN = 2000;
 const LESS = "Raise it, or give the subagent less to do.";
 
 export const endings = {
-  // The conversation comes to an end, which the worker sees.
+  // The conversation ended.
   answered: (value: unknown): Ending => ({ state: "completed", value }),
   providerFailed: (words = "The provider reported an error.") => failed("AGENT_FAILED", words),
   providerRefused: (words: string, cause: Failed["cause"], waitMs?: number) => {
@@ -47,7 +47,7 @@ export const endings = {
       `The subagent never called ${tool}, despite ${reminders} reminders. Try a model that can use tools.`,
     ),
 
-  // Its test gate does not pass.
+  // The verify command failed.
   unverified: (command: string, trouble: string, rounds: number, output: string, cause?: "baseline") =>
     failed(
       "VERIFY_FAILED",
@@ -55,11 +55,11 @@ export const endings = {
       cause,
     ),
 
-  // Somebody ends it.
+  // A user or caller ended the run.
   stopped: (): Ending => ({ state: "stopped" }),
   cancelled: () => failed("CANCELLED", "The call was cancelled while it waited for the run. Retry to start again."),
 
-  // It meets a limit.
+  // The run reached a limit.
   timedOut: (ms: number) => failed("AGENT_TIMEOUT", `The attempt took longer than its timeoutMs of ${ms}. ${LESS}`),
   budgetSpent: (cap: string) => failed("BUDGET_EXHAUSTED", `The run reached its cap of ${cap}. ${LESS}`),
   capReached: (kind: "cost" | "token") =>
@@ -69,7 +69,7 @@ export const endings = {
       "costCap",
     ),
 
-  // Something around it breaks.
+  // The worker, the manager or the worktree failed.
   crashed: (how: string, tool: string | undefined) =>
     failed(
       "WORKER_CRASHED",
@@ -89,7 +89,7 @@ export const endings = {
     error instanceof Ended ? error.ending : { state: "failed", error: failureOf(error, code) },
 };
 
-/** Carries an ending up from code that has no run at hand. */
+/** An error that carries an ending, thrown by code that has no access to the run. */
 export class Ended extends SubagentError {
   readonly ending: Failed;
 

@@ -1,6 +1,6 @@
 import type { ErrorCode, Failure } from "../../protocol/outcome.ts";
 
-/** A refusal. Its message starts with the code, because a model sees only the text. */
+/** An error for the caller. Its message starts with the code, because a model sees only the text. */
 export class SubagentError extends Error {
   override readonly name = "SubagentError";
   readonly code: ErrorCode;

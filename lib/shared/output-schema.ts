@@ -19,7 +19,7 @@ const OPTIONS: Options = {
   code: { optimize: false },
 };
 
-/** Kept, because each compiles its dialect's meta-schema once. */
+/** One Ajv instance for each dialect, cached so that its meta-schema is compiled only once. */
 const checkers = new Map<unknown, Ajv>();
 
 function checkSchema(schema: Schema): void {
@@ -32,7 +32,7 @@ function checkSchema(schema: Schema): void {
   if (!checker.validateSchema(bodyOf(schema))) throw unusable(describe(checker.errors?.slice(0, 1), "the schema"));
 }
 
-/** Refuses what is not a JSON Schema. */
+/** Compiles a validator. Throws INVALID_SCHEMA if the argument is not a usable JSON Schema. */
 export function compileSchema(schema: Schema): Validator {
   checkSchema(schema);
   try {
@@ -49,7 +49,7 @@ function dialectOf({ $schema }: Schema): typeof Ajv {
   return String($schema).includes("2019-09") ? Ajv2019 : Ajv2020;
 }
 
-/** The dialect is already chosen, and Ajv's own `$async` would make every value look valid. */
+/** Strips `$schema`, since the dialect is already chosen, and `$async`, which would make every value look valid. */
 function bodyOf({ $schema, $async, ...body }: Schema): Schema {
   return body;
 }

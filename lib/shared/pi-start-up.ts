@@ -11,7 +11,7 @@ import type { Sdk } from "./pi.ts";
 
 export type BuiltIn = Extract<InlineExtension, { name: string }>;
 
-/** The fourth, llama.cpp, is a provider, and providers stay in the parent. */
+/** Pi's built-in extensions, except llama.cpp: that is a provider, and providers run only in the parent. */
 export function builtInExtensions(sdk: Sdk): BuiltIn[] {
   return [
     { name: "codemode", factory: sdk.createCodemodeExtension() },
@@ -21,8 +21,8 @@ export function builtInExtensions(sdk: Sdk): BuiltIn[] {
 }
 
 /**
- * Leaves `session_shutdown` to the extensions that can have opened something in a session: providers, and those that
- * `isUsed` there. Any other would take it to mean that the user has quit, and might commit their unfinished work.
+ * Removes the `session_shutdown` handlers of extensions that are neither providers nor `isUsed` in this session.
+ * They have nothing to close, and might assume that the user has quit and commit unfinished work.
  */
 export function withoutNeedlessShutdowns(
   loaded: LoadExtensionsResult,
@@ -39,12 +39,12 @@ export function withoutNeedlessShutdowns(
   return loaded;
 }
 
-/** For a session that is never prompted, and only rules on tool calls. */
+/** Whether an extension runs in a session that is never prompted and only checks tool calls. */
 export function isUsedUnprompted({ handlers }: Extension): boolean {
   return handlers.has("session_start") || handlers.has("tool_call");
 }
 
-/** Gives `fetch` the user's proxy and idle timeout. It is slow to import, so a worker has it only where one is set. */
+/** Applies the user's proxy and idle timeout to `fetch`. The import is slow, so it is skipped if neither is set. */
 export async function configureHttp(sdk: Sdk, settings: SettingsManager, { always = false } = {}): Promise<void> {
   const { httpProxy } = settings.getGlobalSettings();
   const hasProxy = httpProxy || Object.keys(process.env).some((name) => /^https?_proxy$/i.test(name));

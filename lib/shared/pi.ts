@@ -5,7 +5,7 @@ export type Sdk = typeof import("@earendil-works/pi-coding-agent");
 
 export type Ai = typeof import("@earendil-works/pi-ai");
 
-/** Set on a worker's global object, where this extension must stay out of the way, whoever loads it. */
+/** Set on a worker's global object, so that this extension does nothing if it is loaded inside a worker. */
 export const IN_WORKER: unique symbol = Symbol.for("pi-subagent-pool.worker");
 
 /** Imports the first of these modules that loads, and otherwise fails with the first one's error. */

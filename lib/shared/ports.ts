@@ -11,8 +11,8 @@ export interface Port {
 }
 
 /**
- * Carries each message as bytes, so that the pool's process can pass it on unread. Node would throw where nobody can
- * catch it at a message that cannot be read, or drop it and leave its call pending for ever.
+ * Serialises each message, so that the pool's process can forward it unparsed and an unreadable one reaches `lost`.
+ * Left to Node, such a message would throw uncatchably, or be dropped and leave its call pending for ever.
  */
 export function asBytes(port: Port, lost: (error: unknown) => void): Port {
   const read = (bytes: unknown): unknown => {
@@ -32,7 +32,7 @@ export function threadPort(port: MessagePort): Port {
   return { send: (message) => port.postMessage(message), listen: (receive) => port.on("message", receive) };
 }
 
-/** Many ports over one, each by its number. */
+/** Multiplexes numbered channels over one port. */
 export function channelsOf(port: Port): (channel: number) => Port & { close(): void } {
   const listeners = new Map<number, (message: unknown) => void>();
   port.listen((sent) => {
@@ -55,7 +55,7 @@ export function ipcPort(peer: ChildProcess | NodeJS.Process): Port {
   };
 }
 
-/** Serves `local` on the port and returns the other side. Keep the result: comlink hangs up when it is collected. */
+/** Serves `local` on the port and returns a proxy for the peer. Keep it: comlink disconnects when it is collected. */
 export function connect<Local, Other>(port: Port, local: Local): Other {
   const listeners: ((event: { data: unknown }) => void)[] = [];
   port.listen((data) => {

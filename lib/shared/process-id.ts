@@ -1,7 +1,7 @@
 import { readFileSync } from "node:fs";
 import type { ProcessId } from "../../protocol/messages.ts";
 
-/** Every command of a run has this variable, set to the run's ID. It outlives the worker and Pi. */
+/** Every command of a run has this variable set to the run's ID, so it can be found after the worker or Pi dies. */
 export const RUN_MARKER = "PI_SUBAGENT_RUN";
 
 export interface ProcessInfo extends ProcessId {
@@ -22,12 +22,12 @@ export function identify(pid: number, startedAt: number): ProcessId {
   try {
     return { pid, start: readProcStat(pid)?.start ?? startedAt };
   } catch {
-    // It will match no process, and a command is still found by its marker.
+    // This start time will match no process, but a command can still be found by RUN_MARKER.
     return { pid, start: startedAt };
   }
 }
 
-/** Undefined when there is no such process, or no /proc. Throws if it could not look. */
+/** Undefined when there is no such process, or no /proc. Throws on any other read error. */
 export function readProcStat(pid: number): ProcessInfo | undefined {
   try {
     const stat = readFileSync(`/proc/${pid}/stat`, "utf8");
@@ -45,7 +45,7 @@ export function readProcStat(pid: number): ProcessInfo | undefined {
   }
 }
 
-/** Only these say that a process has gone, or is another user's. Too many open files, say, tells nothing. */
+/** Ignores errors that mean the process has gone or is another user's. Rethrows the rest, such as EMFILE. */
 export function unlessUnseen(error: unknown): undefined {
   if (!["ENOENT", "ESRCH", "EACCES", "EPERM"].includes((error as NodeJS.ErrnoException).code ?? "")) throw error;
 }

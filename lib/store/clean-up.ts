@@ -7,11 +7,11 @@ interface CleanUpContext {
   runCommands: RunCommands | undefined;
   folder: string;
   commit(record: RunRecord): Promise<void>;
-  /** Present for the run's own manager. */
+  /** Present when the run's own manager is cleaning up. */
   worktrees?: WorktreePool;
 }
 
-/** The last step of every run, whether its owner takes it or a later manager. Returns the record without an owner. */
+/** Ends a run's commands and finishes its worktree, in its owner or a later manager. Returns the record unowned. */
 export async function cleanUp(ended: RunRecord, context: CleanUpContext): Promise<RunRecord> {
   const { runCommands, folder, commit, worktrees } = context;
   const survivors = runCommands && (await endCommands(runCommands));
@@ -20,7 +20,7 @@ export async function cleanUp(ended: RunRecord, context: CleanUpContext): Promis
   const pool = worktrees && { worktrees, isReusable: !survivors };
   const finishWorktree = async (): Promise<RunRecord> =>
     (await import("../worktrees/finish.ts")).finishWorktree(record, folder, commit, pool);
-  // Its code may have gone from under us in an update. The record then keeps the worktree for a later manager.
+  // The import can fail if an update removed the module. The record then keeps the worktree for a later manager.
   const finished = hasWorktree(record) ? await finishWorktree().catch(() => record) : record;
   return { ...finished, owner: undefined, commands: undefined };
 }

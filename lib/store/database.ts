@@ -46,13 +46,13 @@ export class Database {
     this.#file = fileState(path);
   }
 
-  /** LMDB would throw later, from a timer, where nothing can catch it. */
+  /** Throws if the database is closed. LMDB itself would throw later, from a timer, where nothing can catch it. */
   get #lmdb(): Lmdb {
     if (this.#isClosed) throw hasShutDown();
     return this.#opened;
   }
 
-  /** False once the file has been removed, replaced or cut short under us. To read it then would crash the process. */
+  /** False once the file has been removed, replaced or truncated. Reading it then would crash the process. */
   get isIntact(): boolean {
     const now = fileState(this.#path);
     if (!hasOnlyGrown(this.#file, now)) return false;
@@ -82,7 +82,7 @@ export class Database {
     return [...this.valuesUnder<string>(["open"])];
   }
 
-  /** Lazily, newest first: every run, or those of one conversation. */
+  /** Yields summaries lazily, newest first, for every run or for those of one conversation. */
   *summaries(sessionId?: string): Generator<RunSummary> {
     const index = sessionId === undefined ? ["started"] : ["session", sessionId];
     for (const summary of this.valuesUnder<RunSummary>(index, { reverse: true }))
@@ -149,13 +149,13 @@ export class Database {
   }
 
   async close(): Promise<void> {
-    // A transaction that is waiting for its turn still has to read and write.
+    // Queued transactions still need the database, so let them finish first.
     await within(CLOSE_WAIT_MS, Promise.allSettled(this.#commits));
     this.#isClosed = true;
     clearTimeout(this.#sealTimer);
     if (!this.isIntact) return;
     await within(CLOSE_WAIT_MS, this.#opened.close());
-    // An earlier commit has its seal already, and another Pi may have written a newer one since.
+    // Seal only a recent commit. An older one is sealed already, and another Pi may have written a newer seal.
     if (this.#lastCommit && Date.now() - this.#lastCommit.at < 2 * WRITER_TRUSTED_MS)
       await writeSeal(this.#path, this.#lastCommit.file);
   }
@@ -168,7 +168,7 @@ export class Database {
     return [...this.#lmdb.getKeys({ start: prefix, end: [...prefix, LAST], limit })];
   }
 
-  /** A page at a time, so that no cursor is open while the caller waits, and the store may close meanwhile. */
+  /** Reads a page at a time, so that no cursor stays open between yields and the store can close meanwhile. */
   *valuesUnder<T>(prefix: Key, { reverse = false } = {}): Generator<T> {
     let [start, end] = reverse ? [[...prefix, LAST], prefix] : [prefix, [...prefix, LAST]];
     for (let exclusiveStart = false; ; exclusiveStart = true) {

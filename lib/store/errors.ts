@@ -2,7 +2,7 @@ import { messageOf, SubagentError } from "../shared/errors.ts";
 
 export class PidTaken extends Error {}
 
-/** Words a failure of the store for its user. */
+/** Converts a storage failure into an error that tells the user how to fix it. */
 export function storeTrouble(root: string, cause: unknown): SubagentError {
   if (cause instanceof SubagentError) return cause;
   return new SubagentError("INTERNAL_ERROR", `Cannot store runs in ${root}: ${explain(cause)}.`, { cause });

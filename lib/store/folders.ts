@@ -11,7 +11,7 @@ import { ignore } from "../shared/errors.ts";
 import { FORMAT, type StoredRun } from "./format.ts";
 import { adoptRun } from "./import-workflows.ts";
 
-/** It takes half the main thread's time that the promise API does, which tells in a batch. */
+/** The callback API uses half as much main-thread time as `fs/promises`, which matters in a large batch. */
 const writeFile = promisify(fs.writeFile);
 
 /** One private folder for each run, with its record as plain files. The store can be rebuilt from them. */
@@ -39,7 +39,7 @@ export class RunFolders {
     await mkdir(this.path(id), { recursive: true, mode: 0o700 });
   }
 
-  /** Starts the Pi session file of the current attempt, so that it exists even if no worker ever does. One that exists stays. */
+  /** Creates the attempt's Pi session file if it is missing, so that it exists even if no worker ever starts. */
   async startTranscript({ transcriptPath, cwd }: RunRecord, { version, entries }: TranscriptStart): Promise<void> {
     const header = { type: "session", version, id: randomUUID(), timestamp: new Date().toISOString(), cwd };
     await writeFile(transcriptPath as string, `${JSON.stringify(header)}\n${entries}`, {
@@ -48,7 +48,7 @@ export class RunFolders {
     }).catch((error) => error.code === "EEXIST" || Promise.reject(error));
   }
 
-  /** `status.json` goes last, and in one step, so that the state it gives never lacks its outcome. */
+  /** Writes a run's files. `status.json` is replaced last and atomically, so a settled state always has its outcome. */
   async write({ record, request, value }: StoredRun): Promise<void> {
     if (record.adopted) return;
     const { id, state, error } = record;
@@ -63,7 +63,7 @@ export class RunFolders {
     await this.#replace(id, "status.json", status);
   }
 
-  /** The importer: our own folders and those of pi-extensible-workflows. Undefined if the folder holds no run. */
+  /** Reads a run's folder, in our format or that of pi-extensible-workflows. Undefined if it holds no run. */
   async read(id: string): Promise<StoredRun | undefined> {
     const names = ["status.json", "request.json", "result.json", "failure.json"];
     const [status, asked, value, failure] = await Promise.all(names.map((name) => this.#readJson(id, name)));

@@ -9,7 +9,7 @@ import { isDeadOrNewerThan, newOwner } from "../processes/owners.ts";
 import { endings } from "../shared/endings.ts";
 import type { StoredRun } from "./format.ts";
 
-/** One odd field should not hide the whole run. */
+/** Treats an invalid field as missing, so that it does not prevent the whole run from being imported. */
 function lenient<Schema extends v.GenericSchema>(schema: Schema) {
   return v.fallback(v.optional(schema), undefined);
 }

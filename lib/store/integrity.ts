@@ -15,12 +15,12 @@ export async function ensureSound(path: string): Promise<boolean> {
   for (const name of await readdir(path)) if (name.endsWith(".mdb")) await access(join(path, name), constants.W_OK);
   if ((await isSealed(path)) || !(await probe(path))) return false;
 
-  // A full disk or a missing library fails the probe too. Only where a new store works is the old one to blame.
+  // A full disk or a missing library also fails the probe. The old store is damaged only if a new one works.
   const fresh = await mkdtemp(`${path}.new-`);
   try {
     const problem = await probe(fresh);
     if (problem) throw new Error(`no database can be created there (${problem})`);
-    // The failure may have been a passing one, or another Pi may be replacing the store at this moment.
+    // The failure may have been transient, or another Pi may be replacing the store at this moment.
     const suspect = fileState(path)?.inode;
     if (!(await probe(path))) return false;
     if (fileState(path)?.inode !== suspect) return ensureSound(path);
@@ -42,7 +42,7 @@ function probe(path: string): Promise<string | undefined> {
       (error, _stdout, stderr) => {
         if (!error) writeSeal(path, fileState(path)).then(() => resolve(undefined));
         else if (error.killed) reject(new Error("another process has held its lock for two minutes"));
-        // The next probe has another pid.
+        // The probe's pid clashed with one in another container. A new probe gets a different pid.
         else if (stderr.includes(PidTaken.name)) resolve(probe(path));
         else if (typeof error.code === "string") reject(error);
         else resolve(/^\w*Error.*/m.exec(stderr)?.[0] ?? error.signal ?? error.message);

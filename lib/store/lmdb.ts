@@ -5,14 +5,14 @@ import { PidTaken } from "./errors.ts";
 export type Key = (string | number)[];
 export type Lmdb = RootDatabase<unknown, Key>;
 
-/** Trusts the files. A damaged one crashes the process, so Pi's thread comes here only after `ensureSound`. */
+/** Opens LMDB without any check. A damaged file crashes the process, so Pi must call `ensureSound` first. */
 export function openDatabase(path: string): Lmdb {
   const options = {
     path,
     noSubdir: false,
     // The default encoding changes lone surrogates and `__proto__` keys in a model's result.
     encoding: "json" as const,
-    // This would add a commit promise that no one can reach, whose rejection on a full disk ends the process.
+    // Batching would add an unreachable commit promise, whose rejection on a full disk ends the process.
     eventTurnBatching: false,
     // A commit resolves once it is on the disk, and nothing is left to flush from a damaged file at exit.
     overlappingSync: false,
@@ -25,8 +25,8 @@ export function openDatabase(path: string): Lmdb {
 }
 
 /**
- * LMDB knows its readers by pid. When ours is taken, the first read sleeps and tries again for ten seconds, with no
- * option to stop it. So that read is made here, with a sleep that refuses.
+ * LMDB identifies readers by pid. If ours is taken, the first read sleeps and retries for ten seconds, with no
+ * option to disable that. To fail at once, this makes the first read with `Atomics.wait` patched to throw.
  */
 function claimPid(lmdb: Lmdb): void {
   const { wait } = Atomics;

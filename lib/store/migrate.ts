@@ -1,4 +1,4 @@
-// Brings data that earlier releases stored up to date as it is read, so that no other code knows of them.
+// Upgrades data from earlier releases as it is read, so that no other code has to handle old formats.
 
 import type { Claim } from "../domain/batch.ts";
 import { type RunRecord, type RunSummary, tokensOf } from "../domain/record.ts";

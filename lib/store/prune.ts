@@ -57,13 +57,13 @@ export async function prune(
   return pruned;
 }
 
-/** Or the batch's command would take the missing results for unfinished tasks, and pay for them again. */
+/** Marks the batch as pruned. Otherwise its command would treat the missing results as unfinished, and pay again. */
 async function notePruned(db: Database, batch: string): Promise<void> {
   const known = db.get<BatchRecord>(["batch", batch]);
   if (known && !known.wasPruned) await db.putAll([[["batch", batch], { ...known, wasPruned: true }]]);
 }
 
-/** A batch with no name can never be resumed, so what its dead owner left is of no use. */
+/** Removes unnamed batches that have no live owner, since they can never be resumed, and returns their IDs. */
 async function abandonedBatches(db: Database, dryRun: boolean): Promise<string[]> {
   const abandoned: string[] = [];
   for (const id of db.batchIds()) {

@@ -23,11 +23,11 @@ export async function reconcile(seen: RunRecord, self: Owner, db: Database, fold
   const runCommands = previous && sharesProcesses(previous) ? { ...commandsOf(seen), since: 0 } : undefined;
   const isAsSeen = (current: RunRecord | undefined): boolean =>
     current?.state === seen.state && current.owner?.token === previous?.token && needsAttention(current);
-  // Managers race for this, and a read may be stale, so the claim is decided inside a write transaction. It comes
-  // before any command is ended, since a run that has been taken up again has the same marker.
+  // Managers race to claim the run and a read may be stale, so the claim is made in a write transaction. It must come
+  // before any command is ended, because the commands of a resumed run have the same RUN_MARKER.
   const claim = { record: { ...ended, owner: self, commands: runCommands && seen.commands }, value: kept?.value };
   const claimed = await db.saveIf(claim, isAsSeen).catch(async (error) => {
-    // On a full disk nobody can take the run up, and its commands should still end.
+    // On a full disk no manager can claim the run, but its commands should still be ended.
     if (runCommands && isAsSeen(db.record(seen.id))) await endCommands(runCommands);
     throw error;
   });
@@ -41,7 +41,7 @@ export async function reconcile(seen: RunRecord, self: Owner, db: Database, fold
   return record;
 }
 
-/** A turn reaches the transcript at once, and the record a moment later. */
+/** Adds the turns that reached the transcript before the owner died, but were not yet counted in the record. */
 async function withLastTurns(record: RunRecord): Promise<RunRecord> {
   if (record.state !== "running" || !record.transcriptPath) return record;
   const { accounting } = record.progress;

@@ -10,7 +10,7 @@ export interface Released {
   batches: string[];
 }
 
-/** Takes the user's word that the owner of this run or batch has ended, for everything that it owned. */
+/** Releases everything held by the owner of this run or batch, once the user has confirmed that it has exited. */
 export async function releaseOwnerOf(store: RunStore, prefix: string): Promise<Released> {
   await store.importFolders();
   const db = await store.open();

@@ -24,7 +24,7 @@ const POLL_MS = 100;
 const IMPORTS_AT_ONCE = 64;
 const READS_BETWEEN_YIELDS = 1000;
 
-/** Every run that was ever launched: the store and the folders kept in step, with dead owners' runs put right. */
+/** Stores every run. Keeps the database and the run folders consistent, and recovers runs whose owner has died. */
 export class RunStore {
   readonly owner: Owner;
   readonly folders: RunFolders;
@@ -38,9 +38,9 @@ export class RunStore {
   #opening: Promise<Database> | undefined;
   #recovery: Promise<unknown> | undefined;
   readonly #reconciling = new Map<string, Promise<RunRecord>>();
-  /** Runs whose worktree this manager could not remove. It leaves the next try to a later one. */
+  /** Runs whose worktree this manager could not remove. A later manager will try again. */
   readonly #givenUp = new Set<string>();
-  /** Outcomes that the store refused. They can be inspected for as long as this manager lives. */
+  /** Outcomes that could not be saved. They can be inspected for as long as this manager lives. */
   readonly #unsaved = new Map<string, StoredRun>();
   #disposed = false;
 
@@ -49,7 +49,7 @@ export class RunStore {
     this.folders = new RunFolders(directory);
   }
 
-  /** Opens the store on first use, and again if it was taken from under us or could not be opened before. */
+  /** Opens the database on first use, and again if its file was replaced or the last attempt to open it failed. */
   async open(): Promise<Database> {
     if (this.#disposed) throw hasShutDown();
     this.#opening ??= this.#openDb();
@@ -60,7 +60,7 @@ export class RunStore {
     return db ? this.open() : opening;
   }
 
-  /** The folder comes first, so a run that is in the store can always be rebuilt. */
+  /** Stores a new run. The folder is written first, so that the database can always be rebuilt from the folders. */
   async create(record: RunRecord, asked: RunRequest, transcript: TranscriptStart): Promise<void> {
     const db = await this.open();
     const request = { ...asked, mode: record.mode };
@@ -75,7 +75,7 @@ export class RunStore {
     }
   }
 
-  /** Takes up a run that was cut short. Nothing of it is deleted or overwritten, whatever fails. */
+  /** Claims an unfinished run in order to resume it. Its existing work is kept even if this fails. */
   async reopen(record: RunRecord, transcript: TranscriptStart): Promise<void> {
     try {
       const isOurs = await (await this.open()).saveIf({ record }, (current) => !!current && !current.owner);
@@ -92,7 +92,7 @@ export class RunStore {
     await (await this.open()).save(run);
   }
 
-  /** For a step that must not be taken unless it can be recovered from, even by a store that was rebuilt. */
+  /** Saves to both the folder and the database, for a step that must be recoverable even after a rebuild. */
   async saveEverywhere(run: StoredRun): Promise<void> {
     await Promise.all([this.folders.write(run), this.save(run)]).catch((error) =>
       Promise.reject(storeTrouble(this.folders.root, error)),
@@ -112,7 +112,7 @@ export class RunStore {
     if (filed.status === "rejected") throw storeTrouble(this.folders.root, filed.reason);
   }
 
-  /** The folder goes first, or the importer would bring the run back. */
+  /** Removes the folder first. Otherwise `importFolders` could bring the run back. */
   async remove(record: RunRecord): Promise<void> {
     await this.folders.remove(record.id);
     await (await this.open()).remove(record);
@@ -143,11 +143,11 @@ export class RunStore {
     }
   }
 
-  /** Oldest first. It yields as it goes, since there may be tens of thousands. */
+  /** Lists runs, oldest first. Yields to the event loop regularly, since there may be tens of thousands. */
   async list(filter: RunFilter = {}): Promise<RunSummary[]> {
     const db = await this.open();
     const { newest = Number.POSITIVE_INFINITY } = filter;
-    // To look for folders that the store lacks is to read the name of every one.
+    // Finding unimported folders means listing them all, so skip it when only the newest runs are wanted.
     const elsewhere = filter.newest && db.get(["imported"]) ? [] : await this.importFolders();
     await this.reconcileAll();
     const summaries: RunSummary[] = [];
@@ -162,7 +162,7 @@ export class RunStore {
     return all.sort((a, b) => a.startedAt - b.startedAt).slice(-newest);
   }
 
-  /** The whole ID, from the start of one. */
+  /** Expands a prefix to a full run ID. Rejects if the prefix is ambiguous. */
   async completeId(start: string): Promise<string> {
     const prefix = start.trim().toLowerCase();
     if (!/^[\da-f-]{1,35}$/.test(prefix)) return prefix;
@@ -211,7 +211,7 @@ export class RunStore {
     try {
       await this.folders.createRoot();
       const { db, wasDamaged } = await Database.open(join(this.folders.root, "store"));
-      // In the background, so that no launch waits for it.
+      // Recovery runs in the background, so that no launch waits for it.
       this.#recovery = Promise.resolve()
         .then(() => (wasDamaged ? this.importFolders() : undefined))
         .then(() => this.reconcileAll())

@@ -1,4 +1,4 @@
-// A note of the data file as LMDB last left it. While the note holds, the store can be opened without a check.
+// The seal records the data file's state after a commit. While the file matches it, no integrity check is needed.
 
 import { statSync } from "node:fs";
 import { readFile, writeFile } from "node:fs/promises";
@@ -8,7 +8,7 @@ import * as v from "valibot";
 import { processExists } from "../processes/owners.ts";
 import { ignore } from "../shared/errors.ts";
 
-/** A busy writer changes the file faster than it can note it, so for this long its word covers its later commits. */
+/** A busy writer commits faster than it updates the seal, so a live writer's seal stays valid for this long. */
 export const WRITER_TRUSTED_MS = 1000;
 
 const FileState = v.object({ inode: v.string(), size: v.number(), details: v.string() });
@@ -16,10 +16,10 @@ export type FileState = v.InferOutput<typeof FileState>;
 
 const Seal = v.object({ ...FileState.entries, writer: v.optional(v.object({ pid: v.number(), at: v.number() })) });
 
-/** Two writes at once would leave a mixture of both, and cost the next Pi a check of the whole store. */
+/** Seals are written one at a time. Concurrent writes would corrupt one, and force a check of the whole store. */
 const inTurn = pLimit(1);
 
-/** The lock file counts as well: LMDB maps it, and crashes if it cannot. */
+/** Fingerprints the data file, and also the lock file, because LMDB crashes if it cannot map that. */
 export function fileState(db: string): FileState | undefined {
   const [data, lock] = ["data.mdb", "lock.mdb"].map((name) =>
     statSync(join(db, name), { bigint: true, throwIfNoEntry: false }),
@@ -28,12 +28,12 @@ export function fileState(db: string): FileState | undefined {
   return data && { inode: String(data.ino), size: Number(data.size), details };
 }
 
-/** Whether it is still the same file, and has not been cut short. */
+/** Whether the data file is still the same file, and has not been truncated. */
 export function hasOnlyGrown(before: FileState | undefined, now: FileState | undefined): boolean {
   return !!before && !!now && now.inode === before.inode && now.size >= before.size;
 }
 
-/** `state` must date from just after a commit. Taken any later, it could vouch for damage. */
+/** `state` must be captured just after a commit. A later state could mark a damaged file as sound. */
 export async function writeSeal(db: string, state: FileState | undefined, { isWriting = false } = {}): Promise<void> {
   const writer = isWriting ? { pid: process.pid, at: Date.now() } : undefined;
   const text = JSON.stringify({ ...state, writer });

@@ -18,7 +18,7 @@ export class StoredBatch {
   readonly #opened: Database;
   #isClosed = false;
 
-  /** An unfinished batch that has one of these runs. With no runs to go by, it is known by its output file. */
+  /** Finds an unfinished batch that has one of these runs or, if no runs are given, that writes this output file. */
   static async findUnfinished(
     db: Database,
     runIds: string[],
@@ -124,7 +124,7 @@ export class StoredBatch {
     await db.putAll([[["batch", this.id], record]]);
   }
 
-  /** A batch cannot be rebuilt from the runs' folders, and reading a file that was cut short would crash the process. */
+  /** Throws if the database is damaged: reading it would crash, and a batch cannot be rebuilt from run folders. */
   get #db(): Database {
     if (this.#isClosed) throw hasShutDown();
     if (this.#opened.isIntact) return this.#opened;

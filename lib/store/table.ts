@@ -19,7 +19,7 @@ export class KeyValueTable<T> {
     return [...(await this.#open()).valuesUnder<T>([this.#prefix])];
   }
 
-  /** Undefined removes the key. */
+  /** Sets the key, or removes it if the value is undefined. */
   async put(key: string, value: T | undefined): Promise<void> {
     await (await this.#open()).putAll([[[this.#prefix, key], value]]);
   }

@@ -14,7 +14,7 @@ const Part = v.object({
   arguments: v.optional(v.record(v.string(), v.unknown())),
 });
 
-/** As much of a Pi message as we show. */
+/** The fields of a Pi message that we display. */
 export const Message = v.object({
   role: v.picklist(["user", "assistant", "toolResult"]),
   content: v.union([
@@ -42,7 +42,7 @@ const NEWLINE = 0x0a;
 /** Reads a Pi session file as it grows. A line that a crash cut short is never a whole line, so it is left out. */
 export class TranscriptReader {
   readonly path: string;
-  /** Whether the start of the file was passed over. */
+  /** Whether earlier messages were skipped to stay within the byte limit. */
   isPartial = false;
   readonly #mostBytes: number;
   #offset = 0;

@@ -1,4 +1,4 @@
-// Notes for a conversation's model about what the user did with its runs, from any process, whether or not its Pi is up.
+// Notes that tell a conversation's model what the user did with its runs. Any process can write them, Pi or not.
 
 import { appendFileSync, existsSync, mkdirSync, readFileSync, renameSync, rmSync } from "node:fs";
 import { dirname, join } from "node:path";
@@ -13,7 +13,7 @@ function leaveNote(storageDir: string, sessionId: string, text: string): void {
     mkdirSync(dirname(path), { recursive: true, mode: 0o700 });
     appendFileSync(path, `${oneLine(text)}\n`, { mode: 0o600 });
   } catch {
-    // What the user did has been done, and inspection shows it.
+    // Losing the note is harmless: the action succeeded, and inspecting the run shows it.
   }
 }
 

@@ -23,7 +23,7 @@ export interface BrowserContext {
   parent(): Promise<Parent>;
 }
 
-/** Resolves to the ID of a run that the action launched, which the user is then shown. */
+/** Performs a menu action. If it launches a run, it resolves to that run's ID, and the browser shows that run. */
 type Perform = () => Promise<unknown>;
 
 /** What can be done with a run in its present state, by label, in the order of the menu. */

@@ -6,7 +6,7 @@ import { actionsFor, type BrowserContext } from "./actions.ts";
 import type { Bookmark, RunSource } from "./screens/screens.ts";
 import { Listing } from "./sources/listing.ts";
 
-/** `/subagents`: from the list to a run, to its actions, and back. */
+/** Runs the `/subagents` browser: the list of runs, then the chosen run and its actions. */
 export async function browse(browser: BrowserContext): Promise<void> {
   const { manager, context, screens } = browser;
   const own = new Listing(manager, context.sessionManager.getSessionId());
@@ -29,7 +29,7 @@ async function visit(first: string, browser: BrowserContext): Promise<void> {
   for (;;) {
     const label = await browser.screens.detail(read, (run) => [...actionsFor(run, browser).keys()]);
     if (label === undefined) return;
-    // The run may have moved on while the menu was open.
+    // The run's state may have changed while the menu was open.
     const run = await read();
     const perform =
       actionsFor(run, browser).get(label) ??

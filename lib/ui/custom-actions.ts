@@ -6,13 +6,13 @@ const CHANNEL = "subagents:actions";
 /** An entry in a run's menu in `/subagents`. */
 export interface SubagentAction {
   label: string;
-  /** Default: always. An action whose test throws is hidden. */
+  /** Whether to offer the action for this run. Default: always. The action is hidden if this throws. */
   visible?(run: RunDetail): boolean;
-  /** An error is shown to the user. */
+  /** Performs the action. If it throws, the error is shown to the user. */
   run(run: RunDetail, context: ExtensionCommandContext): void | Promise<void>;
 }
 
-/** Lasts until the session is replaced, or the returned function is called. The order of loading does not matter. */
+/** Adds an action until the session is replaced or the returned function is called. Load order does not matter. */
 export function registerSubagentAction(pi: ExtensionAPI, action: SubagentAction): () => void {
   return pi.events.on(CHANNEL, (add) => (add as (action: SubagentAction) => void)(action));
 }

@@ -7,7 +7,7 @@ import type { Kit } from "./layout.ts";
 import { widgetLines } from "./views/widget.ts";
 
 const KEY = "subagents";
-/** Each repaint is a whole frame of Pi's, so the widget follows the clock rather than the runs' events. */
+/** Each repaint redraws Pi's whole screen, so progress is repainted on a timer instead of on every event. */
 const REPAINT_MS = 1000;
 
 /** Shows the background runs below the editor. With none, there is no widget and no timer. */
@@ -31,7 +31,7 @@ export class LiveWidget {
     events.on("progress", refresh).on("settled", ({ id }) => this.#runs.delete(id) && this.#update());
   }
 
-  /** While `/subagents` shows the same runs, and for good at shutdown. */
+  /** The widget is hidden while `/subagents` shows the same runs, and permanently at shutdown. */
   setHidden(isHidden: boolean): void {
     this.#isHidden = isHidden;
     this.#update();

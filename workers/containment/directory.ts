@@ -16,10 +16,10 @@ type Call = (...args: unknown[]) => unknown;
 
 const realDirectory = process.cwd.bind(process);
 
-/** A thread cannot change its directory, and a shared worker would need several. So each attempt is shown its own. */
+/** Makes `process.cwd()` and `fs` use the current attempt's directory. Threads and shared workers cannot `chdir`. */
 export function followRunDirectory(): void {
   const cwd = (): string => ownDirectory() ?? realDirectory();
-  // graceful-fs would replace it with one that remembers its first answer.
+  // Ignore assignments, because graceful-fs would install a `cwd` that caches its first result.
   Object.defineProperty(process, "cwd", { get: () => cwd, set: () => {} });
   const modules = [fs, fs.promises] as unknown as Record<string, Call | undefined>[];
   for (const [positions, names] of PATH_ARGUMENTS) {
@@ -30,7 +30,7 @@ export function followRunDirectory(): void {
   syncBuiltinESMExports();
 }
 
-/** Undefined when the real one is right: a process that has one attempt has moved there. */
+/** The attempt's directory. Undefined in a process with a single attempt, which has really changed directory. */
 function ownDirectory(): string | undefined {
   const job = currentScope()?.job;
   return job && (job.isShared || !isMainThread) ? job.cwd : undefined;

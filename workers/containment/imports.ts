@@ -6,8 +6,8 @@ const TAG = "?worktree=";
 const entries = new Set<string>();
 
 /**
- * Pi evaluates TypeScript again for each directory, but Node keeps a plain module for good, and with it whatever it
- * noted of `process.cwd()`. So a worktree run gets its own copy of these files, and of those that they import by path.
+ * Gives each worktree run its own copy of these modules and their relative imports. Pi re-evaluates TypeScript
+ * for each directory, but Node caches JavaScript modules, along with any `process.cwd()` that they saved.
  */
 export function importAfreshInWorktrees(paths: string[]): void {
   const isFirst = entries.size === 0;

@@ -42,7 +42,7 @@ function prune({ resources }: Scope): number {
 function isLive(resource: Resource): boolean {
   if (resource._destroyed !== undefined) return !resource._destroyed;
   if (resource.hasRef?.()) return true;
-  // Only an open handle can take a reference.
+  // `hasRef` becomes true after `ref` only if the handle is still open.
   resource.ref?.();
   const live = resource.hasRef?.() === true;
   resource.unref?.();

@@ -38,7 +38,7 @@ export function writeLog(chunk: Chunk, scope = currentScope()): void {
   try {
     fs.appendFileSync(scope.job.logPath, Buffer.concat([bytes, Buffer.from(notice)]), { mode: 0o600 });
   } catch {
-    // A full disk costs the log, not the run.
+    // If the disk is full, drop the log output instead of failing the run.
   }
 }
 

@@ -6,7 +6,7 @@ import { RUN_MARKER } from "../../lib/shared/process-id.ts";
 import type { Job } from "../../protocol/job.ts";
 import type { HostLink } from "../host-link.ts";
 
-/** What one attempt has done to its worker. Async context tells attempts apart where a batch shares the worker. */
+/** The resources and environment of one attempt. Async context tells attempts apart when they share a worker. */
 export interface Scope {
   readonly job: Job;
   readonly link: HostLink;
@@ -25,7 +25,7 @@ const homeDirectory = process.cwd();
 const realEnvironment = process.env;
 
 const ownEnvironment = (): NodeJS.ProcessEnv => currentScope()?.env ?? realEnvironment;
-/** Stands in for `process.env` in a shared worker, so that no attempt sees or passes on a neighbour's variables. */
+/** Replaces `process.env` in a shared worker, so that no attempt sees or passes on another attempt's variables. */
 const scopedEnvironment = new Proxy<NodeJS.ProcessEnv>(
   {},
   {
@@ -53,7 +53,7 @@ export async function inScope<T>(job: Job, link: HostLink, work: (scope: Scope) 
   if (open.size === 0) {
     replaceEnvironment(env);
     useEnvironment(job.isShared ? scopedEnvironment : realEnvironment);
-    // Only a process has a working directory of its own. A shared one must not be a worktree, which goes with its run.
+    // Only a process can change directory. A shared one avoids worktrees, which are removed when their run ends.
     if (isMainThread) process.chdir(job.isShared ? job.session.projectDir : job.cwd);
   }
   open.add(scope);

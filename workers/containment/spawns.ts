@@ -48,7 +48,7 @@ export async function childrenReaped(): Promise<void> {
   await Promise.all(living.values());
 }
 
-/** For a worker whose Pi has died. */
+/** Kills every child process. Called when the worker's Pi has died. */
 export function killChildren(): void {
   for (const child of living.keys()) if (!signalGroup(child.pid as number, "SIGKILL")) child.kill("SIGKILL");
 }

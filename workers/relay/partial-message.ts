@@ -23,7 +23,7 @@ export class PartialMessage {
   apply(delta: StreamDelta): AssistantMessageEvent | undefined {
     const partial = this.message;
     if (delta.type === "start") {
-      // A request that was told to wait in mid-stream starts again, and is still one message.
+      // A request that is retried in mid-stream starts again, but must emit only one `start` event.
       const isFirst = !this.#hasStarted;
       this.#hasStarted = true;
       Object.assign(partial, delta.message);

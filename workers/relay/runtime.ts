@@ -10,8 +10,8 @@ import type { ModelStreams } from "./streams.ts";
 const VIRTUAL_API = "pi-virtual";
 
 /**
- * Stands in for Pi's model runtime, and leaves providers, credentials and routing to the parent's. So whatever works
- * there works here, and workers never compete for the credentials file or for a single-use refresh token.
+ * Builds a model runtime that forwards providers, credentials and routing to the parent's. Any model that works in
+ * the parent works here, and workers never compete for the credentials file or a single-use refresh token.
  */
 export function relayRuntime(job: Job, link: HostLink, streams: ModelStreams): ModelRuntime {
   const models = [job.session.model, ...job.catalog.filter((model) => !isSame(model, job.session.model))];

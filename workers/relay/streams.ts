@@ -28,7 +28,7 @@ const HOOK_EVENTS: Record<RequestHook, string> = {
 
 /** The model requests of one attempt. The host sends each to the provider and streams the answer back. */
 export class ModelStreams {
-  /** Set once there is a session, whose turns are told from other requests by its ID. */
+  /** Set once the session exists. Its ID distinguishes conversation turns from other model requests. */
   session: AgentSession | undefined;
   readonly #link: HostLink;
   readonly #steering: SteeringQueue;
@@ -65,7 +65,7 @@ export class ModelStreams {
           turn: isTurn ? { steersSeen: this.#steering.seen } : undefined,
         };
         const { message, isHopeless } = await this.#link.host.stream(request).finally(() => this.#open.delete(callId));
-        // Pi would ask again after any 429.
+        // Pi would retry after any 429, even one that cannot succeed, so turn its retries off.
         if (isTurn && isHopeless) this.session?.settingsManager.applyOverrides({ retry: { enabled: false } });
         return message;
       })

@@ -11,7 +11,7 @@ const SAY_IT = "You ended your turn without an answer. Finish the task, and writ
 
 export type Judgement = Ending | { reminder: string };
 
-/** Only the last message counts, and `prompt()` resolves even when that is a provider's error. */
+/** Returns the failure that the last message shows, if any. `prompt()` resolves even after a provider's error. */
 export function troubleWith(last: AssistantMessage | undefined, { messages }: AgentSession): Ending | undefined {
   if (!last) return endings.neverAsked();
   if (last.stopReason === "error") return endings.providerFailed(last.errorMessage);
@@ -19,12 +19,12 @@ export function troubleWith(last: AssistantMessage | undefined, { messages }: Ag
   if (last.stopReason === "deferred" || last.stopReason === "pending") return endings.deferred();
   if (!callsTools(last))
     return last.stopReason === "length" && !textOf(last).trim() ? endings.outOfOutput() : undefined;
-  // A tool that ends the turn after its work leaves an answer to ask for. A gate that ends it means to stop the agent.
+  // If a successful tool ended the turn, we can still ask for an answer. A blocked call that ends it stops the run.
   const result = messages.findLast((message) => message.role === "toolResult");
   return result?.isError ? endings.endedByTool(textOf(result)) : undefined;
 }
 
-/** Plain answers: a run completes only on one that is there, and whole. */
+/** Evaluates the answers of a run with no output schema. The run completes only on a complete, non-empty answer. */
 export class Answers {
   readonly #link: HostLink;
   #reminders = 0;
@@ -49,7 +49,7 @@ export class Answers {
   }
 }
 
-/** From the transcript, so that they are still there for a run that was interrupted between two of them. */
+/** Joins the earlier parts of an answer that hit the output limit. They come from the transcript to survive a crash. */
 function cutPieces({ sessionManager }: AgentSession): string {
   let pieces = "";
   let latest = "";
@@ -62,7 +62,7 @@ function cutPieces({ sessionManager }: AgentSession): string {
   return pieces;
 }
 
-/** Pi may have taken a cut answer out of the context, and the model cannot go on from what it does not see. */
+/** Whether the message is still in the model's context. The model cannot continue an answer that Pi has dropped. */
 function isInView(last: AssistantMessage | undefined, { messages }: AgentSession): boolean {
   return messages.some(({ role, timestamp }) => role === "assistant" && timestamp === last?.timestamp);
 }

@@ -16,7 +16,7 @@ interface Conversation extends ChildSession {
   signal: AbortSignal;
 }
 
-/** Prompts the session, again for each reminder, objection or late steer, until the host accepts an outcome or aborts. */
+/** Prompts the session, again for each reminder, verify failure or late steer, until the host accepts or aborts. */
 export async function converse({
   session,
   resumePoint,
@@ -38,7 +38,7 @@ export async function converse({
     () => !!submissions && (submissions.isExhausted || (submissions.isAccepted && !steering.hasUnseen)),
   );
 
-  // An answer that reached the transcript, and never the host, is not paid for again.
+  // If an earlier attempt's answer reached the transcript but not the host, reuse it instead of asking again.
   const { last, opening } = resumePoint;
   const isAnswered = last && (submissions?.recover(last) || !callsTools(last));
   if (!isAnswered) await prompter.prompt(opening);
@@ -56,8 +56,8 @@ export async function converse({
 }
 
 /**
- * Pi compacts a full context after the final answer, ready for a next prompt that a subagent may never get. It also
- * throws a cut answer away to compact and start again, which helps only if the context was what cut it.
+ * Disables compaction where it would be wasted: after the final answer, since a subagent may get no next prompt,
+ * and after a truncated answer while the context has room, since Pi would discard that answer and start again.
  */
 function skipNeedlessCompaction(session: AgentSession): void {
   const { settingsManager } = session;

@@ -101,7 +101,7 @@ function ownExtensions(
   const { cwdInPrompt } = job;
   return {
     first(pi) {
-      // A forbidden tool is never registered. This holds even if a later Pi registers tools in another way.
+      // Forbidden tools are never registered. This also blocks them in case a later Pi registers tools another way.
       pi.on("tool_call", ({ toolName }) => ({
         block: !isAllowed(toolName),
         reason: `${toolName} is not allowed here.`,

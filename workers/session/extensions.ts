@@ -9,7 +9,7 @@ import type { ParentTools, PathRule } from "../../protocol/job.ts";
 import type { HostLink } from "../host-link.ts";
 
 const BUILT_IN = "builtin:";
-/** A child delegates only through its host, so these packages would only slow its start. */
+/** Other subagent packages are not loaded: a child delegates through its host, so they would only slow its start. */
 const DELEGATORS = ["pi-subagent-pool", "pi-extensible-workflows"];
 const NEVER_IN_CHILD = /^(session_(shutdown|tree|before_(switch|fork|tree))|project_trust|user_bash|input)$/;
 const OWN_ENTRY = fileURLToPath(new URL("../lib/extension.ts", import.meta.url));
@@ -57,7 +57,7 @@ export function toolsWithheld(
   return missing.map(({ name }) => name);
 }
 
-/** Whether any of its code can run between a child's start and its shutdown. */
+/** Whether any of the extension's code can run between a child's start and its shutdown. */
 export function isUsedInChild({ tools, handlers }: Extension): boolean {
   return tools.size > 0 || [...handlers.keys()].some((event) => !NEVER_IN_CHILD.test(event));
 }

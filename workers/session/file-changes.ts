@@ -9,11 +9,11 @@ import { wrapExecute } from "./pi-internals.ts";
 
 const FILE_TOOLS = ["edit", "write"];
 
-/** Makes `edit` and `write` take turns with every other run's, and keeps a worktree run out of the parent's checkout. */
+/** Makes `edit` and `write` lock the file, and keeps a worktree run from changing the parent's checkout. */
 export function guardFileChanges(session: AgentSession): void {
   session.subscribe((event) => {
     if (event.type !== "tool_execution_start") return;
-    // Only now is it known whose tool this is, since an extension may replace Pi's at any time.
+    // Wrap the tool just before it runs, since an extension may replace Pi's tool at any time.
     const tool = FILE_TOOLS.includes(event.toolName) ? session.getToolDefinition(event.toolName) : undefined;
     if (tool) wrapExecute(tool, guarded);
   });
@@ -32,7 +32,7 @@ function guarded(execute: ToolDefinition["execute"]): ToolDefinition["execute"] 
   };
 }
 
-/** For a file of the parent's, or of another run's worktree, such as the one that this conversation began in. */
+/** Maps a file in the parent's checkout, or in another run's worktree, to its path in this run's worktree. */
 function pathInWorktree(file: string, worktree: NonNullable<Job["worktree"]>): string | undefined {
   const own = realPath(worktree.path);
   if (below(own, file) !== undefined) return undefined;
@@ -40,13 +40,13 @@ function pathInWorktree(file: string, worktree: NonNullable<Job["worktree"]>): s
   return rest && join(worktree.path, rest);
 }
 
-/** The forms that Pi's tools accept. */
+/** Normalises a path as Pi's tools do: Unicode spaces, a leading `@`, `file://` and `~`. */
 export function expandPath(typed: string): string {
   const path = typed.replace(/[\u00a0\u2000-\u200a\u202f\u205f\u3000]/g, " ").replace(/^@/, "");
   return path.startsWith("file://") ? fileURLToPath(path) : path.replace(/^~(?=$|[\\/])/, homedir);
 }
 
-/** Also for a file that does not exist yet. */
+/** Resolves symbolic links, even if the file does not exist yet. */
 function realPath(path: string): string {
   try {
     return realpathSync.native(path);
@@ -55,7 +55,7 @@ function realPath(path: string): string {
   }
 }
 
-/** The rest of the path, if it is in this directory. */
+/** Returns the path relative to the directory, or undefined if it is outside. */
 function below(directory: string, path: string): string | undefined {
   const rest = relative(directory, path);
   return rest.split(sep)[0] === ".." || isAbsolute(rest) ? undefined : rest;

@@ -1,4 +1,4 @@
-// Tells the host which files an answer rests on, so that a batch can run the task again when one of them changes.
+// Tells the host which files an answer depends on, so that a batch can rerun the task when one of them changes.
 
 import { glob, stat } from "node:fs/promises";
 import { tmpdir } from "node:os";
@@ -26,9 +26,9 @@ export function reportFileReads(pi: ExtensionAPI, job: Job, link: HostLink): voi
     );
   const calls = new Map<string, { named: string[]; before: Versions }>();
   const readSoFar = new Set<string>();
-  /** What the run has written itself is no input of its answer. */
+  /** Files that the run wrote itself, which do not count as inputs. */
   const scratch = new Set<string>();
-  // A file in the temporary directory is no result of the task's.
+  // Writing to the temporary directory does not count as changing a file.
   const isLasting = (file: string): boolean => file.startsWith(cwd + sep) || !file.startsWith(tmpdir() + sep);
 
   pi.on("tool_call", async ({ toolCallId, input }) => {
@@ -43,7 +43,7 @@ export function reportFileReads(pi: ExtensionAPI, job: Job, link: HostLink): voi
     const after = new Map(toolName === "read" ? before : await versionsOf(before.map(([file]) => file)));
     const hasWritten = before.some(([file, version]) => after.get(file) !== version && isLasting(file));
     const unchanged = before.filter(([file, version]) => named.includes(file) && after.get(file) === version);
-    // That a file was missing is part of the answer too. Most of a command's words, though, are no paths at all.
+    // A `read` of a missing file counts as an input. Other missing paths do not: most words of a command are not paths.
     const read = [...unchanged, ...(await versionsOf(filesShownBy(event, cwd)))].filter(
       ([file, version]) => (version !== NO_FILE || toolName === "read") && !scratch.has(file),
     );
@@ -54,8 +54,8 @@ export function reportFileReads(pi: ExtensionAPI, job: Job, link: HostLink): voi
 }
 
 /**
- * A worktree's copy may differ from the user's file, whose paths were redirected. The user's stands in for it, unless they
- * have changed theirs since the run began.
+ * Returns the user's original of a worktree file, since path redirection may have altered the copy. If the user
+ * has changed the original since the run began, returns the worktree's file instead.
  */
 async function originalOf(file: string, { worktree, task }: Job): Promise<string> {
   if (!worktree || !file.startsWith(worktree.path + sep)) return file;
@@ -74,7 +74,7 @@ async function filesNamedBy({ path, command }: { path?: unknown; command?: unkno
   return files;
 }
 
-/** Both the tool and the command begin each line with the file's name and a colon. */
+/** Lists the files in grep's output. Both the tool and the command begin each line with a file name and a colon. */
 function filesShownBy({ toolName, input, content }: ToolResultEvent, cwd: string): string[] {
   if (toolName !== "grep" && !/\b(grep|rg)\b/.test(String(input.command))) return [];
   const searched = resolve(cwd, typeof input.path === "string" ? expandPath(input.path) : ".");

@@ -8,7 +8,7 @@ const MOST_COMPACTIONS_IN_A_ROW = 3;
 
 /** Runs the model until it stops of its own accord. */
 export class Prompter {
-  /** The model's last message. */
+  /** The model's most recent message. */
   last: AssistantMessage | undefined;
   readonly #session: AgentSession;
   readonly #task: string;
@@ -31,7 +31,7 @@ export class Prompter {
     });
   }
 
-  /** With no text, the model goes on from where the conversation is. */
+  /** Prompts the model and waits until it is idle. With no text, the model continues the conversation as it stands. */
   async prompt(text?: string): Promise<void> {
     await this.#compaction;
     // An extension may have started a turn of its own.
@@ -41,7 +41,7 @@ export class Prompter {
     this.last = undefined;
     await promptAsText(this.#session, text ?? this.#task, text !== undefined);
     await this.#session.waitForIdle();
-    // To compact, Pi aborts the run, and leaves it to its user to go on.
+    // Pi aborts the current turn in order to compact, and does not resume it, so prompt again.
     const wasCutOff = this.#compaction !== undefined && !["stop", "length"].includes(this.#lastStopReason());
     if (wasCutOff && this.#compactionsInARow++ < MOST_COMPACTIONS_IN_A_ROW) await this.prompt();
   }

@@ -23,7 +23,7 @@ export function reportTools(session: AgentSession, link: HostLink): void {
     });
     if (isRisky) heard = sent;
   });
-  // If the tool takes the whole process down, this report is the evidence. So it must have arrived first.
+  // If the tool crashes the process, this report identifies it. So wait until the host has received the report.
   const { agent } = session;
   const { beforeToolCall } = agent;
   agent.beforeToolCall = async (...args) => {

@@ -24,7 +24,7 @@ interface Inputs {
   mayUse: Selector;
   mayDelegate: boolean;
   link: HostLink;
-  /** Goes at the end of the system prompt. */
+  /** Text to append to the system prompt. */
   instruction: string | undefined;
   own: OwnExtensions;
 }
@@ -45,7 +45,7 @@ export async function loadResources({
   const builtIns = builtInExtensions(sdk).filter(({ name }) => !(flags.noMcp && name === "mcp"));
   const builtinExtensions = builtIns.map(({ name }) => name);
   const packages = new sdk.DefaultPackageManager({ cwd, agentDir, settingsManager, builtinExtensions });
-  // Installing what is missing is the parent's business.
+  // Skip missing packages. Only the parent installs them.
   const found = await packages.resolve(async () => "skip");
   const given = await offline(() => packages.resolveExtensionSources(flags.extensions, { temporary: true }));
   const enabled = (resources: ResolvedResource[]): ResolvedResource[] =>
@@ -59,7 +59,7 @@ export async function loadResources({
 
   const bare = {
     agentDir,
-    // The search is done. Empty settings spare the loader a second one through every package.
+    // Resources are already resolved. Empty settings stop the loader from searching every package again.
     settingsManager: sdk.SettingsManager.inMemory({}, { projectTrusted: plan.trusted }),
     noExtensions: true,
     noSkills: true,
@@ -79,7 +79,7 @@ export async function loadResources({
     ],
     additionalExtensionPaths: withReplacers(chosen, plan.parentTools, mayUse, link),
   };
-  // A loader has one directory: for `pi.exec`, and for its cache of modules. Prompts and context files are the parent's.
+  // A loader has one directory, so a worktree run needs two: one for its extensions, one for the parent's prompts.
   const inWorktree =
     runDir === cwd
       ? undefined

@@ -1,4 +1,4 @@
-// Taking a conversation up where its transcript ends.
+// Resumes a conversation from the end of its transcript.
 
 import { readFileSync, truncateSync } from "node:fs";
 import { dirname } from "node:path";
@@ -16,7 +16,7 @@ type EarlyResult = Pick<ToolResultMessage, "toolCallId" | "content" | "isError">
 
 /** Where the transcript leaves the task. */
 export interface ResumePoint {
-  /** What the conversation still has to be told before the model goes on, if anything. */
+  /** The message to send before the model continues, if any. */
   opening: string | undefined;
   /** The task's last finished turn, unless a user message came after it. */
   last: AssistantMessage | undefined;
@@ -24,7 +24,7 @@ export interface ResumePoint {
   unanswered: string[];
 }
 
-/** Drops a line that a crash tore, and answers the tool calls that it cut. */
+/** Opens the transcript, after dropping a half-written last line. Adds a result for each interrupted tool call. */
 export function openTranscript(
   sdk: Sdk,
   { transcriptPath, cwd, task }: Job,
@@ -69,7 +69,7 @@ export function openTranscript(
   return { transcript, resumePoint: { opening, last: unanswered.length === 0 ? last : undefined, unanswered } };
 }
 
-/** Pi writes the results of parallel calls when the last has ended, so a crash would lose those that came earlier. */
+/** Saves each parallel call's result as it ends. Pi writes them only after the last, so a crash would lose them. */
 export function keepEarlyResults(session: AgentSession): void {
   let asked: string[] = [];
   const running = new Set<string>();
@@ -85,7 +85,7 @@ export function keepEarlyResults(session: AgentSession): void {
   });
 }
 
-/** A tool that is aborted says only that, and whoever goes on from here needs to know more. */
+/** Adds a note to an aborted tool's result, so that a resumed run knows that the call may have had effects. */
 export function noteInterruptions({ agent }: AgentSession, signal: AbortSignal): void {
   const { afterToolCall } = agent;
   agent.afterToolCall = async (call, ...rest) => {

@@ -14,7 +14,7 @@ export function readPiSettings(sdk: Sdk, { agentDir, projectDir, trusted }: Sess
     withLock(scope, use) {
       const path = join(directories[scope], "settings.json");
       const read = (): string | undefined => (existsSync(path) ? readFileSync(path, "utf8") : undefined);
-      // An empty file may be one that Pi is writing at this instant.
+      // Read again if the file is empty, because Pi may be writing it at this instant.
       use(read() || read());
     },
   };

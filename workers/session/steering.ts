@@ -24,7 +24,7 @@ export class SteeringQueue {
     this.#session?.agent.steer(message);
   }
 
-  /** An earlier attempt may have put some of the messages into the conversation, and got no answer. */
+  /** Starts steering the session. Skips messages that an earlier attempt already added to the conversation. */
   attach(session: AgentSession, unanswered: string[]): void {
     for (const text of unanswered) {
       if ((this.#unseen[0]?.content[0] as TextContent | undefined)?.text !== text) continue;

@@ -59,23 +59,23 @@ export class Submissions {
       try {
         if (part.type === "toolCall" && part.name === TOOL) this.tool.prepareArguments?.(part.arguments);
       } catch {
-        // It counts as one invalid submission.
+        // `#submit` has already counted the invalid submission.
       }
     }
     return this.isAccepted;
   }
 
-  /** Only steering brings a turn after a valid result. Such a turn may submit a better one. */
+  /** Starts a turn. After a valid result only steering causes another turn, which may submit a replacement. */
   startTurn(): void {
     this.#turn++;
   }
 
-  /** The result described work that has since been sent back. */
+  /** Discards the accepted result and resets the counts, after the verify command has failed. */
   startOver(): void {
     [this.#accepted, this.#problems, this.#reminders] = [undefined, [], 0];
   }
 
-  /** Decides a round that ended with this message. */
+  /** Returns the outcome of a round that ended with this message, or a reminder to send to the model. */
   judge(last: AssistantMessage | undefined, session: AgentSession): Judgement {
     if (this.#accepted) return endings.answered(this.#accepted.value);
     const trouble = this.isExhausted ? undefined : troubleWith(last, session);

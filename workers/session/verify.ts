@@ -4,7 +4,7 @@ import { messageOf } from "../../lib/shared/errors.ts";
 import type { Sdk } from "../../lib/shared/pi.ts";
 import type { CommandResult } from "../../protocol/messages.ts";
 
-/** A compiler's first error comes first, and a test runner's summary last. */
+/** Keep both ends of the output: a compiler's first error is at the start, and a test summary at the end. */
 const [HEAD_BYTES, TAIL_BYTES] = [4000, 12_000];
 
 interface Check {
@@ -14,7 +14,7 @@ interface Check {
   signal: AbortSignal;
 }
 
-/** Runs the test gate's command in the shell that the child's `bash` has. */
+/** Runs the verify command in the same shell as the child's `bash` tool. */
 export async function runCheck(
   sdk: Sdk,
   settings: SettingsManager,
@@ -38,7 +38,7 @@ export async function runCheck(
   return { trouble, output: output.toString() };
 }
 
-/** The start and the end of any amount of output. */
+/** Keeps only the start and the end of a command's output. */
 class Ends {
   #head: Buffer = Buffer.alloc(0);
   #tail: Buffer = Buffer.alloc(0);

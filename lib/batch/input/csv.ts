@@ -11,7 +11,7 @@ interface Line {
   problem: string | undefined;
 }
 
-/** The header is the first row with more than one cell filled, so a title above it does no harm. */
+/** The header is the first row if that has every wanted column, or else the first with several filled cells. */
 export function* csvRows(
   text: string,
   columns: Record<"inPrompt" | "anywhere", string[]>,
@@ -49,7 +49,7 @@ export function* csvRows(
   }
 }
 
-/** A column with no name, or with another's, gets its number. Empty ones at the end go. */
+/** Names the columns. An unnamed or duplicate column gets its number, and empty trailing ones are dropped. */
 function titlesOf({ cells: names }: Line, body: Line[]): string[] {
   const last = names.findLastIndex((name, at) => name || body.some(({ cells }) => cells[at]));
   return names

@@ -1,9 +1,8 @@
-// A stage must not take part of an earlier stage's results for the whole.
 
 import { invalid } from "../../input/issues.ts";
 import type { History } from "../../runs/history.ts";
 
-/** Rejects if the input is the output of a batch that has not finished. It is known by its runs, or else by its path. */
+/** Rejects if the input is the partial output of an unfinished batch, identified by its runs or else its path. */
 export async function checkEarlierStage(history: History, runIds: string[], input: string | undefined): Promise<void> {
   const unfinished = await history.findUnfinishedBatch(runIds, input);
   if (!unfinished) return;
@@ -15,7 +14,7 @@ export async function checkEarlierStage(history: History, runIds: string[], inpu
   );
 }
 
-/** The words of a command as a shell would need them, without what must not be repeated or stored. */
+/** Quotes a command for a shell, leaving out `--fresh` and the credentials in a Redis URL. */
 export function commandLine(words: string[]): string {
   return words
     .filter((word) => word !== "--fresh")

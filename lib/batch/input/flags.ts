@@ -72,7 +72,7 @@ export function withVerifyFlags(command: Command): Command {
     .option("--install <command>", "a shell command that runs once in each pooled worktree", nonBlank);
 }
 
-/** The URL that `--queue` and the environment give. With the flag, one of them must. */
+/** Resolves the queue's URL from `--queue` or the environment. Throws if the flag is given and neither has one. */
 export function queueOf(flag: BatchFlags["queue"]): BatchSettings["queue"] {
   if (flag === false) return false;
   const url = (typeof flag === "string" ? flag : process.env[QUEUE_VARIABLE])?.trim();
@@ -80,12 +80,12 @@ export function queueOf(flag: BatchFlags["queue"]): BatchSettings["queue"] {
   throw invalid(`--queue needs a URL, such as redis://host:6379. Give one, or set ${QUEUE_VARIABLE}`);
 }
 
-/** For Commander, which quotes an argument that it does not expect, such as a URL whose flag was forgotten. */
+/** Strips Redis credentials from Commander's errors, which quote any unexpected argument. */
 export function outputError(text: string, write: (text: string) => void): void {
   write(text.replace(/(rediss?:\/\/)\S*@/g, "$1"));
 }
 
-/** A script whose variable is unset must not lose its gate in silence. */
+/** Rejects a blank value, so that an unset variable in a script cannot silently disable the verify command. */
 function nonBlank(text: string): string {
   if (text.trim() === "") throw new InvalidArgumentError("It must not be blank.");
   return text;

@@ -8,7 +8,7 @@ import { filledLines, isResult, type Row } from "./rows.ts";
 const ROW_REMEDY = "Each line must be one JSON value, or the file one array. For plain text, give --lines.";
 const TASK_REMEDY = 'Each line must be one JSON object, such as {"prompt":"…"}. For other rows, give --prompt.';
 
-/** JSON Lines, or one JSON document. What is not an object is the row's `item`. */
+/** Parses JSON Lines, or one JSON document. A value that is not an object becomes the row's `item`. */
 export function* jsonRows(text: string, remedy = ROW_REMEDY): Generator<Row> {
   const rowOf = (place: string, value: unknown): Row => ({
     place,
@@ -21,7 +21,7 @@ export function* jsonRows(text: string, remedy = ROW_REMEDY): Generator<Row> {
     return;
   }
   const [first] = filledLines(text);
-  // A document over many lines has one fault, and not one in every line.
+  // Report a malformed multi-line document as one error, instead of one error for each line.
   if (first && /^(\[|\{$)/.test(first[1]) && parse(first[1]).problem)
     throw invalid(`${whole.problem}. ${remedy.slice(0, -1)}`);
   for (const [place, line] of filledLines(text)) {
@@ -32,7 +32,7 @@ export function* jsonRows(text: string, remedy = ROW_REMEDY): Generator<Row> {
   }
 }
 
-/** Each row is a task's own fields. */
+/** Parses input in which each row holds the fields of one task. */
 export function* jsonEntries(text: string): Generator<Entry> {
   for (const { place, data, problem } of jsonRows(text, TASK_REMEDY)) {
     const read = (): unknown => {
@@ -44,7 +44,7 @@ export function* jsonEntries(text: string): Generator<Entry> {
   }
 }
 
-/** A CSV's header may begin with a bracket too. */
+/** Checks more than the first character, because a CSV header may also begin with a bracket. */
 export function looksLikeJson(text: string): boolean {
   return /^\s*(\{\s*["}]|\[\s*["{[\]\d-])/.test(text);
 }
@@ -57,7 +57,7 @@ function parse(text: string): { value?: unknown; problem?: string } {
   }
 }
 
-/** A long ID would be rounded to another one. */
+/** A JSON reviver that keeps unsafe integers as strings, because rounding would change a long ID. */
 function keepDigits(_key: string, value: unknown, context?: { source?: string }): unknown {
   return typeof value === "number" && !Number.isSafeInteger(value) && /^-?\d+$/.test(context?.source ?? "")
     ? context?.source

@@ -24,11 +24,11 @@ const Group = v.strictObject({ group: v.optional(wholeNumber(1)) });
 export interface FileBatch {
   source: Source & { entries: Entries };
   settings: BatchSettings;
-  /** Absent for standard output. */
+  /** The results file. Undefined when results go to standard output. */
   out: string | undefined;
   csv: string | undefined;
   isDryRun: boolean;
-  /** Absent for standard input. */
+  /** The input file. Undefined when the input is standard input. */
   input: string | undefined;
   acceptsPartial: boolean;
   invocation: BatchCommand;
@@ -39,7 +39,7 @@ export async function readBatch(file: string, flags: BatchFlags, cwd: string, co
   parseArguments(Group, { group: flags.group });
   const input = file === "-" ? undefined : resolve(cwd, file);
   const { out, csv } = outputsOf(flags, input, cwd);
-  // A stage that had nothing to do leaves an empty file, and the next has nothing to do either.
+  // An earlier stage with no tasks leaves an empty file, which is valid input for the next stage.
   const mayBeEmpty = flags.prompt !== undefined && /\.(jsonl|ndjson)$/i.test(file);
   const text = await readInput(input ? createReadStream(input) : process.stdin, { mayBeEmpty }).catch((error) => {
     throw invalid(`${file} cannot be read: ${messageOf(error)}`, error);
@@ -47,7 +47,7 @@ export async function readBatch(file: string, flags: BatchFlags, cwd: string, co
   const form = formOf(file, text, flags);
   const entries = entriesOf(form, text, flags);
   const defaults = optionsOf({ ...flags, ...(form !== "tasks" && { label: undefined, worktree: undefined }) }, cwd);
-  // A file is known by its path, so that an edit reruns only the tasks that it touched.
+  // The batch is named after the file's path, not its content, so an edit reruns only the tasks that changed.
   const name = JSON.stringify([input && statSync(input).isFile() ? input : nameOfPipe(form, text, flags, out), out]);
   const settings = parseArguments(BatchSettings, {
     ...flagsFor(BatchSettings, flags),
@@ -64,7 +64,7 @@ export async function readBatch(file: string, flags: BatchFlags, cwd: string, co
   return { source: { entries, defaults }, settings, input, out, csv, isDryRun, acceptsPartial, invocation };
 }
 
-/** What another command lists changes with the files, and an earlier stage's results come in any order. */
+/** Names a batch that reads a pipe. JSON and line input may change or be reordered, so prefer its output path. */
 function nameOfPipe(form: Form, text: string, { prompt }: BatchFlags, out: string | undefined): string {
   if (form === "tasks" || form === "csv") return digest(text);
   return digest([prompt, out ?? Array.from(filledLines(text), ([, line]) => line).sort()]);

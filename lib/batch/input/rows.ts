@@ -4,14 +4,13 @@ import { isPlainObject } from "../../input/schemas.ts";
 
 export type Data = Record<string, unknown>;
 
-/** A row of any input. */
 export interface Row {
-  /** Names it in a message. */
+  /** Where the row is, for error messages, such as "line 3". */
   place: string;
   data: Data;
-  /** Why it cannot be used. */
+  /** Why the row cannot be used. */
   problem?: string;
-  /** A CSV's, in their order, which an object does not keep for names such as "2025". */
+  /** A CSV's column names in order. `data` cannot keep the order of numeric names such as "2025". */
   columns?: string[];
 }
 
@@ -27,19 +26,19 @@ export function* filledLines(text: string): Generator<[place: string, line: stri
   }
 }
 
-/** Whether it is a line of a batch's output. Other data may well have a `state`. */
+/** Whether the row is a line of a batch's output. A `state` field alone is too common to prove that. */
 export function isResult(data: Data): boolean {
   return v.is(RunState, data.state) && "key" in data && ["value", "error", "accounting"].some((name) => name in data);
 }
 
-/** Results are written as they settle, which is another order in each sitting. */
+/** Sorts results by input position. They are written as they settle, so their order varies between invocations. */
 export function inInputOrder(rows: Iterable<Row>): Row[] {
   const rank = ({ data }: Row): number =>
     ((isResult(data) || "accounting" in data) && Number(data.position)) || Number.MAX_SAFE_INTEGER;
   return [...rows].sort((a, b) => rank(a) - rank(b));
 }
 
-/** Without the bookkeeping of earlier stages, which would cost a model tokens and a reader columns. */
+/** Strips an earlier stage's bookkeeping fields, which would waste tokens in a prompt and columns in a CSV. */
 export function essenceOf(data: Data): Data {
   const { id, state, position, accounting, warnings, changes, ignoredFiles, ...result } = data;
   if (!isResult(data)) return data;

@@ -1,4 +1,4 @@
-// Which form an input has, by its name, its flags and its first characters.
+// Detects an input's format from its file name, flags and first characters, and chooses its parser.
 
 import { invalid } from "../../input/issues.ts";
 import type { Entry } from "../task.ts";
@@ -10,7 +10,7 @@ import { Stage, type Templates, withinRows } from "./stage.ts";
 import { pathsIn } from "./template.ts";
 
 export type Form = "tasks" | "csv" | "json" | "lines";
-/** It can be read more than once. */
+/** A batch's input entries, which can be iterated more than once. */
 export type Entries = Iterable<Entry> & { skipped?: number; runIds?: string[] };
 
 export function formOf(file: string, text: string, flags: BatchFlags): Form {
@@ -44,7 +44,7 @@ export function entriesOf(form: Form, text: string, flags: BatchFlags): Entries 
     const wanted = { inPrompt: columnsIn(prompt), anywhere: Object.values(templates).flatMap(columnsIn) };
     return csvRows(text, wanted, delimiter?.replace("\\t", "\t"));
   };
-  // As people would write it in the prompt, too.
+  // Accept both `--each path` and `--each {{path}}`.
   const each = pathsIn(flags.each)[0] ?? flags.each?.trim();
   return new Stage(read, { templates, each, group });
 }

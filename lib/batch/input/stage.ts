@@ -1,4 +1,4 @@
-// From rows to tasks: an earlier stage's failures go, then --each divides, --group gathers, and the templates are filled.
+// Turns rows into tasks: skips an earlier stage's failures, applies --each and --group, and fills the templates.
 
 import * as v from "valibot";
 import { RunId } from "../../domain/record.ts";
@@ -14,7 +14,7 @@ export type Templates = { prompt: string; key?: string; label?: string; worktree
 
 export interface Recipe {
   templates: Templates;
-  /** The path of a list. */
+  /** The path of a list in each row. Every element becomes a task. */
   each?: string;
   group?: number;
 }
@@ -25,11 +25,11 @@ interface Piece extends Row {
   textAt(path: string): string;
 }
 
-/** It can be read again, so that nothing need keep its rows. */
+/** The tasks made from an input. Each iteration parses the rows again, so they need not be kept in memory. */
 export class Stage implements Iterable<Entry> {
-  /** The rows that an earlier stage did not complete. Known once it has been read. */
+  /** How many rows the earlier stage did not complete. Set by iterating. */
   skipped = 0;
-  /** The runs of the earlier stage, if its rows are results. Known once it has been read. */
+  /** The earlier stage's run IDs, if the rows are results. Set by iterating. */
   runIds: string[] = [];
   readonly #read: () => Iterable<Row>;
   readonly #recipe: Recipe;
@@ -43,7 +43,7 @@ export class Stage implements Iterable<Entry> {
     const { templates, group } = this.#recipe;
     for (const piece of group ? grouped(this.#pieces(), group) : this.#pieces()) {
       const { place, key, data, columns } = piece;
-      // A CSV's key column is the task's own, so that the task is still known after its prompt has changed.
+      // A CSV's key column becomes the task's key, so the task keeps its identity when its prompt changes.
       const own = columns && templates.key === undefined && { key };
       yield { place, key, input: data, columns, read: () => ({ ...own, ...fieldsOf(piece, templates) }) };
     }
@@ -69,7 +69,7 @@ export class Stage implements Iterable<Entry> {
   }
 }
 
-/** A row's path as a group's template has it: "" for `rows`, and "value" for `rows.value`. */
+/** Strips the `rows` prefix from a path in a group's template: "" for `rows`, "value" for `rows.value`. */
 export function withinRows(path: string): string | undefined {
   const [first = "", ...rest] = path.split(".");
   return fold(first) === "rows" ? rest.join(".") : undefined;
@@ -93,7 +93,7 @@ function* divided(row: Piece, path: string): Generator<Piece> {
   } catch (error) {
     return yield { ...row, problem: `--each: ${messageOf(error)}` };
   }
-  // With the list in each of its elements' results, the output would grow with the square of its length.
+  // Omit the list from each element's data, or the output would grow with the square of the list's length.
   const rest = without(row.data, list);
   for (const [at, item] of list.entries()) {
     yield {

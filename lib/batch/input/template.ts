@@ -1,4 +1,4 @@
-// `{{name}}` and `{{a.dotted.path}}`, which stand for the parts of a row.
+// Templates with `{{name}}` and `{{a.dotted.path}}` placeholders, which are filled from a row.
 
 import { isPlainObject } from "../../input/schemas.ts";
 import { nearest } from "../../input/suggest.ts";
@@ -7,7 +7,7 @@ import { clip } from "../../text/wording.ts";
 const PLACEHOLDER = /\{\{([^{}]*)\}\}/g;
 const DEEPEST_COLUMN = 8;
 
-/** In one pass, with a function, so that neither {{…}} nor $& in a row means anything. */
+/** Fills the placeholders in one pass with a replacer function, so {{…}} and $& in a row stay literal. */
 export function fill(template: string, textAt: (path: string) => string): string {
   return template.replace(PLACEHOLDER, (_match, path: string) => textAt(path.trim()));
 }
@@ -16,7 +16,7 @@ export function pathsIn(template: string | undefined): string[] {
   return [...(template ?? "").matchAll(PLACEHOLDER)].map(([, path = ""]) => path.trim());
 }
 
-/** Throws if there is nothing there. */
+/** Returns the value at the path. Throws, suggesting similar names, if there is none. */
 export function valueAt(data: Record<string, unknown>, path: string): unknown {
   const value = lookUp(data, path);
   if (value !== undefined) return value;
@@ -35,7 +35,7 @@ export function lookUp(data: unknown, path: string): unknown {
   }
 }
 
-/** Each value that is not an object, with its dotted path. */
+/** Lists the leaf values of nested objects, each with its dotted path. */
 export function flatten(data: Record<string, unknown>, above: string[] = []): [path: string, value: unknown][] {
   return Object.entries(data).flatMap(([name, value]) =>
     isPlainObject(value) && above.length < DEEPEST_COLUMN

@@ -12,20 +12,20 @@ import { essenceOf } from "../input/rows.ts";
 import { asText, flatten, fold } from "../input/template.ts";
 import type { BatchResult, Entry } from "../task.ts";
 
-/** Excel's is 32,767. This leaves room for an apostrophe and an ellipsis. */
+/** Excel allows 32,767 characters in a cell. This leaves room for an apostrophe and an ellipsis. */
 const CELL_LIMIT = 32_765;
 /** A value whose fields are data, such as a count for each word, would need more columns than a sheet has. */
 const MOST_FIELDS = 200;
 const ROWS_BETWEEN_YIELDS = 500;
-/** A negative number is no formula. Some spreadsheets also take the full-width signs, or skip leading space. */
+/** Matches cells that a spreadsheet could run as a formula, including full-width signs but not negative numbers. */
 const FORMULA = /^(?!-\d+([.,]\d+)?$)(\s*[=+\-@＝＋－＠]|[\t\r])/;
 
-/** How every table's header begins and ends, also after a spreadsheet has saved it again. */
+/** Matches the header of a CSV that we wrote, even after a spreadsheet has saved it again. */
 export const HEADER = /^.*\bstate\b.*\berror\W+cost\W*$/m;
 
 type Outcome = Pick<BatchResult, "state" | "value" | "error"> & { cost: number };
 
-/** The columns are known only at the end. Until then the outcomes wait in a file, and memory holds only where. */
+/** Builds the CSV. Its columns are known only at the end, so outcomes are spooled to a temporary file until then. */
 export class Table {
   readonly #spool: FileHandle;
   readonly #starts: number[] = [];
@@ -37,7 +37,7 @@ export class Table {
   static async open(): Promise<Table> {
     const folder = await mkdtemp(join(tmpdir(), "subagent-table-"));
     const spool = await open(join(folder, "outcomes"), "a+");
-    // It lasts while it is open, and a kill leaves nothing.
+    // Unlink the file now: it stays usable while open, and a killed process leaves nothing behind.
     await rm(folder, { recursive: true }).catch(ignore);
     return new Table(spool);
   }
@@ -70,7 +70,7 @@ export class Table {
     const whole = this.#hasPlainValue || fields.length === 0 ? ["value"] : [];
     const taken = new Set(["state", ...whole, "error", "cost"]);
     const names = [distinct(inputs, "input", taken), "state", whole, distinct(fields, "value", taken), "error", "cost"];
-    // Without the mark, Excel reads the system's own encoding.
+    // Without a byte order mark, Excel assumes the system's encoding instead of UTF-8.
     yield `\uFEFF${lineOf(names.flat())}`;
     let position = 0;
     for (const entry of entries) {
@@ -110,7 +110,7 @@ async function columnsOf(entries: Iterable<Entry>): Promise<string[]> {
   return [...columns];
 }
 
-/** A name that is taken says where it comes from, as `input.state` does. */
+/** Makes column names unique by prefixing a duplicate with its origin, as in `input.state`. */
 function distinct(names: string[], origin: string, taken: Set<string>): string[] {
   return names.map((wanted) => {
     let name = wanted;

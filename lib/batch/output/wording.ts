@@ -1,4 +1,4 @@
-// How a batch describes itself, in the shell and in Pi.
+// The messages that announce a batch and report its progress, in the shell and in Pi.
 
 import type { Amount } from "../../domain/batch.ts";
 import { count, dollars, duration, plural } from "../../text/wording.ts";
@@ -84,7 +84,7 @@ function sentences(...parts: (string | false)[]): string {
   return parts.filter(Boolean).join(" ");
 }
 
-/** A model with no price spends only tokens. */
+/** Formats the cost, or the token count for a model with no price. */
 function spending({ cost, tokens }: Amount): string {
   return cost === 0 && tokens > 0 ? `${count(tokens)} tokens` : dollars(cost);
 }

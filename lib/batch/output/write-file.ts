@@ -15,11 +15,11 @@ const HEADER_BYTES = 262_144;
 
 interface Watcher extends Pick<BatchControl, "backendFor" | "signal" | "notify"> {
   onStart(batch: CheckedBatch): void;
-  /** Takes the lines when the batch has no file. */
+  /** Receives each result line when there is no output file. */
   print?(line: string): Promise<void>;
 }
 
-/** Each sitting writes the files anew from the store, so they end with one whole line a task however the last one ended. */
+/** Runs a batch. Each invocation rewrites the output files from the store, which repairs any partial output. */
 export async function writeBatch(
   { source, settings, input, out, csv, isDryRun, acceptsPartial, invocation }: FileBatch,
   manager: Manager,
@@ -69,7 +69,7 @@ async function checkOutput(flag: string, path: string, isOurs: () => boolean | P
   await access(existing ? path : dirname(path), constants.W_OK).catch((error) => refuse(flag, error));
 }
 
-/** Unlike --out, it is no part of the batch's name, so to have been resumed is no proof. One with no rows is no loss. */
+/** Whether the CSV is safe to overwrite. Its path is not part of the batch's name, so the header is checked too. */
 async function isOurTable(path: string, { isResumed }: CheckedBatch): Promise<boolean> {
   const start = await text(createReadStream(path, { end: HEADER_BYTES }));
   return HEADER.test(start) && (isResumed || !start.trim().includes("\n"));

@@ -19,12 +19,12 @@ export function noteChoice(ui: ExtensionUIContext, wording: Wording, answer: Ans
   if (!choices || wording.kind === "input") return;
   const key = keyOf(wording);
   choices.delete(key);
-  // A dialog that was dismissed holds no choice.
+  // A dismissed dialog is not recorded as a choice.
   if (answer) choices.set(key, { answer });
   if (choices.size > MOST_KEPT) choices.delete(choices.keys().next().value as string);
 }
 
-/** Starts to keep them. Every extension of the conversation shares this object. */
+/** Starts recording the user's choices, by wrapping the `ui` object that all of a conversation's extensions share. */
 export function keepChoices(ui: ExtensionUIContext): void {
   if (kept.has(ui)) return;
   kept.set(ui, new Map());

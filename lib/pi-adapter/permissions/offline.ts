@@ -16,11 +16,11 @@ interface Loaded {
   turnedOff: string[];
 }
 
-/** Rules for a parent that has gone: its gates, loaded when first needed, with what they had saved in its conversation. */
+/** Checks tool calls after the parent has exited, by loading its extensions with the state that they had saved. */
 export class OfflinePermissions implements PermissionChecker {
   readonly #permissionState: PermissionState;
   readonly #installation: Installation;
-  /** `savedAt` is the time of the conversation's file that it was loaded from. */
+  /** `savedAt` is the modification time of the conversation's file when the session was loaded. */
   #loaded: { session: Promise<Loaded>; savedAt: number | undefined } | undefined;
 
   constructor(permissionState: PermissionState, installation: Installation) {
@@ -31,7 +31,7 @@ export class OfflinePermissions implements PermissionChecker {
   async checkToolCall(call: CallToCheck, ask: Ask, signal: AbortSignal): Promise<PermissionDecision> {
     const { extensions, isLive, sessionFile } = this.#permissionState;
     if (extensions.length === 0) return {};
-    // One that a host gave as a function has no file to load.
+    // An inline extension was passed to Pi as a function, so there is no file to load it from.
     const inline = extensions.find((path) => !isAbsolute(path));
     if (inline) {
       const reason = `Extension ${inline} checks this run's tool calls, and the program that had it has ended.`;

@@ -19,17 +19,17 @@ const SHELLS = ["bash", "powershell"];
 const UNREACHABLE =
   "The parent's permission checks cannot be reached, so no subagent may start. If a program made this context, pass on the one that Pi gave it. Otherwise this version of Pi is not supported: update pi-subagent-pool.";
 
-/** The gate rules with the session's own handlers, in whatever state they are at each call. */
+/** Builds a permission checker from the session's own handlers, so that each check sees their current state. */
 export function permissionsOf(
   context: ExtensionContext,
   sdk: Sdk,
   activeTools?: () => string[],
 ): Pick<Parent, "permissions" | "refusal"> {
-  // A host with no session makes a context of its own.
+  // A program with no Pi session passes a hand-made context, which has no handlers to consult.
   if (!context.isIdle) return {};
   const runner = runnerOf(context, sdk);
   if (runner) return { permissions: new SessionPermissions(runner, sdk, activeTools) };
-  // A run that was launched earlier may still be judged here.
+  // New launches are refused, but runs launched earlier may still ask for a check. Block their calls.
   const permissionState = { cwd: context.cwd, trusted: false, isLive: true, extensions: [], flags: [], entries: [] };
   const checkToolCall = async (): Promise<PermissionDecision> => ({ block: { reason: UNREACHABLE, terminate: true } });
   return {
@@ -42,7 +42,7 @@ export class SessionPermissions implements PermissionChecker {
   readonly #runner: ExtensionRunner;
   readonly #sdk: Sdk;
   readonly #activeTools: (() => string[]) | undefined;
-  /** As plain values, so that a run which outlives a reload still meets the handlers as they were left. */
+  /** A copy of the context's values, so that the handlers still work for a run that outlives a reload. */
   readonly #context: ExtensionContext;
   readonly #trusted: boolean;
   #lastActive: string[] | undefined;
@@ -86,7 +86,7 @@ export class SessionPermissions implements PermissionChecker {
     const extensions = permissionExtensions(this.#runner).map(({ path }) => path);
     const entries = savedEntries(extensions.length > 0 ? sessionManager.getBranch() : []);
     const flags = [...this.#runner.getFlagValues()];
-    // The session behind the CLI is never prompted.
+    // A headless session has no messages and no UI, so it does not count as live.
     const isLive = sessionManager.getBranch().some(({ type }) => type === "message") || this.#context.hasUI;
     const sessionFile = sessionManager.getSessionFile();
     return { cwd, trusted: this.#trusted, isLive, owner: newOwner(), extensions, flags, entries, sessionFile };
@@ -96,14 +96,14 @@ export class SessionPermissions implements PermissionChecker {
     try {
       this.#lastActive = this.#activeTools?.();
     } catch {
-      // The session has been replaced, so the tools that it was last seen with stay in force.
+      // The session has been replaced, so keep using its last known tools.
     }
-    // A role may have the search tools for as long as the parent could search in a shell.
+    // A search tool stays allowed while the parent has a shell, since the parent could search with that.
     const equals = SEARCH_TOOLS.includes(tool) ? [tool, ...SHELLS] : [tool];
     return !!this.#lastActive && !equals.some((name) => this.#lastActive?.includes(name));
   }
 
-  /** The parent's conversation, and the run's directory and dialogs. Nothing in it can disturb the parent. */
+  /** Builds the handlers' context: the parent's conversation, with the run's directory, dialogs and abort. */
   #contextFor(
     { cwd, hasUI, callId }: CallToCheck,
     decision: PermissionDecision,
