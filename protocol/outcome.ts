@@ -1,5 +1,3 @@
-// How an attempt or a run ends.
-
 import * as v from "valibot";
 
 export const ErrorCode = v.picklist([

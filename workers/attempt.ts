@@ -8,17 +8,17 @@ import type { AttemptGuest, AttemptHost } from "../protocol/endpoints.ts";
 import type { Job } from "../protocol/job.ts";
 import type { AttemptSummary } from "../protocol/messages.ts";
 import { isClean } from "./containment/leftovers.ts";
-import { inScope, type Scope } from "./containment/scope.ts";
+import { type AttemptScope, inScope } from "./containment/scope.ts";
 import { endChildren } from "./containment/spawns.ts";
 import { HostLink } from "./host-link.ts";
 import { ModelStreams } from "./relay/streams.ts";
 import { converse } from "./session/converse.ts";
 import { createSession, startExtensions } from "./session/create.ts";
 import { SteeringQueue } from "./session/steering.ts";
-import { runCheck } from "./session/verify.ts";
+import { runVerifyCommand } from "./session/verify.ts";
 
 /** One attempt in a worker: open a session, talk until there is an outcome, and close it. */
-export class Attempt {
+export class WorkerAttempt {
   readonly guest: AttemptGuest;
   readonly #sdk: Sdk;
   readonly #job: Job;
@@ -44,15 +44,15 @@ export class Attempt {
   }
 
   run(): Promise<AttemptSummary> {
-    return inScope(this.#job, this.#link, async (scope: Scope) => {
-      const closed = await this.#hostSession();
+    return inScope(this.#job, this.#link, async (scope: AttemptScope) => {
+      const closed = await this.#runSession();
       await endChildren(scope);
       return { reusable: closed && (await isClean(scope)), ranCommands: scope.ranCommands };
     });
   }
 
   /** Opens, runs and closes the session. Resolves to whether it closed within the grace period. */
-  async #hostSession(): Promise<boolean> {
+  async #runSession(): Promise<boolean> {
     const { signal } = this.#abort;
     let session: AgentSession | undefined;
     try {
@@ -61,7 +61,7 @@ export class Attempt {
       onAbort(signal, () => child.session.abort().catch(ignore));
       // Bound to this attempt's scope, so that the command gets the attempt's environment and is tracked as its child.
       this.#verify = AsyncLocalStorage.bind((command: string, timeoutMs: number) =>
-        runCheck(this.#sdk, child.session.settingsManager, { command, timeoutMs, cwd: this.#job.cwd, signal }),
+        runVerifyCommand(this.#sdk, child.session.settingsManager, { command, timeoutMs, cwd: this.#job.cwd, signal }),
       );
       await startExtensions(child, this.#job, this.#link);
       const { text: task, isEmpty } = this.#job.task;

@@ -22,7 +22,7 @@ export class HostLink {
   }
 
   /** Does the work while nobody else changes the file. */
-  async holdingFile<T>(path: string, signal: AbortSignal | undefined, work: () => Promise<T>): Promise<T> {
+  async withFileLock<T>(path: string, signal: AbortSignal | undefined, work: () => Promise<T>): Promise<T> {
     const callId = ++this.#calls;
     try {
       const held = this.host.holdFile(callId, path);

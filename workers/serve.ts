@@ -7,7 +7,7 @@ import { IN_WORKER, type Sdk } from "../lib/shared/pi.ts";
 import { asBytes, connect, type Port } from "../lib/shared/ports.ts";
 import type { AttemptHost, HostApi, WorkerApi } from "../protocol/endpoints.ts";
 import { Job } from "../protocol/job.ts";
-import { Attempt } from "./attempt.ts";
+import { WorkerAttempt } from "./attempt.ts";
 import { importPi } from "./boot/import-pi.ts";
 import { followRunDirectory } from "./containment/directory.ts";
 import { watchLeftovers } from "./containment/leftovers.ts";
@@ -20,7 +20,7 @@ import { warmUp } from "./warm-up.ts";
 export function serve(port: Port): void {
   let sdk: Sdk;
   /** What the next attempt waits for: the warm-up, or the start of the previous attempt. */
-  let ahead: Promise<unknown> = Promise.resolve();
+  let previousStart: Promise<unknown> = Promise.resolve();
   const api: WorkerApi = {
     attempts: {},
     async boot(piModules) {
@@ -32,16 +32,16 @@ export function serve(port: Port): void {
     },
     warmUp() {
       const outcome = warmUp(sdk).finally(flushCompileCache);
-      ahead = outcome.catch(ignore);
+      previousStart = outcome.catch(ignore);
       return outcome;
     },
     async run(key, job) {
-      const attempt = new Attempt(sdk, v.parse(Job, job), host.attempts[key] as AttemptHost);
+      const attempt = new WorkerAttempt(sdk, v.parse(Job, job), host.attempts[key] as AttemptHost);
       api.attempts[key] = attempt.guest;
       // Start one attempt in each turn of the event loop. Starting hundreds at once would block other messages for
       // seconds, and then send the host all their requests together.
-      ahead = ahead.then(() => nextTurn());
-      await ahead;
+      previousStart = previousStart.then(() => nextTurn());
+      await previousStart;
       return attempt.run().finally(() => {
         delete api.attempts[key];
         flushCompileCache();

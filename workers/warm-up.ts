@@ -6,17 +6,11 @@ import type { Sdk } from "../lib/shared/pi.ts";
 import type { AttemptHost } from "../protocol/endpoints.ts";
 import type { Job } from "../protocol/job.ts";
 import type { Ending } from "../protocol/outcome.ts";
-import { Attempt } from "./attempt.ts";
+import { WorkerAttempt } from "./attempt.ts";
 import { PartialMessage } from "./relay/partial-message.ts";
 
 const EXTENSION = fileURLToPath(new URL("empty-extension.js", import.meta.url));
-const MODEL = {
-  id: "rehearsal",
-  provider: "rehearsal",
-  api: "rehearsal",
-  contextWindow: 1e6,
-  input: ["text"],
-} as Model<Api>;
+const MODEL = { id: "warm-up", provider: "warm-up", api: "warm-up", contextWindow: 1e6, input: ["text"] } as Model<Api>;
 
 /**
  * Runs a dummy attempt that calls no model and loads no user code. A worker's first attempt spends an extra tenth
@@ -41,15 +35,15 @@ export async function warmUp(sdk: Sdk): Promise<Ending | undefined> {
     holdFile: nothing,
     cancel: nothing,
   };
-  await new Attempt(sdk, jobIn(dirname(EXTENSION)), host).run();
+  await new WorkerAttempt(sdk, jobIn(dirname(EXTENSION)), host).run();
   return outcome;
 }
 
 function jobIn(directory: string): Job {
   const switches = { noExtensions: true, noSkills: true, noMcp: false, noContextFiles: true };
   return {
-    runId: "rehearsal",
-    sessionName: "rehearsal",
+    runId: "warm-up",
+    sessionName: "warm-up",
     session: {
       agentDir: directory,
       projectDir: directory,
@@ -70,7 +64,7 @@ function jobIn(directory: string): Job {
     cwd: directory,
     env: { ...process.env },
     catalog: [],
-    task: { text: "Rehearse.", since: 0 },
+    task: { text: "Warm up.", since: 0 },
     steering: { held: 0, later: [] },
     delegation: [],
     transcriptPath: devNull,

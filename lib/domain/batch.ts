@@ -1,5 +1,3 @@
-// What the store holds for a batch.
-
 import type { Owner } from "./owner.ts";
 
 /** Dollars and tokens. */

@@ -15,8 +15,8 @@ export function fitResult(answer: unknown, pathOf?: (id: string, file: string) =
 
   let others = fields;
   const room = value === undefined ? LIMIT_BYTES - sizeOf(resultPath) - NOTICE_BYTES : OTHER_FIELDS_BYTES;
-  for (let most = LIMIT_BYTES; sizeOf(others) > room && most > 1; most = Math.floor(most * 0.75))
-    others = shrink(fields, most) as typeof fields;
+  for (let limit = LIMIT_BYTES; sizeOf(others) > room && limit > 1; limit = Math.floor(limit * 0.75))
+    others = shrink(fields, limit) as typeof fields;
   const shown = { ...others, value, truncated: true, resultPath };
   if (value === undefined || sizeOf(shown) <= LIMIT_BYTES) return shown;
   const text = typeof value === "string" ? value : JSON.stringify(value);
@@ -38,12 +38,12 @@ function newestOf(runs: { sessionId?: string }[], sessionId: string | undefined)
   return [{ truncated: true, omitted, note }, ...runs.filter((run) => kept.has(run))];
 }
 
-/** Cuts every string to `most` characters, and every list in proportion. */
-function shrink(value: unknown, most: number): unknown {
-  if (typeof value === "string") return value.length > most ? `${value.slice(0, most).toWellFormed()}…` : value;
-  if (Array.isArray(value)) return value.slice(0, Math.ceil(most / 16)).map((item) => shrink(item, most));
+/** Cuts every string to `limit` characters, and every list in proportion. */
+function shrink(value: unknown, limit: number): unknown {
+  if (typeof value === "string") return value.length > limit ? `${value.slice(0, limit).toWellFormed()}…` : value;
+  if (Array.isArray(value)) return value.slice(0, Math.ceil(limit / 16)).map((item) => shrink(item, limit));
   return isPlainObject(value)
-    ? Object.fromEntries(Object.entries(value).map(([key, part]) => [key, shrink(part, most)]))
+    ? Object.fromEntries(Object.entries(value).map(([key, part]) => [key, shrink(part, limit)]))
     : value;
 }
 

@@ -17,7 +17,7 @@ export const TOOL_ARGUMENTS = {
   stop: IdRequest,
   retry: IdRequest,
 };
-export type Verb = keyof typeof TOOL_ARGUMENTS;
+type Verb = keyof typeof TOOL_ARGUMENTS;
 export const VERBS = Object.keys(TOOL_ARGUMENTS) as Verb[];
 
 type Arguments = v.StrictObjectSchema<v.ObjectEntries, undefined>;

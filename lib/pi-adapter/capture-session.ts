@@ -6,7 +6,7 @@ import { BUILT_IN_TOOLS, type ParentFlags, type ParentTools } from "../../protoc
 import type { Parent } from "../domain/parent.ts";
 import type { Ask } from "../domain/permissions.ts";
 import type { Sdk } from "../shared/pi.ts";
-import { askInTurn } from "./dialogs.ts";
+import { queueDialog } from "./dialogs.ts";
 import { type Installation, piArguments } from "./installation.ts";
 import { permissionsOf } from "./permissions/session.ts";
 import { approvalRequester, trustOf } from "./trust.ts";
@@ -25,7 +25,7 @@ export function parentOf(
   const all = pi?.getAllTools() ?? [];
   const pending = pi?.getPendingNamespaces().map(({ namespace }) => namespace.name) ?? [];
   const { ui, sessionManager } = context;
-  const ask: Ask | undefined = context.hasUI ? (question, signal) => askInTurn(ui, question, signal) : undefined;
+  const ask: Ask | undefined = context.hasUI ? (question, signal) => queueDialog(ui, question, signal) : undefined;
   return {
     sessionId: sessionManager.getSessionId(),
     ...trustOf(context, sdk, agentDir),

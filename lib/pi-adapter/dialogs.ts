@@ -5,10 +5,10 @@ import type { Dialogs } from "../shared/dialogs.ts";
 import { oneLine, plain } from "../text/plain.ts";
 
 /** Dialogs are shown one at a time, because a second would replace the first. */
-const inTurn = pLimit(1);
+const oneAtATime = pLimit(1);
 
-export function askInTurn(dialogs: Dialogs, question: Question, signal: AbortSignal): Promise<Answer> {
-  return inTurn(() => (signal.aborted ? undefined : unlessAborted(signal, show(dialogs, question, signal))));
+export function queueDialog(dialogs: Dialogs, question: Question, signal: AbortSignal): Promise<Answer> {
+  return oneAtATime(() => (signal.aborted ? undefined : unlessAborted(signal, show(dialogs, question, signal))));
 }
 
 async function show(dialogs: Dialogs, question: Question, signal: AbortSignal): Promise<Answer> {

@@ -20,9 +20,9 @@ const LAUNCHER_DEADLINE_MS = 20_000;
 
 /** Finds Pi's package. Tries the running Pi, the environment variable, a package installed beside ours, then PATH. */
 export async function findPi(): Promise<string> {
-  const chosen = runningPi() ?? packageAround(process.env[PI_MANIFEST]);
+  const chosen = runningPi() ?? enclosingPackage(process.env[PI_MANIFEST]);
   if (chosen) return chosen;
-  const beside = packageAround(resolveBeside());
+  const beside = enclosingPackage(resolveBeside());
   if (!beside) return piOnPath();
   if (!beside.startsWith(packageFile("node_modules/"))) return beside;
   // This copy is our development dependency, so prefer the user's Pi on PATH unless that is too old.
@@ -34,7 +34,7 @@ export async function findPi(): Promise<string> {
 
 /** The package of Pi's CLI, if that is what this process is. */
 export function runningPi(): string | undefined {
-  return packageAround(process.argv[1]);
+  return enclosingPackage(process.argv[1]);
 }
 
 /** The URLs from which that Pi can be imported, best first. A standalone binary has none. */
@@ -62,7 +62,7 @@ export function isTooOld(version: string): boolean {
   return version.localeCompare(OLDEST_PI, "en", { numeric: true }) < 0;
 }
 
-function packageAround(path: string | undefined): string | undefined {
+function enclosingPackage(path: string | undefined): string | undefined {
   if (!path || !existsSync(path)) return undefined;
   for (let directory = realpathSync(path); directory !== dirname(directory); directory = dirname(directory)) {
     if (versionIn(directory)) return directory;
@@ -86,7 +86,7 @@ async function piOnPath(): Promise<string> {
     // On Windows `which` tries the working directory first, and that may be anybody's repository.
     if (process.platform === "win32" && dirname(command) === process.cwd()) continue;
     try {
-      const directory = packageAround(command) ?? (await packageBehind(command));
+      const directory = enclosingPackage(command) ?? (await packageOfLauncher(command));
       if (modulesIn(directory).length === 0) throw notImportable(command);
       return directory;
     } catch (error) {
@@ -100,21 +100,21 @@ async function piOnPath(): Promise<string> {
  * Finds the package that a launcher starts. Launchers vary by installer and some are compiled, so instead of
  * parsing one, we run it with a preload that makes the runtime print its script's path.
  */
-async function packageBehind(launcher: string): Promise<string> {
+async function packageOfLauncher(launcher: string): Promise<string> {
   const { execa } = await import("execa");
-  const asked = execa(launcher, ["--version"], {
+  const subprocess = execa(launcher, ["--version"], {
     env: { NODE_OPTIONS: `--import=${PRINT_SCRIPT}`, BUN_OPTIONS: `--preload=${PRINT_SCRIPT}` },
     stdin: "ignore",
     timeout: LAUNCHER_DEADLINE_MS,
     reject: false,
   });
-  for await (const line of asked.iterable()) {
-    const directory = isAbsolute(line) && packageAround(line);
+  for await (const line of subprocess.iterable()) {
+    const directory = isAbsolute(line) && enclosingPackage(line);
     if (!directory) continue;
-    asked.kill();
+    subprocess.kill();
     return directory;
   }
-  const { failed, stderr, shortMessage } = await asked;
+  const { failed, stderr, shortMessage } = await subprocess;
   const reason = failed
     ? `${launcher} does not start (${clip(plain(stderr || shortMessage || ""), 300)})`
     : `${launcher} leads to no modules that a worker can import, as with a standalone binary`;

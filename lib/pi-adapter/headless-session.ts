@@ -1,4 +1,9 @@
-import type { ExtensionAPI, InlineExtension, LoadExtensionsResult } from "@earendil-works/pi-coding-agent";
+import type {
+  AgentSession,
+  ExtensionAPI,
+  InlineExtension,
+  LoadExtensionsResult,
+} from "@earendil-works/pi-coding-agent";
 import type { Parent } from "../domain/parent.ts";
 import { within } from "../shared/async.ts";
 import { ignore } from "../shared/errors.ts";
@@ -65,11 +70,7 @@ export async function openHeadlessSession(
       ...extensionsResult.errors.map(({ path, error }) => `${path}: ${error}`),
     ],
     async close() {
-      await within(
-        SHUTDOWN_MS,
-        session.extensionRunner.emit({ type: "session_shutdown", reason: "quit" }).catch(ignore),
-      );
-      session.dispose();
+      await closeSession(session);
       // A refresh may have replaced a single-use token, which must reach the disk before the program exits.
       await services.modelRuntime.settleCredentialWrites();
     },
@@ -82,4 +83,10 @@ async function llamaIfUsed({ sdk, agentDir }: Installation): Promise<InlineExten
   return [
     { name: LLAMA, builtin: true, factory: (await import(piFile(sdk, "dist/extensions/llama/index.js"))).default },
   ];
+}
+
+/** Gives the session's extensions a limited time to shut down, and then disposes of the session. */
+export async function closeSession(session: AgentSession): Promise<void> {
+  await within(SHUTDOWN_MS, session.extensionRunner.emit({ type: "session_shutdown", reason: "quit" }).catch(ignore));
+  session.dispose();
 }

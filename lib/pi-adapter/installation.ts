@@ -7,7 +7,6 @@ import { SubagentError } from "../shared/errors.ts";
 import { type Ai, importSdk, type Sdk } from "../shared/pi.ts";
 import { findPi, isTooOld, modulesIn, notImportable, OLDEST_PI, runningPi, versionIn } from "./find-pi.ts";
 
-/** The Pi that we run on, and its directories. */
 export interface Installation {
   sdk: Sdk;
   /** Returns the copy of pi-ai that this Pi's providers use. */

@@ -7,7 +7,7 @@ import type { Sdk } from "../shared/pi.ts";
 import { piArguments } from "./installation.ts";
 
 /** An RPC client may never answer the approval question, and a launch must not wait for ever. */
-const RPC_PATIENCE_MS = 60_000;
+const RPC_TIMEOUT_MS = 60_000;
 
 /** Whether Pi asked about trust, by directory. Cached, since files added later were not part of Pi's question. */
 const wasAskedByPi = new Map<string, boolean>();
@@ -45,7 +45,7 @@ export function hasStoredTrust(cwd: string, sdk: Sdk, agentDir: string): boolean
 export function approvalRequester({ cwd, mode }: ExtensionContext, ask: Ask): (reason: string) => Promise<boolean> {
   const confirm = async (reason: string): Promise<boolean> => {
     const message = `${reason}\n\nApproving lets ${cwd} run its commands and change your limits until Pi exits. /trust stores a decision.`;
-    const signal = mode === "tui" ? new AbortController().signal : AbortSignal.timeout(RPC_PATIENCE_MS);
+    const signal = mode === "tui" ? new AbortController().signal : AbortSignal.timeout(RPC_TIMEOUT_MS);
     return (await ask({ kind: "confirm", callId: 0, title: "Approve this project?", message }, signal)) === true;
   };
   return async (reason) => {

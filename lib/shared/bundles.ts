@@ -1,7 +1,7 @@
 import type { Port } from "./ports.ts";
 
 /** Large enough to amortise a write, and small enough that the receiver can start while more messages are made. */
-const MOST_IN_A_BUNDLE = 32;
+const MAX_BUNDLE_SIZE = 32;
 
 /** Sends the messages of one turn of the event loop together. Between processes, each send costs more than its bytes. */
 export function inBundles(port: Port): Port {
@@ -13,7 +13,7 @@ export function inBundles(port: Port): Port {
   return {
     send(message) {
       if (bundle.push(message) === 1) setImmediate(flush);
-      else if (bundle.length === MOST_IN_A_BUNDLE) flush();
+      else if (bundle.length === MAX_BUNDLE_SIZE) flush();
     },
     listen: (receive) =>
       port.listen((messages) => {

@@ -2,9 +2,9 @@ import { homedir } from "node:os";
 import { resolve } from "node:path";
 import { parse } from "shell-quote";
 
-const MOST_WORDS = 256;
+const MAX_WORDS = 256;
 
-export interface NamedPath {
+interface NamedPath {
   /** The word as written in the command, without quotes. */
   word: string;
   path: string;
@@ -15,7 +15,7 @@ export interface NamedPath {
 export function pathsNamedBy(command: string, cwd: string): NamedPath[] {
   const named: NamedPath[] = [];
   let [directory, previous] = [cwd, ""];
-  for (const entry of command.split("\n", MOST_WORDS).flatMap(wordsOf).slice(0, MOST_WORDS)) {
+  for (const entry of command.split("\n", MAX_WORDS).flatMap(wordsOf).slice(0, MAX_WORDS)) {
     const text = typeof entry === "string" ? entry : "pattern" in entry ? entry.pattern : "";
     const word = text.replace(/^[\w-]+=/, "").replace(/^~(?=\/|$)/, homedir);
     const path = resolve(directory, word);

@@ -3,18 +3,18 @@ import type { Ending, ErrorCode, Failed } from "../../protocol/outcome.ts";
 import { failureOf, messageOf, SubagentError } from "./errors.ts";
 
 const OUTPUT_SHOWN = 2000;
-const LESS = "Raise it, or give the subagent less to do.";
+const REMEDY = "Raise it, or give the subagent less to do.";
 
 export const endings = {
   // The conversation ended.
   answered: (value: unknown): Ending => ({ state: "completed", value }),
-  providerFailed: (words = "The provider reported an error.") => failed("AGENT_FAILED", words),
-  providerRefused: (words: string, cause: Failed["cause"], waitMs?: number) => {
+  providerFailed: (message = "The provider reported an error.") => failed("AGENT_FAILED", message),
+  providerRefused: (message: string, cause: Failed["cause"], waitMs?: number) => {
     const reset = cause === "account" && waitMs ? ` It resets at ${new Date(Date.now() + waitMs).toJSON()}.` : "";
-    return failed("AGENT_FAILED", words + reset, cause);
+    return failed("AGENT_FAILED", message + reset, cause);
   },
-  overflowed: (words: string) =>
-    failed("AGENT_FAILED", `${words} (Shorten the prompt, or use a model with a larger context.)`, "request"),
+  overflowed: (message: string) =>
+    failed("AGENT_FAILED", `${message} (Shorten the prompt, or use a model with a larger context.)`, "request"),
   neverAsked: () => failed("AGENT_FAILED", "The model was never called: an extension ended the turn first."),
   deferred: () => failed("AGENT_FAILED", "The provider put its answer off, and a subagent cannot collect it later."),
   saidNothing: (reminders: number) =>
@@ -28,8 +28,8 @@ export const endings = {
       `The model's output limit cut its answer ${times} times. Raise its maxTokens, or ask for less. What it wrote is in "partial".`,
     ),
   abortedByExtension: () => failed("AGENT_FAILED", "An extension aborted the subagent before it answered."),
-  endedByTool: (words: string) =>
-    failed("AGENT_FAILED", `A tool call ended the subagent before it answered: ${words.slice(0, 500).toWellFormed()}`),
+  endedByTool: (error: string) =>
+    failed("AGENT_FAILED", `A tool call ended the subagent before it answered: ${error.slice(0, 500).toWellFormed()}`),
   keptFailing: (tool: string, times: number, error: string) =>
     failed(
       "AGENT_FAILED",
@@ -48,10 +48,10 @@ export const endings = {
     ),
 
   // The verify command failed.
-  unverified: (command: string, trouble: string, rounds: number, output: string, cause?: "baseline") =>
+  unverified: (command: string, failure: string, rounds: number, output: string, cause?: "baseline") =>
     failed(
       "VERIFY_FAILED",
-      `The verify command, ${command}, ${trouble}, with ${rounds} of ${rounds} verifyRounds used. The work is kept: continue the run to try again.${output && ` Its output ended:\n${output.slice(-OUTPUT_SHOWN).toWellFormed()}`}`,
+      `The verify command, ${command}, ${failure}, with ${rounds} of ${rounds} verifyRounds used. The work is kept: continue the run to try again.${output && ` Its output ended:\n${output.slice(-OUTPUT_SHOWN).toWellFormed()}`}`,
       cause,
     ),
 
@@ -60,8 +60,8 @@ export const endings = {
   cancelled: () => failed("CANCELLED", "The call was cancelled while it waited for the run. Retry to start again."),
 
   // The run reached a limit.
-  timedOut: (ms: number) => failed("AGENT_TIMEOUT", `The attempt took longer than its timeoutMs of ${ms}. ${LESS}`),
-  budgetSpent: (cap: string) => failed("BUDGET_EXHAUSTED", `The run reached its cap of ${cap}. ${LESS}`),
+  timedOut: (ms: number) => failed("AGENT_TIMEOUT", `The attempt took longer than its timeoutMs of ${ms}. ${REMEDY}`),
+  budgetSpent: (cap: string) => failed("BUDGET_EXHAUSTED", `The run reached its cap of ${cap}. ${REMEDY}`),
   capReached: (kind: "cost" | "token") =>
     failed(
       "BUDGET_EXHAUSTED",

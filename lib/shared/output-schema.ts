@@ -4,13 +4,13 @@ import { Ajv2020 } from "ajv/dist/2020.js";
 import formats from "ajv-formats";
 import { messageOf, SubagentError } from "./errors.ts";
 
-type Schema = Record<string, unknown>;
+type JsonSchema = Record<string, unknown>;
 
 /** Says what is wrong with a value, field by field, or returns undefined for a valid one. */
 export type Validator = (value: unknown) => string | undefined;
 
 const SHAPING_KEYWORDS = ["type", "$ref", "anyOf", "oneOf", "allOf", "const", "enum"];
-const MOST_ERRORS_SHOWN = 10;
+const MAX_ERRORS_SHOWN = 10;
 const OPTIONS: Options = {
   strict: false,
   allErrors: true,
@@ -22,7 +22,7 @@ const OPTIONS: Options = {
 /** One Ajv instance for each dialect, cached so that its meta-schema is compiled only once. */
 const checkers = new Map<unknown, Ajv>();
 
-function checkSchema(schema: Schema): void {
+function checkSchema(schema: JsonSchema): void {
   if (!SHAPING_KEYWORDS.some((keyword) => keyword in schema)) {
     throw unusable(`give it one of ${SHAPING_KEYWORDS.join(", ")}`);
   }
@@ -33,7 +33,7 @@ function checkSchema(schema: Schema): void {
 }
 
 /** Compiles a validator. Throws INVALID_SCHEMA if the argument is not a usable JSON Schema. */
-export function compileSchema(schema: Schema): Validator {
+export function compileSchema(schema: JsonSchema): Validator {
   checkSchema(schema);
   try {
     const ajv = new (dialectOf(schema))({ ...OPTIONS, validateSchema: false });
@@ -44,19 +44,19 @@ export function compileSchema(schema: Schema): Validator {
   }
 }
 
-function dialectOf({ $schema }: Schema): typeof Ajv {
+function dialectOf({ $schema }: JsonSchema): typeof Ajv {
   if (String($schema).includes("draft-0")) return Ajv;
   return String($schema).includes("2019-09") ? Ajv2019 : Ajv2020;
 }
 
 /** Strips `$schema`, since the dialect is already chosen, and `$async`, which would make every value look valid. */
-function bodyOf({ $schema, $async, ...body }: Schema): Schema {
+function bodyOf({ $schema, $async, ...body }: JsonSchema): JsonSchema {
   return body;
 }
 
 function describe(errors: ErrorObject[] | null | undefined, root: string): string {
   return (errors ?? [])
-    .slice(0, MOST_ERRORS_SHOWN)
+    .slice(0, MAX_ERRORS_SHOWN)
     .map(({ instancePath, message, params }) => {
       const detail = params.additionalProperty ?? params.allowedValues ?? params.allowedValue;
       return `${instancePath || root} ${message}${detail === undefined ? "" : `: ${JSON.stringify(detail)}`}`;

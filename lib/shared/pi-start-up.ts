@@ -9,7 +9,7 @@ import type {
 } from "@earendil-works/pi-coding-agent";
 import type { Sdk } from "./pi.ts";
 
-export type BuiltIn = Extract<InlineExtension, { name: string }>;
+type BuiltIn = Extract<InlineExtension, { name: string }>;
 
 /** Pi's built-in extensions, except llama.cpp: that is a provider, and providers run only in the parent. */
 export function builtInExtensions(sdk: Sdk): BuiltIn[] {

@@ -1,5 +1,3 @@
-// The transports that carry calls between threads and processes.
-
 import type { ChildProcess } from "node:child_process";
 import { deserialize, serialize } from "node:v8";
 import type { MessagePort } from "node:worker_threads";

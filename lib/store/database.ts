@@ -3,7 +3,7 @@ import { summaryOf } from "../domain/views.ts";
 import { within } from "../shared/async.ts";
 import { hasShutDown, messageOf, SubagentError } from "../shared/errors.ts";
 import { FORMAT, type StoredRun } from "./format.ts";
-import { ensureSound } from "./integrity.ts";
+import { ensureIntact } from "./integrity.ts";
 import type { Key, Lmdb } from "./lmdb.ts";
 import { migrateRecord, migrateSummary } from "./migrate.ts";
 import { type FileState, fileState, hasOnlyGrown, WRITER_TRUSTED_MS, writeSeal } from "./seal.ts";
@@ -28,7 +28,7 @@ export class Database {
   #sealTimer: NodeJS.Timeout | undefined;
 
   static async open(path: string): Promise<{ db: Database; wasDamaged: boolean }> {
-    const [wasDamaged, { openDatabase }] = await Promise.all([ensureSound(path), import("./lmdb.ts")]);
+    const [wasDamaged, { openDatabase }] = await Promise.all([ensureIntact(path), import("./lmdb.ts")]);
     const db = new Database(path, openDatabase(path));
     const format = db.get<number>(["format"]);
     if (format === undefined) await db.putAll([[["format"], FORMAT]]);

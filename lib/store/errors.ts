@@ -3,7 +3,7 @@ import { messageOf, SubagentError } from "../shared/errors.ts";
 export class PidTaken extends Error {}
 
 /** Converts a storage failure into an error that tells the user how to fix it. */
-export function storeTrouble(root: string, cause: unknown): SubagentError {
+export function storeError(root: string, cause: unknown): SubagentError {
   if (cause instanceof SubagentError) return cause;
   return new SubagentError("INTERNAL_ERROR", `Cannot store runs in ${root}: ${explain(cause)}.`, { cause });
 }

@@ -53,11 +53,11 @@ export class RunFolders {
     if (record.adopted) return;
     const { id, state, error } = record;
     const status = { format: FORMAT, ...record };
-    const asked = request && writeJson(this.path(id, "request.json"), request);
+    const requestFile = request && writeJson(this.path(id, "request.json"), request);
     // A new run's folder has nothing to replace.
-    if (asked && state === "running")
-      return void (await Promise.all([asked, writeJson(this.path(id, "status.json"), status)]));
-    await asked;
+    if (requestFile && state === "running")
+      return void (await Promise.all([requestFile, writeJson(this.path(id, "status.json"), status)]));
+    await requestFile;
     if (state === "completed") await this.#replace(id, "result.json", value ?? null);
     if (error) await this.#replace(id, "failure.json", error);
     await this.#replace(id, "status.json", status);
@@ -66,9 +66,9 @@ export class RunFolders {
   /** Reads a run's folder, in our format or that of pi-extensible-workflows. Undefined if it holds no run. */
   async read(id: string): Promise<StoredRun | undefined> {
     const names = ["status.json", "request.json", "result.json", "failure.json"];
-    const [status, asked, value, failure] = await Promise.all(names.map((name) => this.#readJson(id, name)));
+    const [status, requestFile, value, failure] = await Promise.all(names.map((name) => this.#readJson(id, name)));
     if (!isPlainObject(status) || status.id !== id) return undefined;
-    const request = isPlainObject(asked) ? asked : undefined;
+    const request = isPlainObject(requestFile) ? requestFile : undefined;
     if (status.format === undefined) return adoptRun({ status, request, value, failure });
     const record = v.safeParse(RunRecord, status);
     return record.success && status.format === FORMAT ? { record: record.output, request, value } : undefined;

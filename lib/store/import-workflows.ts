@@ -35,14 +35,14 @@ const ForeignStatus = v.object({
   lastEventAt: lenient(v.number()),
 });
 
-interface Files {
+interface RunFiles {
   status: Record<string, unknown>;
   request: Record<string, unknown> | undefined;
   value: unknown;
   failure: unknown;
 }
 
-export async function adoptRun(files: Files): Promise<StoredRun | undefined> {
+export async function adoptRun(files: RunFiles): Promise<StoredRun | undefined> {
   const parsed = v.safeParse(ForeignStatus, files.status);
   if (!parsed.success) return undefined;
   const { attemptDetails, owner, worktreeContext, accounting, usage, toolCalls, lastEventAt, ...status } =

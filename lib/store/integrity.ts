@@ -8,7 +8,7 @@ import { fileState, isSealed, writeSeal } from "./seal.ts";
 const PROBE_DEADLINE_MS = 120_000;
 
 /** Makes the store at this path safe to open. Resolves to true if it was damaged, and has been set aside for a new one. */
-export async function ensureSound(path: string): Promise<boolean> {
+export async function ensureIntact(path: string): Promise<boolean> {
   await mkdir(path, { recursive: true, mode: 0o700 });
   // A store that cannot be written is not damaged.
   await access(path, constants.W_OK);
@@ -23,7 +23,7 @@ export async function ensureSound(path: string): Promise<boolean> {
     // The failure may have been transient, or another Pi may be replacing the store at this moment.
     const suspect = fileState(path)?.inode;
     if (!(await probe(path))) return false;
-    if (fileState(path)?.inode !== suspect) return ensureSound(path);
+    if (fileState(path)?.inode !== suspect) return ensureIntact(path);
     await rename(path, `${path}.damaged-${Date.now()}`);
     await rename(fresh, path);
     return true;

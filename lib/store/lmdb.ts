@@ -5,7 +5,7 @@ import { PidTaken } from "./errors.ts";
 export type Key = (string | number)[];
 export type Lmdb = RootDatabase<unknown, Key>;
 
-/** Opens LMDB without any check. A damaged file crashes the process, so Pi must call `ensureSound` first. */
+/** Opens LMDB without any check. A damaged file crashes the process, so Pi must call `ensureIntact` first. */
 export function openDatabase(path: string): Lmdb {
   const options = {
     path,

@@ -16,19 +16,22 @@ export async function reconcile(seen: RunRecord, self: Owner, db: Database, fold
   if (!needsAttention(seen) || (previous && !(await isDead(previous)))) return seen;
 
   // When the owner's last commit failed, the outcome may still have reached the folder.
-  const filed = seen.state === "running" ? await folders.read(seen.id) : undefined;
-  const kept = filed?.record.state === "running" ? undefined : filed;
-  const ended = kept?.record ?? settled(await withLastTurns(seen), endings.interrupted());
+  const fromFolder = seen.state === "running" ? await folders.read(seen.id) : undefined;
+  const settledInFolder = fromFolder?.record.state === "running" ? undefined : fromFolder;
+  const ended = settledInFolder?.record ?? settled(await withLastTurns(seen), endings.interrupted());
   // The record may have passed through other managers, so its commands can be older than its last owner.
   const runCommands = previous && sharesProcesses(previous) ? { ...commandsOf(seen), since: 0 } : undefined;
-  const isAsSeen = (current: RunRecord | undefined): boolean =>
+  const isUnchanged = (current: RunRecord | undefined): boolean =>
     current?.state === seen.state && current.owner?.token === previous?.token && needsAttention(current);
   // Managers race to claim the run and a read may be stale, so the claim is made in a write transaction. It must come
   // before any command is ended, because the commands of a resumed run have the same RUN_MARKER.
-  const claim = { record: { ...ended, owner: self, commands: runCommands && seen.commands }, value: kept?.value };
-  const claimed = await db.saveIf(claim, isAsSeen).catch(async (error) => {
+  const claim = {
+    record: { ...ended, owner: self, commands: runCommands && seen.commands },
+    value: settledInFolder?.value,
+  };
+  const claimed = await db.saveIf(claim, isUnchanged).catch(async (error) => {
     // On a full disk no manager can claim the run, but its commands should still be ended.
-    if (runCommands && isAsSeen(db.record(seen.id))) await endCommands(runCommands);
+    if (runCommands && isUnchanged(db.record(seen.id))) await endCommands(runCommands);
     throw error;
   });
   if (!claimed) return db.record(seen.id) ?? seen;

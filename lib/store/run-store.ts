@@ -14,7 +14,7 @@ import { hasShutDown, ignore, SubagentError } from "../shared/errors.ts";
 import { clip } from "../text/wording.ts";
 import { removeAbandonedSlots } from "../worktrees/abandoned.ts";
 import { Database } from "./database.ts";
-import { storeTrouble } from "./errors.ts";
+import { storeError } from "./errors.ts";
 import { RunFolders } from "./folders.ts";
 import type { StoredRun } from "./format.ts";
 import { reconcile } from "./reconcile.ts";
@@ -61,9 +61,9 @@ export class RunStore {
   }
 
   /** Stores a new run. The folder is written first, so that the database can always be rebuilt from the folders. */
-  async create(record: RunRecord, asked: RunRequest, transcript: TranscriptStart): Promise<void> {
+  async create(record: RunRecord, launchRequest: RunRequest, transcript: TranscriptStart): Promise<void> {
     const db = await this.open();
-    const request = { ...asked, mode: record.mode };
+    const request = { ...launchRequest, mode: record.mode };
     try {
       await this.folders.create(record.id);
       await this.folders.startTranscript(record, transcript);
@@ -71,7 +71,7 @@ export class RunStore {
       await db.save({ record, request });
     } catch (error) {
       await this.folders.remove(record.id).catch(ignore);
-      throw storeTrouble(this.folders.root, error);
+      throw storeError(this.folders.root, error);
     }
   }
 
@@ -84,7 +84,7 @@ export class RunStore {
       await this.folders.create(record.id);
       await Promise.all([this.folders.reopen(record), this.folders.startTranscript(record, transcript)]);
     } catch (error) {
-      throw storeTrouble(this.folders.root, error);
+      throw storeError(this.folders.root, error);
     }
   }
 
@@ -95,21 +95,21 @@ export class RunStore {
   /** Saves to both the folder and the database, for a step that must be recoverable even after a rebuild. */
   async saveEverywhere(run: StoredRun): Promise<void> {
     await Promise.all([this.folders.write(run), this.save(run)]).catch((error) =>
-      Promise.reject(storeTrouble(this.folders.root, error)),
+      Promise.reject(storeError(this.folders.root, error)),
     );
   }
 
   /** Stores a run's final record in both places. Either is enough for a later manager to find the outcome. */
   async saveFinal(run: StoredRun, isValueStored: boolean): Promise<void> {
     this.#giveUpOnWorktree(run.record);
-    const [filed] = await Promise.allSettled([this.folders.write(run)]);
+    const [folderWrite] = await Promise.allSettled([this.folders.write(run)]);
     try {
       await this.save(isValueStored ? { record: run.record } : run);
     } catch (error) {
       this.#unsaved.set(run.record.id, run);
-      throw storeTrouble(this.folders.root, error);
+      throw storeError(this.folders.root, error);
     }
-    if (filed.status === "rejected") throw storeTrouble(this.folders.root, filed.reason);
+    if (folderWrite.status === "rejected") throw storeError(this.folders.root, folderWrite.reason);
   }
 
   /** Removes the folder first. Otherwise `importFolders` could bring the run back. */
@@ -148,17 +148,17 @@ export class RunStore {
     const db = await this.open();
     const { newest = Number.POSITIVE_INFINITY } = filter;
     // Finding unimported folders means listing them all, so skip it when only the newest runs are wanted.
-    const elsewhere = filter.newest && db.get(["imported"]) ? [] : await this.importFolders();
+    const external = filter.newest && db.get(["imported"]) ? [] : await this.importFolders();
     await this.reconcileAll();
     const summaries: RunSummary[] = [];
     let read = 0;
     for (const stored of db.summaries(filter.sessionId)) {
       const unsaved = this.#unsaved.get(stored.id);
       const summary = unsaved ? summaryOf(unsaved.record) : stored;
-      if (passes(summary, filter) && summaries.push(summary) === newest) break;
+      if (matchesFilter(summary, filter) && summaries.push(summary) === newest) break;
       if (++read % READS_BETWEEN_YIELDS === 0) await nextTurn();
     }
-    const all = [...summaries.reverse(), ...elsewhere.filter((run) => passes(run, filter))];
+    const all = [...summaries.reverse(), ...external.filter((run) => matchesFilter(run, filter))];
     return all.sort((a, b) => a.startedAt - b.startedAt).slice(-newest);
   }
 
@@ -184,13 +184,13 @@ export class RunStore {
       if (this.#disposed) return [];
       if (!db.has(id)) missing.push(id);
     }
-    const elsewhere: RunSummary[] = [];
+    const external: RunSummary[] = [];
     for (let at = 0; at < missing.length && !this.#disposed; at += IMPORTS_AT_ONCE) {
       const runs = await Promise.all(missing.slice(at, at + IMPORTS_AT_ONCE).map((id) => this.#import(db, id)));
-      elsewhere.push(...runs.flatMap((run) => (run?.isExternal ? [summaryOf(run.record)] : [])));
+      external.push(...runs.flatMap((run) => (run?.isExternal ? [summaryOf(run.record)] : [])));
     }
     if (!this.#disposed && !db.get(["imported"])) await db.putAll([[["imported"], true]]).catch(ignore);
-    return elsewhere;
+    return external;
   }
 
   async reconcileAll(): Promise<void> {
@@ -220,7 +220,7 @@ export class RunStore {
         .catch(ignore);
       return db;
     } catch (error) {
-      throw storeTrouble(this.folders.root, error);
+      throw storeError(this.folders.root, error);
     }
   }
 
@@ -253,7 +253,7 @@ export class RunStore {
       reconcile(record, this.owner, db, this.folders)
         .catch((error) => ({
           ...settled(db.record(id) ?? record, endings.interrupted()),
-          warnings: [storeTrouble(this.folders.root, error).reason],
+          warnings: [storeError(this.folders.root, error).reason],
         }))
         .then((result) => this.#giveUpOnWorktree(result))
         .finally(() => this.#reconciling.delete(id));
@@ -267,7 +267,7 @@ export class RunStore {
   }
 }
 
-function passes(run: RunSummary, { sessionId, state, directory, batch }: RunFilter): boolean {
+function matchesFilter(run: RunSummary, { sessionId, state, directory, batch }: RunFilter): boolean {
   return (
     (sessionId === undefined || run.sessionId === sessionId) &&
     (state === undefined || run.state === state) &&

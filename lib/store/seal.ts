@@ -17,7 +17,7 @@ export type FileState = v.InferOutput<typeof FileState>;
 const Seal = v.object({ ...FileState.entries, writer: v.optional(v.object({ pid: v.number(), at: v.number() })) });
 
 /** Seals are written one at a time. Concurrent writes would corrupt one, and force a check of the whole store. */
-const inTurn = pLimit(1);
+const oneAtATime = pLimit(1);
 
 /** Fingerprints the data file, and also the lock file, because LMDB crashes if it cannot map that. */
 export function fileState(db: string): FileState | undefined {
@@ -37,7 +37,7 @@ export function hasOnlyGrown(before: FileState | undefined, now: FileState | und
 export async function writeSeal(db: string, state: FileState | undefined, { isWriting = false } = {}): Promise<void> {
   const writer = isWriting ? { pid: process.pid, at: Date.now() } : undefined;
   const text = JSON.stringify({ ...state, writer });
-  if (state) await inTurn(() => writeFile(join(db, "seal"), text, { mode: 0o600 })).catch(ignore);
+  if (state) await oneAtATime(() => writeFile(join(db, "seal"), text, { mode: 0o600 })).catch(ignore);
 }
 
 export async function isSealed(db: string): Promise<boolean> {

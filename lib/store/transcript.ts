@@ -44,19 +44,19 @@ export class TranscriptReader {
   readonly path: string;
   /** Whether earlier messages were skipped to stay within the byte limit. */
   isPartial = false;
-  readonly #mostBytes: number;
+  readonly #maxBytes: number;
   #offset = 0;
 
-  constructor(path: string, mostBytes = Number.POSITIVE_INFINITY) {
+  constructor(path: string, maxBytes = Number.POSITIVE_INFINITY) {
     this.path = path;
-    this.#mostBytes = mostBytes;
+    this.#maxBytes = maxBytes;
   }
 
   /** The messages written since the last call. */
   async read(): Promise<Message[]> {
     const { size } = await stat(this.path);
     if (size <= this.#offset) return [];
-    const start = Math.max(this.#offset, size - this.#mostBytes);
+    const start = Math.max(this.#offset, size - this.#maxBytes);
     this.isPartial ||= start > this.#offset;
     const bytes = Buffer.concat(await createReadStream(this.path, { start, end: size - 1 }).toArray());
     const whole = bytes.subarray(0, bytes.lastIndexOf(NEWLINE) + 1);

@@ -8,7 +8,7 @@ import { oneLine } from "../text/plain.ts";
 export const CHANGE_ACTIONS = { apply: "applied the changes of", discard: "discarded the changes of" };
 
 function leaveNote(storageDir: string, sessionId: string, text: string): void {
-  const path = boxOf(storageDir, sessionId);
+  const path = notesPath(storageDir, sessionId);
   try {
     mkdirSync(dirname(path), { recursive: true, mode: 0o700 });
     appendFileSync(path, `${oneLine(text)}\n`, { mode: 0o600 });
@@ -18,7 +18,7 @@ function leaveNote(storageDir: string, sessionId: string, text: string): void {
 }
 
 export function takeUserActions(storageDir: string, sessionId: string): string[] {
-  const path = boxOf(storageDir, sessionId);
+  const path = notesPath(storageDir, sessionId);
   if (!existsSync(path)) return [];
   const taken = `${path}.${process.pid}`;
   renameSync(path, taken);
@@ -27,7 +27,7 @@ export function takeUserActions(storageDir: string, sessionId: string): string[]
   return notes;
 }
 
-function boxOf(storageDir: string, sessionId: string): string {
+function notesPath(storageDir: string, sessionId: string): string {
   return join(storageDir, "notes", `${encodeURIComponent(sessionId)}.txt`);
 }
 

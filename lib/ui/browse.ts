@@ -17,13 +17,13 @@ export async function browse(browser: BrowserContext): Promise<void> {
   await manager.list({ newest: 1 });
 
   for (let picked = await screens.pick(source, bookmark); picked; picked = await screens.pick(source, bookmark)) {
-    await (picked === "stop all" ? stopAll(browser) : visit(picked.id, browser)).catch((error) =>
-      complain(browser, error),
+    await (picked === "stop all" ? stopAll(browser) : showRun(picked.id, browser)).catch((error) =>
+      showError(browser, error),
     );
   }
 }
 
-async function visit(first: string, browser: BrowserContext): Promise<void> {
+async function showRun(first: string, browser: BrowserContext): Promise<void> {
   let id = first;
   const read = (): Promise<DescribedRun> => browser.manager.describe(id);
   for (;;) {
@@ -34,7 +34,7 @@ async function visit(first: string, browser: BrowserContext): Promise<void> {
     const perform =
       actionsFor(run, browser).get(label) ??
       (() => Promise.reject(`The run is now ${run.state}, so "${label}" no longer applies.`));
-    const launched = await perform().catch((error) => complain(browser, error));
+    const launched = await perform().catch((error) => showError(browser, error));
     if (typeof launched === "string") id = launched;
   }
 }
@@ -47,6 +47,6 @@ async function stopAll({ manager, context: { ui } }: BrowserContext): Promise<vo
   await Promise.all([manager.stopAll(), ...subscribedIds.map((id) => manager.stop(id, { caller: "user" }))]);
 }
 
-function complain({ context }: BrowserContext, error: unknown): void {
+function showError({ context }: BrowserContext, error: unknown): void {
   context.ui.notify(plain(messageOf(error)), "error");
 }

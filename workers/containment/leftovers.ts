@@ -1,6 +1,6 @@
 import { createHook, type HookCallbacks } from "node:async_hooks";
 import { setImmediate as nextTurn } from "node:timers/promises";
-import { currentScope, type Scope } from "./scope.ts";
+import { type AttemptScope, currentScope } from "./scope.ts";
 
 /** Resources that can call back later. `getActiveResourcesInfo` will not do, since it omits the unreferenced ones. */
 const LASTING = /^(Timeout|WORKER|STATWATCHER|(TCP|TCPSERVER|PIPE|PIPESERVER|UDP|FSEVENT|PROCESS)WRAP)$/;
@@ -29,12 +29,12 @@ export function watchLeftovers(): void {
 }
 
 /** Whether the attempt left no timer or handle that could fire during the next one. */
-export async function isClean(scope: Scope): Promise<boolean> {
+export async function isClean(scope: AttemptScope): Promise<boolean> {
   for (let turn = 0; turn < TURNS_TO_CLOSE && prune(scope) > 0; turn++) await nextTurn();
   return prune(scope) === 0;
 }
 
-function prune({ resources }: Scope): number {
+function prune({ resources }: AttemptScope): number {
   for (const resource of resources) if (!isLive(resource)) resources.delete(resource);
   return resources.size;
 }

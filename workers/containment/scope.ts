@@ -7,7 +7,7 @@ import type { Job } from "../../protocol/job.ts";
 import type { HostLink } from "../host-link.ts";
 
 /** The resources and environment of one attempt. Async context tells attempts apart when they share a worker. */
-export interface Scope {
+export interface AttemptScope {
   readonly job: Job;
   readonly link: HostLink;
   readonly children: Set<ChildProcess>;
@@ -19,8 +19,8 @@ export interface Scope {
   loggedBytes: number;
 }
 
-const storage = new AsyncLocalStorage<Scope>();
-const open = new Set<Scope>();
+const storage = new AsyncLocalStorage<AttemptScope>();
+const open = new Set<AttemptScope>();
 const homeDirectory = process.cwd();
 const realEnvironment = process.env;
 
@@ -39,9 +39,9 @@ const scopedEnvironment = new Proxy<NodeJS.ProcessEnv>(
   },
 );
 
-export async function inScope<T>(job: Job, link: HostLink, work: (scope: Scope) => Promise<T>): Promise<T> {
+export async function inScope<T>(job: Job, link: HostLink, work: (scope: AttemptScope) => Promise<T>): Promise<T> {
   const env = { ...job.env, [RUN_MARKER]: job.runId };
-  const scope: Scope = {
+  const scope: AttemptScope = {
     job,
     link,
     env,
@@ -66,7 +66,7 @@ export async function inScope<T>(job: Job, link: HostLink, work: (scope: Scope) 
 }
 
 /** The attempt whose code is running. A callback that lost its context belongs to the only attempt, if there is one. */
-export function currentScope(): Scope | undefined {
+export function currentScope(): AttemptScope | undefined {
   const scope = storage.getStore();
   if (scope && open.has(scope)) return scope;
   return open.size === 1 ? open.values().next().value : undefined;

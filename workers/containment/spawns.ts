@@ -6,7 +6,7 @@ import { within } from "../../lib/shared/async.ts";
 import { ignore } from "../../lib/shared/errors.ts";
 import { identify, RUN_MARKER } from "../../lib/shared/process-id.ts";
 import { writeLog } from "./output.ts";
-import { currentScope, type Scope } from "./scope.ts";
+import { type AttemptScope, currentScope } from "./scope.ts";
 
 const EXIT_WAIT_MS = 200;
 /** The program that tree-kill starts. Where it is missing, tree-kill throws an error that cannot be caught. */
@@ -36,7 +36,7 @@ export function watchSpawns(): void {
 }
 
 /** Asks the attempt's remaining children to end, while this worker can still reap them. The host deals with the rest. */
-export async function endChildren({ children }: Scope): Promise<void> {
+export async function endChildren({ children }: AttemptScope): Promise<void> {
   if (children.size === 0) return;
   const [{ default: treeKill }, { default: which }] = await Promise.all([import("tree-kill"), import("which")]);
   if (!(await which(TREE_HELPER, { nothrow: true }))) return;
@@ -53,7 +53,7 @@ export function killChildren(): void {
   for (const child of living.keys()) if (!signalGroup(child.pid as number, "SIGKILL")) child.kill("SIGKILL");
 }
 
-function intercept(child: Spawnable, scope: Scope): void {
+function intercept(child: Spawnable, scope: AttemptScope): void {
   const spawn = child.spawn.bind(child);
   child.spawn = (options) => {
     const others = options.envPairs?.filter((pair) => !pair.startsWith(`${RUN_MARKER}=`)) ?? [];
@@ -67,7 +67,7 @@ function intercept(child: Spawnable, scope: Scope): void {
   };
 }
 
-function track(child: ChildProcess, pid: number, scope: Scope): void {
+function track(child: ChildProcess, pid: number, scope: AttemptScope): void {
   scope.ranCommands = true;
   scope.children.add(child);
   scope.link.report({ type: "spawned", process: identify(pid, Date.now()) });

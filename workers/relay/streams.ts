@@ -9,7 +9,7 @@ import type { SteeringQueue } from "../session/steering.ts";
 import { PartialMessage } from "./partial-message.ts";
 
 type Hooks = Partial<Record<RequestHook, (value: never, model: never) => unknown>>;
-type Options = Hooks & { signal?: AbortSignal; sessionId?: string };
+type StreamOptions = Hooks & { signal?: AbortSignal; sessionId?: string };
 
 interface OpenStream {
   model: Model<Api>;
@@ -43,12 +43,12 @@ export class ModelStreams {
     method: ModelRequest["method"],
     model: Model<Api>,
     context: object,
-    options: Options = {},
+    options: StreamOptions = {},
   ): AssistantMessageEventStream {
     const events = new Readable({ objectMode: true, read: () => {} });
     const partial = new PartialMessage(model);
     const isTurn = options.sessionId !== undefined && options.sessionId === this.session?.sessionId;
-    const isHeard = (hook: RequestHook): boolean =>
+    const hasListener = (hook: RequestHook): boolean =>
       !isTurn || !!this.session?.extensionRunner.hasHandlers(HOOK_EVENTS[hook]);
 
     const result = this.#link
@@ -61,7 +61,7 @@ export class ModelStreams {
           model,
           context: JSON.stringify(context),
           options: toWire({ ...options, model: undefined, telemetry: undefined }),
-          hooks: RequestHook.options.filter((hook) => options[hook] && isHeard(hook)),
+          hooks: RequestHook.options.filter((hook) => options[hook] && hasListener(hook)),
           turn: isTurn ? { steersSeen: this.#steering.seen } : undefined,
         };
         const { message, isHopeless } = await this.#link.host.stream(request).finally(() => this.#open.delete(callId));

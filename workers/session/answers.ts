@@ -4,15 +4,15 @@ import { endings } from "../../lib/shared/endings.ts";
 import type { Ending } from "../../protocol/outcome.ts";
 import type { HostLink } from "../host-link.ts";
 
-const MOST_REMINDERS = 3;
-const GO_ON =
+const MAX_REMINDERS = 3;
+const CONTINUE_PROMPT =
   "The output limit cut your answer. Go on from exactly where it stops, even in mid-word, and repeat nothing: the two will be joined.";
-const SAY_IT = "You ended your turn without an answer. Finish the task, and write your answer.";
+const ANSWER_PROMPT = "You ended your turn without an answer. Finish the task, and write your answer.";
 
-export type Judgement = Ending | { reminder: string };
+export type Evaluation = Ending | { reminder: string };
 
 /** Returns the failure that the last message shows, if any. `prompt()` resolves even after a provider's error. */
-export function troubleWith(last: AssistantMessage | undefined, { messages }: AgentSession): Ending | undefined {
+export function turnFailure(last: AssistantMessage | undefined, { messages }: AgentSession): Ending | undefined {
   if (!last) return endings.neverAsked();
   if (last.stopReason === "error") return endings.providerFailed(last.errorMessage);
   if (last.stopReason === "aborted") return endings.abortedByExtension();
@@ -25,7 +25,7 @@ export function troubleWith(last: AssistantMessage | undefined, { messages }: Ag
 }
 
 /** Evaluates the answers of a run with no output schema. The run completes only on a complete, non-empty answer. */
-export class Answers {
+export class TextAnswers {
   readonly #link: HostLink;
   #reminders = 0;
 
@@ -33,37 +33,37 @@ export class Answers {
     this.#link = link;
   }
 
-  judge(last: AssistantMessage | undefined, session: AgentSession): Judgement {
-    const trouble = troubleWith(last, session);
-    const [pieces, latest] = [cutPieces(session), last ? textOf(last) : ""];
+  evaluate(last: AssistantMessage | undefined, session: AgentSession): Evaluation {
+    const failure = turnFailure(last, session);
+    const [pieces, latest] = [truncatedParts(session), last ? textOf(last) : ""];
     const text = pieces + latest;
     const isCut = last?.stopReason === "length" || (pieces !== "" && !latest.trim());
-    if (!trouble && !isCut && latest.trim() && last && isFinal(last)) {
+    if (!failure && !isCut && latest.trim() && last && isFinal(last)) {
       this.#reminders = 0;
       return endings.answered(text);
     }
-    if (!trouble && this.#reminders++ < MOST_REMINDERS)
-      return { reminder: isCut && isInView(last, session) ? GO_ON : SAY_IT };
+    if (!failure && this.#reminders++ < MAX_REMINDERS)
+      return { reminder: isCut && isInContext(last, session) ? CONTINUE_PROMPT : ANSWER_PROMPT };
     if (text.trim()) this.#link.report({ type: "partial", text });
-    return trouble ?? (isCut ? endings.keptBeingCut(this.#reminders) : endings.saidNothing(MOST_REMINDERS));
+    return failure ?? (isCut ? endings.keptBeingCut(this.#reminders) : endings.saidNothing(MAX_REMINDERS));
   }
 }
 
 /** Joins the earlier parts of an answer that hit the output limit. They come from the transcript to survive a crash. */
-function cutPieces({ sessionManager }: AgentSession): string {
+function truncatedParts({ sessionManager }: AgentSession): string {
   let pieces = "";
   let latest = "";
   for (const entry of sessionManager.getBranch()) {
     const message = entry.type === "message" ? entry.message : undefined;
     if (message?.role === "assistant") latest = textOf(message);
-    else if (message?.role === "user" && textOf(message) === GO_ON) pieces += latest;
+    else if (message?.role === "user" && textOf(message) === CONTINUE_PROMPT) pieces += latest;
     else if (message?.role === "user") pieces = "";
   }
   return pieces;
 }
 
 /** Whether the message is still in the model's context. The model cannot continue an answer that Pi has dropped. */
-function isInView(last: AssistantMessage | undefined, { messages }: AgentSession): boolean {
+function isInContext(last: AssistantMessage | undefined, { messages }: AgentSession): boolean {
   return messages.some(({ role, timestamp }) => role === "assistant" && timestamp === last?.timestamp);
 }
 

@@ -2,7 +2,7 @@ import type { AssistantMessage } from "@earendil-works/pi-ai";
 import type { AgentSession } from "@earendil-works/pi-coding-agent";
 import { ignore } from "../../lib/shared/errors.ts";
 import type { HostLink } from "../host-link.ts";
-import { Answers, callsTools, textOf } from "./answers.ts";
+import { callsTools, TextAnswers, textOf } from "./answers.ts";
 import type { ChildSession } from "./create.ts";
 import { Prompter } from "./prompter.ts";
 import { reportTools } from "./reports.ts";
@@ -27,7 +27,7 @@ export async function converse({
   signal,
 }: Conversation): Promise<void> {
   const prompter = new Prompter(session, task, resumePoint.last, signal);
-  const judge = submissions ?? new Answers(link);
+  const evaluator = submissions ?? new TextAnswers(link);
   reportTools(session, link);
   noteInterruptions(session, signal);
   keepEarlyResults(session);
@@ -43,7 +43,7 @@ export async function converse({
   const isAnswered = last && (submissions?.recover(last) || !callsTools(last));
   if (!isAnswered) await prompter.prompt(opening);
   while (!signal.aborted) {
-    const outcome = judge.judge(prompter.last, session);
+    const outcome = evaluator.evaluate(prompter.last, session);
     if ("reminder" in outcome) {
       await prompter.prompt(outcome.reminder);
       continue;

@@ -28,15 +28,17 @@ function guarded(execute: ToolDefinition["execute"]): ToolDefinition["execute"] 
     const file = realPath(resolve(cwd, expandPath(path)));
     const mapped = worktree && pathInWorktree(file, worktree);
     if (mapped) throw new Error(`${path} is in a checkout that you must not change. Use ${mapped} in your worktree.`);
-    return scope.link.holdingFile(file, signal, () => execute(id, args, signal, ...rest));
+    return scope.link.withFileLock(file, signal, () => execute(id, args, signal, ...rest));
   };
 }
 
 /** Maps a file in the parent's checkout, or in another run's worktree, to its path in this run's worktree. */
 function pathInWorktree(file: string, worktree: NonNullable<Job["worktree"]>): string | undefined {
   const own = realPath(worktree.path);
-  if (below(own, file) !== undefined) return undefined;
-  const rest = below(dirname(own), file)?.split(sep).slice(1).join(sep) ?? below(realPath(worktree.parent), file);
+  if (relativeInside(own, file) !== undefined) return undefined;
+  const rest =
+    relativeInside(dirname(own), file)?.split(sep).slice(1).join(sep) ??
+    relativeInside(realPath(worktree.parent), file);
   return rest && join(worktree.path, rest);
 }
 
@@ -56,7 +58,7 @@ function realPath(path: string): string {
 }
 
 /** Returns the path relative to the directory, or undefined if it is outside. */
-function below(directory: string, path: string): string | undefined {
+function relativeInside(directory: string, path: string): string | undefined {
   const rest = relative(directory, path);
   return rest.split(sep)[0] === ".." || isAbsolute(rest) ? undefined : rest;
 }

@@ -11,7 +11,7 @@ import type { Job } from "../../protocol/job.ts";
 import type { HostLink } from "../host-link.ts";
 import { expandPath } from "./file-changes.ts";
 
-const MOST_FILES_A_CALL = 200;
+const MAX_FILES_PER_CALL = 200;
 
 type Versions = [file: string, version: string][];
 
@@ -21,13 +21,13 @@ export function reportFileReads(pi: ExtensionAPI, job: Job, link: HostLink): voi
   const versionsOf = (files: string[]): Promise<Versions> =>
     Promise.all(
       [...new Set(files)]
-        .slice(0, MOST_FILES_A_CALL)
+        .slice(0, MAX_FILES_PER_CALL)
         .map(async (file) => [file, await fileVersion(await originalOf(file, job))]),
     );
   const calls = new Map<string, { named: string[]; before: Versions }>();
   const readSoFar = new Set<string>();
   /** Files that the run wrote itself, which do not count as inputs. */
-  const scratch = new Set<string>();
+  const written = new Set<string>();
   // Writing to the temporary directory does not count as changing a file.
   const isLasting = (file: string): boolean => file.startsWith(cwd + sep) || !file.startsWith(tmpdir() + sep);
 
@@ -45,18 +45,15 @@ export function reportFileReads(pi: ExtensionAPI, job: Job, link: HostLink): voi
     const unchanged = before.filter(([file, version]) => named.includes(file) && after.get(file) === version);
     // A `read` of a missing file counts as an input. Other missing paths do not: most words of a command are not paths.
     const read = [...unchanged, ...(await versionsOf(filesShownBy(event, cwd)))].filter(
-      ([file, version]) => (version !== NO_FILE || toolName === "read") && !scratch.has(file),
+      ([file, version]) => (version !== NO_FILE || toolName === "read") && !written.has(file),
     );
-    for (const [file, version] of before) if (after.get(file) !== version) scratch.add(file);
+    for (const [file, version] of before) if (after.get(file) !== version) written.add(file);
     for (const [file] of read) readSoFar.add(file);
     if (read.length > 0 || hasWritten) await link.report({ type: "files", read, hasWritten });
   });
 }
 
-/**
- * Returns the user's original of a worktree file, since path redirection may have altered the copy. If the user
- * has changed the original since the run began, returns the worktree's file instead.
- */
+/** Path redirection can alter a worktree's copy, so use the user's original unless it changed during the run. */
 async function originalOf(file: string, { worktree, task }: Job): Promise<string> {
   if (!worktree || !file.startsWith(worktree.path + sep)) return file;
   const original = worktree.parent + file.slice(worktree.path.length);

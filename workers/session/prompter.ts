@@ -4,11 +4,10 @@ import { ignore } from "../../lib/shared/errors.ts";
 import { onCompaction, promptAsText } from "./pi-internals.ts";
 
 /** An extension that compacts before every request would never let the model answer. */
-const MOST_COMPACTIONS_IN_A_ROW = 3;
+const MAX_COMPACTIONS_IN_A_ROW = 3;
 
 /** Runs the model until it stops of its own accord. */
 export class Prompter {
-  /** The model's most recent message. */
   last: AssistantMessage | undefined;
   readonly #session: AgentSession;
   readonly #task: string;
@@ -43,7 +42,7 @@ export class Prompter {
     await this.#session.waitForIdle();
     // Pi aborts the current turn in order to compact, and does not resume it, so prompt again.
     const wasCutOff = this.#compaction !== undefined && !["stop", "length"].includes(this.#lastStopReason());
-    if (wasCutOff && this.#compactionsInARow++ < MOST_COMPACTIONS_IN_A_ROW) await this.prompt();
+    if (wasCutOff && this.#compactionsInARow++ < MAX_COMPACTIONS_IN_A_ROW) await this.prompt();
   }
 
   #lastStopReason(): string {

@@ -5,8 +5,9 @@ import type { ExtensionAPI } from "@earendil-works/pi-coding-agent";
 import { endings } from "../../lib/shared/endings.ts";
 import { ignore } from "../../lib/shared/errors.ts";
 import type { HostLink } from "../host-link.ts";
+import { textOf } from "./answers.ts";
 
-const [TELL_AT, FAIL_AT] = [3, 20];
+const [WARN_AT, FAIL_AT] = [3, 20];
 
 /**
  * Counts the failures that have the same tool, arguments and error. A successful call that the run has not made before
@@ -28,12 +29,12 @@ export function limitRepeatedFailures(pi: ExtensionAPI, link: HostLink): void {
       return void succeeded.add(call);
     }
 
-    const error = message.content.map((part) => (part.type === "text" ? part.text : "")).join("");
+    const error = textOf(message);
     // Times and process IDs differ from one failure to the next.
     const key = digest([call, error.replace(/\w*\d\w*/g, "")]);
     const count = (failures.get(key) ?? 0) + 1;
     failures.set(key, count);
-    if (count < TELL_AT) return undefined;
+    if (count < WARN_AT) return undefined;
     if (count === FAIL_AT) {
       await link.host.settle(endings.keptFailing(message.toolName, count, error), 0).catch(ignore);
       context.abort();

@@ -5,7 +5,7 @@ const DETAIL_LIMIT = 80;
 
 /** Tells the host which tools the session has, calls and pays for. */
 export function reportTools(session: AgentSession, link: HostLink): void {
-  let heard: Promise<void> | undefined;
+  let riskyCallReported: Promise<void> | undefined;
   session.subscribe((event) => {
     if (event.type === "turn_start") link.report({ type: "tools", names: session.getActiveToolNames() });
     if (event.type === "message_end" && event.message.role === "toolResult" && event.message.usage)
@@ -21,13 +21,13 @@ export function reportTools(session: AgentSession, link: HostLink): void {
       isRisky,
       detail: "args" in event ? detailOf(event.args) : undefined,
     });
-    if (isRisky) heard = sent;
+    if (isRisky) riskyCallReported = sent;
   });
   // If the tool crashes the process, this report identifies it. So wait until the host has received the report.
   const { agent } = session;
   const { beforeToolCall } = agent;
   agent.beforeToolCall = async (...args) => {
-    await heard;
+    await riskyCallReported;
     return beforeToolCall?.(...args);
   };
 }

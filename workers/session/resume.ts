@@ -14,7 +14,6 @@ const EARLY_RESULT = "subagent-early-result";
 
 type EarlyResult = Pick<ToolResultMessage, "toolCallId" | "content" | "isError">;
 
-/** Where the transcript leaves the task. */
 export interface ResumePoint {
   /** The message to send before the model continues, if any. */
   opening: string | undefined;
@@ -61,23 +60,23 @@ export function openTranscript(
     });
   }
 
-  const told = messages.filter(
+  const prompts = messages.filter(
     (message): message is UserMessage => message.role === "user" && message.timestamp >= task.since,
   );
-  if (told.length === 0) return { transcript, resumePoint: { opening: task.text, last: undefined, unanswered: [] } };
-  const opening = told.some((message) => textOf(message).includes(task.place ?? "")) ? undefined : task.place;
+  if (prompts.length === 0) return { transcript, resumePoint: { opening: task.text, last: undefined, unanswered: [] } };
+  const opening = prompts.some((message) => textOf(message).includes(task.place ?? "")) ? undefined : task.place;
   return { transcript, resumePoint: { opening, last: unanswered.length === 0 ? last : undefined, unanswered } };
 }
 
 /** Saves each parallel call's result as it ends. Pi writes them only after the last, so a crash would lose them. */
 export function keepEarlyResults(session: AgentSession): void {
-  let asked: string[] = [];
+  let callIds: string[] = [];
   const running = new Set<string>();
   session.subscribe((event) => {
     if (event.type === "message_end" && event.message.role === "assistant")
-      asked = event.message.content.flatMap((part) => (part.type === "toolCall" ? [part.id] : []));
+      callIds = event.message.content.flatMap((part) => (part.type === "toolCall" ? [part.id] : []));
     // The calls that a codemode script makes have these events too.
-    if (event.type === "tool_execution_start" && asked.includes(event.toolCallId)) running.add(event.toolCallId);
+    if (event.type === "tool_execution_start" && callIds.includes(event.toolCallId)) running.add(event.toolCallId);
     if (event.type !== "tool_execution_end" || !running.delete(event.toolCallId) || running.size === 0) return;
     const { toolCallId, result, isError } = event;
     const early: EarlyResult = { toolCallId, content: result.content ?? [], isError };

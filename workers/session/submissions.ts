@@ -3,16 +3,16 @@ import type { AgentSession, ToolDefinition } from "@earendil-works/pi-coding-age
 import { isDeeperThan } from "../../lib/shared/depth.ts";
 import { endings } from "../../lib/shared/endings.ts";
 import { compileSchema, type Validator } from "../../lib/shared/output-schema.ts";
-import type { Judgement } from "./answers.ts";
-import { troubleWith } from "./answers.ts";
+import type { Evaluation } from "./answers.ts";
+import { turnFailure } from "./answers.ts";
 
-type Schema = Record<string, unknown>;
+type JsonSchema = Record<string, unknown>;
 
 const TOOL = "workflow_result";
-const MOST_INVALID = 5;
-const MOST_REMINDERS = 2;
+const MAX_INVALID = 5;
+const MAX_REMINDERS = 2;
 /** A deeper value could not be sent, stored or printed, since each of those recurses. */
-const MOST_LEVELS = 1000;
+const MAX_DEPTH = 1000;
 /** Providers reject these at the root of a tool's parameters. */
 const NOT_AT_ROOT = ["$ref", "anyOf", "oneOf", "allOf", "not", "enum", "const"];
 
@@ -26,7 +26,7 @@ export class Submissions {
   #reminders = 0;
   #turn = 0;
 
-  constructor(schema: Schema) {
+  constructor(schema: JsonSchema) {
     this.#validate = compileSchema(schema);
     const isWrapped = schema.type !== "object" || NOT_AT_ROOT.some((keyword) => keyword in schema);
     this.tool = {
@@ -50,7 +50,7 @@ export class Submissions {
   }
 
   get isExhausted(): boolean {
-    return this.#problems.length >= MOST_INVALID;
+    return this.#problems.length >= MAX_INVALID;
   }
 
   /** Takes the result from a turn of an earlier attempt, if that has a valid one. */
@@ -76,19 +76,19 @@ export class Submissions {
   }
 
   /** Returns the outcome of a round that ended with this message, or a reminder to send to the model. */
-  judge(last: AssistantMessage | undefined, session: AgentSession): Judgement {
+  evaluate(last: AssistantMessage | undefined, session: AgentSession): Evaluation {
     if (this.#accepted) return endings.answered(this.#accepted.value);
-    const trouble = this.isExhausted ? undefined : troubleWith(last, session);
-    if (trouble) return trouble;
-    if (!this.isExhausted && this.#reminders++ < MOST_REMINDERS)
+    const failure = this.isExhausted ? undefined : turnFailure(last, session);
+    if (failure) return failure;
+    if (!this.isExhausted && this.#reminders++ < MAX_REMINDERS)
       return { reminder: `You gave no valid result. ${this.instruction}` };
     const problem = this.#problems.at(-1);
-    return problem ? endings.resultInvalid(problem) : endings.resultMissing(TOOL, MOST_REMINDERS);
+    return problem ? endings.resultInvalid(problem) : endings.resultMissing(TOOL, MAX_REMINDERS);
   }
 
   #submit(value: unknown): void {
-    const problem = isDeeperThan(MOST_LEVELS, value)
-      ? `it is nested more than ${MOST_LEVELS} levels deep`
+    const problem = isDeeperThan(MAX_DEPTH, value)
+      ? `it is nested more than ${MAX_DEPTH} levels deep`
       : this.#validate(value);
     if (problem) {
       this.#problems.push(problem);
@@ -99,7 +99,7 @@ export class Submissions {
 }
 
 /** A tool's parameters must be an object, so any other schema goes under `value`, and its references follow it. */
-function wrap({ $defs, definitions, $schema, $id, ...value }: Schema): Schema {
+function wrap({ $defs, definitions, $schema, $id, ...value }: JsonSchema): JsonSchema {
   const wrapped = {
     type: "object",
     properties: { value },

@@ -7,7 +7,7 @@ import type { CommandResult } from "../../protocol/messages.ts";
 /** Keep both ends of the output: a compiler's first error is at the start, and a test summary at the end. */
 const [HEAD_BYTES, TAIL_BYTES] = [4000, 12_000];
 
-interface Check {
+interface VerifyCommand {
   command: string;
   timeoutMs: number;
   cwd: string;
@@ -15,31 +15,31 @@ interface Check {
 }
 
 /** Runs the verify command in the same shell as the child's `bash` tool. */
-export async function runCheck(
+export async function runVerifyCommand(
   sdk: Sdk,
   settings: SettingsManager,
-  { command, timeoutMs, cwd, signal }: Check,
+  { command, timeoutMs, cwd, signal }: VerifyCommand,
 ): Promise<CommandResult> {
-  const output = new Ends();
-  const late = new AbortController();
-  const stopClock = after(timeoutMs, () => late.abort());
+  const output = new TruncatedOutput();
+  const timeout = new AbortController();
+  const cancelTimer = after(timeoutMs, () => timeout.abort());
   const script = [settings.getShellCommandPrefix(), command].filter(Boolean).join("\n");
   const trouble = await sdk
     .createLocalBashOperations({ shellPath: settings.getShellPath() })
-    .exec(script, cwd, { onData: (chunk) => output.add(chunk), signal: AbortSignal.any([signal, late.signal]) })
+    .exec(script, cwd, { onData: (chunk) => output.add(chunk), signal: AbortSignal.any([signal, timeout.signal]) })
     .then(
       ({ exitCode }) => (exitCode === 0 ? undefined : `exited with code ${exitCode}`),
       (error) =>
-        late.signal.aborted
+        timeout.signal.aborted
           ? `took longer than its verifyTimeoutMs of ${timeoutMs}`
           : `could not be run (${messageOf(error)})`,
     )
-    .finally(stopClock);
+    .finally(cancelTimer);
   return { trouble, output: output.toString() };
 }
 
 /** Keeps only the start and the end of a command's output. */
-class Ends {
+class TruncatedOutput {
   #head: Buffer = Buffer.alloc(0);
   #tail: Buffer = Buffer.alloc(0);
   #bytes = 0;

@@ -32,8 +32,8 @@ export function* csvRows(
   const names = header.cells.map(fold);
   const missing = wanted.filter((name) => !names.includes(name));
   if (missing.length > 0) throw missingColumns(header, missing);
-  const twice = [...wanted, "key"].find((name) => names.indexOf(name) !== names.lastIndexOf(name));
-  if (twice) throw invalid(`line ${header.line}: two columns are called "${twice}". Rename one`);
+  const duplicate = [...wanted, "key"].find((name) => names.indexOf(name) !== names.lastIndexOf(name));
+  if (duplicate) throw invalid(`line ${header.line}: two columns are called "${duplicate}". Rename one`);
   // Files that were joined together repeat their header.
   const body = rows
     .slice(start + 1)

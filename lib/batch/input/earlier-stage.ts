@@ -1,4 +1,3 @@
-
 import { invalid } from "../../input/issues.ts";
 import type { History } from "../../runs/history.ts";
 

@@ -88,7 +88,6 @@ function outputsOf(flags: BatchFlags, input: string | undefined, cwd: string): P
   return { out, csv };
 }
 
-/** The options of a run that these flags give. */
 export function optionsOf(flags: BatchFlags, cwd: string): Partial<RunRequest> {
   const outputSchema = flags.outputSchema && readSchema(flags.outputSchema, cwd);
   return parseArguments(Defaults, { ...flagsFor(Defaults, flags), outputSchema });

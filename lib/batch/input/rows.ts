@@ -39,12 +39,12 @@ export function inInputOrder(rows: Iterable<Row>): Row[] {
 }
 
 /** Strips an earlier stage's bookkeeping fields, which would waste tokens in a prompt and columns in a CSV. */
-export function essenceOf(data: Data): Data {
+export function withoutBookkeeping(data: Data): Data {
   const { id, state, position, accounting, warnings, changes, ignoredFiles, ...result } = data;
   if (!isResult(data)) return data;
   return {
     ...result,
     ...(isPlainObject(changes) && { changes: { files: changes.files } }),
-    ...(isPlainObject(result.input) && { input: essenceOf(result.input) }),
+    ...(isPlainObject(result.input) && { input: withoutBookkeeping(result.input) }),
   };
 }

@@ -16,11 +16,11 @@ export type Entries = Iterable<Entry> & { skipped?: number; runIds?: string[] };
 export function formOf(file: string, text: string, flags: BatchFlags): Form {
   const { prompt, delimiter, lines, each } = flags;
   const isTable = /\.[ct]sv$/i.test(file);
-  const needless = (["key", "delimiter", "lines", "each", "group"] as const).find(
+  const needsPrompt = (["key", "delimiter", "lines", "each", "group"] as const).find(
     (name) => flags[name] !== undefined && (!isTable || name === "lines" || name === "group"),
   );
-  if (prompt === undefined && needless)
-    throw invalid(`--${needless} needs --prompt. Without it, each line is a task with its own prompt and key`);
+  if (prompt === undefined && needsPrompt)
+    throw invalid(`--${needsPrompt} needs --prompt. Without it, each line is a task with its own prompt and key`);
   const isJson = /\.(jsonl?|ndjson)$/i.test(file) || (!isTable && delimiter === undefined && looksLikeJson(text));
   const form = lines ? "lines" : prompt === undefined && !isTable ? "tasks" : isJson ? "json" : "csv";
   if (delimiter !== undefined && form !== "csv") throw invalid("--delimiter is only for CSV");

@@ -6,13 +6,13 @@ import { isPlainObject } from "../../input/schemas.ts";
 import { messageOf } from "../../shared/errors.ts";
 import { clip } from "../../text/wording.ts";
 import type { Entry } from "../task.ts";
-import { type Data, essenceOf, isResult, type Row } from "./rows.ts";
+import { type Data, isResult, type Row, withoutBookkeeping } from "./rows.ts";
 import { asText, fill, fold, lookUp, pathsIn, valueAt } from "./template.ts";
 
 /** The task's fields that are made from a row. */
 export type Templates = { prompt: string; key?: string; label?: string; worktree?: string };
 
-export interface Recipe {
+interface StageOptions {
   templates: Templates;
   /** The path of a list in each row. Every element becomes a task. */
   each?: string;
@@ -20,7 +20,7 @@ export interface Recipe {
 }
 
 /** What one task is made from. Its `data` becomes the result's `input`. */
-interface Piece extends Row {
+interface TaskRow extends Row {
   key?: Entry["key"];
   textAt(path: string): string;
 }
@@ -32,31 +32,31 @@ export class Stage implements Iterable<Entry> {
   /** The earlier stage's run IDs, if the rows are results. Set by iterating. */
   runIds: string[] = [];
   readonly #read: () => Iterable<Row>;
-  readonly #recipe: Recipe;
+  readonly #options: StageOptions;
 
-  constructor(read: () => Iterable<Row>, recipe: Recipe) {
+  constructor(read: () => Iterable<Row>, options: StageOptions) {
     this.#read = read;
-    this.#recipe = recipe;
+    this.#options = options;
   }
 
   *[Symbol.iterator](): Generator<Entry> {
-    const { templates, group } = this.#recipe;
-    for (const piece of group ? grouped(this.#pieces(), group) : this.#pieces()) {
-      const { place, key, data, columns } = piece;
+    const { templates, group } = this.#options;
+    for (const taskRow of group ? grouped(this.#taskRows(), group) : this.#taskRows()) {
+      const { place, key, data, columns } = taskRow;
       // A CSV's key column becomes the task's key, so the task keeps its identity when its prompt changes.
       const own = columns && templates.key === undefined && { key };
-      yield { place, key, input: data, columns, read: () => ({ ...own, ...fieldsOf(piece, templates) }) };
+      yield { place, key, input: data, columns, read: () => ({ ...own, ...fieldsOf(taskRow, templates) }) };
     }
   }
 
-  *#pieces(): Generator<Piece> {
-    const { each } = this.#recipe;
+  *#taskRows(): Generator<TaskRow> {
+    const { each } = this.#options;
     let position = 0;
     [this.skipped, this.runIds] = [0, []];
     for (const row of this.#read()) {
       const { data } = row;
       const key = lookUp(data, "key");
-      const piece: Piece = {
+      const taskRow: TaskRow = {
         ...row,
         key: (typeof key === "string" && key.trim()) || (typeof key === "number" ? key : undefined),
         textAt: (path) => asText(valueAt(data, path)),
@@ -64,7 +64,10 @@ export class Stage implements Iterable<Entry> {
       position++;
       if (isResult(data) && v.is(RunId, data.id)) this.runIds.push(data.id);
       if (isResult(data) && data.state !== "completed") this.skipped++;
-      else yield* each === undefined || row.problem ? [piece] : divided({ ...piece, key: piece.key ?? position }, each);
+      else
+        yield* each === undefined || row.problem
+          ? [taskRow]
+          : expandList({ ...taskRow, key: taskRow.key ?? position }, each);
     }
   }
 }
@@ -75,7 +78,7 @@ export function withinRows(path: string): string | undefined {
   return fold(first) === "rows" ? rest.join(".") : undefined;
 }
 
-function fieldsOf({ problem, textAt, columns }: Piece, templates: Templates): Record<string, string> {
+function fieldsOf({ problem, textAt, columns }: TaskRow, templates: Templates): Record<string, string> {
   if (problem) throw new Error(problem);
   const needed = pathsIn(templates.prompt);
   if (!needed.some(textAt))
@@ -85,7 +88,7 @@ function fieldsOf({ problem, textAt, columns }: Piece, templates: Templates): Re
   );
 }
 
-function* divided(row: Piece, path: string): Generator<Piece> {
+function* expandList(row: TaskRow, path: string): Generator<TaskRow> {
   let list: unknown;
   try {
     list = valueAt(row.data, path);
@@ -110,17 +113,17 @@ function without(data: Data, list: unknown): Data {
   return Object.fromEntries(kept.map(([name, value]) => [name, isPlainObject(value) ? without(value, list) : value]));
 }
 
-function* grouped(pieces: Iterable<Piece>, size: number): Generator<Piece> {
-  const members: Piece[] = [];
-  for (const piece of pieces) {
-    if (piece.problem) yield piece;
-    else if (members.push(piece) === size) yield groupOf(members.splice(0));
+function* grouped(taskRows: Iterable<TaskRow>, size: number): Generator<TaskRow> {
+  const members: TaskRow[] = [];
+  for (const taskRow of taskRows) {
+    if (taskRow.problem) yield taskRow;
+    else if (members.push(taskRow) === size) yield groupOf(members.splice(0));
   }
   if (members.length > 0) yield groupOf(members);
 }
 
-function groupOf(members: Piece[]): Piece {
-  const data = { rows: members.map((member) => essenceOf(member.data)) };
+function groupOf(members: TaskRow[]): TaskRow {
+  const data = { rows: members.map((member) => withoutBookkeeping(member.data)) };
   const textAt = (path: string): string => {
     const inner = withinRows(path);
     if (inner === undefined)

@@ -5,7 +5,7 @@ import { nearest } from "../../input/suggest.ts";
 import { clip } from "../../text/wording.ts";
 
 const PLACEHOLDER = /\{\{([^{}]*)\}\}/g;
-const DEEPEST_COLUMN = 8;
+const MAX_FLATTEN_DEPTH = 8;
 
 /** Fills the placeholders in one pass with a replacer function, so {{…}} and $& in a row stay literal. */
 export function fill(template: string, textAt: (path: string) => string): string {
@@ -36,11 +36,11 @@ export function lookUp(data: unknown, path: string): unknown {
 }
 
 /** Lists the leaf values of nested objects, each with its dotted path. */
-export function flatten(data: Record<string, unknown>, above: string[] = []): [path: string, value: unknown][] {
+export function flatten(data: Record<string, unknown>, parents: string[] = []): [path: string, value: unknown][] {
   return Object.entries(data).flatMap(([name, value]) =>
-    isPlainObject(value) && above.length < DEEPEST_COLUMN
-      ? flatten(value, [...above, name])
-      : [[[...above, name].join("."), value]],
+    isPlainObject(value) && parents.length < MAX_FLATTEN_DEPTH
+      ? flatten(value, [...parents, name])
+      : [[[...parents, name].join("."), value]],
   );
 }
 

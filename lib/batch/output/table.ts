@@ -8,14 +8,14 @@ import Papa from "papaparse";
 import { isPlainObject } from "../../input/schemas.ts";
 import { ignore } from "../../shared/errors.ts";
 import { clip } from "../../text/wording.ts";
-import { essenceOf } from "../input/rows.ts";
+import { withoutBookkeeping } from "../input/rows.ts";
 import { asText, flatten, fold } from "../input/template.ts";
 import type { BatchResult, Entry } from "../task.ts";
 
 /** Excel allows 32,767 characters in a cell. This leaves room for an apostrophe and an ellipsis. */
 const CELL_LIMIT = 32_765;
 /** A value whose fields are data, such as a count for each word, would need more columns than a sheet has. */
-const MOST_FIELDS = 200;
+const MAX_FIELDS = 200;
 const ROWS_BETWEEN_YIELDS = 500;
 /** Matches cells that a spreadsheet could run as a formula, including full-width signs but not negative numbers. */
 const FORMULA = /^(?!-\d+([.,]\d+)?$)(\s*[=+\-@＝＋－＠]|[\t\r])/;
@@ -48,7 +48,7 @@ export class Table {
 
   async add({ position, state, value, error, accounting }: BatchResult): Promise<void> {
     if (!isPlainObject(value)) this.#hasPlainValue ||= value !== undefined;
-    else if (this.#fields.size <= MOST_FIELDS) for (const field of Object.keys(value)) this.#fields.add(field);
+    else if (this.#fields.size <= MAX_FIELDS) for (const field of Object.keys(value)) this.#fields.add(field);
     const bytes = Buffer.from(JSON.stringify({ state, value, error, cost: accounting.cost } satisfies Outcome));
     await this.#spool.appendFile(bytes);
     this.#starts[position] = this.#size;
@@ -66,7 +66,7 @@ export class Table {
 
   async *#lines(entries: Iterable<Entry>): AsyncGenerator<string> {
     const inputs = await columnsOf(entries);
-    const fields = this.#fields.size > MOST_FIELDS ? [] : [...this.#fields];
+    const fields = this.#fields.size > MAX_FIELDS ? [] : [...this.#fields];
     const whole = this.#hasPlainValue || fields.length === 0 ? ["value"] : [];
     const taken = new Set(["state", ...whole, "error", "cost"]);
     const names = [distinct(inputs, "input", taken), "state", whole, distinct(fields, "value", taken), "error", "cost"];
@@ -97,7 +97,7 @@ export class Table {
 }
 
 function cellsOf({ input = {}, columns }: Entry): Map<string, unknown> {
-  return new Map(columns?.map((column) => [column, input[column]]) ?? flatten(essenceOf(input)));
+  return new Map(columns?.map((column) => [column, input[column]]) ?? flatten(withoutBookkeeping(input)));
 }
 
 async function columnsOf(entries: Iterable<Entry>): Promise<string[]> {

@@ -13,7 +13,7 @@ import { HEADER, Table } from "./table.ts";
 
 const HEADER_BYTES = 262_144;
 
-interface Watcher extends Pick<BatchControl, "backendFor" | "signal" | "notify"> {
+interface BatchSubscriber extends Pick<BatchControl, "backendFor" | "signal" | "notify"> {
   onStart(batch: CheckedBatch): void;
   /** Receives each result line when there is no output file. */
   print?(line: string): Promise<void>;
@@ -24,12 +24,12 @@ export async function writeBatch(
   { source, settings, input, out, csv, isDryRun, acceptsPartial, invocation }: FileBatch,
   manager: Manager,
   parent: Parent,
-  watcher: Watcher,
+  subscriber: BatchSubscriber,
 ): Promise<void> {
   let file: FileHandle | undefined;
   let table: Table | undefined;
   const results = runBatch(manager, parent, source, settings, {
-    ...watcher,
+    ...subscriber,
     isDryRun,
     invocation,
     async onStart(batch) {
@@ -37,36 +37,36 @@ export async function writeBatch(
       if (runIds && !acceptsPartial) await checkEarlierStage(manager.history, runIds, input);
       if (out) await checkOutput("--out", out, () => settings.fresh || batch.isResumed);
       if (csv) await checkOutput("--csv", csv, () => settings.fresh || isOurTable(csv, batch));
-      if (out && !isDryRun) file = await open(out, "w").catch((error) => refuse("--out", error));
+      if (out && !isDryRun) file = await open(out, "w").catch((error) => throwUnwritable("--out", error));
       if (csv && !isDryRun) table = await Table.open();
-      watcher.onStart(batch);
+      subscriber.onStart(batch);
     },
   });
   try {
     for await (const result of results) {
       const line = `${JSON.stringify(result)}\n`;
       await table?.add(result);
-      await (file ? file.appendFile(line) : watcher.print?.(line));
+      await (file ? file.appendFile(line) : subscriber.print?.(line));
     }
   } finally {
     await file?.close();
     if (csv)
       await table
         ?.write(csv, source.entries)
-        .catch(refuseTable)
+        .catch(throwCsvUnwritable)
         .finally(() => table?.close());
   }
 }
 
 async function checkOutput(flag: string, path: string, isOurs: () => boolean | Promise<boolean>): Promise<void> {
   const existing = statSync(path, { throwIfNoEntry: false });
-  if (existing?.isDirectory()) refuse(flag, new Error(`${path} is a folder`));
+  if (existing?.isDirectory()) throwUnwritable(flag, new Error(`${path} is a folder`));
   if (existing?.size && !(await isOurs())) {
     throw invalid(
       `${path} already exists, and is not this batch's output. Name another file, or give --fresh to overwrite it`,
     );
   }
-  await access(existing ? path : dirname(path), constants.W_OK).catch((error) => refuse(flag, error));
+  await access(existing ? path : dirname(path), constants.W_OK).catch((error) => throwUnwritable(flag, error));
 }
 
 /** Whether the CSV is safe to overwrite. Its path is not part of the batch's name, so the header is checked too. */
@@ -75,11 +75,11 @@ async function isOurTable(path: string, { isResumed }: CheckedBatch): Promise<bo
   return HEADER.test(start) && (isResumed || !start.trim().includes("\n"));
 }
 
-function refuse(flag: string, error: unknown): never {
+function throwUnwritable(flag: string, error: unknown): never {
   throw invalid(`${flag} cannot be written: ${messageOf(error)}. Name a file in a folder that you can write to`, error);
 }
 
-function refuseTable(cause: unknown): never {
+function throwCsvUnwritable(cause: unknown): never {
   const remedy = "The results are stored, so the same command without --fresh writes it at no cost.";
   throw new SubagentError("INTERNAL_ERROR", `--csv cannot be written: ${messageOf(cause)}. ${remedy}`, { cause });
 }

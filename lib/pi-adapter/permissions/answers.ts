@@ -2,32 +2,32 @@ import type { ExtensionUIContext } from "@earendil-works/pi-coding-agent";
 import type { Answer, PermissionDecision } from "../../../protocol/messages.ts";
 import { keyOf, type Wording } from "../../shared/dialogs.ts";
 
-const MOST_KEPT = 64;
+const MAX_CHOICES = 64;
 
-const kept = new WeakMap<ExtensionUIContext, Map<string, { answer: Answer }>>();
+const choicesByUi = new WeakMap<ExtensionUIContext, Map<string, { answer: Answer }>>();
 
 /**
  * The user's latest choices in a conversation. When the parent's copy of an extension has stopped asking, as after
  * "always allow", these answer a child's copy, which would ask again.
  */
 export function choicesIn(ui: ExtensionUIContext): PermissionDecision["answers"] {
-  return Object.fromEntries(kept.get(ui) ?? []);
+  return Object.fromEntries(choicesByUi.get(ui) ?? []);
 }
 
 export function noteChoice(ui: ExtensionUIContext, wording: Wording, answer: Answer): void {
-  const choices = kept.get(ui);
+  const choices = choicesByUi.get(ui);
   if (!choices || wording.kind === "input") return;
   const key = keyOf(wording);
   choices.delete(key);
   // A dismissed dialog is not recorded as a choice.
   if (answer) choices.set(key, { answer });
-  if (choices.size > MOST_KEPT) choices.delete(choices.keys().next().value as string);
+  if (choices.size > MAX_CHOICES) choices.delete(choices.keys().next().value as string);
 }
 
 /** Starts recording the user's choices, by wrapping the `ui` object that all of a conversation's extensions share. */
 export function keepChoices(ui: ExtensionUIContext): void {
-  if (kept.has(ui)) return;
-  kept.set(ui, new Map());
+  if (choicesByUi.has(ui)) return;
+  choicesByUi.set(ui, new Map());
   const { confirm, select } = ui;
   const noted = <T extends Answer>(wording: Wording, answer: T): T => {
     noteChoice(ui, wording, answer);

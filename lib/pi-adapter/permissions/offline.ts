@@ -3,12 +3,10 @@ import { isAbsolute } from "node:path";
 import type { AgentSession } from "@earendil-works/pi-coding-agent";
 import type { PermissionDecision } from "../../../protocol/messages.ts";
 import type { Ask, CallToCheck, PermissionChecker, PermissionState } from "../../domain/permissions.ts";
-import { within } from "../../shared/async.ts";
 import { ignore } from "../../shared/errors.ts";
+import { closeSession } from "../headless-session.ts";
 import type { Installation } from "../installation.ts";
 import { SessionPermissions, savedEntries } from "./session.ts";
-
-const SHUTDOWN_MS = 2000;
 
 interface Loaded {
   session: AgentSession;
@@ -56,8 +54,7 @@ export class OfflinePermissions implements PermissionChecker {
   async close(): Promise<void> {
     const session = (await this.#loaded?.session.catch(ignore))?.session;
     if (!session) return;
-    await within(SHUTDOWN_MS, session.extensionRunner.emit({ type: "session_shutdown", reason: "quit" }).catch(ignore));
-    session.dispose();
+    await closeSession(session);
   }
 
   async #open(hasFile: boolean): Promise<Loaded> {

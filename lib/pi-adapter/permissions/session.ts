@@ -57,7 +57,7 @@ export class SessionPermissions implements PermissionChecker {
 
   async checkToolCall(call: CallToCheck, ask: Ask, signal: AbortSignal): Promise<PermissionDecision> {
     const { toolName, toolCallId, parentToolCallId, runId } = call;
-    if (call.wasActive && this.#hasLost(toolName))
+    if (call.wasActive && this.#isTurnedOff(toolName))
       return { block: { reason: `${toolName} has been turned off in the parent, and so here too.` } };
     const extensions = permissionExtensions(this.#runner);
     if (extensions.length === 0) return {};
@@ -92,15 +92,15 @@ export class SessionPermissions implements PermissionChecker {
     return { cwd, trusted: this.#trusted, isLive, owner: newOwner(), extensions, flags, entries, sessionFile };
   }
 
-  #hasLost(tool: string): boolean {
+  #isTurnedOff(tool: string): boolean {
     try {
       this.#lastActive = this.#activeTools?.();
     } catch {
       // The session has been replaced, so keep using its last known tools.
     }
     // A search tool stays allowed while the parent has a shell, since the parent could search with that.
-    const equals = SEARCH_TOOLS.includes(tool) ? [tool, ...SHELLS] : [tool];
-    return !!this.#lastActive && !equals.some((name) => this.#lastActive?.includes(name));
+    const equivalents = SEARCH_TOOLS.includes(tool) ? [tool, ...SHELLS] : [tool];
+    return !!this.#lastActive && !equivalents.some((name) => this.#lastActive?.includes(name));
   }
 
   /** Builds the handlers' context: the parent's conversation, with the run's directory, dialogs and abort. */
@@ -113,8 +113,8 @@ export class SessionPermissions implements PermissionChecker {
     const { sessionManager, modelRegistry, ui } = this.#context;
     const unbound = new this.#sdk.ExtensionRunner([], {} as never, cwd, sessionManager as never, modelRegistry);
     const dialogs = dialogsOver(async (wording, options) => {
-      const withdrawn = options?.signal ? AbortSignal.any([signal, options.signal]) : signal;
-      const answer = await ask({ ...wording, callId, timeout: options?.timeout }, withdrawn);
+      const cancelled = options?.signal ? AbortSignal.any([signal, options.signal]) : signal;
+      const answer = await ask({ ...wording, callId, timeout: options?.timeout }, cancelled);
       decision.answers = { ...decision.answers, [keyOf(wording)]: { answer } };
       noteChoice(ui, wording, answer);
       return answer;
@@ -140,7 +140,6 @@ export class SessionPermissions implements PermissionChecker {
   }
 }
 
-/** What extensions have saved in a conversation. */
 export function savedEntries(branch: SessionEntry[]): PermissionState["entries"] {
   return branch.flatMap((entry) =>
     entry.type === "custom" ? [{ customType: entry.customType, data: entry.data }] : [],
