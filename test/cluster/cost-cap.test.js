@@ -20,7 +20,8 @@ describe("a cost cap that three nodes share", () => {
     return [1, 2, 3].map(() => Object.assign(new RedisSpending(queue), { pollMs: 2 }));
   }
 
-  itKeepsToTheCap(newStores, 20);
+  // Each node favours its own oldest task, so more tasks are under way when the cap is reached.
+  itKeepsToTheCap(newStores, { numRuns: 20, leastFinished: 3 });
 
   it("counts an account once however often it is sent, and bills a dead node's request once", async () => {
     const [dead, other] = await newStores();

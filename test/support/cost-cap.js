@@ -43,7 +43,7 @@ async function simulate(stores, maxCostUsd, tasks) {
 }
 
 /** `newStores` resolves to one store for each process, all of one new batch. */
-export function itKeepsToTheCap(newStores, numRuns) {
+export function itKeepsToTheCap(newStores, { numRuns, leastFinished }) {
   it("is passed by no more than a tenth or one request, whatever the order of cheap and costly requests", async () => {
     const request = fc.record({
       input: fc.constantFrom(100, 5000, 200_000),
@@ -60,8 +60,8 @@ export function itKeepsToTheCap(newStores, numRuns) {
   });
 
   const growing = Array(64).fill([1000, 13_000, 25_000, 37_000, 49_000].map((input) => ({ input, output: 10 })));
-  it("buys finished tasks", async () =>
-    expect((await simulate(await newStores(), 1, growing)).completed).to.be.at.least(6));
+  it(`buys at least ${leastFinished} finished tasks, where eight would fit`, async () =>
+    expect((await simulate(await newStores(), 1, growing)).completed).to.be.at.least(leastFinished));
   it("slows nothing when it is far away", async () => {
     // No request is answered until all have been sent.
     const tasks = Array(64).fill([{ input: 49_000, output: 10, waitsFor: 64 }]);
