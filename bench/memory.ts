@@ -1,7 +1,7 @@
 // What Pi still holds once sixteen workers have come and gone, three times over.
 import { setTimeout as sleep } from "node:timers/promises";
 import type { Call } from "../test/support/model.ts";
-import { gate } from "../test/support/steps.ts";
+import { latch } from "../test/support/steps.ts";
 import { POOL_SETTINGS } from "../test/support/world.ts";
 import { inArena, PROCESS, THREAD } from "./compare/contenders.ts";
 import { printTable } from "./support/figures.ts";
@@ -18,7 +18,7 @@ for (const contender of [THREAD, PROCESS]) {
     const pi = await start();
     const figures = [treeMemoryMb(world)];
     for (let round = 0; round < ROUNDS; round++) {
-      const together = gate("done");
+      const together = latch("done");
       const script = world.model.script(together);
       const ended = pi.calls(Array<Call>(RUNS).fill(contender.launch(script.prompt, "foreground")));
       await script.request(RUNS - 1);

@@ -3,7 +3,7 @@ import { dirname, join } from "node:path";
 import { expect } from "chai";
 import { cli, jsonLines, resultsIn } from "./support/cli.ts";
 import { inWorld } from "./support/hooks.js";
-import { gate } from "./support/steps.ts";
+import { latch } from "./support/steps.ts";
 import { PI_CLI, POOL_SETTINGS } from "./support/world.ts";
 
 const REAL = join(dirname(PI_CLI), "../..");
@@ -24,7 +24,7 @@ describe("when Pi is updated in place", () => {
     inWorld(async (world, model) => {
       const update = installPi(world);
       const pi = await world.startPi();
-      const steps = [gate("here"), gate({ status: 500 }), gate("detached")];
+      const steps = [latch("here"), latch({ status: 500 }), latch("detached")];
       const scripts = steps.map((step) => model.script(step));
       const ids = [await pi.background(scripts[0]), await pi.background(scripts[1], { retries: 1 })];
       world.write(POOL_SETTINGS, { detach: true, idleWorkerMs: 0 });
@@ -49,7 +49,7 @@ describe("when Pi is updated in place", () => {
     "a batch finishes what it has begun, and the same command does the rest",
     inWorld(async (world, model) => {
       const update = installPi(world);
-      const steps = [gate("a"), gate("b")];
+      const steps = [latch("a"), latch("b")];
       const scripts = [...steps, "c"].map((step) => model.script(step));
       world.write("project/tasks.jsonl", jsonLines(scripts.map(({ prompt }) => ({ prompt }))));
       const batch = () => cli(world, ["batch", "tasks.jsonl", "--out", "out.jsonl", "--concurrency", "2"]);

@@ -14,7 +14,7 @@ const TURN_MS = 700;
 const WORKERS = ["east", "west", "north"];
 const MOST_KILLS = 24;
 
-/** Kills workers, the server and the starter at random, and then counts what was lost or doubled. */
+/** Kills workers, the server and the coordinator at random, and then counts what was lost or doubled. */
 export async function kills(cluster: Cluster): Promise<(string | number)[][]> {
   const { world } = cluster;
   const edits = Array.from({ length: EDITS }, (_, n) => () => sleep(TURN_MS, bash(`echo ${n} >> notes`)));
@@ -27,18 +27,18 @@ export async function kills(cluster: Cluster): Promise<(string | number)[][]> {
   let batch = start();
 
   const blows = fc.tuple(
-    fc.constantFrom(...WORKERS, "server", "server", "starter"),
+    fc.constantFrom(...WORKERS, "server", "server", "coordinator"),
     fc.integer({ min: 1000, max: 5000 }),
   );
   const killed: string[] = [];
   for (const [victim, afterMs] of await fc.sample(fc.noBias(blows), { seed: SEED, numRuns: MOST_KILLS })) {
     if (await within(afterMs, batch)) break;
     killed.push(WORKERS.includes(victim) ? "worker" : victim);
-    const command = victim === "starter" ? batch : workers.get(victim);
+    const command = victim === "coordinator" ? batch : workers.get(victim);
     command?.kill("SIGKILL");
     await (command ?? cluster.killServer());
     if (victim === "server") await sleep(afterMs / 2).then(() => cluster.startServer());
-    else if (victim === "starter") batch = start();
+    else if (victim === "coordinator") batch = start();
     else await hire(victim);
   }
   // One that began while the server was down has been refused.
@@ -62,7 +62,7 @@ export async function kills(cluster: Cluster): Promise<(string | number)[][]> {
   const times = (kind: string): number => killed.filter((victim) => victim === kind).length;
   return [
     ["Count", `${TASKS} tasks, seed ${SEED}`],
-    ["Kills of a worker, the server, the starter", ["worker", "server", "starter"].map(times).join(", ")],
+    ["Kills of a worker, the server, the coordinator", ["worker", "server", "coordinator"].map(times).join(", ")],
     ["Tasks that did not complete", TASKS - completed.size],
     ["Results and stored runs beyond one a task", results.length + runs.length - 2 * TASKS],
     ["Edits lost", faults.lostEdits],

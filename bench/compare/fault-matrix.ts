@@ -3,7 +3,7 @@ import { within } from "../../lib/shared/async.ts";
 import { ignore } from "../../lib/shared/errors.ts";
 import { textOf } from "../../test/support/model.ts";
 import { isFollowUp, type PiEvent } from "../../test/support/pi.ts";
-import { call, fault, gate } from "../../test/support/steps.ts";
+import { call, fault, latch } from "../../test/support/steps.ts";
 import { HANGS } from "../support/faults.ts";
 import type { Arena } from "./contenders.ts";
 
@@ -20,7 +20,7 @@ export interface Survival {
 /** A sibling is in mid-run when the fault comes, and must finish its next turn afterwards. */
 export async function survive(kind: string, { world, contender, start }: Arena): Promise<Survival> {
   const pi = await start();
-  const [siblingGoes, victimGoes] = [gate(call("read", { path: "README.md" })), gate(fault(kind))];
+  const [siblingGoes, victimGoes] = [latch(call("read", { path: "README.md" })), latch(fault(kind))];
   const [sibling, victim] = [world.model.script(siblingGoes), world.model.script(victimGoes)];
   await pi.calls([sibling, victim].map(({ prompt }) => contender.launch(prompt, "background")));
   await Promise.all([sibling.request(), victim.request()]);

@@ -2,7 +2,7 @@
 import { setTimeout as sleep } from "node:timers/promises";
 import type { Reply, Script } from "../../test/support/model.ts";
 import type { Pi } from "../../test/support/pi.ts";
-import { call, fault, gate } from "../../test/support/steps.ts";
+import { call, fault, latch } from "../../test/support/steps.ts";
 import { ROLES } from "../../test/support/world.ts";
 import { median, timed } from "../support/figures.ts";
 import { peakMemoryMb, treeMemoryMb } from "../support/usage.ts";
@@ -69,7 +69,7 @@ export async function fanOuts(arena: Arena): Promise<Figures> {
   figures.secondMs = await fanOut(arena, pi);
   await sleep(SETTLE_MS);
   // Warm means that sixteen runs have gone at once before.
-  const together = gate("done");
+  const together = latch("done");
   const scripts = await launchAll(arena, pi, RUNS, () => arena.world.model.script(together));
   await allReach(scripts, 0);
   figures.fullMb = treeMemoryMb(arena.world);
@@ -82,7 +82,7 @@ export async function fanOuts(arena: Arena): Promise<Figures> {
 /** Four children each run four tools that compute for 300 ms. */
 export async function busyChildren(arena: Arena): Promise<Figures> {
   const { pi, delays } = await withProbe(arena);
-  const go = gate(READ);
+  const go = latch(READ);
   const burn = late(100, fault("burn", { ms: 300 }));
   const scripts = await launchAll(arena, pi, 4, () => arena.world.model.script(go, burn, burn, burn, burn));
   await allReach(scripts, 0);
@@ -98,7 +98,7 @@ export async function busyChildren(arena: Arena): Promise<Figures> {
 /** Sixteen children, each with 400 KB of context, stream three turns of 200 chunks a second. */
 export async function streaming(arena: Arena): Promise<Figures> {
   const { pi, delays } = await withProbe(arena);
-  const go = gate(READ);
+  const go = latch(READ);
   const stream: Reply = { text: Array(400).fill("word "), paceMs: 5, ...READ };
   const scripts = await launchAll(arena, pi, RUNS, () =>
     arena.world.model.script({ text: "context ".repeat(50_000), ...READ }, go, stream, stream, stream),

@@ -5,7 +5,7 @@ import type { RunDetail } from "../../lib/index.ts";
 import { cli } from "../../test/support/cli.ts";
 import type { Call, Reply } from "../../test/support/model.ts";
 import type { Pi } from "../../test/support/pi.ts";
-import { bash, call, fault, gate, inOrder, never } from "../../test/support/steps.ts";
+import { bash, call, fault, inOrder, latch, never } from "../../test/support/steps.ts";
 import { World } from "../../test/support/world.ts";
 import { heading, lineOf, note } from "./narrate.ts";
 import { createProject, FINDINGS } from "./project.ts";
@@ -36,7 +36,7 @@ async function fanOut(pi: Pi): Promise<void> {
     );
     return ["subagents_run", { prompt, label: path, role: "reviewer" }];
   });
-  const steered = gate(bash("grep -c . src/*.js"));
+  const steered = latch(bash("grep -c . src/*.js"));
   const survey = world.model.scriptFor("Survey the project.", steered, ({ lastToolResult = "" }) =>
     typed(lastToolResult.trim().replaceAll("\n", ", ")),
   );

@@ -20,7 +20,7 @@ export type CheckedTask = Task & { from: Provenance };
 
 /**
  * Yields each valid task, and throws at the end, naming every place, if any was not. So read it all before spending.
- * When it is `streaming`, it throws at the first.
+ * With `streaming`, it throws at the first invalid task.
  */
 export async function* checkTasks(
   { entries, defaults }: Source,
@@ -42,10 +42,10 @@ export async function* checkTasks(
       if (places.has(key))
         throw new Error(`the key "${clip(key)}" is also that of ${places.get(key)}. Make each key unique.`);
       places.set(key, place);
-      const twins = identities.get(task.identity) ?? 0;
-      identities.set(task.identity, twins + 1);
-      task.identity += `/${twins}`;
-      // A task that chooses no option for itself is not to blame for a fault in the flags or the settings.
+      const duplicates = identities.get(task.identity) ?? 0;
+      identities.set(task.identity, duplicates + 1);
+      task.identity += `/${duplicates}`;
+      // If the task sets no option of its own, an error in its plan comes from the flags or settings, so no row is named.
       if (optionsKey(task.request) === optionsKey(defaults)) where = undefined;
       task.verify = (await planner.planFor(task.request)).settings.verify;
       if (problems.length === 0) yield { ...task, from: { position, input: input ?? (fields as Provenance["input"]) } };
@@ -58,11 +58,11 @@ export async function* checkTasks(
     }
   }
   const [first] = problems;
-  const upshot = streaming ? "No later task was run." : "Nothing was run.";
-  if (first) throw new SubagentError(first.code, [...describe(problems), upshot].join("\n"));
+  const consequence = streaming ? "No later task was run." : "Nothing was run.";
+  if (first) throw new SubagentError(first.code, [...describe(problems), consequence].join("\n"));
 }
 
-/** A slip in a template is a fault in every row, and is told once. */
+/** A mistake in a template gives every row the same error, which is shown once. */
 function describe(problems: Problem[]): string[] {
   const lineOf = ({ place, message }: Problem): string => (place ? `${place}: ${message}` : message);
   const [first, ...others] = problems;

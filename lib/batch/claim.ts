@@ -1,4 +1,4 @@
-// What ties a task to its run, and whether that run still answers the task as it is today.
+// A claim is the stored link from a task to its run. These functions decide whether that run still answers the task.
 
 import type { Amount, Claim } from "../domain/batch.ts";
 import { type RunRecord, tokensOf } from "../domain/record.ts";
@@ -13,14 +13,17 @@ export function isClaimOf(task: Task, claim: Claim): boolean {
   return isSameTask(task, claim) && claim.options === fingerprints(task).options && claim.verify === task.verify;
 }
 
-/** Whether the stored outcome is still the task's result. With `retryFailed`, other options are meant for the failures, and leave the completed tasks alone. */
+/**
+ * Whether the stored outcome is still the task's result. With `retryFailed`, changed options are meant for the failed
+ * tasks, so the completed ones stay valid.
+ */
 export function isStillValid(task: Task, claim: Claim, record: RunRecord, { retryFailed }: BatchSettings): boolean {
   if (needsOtherVerify(task, claim, record)) return false;
   if (retryFailed) return record.state === "completed";
   return !wasCutShort(record) && claim.options === fingerprints(task).options;
 }
 
-/** An answer must not pass for one that today's command has checked, nor a failure outlive the command that it failed. */
+/** Whether the current verify command has not checked a completed run, or is not the one that a failed run failed. */
 export function needsOtherVerify({ verify }: Task, claim: Claim, { state, error }: RunRecord): boolean {
   if (verify === claim.verify) return false;
   return state === "completed" ? verify !== undefined : error?.code === "VERIFY_FAILED";
@@ -28,7 +31,7 @@ export function needsOtherVerify({ verify }: Task, claim: Claim, { state, error 
 
 /** A run cannot go on if its edits were discarded or its options have changed, since its conversation would mislead it. */
 export function canResume(task: Task, claim: Claim, record: RunRecord): boolean {
-  // Its answer and its edits only have to face the new verify command.
+  // Such a run keeps its answer and its edits, and only the new verify command is run.
   const failedOtherCommand = record.error?.code === "VERIFY_FAILED" && task.verify !== claim.verify;
   return (
     (wasCutShort(record) || failedOtherCommand) && !record.wasDiscarded && claim.options === fingerprints(task).options
@@ -42,7 +45,7 @@ export function spentOn(claim: Claim | undefined, record: RunRecord | undefined)
   return spent ? add(earlier, { cost: spent.cost, tokens: tokensOf(spent) }) : earlier;
 }
 
-/** The options that are left out cannot change a result. */
+/** `label`, `retries` and `timeoutMs` are left out, since they cannot change an answer. */
 export function fingerprints({
   request: { prompt, label, retries, timeoutMs, ...options },
 }: Task): Pick<Claim, "prompt" | "options"> {

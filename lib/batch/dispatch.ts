@@ -39,8 +39,8 @@ export async function* dispatch<Result>(
   fed.catch(ignore).then(() => events.emit("end"));
   try {
     for await (const [result, taken] of results) {
-      taken();
       yield result;
+      taken();
     }
     cancel.signal.throwIfAborted();
     await fed;

@@ -12,13 +12,13 @@ export class Freshness {
   readonly #versions = new Map<string, Promise<string>>();
   #applied: Promise<Map<string, AppliedChange[]>> | undefined;
 
-  /** The batch's own `outputs` change every time that it runs, and a search may have met them. */
+  /** The batch's own `outputs` are ignored: they change on every invocation, and a task's search may have read them. */
   constructor(cwd: string, outputs: (string | undefined)[]) {
     this.#outputs = outputs;
     this.#cwd = cwd;
   }
 
-  /** The first such file. A run that changed files has none, since running it again would make its changes twice. */
+  /** The first file that has changed. A run that wrote files is never out of date, since a rerun would repeat its edits. */
   async changedFileOf(record: RunRecord): Promise<string | undefined> {
     const { state, changes, wasDiscarded, hasWritten, filesRead = {} } = record;
     if (state !== "completed" || changes || wasDiscarded || hasWritten) return undefined;
@@ -32,7 +32,7 @@ export class Freshness {
     return undefined;
   }
 
-  /** The versions that applying runs' changes, and nothing else, has made of this one. */
+  /** This version of the file, and those that came from it only by applying runs' changes. */
   async #afterOurChanges(file: string, version: string): Promise<Set<string>> {
     this.#applied ??= import("../worktrees/applied-log.ts").then(({ readApplied }) => readApplied(this.#cwd));
     const versions = new Set([version]);

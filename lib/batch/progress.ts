@@ -6,14 +6,14 @@ interface Tally {
   failed: number;
   /** The completed tasks whose changes have yet to be applied. */
   unapplied: number;
-  /** Those of the settled tasks, and how many of them were read from a cache. */
+  /** The input tokens of the settled tasks, and how many of those were read from a cache. */
   inputTokens: number;
   cachedTokens: number;
 }
 
 export interface BatchProgress extends Tally, Activity {
   total: number;
-  /** How many results come from earlier sittings. */
+  /** How many results come from earlier invocations. */
   resumed: number;
 }
 

@@ -32,7 +32,7 @@ export const BatchSettings = v.strictObject({
   keepGoing: v.optional(v.boolean()),
   /** Starts each task as the source yields it, where the default is to check them all first. */
   streaming: v.optional(v.boolean()),
-  /** The URL of a Valkey or Redis server, whose workers run the tasks. False runs them here, even if they were on one. */
+  /** The URL of a Valkey or Redis server, whose worker nodes run the tasks. False runs them here, even if they were on one. */
   queue: v.optional(v.union([v.string(), v.literal(false)])),
   ...CommandOptions.entries,
 });
@@ -60,12 +60,12 @@ export interface Entry {
 
 export interface Task {
   key: v.InferOutput<typeof Key>;
-  /** Recognises the task in a later sitting: by its own key, or else by its prompt, since positions shift. */
+  /** Recognises the task in a later invocation: by its own key, or else by its prompt, since positions shift. */
   identity: string;
   request: RunRequest;
   /** The command that it must pass, whether the batch, its role or the settings name it. */
   verify?: string;
-  /** The run that an earlier sitting left unfinished, and its result as it stands. */
+  /** The run that an earlier invocation left unfinished, and its result as it stands. */
   unfinished?: TaskResult;
 }
 
@@ -75,7 +75,7 @@ export type TaskResult = { key: v.InferOutput<typeof Key> } & Pick<
   "state" | "value" | "error" | "changes" | "ignoredFiles" | "warnings"
 > & { id: string | null; accounting: Accounting };
 
-/** Where a task came from. Whoever performs it has no need of this. */
+/** Where a task came from. Only the output needs this, so backends do not get it. */
 export interface Provenance {
   /** Its place among the batch's tasks, from 1. */
   position: number;
@@ -123,7 +123,7 @@ export function cutOff({ key, unfinished }: Task, cap: "cost" | "token"): TaskRe
   };
 }
 
-/** A run that was cut short from outside has not failed on its merits, so resuming runs it again unasked. */
+/** A run that was cut short from outside has not failed by its own fault, so resuming goes on with it without `retryFailed`. */
 export function wasCutShort({ state, error, cause }: RunRecord): boolean {
   const wasHalted = isProviderOut(cause) || cause === "baseline" || cause === "costCap";
   return state === "running" || state === "stopped" || error?.code === "INTERRUPTED" || wasHalted;

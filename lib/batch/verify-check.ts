@@ -32,7 +32,7 @@ type Outcome = Pick<RunRecord, "state" | "error" | "cause">;
 
 /** A task's permission to start. */
 export interface Admission {
-  /** Present while the command is in doubt. The task's plan needs it. */
+  /** How the command failed in an untouched worktree. Present until some task has got a different result. */
   baseline?: Baseline;
   /** Call it once, with the run's outcome if it has one. */
   end(record: Outcome | undefined): void;
@@ -76,7 +76,7 @@ export class VerifyCheck {
   #trialAfter({ state, value, error }: RunDetail): Trial | undefined {
     if (error?.code === "WORKTREE_FAILED")
       this.halt = new SubagentError("WORKTREE_FAILED", `no worktree can be set up: ${error.message}`);
-    // Any other trouble is not the command's, and the tasks will show whether it lasts.
+    // Any other failure of the baseline run says nothing about the command, so the tasks go ahead.
     const baseline = state === "completed" ? v.parse(Baseline, value) : undefined;
     return baseline?.trouble ? new Trial(baseline) : undefined;
   }

@@ -18,13 +18,14 @@ const NEWLINE = 0x0a;
 
 export interface UploaderOptions {
   checkpoints: CheckpointStore;
+  /** Who is writing: see `CheckpointStore`. */
   holder: string;
-  /** The batch's, which the other side has. */
+  /** The commit that the batch starts from. The receiver has it, so bundles leave it out. */
   snapshot: string;
   redactor: Redactor;
 }
 
-/** Keeps a task's journal up to date with its run, and sends only what is new. */
+/** Keeps a job's checkpoint up to date with its run, and sends only what is new. */
 export class CheckpointUploader {
   readonly #options: UploaderOptions;
   readonly #limit = pLimit(1);
@@ -34,14 +35,14 @@ export class CheckpointUploader {
     this.#options = options;
   }
 
-  /** Resolves to false if the task is no longer ours. A running run whose transcript has not grown is not sent. */
+  /** Resolves to false if another node has taken the job. A running run whose transcript has not grown is not sent. */
   upload(read: () => Promise<StoredRun>, isFinal = false): Promise<boolean> {
     const upload = async (): Promise<boolean> => {
       const { checkpoints, holder, snapshot, redactor } = this.#options;
       const run = await read();
       const { transcriptPath: path, state, checkout } = run.record;
       const offset = path === this.#sent.path ? this.#sent.offset : 0;
-      // Before the files are read, so that the transcript never tells of an edit that the work lacks.
+      // The transcript is read before the files, so that it never mentions an edit that the checkpoint lacks.
       const lines = await linesFrom(path, offset);
       if (state === "running" && lines.length === 0) return true;
       const reported = { record: v.parse(CheckpointSummary.entries.record, run.record), value: run.value };
@@ -60,12 +61,13 @@ export class CheckpointUploader {
         bundle,
       });
       this.#sent = answer === "written" ? { path, offset: offset + lines.length, work, tree } : { offset: 0 };
-      // A server that lost power may have lost its last second.
+      // A gap means that the server lost its last writes in a crash, so everything is sent again.
       return answer === "gap" ? upload() : answer === "written";
     };
     return this.#limit(upload);
   }
 
+  /** The run's edits as a commit: its saved changes once it has settled, and until then its worktree as it is now. */
   async #workOf(record: RunRecord): Promise<{ work?: CheckpointSummary["work"]; tree?: string }> {
     const { checkout, transcriptPath = "" } = record;
     if (!checkout?.base) return {};
@@ -87,7 +89,7 @@ export class CheckpointUploader {
   }
 }
 
-/** Only whole lines. */
+/** The whole lines of the file from this byte on. */
 async function linesFrom(path: string | undefined, start: number): Promise<Buffer> {
   const size = (path && (await stat(path).catch(ignore))?.size) || 0;
   if (!path || size <= start) return Buffer.alloc(0);

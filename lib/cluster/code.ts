@@ -1,4 +1,4 @@
-// How the starter's files reach the machines.
+// Sends the coordinator's files to the worker nodes, as git bundles of what their clones lack.
 
 import type { Repository } from "../domain/checkout.ts";
 import { messageOf, SubagentError } from "../shared/errors.ts";
@@ -15,10 +15,11 @@ export interface Clone {
   git: Git;
   /** Its first commit, which all clones of a repository share. */
   identity: string;
-  /** Commits of its history, ever fewer as they get older. */
+  /** A sample of its history, sparser with age, from which the coordinator finds a common ancestor. */
   has: string[];
 }
 
+/** `otherwise` is the remedy to show if `cwd` is in no repository. */
 export async function findClone(cwd: string, otherwise: string): Promise<Clone> {
   const repository = await findRepository(cwd, otherwise);
   const git = new Git(repository.root);
@@ -55,14 +56,14 @@ export async function offerCode(
   await redis.hset(remoteQueue.key("code"), basis, bundle);
 }
 
-/** What a clone that is not listening yet is likely to have. */
+/** The commits that a node which has not registered yet is likely to have: those that were pushed. */
 export async function likelyCommits({ git }: Clone): Promise<string[]> {
   const pushed = await git.run(["rev-parse", "--remotes"]);
   const basis = pushed && (await git.run(["merge-base", "HEAD", ...pushed.split("\n").slice(0, 256)], { allow: 1 }));
   return [basis || "HEAD"];
 }
 
-/** Resolves to false if no bundle fits this clone yet. The starter sends one when it hears of the clone. */
+/** Resolves to false if no bundle fits this clone yet. The coordinator sends one when it sees the node. */
 export async function obtainCode({ git }: Clone, remoteQueue: RemoteQueue, snapshot: string): Promise<boolean> {
   for (const basis of await basesOf(remoteQueue)) {
     if (await git.resolve(`${snapshot}^{commit}`)) break;
@@ -74,6 +75,7 @@ export async function obtainCode({ git }: Clone, remoteQueue: RemoteQueue, snaps
   return !!(await git.resolve(`${snapshot}^{commit}`));
 }
 
+/** Each bundle is stored under its basis: the commit that a clone needs in order to use it. */
 async function basesOf(remoteQueue: RemoteQueue): Promise<string[]> {
   return (await remoteQueue.server.redis.hkeys(remoteQueue.key("code"))).filter((basis) =>
     /^[\da-f]{40,64}$/.test(basis),

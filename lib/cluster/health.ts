@@ -6,11 +6,11 @@ import { RemoteQueue } from "./redis/remote-queue.ts";
 import { connect, inspectServer, type RedisServer } from "./redis/server.ts";
 import { VERSION } from "./wire.ts";
 
-/** What was found, and then any warnings. */
-type Finding = [detail: string, ...warnings: string[]];
+/** One line of `doctor`'s report, and its warnings. */
+type HealthCheck = [detail: string, ...warnings: string[]];
 
-/** For `doctor`. It rejects if the server cannot be reached. */
-export async function healthOf(url: string, cwd: string): Promise<Record<string, Finding>> {
+/** Describes a queue for `doctor`. Rejects if the server cannot be reached. */
+export async function healthOf(url: string, cwd: string): Promise<Record<string, HealthCheck>> {
   const server = await connect(url);
   try {
     const [{ name, warnings }, clone] = await Promise.all([inspectServer(server), findClone(cwd, "").catch(ignore)]);
@@ -27,7 +27,7 @@ export async function healthOf(url: string, cwd: string): Promise<Record<string,
   }
 }
 
-async function nodesOn(server: RedisServer, repository: string | undefined): Promise<Finding> {
+async function nodesOn(server: RedisServer, repository: string | undefined): Promise<HealthCheck> {
   const all = await listNodes(server);
   const ours = all.filter((node) => node.repository === repository);
   const names = ours.map(({ name, concurrency }) => `${name} (${concurrency} at a time)`).join(", ");
@@ -42,7 +42,7 @@ async function nodesOn(server: RedisServer, repository: string | undefined): Pro
   ];
 }
 
-async function batchesOf(server: RedisServer, repository: string): Promise<Finding> {
+async function batchesOf(server: RedisServer, repository: string): Promise<HealthCheck> {
   const lines: string[] = [];
   for (const name of await listBatches(server, repository)) {
     const remoteQueue = new RemoteQueue(server, repository, name);

@@ -1,4 +1,5 @@
-// From the starter's plan to a machine's. The starter says what a task may do, and the machine with what it is done.
+// Turns the coordinator's plan into a job spec, and a job spec into a node's plan. The spec says what a task may do.
+// The node supplies the credentials, extensions and skills.
 
 import { homedir } from "node:os";
 import * as v from "valibot";
@@ -13,8 +14,8 @@ import type { SnapshotCheckout } from "./node/snapshot-checkout.ts";
 import { JobSpec } from "./wire.ts";
 
 const READING_TOOLS = ["read", "grep", "find", "ls"];
-/** Stand for the folders that every machine has in a place of its own. */
-const PLACES = ["<project>", "<agent>", "<home>"];
+/** Placeholders for the folders whose paths differ between machines. */
+const PLACEHOLDERS = ["<project>", "<agent>", "<home>"];
 
 export function jobSpecOf({ session, fallbacks, settings, transcript }: Plan, root: string): JobSpec {
   const choiceOf = ({ model, thinking }: Plan["fallbacks"][number]): JobSpec["fallbacks"][number] => ({
@@ -27,13 +28,13 @@ export function jobSpecOf({ session, fallbacks, settings, transcript }: Plan, ro
     ...choiceOf(session),
     fallbacks: fallbacks.map(choiceOf),
     tools: session.parentTools.active.filter((tool) => BUILT_IN_TOOLS.includes(tool)),
-    selectors: moved(session.selectors, [root, session.agentDir, homedir()], PLACES),
+    selectors: withFolders(session.selectors, [root, session.agentDir, homedir()], PLACEHOLDERS),
     entries: transcript.entries,
     settings,
   });
 }
 
-/** The machine's own settings fill in what the terms leave open, and its selectors hold beside the starter's. */
+/** The node's own settings fill in what the spec leaves open, and its selectors apply as well as the coordinator's. */
 export async function planFrom(
   request: RunRequest,
   spec: JobSpec,
@@ -49,7 +50,7 @@ export async function planFrom(
     { prompt: request.prompt, model, outputSchema: request.outputSchema },
     { ...parent, cwd: snapshotCheckout.cwd },
     installation,
-    // What a run below this one did would stay on the machine.
+    // A job may not delegate, since a checkpoint does not carry nested runs.
     { settings: { ...spec.settings, fallbackModels, maxDepth: 1 } },
   );
   const { session } = plan;
@@ -57,31 +58,32 @@ export async function planFrom(
   const isHere = (tool: string): boolean =>
     own.includes(tool) || (READING_TOOLS.includes(tool) && own.includes("bash"));
   const active = [...spec.tools.filter(isHere), ...own.filter((tool) => !BUILT_IN_TOOLS.includes(tool))];
-  const places = [snapshotCheckout.repository.root, installation.agentDir, homedir()];
+  const folders = [snapshotCheckout.repository.root, installation.agentDir, homedir()];
   Object.assign(session, {
     parentTools: { ...session.parentTools, active },
-    selectors: [...session.selectors, ...moved(spec.selectors, PLACES, places)],
+    selectors: [...session.selectors, ...withFolders(spec.selectors, PLACEHOLDERS, folders)],
     contextFiles,
     basePrompt,
     appendPrompt,
   });
-  const isApart = !!request.worktree || mayWrite(plan);
+  const needsWorktree = !!request.worktree || mayWrite(plan);
   return {
     ...plan,
-    request: isApart ? inWorktree(request) : request,
-    repository: isApart ? snapshotCheckout.repository : undefined,
+    request: needsWorktree ? inWorktree(request) : request,
+    repository: needsWorktree ? snapshotCheckout.repository : undefined,
     transcript: { ...plan.transcript, entries: spec.entries },
   };
 }
 
-/** Tasks that can only read share the snapshot, which spares each a checkout. */
+/** A task that cannot write needs no worktree, and runs in the shared checkout of the snapshot. */
 function mayWrite({ session: { parentTools, selectors }, settings }: Plan): boolean {
   const { active, indirect, pendingNamespaces } = parentTools;
   const tools = [...active, ...indirect].filter(compileAll(selectors.map(({ tools }) => tools)));
   return !!settings.verify || pendingNamespaces.length > 0 || tools.some((tool) => !READING_TOOLS.includes(tool));
 }
 
-function moved(selectors: Selectors[], from: string[], to: string[]): Selectors[] {
+/** Replaces the leading folder of each extension pattern: `from[i]` becomes `to[i]`. */
+function withFolders(selectors: Selectors[], from: string[], to: string[]): Selectors[] {
   const move = (text: string): string => {
     const at = from.findIndex((place) => `${text.replace(/^!/, "")}/`.startsWith(`${place}/`));
     return at < 0 ? text : text.replace(from[at] as string, () => to[at] as string);

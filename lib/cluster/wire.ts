@@ -1,4 +1,4 @@
-// All that a batch and its machines tell each other. Whoever reads it takes it for untrusted data.
+// Everything that the coordinator and the worker nodes send each other. Each side validates what it reads.
 
 import { isAbsolute } from "node:path";
 import * as v from "valibot";
@@ -30,25 +30,25 @@ export const InsidePath = v.pipe(
   ),
 );
 
-/** What holds for a whole batch. */
+/** The settings that all of a batch's jobs share. */
 export const BatchHeader = v.object({
   version: Version,
-  /** The starter's files, which every task begins with. */
+  /** A commit of the coordinator's files, which every task starts from. */
   snapshot: Commit,
-  /** The starter's directory in the repository. */
+  /** The coordinator's directory in the repository. */
   prefix: InsidePath,
   trusted: v.boolean(),
   ...v.pick(BatchSettings, ["maxCostUsd", "maxTokens", "keepGoing", "retryFailed"]).entries,
-  /** The starter wants its tasks back. */
+  /** Tells the nodes to stop their jobs and return them to the queue. */
   isRecalled: v.boolean(),
 });
 export type BatchHeader = v.InferOutput<typeof BatchHeader>;
 
-/** What the starter's role, settings and flags make of a task. Most of a batch's tasks share them. */
+/** A task's plan, without its request and without any path of one machine. Most of a batch's tasks share one spec. */
 export const JobSpec = v.object({
   ...Choice.entries,
   fallbacks: v.array(Choice),
-  /** Those of Pi's own tools that the starter can pass on. */
+  /** The built-in tools that the coordinator has, and so can allow. */
   tools: v.array(Line),
   selectors: v.array(Selectors),
   contextFiles: v.array(ContextScope),
@@ -67,7 +67,7 @@ export type JobSpec = v.InferOutput<typeof JobSpec>;
 export const QueueJob = v.object({ version: Version, id: RunId, request: RunRequest, terms: Line });
 export type QueueJob = v.InferOutput<typeof QueueJob>;
 
-/** A run as it stands, with nothing that names a place on one machine. Its transcript and commits go beside it. */
+/** A run's current state, without any path of one machine. Its transcript and commits are stored beside it. */
 export const CheckpointSummary = v.object({
   record: v.object({
     ...v.pick(RunRecord, ["state", "label", "role", "worker", "machine", "startedAt", "finishedAt"]).entries,
@@ -82,7 +82,7 @@ export const CheckpointSummary = v.object({
 });
 export type CheckpointSummary = v.InferOutput<typeof CheckpointSummary>;
 
-/** What a worker says of itself, for as long as it lives. */
+/** What a node registers about itself with each heartbeat. */
 export const NodeInfo = v.object({
   version: v.number(),
   name: Line,
@@ -90,7 +90,7 @@ export const NodeInfo = v.object({
   /** Some of the commits in its clone. */
   has: v.array(Commit),
   concurrency: v.number(),
-  /** The batches that it has taken itself out of, and why. */
+  /** By queue name, the reason why the node has left that batch. */
   out: v.record(v.string(), Line),
 });
 export type NodeInfo = v.InferOutput<typeof NodeInfo>;

@@ -3,7 +3,7 @@ import { expect } from "chai";
 import { cli, jsonLines, resultsIn } from "../support/cli.ts";
 import { inWorld } from "../support/hooks.js";
 import { eventually } from "../support/processes.ts";
-import { bash, call, echoTool, gate, inOrder, never } from "../support/steps.ts";
+import { bash, call, echoTool, inOrder, latch, never } from "../support/steps.ts";
 import { POOL_SETTINGS } from "../support/world.ts";
 
 const BATCH = ["batch", "../tasks.jsonl", "--out", "../out.jsonl"];
@@ -79,7 +79,7 @@ describe("a stored answer", () => {
     "has passed the verify command that its batch began with, even if the settings have lost it since",
     inWorld(async (world, model) => {
       world.write(POOL_SETTINGS, { verify: "false", verifyRounds: 0 });
-      const step = gate("done");
+      const step = latch("done");
       const scripts = [model.script(step), model.script("done")];
       world.write("tasks.jsonl", jsonLines(scripts.map(({ prompt }) => ({ prompt }))));
       const batch = cli(world, [...BATCH, "--concurrency", "1"]);

@@ -2,7 +2,7 @@ import { expect } from "chai";
 import { resultsIn } from "../support/cli.ts";
 import { inWorld } from "../support/hooks.js";
 import { isFollowUp } from "../support/pi.ts";
-import { gate } from "../support/steps.ts";
+import { latch } from "../support/steps.ts";
 import { SETTINGS } from "../support/world.ts";
 
 describe("/subagents batch", () => {
@@ -11,7 +11,7 @@ describe("/subagents batch", () => {
     inWorld(async (world, model) => {
       world.write(SETTINGS, { concurrency: 1 });
       world.write("project/my tasks.csv", "name\na\nb\nc\n");
-      const answer = gate("seen");
+      const answer = latch("seen");
       const script = model.scriptFor("Look at ", answer);
       const pi = await world.startPi();
       await pi.prompt("/subagents batch 'my tasks.csv' --prompt 'Look at {{nme}}'");

@@ -89,12 +89,12 @@ describe("resuming a batch", () => {
     "never passes an answer for one that today's verify command has checked",
     inWorld(async (world) => {
       const { paid, results } = prepare(world, ["a"]);
-      const gate = (command, ...flags) =>
+      const verifyWith = (command, ...flags) =>
         cli(world, [...COMMAND, "--verify", command, "--verify-rounds", "0", ...flags]);
       await cli(world, COMMAND);
-      expect((await gate("false", "--retry-failed")).stderr).to.contain("has not checked 1 stored answer");
+      expect((await verifyWith("false", "--retry-failed")).stderr).to.contain("has not checked 1 stored answer");
       expect([paid(), results()[0].error.code]).to.eql([[2], "VERIFY_FAILED"]);
-      await gate("true");
+      await verifyWith("true");
       expect([paid(), results()[0].state]).to.eql([[2], "completed"]);
       await cli(world, COMMAND);
       expect(paid()).to.eql([2]);
@@ -120,7 +120,7 @@ describe("resuming a batch", () => {
   );
 
   it(
-    "holds the cost cap over all sittings",
+    "holds the cost cap over all invocations",
     inWorld(async (world, model) => {
       const { results } = prepare(world, Array(20).fill("done"));
       const command = (cap) => [

@@ -3,7 +3,7 @@ import { createSubagentManager } from "../../lib/index.ts";
 import { inWorld, rejection } from "../support/hooks.js";
 import { isolate } from "../support/library.ts";
 import { isRunning, pidFile } from "../support/processes.ts";
-import { bash, echoTool, fault, gate, inOrder, never } from "../support/steps.ts";
+import { bash, echoTool, fault, inOrder, latch, never } from "../support/steps.ts";
 import { POOL_SETTINGS } from "../support/world.ts";
 
 function withManager(worker, body) {
@@ -49,7 +49,7 @@ for (const worker of ["thread", "process"]) {
       withManager(worker, async ({ world, model, manager }) => {
         const files = [pidFile(world), pidFile(world)];
         const daemon = ({ file }) => bash(`setsid sleep 60 >/dev/null 2>&1 & echo $! > ${file}`);
-        const goOn = gate(fault("where"));
+        const goOn = latch(fault("where"));
         const scripts = [
           model.script(daemon(files[0]), fault("deaf")),
           model.script(daemon(files[1]), goOn, echoTool),
@@ -91,7 +91,7 @@ describe("a batch in the library", () => {
     "rides out a storm of 429s, and waits as long as it is told",
     withManager("thread", async ({ model, manager }) => {
       const WIDTH = 16;
-      const storm = gate({ status: 429, headers: { "retry-after": "1" } });
+      const storm = latch({ status: 429, headers: { "retry-after": "1" } });
       const script = model.script(() => (script.requests.length > WIDTH ? "done" : storm()));
       const results = byKey(
         manager.batch(tasksOf(Array(40).fill(script)), { concurrency: WIDTH, runsPerWorker: WIDTH }),

@@ -2,7 +2,7 @@ import { expect } from "chai";
 import { cli } from "../support/cli.ts";
 import { eventually, isRunning, pidFile } from "../support/processes.ts";
 import { said } from "../support/queue.ts";
-import { bash, echoTool, gate, inOrder, never } from "../support/steps.ts";
+import { bash, echoTool, inOrder, latch, never } from "../support/steps.ts";
 import { inCluster, machineOf, turnsOf } from "./setting.js";
 
 const LOCAL = ["batch", "../tasks.jsonl", "--out", "../out.jsonl"];
@@ -45,7 +45,7 @@ describe("a batch on machines that die", () => {
     "does not let a machine that was only paused overwrite the newer result",
     inCluster(async ({ cluster, tasks, results }) => {
       const { worker } = await cluster.machine("east");
-      const [stale, held] = [gate("stale"), gate("held")];
+      const [stale, held] = [latch("stale"), latch("held")];
       const [script, other] = tasks([inOrder(stale, "newer")], [inOrder(never, held)]);
       const first = cluster.batch();
       await Promise.all([script.request(), other.request()]);
@@ -67,10 +67,10 @@ describe("a batch on machines that die", () => {
   );
 
   it(
-    "has its tasks handed back at SIGTERM, and loses nothing when the starter and the server are killed",
+    "has its tasks handed back at SIGTERM, and loses nothing when the coordinator and the server are killed",
     inCluster(async ({ world, cluster, tasks, results }) => {
       const { worker } = await cluster.machine("east");
-      const inFlight = gate(bash("cat notes"));
+      const inFlight = latch(bash("cat notes"));
       const scripts = tasks([bash("echo one >> notes"), inOrder(never, inFlight), echoTool], "b", "c");
       const first = cluster.batch("--concurrency", "1");
       await scripts[0].request(1);
@@ -117,7 +117,7 @@ describe("a batch on machines that die", () => {
   );
 
   it(
-    "runs an edited task anew after its starter was killed, and says so if the server forgets the batch",
+    "runs an edited task anew after its coordinator was killed, and says so if the server forgets the batch",
     inCluster(async ({ cluster, tasks, results }) => {
       await cluster.machine("east");
       const [old] = tasks(never);

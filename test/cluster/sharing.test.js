@@ -3,13 +3,13 @@ import { expect } from "chai";
 import { cli, jsonLines } from "../support/cli.ts";
 import { eventually } from "../support/processes.ts";
 import { said } from "../support/queue.ts";
-import { bash, call, echoTool, gate, inOrder } from "../support/steps.ts";
+import { bash, call, echoTool, inOrder, latch } from "../support/steps.ts";
 import { POOL_SETTINGS, ROLES } from "../support/world.ts";
 import { inCluster, machineOf, turnsOf } from "./setting.js";
 
 describe("a batch on several machines", () => {
   it(
-    "takes the starter's files out, brings runs and edits back, and leaves nothing behind",
+    "takes the coordinator's files out, brings runs and edits back, and leaves nothing behind",
     inCluster(async ({ world, cluster, tasks, results }) => {
       world.write("project/.gitignore", ".env\n");
       world.commit();
@@ -26,12 +26,12 @@ describe("a batch on several machines", () => {
         "---\ndescription: Joins\ntools: ['!write']\nverify: test -s joined-*\n---\nYou join files.\n",
       );
       world.write(POOL_SETTINGS, { worktreeSetup: { copy: [".env"] } });
-      const gates = [0, 1].map((n) => gate(bash(`cat unpushed.txt AGENTS.md > joined-${n}; cat .env`)));
-      const scripts = tasks(...gates.map((step) => [step, echoTool]));
+      const latches = [0, 1].map((n) => latch(bash(`cat unpushed.txt AGENTS.md > joined-${n}; cat .env`)));
+      const scripts = tasks(...latches.map((step) => [step, echoTool]));
       const batch = cluster.batch("--role", "joiner");
       const first = await Promise.all(scripts.map((script) => script.request()));
       expect(await cluster.redis.hlen((await cluster.redis.keys("*:code"))[0]), "bundles").to.equal(1);
-      for (const step of gates) step.open();
+      for (const step of latches) step.open();
       const { exitCode, stderr } = await batch;
       expect(exitCode, stderr).to.equal(0);
 
@@ -63,8 +63,8 @@ describe("a batch on several machines", () => {
     inCluster(async ({ cluster, tasks, results }) => {
       await Promise.all(["east", "west"].map((name) => cluster.machine(name, ["--concurrency", "1"])));
       const [limited, reading] = [
-        gate({ status: 429, headers: { "retry-after": "2" } }),
-        gate(call("read", { path: "README.md" })),
+        latch({ status: 429, headers: { "retry-after": "2" } }),
+        latch(call("read", { path: "README.md" })),
       ];
       const scripts = tasks([inOrder(limited, "a")], [reading, "b"]);
       const batch = cluster.batch("--tools", "!*,read");
@@ -76,7 +76,7 @@ describe("a batch on several machines", () => {
       expect((await scripts[1].request(1)).at - limitedAt).to.be.at.least(1990);
       expect((await batch).exitCode).to.equal(0);
 
-      const steps = [gate("x"), gate("y")];
+      const steps = [latch("x"), latch("y")];
       const again = tasks(...steps);
       const narrow = cluster.batch("--concurrency", "1", "--fresh");
       await Promise.all([again[0].request(), said(narrow.stderr, "1 running on 2 workers")]);

@@ -9,7 +9,7 @@ describe("a queue worker's worktrees", () => {
       world.write("project/.gitignore", "node_modules/\n");
       world.commit();
       await cluster.machine("east", ["--concurrency", "1"]);
-      world.write("project/node_modules/owner", "starter\n");
+      world.write("project/node_modules/owner", "coordinator\n");
       world.write("east/project/node_modules/owner", "east\n");
       tasks(...Array(3).fill([bash("cat node_modules/owner; echo spoilt > node_modules/owner"), echoTool]));
       const { exitCode, stderr } = await cluster.batch("--install", "echo ran >> $HOME/installs");

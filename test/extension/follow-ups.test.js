@@ -2,7 +2,7 @@ import { expect } from "chai";
 import { execa } from "execa";
 import { inWorld, sharedPi } from "../support/hooks.js";
 import { isFollowUp } from "../support/pi.ts";
-import { call, gate, inOrder, never } from "../support/steps.ts";
+import { call, inOrder, latch, never } from "../support/steps.ts";
 
 describe("follow-ups", () => {
   const t = sharedPi();
@@ -10,7 +10,7 @@ describe("follow-ups", () => {
   const usageOf = (label) => t.pi.event(({ entry }) => entry?.type === "usage" && entry.note === label);
 
   it("name a background run once, without its value", async () => {
-    const answer = gate("the whole answer");
+    const answer = latch("the whole answer");
     const id = await t.pi.background(t.model.script(answer), { label: "review" });
     answer.open();
     await t.pi.event(isFollowUp);
@@ -30,10 +30,10 @@ describe("follow-ups", () => {
   });
 
   it("go out together after a busy turn, less those that the parent has inspected", async () => {
-    const answer = gate("done");
+    const answer = latch("done");
     const ids = [];
     for (const label of ["a", "b", "seen"]) ids.push(await t.pi.background(t.model.script(answer), { label }));
-    const busy = gate(call("subagents_inspect", { id: ids[2] }));
+    const busy = latch(call("subagents_inspect", { id: ids[2] }));
     const parent = t.model.script(busy, "ok");
     const from = t.pi.events.length;
     await t.pi.prompt(parent.prompt);
@@ -47,7 +47,7 @@ describe("follow-ups", () => {
   });
 
   it("still come when the launching turn was aborted", async () => {
-    const answer = gate("survived");
+    const answer = latch("survived");
     const parent = t.model.script(
       call("subagents_run", { prompt: t.model.script(answer).prompt }),
       inOrder(never, "ok"),
@@ -64,7 +64,7 @@ describe("follow-ups", () => {
     it(
       `reach the model before Pi exits with ${mode.join(" ")}`,
       inWorld(async (world, model) => {
-        const answer = gate("late");
+        const answer = latch("late");
         const launch = call("subagents_run", { prompt: model.script(answer).prompt });
         const parent = model.script(launch, "waiting", ({ users }) => `Heard: ${users.at(-1)}`);
         const pi = execa(process.execPath, world.piArguments({ args: [...mode, parent.prompt] }), {

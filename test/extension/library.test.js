@@ -4,7 +4,7 @@ import { expect } from "chai";
 import * as library from "../../lib/index.ts";
 import { inWorld, rejection } from "../support/hooks.js";
 import { embed } from "../support/library.ts";
-import { gate, never } from "../support/steps.ts";
+import { latch, never } from "../support/steps.ts";
 import { PACKAGE } from "../support/world.ts";
 
 describe("the host API", () => {
@@ -48,7 +48,7 @@ describe("the host API", () => {
     inWorld(async (world, model) => {
       const order = [];
       const sending = Promise.withResolvers();
-      const sent = gate("sent");
+      const sent = latch("sent");
       const notify = async () => {
         sending.resolve();
         order.push(await sent());

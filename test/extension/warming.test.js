@@ -30,7 +30,7 @@ describe("the fast path", () => {
   );
 
   it(
-    "rehearses a whole attempt without a model, and leaves no file",
+    "runs a dummy attempt without a model, and leaves no file",
     inWorld(async (world) => {
       const pool = new Pool("thread", installationOf(await findSdk(), { agentDir: world.agentDir }).workerModules);
       const lease = await pool.acquire(

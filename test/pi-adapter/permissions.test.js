@@ -5,7 +5,7 @@ import { cli, jsonLines, resultsIn } from "../support/cli.ts";
 import { withExamples } from "../support/examples.js";
 import { inWorld, sharedPi } from "../support/hooks.js";
 import { isolate } from "../support/library.ts";
-import { bash, call, echoTool, gate } from "../support/steps.ts";
+import { bash, call, echoTool, latch } from "../support/steps.ts";
 import { POOL_SETTINGS } from "../support/world.ts";
 
 const isDialog = ({ type, method }) => type === "extension_ui_request" && method === "select";
@@ -27,7 +27,7 @@ const MOODY = `export default (pi) => {
   });
 };`;
 
-describe("the parent's gates", () => {
+describe("the parent's permission checks", () => {
   const t = sharedPi((world) => {
     world.write(POOL_SETTINGS, { maxDepth: 2 });
     world.write("agent/settings.json", {
@@ -35,7 +35,7 @@ describe("the parent's gates", () => {
       defaultTools: ["+codemode"],
     });
     world.write("agent/extensions/moody.js", MOODY);
-    return withExamples("permission-gate.ts", "protected-paths.ts", "tool-override.ts");
+    return withExamples("permission-latch.ts", "protected-paths.ts", "tool-override.ts");
   });
   const run = (step, options) => t.pi.foreground(t.model.script(step, echoTool), options);
   const result = async (step, options) => (await run(step, options)).value;
@@ -134,8 +134,8 @@ describe("plan mode", () => {
     "binds a child that is already running, until it is turned off",
     inWorld(async (world, model) => {
       const pi = await world.startPi(withExamples("plan-mode/index.ts"));
-      const first = gate(bash("rm README.md"));
-      const last = gate(bash("touch later"));
+      const first = latch(bash("rm README.md"));
+      const last = latch(bash("touch later"));
       const script = model.script(first, call("write", { path: "made", content: "" }), last, "done");
       const id = await pi.background(script);
       await plan(pi);
@@ -155,7 +155,7 @@ describe("plan mode", () => {
       world.write(POOL_SETTINGS, { detach: true, idleWorkerMs: 1 });
       const pi = await world.startPi(withExamples("plan-mode/index.ts"));
       await plan(pi);
-      const again = gate(bash("rm README.md # again"));
+      const again = latch(bash("rm README.md # again"));
       const script = model.script(bash("rm README.md"), again, echoTool);
       const id = await pi.background(script);
       expect((await script.request(1)).lastToolResult).to.contain("Plan mode: command blocked");
@@ -171,7 +171,7 @@ describe("plan mode", () => {
 
 describe("a host that embeds Pi", () => {
   it(
-    "has its inline gates obeyed, even after a reload, and a tool that it replaced is withheld",
+    "has its inline checks obeyed, even after a reload, and a tool that it replaced is withheld",
     inWorld(async (world, model) => {
       isolate(world);
       const sdk = await import("@earendil-works/pi-coding-agent");
@@ -186,7 +186,7 @@ describe("a host that embeds Pi", () => {
       await resourceLoader.reload();
       const sessionManager = sdk.SessionManager.inMemory();
       const { session } = await sdk.createAgentSession({ cwd, agentDir, resourceLoader, sessionManager });
-      const step = gate(bash("true"));
+      const step = latch(bash("true"));
       const script = model.script(step, echoTool);
       const extensionContext = session.extensionRunner.createContext();
       const { id } = await manager.run({ prompt: script.prompt }, { extensionContext });

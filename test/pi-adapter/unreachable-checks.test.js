@@ -12,7 +12,7 @@ import { cli } from "../support/cli.ts";
 import { withExamples } from "../support/examples.js";
 import { inWorld, rejection } from "../support/hooks.js";
 import { embed, isolate } from "../support/library.ts";
-import { bash, echoTool, gate } from "../support/steps.ts";
+import { bash, echoTool, latch } from "../support/steps.ts";
 import { POOL_SETTINGS } from "../support/world.ts";
 
 const CALL = {
@@ -75,7 +75,7 @@ describe("permission checks that cannot be made", () => {
     ["hangs up in good order", (socket) => socket.once("data", () => socket.end()), false],
   ]) {
     it(
-      `${isBlocked ? "block a call" : "go to the stand-in"} if a live Pi ${trouble}`,
+      `${isBlocked ? "block a call" : "are made offline"} if a live Pi ${trouble}`,
       inWorld(async (world) => {
         const server = createServer((socket) => serve(socket.on("error", () => {}))).listen(world.path("socket"));
         await once(server, "listening");
@@ -93,7 +93,7 @@ describe("permission checks that cannot be made", () => {
     inWorld(async (world, model) => {
       world.write(POOL_SETTINGS, { detach: true, idleWorkerMs: 1 });
       const pi = await world.startPi(withExamples("plan-mode/index.ts"));
-      const step = gate({ calls: [...bash("rm README.md").calls, ["write", { path: "made", content: "" }]] });
+      const step = latch({ calls: [...bash("rm README.md").calls, ["write", { path: "made", content: "" }]] });
       const script = model.script(step, echoTool);
       const id = await pi.background(script);
       await script.request();

@@ -2,7 +2,7 @@ import { readFileSync } from "node:fs";
 import { expect } from "chai";
 import { sharedPi } from "../support/hooks.js";
 import { eventually, isRunning, pidFile, processesOf } from "../support/processes.ts";
-import { fault, gate, inOrder } from "../support/steps.ts";
+import { fault, inOrder, latch } from "../support/steps.ts";
 import { POOL_SETTINGS } from "../support/world.ts";
 
 const CRASHES = {
@@ -22,7 +22,7 @@ for (const worker of ["thread", "process"]) {
       world.install("faults.js");
       world.write(POOL_SETTINGS, { worker, stopGraceMs: 200, memoryLimitMb: 300 });
     });
-    const siblingAnswer = gate("unharmed");
+    const siblingAnswer = latch("unharmed");
     let sibling;
     before(async () => {
       const script = t.model.script(siblingAnswer);

@@ -6,7 +6,7 @@ import { endCommands } from "../../lib/processes/commands.ts";
 import { identify } from "../../lib/shared/process-id.ts";
 import { sharedPi } from "../support/hooks.js";
 import { isRunning, pidFile } from "../support/processes.ts";
-import { bash, fault, gate } from "../support/steps.ts";
+import { bash, fault, latch } from "../support/steps.ts";
 import { POOL_SETTINGS } from "../support/world.ts";
 
 const ESCAPES = {
@@ -30,7 +30,7 @@ for (const worker of ["thread", "process"]) {
     for (const [ending, last] of Object.entries({ completes: "done", crashes: fault("exit") })) {
       it(`are gone when the run ${ending}, and a sibling's are not`, async () => {
         const [own, other] = [Object.keys(ESCAPES).map(() => pidFile(t.world)), pidFile(t.world)];
-        const siblingAnswer = gate("done");
+        const siblingAnswer = latch("done");
         const sibling = await t.pi.background(t.model.script(bash(ESCAPES.nohup(other.file)), siblingAnswer));
         await other.pid;
         await t.pi.foreground(

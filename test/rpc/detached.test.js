@@ -3,7 +3,7 @@ import { cli } from "../support/cli.ts";
 import { inWorld } from "../support/hooks.js";
 import { isFollowUp } from "../support/pi.ts";
 import { eventually, processesOf } from "../support/processes.ts";
-import { bash, echoTool, gate, never } from "../support/steps.ts";
+import { bash, echoTool, latch, never } from "../support/steps.ts";
 import { POOL_SETTINGS, SETTINGS } from "../support/world.ts";
 
 const ASKS = `export default (pi) => pi.on("tool_call", async ({ input }, { ui }) =>
@@ -21,7 +21,7 @@ describe("a detached run", () => {
   it(
     "outlives kill -9, reports and is charged exactly once, and its manager then leaves",
     detached(async (world, model) => {
-      const answer = gate("outlived");
+      const answer = latch("outlived");
       const script = model.script(answer);
       const first = await world.startPi();
       const [id, session] = [await first.background(script), await sessionOf(first)];
@@ -59,7 +59,7 @@ describe("a detached run", () => {
     detached(async (world, model) => {
       world.write("agent/extensions/asks.js", ASKS);
       world.write(SETTINGS, { concurrency: 2 });
-      const risky = gate(bash("echo risky"));
+      const risky = latch(bash("echo risky"));
       const first = await world.startPi();
       const [asking, hanging] = [
         await first.background(model.script(risky, echoTool)),

@@ -4,7 +4,7 @@ import { cli } from "../support/cli.ts";
 import { inWorld, sharedPi } from "../support/hooks.js";
 import { isolate } from "../support/library.ts";
 import { isFollowUp } from "../support/pi.ts";
-import { bash, gate, inOrder, never } from "../support/steps.ts";
+import { bash, inOrder, latch, never } from "../support/steps.ts";
 import { POOL_SETTINGS, SETTINGS } from "../support/world.ts";
 
 describe("a Pi and the shells around it", () => {
@@ -35,7 +35,7 @@ describe("a Pi and the shells around it", () => {
     const { id } = (await t.pi.call("inspect", {})).at(-1);
     expect(await t.pi.refusal("steer", { id, message: "x" })).to.contain(`subagents continue ${id.slice(0, 8)}`);
 
-    const answer = gate("more");
+    const answer = latch("more");
     const continuation = (
       await inShell(`subagents continue ${id.slice(0, 8)} --detach '${t.model.script(answer).prompt}'`)
     ).trim();

@@ -1,7 +1,7 @@
 import { expect } from "chai";
 import { sharedPi } from "../support/hooks.js";
 import { isRunning, pidFile } from "../support/processes.ts";
-import { bash, echoTool, gate, inOrder, never } from "../support/steps.ts";
+import { bash, echoTool, inOrder, latch, never } from "../support/steps.ts";
 import { POOL_SETTINGS, SETTINGS } from "../support/world.ts";
 
 const heard = ({ users }) => users.slice(1).join(", ");
@@ -23,7 +23,7 @@ for (const worker of ["thread", "process"]) {
     };
 
     it("steering arrives in order, as text, at the chosen run only", async () => {
-      const first = gate(bash("true"));
+      const first = latch(bash("true"));
       const [chosen, other] = [await start(first, heard), await start(first, heard)];
       for (const message of ["one", "/boom", "one"])
         expect(await t.pi.call("steer", { id: chosen, message })).to.eql({ id: chosen, accepted: true });
@@ -40,7 +40,7 @@ for (const worker of ["thread", "process"]) {
     });
 
     it("a steer during the last turn still reaches the model", async () => {
-      const last = gate("I am done.");
+      const last = latch("I am done.");
       const id = await start(last, heard);
       await t.pi.call("steer", { id, message: "one more thing" });
       last.open();
@@ -61,7 +61,7 @@ for (const worker of ["thread", "process"]) {
     });
 
     it("a steer is undelivered until the model answers the request that holds it", async () => {
-      const first = gate(bash("true"));
+      const first = latch(bash("true"));
       const script = t.model.script(first, never);
       const id = await t.pi.background(script);
       await script.request();
@@ -72,7 +72,7 @@ for (const worker of ["thread", "process"]) {
     });
 
     it("a later attempt gets the steering of an earlier one", async () => {
-      const first = gate(bash("true"));
+      const first = latch(bash("true"));
       const script = t.model.script(inOrder(first, heard), { status: 500 });
       const id = await t.pi.background(script, { retries: 1 });
       await script.request();
@@ -83,7 +83,7 @@ for (const worker of ["thread", "process"]) {
 
     it("stop ends one run and its command, and retry starts afresh", async () => {
       const { file, pid } = pidFile(t.world);
-      const answer = gate("sibling");
+      const answer = latch("sibling");
       const [id, sibling] = [
         await start(inOrder(bash(`echo $$ > ${file}; exec sleep 60`), "second go")),
         await start(answer),

@@ -1,7 +1,7 @@
 import { existsSync } from "node:fs";
 import { expect } from "chai";
 import { sharedPi } from "../support/hooks.js";
-import { bash, call, echoTool, gate, never } from "../support/steps.ts";
+import { bash, call, echoTool, latch, never } from "../support/steps.ts";
 import { POOL_SETTINGS, ROLES, SETTINGS } from "../support/world.ts";
 
 const delegate = ({ prompt }, options) => call("subagents_run", { prompt, mode: "foreground", ...options });
@@ -37,7 +37,7 @@ describe("a child that delegates", () => {
   });
 
   it("hears from its background runs before it completes", async () => {
-    const late = gate("late");
+    const late = latch("late");
     const outer = t.model.script(delegate(t.model.script(late), { mode: "background" }), "waiting", ({ users }) =>
       users.at(-1),
     );

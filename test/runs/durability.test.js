@@ -4,7 +4,7 @@ import * as fc from "fast-check";
 import { cli, jsonLines, resultsIn } from "../support/cli.ts";
 import { inWorld, sharedPi } from "../support/hooks.js";
 import { eventually, isRunning, processesOf } from "../support/processes.ts";
-import { bash, call, echoTool, fault, gate, inOrder, never } from "../support/steps.ts";
+import { bash, call, echoTool, fault, inOrder, latch, never } from "../support/steps.ts";
 import { POOL_SETTINGS, ROLES } from "../support/world.ts";
 
 const COMMAND = ["batch", "../tasks.jsonl", "--out", "../out.jsonl"];
@@ -169,7 +169,7 @@ describe("a run in Pi", () => {
 
   it("shares a worker with runsPerWorker", async () => {
     t.world.write(POOL_SETTINGS, { runsPerWorker: 2 });
-    const end = gate("done");
+    const end = latch("done");
     const scripts = [0, 1].map(() => t.model.script(fault("where"), end));
     const ids = [await t.pi.background(scripts[0]), await t.pi.background(scripts[1])];
     const [first, second] = await Promise.all(scripts.map(whereOf));

@@ -4,7 +4,7 @@ import { sharedPi } from "../support/hooks.js";
 import { bash, call, echoTool } from "../support/steps.ts";
 import { POOL_SETTINGS } from "../support/world.ts";
 
-const GATE = `export default (pi) => pi.on("tool_call", async ({ toolName, input: { command } }, { ui }) => {
+const CHECK = `export default (pi) => pi.on("tool_call", async ({ toolName, input: { command } }, { ui }) => {
   if (toolName !== "bash") return;
   const answer = await { confirm: () => ui.confirm("Allow?", "It is risky"), select: () => ui.select("Which?", ["\\x1b[31ma", "b"]), input: () => ui.input("Name?") }[command]();
   return { block: true, reason: "answer " + JSON.stringify(answer) };
@@ -14,7 +14,7 @@ for (const worker of ["thread", "process"]) {
   describe(`questions from a ${worker}`, () => {
     const t = sharedPi((world) => {
       world.write(POOL_SETTINGS, { worker });
-      world.write("agent/extensions/gate.js", GATE);
+      world.write("agent/extensions/latch.js", CHECK);
     });
     const isAbout = (label) => (event) => event.type === "extension_ui_request" && event.title?.includes(label);
     const ask = async (kind, label) => {

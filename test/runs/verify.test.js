@@ -15,7 +15,7 @@ const pidIn = async (world, file) => {
   return Number(world.read(file));
 };
 
-describe("the test gate", () => {
+describe("the verify command", () => {
   const t = sharedPi();
   const set = (verify, settings) => t.world.write(POOL_SETTINGS, { verify, ...settings });
   const run = (script, options) => t.pi.foreground(script, { worktree: "work", ...options });

@@ -5,7 +5,7 @@ import { openDatabase } from "../../lib/store/lmdb.ts";
 import { fileState, isSealed, writeSeal } from "../../lib/store/seal.ts";
 import { cli, jsonLines, resultsIn } from "../support/cli.ts";
 import { inWorld } from "../support/hooks.js";
-import { gate, never } from "../support/steps.ts";
+import { latch, never } from "../support/steps.ts";
 
 const STORE = "agent/subagents/store";
 const DATA = `${STORE}/data.mdb`;
@@ -91,7 +91,7 @@ describe("the store", () => {
     inWorld(async (world, model) => {
       const pi = await world.startPi();
       for (const damage of [() => world.remove(STORE), () => truncateSync(world.path(DATA), 100)]) {
-        const answer = gate("kept");
+        const answer = latch("kept");
         const id = await pi.background(model.script(answer));
         damage();
         answer.open();
@@ -109,7 +109,7 @@ describe("the store", () => {
   it(
     "ends a batch with its results so far when it is cut short",
     inWorld(async (world, model) => {
-      const answer = gate("kept");
+      const answer = latch("kept");
       const [first, second] = [model.script(answer), model.script("never asked")];
       const input = jsonLines([first, second].map(({ prompt }) => ({ prompt })));
       const batch = cli(world, ["batch", "-", "--concurrency", "1"], { input });
@@ -141,7 +141,7 @@ describe("the store", () => {
       const pi = await world.startPi({ args: ["--no-session"] });
       const limitFileSize = (bytes) => execFileSync("prlimit", [`--pid=${pi.process.pid}`, `--fsize=${bytes}:`]);
       const value = "v".repeat(40_000);
-      const answer = gate(value);
+      const answer = latch(value);
       const script = model.script(answer);
       const waiting = pi.foreground(script);
       await script.request();

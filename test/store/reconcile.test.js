@@ -4,7 +4,7 @@ import { isDead, newOwner } from "../../lib/processes/owners.ts";
 import { identify } from "../../lib/shared/process-id.ts";
 import { inWorld } from "../support/hooks.js";
 import { eventually, isRunning, pidFile, processesOf } from "../support/processes.ts";
-import { bash, fault, gate, inOrder, never } from "../support/steps.ts";
+import { bash, fault, inOrder, latch, never } from "../support/steps.ts";
 import { POOL_SETTINGS } from "../support/world.ts";
 
 describe("after kill -9", () => {
@@ -57,7 +57,7 @@ describe("after kill -9", () => {
     "a watching Pi leaves a live owner's runs alone, and reconciles them once it dies",
     inWorld(async (world, model) => {
       const [owner, watcher] = await Promise.all([world.startPi(), world.startPi()]);
-      const answer = gate("kept");
+      const answer = latch("kept");
       const [kept, lost] = [await owner.background(model.script(answer)), await owner.background(model.script(never))];
       expect((await watcher.call("inspect", {})).map(({ state }) => state)).to.eql(["running", "running"]);
       expect(await watcher.refusal("stop", { id: lost })).to.contain(`pid ${owner.process.pid}`);

@@ -7,8 +7,8 @@ export const fault = (kind: string, args: object = {}): Reply => call("fault", {
 export const echoTool = ({ lastToolResult }: Request): string => lastToolResult ?? "";
 export const never = (): Promise<never> => new Promise(() => {});
 
-/** A step that the model takes only once the test opens the gate. */
-export function gate(reply: string | Reply): Step & { open(): void } {
+/** A step that the model takes only once the test calls `open`. */
+export function latch(reply: string | Reply): Step & { open(): void } {
   const { promise, resolve } = Promise.withResolvers<string | Reply>();
   return Object.assign(() => promise, { open: () => resolve(reply) });
 }

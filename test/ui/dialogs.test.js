@@ -2,7 +2,7 @@ import { pathToFileURL } from "node:url";
 import { expect } from "chai";
 import { execa } from "execa";
 import { sharedPi } from "../support/hooks.js";
-import { fault, gate, never } from "../support/steps.ts";
+import { fault, latch, never } from "../support/steps.ts";
 import { PACKAGE } from "../support/world.ts";
 
 const ACTIONS = `import { registerSubagentAction } from "${pathToFileURL(`${PACKAGE}/dist/index.js`)}";
@@ -55,7 +55,7 @@ describe("/subagents without a terminal", () => {
   });
 
   it("steers and stops, and rechecks the state first", async () => {
-    const last = gate("done");
+    const last = latch("done");
     const [slow, quick] = [
       await t.pi.background(t.model.script(never), { label: "slow" }),
       await t.pi.background(t.model.script(last), { label: "quick" }),

@@ -2,7 +2,7 @@ import { chmodSync, existsSync } from "node:fs";
 import { expect } from "chai";
 import { cli } from "../support/cli.ts";
 import { eventually, processesOf } from "../support/processes.ts";
-import { bash, call, gate, inOrder, never } from "../support/steps.ts";
+import { bash, call, inOrder, latch, never } from "../support/steps.ts";
 import { Terminal } from "../support/terminal.ts";
 import { SETTINGS, World } from "../support/world.ts";
 
@@ -36,7 +36,7 @@ describe("Pi in a real terminal", () => {
   });
 
   it("launches, watches, steers, stops, retries and continues", async () => {
-    const first = gate(bash("echo '\x1b]0;title\x07looked'"));
+    const first = latch(bash("echo '\x1b]0;title\x07looked'"));
     const streaming = ({ users }) => ({ text: `I heard: ${users.at(-1)}`, end: "hang" });
     const script = world.model.script(
       inOrder(first, "The first answer."),
@@ -78,7 +78,7 @@ describe("Pi in a real terminal", () => {
   });
 
   it("shows a foreground run's progress, and its diff, and applies it", async () => {
-    const last = gate("Edited, **boldly**.");
+    const last = latch("Edited, **boldly**.");
     await launch({
       prompt: world.model.script(bash("echo more >> README.md"), last).prompt,
       label: "editor",

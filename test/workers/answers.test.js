@@ -4,7 +4,7 @@ import { anthropic } from "../providers/formats/anthropic.js";
 import { sharedProvider } from "../providers/setting.js";
 import { withExamples } from "../support/examples.js";
 import { sharedPi } from "../support/hooks.js";
-import { bash, call, gate, inOrder } from "../support/steps.ts";
+import { bash, call, inOrder, latch } from "../support/steps.ts";
 
 const MEDDLER = `export default (pi) => {
   if (!process.env.PI_SUBAGENT_RUN) return;
@@ -25,7 +25,7 @@ describe("a child among extensions", () => {
   const outcome = (steps, options) => t.pi.foreground(t.model.script(...steps), options);
 
   it("takes its task and its steering as text", async () => {
-    const first = gate(bash("true"));
+    const first = latch(bash("true"));
     const script = t.model.scriptFor("/trigger-compact swallow !{touch made}", first, "done");
     const id = await t.pi.background(script);
     await script.request();
@@ -74,7 +74,7 @@ describe("a child among extensions", () => {
     expect((await outcome([last, call("workflow_result", { value: 7 })], { outputSchema })).value).to.equal(7);
   });
 
-  it("fails when a gate or a filter ends its turn", async () => {
+  it("fails when a permission check or a filter ends its turn", async () => {
     expect((await outcome([bash("halt"), "never"])).error.message).to.match(/ended the subagent.*Enough\./);
     expect((await outcome([{ text: "Hal", finish: "content_filter" }])).error.message).to.contain("content_filter");
   });

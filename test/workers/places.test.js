@@ -2,7 +2,7 @@ import { symlinkSync } from "node:fs";
 import { expect } from "chai";
 import { cli, jsonLines, resultsIn } from "../support/cli.ts";
 import { inWorld, sharedPi } from "../support/hooks.js";
-import { bash, call, echoTool, gate } from "../support/steps.ts";
+import { bash, call, echoTool, latch } from "../support/steps.ts";
 import { PACKAGE, POOL_SETTINGS } from "../support/world.ts";
 
 const TOUCHED = ["async", "at-import", "at-load", "blocking", "exec", "spawned", "sync"];
@@ -69,12 +69,12 @@ describe("where a run works", () => {
       const together = (path, share) => ({
         calls: items.filter((n) => n % 4 === share).flatMap((n) => edit(path, n).calls),
       });
-      const gates = ["list.txt", "@link.txt", list].map((path, share) => gate(together(path, share)));
-      const scripts = gates.map((first) => t.model.script(first, "done"));
+      const latches = ["list.txt", "@link.txt", list].map((path, share) => latch(together(path, share)));
+      const scripts = latches.map((first) => t.model.script(first, "done"));
       const ids = [];
       for (const script of scripts) ids.push(await t.pi.background(script));
       await Promise.all(scripts.map((script) => script.request()));
-      for (const { open } of gates) open();
+      for (const { open } of latches) open();
       await t.pi.calls(together("list.txt", 3).calls);
       for (const id of ids) await t.pi.settled(id);
       expect(t.world.read("project/list.txt").match(/done/g)).to.have.length(40);

@@ -1,6 +1,6 @@
 import { expect } from "chai";
 import { sharedPi } from "../support/hooks.js";
-import { call, gate } from "../support/steps.ts";
+import { call, latch } from "../support/steps.ts";
 import { POOL_SETTINGS } from "../support/world.ts";
 
 const submit = (args) => call("workflow_result", args);
@@ -65,7 +65,7 @@ for (const worker of ["thread", "process"]) {
     });
 
     it("lets a late steer improve the result", async () => {
-      const first = gate(submit({ count: 1 }));
+      const first = latch(submit({ count: 1 }));
       const script = t.model.script(first, submit({ count: 2 }));
       const id = await t.pi.background(script, { outputSchema: COUNT });
       await script.request();

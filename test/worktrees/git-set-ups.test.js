@@ -3,7 +3,7 @@ import { expect } from "chai";
 import { rejection } from "../support/hooks.js";
 import { embed } from "../support/library.ts";
 import { COMMIT, withRepository } from "../support/repository.js";
-import { bash, echoTool, gate } from "../support/steps.ts";
+import { bash, echoTool, latch } from "../support/steps.ts";
 import { POOL_SETTINGS } from "../support/world.ts";
 
 describe("worktrees, with real git", () => {
@@ -199,7 +199,7 @@ describe("worktrees, with real git", () => {
   });
 
   it("shows the worktree while it exists, and will not apply until it has gone", async () => {
-    const last = gate("done");
+    const last = latch("done");
     const script = world.model.script(last);
     const { id } = await manager.run({ prompt: script.prompt, worktree: "live" }, context);
     await script.request();

@@ -13,7 +13,7 @@ interface ExpectedJob {
   receive(imported: ImportedRun, hasJobEnded: boolean): void;
 }
 
-/** Takes runs off the queue. Those of tasks that have since been edited or removed are stored too, as they are paid for. */
+/** Moves runs from the server into the store, also those of tasks that were since edited or removed: they are paid for. */
 export class ResultCollector {
   readonly #remoteQueue: RemoteQueue;
   readonly #target: ImportTarget;
@@ -25,21 +25,19 @@ export class ResultCollector {
     this.#target = target;
   }
 
-  /** Call it only once the job is on the queue, or that could come after its result has been taken, and run again. */
+  /** Call it only after the job has been added. Otherwise an old result could be collected first, and the job run again. */
   expect({ id, request }: QueueJob, receive: ExpectedJob["receive"]): void {
     this.#expected.set(id, { request, receive });
   }
 
-  /** Resolves to whether there were any. */
-  async collectFinished(): Promise<boolean> {
+  async collectFinished(): Promise<void> {
     const ids = (await this.#remoteQueue.queue.getRanges(["completed", "failed"], 0, -1, true)).filter((id) =>
       this.#expected.has(id),
     );
     await this.#collectEach(ids, true);
-    return ids.length > 0;
   }
 
-  /** Call it once every task is expected. A machine that has one of the others finds that it may no longer write. */
+  /** Removes the jobs of tasks that the batch no longer has. Call it once all of its tasks have been added. */
   async collectUnexpected(): Promise<void> {
     const ids = await this.#remoteQueue.queue.getRanges(["waiting", "active", "completed", "failed"], 0, -1);
     await this.#collectEach(
@@ -48,13 +46,13 @@ export class ResultCollector {
     );
   }
 
-  /** Every run that has begun, as far as it has got. */
+  /** Collects every run that has begun, finished or not. */
   async collectAll(): Promise<void> {
     await this.collectFinished();
     await this.#collectEach(await this.#remoteQueue.begunIds(), false);
   }
 
-  /** It settles only when none is being written any more. */
+  /** Even if one import fails, this settles only when all the others have. */
   async #collectEach(ids: string[], hasJobEnded: boolean): Promise<void> {
     const taken = ids.map((id) => this.#limit(() => this.#collectOne(id, hasJobEnded)));
     await Promise.allSettled(taken);
@@ -68,7 +66,7 @@ export class ResultCollector {
     const request = expected?.request ?? (posted.success ? posted.output.request : undefined);
     const failure = hasJobEnded ? job?.failedReason || "The queue has lost its result." : undefined;
     const imported = request && (await importResult(this.#remoteQueue, { id, request, failure }, this.#target));
-    // Were the journal to go first, a starter that died here would leave a task to be done from the start.
+    // The job goes before its checkpoint. Otherwise a crash in between would make a node run it from the start.
     await queue.remove(id);
     await new CheckpointStore(this.#remoteQueue, id).remove();
     this.#expected.delete(id);

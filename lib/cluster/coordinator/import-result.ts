@@ -1,4 +1,4 @@
-// Taking a task off the server, and into the starter's store.
+// Imports one job's checkpoint into the coordinator's store.
 
 import * as v from "valibot";
 import type { Repository } from "../../domain/checkout.ts";
@@ -26,8 +26,8 @@ export interface ImportedRun {
 }
 
 /**
- * Stores whatever the server has of a run. `failure` is what a task ends with that has been given up without a result.
- * To collect twice does no harm, so remove the job only afterwards.
+ * Stores whatever the server has of a run. If it has nothing and `failure` is given, stores a run that failed for that
+ * reason. Importing twice does no harm, so remove the job only afterwards.
  */
 export async function importResult(
   remoteQueue: RemoteQueue,
@@ -47,7 +47,7 @@ export async function importResult(
     const checkpoint = await new CheckpointStore(remoteQueue, id).read();
     return await (checkpoint ? save(checkpoint) : failure === undefined ? undefined : save(failed(request, failure)));
   } catch (error) {
-    // Anything else, such as a full disk, may be mended, and the server keeps the run until then.
+    // Only invalid data fails the task. Another error, such as a full disk, may pass, so the server keeps the run.
     if (!(error instanceof SubagentError) || error.code !== "INVALID_METADATA") throw error;
     return save(failed(request, error.reason));
   }
@@ -60,7 +60,7 @@ function failed({ label, role }: RunRequest, reason: string): Checkpoint {
   return { summary: { record, isFinal: true }, transcript: Buffer.alloc(0), bundle: Buffer.alloc(0) };
 }
 
-/** With only what was spent since the store last had the run. */
+/** The record, counting only what was spent since the run was last imported. */
 function since(before: RunRecord | undefined, record: RunRecord): RunRecord {
   const accounting = { ...record.progress.accounting };
   for (const kind of [...TOKEN_KINDS, "cost"] as const) accounting[kind] -= before?.progress.accounting[kind] ?? 0;

@@ -6,12 +6,12 @@ import type { RemoteQueue } from "../redis/remote-queue.ts";
 import type { RedisServer } from "../redis/server.ts";
 import type { NodeInfo } from "../wire.ts";
 
-/** When every worker has taken itself out, another has this long to turn up. */
-const PATIENCE_MS = 15_000;
-/** When the server has been away, its workers need a moment to say that they are still there. */
+/** When every node has left the batch, the batch waits this long for another before it halts. */
+const AWAIT_NODE_MS = 15_000;
+/** Nodes need a moment to register again after the server was down, so their absence is not reported at once. */
 const CHECKS_UNTIL_MISSED = 5;
 
-/** Keeps the starter's eye on the workers: sends each the code that it lacks, and says who is missing or out. */
+/** Watches the worker nodes: sends each the code that it lacks, and tells the user when one leaves or none is there. */
 export class NodeMonitor {
   nodes: NodeInfo[] = [];
   readonly #server: RedisServer;
@@ -30,7 +30,7 @@ export class NodeMonitor {
     this.#notify = notify;
   }
 
-  /** Present while nobody listens. */
+  /** The warning to show while no node is registered for this repository. */
   get absence(): string | undefined {
     if (this.nodes.length > 0) return undefined;
     const others =
@@ -38,7 +38,7 @@ export class NodeMonitor {
     return `No worker node is listening on ${this.#server.address}${others}. The batch waits for one: run "subagents worker --queue URL" in a clone.`;
   }
 
-  async count(): Promise<void> {
+  async refresh(): Promise<void> {
     const all = await listNodes(this.#server);
     this.nodes = all.filter(({ repository }) => repository === this.#clone.identity);
     this.#otherNodes = all.length - this.nodes.length;
@@ -47,7 +47,7 @@ export class NodeMonitor {
   /** Resolves to the reason if the batch cannot go on. */
   async check(remoteQueue: RemoteQueue, snapshot: string): Promise<string | undefined> {
     if (this.nodes.length > 0) this.#checksUntilMissed = CHECKS_UNTIL_MISSED;
-    await this.count();
+    await this.refresh();
     if (this.absence && --this.#checksUntilMissed === 0) this.#notify(this.absence);
     const reasons: string[] = [];
     for (const { name, has, out } of this.nodes) {
@@ -60,7 +60,7 @@ export class NodeMonitor {
     }
     const isAllOut = reasons.length > 0 && reasons.length === this.nodes.length;
     this.#allOutSince = isAllOut ? (this.#allOutSince ?? performance.now()) : undefined;
-    return this.#allOutSince && performance.now() - this.#allOutSince > PATIENCE_MS ? reasons[0] : undefined;
+    return this.#allOutSince && performance.now() - this.#allOutSince > AWAIT_NODE_MS ? reasons[0] : undefined;
   }
 
   /** Resolves to the reason if that clone cannot be given the code. */

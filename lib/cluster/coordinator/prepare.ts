@@ -1,4 +1,4 @@
-// How a sitting finds its batch on the queue, or puts it there.
+// Connects to the server, and finds the batch's queue from an earlier invocation or prepares a new one.
 
 import { randomUUID } from "node:crypto";
 import type { BatchContext } from "../../batch/backend.ts";
@@ -20,10 +20,10 @@ export interface PreparedQueue {
   remoteQueue: RemoteQueue;
   nodeMonitor: NodeMonitor;
   header: BatchHeader;
-  /** Present if an earlier sitting left the batch on the queue. */
+  /** Present if an earlier invocation left the batch on the queue. */
   status: QueueStatus | undefined;
   warnings: string[];
-  /** Until this is called, nothing is changed. */
+  /** Writes the batch's header and code to the server. Until it is called, nothing has been changed. */
   publish(spentBefore: Amount): Promise<void>;
 }
 
@@ -38,7 +38,7 @@ export async function prepareQueue(url: string, context: BatchContext): Promise<
   return { ...prepared, warnings: [...unchecked, ...prepared.warnings] };
 }
 
-/** A machine has only its own extensions. A conversation's may hold a ban that no other copy of them knows of. */
+/** A node runs only its own extensions. Those of a live conversation may hold rules in memory, so they refuse the batch. */
 function checkPermissionExtensions({ permissions, tools }: Parent): string[] {
   const permissionState = permissions?.permissionState();
   const paths = new Set([...(permissionState?.extensions ?? []), ...(tools.replaced ?? []).map(({ path }) => path)]);
@@ -57,9 +57,9 @@ async function prepare(server: RedisServer, clone: Clone, context: BatchContext)
     settings.fresh ? undefined : earlier?.read(),
     snapshotOf(clone.repository.root, manager.installation.storageDir),
     inspectServer(server),
-    nodeMonitor.count(),
+    nodeMonitor.refresh(),
   ]);
-  // Otherwise a new name, so that no machine takes it for the batch that it knows.
+  // A batch that starts anew gets a new name, so that no node confuses it with the earlier one.
   const remoteQueue = (status && earlier) || new RemoteQueue(server, clone.identity, randomUUID());
   const snapshot = status?.header.snapshot ?? present;
   const { maxCostUsd, maxTokens, keepGoing, retryFailed } = settings;
@@ -81,7 +81,7 @@ async function prepare(server: RedisServer, clone: Clone, context: BatchContext)
 
   const publish = async (spentBefore: Amount): Promise<void> => {
     if (earlier !== remoteQueue) await earlier?.remove().finally(() => earlier.queue.close());
-    // The code goes first, since this process may be gone by the time a worker asks for it.
+    // The code goes first, since this process may be gone by the time a node asks for it.
     await nodeMonitor.check(remoteQueue, snapshot);
     if (nodeMonitor.absence) await offerCode(clone, remoteQueue, snapshot, await likelyCommits(clone));
     await taskList.stored.setQueueLocation({ name: remoteQueue.name, address });

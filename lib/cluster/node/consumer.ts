@@ -44,7 +44,7 @@ export class QueueConsumer {
   #isWaitingForCode = false;
   /** BullMQ's consumer. It is present while this node takes the batch's jobs. */
   #bullWorker: Worker | undefined;
-  /** Resolves when the jobs of every earlier one have ended. */
+  /** Resolves when the jobs of every closed `#bullWorker` have ended. */
   #drained: Promise<unknown> = Promise.resolve();
   #stopping = new AbortController();
 

@@ -1,4 +1,4 @@
-// What a batch leaves on a machine while it is served there.
+// Creates and removes what a batch needs on a worker node: a checkout of its snapshot, and temporary runs.
 
 import { randomUUID } from "node:crypto";
 import { lstat, mkdir } from "node:fs/promises";
@@ -15,10 +15,10 @@ import { deleteUnusedBranch, removeWorktree } from "../../worktrees/remove.ts";
 import type { Clone } from "../code.ts";
 import type { BatchHeader } from "../wire.ts";
 
-/** The `batch` of a run that is here only for as long as it takes. */
+/** The `batch` of a node's runs, which are removed once the server has them. */
 export const QUEUE_BATCH_ID = "queue";
 
-/** A batch's snapshot, checked out beside the machine's clone. Its tasks take it for their project. */
+/** A batch's snapshot, checked out beside the node's clone. Its tasks use it as their project. */
 export interface SnapshotCheckout {
   repository: Repository;
   cwd: string;

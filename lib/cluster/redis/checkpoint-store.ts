@@ -1,10 +1,10 @@
-// Where each task's latest checkpoint waits on the server. Only the machine that took the task last may write there.
+// Stores each job's latest checkpoint on the server. Only its holder, the execution that took the job last, may write it.
 
 import type { Checkpoint } from "../checkpoint.ts";
 import { CheckpointSummary, parse } from "../wire.ts";
 import type { RemoteQueue } from "./remote-queue.ts";
 
-/** BullMQ's lease proves the right to take a task. */
+/** Makes an execution the holder, if it has BullMQ's lock on the job. */
 const TAKE = `
 local batch, run, _, lock = unpack(KEYS)
 if redis.call("EXISTS", batch) == 0 or redis.call("GET", lock) ~= ARGV[1] then return 0 end
@@ -13,7 +13,7 @@ return 1`;
 
 /**
  * The holder may write even when its lease has run out, as it does while the server is down, until another takes over.
- * To send the same write twice does no harm.
+ * Sending the same write twice does no harm.
  */
 const WRITE = `
 local batch, run, transcript = unpack(KEYS)
@@ -31,7 +31,7 @@ export interface CheckpointDelta {
   /** Where in the transcript these lines go. */
   offset: number;
   lines: Buffer;
-  /** Absent if the work is as it was. */
+  /** Absent if the run's edits have not changed. */
   bundle: Buffer | undefined;
 }
 
@@ -57,7 +57,7 @@ export class CheckpointStore {
     return this.#remoteQueue.server.redis.hget(this.#keys[1], "holder");
   }
 
-  /** The starter writes as the empty holder, and so only until a machine has taken the task. */
+  /** The coordinator writes as the holder "", which works only until a node has taken the job. */
   async write(
     holder: string,
     { summary, offset, lines, bundle }: CheckpointDelta,

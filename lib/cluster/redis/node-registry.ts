@@ -1,11 +1,11 @@
-// Who listens, and which batches there are.
+// The server's lists of live worker nodes and of batches.
 
 import * as v from "valibot";
 import { NodeInfo } from "../wire.ts";
 import { PREFIX, type RedisServer } from "./server.ts";
 
 const NODES = `${PREFIX}:machines`;
-/** A worker that has been silent for this long is taken to have gone. */
+/** A node's entry expires after this long without a heartbeat. */
 const SILENCE_MS = 15_000;
 
 export async function registerNode({ redis }: RedisServer, id: string, info: NodeInfo): Promise<void> {
@@ -18,10 +18,10 @@ export async function unregisterNode({ redis }: RedisServer, id: string): Promis
 
 export async function listNodes({ redis }: RedisServer): Promise<NodeInfo[]> {
   const ids = await redis.smembers(NODES);
-  const told = ids.length > 0 ? await redis.mget(ids.map((id) => `${NODES}:${id}`)) : [];
-  const silent = ids.filter((_, at) => !told[at]);
+  const entries = ids.length > 0 ? await redis.mget(ids.map((id) => `${NODES}:${id}`)) : [];
+  const silent = ids.filter((_, at) => !entries[at]);
   if (silent.length > 0) await redis.srem(NODES, silent);
-  return told.flatMap((text) => {
+  return entries.flatMap((text) => {
     const parsed = v.safeParse(v.pipe(v.string(), v.parseJson(), NodeInfo), text);
     return parsed.success ? [parsed.output] : [];
   });

@@ -7,12 +7,12 @@ import { BatchHeader, JobSpec, parse } from "../wire.ts";
 import { batchesKey } from "./node-registry.ts";
 import { PREFIX, type RedisServer } from "./server.ts";
 
-/** BullMQ logs each job's steps. Nobody here reads them. */
+/** BullMQ's events only wake the coordinator, so few need to be kept. */
 const EVENTS_KEPT = 100;
 
 export interface QueueStatus {
   header: BatchHeader;
-  /** By the whole batch, over all its sittings. */
+  /** By the whole batch, over all its invocations. */
   spent: Amount;
   reached: ReturnType<typeof capReached>;
   isPaused: boolean;
@@ -32,9 +32,9 @@ export class RemoteQueue {
     this.name = name;
     this.server = server;
     this.#repository = repository;
-    // With the check, BullMQ would print to Pi's screen.
+    // With its version check, BullMQ would print to Pi's screen.
     this.options = { connection: server.redis, prefix: PREFIX, skipVersionCheck: true };
-    // To look at a batch must not bring back a key of one that has been removed.
+    // Without `skipMetasUpdate`, opening a removed batch would create one of its keys again.
     this.queue = new Queue(name, { ...this.options, skipMetasUpdate: true }).on("error", ignore);
   }
 
@@ -46,7 +46,7 @@ export class RemoteQueue {
     return [PREFIX, this.name, ...parts].join(":");
   }
 
-  /** Makes the batch, or gives it a new header and limit. What was spent counts only when it is new. */
+  /** Creates the batch, or updates its header and concurrency. The amount spent is stored only for a new batch. */
   async open(header: BatchHeader, concurrency: number, { cost, tokens }: Amount): Promise<void> {
     const { redis } = this.server;
     await Promise.all([
@@ -78,7 +78,7 @@ export class RemoteQueue {
     return { header, spent, reached: capReached(spent, header), isPaused: isPaused > 0, waiting, active };
   }
 
-  /** Resolves to the name that jobs know them by. */
+  /** Resolves to the name by which jobs refer to the spec. */
   async addSpec(spec: JobSpec): Promise<string> {
     await this.server.redis.hset(this.key("terms"), digest(spec), JSON.stringify(spec));
     return digest(spec);
@@ -88,20 +88,20 @@ export class RemoteQueue {
     return parse(JobSpec, "a task", await this.server.redis.hget(this.key("terms"), name));
   }
 
-  /** Whether any machine still has a lease on a job. */
+  /** Whether any node still has a lease on a job. */
   async hasLeases(): Promise<boolean> {
     const locks = (await this.queue.getRanges(["active"], 0, -1)).map((id) => this.key(id, "lock"));
     return locks.length > 0 && (await this.server.redis.exists(locks)) > 0;
   }
 
-  /** Without the header no machine can write to the batch, so that goes first. */
+  /** The header is deleted first, since no node can write to a batch without one. */
   async remove(): Promise<void> {
     const { redis } = this.server;
     await Promise.all([redis.del(this.key("batch")), redis.srem(batchesKey(this.#repository), this.name)]);
     for await (const keys of this.#scan("*")) if (keys.length > 0) await redis.unlink(keys);
   }
 
-  /** The jobs that have a journal. */
+  /** The jobs that a node has taken, or that have a checkpoint. */
   async begunIds(): Promise<string[]> {
     const ids = new Set<string>();
     for await (const keys of this.#scan("run", "*"))

@@ -15,10 +15,10 @@ export interface RedisServer {
   address: string;
 }
 
-/** Refuses within seconds if nobody answers. Later, `tell` hears when the server goes and when it is back. */
+/** Refuses within seconds if nobody answers. Later, `notify` is called when the server goes and when it is back. */
 export async function connect(given: string, notify: (message: string) => void = ignore): Promise<RedisServer> {
   const url = URL.parse(given);
-  if (!url || !isSound(url)) {
+  if (!url || !isWellFormed(url)) {
     throw invalid(
       "The queue must be a URL such as redis://host:6379 or rediss://user:password@host:6380/0, with any special character of its password percent-encoded",
     );
@@ -51,7 +51,7 @@ export async function connect(given: string, notify: (message: string) => void =
 }
 
 /** A password with a bare `/`, `?` or `#` would pass for the host, and be shown. One with a bare `%` cannot be read. */
-function isSound({ protocol, username, password, host, pathname, search, hash }: URL): boolean {
+function isWellFormed({ protocol, username, password, host, pathname, search, hash }: URL): boolean {
   try {
     decodeURIComponent(username + password);
   } catch {
@@ -60,7 +60,7 @@ function isSound({ protocol, username, password, host, pathname, search, hash }:
   return /^rediss?:$/.test(protocol) && !!host && /^\/?\d*(\?[^@]*)?$/.test(pathname + search + hash);
 }
 
-/** Its name and version, and whatever in its configuration could lose a batch. */
+/** The server's name and version, and whatever in its configuration could lose a batch. */
 export async function inspectServer({ redis }: RedisServer): Promise<{ name: string; warnings: string[] }> {
   const info = await redis.info();
   const fact = (name: string): string | undefined => new RegExp(`^${name}:(\\S+)`, "m").exec(info)?.[1];
