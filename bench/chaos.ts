@@ -175,7 +175,7 @@ async function audit(): Promise<Record<string, number>> {
   return {
     "Acknowledged records lost": results.filter(({ isError }) => isError).length,
     "Runs stuck as running": stuck.size,
-    "Innocent runs failed": innocents,
+    "Runs failed by another's fault": innocents,
     "Processes left alive": processesOf(world).length,
   };
 }

@@ -62,7 +62,7 @@ export async function kills(cluster: Cluster): Promise<(string | number)[][]> {
   const times = (kind: string): number => killed.filter((victim) => victim === kind).length;
   return [
     ["Count", `${TASKS} tasks, seed ${SEED}`],
-    ["Kills of a worker, the server, the coordinator", ["worker", "server", "coordinator"].map(times).join(", ")],
+    ["Kills of a node, the server, the coordinator", ["worker", "server", "coordinator"].map(times).join(", ")],
     ["Tasks that did not complete", TASKS - completed.size],
     ["Results and stored runs beyond one a task", results.length + runs.length - 2 * TASKS],
     ["Edits lost", faults.lostEdits],

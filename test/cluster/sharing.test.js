@@ -79,7 +79,7 @@ describe("a batch on several machines", () => {
       const steps = [latch("x"), latch("y")];
       const again = tasks(...steps);
       const narrow = cluster.batch("--concurrency", "1", "--fresh");
-      await Promise.all([again[0].request(), said(narrow.stderr, "1 running on 2 workers")]);
+      await Promise.all([again[0].request(), said(narrow.stderr, "1 running on 2 nodes")]);
       expect(again[1].requests).to.eql([]);
       for (const step of steps) step.open();
       await narrow;

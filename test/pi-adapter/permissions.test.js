@@ -35,7 +35,7 @@ describe("the parent's permission checks", () => {
       defaultTools: ["+codemode"],
     });
     world.write("agent/extensions/moody.js", MOODY);
-    return withExamples("permission-latch.ts", "protected-paths.ts", "tool-override.ts");
+    return withExamples("permission-gate.ts", "protected-paths.ts", "tool-override.ts");
   });
   const run = (step, options) => t.pi.foreground(t.model.script(step, echoTool), options);
   const result = async (step, options) => (await run(step, options)).value;

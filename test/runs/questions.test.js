@@ -14,7 +14,7 @@ for (const worker of ["thread", "process"]) {
   describe(`questions from a ${worker}`, () => {
     const t = sharedPi((world) => {
       world.write(POOL_SETTINGS, { worker });
-      world.write("agent/extensions/latch.js", CHECK);
+      world.write("agent/extensions/check.js", CHECK);
     });
     const isAbout = (label) => (event) => event.type === "extension_ui_request" && event.title?.includes(label);
     const ask = async (kind, label) => {
