@@ -27,7 +27,7 @@ export async function batch(
   manager.on("settled", ({ parent }, { spending }) => {
     for (const entry of parent ? [] : spending) spent.add(entry);
   });
-  // By then the provider's code has been loaded, from the compile cache that it shares with Pi.
+  // Wait for the first run to settle, so that the provider's code has loaded from the compile cache shared with Pi.
   manager.once("settled", restrainHeapGrowth);
   const interruption = shell.interruption();
   let finish: (() => void) | undefined;
@@ -64,12 +64,12 @@ export async function batch(
     });
 }
 
-/** The bar is on the same terminal, and is drawn again below whatever is printed. */
+/** Erases the progress bar before other output. The next repaint draws it again below that output. */
 function clearBar(): void {
   if (process.stderr.isTTY) process.stderr.write("\r\x1b[K");
 }
 
-/** Returns the function that takes the bar away. Where there is no terminal, it prints a plain line now and then. */
+/** Returns the function that removes the bar. Without a terminal, a plain progress line is printed periodically. */
 function showBar(progress: () => BatchProgress, startedAt: number): () => void {
   const { isTTY } = process.stderr;
   const options = {

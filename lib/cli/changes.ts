@@ -4,6 +4,7 @@ import { type NamedRun, readResults } from "../batch/input/read-results.ts";
 import { shortId } from "../domain/views.ts";
 import { invalid } from "../input/issues.ts";
 import type { ChangeAction, Resolution } from "../runs/changes.ts";
+import { CHANGE_ACTIONS } from "../store/user-actions.ts";
 import { oneLine } from "../text/plain.ts";
 import { plural } from "../text/wording.ts";
 import { EXIT, type Shell } from "./shell.ts";
@@ -30,21 +31,23 @@ export async function resolveChanges(
     throw invalid("Give either runs' IDs, or --from and a batch's results");
   const manager = await shell.manager();
   const named: NamedRun[] = from === undefined ? [] : await readResults(from);
-  for (const prefix of prefixes) named.push({ id: (await manager.inspect(await shell.id(prefix))).id });
+  for (const prefix of prefixes) named.push({ id: (await manager.inspect(await shell.completeId(prefix))).id });
   const [only] = prefixes.length === 1 ? named : [];
   if (only?.id && !dryRun && !deleteBranches) return resolveOne(shell, action, only.id, flags);
 
   const runs = [...new Map(named.map((run) => [run.id ?? run, run])).values()];
   const ids = runs.flatMap(({ id }) => id ?? []);
   const options = { isDryRun: dryRun, isOnlyCompleted: !only, deletesBranches: deleteBranches };
-  const resolved = (await shell.failingOnRefusal(() => manager.history.resolveChanges(action, ids, options))).values();
+  const resolved = (
+    await shell.exitAsFailureOnError(() => manager.history.resolveChanges(action, ids, options))
+  ).values();
   const all = runs.map((run): Named => {
     if (!run.id) return { ...run, outcome: "skipped", reason: "It never started." };
     const resolution = resolved.next().value as Resolution;
-    // Pruning takes the runs that changed nothing, and leaves the others.
+    // Pruning keeps runs with unapplied changes, so a missing run that had no changes is not an error.
     return { ...run, ...(resolution.code === "RUN_NOT_FOUND" && !run.changes ? { outcome: "unchanged" } : resolution) };
   });
-  // A batch's failures are no news, but whoever names a run expects it to be taken.
+  // Skipping a batch's failed runs is expected, but skipping a run that the user named is a failure.
   if (all.some(({ outcome }) => outcome === "refused" || (outcome === "skipped" && from === undefined)))
     shell.exitCode = EXIT.failed;
 
@@ -53,7 +56,7 @@ export async function resolveChanges(
     if (first)
       await shell.recordUserAction(
         first,
-        `${PAST[action]} the changes of${others.length > 0 ? ` ${plural(others.length, "other run")} and` : ""}`,
+        `${CHANGE_ACTIONS[action]}${others.length > 0 ? ` ${plural(others.length, "other run")} and` : ""}`,
       );
   const data = all.map(({ key, id, outcome, reason, record }) => ({
     key,
@@ -67,9 +70,9 @@ export async function resolveChanges(
 
 async function resolveOne(shell: Shell, action: ChangeAction, id: string, flags: Flags): Promise<void> {
   const manager = await shell.manager();
-  await shell.failingOnRefusal(() => manager.history.resolveChanges(action, [id], { isStrict: true }));
+  await shell.exitAsFailureOnError(() => manager.history.resolveChanges(action, [id], { isStrict: true }));
   const run = await manager.inspect(id);
-  await shell.recordUserAction(run, `${PAST[action]} the changes of`);
+  await shell.recordUserAction(run, CHANGE_ACTIONS[action]);
   const { changes } = run;
   await shell.print(
     { id, changes },
@@ -78,7 +81,7 @@ async function resolveOne(shell: Shell, action: ChangeAction, id: string, flags:
   );
 }
 
-/** What needs the user comes last, beside the totals. */
+/** Skipped and refused runs need the user's attention, so they are listed last, next to the totals. */
 function report(all: Named[], done: string, action: ChangeAction): string {
   const words = {
     done,

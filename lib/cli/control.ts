@@ -13,22 +13,22 @@ interface Flags {
 }
 
 export async function steer(shell: Shell, prefix: string, text: string, flags: Flags): Promise<void> {
-  const { id, message } = parseArguments(SteerRequest, { id: await shell.id(prefix), message: text });
+  const { id, message } = parseArguments(SteerRequest, { id: await shell.completeId(prefix), message: text });
   const manager = await shell.manager();
   await manager.inspect(id);
-  await shell.failingOnRefusal(async () => manager.steer(id, message, await callerOf(shell)));
+  await shell.exitAsFailureOnError(async () => manager.steer(id, message, await callerOf(shell)));
   await shell.print({ id, accepted: true }, () => "It will read that before its next turn.", flags);
 }
 
 export async function stop(shell: Shell, prefixes: string[], flags: Flags): Promise<void> {
   const manager = await shell.manager();
-  const named = await Promise.all(prefixes.map(async (prefix) => manager.inspect(await shell.id(prefix))));
+  const named = await Promise.all(prefixes.map(async (prefix) => manager.inspect(await shell.completeId(prefix))));
   const caller = await callerOf(shell);
   const outcomes = await Promise.allSettled(named.map(({ id }) => manager.stop(id, { caller })));
   const runs = outcomes.flatMap((outcome) => (outcome.status === "fulfilled" ? [outcome.value] : []));
   for (const outcome of outcomes) if (outcome.status === "rejected") shell.say(outcome.reason.message);
   if (runs.length < named.length) shell.exitCode = EXIT.failed;
-  await shell.noteSeen(runs);
+  await shell.markSeen(runs);
   await shell.print(runs, () => runs.map(outcomeOf).join("\n"), flags);
 }
 
@@ -38,10 +38,11 @@ export async function wait(
   { json, ...options }: Flags & Omit<WaitRequest, "ids">,
 ): Promise<void> {
   const runs = await waitFor(await shell.manager(), parseArguments(WaitRequest, { ids, ...options }));
-  const isTimedOut = runs.length < (options.any ? 1 : new Set(await Promise.all(ids.map((id) => shell.id(id)))).size);
+  const isTimedOut =
+    runs.length < (options.any ? 1 : new Set(await Promise.all(ids.map((id) => shell.completeId(id)))).size);
   if (isTimedOut) shell.say("The time is up. The other runs go on.");
   if (isTimedOut || runs.some(({ state }) => state !== "completed")) shell.exitCode = EXIT.failed;
-  await shell.noteSeen(runs);
+  await shell.markSeen(runs);
   const textOf = (run: RunDetail): string =>
     outcomeOf(run) + (run.state === "completed" ? `\n${valueText(run.value)}` : "");
   await shell.print(runs, () => runs.map(textOf).join("\n\n"), { json });

@@ -1,4 +1,4 @@
-// A manager in a process of its own, for runs that outlive whoever launched them. It leaves when it has been idle.
+// The entry point of a detached manager, whose runs outlive the process that launched them. It exits when idle.
 
 import { once } from "node:events";
 import { enableCompileCache } from "node:module";
@@ -12,12 +12,12 @@ import type { DetachedOptions } from "../runs/detached.ts";
 import { Manager } from "../runs/manager.ts";
 import { ignore, messageOf, SubagentError } from "../shared/errors.ts";
 
-/** Time for whoever started it to connect. */
+/** Gives the launching process time to connect. */
 const SHORTEST_IDLE_MS = 1000;
 const POLL_MS = 200;
 
 enableCompileCache();
-// An extension's stray promise must not take every run with it.
+// An extension's unhandled rejection must not end the process and all its runs.
 process.on("unhandledRejection", ignore);
 const [settings] = (await once(process, "message")) as [DetachedOptions];
 await serve(settings).catch((error) => new Promise((sent) => process.send?.({ problem: messageOf(error) }, sent)));
@@ -40,9 +40,12 @@ async function serve({ key, trusted, idleMs, ...directories }: DetachedOptions):
   await manager.advertise(key);
   process.send?.({ socket: manager.server.path }, ignore);
 
-  const leaving = new AbortController();
-  for (const signal of ["SIGINT", "SIGTERM"]) process.on(signal, () => leaving.abort());
-  for (let busyAt = Date.now(); !leaving.signal.aborted && Date.now() - busyAt < Math.max(idleMs, SHORTEST_IDLE_MS); ) {
+  const shutdown = new AbortController();
+  for (const signal of ["SIGINT", "SIGTERM"]) process.on(signal, () => shutdown.abort());
+  for (
+    let busyAt = Date.now();
+    !shutdown.signal.aborted && Date.now() - busyAt < Math.max(idleMs, SHORTEST_IDLE_MS);
+  ) {
     await sleep(POLL_MS);
     if (manager.liveIds.length + manager.server.peers.size > 0) busyAt = Date.now();
   }
@@ -50,22 +53,22 @@ async function serve({ key, trusted, idleMs, ...directories }: DetachedOptions):
   await headless.close();
 }
 
-/** What the parent has from its command line, such as `--api-key` or an `-e` provider, this process lacks. */
+/** Checks the plan's models, since this process lacks the parent's CLI options, such as `--api-key` or `-e`. */
 async function withReachableModels(plan: Plan, models: ModelRegistry): Promise<Plan> {
-  const reaches = ({ model }: Plan["fallbacks"][number]): boolean => {
+  const isReachable = ({ model }: Plan["fallbacks"][number]): boolean => {
     const own = models.find(model.provider, model.id);
     return !!own && models.hasConfiguredAuth(own);
   };
   const nameOf = ({ model }: Plan["fallbacks"][number]): string => `${model.provider}/${model.id}`;
-  if (![plan.session, ...plan.fallbacks].every(reaches)) await models.refresh();
+  if (![plan.session, ...plan.fallbacks].every(isReachable)) await models.refresh();
   const why = "a detached manager has only your stored credentials and installed extensions, and not --api-key or -e";
-  if (!reaches(plan.session))
+  if (!isReachable(plan.session))
     throw new SubagentError(
       "UNKNOWN_MODEL",
       `${nameOf(plan.session)} cannot be reached, since ${why}. Use /login or "pi install", or turn detach off.`,
     );
   const warnings = plan.fallbacks
-    .filter((other) => !reaches(other))
+    .filter((other) => !isReachable(other))
     .map((other) => `The fallback ${nameOf(other)} is skipped, since ${why}.`);
-  return { ...plan, fallbacks: plan.fallbacks.filter(reaches), warnings: [...plan.warnings, ...warnings] };
+  return { ...plan, fallbacks: plan.fallbacks.filter(isReachable), warnings: [...plan.warnings, ...warnings] };
 }

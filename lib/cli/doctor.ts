@@ -21,7 +21,7 @@ interface Check {
   detail: string;
 }
 
-/** What a check found. It fails by throwing. */
+/** The result of a check that passed. A check fails by throwing. */
 type Finding = [detail: string, ...warnings: string[]];
 
 export async function doctor(
@@ -29,9 +29,9 @@ export async function doctor(
   flags: { json?: boolean; approve?: boolean; queue?: string | true },
 ): Promise<void> {
   const checks: Check[] = [];
-  const check = async (name: string, look: () => Finding | Promise<Finding>): Promise<void> => {
+  const check = async (name: string, runCheck: () => Finding | Promise<Finding>): Promise<void> => {
     try {
-      const lines = await look();
+      const lines = await runCheck();
       checks.push({ name, status: lines.length > 1 ? "warning" : "ok", detail: lines.join("\n") });
     } catch (error) {
       checks.push({ name, status: "failed", detail: messageOf(error) });
@@ -63,7 +63,7 @@ export async function doctor(
         const role = tryRole(file);
         if (!(role instanceof Error) && role.offBy) return [`turned off by "${role.offBy}"`];
         const finding = checkRole(name, manager, parent);
-        // Nothing is wrong with this installation if another tool's agent cannot run in it.
+        // A role defined for another tool may be unable to run here, which is only a warning.
         return file.isBorrowed ? finding.catch((error): Finding => ["cannot run here", messageOf(error)]) : finding;
       });
     }

@@ -6,8 +6,7 @@ import { optionsOf, readInput } from "../batch/input/read-file.ts";
 import { CommandOptions } from "../domain/options.ts";
 import type { RunStatus } from "../domain/record.ts";
 import { ContinueRequest, type Launch, parseArguments, RunRequest } from "../domain/request.ts";
-import type { RunDetail } from "../domain/views.ts";
-import { answerOf, shortId } from "../domain/views.ts";
+import { answerOf, type RunDetail, shortId } from "../domain/views.ts";
 import { describeIssues, invalid } from "../input/issues.ts";
 import { Peer } from "../rpc/peer.ts";
 import { onAbort } from "../shared/async.ts";
@@ -37,7 +36,7 @@ export async function continueRun(
   flags: Flags,
 ): Promise<void> {
   const continuation = parseArguments(ContinueRequest, {
-    id: await shell.id(prefix),
+    id: await shell.completeId(prefix),
     message: given === "-" ? await readText() : given,
   });
   const earlier = await (await shell.manager()).inspect(continuation.id);
@@ -54,14 +53,14 @@ function readText(): Promise<string> {
   });
 }
 
-/** In a subagent's shell the run is that subagent's, in Pi's it is the conversation's, and otherwise it is our own. */
+/** The run belongs to the subagent or the Pi conversation whose shell this command is in, or else to this process. */
 async function start(shell: Shell, launch: Launch, { detach, approve, ...flags }: Flags): Promise<RunStatus> {
   const { success, issues, output: verification } = v.safeParse(CommandOptions, flags);
   if (!success) throw invalid(describeIssues(issues, CommandOptions));
   const inMode = (mode: RunRequest["mode"]): Launch =>
     ({ ...launch, verification, request: { ...launch.request, mode } }) as Launch;
   const asked = inMode(detach ? "background" : "foreground");
-  const parentRun = await shell.shellOwner();
+  const parentRun = await shell.callingRun();
   if (parentRun) {
     const peer = await Peer.dial(parentRun.owner?.socket);
     if (!peer) throw new SubagentError("CANCELLED", "The subagent that ran this command has ended.");
@@ -71,7 +70,7 @@ async function start(shell: Shell, launch: Launch, { detach, approve, ...flags }
   if (!inPi) return (await shell.manager()).start({ ...asked, detach: !!detach }, await shell.parent(approve));
   if (launch.kind === "run" && inPi.facts.cwd !== process.cwd())
     shell.say(`Warning: The run works in Pi's directory, ${inPi.facts.cwd}, and not in this one.`);
-  // In the background, so that the widget shows the run, and it still reports if this command is killed.
+  // Start it in the background, so that Pi's widget shows it and Pi reports its outcome even if this command is killed.
   return inPi.peer.remote.start({ launch: inMode("background") });
 }
 
@@ -85,7 +84,7 @@ async function report(shell: Shell, { id, warnings }: RunStatus, flags: Flags): 
   const run = await manager
     .wait(id)
     .finally(onAbort(interruption, () => manager.stop(id, { caller: "user" }).catch(ignore)));
-  await shell.noteSeen([run]);
+  await shell.markSeen([run]);
   shell.exitCode = run.state === "completed" ? EXIT.ok : interruption.aborted ? EXIT.interrupted : EXIT.failed;
   if (flags.json) return shell.print(answerOf(run), String, flags);
   for (const warning of run.warnings ?? []) shell.say(`Warning: ${warning}`);
@@ -95,7 +94,7 @@ async function report(shell: Shell, { id, warnings }: RunStatus, flags: Flags): 
       `It made ${plural(run.ignoredFiles.count, "file")} that git ignores, kept in ${run.ignoredFiles.directory}`,
     );
   if (run.state !== "completed") return shell.say(outcomeOf(run));
-  // A pipe gets the answer as it is, tabs and all.
+  // A pipe gets the answer unmodified, including tabs and control characters.
   const answer = valueText(run.value).replace(/\n?$/, "\n");
   await shell.write(process.stdout.isTTY ? plain(answer) : answer);
 }

@@ -10,5 +10,5 @@ if (process.versions.node.localeCompare(OLDEST_NODE, "en", { numeric: true }) < 
 }
 module.enableCompileCache();
 const { main } = await import("./program.ts");
-// An extension of the user's may have left a timer that would keep the process alive.
+// Exit explicitly, since a user's extension may have left a timer that would keep the process alive.
 process.exit(await main(process.argv));

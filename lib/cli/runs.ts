@@ -1,4 +1,4 @@
-// The commands that look at stored runs, or tidy them.
+// The commands that show, release and prune stored runs.
 
 import { existsSync } from "node:fs";
 import { readFile } from "node:fs/promises";
@@ -10,8 +10,7 @@ import { nameOf, shortId } from "../domain/views.ts";
 import { invalid } from "../input/issues.ts";
 import { wholeNumber } from "../input/schemas.ts";
 import { SubagentError } from "../shared/errors.ts";
-import type { Message } from "../store/transcript.ts";
-import { TranscriptReader } from "../store/transcript.ts";
+import { type Message, TranscriptReader } from "../store/transcript.ts";
 import { plain } from "../text/plain.ts";
 import { dollars, plural } from "../text/wording.ts";
 import { elapsed } from "../ui/format.ts";
@@ -49,7 +48,7 @@ export async function list(shell: Shell, { json, here, ...given }: Flags & { her
   await shell.print(runs, () => runs.map(rowOf).join("\n") || "There are no runs.", { json });
 }
 
-/** A batch is named by its results, or by the start of its ID. */
+/** `name` is the path of a batch's results file, or a prefix of its ID. */
 async function batchOf(shell: Shell, name: string): Promise<string> {
   if (!existsSync(name)) return name;
   const id = /"id":"([\da-f-]{36})"/.exec(await readFile(name, "utf8"))?.[1];
@@ -59,13 +58,13 @@ async function batchOf(shell: Shell, name: string): Promise<string> {
 }
 
 export async function show(shell: Shell, prefix: string, flags: Flags): Promise<void> {
-  const { live, can, ...run } = await (await shell.manager()).describe(await shell.id(prefix));
-  await shell.noteSeen([run]);
+  const { live, can, ...run } = await (await shell.manager()).describe(await shell.completeId(prefix));
+  await shell.markSeen([run]);
   await shell.print(run, () => detailText(run), flags);
 }
 
 export async function transcript(shell: Shell, prefix: string, flags: Flags & { follow?: boolean }): Promise<void> {
-  const [manager, id] = [await shell.manager(), await shell.id(prefix)];
+  const [manager, id] = [await shell.manager(), await shell.completeId(prefix)];
   const textOf = (messages: Message[]): string =>
     blocksText(messages.flatMap((message) => messageBlocks(message, WHOLE)));
   let reader: TranscriptReader | undefined;
@@ -74,7 +73,7 @@ export async function transcript(shell: Shell, prefix: string, flags: Flags & { 
     if (!transcriptPath) throw new SubagentError("RUN_NOT_FOUND", `Run ${id} has no transcript.`);
     if (reader?.path !== transcriptPath) reader = new TranscriptReader(transcriptPath);
     if (!flags.follow) return reader.read().then((messages) => shell.print(messages, () => textOf(messages), flags));
-    // A retry's file is named a moment before it is made.
+    // A retry's transcript path is recorded a moment before the file exists.
     for (const message of await reader.read().catch(() => []))
       await shell.write(`${flags.json ? JSON.stringify(message) : plain(textOf([message]))}\n`);
     if (state !== "running") return;
@@ -82,10 +81,10 @@ export async function transcript(shell: Shell, prefix: string, flags: Flags & { 
 }
 
 export async function diff(shell: Shell, prefix: string, flags: Flags): Promise<void> {
-  const { id, changes } = await (await shell.manager()).inspect(await shell.id(prefix));
+  const { id, changes } = await (await shell.manager()).inspect(await shell.completeId(prefix));
   if (!changes) throw new SubagentError("WORKTREE_FAILED", `Run ${id} has no saved changes.`);
   const bytes = await readFile(changes.patch);
-  // A pipe gets the bytes as they are, so that they still apply.
+  // A pipe gets the patch unmodified, so that it can still be applied.
   await (flags.json || process.stdout.isTTY
     ? shell.print({ id, ...changes, diff: String(bytes) }, () => String(bytes).trimEnd(), flags)
     : shell.write(bytes));

@@ -7,8 +7,7 @@ import { createManager } from "../extension/engine.ts";
 import { type HeadlessSession, openHeadlessSession } from "../pi-adapter/headless-session.ts";
 import { findSdk } from "../pi-adapter/installation.ts";
 import { OfflinePermissions } from "../pi-adapter/permissions/offline.ts";
-import type { Methods } from "../rpc/methods.ts";
-import { CONVERSATION } from "../rpc/methods.ts";
+import { CONVERSATION, type Methods } from "../rpc/methods.ts";
 import { Peer } from "../rpc/peer.ts";
 import { checkRemotely } from "../rpc/remote-permissions.ts";
 import type { Manager } from "../runs/manager.ts";
@@ -26,7 +25,7 @@ interface ParentPi {
   facts: Awaited<ReturnType<Methods["describeParent"]>>;
 }
 
-/** What every command has: its output, and a manager and a parent that are opened when first asked for. */
+/** The context of one CLI command: its output, and a manager and a parent that are opened on first use. */
 export class Shell {
   exitCode: number = EXIT.ok;
   readonly #write = process.stdout.write.bind(process.stdout);
@@ -38,12 +37,13 @@ export class Shell {
   #isPiUnreachable = false;
 
   constructor() {
-    // Standard output is for data alone, whatever the user's extensions print.
+    // Send other writes, such as those of the user's extensions, to standard error, so that standard output is only
+    // data.
     process.stdout.write = process.stderr.write.bind(process.stderr);
     process.stdout.on("error", ignore);
   }
 
-  /** Rejects if the reader has gone, as `head` does. */
+  /** Rejects if the pipe's reader has exited, as `head` does. */
   write(text: string | Uint8Array): Promise<void> {
     return new Promise((written, reject) => this.#write(text, (error) => (error ? reject(error) : written())));
   }
@@ -53,8 +53,8 @@ export class Shell {
     return this.write(`${json ? JSON.stringify(data, null, 2) : plain(asText())}\n`);
   }
 
-  /** From here on the usage was right, so a refusal is a failure. */
-  async failingOnRefusal<T>(work: () => Promise<T>): Promise<T> {
+  /** Makes an error from `work` exit as a failure, not as a usage error. Use it once the arguments are validated. */
+  async exitAsFailureOnError<T>(work: () => Promise<T>): Promise<T> {
     return work().catch((error) => {
       this.exitCode = EXIT.failed;
       throw error;
@@ -65,7 +65,7 @@ export class Shell {
     process.stderr.write(`${plain(text)}\n`);
   }
 
-  /** Aborts at Ctrl-C and the like. A second signal ends the process at once, which is as safe as any other kill. */
+  /** Aborts on SIGINT, SIGTERM or SIGHUP. A second signal exits at once, which is as safe as any other kill. */
   interruption(): AbortSignal {
     if (this.#interruption) return this.#interruption;
     const controller = new AbortController();
@@ -81,7 +81,7 @@ export class Shell {
       const peer = await Peer.dial(process.env[CONVERSATION]);
       const facts = await peer?.remote.describeParent({}).catch(ignore);
       this.#isPiUnreachable = !!process.env[CONVERSATION] && !facts;
-      // A script may have been given an agent directory of its own.
+      // A script that sets a different agent directory runs independently of this Pi.
       if (peer && facts && facts.agentDir === resolve((await findSdk()).getAgentDir())) return { peer, facts };
       return void peer?.close();
     })();
@@ -89,19 +89,20 @@ export class Shell {
   }
 
   /** The subagent whose shell this command is in, if any. */
-  async shellOwner(): Promise<RunRecord | undefined> {
+  async callingRun(): Promise<RunRecord | undefined> {
     const id = process.env[RUN_MARKER];
     if (!id) return undefined;
-    // A script may have been given a store of its own. Any other failure must not make it the user's shell.
+    // The run is unknown if a script uses a different store. Other errors propagate, or a subagent could pass as the
+    // user.
     const unlessUnknown = (error: SubagentError): undefined => {
       if (error.code !== "RUN_NOT_FOUND") throw error;
     };
     return (await (await this.manager()).find(id).catch(unlessUnknown))?.record;
   }
 
-  /** A subagent's shell is not the user's. */
+  /** Throws if a subagent is running this command. Use it for actions that only the user may take. */
   async refuseSubagent(why: string): Promise<void> {
-    if (await this.shellOwner()) throw new SubagentError("AGENT_FAILED", why);
+    if (await this.callingRun()) throw new SubagentError("AGENT_FAILED", why);
   }
 
   manager(): Promise<Manager> {
@@ -109,18 +110,18 @@ export class Shell {
     return this.#manager;
   }
 
-  async id(start: string): Promise<string> {
-    return (await this.manager()).completeId(start);
+  async completeId(prefix: string): Promise<string> {
+    return (await this.manager()).completeId(prefix);
   }
 
-  /** Tells the run's model, unless this command is the model's own. */
+  /** Tells the model of the run's conversation what the user did, unless that model or a subagent ran this command. */
   async recordUserAction(run: RunStatus, action: string): Promise<void> {
     const isOwn = (await this.conversation())?.facts.sessionId === run.sessionId || process.env[RUN_MARKER];
     if (!isOwn) recordUserAction(await this.manager(), run, action);
   }
 
-  /** The conversation needs no follow-up for what its own command has printed. */
-  async noteSeen(runs: RunDetail[]): Promise<void> {
+  /** Tells Pi that this command has printed these runs' outcomes, so that it sends no follow-up for them. */
+  async markSeen(runs: RunDetail[]): Promise<void> {
     const ids = runs.filter(({ state }) => state !== "running").map(({ id }) => id);
     await (await this.conversation())?.peer.remote.markSeen(ids).catch(ignore);
   }
@@ -146,7 +147,7 @@ export class Shell {
     await this.#offline?.close();
   }
 
-  /** The command may outlive that Pi. */
+  /** The parent Pi checks tool calls. The command may outlive it, and the offline checker then takes over. */
   async #permissionsIn({ peer, facts: { permissionState } }: ParentPi): Promise<PermissionChecker | undefined> {
     if (!permissionState) return undefined;
     this.#offline ??= new OfflinePermissions(permissionState, (await this.manager()).installation);

@@ -29,7 +29,7 @@ export interface SubagentContext {
   extensionContext?: ExtensionContext;
 }
 
-/** Every method rejects with an error that has a `code`. A run that fails is an answer, not a rejection. */
+/** A method's errors have a `code`. A run that fails does not reject: its failure is in the result. */
 export interface SubagentManager {
   run(request: SubagentRunRequest, context?: SubagentContext): Promise<RunAnswer>;
   inspect(request: IdRequest, context?: SubagentContext): Promise<RunDetail>;

@@ -18,16 +18,16 @@ import type { SubagentsApi } from "./subagents-api.ts";
 
 const REPAINT_MS = 1000;
 
-/** `/subagents batch FILE`. It resolves once the input is checked, or at the end where Pi would otherwise exit. */
+/** `/subagents batch FILE`. Resolves once the input is checked. Without a UI it also awaits the batch, or Pi exits. */
 export async function startBatch(
   args: string,
   context: ExtensionCommandContext,
   subagents: SubagentsApi,
   followUp: (notice: Notice) => void,
 ): Promise<void> {
-  let said = "";
+  let output = "";
   const collect = (text: string): void => {
-    said += text;
+    output += text;
   };
   const command = withBatchFlags(new Command("/subagents batch"))
     .exitOverride()
@@ -36,7 +36,7 @@ export async function startBatch(
   try {
     command.parse(words, { from: "user" });
   } catch {
-    return tell(context, said.trim().replace(/^error: /, ""), said.startsWith("error") ? "error" : "info");
+    return tell(context, output.trim().replace(/^error: /, ""), output.startsWith("error") ? "error" : "info");
   }
   const file = command.args[0] as string;
   const flags = command.opts<BatchFlags>();
@@ -51,7 +51,7 @@ export async function startBatch(
 
   const { stopping } = manager;
   const started = Promise.withResolvers<CheckedBatch>();
-  const notify = (news: string): void => void (manager.isDisposed || tell(context, plain(news), "warning"));
+  const notify = (message: string): void => void (manager.isDisposed || tell(context, plain(message), "warning"));
   const written = writeBatch(batch, manager, parent, { backendFor, onStart: started.resolve, notify }).catch(
     (error) => {
       started.reject(error);
@@ -75,18 +75,18 @@ export async function startBatch(
   const repaint = (): void => show(`${name}  ${progressLine(progress(), Date.now() - startedAt)}`);
   const timer = setInterval(repaint, REPAINT_MS).unref();
   repaint();
-  const reported = written.then(async (trouble) => {
+  const reported = written.then(async (failure) => {
     clearInterval(timer);
     show();
     const text = [
       `${name}:`,
-      trouble,
+      failure,
       summary(progress(), Date.now() - startedAt, batch),
       `The results are in ${[batch.out, batch.csv].filter(Boolean).join(" and ")}.`,
     ]
       .filter(Boolean)
       .join(" ");
-    const state = trouble ? "stopped" : progress().failed > 0 ? "failed" : "completed";
+    const state = failure ? "stopped" : progress().failed > 0 ? "failed" : "completed";
     if (hasUI)
       followUp({
         id: `${batch.out} ${startedAt}`,

@@ -2,8 +2,7 @@ import type { ExtensionContext } from "@earendil-works/pi-coding-agent";
 import { noticeOf, stopNoticeOf } from "../domain/notices.ts";
 import type { Parent } from "../domain/parent.ts";
 import { spendingOf } from "../domain/usage.ts";
-import type { Notice, RunDetail } from "../domain/views.ts";
-import { nameOf } from "../domain/views.ts";
+import { type Notice, nameOf, type RunDetail } from "../domain/views.ts";
 import type { Manager } from "../runs/manager.ts";
 import { ignore, messageOf } from "../shared/errors.ts";
 import { recordUserAction } from "../store/user-actions.ts";
@@ -19,11 +18,11 @@ interface Reopened {
   send(notice: Notice): void;
 }
 
-/** For a conversation that was closed or reloaded while it had runs: subscribes to those that go on, and reports the rest. */
+/** For a reopened or reloaded conversation with runs: subscribes to those still running, and reports the rest. */
 export async function catchUp({ context, subagents, outbox, send }: Reopened): Promise<void> {
   const [manager, parent] = [await subagents.manager(), await subagents.parent(context)];
   const settings = manager.settingsAt(parent);
-  const cutShort: RunDetail[] = [];
+  const interrupted: RunDetail[] = [];
   const notices: Notice[] = [];
   for (const id of new Set([...outbox.due.usage, ...outbox.due.notice])) {
     const run = await manager.describe(id).catch(ignore);
@@ -35,18 +34,18 @@ export async function catchUp({ context, subagents, outbox, send }: Reopened): P
       outbox.addUsage(run ? spendingOf(run) : [], run?.label ?? run?.role ?? "subagent", id);
     if (!run) outbox.markSeen(id);
     if (!run || !outbox.due.notice.has(id)) continue;
-    const wasCut = run.state === "stopped" || run.error?.code === "INTERRUPTED";
+    const wasInterrupted = run.state === "stopped" || run.error?.code === "INTERRUPTED";
     // Closing the conversation does not stop a detached run.
-    const wasMeant = run.detached && run.state === "stopped";
-    if (wasCut && !wasMeant && run.can?.includes("continue")) cutShort.push(run);
-    // Without a UI, Pi is about to be given its prompt, and a turn of ours would be in the way.
-    const news = { ...noticeOf(run, settings.followUpChars), isQuiet: !context.hasUI };
-    const when = wasMeant ? "by the user" : "before it finished, when this conversation was closed or reloaded";
-    notices.push(wasCut ? stopNoticeOf(run, when) : news);
+    const wasStoppedByUser = run.detached && run.state === "stopped";
+    if (wasInterrupted && !wasStoppedByUser && run.can?.includes("continue")) interrupted.push(run);
+    // Without a UI, Pi is about to receive its prompt, so the notice must not start a turn.
+    const outcomeNotice = { ...noticeOf(run, settings.followUpChars), isQuiet: !context.hasUI };
+    const when = wasStoppedByUser ? "by the user" : "before it finished, when this conversation was closed or reloaded";
+    notices.push(wasInterrupted ? stopNoticeOf(run, when) : outcomeNotice);
   }
-  // The quiet ones first, so that a turn which the others start has them all.
+  // Send the quiet notices first, so that a turn started by one of the others includes them.
   for (const notice of notices.toSorted((a, b) => Number(!a.isQuiet) - Number(!b.isQuiet))) send(notice);
-  if (cutShort.length > 0) offerToContinue(cutShort, manager, parent, context).catch(ignore);
+  if (interrupted.length > 0) offerToContinue(interrupted, manager, parent, context).catch(ignore);
 }
 
 async function offerToContinue(
@@ -57,7 +56,8 @@ async function offerToContinue(
 ): Promise<void> {
   const title = `${plural(runs.length, "subagent")} stopped when this conversation was closed or reloaded`;
   const message = `${runs.map(nameOf).join(", ")}\nContinue from the last turn?`;
-  // A terminal shows one dialog at a time. A program may ignore this one, and its runs' questions must not wait behind it.
+  // In a terminal, use the question queue, since only one dialog shows at a time. An RPC client may never answer, so
+  // there the dialog bypasses the queue, where it would block the runs' questions.
   const answer =
     mode === "tui"
       ? parent.ask?.({ kind: "confirm", callId: 0, title, message }, manager.stopping)

@@ -1,4 +1,4 @@
-// Everything that waits to be loaded until the first run.
+// The modules that are loaded only when the manager is first used, to keep Pi's start-up fast.
 
 import { hostModules } from "../pi-adapter/host-modules.ts";
 import { findSdk, installationOf } from "../pi-adapter/installation.ts";

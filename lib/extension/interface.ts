@@ -15,7 +15,7 @@ type Hints = { expanded: boolean; keyHint(binding: "app.tools.expand", descripti
 let tui: Kit["tui"] | undefined;
 
 /** Adds the renderers of a tool's call and result. If one throws, Pi draws its default row. */
-export function withRows(tool: ToolDefinition): ToolDefinition {
+export function withRenderers(tool: ToolDefinition): ToolDefinition {
   const verb = tool.name.replace("subagents_", "");
   return {
     ...tool,
@@ -34,7 +34,7 @@ export function withRows(tool: ToolDefinition): ToolDefinition {
   };
 }
 
-/** The follow-up's renderer, the widget and `/subagents`. */
+/** Registers the follow-up message's renderer, the widget and `/subagents`. */
 export function registerInterface(pi: ExtensionAPI, subagents: SubagentsApi, outbox: Outbox): void {
   let widget: LiveWidget | undefined;
   pi.registerMessageRenderer<Notice[]>(FOLLOW_UP, ({ details = [] }, options, theme) =>

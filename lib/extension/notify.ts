@@ -9,19 +9,19 @@ import { takeUserActions } from "../store/user-actions.ts";
 import { isReported, Outbox } from "./outbox.ts";
 import type { SubagentsApi } from "./subagents-api.ts";
 
-/** An entry for each run of a batch would add thousands to the user's session. */
+/** A batch's usage is grouped, since an entry for each run would add thousands to the user's session. */
 const BATCH_RUNS_PER_ENTRY = 100;
 
 /** Fills the conversation's outbox: how its runs ended, what they cost, and what the user did with them. */
 export function notifyConversation(pi: ExtensionAPI, subagents: SubagentsApi): Outbox {
-  let loaded: Manager | undefined;
-  const outbox = new Outbox(pi, () => Promise.allSettled(loaded?.liveIds.map((id) => loaded?.wait(id)) ?? []));
+  const outbox = new Outbox(pi, () =>
+    Promise.allSettled(subagents.loaded?.liveIds.map((id) => subagents.loaded?.wait(id)) ?? []),
+  );
   // A host with its own `notify` sends its own notices.
   const send = (notice: Notice): void =>
     subagents.dependencies.notify ? outbox.markSeen(notice.id) : outbox.send(notice);
 
   subagents.whenLoaded((manager) => {
-    loaded = manager;
     reportUsage(manager, outbox);
     manager.on("launched", (run) => isReported(run) && outbox.track(run.id));
     manager.on("settled", (run, { followUpChars }) => {

@@ -18,7 +18,7 @@ export async function openSubagents(
 ): Promise<void> {
   const manager = await subagents.manager();
   if (!context.hasUI) {
-    // Such a Pi has usually just started its conversation, so it lists every run.
+    // A Pi without a UI has usually just started its conversation, so list the runs of every conversation.
     const runs = await new Listing(manager, undefined).read({ whole: true });
     return tell(context, runs.map((run, at) => `${at + 1}. ${rowOf(run)}`).join("\n") || "There are no subagent runs.");
   }
@@ -28,7 +28,10 @@ export async function openSubagents(
   await browse({ pi, context, manager, screens, parent: () => subagents.parent(context) });
 }
 
-/** Without a UI, Pi sends `process.stdout` to standard error. In JSON mode that is right, as the output is its stream. */
+/**
+ * Shows a message to the user. Without a UI, Pi redirects `process.stdout` to standard error, so print mode writes to
+ * the descriptor itself. JSON mode uses standard error, since standard output carries its events.
+ */
 export async function tell(
   { hasUI, ui, mode }: ExtensionCommandContext,
   text: string,

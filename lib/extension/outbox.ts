@@ -6,10 +6,10 @@ import { plural } from "../text/wording.ts";
 
 export const FOLLOW_UP = "subagents";
 const ENTRY = "subagents-run";
-/** Pi is also busy while it compacts, and no event marks the end of that in every case. */
+/** How often to check whether Pi is idle. Pi is also busy while it compacts, and may emit no event afterwards. */
 const RECHECK_MS = 500;
 
-/** After `launched`, the run's usage is due until `charged`, and a notice until `seen` or a follow-up that names it. */
+/** After `launched`, a run's usage is due until `charged`, and its notice until `seen` or a follow-up that names it. */
 const SessionEntry = v.object({
   id: v.string(),
   sessionId: v.string(),
@@ -22,18 +22,18 @@ type Step = v.InferOutput<typeof SessionEntry>["step"];
  * background run is recorded in the session's own file, so it arrives exactly once however Pi ends.
  */
 export class Outbox {
-  /** The IDs of the runs whose usage, and whose notice, has not been delivered. */
+  /** The IDs of the runs whose usage or notice has not been delivered. */
   readonly due = { usage: new Set<string>(), notice: new Set<string>() };
   /** The background runs that have not settled. */
   readonly running = new Set<string>();
   readonly #pi: ExtensionAPI;
   readonly #seen = new Set<string>();
   readonly #queued = new Map<string, Notice>();
-  /** Undefined outside the session's life, when a notice would reach the wrong conversation or throw. */
+  /** Undefined before and after the session, when sending would throw or reach the wrong conversation. */
   #context: ExtensionContext | undefined;
   #sessionId = "";
   #recheck: NodeJS.Timeout | undefined;
-  #isHolding = false;
+  #isWaitingForRuns = false;
 
   /** `waitForRuns` resolves when nothing is left running that Pi's exit would stop. */
   constructor(pi: ExtensionAPI, waitForRuns: () => Promise<unknown>) {
@@ -43,16 +43,16 @@ export class Outbox {
       this.#context = undefined;
       clearTimeout(this.#recheck);
     });
-    // Quiet notices wait for the end of the turn, by when the model may have seen the same for itself.
+    // Quiet notices start no turn. They wait until the turn ends, since the model may inspect the run itself meanwhile.
     pi.on("turn_end", () => this.sendQuiet([]));
     pi.on("agent_settled", async ({ aborted }, { mode }) => {
       // In these modes Pi exits when this handler returns, unless the handler has started another turn.
       if (!aborted && (mode === "print" || mode === "json")) {
-        this.#isHolding = true;
+        this.#isWaitingForRuns = true;
         await waitForRuns();
-        this.#isHolding = false;
+        this.#isWaitingForRuns = false;
       }
-      // After Escape the user wants quiet, so the notices start no turn and wait for their next prompt.
+      // After the user presses Escape, the notices start no turn and wait for the next prompt.
       this.#flush(!aborted);
     });
   }
@@ -87,7 +87,7 @@ export class Outbox {
     this.#write(() => spending.map((entry) => this.#pi.appendUsage({ kind: "subagent", note, ...entry })));
   }
 
-  /** A fork has copies of the entries, but the runs are not its own, so it skips those of another session. */
+  /** Restores what is due from the session's entries. A fork skips the entries copied from the original session. */
   #load(context: ExtensionContext): void {
     this.#context = context;
     this.#sessionId = context.sessionManager.getSessionId();
@@ -111,7 +111,7 @@ export class Outbox {
 
   #flush(mayStartTurn: boolean): void {
     clearTimeout(this.#recheck);
-    if (this.#queued.size === 0 || this.#isHolding) return;
+    if (this.#queued.size === 0 || this.#isWaitingForRuns) return;
     this.#write(() => {
       if (this.#context?.isIdle()) this.#deliver(() => true, mayStartTurn);
       else if (this.#context) this.#recheck = setTimeout(() => this.#flush(true), RECHECK_MS).unref();
@@ -122,13 +122,13 @@ export class Outbox {
     const notices = [...this.#queued.values()].filter(isDue);
     if (!this.#context || notices.length === 0) return;
     for (const { id } of notices) this.#queued.delete(id);
-    const isNews = notices.some(({ isQuiet }) => !isQuiet);
+    const needsTurn = notices.some(({ isQuiet }) => !isQuiet);
     const { size } = this.running;
     const rest = size === 0 ? "No subagent is" : `${plural(size, "subagent")} ${size === 1 ? "is" : "are"}`;
-    const content = [...notices.map(({ text }) => text), ...(isNews ? [`${rest} still running.`] : [])].join("\n");
+    const content = [...notices.map(({ text }) => text), ...(needsTurn ? [`${rest} still running.`] : [])].join("\n");
     this.#pi.sendMessage(
       { customType: FOLLOW_UP, content, display: true, details: notices },
-      { triggerTurn: mayStartTurn && isNews, deliverAs: "followUp" },
+      { triggerTurn: mayStartTurn && needsTurn, deliverAs: "followUp" },
     );
   }
 

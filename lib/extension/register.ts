@@ -3,18 +3,17 @@ import { DEFAULT_CONCURRENCY, describeTool } from "../domain/tools.ts";
 import { hostModules } from "../pi-adapter/host-modules.ts";
 import { keepChoices } from "../pi-adapter/permissions/answers.ts";
 import { noteTrustQuestion, trustOf } from "../pi-adapter/trust.ts";
-import type { Manager } from "../runs/manager.ts";
 import { ignore } from "../shared/errors.ts";
 import { IN_WORKER } from "../shared/pi.ts";
 import { plural } from "../text/wording.ts";
 import type { SubagentManager } from "./api-types.ts";
-import { registerInterface, withRows } from "./interface.ts";
+import { registerInterface, withRenderers } from "./interface.ts";
 import { notifyConversation } from "./notify.ts";
 import type { Outbox } from "./outbox.ts";
 import { SubagentsApi } from "./subagents-api.ts";
 import { createSubagentTools } from "./tools.ts";
 
-const RPC_PATIENCE_MS = 3000;
+const RPC_CONFIRM_TIMEOUT_MS = 3000;
 
 /** Registers the five tools. The manager, given or not, is disposed when the session shuts down. */
 export function extension(
@@ -22,11 +21,11 @@ export function extension(
   { manager = new SubagentsApi({}) }: { manager?: SubagentManager } = {},
 ): void {
   if (IN_WORKER in globalThis) return;
-  for (const tool of createSubagentTools(manager)) pi.registerTool(withRows(tool));
+  for (const tool of createSubagentTools(manager)) pi.registerTool(withRenderers(tool));
   if (manager instanceof SubagentsApi) {
     manager.extensionApi = pi;
-    warmWhileTyping(pi, manager);
-    tellAboutRoles(pi, manager);
+    warmDuringToolCall(pi, manager);
+    addRolesToPrompt(pi, manager);
     const outbox = notifyConversation(pi, manager);
     registerInterface(pi, manager, outbox);
     serveShell(pi, manager, outbox);
@@ -40,15 +39,15 @@ export function extension(
   pi.on("session_shutdown", () => manager.dispose?.());
 }
 
-/** A model takes seconds to write a call, which is time enough to boot its worker. */
-function warmWhileTyping(pi: ExtensionAPI, subagents: SubagentsApi): void {
+/** Boots a worker while the model is still streaming its tool call, which takes seconds. */
+function warmDuringToolCall(pi: ExtensionAPI, subagents: SubagentsApi): void {
   let calls = 0;
   pi.on("message_update", ({ assistantMessageEvent: event }, context) => {
     if (event.type !== "toolcall_start") return;
     const block = event.partial.content[event.contentIndex];
     if (block?.type !== "toolCall" || !["subagents_run", "subagents_retry"].includes(block.name)) return;
     const expected = ++calls;
-    // The launch will meet the same trouble, and can report it.
+    // Errors are ignored here, since the launch will hit them again and report them.
     Promise.all([subagents.manager(), subagents.parent(context)])
       .then(([manager, parent]) => manager.warm(expected, parent))
       .catch(ignore);
@@ -58,7 +57,7 @@ function warmWhileTyping(pi: ExtensionAPI, subagents: SubagentsApi): void {
   });
 }
 
-function tellAboutRoles(pi: ExtensionAPI, subagents: SubagentsApi): void {
+function addRolesToPrompt(pi: ExtensionAPI, subagents: SubagentsApi): void {
   let statedLimit = DEFAULT_CONCURRENCY;
   pi.on("before_agent_start", async ({ systemPromptOptions }, context) => {
     if (!systemPromptOptions.selectedTools.includes("subagents_run")) return;
@@ -70,12 +69,12 @@ function tellAboutRoles(pi: ExtensionAPI, subagents: SubagentsApi): void {
     if (limit === statedLimit) return;
     statedLimit = limit;
     pi.registerTool(
-      withRows({ ...(createSubagentTools(subagents)[0] as ToolDefinition), ...describeTool("run", limit) }),
+      withRenderers({ ...(createSubagentTools(subagents)[0] as ToolDefinition), ...describeTool("run", limit) }),
     );
   });
 }
 
-/** Only once a command is about to run, so that a Pi which runs none opens no socket. */
+/** Opens the socket just before the first shell command, so that a Pi which runs none opens no socket. */
 function serveShell(pi: ExtensionAPI, subagents: SubagentsApi, outbox: Outbox): void {
   let opened: Promise<(() => void) | undefined> | undefined;
   const open = async (context: ExtensionContext): Promise<undefined> => {
@@ -91,20 +90,16 @@ function serveShell(pi: ExtensionAPI, subagents: SubagentsApi, outbox: Outbox): 
   pi.on("session_shutdown", async () => (await opened)?.());
 }
 
-/** Pi has no such event for a reload, or for quitting. */
+/** Asks before a session switch or fork stops running subagents. Pi has no cancellable event for reload or quit. */
 function askBeforeLeaving(pi: ExtensionAPI, subagents: SubagentsApi): void {
-  let loaded: Manager | undefined;
-  subagents.whenLoaded((manager) => {
-    loaded = manager;
-  });
   const ask = async (
     _event: unknown,
     { ui, hasUI, mode }: ExtensionContext,
   ): Promise<{ cancel: boolean } | undefined> => {
-    const running = loaded?.liveIds.length;
+    const running = subagents.loaded?.liveIds.length;
     if (!running || !hasUI) return undefined;
-    // A program that asked for the switch may never answer, and must not wait for ever.
-    const signal = mode === "tui" ? undefined : AbortSignal.timeout(RPC_PATIENCE_MS);
+    // An RPC client may never answer the dialog, so the switch goes ahead after a timeout.
+    const signal = mode === "tui" ? undefined : AbortSignal.timeout(RPC_CONFIRM_TIMEOUT_MS);
     const message =
       'Leaving this conversation stops them. With "detach": true in pi-subagent-pool.json they would go on.';
     return {

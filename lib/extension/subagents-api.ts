@@ -13,8 +13,7 @@ import {
   SteerRequest,
   WaitRequest,
 } from "../domain/request.ts";
-import type { RunAnswer, RunDetail } from "../domain/views.ts";
-import { answerOf } from "../domain/views.ts";
+import { answerOf, type RunAnswer, type RunDetail } from "../domain/views.ts";
 import type { HeadlessSession } from "../pi-adapter/headless-session.ts";
 import { hostModules } from "../pi-adapter/host-modules.ts";
 import type { RpcServer } from "../rpc/server.ts";
@@ -33,15 +32,16 @@ import type {
 } from "./api-types.ts";
 import { isReported } from "./outbox.ts";
 
-/** The host API over a `Manager`, which it loads on first use: a Pi that never delegates pays for none of it. */
+/** The host API. It loads the `Manager` on first use, so a Pi that never delegates does not pay for loading it. */
 export class SubagentsApi implements Subagents {
   readonly dependencies: SubagentDependencies;
   /** The extension API of the session that this manager serves, if any. */
   extensionApi: ExtensionAPI | undefined;
+  /** The manager, if it has loaded. */
+  loaded: Manager | undefined;
   readonly #onLoad: ((manager: Manager) => void)[] = [];
   readonly #notifications = new Set<Promise<unknown>>();
   #loading: Promise<Manager> | undefined;
-  #loaded: Manager | undefined;
   #server: Promise<RpcServer> | undefined;
   #disposal: Promise<void> | undefined;
   #headless: Promise<HeadlessSession> | undefined;
@@ -51,8 +51,7 @@ export class SubagentsApi implements Subagents {
   }
 
   async run(request: SubagentRunRequest, context: SubagentContext = {}): Promise<RunAnswer> {
-    const checked = parseArguments(RunRequest, request);
-    return this.#start(context, { kind: "run", request: checked });
+    return this.#start(context, { kind: "run", request: parseArguments(RunRequest, request) });
   }
 
   inspect(request: IdRequest): Promise<RunDetail>;
@@ -65,25 +64,25 @@ export class SubagentsApi implements Subagents {
   }
 
   async steer(request: SteerRequest, context: SubagentContext = {}): Promise<{ id: string; accepted: true }> {
-    const { message, id: start } = parseArguments(SteerRequest, request);
-    const [manager, id] = await this.#named({ id: start });
+    const { message, id: prefix } = parseArguments(SteerRequest, request);
+    const [manager, id] = await this.#completeId({ id: prefix });
     await manager.steer(id, message, { sessionId: sessionIdOf(context) });
     return { id, accepted: true };
   }
 
   async stop(request: IdRequest, context: SubagentContext = {}): Promise<RunDetail> {
-    const [manager, id] = await this.#named(request);
+    const [manager, id] = await this.#completeId(request);
     return manager.stop(id, { caller: { sessionId: sessionIdOf(context) } });
   }
 
   async retry(request: IdRequest, context: SubagentContext = {}): Promise<RunAnswer> {
-    const [, id] = await this.#named(request);
+    const [, id] = await this.#completeId(request);
     return this.#start(context, { kind: "retry", request: { id } });
   }
 
   async continue(request: ContinueRequest, context: SubagentContext = {}): Promise<RunAnswer> {
     const checked = parseArguments(ContinueRequest, request);
-    const [, id] = await this.#named({ id: checked.id });
+    const [, id] = await this.#completeId({ id: checked.id });
     return this.#start(context, { kind: "continue", request: { ...checked, id } });
   }
 
@@ -115,11 +114,11 @@ export class SubagentsApi implements Subagents {
   }
 
   apply(request: IdRequest): Promise<RunDetail> {
-    return this.#resolve(request, "apply");
+    return this.#resolveChanges(request, "apply");
   }
 
   discard(request: IdRequest): Promise<RunDetail> {
-    return this.#resolve(request, "discard");
+    return this.#resolveChanges(request, "discard");
   }
 
   dispose(): Promise<void> {
@@ -136,11 +135,11 @@ export class SubagentsApi implements Subagents {
     this.#loading ??= import("./engine.ts").then(async ({ createManager }) => {
       const manager = await createManager(this.dependencies, await this.server());
       this.#report(manager);
-      this.#loaded = manager;
+      this.loaded = manager;
       for (const listener of this.#onLoad) listener(manager);
       return manager;
     });
-    // The user may mend what went wrong, so a failure is not kept.
+    // A failure is not cached, since the user may fix its cause.
     return this.#loading.catch((error) => {
       this.#loading = undefined;
       throw error;
@@ -155,7 +154,7 @@ export class SubagentsApi implements Subagents {
     return this.#server;
   }
 
-  /** Known without loading the manager. */
+  /** Does not load the manager. */
   async directories(): Promise<{ agentDir: string; storageDir: string; sdk: Sdk }> {
     const sdk = hostModules()?.sdk ?? (await (await import("../pi-adapter/installation.ts")).findSdk());
     const agentDir = resolve(this.dependencies.agentDir ?? sdk.getAgentDir());
@@ -164,7 +163,7 @@ export class SubagentsApi implements Subagents {
 
   /** Calls the listener when the manager has loaded, without making it load. */
   whenLoaded(listener: (manager: Manager) => void): void {
-    if (this.#loaded) listener(this.#loaded);
+    if (this.loaded) listener(this.loaded);
     else this.#onLoad.push(listener);
   }
 
@@ -173,7 +172,7 @@ export class SubagentsApi implements Subagents {
     const activeTools = this.dependencies.getActiveTools?.();
     if (context) {
       const parent = engine.parentOf(context, manager.installation, this.extensionApi, activeTools);
-      // A host's own word counts as a decision.
+      // A host that passes `trusted` has approved the project on the user's behalf.
       return this.dependencies.trusted ? { ...parent, approved: parent.trusted } : parent;
     }
     this.#headless ??= engine.openHeadlessSession(
@@ -188,14 +187,14 @@ export class SubagentsApi implements Subagents {
     return headless.parent(activeTools);
   }
 
-  async #named(request: IdRequest): Promise<[Manager, id: string]> {
+  async #completeId(request: IdRequest): Promise<[Manager, id: string]> {
     const { id } = parseArguments(IdRequest, request);
     const manager = await this.manager();
     return [manager, await manager.completeId(id)];
   }
 
-  async #resolve(request: IdRequest, action: "apply" | "discard"): Promise<RunDetail> {
-    const [manager, id] = await this.#named(request);
+  async #resolveChanges(request: IdRequest, action: "apply" | "discard"): Promise<RunDetail> {
+    const [manager, id] = await this.#completeId(request);
     await manager.history.resolveChanges(action, [id], { isStrict: true });
     const run = await manager.inspect(id);
     recordUserAction(manager, run, CHANGE_ACTIONS[action]);
@@ -209,11 +208,11 @@ export class SubagentsApi implements Subagents {
     const { id } = launched;
     if (launched.mode === "background") return { id, state: "running" };
 
-    const update = (status: RunStatus): void => void (status.id === id && this.#callBack(() => onUpdate?.(status)));
+    const update = (status: RunStatus): void => void (status.id === id && this.#callHost(() => onUpdate?.(status)));
     update(launched);
     manager.on("progress", update);
-    const forget = onAbort(signal, () => manager.stop(id, { isCancelled: true }).catch(ignore));
-    const detail = await manager.wait(id).finally(forget);
+    const unsubscribe = onAbort(signal, () => manager.stop(id, { isCancelled: true }).catch(ignore));
+    const detail = await manager.wait(id).finally(unsubscribe);
     manager.off("progress", update);
     return answerOf(detail);
   }
@@ -221,18 +220,18 @@ export class SubagentsApi implements Subagents {
   #report(manager: Manager): void {
     const { onStatus, notify } = this.dependencies;
     const report = (status: RunStatus, { request }: { request: RunRequest }): void =>
-      void this.#callBack(() => onStatus?.(status, request));
+      void this.#callHost(() => onStatus?.(status, request));
     if (onStatus) manager.on("launched", report).on("progress", report);
     manager.on("settled", ({ value, ...status }, launch) => {
       report(status, launch);
       if (!notify || !isReported(status) || status.state === "stopped") return;
-      const sent = this.#callBack(() => notify(status)).finally(() => this.#notifications.delete(sent));
+      const sent = this.#callHost(() => notify(status)).finally(() => this.#notifications.delete(sent));
       this.#notifications.add(sent);
     });
   }
 
   /** A host's callback that throws must not disturb the run. */
-  async #callBack(callback: () => unknown): Promise<void> {
+  async #callHost(callback: () => unknown): Promise<void> {
     try {
       await callback();
     } catch {}

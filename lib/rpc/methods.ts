@@ -9,7 +9,7 @@ import type { RunStatus, Spending } from "../domain/record.ts";
 import { Launch, SteerRequest } from "../domain/request.ts";
 import type { DescribedRun } from "../domain/views.ts";
 
-/** The variable that gives a command in Pi's shell the socket of that Pi. */
+/** The environment variable that gives commands in Pi's shell the path of that Pi's socket. */
 export const CONVERSATION = "PI_SUBAGENTS_CONVERSATION";
 /** Raise it when a method changes, so that a launch does not reuse an older release's detached manager. */
 export const RPC_VERSION = 2;
@@ -36,7 +36,7 @@ export const ARGUMENTS = {
 
 /** Served by every manager. */
 export interface RunService {
-  /** The new run is a child of that run, or without one belongs to the manager's conversation. */
+  /** Starts a child run of `parentRunId`, or without that a run of the manager's conversation. */
   start(argument: { launch: Launch; parentRunId?: string }): Promise<RunStatus>;
   steer(argument: SteerRequest): Promise<unknown>;
   stop(argument: { id: string }): Promise<unknown>;
@@ -45,7 +45,7 @@ export interface RunService {
   subscribe(argument: { id: string }): Promise<unknown>;
   /** Only a detached manager serves this. It starts a run that the caller has planned. */
   execute(argument: { plan: object; permissionState?: PermissionState }): Promise<RunStatus>;
-  /** Returns a question from a subscriber's permission check to the run, which shows that it is waiting. */
+  /** Passes a question from a subscriber's permission check through the run, so that the run shows as waiting. */
   relayQuestion(argument: { id: string; question: Question }): Promise<Answer>;
 }
 

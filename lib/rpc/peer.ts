@@ -10,7 +10,7 @@ import { ARGUMENTS, type Methods } from "./methods.ts";
 
 const NAMES = Object.keys(ARGUMENTS) as (keyof Methods)[];
 
-/** Comlink's calls and replies. It would throw, where nobody can catch it, at any other message. */
+/** The only messages that are passed to Comlink. Any other would make it throw an error that we cannot catch. */
 const Message = v.union([
   v.object({
     id: v.string(),
@@ -30,8 +30,8 @@ export class Peer {
   readonly remote: Methods;
   /** Aborts when the connection has ended, for any reason. */
   readonly gone: AbortSignal;
-  /** Whether the other end has closed the connection in good order, as opposed to its breaking. */
-  hasHungUp = false;
+  /** Whether the other end closed the connection cleanly. False if the connection broke. */
+  hasClosedCleanly = false;
   readonly #socket: Socket;
 
   /** Resolves to undefined if nobody listens there. */
@@ -49,7 +49,7 @@ export class Peer {
     [this.#socket, this.gone] = [socket, closed.signal];
     socket.on("error", ignore).on("close", () => closed.abort());
     socket.on("end", () => {
-      this.hasHungUp = true;
+      this.hasClosedCleanly = true;
     });
     const local = forEachMethod((name, argument) => {
       const method = methodsFor(this)[name];

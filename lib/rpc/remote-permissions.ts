@@ -4,8 +4,8 @@ import { isDead } from "../processes/owners.ts";
 import type { Peer } from "./peer.ts";
 
 /**
- * Asks a Pi in another process to check a call. Resolves to undefined only if that Pi has hung up or died, so that the
- * offline checker may decide. Any other trouble rejects, which blocks the call.
+ * Asks a Pi in another process to check a tool call. Resolves to undefined only if that Pi has disconnected cleanly or
+ * died, so that the offline checker may decide. Any other failure rejects, which blocks the call.
  */
 export async function checkRemotely(
   peer: Peer | undefined,
@@ -16,6 +16,6 @@ export async function checkRemotely(
     if (!peer.gone.aborted) throw error;
   });
   if (decision) return decision;
-  if (!permissionState.isLive || peer?.hasHungUp || (await isDead(permissionState.owner))) return undefined;
+  if (!permissionState.isLive || peer?.hasClosedCleanly || (await isDead(permissionState.owner))) return undefined;
   throw new Error("The call is blocked, since the Pi that checks this run's tool calls cannot be reached.");
 }

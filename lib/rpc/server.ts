@@ -7,7 +7,7 @@ import { onAbort } from "../shared/async.ts";
 import { ignore } from "../shared/errors.ts";
 import { type MethodsFor, Peer } from "./peer.ts";
 
-/** macOS allows 104 bytes, and Linux 108. Past that a path is cut short without a word. */
+/** macOS allows 104 bytes in a socket's path, and Linux 108. A longer path is silently truncated. */
 const LONGEST_PATH = 100;
 
 /** A process's one socket. Only this user can reach it, and it does not keep the process alive. */
@@ -41,7 +41,7 @@ export class RpcServer {
       if (isFile) await makePrivate(dirname(this.path));
       await once(this.#server.listen(this.path), "listening");
       if (isFile) await chmod(this.path, 0o600);
-      if (isFile) sweep(dirname(this.path)).catch(ignore);
+      if (isFile) removeStaleSockets(dirname(this.path)).catch(ignore);
     })();
     return this.#opening;
   }
@@ -68,10 +68,10 @@ async function makePrivate(folder: string): Promise<void> {
 }
 
 /** Removes the sockets of processes that were killed. */
-async function sweep(folder: string): Promise<void> {
+async function removeStaleSockets(folder: string): Promise<void> {
   for (const name of await readdir(folder)) {
     const path = join(folder, name);
-    // One that was bound a moment ago may not be listening yet.
+    // A socket that was bound a moment ago may not be listening yet.
     if (Date.now() - (await lstat(path)).ctimeMs < 1000) continue;
     const socket = createConnection(path, () => socket.destroy()).unref();
     socket.on("error", ({ code }: NodeJS.ErrnoException) => code === "ECONNREFUSED" && rm(path).catch(ignore));

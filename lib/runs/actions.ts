@@ -3,7 +3,7 @@ import { hasWorktree } from "../domain/record.ts";
 import type { Action } from "../domain/views.ts";
 import type { StoredRun } from "../store/format.ts";
 
-/** The actions on a run that would not be refused now. */
+/** The actions that are currently allowed on a run. `isReachable` says whether it can be steered and stopped. */
 export function actionsOn({ record, request }: StoredRun, isReachable: boolean): Action[] {
   const { state, owner, changes, checkout, transcriptPath, cwd } = record;
   if (state === "running" || owner) return state === "running" && isReachable ? ["steer", "stop"] : [];

@@ -13,17 +13,17 @@ import type { Run } from "./run.ts";
 const FIRST_DELAY_MS = 250;
 const LONGEST_DELAY_MS = 30_000;
 const RETRIED_CODES: Failure["code"][] = ["AGENT_FAILED", "AGENT_TIMEOUT", "RESULT_INVALID", "WORKER_CRASHED"];
-/** A run that has lost its worker this often moves to a process of its own, however innocent it looks. */
-const MOST_WORKER_LOSSES = 3;
+/** After losing its worker this many times, a run moves to a process of its own, even if other runs were at fault. */
+const MAX_WORKER_LOSSES = 3;
 
 /** Makes a run's attempts until its ending is decided. */
 export class AttemptLoop {
   readonly #run: Run;
   readonly #dependencies: RunDependencies;
   readonly #fallbacks: Plan["fallbacks"];
-  /** The worktree is made while the worker boots. Its failure ends the run, which never goes ahead unisolated. */
-  readonly #prepared: Promise<void>;
-  #previous: Failure | undefined;
+  /** The worktree is created while the worker boots. If that fails, the run fails instead of going on without one. */
+  readonly #worktreeReady: Promise<void>;
+  #previousFailure: Failure | undefined;
   #workerLosses = 0;
   #isIsolated = false;
 
@@ -31,7 +31,7 @@ export class AttemptLoop {
     this.#run = run;
     this.#dependencies = dependencies;
     this.#fallbacks = [...run.plan.fallbacks];
-    this.#prepared = Promise.resolve(run.plan.repository && import("./prepare-worktree.ts"))
+    this.#worktreeReady = Promise.resolve(run.plan.repository && import("./prepare-worktree.ts"))
       .then((worktrees) => worktrees?.prepareWorktree(run, dependencies))
       .catch((error) => run.ending.offer(endings.noWorktree(error)));
   }
@@ -45,7 +45,7 @@ export class AttemptLoop {
     try {
       while (!ending.isDecided) {
         const { result, attempt } = await this.#attempt();
-        // A timeout may be the doing of a neighbour that spins, which is known only once the attempt has closed.
+        // Another run may have caused the timeout by blocking the shared worker. That is known only after `close`.
         const closed = attempt?.close();
         if (result.state === "failed" && result.error.code === "AGENT_TIMEOUT" && this.#runsPerWorker > 1) await closed;
         const next = result.state === "failed" ? this.#nextStep(result, attempt?.attribution) : undefined;
@@ -56,7 +56,7 @@ export class AttemptLoop {
         await next?.();
       }
     } finally {
-      await this.#prepared;
+      await this.#worktreeReady;
     }
   }
 
@@ -67,40 +67,40 @@ export class AttemptLoop {
   /** What to do before the next attempt, or undefined if this failure is the run's ending. */
   #nextStep({ error, cause }: Failed, attribution: Attribution | undefined): (() => unknown) | undefined {
     const { record, plan } = this.#run;
-    const isLostThroughOthers =
+    const mayBeCausedByOthers =
       ["WORKER_CRASHED", "AGENT_TIMEOUT"].includes(error.code) && attribution && attribution !== "atFault";
-    if (isLostThroughOthers && !this.#isIsolated)
-      return () => (attribution === "unknown" || ++this.#workerLosses >= MOST_WORKER_LOSSES) && this.#isolate();
-    const mayPass = RETRIED_CODES.includes(error.code) && !isHopeless(cause);
-    if (mayPass && record.attempts <= (plan.request.retries ?? 0)) return () => this.#retry(error);
+    if (mayBeCausedByOthers && !this.#isIsolated)
+      return () => (attribution === "unknown" || ++this.#workerLosses >= MAX_WORKER_LOSSES) && this.#isolate();
+    const isRetryable = RETRIED_CODES.includes(error.code) && !isHopeless(cause);
+    if (isRetryable && record.attempts <= (plan.request.retries ?? 0)) return () => this.#retry(error);
     const fallback = (isProviderOut(cause) || cause === "provider" || cause === "model") && this.#fallbacks.shift();
     return fallback ? () => this.#fallBack(fallback, error) : undefined;
   }
 
-  /** From now on, whatever ends its process is its own doing. */
+  /** Moves the run to a process of its own, so that any later crash can be attributed to it. */
   async #isolate(): Promise<void> {
     this.#isIsolated = true;
     await this.#run.services.limiter?.isolate(this.#run.ending.signal);
   }
 
-  /** The pause doubles each time. Its jitter keeps runs that failed together from returning together. */
+  /** Backs off exponentially. The jitter keeps runs that failed together from retrying together. */
   async #retry(error: Failure): Promise<void> {
     const { record, plan, ending } = this.#run;
     const pauseMs = Math.min(LONGEST_DELAY_MS, FIRST_DELAY_MS * 2 ** (record.attempts - 1)) * (0.5 + Math.random() / 2);
     await sleep(pauseMs, undefined, { signal: ending.signal }).catch(ignore);
     if (ending.isDecided) return;
-    this.#previous = error;
+    this.#previousFailure = error;
     this.#run.retry();
     await this.#dependencies.store.folders.startTranscript(record, plan.transcript);
   }
 
-  #fallBack(fallback: Run["choice"], { message }: Failure): void {
-    const [from, to] = [this.#run.choice, fallback].map(({ model }) => `${model.provider}/${model.id}`);
+  #fallBack(fallback: Run["modelChoice"], { message }: Failure): void {
+    const [from, to] = [this.#run.modelChoice, fallback].map(({ model }) => `${model.provider}/${model.id}`);
     this.#run.warn(`${to} took over, since ${from} could not go on: ${message}`);
-    this.#run.choose(fallback);
+    this.#run.setModel(fallback);
   }
 
-  /** Resolves as soon as the attempt has a result. It has no `attempt` to close if it never reached a worker. */
+  /** Resolves as soon as the attempt has a result. `attempt` is absent if the job never reached a worker. */
   async #attempt(): Promise<{ result: Ending; attempt?: Attempt }> {
     const run = this.#run;
     const { settings } = run.plan;
@@ -109,7 +109,7 @@ export class AttemptLoop {
     try {
       const pool = this.#dependencies.pool(this.#isIsolated ? "process" : settings.worker);
       lease = await pool.acquire({ ...settings, runsPerWorker }, run.ending.signal);
-      await this.#prepared;
+      await this.#worktreeReady;
       if (!lease || run.ending.isDecided) {
         await lease?.release(true);
         return { result: await run.ending.decided };
@@ -119,7 +119,7 @@ export class AttemptLoop {
       const attempt = new Attempt(
         run,
         lease,
-        jobOf(run, this.#dependencies.installation.sdk, this.#previous, runsPerWorker > 1),
+        jobOf(run, this.#dependencies.installation.sdk, this.#previousFailure, runsPerWorker > 1),
         this.#dependencies,
       );
       return { result: await attempt.ending.decided, attempt };
@@ -129,7 +129,7 @@ export class AttemptLoop {
     }
   }
 
-  /** Ask once the worker has booted, or has failed to: it may have loaded another Pi than this process runs. */
+  /** Fails if Pi was updated on disk. Call it after the worker's boot, which may have loaded the new version. */
   #outdated(): Failed | undefined {
     const update = this.#dependencies.installation.outdated();
     return update ? endings.outdated(update) : undefined;

@@ -19,20 +19,19 @@ import { after, onAbort, unlessAborted, within } from "../shared/async.ts";
 import { endings } from "../shared/endings.ts";
 import { ignore, messageOf } from "../shared/errors.ts";
 import { commandsOf } from "../store/clean-up.ts";
-import type { ActiveAttempt, Attribution } from "./crash-attribution.ts";
-import { activeAttempts, attributeCrash } from "./crash-attribution.ts";
+import { type ActiveAttempt, type Attribution, activeAttempts, attributeCrash } from "./crash-attribution.ts";
 import type { Delegation } from "./delegation.ts";
 import type { RunDependencies } from "./dependencies.ts";
-import { FileHolds } from "./relay/file-holds.ts";
+import { FileLocks } from "./relay/file-locks.ts";
 import { ModelRelay } from "./relay/model-relay.ts";
 import { askUser } from "./relay/questions.ts";
 import { checkToolCall } from "./relay/tool-checks.ts";
 import type { Run } from "./run.ts";
 import { Verifier } from "./verifier.ts";
 
-/** Beyond the grace: the time a worker may take to end its children and report back. */
-const TIDYING_MS = 500;
-/** A marker that no process carries. */
+/** The time that a worker may take, beyond the grace period, to end its child processes and reply. */
+const CLEAN_UP_MS = 500;
+/** A run ID that no process is marked with, so that `endCommands` ends only the commands that it is given. */
 const NO_RUN = "none";
 
 let serial = 0;
@@ -40,7 +39,7 @@ let serial = 0;
 /** The main thread's side of one attempt, from a leased worker to its release. */
 export class Attempt {
   readonly ending: FirstEnding = new FirstEnding();
-  readonly relay: ModelRelay;
+  readonly #relay: ModelRelay;
   /** Set if the worker dies. */
   attribution: Attribution | undefined;
   readonly #run: Run;
@@ -48,37 +47,37 @@ export class Attempt {
   readonly #key: string;
   readonly #active: ActiveAttempt;
   readonly #guest: AttemptGuest;
-  readonly #files: FileHolds;
+  readonly #files: FileLocks;
   readonly #verifier: Verifier;
   readonly #calls = new Map<number, AbortController>();
-  /** Resolves when the worker has closed the session. Undefined means that it never will. */
+  /** Resolves when the worker has closed the session, or to undefined if the worker died or failed first. */
   readonly #summary: Promise<AttemptSummary | undefined>;
-  #adopting: Promise<unknown> = Promise.resolve();
-  readonly #forgetDeath: () => void;
+  #trackingOrphans: Promise<unknown> = Promise.resolve();
+  readonly #unwatchWorker: () => void;
   #hasSettled = false;
 
   constructor(run: Run, lease: Lease, job: Job, { installation: { sdk, ai }, delegation, store }: RunDependencies) {
     const { worker } = lease;
     this.#run = run;
     this.#lease = lease;
-    this.#files = new FileHolds(sdk);
+    this.#files = new FileLocks(sdk);
     this.#active = { runId: run.id, worker, isShared: job.isShared, extensionCalls: new Set() };
     activeAttempts.add(this.#active);
     this.#key = String(++serial);
     this.#guest = worker.remote.attempts[this.#key] as AttemptGuest;
-    this.relay = new ModelRelay(run, this.#guest, this.ending, ai);
-    this.#verifier = new Verifier(run, store, (...check) => this.#runCheck(...check), this.ending.signal);
+    this.#relay = new ModelRelay(run, this.#guest, this.ending, ai);
+    this.#verifier = new Verifier(run, store, (...check) => this.#runVerifyCommand(...check), this.ending.signal);
     worker.attempts[this.#key] = this.#host(delegation);
     const steer = (message: string): void => void this.#guest.steer(message).catch(ignore);
     run.on("steer", steer);
 
-    this.#forgetDeath = onAbort(worker.died, () => {
+    this.#unwatchWorker = onAbort(worker.died, () => {
       this.attribution = attributeCrash(this.#active);
       this.ending.offer(endings.crashed(worker.died.reason, run.runningTool));
     });
     const watches = [
       onAbort(run.ending.signal, async () => this.ending.offer(await run.ending.decided)),
-      this.#limitTime(run.plan.request.timeoutMs),
+      this.#startTimeout(run.plan.request.timeoutMs),
     ];
     onAbort(this.ending.signal, () => {
       for (const unwatch of watches) unwatch();
@@ -92,39 +91,39 @@ export class Attempt {
     this.#summary = unlessAborted(worker.died, closed.catch(rejected));
   }
 
-  /** Call it once the ending is decided. It always ends, by force if need be. */
+  /** Releases the worker, killing it if it does not respond. Call it once the ending is decided. */
   async close(): Promise<void> {
     const { plan } = this.#run;
     const { worker } = this.#lease;
-    const grace = plan.settings.stopGraceMs + ((await this.ending.decided).state === "completed" ? TIDYING_MS : 0);
+    const grace = plan.settings.stopGraceMs + ((await this.ending.decided).state === "completed" ? CLEAN_UP_MS : 0);
     const summary = await within(grace, this.#summary);
-    // A worker that still answers is left to reap its children, and to finish its other runs.
+    // A worker that still responds is not killed, so that it can reap its child processes and finish its other runs.
     if (
       !summary &&
       !worker.died.aborted &&
-      !(await worker.answersWithin(this.#active.isShared ? Math.max(grace, TIDYING_MS) : TIDYING_MS))
+      !(await worker.answersWithin(this.#active.isShared ? Math.max(grace, CLEAN_UP_MS) : CLEAN_UP_MS))
     ) {
       worker.kill("stopped responding");
     }
     delete worker.attempts[this.#key];
-    await this.#adopting;
+    await this.#trackingOrphans;
     if (summary?.ranCommands ?? true) await this.#endCommands();
-    this.#forgetDeath();
+    this.#unwatchWorker();
     activeAttempts.delete(this.#active);
     await this.#lease.release(summary?.reusable ?? false);
     this.#files.releaseAll();
-    // A tool that would not stop may have started more while its worker was reaping.
+    // A tool that ignored the abort may have started more commands while the worker was being released.
     if (!summary) await this.#endCommands();
     this.#run.forgetCommands();
     await this.#verifier.close();
   }
 
-  /** Returns the function that stops the clock. */
-  #limitTime(timeoutMs: number | undefined): () => void {
+  /** Returns the function that cancels the timeout. */
+  #startTimeout(timeoutMs: number | undefined): () => void {
     if (!timeoutMs) return ignore;
     const start = performance.now();
     const check = (): void => {
-      const leftMs = timeoutMs - (performance.now() - start - this.relay.heldMs - this.#verifier.heldMs);
+      const leftMs = timeoutMs - (performance.now() - start - this.#relay.waitedMs - this.#verifier.waitedMs);
       if (leftMs > 0) cancel = after(leftMs, check);
       else this.ending.offer(endings.timedOut(timeoutMs));
     };
@@ -142,23 +141,23 @@ export class Attempt {
     return {
       report: async (report) => this.#receive(v.parse(Report, report)),
       stream: async (request) =>
-        this.#call(v.parse(ModelRequest, request), (call, signal) => this.relay.stream(call, signal)),
+        this.#call(v.parse(ModelRequest, request), (call, signal) => this.#relay.stream(call, signal)),
       ask: async (question) => this.#call(v.parse(Question, question), (call, signal) => askUser(run, call, signal)),
       checkToolCall: async (sent) =>
         this.#call(v.parse(ProposedCall, sent), (call, signal) => checkToolCall(run, call, signal)),
       delegate: async (callId, tool, args) =>
         this.#call({ callId }, (_, signal) => delegation.callTool(run, tool, args, signal)),
-      callRuntime: async (call) => this.relay.callRuntime(v.parse(RuntimeCall, call)),
+      callRuntime: async (call) => this.#relay.callRuntime(v.parse(RuntimeCall, call)),
       holdFile: async (callId, sent) => {
         const file = v.parse(v.string(), sent);
-        await this.#files.hold(callId, file);
+        await this.#files.acquire(callId, file);
         if (run.checkout) await (await import("../worktrees/written-files.ts")).noteWrite(run.checkout, file);
       },
       cancel: async (callId) => {
         this.#calls.get(callId)?.abort();
         this.#files.release(callId);
       },
-      settle: async (sent, steersSeen) => this.#settle(this.relay.explain(v.parse(Ending, sent)), steersSeen),
+      settle: async (sent, steersSeen) => this.#settle(this.#relay.explain(v.parse(Ending, sent)), steersSeen),
     };
   }
 
@@ -167,7 +166,7 @@ export class Attempt {
     const { verify } = run.plan.settings;
     const isDone = (): boolean =>
       outcome.state === "completed" && steersSeen >= run.steers.length && !this.ending.isDecided;
-    // It has been told that it will hear from its background runs, so it is not done before it has.
+    // The model was promised its background runs' outcomes, so the run cannot complete before it has received them.
     while (isDone() && run.childRuns.size > 0)
       await Promise.race([...run.childRuns, once(run, "steer", { signal: this.ending.signal }).catch(ignore)]);
     const verifyFailure =
@@ -185,43 +184,43 @@ export class Attempt {
     return true;
   }
 
-  /** What the command leaves running is ended too. The agent's own servers are not, since it may go on. */
-  async #runCheck(command: string, timeoutMs: number): Promise<CommandResult> {
-    await this.#adopting;
+  /** Runs the verify command and ends the processes it leaves. The agent's own are kept, as it may continue. */
+  async #runVerifyCommand(command: string, timeoutMs: number): Promise<CommandResult> {
+    await this.#trackingOrphans;
     const earlier = new Set(this.#run.record.commands);
     const result = v.parse(CommandResult, await this.#guest.verify(command, timeoutMs));
-    await this.#adopting;
+    await this.#trackingOrphans;
     const runCommands = commandsOf(this.#run.record);
     const commands = runCommands.commands.filter((known) => !earlier.has(known));
     if (commands.length > 0) await endCommands({ ...runCommands, runId: NO_RUN, commands });
     return result;
   }
 
-  /** Serves a call that ends when the worker withdraws it or the attempt ends. */
+  /** Serves a worker's call with a signal that aborts when the worker cancels the call or the attempt ends. */
   async #call<Call extends { callId: number }, T>(
     call: Call,
     serve: (call: Call, signal: AbortSignal) => Promise<T>,
   ): Promise<T> {
     this.ending.signal.throwIfAborted();
     const controller = new AbortController();
-    const forget = onAbort(this.ending.signal, () => controller.abort());
+    const unsubscribe = onAbort(this.ending.signal, () => controller.abort());
     this.#calls.set(call.callId, controller);
     try {
       return await serve(call, controller.signal);
     } finally {
-      forget();
+      unsubscribe();
       this.#calls.delete(call.callId);
     }
   }
 
   #receive(report: Report): void {
-    this.#run.note(report);
+    this.#run.applyReport(report);
     if (report.type === "toolCall") this.#active.extensionCalls[report.isRisky ? "add" : "delete"](report.call.id);
-    if (report.type === "usage") this.relay.countToolUsage(report.usage);
+    if (report.type === "usage") this.#relay.countToolUsage(report.usage);
     if (report.type !== "exited" || !report.leftGroup) return;
-    const adopted = groupMembers(report.pid).then((members) => {
-      for (const process of members) this.#run.note({ type: "spawned", process });
+    const tracked = groupMembers(report.pid).then((members) => {
+      for (const process of members) this.#run.applyReport({ type: "spawned", process });
     });
-    this.#adopting = Promise.all([this.#adopting, adopted.catch(ignore)]);
+    this.#trackingOrphans = Promise.all([this.#trackingOrphans, tracked.catch(ignore)]);
   }
 }

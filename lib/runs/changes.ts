@@ -11,21 +11,21 @@ import { type RunRecordAccess, resolveEach } from "../worktrees/changes.ts";
 export type ChangeAction = "apply" | "discard";
 
 export interface ResolveOptions {
-  /** Rejects with the first refusal, and takes a run with nothing to apply or discard for one. */
+  /** Rejects with the first refusal. Having nothing to apply or discard counts as a refusal. */
   isStrict?: boolean;
   isDryRun?: boolean;
-  /** Passes over a run that failed or was stopped. */
+  /** Skips a run that failed or was stopped. */
   isOnlyCompleted?: boolean;
-  /** Those of the runs that are applied, now or earlier. A branch that someone has added to stays. */
+  /** Deletes the branches of runs that are applied, now or earlier. A branch with new commits is kept. */
   deletesBranches?: boolean;
 }
 
 export interface Resolution {
-  /** With "already" it was done before, and with "unchanged" there is nothing to do it to. */
+  /** "already" means that the action was done earlier, and "unchanged" that the run has no changes. */
   outcome: "done" | "already" | "unchanged" | "skipped" | "refused";
   reason?: string;
   code?: ErrorCode;
-  /** As it was before. */
+  /** The run's record before the action. */
   record?: RunRecord;
 }
 
@@ -39,8 +39,10 @@ export async function resolveChanges(
   const resolutions: Resolution[] = [];
   const due = new Map<RunRecordAccess, Resolution>();
   for (const id of ids) {
-    const run = storedAs(id, store);
-    const resolution = await run.read().then((record) => ({ ...foresee(record, action, options), record }), refused);
+    const run = recordAccess(id, store);
+    const resolution = await run
+      .read()
+      .then((record) => ({ ...expectedResolution(record, action, options), record }), refused);
     resolutions.push(resolution);
     if (resolution.outcome === "done") due.set(run, resolution);
   }
@@ -64,7 +66,11 @@ async function deleteAppliedBranches(resolutions: Resolution[]): Promise<void> {
   }
 }
 
-function foresee(record: RunRecord, action: ChangeAction, { isOnlyCompleted, isStrict }: ResolveOptions): Resolution {
+function expectedResolution(
+  record: RunRecord,
+  action: ChangeAction,
+  { isOnlyCompleted, isStrict }: ResolveOptions,
+): Resolution {
   if (isStrict) return { outcome: "done" };
   const { state, checkout, changes, worktree, wasDiscarded } = record;
   if (action === "discard") return { outcome: checkout ? "done" : wasDiscarded ? "already" : "unchanged" };
@@ -83,7 +89,7 @@ function refused(error: unknown): Resolution {
   return { outcome: "refused", reason: message, code };
 }
 
-function storedAs(id: string, store: RunStore): RunRecordAccess {
+function recordAccess(id: string, store: RunStore): RunRecordAccess {
   return {
     async read() {
       const { record } = await store.findReleased(id);
@@ -96,7 +102,7 @@ function storedAs(id: string, store: RunStore): RunRecordAccess {
 
 /** A command in a subagent's shell may apply or discard only the changes of that subagent's own child runs. */
 async function checkOwnership(store: RunStore, { id, parent }: RunRecord): Promise<void> {
-  const shellOwner = process.env[RUN_MARKER];
-  if (shellOwner && shellOwner !== parent && (await store.find(shellOwner).catch(ignore)))
+  const callingRun = process.env[RUN_MARKER];
+  if (callingRun && callingRun !== parent && (await store.find(callingRun).catch(ignore)))
     throw new SubagentError("AGENT_FAILED", `Run ${id} is not one of yours, so leave its changes to the user.`);
 }

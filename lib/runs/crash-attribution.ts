@@ -2,21 +2,21 @@ import type { Worker } from "../pool/worker.ts";
 
 export type Attribution = "atFault" | "notAtFault" | "unknown";
 
-/** An attempt, as far as the death of a worker is concerned. */
+/** The facts about an attempt that decide whether it caused its worker's crash. */
 export interface ActiveAttempt {
   runId: string;
   worker: Worker;
   isShared: boolean;
-  /** The calls of extensions' tools that it is inside. Pi's own tools do not take a worker down. */
+  /** The IDs of its running calls to extensions' tools. Pi's built-in tools do not crash a worker. */
   readonly extensionCalls: Set<string>;
 }
 
-/** Until their attempts have closed. */
+/** Every attempt that has started and not yet closed. */
 export const activeAttempts = new Set<ActiveAttempt>();
-/** For each loss, the one run that the evidence points to. It is decided once, while all who were there still are. */
+/** By dead worker or process, the run at fault. It is decided once, before any of the affected attempts has closed. */
 const culprits = new WeakMap<object, string | undefined>();
 
-/** Call it when the occupant's worker has died. */
+/** Says whether an attempt caused the crash. Call it when the attempt's worker has died. */
 export function attributeCrash({ runId, worker, isShared }: ActiveAttempt): Attribution {
   const { unit, runId: named } = worker.loss ?? { unit: worker };
   if (unit === worker && !isShared) return "atFault";

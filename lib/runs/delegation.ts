@@ -3,33 +3,20 @@ import type { AgentToolResult, SessionEntry } from "@earendil-works/pi-coding-ag
 import * as v from "valibot";
 import { noticeOf } from "../domain/notices.ts";
 import type { Parent } from "../domain/parent.ts";
-import type { RunStatus, RunSummary } from "../domain/record.ts";
+import type { RunStatus } from "../domain/record.ts";
 import { type Launch, parseArguments, type RunRequest, type SteerRequest } from "../domain/request.ts";
 import { TOOL_ARGUMENTS, toolResultOf, VERBS } from "../domain/tools.ts";
-import type { RunAnswer, RunDetail, RunFilter } from "../domain/views.ts";
-import { answerOf } from "../domain/views.ts";
-import type { Installation } from "../pi-adapter/installation.ts";
+import { answerOf, type RunAnswer } from "../domain/views.ts";
 import { unlessAborted } from "../shared/async.ts";
 import { ignore, SubagentError } from "../shared/errors.ts";
+import type { Manager } from "./manager.ts";
 import type { Run } from "./run.ts";
 
-/** What delegation needs of the manager. */
-interface Control {
-  installation: Installation;
-  start(launch: Launch, parent: Parent): Promise<RunStatus>;
-  completeId(prefix: string): Promise<string>;
-  inspect(id: string): Promise<RunDetail>;
-  list(filter: RunFilter): Promise<RunSummary[]>;
-  steer(id: string, message: string): Promise<void>;
-  stop(id: string): Promise<RunDetail>;
-  wait(id: string): Promise<RunDetail>;
-}
-
-/** Lets a run launch runs. They count against the same limit, spend its budget, keep to its restrictions and end with it. */
+/** Lets a run launch child runs. They share its concurrency limit, budget and restrictions, and stop when it ends. */
 export class Delegation {
-  readonly #manager: Control;
+  readonly #manager: Manager;
 
-  constructor(manager: Control) {
+  constructor(manager: Manager) {
     this.#manager = manager;
   }
 
@@ -51,7 +38,7 @@ export class Delegation {
     return toolResultOf(await answers[verb](), manager.installation);
   }
 
-  /** For `subagents run` and `subagents continue` in the run's shell. In the foreground, the command does the waiting. */
+  /** Serves `subagents run` and `subagents continue` in the run's shell. The command awaits a foreground run. */
   async startFromShell(run: Run, launch: Launch): Promise<RunStatus> {
     const parent = this.#asParent(run);
     if (launch.kind !== "run") await this.#ownRun(run, launch.request.id);
@@ -63,21 +50,22 @@ export class Delegation {
   async #startFromTool(run: Run, launch: Launch, signal: AbortSignal): Promise<RunAnswer> {
     const { id, mode } = await this.#manager.start(launch, this.#asParent(run));
     const detail = mode === "foreground" ? await unlessAborted(signal, this.#manager.wait(id)) : undefined;
-    // A call that is cut off with its worker leaves the run going, and its outcome arrives as a message.
+    // If the tool call was aborted, as when its worker dies, the child run goes on and its outcome arrives as a
+    // message.
     if (!detail) this.#reportTo(run, id);
     return detail ? answerOf(detail) : { id, state: "running" };
   }
 
   #reportTo(run: Run, id: string): void {
-    const told = this.#manager.wait(id).then((detail) => {
-      const isNews = detail.state !== "stopped" && !run.ending.isDecided;
-      if (isNews) run.tell(noticeOf(detail, run.plan.settings.followUpChars).text);
+    const reported = this.#manager.wait(id).then((detail) => {
+      const shouldReport = detail.state !== "stopped" && !run.ending.isDecided;
+      if (shouldReport) run.addSteer(noticeOf(detail, run.plan.settings.followUpChars).text);
     }, ignore);
-    run.trackChildRun(told);
+    run.trackChildRun(reported);
   }
 
-  async #ownRun(run: Run, start: string): Promise<string> {
-    const { id, parent } = await this.#manager.inspect(await this.#manager.completeId(start));
+  async #ownRun(run: Run, prefix: string): Promise<string> {
+    const { id, parent } = await this.#manager.inspect(await this.#manager.completeId(prefix));
     if (parent === run.id) return id;
     throw new SubagentError("AGENT_FAILED", `Run ${id} is not one of yours. Inspect without an ID to list those.`);
   }
@@ -104,8 +92,8 @@ export class Delegation {
       cwd: session.projectDir,
       trusted: session.trusted,
       approved: plan.approved,
-      model: run.choice.model,
-      thinking: run.choice.thinking,
+      model: run.modelChoice.model,
+      thinking: run.modelChoice.thinking,
       tools: session.parentTools,
       flags: session.parentFlags,
       run: { id: run.id, depth, maxDepth: settings.maxDepth, limits: session.selectors, checkout: run.checkout },

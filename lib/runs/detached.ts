@@ -17,12 +17,12 @@ import type { RunStore } from "../store/run-store.ts";
 /** These variables differ from one shell to the next, and mean nothing to a run. */
 const SHELL_VARIABLES = ["_", "SHLVL", "PWD", "OLDPWD", CONVERSATION, RUN_MARKER];
 
-/** Otherwise each launch of a burst would start a manager of its own. */
+/** Connections are made one at a time, or else simultaneous launches would each start a detached manager. */
 const oneAtATime = pLimit(1);
 
-/** What a detached manager is told at its start. It answers with its socket. */
+/** The first message to a new detached manager, which replies with its socket's path. */
 export interface DetachedOptions {
-  /** Where the store keeps that socket for later launches. */
+  /** The key under which the store keeps the socket's path for later launches. */
   key: string;
   agentDir: string;
   storageDir: string;

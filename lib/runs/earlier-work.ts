@@ -22,7 +22,7 @@ export interface LaunchInput {
   from?: StartingPoint;
 }
 
-/** The stored request again, or with a new message, in the directory where it first ran. */
+/** Builds a retry or continuation: the stored request, with any new message, in its original directory. */
 export async function launchFrom(
   stored: StoredRun,
   launch: Exclude<Launch, { kind: "run" }>,
@@ -41,12 +41,12 @@ export async function launchFrom(
   return { request, parent: withModelOf(record, parent), from };
 }
 
-/** The same run goes on, under its own ID and in its own transcript. */
+/** A resumed run keeps its ID and its transcript. */
 export function resumePoint(record: RunRecord): StartingPoint {
   return { record: { sessionId: undefined, ...reopened(record) }, work: unappliedWork(record) };
 }
 
-/** A retry starts afresh. A continuation's prompt needs the conversation that it followed, so its retry starts there. */
+/** A retry starts afresh, except that retrying a continuation starts from the conversation that it continued. */
 async function retryPoint(record: RunRecord, store: RunStore): Promise<StartingPoint> {
   const { id, state, continues, promptedSince, verification } = record;
   if (state !== "failed" && state !== "stopped")
@@ -85,7 +85,7 @@ async function endOf(record: RunRecord, store: RunStore): Promise<StartingPoint>
 async function savedWorkOf(record: RunRecord, store: RunStore): Promise<SavedWork | undefined> {
   const { changes, continues, progress } = record;
   if (changes) return unappliedWork(record);
-  // A continuation that ended before its first turn has no changes of its own. They are still with the run before it.
+  // A continuation that ended before its first turn has no changes of its own, so use those of the run it continued.
   const hadNoTurn = progress.state.tools.length === 0;
   const earlier = continues && hadNoTurn ? await store.find(continues).catch(ignore) : undefined;
   return earlier && savedWorkOf(earlier.record, store);
@@ -100,7 +100,7 @@ function requestOf({ record, request }: StoredRun, changes: Partial<RunRequest>)
   throw new SubagentError("INTERNAL_ERROR", `The request of run ${record.id} is missing or damaged. Launch a new run.`);
 }
 
-/** The parent as if it were in the run's directory, which keeps the trust it had unless the user has withdrawn that. */
+/** Moves the parent to the run's directory, with the trust that the run had there unless the user has withdrawn it. */
 function parentAt(record: RunRecord, parent: Parent, { sdk, agentDir }: Installation): Parent {
   const { cwd } = record;
   if (cwd === undefined || cwd === parent.cwd) return parent;
@@ -110,7 +110,7 @@ function parentAt(record: RunRecord, parent: Parent, { sdk, agentDir }: Installa
   return { ...parent, cwd, trusted, approved: trusted && !!(decision ?? record.approved), requestApproval: undefined };
 }
 
-/** A conversation goes on with the model that it had, even if the parent has since chosen another. */
+/** A continuation uses the earlier run's model if still available, even if the parent has chosen another. */
 function withModelOf({ progress: { state } }: RunRecord, parent: Parent): Parent {
   const model = state.model && parent.models.find(state.model.provider, state.model.model);
   if (!model || !parent.models.hasConfiguredAuth(model)) return parent;

@@ -12,7 +12,7 @@ import { Run } from "./run.ts";
 import { Subscribers } from "./subscribers.ts";
 import { supervise } from "./supervise.ts";
 
-export interface Live {
+interface Live {
   run: Run;
   /** Resolves when the outcome is stored, the commands have ended and the slot is free. It never rejects. */
   finished: Promise<RunDetail | undefined>;
@@ -44,7 +44,7 @@ export class Executor {
     const subscribers = plan.options.isDetached ? new Subscribers() : undefined;
     const parentRun = plan.parentRun && this.running(plan.parentRun.id);
     const context = { ...installation, owner: store.owner, parentRun };
-    const run = new Run(plan, subscribers?.servicesOver(services) ?? services, context);
+    const run = new Run(plan, subscribers?.wrapServices(services) ?? services, context);
     const stored = plan.from?.record.id
       ? store.reopen(run.record, plan.transcript)
       : store.create(run.record, plan.request, plan.transcript);
@@ -59,7 +59,7 @@ export class Executor {
     return run;
   }
 
-  /** Throws if the run has ended. Use it for a run that is making a request itself. */
+  /** Finds the run that is making a request, such as for a child run. Throws if that run has ended. */
   running(id: string): Run {
     const run = this.live.get(id)?.run;
     if (!run || run.ending.isDecided) throw new SubagentError("CANCELLED", "The run that asked has ended.");
@@ -76,16 +76,15 @@ export class Executor {
     await Promise.all([...this.#pools.values(), this.#dependencies.worktrees].map((pool) => pool.close()));
   }
 
-  /** Takes a committed run to its end, and tells the listeners as it goes. */
+  /** Supervises a stored run until it settles, and emits its events. */
   async #supervise(run: Run, subscribers: Subscribers | undefined): Promise<RunDetail> {
     const { request, settings } = run.plan;
     const events = this.#events;
-    run.on("progress", () => subscribers?.publish(() => statusOf(run.record)));
     const supervised = supervise(run, this.#dependencies);
-    run.on(
-      "progress",
-      () => events.listenerCount("progress") && events.emit("progress", statusOf(run.record), { request }),
-    );
+    run.on("progress", () => {
+      subscribers?.publish(() => statusOf(run.record));
+      if (events.listenerCount("progress") > 0) events.emit("progress", statusOf(run.record), { request });
+    });
     events.emit("launched", statusOf(run.record), { request, showsInWidget: settings.backgroundWidget });
     const detail = await supervised;
     this.live.delete(run.id);

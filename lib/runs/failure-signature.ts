@@ -2,10 +2,10 @@ import { createHash } from "node:crypto";
 import type { CommandResult } from "../../protocol/messages.ts";
 import { plain } from "../text/plain.ts";
 
-/** Test runners end with a summary. Earlier lines may be cut at a different place each time. */
+/** Only the last lines are compared: test runners end with a summary, and output is truncated at varying places. */
 const LINES_COMPARED = 40;
 
-/** Leaves out what differs between two runs of a command on the same code: paths, times, IDs and the order of lines. */
+/** Hashes a command's result, ignoring what varies between runs on the same code: paths, times, IDs and line order. */
 export function signatureOf({ trouble, output }: CommandResult): string {
   const lines = plain(output)
     .split("\n")

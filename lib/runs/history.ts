@@ -13,7 +13,7 @@ import { resumePoint } from "./earlier-work.ts";
 
 const RELEASE_WAIT_MS = 120_000;
 
-/** What a manager offers for runs and batches that are not executing. Nothing outside `runs/` touches the store itself. */
+/** Operations on stored runs and batches that are not executing. Code outside `runs/` uses this, not the store. */
 export class History {
   readonly snapshotCheckouts: RunStore["snapshotCheckouts"];
   readonly owner: RunStore["owner"];
@@ -33,7 +33,7 @@ export class History {
     return resolved.finally(this.#beforeClosing(() => resolved));
   }
 
-  /** Where a run that was cut short goes on from. It waits for any manager that is still cleaning up after the run. */
+  /** Returns the point that an interrupted run resumes from, after waiting for its owner to finish cleaning up. */
   async resumePoint(id: string): Promise<StartingPoint> {
     const { record } = await this.#store
       .waitUntilReleased(id, AbortSignal.timeout(RELEASE_WAIT_MS))
@@ -42,7 +42,7 @@ export class History {
     return resumePoint(record);
   }
 
-  /** Stores a settled run from elsewhere, in place of any under its ID. `complete` may add files to the run's folder. */
+  /** Stores a settled run from another machine, replacing any with its ID. `complete` may add files to its folder. */
   async import(
     run: StoredRun,
     transcript: Buffer,

@@ -13,10 +13,9 @@ import type { Run } from "./run.ts";
 const ERROR_LIMIT = 2000;
 const WORKTREE_NOTE = "The end of your task names that worktree. Commands and relative paths already start here.";
 
-/** All that a worker is told for one attempt. */
+/** Builds everything that a worker needs for one attempt. */
 export function jobOf(run: Run, sdk: Sdk, previous: Failure | undefined, isShared: boolean): Job {
-  const { plan, record } = run;
-  const { checkout } = run;
+  const { plan, record, checkout } = run;
   const env = withoutPrompts(checkout ? environmentIn(checkout) : process.env);
   const place =
     checkout &&
@@ -25,7 +24,7 @@ export function jobOf(run: Run, sdk: Sdk, previous: Failure | undefined, isShare
   const unnamedCheckout = plan.options.promptCacheKey ? checkout : undefined;
   return {
     runId: run.id,
-    session: { ...plan.session, model: run.choice.model, thinking: run.choice.thinking },
+    session: { ...plan.session, model: run.modelChoice.model, thinking: run.modelChoice.thinking },
     sessionName: `subagents:${run.name}:attempt-${record.attempts}`,
     cwd: run.cwd,
     cwdInPrompt: unnamedCheckout && `${join("<your worktree>", unnamedCheckout.prefix)}\n${WORKTREE_NOTE}`,
@@ -38,7 +37,7 @@ export function jobOf(run: Run, sdk: Sdk, previous: Failure | undefined, isShare
       place,
       isEmpty: plan.options.isBaseline,
     },
-    steering: { held: run.heldSteers, later: run.steers.slice(run.heldSteers) },
+    steering: { held: run.steersInConversation, later: run.steers.slice(run.steersInConversation) },
     delegation:
       run.depth < plan.settings.maxDepth ? VERBS.map((verb) => describeTool(verb, plan.settings.concurrency)) : [],
     checksToolCalls: !!(run.services.permissions ?? checkout),
@@ -57,7 +56,7 @@ function taskOf({ name, record, plan }: Run, place: string | undefined, previous
   const [workflow, agent] = ["Workflow: subagents", `Agent: ${name}`];
   const ownership = "This task is yours alone. Whoever gave it to you reads only your final answer.";
   const task = ["Task:", plan.request.prompt];
-  // A provider caches what requests begin with, so whatever differs between runs comes last.
+  // Providers cache a request's prefix, so whatever differs between runs comes last.
   const paragraphs = plan.options.promptCacheKey
     ? [[workflow, ownership], task, [agent, place, attempt]]
     : [[workflow, agent, ownership, place, attempt], task];

@@ -4,13 +4,13 @@ import { Accounting, type Spending, tokensOf } from "../domain/record.ts";
 import { addUsage, combineUsage } from "../domain/usage.ts";
 import { noUsage } from "../shared/pi.ts";
 
-/** What a run has spent over all its attempts, with the runs below it. It is kept on the main thread, where no crash can lose it. */
+/** The usage of all a run's attempts and child runs. It is kept on the main thread to survive a worker's crash. */
 export class Ledger {
   readonly total: Accounting;
   readonly #parentRun: Ledger | undefined;
   readonly #byModel = new Map<string, Spending>();
 
-  /** What was spent earlier is in the total, and not in `spending`. */
+  /** `earlier` is a resumed run's previous usage. It counts in `total`, but not in `spending`. */
   constructor(earlier: Partial<Accounting> = {}, parentRun?: Ledger) {
     this.#parentRun = parentRun;
     this.total = v.parse(Accounting, earlier);

@@ -4,8 +4,15 @@ import { loadSettings, type Settings } from "../config/settings.ts";
 import type { Parent, Services } from "../domain/parent.ts";
 import { hasWorktree, type RunStatus, type RunSummary } from "../domain/record.ts";
 import type { Launch } from "../domain/request.ts";
-import type { DescribedRun, RunDetail, RunEvents, RunFilter } from "../domain/views.ts";
-import { detailOf, statusOf, summaryOf } from "../domain/views.ts";
+import {
+  type DescribedRun,
+  detailOf,
+  type RunDetail,
+  type RunEvents,
+  type RunFilter,
+  statusOf,
+  summaryOf,
+} from "../domain/views.ts";
 import type { Installation } from "../pi-adapter/installation.ts";
 import type { RunService } from "../rpc/methods.ts";
 import type { Peer } from "../rpc/peer.ts";
@@ -33,7 +40,7 @@ export class Manager extends EventEmitter<RunEvents> {
   readonly installation: Installation;
   readonly server: RpcServer;
   readonly history: History;
-  /** Set by a Pi. It is the parent of the runs that commands in its shell start. */
+  /** Set when the manager runs inside Pi. Returns the parent for runs that commands in Pi's shell start. */
   conversation: (() => Promise<Parent>) | undefined;
   readonly #store: RunStore;
   readonly #remote: RemoteRuns;
@@ -55,7 +62,7 @@ export class Manager extends EventEmitter<RunEvents> {
     server.addMethods((peer) => this.#methodsFor(peer));
   }
 
-  /** A listener that throws, as one does whose session has gone, must not disturb a run. */
+  /** Swallows listeners' errors so that they cannot fail a run. A listener throws if its Pi session has ended. */
   override emit: EventEmitter<RunEvents>["emit"] = (...event) => {
     try {
       return super.emit(...event);
@@ -92,7 +99,7 @@ export class Manager extends EventEmitter<RunEvents> {
     if (this.#disposal) return;
     const settings = { ...this.settingsAt(project), ...overrides };
     const expected = Math.max(0, Math.min(runs, settings.concurrency - this.#slotsTaken()));
-    // A detached manager has workers of its own.
+    // Detached runs use the detached manager's workers, not this process's.
     if (!settings.detach) this.#executor.pool(settings.worker).expect(expected, settings);
     this.#store.open().catch(ignore);
   }
@@ -107,7 +114,7 @@ export class Manager extends EventEmitter<RunEvents> {
     const plan = await planRun(request, parent, this.installation, { verification, settings, from });
     if (!plan.settings.detach || request.mode === "foreground" || parent.run) return this.execute(plan, parent);
 
-    this.#checkRoom(plan);
+    this.#checkCapacity(plan);
     const detached = { ...plan, options: { isDetached: true } };
     const started = startDetached(detached, parent.permissions?.permissionState(), this.installation, this.#store);
     return this.#remote.subscribeOnceStarted(started, plan, parent);
@@ -115,13 +122,13 @@ export class Manager extends EventEmitter<RunEvents> {
 
   /** Executes a plan in this process. */
   async execute(plan: Plan, services: Services): Promise<RunStatus> {
-    this.#checkRoom(plan);
+    this.#checkCapacity(plan);
     const run = await this.#executor.start(plan, services);
     this.#applyRetention(plan);
     return statusOf(run.record);
   }
 
-  /** Has a detached run's events emitted here. */
+  /** Makes this manager emit a detached run's events. */
   subscribe(...args: Parameters<RemoteRuns["subscribe"]>): void {
     this.#remote.subscribe(...args);
   }
@@ -139,13 +146,13 @@ export class Manager extends EventEmitter<RunEvents> {
     return this.#live.has(prefix) ? Promise.resolve(prefix) : this.#store.completeId(prefix);
   }
 
-  /** A live run's record is newer than the store's. */
+  /** Prefers a live run's in-memory record, which is newer than the stored one. */
   async find(id: string): Promise<StoredRun> {
     const run = this.#live.get(id)?.run;
     return run ? { record: run.record, request: run.plan.request } : this.#store.find(id);
   }
 
-  /** What the five tools show of a run. */
+  /** The part of `describe` that the `subagents_*` tools return. */
   async inspect(id: string): Promise<RunDetail> {
     const { prompt, live, can, ...detail } = await this.describe(id);
     return detail;
@@ -156,7 +163,7 @@ export class Manager extends EventEmitter<RunEvents> {
     const stored = await this.find(id);
     const { record, value, request } = stored;
     const plan = this.#live.get(id)?.run.plan;
-    // The store has a run's outcome before its changes are saved, and until then its owner still calls it running.
+    // A run's outcome is stored before its changes are saved. Between the two, its owner still reports it as running.
     const isUnfinished = record.state === "running" || hasWorktree(record);
     const isElsewhere = !plan && isUnfinished && record.owner?.token !== this.#store.owner.token;
     return (
@@ -204,7 +211,7 @@ export class Manager extends EventEmitter<RunEvents> {
     await Promise.allSettled(this.liveIds.map((id) => this.stop(id)));
   }
 
-  /** Makes this the detached manager that later launches with this key use, until it is disposed. */
+  /** Stores this manager's socket under `key`, so that later detached launches reuse it until it is disposed. */
   async advertise(key: string): Promise<void> {
     const [{ path }, addresses] = [this.server, this.#store.detachedManagers];
     await this.server.open();
@@ -253,14 +260,14 @@ export class Manager extends EventEmitter<RunEvents> {
       subscribe: async ({ id }) => {
         const live = this.#live.get(id);
         live?.subscribers?.add(peer);
-        live?.run.announce();
+        live?.run.emitProgress();
         await live?.finished;
       },
     };
   }
 
-  /** A detached manager may serve several conversations, and each has its own limit. */
-  #checkRoom({ settings: { concurrency }, options, sessionId }: Plan): void {
+  /** A detached manager may serve several conversations, and each has its own concurrency limit. */
+  #checkCapacity({ settings: { concurrency }, options, sessionId }: Plan): void {
     if (this.#disposal) throw hasShutDown();
     if (options.isOutsideLimit || this.#slotsTaken(sessionId) < concurrency) return;
     const reason = `${concurrency} subagents are running, which is the concurrency limit, and there is no queue.`;

@@ -4,15 +4,15 @@ import { createWorktree, nameCheckout } from "../worktrees/create.ts";
 import type { RunDependencies } from "./dependencies.ts";
 import type { Run } from "./run.ts";
 
-/** Gives the run its worktree, and stores each step first so that any manager can undo it. */
+/** Creates the run's worktree. Each step is stored first, so that any manager can undo it after a crash. */
 export async function prepareWorktree(run: Run, { store, worktrees }: RunDependencies): Promise<void> {
   const { plan, record, ending } = run;
   const { repository, request, settings, from } = plan;
-  // A run that is taken up again may still have its worktree, if that could not be saved.
+  // A resumed run still has its worktree if its changes could not be saved.
   if (!repository || !request.worktree || record.checkout?.phase === "ready") return;
   const storageDir = store.folders.root;
   const step = async (checkout: Checkout): Promise<void> => {
-    // Once the outcome may be stored, a running record must not be written over it.
+    // Once the ending is decided, the outcome may be in the store, and this running record must not overwrite it.
     ending.signal.throwIfAborted();
     run.setCheckout(checkout);
     await store.saveEverywhere({ record });
@@ -20,7 +20,7 @@ export async function prepareWorktree(run: Run, { store, worktrees }: RunDepende
   const own = unappliedWork(record);
   const { root, source, commonDir } = repository;
   const slot = await worktrees.acquire(JSON.stringify([root, source, commonDir]), settings.idleWorkerMs);
-  // With its own earlier work, so that a failure from here on leaves that as it was.
+  // Keep the run's earlier unapplied work in the record, so that a failure from here on does not lose it.
   const named = { ...own, ...nameCheckout(request.worktree, record.id, repository, storageDir), slot: slot.path };
   if (ending.isDecided) return worktrees.discard(slot.path);
   await step(named);

@@ -32,7 +32,7 @@ export class RemoteRuns {
     this.#events = events;
   }
 
-  /** Calls the manager that owns a running run, if the caller may control that run. `verb` is for the refusal. */
+  /** Calls the manager that owns a running run, if the caller may control that run. `verb` is for the error. */
   async control(
     record: RunRecord,
     caller: Caller | undefined,
@@ -51,7 +51,7 @@ export class RemoteRuns {
     return peer && within(DESCRIBE_WAIT_MS, peer.remote.describe({ id }).catch(ignore)).finally(() => peer.close());
   }
 
-  /** Subscribes to a run as soon as a detached manager has started it. Until then it holds its place under the limit. */
+  /** Subscribes once a detached manager has started the run. Until then a placeholder counts it towards the limit. */
   async subscribeOnceStarted(started: Promise<RunStatus>, plan: Plan, services: Services): Promise<RunStatus> {
     const placeholder = randomUUID();
     this.subscriptions.set(placeholder, started.catch(ignore));
@@ -91,7 +91,7 @@ export class RemoteRuns {
   }
 }
 
-/** A dialog that closes because Pi is closing is not the user's answer, so both methods reject in that case. */
+/** `ask` and `checkToolCall` reject while Pi is closing, so a dismissed dialog is not taken for an answer. */
 function subscriberOf(
   id: string,
   owner: Peer,

@@ -16,20 +16,20 @@ import { endings } from "../shared/endings.ts";
 import { SubagentError } from "../shared/errors.ts";
 import { oneLine } from "../text/plain.ts";
 import { clip } from "../text/wording.ts";
-import { type FilesReport, inUsersTerms, noteFiles } from "./files-read.ts";
+import { type FilesReport, recordFiles, withUserPaths } from "./files-read.ts";
 import { Ledger } from "./ledger.ts";
 
-const MOST_TOOL_CALLS = 32;
-const MOST_WARNINGS = 16;
-const MOST_UNREAD = 16;
+const MAX_TOOL_CALLS = 32;
+const MAX_WARNINGS = 16;
+const MAX_UNREAD = 16;
 const WARNING_LIMIT = 1000;
 const EXCERPT_LIMIT = 60;
 const HEARTBEAT_MS = 1000;
 
-interface Changes {
-  /** Something that a watcher would show has changed. */
+interface Events {
+  /** The run's displayed status has changed. */
   progress: [];
-  /** Something has changed that should survive a crash of Pi. */
+  /** The record has changed, and should be stored so that it survives a crash of Pi. */
   checkpoint: [];
   steer: [message: string];
 }
@@ -42,28 +42,27 @@ interface RunContext {
 
 let sequence = 0;
 
-/** A run that this manager is executing, and the only writer of its record, which says "running" throughout. */
-export class Run extends EventEmitter<Changes> {
+/** A run that this manager is executing. Only this object writes the run's record, whose state stays "running". */
+export class Run extends EventEmitter<Events> {
   readonly id: string;
   readonly plan: Plan;
   readonly services: Services;
   readonly folder: string;
   readonly ending: FirstEnding = new FirstEnding();
   readonly ledger: Ledger;
-  /** All its steering, in order. A new conversation gets all of it again. */
+  /** Every steering message, in order. A retry that starts a new conversation is sent all of them again. */
   readonly steers: string[];
-  /** The model that it has now. */
-  choice: Plan["fallbacks"][number];
-  /** The run that launched it. */
+  /** The current model and thinking level, which a fallback replaces. */
+  modelChoice: Plan["fallbacks"][number];
   readonly parentRun: Run | undefined;
-  /** Resolve as the runs that it launched settle, and as it is told of them. */
+  /** Pending work for this run's child runs: waiting for each to settle, and telling this run its outcome. */
   readonly childRuns = new Set<Promise<unknown>>();
   readonly #record: RunRecord;
-  readonly #details = new Map<string, string | undefined>();
-  #delivered = 0;
-  /** How many of the steers the present conversation is known to hold. */
-  #held = 0;
-  #announcedAt = 0;
+  readonly #toolCallDetails = new Map<string, string | undefined>();
+  #steersDelivered = 0;
+  /** How many steering messages the current conversation is known to contain. */
+  #steersInConversation = 0;
+  #progressEmittedAt = 0;
 
   constructor(plan: Plan, services: Services, { owner, storageDir, parentRun }: RunContext) {
     super();
@@ -77,7 +76,7 @@ export class Run extends EventEmitter<Changes> {
     this.ledger = new Ledger(earlier?.progress?.accounting, parentRun?.ledger);
     this.parentRun = parentRun;
     this.steers = [...(earlier?.undelivered ?? [])];
-    this.choice = session;
+    this.modelChoice = session;
     this.#record = {
       id: this.id,
       startedAt,
@@ -105,10 +104,10 @@ export class Run extends EventEmitter<Changes> {
       parent: parentRun?.id,
       detached: options.isDetached,
     };
-    const forget = onAbort(parentRun?.ending.signal, () => this.ending.offer(endings.stopped()));
-    this.ending.decided.then(forget);
-    this.choose(session);
-    this.deliver(0);
+    const unsubscribe = onAbort(parentRun?.ending.signal, () => this.ending.offer(endings.stopped()));
+    this.ending.decided.then(unsubscribe);
+    this.setModel(session);
+    this.markDelivered(0);
     for (const warning of plan.warnings) this.warn(warning);
   }
 
@@ -120,15 +119,15 @@ export class Run extends EventEmitter<Changes> {
     return this.#record.label ?? this.#record.role ?? "subagent";
   }
 
-  get heldSteers(): number {
-    return this.#held;
+  get steersInConversation(): number {
+    return this.#steersInConversation;
   }
 
   get depth(): number {
     return (this.plan.parentRun?.depth ?? 0) + 1;
   }
 
-  /** The worktree that it works in: its own, or that of the run above it. */
+  /** The run's own worktree, or else its parent run's. */
   get checkout(): Checkout | undefined {
     return this.#record.checkout ?? this.plan.parentRun?.checkout;
   }
@@ -142,7 +141,7 @@ export class Run extends EventEmitter<Changes> {
     return checkout ? resolve(checkout.path, checkout.prefix) : this.plan.session.projectDir;
   }
 
-  /** Which cap has been reached, of its own budget or of a run's above it. */
+  /** Describes the budget cap that this run or one of its ancestors has reached, if any. */
   get exhaustedBudget(): string | undefined {
     return this.ledger.exhausted(this.#record.turns ?? 0, this.plan.settings.budget) ?? this.parentRun?.exhaustedBudget;
   }
@@ -153,50 +152,51 @@ export class Run extends EventEmitter<Changes> {
 
   steer(message: string): void {
     if (this.ending.isDecided) throw notRunning(this.id, "ending");
-    if (this.steers.length - this.#delivered >= MOST_UNREAD) {
-      const reason = `The run already has ${MOST_UNREAD} unread messages. Wait for its next turn, or stop it.`;
+    if (this.steers.length - this.#steersDelivered >= MAX_UNREAD) {
+      const reason = `The run already has ${MAX_UNREAD} unread messages. Wait for its next turn, or stop it.`;
       throw new SubagentError("AGENT_FAILED", reason);
     }
-    this.tell(message);
+    this.addSteer(message);
   }
 
-  /** A message from us, which no limit may refuse. */
-  tell(message: string): void {
+  /** Adds a steering message without checking the limit on unread ones, so that our own notices are never refused. */
+  addSteer(message: string): void {
     this.steers.push(message);
-    this.deliver(0);
+    this.markDelivered(0);
     this.emit("steer", message);
   }
 
-  /** This many of the steers are in a request that the model is answering. */
-  deliver(steersSeen: number): void {
-    this.#held = Math.max(this.#held, steersSeen);
-    this.#delivered = Math.max(this.#delivered, steersSeen);
-    this.#record.undelivered = this.#delivered < this.steers.length ? this.steers.slice(this.#delivered) : undefined;
+  /** Records that the model is answering a request that contains the first `steersSeen` steering messages. */
+  markDelivered(steersSeen: number): void {
+    this.#steersInConversation = Math.max(this.#steersInConversation, steersSeen);
+    this.#steersDelivered = Math.max(this.#steersDelivered, steersSeen);
+    this.#record.undelivered =
+      this.#steersDelivered < this.steers.length ? this.steers.slice(this.#steersDelivered) : undefined;
   }
 
-  /** A turn of a run below it has no timestamp here. */
+  /** Counts a turn for this run and its ancestors. The timestamp is recorded only on the run that took the turn. */
   countTurn(timestamp = this.#record.countedUntil): void {
     this.#record.turns = (this.#record.turns ?? 0) + 1;
     this.#record.countedUntil = timestamp;
     this.parentRun?.countTurn();
   }
 
-  choose(choice: Run["choice"]): void {
+  setModel(choice: Run["modelChoice"]): void {
     const { model, thinking } = choice;
-    this.choice = choice;
+    this.modelChoice = choice;
     Object.assign(this.#record.progress.state, {
       model: { provider: model.provider, model: model.id, thinking },
       thinking,
     });
   }
 
-  /** Spends a retry. */
+  /** Counts a new attempt, and starts a new transcript unless the run retries from its last turn. */
   retry(): void {
     const attempt = ++this.#record.attempts;
     if (this.plan.settings.retryFrom === "lastTurn") return;
     this.#record.transcriptPath = join(this.folder, `transcript-${attempt}.jsonl`);
     this.#record.verifyRoundsUsed = undefined;
-    this.#held = 0;
+    this.#steersInConversation = 0;
   }
 
   /** Call it only for an answer that has passed the verify command, if there is one. */
@@ -209,7 +209,7 @@ export class Run extends EventEmitter<Changes> {
     this.#record.verifyRoundsUsed = (this.#record.verifyRoundsUsed ?? 0) + 1;
   }
 
-  /** The calls of an attempt that has ended will never report back. */
+  /** Marks unfinished tool calls as failed, since an attempt that has ended will never report their results. */
   endAttempt(): void {
     for (const call of this.#record.progress.toolCalls) if (call.state === "running") call.state = "failed";
     this.showTool();
@@ -230,7 +230,7 @@ export class Run extends EventEmitter<Changes> {
     this.#record.partial = text;
   }
 
-  /** Called for every streamed chunk, so it announces only a change, or a second of the same. */
+  /** Called for every streamed chunk, so an unchanged activity emits "progress" at most once a second. */
   setActivity(activity: Progress["activity"]): void {
     const { progress } = this.#record;
     const now = Date.now();
@@ -240,22 +240,21 @@ export class Run extends EventEmitter<Changes> {
       progress.activity?.detail === activity?.detail;
     progress.activity = activity;
     progress.lastEventAt = now;
-    if (!isSame || now - this.#announcedAt >= HEARTBEAT_MS) this.announce();
+    if (!isSame || now - this.#progressEmittedAt >= HEARTBEAT_MS) this.emitProgress();
   }
 
-  /** Shows the newest tool that is still running, or nothing. */
+  /** Sets the activity to the newest running tool call, or clears it if there is none. */
   showTool(): void {
     const call = this.#record.progress.toolCalls.findLast(({ state }) => state === "running");
-    this.setActivity(call && { kind: "tool", text: call.name, detail: this.#details.get(call.id) });
+    this.setActivity(call && { kind: "tool", text: call.name, detail: this.#toolCallDetails.get(call.id) });
   }
 
-  /** Takes in what the worker has seen. */
-  note(report: Report): void {
+  applyReport(report: Report): void {
     const record = this.#record;
     if (report.type === "tools") record.progress.state.tools = report.names;
-    if (report.type === "toolCall") this.#noteToolCall(report.call, report.detail);
+    if (report.type === "toolCall") this.#recordToolCall(report.call, report.detail);
     if (report.type === "partial") this.setPartial(report.text);
-    if (report.type === "files") this.#noteFiles(report);
+    if (report.type === "files") this.#recordFiles(report);
     if (report.type === "warning") this.warn(report.text);
     if (report.type === "exited") record.commands = record.commands?.filter(({ pid }) => pid !== report.pid);
     if (report.type !== "spawned") return;
@@ -269,29 +268,29 @@ export class Run extends EventEmitter<Changes> {
 
   warn(text: string): void {
     const warnings = new Set(this.#record.warnings).add(clip(text, WARNING_LIMIT));
-    this.#record.warnings = [...warnings].slice(0, MOST_WARNINGS);
+    this.#record.warnings = [...warnings].slice(0, MAX_WARNINGS);
   }
 
-  announce(): void {
-    this.#announcedAt = Date.now();
+  emitProgress(): void {
+    this.#progressEmittedAt = Date.now();
     this.emit("progress");
   }
 
-  /** What a run below it reads is part of its answer too. */
-  #noteFiles(report: FilesReport): void {
-    const seen = inUsersTerms(report, this.checkout);
-    noteFiles(this.#record, seen);
-    this.parentRun?.note(seen);
+  /** Files that a child run reads also count for its parent run, whose answer depends on them. */
+  #recordFiles(report: FilesReport): void {
+    const seen = withUserPaths(report, this.checkout);
+    recordFiles(this.#record, seen);
+    this.parentRun?.applyReport(seen);
   }
 
-  #noteToolCall(call: ToolCall, detail: string | undefined): void {
-    if (call.state === "running") this.#details.set(call.id, detail);
-    else this.#details.delete(call.id);
+  #recordToolCall(call: ToolCall, detail: string | undefined): void {
+    if (call.state === "running") this.#toolCallDetails.set(call.id, detail);
+    else this.#toolCallDetails.delete(call.id);
     const { toolCalls, activity } = this.#record.progress;
     const started =
       call.state === "running" ? -1 : toolCalls.findLastIndex(({ id, state }) => id === call.id && state === "running");
     if (started >= 0) toolCalls[started] = call;
-    else if (toolCalls.push(call) > MOST_TOOL_CALLS) toolCalls.shift();
+    else if (toolCalls.push(call) > MAX_TOOL_CALLS) toolCalls.shift();
     if (activity?.kind !== "waiting") this.showTool();
   }
 }

@@ -15,16 +15,16 @@ const FIRST_SUBSCRIBER_MS = 10_000;
 export class Subscribers {
   readonly #peers = new Set<Peer>();
   readonly #events = new EventEmitter().setMaxListeners(0);
-  /** For each permission check that a subscriber is making, where its questions go. */
+  /** By call ID, the function that asks the user a question on behalf of a subscriber's permission check. */
   readonly #checks = new Map<number, (question: Question) => Promise<Answer>>();
   readonly #first = once(this.#events, "added", { signal: AbortSignal.timeout(FIRST_SUBSCRIBER_MS) }).catch(ignore);
-  /** The child runs number their calls independently, so calls get new numbers here. */
+  /** The run and its child runs number their calls independently, so calls are renumbered here. */
   #lastCallId = 0;
-  /** The newest subscriber, even if it has gone. */
+  /** The newest subscriber, even if it has disconnected. */
   #latest: Peer | undefined;
 
-  /** The run's services. The given permission checker is used only after the subscribers have left. */
-  servicesOver({ permissions, ...services }: Services): Services {
+  /** Routes questions and permission checks to the subscribers. The given checker is used only after they have left. */
+  wrapServices({ permissions, ...services }: Services): Services {
     return {
       ...services,
       ask: (question, signal) => this.#ask(question, signal),

@@ -8,10 +8,10 @@ import { AttemptLoop } from "./attempt-loop.ts";
 import type { RunDependencies } from "./dependencies.ts";
 import type { Run } from "./run.ts";
 
-/** Changes that come close together share a commit, and those just before the outcome need none. */
+/** Checkpoints are delayed so that close changes share one commit, and changes just before the outcome need none. */
 const CHECKPOINT_DELAY_MS = 100;
 
-/** Takes a committed run to its stored outcome. It never rejects: trouble with the disk becomes a warning on the run. */
+/** Executes a stored run, stores its outcome and cleans up. Never rejects: a disk error becomes a warning. */
 export async function supervise(run: Run, dependencies: RunDependencies): Promise<RunDetail> {
   const { store } = dependencies;
   let checkpoint: NodeJS.Timeout | undefined;
@@ -29,24 +29,24 @@ export async function supervise(run: Run, dependencies: RunDependencies): Promis
   run.services.limiter?.end(ending);
   const value = ending.state === "completed" ? ending.value : undefined;
 
-  // The outcome commits first, with its owner. If Pi dies during the clean-up, the next manager finishes only that.
+  // Store the outcome first, still with its owner. If Pi dies during clean-up, the next manager only has to clean up.
   const first = settled(run.record, ending);
   const [isValueStored] = await Promise.all([
     store.save({ record: first, value }).then(() => true, ignore),
     executed,
-    // They may be working in its worktree, and what they spend is its own.
+    // Child runs may be using this run's worktree, and their usage counts towards this run's.
     ...run.childRuns,
   ]);
   const record = await cleanUp(
     { ...settled(run.record, ending), finishedAt: first.finishedAt },
     {
-      // Each attempt ends its own commands. A worktree's set-up may have started some without one.
+      // Each attempt ends its own commands, but a worktree's set-up starts commands outside any attempt.
       runCommands: run.plan.repository && commandsOf(run.record),
       folder: run.folder,
       worktrees: dependencies.worktrees,
       commit: (step) => store.saveEverywhere({ record: step, value }),
     },
   );
-  const trouble = await store.saveFinal({ record, value }, isValueStored ?? false).then(ignore, messageOf);
-  return detailOf(withWarning(record, trouble && `The outcome was not fully saved. ${trouble}`), value);
+  const saveError = await store.saveFinal({ record, value }, isValueStored ?? false).then(ignore, messageOf);
+  return detailOf(withWarning(record, saveError && `The outcome was not fully saved. ${saveError}`), value);
 }

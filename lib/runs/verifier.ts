@@ -17,26 +17,26 @@ import type { Run } from "./run.ts";
 
 const DEFAULT_ROUNDS = 2;
 const DEFAULT_TIMEOUT_MS = 10 * 60_000;
-/** A command has a limit of its own, so its silence is no stall. */
+/** How often to report activity. The verify command has its own timeout, so a silent one must not look stalled. */
 const HEARTBEAT_MS = 30_000;
 
 const cores = new PQueue({ concurrency: availableParallelism() });
 
-/** Resolves when the command has exited, and what it started has been ended. */
+/** Resolves when the command has exited and any processes that it left have been ended. */
 type Execute = (command: string, timeoutMs: number) => Promise<CommandResult>;
 
-/** What the model has to mend, or the run's ending. Undefined if the command passed, or the attempt ended first. */
+/** What the model must fix, or the run's ending. Undefined if the command passed or the attempt ended. */
 type VerifyFailure = string | Ending | undefined;
 
-/** The test gate, for one attempt. */
+/** Runs the verify command for one attempt. */
 export class Verifier {
   readonly #run: Run;
   readonly #store: RunStore;
   readonly #execute: Execute;
   readonly #signal: AbortSignal;
   #checking: Promise<unknown> | undefined;
-  #heldMs = 0;
-  #heldSince: number | undefined;
+  #waitedMs = 0;
+  #waitingSince: number | undefined;
 
   constructor(run: Run, store: RunStore, execute: Execute, signal: AbortSignal) {
     this.#run = run;
@@ -45,61 +45,61 @@ export class Verifier {
     this.#signal = signal;
   }
 
-  /** How long it has waited for a core. It does not count towards a timeout. */
-  get heldMs(): number {
-    return this.#heldMs + (this.#heldSince === undefined ? 0 : performance.now() - this.#heldSince);
+  /** How long the command has waited for a free CPU core. Timeouts exclude this time. */
+  get waitedMs(): number {
+    return this.#waitedMs + (this.#waitingSince === undefined ? 0 : performance.now() - this.#waitingSince);
   }
 
   async check(command: string, answer: unknown): Promise<VerifyFailure> {
     const run = this.#run;
-    // Whatever ends the run from here on, its answer is not lost.
+    // Keep the answer as partial output, so that it survives if the run ends during verification.
     run.setPartial(typeof answer === "string" ? answer : JSON.stringify(answer));
-    const checking = this.#inTurn(command);
+    const checking = this.#runOnFreeCore(command);
     this.#checking = checking.catch(ignore);
     const result = await checking;
     const { isBaseline, baseline } = run.plan.options;
     if (result && isBaseline) return endings.answered({ ...result, signature: signatureOf(result) } satisfies Baseline);
     if (!result?.trouble) return undefined;
     const { trouble, output } = result;
-    const said = plain(output).trim();
+    const plainOutput = plain(output).trim();
     const cause = baseline?.signature === signatureOf(result) ? "baseline" : undefined;
     const rounds = run.plan.settings.verifyRounds ?? DEFAULT_ROUNDS;
     if ((run.record.verifyRoundsUsed ?? 0) >= rounds || (cause && baseline?.isFinal))
-      return endings.unverified(clip(command), trouble, rounds, said, cause);
+      return endings.unverified(clip(command), trouble, rounds, plainOutput, cause);
     run.spendVerifyRound();
     return [
       `Your work is not done: the command that checks it ${trouble}. Mend the cause, leave the check as strict as it is, and give your whole answer again.`,
       `Command: ${command}`,
-      `Output:\n${said || "(none)"}`,
+      `Output:\n${plainOutput || "(none)"}`,
     ].join("\n\n");
   }
 
-  /** Call it once the attempt's commands have ended, for a check that was cut short. */
+  /** Undoes the writes of an interrupted verify command. Call it once the attempt's commands have ended. */
   async close(): Promise<void> {
     await this.#checking;
-    await this.#rewind().catch(ignore);
+    await this.#restoreSnapshot().catch(ignore);
   }
 
-  async #inTurn(command: string): Promise<CommandResult | undefined> {
+  async #runOnFreeCore(command: string): Promise<CommandResult | undefined> {
     const run = this.#run;
     let detail = "waiting for a core";
     const show = async (): Promise<void> => run.setActivity({ kind: "tool", text: "verify", detail });
     const stopShowing = poll(HEARTBEAT_MS, show);
     show();
-    this.#heldSince = performance.now();
+    this.#waitingSince = performance.now();
     const releaseCore = await acquire(cores, this.#signal);
-    [this.#heldMs, this.#heldSince] = [this.heldMs, undefined];
+    [this.#waitedMs, this.#waitingSince] = [this.waitedMs, undefined];
     try {
       if (!releaseCore) return undefined;
       detail = clip(oneLine(command), 80);
       show();
-      await this.#mark();
+      await this.#takeSnapshot();
       if (this.#signal.aborted) return undefined;
       const timeoutMs = run.plan.settings.verifyTimeoutMs ?? DEFAULT_TIMEOUT_MS;
       const [redirected, startedAt] = [await this.#redirect(command), Date.now()];
       const result = await unlessAborted(this.#signal, this.#execute(redirected, timeoutMs));
-      await this.#noteTime(startedAt);
-      if (result) await this.#rewind();
+      await this.#recordCommandTime(startedAt);
+      if (result) await this.#restoreSnapshot();
       return result;
     } finally {
       releaseCore?.();
@@ -108,7 +108,7 @@ export class Verifier {
     }
   }
 
-  /** In a worktree, neither the command nor a link that the agent made may lead to the user's code. */
+  /** Redirects paths in the command, and links that the agent made, from the user's checkout to the worktree. */
   async #redirect(command: string): Promise<string> {
     const { checkout } = this.#run;
     if (!checkout) return command;
@@ -119,22 +119,22 @@ export class Verifier {
     return new Redirects(checkout.redirects ?? []).text(command);
   }
 
-  async #noteTime(startedAt: number): Promise<void> {
+  async #recordCommandTime(startedAt: number): Promise<void> {
     const { checkout } = this.#run.record;
     if (!checkout) return;
     const { commandTime } = await import("../worktrees/ignored-output.ts");
     this.#run.setCheckout({ ...checkout, commandTimes: [...(checkout.commandTimes ?? []), commandTime(startedAt)] });
   }
 
-  /** Only a run's own worktree is ever rewound. Anywhere else, somebody may be editing meanwhile. */
-  async #mark(): Promise<void> {
+  /** Only a run's own worktree is snapshotted and restored. Elsewhere, someone else may be editing files. */
+  async #takeSnapshot(): Promise<void> {
     const { checkout } = this.#run.record;
     if (!checkout) return;
     const { mark } = await import("../worktrees/rewind.ts");
     await this.#saveSnapshot(await mark(checkout).catch((error) => this.#warn(error)));
   }
 
-  async #rewind(): Promise<void> {
+  async #restoreSnapshot(): Promise<void> {
     const { checkout } = this.#run.record;
     if (!checkout?.beforeVerify) return;
     const { rewind } = await import("../worktrees/rewind.ts");
@@ -142,7 +142,7 @@ export class Verifier {
     await this.#saveSnapshot(undefined);
   }
 
-  /** Before anything else changes a file: a manager that finds the mark takes back all that came after it. */
+  /** Await this before any file changes: crash recovery undoes everything after the stored snapshot. */
   async #saveSnapshot(beforeVerify: FileSnapshot | undefined): Promise<void> {
     const run = this.#run;
     run.setCheckout({ ...(run.record.checkout as Checkout), beforeVerify });

@@ -5,33 +5,36 @@ import { combineUsage, estimateTokens, estimateUsage } from "../../domain/usage.
 import { noUsage } from "../../shared/pi.ts";
 import { isBrokenStream } from "../provider-errors.ts";
 
-/** Anthropic's first event counts the few tokens that it has written by then. */
-const OUTPUT_TOLD_AT_START = 8;
+/** Anthropic's first event reports up to this many output tokens, so such a count is not the final one. */
+const INITIAL_OUTPUT_TOKENS = 8;
 
 export function sizeOf(model: Model<Api>, context: unknown, { maxTokens }: { maxTokens?: number }): RequestSize {
   return { model, input: estimateTokens(context), mostOutput: maxTokens ?? model.maxTokens ?? 0 };
 }
 
-export function isCut({ stopReason }: AssistantMessage): boolean {
+export function isIncomplete({ stopReason }: AssistantMessage): boolean {
   return stopReason === "error" || stopReason === "aborted";
 }
 
-/** A request that the provider took up is billed, whether or not its usage ever came. One that it refused is not. */
+/**
+ * Returns a request's usage. A request that the provider accepted is billed, so its usage is estimated if the provider
+ * never reported all of it. A refused request is not billed.
+ */
 export function billOf(
   message: AssistantMessage,
   { isAborted, status }: { isAborted: boolean; status: number | undefined },
   size: () => RequestSize,
 ): { usage: Usage; isEstimated: boolean } {
-  const told = combineUsage(noUsage(), message.usage, 1);
+  const reported = combineUsage(noUsage(), message.usage, 1);
   const hasFailed = message.stopReason === "error" && !isAborted;
-  // A WebSocket has no status. A stream may also open only to carry the refusal.
+  // A WebSocket has no HTTP status, only a response ID. An open stream may still contain nothing but a refusal.
   const hasOpened = status === 200 || !!message.responseId;
-  const wasTakenUp = message.content.length > 0 || (hasOpened && (!hasFailed || isBrokenStream(message)));
-  const isWhole = (): boolean => {
-    if (hasFailed) return told.output > OUTPUT_TOLD_AT_START && !isBrokenStream(message);
-    // A count from mid-stream, such as Gemini's, is not the last.
-    return tokensOf(told) > 0 && !isCut(message) && message.stopReason !== "pending";
+  const wasAccepted = message.content.length > 0 || (hasOpened && (!hasFailed || isBrokenStream(message)));
+  const isFinalUsage = (): boolean => {
+    if (hasFailed) return reported.output > INITIAL_OUTPUT_TOKENS && !isBrokenStream(message);
+    // Some providers, such as Gemini, report counts in mid-stream, and those are not final.
+    return tokensOf(reported) > 0 && !isIncomplete(message) && message.stopReason !== "pending";
   };
-  const isEstimated = wasTakenUp && !isWhole();
-  return { usage: isEstimated ? estimateUsage({ ...message, usage: told }, size()) : message.usage, isEstimated };
+  const isEstimated = wasAccepted && !isFinalUsage();
+  return { usage: isEstimated ? estimateUsage({ ...message, usage: reported }, size()) : message.usage, isEstimated };
 }

@@ -1,10 +1,10 @@
-// Providers route a request by its session's ID, to the machine that has its start in the cache.
+// Providers use a request's session ID to route it to the server that has its prefix cached.
 
 import type { Api, Model } from "@earendil-works/pi-ai";
 import type { ModelRegistry } from "@earendil-works/pi-coding-agent";
 import { isPlainObject } from "../../input/schemas.ts";
 
-/** Their adapters keep nothing for a session, and send its ID only as a cache key or for affinity. */
+/** These APIs' adapters keep no session state, and send the session ID only as a cache key or for routing. */
 const STATELESS = ["openai-completions", "openai-responses", "azure-openai-responses", "mistral-conversations"];
 
 interface Options {
@@ -12,10 +12,10 @@ interface Options {
   onPayload?(payload: unknown): unknown;
 }
 
-/** The options of a request that is to share a cache with all that have this key. */
+/** Returns options that make the request share a prompt cache with all other requests that have this key. */
 export function withCacheKey<T extends Options>(options: T, key: string, model: Model<Api>, models: ModelRegistry): T {
   if (isStateless(model, models)) return { ...options, sessionId: key };
-  // Here the ID also names a WebSocket or a thread, which must stay the run's own.
+  // For other APIs the session ID also names a WebSocket or a thread that runs must not share, so edit the payload.
   const onPayload = async (payload: unknown): Promise<unknown> => {
     const isKeyed = isPlainObject(payload) && payload.prompt_cache_key === options.sessionId;
     const shared = isKeyed ? { ...payload, prompt_cache_key: key } : undefined;

@@ -9,17 +9,16 @@ import { combineUsage } from "../../domain/usage.ts";
 import { onAbort, unlessAborted } from "../../shared/async.ts";
 import { Ended, endings, isHopeless } from "../../shared/endings.ts";
 import { ignore } from "../../shared/errors.ts";
-import type { Ai } from "../../shared/pi.ts";
-import { noUsage } from "../../shared/pi.ts";
+import { type Ai, noUsage } from "../../shared/pi.ts";
 import { readFault, responseIn } from "../provider-errors.ts";
 import type { Run } from "../run.ts";
-import { billOf, isCut, sizeOf } from "./bills.ts";
+import { billOf, isIncomplete, sizeOf } from "./bills.ts";
 import { withCacheKey } from "./cache-key.ts";
+import { toCloneable } from "./cloneable.ts";
 import { DeltaBatcher } from "./deltas.ts";
-import { withoutLiveParts } from "./live-parts.ts";
 
-/** Where each runtime method takes the options that hold its signal. */
-const OPTIONS_AT: Record<RuntimeCall["method"], number> = {
+/** For each runtime method, the index of the options argument, which carries the abort signal. */
+const OPTIONS_INDEX: Record<RuntimeCall["method"], number> = {
   getAuth: 1,
   resolveModel: 2,
   getAvailableOfType: 2,
@@ -27,26 +26,29 @@ const OPTIONS_AT: Record<RuntimeCall["method"], number> = {
   generateImages: 2,
 };
 
-/** Sends an attempt's model requests through the parent's providers, and keeps the run's text and accounts from them. */
+/**
+ * Sends an attempt's model requests through the parent's providers, and records the run's partial text and usage. A
+ * side request is one that is not a turn of the conversation, such as a tool's own model call.
+ */
 export class ModelRelay {
   readonly #run: Run;
   readonly #guest: AttemptGuest;
   readonly #ending: FirstEnding;
   readonly #sessionIds = new Set<string>();
   readonly #ai: () => Promise<Ai>;
-  /** Of the latest turn. */
+  /** The provider's error in the latest turn, if any. */
   #fault: ProviderFault | undefined;
-  /** What side requests have cost since then. A tool that made them may report them again in its result. */
+  /** The usage of side requests since the latest turn. A tool may report it again, and it must not be counted twice. */
   #sideUsage: Usage = noUsage();
-  #heldMs = 0;
-  #heldSince: number | undefined;
+  #waitedMs = 0;
+  #waitingSince: number | undefined;
 
   constructor(run: Run, guest: AttemptGuest, ending: FirstEnding, ai: () => Promise<Ai>) {
     this.#run = run;
     this.#guest = guest;
     this.#ending = ending;
     this.#ai = ai;
-    // A provider may keep a WebSocket for each session. One that will not close expires by itself.
+    // A provider may keep a WebSocket for each session. If closing one fails, it expires by itself.
     onAbort(ending.signal, () => {
       for (const id of this.#sessionIds)
         ai()
@@ -55,9 +57,9 @@ export class ModelRelay {
     });
   }
 
-  /** How long the batch's throttle has held this attempt's requests back. It does not count towards a timeout. */
-  get heldMs(): number {
-    return this.#heldMs + (this.#heldSince === undefined ? 0 : performance.now() - this.#heldSince);
+  /** How long this attempt's requests have waited for the batch's limiter. Timeouts exclude this time. */
+  get waitedMs(): number {
+    return this.#waitedMs + (this.#waitingSince === undefined ? 0 : performance.now() - this.#waitingSince);
   }
 
   async stream(request: ModelRequest, signal: AbortSignal): ReturnType<AttemptHost["stream"]> {
@@ -66,12 +68,16 @@ export class ModelRelay {
     try {
       this.#checkBudget();
       if (request.turn) run.setActivity(undefined);
-      const { message, fault } = await this.#paced(() => this.#sendRequest(request, size, signal), size, signal);
+      const { message, fault } = await this.#sendThroughLimiter(
+        () => this.#sendRequest(request, size, signal),
+        size,
+        signal,
+      );
       if (request.turn) {
         [this.#fault, this.#sideUsage] = [fault, noUsage()];
         run.showTool();
       } else if (message) this.#sideUsage = combineUsage(this.#sideUsage, message.usage, 1);
-      run.announce();
+      run.emitProgress();
       run.emit("checkpoint");
       signal.throwIfAborted();
       return {
@@ -79,7 +85,7 @@ export class ModelRelay {
         isHopeless: isHopeless(fault?.kind),
       };
     } catch (error) {
-      // A side request is only refused. It may come after the final answer, which has been paid for.
+      // A refused side request does not end the attempt: it may follow the final answer, which is already paid for.
       if (error instanceof Ended && request.turn) this.#ending.offer(error.ending);
       throw error;
     }
@@ -89,13 +95,17 @@ export class ModelRelay {
     const isBilled = method === "classify" || method === "generateImages";
     if (isBilled) this.#checkBudget();
     const given: unknown[] = JSON.parse(args).map((arg: unknown) => arg ?? undefined);
-    given[OPTIONS_AT[method]] = { ...(given[OPTIONS_AT[method]] as object), signal: this.#ending.signal };
-    // Pi's registry would route a virtual model as a stateless one-off. The runtime behind it takes the turn's state.
+    given[OPTIONS_INDEX[method]] = { ...(given[OPTIONS_INDEX[method]] as object), signal: this.#ending.signal };
+    // Pi's registry routes a virtual model without the turn's state, so call the runtime behind it, which accepts that.
     const { runtime } = this.#run.services.models as unknown as { runtime: ModelRuntime };
     const invoke = (): Promise<AssistantMessage> => Reflect.apply(runtime[method], runtime, given);
     if (!isBilled) return invoke();
     const size = (): RequestSize => sizeOf(given[0] as ModelRequest["model"], given[1], {});
-    const { message } = await this.#paced(async () => ({ message: await invoke() }), size, this.#ending.signal);
+    const { message } = await this.#sendThroughLimiter(
+      async () => ({ message: await invoke() }),
+      size,
+      this.#ending.signal,
+    );
     if (!message?.usage) return message;
     this.#run.ledger.add(message);
     this.#sideUsage = combineUsage(this.#sideUsage, message.usage, 1);
@@ -121,7 +131,6 @@ export class ModelRelay {
     );
   }
 
-  /** One request to the provider. */
   async #sendRequest(request: ModelRequest, size: () => RequestSize, signal: AbortSignal): Promise<ModelResponse> {
     const run = this.#run;
     signal.throwIfAborted();
@@ -146,48 +155,51 @@ export class ModelRelay {
         if ("partial" in event) latest = event.partial;
         batcher.add(event);
         if (!request.turn || event.type === "start" || event.type === "error") continue;
-        // Only an answer shows that the model got the request. Until then, a stop may still cut it off.
-        if (!isAnswering) run.deliver(request.turn.steersSeen);
+        // Steering counts as delivered only once the model starts to answer. Before that, a stop may cancel the
+        // request.
+        if (!isAnswering) run.markDelivered(request.turn.steersSeen);
         isAnswering = true;
-        if (event.type === "text_delta") text += event.delta;
-        if (event.type === "text_delta") run.setPartial(text);
+        if (event.type === "text_delta") {
+          text += event.delta;
+          run.setPartial(text);
+        }
         this.#showActivity(event);
       }
       return stream.result();
     };
-    // Not every provider honours the signal. What it had written by then is still spent.
-    const told = (await unlessAborted(signal, forward())) ?? latest;
+    // Not every provider honours the signal. Output that was streamed before the abort is still billed.
+    const received = (await unlessAborted(signal, forward())) ?? latest;
     batcher.flush();
-    if (!told) return { message: undefined };
+    if (!received) return { message: undefined };
 
-    const bill = billOf(told, { isAborted: signal.aborted, status: response?.status }, size);
-    // Before anything is awaited, so that a run which is ending still counts it.
-    run.ledger.add({ ...told, usage: bill.usage }, bill.isEstimated);
-    if (request.turn && !isCut(told) && !signal.aborted) run.countTurn(told.timestamp);
-    const fault = told.stopReason === "error" ? readFault(told, response, await this.#ai()) : undefined;
-    return { message: { ...told, usage: bill.usage }, fault, isEstimated: bill.isEstimated };
+    const bill = billOf(received, { isAborted: signal.aborted, status: response?.status }, size);
+    // Record the usage before any await, so that a run which is ending still counts it.
+    run.ledger.add({ ...received, usage: bill.usage }, bill.isEstimated);
+    if (request.turn && !isIncomplete(received) && !signal.aborted) run.countTurn(received.timestamp);
+    const fault = received.stopReason === "error" ? readFault(received, response, await this.#ai()) : undefined;
+    return { message: { ...received, usage: bill.usage }, fault, isEstimated: bill.isEstimated };
   }
 
-  async #paced(
+  async #sendThroughLimiter(
     send: () => Promise<ModelResponse>,
     size: () => RequestSize,
     signal: AbortSignal,
   ): Promise<ModelResponse> {
     const { limiter } = this.#run.services;
     if (!limiter) return send();
-    const hold = (isHeld: boolean): void => {
-      this.#heldMs = this.heldMs;
-      this.#heldSince = isHeld ? performance.now() : undefined;
+    const setWaiting = (isWaiting: boolean): void => {
+      this.#waitedMs = this.waitedMs;
+      this.#waitingSince = isWaiting ? performance.now() : undefined;
     };
-    const sendUnheld = (): Promise<ModelResponse> => {
-      hold(false);
-      return send().finally(() => hold(true));
+    const sendAdmitted = (): Promise<ModelResponse> => {
+      setWaiting(false);
+      return send().finally(() => setWaiting(true));
     };
-    hold(true);
-    return limiter.send(sendUnheld, size, signal).finally(() => hold(false));
+    setWaiting(true);
+    return limiter.send(sendAdmitted, size, signal).finally(() => setWaiting(false));
   }
 
-  /** It comes before a request, so an answer that has been paid for is never thrown away. */
+  /** The budget is checked before a request, not after, so an answer that has been paid for is never discarded. */
   #checkBudget(): void {
     this.#ending.signal.throwIfAborted();
     const cap = this.#run.exhaustedBudget;
@@ -200,7 +212,7 @@ export class ModelRelay {
     onResponse: (response: ProviderResponse) => void,
   ): Partial<Record<RequestHook, (value: never) => unknown>> {
     const inWorker = (name: RequestHook, value: unknown): Promise<unknown> => {
-      const { sent, restore } = withoutLiveParts(value);
+      const { sent, restore } = toCloneable(value);
       return unlessAborted(signal, this.#guest.hook(callId, name, sent).then(restore));
     };
     return {

@@ -7,7 +7,7 @@ import type { Run } from "../run.ts";
 
 const unanswered = new WeakMap<Run, number>();
 
-/** Puts a child's question to the user when its turn comes. The signal withdraws it, and it then counts as declined. */
+/** Asks the user a subagent's question, after any earlier ones. If the signal aborts, it counts as declined. */
 export async function askUser(run: Run, question: Question, signal: AbortSignal): Promise<Answer> {
   const { ask } = run.services;
   if (!ask) return undefined;

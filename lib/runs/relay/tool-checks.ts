@@ -4,7 +4,7 @@ import { unlessAborted } from "../../shared/async.ts";
 import type { Run } from "../run.ts";
 import { askUser } from "./questions.ts";
 
-/** Has the run's parent rule on a call. A run below another has the same gate as that one. */
+/** Checks a tool call against the worktree's rules and the parent's permission checks, which child runs inherit. */
 export async function checkToolCall(run: Run, call: ProposedCall, signal: AbortSignal): Promise<PermissionDecision> {
   const { permissions } = run.services;
   const reason = await refusalInWorktree(run, call);
@@ -13,8 +13,8 @@ export async function checkToolCall(run: Run, call: ProposedCall, signal: AbortS
   const { hasUI, parentTools } = run.plan.session;
   const wasActive = parentTools.active.includes(call.toolName);
   const ask: Ask = (question, withdrawn) => askUser(run, question, AbortSignal.any([signal, withdrawn]));
-  const judged = permissions.checkToolCall({ ...call, runId: run.id, cwd: run.cwd, hasUI, wasActive }, ask, signal);
-  const decision = (await unlessAborted(signal, judged)) ?? { block: { reason: "The call was aborted." } };
+  const checking = permissions.checkToolCall({ ...call, runId: run.id, cwd: run.cwd, hasUI, wasActive }, ask, signal);
+  const decision = (await unlessAborted(signal, checking)) ?? { block: { reason: "The call was aborted." } };
   for (const warning of decision.warnings ?? []) run.warn(warning);
   return decision;
 }

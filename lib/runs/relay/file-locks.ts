@@ -1,7 +1,7 @@
 import type { Sdk } from "../../shared/pi.ts";
 
-/** The files that an attempt is changing. They wait in the parent's own queue, so its edits take turns with theirs. */
-export class FileHolds {
+/** An attempt's file locks. They use the parent Pi's mutation queue, so they exclude the parent's edits too. */
+export class FileLocks {
   readonly #sdk: Sdk;
   readonly #releases = new Map<number, () => void>();
 
@@ -9,8 +9,8 @@ export class FileHolds {
     this.#sdk = sdk;
   }
 
-  /** Resolves when the file is the caller's. */
-  hold(callId: number, path: string): Promise<void> {
+  /** Resolves when the lock is acquired. */
+  acquire(callId: number, path: string): Promise<void> {
     const released = Promise.withResolvers<void>();
     this.#releases.set(callId, released.resolve);
     return new Promise((granted, refused) => {
