@@ -61,14 +61,14 @@ export interface AttemptGuest {
 export interface AttemptHost {
   report(report: Report): Promise<void>;
   /** Resolves to the final message, after all of its deltas. A provider's error is such a message. */
-  stream(request: ModelRequest): Promise<{ message: AssistantMessage; isHopeless?: boolean }>;
+  stream(request: ModelRequest): Promise<{ message: AssistantMessage; isPermanentFault?: boolean }>;
   callRuntime(call: RuntimeCall): Promise<unknown>;
   /** Calls one of the five tools. */
   delegate(callId: number, tool: string, args: unknown): Promise<AgentToolResult<unknown>>;
   ask(question: Question): Promise<Answer>;
   checkToolCall(call: ProposedCall): Promise<PermissionDecision>;
   /** Acquires a lock on the file, shared with other runs and the parent. `cancel` releases it. */
-  holdFile(callId: number, path: string): Promise<void>;
+  lockFile(callId: number, path: string): Promise<void>;
   /** Cancels a stream, a question or a permission check, or releases a file lock. */
   cancel(callId: number): Promise<void>;
   /**

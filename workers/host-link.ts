@@ -25,7 +25,7 @@ export class HostLink {
   async withFileLock<T>(path: string, signal: AbortSignal | undefined, work: () => Promise<T>): Promise<T> {
     const callId = ++this.#calls;
     try {
-      const held = this.host.holdFile(callId, path);
+      const held = this.host.lockFile(callId, path);
       await (signal ? unlessAborted(signal, held) : held);
       signal?.throwIfAborted();
       return await work();

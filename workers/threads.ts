@@ -5,7 +5,7 @@ import { setImmediate as nextTurn } from "node:timers/promises";
 import { fileURLToPath } from "node:url";
 import { MessageChannel, type Worker } from "node:worker_threads";
 import { Piscina } from "piscina";
-import { inBundles } from "../lib/shared/bundles.ts";
+import { batchingPort } from "../lib/shared/bundles.ts";
 import { ignore, messageOf } from "../lib/shared/errors.ts";
 import { restrainHeapGrowth } from "../lib/shared/heap.ts";
 import { channelsOf, connect, ipcPort } from "../lib/shared/ports.ts";
@@ -15,7 +15,7 @@ import { prepareForThreads } from "./boot/import-pi.ts";
 /** Far above any `memoryLimitMb`. A thread that reaches V8's own limit can abort the whole process. */
 const HARD_HEAP_LIMIT_MB = 32_768;
 
-const channel = channelsOf(inBundles(ipcPort(process)));
+const channel = channelsOf(batchingPort(ipcPort(process)));
 const running = new Map<number, { piscina: Piscina; thread: Worker | undefined }>();
 
 const api: ThreadsApi = {

@@ -32,7 +32,7 @@ export async function warmUp(sdk: Sdk): Promise<Ending | undefined> {
     delegate: async () => ({ content: [], details: undefined }),
     ask: nothing,
     checkToolCall: async () => ({}),
-    holdFile: nothing,
+    lockFile: nothing,
     cancel: nothing,
   };
   await new WorkerAttempt(sdk, jobIn(dirname(EXTENSION)), host).run();

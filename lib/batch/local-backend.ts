@@ -1,5 +1,5 @@
 import { invalid } from "../input/issues.ts";
-import { isProviderOut } from "../shared/endings.ts";
+import { isProviderDown } from "../shared/endings.ts";
 import { SubagentError } from "../shared/errors.ts";
 import type { Backend, BackendKind, BatchContext } from "./backend.ts";
 import { CostCap } from "./budget/cost-cap.ts";
@@ -70,7 +70,7 @@ function open(context: BatchContext): Backend {
       const execution = { ...settings, plan, services: parent, budget: cap.open(task.identity), claim };
       const run = await runner.run(execution, signal).finally(() => running.delete(task));
       if (!run || (run.error?.code === "INTERRUPTED" && isOutdated())) return undefined;
-      return isProviderOut(run.cause) || (run.state === "stopped" && signal.aborted)
+      return isProviderDown(run.cause) || (run.state === "stopped" && signal.aborted)
         ? undefined
         : resultOf(task.key, run);
     },

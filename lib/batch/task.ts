@@ -5,7 +5,7 @@ import { Accounting, type RunRecord } from "../domain/record.ts";
 import { parseArguments, RunRequest } from "../domain/request.ts";
 import type { RunDetail } from "../domain/views.ts";
 import { wholeNumber } from "../input/schemas.ts";
-import { endings, isProviderOut } from "../shared/endings.ts";
+import { endings, isProviderDown } from "../shared/endings.ts";
 
 const Key = v.union(
   [v.pipe(v.string(), v.trim(), v.maxLength(1024)), v.pipe(v.number(), v.safeInteger())],
@@ -125,7 +125,7 @@ export function cutOff({ key, unfinished }: Task, cap: "cost" | "token"): TaskRe
 
 /** A run that was cut short from outside has not failed by its own fault, so resuming goes on with it without `retryFailed`. */
 export function wasCutShort({ state, error, cause }: RunRecord): boolean {
-  const wasHalted = isProviderOut(cause) || cause === "baseline" || cause === "costCap";
+  const wasHalted = isProviderDown(cause) || cause === "baseline" || cause === "costCap";
   return state === "running" || state === "stopped" || error?.code === "INTERRUPTED" || wasHalted;
 }
 

@@ -28,14 +28,14 @@ const REMEDIES: [symptom: RegExp, remedy: string][] = [
   [/ECONNREFUSED|connection refused|could not connect/i, "It may need a service that is not running."],
 ];
 
-type Outcome = Pick<RunRecord, "state" | "error" | "cause">;
+type RunOutcome = Pick<RunRecord, "state" | "error" | "cause">;
 
 /** A task's permission to start. */
 export interface Admission {
   /** How the command failed in an untouched worktree. Present until some task has got a different result. */
   baseline?: Baseline;
   /** Call it once, with the run's outcome if it has one. */
-  end(record: Outcome | undefined): void;
+  end(record: RunOutcome | undefined): void;
 }
 
 /**
@@ -100,7 +100,7 @@ class Trial {
   async admit(signal: AbortSignal): Promise<Admission | undefined> {
     const release = await acquire(this.#tasks, signal);
     if (!release || this.hasFailed) return void release?.();
-    const end = (outcome: Outcome | undefined): void => {
+    const end = (outcome: RunOutcome | undefined): void => {
       this.#count(outcome);
       release();
     };
@@ -108,7 +108,7 @@ class Trial {
   }
 
   /** A task that never got as far as the command proves nothing, and another takes its place. */
-  #count(outcome: Outcome | undefined): void {
+  #count(outcome: RunOutcome | undefined): void {
     if (outcome?.cause === "baseline") this.#sameFailures++;
     else if (outcome?.state === "completed" || outcome?.error?.code === "VERIFY_FAILED") this.#hasPassed = true;
     const isDecided = this.#hasPassed || this.hasFailed;

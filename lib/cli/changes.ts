@@ -11,7 +11,7 @@ import { EXIT, type Shell } from "./shell.ts";
 
 type Named = NamedRun & Resolution;
 
-interface Flags {
+interface ChangesFlags {
   json?: boolean;
   from?: string;
   dryRun?: boolean;
@@ -24,7 +24,7 @@ export async function resolveChanges(
   shell: Shell,
   action: ChangeAction,
   prefixes: string[],
-  flags: Flags,
+  flags: ChangesFlags,
 ): Promise<void> {
   const { from, dryRun, deleteBranches } = flags;
   if ((from === undefined) === (prefixes.length === 0))
@@ -68,7 +68,7 @@ export async function resolveChanges(
   await shell.print(data, () => report(all, dryRun ? `would be ${PAST[action]}` : PAST[action], action), flags);
 }
 
-async function resolveOne(shell: Shell, action: ChangeAction, id: string, flags: Flags): Promise<void> {
+async function resolveOne(shell: Shell, action: ChangeAction, id: string, flags: ChangesFlags): Promise<void> {
   const manager = await shell.manager();
   await shell.exitAsFailureOnError(() => manager.history.resolveChanges(action, [id], { isStrict: true }));
   const run = await manager.inspect(id);

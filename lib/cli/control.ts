@@ -8,11 +8,11 @@ import { valueText } from "../ui/format.ts";
 import { outcomeOf } from "./launch.ts";
 import { EXIT, type Shell } from "./shell.ts";
 
-interface Flags {
+interface ControlFlags {
   json?: boolean;
 }
 
-export async function steer(shell: Shell, prefix: string, text: string, flags: Flags): Promise<void> {
+export async function steer(shell: Shell, prefix: string, text: string, flags: ControlFlags): Promise<void> {
   const { id, message } = parseArguments(SteerRequest, { id: await shell.completeId(prefix), message: text });
   const manager = await shell.manager();
   await manager.inspect(id);
@@ -20,7 +20,7 @@ export async function steer(shell: Shell, prefix: string, text: string, flags: F
   await shell.print({ id, accepted: true }, () => "It will read that before its next turn.", flags);
 }
 
-export async function stop(shell: Shell, prefixes: string[], flags: Flags): Promise<void> {
+export async function stop(shell: Shell, prefixes: string[], flags: ControlFlags): Promise<void> {
   const manager = await shell.manager();
   const named = await Promise.all(prefixes.map(async (prefix) => manager.inspect(await shell.completeId(prefix))));
   const caller = await callerOf(shell);
@@ -35,7 +35,7 @@ export async function stop(shell: Shell, prefixes: string[], flags: Flags): Prom
 export async function wait(
   shell: Shell,
   ids: string[],
-  { json, ...options }: Flags & Omit<WaitRequest, "ids">,
+  { json, ...options }: ControlFlags & Omit<WaitRequest, "ids">,
 ): Promise<void> {
   const runs = await waitFor(await shell.manager(), parseArguments(WaitRequest, { ids, ...options }));
   const isTimedOut =

@@ -17,13 +17,13 @@ import { valueText } from "../ui/format.ts";
 import { EXIT, type Shell } from "./shell.ts";
 import { warnIfUntrusted } from "./trust.ts";
 
-interface Flags extends CommandOptions {
+interface LaunchFlags extends CommandOptions {
   json?: boolean;
   approve?: boolean;
   detach?: boolean;
 }
 
-export async function run(shell: Shell, given: string, flags: Flags & BatchFlags): Promise<void> {
+export async function run(shell: Shell, given: string, flags: LaunchFlags & BatchFlags): Promise<void> {
   const prompt = given === "-" ? await readText() : given;
   const request = parseArguments(RunRequest, { ...optionsOf(flags, process.cwd()), prompt });
   await report(shell, await start(shell, { kind: "run", request }, flags), flags);
@@ -33,7 +33,7 @@ export async function continueRun(
   shell: Shell,
   prefix: string,
   given: string | undefined,
-  flags: Flags,
+  flags: LaunchFlags,
 ): Promise<void> {
   const continuation = parseArguments(ContinueRequest, {
     id: await shell.completeId(prefix),
@@ -54,7 +54,7 @@ function readText(): Promise<string> {
 }
 
 /** The run belongs to the subagent or the Pi conversation whose shell this command is in, or else to this process. */
-async function start(shell: Shell, launch: Launch, { detach, approve, ...flags }: Flags): Promise<RunStatus> {
+async function start(shell: Shell, launch: Launch, { detach, approve, ...flags }: LaunchFlags): Promise<RunStatus> {
   const { success, issues, output: verification } = v.safeParse(CommandOptions, flags);
   if (!success) throw invalid(describeIssues(issues, CommandOptions));
   const inMode = (mode: RunRequest["mode"]): Launch =>
@@ -74,7 +74,7 @@ async function start(shell: Shell, launch: Launch, { detach, approve, ...flags }
   return inPi.peer.remote.start({ launch: inMode("background") });
 }
 
-async function report(shell: Shell, { id, warnings }: RunStatus, flags: Flags): Promise<void> {
+async function report(shell: Shell, { id, warnings }: RunStatus, flags: LaunchFlags): Promise<void> {
   if (flags.detach) {
     for (const warning of warnings ?? []) shell.say(`Warning: ${warning}`);
     return shell.print({ id, state: "running" }, () => id, flags);

@@ -4,12 +4,12 @@ import { BatchSettings } from "../batch/task.ts";
 import { parseArguments } from "../domain/request.ts";
 import type { Shell } from "./shell.ts";
 
-interface Flags extends Pick<BatchSettings, "concurrency" | "runsPerWorker"> {
+interface NodeFlags extends Pick<BatchSettings, "concurrency" | "runsPerWorker"> {
   queue?: string | true;
   approve?: boolean;
 }
 
-export async function worker(shell: Shell, { queue = true, approve, ...limits }: Flags): Promise<void> {
+export async function worker(shell: Shell, { queue = true, approve, ...limits }: NodeFlags): Promise<void> {
   const url = queueOf(queue) as string;
   // The commands that tasks run must not find the password, in their environment or with `ps`.
   delete process.env[QUEUE_VARIABLE];

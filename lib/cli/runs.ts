@@ -18,7 +18,7 @@ import { detailText } from "../ui/views/detail.ts";
 import { blocksText, messageBlocks, WHOLE } from "../ui/views/messages.ts";
 import type { Shell } from "./shell.ts";
 
-interface Flags {
+interface RunsFlags {
   json?: boolean;
 }
 
@@ -30,7 +30,7 @@ const ListFlags = v.strictObject({
 });
 const PruneRule = v.strictObject({ olderThanDays: v.optional(wholeNumber(0)), keep: v.optional(wholeNumber(0)) });
 
-export async function list(shell: Shell, { json, here, ...given }: Flags & { here?: boolean }): Promise<void> {
+export async function list(shell: Shell, { json, here, ...given }: RunsFlags & { here?: boolean }): Promise<void> {
   const { limit, batch, state } = parseArguments(ListFlags, given);
   const manager = await shell.manager();
   const runs = await manager.list({
@@ -57,13 +57,13 @@ async function batchOf(shell: Shell, name: string): Promise<string> {
   return batch;
 }
 
-export async function show(shell: Shell, prefix: string, flags: Flags): Promise<void> {
+export async function show(shell: Shell, prefix: string, flags: RunsFlags): Promise<void> {
   const { live, can, ...run } = await (await shell.manager()).describe(await shell.completeId(prefix));
   await shell.markSeen([run]);
   await shell.print(run, () => detailText(run), flags);
 }
 
-export async function transcript(shell: Shell, prefix: string, flags: Flags & { follow?: boolean }): Promise<void> {
+export async function transcript(shell: Shell, prefix: string, flags: RunsFlags & { follow?: boolean }): Promise<void> {
   const [manager, id] = [await shell.manager(), await shell.completeId(prefix)];
   const textOf = (messages: Message[]): string =>
     blocksText(messages.flatMap((message) => messageBlocks(message, WHOLE)));
@@ -80,7 +80,7 @@ export async function transcript(shell: Shell, prefix: string, flags: Flags & { 
   }
 }
 
-export async function diff(shell: Shell, prefix: string, flags: Flags): Promise<void> {
+export async function diff(shell: Shell, prefix: string, flags: RunsFlags): Promise<void> {
   const { id, changes } = await (await shell.manager()).inspect(await shell.completeId(prefix));
   if (!changes) throw new SubagentError("WORKTREE_FAILED", `Run ${id} has no saved changes.`);
   const bytes = await readFile(changes.patch);
@@ -90,7 +90,7 @@ export async function diff(shell: Shell, prefix: string, flags: Flags): Promise<
     : shell.write(bytes));
 }
 
-export async function release(shell: Shell, prefix: string, flags: Flags): Promise<void> {
+export async function release(shell: Shell, prefix: string, flags: RunsFlags): Promise<void> {
   await shell.refuseSubagent("A subagent may not release runs. Leave that to the user.");
   const released = await (await shell.manager()).history.release(prefix);
   const { runs, batches } = released;
@@ -101,7 +101,10 @@ export async function release(shell: Shell, prefix: string, flags: Flags): Promi
   );
 }
 
-export async function pruneRuns(shell: Shell, { json, dryRun, ...given }: Flags & { dryRun?: boolean }): Promise<void> {
+export async function pruneRuns(
+  shell: Shell,
+  { json, dryRun, ...given }: RunsFlags & { dryRun?: boolean },
+): Promise<void> {
   await shell.refuseSubagent("A subagent may not delete runs. Leave that to the user.");
   const { olderThanDays, keep } = parseArguments(PruneRule, given);
   const manager = await shell.manager();

@@ -9,7 +9,7 @@ import { clip } from "../text/wording.ts";
 import type { Role } from "./roles/file.ts";
 import { hasOwnRole } from "./roles/find.ts";
 import { projectFolders } from "./roles/folders.ts";
-import { OWN_FILE, type Place, type Settings } from "./settings.ts";
+import { type ConfigLocation, OWN_FILE, type Settings } from "./settings.ts";
 
 /** A run's role and settings. */
 export interface Configuration {
@@ -17,7 +17,7 @@ export interface Configuration {
   settings: Settings;
 }
 
-export function isFromProject({ path }: Role, place: Place): boolean {
+export function isFromProject({ path }: Role, place: ConfigLocation): boolean {
   return projectFolders(place).some((folder) => path.startsWith(folder.path + sep));
 }
 
@@ -26,7 +26,7 @@ export function whyApprovalIsNeeded(
   { role: name, worktree }: RunRequest,
   { role, settings }: Configuration,
   users: Configuration,
-  place: Place,
+  place: ConfigLocation,
 ): string | undefined {
   const settingsFile = join(".pi", OWN_FILE);
   const roleFile = role && !users.role ? relative(place.cwd, role.path) : undefined;

@@ -22,7 +22,7 @@ import { findRole } from "./roles/find.ts";
 import { appendedBy, limitSettings, requestUnder } from "./roles/limits.ts";
 import { selectorsOf } from "./roles/selectors.ts";
 import { joinSelectors, type SelectorLayer } from "./selectors.ts";
-import type { Place } from "./settings.ts";
+import type { ConfigLocation } from "./settings.ts";
 import { loadSettings, type Settings, SHARED_FOLDER } from "./settings.ts";
 
 const PI_RESERVE = 4096;
@@ -91,7 +91,7 @@ export async function planRun(
 ): Promise<Plan> {
   const { agentDir, sdk } = installation;
   const { cwd, trusted, approved } = parent;
-  const place: Place = { agentDir, cwd, trusted, approved };
+  const place: ConfigLocation = { agentDir, cwd, trusted, approved };
   if (parent.refusal) throw new SubagentError("CONFIG_ERROR", parent.refusal);
   if (!existsSync(cwd))
     throw new SubagentError(
@@ -174,7 +174,7 @@ export async function planRun(
   };
 }
 
-function settingsFor(place: Place, role: Role | undefined, overrides: Overrides, { run }: Parent): Settings {
+function settingsFor(place: ConfigLocation, role: Role | undefined, overrides: Overrides, { run }: Parent): Settings {
   const { install, ...verification } = overrides.verification ?? {};
   const settings = [role?.settings, verification, overrides.settings].reduce<Settings>(overlay, loadSettings(place));
   if (install) settings.worktreeSetup = { ...settings.worktreeSetup, install };
@@ -184,7 +184,12 @@ function settingsFor(place: Place, role: Role | undefined, overrides: Overrides,
 }
 
 /** What the run would have from the user's own files and the call alone. */
-function withoutProject(place: Place, given: Role | undefined, overrides: Overrides, parent: Parent): Configuration {
+function withoutProject(
+  place: ConfigLocation,
+  given: Role | undefined,
+  overrides: Overrides,
+  parent: Parent,
+): Configuration {
   const role = given && !isFromProject(given, place) ? given : undefined;
   return { role, settings: settingsFor({ ...place, trusted: false }, role, overrides, parent) };
 }
@@ -213,7 +218,7 @@ function fallbacksOf(first: SessionPlan, settings: Settings, catalog: Catalog, w
   });
 }
 
-function sharedSystemPrompt({ agentDir, cwd, trusted }: Place): string | undefined {
+function sharedSystemPrompt({ agentDir, cwd, trusted }: ConfigLocation): string | undefined {
   const homes = [...(trusted ? [join(cwd, ".pi")] : []), join(homedir(), ".pi"), agentDir];
   const path = homes.map((home) => join(home, SHARED_FOLDER, "SYSTEM.md")).find((file) => existsSync(file));
   try {

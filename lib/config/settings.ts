@@ -19,7 +19,7 @@ export const SHARED_FOLDER = "pi-extensible-workflows";
 export const OWN_FILE = "pi-subagent-pool.json";
 
 /** Rejects a key that is no longer supported. Ignoring it would enable what the user meant to disable. */
-export const Retired = v.optional(
+export const UnsupportedKey = v.optional(
   v.custom<never>(() => false, 'is no longer read; use selectors, such as "tools": ["!bash"]'),
 );
 
@@ -33,7 +33,7 @@ const SharedSettings = v.object({
   backgroundWidget: v.optional(v.boolean()),
   retention: v.optional(Retention),
   extensionSettings: v.optional(v.unknown()),
-  disabledAgentResources: Retired,
+  disabledAgentResources: UnsupportedKey,
 });
 
 /** The settings that a role may also set. */
@@ -96,7 +96,7 @@ export interface SettingsFile {
 }
 
 /** The settings files in the order in which they are applied. An untrusted project's files are left out. */
-export function settingsFiles(place: Place): SettingsFile[] {
+export function settingsFiles(place: ConfigLocation): SettingsFile[] {
   return configDirectories(place).flatMap((home, level) => [
     { path: join(home, SHARED_FOLDER, "settings.json"), isShared: true, isProject: level > 0 },
     { path: join(home, OWN_FILE), isShared: false, isProject: level > 0 },
@@ -104,7 +104,7 @@ export function settingsFiles(place: Place): SettingsFile[] {
 }
 
 /** Called at every launch. Selectors accumulate across files, and an unapproved project can only tighten limits. */
-export function loadSettings(place: Place): Settings {
+export function loadSettings(place: ConfigLocation): Settings {
   const { false: global = [], true: project = [] } = Object.groupBy(
     settingsFiles(place),
     (file) => `${file.isProject}`,
@@ -117,7 +117,7 @@ export function loadSettings(place: Place): Settings {
 }
 
 /** Reads an untrusted project's limits. An invalid file stops the launch only if it appears to set a limit. */
-function untrustedLimits({ cwd }: Place): Partial<Settings> {
+function untrustedLimits({ cwd }: ConfigLocation): Partial<Settings> {
   const path = join(cwd, ".pi", OWN_FILE);
   let text: string | undefined;
   try {
@@ -198,11 +198,11 @@ function unknownKeyWarning(path: string, key: string): string {
 }
 
 /** Where settings and roles are looked for. */
-export interface Place extends Pick<ParentFacts, "cwd" | "trusted" | "approved"> {
+export interface ConfigLocation extends Pick<ParentFacts, "cwd" | "trusted" | "approved"> {
   agentDir: string;
 }
 
 /** The global directory, and then the project's if it is trusted. */
-export function configDirectories({ agentDir, cwd, trusted }: Place): string[] {
+export function configDirectories({ agentDir, cwd, trusted }: ConfigLocation): string[] {
   return trusted ? [agentDir, join(cwd, ".pi")] : [agentDir];
 }

@@ -1,10 +1,10 @@
 import { existsSync } from "node:fs";
 import { join, relative } from "node:path";
 import { filesIn, projectFolders } from "./roles/folders.ts";
-import { OWN_FILE, type Place, settingsFiles } from "./settings.ts";
+import { type ConfigLocation, OWN_FILE, settingsFiles } from "./settings.ts";
 
 /** Warns that an untrusted project's files are skipped, so that a restriction in them is not dropped silently. */
-export function untrustedWarnings({ agentDir, cwd, trusted }: Place): string[] {
+export function untrustedWarnings({ agentDir, cwd, trusted }: ConfigLocation): string[] {
   if (trusted) return [];
   const skipped = [
     ...settingsFiles({ agentDir, cwd, trusted: true }).flatMap(({ path, isProject }) => (isProject ? [path] : [])),

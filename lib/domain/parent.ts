@@ -56,7 +56,7 @@ export interface RequestSize {
   model: Pick<Model<Api>, "provider" | "id" | "cost">;
   /** An estimate, in tokens. */
   input: number;
-  mostOutput: number;
+  maxOutput: number;
 }
 
 export interface ModelResponse {

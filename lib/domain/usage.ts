@@ -27,7 +27,7 @@ export function pricesFor({ model, input }: RequestSize): Record<"input" | "outp
 }
 
 export function hasPrice(model: RequestSize["model"]): boolean {
-  return Object.values(pricesFor({ model, input: 0, mostOutput: 0 })).some(Boolean);
+  return Object.values(pricesFor({ model, input: 0, maxOutput: 0 })).some(Boolean);
 }
 
 /** Estimates missing usage. Some providers report input tokens at the start, but most report only at the end. */

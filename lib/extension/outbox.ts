@@ -15,7 +15,7 @@ const SessionEntry = v.object({
   sessionId: v.string(),
   step: v.picklist(["launched", "charged", "seen"]),
 });
-type Step = v.InferOutput<typeof SessionEntry>["step"];
+type DeliveryStep = v.InferOutput<typeof SessionEntry>["step"];
 
 /**
  * Everything that a conversation has yet to be told: notices for its model, and usage for its total. What is due for a
@@ -99,12 +99,12 @@ export class Outbox {
     }
   }
 
-  #record(id: string, step: Step): void {
+  #record(id: string, step: DeliveryStep): void {
     this.#apply(id, step);
     this.#write(() => this.#pi.appendEntry(ENTRY, { id, step, sessionId: this.#sessionId }));
   }
 
-  #apply(id: string, step: Step): void {
+  #apply(id: string, step: DeliveryStep): void {
     if (step === "launched") for (const ids of Object.values(this.due)) ids.add(id);
     else this.due[step === "seen" ? "notice" : "usage"].delete(id);
   }

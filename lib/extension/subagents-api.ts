@@ -212,9 +212,11 @@ export class SubagentsApi implements Subagents {
     update(launched);
     manager.on("progress", update);
     const unsubscribe = onAbort(signal, () => manager.stop(id, { isCancelled: true }).catch(ignore));
-    const detail = await manager.wait(id).finally(unsubscribe);
-    manager.off("progress", update);
-    return answerOf(detail);
+    return manager
+      .wait(id)
+      .then(answerOf)
+      .finally(unsubscribe)
+      .finally(() => manager.off("progress", update));
   }
 
   #report(manager: Manager): void {

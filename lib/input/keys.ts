@@ -3,7 +3,7 @@ import { entriesOf, isPlainObject, unwrap } from "./schemas.ts";
 
 /** The schema's own spelling of a key that a person typed: `Tools`, `context_files`, `Timeout Ms`. */
 export function knownKey(schema: v.GenericSchema, typed: string): string | undefined {
-  return Object.keys(entriesOf(schema)).find((key) => fold(key) === fold(typed));
+  return Object.keys(entriesOf(schema)).find((key) => normalizeKey(key) === normalizeKey(typed));
 }
 
 /** Respells keys and choices at every depth, so that a restriction in another letter case is never ignored. */
@@ -11,7 +11,9 @@ export function respell(schema: v.GenericSchema, value: unknown): unknown {
   const inner = unwrap(schema);
   if (typeof value === "string" && inner.type === "picklist")
     return (
-      (inner as v.PicklistSchema<string[], undefined>).options.find((choice) => fold(choice) === fold(value)) ?? value
+      (inner as v.PicklistSchema<string[], undefined>).options.find(
+        (choice) => normalizeKey(choice) === normalizeKey(value),
+      ) ?? value
     );
   if (!isPlainObject(value)) return value;
   const respelt = new Map<string, unknown>();
@@ -23,6 +25,6 @@ export function respell(schema: v.GenericSchema, value: unknown): unknown {
   return Object.fromEntries(respelt);
 }
 
-export function fold(key: string): string {
+export function normalizeKey(key: string): string {
   return key.toLowerCase().replace(/[\s_-]/g, "");
 }

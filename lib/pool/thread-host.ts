@@ -1,5 +1,5 @@
 import type { ThreadsApi } from "../../protocol/endpoints.ts";
-import { inBundles } from "../shared/bundles.ts";
+import { batchingPort } from "../shared/bundles.ts";
 import { ignore, messageOf } from "../shared/errors.ts";
 import { channelsOf, connect, ipcPort } from "../shared/ports.ts";
 import { type Exit, startProcess, type WorkerHost } from "./host.ts";
@@ -22,7 +22,7 @@ class ThreadsProcess {
 
   constructor(piModules: string[]) {
     this.#started = startProcess("dist/threads.js", piModules, { execArgv: [SMALL_YOUNG_GENERATION] });
-    this.#channel = channelsOf(inBundles(ipcPort(this.#started.child)));
+    this.#channel = channelsOf(batchingPort(ipcPort(this.#started.child)));
     this.#remote = connect<object, ThreadsApi>(this.#channel(0), {});
     this.#started.exited.then(({ how }) => {
       this.isOver = true;

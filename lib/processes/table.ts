@@ -2,7 +2,7 @@ import { readdir, readFile } from "node:fs/promises";
 import { setImmediate as nextTurn } from "node:timers/promises";
 import pLimit from "p-limit";
 import { within } from "../shared/async.ts";
-import { type ProcessInfo, RUN_MARKER, readProcStat, unlessUnseen } from "../shared/process-id.ts";
+import { ignoreIfGone, type ProcessInfo, RUN_MARKER, readProcStat } from "../shared/process-id.ts";
 import { windowsProgram } from "./search-path.ts";
 
 export interface ProcessRow extends ProcessInfo {
@@ -45,7 +45,7 @@ async function readProc(): Promise<ProcessRow[]> {
     // Unlike `stat`, reading `environ` can block on the process that it describes, so the read has a deadline.
     const read = (): Promise<string | undefined> =>
       limitReads(() =>
-        within(READ_DEADLINE_MS, readFile(`/proc/${name}/environ`, "latin1").then(markerIn, unlessUnseen)),
+        within(READ_DEADLINE_MS, readFile(`/proc/${name}/environ`, "latin1").then(markerIn, ignoreIfGone)),
       );
     if (rows.push({ ...info, runId: () => (runId ??= read()) }) % ROWS_BETWEEN_YIELDS === 0) await nextTurn();
   }

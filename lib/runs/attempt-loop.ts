@@ -2,7 +2,7 @@ import { setTimeout as sleep } from "node:timers/promises";
 import type { Ending, Failed, Failure } from "../../protocol/outcome.ts";
 import type { Plan } from "../config/plan.ts";
 import type { Lease } from "../pool/pool.ts";
-import { Ended, endings, isHopeless, isProviderOut } from "../shared/endings.ts";
+import { Ended, endings, isPermanentFault, isProviderDown } from "../shared/endings.ts";
 import { ignore } from "../shared/errors.ts";
 import { Attempt } from "./attempt.ts";
 import type { Attribution } from "./crash-attribution.ts";
@@ -71,9 +71,9 @@ export class AttemptLoop {
       ["WORKER_CRASHED", "AGENT_TIMEOUT"].includes(error.code) && attribution && attribution !== "atFault";
     if (mayBeCausedByOthers && !this.#isIsolated)
       return () => (attribution === "unknown" || ++this.#workerLosses >= MAX_WORKER_LOSSES) && this.#isolate();
-    const isRetryable = RETRIED_CODES.includes(error.code) && !isHopeless(cause);
+    const isRetryable = RETRIED_CODES.includes(error.code) && !isPermanentFault(cause);
     if (isRetryable && record.attempts <= (plan.request.retries ?? 0)) return () => this.#retry(error);
-    const fallback = (isProviderOut(cause) || cause === "provider" || cause === "model") && this.#fallbacks.shift();
+    const fallback = (isProviderDown(cause) || cause === "provider" || cause === "model") && this.#fallbacks.shift();
     return fallback ? () => this.#fallBack(fallback, error) : undefined;
   }
 

@@ -15,7 +15,7 @@ import { Ending } from "../../protocol/outcome.ts";
 import { FirstEnding } from "../domain/states.ts";
 import type { Lease } from "../pool/pool.ts";
 import { endCommands, groupMembers } from "../processes/commands.ts";
-import { after, onAbort, unlessAborted, within } from "../shared/async.ts";
+import { onAbort, unlessAborted, within } from "../shared/async.ts";
 import { endings } from "../shared/endings.ts";
 import { ignore, messageOf } from "../shared/errors.ts";
 import { commandsOf } from "../store/clean-up.ts";
@@ -27,6 +27,7 @@ import { ModelRelay } from "./relay/model-relay.ts";
 import { askUser } from "./relay/questions.ts";
 import { checkToolCall } from "./relay/tool-checks.ts";
 import type { Run } from "./run.ts";
+import { AttemptTimeout } from "./timeout.ts";
 import { Verifier } from "./verifier.ts";
 
 /** The time that a worker may take, beyond the grace period, to end its child processes and reply. */
@@ -65,8 +66,16 @@ export class Attempt {
     activeAttempts.add(this.#active);
     this.#key = String(++serial);
     this.#guest = worker.remote.attempts[this.#key] as AttemptGuest;
-    this.#relay = new ModelRelay(run, this.#guest, this.ending, ai);
-    this.#verifier = new Verifier(run, store, (...check) => this.#runVerifyCommand(...check), this.ending.signal);
+    const { timeoutMs } = run.plan.request;
+    const timeout = new AttemptTimeout(timeoutMs, () => this.ending.offer(endings.timedOut(timeoutMs as number)));
+    this.#relay = new ModelRelay(run, this.#guest, this.ending, timeout, ai);
+    this.#verifier = new Verifier(
+      run,
+      store,
+      timeout,
+      (...check) => this.#runVerifyCommand(...check),
+      this.ending.signal,
+    );
     worker.attempts[this.#key] = this.#host(delegation);
     const steer = (message: string): void => void this.#guest.steer(message).catch(ignore);
     run.on("steer", steer);
@@ -75,12 +84,10 @@ export class Attempt {
       this.attribution = attributeCrash(this.#active);
       this.ending.offer(endings.crashed(worker.died.reason, run.runningTool));
     });
-    const watches = [
-      onAbort(run.ending.signal, async () => this.ending.offer(await run.ending.decided)),
-      this.#startTimeout(run.plan.request.timeoutMs),
-    ];
+    const unwatchRun = onAbort(run.ending.signal, async () => this.ending.offer(await run.ending.decided));
     onAbort(this.ending.signal, () => {
-      for (const unwatch of watches) unwatch();
+      unwatchRun();
+      timeout.pause();
       run.off("steer", steer);
       if (!this.#hasSettled) this.#guest.abort().catch(ignore);
     });
@@ -118,19 +125,6 @@ export class Attempt {
     await this.#verifier.close();
   }
 
-  /** Returns the function that cancels the timeout. */
-  #startTimeout(timeoutMs: number | undefined): () => void {
-    if (!timeoutMs) return ignore;
-    const start = performance.now();
-    const check = (): void => {
-      const leftMs = timeoutMs - (performance.now() - start - this.#relay.waitedMs - this.#verifier.waitedMs);
-      if (leftMs > 0) cancel = after(leftMs, check);
-      else this.ending.offer(endings.timedOut(timeoutMs));
-    };
-    let cancel = after(timeoutMs, check);
-    return () => cancel();
-  }
-
   async #endCommands(): Promise<void> {
     const warning = await endCommands(commandsOf(this.#run.record));
     if (warning) this.#run.warn(warning);
@@ -148,7 +142,7 @@ export class Attempt {
       delegate: async (callId, tool, args) =>
         this.#call({ callId }, (_, signal) => delegation.callTool(run, tool, args, signal)),
       callRuntime: async (call) => this.#relay.callRuntime(v.parse(RuntimeCall, call)),
-      holdFile: async (callId, sent) => {
+      lockFile: async (callId, sent) => {
         const file = v.parse(v.string(), sent);
         await this.#files.acquire(callId, file);
         if (run.checkout) await (await import("../worktrees/written-files.ts")).noteWrite(run.checkout, file);

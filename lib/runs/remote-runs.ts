@@ -114,7 +114,9 @@ function subscriberOf(
       ((question) => {
         const withdrawal = new AbortController();
         questions.set(question.callId, withdrawal);
-        return ask(question, AbortSignal.any([withdrawal.signal, closing, owner.gone])).then(unlessClosing);
+        return ask(question, AbortSignal.any([withdrawal.signal, closing, owner.gone]))
+          .then(unlessClosing)
+          .finally(() => questions.delete(question.callId));
       }),
   };
 }

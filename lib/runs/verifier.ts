@@ -14,6 +14,7 @@ import { clip } from "../text/wording.ts";
 import { Redirects } from "../worktrees/redirects.ts";
 import { signatureOf } from "./failure-signature.ts";
 import type { Run } from "./run.ts";
+import type { AttemptTimeout } from "./timeout.ts";
 
 const DEFAULT_ROUNDS = 2;
 const DEFAULT_TIMEOUT_MS = 10 * 60_000;
@@ -32,22 +33,17 @@ type VerifyFailure = string | Ending | undefined;
 export class Verifier {
   readonly #run: Run;
   readonly #store: RunStore;
+  readonly #timeout: AttemptTimeout;
   readonly #execute: Execute;
   readonly #signal: AbortSignal;
   #checking: Promise<unknown> | undefined;
-  #waitedMs = 0;
-  #waitingSince: number | undefined;
 
-  constructor(run: Run, store: RunStore, execute: Execute, signal: AbortSignal) {
+  constructor(run: Run, store: RunStore, timeout: AttemptTimeout, execute: Execute, signal: AbortSignal) {
     this.#run = run;
     this.#store = store;
+    this.#timeout = timeout;
     this.#execute = execute;
     this.#signal = signal;
-  }
-
-  /** How long the command has waited for a free CPU core. Timeouts exclude this time. */
-  get waitedMs(): number {
-    return this.#waitedMs + (this.#waitingSince === undefined ? 0 : performance.now() - this.#waitingSince);
   }
 
   async check(command: string, answer: unknown): Promise<VerifyFailure> {
@@ -86,9 +82,7 @@ export class Verifier {
     const show = async (): Promise<void> => run.setActivity({ kind: "tool", text: "verify", detail });
     const stopShowing = poll(HEARTBEAT_MS, show);
     show();
-    this.#waitingSince = performance.now();
-    const releaseCore = await acquire(cores, this.#signal);
-    [this.#waitedMs, this.#waitingSince] = [this.waitedMs, undefined];
+    const releaseCore = await acquire(cores, this.#signal).finally(this.#timeout.pause());
     try {
       if (!releaseCore) return undefined;
       detail = clip(oneLine(command), 80);
@@ -130,8 +124,8 @@ export class Verifier {
   async #takeSnapshot(): Promise<void> {
     const { checkout } = this.#run.record;
     if (!checkout) return;
-    const { mark } = await import("../worktrees/rewind.ts");
-    await this.#saveSnapshot(await mark(checkout).catch((error) => this.#warn(error)));
+    const { snapshotFiles } = await import("../worktrees/rewind.ts");
+    await this.#saveSnapshot(await snapshotFiles(checkout).catch((error) => this.#warn(error)));
   }
 
   async #restoreSnapshot(): Promise<void> {

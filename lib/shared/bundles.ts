@@ -4,7 +4,7 @@ import type { Port } from "./ports.ts";
 const MAX_BUNDLE_SIZE = 32;
 
 /** Sends the messages of one turn of the event loop together. Between processes, each send costs more than its bytes. */
-export function inBundles(port: Port): Port {
+export function batchingPort(port: Port): Port {
   let bundle: unknown[] = [];
   const flush = (): void => {
     if (bundle.length > 0) port.send(bundle);

@@ -5,11 +5,13 @@ import type { Answer, Question } from "../../protocol/messages.ts";
 type Content<T> = T extends unknown ? Omit<T, "callId" | "timeout"> : never;
 
 /** A question as an extension words it. */
-export type Wording = Content<Question>;
+export type QuestionText = Content<Question>;
 export type Dialogs = Pick<ExtensionUIContext, "confirm" | "select" | "input">;
 
 /** Implements Pi's confirm, select and input dialogs with a single `ask` function. */
-export function dialogsOver(ask: (wording: Wording, options?: ExtensionUIDialogOptions) => Promise<Answer>): Dialogs {
+export function dialogsOver(
+  ask: (wording: QuestionText, options?: ExtensionUIDialogOptions) => Promise<Answer>,
+): Dialogs {
   const asText = (answer: Answer): string | undefined => (typeof answer === "string" ? answer : undefined);
   return {
     confirm: async (title, message, options) =>
@@ -27,6 +29,6 @@ export function notifyOver(warn: (text: string) => void): ExtensionUIContext["no
 }
 
 /** Returns a key that identifies a question, whichever copy of an extension asks it. */
-export function keyOf(wording: Wording): string {
+export function keyOf(wording: QuestionText): string {
   return createHash("sha256").update(JSON.stringify(wording)).digest("base64");
 }

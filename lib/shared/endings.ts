@@ -15,14 +15,14 @@ export const endings = {
   },
   overflowed: (message: string) =>
     failed("AGENT_FAILED", `${message} (Shorten the prompt, or use a model with a larger context.)`, "request"),
-  neverAsked: () => failed("AGENT_FAILED", "The model was never called: an extension ended the turn first."),
+  modelNeverCalled: () => failed("AGENT_FAILED", "The model was never called: an extension ended the turn first."),
   deferred: () => failed("AGENT_FAILED", "The provider put its answer off, and a subagent cannot collect it later."),
-  saidNothing: (reminders: number) =>
+  noAnswer: (reminders: number) =>
     failed(
       "AGENT_FAILED",
       `The model ended its turn with no answer, despite ${reminders} reminders. Try another model.`,
     ),
-  keptBeingCut: (times: number) =>
+  answerTruncated: (times: number) =>
     failed(
       "AGENT_FAILED",
       `The model's output limit cut its answer ${times} times. Raise its maxTokens, or ask for less. What it wrote is in "partial".`,
@@ -104,11 +104,11 @@ function failed(code: ErrorCode, message: string, cause?: Failed["cause"]): Fail
 }
 
 /** Whether no other run can get an answer from that provider either. */
-export function isProviderOut(cause: string | undefined): boolean {
+export function isProviderDown(cause: string | undefined): boolean {
   return cause === "account" || cause === "unreachable";
 }
 
 /** Whether the same request to the same model would only be refused again. */
-export function isHopeless(cause: string | undefined): boolean {
+export function isPermanentFault(cause: string | undefined): boolean {
   return cause === "account" || cause === "request" || cause === "model";
 }

@@ -41,11 +41,11 @@ export function readProcStat(pid: number): ProcessInfo | undefined {
       start: Number(fields[19]),
     };
   } catch (error) {
-    return unlessUnseen(error);
+    return ignoreIfGone(error);
   }
 }
 
 /** Ignores errors that mean the process has gone or is another user's. Rethrows the rest, such as EMFILE. */
-export function unlessUnseen(error: unknown): undefined {
+export function ignoreIfGone(error: unknown): undefined {
   if (!["ENOENT", "ESRCH", "EACCES", "EPERM"].includes((error as NodeJS.ErrnoException).code ?? "")) throw error;
 }

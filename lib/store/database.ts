@@ -102,7 +102,7 @@ export class Database {
 
   /** Saves only if the stored record passes the test, as one step against every other process. */
   saveIf(run: StoredRun, test: (current: RunRecord | undefined) => boolean): Promise<boolean> {
-    return this.decide((put) => {
+    return this.transact((put) => {
       const passes = test(this.record(run.record.id));
       if (passes) putRun(put, run);
       return passes;
@@ -139,7 +139,7 @@ export class Database {
   }
 
   /** One atomic commit whose callback runs under the write lock, where reads are never stale. */
-  decide<T>(changes: (put: Put) => T): Promise<T> {
+  transact<T>(changes: (put: Put) => T): Promise<T> {
     return this.#commit(() => this.#lmdb.transaction(() => changes(this.#put)));
   }
 

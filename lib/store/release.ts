@@ -30,7 +30,7 @@ export async function releaseOwnerOf(store: RunStore, prefix: string): Promise<R
   if (sharesProcesses(owner) && !(await isDead(owner)))
     throw new SubagentError("AGENT_FAILED", `It belongs to ${describeOwner(owner)}, which is alive. Stop it there.`);
 
-  const freed = await db.decide((put) => {
+  const freed = await db.transact((put) => {
     const owned = held().filter(({ entry }) => entry.owner.token === owner.token);
     for (const { table, id, entry } of owned) put([table, id], { ...entry, owner: { ...owner, isReleased: true } });
     return owned;

@@ -58,7 +58,7 @@ export class StoredBatch {
       const owner = this.#db.get<BatchRecord>(["batch", this.id])?.owner;
       return owner && owner.token !== deadToken ? owner : void put(["batch", this.id], record);
     };
-    return isDryRun ? take(ignore) : this.#db.decide(take);
+    return isDryRun ? take(ignore) : this.#db.transact(take);
   }
 
   run(id: string): RunRecord | undefined {

@@ -15,7 +15,7 @@ export const STATE_COLOURS: Record<RunState, ThemeColor> = {
 };
 const STATE_MARKS: Record<RunState, string> = { running: "●", completed: "✓", failed: "✗", stopped: "■" };
 
-export function mark(theme: Theme, state: RunState): string {
+export function stateIcon(theme: Theme, state: RunState): string {
   return theme.fg(STATE_COLOURS[state], STATE_MARKS[state]);
 }
 

@@ -12,7 +12,7 @@ import { currentFiles, gitStatus, stageFiles, withIndexCopy } from "./snapshot.t
 const MOST_PASSES = 8;
 
 /** Snapshots the worktree's files, and keeps the index so that `rewind` can quickly detect that none has changed. */
-export function mark(checkout: Checkout): Promise<FileSnapshot> {
+export function snapshotFiles(checkout: Checkout): Promise<FileSnapshot> {
   return withIndexCopy(sharedGit(checkout).inside(checkout), async (copy, index) => {
     const snapshot = await stageFiles(copy, await gitStatus(copy));
     await cp(index, markedIndex(checkout, snapshot), { preserveTimestamps: true });

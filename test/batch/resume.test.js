@@ -53,35 +53,49 @@ describe("resuming a batch", () => {
   }
 
   it(
-    "reruns failures only when asked, runs only a line that is new, and never pays for pruned results",
-    inWorld(async (world, model) => {
-      const { scripts, paid, results } = prepare(world, ["a", inOrder({ status: 400 }, "b")]);
+    "refuses to write over a file that is not its output",
+    inWorld(async (world) => {
+      prepare(world, ["a"]);
       world.write("project/out.jsonl", "someone's work");
       expect((await cli(world, COMMAND)).stderr).to.contain("not this batch's output");
-      expect((await cli(world, [...COMMAND, "--fresh"])).exitCode).to.equal(1);
-      expect([(await cli(world, COMMAND)).exitCode, paid(), results()[1].error.code]).to.eql([
-        1,
-        [1, 1],
-        "AGENT_FAILED",
-      ]);
-      expect([(await cli(world, [...COMMAND, "--retry-failed", "--retries", "1"])).exitCode, paid()]).to.eql([
-        0,
-        [1, 2],
-      ]);
-      world.write(
-        "project/tasks.jsonl",
-        jsonLines([model.script("inserted"), scripts[0]].map(({ prompt }) => ({ prompt }))),
-      );
+      expect(world.read("project/out.jsonl")).to.equal("someone's work");
+      expect((await cli(world, [...COMMAND, "--fresh"])).exitCode).to.equal(0);
+    }),
+  );
+
+  it(
+    "reruns failures only when asked",
+    inWorld(async (world) => {
+      const { paid, results } = prepare(world, ["a", inOrder({ status: 400 }, "b")]);
       await cli(world, COMMAND);
-      expect([results().map(({ value }) => value), paid()]).to.eql([
-        ["inserted", "a"],
-        [1, 2],
-      ]);
+      expect((await cli(world, COMMAND)).exitCode).to.equal(1);
+      expect([paid(), results()[1].error.code]).to.eql([[1, 1], "AGENT_FAILED"]);
+      expect((await cli(world, [...COMMAND, "--retry-failed", "--retries", "1"])).exitCode).to.equal(0);
+      expect(paid()).to.eql([1, 2]);
+    }),
+  );
+
+  it(
+    "runs only a line that is new",
+    inWorld(async (world, model) => {
+      const { scripts, paid, results } = prepare(world, ["a", "b"]);
+      await cli(world, COMMAND);
+      const edited = [model.script("inserted"), scripts[0]].map(({ prompt }) => ({ prompt }));
+      world.write("project/tasks.jsonl", jsonLines(edited));
+      await cli(world, COMMAND);
+      expect(results().map(({ value }) => value)).to.eql(["inserted", "a"]);
+      expect(paid()).to.eql([1, 1]);
+    }),
+  );
+
+  it(
+    "never pays again for results that were pruned",
+    inWorld(async (world) => {
+      const { paid, results } = prepare(world, ["a"]);
+      await cli(world, COMMAND);
       await cli(world, ["prune", "--keep", "0"]);
-      expect([(await cli(world, COMMAND)).stderr.includes("have since been pruned"), results().length]).to.eql([
-        true,
-        2,
-      ]);
+      expect((await cli(world, COMMAND)).stderr).to.contain("have since been pruned");
+      expect([paid(), results().length]).to.eql([[1], 1]);
     }),
   );
 

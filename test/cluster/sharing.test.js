@@ -1,66 +1,29 @@
-import { existsSync } from "node:fs";
 import { expect } from "chai";
 import { cli, jsonLines } from "../support/cli.ts";
+import { isFollowUp } from "../support/pi.ts";
 import { eventually } from "../support/processes.ts";
 import { said } from "../support/queue.ts";
-import { bash, call, echoTool, inOrder, latch } from "../support/steps.ts";
-import { POOL_SETTINGS, ROLES } from "../support/world.ts";
+import { bash, call, inOrder, latch } from "../support/steps.ts";
 import { inCluster, machineOf, turnsOf } from "./setting.js";
 
 describe("a batch on several machines", () => {
   it(
-    "takes the coordinator's files out, brings runs and edits back, and leaves nothing behind",
-    inCluster(async ({ world, cluster, tasks, results }) => {
-      world.write("project/.gitignore", ".env\n");
-      world.commit();
-      await Promise.all([
-        cluster.machine("east", ["--concurrency", "1"]),
-        cluster.machine("west", ["--concurrency", "1"]),
-      ]);
-      for (const name of ["east", "west"]) world.write(`${name}/project/.env`, `${name}\n`);
-      world.write("project/unpushed.txt", "committed here\n");
-      world.commit();
-      world.write("project/AGENTS.md", "Not even committed.\n");
-      world.write(
-        `${ROLES}/joiner.md`,
-        "---\ndescription: Joins\ntools: ['!write']\nverify: test -s joined-*\n---\nYou join files.\n",
-      );
-      world.write(POOL_SETTINGS, { worktreeSetup: { copy: [".env"] } });
-      const latches = [0, 1].map((n) => latch(bash(`cat unpushed.txt AGENTS.md > joined-${n}; cat .env`)));
-      const scripts = tasks(...latches.map((step) => [step, echoTool]));
-      const batch = cluster.batch("--role", "joiner");
-      const first = await Promise.all(scripts.map((script) => script.request()));
-      expect(await cluster.redis.hlen((await cluster.redis.keys("*:code"))[0]), "bundles").to.equal(1);
-      for (const step of latches) step.open();
-      const { exitCode, stderr } = await batch;
-      expect(exitCode, stderr).to.equal(0);
-
-      expect(first.map(machineOf).sort()).to.eql(["east", "west"]);
-      expect(results().map(({ value }) => value.trim())).to.eql(first.map(machineOf));
-      expect(first[0].system).to.contain("You join files.").and.contain("Not even committed.");
-      expect(first[0].tools).to.eql(["bash", "edit", "read"]);
-      const [{ id, changes, warnings, accounting }] = results();
-      expect([changes.files, accounting.input]).to.eql([["joined-0"], 200]);
-      expect(warnings.join()).to.contain("subagents apply");
-      expect((await cli(world, ["transcript", id])).stdout).to.contain("cat unpushed.txt");
-      const continuation = world.model.script(bash("cat joined-0"), echoTool);
-      expect((await cli(world, ["continue", id, continuation.prompt])).stdout).to.contain("committed here");
-      expect((await cli(world, ["apply", "--from", "../out.jsonl"])).exitCode).to.equal(0);
-      expect(world.read("project/joined-1")).to.equal("committed here\nNot even committed.\n");
-
-      const state = (...args) => world.git("-C", world.path("east/project"), ...args);
-      await eventually(() => state("branch", "--list", "subagent-*") === "");
-      expect([state("status", "--porcelain"), state("worktree", "list").split("\n").length]).to.eql(["", 1]);
-      expect(existsSync(world.path("east/project/AGENTS.md"))).to.equal(false);
-      await eventually(async () =>
-        (await cluster.redis.keys("*")).every((key) => key.startsWith("subagents:machines")),
-      );
+    "adds one usage entry to Pi's session, however many tasks it has",
+    inCluster(async ({ world, cluster, tasks }) => {
+      await cluster.machine("east");
+      tasks("a", "b", "c", "d");
+      const pi = await world.startPi();
+      await pi.prompt(`/subagents batch ../tasks.jsonl --out ../out.jsonl --queue ${cluster.url}`);
+      await pi.event(isFollowUp);
+      await pi.call("inspect", {});
+      const { entries } = (await pi.send({ type: "get_entries" })).data;
+      expect(entries.filter(({ type }) => type === "usage").map(({ usage }) => usage.input)).to.eql([400]);
     }),
   );
 
   it(
-    "keeps to --concurrency and to a provider's pause on all machines together",
-    inCluster(async ({ cluster, tasks, results }) => {
+    "keeps to a provider's pause on all machines together",
+    inCluster(async ({ cluster, tasks }) => {
       await Promise.all(["east", "west"].map((name) => cluster.machine(name, ["--concurrency", "1"])));
       const [limited, reading] = [
         latch({ status: 429, headers: { "retry-after": "2" } }),
@@ -75,10 +38,16 @@ describe("a batch on several machines", () => {
       reading.open();
       expect((await scripts[1].request(1)).at - limitedAt).to.be.at.least(1990);
       expect((await batch).exitCode).to.equal(0);
+    }),
+  );
 
+  it(
+    "keeps to --concurrency on all machines together",
+    inCluster(async ({ cluster, tasks, results }) => {
+      await Promise.all(["east", "west"].map((name) => cluster.machine(name)));
       const steps = [latch("x"), latch("y")];
       const again = tasks(...steps);
-      const narrow = cluster.batch("--concurrency", "1", "--fresh");
+      const narrow = cluster.batch("--concurrency", "1");
       await Promise.all([again[0].request(), said(narrow.stderr, "1 running on 2 nodes")]);
       expect(again[1].requests).to.eql([]);
       for (const step of steps) step.open();

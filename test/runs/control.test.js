@@ -81,23 +81,27 @@ for (const worker of ["thread", "process"]) {
       expect(await t.pi.settled(id)).to.include({ value: "remember this", attempts: 2 });
     });
 
-    it("stop ends one run and its command, and retry starts afresh", async () => {
+    it("stop ends one run and its command, and leaves a sibling alone", async () => {
       const { file, pid } = pidFile(t.world);
       const answer = latch("sibling");
-      const [id, sibling] = [
-        await start(inOrder(bash(`echo $$ > ${file}; exec sleep 60`), "second go")),
-        await start(answer),
-      ];
+      const [id, sibling] = [await start(bash(`echo $$ > ${file}; exec sleep 60`)), await start(answer)];
       await pid;
-      expect(await t.pi.refusal("retry", { id })).to.match(/^AGENT_FAILED: .* is running/);
       expect((await t.pi.call("stop", { id })).state).to.equal("stopped");
       expect(isRunning(await pid)).to.equal(false);
       answer.open();
+      expect((await t.pi.settled(sibling)).value).to.equal("sibling");
+      expect((await t.pi.call("stop", { id: sibling })).state).to.equal("completed");
+    });
+
+    it("retry starts a stopped run afresh, and refuses one that is running or completed", async () => {
+      const script = t.model.script(inOrder(never, "second go"));
+      const id = await t.pi.background(script);
+      await script.request();
+      expect(await t.pi.refusal("retry", { id })).to.match(/^AGENT_FAILED: .* is running/);
+      await t.pi.call("stop", { id });
       const again = await t.pi.call("retry", { id });
       expect(await t.pi.settled(again.id)).to.include({ value: "second go", retryOf: id });
-      expect((await t.pi.call("stop", { id: again.id })).state).to.equal("completed");
       expect(await t.pi.refusal("retry", { id: again.id })).to.match(/is completed/);
-      expect((await t.pi.settled(sibling)).value).to.equal("sibling");
     });
 
     it("aborting the turn cancels a foreground run and drops its request", async () => {

@@ -23,7 +23,7 @@ async function simulate(stores, maxCostUsd, tasks) {
     };
     return budget.send(
       sendRequest,
-      () => ({ model: MODEL, input, mostOutput: MOST_OUTPUT }),
+      () => ({ model: MODEL, input, maxOutput: MOST_OUTPUT }),
       new AbortController().signal,
     );
   };

@@ -1,12 +1,12 @@
 import { setImmediate as nextTurn } from "node:timers/promises";
 import { expect } from "chai";
-import { inBundles } from "../../lib/shared/bundles.ts";
+import { batchingPort } from "../../lib/shared/bundles.ts";
 
 describe("messages in bundles", () => {
   it("arrive once each and in order, in few sends, by the next turn", async () => {
     const [sends, received] = [[], []];
     let deliver;
-    const port = inBundles({
+    const port = batchingPort({
       send(bundle) {
         sends.push(bundle.length);
         deliver(bundle);

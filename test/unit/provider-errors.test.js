@@ -57,7 +57,7 @@ describe("a provider's error", () => {
   }
 
   it("is billed if the stream broke while the model thought in silence, and not if it was a refusal", () => {
-    const size = () => ({ model: { cost: { input: 1, output: 1 } }, input: 500, mostOutput: 100 });
+    const size = () => ({ model: { cost: { input: 1, output: 1 } }, input: 500, maxOutput: 100 });
     const billed = (message, status) => billOf(message, { isAborted: false, status }, size).usage.input;
     expect([
       billed(failed("terminated: other side closed"), 200),

@@ -64,9 +64,11 @@ export class ModelStreams {
           hooks: RequestHook.options.filter((hook) => options[hook] && hasListener(hook)),
           turn: isTurn ? { steersSeen: this.#steering.seen } : undefined,
         };
-        const { message, isHopeless } = await this.#link.host.stream(request).finally(() => this.#open.delete(callId));
+        const { message, isPermanentFault } = await this.#link.host
+          .stream(request)
+          .finally(() => this.#open.delete(callId));
         // Pi would retry after any 429, even one that cannot succeed, so turn its retries off.
-        if (isTurn && isHopeless) this.session?.settingsManager.applyOverrides({ retry: { enabled: false } });
+        if (isTurn && isPermanentFault) this.session?.settingsManager.applyOverrides({ retry: { enabled: false } });
         return message;
       })
       .catch((error) => partial.fail(options.signal?.aborted ? "aborted" : "error", messageOf(error)))

@@ -13,7 +13,7 @@ export type Evaluation = Ending | { reminder: string };
 
 /** Returns the failure that the last message shows, if any. `prompt()` resolves even after a provider's error. */
 export function turnFailure(last: AssistantMessage | undefined, { messages }: AgentSession): Ending | undefined {
-  if (!last) return endings.neverAsked();
+  if (!last) return endings.modelNeverCalled();
   if (last.stopReason === "error") return endings.providerFailed(last.errorMessage);
   if (last.stopReason === "aborted") return endings.abortedByExtension();
   if (last.stopReason === "deferred" || last.stopReason === "pending") return endings.deferred();
@@ -45,7 +45,7 @@ export class TextAnswers {
     if (!failure && this.#reminders++ < MAX_REMINDERS)
       return { reminder: isCut && isInContext(last, session) ? CONTINUE_PROMPT : ANSWER_PROMPT };
     if (text.trim()) this.#link.report({ type: "partial", text });
-    return failure ?? (isCut ? endings.keptBeingCut(this.#reminders) : endings.saidNothing(MAX_REMINDERS));
+    return failure ?? (isCut ? endings.answerTruncated(this.#reminders) : endings.noAnswer(MAX_REMINDERS));
   }
 }
 

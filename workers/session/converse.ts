@@ -9,7 +9,7 @@ import { reportTools } from "./reports.ts";
 import { keepEarlyResults, noteInterruptions } from "./resume.ts";
 import type { SteeringQueue } from "./steering.ts";
 
-interface Conversation extends ChildSession {
+interface ConverseOptions extends ChildSession {
   steering: SteeringQueue;
   link: HostLink;
   task: string;
@@ -25,7 +25,7 @@ export async function converse({
   link,
   task,
   signal,
-}: Conversation): Promise<void> {
+}: ConverseOptions): Promise<void> {
   const prompter = new Prompter(session, task, resumePoint.last, signal);
   const evaluator = submissions ?? new TextAnswers(link);
   reportTools(session, link);

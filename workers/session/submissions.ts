@@ -6,7 +6,7 @@ import { compileSchema, type Validator } from "../../lib/shared/output-schema.ts
 import type { Evaluation } from "./answers.ts";
 import { turnFailure } from "./answers.ts";
 
-type JsonSchema = Record<string, unknown>;
+type ResultSchema = Record<string, unknown>;
 
 const TOOL = "workflow_result";
 const MAX_INVALID = 5;
@@ -26,7 +26,7 @@ export class Submissions {
   #reminders = 0;
   #turn = 0;
 
-  constructor(schema: JsonSchema) {
+  constructor(schema: ResultSchema) {
     this.#validate = compileSchema(schema);
     const isWrapped = schema.type !== "object" || NOT_AT_ROOT.some((keyword) => keyword in schema);
     this.tool = {
@@ -99,7 +99,7 @@ export class Submissions {
 }
 
 /** A tool's parameters must be an object, so any other schema goes under `value`, and its references follow it. */
-function wrap({ $defs, definitions, $schema, $id, ...value }: JsonSchema): JsonSchema {
+function wrap({ $defs, definitions, $schema, $id, ...value }: ResultSchema): ResultSchema {
   const wrapped = {
     type: "object",
     properties: { value },

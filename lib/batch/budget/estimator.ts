@@ -37,9 +37,9 @@ export class CostEstimator {
   /** The most that a request could cost at its model's prices, or the highest bill for one about as large or smaller. */
   mostFor(size: RequestSize): number {
     const [prices, input] = [pricesFor(size), size.input * INPUT_MARGIN];
-    const cost = (input * Math.max(prices.input, prices.cacheWrite) + size.mostOutput * prices.output) / 1e6;
+    const cost = (input * Math.max(prices.input, prices.cacheWrite) + size.maxOutput * prices.output) / 1e6;
     const bills = this.#highestBills.get(modelOf(size))?.slice(0, magnitudeOf(size) + 2) ?? [];
-    return Math.max(this.share({ cost, tokens: input + size.mostOutput }), ...bills.filter(Boolean));
+    return Math.max(this.share({ cost, tokens: input + size.maxOutput }), ...bills.filter(Boolean));
   }
 
   /** What a task still needs, from what it has spent and the most that its latest request could cost. */

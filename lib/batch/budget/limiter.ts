@@ -1,6 +1,6 @@
 import PQueue from "p-queue";
 import type { ModelResponse, RequestLimiter } from "../../domain/parent.ts";
-import { Ended, isProviderOut } from "../../shared/endings.ts";
+import { Ended, isProviderDown } from "../../shared/endings.ts";
 import { acquire } from "../../shared/semaphore.ts";
 import type { TaskBudget } from "./cost-cap.ts";
 import type { Throttle } from "./throttle.ts";
@@ -48,7 +48,7 @@ export class BatchLimiter {
       end: (ending) => {
         budget.close(ending.state === "completed");
         void isolation?.then((release) => release?.());
-        if (ending.state === "failed" && isProviderOut(ending.cause)) this.#breaker.abort(new Ended(ending));
+        if (ending.state === "failed" && isProviderDown(ending.cause)) this.#breaker.abort(new Ended(ending));
       },
     };
   }

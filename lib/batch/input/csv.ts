@@ -3,7 +3,7 @@ import { invalid } from "../../input/issues.ts";
 import type { SubagentError } from "../../shared/errors.ts";
 import { clip, plural } from "../../text/wording.ts";
 import type { Row } from "./rows.ts";
-import { fold } from "./template.ts";
+import { normalizeColumn } from "./template.ts";
 
 interface Line {
   line: number;
@@ -17,9 +17,9 @@ export function* csvRows(
   columns: Record<"inPrompt" | "anywhere", string[]>,
   delimiter?: string,
 ): Generator<Row> {
-  const wanted = columns.anywhere.map(fold);
+  const wanted = columns.anywhere.map(normalizeColumn);
   const rows = parseRows(text, delimiter);
-  const first = rows[0]?.cells.map(fold);
+  const first = rows[0]?.cells.map(normalizeColumn);
   const isFirst = wanted.length > 0 && wanted.every((name) => first?.includes(name));
   const start = isFirst
     ? 0
@@ -29,7 +29,7 @@ export function* csvRows(
       );
   const header = rows[start];
   if (!header) throw invalid("the file is empty");
-  const names = header.cells.map(fold);
+  const names = header.cells.map(normalizeColumn);
   const missing = wanted.filter((name) => !names.includes(name));
   if (missing.length > 0) throw missingColumns(header, missing);
   const duplicate = [...wanted, "key"].find((name) => names.indexOf(name) !== names.lastIndexOf(name));
@@ -39,7 +39,9 @@ export function* csvRows(
     .slice(start + 1)
     .filter(({ cells }) => names.length === 1 || cells.join("\0") !== header.cells.join("\0"));
   if (body.length === 0) throw invalid(`there are no rows below the header on line ${header.line}`);
-  const empty = columns.inPrompt.map(fold).find((name) => body.every(({ cells }) => cells[names.indexOf(name)] === ""));
+  const empty = columns.inPrompt
+    .map(normalizeColumn)
+    .find((name) => body.every(({ cells }) => cells[names.indexOf(name)] === ""));
   if (empty) throw invalid(`the column "${empty}" is empty in every row. Fill it in, or take it out of --prompt`);
 
   const titles = titlesOf(header, body);

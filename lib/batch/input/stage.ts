@@ -7,7 +7,7 @@ import { messageOf } from "../../shared/errors.ts";
 import { clip } from "../../text/wording.ts";
 import type { Entry } from "../task.ts";
 import { type Data, isResult, type Row, withoutBookkeeping } from "./rows.ts";
-import { asText, fill, fold, lookUp, pathsIn, valueAt } from "./template.ts";
+import { asText, fill, lookUp, normalizeColumn, pathsIn, valueAt } from "./template.ts";
 
 /** The task's fields that are made from a row. */
 export type Templates = { prompt: string; key?: string; label?: string; worktree?: string };
@@ -75,7 +75,7 @@ export class Stage implements Iterable<Entry> {
 /** Strips the `rows` prefix from a path in a group's template: "" for `rows`, "value" for `rows.value`. */
 export function withinRows(path: string): string | undefined {
   const [first = "", ...rest] = path.split(".");
-  return fold(first) === "rows" ? rest.join(".") : undefined;
+  return normalizeColumn(first) === "rows" ? rest.join(".") : undefined;
 }
 
 function fieldsOf({ problem, textAt, columns }: TaskRow, templates: Templates): Record<string, string> {

@@ -48,7 +48,7 @@ export function asText(value: unknown): string {
   return typeof value === "object" && value !== null ? JSON.stringify(value) : String(value ?? "");
 }
 
-export function fold(name: string): string {
+export function normalizeColumn(name: string): string {
   return name
     .normalize("NFKC")
     .toLowerCase()
@@ -60,6 +60,6 @@ function partOf(data: unknown, name: string): unknown {
   if (Array.isArray(data)) return /^\d+$/.test(name) ? data[Number(name)] : undefined;
   if (!isPlainObject(data)) return undefined;
   if (Object.hasOwn(data, name)) return data[name];
-  const folded = fold(name);
-  return Object.entries(data).find(([key]) => fold(key) === folded)?.[1];
+  const folded = normalizeColumn(name);
+  return Object.entries(data).find(([key]) => normalizeColumn(key) === folded)?.[1];
 }

@@ -9,7 +9,7 @@ import { isPlainObject } from "../../input/schemas.ts";
 import { ignore } from "../../shared/errors.ts";
 import { clip } from "../../text/wording.ts";
 import { withoutBookkeeping } from "../input/rows.ts";
-import { asText, flatten, fold } from "../input/template.ts";
+import { asText, flatten, normalizeColumn } from "../input/template.ts";
 import type { BatchResult, Entry } from "../task.ts";
 
 /** Excel allows 32,767 characters in a cell. This leaves room for an apostrophe and an ellipsis. */
@@ -23,7 +23,7 @@ const FORMULA = /^(?!-\d+([.,]\d+)?$)(\s*[=+\-@＝＋－＠]|[\t\r])/;
 /** Matches the header of a CSV that we wrote, even after a spreadsheet has saved it again. */
 export const HEADER = /^.*\bstate\b.*\berror\W+cost\W*$/m;
 
-type Outcome = Pick<BatchResult, "state" | "value" | "error"> & { cost: number };
+type RowResult = Pick<BatchResult, "state" | "value" | "error"> & { cost: number };
 
 /** Builds the CSV. Its columns are known only at the end, so outcomes are spooled to a temporary file until then. */
 export class Table {
@@ -49,7 +49,7 @@ export class Table {
   async add({ position, state, value, error, accounting }: BatchResult): Promise<void> {
     if (!isPlainObject(value)) this.#hasPlainValue ||= value !== undefined;
     else if (this.#fields.size <= MAX_FIELDS) for (const field of Object.keys(value)) this.#fields.add(field);
-    const bytes = Buffer.from(JSON.stringify({ state, value, error, cost: accounting.cost } satisfies Outcome));
+    const bytes = Buffer.from(JSON.stringify({ state, value, error, cost: accounting.cost } satisfies RowResult));
     await this.#spool.appendFile(bytes);
     this.#starts[position] = this.#size;
     this.#lengths[position] = bytes.length;
@@ -88,7 +88,7 @@ export class Table {
     }
   }
 
-  async #outcomeAt(position: number): Promise<Outcome | undefined> {
+  async #outcomeAt(position: number): Promise<RowResult | undefined> {
     const length = this.#lengths[position];
     if (!length) return undefined;
     const { buffer } = await this.#spool.read(Buffer.allocUnsafe(length), 0, length, this.#starts[position]);
@@ -114,8 +114,8 @@ async function columnsOf(entries: Iterable<Entry>): Promise<string[]> {
 function distinct(names: string[], origin: string, taken: Set<string>): string[] {
   return names.map((wanted) => {
     let name = wanted;
-    while (taken.has(fold(name))) name = `${origin}.${name}`;
-    taken.add(fold(name));
+    while (taken.has(normalizeColumn(name))) name = `${origin}.${name}`;
+    taken.add(normalizeColumn(name));
     return name;
   });
 }

@@ -5,7 +5,7 @@ import { nearest } from "../../input/suggest.ts";
 import { readUserFile } from "../../input/user-file.ts";
 import { messageOf, SubagentError } from "../../shared/errors.ts";
 import { clip } from "../../text/wording.ts";
-import { loadSettings, type Place } from "../settings.ts";
+import { type ConfigLocation, loadSettings } from "../settings.ts";
 import { parseRole, type Role, type RoleKind, type RoleText } from "./file.ts";
 import { BUNDLED, filesIn, roleFolders } from "./folders.ts";
 
@@ -21,13 +21,13 @@ export interface RoleFile {
 const parsedFiles = new Map<string, { stamp: string; text: RoleText }>();
 
 /** Each role that can be called, by the name to show for it. */
-export function roleFiles(place: Place): Map<string, RoleFile> {
+export function roleFiles(place: ConfigLocation): Map<string, RoleFile> {
   const files = byEveryName(place);
   const shownAs = (file: RoleFile): string => file.names.find((name) => files.get(name) === file) as string;
   return new Map([...files.values()].map((file) => [shownAs(file), file]));
 }
 
-export function findRole(name: string, place: Place): Role {
+export function findRole(name: string, place: ConfigLocation): Role {
   const file = byEveryName(place).get(name);
   if (!file) {
     const hint = place.trusted
@@ -48,7 +48,7 @@ export function findRole(name: string, place: Place): Role {
 }
 
 /** Whether the user has a role of this name outside the project. */
-export function hasOwnRole(name: string, place: Place): boolean {
+export function hasOwnRole(name: string, place: ConfigLocation): boolean {
   const file = byEveryName({ ...place, trusted: false }).get(name);
   return !!file && !file.path.startsWith(BUNDLED);
 }
@@ -63,7 +63,7 @@ export function tryRole({ path, text }: RoleFile): Role | SubagentError {
 }
 
 /** The text that tells the parent's model which roles it can use. */
-export function describeRoles(place: Place): string {
+export function describeRoles(place: ConfigLocation): string {
   const [lines, borrowed]: [string[], string[]] = [[], []];
   for (const [name, file] of roleFiles(place)) {
     const role = tryRole(file);
@@ -77,7 +77,7 @@ export function describeRoles(place: Place): string {
 }
 
 /** The `concurrency` setting, or undefined if the settings are invalid. A launch reports that error. */
-export function concurrencyAt(place: Place): number | undefined {
+export function concurrencyAt(place: ConfigLocation): number | undefined {
   try {
     return loadSettings(place).concurrency;
   } catch {
@@ -86,7 +86,7 @@ export function concurrencyAt(place: Place): number | undefined {
 }
 
 /** Indexes roles by every name. In a folder, a declared name beats another file's name. Aliases rank lowest. */
-function byEveryName(place: Place): Map<string, RoleFile> {
+function byEveryName(place: ConfigLocation): Map<string, RoleFile> {
   const [byPrimaryName, byAlias] = [new Map<string, RoleFile>(), new Map<string, RoleFile>()];
   const filesByPath = new Map<string, RoleFile>();
   for (const folder of roleFolders(place)) {

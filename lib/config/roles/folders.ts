@@ -3,7 +3,7 @@ import { homedir } from "node:os";
 import { dirname, join } from "node:path";
 import { packageFile } from "../../package-files.ts";
 import { messageOf, SubagentError } from "../../shared/errors.ts";
-import { configDirectories, type Place, SHARED_FOLDER } from "../settings.ts";
+import { type ConfigLocation, configDirectories, SHARED_FOLDER } from "../settings.ts";
 import type { RoleKind } from "./file.ts";
 
 export const BUNDLED = packageFile("lib/roles");
@@ -30,7 +30,7 @@ export interface FoundFile {
 }
 
 /** The folders to search for roles, lowest precedence first. An untrusted project's folders are left out. */
-export function roleFolders(place: Place): RoleFolder[] {
+export function roleFolders(place: ConfigLocation): RoleFolder[] {
   const home = homedir();
   const projects = place.trusted ? directoriesFromRoot(place.cwd) : [];
   const opencode = (path: string): string[] => [join(path, "agent"), join(path, "agents")];
@@ -54,7 +54,7 @@ export function roleFolders(place: Place): RoleFolder[] {
 }
 
 /** The role folders that are read only if the project is trusted. */
-export function projectFolders(place: Place): RoleFolder[] {
+export function projectFolders(place: ConfigLocation): RoleFolder[] {
   const global = roleFolders({ ...place, trusted: false }).map(({ path }) => path);
   return roleFolders({ ...place, trusted: true }).filter(({ path }) => !global.includes(path));
 }

@@ -3,9 +3,9 @@
 
 import * as v from "valibot";
 import { ContextScope, ThinkingLevel } from "../../../protocol/job.ts";
-import { fold } from "../../input/keys.ts";
+import { normalizeKey } from "../../input/keys.ts";
 import { asList, isPlainObject, nonBlank, Patterns, wholeNumber } from "../../input/schemas.ts";
-import { Retired } from "../settings.ts";
+import { UnsupportedKey } from "../settings.ts";
 import type { RoleOptions } from "./options.ts";
 import {
   allow,
@@ -33,7 +33,10 @@ const Flag = coerced(
   v.boolean(),
 );
 const Count = coerced((count) => (typeof count === "string" && /^\d+$/.test(count) ? +count : count), wholeNumber(0));
-const Level = coerced((level) => (/^(false|none)$/i.test(String(level)) ? "off" : fold(String(level))), ThinkingLevel);
+const Level = coerced(
+  (level) => (/^(false|none)$/i.test(String(level)) ? "off" : normalizeKey(String(level))),
+  ThinkingLevel,
+);
 /** A list is a selector. A comma string is an allow-list, and `true` and `false` mean all and none. */
 const Selector = coerced((value) => {
   if (value === true || value === "all") return [];
@@ -74,7 +77,7 @@ export const ROLE_KEYS = {
   context,
   overrideSystemPrompt: replacesPrompt,
   isSystemPrompt: replacesPrompt,
-  disabledAgentResources: key(Retired, () => ({})),
+  disabledAgentResources: key(UnsupportedKey, () => ({})),
 
   // Tools
   allowedTools: key(Names, (names) => ({ ban: { tools: allowListTerms(names).toolList } })),
@@ -140,7 +143,7 @@ export const ROLE_KEYS = {
   mode: optionally(choice({ subagent: {}, all: {}, primary: { isOff: true } })),
   advertise: optionally(flag({}, { isUnlisted: true })),
   isolation: coerced(
-    (place) => (/^(false|none|no)$/i.test(String(place)) ? "off" : fold(String(place))),
+    (place) => (/^(false|none|no)$/i.test(String(place)) ? "off" : normalizeKey(String(place))),
     choice({ worktree: { worktree: true }, off: { worktree: false } }),
   ),
   async: background,

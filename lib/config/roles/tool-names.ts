@@ -1,5 +1,5 @@
 import type { ParentTools } from "../../../protocol/job.ts";
-import { fold } from "../../input/keys.ts";
+import { normalizeKey } from "../../input/keys.ts";
 import { isLiteral, parentHasTool } from "../../shared/selector.ts";
 
 export const DELEGATION = "subagents_*";
@@ -51,8 +51,8 @@ export function patternsFor(written: string, parent: ParentTools): string[] {
     const rest = underscored(name).startsWith(server) ? name.slice(server.length) : "";
     return /^[_*]/.test(rest) ? mcpTool(server, rest.replace(/^_/, "")) : [];
   });
-  const sameName = [...BUILT_IN, ...tools].filter((tool) => fold(tool) === fold(name));
-  return [...new Set([name, ...sameName, ...(COUNTERPARTS.get(fold(name)) ?? []), ...ofServers])];
+  const sameName = [...BUILT_IN, ...tools].filter((tool) => normalizeKey(tool) === normalizeKey(name));
+  return [...new Set([name, ...sameName, ...(COUNTERPARTS.get(normalizeKey(name)) ?? []), ...ofServers])];
 }
 
 /** Whether a pattern can select one of the parent's tools. Only what comes before its first wildcard is compared. */
@@ -67,7 +67,12 @@ export function isOffered(pattern: string, parent: ParentTools): boolean {
 
 /** Whether the name is a known tool of Pi or of another program, and so is not a typo. */
 export function isFamiliar(name: string): boolean {
-  return COUNTERPARTS.has(fold(name)) || BUILT_IN.includes(fold(name)) || !isLiteral(name) || /^mcp(__|:)/.test(name);
+  return (
+    COUNTERPARTS.has(normalizeKey(name)) ||
+    BUILT_IN.includes(normalizeKey(name)) ||
+    !isLiteral(name) ||
+    /^mcp(__|:)/.test(name)
+  );
 }
 
 /** Whether a selector certainly keeps a tool. No glob is evaluated, so this is safe to call on Pi's thread. */

@@ -1,7 +1,7 @@
 // The shapes in which agent files allow and deny tools, skills and extensions.
 
 import * as v from "valibot";
-import { fold } from "../../input/keys.ts";
+import { normalizeKey } from "../../input/keys.ts";
 import { isPlainObject, Patterns } from "../../input/schemas.ts";
 import type { Ban, RoleOptions, ToolRule } from "./options.ts";
 
@@ -34,7 +34,7 @@ export const Names = v.pipe(
 
 const Permission = v.pipe(
   v.unknown(),
-  v.transform((word) => ACTIONS[fold(String(word))] ?? word),
+  v.transform((word) => ACTIONS[normalizeKey(String(word))] ?? word),
   v.picklist(["allow", "ask", "deny"]),
 );
 
@@ -78,7 +78,7 @@ export function allowListTerms(entries: string[]): RoleOptions {
 
 export function denyListTerms(entries: string[]): RoleOptions {
   const tools = entries.map((entry) => ruleFor(entry.replace(/^[!-]/, ""), false));
-  return { ban: { tools, skills: tools.some(({ name }) => fold(name) === "skill") ? ["!*"] : undefined } };
+  return { ban: { tools, skills: tools.some(({ name }) => normalizeKey(name) === "skill") ? ["!*"] : undefined } };
 }
 
 function ruleFor(entry: string, allows: boolean): ToolRule {
@@ -89,11 +89,11 @@ function ruleFor(entry: string, allows: boolean): ToolRule {
 function permissionTerms(permissions: Record<string, Record<string, Permission>>): RoleOptions {
   const options: RoleOptions = {};
   const ban = { tools: [] as ToolRule[], skills: [] as string[] } satisfies Ban;
-  const named = Object.keys(permissions).map(fold);
+  const named = Object.keys(permissions).map(normalizeKey);
   for (const [name, patterns] of Object.entries(permissions)) {
     const actions = new Set(Object.values(patterns));
     const allows = !actions.has("ask") && !actions.has("deny");
-    const key = fold(name);
+    const key = normalizeKey(name);
     if (key === "skill") {
       ban.skills.push(...Object.entries(patterns).map(([skill, action]) => (action === "allow" ? skill : `!${skill}`)));
     } else if (key === "externaldirectory" && actions.has("deny")) {

@@ -1,6 +1,6 @@
 import type { ExtensionUIContext } from "@earendil-works/pi-coding-agent";
 import type { Answer, PermissionDecision } from "../../../protocol/messages.ts";
-import { keyOf, type Wording } from "../../shared/dialogs.ts";
+import { keyOf, type QuestionText } from "../../shared/dialogs.ts";
 
 const MAX_CHOICES = 64;
 
@@ -14,7 +14,7 @@ export function choicesIn(ui: ExtensionUIContext): PermissionDecision["answers"]
   return Object.fromEntries(choicesByUi.get(ui) ?? []);
 }
 
-export function noteChoice(ui: ExtensionUIContext, wording: Wording, answer: Answer): void {
+export function noteChoice(ui: ExtensionUIContext, wording: QuestionText, answer: Answer): void {
   const choices = choicesByUi.get(ui);
   if (!choices || wording.kind === "input") return;
   const key = keyOf(wording);
@@ -29,7 +29,7 @@ export function keepChoices(ui: ExtensionUIContext): void {
   if (choicesByUi.has(ui)) return;
   choicesByUi.set(ui, new Map());
   const { confirm, select } = ui;
-  const noted = <T extends Answer>(wording: Wording, answer: T): T => {
+  const noted = <T extends Answer>(wording: QuestionText, answer: T): T => {
     noteChoice(ui, wording, answer);
     return answer;
   };

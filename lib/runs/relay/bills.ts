@@ -9,7 +9,7 @@ import { isBrokenStream } from "../provider-errors.ts";
 const INITIAL_OUTPUT_TOKENS = 8;
 
 export function sizeOf(model: Model<Api>, context: unknown, { maxTokens }: { maxTokens?: number }): RequestSize {
-  return { model, input: estimateTokens(context), mostOutput: maxTokens ?? model.maxTokens ?? 0 };
+  return { model, input: estimateTokens(context), maxOutput: maxTokens ?? model.maxTokens ?? 0 };
 }
 
 export function isIncomplete({ stopReason }: AssistantMessage): boolean {

@@ -7,11 +7,12 @@ import type { ModelResponse, ProviderFault, RequestSize } from "../../domain/par
 import type { FirstEnding } from "../../domain/states.ts";
 import { combineUsage } from "../../domain/usage.ts";
 import { onAbort, unlessAborted } from "../../shared/async.ts";
-import { Ended, endings, isHopeless } from "../../shared/endings.ts";
+import { Ended, endings, isPermanentFault } from "../../shared/endings.ts";
 import { ignore } from "../../shared/errors.ts";
 import { type Ai, noUsage } from "../../shared/pi.ts";
 import { readFault, responseIn } from "../provider-errors.ts";
 import type { Run } from "../run.ts";
+import type { AttemptTimeout } from "../timeout.ts";
 import { billOf, isIncomplete, sizeOf } from "./bills.ts";
 import { withCacheKey } from "./cache-key.ts";
 import { toCloneable } from "./cloneable.ts";
@@ -34,19 +35,19 @@ export class ModelRelay {
   readonly #run: Run;
   readonly #guest: AttemptGuest;
   readonly #ending: FirstEnding;
+  readonly #timeout: AttemptTimeout;
   readonly #sessionIds = new Set<string>();
   readonly #ai: () => Promise<Ai>;
   /** The provider's error in the latest turn, if any. */
   #fault: ProviderFault | undefined;
   /** The usage of side requests since the latest turn. A tool may report it again, and it must not be counted twice. */
   #sideUsage: Usage = noUsage();
-  #waitedMs = 0;
-  #waitingSince: number | undefined;
 
-  constructor(run: Run, guest: AttemptGuest, ending: FirstEnding, ai: () => Promise<Ai>) {
+  constructor(run: Run, guest: AttemptGuest, ending: FirstEnding, timeout: AttemptTimeout, ai: () => Promise<Ai>) {
     this.#run = run;
     this.#guest = guest;
     this.#ending = ending;
+    this.#timeout = timeout;
     this.#ai = ai;
     // A provider may keep a WebSocket for each session. If closing one fails, it expires by itself.
     onAbort(ending.signal, () => {
@@ -55,11 +56,6 @@ export class ModelRelay {
           .then((loaded) => loaded.cleanupSessionResources(id))
           .catch(ignore);
     });
-  }
-
-  /** How long this attempt's requests have waited for the batch's limiter. Timeouts exclude this time. */
-  get waitedMs(): number {
-    return this.#waitedMs + (this.#waitingSince === undefined ? 0 : performance.now() - this.#waitingSince);
   }
 
   async stream(request: ModelRequest, signal: AbortSignal): ReturnType<AttemptHost["stream"]> {
@@ -82,7 +78,7 @@ export class ModelRelay {
       signal.throwIfAborted();
       return {
         message: message as AssistantMessage,
-        isHopeless: isHopeless(fault?.kind),
+        isPermanentFault: isPermanentFault(fault?.kind),
       };
     } catch (error) {
       // A refused side request does not end the attempt: it may follow the final answer, which is already paid for.
@@ -187,16 +183,14 @@ export class ModelRelay {
   ): Promise<ModelResponse> {
     const { limiter } = this.#run.services;
     if (!limiter) return send();
-    const setWaiting = (isWaiting: boolean): void => {
-      this.#waitedMs = this.waitedMs;
-      this.#waitingSince = isWaiting ? performance.now() : undefined;
-    };
+    let resume = this.#timeout.pause();
     const sendAdmitted = (): Promise<ModelResponse> => {
-      setWaiting(false);
-      return send().finally(() => setWaiting(true));
+      resume();
+      return send().finally(() => {
+        resume = this.#timeout.pause();
+      });
     };
-    setWaiting(true);
-    return limiter.send(sendAdmitted, size, signal).finally(() => setWaiting(false));
+    return limiter.send(sendAdmitted, size, signal).finally(() => resume());
   }
 
   /** The budget is checked before a request, not after, so an answer that has been paid for is never discarded. */

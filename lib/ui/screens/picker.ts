@@ -2,7 +2,7 @@ import type { Component, Focusable, Input } from "@earendil-works/pi-tui";
 import type { RunSummary } from "../../domain/record.ts";
 import { shortId } from "../../domain/views.ts";
 import { ignore } from "../../shared/errors.ts";
-import { elapsed, mark, markedName, roleOf, STATE_COLOURS } from "../format.ts";
+import { elapsed, markedName, roleOf, STATE_COLOURS, stateIcon } from "../format.ts";
 import { column } from "../layout.ts";
 import { bodyHeight, frame, type Hint, keepFresh, keyFor, type ScreenContext } from "./frame.ts";
 import type { Bookmark, Picked, RunSource } from "./screens.ts";
@@ -125,7 +125,7 @@ export class Picker implements Component, Focusable {
       const isSelected = run.id === this.#bookmark.selectedId;
       const name = column(context, markedName(run), nameWidth);
       const cells = [
-        `${isSelected ? theme.fg("accent", "→") : " "} ${mark(theme, run.state)} ${isSelected ? theme.fg("accent", name) : name}`,
+        `${isSelected ? theme.fg("accent", "→") : " "} ${stateIcon(theme, run.state)} ${isSelected ? theme.fg("accent", name) : name}`,
         theme.fg("muted", column(context, roleCell(run), roleWidth)),
         theme.fg(STATE_COLOURS[run.state], run.state.padEnd(9)),
         theme.fg("dim", shortId(run.id) + (showsTime ? elapsed(run).padStart(TIME_COLUMNS) : "")),

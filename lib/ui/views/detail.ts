@@ -5,7 +5,7 @@ import type { DescribedRun } from "../../domain/views.ts";
 import { nameOf } from "../../domain/views.ts";
 import { plain } from "../../text/plain.ts";
 import { clip, dollars } from "../../text/wording.ts";
-import { activityOf, elapsed, mark, roleOf, STATE_COLOURS, TEXT_LIMIT, usageOf, valueText } from "../format.ts";
+import { activityOf, elapsed, roleOf, STATE_COLOURS, stateIcon, TEXT_LIMIT, usageOf, valueText } from "../format.ts";
 import type { Block, Kit } from "../layout.ts";
 
 const RESULT_LIMIT = 20_000;
@@ -83,7 +83,7 @@ export function detailBlocks({ theme }: Kit, run: DescribedRun, markdown?: Markd
   const result = typeof run.value === "string" ? value : `\`\`\`json\n${value}\n\`\`\``;
   return [
     {
-      prefix: `${mark(theme, run.state)} ${theme.fg(STATE_COLOURS[run.state], run.state)} `,
+      prefix: `${stateIcon(theme, run.state)} ${theme.fg(STATE_COLOURS[run.state], run.state)} `,
       text: usageOf(run),
       colour: "dim",
     },

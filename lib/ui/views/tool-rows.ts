@@ -3,7 +3,7 @@ import type { RunStatus, RunSummary } from "../../domain/record.ts";
 import type { Notice, RunDetail } from "../../domain/views.ts";
 import { nameOf, shortId } from "../../domain/views.ts";
 import { clip, plural } from "../../text/wording.ts";
-import { activityOf, mark, rowOf, STATE_COLOURS, TEXT_LIMIT, usageOf, valueText } from "../format.ts";
+import { activityOf, rowOf, STATE_COLOURS, stateIcon, TEXT_LIMIT, usageOf, valueText } from "../format.ts";
 import type { Block } from "../layout.ts";
 
 const RUNS_SHOWN = { compact: 3, expanded: 50 };
@@ -41,13 +41,13 @@ export function resultRow(answer: unknown, options: RowOptions): Block[] {
   const { theme, expanded, expandHint } = options;
   const run = answer as Partial<RunDetail> & Pick<RunDetail, "id">;
   if (!run.state)
-    return [{ prefix: `${mark(theme, "completed")} `, text: "queued for its next turn", colour: "muted" }];
+    return [{ prefix: `${stateIcon(theme, "completed")} `, text: "queued for its next turn", colour: "muted" }];
 
   const status = run.progress ? (run as RunStatus) : undefined;
   const word = run.state !== "running" ? run.state : status ? activityOf(status).text : "started in the background";
   const blocks: Block[] = [
     {
-      prefix: `${mark(theme, run.state)} ${theme.fg(STATE_COLOURS[run.state], nameOf({ label: word }))} `,
+      prefix: `${stateIcon(theme, run.state)} ${theme.fg(STATE_COLOURS[run.state], nameOf({ label: word }))} `,
       text: [shortId(run.id), status && usageOf(status)].filter(Boolean).join(" · "),
       colour: "dim",
     },
@@ -75,7 +75,7 @@ export function resultRow(answer: unknown, options: RowOptions): Block[] {
 export function followUpRows(notices: Notice[], { theme, expanded }: RowOptions): Block[] {
   return notices.flatMap(({ state, name, detail, text }): Block[] => [
     {
-      prefix: `${mark(theme, state)} ${theme.bold(nameOf({ label: name }))} `,
+      prefix: `${stateIcon(theme, state)} ${theme.bold(nameOf({ label: name }))} `,
       text: detail,
       colour: "muted",
     },
@@ -92,7 +92,9 @@ function listRows(entries: (RunSummary | { omitted: number })[], { theme, expand
       text: `${plural(total, "run")}, ${runs.filter(({ state }) => state === "running").length} running`,
       colour: "muted",
     },
-    ...shown.map((run): Block => ({ prefix: `${mark(theme, run.state)} `, text: rowOf(run), colour: "toolOutput" })),
+    ...shown.map(
+      (run): Block => ({ prefix: `${stateIcon(theme, run.state)} `, text: rowOf(run), colour: "toolOutput" }),
+    ),
     ...(!expanded && shown.length < runs.length ? [{ prefix: expandHint }] : []),
   ];
 }
