@@ -69,6 +69,13 @@ export const SessionPlan = v.object({
 });
 export type SessionPlan = v.InferOutput<typeof SessionPlan>;
 
+/** The `customType` of the transcript entry after which a run's own messages begin. Those before it were copied. */
+export const RUN_START = "subagent-start";
+export interface RunStart {
+  /** If true, the run finishes the copied conversation's task. Otherwise it has a new one. */
+  isSameTask: boolean;
+}
+
 /** One attempt of one run: everything that a worker needs, as plain data. */
 export const Job = v.object({
   runId: v.string(),
@@ -77,15 +84,14 @@ export const Job = v.object({
   cwd: v.string(),
   /** What the system prompt says in place of `cwd`. */
   cwdInPrompt: v.optional(v.string()),
-  /** The roots of the run's worktree and of the parent's checkout. */
-  worktree: v.optional(v.object({ path: v.string(), parent: v.string() })),
+  /** The roots of the run's worktree and of the parent's checkout, and when the run started. */
+  worktree: v.optional(v.object({ path: v.string(), parent: v.string(), startedAt: v.number() })),
   env: v.record(v.string(), v.optional(v.string())),
   /** The models that the parent can use, for extensions that look one up. */
   catalog: opaque<Model<Api>[]>(),
   task: v.object({
+    /** It is not sent if the task has begun. The attempt then goes on from the end of the transcript. */
     text: v.string(),
-    /** If the transcript has a user message from this time on, the task has begun, and the attempt goes on from there. */
-    since: v.number(),
     /** A message that says where the run works. It is sent unless the conversation already contains it. */
     place: v.optional(v.string()),
     /** If true, no model is called. The attempt settles at once, which runs the verify command. */

@@ -64,7 +64,7 @@ function jobIn(directory: string): Job {
     cwd: directory,
     env: { ...process.env },
     catalog: [],
-    task: { text: "Warm up.", since: 0 },
+    task: { text: "Warm up." },
     steering: { held: 0, later: [] },
     delegation: [],
     transcriptPath: devNull,

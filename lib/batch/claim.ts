@@ -2,8 +2,9 @@
 
 import type { Amount, Claim } from "../domain/batch.ts";
 import { type RunRecord, tokensOf } from "../domain/record.ts";
+import { wasCutShort } from "../domain/states.ts";
 import { add } from "./budget/estimator.ts";
-import { type BatchSettings, digest, type Task, wasCutShort } from "./task.ts";
+import { type BatchSettings, digest, type Task } from "./task.ts";
 
 export function isSameTask(task: Task, claim: Claim): boolean {
   return claim.prompt === fingerprints(task).prompt;

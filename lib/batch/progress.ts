@@ -4,6 +4,8 @@ import type { TaskResult } from "./task.ts";
 interface Tally {
   completed: number;
   failed: number;
+  /** The failed tasks that met trouble with the machine, and which the next invocation goes on with. */
+  resumable: number;
   /** The completed tasks whose changes have yet to be applied. */
   unapplied: number;
   /** The input tokens of the settled tasks, and how many of those were read from a cache. */
@@ -18,7 +20,7 @@ export interface BatchProgress extends Tally, Activity {
 }
 
 export function newTally(): Tally {
-  return { completed: 0, failed: 0, unapplied: 0, inputTokens: 0, cachedTokens: 0 };
+  return { completed: 0, failed: 0, resumable: 0, unapplied: 0, inputTokens: 0, cachedTokens: 0 };
 }
 
 export function count({ state, changes, accounting }: TaskResult, tally: Tally): void {

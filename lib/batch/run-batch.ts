@@ -91,11 +91,12 @@ export async function* runBatch(
 
     for await (const result of resultsOf(taskList, settings.streaming ? tasks : undefined, backend, signal)) {
       count(result, tally);
+      if (taskList.wasMachineFailure(result)) tally.resumable++;
       yield taskList.withProvenance(result);
     }
     if (!taskList.isLoaded || tally.completed + tally.failed < taskList.size.total)
       throw new SubagentError("CANCELLED", "The batch was stopped before its end.");
-    isFinished = !backend.activity().reached;
+    isFinished = !backend.activity().reached && tally.resumable === 0;
   } finally {
     // The backend may have been opened after disposal began.
     await opened?.close();

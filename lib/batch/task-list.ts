@@ -61,10 +61,6 @@ export class TaskList {
   ): Promise<TaskList> {
     const stored = await history.openBatch(digest([cwd, settings.name ?? randomUUID()]));
     const { owner, ...before } = stored.read() ?? { isFinished: true };
-    if (before.wasPruned && !settings.fresh)
-      throw invalid(
-        "This batch has finished, and its runs have since been pruned. Give --fresh to pay for all of it again",
-      );
     const locked = { owner: history.owner, invocation, isFinished: false, isUnnamed: settings.name === undefined };
     const holder = await stored.lock({ ...before, ...locked }, isDryRun);
     if (holder) {
@@ -152,6 +148,11 @@ export class TaskList {
     return error?.code === "VERIFY_FAILED" && !!id && this.stored.run(id)?.cause === "baseline";
   }
 
+  /** Whether the task failed through trouble with the machine, so that the next invocation goes on with it. */
+  wasMachineFailure({ id, state }: TaskResult): boolean {
+    return state === "failed" && !!id && this.stored.run(id)?.cause === "machine";
+  }
+
   /** Makes such a failure the task's result, so that resuming the batch does not verify it again. */
   confirmFailure({ id }: TaskResult): Promise<void> {
     return this.#state.history.update({ ...(this.stored.run(id as string) as RunRecord), cause: undefined });
@@ -194,7 +195,12 @@ export class TaskList {
   async #sort(task: CheckedTask): Promise<["settled", SettledTask] | ["pending", CheckedTask]> {
     const { settings, freshness, commit } = this.#state;
     const claim = this.stored.claim(task.identity);
-    const record = claim && !settings.fresh && isSameTask(task, claim) ? this.stored.run(claim.runId) : undefined;
+    const isClaimed = claim && !settings.fresh && isSameTask(task, claim);
+    const record = isClaimed ? this.stored.run(claim.runId) : undefined;
+    if (isClaimed && !record && claim.wasPruned)
+      throw invalid(
+        `Task ${task.key} has been run, and its result has since been pruned. Give --fresh to pay for the whole batch again, or leave that task out`,
+      );
     this.isResumed ||= !!claim;
     if (!claim || !record) return ["pending", task];
     if (!isStillValid(task, claim, record, settings)) {

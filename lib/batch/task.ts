@@ -1,11 +1,11 @@
 import { createHash } from "node:crypto";
 import * as v from "valibot";
 import { CommandOptions } from "../domain/options.ts";
-import { Accounting, type RunRecord } from "../domain/record.ts";
+import { Accounting } from "../domain/record.ts";
 import { parseArguments, RunRequest } from "../domain/request.ts";
 import type { RunDetail } from "../domain/views.ts";
 import { wholeNumber } from "../input/schemas.ts";
-import { endings, isProviderDown } from "../shared/endings.ts";
+import { endings } from "../shared/endings.ts";
 
 const Key = v.union(
   [v.pipe(v.string(), v.trim(), v.maxLength(1024)), v.pipe(v.number(), v.safeInteger())],
@@ -121,12 +121,6 @@ export function cutOff({ key, unfinished }: Task, cap: "cost" | "token"): TaskRe
     state: "failed",
     error: endings.capReached(cap).error,
   };
-}
-
-/** A run that was cut short from outside has not failed by its own fault, so resuming goes on with it without `retryFailed`. */
-export function wasCutShort({ state, error, cause }: RunRecord): boolean {
-  const wasHalted = isProviderDown(cause) || cause === "baseline" || cause === "costCap";
-  return state === "running" || state === "stopped" || error?.code === "INTERRUPTED" || wasHalted;
 }
 
 export function digest(value: unknown): string {

@@ -38,12 +38,12 @@ export async function batch(
       shell.say(announcement(checked, input));
       if (input.isDryRun) return;
       const { progress } = checked;
-      const startedAt = Date.now();
+      const startedAt = performance.now();
       const stopBar = showBar(progress, startedAt);
       finish = () => {
         stopBar();
         const { total, completed, failed } = progress();
-        shell.say(summary(progress(), Date.now() - startedAt, input));
+        shell.say(summary(progress(), performance.now() - startedAt, input));
         const wasInterrupted = interruption.aborted && completed + failed < total;
         shell.exitCode = wasInterrupted ? EXIT.interrupted : completed === total ? EXIT.ok : EXIT.failed;
       };
@@ -84,7 +84,7 @@ function showBar(progress: () => BatchProgress, startedAt: number): () => void {
     { ...options, format: isTTY ? "{bar} {line}" : "{line}", gracefulExit: false, stream: process.stderr },
     Presets.shades_classic,
   );
-  const payload = (): object => ({ line: progressLine(progress(), Date.now() - startedAt) });
+  const payload = (): object => ({ line: progressLine(progress(), performance.now() - startedAt) });
   const repaint = (): void => bar.update(progress().completed + progress().failed, payload());
   bar.start(progress().total, 0, payload());
   const timer = setInterval(repaint, REPAINT_MS);

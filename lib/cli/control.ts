@@ -16,7 +16,7 @@ export async function steer(shell: Shell, prefix: string, text: string, flags: C
   const { id, message } = parseArguments(SteerRequest, { id: await shell.completeId(prefix), message: text });
   const manager = await shell.manager();
   await manager.inspect(id);
-  await shell.exitAsFailureOnError(async () => manager.steer(id, message, await callerOf(shell)));
+  await shell.exitAsFailureOnError(async () => manager.steer(id, message, { caller: await callerOf(shell) }));
   await shell.print({ id, accepted: true }, () => "It will read that before its next turn.", flags);
 }
 

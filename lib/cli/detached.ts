@@ -28,12 +28,14 @@ async function serve({ key, trusted, idleMs, ...directories }: DetachedOptions):
   const headless = await openHeadlessSession(installation, process.cwd(), trusted);
   const { models } = headless.parent();
   const manager = new Manager(installation);
-  manager.server.addMethods(() => ({
+  manager.server.addMethods((caller) => ({
     async execute({ plan, permissionState }) {
       const permissions = permissionState && new OfflinePermissions(permissionState, installation);
       const status = await manager.execute(await withReachableModels(plan as Plan, models), { models, permissions });
       const closed = manager.wait(status.id).then(() => permissions?.close(), ignore);
       closed.finally(manager.beforeClosing(() => closed));
+      // The caller gave up on this process, so nobody has the run's ID, and another manager may have the same plan.
+      if (caller.hasClosedCleanly || caller.gone.aborted) await manager.stop(status.id);
       return status;
     },
   }));
@@ -43,11 +45,11 @@ async function serve({ key, trusted, idleMs, ...directories }: DetachedOptions):
   const shutdown = new AbortController();
   for (const signal of ["SIGINT", "SIGTERM"]) process.on(signal, () => shutdown.abort());
   for (
-    let busyAt = Date.now();
-    !shutdown.signal.aborted && Date.now() - busyAt < Math.max(idleMs, SHORTEST_IDLE_MS);
+    let busyAt = performance.now();
+    !shutdown.signal.aborted && performance.now() - busyAt < Math.max(idleMs, SHORTEST_IDLE_MS);
   ) {
     await sleep(POLL_MS);
-    if (manager.liveIds.length + manager.server.peers.size > 0) busyAt = Date.now();
+    if (manager.liveIds.length + manager.server.peers.size > 0) busyAt = performance.now();
   }
   await manager.dispose();
   await headless.close();
@@ -57,15 +59,17 @@ async function serve({ key, trusted, idleMs, ...directories }: DetachedOptions):
 async function withReachableModels(plan: Plan, models: ModelRegistry): Promise<Plan> {
   const isReachable = ({ model }: Plan["fallbacks"][number]): boolean => {
     const own = models.find(model.provider, model.id);
-    return !!own && models.hasConfiguredAuth(own);
+    // This process's key must not go to an address that it was not meant for.
+    return !!own && own.baseUrl === model.baseUrl && models.hasConfiguredAuth(own);
   };
   const nameOf = ({ model }: Plan["fallbacks"][number]): string => `${model.provider}/${model.id}`;
   if (![plan.session, ...plan.fallbacks].every(isReachable)) await models.refresh();
-  const why = "a detached manager has only your stored credentials and installed extensions, and not --api-key or -e";
+  const why =
+    "a detached manager has only your stored credentials, installed extensions and today's models.json, and not --api-key or -e";
   if (!isReachable(plan.session))
     throw new SubagentError(
       "UNKNOWN_MODEL",
-      `${nameOf(plan.session)} cannot be reached, since ${why}. Use /login or "pi install", or turn detach off.`,
+      `${nameOf(plan.session)} cannot be reached, since ${why}. Use /login or "pi install", restart Pi if models.json has changed, or turn detach off.`,
     );
   const warnings = plan.fallbacks
     .filter((other) => !isReachable(other))

@@ -40,7 +40,7 @@ export class Shell {
     // Send other writes, such as those of the user's extensions, to standard error, so that standard output is only
     // data.
     process.stdout.write = process.stderr.write.bind(process.stderr);
-    process.stdout.on("error", ignore);
+    for (const stream of [process.stdout, process.stderr]) stream.on("error", ignore);
   }
 
   /** Rejects if the pipe's reader has exited, as `head` does. */
@@ -155,7 +155,7 @@ export class Shell {
     return {
       permissionState: () => permissionState,
       checkToolCall: async (call, ask, signal) =>
-        (await checkRemotely(peer, call, permissionState)) ?? offline.checkToolCall(call, ask, signal),
+        (await checkRemotely(peer, call, permissionState, signal)) ?? offline.checkToolCall(call, ask, signal),
     };
   }
 }

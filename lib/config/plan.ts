@@ -69,8 +69,11 @@ export interface Plan {
   approved: ParentFacts["approved"];
   /** Present when a run launched this one. */
   parentRun: ParentFacts["run"];
+  inherited: ParentFacts["inherited"];
   settings: Settings;
   session: SessionPlan;
+  /** True if a program gave the model an address other than its registered one. */
+  hasOwnAddress: boolean;
   /** The models that take over when the session's model cannot go on. */
   fallbacks: Pick<SessionPlan, "model" | "thinking">[];
   /** Present when the run gets a worktree. */
@@ -116,14 +119,17 @@ export async function planRun(
   const modelSource = request.model || !role ? "The call" : role.path;
   const { model, thinking } = resolveModel(request.model ?? role?.model, modelSource, settings.aliases, catalog);
   const call: SelectorLayer = { ...request, base: cwd, source: "The call", unknownTools: "refuse" };
-  const mayDelegate = (parent.run?.depth ?? 0) + 1 < settings.maxDepth;
+  const mayDelegate = (parent.inherited?.depth ?? 0) + 1 < settings.maxDepth;
   const own = role && selectorsOf(role, parent, mayDelegate, request.tools);
   warnings.push(...(own?.warnings ?? []));
   const parentTools = own?.offered ?? parent.tools;
   const selectors = joinSelectors([...settings.layers, ...(own ? [own.layer] : []), call], parentTools, warnings);
   // The run must also pass the selectors as they would be without the project's, so those can only take away.
   const usersLayers = users && [...users.settings.layers, ...(users.role && own ? [own.layer] : []), call];
-  const limits = [...(parent.run?.limits ?? []), ...(usersLayers ? [joinSelectors(usersLayers, parentTools, [])] : [])];
+  const limits = [
+    ...(parent.inherited?.limits ?? []),
+    ...(usersLayers ? [joinSelectors(usersLayers, parentTools, [])] : []),
+  ];
   if (request.outputSchema) await checkOutputSchema(request.outputSchema);
   const repository = request.worktree ? await repositoryOf(parent, role) : undefined;
 
@@ -163,8 +169,10 @@ export async function planRun(
     sessionId: parent.sessionId,
     approved,
     parentRun: parent.run,
+    inherited: parent.inherited,
     settings,
     session,
+    hasOwnAddress: parent.models.find(model.provider, model.id)?.baseUrl !== model.baseUrl,
     repository,
     warnings,
     verification: Object.keys(overrides.verification ?? {}).length > 0 ? overrides.verification : undefined,
@@ -174,11 +182,16 @@ export async function planRun(
   };
 }
 
-function settingsFor(place: ConfigLocation, role: Role | undefined, overrides: Overrides, { run }: Parent): Settings {
+function settingsFor(
+  place: ConfigLocation,
+  role: Role | undefined,
+  overrides: Overrides,
+  { inherited }: Parent,
+): Settings {
   const { install, ...verification } = overrides.verification ?? {};
   const settings = [role?.settings, verification, overrides.settings].reduce<Settings>(overlay, loadSettings(place));
   if (install) settings.worktreeSetup = { ...settings.worktreeSetup, install };
-  settings.maxDepth = run?.maxDepth ?? settings.maxDepth;
+  settings.maxDepth = inherited?.maxDepth ?? settings.maxDepth;
   if (role) limitSettings(settings, role);
   return settings;
 }

@@ -19,7 +19,6 @@ export interface BatchRecord {
   owner?: Owner;
   /** An unfinished batch's runs are never pruned. */
   isFinished: boolean;
-  wasPruned?: boolean;
   isUnnamed?: boolean;
 }
 
@@ -36,6 +35,8 @@ export interface Claim {
   /** The cost of the task's earlier runs, including those with a different prompt. */
   earlierCost: number;
   earlierTokens: number;
+  /** True once pruning has removed the run. Its task is then not run again unless the user asks for that. */
+  wasPruned?: boolean;
 }
 
 /** Where a batch is on a queue's server. */

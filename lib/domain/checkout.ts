@@ -41,6 +41,10 @@ export type FileSnapshot = v.InferOutput<typeof FileSnapshot>;
 export const Redirect = v.object({ from: v.string(), to: v.string() });
 export type Redirect = v.InferOutput<typeof Redirect>;
 
+/** Another run's changes, as they were when a run started from them. */
+export const IncludedWork = v.object({ id: v.string(), saved: v.string() });
+export type IncludedWork = v.InferOutput<typeof IncludedWork>;
+
 /** What any manager needs to save and remove a run's worktree, and later to apply its changes. */
 export const Checkout = v.object({
   ...Repository.entries,
@@ -57,6 +61,8 @@ export const Checkout = v.object({
   base: v.optional(v.string()),
   /** The commit that the changes were saved as. */
   saved: v.optional(v.string()),
+  /** The unapplied work that the run started from, newest first. Its own changes contain all of it. */
+  includes: v.optional(v.array(IncludedWork)),
   /** The user's HEAD when the base was made. It differs from the base if they had uncommitted work. */
   head: v.optional(v.string()),
   /** If `head` differs from `base`, the branch points to this copy of the saved commit, made on top of `head`. */
@@ -73,4 +79,4 @@ export const Checkout = v.object({
 export type Checkout = v.InferOutput<typeof Checkout>;
 
 /** Saved changes to carry on from, in place of the parent's present files. */
-export type SavedWork = Pick<Checkout, "branch" | "saved" | "head" | "published"> & { base: string };
+export type SavedWork = Pick<Checkout, "branch" | "saved" | "head" | "published" | "includes"> & { base: string };

@@ -30,6 +30,11 @@ export function stopNoticeOf(run: RunDetail, when: string): Notice {
   return { ...notice(run, [`was stopped ${when}.`, next]), isQuiet: true };
 }
 
+/** For a run whose own subagent was cut short together with it. */
+export function interruptionNoticeOf(id: string): string {
+  return `Your subagent ${id} was interrupted. To have it finish from its last turn, run "subagents continue ${id}" in your shell.`;
+}
+
 function notice(run: RunDetail, sentences: (string | false | undefined)[]): Notice {
   const { id, state, label, role, error } = run;
   const subject = `Subagent ${JSON.stringify(clip(nameOf({ label, role }), 80))}`;

@@ -1,9 +1,10 @@
 import type { Api, AssistantMessage, Model, Usage } from "@earendil-works/pi-ai";
 import type { ModelRegistry, SessionEntry } from "@earendil-works/pi-coding-agent";
-import type { ParentFlags, ParentTools, Selectors, ThinkingLevel } from "../../protocol/job.ts";
+import type { ParentFlags, ParentTools, ThinkingLevel } from "../../protocol/job.ts";
 import type { Ending } from "../../protocol/outcome.ts";
 import type { Checkout } from "./checkout.ts";
 import type { Ask, PermissionChecker } from "./permissions.ts";
+import type { Inherited } from "./record.ts";
 
 /** What a child inherits, captured at launch. Nothing here goes stale when Pi replaces its session. */
 export type Parent = ParentFacts & Services;
@@ -22,7 +23,9 @@ export interface ParentFacts {
   tools: ParentTools;
   flags: ParentFlags;
   /** Present when the parent is itself a run. */
-  run?: { id: string; depth: number; maxDepth: number; limits: Selectors[]; checkout: Checkout | undefined };
+  run?: { id: string; checkout: Checkout | undefined };
+  /** Present for a child run, and for a retry or a continuation of one. */
+  inherited?: Inherited;
 }
 
 /** The parts of a parent that cannot be serialised. They are passed to a run alongside its plan. */

@@ -34,10 +34,26 @@ export const PermissionState = v.object({
 });
 export type PermissionState = v.InferOutput<typeof PermissionState>;
 
+/** Enough to tell which tool calls a parent would certainly allow. */
+export const Restrictions = v.object({
+  hasHandlers: v.boolean(),
+  /** The tools that the parent's model may use now, if that is known. */
+  usableTools: v.optional(v.array(v.string())),
+});
+export type Restrictions = v.InferOutput<typeof Restrictions>;
+
+/** A search tool stays allowed while the parent has a shell, since the parent could search with that. */
+export function isTurnedOff({ toolName, wasActive }: CallToCheck, { usableTools }: Restrictions): boolean {
+  const equivalents = ["grep", "find", "ls"].includes(toolName) ? [toolName, "bash", "powershell"] : [toolName];
+  return wasActive && !!usableTools && !equivalents.some((name) => usableTools.includes(name));
+}
+
 export type Ask = (question: Question, signal: AbortSignal) => Promise<Answer>;
 
 export interface PermissionChecker {
   /** The handlers' questions go to `ask`. If the promise rejects, the tool call is blocked. */
   checkToolCall(call: CallToCheck, ask: Ask, signal: AbortSignal): Promise<PermissionDecision>;
   permissionState(): PermissionState;
+  /** Present for a live session. */
+  restrictions?(): Restrictions;
 }

@@ -1,5 +1,6 @@
 import type { AssistantMessage } from "@earendil-works/pi-ai";
 import * as v from "valibot";
+import { Selectors } from "../../protocol/job.ts";
 import { ProcessId, ToolCall } from "../../protocol/messages.ts";
 import type { SavedWork } from "./checkout.ts";
 import { Changes, Checkout, IgnoredFiles, Worktree } from "./checkout.ts";
@@ -88,6 +89,17 @@ export const RunStatus = v.object({
 });
 export type RunStatus = v.InferOutput<typeof RunStatus>;
 
+/** The restrictions that a run passes down. They also bind each retry and continuation of the run below. */
+export const Inherited = v.object({
+  /** The ID of the run that they come from. */
+  from: v.string(),
+  /** That run's depth. */
+  depth: v.number(),
+  maxDepth: v.number(),
+  limits: v.array(Selectors),
+});
+export type Inherited = v.InferOutput<typeof Inherited>;
+
 /** What the store and `status.json` hold. `partial` and `undelivered` are kept current, in case the owner dies. */
 export const RunRecord = v.object({
   ...RunStatus.entries,
@@ -95,11 +107,18 @@ export const RunRecord = v.object({
   sequence: v.number(),
   trusted: v.optional(v.boolean()),
   approved: v.optional(v.boolean()),
-  /** The number of finished turns and the last one's timestamp. After a crash the transcript may hold later ones. */
   turns: v.optional(v.number()),
+  /** Identifies the last counted turn by its timestamp, or is 0. After a crash the transcript may hold later turns. */
   countedUntil: v.optional(v.number()),
-  /** For a run that finishes another run's task: the first user message from this time on is the task's prompt. */
-  promptedSince: v.optional(v.number()),
+  /** True for a continuation without a message, which finishes the earlier run's task. */
+  isSameTask: v.optional(v.boolean()),
+  inherited: v.optional(Inherited),
+  /** For each child run that has not finished: how much of its usage this record's totals include. */
+  childRuns: v.optional(v.record(v.string(), v.object({ accounting: Accounting, turns: v.number() }))),
+  /** The child runs whose outcomes its model has been promised, and not yet given. */
+  dueRuns: Texts,
+  /** The saved commit that was last applied. It outlasts the changes, for the sake of runs that build on them. */
+  appliedAs: Text,
   /** Command options that override the settings. A retry or a continuation inherits them. */
   verification: v.optional(CommandOptions),
   verifyRoundsUsed: v.optional(v.number()),
@@ -151,6 +170,12 @@ export function tokensOf(accounting: Omit<Accounting, "cost">): number {
 /** Returns the run's unapplied changes. Applied ones are in the parent's files, where a new worktree starts. */
 export function unappliedWork({ changes, checkout }: RunRecord): SavedWork | undefined {
   if (!changes || changes.applied || !checkout?.base) return undefined;
-  const { base, saved, head, published } = checkout;
-  return { branch: changes.branch, base, saved, head, published };
+  const { base, saved, head, published, includes } = checkout;
+  return { branch: changes.branch, base, saved, head, published, includes };
+}
+
+/** The same, for another run to start from. That run's changes will include this one's. */
+export function workToBuildOn(record: RunRecord): SavedWork | undefined {
+  const work = unappliedWork(record);
+  return work?.saved ? { ...work, includes: [{ id: record.id, saved: work.saved }, ...(work.includes ?? [])] } : work;
 }

@@ -1,6 +1,7 @@
 // A run's states:  running → completed | failed | stopped.  The first ending wins.
 // A run returns to running only when a later invocation of its batch resumes it.
 import type { Ending } from "../../protocol/outcome.ts";
+import { isProviderDown } from "../shared/endings.ts";
 import type { RunRecord } from "./record.ts";
 
 /** One shared abort reason, because creating an error for every abort is slow. */
@@ -46,4 +47,10 @@ export function reopened({ finishedAt, error, cause, ...record }: RunRecord): Ru
   // The user may have fixed the verify command or its environment, so the run gets all its rounds again.
   if (error?.code === "VERIFY_FAILED") record.verifyRoundsUsed = undefined;
   return { ...record, state: "running", ...(isApplied && { changes: undefined, checkout: undefined }) };
+}
+
+/** Whether something outside the run ended it. Such a run has not failed by its own fault, and can go on as it is. */
+export function wasCutShort({ state, error, cause }: Pick<RunRecord, "state" | "error" | "cause">): boolean {
+  const wasHalted = isProviderDown(cause) || ["baseline", "costCap", "machine"].includes(cause ?? "");
+  return state === "running" || state === "stopped" || error?.code === "INTERRUPTED" || wasHalted;
 }

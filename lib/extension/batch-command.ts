@@ -61,7 +61,7 @@ export async function startBatch(
   void written.finally(manager.beforeClosing(() => written));
   const checked = await started.promise;
   const { progress } = checked;
-  const startedAt = Date.now();
+  const startedAt = performance.now();
   const name = `Batch ${oneLine(basename(file))}`;
   await tell(context, `${name}: ${plain(announcement(checked, batch))}`);
   if (batch.isDryRun) return void (await written);
@@ -72,7 +72,7 @@ export async function startBatch(
     if (backgroundWidget && !manager.isDisposed)
       ui.setWidget(`subagents ${batch.out}`, line ? [line] : undefined, { placement: "belowEditor" });
   };
-  const repaint = (): void => show(`${name}  ${progressLine(progress(), Date.now() - startedAt)}`);
+  const repaint = (): void => show(`${name}  ${progressLine(progress(), performance.now() - startedAt)}`);
   const timer = setInterval(repaint, REPAINT_MS).unref();
   repaint();
   const reported = written.then(async (failure) => {
@@ -81,7 +81,7 @@ export async function startBatch(
     const text = [
       `${name}:`,
       failure,
-      summary(progress(), Date.now() - startedAt, batch),
+      summary(progress(), performance.now() - startedAt, batch),
       `The results are in ${[batch.out, batch.csv].filter(Boolean).join(" and ")}.`,
     ]
       .filter(Boolean)

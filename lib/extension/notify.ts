@@ -22,6 +22,7 @@ export function notifyConversation(pi: ExtensionAPI, subagents: SubagentsApi): O
     subagents.dependencies.notify ? outbox.markSeen(notice.id) : outbox.send(notice);
 
   subagents.whenLoaded((manager) => {
+    outbox.storageDir = manager.installation.storageDir;
     reportUsage(manager, outbox);
     manager.on("launched", (run) => isReported(run) && outbox.track(run.id));
     manager.on("settled", (run, { followUpChars }) => {

@@ -2,6 +2,7 @@ import type { ExtensionAPI, ExtensionContext } from "@earendil-works/pi-coding-a
 import * as v from "valibot";
 import type { RunStatus, Spending } from "../domain/record.ts";
 import type { Notice } from "../domain/views.ts";
+import { setUnreported } from "../store/unreported.ts";
 import { plural } from "../text/wording.ts";
 
 export const FOLLOW_UP = "subagents";
@@ -34,6 +35,8 @@ export class Outbox {
   #sessionId = "";
   #recheck: NodeJS.Timeout | undefined;
   #isWaitingForRuns = false;
+  /** Known once the manager has loaded, which is before any run is tracked or reported. */
+  storageDir: string | undefined;
 
   /** `waitForRuns` resolves when nothing is left running that Pi's exit would stop. */
   constructor(pi: ExtensionAPI, waitForRuns: () => Promise<unknown>) {
@@ -60,6 +63,7 @@ export class Outbox {
   track(id: string): void {
     this.running.add(id);
     if (!this.due.notice.has(id) && !this.due.usage.has(id)) this.#record(id, "launched");
+    this.#setUnreported(id, true);
   }
 
   /** Sends the notice at once if the model is idle, and otherwise together with the others when it is. */
@@ -78,6 +82,7 @@ export class Outbox {
   markSeen(id: string): void {
     this.#queued.delete(id);
     this.#seen.add(id);
+    this.#setUnreported(id, false);
     if (this.due.notice.has(id)) this.#record(id, "seen");
   }
 
@@ -129,6 +134,15 @@ export class Outbox {
     this.#pi.sendMessage(
       { customType: FOLLOW_UP, content, display: true, details: notices },
       { triggerTurn: mayStartTurn && needsTurn, deliverAs: "followUp" },
+    );
+    for (const { id } of notices) this.#setUnreported(id, false);
+  }
+
+  #setUnreported(id: string, isUnreported: boolean): void {
+    const { storageDir } = this;
+    if (!storageDir || !this.due.notice.has(id)) return;
+    this.#write(() =>
+      setUnreported(storageDir, id, isUnreported ? this.#context?.sessionManager.getSessionFile() : undefined),
     );
   }
 

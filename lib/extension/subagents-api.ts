@@ -66,13 +66,13 @@ export class SubagentsApi implements Subagents {
   async steer(request: SteerRequest, context: SubagentContext = {}): Promise<{ id: string; accepted: true }> {
     const { message, id: prefix } = parseArguments(SteerRequest, request);
     const [manager, id] = await this.#completeId({ id: prefix });
-    await manager.steer(id, message, { sessionId: sessionIdOf(context) });
+    await manager.steer(id, message, { caller: { sessionId: sessionIdOf(context) }, signal: context.signal });
     return { id, accepted: true };
   }
 
   async stop(request: IdRequest, context: SubagentContext = {}): Promise<RunDetail> {
     const [manager, id] = await this.#completeId(request);
-    return manager.stop(id, { caller: { sessionId: sessionIdOf(context) } });
+    return manager.stop(id, { caller: { sessionId: sessionIdOf(context) }, signal: context.signal });
   }
 
   async retry(request: IdRequest, context: SubagentContext = {}): Promise<RunAnswer> {
@@ -204,7 +204,7 @@ export class SubagentsApi implements Subagents {
   async #start({ signal, onUpdate, extensionContext }: SubagentContext, launch: Launch): Promise<RunAnswer> {
     if (signal?.aborted) throw new SubagentError("CANCELLED", "The call was cancelled before the run started.");
     const manager = await this.manager();
-    const launched = await manager.start(launch, await this.parent(extensionContext));
+    const launched = await manager.start(launch, await this.parent(extensionContext), signal);
     const { id } = launched;
     if (launched.mode === "background") return { id, state: "running" };
 

@@ -4,7 +4,7 @@ import * as v from "valibot";
 import { opaque } from "../../protocol/job.ts";
 import { type Answer, type PermissionDecision, Question } from "../../protocol/messages.ts";
 import type { ParentFacts } from "../domain/parent.ts";
-import { CallToCheck, PermissionState } from "../domain/permissions.ts";
+import { CallToCheck, PermissionState, Restrictions } from "../domain/permissions.ts";
 import type { RunStatus, Spending } from "../domain/record.ts";
 import { Launch, SteerRequest } from "../domain/request.ts";
 import type { DescribedRun } from "../domain/views.ts";
@@ -18,12 +18,14 @@ const RunId = v.object({ id: v.string() });
 
 /** Each method's one argument. */
 export const ARGUMENTS = {
+  ping: v.object({}),
   start: v.object({ launch: Launch, parentRunId: v.optional(v.string()) }),
   steer: SteerRequest,
   stop: RunId,
   describe: RunId,
   subscribe: RunId,
   execute: v.object({ plan: opaque<object>(), permissionState: v.optional(PermissionState) }),
+  setRestrictions: v.object({ ...RunId.entries, restrictions: Restrictions }),
   relayQuestion: v.object({ ...RunId.entries, question: Question }),
   progress: opaque<RunStatus>(),
   ask: Question,
@@ -45,6 +47,8 @@ export interface RunService {
   subscribe(argument: { id: string }): Promise<unknown>;
   /** Only a detached manager serves this. It starts a run that the caller has planned. */
   execute(argument: { plan: object; permissionState?: PermissionState }): Promise<RunStatus>;
+  /** A subscriber calls this whenever its restrictions change. */
+  setRestrictions(argument: { id: string; restrictions: Restrictions }): Promise<unknown>;
   /** Passes a question from a subscriber's permission check through the run, so that the run shows as waiting. */
   relayQuestion(argument: { id: string; question: Question }): Promise<Answer>;
 }
@@ -67,4 +71,4 @@ export interface Conversation extends Pick<Subscriber, "checkToolCall"> {
   addUsage(spending: Spending[]): Promise<unknown>;
 }
 
-export type Methods = RunService & Subscriber & Conversation;
+export type Methods = RunService & Subscriber & Conversation & { ping(argument: object): Promise<unknown> };

@@ -11,8 +11,9 @@ export async function checkRemotely(
   peer: Peer | undefined,
   call: CallToCheck,
   permissionState: PermissionState,
+  signal: AbortSignal,
 ): Promise<PermissionDecision | undefined> {
-  const decision = await peer?.remote.checkToolCall(call).catch((error) => {
+  const decision = await peer?.remote.checkToolCall(call, signal).catch((error) => {
     if (!peer.gone.aborted) throw error;
   });
   if (decision) return decision;

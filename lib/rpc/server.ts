@@ -72,7 +72,8 @@ async function removeStaleSockets(folder: string): Promise<void> {
   for (const name of await readdir(folder)) {
     const path = join(folder, name);
     // A socket that was bound a moment ago may not be listening yet.
-    if (Date.now() - (await lstat(path)).ctimeMs < 1000) continue;
+    const stats = await lstat(path).catch(ignore);
+    if (!stats || Date.now() - stats.ctimeMs < 1000) continue;
     const socket = createConnection(path, () => socket.destroy()).unref();
     socket.on("error", ({ code }: NodeJS.ErrnoException) => code === "ECONNREFUSED" && rm(path).catch(ignore));
   }

@@ -11,7 +11,7 @@ export function actionsOn({ record, request }: StoredRun, isReachable: boolean):
   const allowed: Record<Exclude<Action, "steer" | "stop">, unknown> = {
     retry: mayRunAgain && state !== "completed",
     continue: mayRunAgain && !hasWorktree(record) && transcriptPath && existsSync(transcriptPath),
-    apply: changes && !changes.applied && checkout && existsSync(checkout.root),
+    apply: changes && !changes.applied && checkout && existsSync(record.parent ? checkout.commonDir : checkout.root),
     discard: checkout,
   };
   return Object.entries(allowed).flatMap(([action, isAllowed]) => (isAllowed ? [action as Action] : []));

@@ -33,7 +33,8 @@ export class AttemptLoop {
     this.#fallbacks = [...run.plan.fallbacks];
     this.#worktreeReady = Promise.resolve(run.plan.repository && import("./prepare-worktree.ts"))
       .then((worktrees) => worktrees?.prepareWorktree(run, dependencies))
-      .catch((error) => run.ending.offer(endings.noWorktree(error)));
+      .catch((error) => run.ending.offer(endings.noWorktree(error)))
+      .then(() => dependencies.delegation.resumeChildRuns(run));
   }
 
   /**
@@ -72,7 +73,8 @@ export class AttemptLoop {
     if (mayBeCausedByOthers && !this.#isIsolated)
       return () => (attribution === "unknown" || ++this.#workerLosses >= MAX_WORKER_LOSSES) && this.#isolate();
     const isRetryable = RETRIED_CODES.includes(error.code) && !isPermanentFault(cause);
-    if (isRetryable && record.attempts <= (plan.request.retries ?? 0)) return () => this.#retry(error);
+    if (isRetryable && record.attempts <= (plan.request.retries ?? 0))
+      return () => this.#retry(error, cause === "machine" ? "lastTurn" : plan.settings.retryFrom);
     const fallback = (isProviderDown(cause) || cause === "provider" || cause === "model") && this.#fallbacks.shift();
     return fallback ? () => this.#fallBack(fallback, error) : undefined;
   }
@@ -84,13 +86,13 @@ export class AttemptLoop {
   }
 
   /** Backs off exponentially. The jitter keeps runs that failed together from retrying together. */
-  async #retry(error: Failure): Promise<void> {
+  async #retry(error: Failure, from: Plan["settings"]["retryFrom"]): Promise<void> {
     const { record, plan, ending } = this.#run;
     const pauseMs = Math.min(LONGEST_DELAY_MS, FIRST_DELAY_MS * 2 ** (record.attempts - 1)) * (0.5 + Math.random() / 2);
     await sleep(pauseMs, undefined, { signal: ending.signal }).catch(ignore);
     if (ending.isDecided) return;
     this.#previousFailure = error;
-    this.#run.retry();
+    this.#run.retry(from);
     await this.#dependencies.store.folders.startTranscript(record, plan.transcript);
   }
 

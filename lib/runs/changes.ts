@@ -1,5 +1,6 @@
 // Applying or discarding the changes of one run or many.
 
+import { existsSync } from "node:fs";
 import type { ErrorCode } from "../../protocol/outcome.ts";
 import type { RunRecord } from "../domain/record.ts";
 import { failureOf, ignore, SubagentError } from "../shared/errors.ts";
@@ -7,6 +8,8 @@ import { RUN_MARKER } from "../shared/process-id.ts";
 import type { RunStore } from "../store/run-store.ts";
 import { deleteSavedBranches } from "../worktrees/branches.ts";
 import { type RunRecordAccess, resolveEach } from "../worktrees/changes.ts";
+import { findRepository } from "../worktrees/repository.ts";
+import { conversationIds } from "./earlier-work.ts";
 
 export type ChangeAction = "apply" | "discard";
 
@@ -93,16 +96,26 @@ function recordAccess(id: string, store: RunStore): RunRecordAccess {
   return {
     async read() {
       const { record } = await store.findReleased(id);
-      await checkOwnership(store, record);
-      return record;
+      return withLiveRoot(record, await isCalledByOwner(store, record));
     },
-    write: async (record) => store.saveEverywhere({ record, value: (await store.find(id)).value }),
+    write: async (record) => store.saveEverywhere({ record, value: (await store.find(record.id)).value }),
+    readOther: async (other) => (await store.find(other).catch(ignore))?.record,
   };
 }
 
-/** A command in a subagent's shell may apply or discard only the changes of that subagent's own child runs. */
-async function checkOwnership(store: RunStore, { id, parent }: RunRecord): Promise<void> {
-  const callingRun = process.env[RUN_MARKER];
-  if (callingRun && callingRun !== parent && (await store.find(callingRun).catch(ignore)))
-    throw new SubagentError("AGENT_FAILED", `Run ${id} is not one of yours, so leave its changes to the user.`);
+/** Whether a subagent's shell is calling. It may apply or discard only the changes of its own child runs. */
+async function isCalledByOwner(store: RunStore, { id, parent = "" }: RunRecord): Promise<boolean> {
+  const callerId = process.env[RUN_MARKER];
+  const caller = callerId && (await store.find(callerId).catch(ignore));
+  if (!caller) return false;
+  if ((await conversationIds(caller.record, (other) => store.find(other))).includes(parent)) return true;
+  throw new SubagentError("AGENT_FAILED", `Run ${id} is not one of yours, so leave its changes to the user.`);
+}
+
+/** A child run's changes belong in its parent run's worktree. Once that has gone, they go to the caller's files. */
+async function withLiveRoot(record: RunRecord, isSubagent: boolean): Promise<RunRecord> {
+  const { parent, checkout, cwd } = record;
+  if (!parent || !checkout || !cwd || existsSync(checkout.root)) return record;
+  const found = await findRepository(isSubagent ? process.cwd() : cwd).catch(ignore);
+  return found?.commonDir === checkout.commonDir ? { ...record, checkout: { ...checkout, root: found.root } } : record;
 }

@@ -2,10 +2,11 @@
 
 import * as v from "valibot";
 import { ThinkingLevel } from "../../protocol/job.ts";
+import { withRunStart } from "../config/fork.ts";
 import type { StartingPoint } from "../config/plan.ts";
 import type { SavedWork } from "../domain/checkout.ts";
 import type { Parent } from "../domain/parent.ts";
-import { hasWorktree, type RunRecord, unappliedWork } from "../domain/record.ts";
+import { hasWorktree, type RunRecord, unappliedWork, workToBuildOn } from "../domain/record.ts";
 import { type Launch, parseArguments, RunRequest } from "../domain/request.ts";
 import { reopened } from "../domain/states.ts";
 import { invalid } from "../input/issues.ts";
@@ -30,15 +31,41 @@ export async function launchFrom(
   { store, installation }: { store: RunStore; installation: Installation },
 ): Promise<LaunchInput> {
   const { record } = stored;
-  const parent = parentAt(record, caller, installation);
-  if (launch.kind === "retry") {
-    const from = await retryPoint(record, store);
-    return { request: requestOf(stored, { mode: launch.request.mode ?? record.mode }), parent, from };
-  }
-  const { message, mode = "background" } = launch.request;
-  const from = await continuationPoint(record, message, store);
+  const isRetry = launch.kind === "retry";
+  const message = isRetry ? undefined : launch.request.message;
+  const from = await (isRetry ? retryPoint(record, store) : continuationPoint(record, message, store));
+  const mode = launch.request.mode ?? (isRetry ? record.mode : "background");
   const request = requestOf(stored, { ...(message && { prompt: message }), mode });
-  return { request, parent: withModelOf(record, parent), from };
+  const located = parentAt(record, caller, installation);
+  const parent = isRetry ? located : withModelOf(record, located);
+  if (caller.run || !record.inherited) return { request, parent, from };
+
+  // The run above is not here to bind this one, so its restrictions come from the record.
+  const bound = { ...parent, inherited: record.inherited };
+  const above = await worktreeAbove(record, store);
+  if (!above) return { request, parent: bound, from };
+  const work = from.work ?? (record.changes && !isRetry ? undefined : above.work);
+  return { request: { ...request, worktree: request.worktree ?? "work" }, parent: bound, from: { ...from, work } };
+}
+
+/** The IDs of the runs that have had this run's conversation: its own, and those that it continues. */
+export async function conversationIds(
+  { id, continues }: RunRecord,
+  find: (id: string) => Promise<StoredRun>,
+): Promise<string[]> {
+  const earlier = continues && (await find(continues).catch(ignore));
+  return [id, ...(earlier ? await conversationIds(earlier.record, find) : [])];
+}
+
+/** Present if a run above this one had a worktree, or if that cannot be ruled out because the run has been pruned. */
+async function worktreeAbove({ id, inherited }: RunRecord, store: RunStore): Promise<{ work?: SavedWork } | undefined> {
+  if (!inherited) return undefined;
+  const above = await store.find(inherited.from).catch(ignore);
+  if (!above?.request) return {};
+  if (!above.request.worktree) return worktreeAbove(above.record, store);
+  if (!above.record.owner && !hasWorktree(above.record)) return { work: workToBuildOn(above.record) };
+  const reason = `Run ${id} started from the worktree of run ${inherited.from}, which still has it. Wait for that run to end.`;
+  throw new SubagentError("AGENT_FAILED", reason);
 }
 
 /** A resumed run keeps its ID and its transcript. */
@@ -48,11 +75,11 @@ export function resumePoint(record: RunRecord): StartingPoint {
 
 /** A retry starts afresh, except that retrying a continuation starts from the conversation that it continued. */
 async function retryPoint(record: RunRecord, store: RunStore): Promise<StartingPoint> {
-  const { id, state, continues, promptedSince, verification } = record;
+  const { id, state, continues, isSameTask, verification } = record;
   if (state !== "failed" && state !== "stopped")
     throw new SubagentError("AGENT_FAILED", `Run ${id} is ${state}, and only a failed or stopped run can be retried.`);
-  const start = continues ? await endOf((await store.find(continues)).record, store) : undefined;
-  return { ...start, record: { ...start?.record, retryOf: id, promptedSince, verification } };
+  const start = continues ? await endOf((await store.find(continues)).record, !!isSameTask, store) : undefined;
+  return { ...start, record: { ...start?.record, retryOf: id, verification } };
 }
 
 /** Without a message, the new run finishes the old one's task, and gets the steering that the old one never read. */
@@ -61,16 +88,16 @@ async function continuationPoint(
   message: string | undefined,
   store: RunStore,
 ): Promise<StartingPoint> {
-  const { id, state, startedAt, promptedSince = startedAt, undelivered, verification } = record;
+  const { id, state, undelivered, verification } = record;
   if (!message && state === "completed") throw invalid(`Run ${id} has completed. Give a message to continue it`);
-  const end = await endOf(record, store);
+  const end = await endOf(record, !message, store);
   if (message && !end.transcript?.entries.includes('"role":"user"')) throw noConversation(id);
-  return { ...end, record: { ...end.record, verification, ...(!message && { promptedSince, undelivered }) } };
+  return { ...end, record: { ...end.record, verification, ...(!message && { undelivered }) } };
 }
 
 /** A settled run's conversation and files. */
-async function endOf(record: RunRecord, store: RunStore): Promise<StartingPoint> {
-  const { id, transcriptPath, checkout, ignoredFiles } = record;
+async function endOf(record: RunRecord, isSameTask: boolean, store: RunStore): Promise<StartingPoint> {
+  const { id, transcriptPath, checkout, ignoredFiles, dueRuns } = record;
   if (hasWorktree(record)) {
     throw new SubagentError(
       "WORKTREE_FAILED",
@@ -79,12 +106,16 @@ async function endOf(record: RunRecord, store: RunStore): Promise<StartingPoint>
   }
   const transcript = transcriptPath && (await readHistory(transcriptPath).catch(ignore));
   if (!transcript) throw noConversation(id);
-  return { record: { continues: id, ignoredFiles }, transcript, work: await savedWorkOf(record, store) };
+  return {
+    record: { continues: id, isSameTask, ignoredFiles, dueRuns },
+    transcript: { ...transcript, entries: withRunStart(transcript.entries, { isSameTask }) },
+    work: await savedWorkOf(record, store),
+  };
 }
 
 async function savedWorkOf(record: RunRecord, store: RunStore): Promise<SavedWork | undefined> {
   const { changes, continues, progress } = record;
-  if (changes) return unappliedWork(record);
+  if (changes) return workToBuildOn(record);
   // A continuation that ended before its first turn has no changes of its own, so use those of the run it continued.
   const hadNoTurn = progress.state.tools.length === 0;
   const earlier = continues && hadNoTurn ? await store.find(continues).catch(ignore) : undefined;

@@ -5,7 +5,7 @@ import type { Services } from "../domain/parent.ts";
 import { type RunDetail, type RunEvents, statusOf } from "../domain/views.ts";
 import { Pool } from "../pool/pool.ts";
 import type { RpcServer } from "../rpc/server.ts";
-import { messageOf, SubagentError } from "../shared/errors.ts";
+import { ignore, messageOf, SubagentError } from "../shared/errors.ts";
 import { WorktreePool } from "../worktrees/pool.ts";
 import type { RunDependencies } from "./dependencies.ts";
 import { Run } from "./run.ts";
@@ -51,11 +51,17 @@ export class Executor {
     const listening = this.#server
       .open()
       .catch((error) => run.warn(`Other processes cannot control it: ${messageOf(error)}.`));
-    const created = Promise.all([stored, listening]);
+    // The parent run's record names its child before the child can spend anything.
+    const saveParent = async (): Promise<unknown> =>
+      parentRun && !parentRun.ending.isDecided && store.save({ record: parentRun.record });
+    const created = Promise.all([stored, listening, stored.then(saveParent, ignore).catch(ignore)]);
     const finished = created.then(() => this.#supervise(run, subscribers)).catch(() => void this.live.delete(run.id));
     this.live.set(run.id, { run, finished, subscribers });
-    parentRun?.trackChildRun(finished);
-    await created;
+    parentRun?.addChildRun(run, finished);
+    await created.catch((error) => {
+      parentRun?.setDue(run.id, false);
+      throw error;
+    });
     return run;
   }
 

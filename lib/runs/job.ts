@@ -28,12 +28,11 @@ export function jobOf(run: Run, sdk: Sdk, previous: Failure | undefined, isShare
     sessionName: `subagents:${run.name}:attempt-${record.attempts}`,
     cwd: run.cwd,
     cwdInPrompt: unnamedCheckout && `${join("<your worktree>", unnamedCheckout.prefix)}\n${WORKTREE_NOTE}`,
-    worktree: checkout && { path: checkout.path, parent: checkout.root },
+    worktree: checkout && { path: checkout.path, parent: checkout.root, startedAt: record.startedAt },
     env: { ...env, ...shellEnvironment(sdk, env), [CONVERSATION]: undefined },
     catalog: run.services.models.getAvailable(),
     task: {
       text: taskOf(run, place, previous),
-      since: record.promptedSince ?? record.startedAt,
       place,
       isEmpty: plan.options.isBaseline,
     },

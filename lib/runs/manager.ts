@@ -17,6 +17,7 @@ import type { Installation } from "../pi-adapter/installation.ts";
 import type { RunService } from "../rpc/methods.ts";
 import type { Peer } from "../rpc/peer.ts";
 import { RpcServer } from "../rpc/server.ts";
+import { unlessAborted } from "../shared/async.ts";
 import { endings } from "../shared/endings.ts";
 import { hasShutDown, ignore, SubagentError } from "../shared/errors.ts";
 import type { StoredRun } from "../store/format.ts";
@@ -31,6 +32,12 @@ import { type Caller, RemoteRuns } from "./remote-runs.ts";
 import { notRunning } from "./run.ts";
 
 type Project = Pick<Parent, "cwd" | "trusted" | "approved">;
+
+/** For a run that another process is executing. The signal ends the wait for that process. */
+interface ControlOptions {
+  caller?: Caller;
+  signal?: AbortSignal;
+}
 
 /**
  * The run service of one process. Front ends call it directly, and other processes call it over its socket. Either way
@@ -105,7 +112,7 @@ export class Manager extends EventEmitter<RunEvents> {
   }
 
   /** Plans a new run, a retry or a continuation. Resolves once its record is committed, without waiting for a worker. */
-  async start(launch: Launch, caller: Parent): Promise<RunStatus> {
+  async start(launch: Launch, caller: Parent, signal?: AbortSignal): Promise<RunStatus> {
     const update = this.installation.outdated();
     if (update) throw new SubagentError("CONFIG_ERROR", update);
     const { request, parent, from } = await this.#inputOf(launch, caller);
@@ -116,7 +123,8 @@ export class Manager extends EventEmitter<RunEvents> {
 
     this.#checkCapacity(plan);
     const detached = { ...plan, options: { isDetached: true } };
-    const started = startDetached(detached, parent.permissions?.permissionState(), this.installation, this.#store);
+    const launching = { plan: detached, permissionState: parent.permissions?.permissionState() };
+    const started = startDetached(launching, this.installation, this.#store, this.#remote.untilClosing(signal));
     return this.#remote.subscribeOnceStarted(started, plan, parent);
   }
 
@@ -135,7 +143,8 @@ export class Manager extends EventEmitter<RunEvents> {
 
   /** Resolves when the run has settled and been cleaned up. */
   async wait(id: string, signal?: AbortSignal): Promise<RunDetail> {
-    await this.#remote.subscriptions.get(id);
+    const subscription = this.#remote.subscriptions.get(id);
+    await (signal && subscription ? unlessAborted(signal, subscription) : subscription);
     const detail = await this.#live.get(id)?.finished;
     if (detail) return detail;
     const { record, value } = await this.#store.waitUntilReleased(id, signal);
@@ -184,24 +193,31 @@ export class Manager extends EventEmitter<RunEvents> {
     });
   }
 
-  async steer(id: string, message: string, caller?: Caller): Promise<void> {
+  async steer(id: string, message: string, { caller, signal }: ControlOptions = {}): Promise<void> {
     const run = this.#live.get(id)?.run;
     run?.steer(message);
     if (run) return void (await this.#store.save({ record: run.record }).catch(ignore));
     const { record } = await this.#store.find(id);
     if (record.state !== "running") throw notRunning(id, record.state);
-    await this.#remote.control(record, caller, "steer", (owner) => owner.steer({ id, message }));
+    await this.#remote.control(record, caller, "steer", (owner) =>
+      owner.steer({ id, message }, this.#remote.untilClosing(signal)),
+    );
   }
 
   /** With `isCancelled` the run fails with CANCELLED. Otherwise its state becomes "stopped". */
-  async stop(id: string, { isCancelled, caller }: { isCancelled?: boolean; caller?: Caller } = {}): Promise<RunDetail> {
+  async stop(
+    id: string,
+    { isCancelled, caller, signal }: ControlOptions & { isCancelled?: boolean } = {},
+  ): Promise<RunDetail> {
     const run = this.#live.get(id)?.run;
     run?.ending.offer(isCancelled ? endings.cancelled() : endings.stopped());
     if (run) return this.wait(id);
     const { record, value } = await this.#store.find(id);
     if (record.state !== "running") return detailOf(record, value);
-    await this.#remote.control(record, caller, "stop", (owner) => owner.stop({ id }));
-    return this.wait(id);
+    await this.#remote.control(record, caller, "stop", (owner) =>
+      owner.stop({ id }, this.#remote.untilClosing(signal)),
+    );
+    return this.wait(id, signal);
   }
 
   /** Stops every run and batch that is executing in this process. */
@@ -257,6 +273,10 @@ export class Manager extends EventEmitter<RunEvents> {
       stop: ({ id }) => this.stop(id).then(ignore),
       describe: ({ id }) => this.describe(id),
       relayQuestion: async ({ id, question }) => this.#live.get(id)?.subscribers?.relayQuestion(question),
+      setRestrictions: async ({ id, restrictions }) => {
+        const subscribers = this.#live.get(id)?.subscribers;
+        if (subscribers) subscribers.restrictions = restrictions;
+      },
       subscribe: async ({ id }) => {
         const live = this.#live.get(id);
         live?.subscribers?.add(peer);
@@ -281,10 +301,10 @@ export class Manager extends EventEmitter<RunEvents> {
     return counted.length + this.#remote.subscriptions.size;
   }
 
-  /** Prunes once, in the background. This conversation's runs are spared, since its model may not have read them yet. */
+  /** Prunes once, in the background. */
   #applyRetention({ settings: { retention }, sessionId }: Plan): void {
     if (!retention || this.#hasPruned) return;
     this.#hasPruned = true;
-    this.history.prune(retention, { cwd: retention.cwd, sparedSession: sessionId }).catch(ignore);
+    this.history.prune(retention, { cwd: retention.cwd, automatic: { sessionId } }).catch(ignore);
   }
 }

@@ -1,20 +1,23 @@
 import { randomUUID } from "node:crypto";
 import type { EventEmitter } from "node:events";
+import { isDeepStrictEqual } from "node:util";
 import type { Plan } from "../config/plan.ts";
 import type { Services } from "../domain/parent.ts";
-import type { Ask } from "../domain/permissions.ts";
+import type { Ask, Restrictions } from "../domain/permissions.ts";
 import type { RunRecord, RunStatus } from "../domain/record.ts";
 import { spendingOf } from "../domain/usage.ts";
 import { type DescribedRun, detailOf, type RunEvents } from "../domain/views.ts";
 import { belongsElsewhere } from "../processes/owners.ts";
-import type { RunService, Subscriber } from "../rpc/methods.ts";
-import { Peer } from "../rpc/peer.ts";
-import { unlessAborted, within } from "../shared/async.ts";
+import type { Subscriber } from "../rpc/methods.ts";
+import { Peer, type Remote } from "../rpc/peer.ts";
+import { poll, unlessAborted, within } from "../shared/async.ts";
 import { ignore } from "../shared/errors.ts";
 import type { RunStore } from "../store/run-store.ts";
 
 /** A process that has been suspended still accepts connections, and never answers. */
 const DESCRIBE_WAIT_MS = 1000;
+/** Pi has no event for a change of its tools or handlers. */
+const RESTRICTIONS_POLL_MS = 250;
 
 /** The user may control any run. A model may control only the runs of its own conversation. */
 export type Caller = "user" | { sessionId: string | undefined };
@@ -32,12 +35,17 @@ export class RemoteRuns {
     this.#events = events;
   }
 
+  /** Aborts when this manager closes, and when the given signal does. */
+  untilClosing(signal: AbortSignal | undefined): AbortSignal {
+    return AbortSignal.any([this.#closing.signal, ...(signal ? [signal] : [])]);
+  }
+
   /** Calls the manager that owns a running run, if the caller may control that run. `verb` is for the error. */
   async control(
     record: RunRecord,
     caller: Caller | undefined,
     verb: string,
-    call: (owner: RunService) => Promise<unknown>,
+    call: (owner: Remote) => Promise<unknown>,
   ): Promise<void> {
     const isAllowed = caller === "user" || (record.detached && record.sessionId === caller?.sessionId);
     const peer = isAllowed ? await Peer.dial(record.owner?.socket) : undefined;
@@ -70,7 +78,10 @@ export class RemoteRuns {
         ...subscriberOf(id, owner, services, questions, signal),
         progress: async (progress) => this.#events.emit("progress", progress, { request }),
       }));
-      if (peer) await unlessAborted(signal, peer.remote.subscribe({ id }).catch(ignore)).finally(() => peer.close());
+      const stopReporting = peer && reportRestrictions(id, peer, services);
+      await peer?.remote.subscribe({ id }, signal).catch(ignore);
+      stopReporting?.();
+      peer?.close();
       const { record, value } = await this.#store.waitUntilReleased(id, signal);
       const { followUpChars } = settings;
       this.subscriptions.delete(id);
@@ -89,6 +100,19 @@ export class RemoteRuns {
     this.#closing.abort();
     await Promise.all(this.subscriptions.values());
   }
+}
+
+/** Keeps the run's owner up to date, so that it can do without this Pi if the Pi is suspended and restricts nothing. */
+function reportRestrictions(id: string, owner: Peer, { permissions }: Services): () => void {
+  let reported: Restrictions | undefined;
+  const report = async (): Promise<void> => {
+    const restrictions = permissions?.restrictions?.();
+    if (!restrictions || isDeepStrictEqual(restrictions, reported)) return;
+    await owner.remote.setRestrictions({ id, restrictions });
+    reported = restrictions;
+  };
+  report().catch(ignore);
+  return poll(RESTRICTIONS_POLL_MS, () => report().catch(ignore));
 }
 
 /** `ask` and `checkToolCall` reject while Pi is closing, so a dismissed dialog is not taken for an answer. */

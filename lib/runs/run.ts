@@ -84,6 +84,7 @@ export class Run extends EventEmitter<Events> {
       attempts: 1,
       transcriptPath: join(this.folder, "transcript.jsonl"),
       sessionId: plan.sessionId,
+      countedUntil: earlier?.id ? undefined : 0,
       ...earlier,
       state: "running",
       label: request.label,
@@ -102,6 +103,7 @@ export class Run extends EventEmitter<Events> {
       verification: plan.verification,
       batch: options.batch,
       parent: parentRun?.id,
+      inherited: plan.inherited,
       detached: options.isDetached,
     };
     const unsubscribe = onAbort(parentRun?.ending.signal, () => this.ending.offer(endings.stopped()));
@@ -124,7 +126,7 @@ export class Run extends EventEmitter<Events> {
   }
 
   get depth(): number {
-    return (this.plan.parentRun?.depth ?? 0) + 1;
+    return (this.plan.inherited?.depth ?? 0) + 1;
   }
 
   /** The run's own worktree, or else its parent run's. */
@@ -178,6 +180,8 @@ export class Run extends EventEmitter<Events> {
   countTurn(timestamp = this.#record.countedUntil): void {
     this.#record.turns = (this.#record.turns ?? 0) + 1;
     this.#record.countedUntil = timestamp;
+    const counted = this.parentRun?.record.childRuns?.[this.id];
+    if (counted) counted.turns++;
     this.parentRun?.countTurn();
   }
 
@@ -191,11 +195,12 @@ export class Run extends EventEmitter<Events> {
   }
 
   /** Counts a new attempt, and starts a new transcript unless the run retries from its last turn. */
-  retry(): void {
+  retry(from: Plan["settings"]["retryFrom"]): void {
     const attempt = ++this.#record.attempts;
-    if (this.plan.settings.retryFrom === "lastTurn") return;
+    if (from === "lastTurn") return;
     this.#record.transcriptPath = join(this.folder, `transcript-${attempt}.jsonl`);
     this.#record.verifyRoundsUsed = undefined;
+    this.#record.countedUntil = 0;
     this.#steersInConversation = 0;
   }
 
@@ -221,6 +226,24 @@ export class Run extends EventEmitter<Events> {
     this.childRuns.add(done);
   }
 
+  /**
+   * Lists a child run in the record until it has finished. The entry shares the child's totals, so each stored record
+   * says exactly how much of the child's usage it includes, and crash recovery can add the rest.
+   */
+  addChildRun({ id, ledger }: Run, finished: Promise<unknown>): void {
+    const record = this.#record;
+    record.childRuns = { ...record.childRuns, [id]: { accounting: ledger.total, turns: 0 } };
+    this.setDue(id, true);
+    this.trackChildRun(finished.then(() => delete record.childRuns?.[id]));
+  }
+
+  /** Sets whether the model is still owed this child run's outcome. */
+  setDue(id: string, isDue: boolean): void {
+    const due = [...(this.#record.dueRuns ?? []).filter((other) => other !== id), ...(isDue ? [id] : [])];
+    this.#record.dueRuns = due.length > 0 ? due : undefined;
+    this.emit("checkpoint");
+  }
+
   setCheckout(checkout: Checkout): void {
     this.#record.checkout = checkout;
     if (checkout.phase === "ready") this.#record.worktree = { path: checkout.path, branch: checkout.branch };
@@ -233,14 +256,13 @@ export class Run extends EventEmitter<Events> {
   /** Called for every streamed chunk, so an unchanged activity emits "progress" at most once a second. */
   setActivity(activity: Progress["activity"]): void {
     const { progress } = this.#record;
-    const now = Date.now();
     const isSame =
       progress.activity?.kind === activity?.kind &&
       progress.activity?.text === activity?.text &&
       progress.activity?.detail === activity?.detail;
     progress.activity = activity;
-    progress.lastEventAt = now;
-    if (!isSame || now - this.#progressEmittedAt >= HEARTBEAT_MS) this.emitProgress();
+    progress.lastEventAt = Date.now();
+    if (!isSame || performance.now() - this.#progressEmittedAt >= HEARTBEAT_MS) this.emitProgress();
   }
 
   /** Sets the activity to the newest running tool call, or clears it if there is none. */
@@ -272,7 +294,7 @@ export class Run extends EventEmitter<Events> {
   }
 
   emitProgress(): void {
-    this.#progressEmittedAt = Date.now();
+    this.#progressEmittedAt = performance.now();
     this.emit("progress");
   }
 

@@ -1,18 +1,29 @@
 import { EventEmitter, once } from "node:events";
+import { setTimeout as sleep } from "node:timers/promises";
 import type { Answer, PermissionDecision, Question } from "../../protocol/messages.ts";
 import type { Services } from "../domain/parent.ts";
-import type { Ask, CallToCheck, PermissionChecker } from "../domain/permissions.ts";
+import {
+  type Ask,
+  type CallToCheck,
+  isTurnedOff,
+  type PermissionChecker,
+  type Restrictions,
+} from "../domain/permissions.ts";
 import type { RunStatus } from "../domain/record.ts";
 import type { Peer } from "../rpc/peer.ts";
 import { checkRemotely } from "../rpc/remote-permissions.ts";
-import { onAbort } from "../shared/async.ts";
+import { onAbort, unlessAborted } from "../shared/async.ts";
 import { ignore } from "../shared/errors.ts";
 
 /** How long a permission check waits for the Pi that launched the run, which subscribes a moment after the launch. */
 const FIRST_SUBSCRIBER_MS = 10_000;
+/** How long a call that the Pi is expected to allow waits for it. The Pi may be suspended. */
+const EXPECTED_ANSWER_MS = 1000;
 
 /** The Pis that have subscribed to one detached run. The newest answers its questions and checks its tool calls. */
 export class Subscribers {
+  /** As the newest subscriber last reported them. */
+  restrictions: Restrictions | undefined;
   readonly #peers = new Set<Peer>();
   readonly #events = new EventEmitter().setMaxListeners(0);
   /** By call ID, the function that asks the user a question on behalf of a subscriber's permission check. */
@@ -20,6 +31,8 @@ export class Subscribers {
   readonly #first = once(this.#events, "added", { signal: AbortSignal.timeout(FIRST_SUBSCRIBER_MS) }).catch(ignore);
   /** The run and its child runs number their calls independently, so calls are renumbered here. */
   #lastCallId = 0;
+  /** The subscribers that have not taken the last status yet, and whether there is a newer one for each. */
+  readonly #behind = new Map<Peer, boolean>();
   /** The newest subscriber, even if it has disconnected. */
   #latest: Peer | undefined;
 
@@ -42,8 +55,19 @@ export class Subscribers {
     this.#events.emit("added");
   }
 
-  publish(status: () => RunStatus): void {
-    for (const { remote } of this.#peers) remote.progress(status()).catch(ignore);
+  /** Each subscriber has one status on its way at most, so that nothing piles up for a suspended one. */
+  publish(status: () => RunStatus, peers: Iterable<Peer> = this.#peers): void {
+    for (const peer of peers) {
+      const isBehind = this.#behind.has(peer);
+      this.#behind.set(peer, isBehind);
+      if (isBehind) continue;
+      const next = (): void => {
+        const hasNewer = this.#behind.get(peer);
+        this.#behind.delete(peer);
+        if (hasNewer) this.publish(status, [peer]);
+      };
+      peer.remote.progress(status()).catch(ignore).then(next);
+    }
   }
 
   async relayQuestion(question: Question): Promise<Answer> {
@@ -57,14 +81,19 @@ export class Subscribers {
     signal: AbortSignal,
   ): Promise<PermissionDecision> {
     const state = offline.permissionState();
-    if (state.isLive) await this.#first;
+    const restrictions = this.restrictions ?? { hasHandlers: state.extensions.length > 0 };
     const [callId, checked] = [++this.#lastCallId, new AbortController()];
     this.#checks.set(callId, (question) => ask(question, checked.signal));
-    const peer = [...this.#peers].at(-1) ?? this.#latest;
-    const decision = await checkRemotely(peer, { ...call, callId }, state).finally(() => {
+    const asked = Promise.resolve(state.isLive && this.#first).then(() =>
+      checkRemotely([...this.#peers].at(-1) ?? this.#latest, { ...call, callId }, state, checked.signal),
+    );
+    const isExpectedToPass = !restrictions.hasHandlers && !isTurnedOff(call, restrictions);
+    const allowedAnyway = isExpectedToPass ? [sleep(EXPECTED_ANSWER_MS, {}, { signal: checked.signal })] : [];
+    const decision = await unlessAborted(signal, Promise.race([asked, ...allowedAnyway])).finally(() => {
       this.#checks.delete(callId);
       checked.abort();
     });
+    signal.throwIfAborted();
     return decision ?? offline.checkToolCall(call, ask, signal);
   }
 
@@ -76,10 +105,10 @@ export class Subscribers {
       if (!peer) await once(this.#events, "added", { signal }).catch(ignore);
       else {
         const unsubscribe = onAbort(signal, () => peer.remote.withdraw({ callId }).catch(ignore));
-        const reply = await peer.remote.ask({ ...question, callId }).then((answer) => ({ answer }), ignore);
+        const reply = await peer.remote.ask({ ...question, callId }, signal).then((answer) => ({ answer }), ignore);
         unsubscribe();
         if (reply) return reply.answer;
-        this.#peers.delete(peer);
+        if (!signal.aborted) this.#peers.delete(peer);
       }
     }
     return undefined;

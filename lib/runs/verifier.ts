@@ -1,3 +1,4 @@
+import { statfs } from "node:fs/promises";
 import { availableParallelism } from "node:os";
 import PQueue from "p-queue";
 import type { CommandResult } from "../../protocol/messages.ts";
@@ -20,6 +21,8 @@ const DEFAULT_ROUNDS = 2;
 const DEFAULT_TIMEOUT_MS = 10 * 60_000;
 /** How often to report activity. The verify command has its own timeout, so a silent one must not look stalled. */
 const HEARTBEAT_MS = 30_000;
+
+const FULL_DISK_BYTES = 2 ** 20;
 
 const cores = new PQueue({ concurrency: availableParallelism() });
 
@@ -56,6 +59,7 @@ export class Verifier {
     const { isBaseline, baseline } = run.plan.options;
     if (result && isBaseline) return endings.answered({ ...result, signature: signatureOf(result) } satisfies Baseline);
     if (!result?.trouble) return undefined;
+    if (await isDiskFull(run.cwd)) return endings.diskFull();
     const { trouble, output } = result;
     const plainOutput = plain(output).trim();
     const cause = baseline?.signature === signatureOf(result) ? "baseline" : undefined;
@@ -146,4 +150,10 @@ export class Verifier {
   #warn(error: unknown): undefined {
     this.#run.warn(`Files that the verify command wrote may be among the changes: ${messageOf(error)}.`);
   }
+}
+
+/** No repair round can fix a full disk. A file system that reports no size at all does not count as full. */
+async function isDiskFull(path: string): Promise<boolean> {
+  const disk = await statfs(path).catch(ignore);
+  return !!disk && disk.blocks > 0 && disk.bavail * disk.bsize < FULL_DISK_BYTES;
 }

@@ -3,6 +3,7 @@ import type { Ending, ErrorCode, Failed } from "../../protocol/outcome.ts";
 import { failureOf, messageOf, SubagentError } from "./errors.ts";
 
 const OUTPUT_SHOWN = 2000;
+const MACHINE_ERROR = /\b(ENOSPC|EDQUOT|EFBIG|EROFS|EIO|EMFILE|ENFILE|ENOMEM)\b|no space left on device/i;
 const REMEDY = "Raise it, or give the subagent less to do.";
 
 export const endings = {
@@ -76,7 +77,11 @@ export const endings = {
       `The worker ${how} ${tool ? `during the tool "${tool}"` : "while no tool was running"}. Pi is unharmed; see the transcript, or retry the run.`,
     ),
   neverBooted: (how: string) =>
-    failed("WORKER_CRASHED", `The worker ${how} while starting. Run "subagents doctor" to check the installation.`),
+    failed(
+      "WORKER_CRASHED",
+      `The worker ${how} while starting. Run "subagents doctor" to check the installation.`,
+      "machine",
+    ),
   interrupted: () =>
     failed(
       "INTERRUPTED",
@@ -84,9 +89,14 @@ export const endings = {
     ),
   outdated: (update: string) =>
     failed("INTERRUPTED", `The run was interrupted, and can be continued from its last turn. ${update}`),
-  noWorktree: (error: unknown) => failed("WORKTREE_FAILED", messageOf(error)),
-  threw: (error: unknown, code: ErrorCode): Failed =>
-    error instanceof Ended ? error.ending : { state: "failed", error: failureOf(error, code) },
+  noWorktree: (error: unknown) => failed("WORKTREE_FAILED", messageOf(error), "machine"),
+  diskFull: () => failed("VERIFY_FAILED", "The verify command failed, and the disk is full. Make room.", "machine"),
+  notSentBack: (reason: string): Failed => ({ state: "failed", error: { code: "WORKTREE_FAILED", message: reason } }),
+  threw: (error: unknown, fallback: ErrorCode): Failed => {
+    if (error instanceof Ended) return error.ending;
+    const { code, message } = failureOf(error, fallback);
+    return failed(code, message, code === "INTERNAL_ERROR" ? "machine" : undefined);
+  },
 };
 
 /** An error that carries an ending, thrown by code that has no access to the run. */
@@ -100,7 +110,9 @@ export class Ended extends SubagentError {
 }
 
 function failed(code: ErrorCode, message: string, cause?: Failed["cause"]): Failed {
-  return { state: "failed", error: { code, message }, cause };
+  // A verify command's output may quote such an error without having met it.
+  const isMachine = code !== "VERIFY_FAILED" && MACHINE_ERROR.test(message);
+  return { state: "failed", error: { code, message }, cause: isMachine ? "machine" : cause };
 }
 
 /** Whether no other run can get an answer from that provider either. */

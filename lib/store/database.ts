@@ -62,7 +62,7 @@ export class Database {
 
   record(id: string): RunRecord | undefined {
     const record = this.get<RunRecord>(["run", id]);
-    return record && migrateRecord(record);
+    return record && migrateRecord(record, (other) => this.record(other));
   }
 
   request(id: string): StoredRun["request"] {
@@ -115,7 +115,7 @@ export class Database {
   }
 
   batchIds(): string[] {
-    return this.#keysUnder(["batch"]).map(([, id]) => id as string);
+    return this.keysUnder(["batch"]).map(([, id]) => id as string);
   }
 
   putAll(entries: [Key, unknown][]): Promise<void> {
@@ -126,9 +126,9 @@ export class Database {
 
   async removeAll(prefix: Key): Promise<void> {
     for (
-      let keys = this.#keysUnder(prefix, REMOVALS_AT_ONCE);
+      let keys = this.keysUnder(prefix, REMOVALS_AT_ONCE);
       keys.length > 0;
-      keys = this.#keysUnder(prefix, REMOVALS_AT_ONCE)
+      keys = this.keysUnder(prefix, REMOVALS_AT_ONCE)
     ) {
       await this.putAll(keys.map((key) => [key, undefined]));
     }
@@ -156,7 +156,7 @@ export class Database {
     if (!this.isIntact) return;
     await within(CLOSE_WAIT_MS, this.#opened.close());
     // Seal only a recent commit. An older one is sealed already, and another Pi may have written a newer seal.
-    if (this.#lastCommit && Date.now() - this.#lastCommit.at < 2 * WRITER_TRUSTED_MS)
+    if (this.#lastCommit && performance.now() - this.#lastCommit.at < 2 * WRITER_TRUSTED_MS)
       await writeSeal(this.#path, this.#lastCommit.file);
   }
 
@@ -164,7 +164,7 @@ export class Database {
     void (value === undefined ? this.#lmdb.remove(key) : this.#lmdb.put(key, value));
   };
 
-  #keysUnder(prefix: Key, limit?: number): Key[] {
+  keysUnder(prefix: Key, limit?: number): Key[] {
     return [...this.#lmdb.getKeys({ start: prefix, end: [...prefix, LAST], limit })];
   }
 
@@ -208,7 +208,7 @@ export class Database {
 
   #seal(): void {
     if (!this.isIntact) return;
-    this.#lastCommit = { file: this.#file, at: Date.now() };
+    this.#lastCommit = { file: this.#file, at: performance.now() };
     this.#sealTimer ??= setTimeout(() => {
       this.#sealTimer = undefined;
       void writeSeal(this.#path, this.#lastCommit?.file, { isWriting: true });

@@ -1,16 +1,26 @@
 // Upgrades data from earlier releases as it is read, so that no other code has to handle old formats.
 
 import type { Claim } from "../domain/batch.ts";
-import { type RunRecord, type RunSummary, tokensOf } from "../domain/record.ts";
+import type { RunRecord, RunSummary } from "../domain/record.ts";
 import { summaryOf } from "../domain/views.ts";
 
-export function migrateRecord(record: RunRecord): RunRecord {
-  const { state, error, cause, countedUntil, progress } = record;
-  // Before `cause` existed, only the message said that a batch's cap had cut the run short.
-  if (!cause && error?.message.startsWith("The batch reached its cost cap.")) return { ...record, cause: "costCap" };
-  // Before `countedUntil` existed, a record did not say which turns it had counted. None may be counted twice.
-  if (state === "running" && countedUntil === undefined && tokensOf(progress.accounting) > 0)
-    return { ...record, countedUntil: Number.MAX_SAFE_INTEGER };
+/** `read` gives another run's record. */
+export function migrateRecord(stored: RunRecord, read: (id: string) => RunRecord | undefined): RunRecord {
+  const { promptedSince, ...record } = stored as RunRecord & { promptedSince?: number };
+  const { error, cause, parent, continues, checkout, changes, progress } = record;
+  // Only the message said that a batch's cap had cut the run short.
+  if (!cause && error?.message.startsWith("The batch reached its cost cap.")) record.cause = "costCap";
+  if (promptedSince !== undefined) record.isSameTask = true;
+  if (changes?.applied) record.appliedAs ??= checkout?.saved;
+  // What the run above allowed was not stored, so the run is held to the tools that it is known to have had.
+  const limits = [{ tools: ["!*", ...progress.state.tools], skills: [], extensions: [] }];
+  if (parent) record.inherited ??= { from: parent, depth: 1, maxDepth: 1, limits };
+  // A continuation with the earlier run's base started from that run's changes.
+  if (continues && checkout?.base && !checkout.includes) {
+    const { base, saved, includes = [] } = read(continues)?.checkout ?? {};
+    const isIncluded = saved && base === checkout.base;
+    record.checkout = { ...checkout, includes: isIncluded ? [{ id: continues, saved }, ...includes] : [] };
+  }
   return record;
 }
 
@@ -20,7 +30,7 @@ export function migrateSummary(summary: RunSummary, read: (id: string) => RunRec
   return record ? summaryOf(record) : summary;
 }
 
-/** The first release had no cap on tokens. */
-export function migrateClaim(claim: Claim): Claim {
-  return { ...claim, earlierTokens: claim.earlierTokens ?? 0 };
+/** The first release had no cap on tokens, and marked a whole batch as pruned where a claim is marked now. */
+export function migrateClaim(claim: Claim, wasPruned: () => boolean): Claim {
+  return { ...claim, earlierTokens: claim.earlierTokens ?? 0, wasPruned: claim.wasPruned ?? wasPruned() };
 }

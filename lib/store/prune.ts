@@ -1,12 +1,14 @@
 import { setImmediate as nextTurn } from "node:timers/promises";
+import pLimit from "p-limit";
 import type { BatchRecord } from "../domain/batch.ts";
 import type { Retention } from "../domain/options.ts";
-import { needsAttention, type RunRecord } from "../domain/record.ts";
+import { needsAttention, type RunRecord, type RunSummary } from "../domain/record.ts";
 import { isDead } from "../processes/owners.ts";
 import { ignore } from "../shared/errors.ts";
 import type { Database } from "./database.ts";
 import type { RunStore } from "./run-store.ts";
 import { StoredBatch } from "./stored-batch.ts";
+import { isUnreported } from "./unreported.ts";
 
 const DAY_MS = 86_400_000;
 const REMOVALS_AT_ONCE = 32;
@@ -14,7 +16,8 @@ const REMOVALS_AT_ONCE = 32;
 export interface PruneOptions {
   dryRun?: boolean;
   cwd?: string;
-  sparedSession?: string;
+  /** Present when the `retention` setting prunes. That spares the runs of this conversation, and any unreported run. */
+  automatic?: { sessionId: string | undefined };
 }
 
 export interface Pruned {
@@ -27,40 +30,66 @@ export interface Pruned {
 export async function prune(
   store: RunStore,
   { olderThanDays, maxTerminalRuns }: Retention,
-  { dryRun = false, cwd, sparedSession }: PruneOptions = {},
+  { dryRun = false, cwd, automatic }: PruneOptions = {},
 ): Promise<Pruned> {
   const abandoned = await abandonedBatches(await store.open(), dryRun);
   const oldest = olderThanDays === undefined ? 0 : Date.now() - olderThanDays * DAY_MS;
-  const settled = (await store.list()).filter((run) => run.state !== "running" && (!cwd || run.cwd === cwd)).reverse();
+  const all = await store.list();
+  const settled = all.filter((run) => run.state !== "running" && (!cwd || run.cwd === cwd)).reverse();
   const due = settled.filter(
     ({ startedAt, finishedAt = startedAt }, at) => finishedAt < oldest || at >= (maxTerminalRuns ?? settled.length),
   );
+  const isSpared = await sparing(store, all, abandoned, automatic);
   const pruned: Pruned = { removed: [], spared: [] };
-  const remove = async (db: Database, id: string): Promise<void> => {
-    const record = db.record(id);
-    if (!record) return;
-    if (isNeeded(record, db, abandoned) || (sparedSession && record.sessionId === sparedSession))
-      return void pruned.spared.push(id);
-    pruned.removed.push(id);
-    if (dryRun) return;
+  for (const [at, { id }] of due.entries()) {
+    if (at % REMOVALS_AT_ONCE === 0) await nextTurn();
+    const record = (await store.open()).record(id);
+    if (record) pruned[isSpared(record) ? "spared" : "removed"].push(id);
+  }
+  if (dryRun) return pruned;
+
+  // Without the mark, a batch's command would treat the missing results as unfinished, and pay again.
+  const removed = new Set(pruned.removed);
+  for (const batch of new Set(due.flatMap(({ id, batch }) => (batch && removed.has(id) ? [batch] : []))))
+    await new StoredBatch(await store.open(), batch).markPruned(removed);
+  await pLimit(REMOVALS_AT_ONCE).map(pruned.removed, async (id) => {
+    const record = (await store.open()).record(id);
+    // A batch may have taken the run up again meanwhile.
+    if (!record || needsAttention(record)) return;
     if (record.checkout)
       await (await import("../worktrees/remove.ts"))
         .deleteSavedBranch(record.checkout, { unlessMoved: true })
         .catch(ignore);
-    if (record.batch) await notePruned(db, record.batch);
     await store.remove(record);
-  };
-  for (let at = 0; at < due.length; at += REMOVALS_AT_ONCE) {
-    const db = await store.open();
-    await Promise.all([nextTurn(), ...due.slice(at, at + REMOVALS_AT_ONCE).map(({ id }) => remove(db, id))]);
-  }
+  });
   return pruned;
 }
 
-/** Marks the batch as pruned. Otherwise its command would treat the missing results as unfinished, and pay again. */
-async function notePruned(db: Database, batch: string): Promise<void> {
-  const known = db.get<BatchRecord>(["batch", batch]);
-  if (known && !known.wasPruned) await db.putAll([[["batch", batch], { ...known, wasPruned: true }]]);
+/** Returns the test for runs that still hold something that the user or another run needs. */
+async function sparing(
+  store: RunStore,
+  all: RunSummary[],
+  abandoned: string[],
+  automatic: PruneOptions["automatic"],
+): Promise<(record: RunRecord) => boolean> {
+  const db = await store.open();
+  // Applying a run needs to know which of the runs that it builds on have been applied.
+  const unapplied = all.filter(({ state, unapplied }) => state === "running" || unapplied !== undefined);
+  const builtOn = new Set(unapplied.flatMap(({ id }) => db.record(id)?.checkout?.includes ?? []).map(({ id }) => id));
+  const isSpared = (record: RunRecord): boolean => {
+    const { id, batch, changes, parent, sessionId, detached } = record;
+    const parentRun = parent && db.record(parent);
+    return (
+      needsAttention(record) ||
+      (changes !== undefined && !changes.applied) ||
+      builtOn.has(id) ||
+      (!!batch && !abandoned.includes(batch) && db.get<BatchRecord>(["batch", batch])?.isFinished === false) ||
+      (!!sessionId && sessionId === automatic?.sessionId) ||
+      (!!(automatic ?? detached) && isUnreported(store.folders.root, id)) ||
+      (!!parentRun && isSpared(parentRun))
+    );
+  };
+  return isSpared;
 }
 
 /** Removes unnamed batches that have no live owner, since they can never be resumed, and returns their IDs. */
@@ -74,12 +103,4 @@ async function abandonedBatches(db: Database, dryRun: boolean): Promise<string[]
     await new StoredBatch(db, id).close(undefined);
   }
   return abandoned;
-}
-
-function isNeeded(record: RunRecord, db: Database, abandoned: string[]): boolean {
-  const isInOpenBatch =
-    record.batch !== undefined &&
-    !abandoned.includes(record.batch) &&
-    db.get<BatchRecord>(["batch", record.batch])?.isFinished === false;
-  return needsAttention(record) || (record.changes !== undefined && !record.changes.applied) || isInOpenBatch;
 }

@@ -1,14 +1,13 @@
 import type { Owner } from "../domain/owner.ts";
 import { needsAttention, type RunRecord } from "../domain/record.ts";
 import { settled } from "../domain/states.ts";
-import { addUsage } from "../domain/usage.ts";
 import { endCommands } from "../processes/commands.ts";
 import { isDead, sharesProcesses } from "../processes/owners.ts";
 import { endings } from "../shared/endings.ts";
 import { cleanUp, commandsOf } from "./clean-up.ts";
 import type { Database } from "./database.ts";
 import type { RunFolders } from "./folders.ts";
-import { turnsSince } from "./transcript.ts";
+import { withUnrecordedUsage } from "./unrecorded-usage.ts";
 
 /** Finishes what a dead owner could not, and returns the record as it then stands. A live owner's run is left alone. */
 export async function reconcile(seen: RunRecord, self: Owner, db: Database, folders: RunFolders): Promise<RunRecord> {
@@ -18,7 +17,7 @@ export async function reconcile(seen: RunRecord, self: Owner, db: Database, fold
   // When the owner's last commit failed, the outcome may still have reached the folder.
   const fromFolder = seen.state === "running" ? await folders.read(seen.id) : undefined;
   const settledInFolder = fromFolder?.record.state === "running" ? undefined : fromFolder;
-  const ended = settledInFolder?.record ?? settled(await withLastTurns(seen), endings.interrupted());
+  const ended = settled(await withUnrecordedUsage(settledInFolder?.record ?? seen, db), endings.interrupted());
   // The record may have passed through other managers, so its commands can be older than its last owner.
   const runCommands = previous && sharesProcesses(previous) ? { ...commandsOf(seen), since: 0 } : undefined;
   const isUnchanged = (current: RunRecord | undefined): boolean =>
@@ -42,20 +41,4 @@ export async function reconcile(seen: RunRecord, self: Owner, db: Database, fold
   const record = await cleanUp({ ...ended, owner: self }, { runCommands, folder: folders.path(seen.id), commit });
   await commit(record);
   return record;
-}
-
-/** Adds the turns that reached the transcript before the owner died, but were not yet counted in the record. */
-async function withLastTurns(record: RunRecord): Promise<RunRecord> {
-  if (record.state !== "running" || !record.transcriptPath) return record;
-  const { accounting } = record.progress;
-  const turns = await turnsSince(record.transcriptPath, record.countedUntil ?? record.startedAt).catch(() => []);
-  if (turns.length === 0) return record;
-  const total = { ...accounting };
-  for (const { usage } of turns) addUsage(total, usage);
-  return {
-    ...record,
-    progress: { ...record.progress, accounting: total },
-    turns: (record.turns ?? 0) + turns.length,
-    countedUntil: turns.at(-1)?.timestamp,
-  };
 }

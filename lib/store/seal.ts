@@ -49,6 +49,7 @@ export async function isSealed(db: string): Promise<boolean> {
   if (!parsed.success || !hasOnlyGrown(parsed.output, now)) return false;
   const { details, writer } = parsed.output;
   return (
-    details === now?.details || (!!writer && Date.now() - writer.at < WRITER_TRUSTED_MS && processExists(writer.pid))
+    details === now?.details ||
+    (!!writer && Math.abs(Date.now() - writer.at) < WRITER_TRUSTED_MS && processExists(writer.pid))
   );
 }

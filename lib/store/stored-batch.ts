@@ -71,19 +71,31 @@ export class StoredBatch {
 
   claim(identity: string): Claim | undefined {
     const claim = this.#db.get<Claim>(["claim", this.id, identity]);
-    return claim && migrateClaim(claim);
+    return claim && this.#migrate(claim);
   }
 
   async *claims(): AsyncGenerator<Claim> {
     let count = 0;
     for (const claim of this.#db.valuesUnder<Claim>(["claim", this.id])) {
-      yield migrateClaim(claim);
+      yield this.#migrate(claim);
       if (++count % READS_BETWEEN_YIELDS === 0) await nextTurn();
     }
   }
 
   putClaim(identity: string, claim: Claim): Promise<void> {
     return this.#db.putAll([[["claim", this.id, identity], claim]]);
+  }
+
+  /** Marks the claims of these runs, which are about to be pruned. A run that was since retried has no claim. */
+  async markPruned(runIds: Set<string>): Promise<void> {
+    const db = this.#db;
+    const marked: Parameters<Database["putAll"]>[0] = [];
+    for (const [at, key] of db.keysUnder(["claim", this.id]).entries()) {
+      const claim = db.get<Claim>(key);
+      if (claim && runIds.has(claim.runId)) marked.push([key, { ...claim, wasPruned: true }]);
+      if (at % READS_BETWEEN_YIELDS === 0) await nextTurn();
+    }
+    await db.putAll(marked);
   }
 
   task<T>(list: TaskListName, index: number): T {
@@ -122,6 +134,11 @@ export class StoredBatch {
     this.#isClosed = true;
     for (const table of record ? ["task"] : ["task", "claim"]) await db.removeAll([table, this.id]);
     await db.putAll([[["batch", this.id], record]]);
+  }
+
+  #migrate(claim: Claim): Claim {
+    const wasMarked = (): boolean => !!this.#db.get<{ wasPruned?: boolean }>(["batch", this.id])?.wasPruned;
+    return migrateClaim(claim, () => !this.#db.has(claim.runId) && wasMarked());
   }
 
   /** Throws if the database is damaged: reading it would crash, and a batch cannot be rebuilt from run folders. */

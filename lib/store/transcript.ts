@@ -1,10 +1,11 @@
 import { createReadStream } from "node:fs";
 import { readFile, stat } from "node:fs/promises";
+import { finished } from "node:stream/promises";
 import type { Usage } from "@earendil-works/pi-ai";
-import split from "split2";
 import * as v from "valibot";
-import { opaque } from "../../protocol/job.ts";
+import { opaque, RUN_START } from "../../protocol/job.ts";
 import type { TranscriptStart } from "../domain/request.ts";
+import { onLines } from "../shared/lines.ts";
 
 const Part = v.object({
   type: v.string(),
@@ -77,16 +78,15 @@ export async function readHistory(path: string): Promise<TranscriptStart> {
   return { ...v.parse(HeaderLine, text.slice(0, text.indexOf("\n"))), entries };
 }
 
-/** The model's finished turns that began after this time. */
-export async function turnsSince(path: string, time: number): Promise<v.InferOutput<typeof Turn>[]> {
+/** The finished turns of the run itself, without those of a conversation that it copied. */
+export async function ownTurns(path: string): Promise<v.InferOutput<typeof Turn>[]> {
   const turns: v.InferOutput<typeof Turn>[] = [];
-  const lines = split();
-  createReadStream(path)
-    .on("error", (error) => lines.destroy(error))
-    .pipe(lines);
-  for await (const line of lines as AsyncIterable<string>) {
+  const stream = createReadStream(path);
+  onLines(stream, (line) => {
+    if (line.startsWith(`{"type":"custom","customType":"${RUN_START}"`)) turns.length = 0;
     const entry = line.includes('"role":"assistant"') ? v.safeParse(TurnLine, line) : undefined;
-    if (entry?.success && entry.output.message.timestamp > time) turns.push(entry.output.message);
-  }
+    if (entry?.success) turns.push(entry.output.message);
+  });
+  await finished(stream);
   return turns;
 }

@@ -41,7 +41,8 @@ export function actionsFor(
   const can = (action: Action): boolean => !!run.can?.includes(action);
   const steer = async (): Promise<void> => {
     const message = await ui.input(`Steer ${name}`, "Your message");
-    if (message?.trim()) await manager.steer(id, parseArguments(SteerRequest, { id, message }).message, "user");
+    if (message?.trim())
+      await manager.steer(id, parseArguments(SteerRequest, { id, message }).message, { caller: "user" });
   };
   const resolve = async (action: "apply" | "discard"): Promise<void> => {
     await manager.history.resolveChanges(action, [id], { isStrict: true });

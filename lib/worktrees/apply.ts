@@ -1,7 +1,7 @@
 import { readFile, rename, rm, writeFile } from "node:fs/promises";
 import pLimit from "p-limit";
 import * as v from "valibot";
-import type { Changes, Checkout } from "../domain/checkout.ts";
+import type { Changes } from "../domain/checkout.ts";
 import { ignore, messageOf, SubagentError } from "../shared/errors.ts";
 import { Git } from "./git.ts";
 import { Merger } from "./merge.ts";
@@ -18,7 +18,11 @@ type ApplyJournal = v.InferOutput<typeof ApplyJournal>;
 
 /** One run's changes. */
 export interface RunChanges {
-  checkout: Checkout;
+  /** The commits that the changes lead from and to. */
+  base: string;
+  saved: string;
+  /** The saved commits of other unapplied runs that these changes contain, newest first. */
+  includes: string[];
   changes: Changes;
   /** Records that the changes have been applied. */
   commit(): Promise<void>;
@@ -57,7 +61,11 @@ export async function applyChanges(root: string, works: RunChanges[]): Promise<A
     } finally {
       await replacement?.tidy();
     }
-    await limit.map(merged.accepted, (work) => work.commit().then(() => rm(journalOf(work))));
+    // A run that includes another writes that one's record too, so those commits must not overlap.
+    const hasIncludes = merged.accepted.some(({ includes }) => includes.length > 0);
+    await pLimit(hasIncludes ? 1 : AT_ONCE).map(merged.accepted, (work) =>
+      work.commit().then(() => rm(journalOf(work))),
+    );
     return merged.refusals;
   }
 }
@@ -76,10 +84,7 @@ async function mergeWithFiles(git: Git, works: RunChanges[]): Promise<ApplyPlan>
   const refusals: ApplyRefusals = new Map();
   const readable = await limit.map(groups.values(), async (group) => {
     const { work, interrupted } = group[0] as (typeof found)[number];
-    const { from: base, to: theirs } = interrupted ?? {
-      from: work.checkout.base as string,
-      to: work.checkout.saved as string,
-    };
+    const { from: base, to: theirs } = interrupted ?? { from: work.base, to: work.saved };
     const refuse = (cause: unknown): void => {
       for (const member of group) refusals.set(member.work, refusal(cause, interrupted));
     };
@@ -90,10 +95,15 @@ async function mergeWithFiles(git: Git, works: RunChanges[]): Promise<ApplyPlan>
   const changes = readable.flat();
   const { tree: from } = await currentFiles(git, { evenIfIgnored: changes.flatMap(({ differences }) => differences) });
   const [merger, preflight] = [new Merger(git, from), new Preflight(git.cwd)];
+  const merged = new Set<string>();
   for (const { work, refuse, ...change } of changes) {
+    if (merged.has(work.saved)) continue;
+    const base = change.findsRenames && work.includes.find((commit) => merged.has(commit));
+    if (base) Object.assign(change, { base, differences: await git.differences(base, work.saved) });
     const conflicts = await merger.add(change, (differences) => preflight.clear(differences)).catch(refuse);
     const remedy = `Commit your edits and merge the branch ${work.changes.branch} by hand`;
     if (conflicts) refuse(`${remedy}, since the changes conflict with your tree in ${conflicts.join(", ")}`);
+    if (!refusals.has(work)) for (const commit of [work.saved, ...work.includes]) merged.add(commit);
   }
   return {
     journal: { from, to: await merger.tree() },

@@ -14,6 +14,8 @@ const AT_ONCE = 8;
 
 export interface RunRecordAccess {
   read(): Promise<RunRecord>;
+  /** The record of a run that this one builds on, if it is still stored. */
+  readOther(id: string): Promise<RunRecord | undefined>;
   write(record: RunRecord): Promise<void>;
 }
 
@@ -67,7 +69,7 @@ async function apply(root: string, runs: RunRecordAccess[], refusals: ErrorsByRu
   for (const [run, work] of works) if (refused.has(work)) refusals.set(run, refused.get(work));
 }
 
-async function workOf(record: RunRecord, { write }: RunRecordAccess): Promise<RunChanges> {
+async function workOf(record: RunRecord, { readOther, write }: RunRecordAccess): Promise<RunChanges> {
   const { id, checkout, changes } = record;
   if (!checkout || !changes) throw new SubagentError("WORKTREE_FAILED", `Run ${id} has no saved changes.`);
   if (changes.applied)
@@ -80,7 +82,30 @@ async function workOf(record: RunRecord, { write }: RunRecordAccess): Promise<Ru
       "WORKTREE_FAILED",
       `${checkout.root} no longer exists. Restore it, or merge the branch ${changes.branch} elsewhere.`,
     );
-  return { checkout, changes, commit: () => write({ ...record, changes: { ...changes, applied: true } }) };
+  const { includes = [] } = checkout;
+  const earlier = await Promise.all(includes.map(({ id }) => readOther(id)));
+  // What an earlier run has brought to the user's files already is no longer a change, so the merge starts from there.
+  const applied = includes.find(({ saved }, at) => earlier[at]?.appliedAs === saved);
+  const brought = applied ? includes.slice(0, includes.indexOf(applied)) : includes;
+  const commit = async (): Promise<void> => {
+    for (const { id, saved } of brought) {
+      const other = await readOther(id);
+      if (other && !other.owner) await write(asApplied(other, saved));
+    }
+    await write(asApplied(record, checkout.saved as string));
+  };
+  const commits = { base: (applied?.saved ?? checkout.base) as string, saved: checkout.saved as string };
+  return { ...commits, includes: brought.map(({ saved }) => saved), changes, commit };
+}
+
+/** A run that has gone on since it saved this commit still has changes to apply. */
+function asApplied(record: RunRecord, saved: string): RunRecord {
+  const { changes, checkout } = record;
+  return {
+    ...record,
+    appliedAs: saved,
+    changes: changes && checkout?.saved === saved ? { ...changes, applied: true } : changes,
+  };
 }
 
 /** Deletes the runs' branches and patches, and any worktree that was kept. */

@@ -76,7 +76,14 @@ export async function createWorktree(
   };
   const populated = await fill().catch(startOver);
   const stashes = await usersStashes(checkout);
-  const filled: Checkout = { ...checkout, base, head, stashes, redirects: populated.redirects };
+  const filled: Checkout = {
+    ...checkout,
+    base,
+    head,
+    includes: resume?.includes ?? [],
+    stashes,
+    redirects: populated.redirects,
+  };
   const startedAt = Date.now();
   const ready = { ...filled, setUp: await setUp(git.inside(checkout), filled, populated, preparation) };
   if (ready.setUp) ready.commandTimes = [commandTime(startedAt)];

@@ -54,11 +54,11 @@ export function reportFileReads(pi: ExtensionAPI, job: Job, link: HostLink): voi
 }
 
 /** Path redirection can alter a worktree's copy, so use the user's original unless it changed during the run. */
-async function originalOf(file: string, { worktree, task }: Job): Promise<string> {
+async function originalOf(file: string, { worktree }: Job): Promise<string> {
   if (!worktree || !file.startsWith(worktree.path + sep)) return file;
   const original = worktree.parent + file.slice(worktree.path.length);
   const changedAt = (await stat(original).catch(ignore))?.ctimeMs ?? 0;
-  return changedAt < task.since ? original : file;
+  return changedAt < worktree.startedAt ? original : file;
 }
 
 async function filesNamedBy({ path, command }: { path?: unknown; command?: unknown }, cwd: string): Promise<string[]> {

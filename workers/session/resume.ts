@@ -2,10 +2,10 @@
 
 import { readFileSync, truncateSync } from "node:fs";
 import { dirname } from "node:path";
-import type { AssistantMessage, ToolResultMessage, UserMessage } from "@earendil-works/pi-ai";
+import type { AssistantMessage, ToolResultMessage } from "@earendil-works/pi-ai";
 import type { AgentSession, SessionManager } from "@earendil-works/pi-coding-agent";
 import type { Sdk } from "../../lib/shared/pi.ts";
-import type { Job } from "../../protocol/job.ts";
+import { type Job, RUN_START, type RunStart } from "../../protocol/job.ts";
 import { textOf } from "./answers.ts";
 
 const INTERRUPTED =
@@ -60,9 +60,12 @@ export function openTranscript(
     });
   }
 
-  const prompts = messages.filter(
-    (message): message is UserMessage => message.role === "user" && message.timestamp >= task.since,
+  const taskStart = entries.findLastIndex(
+    (entry) => entry.type === "custom" && entry.customType === RUN_START && !(entry.data as RunStart).isSameTask,
   );
+  const prompts = entries
+    .slice(taskStart + 1)
+    .flatMap((entry) => (entry.type === "message" && entry.message.role === "user" ? [entry.message] : []));
   if (prompts.length === 0) return { transcript, resumePoint: { opening: task.text, last: undefined, unanswered: [] } };
   const opening = prompts.some((message) => textOf(message).includes(task.place ?? "")) ? undefined : task.place;
   return { transcript, resumePoint: { opening, last: unanswered.length === 0 ? last : undefined, unanswered } };

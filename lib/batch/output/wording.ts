@@ -71,9 +71,13 @@ function reruns({ stale, changedFiles }: CheckedBatch["answers"]): string | fals
   return stale > 0 && `${plural(stale, "task")} ${what} read changed: ${files}.`;
 }
 
-function remedyFor({ reached }: BatchProgress): string {
-  if (!reached) return "Add --retry-failed to run the failures again.";
-  return `Raise ${reached === "cost" ? "--max-cost" : "--max-tokens"} to go on.`;
+function remedyFor({ reached, failed, resumable }: BatchProgress): string {
+  if (reached) return `Raise ${reached === "cost" ? "--max-cost" : "--max-tokens"} to go on.`;
+  return sentences(
+    resumable > 0 &&
+      `${plural(resumable, "task")} met trouble with the machine. Once that is fixed, the same command goes on from the last turn.`,
+    failed > resumable && "Add --retry-failed to run the failures again.",
+  );
 }
 
 function skipped({ entries: { skipped = 0 } }: FileBatch["source"]): string | false {

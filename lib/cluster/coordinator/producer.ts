@@ -3,6 +3,7 @@ import type { BatchContext } from "../../batch/backend.ts";
 import type { Task } from "../../batch/task.ts";
 import type { Plan } from "../../config/plan.ts";
 import { messageOf, SubagentError } from "../../shared/errors.ts";
+import type { StoredRun } from "../../store/format.ts";
 import { CheckpointUploader } from "../checkpoint-uploader.ts";
 import { jobSpecOf } from "../job-spec.ts";
 import { Redactor } from "../redactor.ts";
@@ -82,11 +83,14 @@ export class JobProducer {
       snapshot: this.#code.snapshot,
       redactor: this.#redactor,
     });
-    await uploader
-      .upload(() => this.#context.manager.find(id))
-      .catch((cause) => {
-        const reason = `Task ${key} cannot go on elsewhere, since ${messageOf(cause)}. Finish it without --queue.`;
-        throw new SubagentError("AGENT_FAILED", reason, { cause });
-      });
+    const read = async (): Promise<StoredRun> => {
+      const run = await this.#context.manager.find(id);
+      if (run.record.dueRuns) throw new Error("it is waiting for subagents of its own");
+      return run;
+    };
+    await uploader.upload(read).catch((cause) => {
+      const reason = `Task ${key} cannot go on elsewhere, since ${messageOf(cause)}. Finish it without --queue.`;
+      throw new SubagentError("AGENT_FAILED", reason, { cause });
+    });
   }
 }

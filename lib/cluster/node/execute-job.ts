@@ -2,11 +2,10 @@
 
 import { randomUUID } from "node:crypto";
 import { resolve } from "node:path";
-import { wasCutShort } from "../../batch/task.ts";
 import type { TaskExecution, TaskRunner } from "../../batch/task-runner.ts";
 import { type RunRecord, withWarning } from "../../domain/record.ts";
 import type { RunRequest } from "../../domain/request.ts";
-import { settled } from "../../domain/states.ts";
+import { settled, wasCutShort } from "../../domain/states.ts";
 import { endings } from "../../shared/endings.ts";
 import { ignore, messageOf } from "../../shared/errors.ts";
 import { NO_FILE } from "../../shared/file-version.ts";
@@ -68,8 +67,9 @@ export async function executeJob(job: JobExecution, node: NodeContext, outer: Ab
 
   const run = await read();
   const { state, cause } = run.record;
-  // The coordinator decides whether a failure like the baseline's is the verify command's fault.
-  const hasEnded = state === "stopped" || cause === "baseline" || !wasCutShort(run.record);
+  // The coordinator decides whether a failure like the baseline's is the verify command's fault. A failure of the
+  // machine is reported too, since a set-up command that fails everywhere would otherwise go round the nodes for ever.
+  const hasEnded = state === "stopped" || cause === "baseline" || cause === "machine" || !wasCutShort(run.record);
   // The signal that shuts a node down may have killed the run's commands too, so only a completed run is final then.
   const isFinal = signal.aborted ? state === "completed" : hasEnded;
   try {
@@ -78,7 +78,7 @@ export async function executeJob(job: JobExecution, node: NodeContext, outer: Ab
     if (signal.aborted) return false;
     const reason = `The run could not be sent back, since ${messageOf(error)}. It is still on ${node.name}, as ${id}.`;
     const bare = { ...run.record, state: "running" as const, checkout: undefined, transcriptPath: undefined };
-    await upload(async () => ({ record: settled(bare, endings.noWorktree(reason)) }), true);
+    await upload(async () => ({ record: settled(bare, endings.notSentBack(reason)) }), true);
     return true;
   }
   await removeLocalRun(run.record, manager.history).catch(ignore);

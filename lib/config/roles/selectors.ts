@@ -85,9 +85,10 @@ function translate(rules: ToolRule[], parent: ParentTools): string[] {
 }
 
 /** Adds the search tools that the rules name, if the parent has a shell: a shell can do all that they can. */
-function withSearchTools({ tools, run }: Parent, rules: string[]): ParentTools {
+function withSearchTools({ tools, inherited }: Parent, rules: string[]): ParentTools {
   const hasShell = SHELLS.some(
-    (shell) => parentHasTool(tools, shell) && (run?.limits ?? []).every((limit) => surelyKeeps(limit.tools, shell)),
+    (shell) =>
+      parentHasTool(tools, shell) && (inherited?.limits ?? []).every((limit) => surelyKeeps(limit.tools, shell)),
   );
   const named = rules.flatMap(namesIn);
   const added = SEARCH_TOOLS.filter((tool) => hasShell && named.includes(tool) && !tools.active.includes(tool));

@@ -6,7 +6,14 @@ import type {
 } from "@earendil-works/pi-coding-agent";
 import type { PermissionDecision } from "../../../protocol/messages.ts";
 import type { Parent } from "../../domain/parent.ts";
-import type { Ask, CallToCheck, PermissionChecker, PermissionState } from "../../domain/permissions.ts";
+import {
+  type Ask,
+  type CallToCheck,
+  isTurnedOff,
+  type PermissionChecker,
+  type PermissionState,
+  type Restrictions,
+} from "../../domain/permissions.ts";
 import { newOwner } from "../../processes/owners.ts";
 import { dialogsOver, keyOf, notifyOver } from "../../shared/dialogs.ts";
 import { ignore, messageOf } from "../../shared/errors.ts";
@@ -14,8 +21,6 @@ import type { Sdk } from "../../shared/pi.ts";
 import { permissionExtensions, runnerOf } from "../internals.ts";
 import { choicesIn, noteChoice } from "./answers.ts";
 
-const SEARCH_TOOLS = ["grep", "find", "ls"];
-const SHELLS = ["bash", "powershell"];
 const UNREACHABLE =
   "The parent's permission checks cannot be reached, so no subagent may start. If a program made this context, pass on the one that Pi gave it. Otherwise this version of Pi is not supported: update pi-subagent-pool.";
 
@@ -57,7 +62,7 @@ export class SessionPermissions implements PermissionChecker {
 
   async checkToolCall(call: CallToCheck, ask: Ask, signal: AbortSignal): Promise<PermissionDecision> {
     const { toolName, toolCallId, parentToolCallId, runId } = call;
-    if (call.wasActive && this.#isTurnedOff(toolName))
+    if (isTurnedOff(call, this.restrictions()))
       return { block: { reason: `${toolName} has been turned off in the parent, and so here too.` } };
     const extensions = permissionExtensions(this.#runner);
     if (extensions.length === 0) return {};
@@ -92,15 +97,13 @@ export class SessionPermissions implements PermissionChecker {
     return { cwd, trusted: this.#trusted, isLive, owner: newOwner(), extensions, flags, entries, sessionFile };
   }
 
-  #isTurnedOff(tool: string): boolean {
+  restrictions(): Restrictions {
     try {
       this.#lastActive = this.#activeTools?.();
     } catch {
       // The session has been replaced, so keep using its last known tools.
     }
-    // A search tool stays allowed while the parent has a shell, since the parent could search with that.
-    const equivalents = SEARCH_TOOLS.includes(tool) ? [tool, ...SHELLS] : [tool];
-    return !!this.#lastActive && !equivalents.some((name) => this.#lastActive?.includes(name));
+    return { hasHandlers: permissionExtensions(this.#runner).length > 0, usableTools: this.#lastActive };
   }
 
   /** Builds the handlers' context: the parent's conversation, with the run's directory, dialogs and abort. */

@@ -13,6 +13,7 @@ import { type Ai, noUsage } from "../../shared/pi.ts";
 import { readFault, responseIn } from "../provider-errors.ts";
 import type { Run } from "../run.ts";
 import type { AttemptTimeout } from "../timeout.ts";
+import { atCurrentAddress } from "./address.ts";
 import { billOf, isIncomplete, sizeOf } from "./bills.ts";
 import { withCacheKey } from "./cache-key.ts";
 import { toCloneable } from "./cloneable.ts";
@@ -140,7 +141,7 @@ export class ModelRelay {
     const { promptCacheKey } = run.plan.options;
     const options = promptCacheKey && request.turn ? withCacheKey(own, promptCacheKey, request.model, models) : own;
 
-    const stream = models[request.method](request.model, JSON.parse(request.context), options);
+    const stream = models[request.method](atCurrentAddress(request.model, run), JSON.parse(request.context), options);
     const batcher = new DeltaBatcher((deltas) => this.#guest.deltas(request.callId, deltas).catch(ignore));
     let latest: AssistantMessage | undefined;
     let text = "";
