@@ -1,10 +1,13 @@
 // Runs with seeded random faults, then kills of the host, all through the real Pi. Exits with 1 if a guarantee broke.
 
+import { availableParallelism } from "node:os";
 import { setTimeout as sleep } from "node:timers/promises";
 import { parseArgs } from "node:util";
 import * as fc from "fast-check";
+import pLimit from "p-limit";
 import type { RunDetail } from "../lib/index.ts";
 import { ignore } from "../lib/shared/errors.ts";
+import { playSeed } from "../test/support/combinations/play.ts";
 import type { Call, Script } from "../test/support/model.ts";
 import type { Pi } from "../test/support/pi.ts";
 import { processesOf } from "../test/support/processes.ts";
@@ -21,6 +24,7 @@ const { values } = parseArgs({
     runs: { type: "string", default: "1000" },
     kills: { type: "string", default: "50" },
     batches: { type: "string", default: "5" },
+    combinations: { type: "string", default: "200" },
     seed: { type: "string", default: "1" },
   },
 });
@@ -57,9 +61,13 @@ try {
   for (let kill = 0; kill < KILLS; kill++) await killHost(KINDS[kill % 2] as string);
   const [audited, repeats] = [await audit(), countRepeats(scripts)];
   const edited = await editUnderKills(BATCHES, random);
+  const seeds = Array.from({ length: Number(values.combinations) }, (_, at) => SEED + at);
+  const violations = (await pLimit(availableParallelism()).map(seeds, playSeed)).flat();
+  for (const violation of violations) console.error(violation);
   const broken = {
     ...audited,
     ...edited.broken,
+    [`Invariants broken in ${seeds.length} combinations of features`]: violations.length,
     "Finished turns paid twice": repeats.finished + edited.repeats.finished,
   };
 

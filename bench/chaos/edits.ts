@@ -11,7 +11,7 @@ import { countRepeats, type Repeats } from "./repeats.ts";
 
 const TASKS = 16;
 const KILLS_A_BATCH = 3;
-const LONGEST_SITTING_MS = 4000;
+const LONGEST_INVOCATION_MS = 4000;
 const APPLIES_AT_ONCE = 4;
 const COMMAND = ["batch", "../tasks.jsonl", "--out", "../out.jsonl", "--worktree", "chaos", "--runs-per-worker", "4"];
 
@@ -49,7 +49,7 @@ async function oneBatch(world: World, random: () => number, all: Script[]): Prom
   world.write("tasks.jsonl", jsonLines(scripts.map(({ prompt }, key) => ({ key, prompt }))));
   for (let kill = 0; kill < KILLS_A_BATCH; kill++) {
     const invocation = cli(world, COMMAND);
-    await Promise.race([invocation, sleep(random() * LONGEST_SITTING_MS)]);
+    await Promise.race([invocation, sleep(random() * LONGEST_INVOCATION_MS)]);
     invocation.kill("SIGKILL");
     await invocation;
   }

@@ -1,8 +1,9 @@
-import { appendFileSync } from "node:fs";
+import { appendFileSync, globSync } from "node:fs";
 import { expect } from "chai";
 import { cli, jsonLines, resultsIn } from "../support/cli.ts";
 import { inWorld } from "../support/hooks.js";
-import { inOrder, never } from "../support/steps.ts";
+import { eventually } from "../support/processes.ts";
+import { bash, call, inOrder, never } from "../support/steps.ts";
 import { POOL_SETTINGS } from "../support/world.ts";
 
 const COMMAND = ["batch", "tasks.jsonl", "--out", "out.jsonl", "--concurrency", "2", "--runs-per-worker", "2"];
@@ -154,6 +155,60 @@ describe("resuming a batch", () => {
       expect(capped.stderr).to.contain("Raise --max-cost");
       await cli(world, command(7.5));
       expect([model.requestCount, completed(), results().length]).to.eql([8, 8, 20]);
+    }),
+  );
+
+  it(
+    "counts what its tasks' subagents spent before a kill, and waits again for one in the background",
+    inWorld(async (world, model) => {
+      world.write(POOL_SETTINGS, { maxDepth: 2 });
+      const helper = model.script(bash("true"), inOrder(never, "helped"));
+      const task = model.script(call("subagents_run", { prompt: helper.prompt }), "waiting", ({ users }) =>
+        users.at(-1),
+      );
+      world.write("project/tasks.jsonl", jsonLines([{ prompt: task.prompt }]));
+      const first = cli(world, COMMAND);
+      const transcripts = () =>
+        globSync(world.path("agent/subagents/*/transcript.jsonl")).map((path) => world.read(path));
+      await Promise.all([helper.request(1), eventually(() => transcripts().join().includes('"text":"waiting"'))]);
+      first.kill("SIGKILL");
+      await first;
+      await cli(world, COMMAND);
+      const [{ value, accounting }] = resultsIn(world.read("project/out.jsonl"));
+      expect(value).to.match(/^Subagent "subagent" completed/);
+      expect([accounting.input, task.requests.length, helper.requests.length]).to.eql([500, 3, 3]);
+    }),
+  );
+
+  it(
+    "goes on from the last turn once a set-up command has stopped failing",
+    inWorld(async (world, model) => {
+      world.write(POOL_SETTINGS, { worktreeSetup: { command: 'test ! -e "$HOME/broken"' } });
+      const task = model.script(bash("touch made"), inOrder(never, "done"));
+      world.write("project/tasks.jsonl", jsonLines([{ prompt: task.prompt, worktree: "w" }]));
+      const first = cli(world, COMMAND);
+      await task.request(1);
+      first.kill("SIGINT");
+      await first;
+      world.write("broken", "");
+      expect((await cli(world, COMMAND)).stderr).to.contain("trouble with the machine");
+      world.remove("broken");
+      expect((await cli(world, COMMAND)).exitCode).to.equal(0);
+      expect(resultsIn(world.read("project/out.jsonl"))[0].changes.files).to.eql(["made"]);
+      expect(task.requests.map(({ turn }) => turn)).to.eql([0, 1, 1]);
+    }),
+  );
+
+  it(
+    "is not upset by pruning a failure that was retried, or by a reader that leaves early",
+    inWorld(async (world) => {
+      const { paid } = prepare(world, [inOrder({ status: 400 }, "a")]);
+      await cli(world, COMMAND);
+      await cli(world, [...COMMAND, "--retry-failed"]);
+      expect((await cli(world, ["prune", "--keep", "1"])).stdout).to.contain("Deleted 1 run");
+      const unread = cli(world, COMMAND);
+      unread.stderr.destroy();
+      expect([(await unread).exitCode, paid()]).to.eql([0, [2]]);
     }),
   );
 });

@@ -2,6 +2,7 @@ import { existsSync, readdirSync } from "node:fs";
 import { expect } from "chai";
 import { cli, jsonLines, killedApply } from "../support/cli.ts";
 import { withRepository } from "../support/repository.js";
+import { bash } from "../support/steps.ts";
 
 describe("applying and discarding many runs", () => {
   let world;
@@ -106,5 +107,23 @@ describe("applying and discarding many runs", () => {
     world.write("results.jsonl", `${world.read("results.jsonl")}{"key":"b","i`);
     const { exitCode, stderr } = await cli(world, ["apply", "--from", path]);
     expect([exitCode, stderr.includes("line 2: it is not a batch's result"), files()]).to.eql([2, true, []]);
+  });
+
+  for (const order of ["first second", "second", "second first"]) {
+    it(`gives a continuation's files when it and its run are applied as: ${order}`, async () => {
+      world.write("project/line", "zero\n");
+      const { id: first } = await inWorktree("echo one > line; touch scratch");
+      const { prompt } = world.model.script(bash("echo two > line; rm scratch"), "done");
+      const ids = { first, second: JSON.parse((await cli(world, ["continue", first, prompt, "--json"])).stdout).id };
+      for (const name of order.split(" ")) await cli(world, ["apply", ids[name]]);
+      expect([files(), world.read("project/line")]).to.eql([["line"], "two\n"]);
+    });
+  }
+
+  it("continues with the message although the clock has stepped back", async () => {
+    const { id } = await inWorktree("true");
+    const clock = world.write("clock.mjs", "const { now } = Date; Date.now = () => now() - 3_600_000;");
+    const env = { ...world.env, NODE_OPTIONS: `--import=${clock}` };
+    expect((await cli(world, ["continue", id, world.model.script("new").prompt], { env })).stdout).to.equal("new");
   });
 });

@@ -1,9 +1,10 @@
 import { expect } from "chai";
 import { cli } from "../support/cli.ts";
 import { inWorld } from "../support/hooks.js";
+import { ScriptedModel } from "../support/model.ts";
 import { isFollowUp } from "../support/pi.ts";
 import { eventually, processesOf } from "../support/processes.ts";
-import { bash, echoTool, latch, never } from "../support/steps.ts";
+import { bash, call, echoTool, latch, never } from "../support/steps.ts";
 import { POOL_SETTINGS, SETTINGS } from "../support/world.ts";
 
 const ASKS = `export default (pi) => pi.on("tool_call", async ({ input }, { ui }) =>
@@ -113,6 +114,61 @@ describe("a detached run", () => {
       for await (const line of follow.iterable({ preserveNewlines: false }))
         if (line.includes("↳ early")) await json(world, "stop", id);
       expect((await json(world, "list", "--state", "stopped", "--here")).map((run) => run.id)).to.eql([id]);
+    }),
+  );
+
+  it(
+    "uses the key that goes with the address, after models.json has changed",
+    detached(async (world, model) => {
+      world.write(POOL_SETTINGS, { detach: true });
+      const held = await json(world, "run", "--detach", model.script(never).prompt);
+      const other = await new ScriptedModel().start();
+      const script = other.script("elsewhere");
+      world.write(
+        "agent/models.json",
+        world.read("agent/models.json").replace(model.url, other.url).replace("stored", "new"),
+      );
+      await json(world, "wait", (await json(world, "run", "--detach", script.prompt)).id).finally(() => other.close());
+      expect(script.requests.map(({ headers }) => headers.authorization)).to.eql(["Bearer new-key"]);
+      await json(world, "stop", held.id);
+      for (const pid of processesOf(world)) process.kill(pid, "SIGKILL");
+    }),
+  );
+
+  it(
+    "cannot hang Pi when its manager is stuck, and is not held up when Pi is suspended",
+    detached(async (world, model) => {
+      const next = latch(bash("echo checked"));
+      const script = model.script(next, never);
+      const pi = await world.startPi();
+      const id = await pi.background(script);
+      await script.request();
+      pi.process.kill("SIGSTOP");
+      next.open();
+      expect((await script.request(1)).lastToolResult).to.equal("checked\n");
+      pi.process.kill("SIGCONT");
+
+      const { pid } = JSON.parse(world.read("agent/subagents", id, "status.json")).owner;
+      process.kill(pid, "SIGSTOP");
+      const from = pi.events.length;
+      await pi.prompt(model.script(call("subagents_stop", { id })).prompt);
+      await pi.event(({ type }) => type === "tool_execution_start", from);
+      expect((await pi.send({ type: "abort" })).success).to.equal(true);
+      expect(await pi.quit()).to.equal(0);
+      process.kill(pid, "SIGKILL");
+    }),
+  );
+
+  it(
+    "is not pruned before its conversation has been told",
+    detached(async (world, model) => {
+      const answer = latch("kept");
+      const pi = await world.startPi();
+      const id = await pi.background(model.script(answer));
+      await pi.quit();
+      answer.open();
+      await json(world, "wait", id);
+      expect(await json(world, "prune", "--keep", "0")).to.eql({ removed: [], spared: [id] });
     }),
   );
 });

@@ -1,7 +1,8 @@
 import { existsSync } from "node:fs";
 import { expect } from "chai";
+import { cli } from "../support/cli.ts";
 import { sharedPi } from "../support/hooks.js";
-import { bash, call, echoTool, latch, never } from "../support/steps.ts";
+import { bash, call, echoTool, inOrder, latch, never } from "../support/steps.ts";
 import { POOL_SETTINGS, ROLES, SETTINGS } from "../support/world.ts";
 
 const delegate = ({ prompt }, options) => call("subagents_run", { prompt, mode: "foreground", ...options });
@@ -78,5 +79,26 @@ describe("a child that delegates", () => {
     const twin = await t.world.childRequest(t.pi, { role: "twin", tools: ["!*", "read"] });
     expect([twin.lastToolResult, twin.tools]).to.eql(["the parent saw this\n", ["read"]]);
     expect((await t.world.childRequest(t.pi)).lastToolResult).to.equal(undefined);
+  });
+
+  it("still binds its run when the user continues that one, and leaves its changes applicable", async () => {
+    const inner = t.model.script(bash("echo one > nested"), "done");
+    const more = t.model.script(bash("cat outer nested > both"), "done");
+    const outer = t.model.script(bash("echo zero > outer"), delegate(inner, { worktree: "below" }), echoTool);
+    const { id } = JSON.parse((await t.pi.foreground(outer, { tools: ["!write"], worktree: "tree" })).value);
+    const continued = JSON.parse((await cli(t.world, ["continue", id, more.prompt, "--json"])).stdout);
+    expect(more.requests[0].tools).to.eql(["bash", "edit", "read"]);
+    expect(t.world.git("status", "--porcelain")).to.equal("");
+    expect((await cli(t.world, ["apply", id, continued.id])).exitCode).to.equal(0);
+    expect([t.world.read("project/nested"), t.world.read("project/both")]).to.eql(["one\n", "zero\none\n"]);
+    t.world.git("clean", "--force");
+  });
+
+  it("still binds its run when that one is retried", async () => {
+    const inner = t.model.script(inOrder({ status: 400 }, bash("touch retried")), "done");
+    const outer = t.model.script(delegate(inner), echoTool);
+    const { id } = JSON.parse((await t.pi.foreground(outer, { tools: ["!write"], worktree: "tree" })).value);
+    expect((await t.pi.call("retry", { id })).changes.files).to.eql(["retried"]);
+    expect([inner.requests[1].tools, t.world.git("status", "--porcelain")]).to.eql([["bash", "edit", "read"], ""]);
   });
 });
