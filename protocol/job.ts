@@ -1,4 +1,4 @@
-import type { Api, Model } from "@earendil-works/pi-ai";
+import type { AnyModel, Api, Model } from "@earendil-works/pi-ai";
 import type { ToolDefinition } from "@earendil-works/pi-coding-agent";
 import * as v from "valibot";
 
@@ -45,7 +45,20 @@ export type ParentFlags = v.InferOutput<typeof ParentFlags>;
 export const PathRule = v.object({ pattern: v.string(), base: v.string() });
 export type PathRule = v.InferOutput<typeof PathRule>;
 
-export const Selectors = v.object({ tools: Names, skills: Names, extensions: v.array(PathRule) });
+/** Allows or denies a file tool the paths that match. Of a tool's rules, the last that matches wins. */
+export const FileRule = v.object({
+  tool: v.picklist(["read", "edit", "write"]),
+  pattern: v.string(),
+  allows: v.boolean(),
+});
+export type FileRule = v.InferOutput<typeof FileRule>;
+
+export const Selectors = v.object({
+  tools: Names,
+  skills: Names,
+  extensions: v.array(PathRule),
+  files: v.optional(v.array(FileRule)),
+});
 export type Selectors = v.InferOutput<typeof Selectors>;
 
 /** The child's session, resolved from settings, role and call. It is the same for each attempt of a run. */
@@ -87,8 +100,8 @@ export const Job = v.object({
   /** The roots of the run's worktree and of the parent's checkout, and when the run started. */
   worktree: v.optional(v.object({ path: v.string(), parent: v.string(), startedAt: v.number() })),
   env: v.record(v.string(), v.optional(v.string())),
-  /** The models that the parent can use, for extensions that look one up. */
-  catalog: opaque<Model<Api>[]>(),
+  /** The models of every type that the parent can use, for extensions that look one up. */
+  catalog: opaque<AnyModel[]>(),
   task: v.object({
     /** It is not sent if the task has begun. The attempt then goes on from the end of the transcript. */
     text: v.string(),

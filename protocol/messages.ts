@@ -47,10 +47,12 @@ export const ModelRequest = v.object({
   /** `context` and `options` are JSON, since tools and extensions put values in them that cannot be cloned. */
   context: v.string(),
   options: v.string(),
-  /** The hooks that something in the child listens to. The others cost no round trip. */
+  /** The hooks that something in the child listens to. The host does not wait for the others. */
   hooks: v.array(RequestHook),
   /** Present for a turn of the conversation, absent for a side request such as a compaction. */
   turn: v.optional(v.object({ steersSeen: v.number() })),
+  /** True for a side request that only keeps the conversation in the provider's cache. */
+  isWarming: v.boolean(),
 });
 export type ModelRequest = v.InferOutput<typeof ModelRequest>;
 

@@ -62,7 +62,9 @@ export async function doctor(
       await check(`role ${name}`, async () => {
         const role = tryRole(file);
         if (!(role instanceof Error) && role.offBy) return [`turned off by "${role.offBy}"`];
-        const finding = checkRole(name, manager, parent);
+        const unused = role instanceof Error ? [] : role.unusedKeys;
+        const notes = unused.length > 0 ? [`No effect here: ${unused.map((key) => `"${key}"`).join(", ")}.`] : [];
+        const finding = checkRole(name, manager, parent).then((lines): Finding => [...lines, ...notes]);
         // A role defined for another tool may be unable to run here, which is only a warning.
         return file.isBorrowed ? finding.catch((error): Finding => ["cannot run here", messageOf(error)]) : finding;
       });

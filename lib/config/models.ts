@@ -42,7 +42,13 @@ export function resolveModel(
       return { model: parentModel(catalog), thinking: thinking ?? level };
     // An id may itself end in something that looks like a level.
     const exact = level && findModel(current, where, catalog);
-    const model = exact || findModel(name, where, catalog) || closestModel(name, where, catalog);
+    const model =
+      exact ||
+      findModel(name, where, catalog) ||
+      spellingsOf(name).reduce<Model<Api> | undefined>(
+        (found, spelling) => found ?? closestModel(spelling, where, catalog),
+        undefined,
+      );
     if (model) return { model, thinking: thinking ?? (exact ? undefined : level) };
     throw unknownModel(current, name, where, aliases, catalog);
   }
@@ -86,7 +92,8 @@ function findModel(name: string, where: string, catalog: Catalog): Model<Api> | 
   const usable = named(name, catalog).filter(
     (model) => model.provider === own?.provider || models.hasConfiguredAuth(model),
   );
-  if (usable.length <= 1) return usable[0];
+  const choice = usable.length > 1 ? usable.find(({ provider }) => provider === own?.provider) : usable[0];
+  if (choice || usable.length === 0) return choice;
   throw new SubagentError(
     "UNKNOWN_MODEL",
     `${where} names the model "${clip(name)}", which could be ${usable.map(fullName).join(" or ")}. Name one.`,
@@ -99,13 +106,18 @@ function named(name: string, { models }: Catalog): Model<Api>[] {
   return model ? [model] : models.getAll().filter(({ id }) => id === name);
 }
 
+/** Claude Code writes `sonnet[1m]` for a longer context, and Copilot `Claude Sonnet 4.5 (copilot)`. */
+function spellingsOf(name: string): string[] {
+  const bare = name.replace(/\[\d+m\]$| \([^()]*\)$/i, "");
+  const hyphenated = bare.replace(/\s+/g, "-");
+  return [...new Set([hyphenated, ...(bare === hyphenated ? [] : [hyphenated.replaceAll(".", "-"), bare])])];
+}
+
 /** Matches a partial name among the available models, as `pi --model` does. The parent's provider breaks a tie. */
 function closestModel(name: string, where: string, { models, model: own, sdk }: Catalog): Model<Api> | undefined {
-  // Claude Code writes `sonnet[1m]` for a longer context.
-  const cliModel = name.replace(/\[\d+m\]$/i, "");
   const among = (choices: Model<Api>[]): ResolveCliModelResult => {
     const modelRuntime = { getModels: () => choices, hasConfiguredAuth: () => true } as unknown as ModelRuntime;
-    const { model, ...rest } = sdk.resolveCliModel({ cliModel, modelRuntime });
+    const { model, ...rest } = sdk.resolveCliModel({ cliModel: name, modelRuntime });
     // Pi invents a model for an id that its provider does not list. That would hide a typo, so it is discarded.
     return { ...rest, model: choices.find((choice) => choice === model) };
   };

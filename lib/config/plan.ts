@@ -15,6 +15,7 @@ import { failureOf, messageOf, SubagentError } from "../shared/errors.ts";
 import { type Configuration, isFromProject, requireApproval, whyApprovalIsNeeded } from "./approval.ts";
 import { forkOf } from "./fork.ts";
 import { clampToUserLimits, overlay } from "./limits.ts";
+import { adapterBans } from "./mcp-adapter.ts";
 import { type Catalog, resolveModel } from "./models.ts";
 import { checkOutputSchema } from "./output-schema.ts";
 import type { Role } from "./roles/file.ts";
@@ -130,6 +131,7 @@ export async function planRun(
     ...(parent.inherited?.limits ?? []),
     ...(usersLayers ? [joinSelectors(usersLayers, parentTools, [])] : []),
   ];
+  const restrictions = [...limits, ...(own?.bans ?? []), selectors];
   if (request.outputSchema) await checkOutputSchema(request.outputSchema);
   const repository = request.worktree ? await repositoryOf(parent, role) : undefined;
 
@@ -142,7 +144,7 @@ export async function planRun(
     thinking: thinking ?? role?.thinking ?? parent.thinking,
     parentTools,
     parentFlags: parent.flags,
-    selectors: [...limits, ...(own?.bans ?? []), selectors],
+    selectors: [...adapterBans(restrictions, parentTools, warnings), ...restrictions],
     contextFiles: request.contextFiles ?? role?.contextFiles ?? [...ContextScope.options],
     basePrompt: role?.replacesPrompt ? role.body : sharedSystemPrompt(place),
     appendPrompt: role && appendedBy(role, settings),

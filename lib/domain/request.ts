@@ -21,7 +21,7 @@ function text(limit: number, description: string) {
 }
 
 export const RunRequest = v.strictObject({
-  prompt: text(PROMPT_LIMIT, "The whole task. The subagent sees nothing of this conversation."),
+  prompt: text(PROMPT_LIMIT, "The whole task. The subagent sees nothing of this conversation, not even its images."),
   mode: described(
     v.picklist(["background", "foreground"]),
     "background (default) returns an ID at once; foreground waits for the result",

@@ -8,6 +8,7 @@ import type { Ask } from "../domain/permissions.ts";
 import type { Sdk } from "../shared/pi.ts";
 import { queueDialog } from "./dialogs.ts";
 import { type Installation, piArguments } from "./installation.ts";
+import { outlivingSession } from "./internals.ts";
 import { permissionsOf } from "./permissions/session.ts";
 import { approvalRequester, trustOf } from "./trust.ts";
 
@@ -34,7 +35,7 @@ export function parentOf(
     thinking: context.thinkingLevel ?? pi?.getThinkingLevel() ?? "off",
     tools: toolsOf(activeTools ?? pi?.getActiveTools() ?? DEFAULT_TOOLS, all, pending),
     flags: flagsOf(sdk),
-    models: context.modelRegistry,
+    models: outlivingSession(context.modelRegistry),
     ask,
     requestApproval: ask && approvalRequester(context, ask),
     ...permissionsOf(context, sdk, pi && !activeTools ? () => usableTools(pi) : undefined),

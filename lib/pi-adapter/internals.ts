@@ -1,6 +1,12 @@
 import { createRequire } from "node:module";
 import { join } from "node:path";
-import type { Extension, ExtensionContext, ExtensionRunner } from "@earendil-works/pi-coding-agent";
+import type {
+  Extension,
+  ExtensionContext,
+  ExtensionRunner,
+  ModelRegistry,
+  ModelRuntime,
+} from "@earendil-works/pi-coding-agent";
 import type { Sdk } from "../shared/pi.ts";
 
 interface RunnerInternals {
@@ -43,4 +49,22 @@ function catchRunner(context: ExtensionContext, sdk: Sdk): ExtensionRunner | und
     prototype.assertActive = assertActive;
   }
   return caught;
+}
+
+export function runtimeOf(registry: ModelRegistry): ModelRuntime {
+  return (registry as unknown as { runtime: ModelRuntime }).runtime;
+}
+
+/**
+ * The same registry, for runs that may outlive its session. At `/new`, Pi 1.11 aborts the runtime's `lifetime`, and it
+ * then refuses every request. Pi does so to finish saving credentials before it exits, so wait for those writes too.
+ */
+export function outlivingSession(registry: ModelRegistry): ModelRegistry {
+  const runtime = runtimeOf(registry);
+  if (!runtime || !("lifetime" in runtime)) return registry;
+  const lifetime = new AbortController();
+  const value = new Proxy(runtime, {
+    get: (target, key) => (key === "lifetime" ? lifetime : Reflect.get(target, key)),
+  });
+  return Object.create(registry, { runtime: { value } });
 }

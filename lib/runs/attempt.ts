@@ -13,6 +13,7 @@ import {
 } from "../../protocol/messages.ts";
 import { Ending } from "../../protocol/outcome.ts";
 import { FirstEnding } from "../domain/states.ts";
+import { runtimeOf } from "../pi-adapter/internals.ts";
 import type { Lease } from "../pool/pool.ts";
 import { endCommands, groupMembers } from "../processes/commands.ts";
 import { onAbort, unlessAborted, within } from "../shared/async.ts";
@@ -123,6 +124,11 @@ export class Attempt {
     if (!summary) await this.#endCommands();
     this.#run.forgetCommands();
     await this.#verifier.close();
+    // A request may have replaced a single-use token. Pi no longer waits for that once it has replaced the session.
+    await within(
+      plan.settings.stopGraceMs,
+      runtimeOf(this.#run.services.models).settleCredentialWrites().catch(ignore),
+    );
   }
 
   async #endCommands(): Promise<void> {

@@ -30,7 +30,7 @@ export function jobOf(run: Run, sdk: Sdk, previous: Failure | undefined, isShare
     cwdInPrompt: unnamedCheckout && `${join("<your worktree>", unnamedCheckout.prefix)}\n${WORKTREE_NOTE}`,
     worktree: checkout && { path: checkout.path, parent: checkout.root, startedAt: record.startedAt },
     env: { ...env, ...shellEnvironment(sdk, env), [CONVERSATION]: undefined },
-    catalog: run.services.models.getAvailable(),
+    catalog: catalogOf(run.services),
     task: {
       text: taskOf(run, place, previous),
       place,
@@ -46,6 +46,13 @@ export function jobOf(run: Run, sdk: Sdk, previous: Failure | undefined, isShare
     isShared,
     graceMs: plan.settings.stopGraceMs,
   };
+}
+
+function catalogOf({ models }: Run["services"]): Job["catalog"] {
+  const others = [...models.getModelsOfType("classifier"), ...models.getModelsOfType("image")];
+  const providers = [...Map.groupBy(others, ({ provider }) => provider)];
+  const usable = providers.filter(([provider]) => models.getProviderAuthStatus(provider).configured);
+  return [...models.getAvailable(), ...usable.flatMap(([, itsModels]) => itsModels)];
 }
 
 function taskOf({ name, record, plan }: Run, place: string | undefined, previous: Failure | undefined): string {

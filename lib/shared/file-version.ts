@@ -8,7 +8,7 @@ const LARGEST_HASHED_BYTES = 16 * 2 ** 20;
 export const NO_FILE = "";
 
 /** Identifies a file's content, whatever its line ends are. A large file is known by its size and time. */
-export async function fileVersion(path: string): Promise<string> {
+export async function fileVersion(path: string | Buffer): Promise<string> {
   const stats = await stat(path).catch(ignore);
   if (!stats?.isFile()) return NO_FILE;
   if (stats.size > LARGEST_HASHED_BYTES) return `${stats.size}@${stats.mtimeMs}`;

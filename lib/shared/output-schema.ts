@@ -1,4 +1,4 @@
-import { Ajv, type ErrorObject, type Options } from "ajv";
+import { Ajv, type ErrorObject, type FuncKeywordDefinition, type Options } from "ajv";
 import { Ajv2019 } from "ajv/dist/2019.js";
 import { Ajv2020 } from "ajv/dist/2020.js";
 import formats from "ajv-formats";
@@ -16,7 +16,20 @@ const OPTIONS: Options = {
   allErrors: true,
   logger: false,
   inlineRefs: false,
-  code: { optimize: false },
+  code: { optimize: false, regExp: Object.assign(compilePattern, { code: "compilePattern" }) },
+};
+
+/** Ajv's own keyword wants an exact quotient, and in binary 19.99 / 0.01 is 1998.9999999999998. */
+const MULTIPLE_OF: FuncKeywordDefinition = {
+  keyword: "multipleOf",
+  type: "number",
+  errors: false,
+  error: { message: ({ schema }) => `must be multiple of ${schema}` },
+  validate(step: number, value: number) {
+    if (Number.isInteger(step)) return value % step === 0;
+    const quotient = value / step;
+    return Math.abs(quotient - Math.round(quotient)) <= 4 * Number.EPSILON * Math.abs(quotient);
+  },
 };
 
 /** One Ajv instance for each dialect, cached so that its meta-schema is compiled only once. */
@@ -37,10 +50,29 @@ export function compileSchema(schema: JsonSchema): Validator {
   checkSchema(schema);
   try {
     const ajv = new (dialectOf(schema))({ ...OPTIONS, validateSchema: false });
+    ajv.removeKeyword("multipleOf").addKeyword(MULTIPLE_OF);
     const validate = formats.default(ajv).compile(bodyOf(schema));
     return (value) => (validate(value) ? undefined : describe(validate.errors, "the result"));
   } catch (error) {
     throw unusable(messageOf(error), { cause: error });
+  }
+}
+
+/**
+ * JSON Schema asks for JavaScript's Unicode syntax, but generators copy a pattern from the program as it is. So Python's
+ * spellings and needless escapes are translated, and `[\w-.]` gets JavaScript's older, looser syntax.
+ */
+function compilePattern(pattern: string): RegExp {
+  const source = pattern.replace(/\\.|\(\?P</gsu, (token) => {
+    const respelled = { "\\A": "^", "\\Z": "$", "(?P<": "(?<" }[token];
+    return respelled ?? (/^\\[ !-/:-@[-`{-~]$/.test(token) ? `\\x${token.charCodeAt(1).toString(16)}` : token);
+  });
+  try {
+    return new RegExp(source, "u");
+  } catch (error) {
+    // The older syntax would read an escape such as \p{L} as plain letters.
+    if (/\\[^bBcdDfknrsStuvwWx\d]|\\u\{/.test(source)) throw error;
+    return new RegExp(source);
   }
 }
 

@@ -1,14 +1,19 @@
 // A small process that starts git for Pi. Starting a program forks the caller, which would pause Pi each time.
+
 import { type ChildProcess, execFile } from "node:child_process";
+import { createReadStream } from "node:fs";
+import { pipeline } from "node:stream";
 import { onAbort } from "../shared/async.ts";
 import { ignore } from "../shared/errors.ts";
+import { encodePath } from "./file-names.ts";
 import { serveCalls } from "./helper-process.ts";
 
 export interface GitCall {
   args: string[];
   cwd: string;
   env: NodeJS.ProcessEnv;
-  input: string;
+  input: string | { file: string };
+  encoding: "utf8" | "latin1";
 }
 
 export interface GitResult {
@@ -29,12 +34,12 @@ process.on("exit", () => {
 export const connection: unknown = serveCalls(runGit);
 
 /** Uses `execFile` and not execa, whose overhead for each command is more than most of these commands take. */
-function runGit({ args, cwd, env, input }: GitCall, signal: AbortSignal): Promise<GitResult> {
+function runGit({ args, cwd, env, input, encoding }: GitCall, signal: AbortSignal): Promise<GitResult> {
   return new Promise((resolve) => {
     const child = execFile(
       "git",
       args,
-      { cwd, env, maxBuffer: Infinity, windowsHide: true },
+      { cwd, env, encoding, maxBuffer: Infinity, windowsHide: true },
       (error, stdout, stderr) => {
         running.delete(child);
         forget();
@@ -44,6 +49,8 @@ function runGit({ args, cwd, env, input }: GitCall, signal: AbortSignal): Promis
     );
     running.add(child);
     const forget = onAbort(signal, () => child.kill());
-    child.stdin?.on("error", ignore).end(input);
+    const stdin = child.stdin?.on("error", ignore);
+    if (typeof input === "string") stdin?.end(encodePath(input));
+    else if (stdin) pipeline(createReadStream(input.file), stdin, ignore);
   });
 }

@@ -6,6 +6,7 @@ import type { Checkout } from "../domain/checkout.ts";
 import { SubagentError } from "../shared/errors.ts";
 import { clip } from "../text/wording.ts";
 import { adminDirectory, withoutGitLocations } from "./environment.ts";
+import { decodePath } from "./file-names.ts";
 import type { GitCall, GitResult } from "./git-process.ts";
 import { HelperProcess } from "./helper-process.ts";
 
@@ -55,7 +56,8 @@ export interface Difference {
 const versions = new Map<string | undefined, string>();
 
 interface GitCommandOptions {
-  input?: string;
+  input?: GitCall["input"];
+  encoding?: GitCall["encoding"];
   /** A non-zero exit code that is a valid result and not a failure. */
   allow?: number;
 }
@@ -97,9 +99,9 @@ export class Git {
     return process.platform === "win32" ? git : git.configured(...trusted);
   }
 
-  async attempt(args: string[], { input = "", allow }: GitCommandOptions = {}): Promise<GitResult> {
+  async attempt(args: string[], { input = "", encoding = "utf8", allow }: GitCommandOptions = {}): Promise<GitResult> {
     const env = { ...withoutGitLocations(process.env), ...ENVIRONMENT, ...this.#env };
-    const call = { args: [...CONFIG, ...this.#config, ...args], cwd: this.cwd, env, input };
+    const call = { args: [...CONFIG, ...this.#config, ...args], cwd: this.cwd, env, input, encoding };
     const result = await helper.run(call, this.#signal);
     if (result.exitCode === 0 || (allow !== undefined && result.exitCode === allow)) return result;
     throw new SubagentError("WORKTREE_FAILED", `git ${args[0]} failed: ${clip(result.stderr, 2000)}`);
@@ -136,6 +138,17 @@ export class Git {
     return (await this.run(["rev-parse", "--quiet", "--verify", name], { allow: 1 })) || undefined;
   }
 
+  /** Without `--missing-ok`, a partial clone would download every blob that the index names. */
+  writeTree(): Promise<string> {
+    return this.run(["write-tree", "--missing-ok"]);
+  }
+
+  /** Sets or, for undefined, deletes several refs with one git command. */
+  async updateRefs(refs: [ref: string, commit: string | undefined][]): Promise<void> {
+    const input = refs.map(([ref, commit]) => (commit ? `update ${ref} ${commit}\n` : `delete ${ref}\n`)).join("");
+    if (input) await this.run(["update-ref", "--stdin"], { input });
+  }
+
   commit(tree: string, parents: string[], message: string): Promise<string> {
     return this.run(["commit-tree", "--no-gpg-sign", tree, ...parents.flatMap((parent) => ["-p", parent])], {
       input: message,
@@ -156,10 +169,12 @@ export class Git {
 
   async differences(from: string, to: string): Promise<Difference[]> {
     if (from === to) return [];
-    const raw = await this.run(["diff-tree", "-r", "-z", "--no-renames", "--ignore-submodules=none", from, to]);
+    const raw = await this.run(["diff-tree", "-r", "-z", "--no-renames", "--ignore-submodules=none", from, to], {
+      encoding: "latin1",
+    });
     return [...raw.matchAll(/:(\d+) (\d+) (\w+) (\w+) \w+\0([^\0]+)\0/g)].map(
       ([, oldMode = "", mode = "", oldObject = "", object = "", path = ""]) => ({
-        path,
+        path: decodePath(path),
         before: { mode: oldMode, object: oldObject },
         after: { mode, object },
       }),

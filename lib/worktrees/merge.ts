@@ -78,7 +78,7 @@ export class Merger {
       await git.run(["read-tree", this.#tree]);
       const input = nulSeparated(entries.map(({ path, after }) => `${after.mode} ${after.object}\t${path}`));
       await git.run(["update-index", "-z", "--index-info"], { input });
-      return git.run(["write-tree"]);
+      return git.writeTree();
     });
     this.#pending.length = 0;
     return this.#tree;
@@ -87,10 +87,7 @@ export class Merger {
   async #isIndependent(base: string, differences: Difference[]): Promise<boolean> {
     const sinceBase = this.#sinceBase.get(base) ?? new Paths().add(await this.#git.differences(base, this.#start));
     this.#sinceBase.set(base, sinceBase);
-    // U+FFFD marks a name that is not UTF-8 and was corrupted in decoding, so git has to do that merge itself.
-    return !differences.some(
-      ({ path }) => sinceBase.overlaps(path) || this.#acceptedPaths.overlaps(path) || path.includes("\uFFFD"),
-    );
+    return !differences.some(({ path }) => sinceBase.overlaps(path) || this.#acceptedPaths.overlaps(path));
   }
 }
 
@@ -117,7 +114,7 @@ function mergeInScratch(git: Git, base: string, sides: [ours: string, theirs: st
     const scratch = indexed.at(await git.run(["rev-parse", "--absolute-git-dir"]), join(directory, "tree"));
     await scratch.run(["read-tree", sides[0]]);
     const { exitCode } = await scratch.attempt(["merge-recursive", base, "--", ...sides], { allow: 1 });
-    if (exitCode === 0) return { tree: await scratch.run(["write-tree"]), conflicts: [] };
+    if (exitCode === 0) return { tree: await scratch.writeTree(), conflicts: [] };
     const unmerged = await scratch.list(["ls-files", "-z", "--unmerged"]);
     return { conflicts: [...new Set(unmerged.map((entry) => entry.slice(entry.indexOf("\t") + 1)))] };
   });

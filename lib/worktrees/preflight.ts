@@ -2,6 +2,7 @@ import { constants, type Stats } from "node:fs";
 import { access, lstat, readdir } from "node:fs/promises";
 import { join, posix } from "node:path";
 import { ignore } from "../shared/errors.ts";
+import { encodePath } from "./file-names.ts";
 import { type Difference, MODES } from "./git.ts";
 
 /** Finds obstacles on disk that a merge cannot see, such as an ignored file in the way or a read-only folder. */
@@ -43,13 +44,13 @@ export class Preflight {
       if (!holder.isDirectory()) throw new Error(`The file ${folder} is in the way of a folder. Move it`);
       nearest = folder;
     }
-    await access(join(this.#root, nearest), constants.W_OK).catch((cause) => {
+    await access(encodePath(join(this.#root, nearest)), constants.W_OK).catch((cause) => {
       throw new Error(`The folder ${nearest} cannot be written. Change its permissions`, { cause });
     });
   }
 
   #stat(path: string): Promise<Stats | undefined> {
-    return lstat(join(this.#root, path)).catch(ignore);
+    return lstat(encodePath(join(this.#root, path))).catch(ignore);
   }
 }
 

@@ -16,7 +16,7 @@ export const ORIGINALS_SUBJECT = "Ignored files before the subagent edited them"
 /** The last result of `headBelow`, cached because the runs of a batch mostly have the same base. */
 let lastFound: { base: string; head: string } | undefined;
 
-/** The ref that protects the run's real history from garbage collection. No default refspec pushes it. */
+/** The ref that protects the run's real history from garbage collection, even if its branch goes. No default refspec pushes it. */
 export function privateRef({ branch }: Pick<Checkout, "branch">): string {
   return `refs/subagents/${branch}`;
 }
@@ -124,6 +124,6 @@ function withChanges(
     );
     const input = entries.map(([, mode, object, path]) => `${mode} ${object}\t${path}\n`).join("");
     if (input) await scratch.run(["update-index", "--index-info"], { input });
-    return scratch.run(["write-tree"]);
+    return scratch.writeTree();
   });
 }

@@ -31,13 +31,15 @@ export function branchTip({ saved, published }: Checkout): string | undefined {
 
 export async function deleteUnusedBranch(checkout: Checkout): Promise<void> {
   if (!existsSync(checkout.commonDir)) return;
-  await sharedGit(checkout).run(["update-ref", "-d", `refs/heads/${checkout.branch}`]);
-  await deletePrivateRefs([checkout]);
+  await sharedGit(checkout).updateRefs([
+    [`refs/heads/${checkout.branch}`, undefined],
+    [privateRef(checkout), undefined],
+  ]);
 }
 
 /** Deletes the checkouts' private refs. All the checkouts must belong to one repository. */
 export async function deletePrivateRefs(checkouts: Checkout[]): Promise<void> {
   const [first] = checkouts;
-  const input = checkouts.map((checkout) => (checkout.published ? `delete ${privateRef(checkout)}\n` : "")).join("");
-  if (first && input && existsSync(first.commonDir)) await sharedGit(first).run(["update-ref", "--stdin"], { input });
+  if (first && existsSync(first.commonDir))
+    await sharedGit(first).updateRefs(checkouts.map((checkout) => [privateRef(checkout), undefined]));
 }

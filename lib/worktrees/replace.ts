@@ -1,10 +1,11 @@
 import { lstatSync, renameSync, rmSync, type Stats } from "node:fs";
 import { chmod, chown, lstat, mkdir, mkdtemp, readdir, rm, rmdir, writeFile } from "node:fs/promises";
-import { join } from "node:path";
+import { dirname, join } from "node:path";
 import pLimit from "p-limit";
 import { ignore } from "../shared/errors.ts";
 import { fileVersion } from "../shared/file-version.ts";
 import { type AppliedChange, logApplied } from "./applied-log.ts";
+import { encodePath } from "./file-names.ts";
 import { type Difference, type Git, MODES, nulSeparated, withScratchIndex } from "./git.ts";
 import { foldersOf, isKept, isOurs } from "./preflight.ts";
 
@@ -62,13 +63,13 @@ export class Replacement {
   async carryOut(): Promise<void> {
     for (const step of this.#steps) {
       const target = this.#target(step.path);
-      if (isKept(step)) await mkdir(join(target, ".."), { recursive: true });
-      if (isKept(step) && (await lstat(target).catch(ignore))?.isDirectory()) await removeIfEmpty(target);
+      if (isKept(step)) await mkdir(this.#target(dirname(step.path)), { recursive: true });
+      if (isKept(step) && (await lstat(target).catch(ignore))?.isDirectory()) await removeIfEmpty(String(target));
       // These calls are synchronous, to leave as little time as possible between the check and the change.
       const found = lstatSync(target, { throwIfNoEntry: false });
       if (found && !found.isDirectory() && found.ctimeMs >= this.#beganAt)
         throw new ChangedMeanwhile(`Something else keeps writing to ${step.path}`);
-      if (isKept(step)) renameSync(join(this.#staged, step.path), target);
+      if (isKept(step)) renameSync(this.#source(step.path), target);
       else if (!found?.isDirectory()) rmSync(target, { force: true });
       if (!isKept(step)) await this.#removeEmptyFolders(step.path);
     }
@@ -83,7 +84,7 @@ export class Replacement {
   async #log(differences: Difference[]): Promise<void> {
     const changes = await pLimit(READS_AT_ONCE).map(differences, async ({ path }): Promise<AppliedChange> => {
       const target = this.#target(path);
-      return [target, await fileVersion(target), await fileVersion(join(this.#staged, path))];
+      return [String(target), await fileVersion(target), await fileVersion(this.#source(path))];
     });
     await logApplied(this.#git, changes);
   }
@@ -92,7 +93,7 @@ export class Replacement {
   async #keepPermissions({ path, before, after }: Difference): Promise<void> {
     const found = await this.#stat(path);
     if (!found?.isFile() || (after.mode !== MODES.file && after.mode !== MODES.executable)) return;
-    const staged = join(this.#staged, path);
+    const staged = this.#source(path);
     const changed = after.mode === MODES.executable ? found.mode | ((found.mode & 0o444) >> 2) : found.mode & ~0o111;
     await chown(staged, found.uid, found.gid).catch(ignore);
     await chmod(staged, before.mode === after.mode ? found.mode : changed);
@@ -107,8 +108,12 @@ export class Replacement {
     return lstat(this.#target(path)).catch(ignore);
   }
 
-  #target(path: string): string {
-    return join(this.#git.cwd, path);
+  #target(path: string): string | Buffer {
+    return encodePath(join(this.#git.cwd, path));
+  }
+
+  #source(path: string): string | Buffer {
+    return encodePath(join(this.#staged, path));
   }
 }
 

@@ -5,6 +5,7 @@ import { cp, rm } from "node:fs/promises";
 import { join } from "node:path";
 import type { Checkout, FileSnapshot } from "../domain/checkout.ts";
 import { adminDirectory } from "./environment.ts";
+import { encodePath } from "./file-names.ts";
 import { type Git, MODES, nulSeparated, sharedGit, withScratchIndex } from "./git.ts";
 import { currentFiles, gitStatus, stageFiles, withIndexCopy } from "./snapshot.ts";
 
@@ -40,7 +41,7 @@ export async function rewind(checkout: Checkout, then: FileSnapshot): Promise<vo
         changed.map(({ path }) => path),
       );
     else if (added.length === 0) return;
-    else for (const path of added) await rm(join(checkout.path, path), { recursive: true, force: true });
+    else for (const path of added) await rm(encodePath(join(checkout.path, path)), { recursive: true, force: true });
   }
   throw new Error("its files kept changing");
 }

@@ -58,12 +58,17 @@ export async function recordWork(
   if (saved === base) return { checkout: { ...checkout, saved }, changes: undefined };
 
   const published = copies && (copies.get(saved) ?? saved);
-  if (published) await git.run(["update-ref", privateRef(checkout), saved]);
-  await git.run(["update-ref", `refs/heads/${checkout.branch}`, published ?? saved]);
+  await git.updateRefs([
+    [privateRef(checkout), saved],
+    [`refs/heads/${checkout.branch}`, published ?? saved],
+  ]);
   const patch = join(folder, "changes.patch");
   await writeFile(patch, "", { mode: 0o600 });
   await git.writePatch(base, saved, patch);
-  return { checkout: { ...checkout, head, saved, published }, changes: { branch: checkout.branch, patch, files } };
+  return {
+    checkout: { ...checkout, head, saved, published },
+    changes: { branch: checkout.branch, patch, files: files.map((path) => path.toWellFormed()) },
+  };
 }
 
 /** Finds what the run had committed, for a worktree whose directory no longer exists. */

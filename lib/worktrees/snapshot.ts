@@ -2,6 +2,7 @@ import { cp, lstat, stat } from "node:fs/promises";
 import { join } from "node:path";
 import type { FileSnapshot } from "../domain/checkout.ts";
 import { ignore } from "../shared/errors.ts";
+import { encodePath } from "./file-names.ts";
 import { type Difference, type Git, MODES, nulSeparated, withScratchIndex } from "./git.ts";
 
 const MOST_REMEMBERED = 256;
@@ -59,7 +60,7 @@ export async function stageFiles(
   const skipped = skip && paths.some((path) => path.startsWith(skip)) ? [skip, ...repositories] : repositories;
   if (paths.length > 0) await addAll(copy, skipped);
   if (evenIfIgnored.length > 0) await addIgnored(copy, evenIfIgnored);
-  return { tree: await copy.run(["write-tree"]), repositories };
+  return { tree: await copy.writeTree(), repositories };
 }
 
 export async function addAll(git: Git, skipped: string[] = []): Promise<void> {
@@ -110,7 +111,7 @@ async function addIgnored(git: Git, differences: Difference[]): Promise<void> {
   const found: string[] = [];
   for (const { path, after } of differences) {
     if (after.mode === MODES.absent || known.has(path.toLowerCase())) continue;
-    if ((await lstat(join(git.cwd, path)).catch(ignore))?.isDirectory() === false) found.push(path);
+    if ((await lstat(encodePath(join(git.cwd, path))).catch(ignore))?.isDirectory() === false) found.push(path);
   }
   if (found.length > 0) await git.run(["update-index", "--add", "-z", "--stdin"], { input: nulSeparated(found) });
 }

@@ -25,7 +25,7 @@ export function stageWork(git: Git, checkout: Checkout, folder: string): Promise
     });
     let base = await withOriginals(git, checkout, await addWrittenFiles(copy, checkout));
     const writeTree = async (): Promise<Staged> => {
-      const tree = await copy.run(["write-tree"]);
+      const tree = await copy.writeTree();
       return { tree, base, changes: await copy.differences(base, tree) };
     };
     let staged = await writeTree();

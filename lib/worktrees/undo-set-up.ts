@@ -20,7 +20,7 @@ export async function undoSetup(git: Git, checkout: Checkout, folder: string, ch
     await git.run(["update-index", "--force-remove", "-z", "--stdin"], { input: nulSeparated(unwanted) });
   const { setUp } = checkout;
   if (!setUp || setUp.before === setUp.after) return unwanted.length > 0;
-  const edited = new Set(await git.changedFiles(setUp.after, await git.run(["write-tree"])));
+  const edited = new Set(await git.changedFiles(setUp.after, await git.writeTree()));
   const restored: string[] = [];
   for (const { path, before } of await git.differences(setUp.before, setUp.after)) {
     if (!edited.has(path)) {

@@ -83,7 +83,7 @@ export async function withOriginals(git: Git, checkout: Checkout, paths: string[
   return withScratchIndex(git.at(adminDirectory(checkout), directory), async (scratch) => {
     await scratch.run(["read-tree", base]);
     await scratch.run(["update-index", "--add", "-z", "--stdin"], { input: nulSeparated(edited) });
-    return scratch.commit(await scratch.run(["write-tree"]), [base], ORIGINALS_SUBJECT);
+    return scratch.commit(await scratch.writeTree(), [base], ORIGINALS_SUBJECT);
   });
 }
 

@@ -95,7 +95,7 @@ describe("resuming a batch", () => {
       const { paid, results } = prepare(world, ["a"]);
       await cli(world, COMMAND);
       await cli(world, ["prune", "--keep", "0"]);
-      expect((await cli(world, COMMAND)).stderr).to.contain("have since been pruned");
+      expect((await cli(world, COMMAND)).stderr).to.contain("has since been pruned");
       expect([paid(), results().length]).to.eql([[1], 1]);
     }),
   );

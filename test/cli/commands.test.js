@@ -47,13 +47,14 @@ describe("the subagents command", () => {
     expect([(await json("list")).map(({ id }) => id), t.world.git("branch")]).to.eql([[ids.live], "* main"]);
   });
 
-  it("retention prunes earlier conversations' runs, and not this one's", async () => {
+  it("retention prunes earlier conversations' runs, and not this one's or an unreported one", async () => {
+    await t.pi.foreground({ prompt: "x" });
     await t.pi.send({ type: "new_session" });
     const own = [(await t.pi.foreground({ prompt: "x" })).id, (await t.pi.foreground({ prompt: "x" })).id];
     t.world.write(SETTINGS, { retention: { maxTerminalRuns: 1 } });
     own.push((await t.pi.foreground({ prompt: "x" })).id);
-    await eventually(async () => (await t.pi.call("inspect", {})).length === 3);
-    expect((await t.pi.call("inspect", {})).map(({ id }) => id)).to.eql(own);
+    await eventually(async () => (await t.pi.call("inspect", {})).length === 4);
+    expect((await t.pi.call("inspect", {})).map(({ id }) => id)).to.eql([ids.live, ...own]);
   });
 
   it("doctor gives each role's model and tools, and fails on a broken file", async () => {

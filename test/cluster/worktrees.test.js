@@ -1,5 +1,8 @@
+import { dirname } from "node:path";
 import { expect } from "chai";
-import { bash, echoTool } from "../support/steps.ts";
+import { cli } from "../support/cli.ts";
+import { findProgram } from "../support/programs.ts";
+import { bash, echoTool, latch } from "../support/steps.ts";
 import { inCluster } from "./setting.js";
 
 describe("a queue worker's worktrees", () => {
@@ -32,6 +35,33 @@ describe("a queue worker's worktrees", () => {
       expect((await batch()).exitCode).to.equal(0);
       expect(results().map(({ changes }) => changes.files)).to.eql(Array(6).fill(["edited"]));
       expect(world.model.requestCount).to.equal(6 * 2);
+    }),
+  );
+
+  it(
+    "send Git LFS files both ways, survive git gc, and leave no pack or ref",
+    inCluster(async ({ world, cluster, tasks, results }) => {
+      const PATH = `${dirname(await findProgram("git-lfs"))}:${world.env.PATH}`;
+      Object.assign(world.env, { PATH });
+      world.git("lfs", "install", "--skip-repo");
+      world.write("project/.gitattributes", "*.png filter=lfs diff=lfs merge=lfs -text\n");
+      world.commit();
+      cluster.furnish("east");
+      world.write("east/.gitconfig", world.read(".gitconfig"));
+      await cluster.machine("east");
+      world.write("project/draft.png", "draft\r\n");
+      const answer = latch("done");
+      const [script] = tasks([bash("cat draft.png draft.png > shot.png"), answer]);
+      const batch = cluster.batch();
+      await script.request(1);
+      world.git("gc", "--quiet", "--prune=now");
+      answer.open();
+      expect((await batch).exitCode).to.equal(0);
+
+      expect((await cli(world, ["apply", results()[0].id])).exitCode).to.equal(0);
+      expect(world.read("project/shot.png")).to.equal("draft\r\ndraft\r\n");
+      expect(world.git("count-objects", "-v")).to.contain("packs: 1\n");
+      expect(world.git("for-each-ref", "refs/subagent-batches", "refs/subagent-bundles")).to.equal("");
     }),
   );
 });

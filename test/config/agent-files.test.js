@@ -39,6 +39,7 @@ describe("agent files", () => {
       trusted: true,
       approved: true,
       model: { provider: "p", id: "m", cost: { input: 1 } },
+      models: { find: () => undefined },
       tools: { active: ACTIVE, indirect: [], pendingNamespaces: [] },
       ...facts,
     };
@@ -73,7 +74,23 @@ describe("agent files", () => {
     ["permissionMode: Plan", "find grep ls read"],
     ["tools: Read, Bash\npermissionMode: plan", "read", /"permissionMode" withholds "bash"/],
     ["permissionMode: acceptEdits\ncolor: red\nbackground: true\nrunner: { type: pi }", ALL],
-    ["memory: user\npermission_mode: dontAsk\neffort: 7", ALL, /"memory", "permission_mode", "effort" are ignored/],
+    ["memory: user\npermission_mode: dontAsk\neffort: 7", ALL, /: "permission_mode" is ignored/],
+    ["temperature: 0.1\ntop_p: 1\npermissionMode: manual", ALL],
+    ["tools: { write: false }", without("edit", "write")],
+    ["tools: { patch: false }", without("edit", "write")],
+    ["tools: [read_file, grep_search, glob, replace]", "edit find grep read"],
+    ["tools: ['search/codebase', 'edit/editFiles', 'runCommands']", "bash edit find grep ls read write"],
+    [
+      'permissions: [{ action: "*", resource: "*", effect: deny }, { action: read, resource: "*", effect: allow }]',
+      "read",
+    ],
+    [
+      'permissions: [{ action: shell, resource: "*", effect: allow }, { action: shell, resource: "rm *", effect: deny }]',
+      without("bash"),
+      /withheld/,
+    ],
+    ['permission: { edit: { "**/*.key": deny } }', ALL],
+    ["tools: Read, Edit(docs/**)", "edit read"],
     ["hooks: { Stop: [] }\noutput_transcript: false", ALL, /"output_transcript", "hooks" are ignored/],
     ["allowedAgents: scout", ALL, /"allowedAgents" cannot be checked/],
   ]) {
@@ -98,6 +115,9 @@ describe("agent files", () => {
     ["enabled: no", /turned off by "enabled: no"/],
     ["disable: true", /turned off/],
     ["mode: primary", /turned off/],
+    ["tools: githubRepo, problems", /none of its tools \("githubRepo", "problems"\)/],
+    ["tools: Bash(git:*)", /none of its tools/],
+    ["kind: remote", /remote service/],
   ]) {
     it(`refuse ${JSON.stringify(keys)}`, async () => expect((await rejection(plan(keys))).message).to.match(reason));
   }
@@ -111,10 +131,25 @@ describe("agent files", () => {
     expect(widened.warnings.join()).to.contain('widens its "tools" with "write"');
   });
 
+  it("keep a ban on an MCP tool behind an adapter, wherever it is written", async () => {
+    const active = ["read", "mcp", "mcpScript", "mcp__store", "store_erase", "store_list"];
+    const facts = { tools: { active, indirect: [], pendingNamespaces: [] } };
+    for (const [keys, call] of [
+      ["disallowedTools: mcp__store__erase"],
+      ["tools: { store_erase: false }"],
+      ["name: x", { tools: ["!mcp__store__erase"] }],
+    ]) {
+      const planned = await plan(keys, call, facts);
+      expect(toolsOf(planned), keys).to.equal("read store_list");
+      expect(planned.warnings.join()).to.contain('"mcp" is withheld');
+    }
+    expect(toolsOf(await plan("disallowedTools: Bash, WebFetch", {}, facts))).to.contain("mcp ");
+  });
+
   it("get search tools only from a parent that has a shell", async () => {
     const tools = { active: ["read"], indirect: [], pendingNamespaces: [] };
     expect(toolsOf(await plan("tools: read, grep", {}, { tools }))).to.equal("read");
-    const below = (rules) => ({ run: { depth: 1, maxDepth: 2, limits: [{ tools: rules }] } });
+    const below = (rules) => ({ inherited: { depth: 1, maxDepth: 2, limits: [{ tools: rules }] } });
     expect(toolsOf(await plan("tools: read, grep", {}, below(["!ba*"])))).to.equal("read");
     expect(toolsOf(await plan("tools: read, grep", {}, below(["!mcp__*"])))).to.equal("grep read");
   });

@@ -65,13 +65,37 @@ describe("agent files in the real Pi", () => {
     expect(run.warnings).to.equal(undefined);
   });
 
-  it("name what is ignored, in the run and in doctor", async () => {
+  it("hold the file tools to their path rules, also through a link", async () => {
+    t.world.write("project/.env", "TOKEN=hidden\n");
+    t.world.write("project/example", "TOKEN=shown\n");
+    const keys =
+      'tools: read, write, bash, grep\npermission: { edit: { "*": deny, "docs/*": allow, "**/*.key": deny }, read: { ".env": deny } }';
+    const write = (path) => call("write", { path, content: "new" });
+    const steps = [
+      bash("mkdir docs; ln -s ../outside docs/link; ln -s .env alias"),
+      ...["docs/a.md", "src/a.js", "docs/deep/B.KEY", "docs/link", "docs/../b.js"].map(write),
+      ...[".env", "alias", "example"].map((path) => call("read", { path })),
+    ];
+    const script = t.model.script(...steps, "done");
+    await t.pi.foreground(script, agent("scribe", keys));
+    const refused = script.requests
+      .slice(2)
+      .map(({ lastToolResult }) => lastToolResult.startsWith("Your role may not"));
+    expect(refused).to.eql([false, true, true, true, true, true, true, false]);
+    expect(["docs/a.md", "src", "outside"].map((path) => existsSync(t.world.path("project", path)))).to.eql([
+      true,
+      false,
+      false,
+    ]);
+  });
+
+  it("name a key that restricts nothing only in doctor", async () => {
     const { warnings } = await t.pi.foreground(t.model.script("ok"), agent("warm", "temperature: 1"));
-    expect(warnings.join()).to.contain('"temperature" is ignored');
+    expect(warnings).to.equal(undefined);
     agent("retired", "enabled: false");
     t.world.write(".claude/agents/guest.md", "---\ndescription: x\nmodel: opus\n---\n");
     const { stdout, exitCode } = await cli(t.world, ["doctor"]);
-    expect(stdout).to.match(/! role warm .*\n.*"temperature" is ignored/);
+    expect(stdout).to.match(/! role warm .*\n.*No effect here: "temperature"/);
     expect(stdout).to.match(/✓ role retired +turned off/);
     expect(stdout).to.match(/! role guest +cannot run here\n.*modelAliases/);
     expect(stdout).to.match(/✓ role reviewer .*tools: read, grep, find, ls/);

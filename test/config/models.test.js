@@ -75,7 +75,7 @@ describe("model references", () => {
 
   it("take a bare id only when it is clear and usable", () => {
     expect(resolve("llama3:8b:low")).to.eql(["one", "llama3:8b", "low"]);
-    expect(() => resolve("twin")).to.throw(/could be one\/twin or two\/twin/);
+    expect(() => resolve("claude-opus-4")).to.throw(/could be two\/claude-opus-4 or three/);
     const unusable = parent.models.getAll().find((model) => !parent.models.hasConfiguredAuth(model));
     expect(() => resolve(`${unusable.provider}/${unusable.id}`)).to.throw(/no credentials for .*Use \/login/);
     expect(() => resolve("one/plain:loud")).to.throw(/Nearest: one\/plain.*Levels: off, minimal/);
@@ -97,5 +97,11 @@ describe("model references", () => {
     expect(() => resolve("a", targets)).to.throw(/^CONFIG_ERROR: settings\.json: the aliases a, b lead in a circle/);
     expect(() => resolve("number", targets)).to.throw(/modelAliases\.number must be text/);
     expect(() => resolve("lost", targets)).to.throw(/^UNKNOWN_MODEL: The alias "lost" in settings\.json/);
+  });
+
+  it("prefer the parent's provider for a bare ID, and take a display name", () => {
+    expect(resolve("twin")).to.eql(["one", "twin", undefined]);
+    for (const name of ["Claude Sonnet 4.5", "Claude Sonnet 4.5 (copilot)"])
+      expect(resolve(name)).to.eql(["two", "claude-sonnet-4-5", undefined]);
   });
 });

@@ -77,7 +77,7 @@ export class WireServer {
       response.writeHead(reply.status, { "content-type": "application/json", ...reply.headers });
       return void response.end(JSON.stringify(reply.body));
     }
-    response.writeHead(200, { "content-type": this.#format.contentType ?? "text/event-stream" });
+    response.writeHead(200, { "content-type": this.#format.contentType ?? "text/event-stream", ...reply.headers });
     for (const event of reply.events) response.write(this.#format.frame(event));
     if (!reply.hangs) response.end();
   }

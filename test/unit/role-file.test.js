@@ -45,7 +45,7 @@ describe("role files", () => {
 
   it("warn of each key that has no effect, and guess at a misspelt one", () => {
     expect(parse("tool:\u00a0read\ntemperature: 0\ncolor: red").warnings).to.eql([
-      '/roles/x.md: "tool", "temperature" are ignored. Did you mean tools?',
+      '/roles/x.md: "tool" is ignored. Did you mean tools?',
     ]);
   });
 
@@ -65,6 +65,16 @@ describe("role files", () => {
       expect(role).to.deep.include({ description, tools: ["!*", "read"], maxTurns: 3, warnings: [] });
     });
   }
+
+  it("take a thinking level from model#variant, and the first of a list of models", () => {
+    expect(parse("model: a/b#high", "agent")).to.include({ model: "a/b", thinking: "high" });
+    expect(parse("model: [one, two]", "agent").model).to.equal("one");
+  });
+
+  it("refuse an empty file", () => {
+    for (const text of ["", " \n", "---\n---\n"])
+      expect(() => parseRole(text, "x.md", "role").check()).to.throw(/empty/);
+  });
 
   it("refuse frontmatter that never closes", () => {
     expect(() => parseRole("---\ntools: read\n", "x.md", "role")).to.throw(/line 1 is never closed/);

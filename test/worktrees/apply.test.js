@@ -1,4 +1,4 @@
-import { chmodSync, existsSync, readdirSync, readFileSync, readlinkSync, statSync } from "node:fs";
+import { chmodSync, existsSync, readdirSync, readFileSync, readlinkSync, statSync, writeFileSync } from "node:fs";
 import { expect } from "chai";
 import { cli, killedApply } from "../support/cli.ts";
 import { rejection } from "../support/hooks.js";
@@ -83,5 +83,34 @@ describe("applying changes", () => {
     expect(readdirSync(world.cwd).sort()).to.eql([".git", "README.md", `own-${winner}`]);
     for (const [at, { id }] of runs.entries())
       expect(!!(await manager.inspect({ id })).changes.applied).to.equal(at === winner);
+  });
+
+  it("adds, edits and deletes files whose names are not UTF-8", async () => {
+    const named = (name) => Buffer.concat([Buffer.from(world.path("project/é-")), Buffer.from(name, "latin1")]);
+    for (const name of ["\xe9dit", "g\xf6ne"]) writeFileSync(named(name), "old\n");
+    world.commit();
+    const { id, changes } = await inWorktree(
+      String.raw`echo new >> é-$'\xe9'dit; rm é-g*; mkdir é-$'\xff'; echo made > é-$'\xff'/$'\xfe'`,
+    );
+    expect(changes.files).to.have.length(3);
+    await manager.apply({ id });
+    const read = (name) => existsSync(named(name)) && readFileSync(named(name), "utf8");
+    expect(["\xe9dit", "g\xf6ne", "\xff/\xfe"].map(read)).to.eql(["old\nnew\n", false, "made\n"]);
+  });
+
+  it("needs no blob that a partial clone lacks, and no branch, even after git gc", async () => {
+    for (const path of ["in/a", "out/b"]) world.write(`project/${path}`, `${path}\n`);
+    world.commit();
+    world.git("config", "uploadpack.allowFilter", "true");
+    const cwd = world.path("partial");
+    const git = (...args) => world.git("-C", cwd, ...args);
+    world.git("clone", "--quiet", "--filter=blob:none", "--sparse", `file://${world.cwd}`, cwd);
+    git("sparse-checkout", "set", "in");
+    git("remote", "set-url", "origin", world.path("nowhere"));
+    const { id, changes } = await inWorktree("echo new > in/a", { cwd });
+    git("branch", "--delete", "--force", changes.branch);
+    git("gc", "--quiet", "--prune=now");
+    await manager.apply({ id });
+    expect(world.read("partial/in/a")).to.equal("new\n");
   });
 });

@@ -1,4 +1,4 @@
-import type { Api, Model } from "@earendil-works/pi-ai";
+import type { AnyModel, Api, Model } from "@earendil-works/pi-ai";
 import type { ModelRuntime } from "@earendil-works/pi-coding-agent";
 import { ignore } from "../../lib/shared/errors.ts";
 import { toWire } from "../../lib/shared/pi.ts";
@@ -14,12 +14,18 @@ const VIRTUAL_API = "pi-virtual";
  * the parent works here, and workers never compete for the credentials file or a single-use refresh token.
  */
 export function relayRuntime(job: Job, link: HostLink, streams: ModelStreams): ModelRuntime {
-  const models = [job.session.model, ...job.catalog.filter((model) => !isSame(model, job.session.model))];
-  const getModels = (provider?: string): Model<Api>[] =>
-    models.filter((model) => !provider || model.provider === provider);
+  const all = [
+    job.session.model,
+    ...job.catalog.filter((model) => typeOf(model) !== "chat" || !isSame(model, job.session.model)),
+  ];
+  const getAllModels = (provider?: string): AnyModel[] =>
+    all.filter((model) => !provider || model.provider === provider);
+  const ofType = (type: string, provider?: string): AnyModel[] =>
+    getAllModels(provider).filter((model) => typeOf(model) === type);
+  const getModels = (provider?: string): Model<Api>[] => ofType("chat", provider) as Model<Api>[];
   const getModel = (provider: string, id: string): Model<Api> | undefined =>
-    models.find((model) => isSame(model, { provider, id }));
-  const hasConfiguredAuth = (provider: string): boolean => getModels(provider).length > 0;
+    getModels(provider).find((model) => model.id === id);
+  const hasConfiguredAuth = (provider: string): boolean => getAllModels(provider).length > 0;
   const inParent =
     (method: RuntimeCall["method"]) =>
     (...args: unknown[]) =>
@@ -39,19 +45,20 @@ export function relayRuntime(job: Job, link: HostLink, streams: ModelStreams): M
     getModels,
     getModel,
     getAvailable: async (provider) => getModels(provider),
-    getAvailableSnapshot: () => models,
+    getAvailableSnapshot: () => getModels(),
     getPhysicalModel: (provider, id) =>
       getModel(provider, id)?.api === VIRTUAL_API ? undefined : getModel(provider, id),
-    getModelsOfType: (type, provider) => (type === "chat" ? getModels(provider) : []) as never,
-    getModelOfType: (type, provider, id) => (type === "chat" ? getModel(provider, id) : undefined) as never,
+    getModelsOfType: (type, provider) => ofType(type, provider) as never,
+    getModelOfType: (type, provider, id) => ofType(type, provider).find((model) => model.id === id) as never,
     hasConfiguredAuth,
     getProviderAuthStatus: (provider) => ({ configured: hasConfiguredAuth(provider) }),
-    getAllModels: getModels,
-    getAllAvailable: async (provider) => getModels(provider),
+    getAllModels,
+    getAllAvailable: async (provider) => getAllModels(provider),
     getProviders: () => [],
     getCompatibilityRequestConfig: ({ headers }) => ({ headers, authHeader: false }),
     listCredentials: async () => [],
     settleCredentialWrites: async () => {},
+    dispose: async () => {},
     isUsingSubscription: () => false,
     isUsingOAuth: () => false,
     getRegisteredProviderIds: () => [],
@@ -80,7 +87,11 @@ export function relayRuntime(job: Job, link: HostLink, streams: ModelStreams): M
   return runtime as unknown as ModelRuntime;
 }
 
-function isSame(a: Model<Api>, b: Pick<Model<Api>, "provider" | "id">): boolean {
+function typeOf(model: AnyModel): string {
+  return model.type ?? "chat";
+}
+
+function isSame(a: AnyModel, b: AnyModel): boolean {
   return a.id === b.id && a.provider === b.provider;
 }
 

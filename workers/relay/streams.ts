@@ -9,7 +9,7 @@ import type { SteeringQueue } from "../session/steering.ts";
 import { PartialMessage } from "./partial-message.ts";
 
 type Hooks = Partial<Record<RequestHook, (value: never, model: never) => unknown>>;
-type StreamOptions = Hooks & { signal?: AbortSignal; sessionId?: string };
+type StreamOptions = Hooks & { signal?: AbortSignal; sessionId?: string; maxTokens?: number };
 
 interface OpenStream {
   model: Model<Api>;
@@ -47,9 +47,12 @@ export class ModelStreams {
   ): AssistantMessageEventStream {
     const events = new Readable({ objectMode: true, read: () => {} });
     const partial = new PartialMessage(model);
-    const isTurn = options.sessionId !== undefined && options.sessionId === this.session?.sessionId;
+    const isOfSession = options.sessionId !== undefined && options.sessionId === this.session?.sessionId;
+    // Pi keeps a cache warm by repeating the session's last request, for one token.
+    const isWarming = isOfSession && options.maxTokens === 1;
+    const isTurn = isOfSession && !isWarming;
     const hasListener = (hook: RequestHook): boolean =>
-      !isTurn || !!this.session?.extensionRunner.hasHandlers(HOOK_EVENTS[hook]);
+      !isOfSession || !!this.session?.extensionRunner.hasHandlers(HOOK_EVENTS[hook]);
 
     const result = this.#link
       .call(options.signal, async (callId) => {
@@ -63,6 +66,7 @@ export class ModelStreams {
           options: toWire({ ...options, model: undefined, telemetry: undefined }),
           hooks: RequestHook.options.filter((hook) => options[hook] && hasListener(hook)),
           turn: isTurn ? { steersSeen: this.#steering.seen } : undefined,
+          isWarming,
         };
         const { message, isPermanentFault } = await this.#link.host
           .stream(request)

@@ -1,4 +1,5 @@
 import type { AgentSession, ToolDefinition } from "@earendil-works/pi-coding-agent";
+import { notifyOver } from "../../lib/shared/dialogs.ts";
 import type { Sdk } from "../../lib/shared/pi.ts";
 import { configureHttp } from "../../lib/shared/pi-start-up.ts";
 import { compileAll, parentHasTool, type Selector } from "../../lib/shared/selector.ts";
@@ -6,12 +7,13 @@ import { BUILT_IN_TOOLS, type Job } from "../../protocol/job.ts";
 import type { HostLink } from "../host-link.ts";
 import { relayRuntime } from "../relay/runtime.ts";
 import type { ModelStreams } from "../relay/streams.ts";
+import { warnOfBackgroundJobs } from "./background-jobs.ts";
 import { relayDialogs } from "./dialogs.ts";
 import { toolsWithheld } from "./extensions.ts";
-import { guardFileChanges } from "./file-changes.ts";
 import { reportFileReads } from "./file-reads.ts";
+import { guardFileTools } from "./file-tools.ts";
 import { checkWithParent, type Decisions, type OwnExtensions } from "./permissions.ts";
-import { checkInternals } from "./pi-internals.ts";
+import { checkInternals, onOwnNotice } from "./pi-internals.ts";
 import { limitRepeatedFailures } from "./repeated-failures.ts";
 import { loadResources } from "./resources.ts";
 import type { ResumePoint } from "./resume.ts";
@@ -56,6 +58,7 @@ export async function createSession(sdk: Sdk, job: Job, link: HostLink, streams:
     link,
     instruction: submissions?.instruction,
     own: ownExtensions(
+      sdk,
       job,
       link,
       decisions,
@@ -82,7 +85,11 @@ export async function createSession(sdk: Sdk, job: Job, link: HostLink, streams:
   });
   checkInternals(session, resourceLoader.getExtensions().extensions);
   streams.session = session;
-  guardFileChanges(session);
+  guardFileTools(sdk, session);
+  onOwnNotice(
+    session,
+    notifyOver((text) => link.warn(text)),
+  );
   session.setActiveToolsByName([...plan.parentTools.active.filter(selected), ...ownTools.map(({ name }) => name)]);
   session.subscribe((event) => {
     if (event.type === "turn_start") submissions?.startTurn();
@@ -91,6 +98,7 @@ export async function createSession(sdk: Sdk, job: Job, link: HostLink, streams:
 }
 
 function ownExtensions(
+  sdk: Sdk,
   job: Job,
   link: HostLink,
   decisions: Decisions,
@@ -117,7 +125,8 @@ function ownExtensions(
     last(pi) {
       parent?.last(pi);
       limitRepeatedFailures(pi, link);
-      if (job.reportsFileReads) reportFileReads(pi, job, link);
+      warnOfBackgroundJobs(pi);
+      if (job.reportsFileReads) reportFileReads(sdk, pi, job, link);
     },
   };
 }

@@ -7,16 +7,17 @@ import type { ExtensionAPI, ToolResultEvent } from "@earendil-works/pi-coding-ag
 import { pathsNamedBy } from "../../lib/shared/command-paths.ts";
 import { ignore } from "../../lib/shared/errors.ts";
 import { fileVersion, NO_FILE } from "../../lib/shared/file-version.ts";
+import type { Sdk } from "../../lib/shared/pi.ts";
 import type { Job } from "../../protocol/job.ts";
 import type { HostLink } from "../host-link.ts";
-import { expandPath } from "./file-changes.ts";
+import { resolveToolPath } from "./tool-paths.ts";
 
 const MAX_FILES_PER_CALL = 200;
 
 type Versions = [file: string, version: string][];
 
 /** A file counts as read if a tool call names it, or if `grep` shows a line of it. */
-export function reportFileReads(pi: ExtensionAPI, job: Job, link: HostLink): void {
+export function reportFileReads(sdk: Sdk, pi: ExtensionAPI, job: Job, link: HostLink): void {
   const { cwd } = job;
   const versionsOf = (files: string[]): Promise<Versions> =>
     Promise.all(
@@ -24,27 +25,33 @@ export function reportFileReads(pi: ExtensionAPI, job: Job, link: HostLink): voi
         .slice(0, MAX_FILES_PER_CALL)
         .map(async (file) => [file, await fileVersion(await originalOf(file, job))]),
     );
-  const calls = new Map<string, { named: string[]; before: Versions }>();
+  const calls = new Map<string, { path: string | undefined; named: string[]; before: Versions }>();
   const readSoFar = new Set<string>();
   /** Files that the run wrote itself, which do not count as inputs. */
   const written = new Set<string>();
   // Writing to the temporary directory does not count as changing a file.
   const isLasting = (file: string): boolean => file.startsWith(cwd + sep) || !file.startsWith(tmpdir() + sep);
 
-  pi.on("tool_call", async ({ toolCallId, input }) => {
-    const named = await filesNamedBy(input, cwd);
+  pi.on("tool_call", async ({ toolCallId, toolName, input }) => {
+    const { path: typed, command } = input as { path?: unknown; command?: unknown };
+    const path = typeof typed === "string" ? await resolveToolPath(sdk, toolName, typed, cwd) : undefined;
+    const named = [...(path ? [path] : []), ...(await filesNamedBy(command, cwd))];
     // A script or a formatter may change a file that its command does not name.
-    calls.set(toolCallId, { named, before: await versionsOf([...named, ...("command" in input ? readSoFar : [])]) });
+    calls.set(toolCallId, {
+      path,
+      named,
+      before: await versionsOf([...named, ...("command" in input ? readSoFar : [])]),
+    });
   });
   pi.on("tool_result", async (event) => {
     const { toolCallId, toolName } = event;
-    const { named = [], before = [] } = calls.get(toolCallId) ?? {};
+    const { path = cwd, named = [], before = [] } = calls.get(toolCallId) ?? {};
     calls.delete(toolCallId);
     const after = new Map(toolName === "read" ? before : await versionsOf(before.map(([file]) => file)));
     const hasWritten = before.some(([file, version]) => after.get(file) !== version && isLasting(file));
     const unchanged = before.filter(([file, version]) => named.includes(file) && after.get(file) === version);
     // A `read` of a missing file counts as an input. Other missing paths do not: most words of a command are not paths.
-    const read = [...unchanged, ...(await versionsOf(filesShownBy(event, cwd)))].filter(
+    const read = [...unchanged, ...(await versionsOf(filesShownBy(event, path)))].filter(
       ([file, version]) => (version !== NO_FILE || toolName === "read") && !written.has(file),
     );
     for (const [file, version] of before) if (after.get(file) !== version) written.add(file);
@@ -61,8 +68,8 @@ async function originalOf(file: string, { worktree }: Job): Promise<string> {
   return changedAt < worktree.startedAt ? original : file;
 }
 
-async function filesNamedBy({ path, command }: { path?: unknown; command?: unknown }, cwd: string): Promise<string[]> {
-  const files = typeof path === "string" ? [resolve(cwd, expandPath(path))] : [];
+async function filesNamedBy(command: unknown, cwd: string): Promise<string[]> {
+  const files: string[] = [];
   for (const named of typeof command === "string" ? pathsNamedBy(command, cwd) : []) {
     if (!named.isPattern) files.push(named.path);
     // A pattern that searches many directories could take longer than the command.
@@ -72,9 +79,9 @@ async function filesNamedBy({ path, command }: { path?: unknown; command?: unkno
 }
 
 /** Lists the files in grep's output. Both the tool and the command begin each line with a file name and a colon. */
-function filesShownBy({ toolName, input, content }: ToolResultEvent, cwd: string): string[] {
+function filesShownBy({ toolName, input, content }: ToolResultEvent, searched: string): string[] {
   if (toolName !== "grep" && !/\b(grep|rg)\b/.test(String(input.command))) return [];
-  const searched = resolve(cwd, typeof input.path === "string" ? expandPath(input.path) : ".");
+
   const text = content.map((part) => (part.type === "text" ? part.text : "")).join("\n");
   return (text.match(/^[^:\n]+/gm) ?? []).map((name) => resolve(searched, name));
 }

@@ -1,6 +1,12 @@
 // Every use that a worker makes of Pi beyond its public API. docs/architecture.md says why each has no public route.
 
-import type { AgentSession, Extension, RegisteredTool, ToolDefinition } from "@earendil-works/pi-coding-agent";
+import type {
+  AgentSession,
+  Extension,
+  ExtensionUIContext,
+  RegisteredTool,
+  ToolDefinition,
+} from "@earendil-works/pi-coding-agent";
 import { SubagentError } from "../../lib/shared/errors.ts";
 
 /** An extension may give the same definition to every session of this worker, and it must be wrapped only once. */
@@ -8,7 +14,7 @@ const wrappedTools = new WeakSet<ToolDefinition>();
 
 /** Throws if this Pi lacks something that is patched here, since the patch would then do nothing without saying so. */
 export function checkInternals(session: AgentSession, extensions: Extension[]): void {
-  const fileTools = ["edit", "write"].flatMap((name) => session.getToolDefinition(name) ?? []);
+  const fileTools = ["read", "grep", "edit", "write"].flatMap((name) => session.getToolDefinition(name) ?? []);
   const present = {
     "agent.prompt": typeof session.agent.prompt === "function",
     "extensionRunner.emitInput": typeof session.extensionRunner.emitInput === "function",
@@ -37,6 +43,12 @@ export function wrapExecute(
 ): void {
   if (!wrappedTools.has(tool)) tool.execute = wrap(tool.execute.bind(tool));
   wrappedTools.add(tool);
+}
+
+/** Receives Pi's own notices, such as that a provider now bills by use. Pi drops them in a session with no UI. */
+export function onOwnNotice({ extensionRunner }: AgentSession, notify: ExtensionUIContext["notify"]): void {
+  const getUIContext = extensionRunner.getUIContext.bind(extensionRunner);
+  extensionRunner.getUIContext = () => ({ ...getUIContext(), notify });
 }
 
 /** Calls the listener with each compaction that an extension starts. */

@@ -10,6 +10,8 @@ import { textOf } from "./answers.ts";
 
 const INTERRUPTED =
   "This call was interrupted, and was not run again. It may have had some or all of its effects, so check before you repeat it.";
+/** Providers check the signatures of the tool calls since the last user message, and another model's have none. */
+const HANDOVER = "You are taking over this task from another model. Go on from where it stopped.";
 const EARLY_RESULT = "subagent-early-result";
 
 type EarlyResult = Pick<ToolResultMessage, "toolCallId" | "content" | "isError">;
@@ -26,7 +28,7 @@ export interface ResumePoint {
 /** Opens the transcript, after dropping a half-written last line. Adds a result for each interrupted tool call. */
 export function openTranscript(
   sdk: Sdk,
-  { transcriptPath, cwd, task }: Job,
+  { transcriptPath, cwd, task, session: { model } }: Job,
 ): { transcript: SessionManager; resumePoint: ResumePoint } {
   const bytes = readFileSync(transcriptPath);
   const whole = bytes.lastIndexOf("\n") + 1;
@@ -67,7 +69,13 @@ export function openTranscript(
     .slice(taskStart + 1)
     .flatMap((entry) => (entry.type === "message" && entry.message.role === "user" ? [entry.message] : []));
   if (prompts.length === 0) return { transcript, resumePoint: { opening: task.text, last: undefined, unanswered: [] } };
-  const opening = prompts.some((message) => textOf(message).includes(task.place ?? "")) ? undefined : task.place;
+  const place = prompts.some((message) => textOf(message).includes(task.place ?? "")) ? undefined : task.place;
+  const isHandover =
+    last &&
+    unanswered.length === 0 &&
+    model.api !== "pi-virtual" &&
+    (last.provider !== model.provider || last.model !== model.id);
+  const opening = place ?? (isHandover ? HANDOVER : undefined);
   return { transcript, resumePoint: { opening, last: unanswered.length === 0 ? last : undefined, unanswered } };
 }
 

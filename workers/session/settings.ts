@@ -19,7 +19,8 @@ export function readPiSettings(sdk: Sdk, { agentDir, projectDir, trusted }: Sess
     },
   };
   const settings = sdk.SettingsManager.fromStorage(storage, { projectTrusted: trusted });
-  // A subagent is never left waiting for its user's next prompt, so warming its cache would only spend money.
-  settings.getCacheWarmingMode = () => "off";
+  // A subagent never waits for a user's next prompt, so its cache is worth warming only while it works.
+  const warming = settings.getCacheWarmingMode() === "off" ? "off" : "streaming";
+  settings.getCacheWarmingMode = () => warming;
   return settings;
 }

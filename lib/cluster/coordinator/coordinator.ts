@@ -120,7 +120,7 @@ class Coordinator implements Backend {
       this.#events?.wake();
       const collected = Promise.resolve(this.#collecting).then(() => true);
       while (!(await within(PING_MS, collected))) {
-        if (await within(PING_MS, redis.ping().catch(ignore))) continue;
+        if (!remoteQueue.server.isRefusing() && (await within(PING_MS, redis.ping().catch(ignore)))) continue;
         this.#context.notify(`The batch is still on ${address}, and its nodes go on. The same command collects it.`);
         break;
       }
@@ -186,8 +186,7 @@ class Coordinator implements Backend {
     await this.#readStatus();
     const unrecorded = add({ ...this.activity().spent }, await taskList.recorded(), -1);
     taskList.noteUnrecorded(unrecorded.tokens > 0 ? unrecorded : { cost: 0, tokens: 0 });
-    await remoteQueue.remove();
-    await taskList.stored.setQueueLocation(undefined);
+    await this.#prepared.remove();
     this.#end(({ resolve, task }) => resolve(this.#withoutResult(task)));
   }
 

@@ -25,6 +25,8 @@ export interface PreparedQueue {
   warnings: string[];
   /** Writes the batch's header and code to the server. Until it is called, nothing has been changed. */
   publish(spentBefore: Amount): Promise<void>;
+  /** Removes the batch from the server, and forgets that it was there. */
+  remove(): Promise<void>;
 }
 
 export async function prepareQueue(url: string, context: BatchContext): Promise<PreparedQueue> {
@@ -79,7 +81,15 @@ async function prepare(server: RedisServer, clone: Clone, context: BatchContext)
     warnings.push(`The batch was last on ${location.address}. What is still there will not be collected.`);
   if (nodeMonitor.absence) warnings.push(nodeMonitor.absence);
 
+  // Results are built on the snapshot, which no branch holds, so `git gc` would strand those that are still queued.
+  const snapshotRef = `refs/subagent-batches/${taskList.stored.id}`;
+  const remove = async (): Promise<void> => {
+    await remoteQueue.remove();
+    await taskList.stored.setQueueLocation(undefined);
+    await clone.git.updateRefs([[snapshotRef, undefined]]);
+  };
   const publish = async (spentBefore: Amount): Promise<void> => {
+    await clone.git.updateRefs([[snapshotRef, snapshot]]);
     if (earlier !== remoteQueue) await earlier?.remove().finally(() => earlier.queue.close());
     // The code goes first, since this process may be gone by the time a node asks for it.
     await nodeMonitor.check(remoteQueue, snapshot);
@@ -87,5 +97,5 @@ async function prepare(server: RedisServer, clone: Clone, context: BatchContext)
     await taskList.stored.setQueueLocation({ name: remoteQueue.name, address });
     await remoteQueue.open(header, concurrency, spentBefore);
   };
-  return { clone, remoteQueue, nodeMonitor, header, status, warnings, publish };
+  return { clone, remoteQueue, nodeMonitor, header, status, warnings, publish, remove };
 }

@@ -25,6 +25,10 @@ redis.call("HSET", run, "checkpoint", checkpoint)
 if hasBundle == "1" then redis.call("HSET", run, "bundle", bundle) end
 return "written"`;
 
+/** A script and not MULTI, which a server that is out of memory refuses even for reads. */
+const READ = `
+return { redis.call("HGET", KEYS[1], "checkpoint"), redis.call("HGET", KEYS[1], "bundle"), redis.call("GET", KEYS[2]) }`;
+
 /** What is new since the last write. */
 export interface CheckpointDelta {
   summary: CheckpointSummary;
@@ -68,9 +72,8 @@ export class CheckpointStore {
 
   async read(): Promise<Checkpoint | undefined> {
     const [, run, transcript] = this.#keys;
-    const reads = this.#remoteQueue.server.redis.multi().hmgetBuffer(run, "checkpoint", "bundle").getBuffer(transcript);
-    const answers = (await reads.exec())?.map(([error, answer]) => (error ? Promise.reject(error) : answer)) ?? [];
-    const [[text, bundle], lines] = (await Promise.all(answers)) as [(Buffer | null)[], Buffer | null];
+    const answer = await this.#remoteQueue.server.redis.callBuffer("EVAL", READ, 2, run, transcript);
+    const [text, bundle, lines] = answer as (Buffer | null)[];
     if (!text) return undefined;
     const summary = parse(CheckpointSummary, "a result", text);
     return { summary, transcript: lines ?? Buffer.alloc(0), bundle: bundle ?? Buffer.alloc(0) };

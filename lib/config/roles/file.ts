@@ -25,7 +25,8 @@ const EMPTY_MEANS_NONE = {
 const Name = v.fallback(v.optional(v.pipe(v.string(), v.trim(), v.nonEmpty(), v.regex(/^.{1,200}$/))), undefined);
 const Aliases = v.fallback(v.pipe(v.unknown(), v.transform(asList), v.array(v.string())), []);
 
-export interface Role extends Omit<RoleOptions, "ban" | "instruction" | "isIgnored" | "isOff" | "warning" | "refusal"> {
+export interface Role
+  extends Omit<RoleOptions, "ban" | "instruction" | "isIgnored" | "isUnused" | "isOff" | "warning" | "refusal"> {
   path: string;
   body: string;
   settings: v.InferOutput<typeof RunSettings>;
@@ -34,6 +35,8 @@ export interface Role extends Omit<RoleOptions, "ban" | "instruction" | "isIgnor
   /** The frontmatter entry that disables the role, such as `enabled: false`. */
   offBy: string | undefined;
   warnings: string[];
+  /** The keys that have no effect here and restrict nothing. */
+  unusedKeys: string[];
 }
 
 /** A role file that is parsed but not yet validated, so that an invalid file can still be found by its name. */
@@ -60,6 +63,7 @@ export function parseRole(text: string, path: string, kind: RoleKind): RoleText 
     check() {
       const asTyped = (key: string): string =>
         Object.keys(data).find((typed) => knownKey(schema, typed) === key) ?? key;
+      if (!body && Object.keys(data).length === 0) throw new Error("it is empty. Write the role's instructions in it");
       role ??= { path, body, ...optionsOf(given, kind, asTyped, path) };
       return role;
     },
@@ -85,17 +89,19 @@ function optionsOf(
     instructions: [],
     offBy: undefined,
     warnings: [],
+    unusedKeys: [],
   };
   const ignored = Object.keys(given).filter((key) => !Object.hasOwn(schema.entries, key));
   const suggestions = ignored.flatMap((key) => likelyTypoOf(key, Object.keys(schema.entries)) ?? []);
   for (const [known, options] of Object.entries(result.output)) {
     if (known in RunSettings.entries) continue;
     const key = asTyped(known);
-    const { ban, instruction, isIgnored, isOff, warning, refusal, ...values } = options as RoleOptions;
+    const { ban, instruction, isIgnored, isUnused, isOff, warning, refusal, ...values } = options as RoleOptions;
     if (refusal) throw new Error(`"${key}" ${refusal}. Remove it to run the agent without`);
     if (ban) role.bans.push({ ...ban, key });
     if (instruction) role.instructions.push(instruction);
     if (isIgnored) ignored.push(key);
+    if (isUnused) role.unusedKeys.push(key);
     if (isOff) role.offBy = `${key}: ${given[known]}`;
     if (warning) role.warnings.push(`${path}: "${key}" ${clip(warning)}.`);
     Object.assign(role, {

@@ -23,6 +23,7 @@ import {
 export type RoleKeySchema = v.GenericSchema<unknown, RoleOptions>;
 
 const IGNORED: RoleOptions = { isIgnored: true };
+const UNUSED: RoleOptions = { isUnused: true };
 const READ_ONLY: RoleOptions = { ban: { tools: [deny("*"), ...["read", "grep", "find", "ls"].map(allow)] } };
 const NO_DELEGATION: RoleOptions = { ban: { tools: [deny("subagent")] } };
 
@@ -66,9 +67,16 @@ const subagentList = key(Names, (names) => {
   return { ...NO_DELEGATION, warning: names.length > 0 ? warning : undefined };
 });
 
+/** These restrict nothing. A key that is not known at all may, so it is a warning in each run. */
+const UNUSED_KEYS = [
+  ...["temperature", "topP", "topK", "seed", "textVerbosity", "reasoningSummary", "memory", "initialPrompt"],
+  ...["argumentHint", "handoffs", "userInvocable", "target", "title", "icon", "emoji", "priority", "type"],
+  ...["capabilities", "expertise", "examples", "keywords", "triggers", "metadata", "defaultProgress"],
+];
+
 export const ROLE_KEYS = {
   description: key(Text, (text) => ({ description: text.replace(/(?:\s|\\+n)+/g, " ") })),
-  model: key(Text, (model) => ({ model })),
+  model: key(Text, modelWithVariant),
   thinking,
   tools: toolsOr(key(Selector, (tools) => ({ tools }))),
   skills: key(Selector, (skills) => ({ skills })),
@@ -89,6 +97,7 @@ export const ROLE_KEYS = {
     plan: READ_ONLY,
     dontAsk: IGNORED,
     default: {},
+    manual: {},
     acceptEdits: {},
     auto: {},
     bypassPermissions: {},
@@ -131,6 +140,7 @@ export const ROLE_KEYS = {
   steps: turnLimit,
   maxSteps: turnLimit,
   timeoutMs: key(Count, (ms) => ({ timeoutMs: ms || undefined })),
+  timeoutMins: key(Count, (minutes) => ({ timeoutMs: minutes * 60_000 || undefined })),
   maxSubagentDepth: key(Count, (depth) => ({ maxDepth: Math.max(depth, 1) })),
   allowNestedSubagents: flag({ delegates: true }, NO_DELEGATION),
   allowedSubagents: subagentList,
@@ -161,8 +171,12 @@ export const ROLE_KEYS = {
       ? {}
       : { refusal: "makes this agent another program, and a subagent is always a Pi session" },
   ),
+  kind: key(v.unknown(), (kind) => (kind === "remote" ? { refusal: "makes this agent a remote service" } : {})),
   launcher: key(v.unknown(), () => ({ refusal: "wraps this agent in a sandbox or the like, which we cannot start" })),
   machine: key(v.unknown(), () => ({ refusal: "keeps this agent off this machine, where it would run" })),
+
+  // Sampling options, and hints for other tools' interfaces
+  ...Object.fromEntries(UNUSED_KEYS.map((name) => [name, key(v.unknown(), () => UNUSED)])),
 
   // The first four keys name the role, and `parseRole` reads them. The others are only for human readers.
   name: noEffect,
@@ -185,11 +199,21 @@ export const ROLE_KEYS = {
 export const AGENT_KEYS = {
   ...ROLE_KEYS,
   description: optionally(ROLE_KEYS.description),
+  // Copilot lists models in order of preference.
+  model: coerced((model) => (Array.isArray(model) ? model[0] : model), ROLE_KEYS.model),
   thinking: optionally(thinking),
   tools: toolsOr(key(Names, allowListTerms)),
   skills: skillList,
   extensions: extensionList,
 } satisfies Record<string, RoleKeySchema>;
+
+/** opencode writes a thinking level as `model#variant`. */
+function modelWithVariant(text: string): RoleOptions {
+  const [, model = text, variant] = /^(.+)#([\w-]+)$/.exec(text) ?? [];
+  if (variant === undefined) return { model };
+  const level = v.safeParse(Level, variant);
+  return level.success ? { model, thinking: level.output } : { model, warning: `has the unknown variant ${variant}` };
+}
 
 function key<Value>(schema: v.GenericSchema<unknown, Value>, optionsOf: (value: Value) => RoleOptions): RoleKeySchema {
   return v.pipe(schema, v.transform(optionsOf));
@@ -203,9 +227,9 @@ function choice(choices: Record<string, RoleOptions>): RoleKeySchema {
   return key(v.picklist(Object.keys(choices)), (chosen) => choices[chosen] as RoleOptions);
 }
 
-/** Turns an invalid value into a warning instead of an error. Use it only for keys that restrict nothing. */
+/** Ignores an invalid value instead of refusing the file. Use it only for keys that restrict nothing. */
 function optionally(schema: RoleKeySchema): RoleKeySchema {
-  return v.fallback(schema, IGNORED);
+  return v.fallback(schema, UNUSED);
 }
 
 function toolsOr(list: RoleKeySchema): RoleKeySchema {

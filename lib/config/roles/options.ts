@@ -1,4 +1,4 @@
-import type { ContextScope, ThinkingLevel } from "../../../protocol/job.ts";
+import type { ContextScope, FileRule, ThinkingLevel } from "../../../protocol/job.ts";
 
 /** Allows or denies a tool. The name is as the file wrote it, and may be another program's name for the tool. */
 export interface ToolRule {
@@ -11,6 +11,7 @@ export interface ToolRule {
 /** Rules that a run must pass besides its selectors, so that no call can lift them. */
 export interface Ban {
   tools?: ToolRule[];
+  files?: FileRule[];
   skills?: string[];
   extensions?: string[];
 }
@@ -44,6 +45,8 @@ export interface RoleOptions {
   instruction?: string;
   /** The key has no effect here. */
   isIgnored?: boolean;
+  /** The key has no effect here either, but it restricts nothing, so only `doctor` names it. */
+  isUnused?: boolean;
   /** The file's author does not want the role to run as a subagent. */
   isOff?: boolean;
   /** `warning` and `refusal` are phrases that follow the key's name in a message. */

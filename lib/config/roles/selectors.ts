@@ -2,6 +2,7 @@ import { dirname } from "node:path";
 import type { ParentTools, Selectors } from "../../../protocol/job.ts";
 import type { Parent } from "../../domain/parent.ts";
 import { quoted } from "../../input/suggest.ts";
+import { SubagentError } from "../../shared/errors.ts";
 import { isLiteral, parentHasTool } from "../../shared/selector.ts";
 import type { SelectorLayer } from "../selectors.ts";
 import type { Role } from "./file.ts";
@@ -26,7 +27,8 @@ export function selectorsOf(role: Role, parent: Parent, mayDelegate: boolean, ca
   const { path } = role;
   const base = dirname(path);
   const list = role.toolList && translate(role.toolList, parent.tools);
-  const bans = role.bans.map(({ tools = [], skills = [], extensions = [] }) => ({
+  const bans = role.bans.map(({ tools = [], skills = [], extensions = [], files }) => ({
+    ...(files?.length && { files }),
     tools: translate(tools, parent.tools),
     skills,
     extensions: extensions.map((pattern) => ({ pattern, base })),
@@ -35,8 +37,17 @@ export function selectorsOf(role: Role, parent: Parent, mayDelegate: boolean, ca
   if (list?.includes("!*")) list.push(...(role.delegates ? [DELEGATION] : []), ...gatewaysFor(list, offered));
   for (const { tools } of bans) if (tools.includes("!*")) tools.push(...gatewaysFor(tools, offered));
 
-  const isAvailable = ({ name }: ToolRule): boolean =>
-    patternsFor(name, offered).some((it) => (it.startsWith("subagents_") ? mayDelegate : isOffered(it, offered)));
+  const isAvailable = (rule: ToolRule): boolean =>
+    patternsFor(rule, offered).some((it) => (it.startsWith("subagents_") ? mayDelegate : isOffered(it, offered)));
+  const listed = list?.includes("!*") ? (role.toolList ?? []).filter((rule) => rule.allows || rule.condition) : [];
+  if (listed.length > 0 && !listed.some((rule) => rule.allows && isAvailable(rule))) {
+    const names = quoted(listed.map(({ name, condition = name }) => condition));
+    throw new SubagentError(
+      "UNKNOWN_TOOL",
+      `${path}: none of its tools (${names}) can be given to it here. Name some of ${offered.active.join(", ")}.`,
+    );
+  }
+
   const warnings: string[] = [];
   const warn = (names: string[], sentence: (list: string) => string): void => {
     if (names.length > 0) warnings.push(`${path}: ${sentence(quoted(names))}.`);
@@ -77,9 +88,9 @@ export function selectorsOf(role: Role, parent: Parent, mayDelegate: boolean, ca
 
 /** Converts tool rules to selector patterns. Denying `bash` also denies `powershell`. */
 function translate(rules: ToolRule[], parent: ParentTools): string[] {
-  return rules.flatMap(({ name, allows }) => {
-    const patterns = patternsFor(name, parent);
-    if (allows) return patterns;
+  return rules.flatMap((rule) => {
+    const patterns = patternsFor(rule, parent);
+    if (rule.allows) return patterns;
     return [...patterns, ...(patterns.includes("bash") ? ["powershell"] : [])].map((pattern) => `!${pattern}`);
   });
 }

@@ -1,6 +1,7 @@
 import type { ParentTools } from "../../../protocol/job.ts";
 import { normalizeKey } from "../../input/keys.ts";
 import { isLiteral, parentHasTool } from "../../shared/selector.ts";
+import type { ToolRule } from "./options.ts";
 
 export const DELEGATION = "subagents_*";
 
@@ -31,13 +32,46 @@ const COUNTERPARTS = new Map<string, string[]>(
     slashcommand: [],
     skill: [],
     lsp: [],
+    // Gemini CLI
+    readfile: ["read"],
+    readmanyfiles: ["read"],
+    writefile: ["write"],
+    replace: ["edit"],
+    runshellcommand: ["bash"],
+    grepsearch: ["grep"],
+    searchfilecontent: ["grep"],
+    listdirectory: ["ls"],
+    googlewebsearch: ["web_search"],
+    writetodos: ["todo"],
+    askuser: ["question"],
+    savememory: [],
+    // Copilot
+    view: ["read"],
+    search: ["read", "grep", "find", "ls"],
+    codebase: ["read", "grep", "find", "ls"],
+    textsearch: ["grep"],
+    usages: ["grep"],
+    filesearch: ["find"],
+    editfiles: ["edit", "write"],
+    createfile: ["write"],
+    execute: ["bash"],
+    terminal: ["bash"],
+    runcommands: ["bash"],
+    runinterminal: ["bash"],
+    customagent: [DELEGATION],
+    runsubagent: [DELEGATION],
+    fetch: ["fetch_content"],
+    web: ["fetch_content", "web_search"],
+    todos: ["todo"],
   }),
 );
+/** An extension's name before its tool's, or one of Copilot's tool sets before a tool in it. */
+const GROUP = /^(ext:.*|read|edit|search|execute|web|agent)\/(?!\*)/;
 const BUILT_IN = ["read", "bash", "powershell", "edit", "write", "grep", "find", "ls"];
 
 /** The selector patterns that a name in an agent file may stand for, whether or not the parent has such a tool. */
-export function patternsFor(written: string, parent: ParentTools): string[] {
-  const name = written.replace(/^ext:.*\//, "");
+export function patternsFor({ name: written, allows }: ToolRule, parent: ParentTools): string[] {
+  const name = written.replace(GROUP, "");
   if (name === "*") return [name];
   const mcp = /^mcp(?:__(.+?)(?:__(.+))?|:([^/]+)(?:\/(.+))?)$/.exec(name);
   if (mcp) return [name, mcpTool(mcp[1] ?? mcp[3] ?? "", mcp[2] ?? mcp[4] ?? "*")];
@@ -52,7 +86,15 @@ export function patternsFor(written: string, parent: ParentTools): string[] {
     return /^[_*]/.test(rest) ? mcpTool(server, rest.replace(/^_/, "")) : [];
   });
   const sameName = [...BUILT_IN, ...tools].filter((tool) => normalizeKey(tool) === normalizeKey(name));
-  return [...new Set([name, ...sameName, ...(COUNTERPARTS.get(normalizeKey(name)) ?? []), ...ofServers])];
+  // To allow an extension's tool that is called `search` or `execute` must not allow Pi's own tools as well.
+  const counterparts = allows && sameName.length > 0 ? [] : (COUNTERPARTS.get(normalizeKey(name)) ?? []);
+  // An adapter hides its servers' names, so a ban that fits no tool may still mean `server_tool`.
+  const isUnknown =
+    !allows && !COUNTERPARTS.has(normalizeKey(name)) && !isOffered(name, parent) && sameName.length === 0;
+  const [, server, tool] = (isUnknown && /^(?!subagents_)([a-z\d-]+)_(.+)$/i.exec(name)) || [];
+  return [
+    ...new Set([name, ...sameName, ...counterparts, ...ofServers, ...(server && tool ? [mcpTool(server, tool)] : [])]),
+  ];
 }
 
 /** Whether a pattern can select one of the parent's tools. Only what comes before its first wildcard is compared. */

@@ -1,6 +1,7 @@
 // The shapes in which agent files allow and deny tools, skills and extensions.
 
 import * as v from "valibot";
+import { FileRule } from "../../../protocol/job.ts";
 import { normalizeKey } from "../../input/keys.ts";
 import { isPlainObject, Patterns } from "../../input/schemas.ts";
 import type { Ban, RoleOptions, ToolRule } from "./options.ts";
@@ -12,6 +13,9 @@ const SCOPED = /^([\w-]+)\((.*?)\)?$/s;
 const PROSE = /^(except|excluding|but|not?|never|without)$/i;
 const BUILT_IN = ["read", "bash", "edit", "write", "grep", "find", "ls"];
 const ACTIONS: Record<string, Permission> = { allow: "allow", true: "allow", ask: "ask", deny: "deny", false: "deny" };
+
+/** In opencode, all of these are one permission. */
+const EDITING = ["edit", "write", "patch", "applypatch", "multiedit"];
 
 type Permission = "allow" | "ask" | "deny";
 
@@ -38,9 +42,24 @@ const Permission = v.pipe(
   v.picklist(["allow", "ask", "deny"]),
 );
 
+/** opencode 2's form: a list of rules, of which the last that matches wins. */
+const PermissionList = v.pipe(
+  v.array(v.object({ action: v.string(), resource: v.optional(v.string(), "*"), effect: Permission })),
+  v.transform((rules) => {
+    const byTool = new Map<string, Record<string, Permission>>();
+    for (const { action, resource, effect } of rules) {
+      if (action === "*" && resource === "*") byTool.clear();
+      const { [resource]: _replaced, ...earlier } = (resource !== "*" && byTool.get(action)) || {};
+      byTool.delete(action);
+      byTool.set(action, { ...earlier, [resource]: effect });
+    }
+    return Object.fromEntries(byTool);
+  }),
+);
+
 /** An action for each tool, or for each pattern of a tool's input. An action alone stands for `*`. */
 export const Permissions = v.pipe(
-  byPattern(byPattern(Permission)),
+  v.lazy((value) => (Array.isArray(value) ? PermissionList : byPattern(byPattern(Permission)))),
   v.maxEntries(256, "must have at most 256 tools"),
   v.transform(permissionTerms),
 );
@@ -67,18 +86,55 @@ export function allowListTerms(entries: string[]): RoleOptions {
   // In a list that also names an extension's tools, `*` means only Pi's built-in tools.
   const all = entries.some((entry) => entry.startsWith("ext:")) ? BUILT_IN : undefined;
   const names = entries.flatMap((entry) => (entry === "*" && all ? all : entry.replace(/^-/, "!")));
-  const rules = selectorOf(names).map((entry) =>
-    entry.startsWith("!") ? ruleFor(entry.slice(1), false) : ruleFor(entry, true),
-  );
+  const files = allowedFiles(names);
+  const rules = selectorOf(names).flatMap((entry) => {
+    if (!entry.startsWith("!")) return ruleFor(scopeOf(entry)?.name ?? entry, true);
+    return scopeOf(entry.slice(1)) ? [] : ruleFor(entry.slice(1), false);
+  });
   const isWhole = ({ name }: ToolRule): boolean => rules.some((rule) => rule.allows && rule.name === name);
   const kept = rules.filter((rule) => !rule.condition || !isWhole(rule) || names.includes(`!${rule.condition}`));
   const withheld = kept.filter(({ condition }) => condition);
-  return { toolList: kept, ban: withheld.length > 0 ? { tools: withheld } : undefined };
+  return { toolList: kept, ban: withheld.length + files.length > 0 ? { tools: withheld, files } : undefined };
+}
+
+/** `Edit(docs/**)` limits a tool to those paths, unless the list has the whole tool too. */
+function allowedFiles(entries: string[]): FileRule[] {
+  const whole = entries.filter((entry) => !scopeOf(entry)).map((entry) => normalizeKey(entry.replace(/\(.*/s, "")));
+  const scopes = entries
+    .flatMap((entry) => scopeOf(entry) ?? [])
+    .filter(({ tool }) => !whole.includes(tool) && !entries.includes("*"));
+  return [
+    ...scopes.map(({ tool }) => ({ tool, pattern: "*", allows: false })),
+    ...scopes.map(({ tool, pattern }) => ({ tool, pattern, allows: true })),
+    ...deniedFiles(entries.filter((entry) => entry.startsWith("!")).map((entry) => entry.slice(1))),
+  ];
+}
+
+function deniedFiles(entries: string[]): FileRule[] {
+  return entries
+    .flatMap((entry) => scopeOf(entry) ?? [])
+    .flatMap(({ tool, pattern }) =>
+      (tool === "read" ? [tool] : (["edit", "write"] as const)).map((tool) => ({ tool, pattern, allows: false })),
+    );
+}
+
+/** Present for a file tool with a path, such as `Read(.env)`. */
+function scopeOf(entry: string): { name: string; tool: FileRule["tool"]; pattern: string } | undefined {
+  const [, name = "", pattern = "*"] = SCOPED.exec(entry) ?? [];
+  const tool = normalizeKey(name).replace("multiedit", "edit");
+  return v.is(FileRule.entries.tool, tool) && !/^:?\*+$/.test(pattern) ? { name, tool, pattern } : undefined;
 }
 
 export function denyListTerms(entries: string[]): RoleOptions {
-  const tools = entries.map((entry) => ruleFor(entry.replace(/^[!-]/, ""), false));
-  return { ban: { tools, skills: tools.some(({ name }) => normalizeKey(name) === "skill") ? ["!*"] : undefined } };
+  const denied = entries.map((entry) => entry.replace(/^[!-]/, ""));
+  const tools = denied.filter((entry) => !scopeOf(entry)).map((entry) => ruleFor(entry, false));
+  return {
+    ban: {
+      tools,
+      files: deniedFiles(denied),
+      skills: tools.some(({ name }) => normalizeKey(name) === "skill") ? ["!*"] : undefined,
+    },
+  };
 }
 
 function ruleFor(entry: string, allows: boolean): ToolRule {
@@ -88,7 +144,7 @@ function ruleFor(entry: string, allows: boolean): ToolRule {
 
 function permissionTerms(permissions: Record<string, Record<string, Permission>>): RoleOptions {
   const options: RoleOptions = {};
-  const ban = { tools: [] as ToolRule[], skills: [] as string[] } satisfies Ban;
+  const ban = { tools: [] as ToolRule[], skills: [] as string[], files: [] as FileRule[] } satisfies Ban;
   const named = Object.keys(permissions).map(normalizeKey);
   for (const [name, patterns] of Object.entries(permissions)) {
     const actions = new Set(Object.values(patterns));
@@ -100,21 +156,33 @@ function permissionTerms(permissions: Record<string, Record<string, Permission>>
       options.refusal = `denies ${name}, and a subagent cannot be kept inside a directory`;
     } else if (key === "externaldirectory" || key === "doomloop") {
       if (!allows) options.warning = `${options.warning ? `${options.warning}, and ` : ""}has no effect on ${name}`;
-    } else if (!(["patch", "multiedit"].includes(key) && named.includes("edit"))) {
+    } else {
       const isWhole = actions.size === 1 && "*" in patterns && !actions.has("ask");
+      const isDeniedSoFar = ban.tools.some((rule) => rule.name === "*" && !rule.allows);
       // Allowing some patterns of a tool has an effect only if an earlier `*` rule denies everything else.
-      if (allows && !isWhole && !ban.tools.some((rule) => rule.name === "*" && !rule.allows)) continue;
+      if (allows && !isWhole && !isDeniedSoFar) continue;
       if (name === "*" && !allows) ban.skills.push("!*");
-      const rule = {
-        name,
-        allows: allows && isWhole,
-        condition: isWhole ? undefined : `${name}: ${describe(patterns)}`,
-      };
-      // The permission to edit covers every way of changing a file, unless `write` has its own.
-      ban.tools.push(rule, ...(key === "edit" && !named.includes("write") ? [{ ...rule, name: "write" }] : []));
+      const fileTools = fileToolsOf(key, named);
+      const rules = Object.entries(patterns).map(([pattern, action]) => ({ pattern, allows: action === "allow" }));
+      const inOrder = [{ pattern: "*", allows: !isDeniedSoFar }, ...rules];
+      const effective = inOrder.slice(inOrder.findLastIndex(({ pattern }) => pattern === "*"));
+      const hasPathRules = fileTools && effective.length > 1 && effective.some((rule) => rule.allows);
+      if (hasPathRules) ban.files.push(...fileTools.flatMap((tool) => effective.map((rule) => ({ tool, ...rule }))));
+      if (hasPathRules && actions.has("ask")) options.warning = `cannot ask here, so ${name} is denied those paths`;
+      const condition = isWhole || hasPathRules ? undefined : `${name}: ${describe(patterns)}`;
+      for (const tool of fileTools ?? [name])
+        ban.tools.push({ name: tool, allows: !!hasPathRules || (allows && isWhole), condition });
     }
   }
   return { ...options, ban };
+}
+
+/** Pi's file tools that a permission covers. One for editing covers `edit` and `write`, unless they have their own. */
+function fileToolsOf(key: string, named: string[]): FileRule["tool"][] | undefined {
+  if (key === "read") return [key];
+  return EDITING.includes(key)
+    ? (["edit", "write"] as const).filter((tool) => tool === key || !named.includes(tool))
+    : undefined;
 }
 
 function describe(patterns: Record<string, Permission>): string {

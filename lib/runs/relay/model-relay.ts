@@ -1,11 +1,11 @@
 import type { AssistantMessage, AssistantMessageEvent, ProviderResponse, Usage } from "@earendil-works/pi-ai";
-import type { ModelRuntime } from "@earendil-works/pi-coding-agent";
 import type { AttemptGuest, AttemptHost } from "../../../protocol/endpoints.ts";
 import type { ModelRequest, RequestHook, RuntimeCall } from "../../../protocol/messages.ts";
 import type { Ending } from "../../../protocol/outcome.ts";
 import type { ModelResponse, ProviderFault, RequestSize } from "../../domain/parent.ts";
 import type { FirstEnding } from "../../domain/states.ts";
 import { combineUsage } from "../../domain/usage.ts";
+import { runtimeOf } from "../../pi-adapter/internals.ts";
 import { onAbort, unlessAborted } from "../../shared/async.ts";
 import { Ended, endings, isPermanentFault } from "../../shared/endings.ts";
 import { ignore } from "../../shared/errors.ts";
@@ -73,7 +73,7 @@ export class ModelRelay {
       if (request.turn) {
         [this.#fault, this.#sideUsage] = [fault, noUsage()];
         run.showTool();
-      } else if (message) this.#sideUsage = combineUsage(this.#sideUsage, message.usage, 1);
+      } else if (message && !request.isWarming) this.#sideUsage = combineUsage(this.#sideUsage, message.usage, 1);
       run.emitProgress();
       run.emit("checkpoint");
       signal.throwIfAborted();
@@ -94,7 +94,7 @@ export class ModelRelay {
     const given: unknown[] = JSON.parse(args).map((arg: unknown) => arg ?? undefined);
     given[OPTIONS_INDEX[method]] = { ...(given[OPTIONS_INDEX[method]] as object), signal: this.#ending.signal };
     // Pi's registry routes a virtual model without the turn's state, so call the runtime behind it, which accepts that.
-    const { runtime } = this.#run.services.models as unknown as { runtime: ModelRuntime };
+    const runtime = runtimeOf(this.#run.services.models);
     const invoke = (): Promise<AssistantMessage> => Reflect.apply(runtime[method], runtime, given);
     if (!isBilled) return invoke();
     const size = (): RequestSize => sizeOf(given[0] as ModelRequest["model"], given[1], {});
@@ -139,7 +139,10 @@ export class ModelRelay {
     if (own.sessionId) this.#sessionIds.add(own.sessionId);
     const { models } = run.services;
     const { promptCacheKey } = run.plan.options;
-    const options = promptCacheKey && request.turn ? withCacheKey(own, promptCacheKey, request.model, models) : own;
+    const options =
+      promptCacheKey && (request.turn || request.isWarming)
+        ? withCacheKey(own, promptCacheKey, request.model, models)
+        : own;
 
     const stream = models[request.method](atCurrentAddress(request.model, run), JSON.parse(request.context), options);
     const batcher = new DeltaBatcher((deltas) => this.#guest.deltas(request.callId, deltas).catch(ignore));
@@ -214,7 +217,10 @@ export class ModelRelay {
       ...Object.fromEntries(hooks.map((name) => [name, (value: unknown) => inWorker(name, value)])),
       onResponse: async ({ status, headers }: ProviderResponse) => {
         onResponse({ status, headers });
-        if (hooks.includes("onResponse")) await inWorker("onResponse", { status, headers });
+        // Pi itself reads the headers, to warn that a provider has begun to bill by use.
+        const seen = inWorker("onResponse", { status, headers });
+        if (hooks.includes("onResponse")) await seen;
+        else seen.catch(ignore);
       },
       onProviderStreamEvent: (event: unknown) => {
         const refusal = responseIn(event);

@@ -1,0 +1,73 @@
+import { statSync } from "node:fs";
+import { dirname, join, resolve, sep } from "node:path";
+import type { AgentSession, AgentToolResult, ToolDefinition } from "@earendil-works/pi-coding-agent";
+import type { Sdk } from "../../lib/shared/pi.ts";
+import type { Job } from "../../protocol/job.ts";
+import { currentScope } from "../containment/scope.ts";
+import { ruleAgainst } from "./file-rules.ts";
+import { wrapExecute } from "./pi-internals.ts";
+import { realPath, relativeInside, resolveToolPath } from "./tool-paths.ts";
+
+const FILE_TOOLS = ["read", "grep", "edit", "write"];
+
+type Execute = ToolDefinition["execute"];
+
+/**
+ * Holds the file tools to the role's path rules, keeps a worktree run from changing the parent's checkout, and makes
+ * `edit` and `write` lock their file.
+ */
+export function guardFileTools(sdk: Sdk, session: AgentSession): void {
+  session.subscribe((event) => {
+    if (event.type !== "tool_execution_start") return;
+    const { toolName } = event;
+    // Wrap the tool just before it runs, since an extension may replace Pi's tool at any time.
+    const tool = FILE_TOOLS.includes(toolName) ? session.getToolDefinition(toolName) : undefined;
+    if (tool) wrapExecute(tool, (execute) => guarded(sdk, toolName, execute));
+  });
+}
+
+function guarded(sdk: Sdk, tool: string, execute: Execute): Execute {
+  return async (id, args, signal, ...rest) => {
+    const scope = currentScope();
+    const proceed = (): ReturnType<Execute> => execute(id, args, signal, ...rest);
+    const { path = tool === "grep" ? "." : undefined } = args as { path?: unknown };
+    if (!scope || typeof path !== "string") return proceed();
+    const { job, link } = scope;
+    const isChange = tool === "edit" || tool === "write";
+    if (!isChange && !job.session.selectors.some(({ files }) => files)) return proceed();
+
+    const named = await resolveToolPath(sdk, tool, path, job.cwd);
+    if (tool === "grep") return withoutForbiddenLines(await proceed(), named, job);
+    const rule = ruleAgainst(tool, named, job);
+    if (rule) throw new Error(`Your role may not ${tool} ${path}, by its rule for "${rule}". Do not try another way.`);
+    if (!isChange) return proceed();
+
+    const file = realPath(named);
+    const mapped = job.worktree && pathInWorktree(file, job.worktree);
+    if (mapped) throw new Error(`${path} is in a checkout that you must not change. Use ${mapped} in your worktree.`);
+    return link.withFileLock(file, signal, proceed);
+  };
+}
+
+/** Each line of grep's output begins with its file's name, relative to the folder that was searched. */
+function withoutForbiddenLines(result: AgentToolResult<unknown>, searched: string, job: Job): AgentToolResult<unknown> {
+  const isFolder = statSync(searched, { throwIfNoEntry: false })?.isDirectory();
+  const isAllowed = (line: string): boolean => {
+    const name = /^(.+?)(?::\d+:|-\d+-) /.exec(line)?.[1];
+    return !name || !ruleAgainst("read", isFolder ? resolve(searched, name) : searched, job);
+  };
+  const allowedIn = (text: string): string =>
+    text.split("\n").filter(isAllowed).join("\n") || "No matches in the files that you may read";
+  const content = result.content.map((part) => (part.type === "text" ? { ...part, text: allowedIn(part.text) } : part));
+  return { ...result, content, details: undefined };
+}
+
+/** Maps a file in the parent's checkout, or in another run's worktree, to its path in this run's worktree. */
+function pathInWorktree(file: string, worktree: NonNullable<Job["worktree"]>): string | undefined {
+  const own = realPath(worktree.path);
+  if (relativeInside(own, file) !== undefined) return undefined;
+  const rest =
+    relativeInside(dirname(own), file)?.split(sep).slice(1).join(sep) ??
+    relativeInside(realPath(worktree.parent), file);
+  return rest && join(worktree.path, rest);
+}
