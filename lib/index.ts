@@ -3,6 +3,7 @@ import type { SubagentDependencies, Subagents } from "./extension/api-types.ts";
 import { SubagentsApi } from "./extension/subagents-api.ts";
 
 export type { BatchResult } from "./batch/task.ts";
+export type { ApplyOptions, ChangeOutcome } from "./domain/apply.ts";
 export type { RunStatus, RunSummary } from "./domain/record.ts";
 export type { RunAnswer, RunDetail } from "./domain/views.ts";
 export type {

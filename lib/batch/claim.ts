@@ -3,6 +3,7 @@
 import type { Amount, Claim } from "../domain/batch.ts";
 import { type RunRecord, tokensOf } from "../domain/record.ts";
 import { wasCutShort } from "../domain/states.ts";
+import type { StoredBatch } from "../store/stored-batch.ts";
 import { add } from "./budget/estimator.ts";
 import { type BatchSettings, digest, type Task } from "./task.ts";
 
@@ -44,6 +45,16 @@ export function spentOn(claim: Claim | undefined, record: RunRecord | undefined)
   const spent = record?.progress.accounting;
   const earlier = { cost: claim?.earlierCost ?? 0, tokens: claim?.earlierTokens ?? 0 };
   return spent ? add(earlier, { cost: spent.cost, tokens: tokensOf(spent) }) : earlier;
+}
+
+/** What the records of a batch's runs say that they spent. */
+export async function spentByClaims(stored: StoredBatch): Promise<{ spent: Amount; hasClaims: boolean }> {
+  const total = { spent: { cost: 0, tokens: 0 }, hasClaims: false };
+  for await (const claim of stored.claims()) {
+    add(total.spent, spentOn(claim, stored.run(claim.runId)));
+    total.hasClaims = true;
+  }
+  return total;
 }
 
 /** `label`, `retries` and `timeoutMs` are left out, since they cannot change an answer. */

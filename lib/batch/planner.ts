@@ -41,7 +41,7 @@ export function optionsKey({ prompt, label, mode, worktree, ...options }: Partia
 }
 
 /** A virtual model has no price of its own, but the models that it chooses may have. */
-function checkPrice(model: Plan["session"]["model"], { maxCostUsd, maxTokens }: BatchSettings): string[] {
+export function checkPrice(model: Plan["session"]["model"], { maxCostUsd, maxTokens }: BatchSettings): string[] {
   if (!maxCostUsd || hasPrice(model)) return [];
   const problem = `${model.provider}/${model.id} has no price, so a cost cap`;
   const remedy = 'Use --max-tokens (maxTokens), or give the model a "cost" in models.json';

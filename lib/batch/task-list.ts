@@ -7,9 +7,17 @@ import { describeOwner, releaseHint } from "../processes/owners.ts";
 import type { History } from "../runs/history.ts";
 import { ignore, SubagentError } from "../shared/errors.ts";
 import type { StoredBatch, TaskListName } from "../store/stored-batch.ts";
-import { add } from "./budget/estimator.ts";
 import type { CheckedTask } from "./check.ts";
-import { canResume, fingerprints, isClaimOf, isSameTask, isStillValid, needsOtherVerify, spentOn } from "./claim.ts";
+import {
+  canResume,
+  fingerprints,
+  isClaimOf,
+  isSameTask,
+  isStillValid,
+  needsOtherVerify,
+  spentByClaims,
+  spentOn,
+} from "./claim.ts";
 import { currentCommit } from "./commit.ts";
 import { Freshness } from "./freshness.ts";
 import type { BatchResult, BatchSettings, Provenance, Task, TaskResult } from "./task.ts";
@@ -61,7 +69,8 @@ export class TaskList {
   ): Promise<TaskList> {
     const stored = await history.openBatch(digest([cwd, settings.name ?? randomUUID()]));
     const { owner, ...before } = stored.read() ?? { isFinished: true };
-    const locked = { owner: history.owner, invocation, isFinished: false, isUnnamed: settings.name === undefined };
+    const cap = { maxCostUsd: settings.maxCostUsd, maxTokens: settings.maxTokens };
+    const locked = { owner: history.owner, invocation, cap, isFinished: false, isUnnamed: settings.name === undefined };
     const holder = await stored.lock({ ...before, ...locked }, isDryRun);
     if (holder) {
       const reason = `This batch is already running in ${describeOwner(holder)}. Wait for it, or stop it there.`;
@@ -110,13 +119,10 @@ export class TaskList {
 
   /** What the records of the batch's runs say that they spent. */
   async recorded(): Promise<Amount> {
-    const recorded = { cost: 0, tokens: 0 };
-    for await (const claim of this.stored.claims()) {
-      add(recorded, spentOn(claim, this.stored.run(claim.runId)));
-      // Even if every prompt has been edited, the output file is still this batch's.
-      this.isResumed = true;
-    }
-    return recorded;
+    const { spent, hasClaims } = await spentByClaims(this.stored);
+    // Even if every prompt has been edited, the output file is still this batch's.
+    this.isResumed ||= hasClaims;
+    return spent;
   }
 
   /** Stores the cost of requests that no record holds, so that it counts towards the cap even after a kill. */
@@ -155,7 +161,7 @@ export class TaskList {
 
   /** Makes such a failure the task's result, so that resuming the batch does not verify it again. */
   confirmFailure({ id }: TaskResult): Promise<void> {
-    return this.#state.history.update({ ...(this.stored.run(id as string) as RunRecord), cause: undefined });
+    return this.#state.history.amend(id as string, () => ({ cause: undefined }));
   }
 
   /** Call it once for each result. */
@@ -181,13 +187,17 @@ export class TaskList {
     };
     const claim = { ...(task.unfinished && before ? before : fresh), verify: task.verify };
     await this.stored.putClaim(task.identity, claim);
+    if (record && record.id !== claim.runId && record.state !== "completed")
+      await this.#state.history.amend(record.id, () => ({ replacedBy: claim.runId }));
     return claim.runId;
   }
 
   /** Unlocks the batch. Its claims stay only if it has a name, by which it can be resumed. */
   async close(isFinished: boolean): Promise<void> {
     const { before, locked } = this.#state;
-    const record = locked.isUnnamed ? undefined : (before ?? { isFinished, invocation: locked.invocation });
+    const record = locked.isUnnamed
+      ? undefined
+      : (before ?? { isFinished, invocation: locked.invocation, cap: locked.cap });
     // If this fails, the batch is free all the same once its manager is disposed or dead.
     await this.stored.close(record).catch(ignore);
   }

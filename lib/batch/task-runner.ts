@@ -1,10 +1,9 @@
 import type { Plan, RunOptions } from "../config/plan.ts";
 import type { RequestLimiter, Services } from "../domain/parent.ts";
-import { needsAttention } from "../domain/record.ts";
 import type { RunDetail } from "../domain/views.ts";
 import type { Manager } from "../runs/manager.ts";
-import { onAbort, unlessAborted } from "../shared/async.ts";
-import { ignore } from "../shared/errors.ts";
+import { runToEnd, runVerifyOnly } from "../runs/verify-only.ts";
+import { unlessAborted } from "../shared/async.ts";
 import type { TaskBudget } from "./budget/cost-cap.ts";
 import { BatchLimiter } from "./budget/limiter.ts";
 import type { Throttle } from "./budget/throttle.ts";
@@ -44,7 +43,7 @@ export class TaskRunner {
     try {
       const { id, resumes } = await task.claim();
       const wasHalted = resumes && (await this.#manager.find(id)).record.cause === "baseline";
-      const from = resumes ? await this.#manager.history.resumePoint(id) : undefined;
+      const from = resumes ? await this.#manager.history.resumePoint(id) : plan.from;
       // A task that a halt left pending has already spent its repair rounds on the baseline's failure.
       const baseline = admission.baseline && { ...admission.baseline, isFinal: wasHalted && !task.retryFailed };
       const limited = { ...services, limiter: this.#limiterFor(task) };
@@ -56,8 +55,7 @@ export class TaskRunner {
     }
   }
 
-  async #execute(plan: Plan, own: RunOptions, services: Services, signal: AbortSignal): Promise<RunDetail> {
-    const manager = this.#manager;
+  #execute(plan: Plan, own: RunOptions, services: Services, signal: AbortSignal): Promise<RunDetail> {
     const settings = { ...plan.settings, runsPerWorker: this.#runsPerWorker };
     const options = {
       batch: this.#batch,
@@ -66,17 +64,13 @@ export class TaskRunner {
       recordsFileReads: true,
       ...own,
     };
-    const { id } = await manager.execute({ ...plan, settings, options }, services);
-    return manager.wait(id).finally(onAbort(signal, () => manager.stop(id).catch(ignore)));
+    return runToEnd(this.#manager, { ...plan, settings, options }, services, signal);
   }
 
-  /** Runs only the verify command, in an untouched worktree, and leaves no record. */
-  async #runBaseline(plan: Plan, services: Services, signal: AbortSignal): Promise<RunDetail> {
+  #runBaseline(plan: Plan, services: Services, signal: AbortSignal): Promise<RunDetail> {
     const request = { prompt: plan.request.prompt, label: "verify an untouched worktree", worktree: "untouched" };
-    const run = await this.#execute({ ...plan, request }, { isBaseline: true }, services, signal);
-    const { record } = await this.#manager.find(run.id);
-    if (!needsAttention(record) && !record.changes) await this.#manager.history.remove(record);
-    return run;
+    const settings = { ...plan.settings, runsPerWorker: this.#runsPerWorker };
+    return runVerifyOnly(this.#manager, { ...plan, settings, request }, services, signal);
   }
 
   #limiterFor({ budget, beforeRequest }: TaskExecution): RequestLimiter {

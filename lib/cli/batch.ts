@@ -6,8 +6,6 @@ import { announcement, progressLine, summary } from "../batch/output/wording.ts"
 import { writeBatch } from "../batch/output/write-file.ts";
 import type { BatchProgress } from "../batch/progress.ts";
 import { backendFor } from "../cluster/backend-for.ts";
-import { Ledger } from "../runs/ledger.ts";
-import { ignore } from "../shared/errors.ts";
 import { restrainHeapGrowth } from "../shared/heap.ts";
 import { EXIT, type Shell } from "./shell.ts";
 
@@ -23,45 +21,41 @@ export async function batch(
   const input = await readBatch(file, flags, process.cwd(), commandLine(["subagents", ...process.argv.slice(2)]));
   const [manager, parent] = [await shell.manager(), await shell.parent(approve)];
 
-  const spent = new Ledger();
-  manager.on("settled", ({ parent }, { spending }) => {
-    for (const entry of parent ? [] : spending) spent.add(entry);
-  });
   // Wait for the first run to settle, so that the provider's code has loaded from the compile cache shared with Pi.
   manager.once("settled", restrainHeapGrowth);
   const interruption = shell.interruption();
   let finish: (() => void) | undefined;
-  await writeBatch(input, manager, parent, {
-    backendFor,
-    signal: interruption,
-    onStart(checked) {
-      shell.say(announcement(checked, input));
-      if (input.isDryRun) return;
-      const { progress } = checked;
-      const startedAt = performance.now();
-      const stopBar = showBar(progress, startedAt);
-      finish = () => {
-        stopBar();
-        const { total, completed, failed } = progress();
-        shell.say(summary(progress(), performance.now() - startedAt, input));
-        const wasInterrupted = interruption.aborted && completed + failed < total;
-        shell.exitCode = wasInterrupted ? EXIT.interrupted : completed === total ? EXIT.ok : EXIT.failed;
-      };
-    },
-    notify(news) {
-      clearBar();
-      shell.say(news);
-    },
-    print(line) {
-      clearBar();
-      return shell.write(line);
-    },
-  })
-    .catch((error) => (interruption.aborted && finish ? undefined : Promise.reject(error)))
-    .finally(async () => {
-      finish?.();
-      await (await shell.conversation())?.peer.remote.addUsage(spent.spending).catch(ignore);
+  const write = (): Promise<void> =>
+    writeBatch(input, manager, parent, {
+      backendFor,
+      signal: interruption,
+      onStart(checked) {
+        shell.say(announcement(checked, input));
+        if (input.isDryRun) return;
+        const { progress } = checked;
+        const startedAt = performance.now();
+        const stopBar = showBar(progress, startedAt);
+        finish = () => {
+          stopBar();
+          const { total, completed, failed } = progress();
+          shell.say(summary(progress(), performance.now() - startedAt, input));
+          const wasInterrupted = interruption.aborted && completed + failed < total;
+          shell.exitCode = wasInterrupted ? EXIT.interrupted : completed === total ? EXIT.ok : EXIT.failed;
+        };
+      },
+      notify(news) {
+        clearBar();
+        shell.say(news);
+      },
+      print(line) {
+        clearBar();
+        return shell.write(line);
+      },
     });
+  await shell
+    .reportingUsage(write)
+    .catch((error) => (interruption.aborted && finish ? undefined : Promise.reject(error)))
+    .finally(() => finish?.());
 }
 
 /** Erases the progress bar before other output. The next repaint draws it again below that output. */

@@ -1,115 +1,133 @@
-// The commands that apply and discard runs' changes.
+// The commands that apply, discard and undo runs' changes.
 
-import { type NamedRun, readResults } from "../batch/input/read-results.ts";
+import type { NamedRun } from "../batch/input/read-results.ts";
+import { ApplyOptions, type ChangeAction } from "../domain/apply.ts";
+import { parseArguments } from "../domain/request.ts";
 import { shortId } from "../domain/views.ts";
-import { invalid } from "../input/issues.ts";
-import type { ChangeAction, Resolution } from "../runs/changes.ts";
+import { outcomeOf, type Resolved, resolveChanges, throwUnlessDone } from "../merge/resolve.ts";
 import { CHANGE_ACTIONS } from "../store/user-actions.ts";
 import { oneLine } from "../text/plain.ts";
 import { plural } from "../text/wording.ts";
+import { namedRuns } from "./named-runs.ts";
 import { EXIT, type Shell } from "./shell.ts";
 
-type Named = NamedRun & Resolution;
-
-interface ChangesFlags {
+interface ChangesFlags extends Omit<ApplyOptions, "maxCostUsd"> {
   json?: boolean;
   from?: string;
-  dryRun?: boolean;
-  deleteBranches?: boolean;
+  maxCost?: number;
 }
 
-const PAST = { apply: "applied", discard: "discarded" } as const;
+/** A task that never started has no run. */
+type Row = Omit<Resolved, "id"> & Pick<NamedRun, "key" | "id">;
 
-export async function resolveChanges(
+const PAST = { apply: "applied", discard: "discarded", undo: "undone" } as const;
+
+export async function change(
   shell: Shell,
   action: ChangeAction,
   prefixes: string[],
-  flags: ChangesFlags,
+  { json, from, maxCost, ...flags }: ChangesFlags,
 ): Promise<void> {
-  const { from, dryRun, deleteBranches } = flags;
-  if ((from === undefined) === (prefixes.length === 0))
-    throw invalid("Give either runs' IDs, or --from and a batch's results");
-  const manager = await shell.manager();
-  const named: NamedRun[] = from === undefined ? [] : await readResults(from);
-  for (const prefix of prefixes) named.push({ id: (await manager.inspect(await shell.completeId(prefix))).id });
-  const [only] = prefixes.length === 1 ? named : [];
-  if (only?.id && !dryRun && !deleteBranches) return resolveOne(shell, action, only.id, flags);
-
-  const runs = [...new Map(named.map((run) => [run.id ?? run, run])).values()];
+  const options = parseArguments(ApplyOptions, { ...flags, maxCostUsd: maxCost });
+  const [manager, runs] = [await shell.manager(), await namedRuns(shell, prefixes, from)];
+  const selection = { ...options, isBatch: from !== undefined, isOnlyCompleted: prefixes.length !== 1 };
+  const control = {
+    parent: () => shell.parent(),
+    signal: shell.interruption(),
+    onProgress: (message: string) => shell.say(message),
+  };
   const ids = runs.flatMap(({ id }) => id ?? []);
-  const options = { isDryRun: dryRun, isOnlyCompleted: !only, deletesBranches: deleteBranches };
-  const resolved = (
-    await shell.exitAsFailureOnError(() => manager.history.resolveChanges(action, ids, options))
-  ).values();
-  const all = runs.map((run): Named => {
-    if (!run.id) return { ...run, outcome: "skipped", reason: "It never started." };
-    const resolution = resolved.next().value as Resolution;
+  const resolved = await shell.reportingUsage(() =>
+    shell.exitAsFailureOnError(() => resolveChanges(manager, action, ids, selection, control)),
+  );
+
+  const done = resolved.flatMap(({ outcome, record }) =>
+    outcome === PAST[action] && record && !options.dryRun ? record : [],
+  );
+  for (const [first, ...others] of Map.groupBy(done, ({ sessionId }) => sessionId).values()) {
+    const andOthers = others.length > 0 ? ` ${plural(others.length, "other run")} and` : "";
+    const where = options.branch ? `committed to the branch ${options.branch} the changes of` : CHANGE_ACTIONS[action];
+    if (first) await shell.recordUserAction(first, where + andOthers);
+  }
+  const isSingle = prefixes.length === 1 && !options.dryRun && !options.deleteBranches && !options.branch;
+  if (isSingle) return printOne(shell, action, resolved[0] as Resolved, { json });
+
+  const inOrder = resolved.values();
+  const rows = runs.map(({ key, id, changes }): Row => {
+    if (!id) return { key, id, outcome: "skipped", reason: "It never started." };
+    const resolution = inOrder.next().value as Resolved;
     // Pruning keeps runs with unapplied changes, so a missing run that had no changes is not an error.
-    return { ...run, ...(resolution.code === "RUN_NOT_FOUND" && !run.changes ? { outcome: "unchanged" } : resolution) };
+    return resolution.code === "RUN_NOT_FOUND" && !changes ? { key, id, outcome: "unchanged" } : { key, ...resolution };
   });
   // Skipping a batch's failed runs is expected, but skipping a run that the user named is a failure.
-  if (all.some(({ outcome }) => outcome === "refused" || (outcome === "skipped" && from === undefined)))
+  if (rows.some(({ outcome }) => outcome === "refused" || (outcome === "skipped" && from === undefined)))
     shell.exitCode = EXIT.failed;
-
-  const done = all.flatMap(({ outcome, record }) => (outcome === "done" && record && !dryRun ? [record] : []));
-  for (const [first, ...others] of Map.groupBy(done, ({ sessionId }) => sessionId).values())
-    if (first)
-      await shell.recordUserAction(
-        first,
-        `${CHANGE_ACTIONS[action]}${others.length > 0 ? ` ${plural(others.length, "other run")} and` : ""}`,
-      );
-  const data = all.map(({ key, id, outcome, reason, record }) => ({
-    key,
-    id,
-    outcome: outcome === "done" ? PAST[action] : outcome,
-    reason,
-    files: record?.changes?.files,
-  }));
-  await shell.print(data, () => report(all, dryRun ? `would be ${PAST[action]}` : PAST[action], action), flags);
-}
-
-async function resolveOne(shell: Shell, action: ChangeAction, id: string, flags: ChangesFlags): Promise<void> {
-  const manager = await shell.manager();
-  await shell.exitAsFailureOnError(() => manager.history.resolveChanges(action, [id], { isStrict: true }));
-  const run = await manager.inspect(id);
-  await shell.recordUserAction(run, CHANGE_ACTIONS[action]);
-  const { changes } = run;
   await shell.print(
-    { id, changes },
-    () => (changes ? ["Applied:", ...changes.files].join("\n  ") : "Discarded."),
-    flags,
+    rows.map((row) => outcomeOf(row as Resolved)),
+    () => report(rows, action, options),
+    { json },
   );
 }
 
+async function printOne(
+  shell: Shell,
+  action: ChangeAction,
+  resolved: Resolved,
+  flags: { json?: boolean },
+): Promise<void> {
+  await shell.exitAsFailureOnError(async () => throwUnlessDone(resolved, action));
+  const { id, files = [], target, record } = resolved;
+  const { changes } = await (await shell.manager()).inspect(id);
+  const heading = {
+    apply: `Applied in ${target}:`,
+    undo: record?.discarded ? "Brought back:" : `Undone in ${target}:`,
+  };
+  const text =
+    action === "discard"
+      ? `Discarded. "subagents undo ${shortId(id)}" brings the changes back.`
+      : [heading[action], ...files].join("\n  ");
+  await shell.print({ ...outcomeOf(resolved), changes }, () => [text, ...notesOf(resolved)].join("\n"), flags);
+}
+
 /** Skipped and refused runs need the user's attention, so they are listed last, next to the totals. */
-function report(all: Named[], done: string, action: ChangeAction): string {
+function report(rows: Row[], action: ChangeAction, { dryRun, branch }: ApplyOptions): string {
+  const done = PAST[action];
   const words = {
-    done,
-    already: `${PAST[action]} before`,
-    unchanged: "with no changes",
+    [done]: dryRun ? `would be ${done}` : done,
+    already: `${done} before`,
+    unchanged: action === "undo" ? "with nothing to undo" : "with no changes",
     skipped: "skipped",
     refused: "refused",
   };
   const groups = Object.entries(words).map(([kind, word]) => ({
     word,
-    runs: all.filter(({ outcome }) => outcome === kind),
+    runs: rows.filter(({ outcome }) => outcome === kind),
   }));
+  const lineOf = (row: Row, word: string): string => {
+    const detail = row.reason ?? [`${plural(row.files?.length ?? 0, "file")}.`, ...notesOf(row)].join(" ");
+    return `${oneLine(nameOf(row))}: ${word}. ${detail.replaceAll("\n", "\n    ")}`;
+  };
   const lines = groups.flatMap(({ word, runs }) =>
-    runs
-      .filter(({ outcome, reason }) => outcome === "done" || reason)
-      .map((run) =>
-        oneLine(
-          `${nameOf(run)}: ${word}. ${run.reason ?? `${plural(run.record?.changes?.files.length ?? 0, "file")}.`}`,
-        ),
-      ),
+    runs.filter(({ outcome, reason }) => outcome === done || reason).map((row) => lineOf(row, word)),
   );
+  const targets = new Set(
+    rows.flatMap(({ outcome, target, record }) => (outcome === done && target && !record?.discarded ? target : [])),
+  );
+  const where = [...targets].map((target) => (branch ? `On the branch ${target}:` : `In ${target}:`));
   const totals = groups
     .filter(({ runs }, at) => at === 0 || runs.length > 0)
     .map(({ word, runs }) => `${runs.length} ${word}`);
-  return [...lines, `${totals.join(", ")}.`].join("\n");
+  return [...where, ...lines, `${totals.join(", ")}.`].join("\n");
 }
 
-function nameOf({ key, id, record }: Named): string {
+function notesOf({ joined, repairedBy }: Pick<Row, "joined" | "repairedBy">): string[] {
+  return [
+    ...(joined ? [`Its lines were joined with others added at the same place in ${joined.join(", ")}.`] : []),
+    ...(repairedBy ? [`It was repaired by run ${shortId(repairedBy)}.`] : []),
+  ];
+}
+
+function nameOf({ key, id, record }: Row): string {
   return [key ?? record?.label, id && `(${shortId(id)})`]
     .filter((part) => part !== undefined && part !== null)
     .join(" ");

@@ -1,6 +1,7 @@
 import { readFileSync } from "node:fs";
 import { Command, CommanderError } from "commander";
 import {
+  nonBlank,
   number,
   outputError,
   QUEUE_VARIABLE,
@@ -11,7 +12,7 @@ import {
 import { packageFile } from "../package-files.ts";
 import { ignore, messageOf, SubagentError } from "../shared/errors.ts";
 import { batch } from "./batch.ts";
-import { resolveChanges } from "./changes.ts";
+import { change } from "./changes.ts";
 import { steer, stop, wait } from "./control.ts";
 import { doctor } from "./doctor.ts";
 import { continueRun, run } from "./launch.ts";
@@ -95,10 +96,24 @@ function programFor(shell: Shell): Command {
     .option("--follow", "go on until the run settles; with --json, one message a line")
     .action((id, flags) => transcript(shell, id, flags));
   onRun("diff", "Print a run's changes.").action((id, flags) => diff(shell, id, flags));
-  onChanges("apply", "Apply runs' changes to the tree that they came from. Of several, only those that completed.")
-    .option("--delete-branches", "delete the branch of each run that is applied")
-    .action((ids, flags) => resolveChanges(shell, "apply", ids, flags));
-  onChanges("discard", "Delete runs' changes.").action((ids, flags) => resolveChanges(shell, "discard", ids, flags));
+  onChanges(
+    "apply",
+    "Merge runs' changes, test the result, and write it to your files. Of several, only those that completed.",
+  )
+    .option("--verify <command>", "the command that the merged result must pass (default: the runs' own)", nonBlank)
+    .option("--no-verify", "do not test it")
+    .option("--repair", "have each run that conflicts or breaks the result correct its changes")
+    .option("--max-cost <usd>", "cap on the repairs' cost (default: what is left under the batch's cap)", number)
+    .option("--branch <name>", "commit each run's changes to this new branch, and leave your files alone", nonBlank)
+    .option("--into <directory>", "another clone or worktree (default: the one that the runs started from)", nonBlank)
+    .option("--delete-branches", "delete the branch of each run that is applied, and of the attempts that it replaced")
+    .action((ids, flags) => change(shell, "apply", ids, flags));
+  onChanges("discard", "Delete runs' changes. Until the runs are pruned, undo brings them back.").action((ids, flags) =>
+    change(shell, "discard", ids, flags),
+  );
+  onChanges("undo", "Reverse an apply and keep your later edits, or bring back discarded changes.").action(
+    (ids, flags) => change(shell, "undo", ids, flags),
+  );
   command("release", "Take over from a process that cannot be proved dead, such as one in a container that has gone.")
     .argument("<id>", "the ID of one of its runs or batches, or the start of it")
     .action((id, flags) => release(shell, id, flags));

@@ -10,6 +10,7 @@ import { OfflinePermissions } from "../pi-adapter/permissions/offline.ts";
 import { CONVERSATION, type Methods } from "../rpc/methods.ts";
 import { Peer } from "../rpc/peer.ts";
 import { checkRemotely } from "../rpc/remote-permissions.ts";
+import { Ledger } from "../runs/ledger.ts";
 import type { Manager } from "../runs/manager.ts";
 import { ignore, SubagentError } from "../shared/errors.ts";
 import { RUN_MARKER } from "../shared/process-id.ts";
@@ -59,6 +60,15 @@ export class Shell {
       this.exitCode = EXIT.failed;
       throw error;
     });
+  }
+
+  /** Adds what the runs that `work` starts have spent to the totals of the Pi whose shell this command is in. */
+  async reportingUsage<T>(work: () => Promise<T>): Promise<T> {
+    const spent = new Ledger();
+    (await this.manager()).on("settled", ({ parent }, { spending }) => {
+      for (const entry of parent ? [] : spending) spent.add(entry);
+    });
+    return work().finally(async () => (await this.conversation())?.peer.remote.addUsage(spent.spending).catch(ignore));
   }
 
   say(text: string): void {

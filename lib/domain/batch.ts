@@ -20,6 +20,8 @@ export interface BatchRecord {
   /** An unfinished batch's runs are never pruned. */
   isFinished: boolean;
   isUnnamed?: boolean;
+  /** The latest invocation's cap, which also holds for repairs of its tasks. */
+  cap?: { maxCostUsd?: number; maxTokens?: number };
 }
 
 /** Links a task to its run. The result is stored only in the run's record, so the two cannot disagree. */

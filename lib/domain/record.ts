@@ -3,7 +3,7 @@ import * as v from "valibot";
 import { Selectors } from "../../protocol/job.ts";
 import { ProcessId, ToolCall } from "../../protocol/messages.ts";
 import type { SavedWork } from "./checkout.ts";
-import { Changes, Checkout, IgnoredFiles, Worktree } from "./checkout.ts";
+import { Applied, Changes, Checkout, IgnoredFiles, Worktree } from "./checkout.ts";
 import { CommandOptions, WorkerKind } from "./options.ts";
 import { Owner } from "./owner.ts";
 
@@ -81,6 +81,10 @@ export const RunStatus = v.object({
   ignoredFiles: v.optional(IgnoredFiles),
   retryOf: Text,
   continues: Text,
+  /** The run whose changes this one corrects, so that they merge and pass with others. */
+  repairs: Text,
+  /** The run that took this one's place: a retry, or the best of several attempts. */
+  replacedBy: Text,
   batch: Text,
   /** The ID of the parent run. */
   parent: Text,
@@ -119,6 +123,11 @@ export const RunRecord = v.object({
   dueRuns: Texts,
   /** The saved commit that was last applied. It outlasts the changes, for the sake of runs that build on them. */
   appliedAs: Text,
+  applied: v.optional(Applied),
+  /** The commit in which `apply --branch` put its changes. */
+  committedAs: Text,
+  /** The runs that were started to repair its changes, oldest first. */
+  repairedBy: Texts,
   /** Command options that override the settings. A retry or a continuation inherits them. */
   verification: v.optional(CommandOptions),
   verifyRoundsUsed: v.optional(v.number()),
@@ -126,6 +135,8 @@ export const RunRecord = v.object({
   filesRead: v.optional(v.record(v.string(), v.string())),
   hasWritten: v.optional(v.boolean()),
   wasDiscarded: v.optional(v.boolean()),
+  /** What `undo` needs to bring discarded changes back. `tip` is where their branch was. */
+  discarded: v.optional(v.object({ checkout: Checkout, changes: Changes, tip: Text })),
   /** Why the run failed, in more detail than the error code. See `Ending`. */
   cause: Text,
   /** Adopted from pi-extensible-workflows, so its folder is never written. */
@@ -138,7 +149,7 @@ export type RunRecord = v.InferOutput<typeof RunRecord>;
 
 export const RunSummary = v.object({
   ...v.pick(RunStatus, ["id", "state", "label", "role", "excerpt", "mode", "sessionId", "cwd"]).entries,
-  ...v.pick(RunStatus, ["startedAt", "finishedAt", "continues", "batch", "parent"]).entries,
+  ...v.pick(RunStatus, ["startedAt", "finishedAt", "continues", "replacedBy", "batch", "parent"]).entries,
   /** In US dollars. */
   cost: v.optional(v.number()),
   /** The number of files that it changed, until they are applied or discarded. */
@@ -168,8 +179,8 @@ export function tokensOf(accounting: Omit<Accounting, "cost">): number {
 }
 
 /** Returns the run's unapplied changes. Applied ones are in the parent's files, where a new worktree starts. */
-export function unappliedWork({ changes, checkout }: RunRecord): SavedWork | undefined {
-  if (!changes || changes.applied || !checkout?.base) return undefined;
+export function unappliedWork({ changes, checkout, applied }: RunRecord): SavedWork | undefined {
+  if (!changes || (changes.applied && !applied?.isElsewhere) || !checkout?.base) return undefined;
   const { base, saved, head, published, includes } = checkout;
   return { branch: changes.branch, base, saved, head, published, includes };
 }

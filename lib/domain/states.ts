@@ -43,7 +43,7 @@ export function settled(record: RunRecord, ending: Ending): RunRecord {
 
 /** Returns the record of an unfinished run, reset so that the run can resume. */
 export function reopened({ finishedAt, error, cause, ...record }: RunRecord): RunRecord {
-  const isApplied = record.changes?.applied && record.checkout?.phase === "removed";
+  const isApplied = record.changes?.applied && !record.applied?.isElsewhere && record.checkout?.phase === "removed";
   // The user may have fixed the verify command or its environment, so the run gets all its rounds again.
   if (error?.code === "VERIFY_FAILED") record.verifyRoundsUsed = undefined;
   return { ...record, state: "running", ...(isApplied && { changes: undefined, checkout: undefined }) };

@@ -7,7 +7,7 @@ import type { RunRequest } from "./request.ts";
 
 export type RunDetail = RunStatus & { value?: unknown };
 
-export type Action = "steer" | "stop" | "retry" | "continue" | "apply" | "discard";
+export type Action = "steer" | "stop" | "retry" | "continue" | "apply" | "discard" | "undo";
 
 /** A run with its prompt (undefined if the request cannot be read) and the actions that it now allows. */
 export type DescribedRun = RunDetail & {
@@ -42,9 +42,12 @@ const ANSWER_FIELDS = [
 /** The answer to a launch: only the ID and state for a background run, and the outcome too for a foreground one. */
 export type RunAnswer = Pick<RunDetail, (typeof ANSWER_FIELDS)[number]>;
 
-export function summaryOf(run: RunStatus): RunSummary {
+export function summaryOf(run: RunStatus & Pick<RunRecord, "committedAs">): RunSummary {
   const { progress, changes, state } = run;
-  const unapplied = changes && !changes.applied && state !== "running" ? changes.files.length : undefined;
+  const unapplied =
+    changes && !changes.applied && !run.committedAs && !run.replacedBy && state !== "running"
+      ? changes.files.length
+      : undefined;
   return pick(
     { ...run, cost: progress.accounting.cost, unapplied },
     Object.keys(RunSummary.entries) as (keyof RunSummary)[],

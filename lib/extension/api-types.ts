@@ -2,6 +2,7 @@
 
 import type { ExtensionContext } from "@earendil-works/pi-coding-agent";
 import type { BatchResult, BatchSettings, Task } from "../batch/task.ts";
+import type { ApplyOptions, ChangeOutcome } from "../domain/apply.ts";
 import type { RunStatus, RunSummary } from "../domain/record.ts";
 import type {
   ContinueRequest,
@@ -55,10 +56,27 @@ export interface Subagents extends SubagentManager {
   wait(request: IdRequest & { timeoutMs?: number }, context?: SubagentContext): Promise<RunDetail>;
   /** Resolves to the runs that have settled: all, or with `any` or `timeoutMs` those that have so far. */
   wait(request: WaitRequest, context?: SubagentContext): Promise<RunDetail[]>;
-  /** Applies a run's changes to the parent's files. On a conflict it names the files and changes nothing. */
-  apply(request: IdRequest): Promise<RunDetail>;
+  /** Merges a run's changes into the parent's files. If they conflict or fail their test, it rejects and changes nothing. */
+  apply(request: IdRequest & ApplyOptions, context?: ChangeContext): Promise<RunDetail>;
+  /** Merges the completed runs' changes in order, and leaves out each that conflicts or breaks the result. */
+  apply(request: ChangesRequest & ApplyOptions, context?: ChangeContext): Promise<ChangeOutcome[]>;
   /** Deletes a run's branch and patch. */
   discard(request: IdRequest): Promise<RunDetail>;
+  discard(request: ChangesRequest): Promise<ChangeOutcome[]>;
+  /** Reverses an apply and keeps the user's later edits, or brings back discarded changes. */
+  undo(request: IdRequest): Promise<RunDetail>;
+  undo(request: ChangesRequest): Promise<ChangeOutcome[]>;
+  /** A run's changes as a patch, which is empty if it has none. */
+  diff(request: IdRequest): Promise<string>;
+}
+
+export interface ChangesRequest extends Pick<ApplyOptions, "dryRun"> {
+  ids: string[];
+}
+
+export interface ChangeContext extends Pick<SubagentContext, "signal" | "extensionContext"> {
+  /** Called with a line of text for each test and repair. */
+  onProgress?: (message: string) => void;
 }
 
 export interface SubagentDependencies {

@@ -1,6 +1,8 @@
+import { readFile } from "node:fs/promises";
 import { resolve } from "node:path";
 import type { ExtensionAPI, ExtensionContext } from "@earendil-works/pi-coding-agent";
 import type { BatchResult, Entry } from "../batch/task.ts";
+import { ApplyOptions, type ChangeAction, type ChangeOutcome } from "../domain/apply.ts";
 import type { Parent } from "../domain/parent.ts";
 import type { RunStatus, RunSummary } from "../domain/record.ts";
 import {
@@ -25,6 +27,8 @@ import { CHANGE_ACTIONS, recordUserAction } from "../store/user-actions.ts";
 import type {
   BatchOptions,
   BatchTasks,
+  ChangeContext,
+  ChangesRequest,
   SubagentContext,
   SubagentDependencies,
   SubagentRunRequest,
@@ -113,12 +117,27 @@ export class SubagentsApi implements Subagents {
     });
   }
 
-  apply(request: IdRequest): Promise<RunDetail> {
-    return this.#resolveChanges(request, "apply");
+  apply(request: IdRequest & ApplyOptions, context?: ChangeContext): Promise<RunDetail>;
+  apply(request: ChangesRequest & ApplyOptions, context?: ChangeContext): Promise<ChangeOutcome[]>;
+  apply(request: IdRequest | ChangesRequest, context?: ChangeContext): Promise<RunDetail | ChangeOutcome[]> {
+    return this.#change("apply", request, context);
   }
 
-  discard(request: IdRequest): Promise<RunDetail> {
-    return this.#resolveChanges(request, "discard");
+  discard(request: IdRequest): Promise<RunDetail>;
+  discard(request: ChangesRequest): Promise<ChangeOutcome[]>;
+  discard(request: IdRequest | ChangesRequest): Promise<RunDetail | ChangeOutcome[]> {
+    return this.#change("discard", request);
+  }
+
+  undo(request: IdRequest): Promise<RunDetail>;
+  undo(request: ChangesRequest): Promise<ChangeOutcome[]>;
+  undo(request: IdRequest | ChangesRequest): Promise<RunDetail | ChangeOutcome[]> {
+    return this.#change("undo", request);
+  }
+
+  async diff(request: IdRequest): Promise<string> {
+    const { changes } = await this.inspect(parseArguments(IdRequest, request));
+    return changes ? readFile(changes.patch, "utf8") : "";
   }
 
   dispose(): Promise<void> {
@@ -193,12 +212,29 @@ export class SubagentsApi implements Subagents {
     return [manager, await manager.completeId(id)];
   }
 
-  async #resolveChanges(request: IdRequest, action: "apply" | "discard"): Promise<RunDetail> {
-    const [manager, id] = await this.#completeId(request);
-    await manager.history.resolveChanges(action, [id], { isStrict: true });
-    const run = await manager.inspect(id);
-    recordUserAction(manager, run, CHANGE_ACTIONS[action]);
-    return run;
+  async #change(
+    action: ChangeAction,
+    request: IdRequest | ChangesRequest,
+    context: ChangeContext = {},
+  ): Promise<RunDetail | ChangeOutcome[]> {
+    const { id: only, ids: prefixes, ...given } = request as Partial<IdRequest & ChangesRequest>;
+    const options = parseArguments(ApplyOptions, given);
+    const named = only === undefined && Array.isArray(prefixes) ? prefixes : [only];
+    const ids = await Promise.all(named.map(async (id) => (await this.#completeId({ id } as IdRequest))[1]));
+    const [manager, merge] = [await this.manager(), await import("../merge/resolve.ts")];
+    const control = { ...context, parent: () => this.parent(context.extensionContext) };
+    const resolved = await merge.resolveChanges(
+      manager,
+      action,
+      ids,
+      { ...options, isOnlyCompleted: named === prefixes },
+      control,
+    );
+    for (const { outcome, record } of options.dryRun || options.branch ? [] : resolved)
+      if (record && merge.isDone(outcome)) recordUserAction(manager, record, CHANGE_ACTIONS[action]);
+    if (named === prefixes) return resolved.map(merge.outcomeOf);
+    for (const run of resolved) merge.throwUnlessDone(run, action);
+    return manager.inspect(ids[0] as string);
   }
 
   async #start({ signal, onUpdate, extensionContext }: SubagentContext, launch: Launch): Promise<RunAnswer> {

@@ -13,6 +13,7 @@ export function actionsOn({ record, request }: StoredRun, isReachable: boolean):
     continue: mayRunAgain && !hasWorktree(record) && transcriptPath && existsSync(transcriptPath),
     apply: changes && !changes.applied && checkout && existsSync(record.parent ? checkout.commonDir : checkout.root),
     discard: checkout,
+    undo: changes?.applied || record.discarded,
   };
   return Object.entries(allowed).flatMap(([action, isAllowed]) => (isAllowed ? [action as Action] : []));
 }

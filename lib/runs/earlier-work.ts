@@ -132,7 +132,11 @@ function requestOf({ record, request }: StoredRun, changes: Partial<RunRequest>)
 }
 
 /** Moves the parent to the run's directory, with the trust that the run had there unless the user has withdrawn it. */
-function parentAt(record: RunRecord, parent: Parent, { sdk, agentDir }: Installation): Parent {
+export function parentAt(
+  record: Pick<RunRecord, "cwd" | "trusted" | "approved">,
+  parent: Parent,
+  { sdk, agentDir }: Installation,
+): Parent {
   const { cwd } = record;
   if (cwd === undefined || cwd === parent.cwd) return parent;
   const decision = new sdk.ProjectTrustStore(agentDir).get(cwd);

@@ -3,12 +3,12 @@ import type { StartingPoint } from "../config/plan.ts";
 import type { Retention } from "../domain/options.ts";
 import type { RunRecord } from "../domain/record.ts";
 import { belongsElsewhere } from "../processes/owners.ts";
+import { ignore } from "../shared/errors.ts";
 import type { StoredRun } from "../store/format.ts";
 import { type Pruned, type PruneOptions, prune } from "../store/prune.ts";
 import { type Released, releaseOwnerOf } from "../store/release.ts";
 import type { RunStore } from "../store/run-store.ts";
 import { StoredBatch } from "../store/stored-batch.ts";
-import type { ChangeAction, Resolution, ResolveOptions } from "./changes.ts";
 import { resumePoint } from "./earlier-work.ts";
 
 const RELEASE_WAIT_MS = 120_000;
@@ -18,19 +18,21 @@ export class History {
   readonly snapshotCheckouts: RunStore["snapshotCheckouts"];
   readonly owner: RunStore["owner"];
   readonly #store: RunStore;
-  readonly #beforeClosing: (close: () => Promise<unknown>) => () => void;
 
-  constructor(store: RunStore, beforeClosing: (close: () => Promise<unknown>) => () => void) {
-    [this.#store, this.#beforeClosing] = [store, beforeClosing];
+  constructor(store: RunStore) {
+    this.#store = store;
     [this.snapshotCheckouts, this.owner] = [store.snapshotCheckouts, store.owner];
   }
 
-  /** Applies or discards runs' changes, in the order given. A run that is refused does not stop the others. */
-  resolveChanges(action: ChangeAction, ids: string[], options: ResolveOptions = {}): Promise<Resolution[]> {
-    const resolved = import("./changes.ts").then((changes) =>
-      changes.resolveChanges(this.#store, action, ids, options),
-    );
-    return resolved.finally(this.#beforeClosing(() => resolved));
+  /** Rejects if a manager still owns the run. */
+  findReleased(id: string): Promise<StoredRun> {
+    return this.#store.findReleased(id);
+  }
+
+  /** Changes some fields of a settled run's record, as it is now. A run that is missing or live is left alone. */
+  async amend(id: string, change: (record: RunRecord) => Partial<RunRecord>): Promise<void> {
+    const { record, value } = (await this.#store.find(id).catch(ignore)) ?? {};
+    if (record && !record.owner) await this.#store.saveEverywhere({ record: { ...record, ...change(record) }, value });
   }
 
   /** Returns the point that an interrupted run resumes from, after waiting for its owner to finish cleaning up. */
@@ -57,11 +59,6 @@ export class History {
     await rm(folders.path(id, "failure.json"), { force: true });
     await this.#store.saveEverywhere({ ...run, record });
     return record;
-  }
-
-  /** Replaces a settled run's record. */
-  async update(record: RunRecord): Promise<void> {
-    await this.#store.saveEverywhere({ record, value: (await this.#store.find(record.id)).value });
   }
 
   remove(record: RunRecord): Promise<void> {

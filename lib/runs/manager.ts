@@ -65,7 +65,7 @@ export class Manager extends EventEmitter<RunEvents> {
     this.#store = new RunStore(installation.storageDir, server.path);
     this.#executor = new Executor({ installation, store: this.#store, delegation: this.#delegation }, this, server);
     this.#remote = new RemoteRuns(this.#store, this);
-    this.history = new History(this.#store, (close) => this.beforeClosing(close));
+    this.history = new History(this.#store);
     server.addMethods((peer) => this.#methodsFor(peer));
   }
 
@@ -113,14 +113,24 @@ export class Manager extends EventEmitter<RunEvents> {
 
   /** Plans a new run, a retry or a continuation. Resolves once its record is committed, without waiting for a worker. */
   async start(launch: Launch, caller: Parent, signal?: AbortSignal): Promise<RunStatus> {
+    const { plan, parent } = await this.plan(launch, caller);
+    const isHere = !plan.settings.detach || plan.request.mode === "foreground" || parent.run;
+    const status = await (isHere ? this.execute(plan, parent) : this.#detach(plan, parent, signal));
+    if (status.retryOf) await this.history.amend(status.retryOf, () => ({ replacedBy: status.id })).catch(ignore);
+    return status;
+  }
+
+  /** Also resolves to the parent that the plan is for: a retry or continuation has its earlier run's directory. */
+  async plan(launch: Launch, caller: Parent): Promise<{ plan: Plan; parent: Parent }> {
     const update = this.installation.outdated();
     if (update) throw new SubagentError("CONFIG_ERROR", update);
     const { request, parent, from } = await this.#inputOf(launch, caller);
     const verification = { ...from?.record.verification, ...launch.verification };
     const settings = launch.detach === undefined ? {} : { detach: launch.detach };
-    const plan = await planRun(request, parent, this.installation, { verification, settings, from });
-    if (!plan.settings.detach || request.mode === "foreground" || parent.run) return this.execute(plan, parent);
+    return { plan: await planRun(request, parent, this.installation, { verification, settings, from }), parent };
+  }
 
+  #detach(plan: Plan, parent: Parent, signal: AbortSignal | undefined): Promise<RunStatus> {
     this.#checkCapacity(plan);
     const detached = { ...plan, options: { isDetached: true } };
     const launching = { plan: detached, permissionState: parent.permissions?.permissionState() };

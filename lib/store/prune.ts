@@ -56,10 +56,8 @@ export async function prune(
     const record = (await store.open()).record(id);
     // A batch may have taken the run up again meanwhile.
     if (!record || needsAttention(record)) return;
-    if (record.checkout)
-      await (await import("../worktrees/remove.ts"))
-        .deleteSavedBranch(record.checkout, { unlessMoved: true })
-        .catch(ignore);
+    if (record.checkout ?? record.discarded)
+      await (await import("../worktrees/remove.ts")).deleteRefs(record).catch(ignore);
     await store.remove(record);
   });
   return pruned;
@@ -76,12 +74,17 @@ async function sparing(
   // Applying a run needs to know which of the runs that it builds on have been applied.
   const unapplied = all.filter(({ state, unapplied }) => state === "running" || unapplied !== undefined);
   const builtOn = new Set(unapplied.flatMap(({ id }) => db.record(id)?.checkout?.includes ?? []).map(({ id }) => id));
+  // An attempt's changes are no longer needed once a run that replaced it has completed, or has been discarded.
+  const isSuperseded = ({ replacedBy }: RunRecord): boolean => {
+    const next = replacedBy && db.record(replacedBy);
+    return !!next && (next.state === "completed" || !!next.wasDiscarded || isSuperseded(next));
+  };
   const isSpared = (record: RunRecord): boolean => {
-    const { id, batch, changes, parent, sessionId, detached } = record;
+    const { id, batch, changes, committedAs, repairs, parent = repairs, sessionId, detached } = record;
     const parentRun = parent && db.record(parent);
     return (
       needsAttention(record) ||
-      (changes !== undefined && !changes.applied) ||
+      (!!changes && !changes.applied && !committedAs && !repairs && !isSuperseded(record)) ||
       builtOn.has(id) ||
       (!!batch && !abandoned.includes(batch) && db.get<BatchRecord>(["batch", batch])?.isFinished === false) ||
       (!!sessionId && sessionId === automatic?.sessionId) ||

@@ -5,7 +5,11 @@ import { dirname, join } from "node:path";
 import type { RunStatus } from "../domain/record.ts";
 import { oneLine } from "../text/plain.ts";
 
-export const CHANGE_ACTIONS = { apply: "applied the changes of", discard: "discarded the changes of" };
+export const CHANGE_ACTIONS = {
+  apply: "applied the changes of",
+  discard: "discarded the changes of",
+  undo: "undone the last apply or discard of",
+};
 
 function leaveNote(storageDir: string, sessionId: string, text: string): void {
   const path = notesPath(storageDir, sessionId);

@@ -1,12 +1,13 @@
 import type { ExtensionAPI, ExtensionCommandContext } from "@earendil-works/pi-coding-agent";
+import type { ChangeAction } from "../domain/apply.ts";
 import type { Parent } from "../domain/parent.ts";
 import { ContinueRequest, parseArguments, SteerRequest } from "../domain/request.ts";
 import type { Action, DescribedRun } from "../domain/views.ts";
 import { nameOf } from "../domain/views.ts";
 import type { Manager } from "../runs/manager.ts";
-import { CHANGE_ACTIONS, recordUserAction } from "../store/user-actions.ts";
+import { recordUserAction } from "../store/user-actions.ts";
 import { oneLine } from "../text/plain.ts";
-import { plural } from "../text/wording.ts";
+import { changeInPi } from "./changes.ts";
 import { customActionsFor } from "./custom-actions.ts";
 import { valueText } from "./format.ts";
 import type { Hint } from "./screens/frame.ts";
@@ -27,10 +28,8 @@ export interface BrowserContext {
 type Perform = () => Promise<unknown>;
 
 /** What can be done with a run in its present state, by label, in the order of the menu. */
-export function actionsFor(
-  run: DescribedRun,
-  { pi, context, manager, screens, parent }: BrowserContext,
-): Map<string, Perform> {
+export function actionsFor(run: DescribedRun, browser: BrowserContext): Map<string, Perform> {
+  const { pi, context, manager, screens, parent } = browser;
   const { id, state, changes, worktree, prompt } = run;
   const { ui } = context;
   const { edit } = screens;
@@ -44,11 +43,7 @@ export function actionsFor(
     if (message?.trim())
       await manager.steer(id, parseArguments(SteerRequest, { id, message }).message, { caller: "user" });
   };
-  const resolve = async (action: "apply" | "discard"): Promise<void> => {
-    await manager.history.resolveChanges(action, [id], { isStrict: true });
-    recordUserAction(manager, run, CHANGE_ACTIONS[action]);
-    if (action === "apply") ui.notify(`Applied the changes to ${plural(changes?.files.length ?? 0, "file")}.`, "info");
-  };
+  const resolve = (action: ChangeAction): Promise<void> => changeInPi(action, id, browser);
   const showTranscript = async (): Promise<void> => {
     let maySteer = can("steer");
     const follow = followTranscript(manager, id, (latest) => {
@@ -69,7 +64,9 @@ export function actionsFor(
     "Apply changes": can("apply") && (() => resolve("apply")),
     "Discard changes":
       can("discard") &&
-      (async () => (await ui.confirm("Discard changes?", `This deletes ${branch} for good.`)) && resolve("discard")),
+      (async () =>
+        (await ui.confirm("Discard changes?", `This deletes ${branch}. Undo brings it back.`)) && resolve("discard")),
+    [changes ? "Undo apply" : "Undo discard"]: can("undo") && (() => resolve("undo")),
     "Copy branch": branch && (() => screens.copy(branch)),
     "Copy worktree path": worktree && (() => screens.copy(worktree.path)),
     "Open prompt in editor": edit && prompt && (() => edit(prompt, "prompt.md")),

@@ -1,7 +1,8 @@
 import { existsSync } from "node:fs";
 import type { Checkout } from "../domain/checkout.ts";
 import { sharedGit } from "./git.ts";
-import { branchTip, deletePrivateRefs, deleteSavedBranch } from "./remove.ts";
+import { privateRef } from "./publish.ts";
+import { branchTip, deleteSavedBranch } from "./remove.ts";
 
 /** This many branch names fit in the command line of any system. */
 const BRANCHES_AT_ONCE = 100;
@@ -33,6 +34,21 @@ async function deleteTogether(checkouts: Checkout[], unlessMoved: boolean): Prom
     tips.has(checkout.branch) && tips.get(checkout.branch) !== branchTip(checkout);
   const deletable = checkouts.filter((checkout) => !(unlessMoved && hasMoved(checkout)));
   const branches = deletable.map(({ branch }) => branch).filter((branch) => tips.has(branch));
+  // A run of format 1 may have no private ref yet, and its commits must outlive the branch.
+  const held = deletable.filter(({ branch, saved }) => saved && tips.get(branch) === saved);
+  await git.updateRefs(held.map((checkout) => [privateRef(checkout), checkout.saved]));
   if (branches.length > 0) await git.run(["branch", "--delete", "--force", ...branches]);
-  await deletePrivateRefs(deletable);
+}
+
+/** Makes each run's branch again if it has been deleted, at `tip` or else where the run left it. */
+export async function restoreBranches(checkouts: (Checkout & { tip?: string })[]): Promise<void> {
+  for (const [commonDir, inRepository] of Map.groupBy(checkouts, ({ commonDir }) => commonDir)) {
+    const git = sharedGit({ commonDir });
+    const refs = inRepository.map((checkout): [string, string] => [
+      `refs/heads/${checkout.branch}`,
+      `${checkout.tip ?? branchTip(checkout)}`,
+    ]);
+    const found = await git.resolveAll(refs.flatMap(([ref, commit]) => [ref, `${commit}^{commit}`]));
+    await git.updateRefs(refs.filter((_, at) => !found[2 * at] && found[2 * at + 1]));
+  }
 }

@@ -13,6 +13,7 @@ export interface GitCall {
   cwd: string;
   env: NodeJS.ProcessEnv;
   input: string | { file: string };
+  /** With Latin-1 the output is exact: a character for each byte, and no line break removed. */
   encoding: "utf8" | "latin1";
 }
 
@@ -44,7 +45,11 @@ function runGit({ args, cwd, env, input, encoding }: GitCall, signal: AbortSigna
         running.delete(child);
         forget();
         const exitCode = error ? (typeof error.code === "number" ? error.code : undefined) : 0;
-        resolve({ exitCode, stdout: stdout.replace(/\r?\n$/, ""), stderr: stderr.trimEnd() || (error?.message ?? "") });
+        resolve({
+          exitCode,
+          stdout: encoding === "utf8" ? stdout.replace(/\r?\n$/, "") : stdout,
+          stderr: stderr.trimEnd() || (error?.message ?? ""),
+        });
       },
     );
     running.add(child);

@@ -31,11 +31,14 @@ const CONFIG = [
 ].flatMap((setting) => ["-c", setting]);
 
 const [NAME, EMAIL] = ["pi-subagent-pool", "subagent@pi.invalid"];
-const ENVIRONMENT = {
+export const IDENTITY = {
   GIT_AUTHOR_NAME: NAME,
   GIT_AUTHOR_EMAIL: EMAIL,
   GIT_COMMITTER_NAME: NAME,
   GIT_COMMITTER_EMAIL: EMAIL,
+};
+const ENVIRONMENT = {
+  ...IDENTITY,
   // Without this, `git status` would rewrite the user's index.
   GIT_OPTIONAL_LOCKS: "0",
   GIT_TERMINAL_PROMPT: "0",
@@ -143,6 +146,17 @@ export class Git {
     return this.run(["write-tree", "--missing-ok"]);
   }
 
+  /** The tree with these entries changed, in their order. */
+  async treeWith(tree: string, entries: Pick<Difference, "path" | "after">[]): Promise<string> {
+    if (entries.length === 0) return tree;
+    return withScratchIndex(this, async (git) => {
+      await git.run(["read-tree", tree]);
+      const input = nulSeparated(entries.map(({ path, after }) => `${after.mode} ${after.object}\t${path}`));
+      await git.run(["update-index", "-z", "--index-info"], { input });
+      return git.writeTree();
+    });
+  }
+
   /** Sets or, for undefined, deletes several refs with one git command. */
   async updateRefs(refs: [ref: string, commit: string | undefined][]): Promise<void> {
     const input = refs.map(([ref, commit]) => (commit ? `update ${ref} ${commit}\n` : `delete ${ref}\n`)).join("");
@@ -211,7 +225,7 @@ export class Git {
 }
 
 /** Git in the common directory, for objects and refs. It works even if the parent's worktree has been removed. */
-export function sharedGit({ commonDir }: Checkout): Git {
+export function sharedGit({ commonDir }: Pick<Checkout, "commonDir">): Git {
   return new Git(commonDir, { GIT_DIR: commonDir });
 }
 

@@ -22,8 +22,14 @@ export class Preflight {
     const deleted = new Set(steps.filter((step) => !isKept(step)).map(({ path }) => path.toLowerCase()));
     const isGone = (path: string): boolean => deleted.has(path.toLowerCase()) || this.#deleted.has(path.toLowerCase());
     for (const step of steps) await this.#check(step, isGone);
-    for (const path of deleted) this.#deleted.add(path);
-    for (const { path } of steps.filter(isKept)) this.#written.add(path);
+    this.record(differences);
+  }
+
+  record(differences: Difference[]): void {
+    for (const step of differences.filter(isOurs)) {
+      if (isKept(step)) this.#written.add(step.path);
+      else this.#deleted.add(step.path.toLowerCase());
+    }
   }
 
   async #check(step: Difference, isGone: (path: string) => boolean): Promise<void> {

@@ -17,8 +17,8 @@ export const ORIGINALS_SUBJECT = "Ignored files before the subagent edited them"
 let lastFound: { base: string; head: string } | undefined;
 
 /** The ref that protects the run's real history from garbage collection, even if its branch goes. No default refspec pushes it. */
-export function privateRef({ branch }: Pick<Checkout, "branch">): string {
-  return `refs/subagents/${branch}`;
+export function privateRef({ branch }: Pick<Checkout, "branch">, toUndo?: "applied" | "discarded"): string {
+  return `refs/subagents/${branch}${toUndo ? `.${toUndo}` : ""}`;
 }
 
 /** Finds the user's own commit under a run's base, by skipping our snapshot commits. */

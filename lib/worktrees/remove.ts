@@ -1,6 +1,7 @@
 import { existsSync } from "node:fs";
 import { rm } from "node:fs/promises";
 import type { Checkout } from "../domain/checkout.ts";
+import type { RunRecord } from "../domain/record.ts";
 import { ignore } from "../shared/errors.ts";
 import { adminDirectory } from "./environment.ts";
 import { sharedGit } from "./git.ts";
@@ -21,7 +22,6 @@ export async function deleteSavedBranch(checkout: Checkout, { unlessMoved = fals
   const tip = existsSync(checkout.commonDir) && (await git.resolve(`refs/heads/${checkout.branch}`));
   if (tip && unlessMoved && tip !== branchTip(checkout)) return;
   if (tip) await git.run(["branch", "--delete", "--force", checkout.branch]);
-  await deletePrivateRefs([checkout]);
 }
 
 /** The commit that the branch pointed to when the run's work was saved. */
@@ -37,9 +37,11 @@ export async function deleteUnusedBranch(checkout: Checkout): Promise<void> {
   ]);
 }
 
-/** Deletes the checkouts' private refs. All the checkouts must belong to one repository. */
-export async function deletePrivateRefs(checkouts: Checkout[]): Promise<void> {
-  const [first] = checkouts;
-  if (first && existsSync(first.commonDir))
-    await sharedGit(first).updateRefs(checkouts.map((checkout) => [privateRef(checkout), undefined]));
+/** Deletes all that keeps a run's commits in the user's repositories. A branch with new commits is kept. */
+export async function deleteRefs({ discarded, applied, checkout = discarded?.checkout }: RunRecord): Promise<void> {
+  if (!checkout) return;
+  await deleteSavedBranch(checkout, { unlessMoved: true }).catch(ignore);
+  const refs = [privateRef(checkout), privateRef(checkout, "applied"), privateRef(checkout, "discarded")];
+  for (const commonDir of new Set([checkout.commonDir, applied?.commonDir ?? checkout.commonDir]))
+    if (existsSync(commonDir)) await sharedGit({ commonDir }).updateRefs(refs.map((ref) => [ref, undefined]));
 }

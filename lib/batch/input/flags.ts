@@ -86,7 +86,7 @@ export function outputError(text: string, write: (text: string) => void): void {
 }
 
 /** Rejects a blank value, so that an unset variable in a script cannot silently disable the verify command. */
-function nonBlank(text: string): string {
+export function nonBlank(text: string): string {
   if (text.trim() === "") throw new InvalidArgumentError("It must not be blank.");
   return text;
 }

@@ -10,6 +10,7 @@ const IMPORTS_AT_ONCE = 8;
 
 interface ExpectedJob {
   request: RunRequest;
+  verify: string | undefined;
   receive(imported: ImportedRun, hasJobEnded: boolean): void;
 }
 
@@ -26,8 +27,8 @@ export class ResultCollector {
   }
 
   /** Call it only after the job has been added. Otherwise an old result could be collected first, and the job run again. */
-  expect({ id, request }: QueueJob, receive: ExpectedJob["receive"]): void {
-    this.#expected.set(id, { request, receive });
+  expect({ id, request }: QueueJob, verify: string | undefined, receive: ExpectedJob["receive"]): void {
+    this.#expected.set(id, { request, verify, receive });
   }
 
   async collectFinished(): Promise<void> {
@@ -65,7 +66,9 @@ export class ResultCollector {
     const posted = v.safeParse(QueueJob, { ...job?.data, id });
     const request = expected?.request ?? (posted.success ? posted.output.request : undefined);
     const failure = hasJobEnded ? job?.failedReason || "The queue has lost its result." : undefined;
-    const imported = request && (await importResult(this.#remoteQueue, { id, request, failure }, this.#target));
+    const imported =
+      request &&
+      (await importResult(this.#remoteQueue, { id, request, verify: expected?.verify, failure }, this.#target));
     // The job goes before its checkpoint. Otherwise a crash in between would make a node run it from the start.
     await queue.remove(id);
     await new CheckpointStore(this.#remoteQueue, id).remove();

@@ -31,11 +31,13 @@ export interface ImportedRun {
  */
 export async function importResult(
   remoteQueue: RemoteQueue,
-  { id, request, failure }: { id: string; request: RunRequest; failure?: string },
+  { id, request, verify, failure }: { id: string; request: RunRequest; verify?: string; failure?: string },
   { manager, repository, own }: ImportTarget,
 ): Promise<ImportedRun | undefined> {
   const before = (await manager.find(id).catch(ignore))?.record;
   const save = async (checkpoint: Checkpoint): Promise<ImportedRun> => {
+    // `apply` runs a record's verify command on this machine, so it must not be one that the server supplied.
+    if (checkpoint.summary.record.verifiedBy !== verify) checkpoint.summary.record.verifiedBy = undefined;
     const { record, value } = await importCheckpoint(checkpoint, { own: { ...own, id }, request, repository }, manager);
     if (before?.checkout && !before.changes?.applied && !record.changes)
       await deleteUnusedBranch(before.checkout).catch(ignore);

@@ -54,8 +54,8 @@ export async function checkOutSnapshot(
 export async function removeLocalRun(record: RunRecord, history: History): Promise<void> {
   if (needsAttention(record)) return;
   if (record.checkout) await deleteUnusedBranch(record.checkout);
-  const withoutChanges = { ...record, changes: undefined, checkout: undefined };
-  await (record.ignoredFiles ? history.update(withoutChanges) : history.remove(record));
+  const withoutChanges = { changes: undefined, checkout: undefined };
+  await (record.ignoredFiles ? history.amend(record.id, () => withoutChanges) : history.remove(record));
 }
 
 /** Removes what nodes that were killed have left on this machine. Their jobs have gone on elsewhere. */

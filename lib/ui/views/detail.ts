@@ -52,6 +52,8 @@ function fieldsOf(run: DescribedRun): Field[] {
     ["Finished", time(run.finishedAt)],
     ["Retry of", run.retryOf],
     ["Continues", run.continues],
+    ["Repairs", run.repairs],
+    ["Replaced by", run.replacedBy],
     ["Parent", run.parent],
     ["Batch", run.batch],
     ["Prompt", run.prompt ?? "The request is missing or damaged.", run.prompt === undefined ? "error" : undefined],

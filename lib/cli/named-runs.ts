@@ -1,0 +1,13 @@
+import { type NamedRun, readResults } from "../batch/input/read-results.ts";
+import { invalid } from "../input/issues.ts";
+import type { Shell } from "./shell.ts";
+
+/** The runs that a command names, each once: by their IDs, or as a batch's results. */
+export async function namedRuns(shell: Shell, prefixes: string[], from: string | undefined): Promise<NamedRun[]> {
+  if ((from === undefined) === (prefixes.length === 0))
+    throw invalid("Give either runs' IDs, or --from and a batch's results");
+  const manager = await shell.manager();
+  const named: NamedRun[] = from === undefined ? [] : await readResults(from);
+  for (const prefix of prefixes) named.push({ id: (await manager.inspect(await shell.completeId(prefix))).id });
+  return [...new Map(named.map((run) => [run.id ?? run, run])).values()];
+}

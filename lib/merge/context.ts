@@ -1,0 +1,50 @@
+import type { ErrorCode } from "../../protocol/outcome.ts";
+import type { ApplyOptions, ChangeOutcome } from "../domain/apply.ts";
+import type { Repository } from "../domain/checkout.ts";
+import type { Parent } from "../domain/parent.ts";
+import type { RunRecord } from "../domain/record.ts";
+import type { Manager } from "../runs/manager.ts";
+import { failureOf } from "../shared/errors.ts";
+import type { Git } from "../worktrees/git.ts";
+
+/** What a front end supplies. */
+export interface MergeControl {
+  /** Called only if a command must be run or a model asked. */
+  parent(): Promise<Parent>;
+  signal?: AbortSignal;
+  onProgress?(message: string): void;
+}
+
+/** One action on the runs that have one target. */
+export interface MergeContext extends MergeControl {
+  manager: Manager;
+  options: ApplyOptions;
+  signal: AbortSignal;
+  /** The checkout that is changed, and git in it. */
+  target: Repository;
+  git: Git;
+}
+
+export interface Resolution extends Omit<ChangeOutcome, "id"> {
+  /** Present if it was refused. */
+  code?: ErrorCode;
+  isRepairable?: boolean;
+}
+
+/** By run ID. */
+export type Resolutions = Map<string, Resolution>;
+
+/** A record that is known to have saved changes. */
+export type ChangedRun = RunRecord & {
+  changes: NonNullable<RunRecord["changes"]>;
+  checkout: NonNullable<RunRecord["checkout"]> & { base: string; saved: string };
+};
+
+export function hasChanges(record: RunRecord): record is ChangedRun {
+  return !!record.changes && !!record.checkout?.base && !!record.checkout.saved;
+}
+
+export function refused(error: unknown): Resolution {
+  const { code, message } = failureOf(error, "WORKTREE_FAILED");
+  return { outcome: "refused", reason: message, code };
+}

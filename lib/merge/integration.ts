@@ -1,0 +1,107 @@
+import { shortId } from "../domain/views.ts";
+import { messageOf } from "../shared/errors.ts";
+import { keepBothAdditions } from "../worktrees/conflicts.ts";
+import { type MergeContext, type Resolution, type Resolutions, refused } from "./context.ts";
+import type { Entry } from "./entry.ts";
+import { PARTLY_CHANGED } from "./files.ts";
+import { MergeQueue, type Rejection } from "./queue.ts";
+import { Repairer } from "./repairer.ts";
+import { failureText, Tester } from "./tester.ts";
+
+/** One apply's merging, testing and repairing. It may be done again on other files, and keeps what it has learnt. */
+export class Integration {
+  readonly #entries: Entry[];
+  readonly #context: MergeContext;
+  readonly #tester: Tester | undefined;
+  readonly #repairer: Repairer | undefined;
+  /** For a branch: each entry's files that had uncommitted changes of the user's when its run started. */
+  readonly #uncommitted = new Map<Entry, Set<string>>();
+
+  constructor(entries: Entry[], context: MergeContext) {
+    // An interrupted apply is completed first. A repair was made on top of the other runs, so it comes after them.
+    const rank = ({ journal, run, versions: [newest] }: Entry): number =>
+      journal ? -1 : newest?.by === run ? 0 : (newest?.by.startedAt ?? 0);
+    this.#entries = entries.toSorted((a, b) => rank(a) - rank(b));
+    this.#context = context;
+    this.#tester = Tester.for(
+      entries.map(({ run }) => run),
+      context,
+    );
+    const { repair, dryRun } = context.options;
+    this.#repairer = repair && !dryRun ? new Repairer(context, this.#tester?.command) : undefined;
+  }
+
+  /** Whether the result depends on all the files that it was merged onto, and not only on those that it changes. */
+  get dependsOnAllFiles(): boolean {
+    return !!(this.#tester ?? this.#repairer);
+  }
+
+  async onto(tree: string): Promise<MergeQueue> {
+    const { git, options, signal } = this.#context;
+    // Only a test can show that keeping both additions was right.
+    const rules = { tester: this.#tester, resolveHunk: this.#tester && keepBothAdditions };
+    const queue = new MergeQueue(git, tree, { ...rules, isForDisk: !options.branch, signal });
+    await queue.add(this.#entries);
+    for (const entry of options.branch ? queue.rejected.keys() : []) {
+      const { base, head = base } = entry.run.checkout;
+      this.#uncommitted.set(entry, new Set(await git.changedFiles(head, base)));
+    }
+    await this.#repairer
+      ?.repairAll(queue, (entry, why) => this.#mayRepair(entry, why))
+      .finally(() => this.#repairer?.close());
+    return queue;
+  }
+
+  resolutionsOf({ accepted, contained, rejected }: MergeQueue): Resolutions {
+    const resolutions: Resolutions = new Map();
+    for (const { run } of contained.keys()) resolutions.set(run.id, { outcome: "applied" });
+    for (const { entry, version, step } of accepted) {
+      const repair = version.by !== entry.run && { repairedBy: version.by.id, files: version.by.changes?.files ?? [] };
+      resolutions.set(entry.run.id, {
+        outcome: "applied",
+        ...repair,
+        ...(step.resolved.length > 0 && { joined: step.resolved }),
+      });
+    }
+    for (const [entry, rejection] of rejected) resolutions.set(entry.run.id, this.#refusalOf(entry, rejection));
+    return resolutions;
+  }
+
+  #mayRepair(entry: Entry, rejection: Rejection): boolean {
+    return !("error" in rejection) && !entry.journal && this.#neededUncommitted(entry, rejection).length === 0;
+  }
+
+  #neededUncommitted(entry: Entry, rejection: Rejection): string[] {
+    return "conflicts" in rejection
+      ? rejection.conflicts.filter((path) => this.#uncommitted.get(entry)?.has(path))
+      : [];
+  }
+
+  #refusalOf(entry: Entry, rejection: Rejection): Resolution {
+    const state = entry.journal ? PARTLY_CHANGED : "Nothing was changed.";
+    if ("error" in rejection) return refused(`${messageOf(rejection.error)}. ${state}`);
+    const isRepairable = this.#mayRepair(entry, rejection);
+    const setback = this.#repairer?.setbacks.get(entry) ?? (this.#repairer && "it did not help");
+    const repair = setback
+      ? `Its repair failed, since ${setback.replace(/\.$/, "")}.`
+      : "Add --repair to have its subagent correct that.";
+    if ("failure" in rejection) {
+      const { failure } = rejection;
+      const hint = this.#uncommitted.get(entry)?.size
+        ? " It may depend on your uncommitted work, which the branch does not have."
+        : "";
+      const reason = `It breaks the merged result, and was left out.${hint} ${isRepairable ? repair : state} With it, the verify command ${failureText(failure)}`;
+      return { outcome: "refused", code: "VERIFY_FAILED", reason, output: failure.output, isRepairable };
+    }
+    const needed = this.#neededUncommitted(entry, rejection);
+    const { conflicts } = rejection;
+    const byHand = `To merge it by hand, use the branch ${entry.run.changes.branch}, or "subagents diff ${shortId(entry.run.id)}".`;
+    const reason =
+      needed.length > 0
+        ? `It depends on your uncommitted work in ${needed.join(", ")}. Commit that first.`
+        : [`The changes conflict with your tree in ${conflicts.join(", ")}. ${state}`, isRepairable && repair, byHand]
+            .filter(Boolean)
+            .join(" ");
+    return { ...refused(reason), conflicts, isRepairable };
+  }
+}

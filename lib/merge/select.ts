@@ -1,0 +1,94 @@
+// Decides which of the runs that a caller names have anything to apply, discard or undo.
+
+import { existsSync } from "node:fs";
+import type { ApplyOptions, ChangeAction } from "../domain/apply.ts";
+import type { RunRecord } from "../domain/record.ts";
+import { shortId } from "../domain/views.ts";
+import { conversationIds } from "../runs/earlier-work.ts";
+import type { Manager } from "../runs/manager.ts";
+import { ignore, SubagentError } from "../shared/errors.ts";
+import { RUN_MARKER } from "../shared/process-id.ts";
+import { findRepository } from "../worktrees/repository.ts";
+import { hasChanges, type Resolution, refused } from "./context.ts";
+import { hasJournal } from "./journal.ts";
+
+export interface Selection extends ApplyOptions {
+  /** The runs are a batch's results, and were not named one by one. */
+  isBatch?: boolean;
+  /** Skips a run that failed or was stopped. */
+  isOnlyCompleted?: boolean;
+}
+
+/** A repair stands for the run that it repairs, so that its changes get the same checks however they are named. */
+export async function readRun(manager: Manager, id: string, options: ApplyOptions): Promise<RunRecord> {
+  const { record } = await manager.history.findReleased(id);
+  if (record.repairs) return readRun(manager, record.repairs, options);
+  const isSubagent = await isCalledByOwner(manager, record);
+  if (isSubagent && (options.repair || options.into || options.branch))
+    throw new SubagentError(
+      "AGENT_FAILED",
+      "A subagent may not use --repair, --into or --branch. Leave that to the user.",
+    );
+  return withLiveRoot(record, isSubagent);
+}
+
+/** Undefined if the action has work to do on the run. `into` is the root of a target that the user chose. */
+export function foregoneResolution(
+  record: RunRecord,
+  action: ChangeAction,
+  selection: Selection,
+  into: string | undefined,
+): Resolution | undefined {
+  const { state, checkout, changes, worktree, applied, discarded, wasDiscarded } = record;
+  if (action === "discard") return checkout ? undefined : { outcome: wasDiscarded ? "already" : "unchanged" };
+  if (action === "undo") {
+    if (discarded || (hasChanges(record) && changes?.applied)) return undefined;
+    if (hasChanges(record) && hasJournal(record, "apply"))
+      return refused(`Its apply was interrupted. Finish that first: subagents apply ${shortId(record.id)}`);
+    if (wasDiscarded) return refused("Its discarded work had not been saved, and cannot be brought back.");
+    return record.committedAs
+      ? { outcome: "skipped", reason: "Its changes are on a branch, which git can delete." }
+      : { outcome: "unchanged" };
+  }
+  const isInTarget = into ? (applied?.root ?? checkout?.root) === into : !applied?.isElsewhere;
+  if (changes?.applied && isInTarget && !selection.branch) {
+    const isHalfUndone = hasChanges(record) && hasJournal(record, "undo");
+    return isHalfUndone
+      ? refused(`Its undo was interrupted. Finish that first: subagents undo ${shortId(record.id)}`)
+      : { outcome: "already" };
+  }
+  if (wasDiscarded) return { outcome: "skipped", reason: "Its changes were discarded." };
+  if (state !== "completed" && selection.isOnlyCompleted)
+    return { outcome: "skipped", reason: `It ${state === "failed" ? state : "was stopped"}.` };
+  if (hasChanges(record)) return undefined;
+  return worktree ? refused(`Its work could not be saved, and is in ${worktree.path}.`) : { outcome: "unchanged" };
+}
+
+/** The runs that go with these: their repairs, and if wanted the attempts that they replaced. */
+export async function relatedRuns(manager: Manager, runs: RunRecord[], withReplaced: boolean): Promise<RunRecord[]> {
+  const ids = new Set(runs.map(({ id }) => id));
+  const named = ids.size;
+  const replaced = Map.groupBy(withReplaced ? await manager.list() : [], ({ replacedBy }) => replacedBy);
+  // A set's iterator also visits what is added meanwhile, so this follows a chain of retries to its start.
+  for (const id of ids) for (const earlier of replaced.get(id) ?? []) ids.add(earlier.id);
+  for (const id of runs.flatMap(({ repairedBy = [] }) => repairedBy)) ids.add(id);
+  const found = await Promise.all([...ids].slice(named).map((id) => manager.history.findReleased(id).catch(ignore)));
+  return found.flatMap((stored) => stored?.record ?? []);
+}
+
+/** Whether a subagent's shell is calling. It may act only on the changes of its own child runs. */
+async function isCalledByOwner(manager: Manager, { id, parent = "" }: RunRecord): Promise<boolean> {
+  const callerId = process.env[RUN_MARKER];
+  const caller = callerId && (await manager.find(callerId).catch(ignore));
+  if (!caller) return false;
+  if ((await conversationIds(caller.record, (other) => manager.find(other))).includes(parent)) return true;
+  throw new SubagentError("AGENT_FAILED", `Run ${id} is not one of yours, so leave its changes to the user.`);
+}
+
+/** A child run's changes belong in its parent run's worktree. Once that has gone, they go to the caller's files. */
+async function withLiveRoot(record: RunRecord, isSubagent: boolean): Promise<RunRecord> {
+  const { parent, checkout, cwd } = record;
+  if (!parent || !checkout || !cwd || existsSync(checkout.root)) return record;
+  const found = await findRepository(isSubagent ? process.cwd() : cwd).catch(ignore);
+  return found?.commonDir === checkout.commonDir ? { ...record, checkout: { ...checkout, root: found.root } } : record;
+}

@@ -1,0 +1,42 @@
+import type { ExtensionCommandContext } from "@earendil-works/pi-coding-agent";
+import type { ApplyOptions, ChangeAction } from "../domain/apply.ts";
+import type { Parent } from "../domain/parent.ts";
+import { type Resolved, resolveChanges, throwUnlessDone } from "../merge/resolve.ts";
+import type { Manager } from "../runs/manager.ts";
+import { CHANGE_ACTIONS, recordUserAction } from "../store/user-actions.ts";
+import { plain } from "../text/plain.ts";
+import { clip, plural } from "../text/wording.ts";
+
+const WIDGET = "subagents apply";
+
+interface ChangeContext {
+  context: ExtensionCommandContext;
+  manager: Manager;
+  parent(): Promise<Parent>;
+}
+
+/** Applies, discards or undoes a run's changes from `/subagents`, and offers a repair if they do not merge or pass. */
+export async function changeInPi(
+  action: ChangeAction,
+  id: string,
+  { context: { ui }, manager, parent }: ChangeContext,
+): Promise<void> {
+  const onProgress = (message: string): void => ui.setWidget(WIDGET, [plain(message)]);
+  const attempt = async (options: ApplyOptions): Promise<Resolved> => {
+    const resolved = resolveChanges(manager, action, [id], options, { parent, onProgress });
+    return (await resolved.finally(() => ui.setWidget(WIDGET, undefined)))[0] as Resolved;
+  };
+  let resolved = await attempt({});
+  if (resolved.isRepairable) {
+    const problem = resolved.conflicts
+      ? `They conflict in ${clip(resolved.conflicts.join(", "))}.`
+      : "With your files as they are now, they fail the verify command.";
+    if (await ui.confirm("Have the subagent repair its changes?", plain(`${problem} A repair calls the model.`)))
+      resolved = await attempt({ repair: true });
+  }
+  throwUnlessDone(resolved, action);
+  const { record, files = [], target } = resolved;
+  if (record) recordUserAction(manager, record, CHANGE_ACTIONS[action]);
+  if (action === "apply")
+    ui.notify(plain(`Applied the changes to ${plural(files.length, "file")} in ${target}.`), "info");
+}
