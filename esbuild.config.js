@@ -17,8 +17,17 @@ const shared = {
   metafile: true,
 };
 
-// Two builds, so that a worker shares no chunk with the main thread and loads only what it uses.
+// Separate builds, so that a worker shares no chunk with the main thread, and neither has any of the report's page.
 const results = await Promise.all([
+  ...["main.ts", "style.css"].map((file) =>
+    build({
+      bundle: true,
+      minify: true,
+      metafile: true,
+      outdir: "dist",
+      entryPoints: { "report-page": `lib/report/page/${file}` },
+    }),
+  ),
   build({
     ...shared,
     entryPoints: {

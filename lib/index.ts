@@ -9,6 +9,7 @@ export type { RunAnswer, RunDetail } from "./domain/views.ts";
 export type {
   BatchOptions,
   BatchTask,
+  RunOptions,
   SubagentContext,
   SubagentDependencies,
   SubagentManager,

@@ -3,6 +3,7 @@ import type { Failure } from "../../protocol/outcome.ts";
 import type { RunRequest } from "../domain/request.ts";
 import { failureOf, SubagentError } from "../shared/errors.ts";
 import { clip } from "../text/wording.ts";
+import { requestsOf } from "./best-of.ts";
 import { optionsKey, type Planner } from "./planner.ts";
 import { type BatchSettings, type Entry, type Provenance, parseTask, type Task } from "./task.ts";
 
@@ -25,19 +26,20 @@ export type CheckedTask = Task & { from: Provenance };
 export async function* checkTasks(
   { entries, defaults }: Source,
   planner: Planner,
-  { streaming }: BatchSettings,
+  settings: BatchSettings,
 ): AsyncGenerator<CheckedTask> {
+  const { streaming, bestOf } = settings;
   const problems: Problem[] = [];
   const places = new Map<string, string>();
   const identities = new Map<string, number>();
   const refusals = new Set<unknown>();
   let position = 0;
-  for await (const { place, read, key: defaultKey, input } of entries) {
+  for await (const { place, read, key: defaultKey, input, name } of entries) {
     if (++position % TASKS_BETWEEN_YIELDS === 0) await nextTurn();
     let where: string | undefined = place;
     try {
       const fields = read();
-      const task = parseTask(fields, defaultKey ?? position, defaults);
+      const task = parseTask(fields, defaultKey ?? position, defaults, name);
       const key = String(task.key);
       if (places.has(key))
         throw new Error(`the key "${clip(key)}" is also that of ${places.get(key)}. Make each key unique.`);
@@ -47,7 +49,10 @@ export async function* checkTasks(
       task.identity += `/${duplicates}`;
       // If the task sets no option of its own, an error in its plan comes from the flags or settings, so no row is named.
       if (optionsKey(task.request) === optionsKey(defaults)) where = undefined;
-      task.verify = (await planner.planFor(task.request)).settings.verify;
+      for (const request of requestsOf(task.request, settings))
+        task.verify = (await planner.planFor(request)).settings.verify;
+      if (bestOf && !task.verify)
+        throw new Error("--best-of needs a verify command to tell which attempts pass. Give --verify.");
       if (problems.length === 0) yield { ...task, from: { position, input: input ?? (fields as Provenance["input"]) } };
     } catch (error) {
       // Tasks with the same options share their plan's error, which is reported once.

@@ -13,12 +13,14 @@ import { type BatchSettings, verificationOf } from "./task.ts";
 export class Planner {
   /** About the settings, roles and models that the tasks use. */
   readonly warnings = new Set<string>();
+  usesWorktrees = false;
   readonly #plans = new Map<string, Promise<Plan>>();
   readonly #plan: (request: RunRequest) => Promise<Plan>;
 
   constructor(parent: Parent, installation: Installation, settings: BatchSettings) {
     this.#plan = async (request) => {
       const plan = await planRun(request, parent, installation, { verification: verificationOf(settings) });
+      this.usesWorktrees ||= !!plan.repository;
       const unpriced = [plan.session, ...plan.fallbacks].flatMap(({ model }) => checkPrice(model, settings));
       for (const warning of [...plan.warnings, ...unpriced]) this.warnings.add(warning);
       return plan;

@@ -1,4 +1,7 @@
+import type { Amount } from "../domain/batch.ts";
+import { tokensOf } from "../domain/record.ts";
 import type { Activity } from "./backend.ts";
+import { add } from "./budget/estimator.ts";
 import type { TaskResult } from "./task.ts";
 
 interface Tally {
@@ -11,6 +14,8 @@ interface Tally {
   /** The input tokens of the settled tasks, and how many of those were read from a cache. */
   inputTokens: number;
   cachedTokens: number;
+  /** What the settled tasks cost, without the running ones. */
+  settledSpent: Amount;
 }
 
 export interface BatchProgress extends Tally, Activity {
@@ -20,12 +25,21 @@ export interface BatchProgress extends Tally, Activity {
 }
 
 export function newTally(): Tally {
-  return { completed: 0, failed: 0, resumable: 0, unapplied: 0, inputTokens: 0, cachedTokens: 0 };
+  return {
+    completed: 0,
+    failed: 0,
+    resumable: 0,
+    unapplied: 0,
+    inputTokens: 0,
+    cachedTokens: 0,
+    settledSpent: { cost: 0, tokens: 0 },
+  };
 }
 
 export function count({ state, changes, accounting }: TaskResult, tally: Tally): void {
   tally[state === "completed" ? "completed" : "failed"]++;
   if (state === "completed" && changes && !changes.applied) tally.unapplied++;
   tally.inputTokens += accounting.input + accounting.cacheRead + accounting.cacheWrite;
+  add(tally.settledSpent, { cost: accounting.cost, tokens: tokensOf(accounting) });
   tally.cachedTokens += accounting.cacheRead;
 }

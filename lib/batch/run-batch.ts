@@ -3,9 +3,11 @@ import type { BatchCommand } from "../domain/batch.ts";
 import type { Parent } from "../domain/parent.ts";
 import { parseArguments } from "../domain/request.ts";
 import { DEFAULT_CONCURRENCY } from "../domain/tools.ts";
+import { invalid } from "../input/issues.ts";
 import type { Manager } from "../runs/manager.ts";
 import { hasShutDown, ignore, SubagentError } from "../shared/errors.ts";
 import type { Backend, BackendKind } from "./backend.ts";
+import { bestResults, checkBestOf } from "./best-of.ts";
 import { type CheckedTask, checkTasks, type Source } from "./check.ts";
 import { dispatch, type Step } from "./dispatch.ts";
 import { Planner } from "./planner.ts";
@@ -20,6 +22,9 @@ const EARLY_WORKERS = 2;
 export interface CheckedBatch {
   progress(): BatchProgress;
   isResumed: boolean;
+  /** Whether the task at this position is one that the invocation is to run, which a sample limits. */
+  isChosen(position: number): boolean;
+  usesWorktrees: boolean;
   answers: TaskList["answers"];
   /** About the settings, roles and selectors that its tasks use. */
   warnings: string[];
@@ -53,6 +58,9 @@ export async function* runBatch(
   { isDryRun = false, invocation, notify = ignore, ...control }: BatchControl,
 ): AsyncGenerator<BatchResult> {
   const settings = parseArguments(BatchSettings, given);
+  checkBestOf(settings);
+  if (settings.sample && settings.streaming)
+    throw invalid("A sample is drawn from all the tasks, so it cannot be used with streaming");
   const signal = AbortSignal.any([manager.stopping, ...(control.signal ? [control.signal] : [])]);
   const kind = await control.backendFor(settings);
   if (manager.isDisposed) throw hasShutDown();
@@ -84,19 +92,30 @@ export async function* runBatch(
     const progress = (): BatchProgress => ({ ...tally, ...backend.activity(), ...taskList.size });
     const untrusted = untrustedWarnings({ ...parent, agentDir: manager.installation.agentDir });
     const warnings = [...untrusted, ...planner.warnings, ...backend.warnings];
-    await control.onStart?.({ progress, warnings, isResumed: taskList.isResumed, answers: taskList.answers });
+    await control.onStart?.({
+      progress,
+      warnings,
+      isResumed: taskList.isResumed,
+      answers: taskList.answers,
+      isChosen: (position) => taskList.isChosen(position),
+      usesWorktrees: planner.usesWorktrees,
+    });
     if (isDryRun) return;
     await taskList.begin();
     await backend.begin();
 
-    for await (const result of resultsOf(taskList, settings.streaming ? tasks : undefined, backend, signal)) {
+    let chosen = 0;
+    const attempts = resultsOf(taskList, settings.streaming ? tasks : undefined, backend, signal);
+    for await (const result of bestResults(attempts, settings, manager)) {
       count(result, tally);
       if (taskList.wasMachineFailure(result)) tally.resumable++;
-      yield taskList.withProvenance(result);
+      if (taskList.isChosen(result.position)) chosen++;
+      yield result;
     }
-    if (!taskList.isLoaded || tally.completed + tally.failed < taskList.size.total)
+    const { total } = taskList.size;
+    if (!taskList.isLoaded || chosen < Math.min(total, settings.sample ?? total))
       throw new SubagentError("CANCELLED", "The batch was stopped before its end.");
-    isFinished = !backend.activity().reached && tally.resumable === 0;
+    isFinished = tally.completed + tally.failed === total && !backend.activity().reached && tally.resumable === 0;
   } finally {
     // The backend may have been opened after disposal began.
     await opened?.close();
@@ -120,7 +139,7 @@ async function* resultsOf(
   arriving: AsyncIterable<CheckedTask> | undefined,
   backend: Backend,
   signal: AbortSignal,
-): AsyncGenerator<TaskResult> {
+): AsyncGenerator<BatchResult> {
   async function* steps(): AsyncGenerator<Step<TaskResult>> {
     for await (const task of arriving ?? [undefined]) {
       if (task) await taskList.add([task], false);
@@ -138,13 +157,13 @@ async function* resultsOf(
     for await (const result of results) {
       hasCompleted ||= result.state === "completed";
       if (taskList.failedLikeBaseline(result)) doubtful.push(result);
-      else yield result;
+      else yield taskList.withProvenance(result);
     }
   }
   const { halt } = backend;
   if (halt) throw new SubagentError("AGENT_FAILED", `The batch halted, since ${halt.reason}`, { cause: halt.cause });
   for (const result of signal.aborted ? [] : doubtful) {
     if (hasCompleted) await taskList.confirmFailure(result);
-    yield result;
+    yield taskList.withProvenance(result);
   }
 }

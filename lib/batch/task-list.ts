@@ -7,6 +7,7 @@ import { describeOwner, releaseHint } from "../processes/owners.ts";
 import type { History } from "../runs/history.ts";
 import { ignore, SubagentError } from "../shared/errors.ts";
 import type { StoredBatch, TaskListName } from "../store/stored-batch.ts";
+import { attemptsOf } from "./best-of.ts";
 import type { CheckedTask } from "./check.ts";
 import {
   canResume,
@@ -20,6 +21,7 @@ import {
 } from "./claim.ts";
 import { currentCommit } from "./commit.ts";
 import { Freshness } from "./freshness.ts";
+import { Sample } from "./sample.ts";
 import type { BatchResult, BatchSettings, Provenance, Task, TaskResult } from "./task.ts";
 import { digest, resultOf } from "./task.ts";
 
@@ -55,6 +57,7 @@ export class TaskList {
    */
   readonly answers = { old: 0, unverified: 0, stale: 0, changedFiles: new Set<string>() };
   readonly #state: TaskListState;
+  readonly #sample: Sample | undefined;
   readonly #counts = { pending: 0, settled: 0 };
   readonly #taken = { pending: 0, settled: 0 };
   /** By key, for the tasks that have been taken and have no result yet. */
@@ -83,11 +86,19 @@ export class TaskList {
 
   private constructor(stored: StoredBatch, state: TaskListState) {
     [this.stored, this.#state] = [stored, state];
+    const { sample } = state.settings;
+    this.#sample = sample ? new Sample(sample, stored.id) : undefined;
   }
 
   /** `resumed` counts the tasks whose results come from earlier invocations. */
   get size(): { total: number; resumed: number } {
-    return { total: this.#counts.pending + this.#counts.settled, resumed: this.#counts.settled };
+    const [{ pending, settled }, { bestOf = 1 }] = [this.#counts, this.#state.settings];
+    return { total: (pending + settled) / bestOf, resumed: Math.floor(settled / bestOf) };
+  }
+
+  /** Whether this invocation is to run the task at that position. Ask only once the source has ended. */
+  isChosen(position: number): boolean {
+    return this.#sample?.has(position) ?? true;
   }
 
   async load(tasks: AsyncIterable<CheckedTask>, isDryRun: boolean): Promise<void> {
@@ -102,8 +113,21 @@ export class TaskList {
     const counts = { ...this.#counts };
     const entries: Parameters<StoredBatch["putTasks"]>[0] = [];
     for (const task of tasks) {
-      const [list, entry] = await this.#sort(task);
-      entries.push([list, counts[list]++, entry]);
+      this.#sample?.add(task);
+      const attempts = attemptsOf(task, this.#state.settings);
+      // A task that one attempt has completed has not failed, so its other attempts are not retried.
+      const isWon =
+        attempts.length > 1 &&
+        attempts.some(
+          ({ identity }) => this.stored.run(this.stored.claim(identity)?.runId ?? "")?.state === "completed",
+        );
+      for (const attempt of attempts) {
+        const [list, entry] = await this.#sort(
+          attempt,
+          isWon ? { ...this.#state.settings, retryFailed: false } : this.#state.settings,
+        );
+        entries.push([list, counts[list]++, entry]);
+      }
     }
     if (!isDryRun) await this.stored.putTasks(entries);
     // The counts change last, since a task can be taken only once it is stored.
@@ -133,9 +157,13 @@ export class TaskList {
   /** Call it once nothing can refuse the batch any more, since `fresh` forgets the earlier invocations here. */
   async begin(): Promise<void> {
     this.#state.before = undefined;
-    if (!this.#state.settings.fresh) return;
-    await this.stored.removeClaims();
-    await Promise.all([this.stored.write(this.#state.locked), this.stored.setUnrecorded(undefined)]);
+    const { settings, locked } = this.#state;
+    locked.total = this.isLoaded ? this.size.total : undefined;
+    if (settings.fresh) await this.stored.removeClaims();
+    await Promise.all([
+      this.stored.write({ ...(!settings.fresh && this.stored.read()), ...locked }),
+      settings.fresh && this.stored.setUnrecorded(undefined),
+    ]);
   }
 
   *takeSettled(): Generator<TaskResult> {
@@ -145,8 +173,11 @@ export class TaskList {
     }
   }
 
-  takePending(): Generator<Task> {
-    return this.#take<CheckedTask>("pending");
+  *takePending(): Generator<Task> {
+    for (const task of this.#take<CheckedTask>("pending")) {
+      if (this.isChosen(task.from.position)) yield task;
+      else this.#provenance.delete(task.key);
+    }
   }
 
   /** Whether the task failed only its verify command, and in the same way as an untouched worktree does. */
@@ -197,13 +228,16 @@ export class TaskList {
     const { before, locked } = this.#state;
     const record = locked.isUnnamed
       ? undefined
-      : (before ?? { isFinished, invocation: locked.invocation, cap: locked.cap });
+      : (before ?? { isFinished, invocation: locked.invocation, cap: locked.cap, total: locked.total });
     // If this fails, the batch is free all the same once its manager is disposed or dead.
     await this.stored.close(record).catch(ignore);
   }
 
-  async #sort(task: CheckedTask): Promise<["settled", SettledTask] | ["pending", CheckedTask]> {
-    const { settings, freshness, commit } = this.#state;
+  async #sort(
+    task: CheckedTask,
+    settings: BatchSettings,
+  ): Promise<["settled", SettledTask] | ["pending", CheckedTask]> {
+    const { freshness, commit } = this.#state;
     const claim = this.stored.claim(task.identity);
     const isClaimed = claim && !settings.fresh && isSameTask(task, claim);
     const record = isClaimed ? this.stored.run(claim.runId) : undefined;

@@ -4,8 +4,12 @@ import { CommandOptions } from "../domain/options.ts";
 import { Accounting } from "../domain/record.ts";
 import { parseArguments, RunRequest } from "../domain/request.ts";
 import type { RunDetail } from "../domain/views.ts";
-import { wholeNumber } from "../input/schemas.ts";
+import { nonBlank, wholeNumber } from "../input/schemas.ts";
 import { endings } from "../shared/endings.ts";
+import { oneLine } from "../text/plain.ts";
+import { clip } from "../text/wording.ts";
+
+const NAME_LIMIT = 80;
 
 const Key = v.union(
   [v.pipe(v.string(), v.trim(), v.maxLength(1024)), v.pipe(v.number(), v.safeInteger())],
@@ -25,6 +29,12 @@ export const BatchSettings = v.strictObject({
   maxCostUsd: v.optional(v.pipe(v.number(), v.gtValue(0, "must be more than 0"))),
   /** The same in tokens, cached ones included, for a model with no price. */
   maxTokens: v.optional(wholeNumber(1)),
+  /** Runs only this many tasks, drawn at random. The same batch without it does the rest. */
+  sample: v.optional(wholeNumber(1)),
+  /** Makes this many attempts at each task. The result is the one with the smallest change that passes `verify`. */
+  bestOf: v.optional(wholeNumber(1, 16)),
+  /** The models that those attempts take in turn. */
+  models: v.optional(v.pipe(v.array(v.pipe(v.string(), nonBlank)), v.nonEmpty("must name a model"))),
   retryFailed: v.optional(v.boolean()),
   /** Runs every task again. */
   fresh: v.optional(v.boolean()),
@@ -56,6 +66,8 @@ export interface Entry {
   /** The row that it came from, and the order of that row's columns. Default: what `read` gives. */
   input?: Record<string, unknown>;
   columns?: string[];
+  /** What sets it apart from the other tasks. Default: its prompt. */
+  name?(): string;
 }
 
 export interface Task {
@@ -63,6 +75,8 @@ export interface Task {
   /** Recognises the task in a later invocation: by its own key, or else by its prompt, since positions shift. */
   identity: string;
   request: RunRequest;
+  /** The label of its run, unless its request has one. */
+  name: string;
   /** The command that it must pass, whether the batch, its role or the settings name it. */
   verify?: string;
   /** The run that an earlier invocation left unfinished, and its result as it stands. */
@@ -81,16 +95,31 @@ export interface Provenance {
   position: number;
   /** Its row, or without a template the task as it was given. */
   input: Record<string, unknown>;
+  /** For one of several attempts, whose own key has its number too. */
+  key?: Task["key"];
 }
 
 /** One line of a batch's output. */
-export type BatchResult = TaskResult & Provenance;
+export type BatchResult = TaskResult &
+  Provenance & {
+    /** With `bestOf`, all the attempts. `accounting` is then their sum. */
+    attempts?: (Pick<TaskResult, "id" | "state"> & { model?: string; cost: number })[];
+  };
 
 /** A task's own fields win over the defaults, unless they are blank. */
-export function parseTask(fields: unknown, defaultKey: Task["key"], defaults: Partial<RunRequest> = {}): Task {
+export function parseTask(
+  fields: unknown,
+  defaultKey: Task["key"],
+  defaults: Partial<RunRequest> = {},
+  rowName?: Entry["name"],
+): Task {
   const own = parseArguments(TaskFields, fields);
   const { key, ...request } = own;
+  // A key that an earlier stage took from a position, such as 29 or 3#1, says nothing about the task.
+  const isNamed = key !== undefined || /\p{L}/u.test(String(defaultKey));
+  const name = isNamed ? String(key ?? defaultKey) : (rowName?.() ?? request.prompt);
   return {
+    name: clip(oneLine(name.slice(0, 4 * NAME_LIMIT)), NAME_LIMIT),
     key: key ?? defaultKey,
     identity: digest(key === undefined ? [request.prompt] : String(key)),
     request: { ...defaults, ...request, mode: "background" },

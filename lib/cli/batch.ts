@@ -6,6 +6,7 @@ import { announcement, progressLine, summary } from "../batch/output/wording.ts"
 import { writeBatch } from "../batch/output/write-file.ts";
 import type { BatchProgress } from "../batch/progress.ts";
 import { backendFor } from "../cluster/backend-for.ts";
+import { ClosingReport } from "../report/closing.ts";
 import { restrainHeapGrowth } from "../shared/heap.ts";
 import { EXIT, type Shell } from "./shell.ts";
 
@@ -24,7 +25,8 @@ export async function batch(
   // Wait for the first run to settle, so that the provider's code has loaded from the compile cache shared with Pi.
   manager.once("settled", restrainHeapGrowth);
   const interruption = shell.interruption();
-  let finish: (() => void) | undefined;
+  const closing = new ClosingReport();
+  let finish: (() => Promise<void>) | undefined;
   const write = (): Promise<void> =>
     writeBatch(input, manager, parent, {
       backendFor,
@@ -35,14 +37,17 @@ export async function batch(
         const { progress } = checked;
         const startedAt = performance.now();
         const stopBar = showBar(progress, startedAt);
-        finish = () => {
+        finish = async () => {
           stopBar();
           const { total, completed, failed } = progress();
           shell.say(summary(progress(), performance.now() - startedAt, input));
+          for (const paragraph of await closing.text(checked, input, manager)) shell.say(paragraph);
+          const isDone = input.settings.sample ? closing.hasSample(checked, input) : completed === total;
           const wasInterrupted = interruption.aborted && completed + failed < total;
-          shell.exitCode = wasInterrupted ? EXIT.interrupted : completed === total ? EXIT.ok : EXIT.failed;
+          shell.exitCode = wasInterrupted ? EXIT.interrupted : isDone ? EXIT.ok : EXIT.failed;
         };
       },
+      onResult: (result) => closing.add(result),
       notify(news) {
         clearBar();
         shell.say(news);

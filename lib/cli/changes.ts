@@ -1,6 +1,5 @@
 // The commands that apply, discard and undo runs' changes.
 
-import type { NamedRun } from "../batch/input/read-results.ts";
 import { ApplyOptions, type ChangeAction } from "../domain/apply.ts";
 import { parseArguments } from "../domain/request.ts";
 import { shortId } from "../domain/views.ts";
@@ -8,7 +7,7 @@ import { outcomeOf, type Resolved, resolveChanges, throwUnlessDone } from "../me
 import { CHANGE_ACTIONS } from "../store/user-actions.ts";
 import { oneLine } from "../text/plain.ts";
 import { plural } from "../text/wording.ts";
-import { namedRuns } from "./named-runs.ts";
+import { type NamedRun, namedRuns } from "./named-runs.ts";
 import { EXIT, type Shell } from "./shell.ts";
 
 interface ChangesFlags extends Omit<ApplyOptions, "maxCostUsd"> {
@@ -128,7 +127,7 @@ function notesOf({ joined, repairedBy }: Pick<Row, "joined" | "repairedBy">): st
 }
 
 function nameOf({ key, id, record }: Row): string {
-  return [key ?? record?.label, id && `(${shortId(id)})`]
+  return [typeof key === "string" && /\p{L}/u.test(key) ? key : (record?.label ?? key), id && `(${shortId(id)})`]
     .filter((part) => part !== undefined && part !== null)
     .join(" ");
 }

@@ -3,6 +3,9 @@
 import * as v from "valibot";
 import type { BatchFlags } from "../batch/input/flags.ts";
 import { optionsOf, readInput } from "../batch/input/read-file.ts";
+import { runBatch } from "../batch/run-batch.ts";
+import { type BatchResult, verificationOf } from "../batch/task.ts";
+import { backendFor } from "../cluster/backend-for.ts";
 import { CommandOptions } from "../domain/options.ts";
 import type { RunStatus } from "../domain/record.ts";
 import { ContinueRequest, type Launch, parseArguments, RunRequest } from "../domain/request.ts";
@@ -12,7 +15,7 @@ import { Peer } from "../rpc/peer.ts";
 import { onAbort } from "../shared/async.ts";
 import { ignore, messageOf, SubagentError } from "../shared/errors.ts";
 import { plain } from "../text/plain.ts";
-import { plural } from "../text/wording.ts";
+import { dollars, plural } from "../text/wording.ts";
 import { valueText } from "../ui/format.ts";
 import { EXIT, type Shell } from "./shell.ts";
 import { warnIfUntrusted } from "./trust.ts";
@@ -21,12 +24,35 @@ interface LaunchFlags extends CommandOptions {
   json?: boolean;
   approve?: boolean;
   detach?: boolean;
+  maxCost?: number;
 }
 
 export async function run(shell: Shell, given: string, flags: LaunchFlags & BatchFlags): Promise<void> {
   const prompt = given === "-" ? await readText() : given;
   const request = parseArguments(RunRequest, { ...optionsOf(flags, process.cwd()), prompt });
+  if (flags.bestOf !== undefined || flags.models) return runBestOf(shell, request, flags);
   await report(shell, await start(shell, { kind: "run", request }, flags), flags);
+}
+
+/** The attempts are a batch of one task, so that they share one cap. */
+async function runBestOf(shell: Shell, request: RunRequest, flags: LaunchFlags & BatchFlags): Promise<void> {
+  await shell.refuseSubagent("A subagent may not use --best-of, which would be outside its limit and budget.");
+  const { bestOf, models, maxCost: maxCostUsd, approve, detach } = flags;
+  if (detach) throw invalid("--best-of waits for its attempts, so it cannot be used with --detach");
+  const [manager, parent, signal] = [await shell.manager(), await shell.parent(approve), shell.interruption()];
+  const source = { entries: [{ place: "The task", read: () => request }] };
+  const settings = { ...verificationOf(flags), bestOf, models, maxCostUsd, keepGoing: true, concurrency: bestOf };
+  const results = await shell.reportingUsage(async () => {
+    const all: BatchResult[] = [];
+    for await (const result of runBatch(manager, parent, source, settings, { backendFor, signal })) all.push(result);
+    return all;
+  });
+  const { id, attempts = [], accounting } = results[0] as BatchResult;
+  for (const attempt of flags.json ? [] : attempts)
+    shell.say(
+      `${shortId(attempt.id ?? "")} ${attempt.model ?? ""}: ${attempt.state}, ${dollars(attempt.cost)}${attempt.id === id ? " (chosen)" : ""}`,
+    );
+  await printOutcome(shell, await manager.inspect(id as string), flags, { attempts, cost: accounting.cost });
 }
 
 export async function continueRun(
@@ -54,8 +80,13 @@ function readText(): Promise<string> {
 }
 
 /** The run belongs to the subagent or the Pi conversation whose shell this command is in, or else to this process. */
-async function start(shell: Shell, launch: Launch, { detach, approve, ...flags }: LaunchFlags): Promise<RunStatus> {
-  const { success, issues, output: verification } = v.safeParse(CommandOptions, flags);
+async function start(
+  shell: Shell,
+  launch: Launch,
+  { detach, approve, maxCost, ...flags }: LaunchFlags,
+): Promise<RunStatus> {
+  const budget = maxCost === undefined ? {} : { budget: { maxCostUsd: maxCost } };
+  const { success, issues, output: verification } = v.safeParse(CommandOptions, { ...flags, ...budget });
   if (!success) throw invalid(describeIssues(issues, CommandOptions));
   const inMode = (mode: RunRequest["mode"]): Launch =>
     ({ ...launch, verification, request: { ...launch.request, mode } }) as Launch;
@@ -85,8 +116,18 @@ async function report(shell: Shell, { id, warnings }: RunStatus, flags: LaunchFl
     .wait(id)
     .finally(onAbort(interruption, () => manager.stop(id, { caller: "user" }).catch(ignore)));
   await shell.markSeen([run]);
-  shell.exitCode = run.state === "completed" ? EXIT.ok : interruption.aborted ? EXIT.interrupted : EXIT.failed;
-  if (flags.json) return shell.print(answerOf(run), String, flags);
+  await printOutcome(shell, run, flags, { cost: run.progress.accounting.cost });
+}
+
+async function printOutcome(
+  shell: Shell,
+  run: RunDetail,
+  flags: LaunchFlags,
+  extra: { cost: number } & Pick<BatchResult, "attempts">,
+): Promise<void> {
+  const { id } = run;
+  shell.exitCode = run.state === "completed" ? EXIT.ok : shell.interruption().aborted ? EXIT.interrupted : EXIT.failed;
+  if (flags.json) return shell.print({ ...answerOf(run), ...extra }, String, flags);
   for (const warning of run.warnings ?? []) shell.say(`Warning: ${warning}`);
   if (run.changes) shell.say(`It changed ${plural(run.changes.files.length, "file")}: subagents apply ${shortId(id)}`);
   if (run.ignoredFiles)

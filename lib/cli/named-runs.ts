@@ -1,6 +1,8 @@
-import { type NamedRun, readResults } from "../batch/input/read-results.ts";
+import { type ResultLine, readResults } from "../batch/input/read-results.ts";
 import { invalid } from "../input/issues.ts";
 import type { Shell } from "./shell.ts";
+
+export type NamedRun = Pick<ResultLine, "key" | "id" | "changes">;
 
 /** The runs that a command names, each once: by their IDs, or as a batch's results. */
 export async function namedRuns(shell: Shell, prefixes: string[], from: string | undefined): Promise<NamedRun[]> {

@@ -10,14 +10,16 @@ import {
   withVerifyFlags,
 } from "../batch/input/flags.ts";
 import { packageFile } from "../package-files.ts";
-import { ignore, messageOf, SubagentError } from "../shared/errors.ts";
+import { failureOf, ignore, messageOf, SubagentError } from "../shared/errors.ts";
 import { batch } from "./batch.ts";
 import { change } from "./changes.ts";
 import { steer, stop, wait } from "./control.ts";
+import { diff } from "./diff.ts";
 import { doctor } from "./doctor.ts";
 import { continueRun, run } from "./launch.ts";
 import { worker } from "./node.ts";
-import { diff, list, pruneRuns, release, show, transcript } from "./runs.ts";
+import { report } from "./report.ts";
+import { list, pruneRuns, release, show, transcript } from "./runs.ts";
 import { EXIT, Shell } from "./shell.ts";
 import { warnIfUntrusted } from "./trust.ts";
 
@@ -28,7 +30,9 @@ export async function main(argv: string[]): Promise<number> {
     await programFor(shell).parseAsync(argv);
     return shell.exitCode;
   } catch (error) {
-    if (error instanceof CommanderError) return error.exitCode === 0 ? EXIT.ok : EXIT.usage;
+    if (error instanceof CommanderError && error.exitCode === 0) return EXIT.ok;
+    if (argv.includes("--json")) await printRefusal(shell, error).catch(ignore);
+    if (error instanceof CommanderError) return EXIT.usage;
     if ((error as NodeJS.ErrnoException).code === "EPIPE") return shell.exitCode;
     shell.say(error instanceof SubagentError ? error.message : messageOf(error));
     return (
@@ -40,6 +44,16 @@ export async function main(argv: string[]): Promise<number> {
   }
 }
 
+/** `refused` tells this from the outcome of a run that failed, which has an `error` too. */
+function printRefusal(shell: Shell, thrown: unknown): Promise<void> {
+  let error = failureOf(thrown, "INTERNAL_ERROR");
+  if (thrown instanceof CommanderError)
+    outputError(thrown.message, (message) => {
+      error = { code: "INVALID_METADATA", message };
+    });
+  return shell.print({ refused: `${error.code}: ${error.message}`, error }, String, { json: true });
+}
+
 function programFor(shell: Shell): Command {
   const { description, version } = JSON.parse(readFileSync(packageFile("package.json"), "utf8"));
   const program = new Command("subagents").description(description).version(version).exitOverride();
@@ -48,11 +62,12 @@ function programFor(shell: Shell): Command {
     program.command(name).description(text).option("--json", "print JSON");
   const onRun = (name: string, text: string): Command =>
     command(name, text).argument("<id>", "a run's ID, or the start of it");
-  const onChanges = (name: string, text: string): Command =>
+  const onRuns = (name: string, text: string): Command =>
     command(name, text)
       .argument("[ids...]", "runs' IDs, or the starts of them")
-      .option("--from <results>", "the runs of a batch's results, in its input's order; - is standard input")
-      .option("--dry-run", "only say what would happen");
+      .option("--from <results>", "the runs of a batch's results, in its input's order; - is standard input");
+  const onChanges = (name: string, text: string): Command =>
+    onRuns(name, text).option("--dry-run", "only say what would happen");
   const withTrust = (target: Command): Command =>
     target
       .option("--approve", "trust this project's settings, roles and extensions")
@@ -67,11 +82,13 @@ function programFor(shell: Shell): Command {
     .action((flags) => worker(shell, flags));
   withRunFlags(withTrust(command("run", "Run one subagent, and print its answer.")))
     .argument("<prompt>", "the task; - is standard input")
+    .option("--max-cost <usd>", "cap on its cost", number)
     .option("--detach", "print the ID and return, while the run goes on")
     .hook("preAction", (command) => warnIfUntrusted(shell, command.opts().approve))
     .action((prompt, flags) => run(shell, prompt, flags));
   withVerifyFlags(withTrust(onRun("continue", "Go on from a run's last turn, and print the answer.")))
     .argument("[message]", "what to do next (default: finish the task); - is standard input")
+    .option("--max-cost <usd>", "cap on its cost", number)
     .option("--detach", "print the new ID and return, while the run goes on")
     .action((id, message, flags) => continueRun(shell, id, message, flags));
   onRun("steer", "Send a message to a running run.")
@@ -95,7 +112,13 @@ function programFor(shell: Shell): Command {
   onRun("transcript", "Print a run's messages and tool calls.")
     .option("--follow", "go on until the run settles; with --json, one message a line")
     .action((id, flags) => transcript(shell, id, flags));
-  onRun("diff", "Print a run's changes.").action((id, flags) => diff(shell, id, flags));
+  onRuns("diff", "Print runs' changes.")
+    .option("--stat", "only the files, with their added and removed lines")
+    .action((ids, flags) => diff(shell, ids, flags));
+  command("report", "Say what a batch cost, why tasks failed, and what needs a look. It may still be running.")
+    .argument("<results>", "the batch's results file")
+    .option("--html <file>", "write one page with every task's answer, diff and transcript")
+    .action((file, flags) => report(shell, file, flags));
   onChanges(
     "apply",
     "Merge runs' changes, test the result, and write it to your files. Of several, only those that completed.",

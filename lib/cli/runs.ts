@@ -43,7 +43,9 @@ export async function list(shell: Shell, { json, here, ...given }: RunsFlags & {
     const started = new Date(run.startedAt).toLocaleString("sv").slice(0, "2000-01-01 00:00".length);
     const figures = [run.state.padEnd(9), elapsed(run).padStart(7), dollars(run.cost ?? 0).padStart(8)];
     const unapplied = run.unapplied ? `  (${plural(run.unapplied, "file")} unapplied)` : "";
-    return [shortId(run.id), started, ...figures, nameOf(run)].join("  ") + unapplied;
+    return (
+      [shortId(run.id), started, ...figures, nameOf(run)].join("  ") + unapplied + (run.reason ? `  ${run.reason}` : "")
+    );
   };
   await shell.print(runs, () => runs.map(rowOf).join("\n") || "There are no runs.", { json });
 }
@@ -78,16 +80,6 @@ export async function transcript(shell: Shell, prefix: string, flags: RunsFlags 
       await shell.write(`${flags.json ? JSON.stringify(message) : plain(textOf([message]))}\n`);
     if (state !== "running") return;
   }
-}
-
-export async function diff(shell: Shell, prefix: string, flags: RunsFlags): Promise<void> {
-  const { id, changes } = await (await shell.manager()).inspect(await shell.completeId(prefix));
-  if (!changes) throw new SubagentError("WORKTREE_FAILED", `Run ${id} has no saved changes.`);
-  const bytes = await readFile(changes.patch);
-  // A pipe gets the patch unmodified, so that it can still be applied.
-  await (flags.json || process.stdout.isTTY
-    ? shell.print({ id, ...changes, diff: String(bytes) }, () => String(bytes).trimEnd(), flags)
-    : shell.write(bytes));
 }
 
 export async function release(shell: Shell, prefix: string, flags: RunsFlags): Promise<void> {

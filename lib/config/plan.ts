@@ -160,10 +160,14 @@ export async function planRun(
   const entries = isFork ? forkOf((await parent.conversation?.()) ?? []) : "";
   const fallbacks = fallbacksOf(session, settings, catalog, warnings);
   for (const { model } of settings.budget?.maxCostUsd ? [session, ...fallbacks] : []) {
-    if (!hasPrice(model) && model.api !== "pi-virtual")
-      warnings.push(
-        `${model.provider}/${model.id} has no price, so budget.maxCostUsd cannot work. Use budget.maxTokens.`,
+    if (hasPrice(model) || model.api === "pi-virtual") continue;
+    const problem = `${model.provider}/${model.id} has no price, so budget.maxCostUsd cannot work.`;
+    if (overrides.verification?.budget?.maxCostUsd && !settings.budget?.maxTokens)
+      throw new SubagentError(
+        "CONFIG_ERROR",
+        `${problem} Give the model a "cost" in models.json, or set budget.maxTokens.`,
       );
+    warnings.push(`${problem} Use budget.maxTokens.`);
   }
   return {
     fallbacks,

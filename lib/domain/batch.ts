@@ -10,6 +10,8 @@ export interface Amount {
 export interface BatchCommand {
   /** What to run to resume it, and where. */
   command: string;
+  /** The same command alone, to paste into a shell. */
+  line?: string;
   out: string | undefined;
   csv: string | undefined;
 }
@@ -20,6 +22,8 @@ export interface BatchRecord {
   /** An unfinished batch's runs are never pruned. */
   isFinished: boolean;
   isUnnamed?: boolean;
+  /** How many tasks the latest invocation had. */
+  total?: number;
   /** The latest invocation's cap, which also holds for repairs of its tasks. */
   cap?: { maxCostUsd?: number; maxTokens?: number };
 }

@@ -42,5 +42,7 @@ export const CommandOptions = v.object({
   ...Verification.entries,
   /** A shell command that runs once in each pooled worktree, and again when a lockfile changes. */
   install: WorktreeSetup.entries.install,
+  /** Caps for each run. One that is left out comes from the settings. */
+  budget: v.optional(Budget),
 });
 export type CommandOptions = v.InferOutput<typeof CommandOptions>;

@@ -131,6 +131,8 @@ export const RunRecord = v.object({
   /** Command options that override the settings. A retry or a continuation inherits them. */
   verification: v.optional(CommandOptions),
   verifyRoundsUsed: v.optional(v.number()),
+  /** The end of what the verify command last printed. */
+  verifyOutput: Text,
   /** For a batch's run: the version of each file that it read, by its path from `cwd`, and whether it wrote any. */
   filesRead: v.optional(v.record(v.string(), v.string())),
   hasWritten: v.optional(v.boolean()),
@@ -154,6 +156,8 @@ export const RunSummary = v.object({
   cost: v.optional(v.number()),
   /** The number of files that it changed, until they are applied or discarded. */
   unapplied: v.optional(v.number()),
+  /** The start of the error's message, if it failed. */
+  reason: Text,
 });
 export type RunSummary = v.InferOutput<typeof RunSummary>;
 

@@ -40,6 +40,13 @@ export const RunRequest = v.strictObject({
 });
 export type RunRequest = v.InferOutput<typeof RunRequest>;
 
+/** A program may set more than the model's tool can. */
+export const LibraryRunRequest = v.strictObject({
+  ...RunRequest.entries,
+  ...CommandOptions.entries,
+  cwd: v.optional(v.string()),
+});
+
 export const InspectRequest = v.strictObject({ id: described(v.string(), "Run ID. Omit it to list all runs") });
 export const SteerRequest = v.strictObject({
   id: Id,

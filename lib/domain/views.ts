@@ -1,6 +1,7 @@
 // What callers are shown of a record.
 
 import { oneLine } from "../text/plain.ts";
+import { clip } from "../text/wording.ts";
 import type { Spending } from "./record.ts";
 import { type RunRecord, type RunState, RunStatus, RunSummary } from "./record.ts";
 import type { RunRequest } from "./request.ts";
@@ -26,6 +27,8 @@ export interface RunEvents {
   settled: [detail: RunDetail, launch: { request: RunRequest; spending: Spending[]; followUpChars: number }];
 }
 
+const REASON_LIMIT = 100;
+
 const ANSWER_FIELDS = [
   "id",
   "state",
@@ -49,7 +52,12 @@ export function summaryOf(run: RunStatus & Pick<RunRecord, "committedAs">): RunS
       ? changes.files.length
       : undefined;
   return pick(
-    { ...run, cost: progress.accounting.cost, unapplied },
+    {
+      ...run,
+      cost: progress.accounting.cost,
+      unapplied,
+      reason: run.error && clip(oneLine(run.error.message.slice(0, 1000)), REASON_LIMIT),
+    },
     Object.keys(RunSummary.entries) as (keyof RunSummary)[],
   );
 }

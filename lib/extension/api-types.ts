@@ -3,6 +3,7 @@
 import type { ExtensionContext } from "@earendil-works/pi-coding-agent";
 import type { BatchResult, BatchSettings, Task } from "../batch/task.ts";
 import type { ApplyOptions, ChangeOutcome } from "../domain/apply.ts";
+import type { CommandOptions } from "../domain/options.ts";
 import type { RunStatus, RunSummary } from "../domain/record.ts";
 import type {
   ContinueRequest,
@@ -15,6 +16,11 @@ import type {
 import type { RunAnswer, RunDetail } from "../domain/views.ts";
 
 export type SubagentRunRequest = Omit<RunRequest, "timeoutMs"> & { timeoutMs?: number | null };
+
+export type RunOptions = CommandOptions & {
+  /** The run's directory, whose settings and trust it gets. Default: the parent's. */
+  cwd?: string;
+};
 
 export type BatchTask = SubagentRunRequest & Partial<Pick<Task, "key">>;
 export type BatchTasks = Iterable<BatchTask> | AsyncIterable<BatchTask>;
@@ -45,6 +51,7 @@ export interface SubagentManager {
 
 /** What `createSubagentManager` returns: the methods behind the five tools, and those that only programs have. */
 export interface Subagents extends SubagentManager {
+  run(request: SubagentRunRequest & RunOptions, context?: SubagentContext): Promise<RunAnswer>;
   /** Starts a new run from a settled one's conversation, options and saved changes. It answers as `run` does. */
   continue(request: ContinueRequest, context?: SubagentContext): Promise<RunAnswer>;
   /**

@@ -11,6 +11,7 @@ import type { CheckedBatch } from "../batch/run-batch.ts";
 import { backendFor } from "../cluster/backend-for.ts";
 import type { Notice } from "../domain/views.ts";
 import { invalid } from "../input/issues.ts";
+import { ClosingReport } from "../report/closing.ts";
 import { ignore, messageOf } from "../shared/errors.ts";
 import { oneLine, plain } from "../text/plain.ts";
 import { tell } from "./open-command.ts";
@@ -52,12 +53,16 @@ export async function startBatch(
   const { stopping } = manager;
   const started = Promise.withResolvers<CheckedBatch>();
   const notify = (message: string): void => void (manager.isDisposed || tell(context, plain(message), "warning"));
-  const written = writeBatch(batch, manager, parent, { backendFor, onStart: started.resolve, notify }).catch(
-    (error) => {
-      started.reject(error);
-      return messageOf(error);
-    },
-  );
+  const closing = new ClosingReport();
+  const written = writeBatch(batch, manager, parent, {
+    backendFor,
+    onStart: started.resolve,
+    onResult: (result) => closing.add(result),
+    notify,
+  }).catch((error) => {
+    started.reject(error);
+    return messageOf(error);
+  });
   void written.finally(manager.beforeClosing(() => written));
   const checked = await started.promise;
   const { progress } = checked;
@@ -78,7 +83,7 @@ export async function startBatch(
   const reported = written.then(async (failure) => {
     clearInterval(timer);
     show();
-    const text = [
+    const headline = [
       `${name}:`,
       failure,
       summary(progress(), performance.now() - startedAt, batch),
@@ -86,6 +91,7 @@ export async function startBatch(
     ]
       .filter(Boolean)
       .join(" ");
+    const text = plain([headline, ...(await closing.text(checked, batch, manager).catch(() => []))].join("\n"));
     const state = failure ? "stopped" : progress().failed > 0 ? "failed" : "completed";
     if (hasUI)
       followUp({

@@ -8,6 +8,7 @@ import type { SubagentDependencies } from "./api-types.ts";
 
 export { parentOf } from "../pi-adapter/capture-session.ts";
 export { openHeadlessSession } from "../pi-adapter/headless-session.ts";
+export { parentAt } from "../runs/earlier-work.ts";
 
 export async function createManager(dependencies: SubagentDependencies, server?: RpcServer): Promise<Manager> {
   return new Manager(installationOf(hostModules()?.sdk ?? (await findSdk()), dependencies, hostModules()?.ai), server);

@@ -3,6 +3,7 @@ import { resolve } from "node:path";
 import type { ExtensionAPI, ExtensionContext } from "@earendil-works/pi-coding-agent";
 import type { BatchResult, Entry } from "../batch/task.ts";
 import { ApplyOptions, type ChangeAction, type ChangeOutcome } from "../domain/apply.ts";
+import { CommandOptions } from "../domain/options.ts";
 import type { Parent } from "../domain/parent.ts";
 import type { RunStatus, RunSummary } from "../domain/record.ts";
 import {
@@ -10,6 +11,7 @@ import {
   IdRequest,
   InspectRequest,
   type Launch,
+  LibraryRunRequest,
   parseArguments,
   RunRequest,
   SteerRequest,
@@ -29,6 +31,7 @@ import type {
   BatchTasks,
   ChangeContext,
   ChangesRequest,
+  RunOptions,
   SubagentContext,
   SubagentDependencies,
   SubagentRunRequest,
@@ -54,8 +57,12 @@ export class SubagentsApi implements Subagents {
     this.dependencies = dependencies;
   }
 
-  async run(request: SubagentRunRequest, context: SubagentContext = {}): Promise<RunAnswer> {
-    return this.#start(context, { kind: "run", request: parseArguments(RunRequest, request) });
+  async run(request: SubagentRunRequest & RunOptions, context: SubagentContext = {}): Promise<RunAnswer> {
+    const { cwd, ...given } = parseArguments(LibraryRunRequest, request);
+    const [verification, own] = [CommandOptions, RunRequest].map(({ entries }) =>
+      Object.fromEntries(Object.entries(given).filter(([key]) => key in entries)),
+    );
+    return this.#start(context, { kind: "run", request: own as RunRequest, verification }, cwd);
   }
 
   inspect(request: IdRequest): Promise<RunDetail>;
@@ -237,10 +244,16 @@ export class SubagentsApi implements Subagents {
     return manager.inspect(ids[0] as string);
   }
 
-  async #start({ signal, onUpdate, extensionContext }: SubagentContext, launch: Launch): Promise<RunAnswer> {
+  async #start(
+    { signal, onUpdate, extensionContext }: SubagentContext,
+    launch: Launch,
+    cwd?: string,
+  ): Promise<RunAnswer> {
     if (signal?.aborted) throw new SubagentError("CANCELLED", "The call was cancelled before the run started.");
     const manager = await this.manager();
-    const launched = await manager.start(launch, await this.parent(extensionContext), signal);
+    const [caller, { parentAt }] = [await this.parent(extensionContext), await import("./engine.ts")];
+    const parent = cwd ? parentAt({ cwd: resolve(caller.cwd, cwd) }, caller, manager.installation) : caller;
+    const launched = await manager.start(launch, parent, signal);
     const { id } = launched;
     if (launched.mode === "background") return { id, state: "running" };
 

@@ -24,6 +24,7 @@ const MAX_WARNINGS = 16;
 const MAX_UNREAD = 16;
 const WARNING_LIMIT = 1000;
 const EXCERPT_LIMIT = 60;
+const VERIFY_OUTPUT_KEPT = 2000;
 const HEARTBEAT_MS = 1000;
 
 interface Events {
@@ -208,6 +209,10 @@ export class Run extends EventEmitter<Events> {
   complete(ending: Ending): void {
     if (!this.ending.isDecided) this.#record.verifiedBy = this.plan.settings.verify;
     this.ending.offer(ending);
+  }
+
+  setVerifyOutput(output: string): void {
+    this.#record.verifyOutput = output.slice(-VERIFY_OUTPUT_KEPT).toWellFormed() || undefined;
   }
 
   spendVerifyRound(): void {

@@ -58,6 +58,7 @@ export class Verifier {
     const result = await checking;
     const { isBaseline, baseline } = run.plan.options;
     if (result && isBaseline) return endings.answered({ ...result, signature: signatureOf(result) } satisfies Baseline);
+    if (result) run.setVerifyOutput(plain(result.output).trim());
     if (!result?.trouble) return undefined;
     if (await isDiskFull(run.cwd)) return endings.diskFull();
     const { trouble, output } = result;

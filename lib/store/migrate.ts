@@ -24,9 +24,9 @@ export function migrateRecord(stored: RunRecord, read: (id: string) => RunRecord
   return record;
 }
 
-/** The first release kept fewer fields in a summary. */
+/** Earlier releases kept fewer fields in a summary. */
 export function migrateSummary(summary: RunSummary, read: (id: string) => RunRecord | undefined): RunSummary {
-  const record = summary.cost === undefined && read(summary.id);
+  const record = (summary.cost === undefined || (summary.state === "failed" && !summary.reason)) && read(summary.id);
   return record ? summaryOf(record) : summary;
 }
 

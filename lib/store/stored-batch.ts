@@ -23,7 +23,7 @@ export class StoredBatch {
     db: Database,
     runIds: string[],
     out: string | undefined,
-  ): Promise<BatchRecord | undefined> {
+  ): Promise<(BatchRecord & { id: string }) | undefined> {
     db.refresh();
     const ids = new Set<string | undefined>();
     for (const [at, id] of runIds.entries()) {
@@ -32,8 +32,8 @@ export class StoredBatch {
     }
     const candidates = db.batchIds().filter((id) => runIds.length === 0 || ids.has(id));
     return candidates
-      .map((id) => db.get<BatchRecord>(["batch", id]))
-      .find((batch) => batch?.isFinished === false && (runIds.length > 0 || (out && batch.invocation?.out === out)));
+      .map((id) => ({ id, ...(db.get(["batch", id]) as BatchRecord) }))
+      .find((batch) => batch.isFinished === false && (runIds.length > 0 || (out && batch.invocation?.out === out)));
   }
 
   constructor(db: Database, id: string) {

@@ -22,9 +22,11 @@ export interface BrowserContext {
   manager: Manager;
   screens: Screens;
   parent(): Promise<Parent>;
+  /** The IDs of the list's runs that have unapplied changes, which a diff can step through. */
+  changed?: string[];
 }
 
-/** Performs a menu action. If it launches a run, it resolves to that run's ID, and the browser shows that run. */
+/** Performs a menu action. If it launches or moves to a run, it resolves to that run's ID, and the browser shows that run. */
 type Perform = () => Promise<unknown>;
 
 /** What can be done with a run in its present state, by label, in the order of the menu. */
@@ -52,15 +54,9 @@ export function actionsFor(run: DescribedRun, browser: BrowserContext): Map<stri
     const shortcuts = (): Hint[] => (maySteer ? [["s", "steer"]] : []);
     while (await screens.page(`Transcript of ${name}`, follow, { isLive: true, shortcuts })) await steer();
   };
-  const showDiff = async (patch: string): Promise<void> => {
-    const shortcuts = (): Hint[] => (can("apply") ? [["y", "apply"]] : []);
-    if (await screens.page(`Changes of ${name}`, () => readDiff(patch), { isLive: false, shortcuts }))
-      await resolve("apply");
-  };
-
   const builtIn: Record<string, Perform | false | undefined | ""> = {
     [VIEW_TRANSCRIPT]: run.transcriptPath && showTranscript,
-    [VIEW_DIFF]: changes && (() => showDiff(changes.patch)),
+    [VIEW_DIFF]: changes && (() => reviewDiffs(id, browser)),
     "Apply changes": can("apply") && (() => resolve("apply")),
     "Discard changes":
       can("discard") &&
@@ -107,4 +103,26 @@ export function actionsFor(run: DescribedRun, browser: BrowserContext): Map<stri
     async () => void (await action.run(run, context)),
   ]);
   return new Map([...custom, ...Object.entries(builtIn).filter((entry): entry is [string, Perform] => !!entry[1])]);
+}
+
+/** Shows a run's diff, and those before and after it as the user asks. Resolves to the ID of the last one shown. */
+async function reviewDiffs(id: string, browser: BrowserContext): Promise<string> {
+  const { manager, screens, changed = [] } = browser;
+  const run = await manager.describe(id);
+  const at = changed.indexOf(id);
+  const neighbours: Record<string, string | undefined> = at < 0 ? {} : { n: changed[at + 1], p: changed[at - 1] };
+  const hints: [unknown, Hint][] = [
+    [run.can?.includes("apply"), ["y", "apply"]],
+    [neighbours.n, ["n", "next"]],
+    [neighbours.p, ["p", "previous"]],
+  ];
+  const shortcuts = (): Hint[] => hints.flatMap(([isOffered, hint]) => (isOffered ? [hint] : []));
+  const title = `Changes of ${nameOf(run)}${at >= 0 && changed.length > 1 ? ` (${at + 1}/${changed.length})` : ""}`;
+  const key = await screens.page(title, async () => (run.changes ? readDiff(run.changes.patch) : []), {
+    isLive: false,
+    shortcuts,
+  });
+  if (key === "y") await changeInPi("apply", id, browser);
+  const next = neighbours[key ?? ""];
+  return next ? reviewDiffs(next, browser) : id;
 }

@@ -3,24 +3,47 @@ import { messageOf } from "../shared/errors.ts";
 import { plain } from "../text/plain.ts";
 import { plural } from "../text/wording.ts";
 import { actionsFor, type BrowserContext } from "./actions.ts";
-import type { Bookmark, RunSource } from "./screens/screens.ts";
+import type { Bookmark, Picked, RunSource } from "./screens/screens.ts";
+import { withBatchRows } from "./sources/batch-rows.ts";
 import { Listing } from "./sources/listing.ts";
 
 /** Runs the `/subagents` browser: the list of runs, then the chosen run and its actions. */
 export async function browse(browser: BrowserContext): Promise<void> {
-  const { manager, context, screens } = browser;
+  const { manager, context } = browser;
   const own = new Listing(manager, context.sessionManager.getSessionId());
   const all = new Listing(manager, undefined);
-  const source: RunSource = (showsAll, options) => (showsAll ? all : own).read(options);
-  const bookmark: Bookmark = { showsAll: false, filter: "" };
   // A store that cannot be opened is an error to show, not an empty list.
   await manager.list({ newest: 1 });
+  const runs: RunSource = (showsAll, options) => (showsAll ? all : own).read(options);
+  await showList(
+    async (...scope) => withBatchRows(await runs(...scope), manager.history),
+    { showsAll: false, filter: "" },
+    runs,
+    browser,
+  );
+}
 
-  for (let picked = await screens.pick(source, bookmark); picked; picked = await screens.pick(source, bookmark)) {
-    await (picked === "stop all" ? stopAll(browser) : showRun(picked.id, browser)).catch((error) =>
-      showError(browser, error),
-    );
-  }
+async function showList(
+  source: RunSource,
+  bookmark: Bookmark,
+  runs: RunSource,
+  browser: BrowserContext,
+): Promise<void> {
+  const open = async (picked: NonNullable<Picked>): Promise<void> => {
+    if (picked === "stop all") return stopAll(browser);
+    const rows = await source(bookmark.showsAll);
+    const row = rows.find(({ id }) => id === picked.id);
+    if (row?.tasks === undefined)
+      return showRun(picked.id, {
+        ...browser,
+        changed: rows.filter(({ unapplied, tasks }) => unapplied && tasks === undefined).map(({ id }) => id),
+      });
+    const tasks: RunSource = async (...scope) => (await runs(...scope)).filter(({ batch }) => batch === row.id);
+    return showList(tasks, { showsAll: bookmark.showsAll, filter: "", batchName: row.label }, runs, browser);
+  };
+  const { screens } = browser;
+  for (let picked = await screens.pick(source, bookmark); picked; picked = await screens.pick(source, bookmark))
+    await open(picked).catch((error) => showError(browser, error));
 }
 
 async function showRun(first: string, browser: BrowserContext): Promise<void> {

@@ -165,4 +165,15 @@ describe("the merge queue", () => {
     await t.manager.undo({ ids });
     expect(t.world.git("-C", "../second", "status", "--porcelain")).to.equal("");
   });
+
+  it("takes a library run that has its own directory, verify command and budget", async () => {
+    const { prompt } = t.world.model.script(bash("touch made"), "Done.");
+    const request = { prompt, mode: "foreground", worktree: "work", cwd: "uses", verify: "test -e a -a -e made" };
+    expect((await t.manager.run({ ...request, budget: { maxTurns: 1 } }, t.context)).error.code).to.equal(
+      "BUDGET_EXHAUSTED",
+    );
+    const { id } = await t.manager.run(request, t.context);
+    t.world.remove("project/uses/a");
+    expect((await rejection(t.manager.apply({ id }, t.context))).code).to.equal("VERIFY_FAILED");
+  });
 });

@@ -21,3 +21,18 @@ export async function findProgram(program: string, condaPackage: string = progra
   }
   return join(home, "bin", program);
 }
+
+/** The system's Chromium. If it has none, root gets its distribution's, and anyone else Playwright's own. */
+export async function findChromium(): Promise<string | undefined> {
+  for (const name of ["chromium", "chromium-browser", "google-chrome"]) {
+    const found = await which(name, { nothrow: true });
+    if (found) return found;
+  }
+  if (process.getuid?.() === 0 && (await which("apt-get", { nothrow: true }))) {
+    await execa`apt-get update -qq`;
+    await execa`apt-get install -y -qq --no-install-recommends chromium`;
+    return which("chromium");
+  }
+  await execa({ cwd: PACKAGE })`npx playwright-core install chromium-headless-shell`;
+  return undefined;
+}

@@ -42,7 +42,9 @@ describe("/subagents without a terminal", () => {
     });
     const requests = t.model.requestCount;
     await browse(async () => {
-      expect((await choose("doomed")).options[0]).to.equal(`1. label=doomed role=none [failed] ${id.slice(0, 8)}`);
+      expect((await choose("doomed")).options[0]).to.contain(
+        `1. label=doomed role=none [failed] ${id.slice(0, 8)} $0.0001 The worker`,
+      );
       const { title, options } = await choose("Shout");
       expect(title).to.match(/Error +WORKER_CRASHED/);
       expect(options).to.eql(["Shout", "View transcript", "Retry", "Continue", "Copy agent ID", "Back"]);

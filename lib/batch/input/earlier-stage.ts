@@ -13,10 +13,10 @@ export async function checkEarlierStage(history: History, runIds: string[], inpu
   );
 }
 
-/** Quotes a command for a shell, leaving out `--fresh` and the credentials in a Redis URL. */
+/** Quotes a command for a shell, leaving out `--fresh`, `--sample` and the credentials in a Redis URL. */
 export function commandLine(words: string[]): string {
   return words
-    .filter((word) => word !== "--fresh")
+    .filter((word, at) => !/^--(fresh$|sample\b)/.test(word) && words[at - 1] !== "--sample")
     .map((word) => word.replace(/(rediss?:\/\/)\S*@/, "$1"))
     .map((word) => (/^[\w@%+=:,./-]+$/.test(word) ? word : `'${word.replaceAll("'", "'\\''")}'`))
     .join(" ");

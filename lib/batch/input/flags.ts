@@ -35,8 +35,11 @@ export function withBatchFlags(command: Command): Command {
     .option("--retry-failed", "run the failed tasks again, and only those")
     .option("--keep-going", "do not halt when the first tasks fail the verify command as an untouched worktree does")
     .option("--fresh", "run every task again, and overwrite --out and --csv")
+    .option("--sample <n>", "run only n tasks, drawn at random, and project the whole batch's cost", number)
     .option("--dry-run", "check the input and stop")
-    .optionsGroup("Rows, where {{name}} or {{a.dotted.path}} stands for a part of one, also in --label and --worktree:")
+    .optionsGroup(
+      "Rows, where {{name}} or {{a.dotted.path}} stands for a part of one, also in --label, --worktree, --model and --role:",
+    )
     .option("--prompt <template>", "each row's prompt, such as 'Review {{path}}'")
     .option("--key <template>", "each row's key (default: the key column, else its position)")
     .option("--lines", "each line of text is a row: {{line}}")
@@ -51,8 +54,14 @@ export function withBatchFlags(command: Command): Command {
 export function withRunFlags(command: Command): Command {
   command
     .option("--model <model>", "provider/model[:thinking] or an alias (default: Pi's)")
+    .option(
+      "--best-of <n>",
+      "make n attempts in separate worktrees, and keep the smallest change that passes --verify",
+      number,
+    )
+    .option("--models <a,b>", "the models that those attempts take in turn", list)
     .option("--role <name>", "a role")
-    .option("--label <text>", "a name to show (in a batch, default: the key)")
+    .option("--label <text>", "a name to show (in a batch, default: the key or the row)")
     .option("--worktree <name>", "work in a Git worktree")
     .option("--tools <patterns>", "selector, such as '!*,read'", list)
     .option("--skills <patterns>", "selector", list)
@@ -98,6 +107,6 @@ export function number(text: string): number {
 }
 
 /** Commas separate, except inside a glob's braces. The flag may also be repeated. */
-function list(text: string, earlier: string[] = []): string[] {
+export function list(text: string, earlier: string[] = []): string[] {
   return [...earlier, ...(text.match(/(?:\{[^}]*\}|[^,])+/g) ?? []).map((item) => item.trim())];
 }

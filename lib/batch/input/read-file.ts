@@ -45,8 +45,8 @@ export async function readBatch(file: string, flags: BatchFlags, cwd: string, co
     throw invalid(`${file} cannot be read: ${messageOf(error)}`, error);
   });
   const form = formOf(file, text, flags);
-  const entries = entriesOf(form, text, flags);
-  const defaults = optionsOf({ ...flags, ...(form !== "tasks" && { label: undefined, worktree: undefined }) }, cwd);
+  const { entries, templated } = entriesOf(form, text, flags);
+  const defaults = optionsOf({ ...flags, ...Object.fromEntries(templated.map((flag) => [flag, undefined])) }, cwd);
   // The batch is named after the file's path, not its content, so an edit reruns only the tasks that changed.
   const name = JSON.stringify([input && statSync(input).isFile() ? input : nameOfPipe(form, text, flags, out), out]);
   const settings = parseArguments(BatchSettings, {
@@ -57,6 +57,7 @@ export async function readBatch(file: string, flags: BatchFlags, cwd: string, co
   });
   const invocation = {
     command: `this in ${cwd}${input ? "" : ", with the same standard input"}: ${command}`,
+    line: command,
     out,
     csv,
   };

@@ -11,7 +11,7 @@ import { pathsIn } from "./template.ts";
 
 export type Form = "tasks" | "csv" | "json" | "lines";
 /** A batch's input entries, which can be iterated more than once. */
-export type Entries = Iterable<Entry> & { skipped?: number; runIds?: string[] };
+export type Entries = Iterable<Entry> & { skipped?: number; runIds?: string[]; unusedColumns?: string[] };
 
 export function formOf(file: string, text: string, flags: BatchFlags): Form {
   const { prompt, delimiter, lines, each } = flags;
@@ -28,14 +28,16 @@ export function formOf(file: string, text: string, flags: BatchFlags): Form {
   return form;
 }
 
-export function entriesOf(form: Form, text: string, flags: BatchFlags): Entries {
-  if (form === "tasks") return { [Symbol.iterator]: () => jsonEntries(text) };
+/** `templated` names the flags that are filled in for each row, and so are not defaults. */
+export function entriesOf(form: Form, text: string, flags: BatchFlags): { entries: Entries; templated: string[] } {
+  if (form === "tasks") return { entries: { [Symbol.iterator]: () => jsonEntries(text) }, templated: [] };
   const { prompt = "{{prompt}}", key, label, worktree, delimiter, group } = flags;
   if (pathsIn(prompt).length === 0) {
     const example = group ? "rows" : flags.each ? "item" : form === "lines" ? "line" : "name";
     throw invalid(`--prompt names no column, so every task would be the same. Write a column as {{${example}}}`);
   }
-  const templates: Templates = { prompt, key, label, worktree };
+  const [model, role] = [flags.model, flags.role].map((flag) => (pathsIn(flag).length > 0 ? flag : undefined));
+  const templates: Templates = { prompt, key, label, worktree, model, role };
   const columnsIn = (template?: string): string[] =>
     group ? pathsIn(template).flatMap((path) => withinRows(path) || []) : pathsIn(template);
   const read = (): Iterable<Row> => {
@@ -46,5 +48,9 @@ export function entriesOf(form: Form, text: string, flags: BatchFlags): Entries 
   };
   // Accept both `--each path` and `--each {{path}}`.
   const each = pathsIn(flags.each)[0] ?? flags.each?.trim();
-  return new Stage(read, { templates, each, group });
+  const entries = new Stage(read, { templates, each, group, hasOptionColumns: flags.prompt === undefined });
+  return {
+    entries,
+    templated: Object.keys(templates).filter((flag) => templates[flag as keyof Templates] !== undefined),
+  };
 }

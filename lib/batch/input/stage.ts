@@ -6,17 +6,20 @@ import { isPlainObject } from "../../input/schemas.ts";
 import { messageOf } from "../../shared/errors.ts";
 import { clip } from "../../text/wording.ts";
 import type { Entry } from "../task.ts";
+import { optionsIn } from "./option-columns.ts";
 import { type Data, isResult, type Row, withoutBookkeeping } from "./rows.ts";
 import { asText, fill, lookUp, normalizeColumn, pathsIn, valueAt } from "./template.ts";
 
 /** The task's fields that are made from a row. */
-export type Templates = { prompt: string; key?: string; label?: string; worktree?: string };
+export type Templates = { prompt: string } & Partial<Record<"key" | "label" | "worktree" | "model" | "role", string>>;
 
 interface StageOptions {
   templates: Templates;
   /** The path of a list in each row. Every element becomes a task. */
   each?: string;
   group?: number;
+  /** Whether a CSV's columns that are named for a task's options are those options. */
+  hasOptionColumns: boolean;
 }
 
 /** What one task is made from. Its `data` becomes the result's `input`. */
@@ -31,6 +34,8 @@ export class Stage implements Iterable<Entry> {
   skipped = 0;
   /** The earlier stage's run IDs, if the rows are results. Set by iterating. */
   runIds: string[] = [];
+  /** The `model` and `role` columns, if they are neither options nor in a template. Set by iterating. */
+  unusedColumns: string[] = [];
   readonly #read: () => Iterable<Row>;
   readonly #options: StageOptions;
 
@@ -40,12 +45,29 @@ export class Stage implements Iterable<Entry> {
   }
 
   *[Symbol.iterator](): Generator<Entry> {
-    const { templates, group } = this.#options;
+    const { templates, group, hasOptionColumns } = this.#options;
+    const used = Object.values(templates).flatMap(pathsIn).map(normalizeColumn);
     for (const taskRow of group ? grouped(this.#taskRows(), group) : this.#taskRows()) {
       const { place, key, data, columns } = taskRow;
       // A CSV's key column becomes the task's key, so the task keeps its identity when its prompt changes.
       const own = columns && templates.key === undefined && { key };
-      yield { place, key, input: data, columns, read: () => ({ ...own, ...fieldsOf(taskRow, templates) }) };
+      if (columns && !hasOptionColumns)
+        this.unusedColumns = ["model", "role"].filter(
+          (name) => lookUp(data, name) !== undefined && !used.includes(name),
+        );
+      const read = (): object => ({
+        ...own,
+        ...fieldsOf(taskRow, templates),
+        ...(hasOptionColumns && optionsIn(data)),
+      });
+      yield {
+        place,
+        key,
+        input: data,
+        columns,
+        read,
+        name: () => (group ? place : pathsIn(templates.prompt).map(taskRow.textAt).join(" ")),
+      };
     }
   }
 

@@ -17,19 +17,26 @@ export function announcement(
   const workers =
     runsPerWorker === 1 ? "each in its own worker" : `${runsPerWorker} to a worker (if one crashes, the others go on)`;
   const tasks = plural(total, "task") + (resumed > 0 ? `, ${resumed} already settled` : "");
+  const share = [
+    settings.sample && `A sample of ${Math.min(settings.sample, total)} runs now.`,
+    settings.bestOf && `Each gets ${plural(settings.bestOf, "attempt")}.`,
+  ];
   const plan = `${isDryRun ? "The input is valid. " : ""}${tasks}; ${concurrency} at a time, ${queue ? `on the nodes of ${queue.address}` : workers}.`;
   const own = [
+    ...(source.entries.unusedColumns ?? []).map(
+      (name) => `The column "${name}" is not used. To take each task's ${name} from it, give --${name} '{{${name}}}'.`,
+    ),
     answers.old > 0 &&
       `The current commit is newer than ${plural(answers.old, "stored answer")}. Give --fresh to run every task again.`,
     answers.unverified > 0 &&
       `This verify command has not checked ${plural(answers.unverified, "stored answer")}, whose tasks run again.`,
   ];
   const cautions = [...warnings, ...own].filter(Boolean).map((warning) => `Warning: ${warning}`);
-  return [sentences(plan, reruns(answers), skipped(source)), ...cautions].join("\n");
+  return [sentences(plan, ...share, reruns(answers), skipped(source)), ...cautions].join("\n");
 }
 
 export function progressLine(
-  { total, completed, failed, running, resumed, spent, isSlowed, queue }: BatchProgress,
+  { total, completed, failed, running, resumed, spent, settledSpent, isSlowed, queue }: BatchProgress,
   elapsedMs: number,
 ): string {
   const settled = completed + failed;
@@ -37,13 +44,15 @@ export function progressLine(
     settled > resumed && settled < total
       ? `${duration((elapsedMs / (settled - resumed)) * (total - settled))} left`
       : "";
+  const whole = (kind: keyof Amount): number => Math.max(spent[kind], (settledSpent[kind] / settled) * total);
+  const projected = { cost: whole("cost"), tokens: Math.round(whole("tokens")) };
   const parts = [
     `${completed}/${total} done`,
     `${failed} failed`,
     queue?.nodes === 0
       ? "no worker node is listening"
       : `${running} running${queue ? ` on ${plural(queue.nodes, "node")}` : ""}`,
-    spending(spent),
+    spending(spent) + (settled > 0 && settled < total ? `, heading for ${spending(projected)}` : ""),
     left,
     isSlowed ? "rate-limited" : "",
   ];
@@ -53,12 +62,13 @@ export function progressLine(
 export function summary(progress: BatchProgress, elapsedMs: number, { source, settings }: FileBatch): string {
   const { total, completed, failed, unapplied, spent, inputTokens, cachedTokens, isEstimated } = progress;
   const left = total - completed - failed;
+  const flags = (["fresh", "sample"] as const).filter((flag) => settings[flag]).map((flag) => `--${flag}`);
   return sentences(
     `${completed} of ${total} completed, ${failed} failed${left > 0 ? `, ${left} left` : ""}, in ${duration(elapsedMs)}, for ${isEstimated ? "about " : ""}${spending(spent)}.`,
     inputTokens > 0 && `${Math.floor((100 * cachedTokens) / inputTokens)}% of the input tokens were cached.`,
     skipped(source),
     left > 0
-      ? `The same command${settings.fresh ? " without --fresh" : ""} resumes it.`
+      ? `The same command${flags.length > 0 ? ` without ${flags.join(" and ")}` : ""} ${settings.sample ? "does the rest" : "resumes it"}.`
       : failed > 0 && remedyFor(progress),
     unapplied > 0 && `${plural(unapplied, "task")} left changes, which "subagents apply --from" takes.`,
   );
@@ -84,7 +94,7 @@ function skipped({ entries: { skipped = 0 } }: FileBatch["source"]): string | fa
   return skipped > 0 && `${plural(skipped, "row")} skipped, which failed in the earlier stage.`;
 }
 
-function sentences(...parts: (string | false)[]): string {
+function sentences(...parts: (string | false | 0 | undefined)[]): string {
   return parts.filter(Boolean).join(" ");
 }
 

@@ -9,12 +9,14 @@ import { messageOf, SubagentError } from "../../shared/errors.ts";
 import { checkEarlierStage } from "../input/earlier-stage.ts";
 import type { FileBatch } from "../input/read-file.ts";
 import { type BatchControl, type CheckedBatch, runBatch } from "../run-batch.ts";
+import type { BatchResult } from "../task.ts";
 import { HEADER, Table } from "./table.ts";
 
 const HEADER_BYTES = 262_144;
 
 interface BatchSubscriber extends Pick<BatchControl, "backendFor" | "signal" | "notify"> {
   onStart(batch: CheckedBatch): void;
+  onResult(result: BatchResult): void;
   /** Receives each result line when there is no output file. */
   print?(line: string): Promise<void>;
 }
@@ -45,6 +47,7 @@ export async function writeBatch(
   try {
     for await (const result of results) {
       const line = `${JSON.stringify(result)}\n`;
+      subscriber.onResult(result);
       await table?.add(result);
       await (file ? file.appendFile(line) : subscriber.print?.(line));
     }

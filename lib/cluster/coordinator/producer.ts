@@ -38,7 +38,7 @@ export class JobProducer {
     return this.#adding.add(async () => {
       if (this.#isClosed) return;
       const { taskList, planner } = this.#context;
-      const plan = await planner.planFor({ label: String(task.key), ...task.request });
+      const plan = await planner.planFor({ label: task.name, ...task.request });
       const [id, specName] = await Promise.all([taskList.claim(task), this.#specNameOf(plan)]);
       if (task.unfinished) await this.#uploadEarlierTurns(id, task, specName);
       const data = { version: VERSION, request: plan.request, terms: specName } as const;

@@ -2,6 +2,8 @@ import type { Component, Focusable, Input } from "@earendil-works/pi-tui";
 import type { RunSummary } from "../../domain/record.ts";
 import { shortId } from "../../domain/views.ts";
 import { ignore } from "../../shared/errors.ts";
+import { oneLine } from "../../text/plain.ts";
+import { dollars } from "../../text/wording.ts";
 import { elapsed, markedName, roleOf, STATE_COLOURS, stateIcon } from "../format.ts";
 import { column } from "../layout.ts";
 import { bodyHeight, frame, type Hint, keepFresh, keyFor, type ScreenContext } from "./frame.ts";
@@ -11,7 +13,8 @@ const REFRESH_MS = 1000;
 const MOST_ROWS = 20;
 /** The width taken by the cursor, the mark, the state, the short ID and the gaps. */
 const FIXED_COLUMNS = 29;
-const TIME_COLUMNS = 9;
+/** The width of the time and the cost, which a narrow terminal does without. */
+const FIGURE_COLUMNS = 18;
 
 /** The live, filterable list of runs. The selection is an ID, so it stays put when the rows reorder. */
 export class Picker implements Component, Focusable {
@@ -70,7 +73,7 @@ export class Picker implements Component, Focusable {
 
   render(width: number): string[] {
     const context = this.#context;
-    const { showsAll, filter } = this.#bookmark;
+    const { showsAll, filter, batchName } = this.#bookmark;
     const first = Math.max(0, Math.min(this.#position - (this.#height >> 1), this.#matches.length - this.#height));
     const visible = this.#matches.slice(first, first + this.#height);
     const empty = !this.#runs
@@ -85,15 +88,17 @@ export class Picker implements Component, Focusable {
       [keyFor(context, "tui.select.confirm"), "open"],
       [keyFor(context, "tui.input.tab"), showsAll ? "this conversation" : "all runs"],
       ["ctrl+x", "stop all"],
-      [keyFor(context, "tui.select.cancel"), "close"],
+      [keyFor(context, "tui.select.cancel"), batchName ? "back" : "close"],
     ];
     const rows = visible.length > 0 ? this.#rows(visible, width) : [context.theme.fg("muted", `  ${empty}`)];
     const marks = [
       visible.some(({ unapplied }) => unapplied) && "± unapplied changes",
       visible.some(({ continues }) => continues) && "↳ continues a run",
     ];
-    const legend = context.theme.fg("dim", `    ${marks.filter(Boolean).join("  ")}`);
-    const title = `${context.theme.fg("accent", context.theme.bold("Subagents"))}  ${context.theme.fg("muted", scope)}`;
+    // A row has little room for the reason, so the selected run's is shown whole.
+    const reason = this.#matches[this.#position]?.reason;
+    const legend = `    ${reason ? context.theme.fg("error", oneLine(reason)) : context.theme.fg("dim", marks.filter(Boolean).join("  "))}`;
+    const title = `${context.theme.fg("accent", context.theme.bold(oneLine(batchName ?? "Subagents")))}  ${context.theme.fg("muted", scope)}`;
     return frame(
       context,
       { title, body: [...this.#filter.render(Math.max(4, width - 2)), legend, ...rows], hints },
@@ -117,8 +122,8 @@ export class Picker implements Component, Focusable {
     const roleCell = (run: RunSummary): string => `role=${roleOf(run)}`;
     const widest = (textOf: (run: RunSummary) => string): number =>
       Math.max(...runs.map((run) => tui.visibleWidth(textOf(run))));
-    const showsTime = width >= 80;
-    const room = width - FIXED_COLUMNS - (showsTime ? TIME_COLUMNS : 0);
+    const showsFigures = width >= 80;
+    const room = width - FIXED_COLUMNS - (showsFigures ? FIGURE_COLUMNS : 0);
     const roleWidth = Math.max(6, Math.min(widest(roleCell), Math.floor(room / 2)));
     const nameWidth = Math.max(6, Math.min(widest(markedName), room - roleWidth, 60));
     return runs.map((run) => {
@@ -128,7 +133,14 @@ export class Picker implements Component, Focusable {
         `${isSelected ? theme.fg("accent", "→") : " "} ${stateIcon(theme, run.state)} ${isSelected ? theme.fg("accent", name) : name}`,
         theme.fg("muted", column(context, roleCell(run), roleWidth)),
         theme.fg(STATE_COLOURS[run.state], run.state.padEnd(9)),
-        theme.fg("dim", shortId(run.id) + (showsTime ? elapsed(run).padStart(TIME_COLUMNS) : "")),
+        theme.fg(
+          "dim",
+          shortId(run.id) +
+            (showsFigures
+              ? [elapsed(run), dollars(run.cost ?? 0)].map((figure) => figure.padStart(FIGURE_COLUMNS / 2)).join("")
+              : ""),
+        ),
+        ...(run.reason ? [theme.fg("error", oneLine(run.reason))] : []),
       ];
       return cells.join("  ");
     });
@@ -144,8 +156,8 @@ export class Picker implements Component, Focusable {
 
   #match(): void {
     const words = this.#bookmark.filter.toLowerCase().split(" ").filter(Boolean);
-    const textOf = ({ label, excerpt, role, state, id, unapplied }: RunSummary): string =>
-      `${label ?? excerpt ?? ""} role=${role ?? "none"} ${state} ${id} ${unapplied ? "unapplied" : ""}`.toLowerCase();
+    const textOf = ({ label, excerpt, role, state, id, unapplied, reason = "" }: RunSummary): string =>
+      `${label ?? excerpt ?? ""} role=${role ?? "none"} ${state} ${reason} ${id} ${unapplied ? "unapplied" : ""}`.toLowerCase();
     this.#matches = (this.#runs ?? []).filter((run) => words.every((word) => textOf(run).includes(word)));
     if (this.#position < 0) this.#move(0);
   }

@@ -8,9 +8,14 @@ export interface Bookmark {
   showsAll: boolean;
   filter: string;
   selectedId?: string;
+  /** Present while the list is that of one batch's tasks. */
+  batchName?: string;
 }
 
-export type RunSource = (showsAll: boolean, options?: { whole: boolean }) => Promise<RunSummary[]>;
+/** A run, or with `tasks` a whole batch under the batch's ID. */
+export type Row = RunSummary & { tasks?: number };
+
+export type RunSource = (showsAll: boolean, options?: { whole: boolean }) => Promise<Row[]>;
 export type Picked = { id: string } | "stop all" | undefined;
 
 /** The steps of `/subagents`, drawn in the terminal or asked through Pi's dialogs. Undefined always means back. */

@@ -1,0 +1,61 @@
+import { readFile } from "node:fs/promises";
+import type { RunDetail } from "../domain/views.ts";
+import { nameOf, shortId } from "../domain/views.ts";
+import { SubagentError } from "../shared/errors.ts";
+import { plural } from "../text/wording.ts";
+import { type FileStat, patchStats } from "../worktrees/patch.ts";
+import { namedRuns } from "./named-runs.ts";
+import type { Shell } from "./shell.ts";
+
+interface DiffFlags {
+  json?: boolean;
+  from?: string;
+  stat?: boolean;
+}
+
+type Changed = RunDetail & { key?: string | number; changes: NonNullable<RunDetail["changes"]> };
+
+export async function diff(shell: Shell, prefixes: string[], { from, stat, json }: DiffFlags): Promise<void> {
+  const [manager, isSingle] = [await shell.manager(), prefixes.length === 1];
+  const runs: Changed[] = [];
+  for (const { key, id, changes: hadChanges } of await namedRuns(shell, prefixes, from)) {
+    const run = id && (hadChanges || from === undefined) ? await manager.inspect(id) : undefined;
+    if (run?.changes) runs.push({ ...run, key, changes: run.changes });
+    else if (isSingle) throw new SubagentError("WORKTREE_FAILED", `Run ${id} has no saved changes.`);
+  }
+
+  if (json) {
+    const all: object[] = [];
+    for (const { key, id, changes } of runs)
+      all.push({
+        key,
+        id,
+        ...changes,
+        ...(stat ? { stat: await patchStats(changes) } : { diff: await readFile(changes.patch, "utf8") }),
+      });
+    return shell.print(isSingle ? all[0] : all, String, { json });
+  }
+  if (runs.length === 0) shell.say("None of these runs has changes.");
+  for (const run of runs) {
+    // `git apply` skips such a line, so the whole output is still a patch.
+    if (!isSingle)
+      await shell.print(
+        run,
+        () => `# ${nameOf(run)} (${shortId(run.id)}, ${run.changes.applied ? "applied" : run.state})`,
+        {},
+      );
+    const content = stat ? statText(await patchStats(run.changes)) : await readFile(run.changes.patch);
+    // A pipe gets the patch unmodified, so that it can still be applied.
+    await (stat || process.stdout.isTTY ? shell.print(run, () => String(content).trimEnd(), {}) : shell.write(content));
+  }
+  if (stat && runs.length > 1)
+    await shell.write(
+      `${plural(runs.length, "run")} changed ${plural(new Set(runs.flatMap(({ changes }) => changes.files)).size, "file")}.\n`,
+    );
+}
+
+function statText(files: FileStat[]): string {
+  const lineOf = ({ path, added, removed, isEmptied }: FileStat): string =>
+    `${`+${added}`.padStart(6)} ${`-${removed}`.padStart(6)}  ${path}${isEmptied ? " (deleted or emptied)" : ""}`;
+  return files.map(lineOf).join("\n");
+}

@@ -1,0 +1,45 @@
+import type { ResultLine } from "../batch/input/read-results.ts";
+import { type RunRecord, tokensOf } from "../domain/record.ts";
+import type { Manager } from "../runs/manager.ts";
+import { ignore } from "../shared/errors.ts";
+import { patchStats } from "../worktrees/patch.ts";
+import type { TaskFacts } from "./types.ts";
+
+/** What a task's line and its run's record say. The line alone is enough if the run has been pruned, or is elsewhere. */
+export async function factsOf(line: ResultLine, manager: Manager | undefined): Promise<TaskFacts> {
+  const { key = line.id ?? "", id, state, error, accounting, attempts } = line;
+  const { record, request } = (id && (await manager?.find(id).catch(ignore))) || {};
+  const changes = record ? record.changes : line.changes;
+  const model = modelOf(record);
+  return {
+    key,
+    id,
+    label: record?.label ?? String(key),
+    state,
+    error,
+    cost: accounting.cost,
+    tokens: tokensOf(accounting),
+    startedAt: record?.startedAt,
+    finishedAt: record?.finishedAt,
+    files: changes ? await patchStats(changes) : [],
+    changes: changesOf(changes, record),
+    isUnchanged:
+      state === "completed" &&
+      !!request?.worktree &&
+      !line.changes &&
+      !record?.wasDiscarded &&
+      !record?.ignoredFiles &&
+      !record?.worktree,
+    attempts: attempts ?? [{ id, state, model, cost: accounting.cost }],
+  };
+}
+
+function changesOf(changes: RunRecord["changes"], record: RunRecord | undefined): TaskFacts["changes"] {
+  if (record?.wasDiscarded) return "discarded";
+  return changes && (changes.applied || record?.committedAs ? "applied" : "unapplied");
+}
+
+function modelOf(record: RunRecord | undefined): string | undefined {
+  const { model } = record?.progress.state ?? {};
+  return model && `${model.provider}/${model.model}`;
+}

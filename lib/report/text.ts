@@ -1,0 +1,51 @@
+import { oneLine } from "../text/plain.ts";
+import { clip, dollars, plural } from "../text/wording.ts";
+import { findingsOf } from "./findings.ts";
+import type { Key, Report, TaskFacts } from "./types.ts";
+
+/** How many failure groups and findings, shared files, and tasks' names to show. */
+const LIMITS = { top: { items: 3, files: 1, names: 3 }, whole: { items: 50, files: 10, names: 10 } };
+
+export function totalsText({ totals: { tasks, completed, failed, running, left, cost, unapplied } }: Report): string {
+  const open = [running > 0 && `${running} running`, left > 0 && `${left} left`].filter(Boolean);
+  const changes =
+    unapplied > 0 ? ` ${plural(unapplied, "task")} left changes, which "subagents apply --from" takes.` : "";
+  return `${[`${completed} of ${tasks} completed`, `${failed} failed`, ...open].join(", ")}, for ${dollars(cost)}.${changes}`;
+}
+
+/** The report's sections, each as a paragraph. A batch's closing summary shows the top. */
+export function sectionsText(report: Report, tasks: TaskFacts[], extent: keyof typeof LIMITS): string[] {
+  const { items, files, names } = LIMITS[extent];
+  const labels = new Map(tasks.map(({ key, label }) => [key, clip(oneLine(label), 60)]));
+  const named = (keys: Key[]): string =>
+    keys
+      .slice(0, names)
+      .map((key) => labels.get(key))
+      .join(", ") + (keys.length > names ? `, and ${keys.length - names} more` : "");
+  const section = (title: string, lines: string[]): string[] => {
+    const rest = lines.length > items ? [`And ${lines.length - items} more.`] : [];
+    return lines.length > 0 ? [[title, ...lines.slice(0, items), ...rest].join("\n").replaceAll("\n", "\n  ")] : [];
+  };
+  const failures = report.failures.map(({ code, keys, example, next }) =>
+    [`${keys.length} × ${code}: ${shortened(oneLine(example.message))}`, `Tasks: ${named(keys)}`, `Next: ${next}`].join(
+      "\n  ",
+    ),
+  );
+  const models = report.models.map(
+    ({ model, attempts, passed, cost }) =>
+      `${model}: ${passed} of ${attempts} passed (${Math.round((100 * passed) / attempts)}%), for ${dollars(cost)}${passed > 0 ? `, or ${dollars(cost / passed)} a pass` : ""}`,
+  );
+  return [
+    ...section("Failures:", failures),
+    ...section(
+      "Worth a look:",
+      findingsOf(report, files).map(({ text, keys }) => `${oneLine(text)}: ${named(keys)}`),
+    ),
+    ...section("Models:", models.length > 1 ? models : []),
+  ];
+}
+
+/** A message begins with what failed, and a command's output ends with why. */
+function shortened(message: string): string {
+  return message.length > 300 ? `${message.slice(0, 120)} … ${message.slice(-170)}`.toWellFormed() : message;
+}

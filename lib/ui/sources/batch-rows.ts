@@ -1,0 +1,42 @@
+import { basename } from "node:path";
+import type { RunSummary } from "../../domain/record.ts";
+import { shortId } from "../../domain/views.ts";
+import type { History } from "../../runs/history.ts";
+import { plural } from "../../text/wording.ts";
+import type { Row } from "../screens/screens.ts";
+
+/** Puts one row in place of each batch's runs, where the first of them was. */
+export async function withBatchRows(runs: RunSummary[], history: History): Promise<Row[]> {
+  const groups = [...Map.groupBy(runs, (run) => run.batch ?? run).values()];
+  return Promise.all(
+    groups.map((group) => (group[0]?.batch ? rowOf(group[0].batch, group, history) : (group[0] as Row))),
+  );
+}
+
+async function rowOf(id: string, runs: RunSummary[], history: History): Promise<Row> {
+  const out = (await history.openBatch(id)).read()?.invocation?.out;
+  const tasks = runs.filter(({ replacedBy, continues }) => !replacedBy && !continues);
+  const [running = 0, failed = 0] = ["running", "failed"].map(
+    (state) => tasks.filter((run) => run.state === state).length,
+  );
+  const sum = (kind: "cost" | "unapplied"): number => runs.reduce((all, run) => all + (run[kind] ?? 0), 0);
+  return {
+    id,
+    tasks: tasks.length,
+    label: `Batch ${out ? basename(out) : shortId(id)}: ${plural(tasks.length, "task")}`,
+    mode: "background",
+    state:
+      running > 0
+        ? "running"
+        : failed > 0
+          ? "failed"
+          : tasks.some(({ state }) => state === "stopped")
+            ? "stopped"
+            : "completed",
+    startedAt: runs.reduce((first, run) => Math.min(first, run.startedAt), Infinity),
+    finishedAt: running > 0 ? undefined : runs.reduce((last, run) => Math.max(last, run.finishedAt ?? 0), 0),
+    cost: sum("cost"),
+    unapplied: sum("unapplied"),
+    reason: failed > 0 ? `${failed} failed` : undefined,
+  };
+}
