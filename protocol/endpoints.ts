@@ -61,7 +61,14 @@ export interface AttemptGuest {
 export interface AttemptHost {
   report(report: Report): Promise<void>;
   /** Resolves to the final message, after all of its deltas. A provider's error is such a message. */
-  stream(request: ModelRequest): Promise<{ message: AssistantMessage; isPermanentFault?: boolean }>;
+  stream(
+    request: ModelRequest,
+  ): Promise<{ message: AssistantMessage; isPermanentFault?: boolean; trustedUntil?: number }>;
+  /**
+   * A session must call this before it acts on an answer that has `trustedUntil`. After that time it must also wait for
+   * the call to succeed: its worker has been blocked, and the attempt may have moved to another.
+   */
+  takeTurn(): Promise<void>;
   callRuntime(call: RuntimeCall): Promise<unknown>;
   /** Calls one of the five tools. */
   delegate(callId: number, tool: string, args: unknown): Promise<AgentToolResult<unknown>>;

@@ -1,6 +1,7 @@
 import type { AnyModel, Api, Model } from "@earendil-works/pi-ai";
 import type { ToolDefinition } from "@earendil-works/pi-coding-agent";
 import * as v from "valibot";
+import { Confinement } from "./sandbox.ts";
 
 /** A schema for one of Pi's own objects, which we pass along without validating its fields. */
 export function opaque<T>(): v.CustomSchema<T, undefined> {
@@ -120,6 +121,8 @@ export const Job = v.object({
   transcriptPath: v.string(),
   logPath: v.string(),
   graceMs: v.number(),
+  /** The limits of the agent's tools, and those of the verify command. */
+  sandbox: v.optional(v.object({ agent: Confinement, verify: Confinement })),
   /** Whether other runs may be in the same worker. */
   isShared: v.boolean(),
 });

@@ -61,7 +61,13 @@ export class WorkerAttempt {
       onAbort(signal, () => child.session.abort().catch(ignore));
       // Bound to this attempt's scope, so that the command gets the attempt's environment and is tracked as its child.
       this.#verify = AsyncLocalStorage.bind((command: string, timeoutMs: number) =>
-        runVerifyCommand(this.#sdk, child.session.settingsManager, { command, timeoutMs, cwd: this.#job.cwd, signal }),
+        runVerifyCommand(this.#sdk, child.session.settingsManager, {
+          command,
+          timeoutMs,
+          cwd: this.#job.cwd,
+          sandbox: this.#job.sandbox?.verify,
+          signal,
+        }),
       );
       await startExtensions(child, this.#job, this.#link);
       const { text: task, isEmpty } = this.#job.task;

@@ -12,6 +12,7 @@ import { importPi } from "./boot/import-pi.ts";
 import { followRunDirectory } from "./containment/directory.ts";
 import { watchLeftovers } from "./containment/leftovers.ts";
 import { captureOutput, writeLog } from "./containment/output.ts";
+import { confineSpawns } from "./containment/sandbox.ts";
 import { currentScope } from "./containment/scope.ts";
 import { childrenReaped, watchSpawns } from "./containment/spawns.ts";
 import { warmUp } from "./warm-up.ts";
@@ -66,5 +67,6 @@ export function serve(port: Port): void {
   Object.assign(globalThis, { [IN_WORKER]: true });
   captureOutput();
   followRunDirectory();
+  confineSpawns();
   watchSpawns();
 }

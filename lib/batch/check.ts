@@ -1,5 +1,6 @@
 import { setImmediate as nextTurn } from "node:timers/promises";
 import type { Failure } from "../../protocol/outcome.ts";
+import { sandboxOf } from "../config/sandbox.ts";
 import type { RunRequest } from "../domain/request.ts";
 import { failureOf, SubagentError } from "../shared/errors.ts";
 import { clip } from "../text/wording.ts";
@@ -49,8 +50,10 @@ export async function* checkTasks(
       task.identity += `/${duplicates}`;
       // If the task sets no option of its own, an error in its plan comes from the flags or settings, so no row is named.
       if (optionsKey(task.request) === optionsKey(defaults)) where = undefined;
-      for (const request of requestsOf(task.request, settings))
-        task.verify = (await planner.planFor(request)).settings.verify;
+      for (const request of requestsOf(task.request, settings)) {
+        const plan = await planner.planFor(request);
+        [task.verify, task.sandbox] = [plan.settings.verify, sandboxOf(plan)];
+      }
       if (bestOf && !task.verify)
         throw new Error("--best-of needs a verify command to tell which attempts pass. Give --verify.");
       if (problems.length === 0) yield { ...task, from: { position, input: input ?? (fields as Provenance["input"]) } };

@@ -1,4 +1,5 @@
 import { type Plan, planRun } from "../config/plan.ts";
+import { checkSandbox } from "../config/sandbox.ts";
 import type { Parent } from "../domain/parent.ts";
 import type { RunRequest } from "../domain/request.ts";
 import { hasPrice } from "../domain/usage.ts";
@@ -20,6 +21,8 @@ export class Planner {
   constructor(parent: Parent, installation: Installation, settings: BatchSettings) {
     this.#plan = async (request) => {
       const plan = await planRun(request, parent, installation, { verification: verificationOf(settings) });
+      // On a queue, it is each node's sandbox that has to work.
+      if (!settings.queue) await checkSandbox(plan.settings.sandbox);
       this.usesWorktrees ||= !!plan.repository;
       const unpriced = [plan.session, ...plan.fallbacks].flatMap(({ model }) => checkPrice(model, settings));
       for (const warning of [...plan.warnings, ...unpriced]) this.warnings.add(warning);

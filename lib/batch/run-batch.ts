@@ -81,6 +81,7 @@ export async function* runBatch(
   const cancelClosing = manager.beforeClosing(close);
   try {
     const taskList = await opening;
+    settings.sandbox = taskList.sandbox;
     const planner = new Planner(kind.plannerFor(parent), manager.installation, settings);
     const tasks = checkTasks(source, planner, settings);
     if (!settings.streaming) await taskList.load(tasks, isDryRun);

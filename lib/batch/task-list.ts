@@ -1,4 +1,5 @@
 import { randomUUID } from "node:crypto";
+import { mergeSandboxes } from "../config/sandbox.ts";
 import type { Amount, BatchCommand, BatchRecord } from "../domain/batch.ts";
 import { type RunRecord, withWarning } from "../domain/record.ts";
 import { detailOf } from "../domain/views.ts";
@@ -71,9 +72,18 @@ export class TaskList {
     { isDryRun, invocation }: { isDryRun: boolean; invocation: BatchCommand | undefined },
   ): Promise<TaskList> {
     const stored = await history.openBatch(digest([cwd, settings.name ?? randomUUID()]));
-    const { owner, ...before } = stored.read() ?? { isFinished: true };
+    const { owner, ...before } = stored.read() ?? ({ isFinished: true } as BatchRecord);
     const cap = { maxCostUsd: settings.maxCostUsd, maxTokens: settings.maxTokens };
-    const locked = { owner: history.owner, invocation, cap, isFinished: false, isUnnamed: settings.name === undefined };
+    const earlier = settings.fresh ? undefined : before.sandbox;
+    const sandbox = (earlier || settings.sandbox) && mergeSandboxes(earlier, settings.sandbox);
+    const locked = {
+      owner: history.owner,
+      invocation,
+      cap,
+      sandbox,
+      isFinished: false,
+      isUnnamed: settings.name === undefined,
+    };
     const holder = await stored.lock({ ...before, ...locked }, isDryRun);
     if (holder) {
       const reason = `This batch is already running in ${describeOwner(holder)}. Wait for it, or stop it there.`;
@@ -94,6 +104,11 @@ export class TaskList {
   get size(): { total: number; resumed: number } {
     const [{ pending, settled }, { bestOf = 1 }] = [this.#counts, this.#state.settings];
     return { total: (pending + settled) / bestOf, resumed: Math.floor(settled / bestOf) };
+  }
+
+  /** What this invocation and the earlier ones have asked for. */
+  get sandbox(): BatchRecord["sandbox"] {
+    return this.#state.locked.sandbox;
   }
 
   /** Whether this invocation is to run the task at that position. Ask only once the source has ended. */
@@ -228,7 +243,13 @@ export class TaskList {
     const { before, locked } = this.#state;
     const record = locked.isUnnamed
       ? undefined
-      : (before ?? { isFinished, invocation: locked.invocation, cap: locked.cap, total: locked.total });
+      : (before ?? {
+          isFinished,
+          invocation: locked.invocation,
+          cap: locked.cap,
+          sandbox: locked.sandbox,
+          total: locked.total,
+        });
     // If this fails, the batch is free all the same once its manager is disposed or dead.
     await this.stored.close(record).catch(ignore);
   }

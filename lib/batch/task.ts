@@ -1,6 +1,6 @@
 import { createHash } from "node:crypto";
 import * as v from "valibot";
-import { CommandOptions } from "../domain/options.ts";
+import { CommandOptions, type Sandbox } from "../domain/options.ts";
 import { Accounting } from "../domain/record.ts";
 import { parseArguments, RunRequest } from "../domain/request.ts";
 import type { RunDetail } from "../domain/views.ts";
@@ -79,6 +79,8 @@ export interface Task {
   name: string;
   /** The command that it must pass, whether the batch, its role or the settings name it. */
   verify?: string;
+  /** Present if its commands run in a sandbox. */
+  sandbox?: Sandbox;
   /** The run that an earlier invocation left unfinished, and its result as it stands. */
   unfinished?: TaskResult;
 }

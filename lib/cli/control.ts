@@ -2,10 +2,11 @@
 
 import { parseArguments, SteerRequest, WaitRequest } from "../domain/request.ts";
 import type { RunDetail } from "../domain/views.ts";
+import { shortId } from "../domain/views.ts";
 import type { Caller } from "../runs/remote-runs.ts";
 import { waitFor } from "../runs/waiting.ts";
 import { valueText } from "../ui/format.ts";
-import { outcomeOf } from "./launch.ts";
+
 import { EXIT, type Shell } from "./shell.ts";
 
 interface ControlFlags {
@@ -37,7 +38,7 @@ export async function wait(
   ids: string[],
   { json, ...options }: ControlFlags & Omit<WaitRequest, "ids">,
 ): Promise<void> {
-  const runs = await waitFor(await shell.manager(), parseArguments(WaitRequest, { ids, ...options }));
+  const runs = await waitFor(await shell.runs(), parseArguments(WaitRequest, { ids, ...options }));
   const isTimedOut =
     runs.length < (options.any ? 1 : new Set(await Promise.all(ids.map((id) => shell.completeId(id)))).size);
   if (isTimedOut) shell.say("The time is up. The other runs go on.");
@@ -51,4 +52,8 @@ export async function wait(
 async function callerOf(shell: Shell): Promise<Caller> {
   await shell.refuseSubagent("A subagent controls its own runs with its tools, and no others.");
   return "user";
+}
+
+export function outcomeOf({ id, state, error }: RunDetail): string {
+  return `Run ${shortId(id)} ${state}.${error ? ` ${error.code}: ${error.message}` : ""}`;
 }

@@ -16,10 +16,10 @@ interface DiffFlags {
 type Changed = RunDetail & { key?: string | number; changes: NonNullable<RunDetail["changes"]> };
 
 export async function diff(shell: Shell, prefixes: string[], { from, stat, json }: DiffFlags): Promise<void> {
-  const [manager, isSingle] = [await shell.manager(), prefixes.length === 1];
+  const [stored, isSingle] = [await shell.runs(), prefixes.length === 1];
   const runs: Changed[] = [];
   for (const { key, id, changes: hadChanges } of await namedRuns(shell, prefixes, from)) {
-    const run = id && (hadChanges || from === undefined) ? await manager.inspect(id) : undefined;
+    const run = id && (hadChanges || from === undefined) ? await stored.inspect(id) : undefined;
     if (run?.changes) runs.push({ ...run, key, changes: run.changes });
     else if (isSingle) throw new SubagentError("WORKTREE_FAILED", `Run ${id} has no saved changes.`);
   }

@@ -2,11 +2,13 @@ import { existsSync } from "node:fs";
 import { queueOf } from "../batch/input/flags.ts";
 import { planRun } from "../config/plan.ts";
 import { roleFiles, tryRole } from "../config/roles/find.ts";
+import { checkSandbox, mergeSandboxes } from "../config/sandbox.ts";
 import { checkSettingsFile, settingsFiles } from "../config/settings.ts";
 import { WorkerKind } from "../domain/options.ts";
 import type { Parent } from "../domain/parent.ts";
 import { Pool } from "../pool/pool.ts";
 import type { Manager } from "../runs/manager.ts";
+import { provenSandbox } from "../sandbox/probe.ts";
 import { ignore, messageOf } from "../shared/errors.ts";
 import { compileAll } from "../shared/selector.ts";
 import { plural } from "../text/wording.ts";
@@ -57,6 +59,7 @@ export async function doctor(
     ]);
     for (const file of settingsFiles(place).filter(({ path }) => existsSync(path)))
       await check("settings", () => [file.path, ...checkSettingsFile(file)]);
+    await check("sandbox", () => checkSystemSandbox(manager, parent));
     await check("no role", () => checkRole(undefined, manager, parent));
     for (const [name, file] of [...roleFiles(place)].sort(([a], [b]) => a.localeCompare(b))) {
       await check(`role ${name}`, async () => {
@@ -93,6 +96,15 @@ async function checkGit(): Promise<Finding> {
     : [version ?? "not found", `Worktrees need git ${OLDEST_GIT} or newer. Everything else works without it.`];
 }
 
+/** A machine without a sandbox is fine until a setting turns it on. */
+async function checkSystemSandbox(manager: Manager, parent: Parent): Promise<Finding> {
+  const proof = provenSandbox();
+  await proof.catch(ignore);
+  const { enabled } = mergeSandboxes(manager.settingsAt(parent).sandbox);
+  const status = proof.then((program): Finding => [`${enabled ? "on" : "off unless asked for"}; ${program} works`]);
+  return enabled ? status : status.catch((error): Finding => [`off. ${messageOf(error)}`]);
+}
+
 async function checkBoot(kind: WorkerKind, { installation }: Manager): Promise<Finding> {
   const pool = new Pool(kind, installation.workerModules);
   const start = performance.now();
@@ -116,6 +128,7 @@ async function checkRole(role: string | undefined, { installation }: Manager, pa
     installation,
     {},
   );
+  await checkSandbox(settings.sandbox);
   const tools = [...session.parentTools.active, ...session.parentTools.indirect].filter(
     compileAll(session.selectors.map((own) => own.tools)),
   );

@@ -17,6 +17,8 @@ import { ignore, messageOf, SubagentError } from "../shared/errors.ts";
 import { plain } from "../text/plain.ts";
 import { dollars, plural } from "../text/wording.ts";
 import { valueText } from "../ui/format.ts";
+import { outcomeOf } from "./control.ts";
+import { dialOwnRun, isSandboxed } from "./sandboxed.ts";
 import { EXIT, type Shell } from "./shell.ts";
 import { warnIfUntrusted } from "./trust.ts";
 
@@ -65,7 +67,7 @@ export async function continueRun(
     id: await shell.completeId(prefix),
     message: given === "-" ? await readText() : given,
   });
-  const earlier = await (await shell.manager()).inspect(continuation.id);
+  const earlier = await (await shell.runs()).inspect(continuation.id);
   // A run from another directory has the trust that it had there.
   if (earlier.cwd === process.cwd()) await warnIfUntrusted(shell, flags.approve);
   const launched = await start(shell, { kind: "continue", request: continuation }, flags);
@@ -91,6 +93,7 @@ async function start(
   const inMode = (mode: RunRequest["mode"]): Launch =>
     ({ ...launch, verification, request: { ...launch.request, mode } }) as Launch;
   const asked = inMode(detach ? "background" : "foreground");
+  if (isSandboxed) return (await dialOwnRun()).remote.start({ launch: asked });
   const parentRun = await shell.callingRun();
   if (parentRun) {
     const peer = await Peer.dial(parentRun.owner?.socket);
@@ -110,11 +113,9 @@ async function report(shell: Shell, { id, warnings }: RunStatus, flags: LaunchFl
     for (const warning of warnings ?? []) shell.say(`Warning: ${warning}`);
     return shell.print({ id, state: "running" }, () => id, flags);
   }
-  const manager = await shell.manager();
+  const runs = await shell.runs();
   const interruption = shell.interruption();
-  const run = await manager
-    .wait(id)
-    .finally(onAbort(interruption, () => manager.stop(id, { caller: "user" }).catch(ignore)));
+  const run = await runs.wait(id).finally(onAbort(interruption, () => runs.stop(id, { caller: "user" }).catch(ignore)));
   await shell.markSeen([run]);
   await printOutcome(shell, run, flags, { cost: run.progress.accounting.cost });
 }
@@ -138,8 +139,4 @@ async function printOutcome(
   // A pipe gets the answer unmodified, including tabs and control characters.
   const answer = valueText(run.value).replace(/\n?$/, "\n");
   await shell.write(process.stdout.isTTY ? plain(answer) : answer);
-}
-
-export function outcomeOf({ id, state, error }: RunDetail): string {
-  return `Run ${shortId(id)} ${state}.${error ? ` ${error.code}: ${error.message}` : ""}`;
 }

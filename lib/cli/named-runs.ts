@@ -1,4 +1,4 @@
-import { type ResultLine, readResults } from "../batch/input/read-results.ts";
+import type { ResultLine } from "../batch/input/read-results.ts";
 import { invalid } from "../input/issues.ts";
 import type { Shell } from "./shell.ts";
 
@@ -8,8 +8,9 @@ export type NamedRun = Pick<ResultLine, "key" | "id" | "changes">;
 export async function namedRuns(shell: Shell, prefixes: string[], from: string | undefined): Promise<NamedRun[]> {
   if ((from === undefined) === (prefixes.length === 0))
     throw invalid("Give either runs' IDs, or --from and a batch's results");
-  const manager = await shell.manager();
-  const named: NamedRun[] = from === undefined ? [] : await readResults(from);
-  for (const prefix of prefixes) named.push({ id: (await manager.inspect(await shell.completeId(prefix))).id });
+  const runs = await shell.runs();
+  const named: NamedRun[] =
+    from === undefined ? [] : await (await import("../batch/input/read-results.ts")).readResults(from);
+  for (const prefix of prefixes) named.push({ id: (await runs.inspect(await shell.completeId(prefix))).id });
   return [...new Map(named.map((run) => [run.id ?? run, run])).values()];
 }

@@ -1,27 +1,10 @@
 import { readFileSync } from "node:fs";
 import { Command, CommanderError } from "commander";
-import {
-  nonBlank,
-  number,
-  outputError,
-  QUEUE_VARIABLE,
-  withBatchFlags,
-  withRunFlags,
-  withVerifyFlags,
-} from "../batch/input/flags.ts";
+import { nonBlank, number, outputError, withBatchFlags, withRunFlags, withVerifyFlags } from "../batch/input/flags.ts";
 import { packageFile } from "../package-files.ts";
+import { QUEUE_VARIABLE } from "../rpc/methods.ts";
 import { failureOf, ignore, messageOf, SubagentError } from "../shared/errors.ts";
-import { batch } from "./batch.ts";
-import { change } from "./changes.ts";
-import { steer, stop, wait } from "./control.ts";
-import { diff } from "./diff.ts";
-import { doctor } from "./doctor.ts";
-import { continueRun, run } from "./launch.ts";
-import { worker } from "./node.ts";
-import { report } from "./report.ts";
-import { list, pruneRuns, release, show, transcript } from "./runs.ts";
 import { EXIT, Shell } from "./shell.ts";
-import { warnIfUntrusted } from "./trust.ts";
 
 /** Resolves to the exit code. */
 export async function main(argv: string[]): Promise<number> {
@@ -54,6 +37,7 @@ function printRefusal(shell: Shell, thrown: unknown): Promise<void> {
   return shell.print({ refused: `${error.code}: ${error.message}`, error }, String, { json: true });
 }
 
+/** Each command is imported when it runs, so that the quick ones do not wait for the code of the others. */
 function programFor(shell: Shell): Command {
   const { description, version } = JSON.parse(readFileSync(packageFile("package.json"), "utf8"));
   const program = new Command("subagents").description(description).version(version).exitOverride();
@@ -73,52 +57,57 @@ function programFor(shell: Shell): Command {
       .option("--approve", "trust this project's settings, roles and extensions")
       .option("--no-approve", "do not trust them (default: as Pi has it)");
 
-  withBatchFlags(withTrust(program.command("batch"))).action((file, flags) => batch(shell, file, flags));
+  withBatchFlags(withTrust(program.command("batch"))).action(async (file, flags) =>
+    (await import("./batch.ts")).batch(shell, file, flags),
+  );
   withTrust(program.command("worker"))
     .description("Make this machine a worker node, which runs the tasks of this repository's batches from a queue.")
     .option("--queue [url]", `the Valkey or Redis server (default: $${QUEUE_VARIABLE})`)
     .option("--concurrency <n>", "tasks at once on this machine (default: 8)", number)
     .option("--runs-per-worker <n>", "tasks that share a thread (default: enough for 16 threads)", number)
-    .action((flags) => worker(shell, flags));
+    .option("--sandbox", "run every task's commands in the sandbox, whatever its batch asks for")
+    .action(async (flags) => (await import("./node.ts")).worker(shell, flags));
   withRunFlags(withTrust(command("run", "Run one subagent, and print its answer.")))
     .argument("<prompt>", "the task; - is standard input")
     .option("--max-cost <usd>", "cap on its cost", number)
     .option("--detach", "print the ID and return, while the run goes on")
-    .hook("preAction", (command) => warnIfUntrusted(shell, command.opts().approve))
-    .action((prompt, flags) => run(shell, prompt, flags));
+    .hook("preAction", async (command) => (await import("./trust.ts")).warnIfUntrusted(shell, command.opts().approve))
+    .action(async (prompt, flags) => (await import("./launch.ts")).run(shell, prompt, flags));
   withVerifyFlags(withTrust(onRun("continue", "Go on from a run's last turn, and print the answer.")))
     .argument("[message]", "what to do next (default: finish the task); - is standard input")
     .option("--max-cost <usd>", "cap on its cost", number)
     .option("--detach", "print the new ID and return, while the run goes on")
-    .action((id, message, flags) => continueRun(shell, id, message, flags));
+    .action(async (id, message, flags) => (await import("./launch.ts")).continueRun(shell, id, message, flags));
   onRun("steer", "Send a message to a running run.")
     .argument("<message>")
-    .action((id, message, flags) => steer(shell, id, message, flags));
+    .action(async (id, message, flags) => (await import("./control.ts")).steer(shell, id, message, flags));
   command("stop", "Stop runs.")
     .argument("<ids...>")
-    .action((ids, flags) => stop(shell, ids, flags));
+    .action(async (ids, flags) => (await import("./control.ts")).stop(shell, ids, flags));
   command("wait", "Wait for runs to settle, and print them.")
     .argument("<ids...>")
     .option("--any", "return at the first")
     .option("--timeout-ms <ms>", "give up after this long", number)
-    .action((ids, flags) => wait(shell, ids, flags));
+    .action(async (ids, flags) => (await import("./control.ts")).wait(shell, ids, flags));
   command("list", "List the runs, oldest first.")
     .option("--state <state>", "running, completed, failed or stopped")
     .option("--here", "those in this directory or below it")
     .option("--batch <results>", "those of a batch, by its results file or its ID")
     .option("--limit <n>", "only the newest n", number)
-    .action((flags) => list(shell, flags));
-  onRun("show", "Show a run and its result.").action((id, flags) => show(shell, id, flags));
+    .action(async (flags) => (await import("./runs.ts")).list(shell, flags));
+  onRun("show", "Show a run and its result.").action(async (id, flags) =>
+    (await import("./runs.ts")).show(shell, id, flags),
+  );
   onRun("transcript", "Print a run's messages and tool calls.")
     .option("--follow", "go on until the run settles; with --json, one message a line")
-    .action((id, flags) => transcript(shell, id, flags));
+    .action(async (id, flags) => (await import("./runs.ts")).transcript(shell, id, flags));
   onRuns("diff", "Print runs' changes.")
     .option("--stat", "only the files, with their added and removed lines")
-    .action((ids, flags) => diff(shell, ids, flags));
+    .action(async (ids, flags) => (await import("./diff.ts")).diff(shell, ids, flags));
   command("report", "Say what a batch cost, why tasks failed, and what needs a look. It may still be running.")
     .argument("<results>", "the batch's results file")
     .option("--html <file>", "write one page with every task's answer, diff and transcript")
-    .action((file, flags) => report(shell, file, flags));
+    .action(async (file, flags) => (await import("./report.ts")).report(shell, file, flags));
   onChanges(
     "apply",
     "Merge runs' changes, test the result, and write it to your files. Of several, only those that completed.",
@@ -130,23 +119,23 @@ function programFor(shell: Shell): Command {
     .option("--branch <name>", "commit each run's changes to this new branch, and leave your files alone", nonBlank)
     .option("--into <directory>", "another clone or worktree (default: the one that the runs started from)", nonBlank)
     .option("--delete-branches", "delete the branch of each run that is applied, and of the attempts that it replaced")
-    .action((ids, flags) => change(shell, "apply", ids, flags));
-  onChanges("discard", "Delete runs' changes. Until the runs are pruned, undo brings them back.").action((ids, flags) =>
-    change(shell, "discard", ids, flags),
+    .action(async (ids, flags) => (await import("./changes.ts")).change(shell, "apply", ids, flags));
+  onChanges("discard", "Delete runs' changes. Until the runs are pruned, undo brings them back.").action(
+    async (ids, flags) => (await import("./changes.ts")).change(shell, "discard", ids, flags),
   );
   onChanges("undo", "Reverse an apply and keep your later edits, or bring back discarded changes.").action(
-    (ids, flags) => change(shell, "undo", ids, flags),
+    async (ids, flags) => (await import("./changes.ts")).change(shell, "undo", ids, flags),
   );
   command("release", "Take over from a process that cannot be proved dead, such as one in a container that has gone.")
     .argument("<id>", "the ID of one of its runs or batches, or the start of it")
-    .action((id, flags) => release(shell, id, flags));
+    .action(async (id, flags) => (await import("./runs.ts")).release(shell, id, flags));
   command("prune", "Delete old runs, but no live run or unapplied changes.")
     .option("--older-than-days <n>", "those that finished longer ago", number)
     .option("--keep <n>", "all but the newest n", number)
     .option("--dry-run", "only say what would go")
-    .action((flags) => pruneRuns(shell, flags));
+    .action(async (flags) => (await import("./runs.ts")).pruneRuns(shell, flags));
   withTrust(command("doctor", "Check the installation, the settings and every role."))
     .option("--queue [url]", `also check that server and its worker nodes (default: $${QUEUE_VARIABLE}, if it is set)`)
-    .action((flags) => doctor(shell, flags));
+    .action(async (flags) => (await import("./doctor.ts")).doctor(shell, flags));
   return program;
 }

@@ -32,8 +32,7 @@ const PruneRule = v.strictObject({ olderThanDays: v.optional(wholeNumber(0)), ke
 
 export async function list(shell: Shell, { json, here, ...given }: RunsFlags & { here?: boolean }): Promise<void> {
   const { limit, batch, state } = parseArguments(ListFlags, given);
-  const manager = await shell.manager();
-  const runs = await manager.list({
+  const runs = await (await shell.runs()).list({
     state,
     newest: limit,
     directory: here ? process.cwd() : undefined,
@@ -54,24 +53,24 @@ export async function list(shell: Shell, { json, here, ...given }: RunsFlags & {
 async function batchOf(shell: Shell, name: string): Promise<string> {
   if (!existsSync(name)) return name;
   const id = /"id":"([\da-f-]{36})"/.exec(await readFile(name, "utf8"))?.[1];
-  const batch = id && (await (await shell.manager()).inspect(id)).batch;
+  const batch = id && (await (await shell.runs()).inspect(id)).batch;
   if (!batch) throw invalid(`${name} has no result of a batch's`);
   return batch;
 }
 
 export async function show(shell: Shell, prefix: string, flags: RunsFlags): Promise<void> {
-  const { live, can, ...run } = await (await shell.manager()).describe(await shell.completeId(prefix));
+  const { live, can, ...run } = await (await shell.runs()).describe(await shell.completeId(prefix));
   await shell.markSeen([run]);
   await shell.print(run, () => detailText(run), flags);
 }
 
 export async function transcript(shell: Shell, prefix: string, flags: RunsFlags & { follow?: boolean }): Promise<void> {
-  const [manager, id] = [await shell.manager(), await shell.completeId(prefix)];
+  const [runs, id] = [await shell.runs(), await shell.completeId(prefix)];
   const textOf = (messages: Message[]): string =>
     blocksText(messages.flatMap((message) => messageBlocks(message, WHOLE)));
   let reader: TranscriptReader | undefined;
   for (; ; await sleep(FOLLOW_MS)) {
-    const { state, transcriptPath } = await manager.inspect(id);
+    const { state, transcriptPath } = await runs.inspect(id);
     if (!transcriptPath) throw new SubagentError("RUN_NOT_FOUND", `Run ${id} has no transcript.`);
     if (reader?.path !== transcriptPath) reader = new TranscriptReader(transcriptPath);
     if (!flags.follow) return reader.read().then((messages) => shell.print(messages, () => textOf(messages), flags));

@@ -1,21 +1,21 @@
-import { resolve } from "node:path";
 import type { Parent } from "../domain/parent.ts";
 import type { PermissionChecker } from "../domain/permissions.ts";
 import type { RunRecord, RunStatus } from "../domain/record.ts";
 import type { RunDetail } from "../domain/views.ts";
-import { createManager } from "../extension/engine.ts";
-import { type HeadlessSession, openHeadlessSession } from "../pi-adapter/headless-session.ts";
-import { findSdk } from "../pi-adapter/installation.ts";
-import { OfflinePermissions } from "../pi-adapter/permissions/offline.ts";
+import { agentDirectory, storageDirectory } from "../pi-adapter/agent-directory.ts";
+import type { HeadlessSession } from "../pi-adapter/headless-session.ts";
+import type { OfflinePermissions } from "../pi-adapter/permissions/offline.ts";
 import { CONVERSATION, type Methods } from "../rpc/methods.ts";
 import { Peer } from "../rpc/peer.ts";
 import { checkRemotely } from "../rpc/remote-permissions.ts";
 import { Ledger } from "../runs/ledger.ts";
 import type { Manager } from "../runs/manager.ts";
+import { RunAccess, type RunsById } from "../runs/run-access.ts";
 import { ignore, SubagentError } from "../shared/errors.ts";
 import { RUN_MARKER } from "../shared/process-id.ts";
 import { recordUserAction } from "../store/user-actions.ts";
 import { plain } from "../text/plain.ts";
+import { isSandboxed, notInSandbox, ownRuns } from "./sandboxed.ts";
 
 export const EXIT = { ok: 0, failed: 1, usage: 2, interrupted: 130 } as const;
 
@@ -33,6 +33,7 @@ export class Shell {
   #interruption: AbortSignal | undefined;
   #conversation: Promise<ParentPi | undefined> | undefined;
   #manager: Promise<Manager> | undefined;
+  #runs: Promise<RunsById & Partial<Pick<RunAccess, "dispose">>> | undefined;
   #headless: Promise<HeadlessSession> | undefined;
   #offline: OfflinePermissions | undefined;
   #isPiUnreachable = false;
@@ -92,7 +93,7 @@ export class Shell {
       const facts = await peer?.remote.describeParent({}).catch(ignore);
       this.#isPiUnreachable = !!process.env[CONVERSATION] && !facts;
       // A script that sets a different agent directory runs independently of this Pi.
-      if (peer && facts && facts.agentDir === resolve((await findSdk()).getAgentDir())) return { peer, facts };
+      if (peer && facts && facts.agentDir === agentDirectory()) return { peer, facts };
       return void peer?.close();
     })();
     return this.#conversation;
@@ -112,16 +113,29 @@ export class Shell {
 
   /** Throws if a subagent is running this command. Use it for actions that only the user may take. */
   async refuseSubagent(why: string): Promise<void> {
-    if (await this.callingRun()) throw new SubagentError("AGENT_FAILED", why);
+    if (isSandboxed || (await this.callingRun())) throw new SubagentError("AGENT_FAILED", why);
   }
 
+  /** Loads Pi. A command that only reads or controls runs should use `runs`. */
   manager(): Promise<Manager> {
-    this.#manager ??= this.conversation().then((inPi) => createManager({ storageDir: inPi?.facts.storageDir }));
+    if (isSandboxed) return Promise.reject(notInSandbox());
+    this.#manager ??= (async () => {
+      // A process opens the store only once at a time.
+      await (await this.#runs)?.dispose?.();
+      this.#runs = undefined;
+      return (await import("../extension/engine.ts")).createManager({ storageDir: await this.#storageDir() });
+    })();
     return this.#manager;
   }
 
+  runs(): Promise<RunsById> {
+    if (this.#manager) return this.#manager;
+    this.#runs ??= isSandboxed ? ownRuns() : this.#storageDir().then((storageDir) => new RunAccess(storageDir));
+    return this.#runs;
+  }
+
   async completeId(prefix: string): Promise<string> {
-    return (await this.manager()).completeId(prefix);
+    return (await this.runs()).completeId(prefix);
   }
 
   /** Tells the model of the run's conversation what the user did, unless that model or a subagent ran this command. */
@@ -137,8 +151,8 @@ export class Shell {
   }
 
   headless(trusted?: boolean): Promise<HeadlessSession> {
-    this.#headless ??= this.manager().then(({ installation }) =>
-      openHeadlessSession(installation, process.cwd(), trusted),
+    this.#headless ??= Promise.all([this.manager(), import("../pi-adapter/headless-session.ts")]).then(
+      ([{ installation }, { openHeadlessSession }]) => openHeadlessSession(installation, process.cwd(), trusted),
     );
     return this.#headless;
   }
@@ -152,14 +166,20 @@ export class Shell {
   }
 
   async close(): Promise<void> {
+    await (await this.#runs?.catch(ignore))?.dispose?.();
     await (await this.#manager?.catch(ignore))?.dispose();
     await (await this.#headless?.catch(ignore))?.close();
     await this.#offline?.close();
   }
 
+  async #storageDir(): Promise<string> {
+    return (await this.conversation())?.facts.storageDir ?? storageDirectory(agentDirectory());
+  }
+
   /** The parent Pi checks tool calls. The command may outlive it, and the offline checker then takes over. */
   async #permissionsIn({ peer, facts: { permissionState } }: ParentPi): Promise<PermissionChecker | undefined> {
     if (!permissionState) return undefined;
+    const { OfflinePermissions } = await import("../pi-adapter/permissions/offline.ts");
     this.#offline ??= new OfflinePermissions(permissionState, (await this.manager()).installation);
     const offline = this.#offline;
     return {

@@ -23,7 +23,7 @@ export interface Checkpoint {
 
 /** The fields of a run that belong to the machine which imports it. */
 export interface Destination {
-  own: Pick<RunRecord, "id" | "batch" | "cwd" | "trusted" | "approved" | "sessionId" | "verification">;
+  own: Pick<RunRecord, "id" | "batch" | "cwd" | "trusted" | "approved" | "sessionId" | "verification" | "sandbox">;
   request: RunRequest;
   repository: Repository;
 }

@@ -5,6 +5,8 @@ import { homedir } from "node:os";
 import * as v from "valibot";
 import { BUILT_IN_TOOLS, type Selectors } from "../../protocol/job.ts";
 import { type Plan, planRun } from "../config/plan.ts";
+import { checkSandbox, nestSandbox } from "../config/sandbox.ts";
+import type { Sandbox } from "../domain/options.ts";
 import type { Parent } from "../domain/parent.ts";
 import type { RunRequest } from "../domain/request.ts";
 import type { Installation } from "../pi-adapter/installation.ts";
@@ -42,7 +44,8 @@ export async function planFrom(
     parent,
     installation,
     snapshotCheckout,
-  }: { parent: Parent; installation: Installation; snapshotCheckout: SnapshotCheckout },
+    sandbox,
+  }: { parent: Parent; installation: Installation; snapshotCheckout: SnapshotCheckout; sandbox: Sandbox },
 ): Promise<Plan> {
   const { contextFiles, basePrompt, appendPrompt } = spec;
   const [model, ...fallbackModels] = [spec, ...spec.fallbacks].map(({ model, thinking }) => `${model}:${thinking}`);
@@ -53,7 +56,9 @@ export async function planFrom(
     // A job may not delegate, since a checkpoint does not carry nested runs.
     { settings: { ...spec.settings, fallbackModels, maxDepth: 1 } },
   );
-  const { session } = plan;
+  const { session, settings } = plan;
+  settings.sandbox = nestSandbox(sandbox, settings.sandbox);
+  await checkSandbox(settings.sandbox);
   const own = session.parentTools.active;
   const isHere = (tool: string): boolean =>
     own.includes(tool) || (READING_TOOLS.includes(tool) && own.includes("bash"));

@@ -10,7 +10,7 @@ import { RunId, RunRecord } from "../domain/record.ts";
 import { RunRequest } from "../domain/request.ts";
 import { describeIssues, invalid } from "../input/issues.ts";
 
-export const VERSION = 1;
+export const VERSION = 2;
 export const LIMITS_MIB = { code: 256, changes: 64, transcript: 64 };
 
 const Version = v.literal(

@@ -1,6 +1,7 @@
 // Merges one layer of settings over another without dropping a limit that the lower layer set.
 
 import type { Budget, WorktreeSetup } from "../domain/options.ts";
+import { mergeSandboxes } from "./sandbox.ts";
 import type { Settings } from "./settings.ts";
 
 const CAPS = ["maxTurns", "maxTokens", "maxCostUsd"] as const satisfies (keyof Budget)[];
@@ -19,6 +20,7 @@ export function overlay(settings: Settings, layer: Partial<Settings> = {}): Sett
     ...settings,
     ...layer,
     budget: layer.budget ? { ...settings.budget, ...layer.budget } : settings.budget,
+    sandbox: layer.sandbox ? mergeSandboxes(settings.sandbox, layer.sandbox) : settings.sandbox,
     worktreeSetup: overlaySetup(settings.worktreeSetup, layer.worktreeSetup),
   };
 }
@@ -44,6 +46,11 @@ export function clampToUserLimits(settings: Settings, users: Settings): Settings
   if (users.worktreeSetup?.copyIgnored === false && (copyIgnored || !copy.every(isOwn))) {
     limited.worktreeSetup = { ...limited.worktreeSetup, copyIgnored: false, copy: copy.filter(isOwn) };
     loosened.push("worktreeSetup.copyIgnored");
+  }
+  const [sandbox, { allowWrite }] = [mergeSandboxes(limited.sandbox), mergeSandboxes(users.sandbox)];
+  if (sandbox.allowWrite.some((path) => !allowWrite.includes(path))) {
+    limited.sandbox = { ...sandbox, allowWrite };
+    loosened.push("sandbox.allowWrite");
   }
   if (loosened.length === 0) return limited;
   const warning = `You have not approved this project, so it may not loosen ${loosened.join(", ")}. Approve it with /trust or --approve.`;

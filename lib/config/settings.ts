@@ -1,7 +1,7 @@
 import { dirname, join, resolve } from "node:path";
 import JSON5 from "json5";
 import * as v from "valibot";
-import { Budget, Retention, Verification, WorkerKind, WorktreeSetup } from "../domain/options.ts";
+import { Budget, Retention, SandboxSetting, Verification, WorkerKind, WorktreeSetup } from "../domain/options.ts";
 import type { ParentFacts } from "../domain/parent.ts";
 import { DEFAULT_CONCURRENCY } from "../domain/tools.ts";
 import { describeIssues } from "../input/issues.ts";
@@ -41,6 +41,7 @@ export const RunSettings = v.object({
   worker: v.optional(WorkerKind),
   memoryLimitMb: v.optional(wholeNumber(64, 16_384)),
   budget: v.optional(Budget),
+  sandbox: v.optional(SandboxSetting),
   detach: v.optional(v.boolean()),
   retryFrom: v.optional(v.picklist(["start", "lastTurn"])),
   fallbackModels: v.optional(v.pipe(v.unknown(), v.transform(asList), v.array(v.pipe(v.string(), v.trim(), nonBlank)))),
@@ -59,7 +60,7 @@ export const OwnSettings = v.strictObject({
 });
 
 /** The only settings that are read from an untrusted project's file. */
-const UntrustedSettings = v.object(v.pick(OwnSettings, ["budget", "maxDepth", "memoryLimitMb"]).entries);
+const UntrustedSettings = v.object(v.pick(OwnSettings, ["budget", "maxDepth", "memoryLimitMb", "sandbox"]).entries);
 
 const DEFAULTS = {
   concurrency: DEFAULT_CONCURRENCY,
@@ -81,7 +82,7 @@ export interface Aliases {
 
 export type Settings = typeof DEFAULTS &
   Verification &
-  Pick<v.InferOutput<typeof OwnSettings>, "budget" | "worktreeSetup" | "retryFrom" | "fallbackModels"> & {
+  Pick<v.InferOutput<typeof OwnSettings>, "budget" | "worktreeSetup" | "retryFrom" | "fallbackModels" | "sandbox"> & {
     /** If `cwd` is set, the policy comes from a project, and covers only the runs launched in that directory. */
     retention?: Retention & { cwd?: string };
     aliases?: Aliases;
@@ -124,7 +125,7 @@ function untrustedLimits({ cwd }: ConfigLocation): Partial<Settings> {
     text = readUserFile(path);
     return readSettings(path, UntrustedSettings, []);
   } catch (error) {
-    if (/budget|max.?depth|memory.?limit/i.test(text ?? "")) throw error;
+    if (/budget|max.?depth|memory.?limit|sandbox/i.test(text ?? "")) throw error;
     return {};
   }
 }

@@ -1,3 +1,4 @@
+import type { SandboxSetting } from "./options.ts";
 import type { Owner } from "./owner.ts";
 
 /** Dollars and tokens. */
@@ -26,6 +27,8 @@ export interface BatchRecord {
   total?: number;
   /** The latest invocation's cap, which also holds for repairs of its tasks. */
   cap?: { maxCostUsd?: number; maxTokens?: number };
+  /** What its invocations have asked for, which holds for later ones too. */
+  sandbox?: SandboxSetting;
 }
 
 /** Links a task to its run. The result is stored only in the run's record, so the two cannot disagree. */

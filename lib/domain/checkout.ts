@@ -1,4 +1,5 @@
 import * as v from "valibot";
+import { Confinement } from "../../protocol/sandbox.ts";
 
 export const Worktree = v.object({ path: v.string(), branch: v.string() });
 export type Worktree = v.InferOutput<typeof Worktree>;
@@ -75,6 +76,11 @@ export const Checkout = v.object({
   setUp: v.optional(v.object({ before: v.string(), after: v.string(), repositories: v.array(v.string()) })),
   /** The files before the verify command ran. Present while that command may have changed them. */
   beforeVerify: v.optional(FileSnapshot),
+  /**
+   * For a sandboxed run, the sandbox of our own git commands in the worktree. The agent can configure a repository that
+   * it makes there to run a program, which git would start when it looks at that repository.
+   */
+  sandbox: v.optional(Confinement),
 });
 export type Checkout = v.InferOutput<typeof Checkout>;
 

@@ -1,4 +1,4 @@
-// Schemas for the settings that are used outside `launch/`.
+// Schemas for the settings that are used outside `config/`.
 
 import * as v from "valibot";
 import { nonBlank, Patterns, wholeNumber } from "../input/schemas.ts";
@@ -27,6 +27,23 @@ export const WorktreeSetup = v.strictObject({
 });
 export type WorktreeSetup = v.InferOutput<typeof WorktreeSetup>;
 
+const SandboxPaths = v.array(
+  v.pipe(v.string(), nonBlank, v.regex(/^[^*$]*$/, "must be a plain path: a glob or a variable is not expanded")),
+);
+
+/** The sandbox's options once all layers are merged. */
+export const Sandbox = v.strictObject({
+  /** False keeps the other options ready for a flag or a role that turns the sandbox on. */
+  enabled: v.boolean(),
+  allowWrite: SandboxPaths,
+  denyRead: SandboxPaths,
+  network: v.boolean(),
+});
+export type Sandbox = v.InferOutput<typeof Sandbox>;
+
+export const SandboxSetting = v.union([v.boolean(), v.partial(Sandbox)]);
+export type SandboxSetting = v.InferOutput<typeof SandboxSetting>;
+
 export const Verification = v.object({
   /** A shell command that must pass before a run completes. It is never a template. */
   verify: v.optional(v.pipe(v.string(), nonBlank)),
@@ -44,5 +61,7 @@ export const CommandOptions = v.object({
   install: WorktreeSetup.entries.install,
   /** Caps for each run. One that is left out comes from the settings. */
   budget: v.optional(Budget),
+  /** It can turn the sandbox on, and never off. */
+  sandbox: v.optional(SandboxSetting),
 });
 export type CommandOptions = v.InferOutput<typeof CommandOptions>;

@@ -4,7 +4,7 @@ import { Selectors } from "../../protocol/job.ts";
 import { ProcessId, ToolCall } from "../../protocol/messages.ts";
 import type { SavedWork } from "./checkout.ts";
 import { Applied, Changes, Checkout, IgnoredFiles, Worktree } from "./checkout.ts";
-import { CommandOptions, WorkerKind } from "./options.ts";
+import { CommandOptions, Sandbox, WorkerKind } from "./options.ts";
 import { Owner } from "./owner.ts";
 
 const Count = v.optional(v.number(), 0);
@@ -86,6 +86,8 @@ export const RunStatus = v.object({
   /** The run that took this one's place: a retry, or the best of several attempts. */
   replacedBy: Text,
   batch: Text,
+  /** Present if its commands run in a sandbox. */
+  sandbox: v.optional(Sandbox),
   /** The ID of the parent run. */
   parent: Text,
   /** True if the run's manager is a separate process, which outlives Pi. */
@@ -101,6 +103,7 @@ export const Inherited = v.object({
   depth: v.number(),
   maxDepth: v.number(),
   limits: v.array(Selectors),
+  sandbox: v.optional(Sandbox),
 });
 export type Inherited = v.InferOutput<typeof Inherited>;
 

@@ -1,7 +1,9 @@
 import * as v from "valibot";
 import { type Plan, planRun } from "../config/plan.ts";
 import { findRole } from "../config/roles/find.ts";
+import { mergeSandboxes } from "../config/sandbox.ts";
 import { Baseline } from "../domain/baseline.ts";
+import type { Sandbox } from "../domain/options.ts";
 import type { Parent } from "../domain/parent.ts";
 import { removeInterruptedVerifies, runVerifyOnly } from "../runs/verify-only.ts";
 import { SubagentError } from "../shared/errors.ts";
@@ -24,6 +26,8 @@ export class Tester {
   readonly #context: MergeContext;
   /** The run whose directory and options the command gets. */
   readonly #example: ChangedRun;
+  /** The merged code includes that of every run, so each run's sandbox holds for the test. */
+  readonly #sandbox: Sandbox;
   readonly #failures = new Map<string, Baseline | undefined>();
   #planning: Promise<{ plan: Plan; parent: Parent }> | undefined;
 
@@ -34,11 +38,13 @@ export class Tester {
       verify === false ? [] : verify ? [verify] : [...new Set(runs.flatMap(({ verifiedBy }) => verifiedBy ?? []))];
     const example = runs.find(({ verifiedBy }) => verifiedBy) ?? runs[0];
     const command = commands.length > 1 ? commands.map((it) => `(${it}\n)`).join(" && ") : commands[0];
-    return command && example ? new Tester(command, example, context) : undefined;
+    return command && example
+      ? new Tester(command, example, mergeSandboxes(...runs.map(({ sandbox }) => sandbox)), context)
+      : undefined;
   }
 
-  private constructor(command: string, example: ChangedRun, context: MergeContext) {
-    [this.command, this.#example, this.#context] = [command, example, context];
+  private constructor(command: string, example: ChangedRun, sandbox: Sandbox, context: MergeContext) {
+    [this.command, this.#example, this.#sandbox, this.#context] = [command, example, sandbox, context];
   }
 
   /** Undefined if the tree passes. `merged` are the changes that it holds. */
@@ -82,7 +88,12 @@ export class Tester {
       skills: ["!*"],
       contextFiles: [],
     };
-    const verification = { ...this.#limitOfRole(parent), ...run.verification, verify: this.command };
+    const verification = {
+      ...this.#limitOfRole(parent),
+      ...run.verification,
+      verify: this.command,
+      sandbox: this.#sandbox,
+    };
     const plan = await planRun({ ...request, worktree: "merged" }, parent, manager.installation, { verification });
     return { plan: { ...plan, repository: { ...target, prefix: run.checkout.prefix } }, parent };
   }

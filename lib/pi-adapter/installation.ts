@@ -5,6 +5,7 @@ import { pathToFileURL } from "node:url";
 import { packageFile } from "../package-files.ts";
 import { SubagentError } from "../shared/errors.ts";
 import { type Ai, importSdk, type Sdk } from "../shared/pi.ts";
+import { storageDirectory } from "./agent-directory.ts";
 import { findPi, isTooOld, modulesIn, notImportable, OLDEST_PI, runningPi, versionIn } from "./find-pi.ts";
 
 export interface Installation {
@@ -36,7 +37,7 @@ export function installationOf(
   const outdated = (): string | undefined => describeUpdate(sdk.VERSION, directory);
   if (!existsSync(directory)) throw new SubagentError("CONFIG_ERROR", `${outdated()}`);
   const agentDir = resolve(directories.agentDir ?? sdk.getAgentDir());
-  const storageDir = resolve(directories.storageDir ?? join(agentDir, "subagents"));
+  const storageDir = resolve(directories.storageDir ?? storageDirectory(agentDir));
   let loaded = given && Promise.resolve(given);
   const ai = (): Promise<Ai> => (loaded ??= loadAi(sdk, agentDir));
   return { sdk, ai, workerModules: importableIn(directory), outdated, agentDir, storageDir };

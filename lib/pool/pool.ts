@@ -130,7 +130,9 @@ export class Pool {
 
   /** Prefers a worker that is already shared, then the oldest, whose code is the most optimised. */
   #roomFor(runsPerWorker: number): Member | undefined {
-    const ready = [...this.#members].filter(({ state, worker }) => state === "ready" && !worker.died.aborted);
+    const ready = [...this.#members].filter(
+      ({ state, worker }) => state === "ready" && !worker.died.aborted && !worker.isStalled,
+    );
     const shared = ready.find(({ runs, capacity }) => runs > 0 && capacity === runsPerWorker && runs < capacity);
     return shared ?? ready.find(({ runs }) => runs === 0);
   }

@@ -5,14 +5,17 @@ import { opaque } from "../../protocol/job.ts";
 import { type Answer, type PermissionDecision, Question } from "../../protocol/messages.ts";
 import type { ParentFacts } from "../domain/parent.ts";
 import { CallToCheck, PermissionState, Restrictions } from "../domain/permissions.ts";
-import type { RunStatus, Spending } from "../domain/record.ts";
+import type { RunStatus, RunSummary, Spending } from "../domain/record.ts";
 import { Launch, SteerRequest } from "../domain/request.ts";
-import type { DescribedRun } from "../domain/views.ts";
+import type { DescribedRun, RunDetail } from "../domain/views.ts";
 
 /** The environment variable that gives commands in Pi's shell the path of that Pi's socket. */
 export const CONVERSATION = "PI_SUBAGENTS_CONVERSATION";
+/** The environment variable that names the server of a queue. Its value may hold a password. */
+export const QUEUE_VARIABLE = "SUBAGENTS_QUEUE";
+
 /** Raise it when a method changes, so that a launch does not reuse an older release's detached manager. */
-export const RPC_VERSION = 2;
+export const RPC_VERSION = 3;
 
 const RunId = v.object({ id: v.string() });
 
@@ -24,6 +27,9 @@ export const ARGUMENTS = {
   stop: RunId,
   describe: RunId,
   subscribe: RunId,
+  completeId: RunId,
+  wait: RunId,
+  list: v.object({}),
   execute: v.object({ plan: opaque<object>(), permissionState: v.optional(PermissionState) }),
   setRestrictions: v.object({ ...RunId.entries, restrictions: Restrictions }),
   relayQuestion: v.object({ ...RunId.entries, question: Question }),
@@ -53,6 +59,13 @@ export interface RunService {
   relayQuestion(argument: { id: string; question: Question }): Promise<Answer>;
 }
 
+/** Served to the commands of a sandboxed run, which cannot open the store. It knows only that run's own child runs. */
+export interface SandboxService extends Pick<RunService, "start" | "stop" | "describe"> {
+  completeId(argument: { id: string }): Promise<string>;
+  wait(argument: { id: string }): Promise<RunDetail>;
+  list(argument: object): Promise<RunSummary[]>;
+}
+
 /** Served by a Pi that has subscribed to a detached run. */
 export interface Subscriber {
   progress(status: RunStatus): Promise<unknown>;
@@ -71,4 +84,7 @@ export interface Conversation extends Pick<Subscriber, "checkToolCall"> {
   addUsage(spending: Spending[]): Promise<unknown>;
 }
 
-export type Methods = RunService & Subscriber & Conversation & { ping(argument: object): Promise<unknown> };
+export type Methods = RunService &
+  SandboxService &
+  Subscriber &
+  Conversation & { ping(argument: object): Promise<unknown> };

@@ -56,11 +56,17 @@ export class RpcServer {
 function pathFor(storageDir: string): string {
   if (process.platform === "win32") return `\\\\.\\pipe\\pi-subagents-${randomBytes(16).toString("hex")}`;
   const name = randomBytes(6).toString("hex");
-  const path = join(storageDir, "sockets", name);
-  return Buffer.byteLength(path) <= LONGEST_PATH ? path : `/tmp/pi-subagents-${process.getuid?.()}/${name}`;
+  const [path, short] = socketFolders(storageDir).map((folder) => join(folder, name)) as [string, string];
+  return Buffer.byteLength(path) <= LONGEST_PATH ? path : short;
 }
 
-async function makePrivate(folder: string): Promise<void> {
+/** Where the sockets are. The second folder is for those whose path in the first would be too long. */
+export function socketFolders(storageDir: string): string[] {
+  return [join(storageDir, "sockets"), `/tmp/pi-subagents-${process.getuid?.()}`];
+}
+
+/** Creates a folder that only this user can enter. Rejects if another user has made it first. */
+export async function makePrivate(folder: string): Promise<void> {
   await mkdir(folder, { recursive: true, mode: 0o700 });
   const stats = await lstat(folder);
   if (!stats.isDirectory() || stats.uid !== process.getuid?.()) throw new Error(`${folder} is not this user's folder`);

@@ -1,13 +1,13 @@
 import { setTimeout as sleep } from "node:timers/promises";
 import type { Ending, Failed, Failure } from "../../protocol/outcome.ts";
 import type { Plan } from "../config/plan.ts";
-import type { Lease } from "../pool/pool.ts";
 import { Ended, endings, isPermanentFault, isProviderDown } from "../shared/endings.ts";
 import { ignore } from "../shared/errors.ts";
 import { Attempt } from "./attempt.ts";
 import type { Attribution } from "./crash-attribution.ts";
 import type { RunDependencies } from "./dependencies.ts";
 import { jobOf } from "./job.ts";
+import type { Assignment } from "./placement.ts";
 import type { Run } from "./run.ts";
 
 const FIRST_DELAY_MS = 250;
@@ -21,8 +21,8 @@ export class AttemptLoop {
   readonly #run: Run;
   readonly #dependencies: RunDependencies;
   readonly #fallbacks: Plan["fallbacks"];
-  /** The worktree is created while the worker boots. If that fails, the run fails instead of going on without one. */
-  readonly #worktreeReady: Promise<void>;
+  /** The sandbox and the worktree are made while the worker boots. */
+  readonly #prepared: Promise<void>;
   #previousFailure: Failure | undefined;
   #workerLosses = 0;
   #isIsolated = false;
@@ -31,10 +31,7 @@ export class AttemptLoop {
     this.#run = run;
     this.#dependencies = dependencies;
     this.#fallbacks = [...run.plan.fallbacks];
-    this.#worktreeReady = Promise.resolve(run.plan.repository && import("./prepare-worktree.ts"))
-      .then((worktrees) => worktrees?.prepareWorktree(run, dependencies))
-      .catch((error) => run.ending.offer(endings.noWorktree(error)))
-      .then(() => dependencies.delegation.resumeChildRuns(run));
+    this.#prepared = this.#prepare();
   }
 
   /**
@@ -57,8 +54,24 @@ export class AttemptLoop {
         await next?.();
       }
     } finally {
-      await this.#worktreeReady;
+      await this.#prepared;
+      await this.#run.sandbox?.close();
     }
+  }
+
+  /** If a step fails, the run fails instead of going on without what that step makes. */
+  async #prepare(): Promise<void> {
+    const [run, dependencies] = [this.#run, this.#dependencies];
+    const { sandbox } = run.record;
+    if (sandbox)
+      run.sandbox = await import("./sandbox/run-sandbox.ts")
+        .then(({ openSandbox }) => openSandbox(run, sandbox, dependencies))
+        .catch((error) => void run.ending.offer(endings.threw(error, "CONFIG_ERROR")));
+    if (run.plan.repository && !run.ending.isDecided)
+      await import("./prepare-worktree.ts")
+        .then(({ prepareWorktree }) => prepareWorktree(run, dependencies))
+        .catch((error) => run.ending.offer(endings.noWorktree(error)));
+    await dependencies.delegation.resumeChildRuns(run);
   }
 
   get #runsPerWorker(): number {
@@ -105,29 +118,31 @@ export class AttemptLoop {
   /** Resolves as soon as the attempt has a result. `attempt` is absent if the job never reached a worker. */
   async #attempt(): Promise<{ result: Ending; attempt?: Attempt }> {
     const run = this.#run;
-    const { settings } = run.plan;
-    const runsPerWorker = this.#runsPerWorker;
-    let lease: Lease | undefined;
     try {
-      const pool = this.#dependencies.pool(this.#isIsolated ? "process" : settings.worker);
-      lease = await pool.acquire({ ...settings, runsPerWorker }, run.ending.signal);
-      await this.#worktreeReady;
-      if (!lease || run.ending.isDecided) {
-        await lease?.release(true);
-        return { result: await run.ending.decided };
-      }
-      const outdated = this.#outdated();
-      if (outdated) throw new Ended(outdated);
-      const attempt = new Attempt(
-        run,
-        lease,
-        jobOf(run, this.#dependencies.installation.sdk, this.#previousFailure, runsPerWorker > 1),
-        this.#dependencies,
-      );
+      const first = await this.#assign(run.ending.signal);
+      if (!first) return { result: await run.ending.decided };
+      const attempt = new Attempt(run, first, (signal) => this.#assign(signal), this.#dependencies);
       return { result: await attempt.ending.decided, attempt };
     } catch (error) {
-      await lease?.release(false);
       return { result: this.#outdated() ?? endings.threw(error, "INTERNAL_ERROR") };
+    }
+  }
+
+  /** Waits for a worker, and makes the job for it. Resolves to undefined if the signal aborts first. */
+  async #assign(signal: AbortSignal): Promise<Assignment | undefined> {
+    const [run, runsPerWorker] = [this.#run, this.#runsPerWorker];
+    const { settings } = run.plan;
+    const pool = this.#dependencies.pool(this.#isIsolated ? "process" : settings.worker);
+    const lease = await pool.acquire({ ...settings, runsPerWorker }, signal);
+    try {
+      await this.#prepared;
+      if (!lease || signal.aborted) return void (await lease?.release(true));
+      const outdated = this.#outdated();
+      if (outdated) throw new Ended(outdated);
+      return { lease, job: jobOf(run, this.#dependencies.installation.sdk, this.#previousFailure, runsPerWorker > 1) };
+    } catch (error) {
+      await lease?.release(false);
+      throw error;
     }
   }
 

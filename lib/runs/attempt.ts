@@ -1,42 +1,32 @@
 import { once } from "node:events";
 import * as v from "valibot";
-import type { AttemptGuest, AttemptHost } from "../../protocol/endpoints.ts";
-import type { Job } from "../../protocol/job.ts";
-import {
-  AttemptSummary,
-  CommandResult,
-  ModelRequest,
-  ProposedCall,
-  Question,
-  Report,
-  RuntimeCall,
-} from "../../protocol/messages.ts";
+import type { AttemptHost } from "../../protocol/endpoints.ts";
+import { CommandResult, ModelRequest, ProposedCall, Question, Report, RuntimeCall } from "../../protocol/messages.ts";
 import { Ending } from "../../protocol/outcome.ts";
 import { FirstEnding } from "../domain/states.ts";
 import { runtimeOf } from "../pi-adapter/internals.ts";
-import type { Lease } from "../pool/pool.ts";
 import { endCommands, groupMembers } from "../processes/commands.ts";
-import { onAbort, unlessAborted, within } from "../shared/async.ts";
+import { onAbort, within } from "../shared/async.ts";
 import { endings } from "../shared/endings.ts";
-import { ignore, messageOf } from "../shared/errors.ts";
+import { ignore } from "../shared/errors.ts";
 import { commandsOf } from "../store/clean-up.ts";
-import { type ActiveAttempt, type Attribution, activeAttempts, attributeCrash } from "./crash-attribution.ts";
+import type { Attribution } from "./crash-attribution.ts";
 import type { Delegation } from "./delegation.ts";
 import type { RunDependencies } from "./dependencies.ts";
+import { type Assignment, CLEAN_UP_MS, Placement } from "./placement.ts";
 import { FileLocks } from "./relay/file-locks.ts";
 import { ModelRelay } from "./relay/model-relay.ts";
+import { PendingTurn } from "./relay/pending-turn.ts";
 import { askUser } from "./relay/questions.ts";
 import { checkToolCall } from "./relay/tool-checks.ts";
 import type { Run } from "./run.ts";
 import { AttemptTimeout } from "./timeout.ts";
 import { Verifier } from "./verifier.ts";
 
-/** The time that a worker may take, beyond the grace period, to end its child processes and reply. */
-const CLEAN_UP_MS = 500;
+/** A run that stalls each worker that it enters must not go on to all of them. */
+const MOST_MOVES = 3;
 /** A run ID that no process is marked with, so that `endCommands` ends only the commands that it is given. */
 const NO_RUN = "none";
-
-let serial = 0;
 
 /** The main thread's side of one attempt, from a leased worker to its release. */
 export class Attempt {
@@ -45,31 +35,29 @@ export class Attempt {
   /** Set if the worker dies. */
   attribution: Attribution | undefined;
   readonly #run: Run;
-  readonly #lease: Lease;
-  readonly #key: string;
-  readonly #active: ActiveAttempt;
-  readonly #guest: AttemptGuest;
+  readonly #delegation: Delegation;
   readonly #files: FileLocks;
   readonly #verifier: Verifier;
-  readonly #calls = new Map<number, AbortController>();
-  /** Resolves when the worker has closed the session, or to undefined if the worker died or failed first. */
-  readonly #summary: Promise<AttemptSummary | undefined>;
+  readonly #pendingTurn = new PendingTurn();
+  readonly #assign: (signal: AbortSignal) => Promise<Assignment | undefined>;
+  /** Absent while the attempt is between two workers. */
+  #placement: Placement | undefined;
+  #moving: Promise<unknown> = Promise.resolve();
   #trackingOrphans: Promise<unknown> = Promise.resolve();
-  readonly #unwatchWorker: () => void;
   #hasSettled = false;
 
-  constructor(run: Run, lease: Lease, job: Job, { installation: { sdk, ai }, delegation, store }: RunDependencies) {
-    const { worker } = lease;
-    this.#run = run;
-    this.#lease = lease;
+  /** `assign` finds another worker, and resolves to undefined if its signal aborts first. */
+  constructor(
+    run: Run,
+    first: Assignment,
+    assign: (signal: AbortSignal) => Promise<Assignment | undefined>,
+    { installation: { sdk, ai }, delegation, store }: RunDependencies,
+  ) {
+    [this.#run, this.#assign, this.#delegation] = [run, assign, delegation];
     this.#files = new FileLocks(sdk);
-    this.#active = { runId: run.id, worker, isShared: job.isShared, extensionCalls: new Set() };
-    activeAttempts.add(this.#active);
-    this.#key = String(++serial);
-    this.#guest = worker.remote.attempts[this.#key] as AttemptGuest;
     const { timeoutMs } = run.plan.request;
     const timeout = new AttemptTimeout(timeoutMs, () => this.ending.offer(endings.timedOut(timeoutMs as number)));
-    this.#relay = new ModelRelay(run, this.#guest, this.ending, timeout, ai);
+    this.#relay = new ModelRelay(run, this.ending, timeout, ai);
     this.#verifier = new Verifier(
       run,
       store,
@@ -77,58 +65,78 @@ export class Attempt {
       (...check) => this.#runVerifyCommand(...check),
       this.ending.signal,
     );
-    worker.attempts[this.#key] = this.#host(delegation);
-    const steer = (message: string): void => void this.#guest.steer(message).catch(ignore);
-    run.on("steer", steer);
 
-    this.#unwatchWorker = onAbort(worker.died, () => {
-      this.attribution = attributeCrash(this.#active);
-      this.ending.offer(endings.crashed(worker.died.reason, run.runningTool));
-    });
+    const steer = (message: string): void => void this.#placement?.guest.steer(message).catch(ignore);
+    run.on("steer", steer);
     const unwatchRun = onAbort(run.ending.signal, async () => this.ending.offer(await run.ending.decided));
     onAbort(this.ending.signal, () => {
       unwatchRun();
       timeout.pause();
       run.off("steer", steer);
-      if (!this.#hasSettled) this.#guest.abort().catch(ignore);
+      if (!this.#hasSettled) this.#placement?.guest.abort().catch(ignore);
     });
-
-    const closed = worker.remote.run(this.#key, job).then((answer) => v.parse(AttemptSummary, answer));
-    const rejected = (error: unknown): undefined =>
-      void this.ending.offer(endings.crashed(`failed (${messageOf(error)})`, run.runningTool));
-    this.#summary = unlessAborted(worker.died, closed.catch(rejected));
+    this.#place(first);
   }
 
   /** Releases the worker, killing it if it does not respond. Call it once the ending is decided. */
   async close(): Promise<void> {
-    const { plan } = this.#run;
-    const { worker } = this.#lease;
-    const grace = plan.settings.stopGraceMs + ((await this.ending.decided).state === "completed" ? CLEAN_UP_MS : 0);
-    const summary = await within(grace, this.#summary);
-    // A worker that still responds is not killed, so that it can reap its child processes and finish its other runs.
-    if (
-      !summary &&
-      !worker.died.aborted &&
-      !(await worker.answersWithin(this.#active.isShared ? Math.max(grace, CLEAN_UP_MS) : CLEAN_UP_MS))
-    ) {
-      worker.kill("stopped responding");
-    }
-    delete worker.attempts[this.#key];
+    const { stopGraceMs } = this.#run.plan.settings;
+    const isCompleted = (await this.ending.decided).state === "completed";
+    await this.#moving;
+    const summary = await this.#placement?.close(stopGraceMs + (isCompleted ? CLEAN_UP_MS : 0));
     await this.#trackingOrphans;
-    if (summary?.ranCommands ?? true) await this.#endCommands();
-    this.#unwatchWorker();
-    activeAttempts.delete(this.#active);
-    await this.#lease.release(summary?.reusable ?? false);
+    if ((summary?.ranCommands ?? true) || this.#run.moves > 0) await this.#endCommands();
+    await this.#placement?.release(summary?.reusable ?? false);
     this.#files.releaseAll();
     // A tool that ignored the abort may have started more commands while the worker was being released.
     if (!summary) await this.#endCommands();
     this.#run.forgetCommands();
     await this.#verifier.close();
     // A request may have replaced a single-use token. Pi no longer waits for that once it has replaced the session.
-    await within(
-      plan.settings.stopGraceMs,
-      runtimeOf(this.#run.services.models).settleCredentialWrites().catch(ignore),
-    );
+    await within(stopGraceMs, runtimeOf(this.#run.services.models).settleCredentialWrites().catch(ignore));
+  }
+
+  #place(assignment: Assignment): void {
+    this.#placement = new Placement(assignment, {
+      hostFor: (placement) => this.#host(placement),
+      onStalled: () => this.#moveIfWaiting(),
+      onLost: (cause, attribution) => {
+        this.attribution ??= attribution;
+        this.ending.offer(endings.crashed(cause, this.#run.runningTool));
+      },
+    });
+  }
+
+  /** A session that is only waiting for the model has nothing half done, so another worker can go on from its transcript. */
+  #moveIfWaiting(): void {
+    const left = this.#placement;
+    if (!left || !this.#pendingTurn.exists || this.ending.isDecided || this.#run.moves >= MOST_MOVES) return;
+    this.#run.moves++;
+    this.#placement = undefined;
+    const move = async (): Promise<void> => {
+      const released = left.abandon();
+      const next = await this.#assign(this.ending.signal);
+      if (next && this.ending.isDecided) await next.lease.release(true);
+      else if (next) this.#place(next);
+      await released;
+    };
+    this.#moving = move().catch((error) => this.ending.offer(endings.threw(error, "INTERNAL_ERROR")));
+  }
+
+  /** Only a session in a shared worker can move, so only there is a turn kept until the session has taken it. */
+  async #stream(placement: Placement, request: ModelRequest, signal: AbortSignal): ReturnType<AttemptHost["stream"]> {
+    const { worker, isShared } = placement.active;
+    const send = (ownSignal: AbortSignal): ReturnType<AttemptHost["stream"]> =>
+      this.#relay.stream(request, placement, ownSignal);
+    if (!request.turn || !isShared) return send(signal);
+    const answer = this.#pendingTurn.request(request.turn, signal, send);
+    await answer.catch(ignore);
+    if (placement.abandoned.aborted) return new Promise(ignore);
+    const { message, isPermanentFault } = await answer.catch((error) => {
+      this.#pendingTurn.take();
+      throw error;
+    });
+    return { message, isPermanentFault, trustedUntil: worker.trustedUntil };
   }
 
   async #endCommands(): Promise<void> {
@@ -136,17 +144,19 @@ export class Attempt {
     if (warning) this.#run.warn(warning);
   }
 
-  #host(delegation: Delegation): AttemptHost {
-    const run = this.#run;
+  #host(placement: Placement): AttemptHost {
+    const [run, delegation, { calls }] = [this.#run, this.#delegation, placement];
     return {
-      report: async (report) => this.#receive(v.parse(Report, report)),
+      report: async (report) => this.#receive(v.parse(Report, report), placement),
       stream: async (request) =>
-        this.#call(v.parse(ModelRequest, request), (call, signal) => this.#relay.stream(call, signal)),
-      ask: async (question) => this.#call(v.parse(Question, question), (call, signal) => askUser(run, call, signal)),
+        this.#call(calls, v.parse(ModelRequest, request), (call, signal) => this.#stream(placement, call, signal)),
+      takeTurn: async () => this.#pendingTurn.take(),
+      ask: async (question) =>
+        this.#call(calls, v.parse(Question, question), (call, signal) => askUser(run, call, signal)),
       checkToolCall: async (sent) =>
-        this.#call(v.parse(ProposedCall, sent), (call, signal) => checkToolCall(run, call, signal)),
+        this.#call(calls, v.parse(ProposedCall, sent), (call, signal) => checkToolCall(run, call, signal)),
       delegate: async (callId, tool, args) =>
-        this.#call({ callId }, (_, signal) => delegation.callTool(run, tool, args, signal)),
+        this.#call(calls, { callId }, (_, signal) => delegation.callTool(run, tool, args, signal)),
       callRuntime: async (call) => this.#relay.callRuntime(v.parse(RuntimeCall, call)),
       lockFile: async (callId, sent) => {
         const file = v.parse(v.string(), sent);
@@ -154,7 +164,7 @@ export class Attempt {
         if (run.checkout) await (await import("../worktrees/written-files.ts")).noteWrite(run.checkout, file);
       },
       cancel: async (callId) => {
-        this.#calls.get(callId)?.abort();
+        calls.get(callId)?.abort();
         this.#files.release(callId);
       },
       settle: async (sent, steersSeen) => this.#settle(this.#relay.explain(v.parse(Ending, sent)), steersSeen),
@@ -188,7 +198,7 @@ export class Attempt {
   async #runVerifyCommand(command: string, timeoutMs: number): Promise<CommandResult> {
     await this.#trackingOrphans;
     const earlier = new Set(this.#run.record.commands);
-    const result = v.parse(CommandResult, await this.#guest.verify(command, timeoutMs));
+    const result = v.parse(CommandResult, await this.#placement?.guest.verify(command, timeoutMs));
     await this.#trackingOrphans;
     const runCommands = commandsOf(this.#run.record);
     const commands = runCommands.commands.filter((known) => !earlier.has(known));
@@ -198,24 +208,25 @@ export class Attempt {
 
   /** Serves a worker's call with a signal that aborts when the worker cancels the call or the attempt ends. */
   async #call<Call extends { callId: number }, T>(
+    calls: Placement["calls"],
     call: Call,
     serve: (call: Call, signal: AbortSignal) => Promise<T>,
   ): Promise<T> {
     this.ending.signal.throwIfAborted();
     const controller = new AbortController();
     const unsubscribe = onAbort(this.ending.signal, () => controller.abort());
-    this.#calls.set(call.callId, controller);
+    calls.set(call.callId, controller);
     try {
       return await serve(call, controller.signal);
     } finally {
       unsubscribe();
-      this.#calls.delete(call.callId);
+      calls.delete(call.callId);
     }
   }
 
-  #receive(report: Report): void {
+  #receive(report: Report, { active }: Placement): void {
     this.#run.applyReport(report);
-    if (report.type === "toolCall") this.#active.extensionCalls[report.isRisky ? "add" : "delete"](report.call.id);
+    if (report.type === "toolCall") active.extensionCalls[report.isRisky ? "add" : "delete"](report.call.id);
     if (report.type === "usage") this.#relay.countToolUsage(report.usage);
     if (report.type !== "exited" || !report.leftGroup) return;
     const tracked = groupMembers(report.pid).then((members) => {

@@ -8,6 +8,7 @@ import { type Launch, parseArguments, type RunRequest, type SteerRequest } from 
 import { wasCutShort } from "../domain/states.ts";
 import { TOOL_ARGUMENTS, toolResultOf, VERBS } from "../domain/tools.ts";
 import { answerOf, type RunAnswer, type RunDetail } from "../domain/views.ts";
+import type { SandboxService } from "../rpc/methods.ts";
 import { unlessAborted } from "../shared/async.ts";
 import { ignore, SubagentError } from "../shared/errors.ts";
 import { conversationIds } from "./earlier-work.ts";
@@ -45,6 +46,19 @@ export class Delegation {
     if (launched.mode === "background") this.#reportTo(run, launched.id);
     else run.trackChildRun(this.#outcomeOf(run, launched.id).catch(ignore));
     return launched;
+  }
+
+  /** What the `subagents` command can do from inside the run's sandbox. */
+  methodsForShell(run: Run): SandboxService {
+    const manager = this.#manager;
+    return {
+      start: ({ launch }) => this.startFromShell(run, launch),
+      completeId: ({ id }) => this.#ownRun(run, id),
+      describe: async ({ id }) => manager.describe(await this.#ownRun(run, id)),
+      wait: async ({ id }) => manager.wait(await this.#ownRun(run, id)),
+      stop: async ({ id }) => manager.stop(await this.#ownRun(run, id)),
+      list: () => this.#ownRuns(run),
+    };
   }
 
   /**
@@ -130,7 +144,13 @@ export class Delegation {
       tools: session.parentTools,
       flags: session.parentFlags,
       run: { id: run.id, checkout: run.checkout },
-      inherited: { from: run.id, depth, maxDepth: settings.maxDepth, limits: session.selectors },
+      inherited: {
+        from: run.id,
+        depth,
+        maxDepth: settings.maxDepth,
+        limits: session.selectors,
+        sandbox: record.sandbox,
+      },
     };
   }
 }

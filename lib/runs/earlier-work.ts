@@ -75,11 +75,11 @@ export function resumePoint(record: RunRecord): StartingPoint {
 
 /** A retry starts afresh, except that retrying a continuation starts from the conversation that it continued. */
 async function retryPoint(record: RunRecord, store: RunStore): Promise<StartingPoint> {
-  const { id, state, continues, isSameTask, verification } = record;
+  const { id, state, continues, isSameTask, verification, sandbox } = record;
   if (state !== "failed" && state !== "stopped")
     throw new SubagentError("AGENT_FAILED", `Run ${id} is ${state}, and only a failed or stopped run can be retried.`);
   const start = continues ? await endOf((await store.find(continues)).record, !!isSameTask, store) : undefined;
-  return { ...start, record: { ...start?.record, retryOf: id, verification } };
+  return { ...start, record: { ...start?.record, retryOf: id, verification, sandbox } };
 }
 
 /** Without a message, the new run finishes the old one's task, and gets the steering that the old one never read. */
@@ -88,11 +88,11 @@ async function continuationPoint(
   message: string | undefined,
   store: RunStore,
 ): Promise<StartingPoint> {
-  const { id, state, undelivered, verification } = record;
+  const { id, state, undelivered, verification, sandbox } = record;
   if (!message && state === "completed") throw invalid(`Run ${id} has completed. Give a message to continue it`);
   const end = await endOf(record, !message, store);
   if (message && !end.transcript?.entries.includes('"role":"user"')) throw noConversation(id);
-  return { ...end, record: { ...end.record, verification, ...(!message && { undelivered }) } };
+  return { ...end, record: { ...end.record, verification, sandbox, ...(!message && { undelivered }) } };
 }
 
 /** A settled run's conversation and files. */

@@ -12,7 +12,7 @@ import { Run } from "./run.ts";
 import { Subscribers } from "./subscribers.ts";
 import { supervise } from "./supervise.ts";
 
-interface Live {
+export interface Live {
   run: Run;
   /** Resolves when the outcome is stored, the commands have ended and the slot is free. It never rejects. */
   finished: Promise<RunDetail | undefined>;
@@ -22,7 +22,7 @@ interface Live {
 
 /** The runs that a manager is executing itself, and their workers. */
 export class Executor {
-  readonly live = new Map<string, Live>();
+  readonly #live: Map<string, Live>;
   readonly #pools = new Map<WorkerKind, Pool>();
   readonly #dependencies: RunDependencies;
   readonly #events: EventEmitter<RunEvents>;
@@ -30,12 +30,13 @@ export class Executor {
 
   constructor(
     dependencies: Omit<RunDependencies, "pool" | "worktrees">,
+    live: Map<string, Live>,
     events: EventEmitter<RunEvents>,
     server: RpcServer,
   ) {
     const worktrees = new WorktreePool(dependencies.installation.storageDir, dependencies.store.owner);
     this.#dependencies = { ...dependencies, worktrees, pool: (kind) => this.pool(kind) };
-    [this.#events, this.#server] = [events, server];
+    [this.#live, this.#events, this.#server] = [live, events, server];
   }
 
   /** The run is live at once, and this resolves when its record is committed. */
@@ -55,8 +56,8 @@ export class Executor {
     const saveParent = async (): Promise<unknown> =>
       parentRun && !parentRun.ending.isDecided && store.save({ record: parentRun.record });
     const created = Promise.all([stored, listening, stored.then(saveParent, ignore).catch(ignore)]);
-    const finished = created.then(() => this.#supervise(run, subscribers)).catch(() => void this.live.delete(run.id));
-    this.live.set(run.id, { run, finished, subscribers });
+    const finished = created.then(() => this.#supervise(run, subscribers)).catch(() => void this.#live.delete(run.id));
+    this.#live.set(run.id, { run, finished, subscribers });
     parentRun?.addChildRun(run, finished);
     await created.catch((error) => {
       parentRun?.setDue(run.id, false);
@@ -67,7 +68,7 @@ export class Executor {
 
   /** Finds the run that is making a request, such as for a child run. Throws if that run has ended. */
   running(id: string): Run {
-    const run = this.live.get(id)?.run;
+    const run = this.#live.get(id)?.run;
     if (!run || run.ending.isDecided) throw new SubagentError("CANCELLED", "The run that asked has ended.");
     return run;
   }
@@ -93,7 +94,7 @@ export class Executor {
     });
     events.emit("launched", statusOf(run.record), { request, showsInWidget: settings.backgroundWidget });
     const detail = await supervised;
-    this.live.delete(run.id);
+    this.#live.delete(run.id);
     const { followUpChars } = settings;
     events.emit("settled", detail, { request, spending: run.ledger.spending, followUpChars });
     return detail;

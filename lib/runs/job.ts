@@ -44,6 +44,7 @@ export function jobOf(run: Run, sdk: Sdk, previous: Failure | undefined, isShare
     transcriptPath: record.transcriptPath as string,
     logPath: join(run.folder, "output.log"),
     isShared,
+    sandbox: run.sandbox && { agent: run.sandbox.forAgent(), verify: run.sandbox.forUsersCommands() },
     graceMs: plan.settings.stopGraceMs,
   };
 }

@@ -1,56 +1,37 @@
-import { EventEmitter } from "node:events";
+import type { EventEmitter } from "node:events";
 import { type Plan, planRun } from "../config/plan.ts";
+import { checkSandbox, sandboxOf } from "../config/sandbox.ts";
 import { loadSettings, type Settings } from "../config/settings.ts";
 import type { Parent, Services } from "../domain/parent.ts";
-import { hasWorktree, type RunStatus, type RunSummary } from "../domain/record.ts";
+import type { RunStatus } from "../domain/record.ts";
 import type { Launch } from "../domain/request.ts";
-import {
-  type DescribedRun,
-  detailOf,
-  type RunDetail,
-  type RunEvents,
-  type RunFilter,
-  statusOf,
-  summaryOf,
-} from "../domain/views.ts";
+import { type RunEvents, statusOf } from "../domain/views.ts";
 import type { Installation } from "../pi-adapter/installation.ts";
 import type { RunService } from "../rpc/methods.ts";
 import type { Peer } from "../rpc/peer.ts";
 import { RpcServer } from "../rpc/server.ts";
-import { unlessAborted } from "../shared/async.ts";
-import { endings } from "../shared/endings.ts";
 import { hasShutDown, ignore, SubagentError } from "../shared/errors.ts";
-import type { StoredRun } from "../store/format.ts";
-import { RunStore } from "../store/run-store.ts";
-import { actionsOn } from "./actions.ts";
 import { Delegation } from "./delegation.ts";
 import { startDetached } from "./detached.ts";
 import { type LaunchInput, launchFrom } from "./earlier-work.ts";
 import { Executor } from "./executor.ts";
 import { History } from "./history.ts";
-import { type Caller, RemoteRuns } from "./remote-runs.ts";
-import { notRunning } from "./run.ts";
+import type { RemoteRuns } from "./remote-runs.ts";
+import { RunAccess } from "./run-access.ts";
 
 type Project = Pick<Parent, "cwd" | "trusted" | "approved">;
-
-/** For a run that another process is executing. The signal ends the wait for that process. */
-interface ControlOptions {
-  caller?: Caller;
-  signal?: AbortSignal;
-}
 
 /**
  * The run service of one process. Front ends call it directly, and other processes call it over its socket. Either way
  * they name runs by ID and get plain data back, wherever a run is executing.
  */
-export class Manager extends EventEmitter<RunEvents> {
+export class Manager extends RunAccess {
   readonly installation: Installation;
   readonly server: RpcServer;
   readonly history: History;
   /** Set when the manager runs inside Pi. Returns the parent for runs that commands in Pi's shell start. */
   conversation: (() => Promise<Parent>) | undefined;
-  readonly #store: RunStore;
-  readonly #remote: RemoteRuns;
+
   readonly #executor: Executor;
   readonly #delegation = new Delegation(this);
   readonly #closers = new Set<() => Promise<unknown>>();
@@ -59,13 +40,18 @@ export class Manager extends EventEmitter<RunEvents> {
   #disposal: Promise<void> | undefined;
 
   constructor(installation: Installation, server: RpcServer = new RpcServer(installation.storageDir)) {
-    super();
+    super(installation.storageDir, server.path);
     this.setMaxListeners(0);
     [this.installation, this.server] = [installation, server];
-    this.#store = new RunStore(installation.storageDir, server.path);
-    this.#executor = new Executor({ installation, store: this.#store, delegation: this.#delegation }, this, server);
-    this.#remote = new RemoteRuns(this.#store, this);
-    this.history = new History(this.#store);
+
+    this.#executor = new Executor(
+      { installation, store: this.store, delegation: this.#delegation },
+      this.live,
+      this,
+      server,
+    );
+
+    this.history = new History(this.store);
     server.addMethods((peer) => this.#methodsFor(peer));
   }
 
@@ -80,12 +66,12 @@ export class Manager extends EventEmitter<RunEvents> {
 
   /** The runs that are executing in this process. */
   get liveIds(): string[] {
-    return [...this.#live.keys()];
+    return [...this.live.keys()];
   }
 
   /** The detached runs that this process has subscribed to. */
   get subscribedIds(): string[] {
-    return [...this.#remote.subscriptions.keys()];
+    return [...this.remote.subscriptions.keys()];
   }
 
   /** Aborts at the next `stopAll`, so that batches launch nothing more. */
@@ -108,7 +94,7 @@ export class Manager extends EventEmitter<RunEvents> {
     const expected = Math.max(0, Math.min(runs, settings.concurrency - this.#slotsTaken()));
     // Detached runs use the detached manager's workers, not this process's.
     if (!settings.detach) this.#executor.pool(settings.worker).expect(expected, settings);
-    this.#store.open().catch(ignore);
+    this.store.open().catch(ignore);
   }
 
   /** Plans a new run, a retry or a continuation. Resolves once its record is committed, without waiting for a worker. */
@@ -127,15 +113,17 @@ export class Manager extends EventEmitter<RunEvents> {
     const { request, parent, from } = await this.#inputOf(launch, caller);
     const verification = { ...from?.record.verification, ...launch.verification };
     const settings = launch.detach === undefined ? {} : { detach: launch.detach };
-    return { plan: await planRun(request, parent, this.installation, { verification, settings, from }), parent };
+    const plan = await planRun(request, parent, this.installation, { verification, settings, from });
+    await checkSandbox(sandboxOf(plan));
+    return { plan, parent };
   }
 
   #detach(plan: Plan, parent: Parent, signal: AbortSignal | undefined): Promise<RunStatus> {
     this.#checkCapacity(plan);
     const detached = { ...plan, options: { isDetached: true } };
     const launching = { plan: detached, permissionState: parent.permissions?.permissionState() };
-    const started = startDetached(launching, this.installation, this.#store, this.#remote.untilClosing(signal));
-    return this.#remote.subscribeOnceStarted(started, plan, parent);
+    const started = startDetached(launching, this.installation, this.store, this.remote.untilClosing(signal));
+    return this.remote.subscribeOnceStarted(started, plan, parent);
   }
 
   /** Executes a plan in this process. */
@@ -148,86 +136,7 @@ export class Manager extends EventEmitter<RunEvents> {
 
   /** Makes this manager emit a detached run's events. */
   subscribe(...args: Parameters<RemoteRuns["subscribe"]>): void {
-    this.#remote.subscribe(...args);
-  }
-
-  /** Resolves when the run has settled and been cleaned up. */
-  async wait(id: string, signal?: AbortSignal): Promise<RunDetail> {
-    const subscription = this.#remote.subscriptions.get(id);
-    await (signal && subscription ? unlessAborted(signal, subscription) : subscription);
-    const detail = await this.#live.get(id)?.finished;
-    if (detail) return detail;
-    const { record, value } = await this.#store.waitUntilReleased(id, signal);
-    return detailOf(record, value);
-  }
-
-  completeId(prefix: string): Promise<string> {
-    return this.#live.has(prefix) ? Promise.resolve(prefix) : this.#store.completeId(prefix);
-  }
-
-  /** Prefers a live run's in-memory record, which is newer than the stored one. */
-  async find(id: string): Promise<StoredRun> {
-    const run = this.#live.get(id)?.run;
-    return run ? { record: run.record, request: run.plan.request } : this.#store.find(id);
-  }
-
-  /** The part of `describe` that the `subagents_*` tools return. */
-  async inspect(id: string): Promise<RunDetail> {
-    const { prompt, live, can, ...detail } = await this.describe(id);
-    return detail;
-  }
-
-  /** Everything that a front end shows of a run. If another manager is executing it, that one is asked. */
-  async describe(id: string): Promise<DescribedRun> {
-    const stored = await this.find(id);
-    const { record, value, request } = stored;
-    const plan = this.#live.get(id)?.run.plan;
-    // A run's outcome is stored before its changes are saved. Between the two, its owner still reports it as running.
-    const isUnfinished = record.state === "running" || hasWorktree(record);
-    const isElsewhere = !plan && isUnfinished && record.owner?.token !== this.#store.owner.token;
-    return (
-      (isElsewhere ? await this.#remote.describe(record) : undefined) ?? {
-        ...detailOf(record, value),
-        prompt: typeof request?.prompt === "string" ? request.prompt : undefined,
-        live: plan && { text: record.partial, systemPrompt: plan.session.basePrompt },
-        can: actionsOn(stored, !!plan),
-      }
-    );
-  }
-
-  /** Oldest first. */
-  async list(filter?: RunFilter): Promise<RunSummary[]> {
-    return (await this.#store.list(filter)).map((summary) => {
-      const run = this.#live.get(summary.id)?.run;
-      return run ? summaryOf(run.record) : summary;
-    });
-  }
-
-  async steer(id: string, message: string, { caller, signal }: ControlOptions = {}): Promise<void> {
-    const run = this.#live.get(id)?.run;
-    run?.steer(message);
-    if (run) return void (await this.#store.save({ record: run.record }).catch(ignore));
-    const { record } = await this.#store.find(id);
-    if (record.state !== "running") throw notRunning(id, record.state);
-    await this.#remote.control(record, caller, "steer", (owner) =>
-      owner.steer({ id, message }, this.#remote.untilClosing(signal)),
-    );
-  }
-
-  /** With `isCancelled` the run fails with CANCELLED. Otherwise its state becomes "stopped". */
-  async stop(
-    id: string,
-    { isCancelled, caller, signal }: ControlOptions & { isCancelled?: boolean } = {},
-  ): Promise<RunDetail> {
-    const run = this.#live.get(id)?.run;
-    run?.ending.offer(isCancelled ? endings.cancelled() : endings.stopped());
-    if (run) return this.wait(id);
-    const { record, value } = await this.#store.find(id);
-    if (record.state !== "running") return detailOf(record, value);
-    await this.#remote.control(record, caller, "stop", (owner) =>
-      owner.stop({ id }, this.#remote.untilClosing(signal)),
-    );
-    return this.wait(id, signal);
+    this.remote.subscribe(...args);
   }
 
   /** Stops every run and batch that is executing in this process. */
@@ -239,7 +148,7 @@ export class Manager extends EventEmitter<RunEvents> {
 
   /** Stores this manager's socket under `key`, so that later detached launches reuse it until it is disposed. */
   async advertise(key: string): Promise<void> {
-    const [{ path }, addresses] = [this.server, this.#store.detachedManagers];
+    const [{ path }, addresses] = [this.server, this.store.detachedManagers];
     await this.server.open();
     await addresses.put(key, path);
     this.beforeClosing(() => addresses.removeIf(key, (current) => current === path));
@@ -252,24 +161,20 @@ export class Manager extends EventEmitter<RunEvents> {
   }
 
   /** Stops every run, and resolves when the workers have gone and the store is closed. */
-  dispose(): Promise<void> {
+  override dispose(): Promise<void> {
     this.#disposal ??= (async () => {
-      await Promise.all([this.#remote.close(), this.stopAll()]);
+      await Promise.all([this.remote.close(), this.stopAll()]);
       await Promise.allSettled([...this.#closers].map((close) => close()));
-      await Promise.all([this.#executor.close(), this.#store.dispose(), this.server.close()]);
+      await Promise.all([this.#executor.close(), super.dispose(), this.server.close()]);
     })();
     return this.#disposal;
-  }
-
-  get #live(): Executor["live"] {
-    return this.#executor.live;
   }
 
   async #inputOf(launch: Launch, parent: Parent): Promise<LaunchInput> {
     if (launch.kind === "run") return { request: launch.request, parent };
     const { id } = launch.request;
-    const stored = await (launch.kind === "retry" ? this.find(id) : this.#store.findReleased(id));
-    return launchFrom(stored, launch, parent, { store: this.#store, installation: this.installation });
+    const stored = await (launch.kind === "retry" ? this.find(id) : this.store.findReleased(id));
+    return launchFrom(stored, launch, parent, { store: this.store, installation: this.installation });
   }
 
   #methodsFor(peer: Peer): Omit<RunService, "execute"> {
@@ -282,13 +187,13 @@ export class Manager extends EventEmitter<RunEvents> {
       steer: ({ id, message }) => this.steer(id, message),
       stop: ({ id }) => this.stop(id).then(ignore),
       describe: ({ id }) => this.describe(id),
-      relayQuestion: async ({ id, question }) => this.#live.get(id)?.subscribers?.relayQuestion(question),
+      relayQuestion: async ({ id, question }) => this.live.get(id)?.subscribers?.relayQuestion(question),
       setRestrictions: async ({ id, restrictions }) => {
-        const subscribers = this.#live.get(id)?.subscribers;
+        const subscribers = this.live.get(id)?.subscribers;
         if (subscribers) subscribers.restrictions = restrictions;
       },
       subscribe: async ({ id }) => {
-        const live = this.#live.get(id);
+        const live = this.live.get(id);
         live?.subscribers?.add(peer);
         live?.run.emitProgress();
         await live?.finished;
@@ -305,10 +210,10 @@ export class Manager extends EventEmitter<RunEvents> {
   }
 
   #slotsTaken(sessionId?: string): number {
-    const counted = [...this.#live.values()].filter(
+    const counted = [...this.live.values()].filter(
       ({ run: { plan } }) => !plan.options.isOutsideLimit && (!plan.options.isDetached || plan.sessionId === sessionId),
     );
-    return counted.length + this.#remote.subscriptions.size;
+    return counted.length + this.remote.subscriptions.size;
   }
 
   /** Prunes once, in the background. */

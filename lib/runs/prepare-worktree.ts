@@ -19,7 +19,7 @@ export async function prepareWorktree(run: Run, { store, worktrees }: RunDepende
   };
   const own = unappliedWork(record);
   const { root, source, commonDir } = repository;
-  const slot = await worktrees.acquire(JSON.stringify([root, source, commonDir]), settings.idleWorkerMs);
+  const slot = await worktrees.acquire(JSON.stringify([root, source, commonDir, !!run.sandbox]), settings.idleWorkerMs);
   // Keep the run's earlier unapplied work in the record, so that a failure from here on does not lose it.
   const named = { ...own, ...nameCheckout(request.worktree, record.id, repository, storageDir), slot: slot.path };
   if (ending.isDecided) return worktrees.discard(slot.path);
@@ -34,6 +34,7 @@ export async function prepareWorktree(run: Run, { store, worktrees }: RunDepende
     resume: from?.work,
     ignoredFiles: record.ignoredFiles,
     hasPermissionChecks: !!run.services.permissions?.permissionState().extensions.length,
+    sandbox: run.sandbox,
     signal: ending.signal,
     warn: (text) => run.warn(text),
   });

@@ -5,6 +5,7 @@ import * as v from "valibot";
 import type { Report, ToolCall } from "../../protocol/messages.ts";
 import type { Ending } from "../../protocol/outcome.ts";
 import type { Plan } from "../config/plan.ts";
+import { sandboxOf } from "../config/sandbox.ts";
 import type { Checkout } from "../domain/checkout.ts";
 import type { Owner } from "../domain/owner.ts";
 import type { Services } from "../domain/parent.ts";
@@ -18,6 +19,7 @@ import { oneLine } from "../text/plain.ts";
 import { clip } from "../text/wording.ts";
 import { type FilesReport, recordFiles, withUserPaths } from "./files-read.ts";
 import { Ledger } from "./ledger.ts";
+import type { RunSandbox } from "./sandbox/run-sandbox.ts";
 
 const MAX_TOOL_CALLS = 32;
 const MAX_WARNINGS = 16;
@@ -56,6 +58,10 @@ export class Run extends EventEmitter<Events> {
   /** The current model and thinking level, which a fallback replaces. */
   modelChoice: Plan["fallbacks"][number];
   readonly parentRun: Run | undefined;
+  /** Opened before the run's first command, if its record asks for one. */
+  sandbox: RunSandbox | undefined;
+  /** How often it has left a shared worker that had stalled. */
+  moves = 0;
   /** Pending work for this run's child runs: waiting for each to settle, and telling this run its outcome. */
   readonly childRuns = new Set<Promise<unknown>>();
   readonly #record: RunRecord;
@@ -102,6 +108,7 @@ export class Run extends EventEmitter<Events> {
       },
       owner,
       verification: plan.verification,
+      sandbox: sandboxOf(plan),
       batch: options.batch,
       parent: parentRun?.id,
       inherited: plan.inherited,

@@ -3,11 +3,11 @@ import type { WaitRequest } from "../domain/request.ts";
 import type { RunDetail } from "../domain/views.ts";
 import { after, onAbort, unlessAborted } from "../shared/async.ts";
 import { ignore, SubagentError } from "../shared/errors.ts";
-import type { Manager } from "./manager.ts";
+import type { RunsById } from "./run-access.ts";
 
 /** The runs that have settled by the end of the wait, in the order given. */
 export async function waitFor(
-  manager: Manager,
+  manager: RunsById,
   { ids: prefixes, any, timeoutMs }: WaitRequest,
   signal?: AbortSignal,
 ): Promise<RunDetail[]> {

@@ -1,5 +1,7 @@
 import { hasWorktree, type RunRecord, withWarning } from "../domain/record.ts";
 import { endCommands, type RunCommands } from "../processes/commands.ts";
+import { sandboxFolder } from "../sandbox/folder.ts";
+import { ignore } from "../shared/errors.ts";
 import type { WorktreePool } from "../worktrees/pool.ts";
 
 interface CleanUpContext {
@@ -16,6 +18,10 @@ export async function cleanUp(ended: RunRecord, context: CleanUpContext): Promis
   const { runCommands, folder, commit, worktrees } = context;
   const survivors = runCommands && (await endCommands(runCommands));
   const record = withWarning(ended, survivors);
+  if (ended.sandbox)
+    await import("../worktrees/files/client.ts")
+      .then(({ runFileTask }) => runFileTask("removePath", sandboxFolder(ended.id)))
+      .catch(ignore);
   // A command that is still running could change the files under the next run.
   const pool = worktrees && { worktrees, isReusable: !survivors };
   const finishWorktree = async (): Promise<RunRecord> =>

@@ -44,7 +44,7 @@ export class RunStore {
   readonly #unsaved = new Map<string, StoredRun>();
   #disposed = false;
 
-  constructor(directory: string, socket: string) {
+  constructor(directory: string, socket?: string) {
     this.owner = { ...newOwner(), socket };
     this.folders = new RunFolders(directory);
   }

@@ -6,9 +6,10 @@ import { homedir } from "node:os";
 import { basename, dirname, join, relative, sep } from "node:path";
 import type { Checkout } from "../domain/checkout.ts";
 import { pathsNamedBy } from "../shared/command-paths.ts";
+import { isInside } from "../shared/paths.ts";
 import { clip } from "../text/wording.ts";
 import { adminDirectory } from "./environment.ts";
-import { isInside, Redirects } from "./redirects.ts";
+import { Redirects } from "./redirects.ts";
 
 /** Says why the command may not run, and which path to use instead. Undefined if the command is allowed. */
 export async function refusalOf(command: string, checkout: Checkout, cwd: string): Promise<string | undefined> {

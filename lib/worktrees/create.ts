@@ -2,6 +2,7 @@ import { cp, mkdir, rename, rmdir, symlink } from "node:fs/promises";
 import { dirname, join, relative } from "node:path";
 import pLimit from "p-limit";
 import pRetry from "p-retry";
+import type { Confinement } from "../../protocol/sandbox.ts";
 import type { Checkout, IgnoredFiles, Repository, SavedWork } from "../domain/checkout.ts";
 import { RUN_MARKER } from "../shared/process-id.ts";
 import { ensureTopLevel, linkFilterFiles } from "./connect.ts";
@@ -41,23 +42,25 @@ export async function createWorktree(
   checkout: Checkout,
   preparation: Preparation & { resume?: SavedWork; ignoredFiles?: IgnoredFiles },
 ): Promise<Checkout> {
-  const { runId, storageDir, slot, resume, ignoredFiles, parentCheckout, signal } = preparation;
+  const { runId, storageDir, slot, resume, ignoredFiles, parentCheckout, sandbox, signal } = preparation;
   // The marker lets a later manager end these commands if Pi dies now.
   const git = new Git(checkout.root, { [RUN_MARKER]: runId }, signal);
-  const base = resume?.base ?? (await sharedSnapshot(checkout.root, storageDir));
+  const base = resume?.base ?? (await sharedSnapshot(checkout.root, storageDir, parentCheckout?.sandbox));
   const head = resume?.head ?? parentCheckout?.head ?? (await headBelow(git, base));
   const start = resume ? await resolveWork(git, resume) : base;
   const paths = slotPaths(slot.path);
   const fill = async (): ReturnType<typeof populate> => {
-    // A snapshot of the user's uncommitted files must never be on a branch, so HEAD is detached if there is one.
+    // A snapshot of the user's uncommitted files must never be on a branch. And a sandboxed agent could commit to one
+    // only if it could write to all of the user's.
+    const isDetached = head !== base || !!sandbox;
     await register(
       git,
       checkout.path,
-      head === base ? ["--no-track", "-B", checkout.branch] : ["--detach"],
+      isDetached ? ["--detach"] : ["--no-track", "-B", checkout.branch],
       start,
       signal,
     );
-    if (head !== base && resume?.branch !== checkout.branch)
+    if (isDetached && resume?.branch !== checkout.branch)
       await git.run(["update-ref", `refs/heads/${checkout.branch}`, head]);
     if (slot.isReused) await takeFiles(checkout, paths);
     await symlink(checkout.path, paths.tree, "junction");
@@ -83,6 +86,7 @@ export async function createWorktree(
     includes: resume?.includes ?? [],
     stashes,
     redirects: populated.redirects,
+    sandbox: await sandbox?.forGit(checkout),
   };
   const startedAt = Date.now();
   const ready = { ...filled, setUp: await setUp(git.inside(checkout), filled, populated, preparation) };
@@ -99,9 +103,11 @@ export async function createPlainWorktree(checkout: Checkout, commit: string): P
 }
 
 /** Concurrent launches share a snapshot, but never one begun before the launch, which could miss the latest edit. */
-function sharedSnapshot(root: string, storageDir: string): Promise<string> {
+function sharedSnapshot(root: string, storageDir: string, sandbox?: Confinement): Promise<string> {
   const start = (): Promise<string> => {
-    const entry: { current: Promise<string>; next?: Promise<string> } = { current: snapshotOf(root, storageDir) };
+    const entry: { current: Promise<string>; next?: Promise<string> } = {
+      current: snapshotOf(root, storageDir, sandbox),
+    };
     snapshots.set(root, entry);
     return entry.current.finally(() => {
       if (!entry.next) snapshots.delete(root);
@@ -114,9 +120,9 @@ function sharedSnapshot(root: string, storageDir: string): Promise<string> {
 }
 
 /** Returns HEAD, or a new commit on top of it if the parent has uncommitted work. */
-export function snapshotOf(root: string, storageDir: string): Promise<string> {
+export function snapshotOf(root: string, storageDir: string, sandbox?: Confinement): Promise<string> {
   const skip = `${relative(root, storageDir).replaceAll("\\", "/")}/`;
-  return commitCurrentFiles(new Git(root), SNAPSHOT_SUBJECT, { skip });
+  return commitCurrentFiles(new Git(root).confinedTo(sandbox), SNAPSHOT_SUBJECT, { skip });
 }
 
 /** Another Pi may be registering or removing a worktree at this moment, so a failure is tried again. */

@@ -76,6 +76,8 @@ function gitSettingsOf(checkout: Checkout): [key: string, value: string][] {
   // bin/git writes the run's `git config` to this file.
   const own = join(adminDirectory(checkout), "subagent-config");
   const settings: [string, string][] = [[`includeIf.gitdir:**/worktrees/${basename(checkout.path)}.path`, own]];
+  // In a sandbox these would fail after a commit, since they write to the repository's refs and packs.
+  if (checkout.sandbox) settings.push(["gc.auto", "0"], ["maintenance.auto", "false"]);
   // A worktree's paths are longer than the checkout's, and git on Windows stops at 260 characters by default.
   return process.platform === "win32" ? [...settings, ["core.longpaths", "true"]] : settings;
 }

@@ -69,6 +69,7 @@ export async function finishWorktree(
         slot: undefined,
         redirects: undefined,
         commandTimes: undefined,
+        sandbox: undefined,
       },
     };
   } catch (error) {

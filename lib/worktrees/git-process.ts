@@ -3,15 +3,13 @@
 import { type ChildProcess, execFile } from "node:child_process";
 import { createReadStream } from "node:fs";
 import { pipeline } from "node:stream";
+import type { Command } from "../sandbox/command.ts";
 import { onAbort } from "../shared/async.ts";
 import { ignore } from "../shared/errors.ts";
 import { encodePath } from "./file-names.ts";
 import { serveCalls } from "./helper-process.ts";
 
-export interface GitCall {
-  args: string[];
-  cwd: string;
-  env: NodeJS.ProcessEnv;
+export interface GitCall extends Command {
   input: string | { file: string };
   /** With Latin-1 the output is exact: a character for each byte, and no line break removed. */
   encoding: "utf8" | "latin1";
@@ -35,10 +33,10 @@ process.on("exit", () => {
 export const connection: unknown = serveCalls(runGit);
 
 /** Uses `execFile` and not execa, whose overhead for each command is more than most of these commands take. */
-function runGit({ args, cwd, env, input, encoding }: GitCall, signal: AbortSignal): Promise<GitResult> {
+function runGit({ file, args, cwd, env, input, encoding }: GitCall, signal: AbortSignal): Promise<GitResult> {
   return new Promise((resolve) => {
     const child = execFile(
-      "git",
+      file,
       args,
       { cwd, env, encoding, maxBuffer: Infinity, windowsHide: true },
       (error, stdout, stderr) => {

@@ -1,9 +1,12 @@
 import { existsSync } from "node:fs";
 import { mkdtemp, rm } from "node:fs/promises";
 import { devNull, tmpdir } from "node:os";
-import { join } from "node:path";
+import { dirname, join } from "node:path";
+import type { Confinement } from "../../protocol/sandbox.ts";
 import type { Checkout } from "../domain/checkout.ts";
+import { confine } from "../sandbox/command.ts";
 import { SubagentError } from "../shared/errors.ts";
+import { realPath } from "../shared/paths.ts";
 import { clip } from "../text/wording.ts";
 import { adminDirectory, withoutGitLocations } from "./environment.ts";
 import { decodePath } from "./file-names.ts";
@@ -71,32 +74,59 @@ export class Git {
   readonly #env: NodeJS.ProcessEnv;
   readonly #config: string[];
   readonly #signal: AbortSignal | undefined;
+  readonly #sandbox: Confinement | undefined;
 
-  constructor(cwd: string, env: NodeJS.ProcessEnv = {}, signal?: AbortSignal, config: string[] = []) {
+  constructor(
+    cwd: string,
+    env: NodeJS.ProcessEnv = {},
+    signal?: AbortSignal,
+    config: string[] = [],
+    sandbox?: Confinement,
+  ) {
     this.cwd = cwd;
     this.#env = env;
     this.#signal = signal;
     this.#config = config;
+    this.#sandbox = sandbox;
   }
 
   /** Returns a copy with more environment variables. */
   with(env: NodeJS.ProcessEnv): Git {
-    return new Git(this.cwd, { ...this.#env, ...env }, this.#signal, this.#config);
+    return new Git(this.cwd, { ...this.#env, ...env }, this.#signal, this.#config, this.#sandbox);
   }
 
   /** Returns a copy with more git settings, each as `key=value`. */
   configured(...settings: string[]): Git {
     const config = [...this.#config, ...settings.flatMap((setting) => ["-c", setting])];
-    return new Git(this.cwd, this.#env, this.#signal, config);
+    return new Git(this.cwd, this.#env, this.#signal, config, this.#sandbox);
+  }
+
+  /** Returns a copy whose commands run in this sandbox, if one is given. */
+  confinedTo(sandbox: Confinement | undefined): Git {
+    return new Git(this.cwd, this.#env, this.#signal, this.#config, sandbox);
+  }
+
+  /** Returns a copy that can also write in this folder, if it is confined. */
+  writingTo(folder: string): Git {
+    const sandbox = this.#sandbox;
+    return sandbox
+      ? this.confinedTo({ ...sandbox, rules: [...sandbox.rules, { path: realPath(folder), access: "write" }] })
+      : this;
   }
 
   at(gitDir: string, workTree: string): Git {
-    return new Git(workTree, { ...this.#env, GIT_DIR: gitDir, GIT_WORK_TREE: workTree }, this.#signal, this.#config);
+    return new Git(
+      workTree,
+      { ...this.#env, GIT_DIR: gitDir, GIT_WORK_TREE: workTree },
+      this.#signal,
+      this.#config,
+      this.#sandbox,
+    );
   }
 
   /** Returns a copy for a run's worktree. It sets GIT_DIR, since the agent may have changed the `.git` file. */
   inside(checkout: Checkout): Git {
-    const git = this.at(adminDirectory(checkout), checkout.path);
+    const git = this.at(adminDirectory(checkout), checkout.path).confinedTo(checkout.sandbox);
     // We checked these files out ourselves, so their modes and times can be trusted whatever the user's own disk does.
     const trusted = ["core.fileMode=true", "core.trustCtime=true", "core.checkStat=default"];
     return process.platform === "win32" ? git : git.configured(...trusted);
@@ -104,7 +134,8 @@ export class Git {
 
   async attempt(args: string[], { input = "", encoding = "utf8", allow }: GitCommandOptions = {}): Promise<GitResult> {
     const env = { ...withoutGitLocations(process.env), ...ENVIRONMENT, ...this.#env };
-    const call = { args: [...CONFIG, ...this.#config, ...args], cwd: this.cwd, env, input, encoding };
+    const command = { file: "git", args: [...CONFIG, ...this.#config, ...args], cwd: this.cwd, env };
+    const call = { ...confine(command, this.#sandbox), input, encoding };
     const result = await helper.run(call, this.#signal);
     if (result.exitCode === 0 || (allow !== undefined && result.exitCode === allow)) return result;
     throw new SubagentError("WORKTREE_FAILED", `git ${args[0]} failed: ${clip(result.stderr, 2000)}`);
@@ -210,7 +241,7 @@ export class Git {
       "--no-ext-diff",
       "--no-textconv",
     ];
-    await this.run([
+    await this.writingTo(dirname(file)).run([
       "diff-tree",
       "-r",
       ...format,
@@ -232,7 +263,7 @@ export function sharedGit({ commonDir }: Pick<Checkout, "commonDir">): Git {
 /** Calls `work` with a temporary index, which is never sparse, in a directory that is removed afterwards. */
 export async function withScratchIndex<T>(git: Git, work: (git: Git, directory: string) => Promise<T>): Promise<T> {
   const directory = await mkdtemp(join(tmpdir(), "subagent-index-"));
-  const whole = git.configured("core.sparseCheckout=false", "index.sparse=false");
+  const whole = git.writingTo(directory).configured("core.sparseCheckout=false", "index.sparse=false");
   return work(whole.with({ GIT_INDEX_FILE: join(directory, "index") }), directory).finally(() =>
     rm(directory, { recursive: true, force: true }),
   );

@@ -1,7 +1,9 @@
 // Repositories inside a worktree. A commit records only their commit IDs, so their files need separate handling.
+
 import { existsSync } from "node:fs";
 import { mkdir, readdir, rename, stat } from "node:fs/promises";
 import { join } from "node:path";
+import type { Checkout } from "../domain/checkout.ts";
 import { ignore } from "../shared/errors.ts";
 import { Git, MODES, nulSeparated } from "./git.ts";
 import { gitStatus } from "./snapshot.ts";
@@ -33,7 +35,7 @@ export async function flatten(git: Git, repositories: string[], folder: string, 
 
 /** The submodules with uncommitted or unpushed work, which would be lost if the worktree were removed. */
 export async function submodulesWithWork(
-  worktree: string,
+  { path: worktree, sandbox }: Checkout,
   paths: string[],
   atStart: Map<string, string>,
 ): Promise<string[]> {
@@ -41,7 +43,10 @@ export async function submodulesWithWork(
   for (const path of paths) {
     const directory = join(worktree, path);
     if (!existsSync(directory) || (await readdir(directory)).length === 0) continue;
-    if (!existsSync(join(directory, ".git")) || (await hasWork(new Git(directory), atStart.get(path))))
+    if (
+      !existsSync(join(directory, ".git")) ||
+      (await hasWork(new Git(directory).confinedTo(sandbox), atStart.get(path)))
+    )
       found.push(path);
   }
   return found;

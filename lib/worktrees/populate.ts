@@ -4,16 +4,18 @@ import { createHash } from "node:crypto";
 import { existsSync, realpathSync } from "node:fs";
 import { lstat, mkdir } from "node:fs/promises";
 import { dirname, join } from "node:path";
+import type { Confinement } from "../../protocol/sandbox.ts";
 import type { Checkout, Redirect } from "../domain/checkout.ts";
 import type { WorktreeSetup } from "../domain/options.ts";
 import { ignore } from "../shared/errors.ts";
+import { isInside } from "../shared/paths.ts";
 import { isLockfile } from "./file-kinds.ts";
 import { runFileTask } from "./files/client.ts";
 import type { Refreshed } from "./files/refresh.ts";
 import type { Git } from "./git.ts";
 import { listFiles, type WorktreeFiles } from "./listing.ts";
 import type { Slot } from "./pool.ts";
-import { isInside, Redirects } from "./redirects.ts";
+import { Redirects } from "./redirects.ts";
 import { slotPaths } from "./slot.ts";
 
 export interface Preparation {
@@ -26,6 +28,7 @@ export interface Preparation {
   parentCheckout: Checkout | undefined;
   /** Whether the run's tool calls go through a permission check. */
   hasPermissionChecks: boolean;
+  sandbox?: { forUsersCommands(checkout: Checkout): Confinement; forGit(checkout: Checkout): Promise<Confinement> };
   signal: AbortSignal;
   warn(text: string): void;
 }

@@ -2,6 +2,7 @@
 
 import { sep } from "node:path";
 import type { Redirect } from "../domain/checkout.ts";
+import { isInside } from "../shared/paths.ts";
 
 export class Redirects {
   readonly list: Redirect[];
@@ -38,11 +39,6 @@ export class Redirects {
     const renamed = (to: string): string => (isInside(directory, to) ? name + to.slice(directory.length) : to);
     return new Redirects(this.list.map(({ from, to }) => ({ from, to: renamed(to) })));
   }
-}
-
-/** Whether the path is that directory, or anything below it. */
-export function isInside(directory: string, path: string): boolean {
-  return path === directory || path.startsWith(directory + sep);
 }
 
 /** Files hold a path as it is, in a URL, and on Windows with forward slashes or escaped backslashes. */

@@ -75,7 +75,9 @@ export async function recordWork(
 async function committedAlready(git: Git, checkout: Checkout): Promise<Committed> {
   const { branch, path, base = "", head = base, saved = base } = checkout;
   const commit =
-    (await git.resolve(head === base ? `refs/heads/${branch}` : `worktrees/${basename(path)}/HEAD`)) ?? saved;
+    (await git.resolve(
+      head === base && !checkout.sandbox ? `refs/heads/${branch}` : `worktrees/${basename(path)}/HEAD`,
+    )) ?? saved;
   return { base, commit, files: await git.changedFiles(base, commit), unsaved: [], hasStrays: false };
 }
 
@@ -92,7 +94,7 @@ async function commitWorktree(git: Git, checkout: Checkout, folder: string, mess
     ...changes.filter(isNewSubmodule).map(({ path }) => path),
     ...(checkout.setUp?.repositories ?? []),
   ];
-  const unsaved = await submodulesWithWork(checkout.path, nested, original);
+  const unsaved = await submodulesWithWork(checkout, nested, original);
 
   // The agent may have switched branches, so each tip of its work becomes a parent and stays reachable.
   const isTipOurs = tip === checkout.head || tip === checkout.published;

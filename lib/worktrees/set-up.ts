@@ -6,13 +6,14 @@ import { join } from "node:path";
 import { execa } from "execa";
 import type { Checkout } from "../domain/checkout.ts";
 import { withoutPrompts } from "../processes/unattended.ts";
+import { confine } from "../sandbox/command.ts";
 import { SubagentError } from "../shared/errors.ts";
+import { isInside } from "../shared/paths.ts";
 import { RUN_MARKER } from "../shared/process-id.ts";
 import { adminDirectory, environmentIn } from "./environment.ts";
 import { runFileTask } from "./files/client.ts";
 import type { Git } from "./git.ts";
 import { installedEditsOf, type Populated, type Preparation } from "./populate.ts";
-import { isInside } from "./redirects.ts";
 import { slotPaths } from "./slot.ts";
 import { currentFiles } from "./snapshot.ts";
 
@@ -92,16 +93,21 @@ async function runCommand(
   key: "install" | "command",
   cwd: string,
   checkout: Checkout,
-  { runId, storageDir, setup, signal }: Preparation,
+  { runId, storageDir, setup, sandbox, signal }: Preparation,
 ): Promise<void> {
   const logPath = join(storageDir, runId, key === "install" ? "install.log" : "set-up.log");
-  const env = withoutPrompts(environmentIn(checkout, cwd));
+  const own = { [RUN_MARKER]: runId, PI_SUBAGENT_CHECKOUT: checkout.source ?? checkout.root };
+  const [command, env] = [setup[key] as string, { ...withoutPrompts(environmentIn(checkout, cwd)), ...own }];
+  const confined =
+    sandbox && confine({ file: "/bin/sh", args: ["-c", command], cwd, env }, sandbox.forUsersCommands(checkout));
   // Output goes to a file, because a server that the command starts would hold a pipe open.
   const log = await open(logPath, "w", 0o600);
-  const result = await execa(setup[key] as string, {
-    shell: true,
+  const result = await execa(confined?.file ?? command, confined?.args, {
+    shell: !confined,
+    // A command that kept Pi's terminal could type into it.
+    detached: !!confined,
     cwd,
-    env: { ...env, [RUN_MARKER]: runId, PI_SUBAGENT_CHECKOUT: checkout.source ?? checkout.root },
+    env: confined?.env ?? env,
     extendEnv: false,
     stdio: ["ignore", log.fd as 1, log.fd as 2],
     cancelSignal: signal,
@@ -113,6 +119,6 @@ async function runCommand(
   const place = key === "install" ? "--install or pi-subagent-pool.json" : "pi-subagent-pool.json";
   throw new SubagentError(
     "WORKTREE_FAILED",
-    `worktreeSetup.${key} failed. ${result.shortMessage}\n${output}\nCorrect it in ${place}.`,
+    `worktreeSetup.${key} failed. ${confined ? `In the sandbox, this exited with code ${result.exitCode}: ${command}` : result.shortMessage}\n${output}\nCorrect it in ${place}.`,
   );
 }

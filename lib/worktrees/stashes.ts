@@ -13,7 +13,7 @@ export async function usersStashes(checkout: Checkout): Promise<string[]> {
 export async function runsStashes(checkout: Checkout): Promise<string[]> {
   const own = join(adminDirectory(checkout), "own-stash");
   const borrowed = { GIT_DIR: own, GIT_OBJECT_DIRECTORY: join(checkout.commonDir, "objects") };
-  const apart = existsSync(own) ? await new Git(own, borrowed).reflog("refs/stash") : [];
+  const apart = existsSync(own) ? await new Git(own, borrowed).confinedTo(checkout.sandbox).reflog("refs/stash") : [];
   const shared = (await sharedStashes(checkout)).filter(({ subject }) =>
     subject.replace(/^(WIP on|On) /, "").startsWith(`${checkout.branch}:`),
   );

@@ -4,10 +4,11 @@ import { readlink, rm } from "node:fs/promises";
 import { dirname, isAbsolute, join, resolve } from "node:path";
 import type { Checkout } from "../domain/checkout.ts";
 import { ignore } from "../shared/errors.ts";
+import { isInside } from "../shared/paths.ts";
 import { isDependencyDirectory } from "./file-kinds.ts";
 import { runFileTask } from "./files/client.ts";
 import { type Difference, type Git, MODES, nulSeparated } from "./git.ts";
-import { isInside, Redirects } from "./redirects.ts";
+import { Redirects } from "./redirects.ts";
 
 /**
  * Takes copied files, links to dependencies and what the set-up did out of this index, and leaves what the agent did on

@@ -7,12 +7,12 @@ import { appendFile, copyFile, lstat, mkdir, readFile, realpath } from "node:fs/
 import { dirname, join, relative, sep } from "node:path";
 import type { Checkout } from "../domain/checkout.ts";
 import { ignore } from "../shared/errors.ts";
+import { isInside } from "../shared/paths.ts";
 import { adminDirectory } from "./environment.ts";
 import { runFileTask } from "./files/client.ts";
 import { type Git, MODES, nulSeparated, withScratchIndex } from "./git.ts";
 import { foldersOf } from "./preflight.ts";
 import { ORIGINALS_SUBJECT } from "./publish.ts";
-import { isInside } from "./redirects.ts";
 import { slotPaths } from "./slot.ts";
 
 const LIST = "subagent-written";

@@ -57,7 +57,7 @@ for (const worker of ["thread", "process"]) {
         ];
         const results = byKey(manager.batch(tasksOf(scripts), { runsPerWorker: 3 }));
         await (await allAsked(scripts, 1))[0].closed;
-        await manager.stop({ id: (await manager.inspect({})).find(({ label }) => label === "1").id });
+        await manager.stop({ id: (await manager.inspect({})).find(({ label }) => label === scripts[0].prompt).id });
         expect(await Promise.all(files.map(({ pid }) => pid.then(isRunning)))).to.eql([false, true]);
         goOn.open();
         const [stopped, spared, other] = await results;

@@ -48,7 +48,7 @@ describe("applying and discarding many runs", () => {
       input: world.read("results.jsonl"),
     });
     expect(again.stdout).to.match(
-      /^rival \(\w{8}\): refused\. .* in shared\. Nothing was changed\.\n0 applied, 2 applied before, 1 with no changes, 1 skipped, 1 refused\.$/m,
+      /^rival \(\w{8}\): refused\. .* in shared\. Nothing was changed\. Add --repair .*\n0 applied, 2 applied before, 1 with no changes, 1 skipped, 1 refused\.$/m,
     );
     expect([again.exitCode, branches().length]).to.eql([1, 2]);
 

@@ -73,6 +73,15 @@ describe("the subagents command", () => {
       .and.have.property("stdout")
       .that.matches(/✗ settings .*pi-subagent-pool\.json/);
   });
+
+  it("answers a single run with its cost, holds it to --max-cost, and refuses in JSON", async () => {
+    t.world.remove(POOL_SETTINGS);
+    const dear = { ...bash("true"), usage: { input: 100_000, output: 0 } };
+    const { error, cost } = await json("run", t.model.script(dear, dear, dear, "done").prompt, "--max-cost", "0.15");
+    expect([error.code, cost.toFixed(2)]).to.eql(["BUDGET_EXHAUSTED", "0.20"]);
+    const refusals = [await json("run", "x", "--role", "none"), await json("run", "--unknown")];
+    expect(refusals.map(({ error }) => error.code)).to.eql(["UNKNOWN_AGENT_TYPE", "INVALID_METADATA"]);
+  });
 });
 
 describe("the subagents command, before Pi has any model", () => {
@@ -91,13 +100,4 @@ describe("the subagents command, before Pi has any model", () => {
       }
     }),
   );
-
-  it("answers a single run with its cost, holds it to --max-cost, and refuses in JSON", async () => {
-    t.world.remove(POOL_SETTINGS);
-    const dear = { ...bash("true"), usage: { input: 100_000, output: 0 } };
-    const { error, cost } = await json("run", t.model.script(dear, dear, dear, "done").prompt, "--max-cost", "0.15");
-    expect([error.code, cost.toFixed(2)]).to.eql(["BUDGET_EXHAUSTED", "0.20"]);
-    const refusals = [await json("run", "x", "--role", "none"), await json("run", "--unknown")];
-    expect(refusals.map(({ error }) => error.code)).to.eql(["UNKNOWN_AGENT_TYPE", "INVALID_METADATA"]);
-  });
 });

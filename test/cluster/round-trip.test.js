@@ -8,7 +8,7 @@ import { POOL_SETTINGS, ROLES, World } from "../support/world.ts";
 import { machineOf } from "./setting.js";
 
 const NODES = ["east", "west"];
-const ROLE = "---\ndescription: Joins\ntools: ['!write']\nverify: test -s joined-*\n---\nYou join files.\n";
+const ROLE = "---\ndescription: Joins\ntools: ['!write']\nverify: grep -q . joined-*\n---\nYou join files.\n";
 
 describe("a batch of two tasks on two nodes", () => {
   let world, cluster, firstRequests, bundles, results;

@@ -69,7 +69,7 @@ describe("where a run works", () => {
       const together = (path, share) => ({
         calls: items.filter((n) => n % 4 === share).flatMap((n) => edit(path, n).calls),
       });
-      const latches = ["list.txt", "@link.txt", list].map((path, share) => latch(together(path, share)));
+      const latches = ["list.txt", "link.txt", list].map((path, share) => latch(together(path, share)));
       const scripts = latches.map((first) => t.model.script(first, "done"));
       const ids = [];
       for (const script of scripts) ids.push(await t.pi.background(script));

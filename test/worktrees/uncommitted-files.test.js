@@ -41,7 +41,7 @@ describe("the user's uncommitted files", () => {
       await manager.apply({ id });
       expect([world.read("project/a"), world.read("project/plan.txt")]).to.eql(["a\n", "private edit\n"]);
       await manager.discard({ id });
-      expect(world.git("for-each-ref", "refs/subagents", "refs/heads/subagent-*")).to.equal("");
+      expect(world.git("for-each-ref", "refs/heads/subagent-*")).to.equal("");
     });
   }
 

@@ -6,18 +6,12 @@ import { within } from "../../lib/shared/async.ts";
 import { ignore } from "../../lib/shared/errors.ts";
 import { identify, RUN_MARKER } from "../../lib/shared/process-id.ts";
 import { writeLog } from "./output.ts";
+import type { Spawnable, SyncCall } from "./sandbox.ts";
 import { type AttemptScope, currentScope } from "./scope.ts";
 
 const EXIT_WAIT_MS = 200;
 /** The program that tree-kill starts. Where it is missing, tree-kill throws an error that cannot be caught. */
 const TREE_HELPER = process.platform === "win32" ? "taskkill" : process.platform === "darwin" ? "pgrep" : "ps";
-
-interface SpawnOptions {
-  cwd?: string;
-  envPairs?: string[];
-  stdio?: unknown;
-}
-type Spawnable = ChildProcess & { spawn(options: SpawnOptions): unknown };
 
 /** Each living child, with the promise of its exit. */
 const living = new Map<ChildProcess, Promise<void>>();
@@ -29,9 +23,8 @@ export function watchSpawns(): void {
     const scope = currentScope();
     if (scope) intercept((message as { process: Spawnable }).process, scope);
   });
-  for (const name of ["spawnSync", "execSync", "execFileSync"] as const) {
-    Object.assign(childProcess, { [name]: interceptSync(childProcess[name] as (...args: unknown[]) => unknown) });
-  }
+  for (const name of ["spawnSync", "execSync", "execFileSync"] as const)
+    Object.assign(childProcess, { [name]: interceptSync(childProcess[name] as SyncCall) });
   syncBuiltinESMExports();
 }
 
@@ -81,7 +74,7 @@ function track(child: ChildProcess, pid: number, scope: AttemptScope): void {
   });
 }
 
-function interceptSync(original: (...args: unknown[]) => unknown): (...args: unknown[]) => unknown {
+function interceptSync(original: SyncCall): SyncCall {
   return (command, ...rest) => {
     const scope = currentScope();
     if (!scope) return original(command, ...rest);

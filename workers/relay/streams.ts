@@ -68,9 +68,14 @@ export class ModelStreams {
           turn: isTurn ? { steersSeen: this.#steering.seen } : undefined,
           isWarming,
         };
-        const { message, isPermanentFault } = await this.#link.host
+        const { message, isPermanentFault, trustedUntil } = await this.#link.host
           .stream(request)
           .finally(() => this.#open.delete(callId));
+        if (trustedUntil) {
+          // The call fails if the attempt has moved. This session must then do nothing more.
+          const taken = this.#link.host.takeTurn().catch(() => new Promise(() => {}));
+          if (Date.now() > trustedUntil) await taken;
+        }
         // Pi would retry after any 429, even one that cannot succeed, so turn its retries off.
         if (isTurn && isPermanentFault) this.session?.settingsManager.applyOverrides({ retry: { enabled: false } });
         return message;

@@ -18,6 +18,7 @@ import { limitRepeatedFailures } from "./repeated-failures.ts";
 import { loadResources } from "./resources.ts";
 import type { ResumePoint } from "./resume.ts";
 import { openTranscript } from "./resume.ts";
+import { confineShellTools, explainRefusals } from "./sandbox.ts";
 import { readPiSettings } from "./settings.ts";
 import type { Submissions } from "./submissions.ts";
 
@@ -86,6 +87,7 @@ export async function createSession(sdk: Sdk, job: Job, link: HostLink, streams:
   checkInternals(session, resourceLoader.getExtensions().extensions);
   streams.session = session;
   guardFileTools(sdk, session);
+  if (job.sandbox) confineShellTools(session);
   onOwnNotice(
     session,
     notifyOver((text) => link.warn(text)),
@@ -126,6 +128,7 @@ function ownExtensions(
       parent?.last(pi);
       limitRepeatedFailures(pi, link);
       warnOfBackgroundJobs(pi);
+      explainRefusals(pi, job);
       if (job.reportsFileReads) reportFileReads(sdk, pi, job, link);
     },
   };

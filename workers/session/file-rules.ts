@@ -1,10 +1,11 @@
 // Matches files against a role's path rules, such as `edit: { "**/*.key": deny }`.
+
 import { existsSync } from "node:fs";
 import { homedir } from "node:os";
 import { dirname, join, sep } from "node:path";
 import { minimatch } from "minimatch";
+import { realPath, relativeInside } from "../../lib/shared/paths.ts";
 import type { FileRule, Job } from "../../protocol/job.ts";
-import { realPath, relativeInside } from "./tool-paths.ts";
 
 /** The pattern that forbids this use of the file, if any. Both the path as named and its real path must pass. */
 export function ruleAgainst(tool: string, named: string, job: Job): string | undefined {

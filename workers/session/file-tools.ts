@@ -1,29 +1,25 @@
 import { statSync } from "node:fs";
 import { dirname, join, resolve, sep } from "node:path";
 import type { AgentSession, AgentToolResult, ToolDefinition } from "@earendil-works/pi-coding-agent";
+import { realPath, relativeInside } from "../../lib/shared/paths.ts";
 import type { Sdk } from "../../lib/shared/pi.ts";
 import type { Job } from "../../protocol/job.ts";
 import { currentScope } from "../containment/scope.ts";
 import { ruleAgainst } from "./file-rules.ts";
-import { wrapExecute } from "./pi-internals.ts";
-import { realPath, relativeInside, resolveToolPath } from "./tool-paths.ts";
+import { wrapBeforeUse } from "./pi-internals.ts";
+import { sandboxRefusal } from "./sandbox.ts";
+import { resolveToolPath } from "./tool-paths.ts";
 
 const FILE_TOOLS = ["read", "grep", "edit", "write"];
 
 type Execute = ToolDefinition["execute"];
 
 /**
- * Holds the file tools to the role's path rules, keeps a worktree run from changing the parent's checkout, and makes
+ * Holds the file tools to the role's path rules and the sandbox, keeps a worktree run from changing the parent's checkout, and makes
  * `edit` and `write` lock their file.
  */
 export function guardFileTools(sdk: Sdk, session: AgentSession): void {
-  session.subscribe((event) => {
-    if (event.type !== "tool_execution_start") return;
-    const { toolName } = event;
-    // Wrap the tool just before it runs, since an extension may replace Pi's tool at any time.
-    const tool = FILE_TOOLS.includes(toolName) ? session.getToolDefinition(toolName) : undefined;
-    if (tool) wrapExecute(tool, (execute) => guarded(sdk, toolName, execute));
-  });
+  wrapBeforeUse(session, FILE_TOOLS, (name, execute) => guarded(sdk, name, execute));
 }
 
 function guarded(sdk: Sdk, tool: string, execute: Execute): Execute {
@@ -34,17 +30,19 @@ function guarded(sdk: Sdk, tool: string, execute: Execute): Execute {
     if (!scope || typeof path !== "string") return proceed();
     const { job, link } = scope;
     const isChange = tool === "edit" || tool === "write";
-    if (!isChange && !job.session.selectors.some(({ files }) => files)) return proceed();
+    if (!isChange && !job.sandbox && !job.session.selectors.some(({ files }) => files)) return proceed();
 
     const named = await resolveToolPath(sdk, tool, path, job.cwd);
     if (tool === "grep") return withoutForbiddenLines(await proceed(), named, job);
     const rule = ruleAgainst(tool, named, job);
     if (rule) throw new Error(`Your role may not ${tool} ${path}, by its rule for "${rule}". Do not try another way.`);
-    if (!isChange) return proceed();
+    const refusal = sandboxRefusal(isChange ? "write" : "read", named, job);
+    if (!isChange) return refusal ? Promise.reject(new Error(refusal)) : proceed();
 
     const file = realPath(named);
     const mapped = job.worktree && pathInWorktree(file, job.worktree);
     if (mapped) throw new Error(`${path} is in a checkout that you must not change. Use ${mapped} in your worktree.`);
+    if (refusal) throw new Error(refusal);
     return link.withFileLock(file, signal, proceed);
   };
 }
@@ -54,7 +52,8 @@ function withoutForbiddenLines(result: AgentToolResult<unknown>, searched: strin
   const isFolder = statSync(searched, { throwIfNoEntry: false })?.isDirectory();
   const isAllowed = (line: string): boolean => {
     const name = /^(.+?)(?::\d+:|-\d+-) /.exec(line)?.[1];
-    return !name || !ruleAgainst("read", isFolder ? resolve(searched, name) : searched, job);
+    const file = name && (isFolder ? resolve(searched, name) : searched);
+    return !file || !(ruleAgainst("read", file, job) ?? sandboxRefusal("read", file, job));
   };
   const allowedIn = (text: string): string =>
     text.split("\n").filter(isAllowed).join("\n") || "No matches in the files that you may read";

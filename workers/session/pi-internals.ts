@@ -14,13 +14,13 @@ const wrappedTools = new WeakSet<ToolDefinition>();
 
 /** Throws if this Pi lacks something that is patched here, since the patch would then do nothing without saying so. */
 export function checkInternals(session: AgentSession, extensions: Extension[]): void {
-  const fileTools = ["read", "grep", "edit", "write"].flatMap((name) => session.getToolDefinition(name) ?? []);
+  const wrapped = ["bash", "read", "grep", "edit", "write"].flatMap((name) => session.getToolDefinition(name) ?? []);
   const present = {
     "agent.prompt": typeof session.agent.prompt === "function",
     "extensionRunner.emitInput": typeof session.extensionRunner.emitInput === "function",
     "session.compact": typeof session.compact === "function",
     "extension.tools": extensions.every(({ tools }) => tools instanceof Map),
-    "tool.execute": fileTools.every((tool) => Object.getOwnPropertyDescriptor(tool, "execute")?.writable !== false),
+    "tool.execute": wrapped.every((tool) => Object.getOwnPropertyDescriptor(tool, "execute")?.writable !== false),
   };
   const [missing] = Object.entries(present).find(([, isPresent]) => !isPresent) ?? [];
   if (missing)
@@ -37,12 +37,19 @@ export function restrictTools(extension: Extension, mayUse: (name: string) => bo
   extension.tools = new PermittedTools(extension.tools);
 }
 
-export function wrapExecute(
-  tool: ToolDefinition,
-  wrap: (execute: ToolDefinition["execute"]) => ToolDefinition["execute"],
+/** Wraps each of these tools just before it runs, since an extension may replace Pi's tool at any time. */
+export function wrapBeforeUse(
+  session: AgentSession,
+  names: string[],
+  wrap: (name: string, execute: ToolDefinition["execute"]) => ToolDefinition["execute"],
 ): void {
-  if (!wrappedTools.has(tool)) tool.execute = wrap(tool.execute.bind(tool));
-  wrappedTools.add(tool);
+  session.subscribe((event) => {
+    if (event.type !== "tool_execution_start" || !names.includes(event.toolName)) return;
+    const tool = session.getToolDefinition(event.toolName);
+    if (!tool || wrappedTools.has(tool)) return;
+    tool.execute = wrap(event.toolName, tool.execute.bind(tool));
+    wrappedTools.add(tool);
+  });
 }
 
 /** Receives Pi's own notices, such as that a provider now bills by use. Pi drops them in a session with no UI. */

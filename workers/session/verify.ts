@@ -1,8 +1,11 @@
 import type { SettingsManager } from "@earendil-works/pi-coding-agent";
+import { explainRefusal } from "../../lib/sandbox/access.ts";
 import { after } from "../../lib/shared/async.ts";
 import { messageOf } from "../../lib/shared/errors.ts";
 import type { Sdk } from "../../lib/shared/pi.ts";
 import type { CommandResult } from "../../protocol/messages.ts";
+import type { Confinement } from "../../protocol/sandbox.ts";
+import { confined } from "../containment/sandbox.ts";
 
 /** Keep both ends of the output: a compiler's first error is at the start, and a test summary at the end. */
 const [HEAD_BYTES, TAIL_BYTES] = [4000, 12_000];
@@ -11,6 +14,7 @@ interface VerifyCommand {
   command: string;
   timeoutMs: number;
   cwd: string;
+  sandbox: Confinement | undefined;
   signal: AbortSignal;
 }
 
@@ -18,15 +22,15 @@ interface VerifyCommand {
 export async function runVerifyCommand(
   sdk: Sdk,
   settings: SettingsManager,
-  { command, timeoutMs, cwd, signal }: VerifyCommand,
+  { command, timeoutMs, cwd, sandbox, signal }: VerifyCommand,
 ): Promise<CommandResult> {
   const output = new TruncatedOutput();
   const timeout = new AbortController();
   const cancelTimer = after(timeoutMs, () => timeout.abort());
   const script = [settings.getShellCommandPrefix(), command].filter(Boolean).join("\n");
-  const trouble = await sdk
-    .createLocalBashOperations({ shellPath: settings.getShellPath() })
-    .exec(script, cwd, { onData: (chunk) => output.add(chunk), signal: AbortSignal.any([signal, timeout.signal]) })
+  const shell = sdk.createLocalBashOperations({ shellPath: settings.getShellPath() });
+  const options = { onData: (chunk: Buffer) => output.add(chunk), signal: AbortSignal.any([signal, timeout.signal]) };
+  const trouble = await confined(sandbox, () => shell.exec(script, cwd, options))
     .then(
       ({ exitCode }) => (exitCode === 0 ? undefined : `exited with code ${exitCode}`),
       (error) =>
@@ -35,7 +39,13 @@ export async function runVerifyCommand(
           : `could not be run (${messageOf(error)})`,
     )
     .finally(cancelTimer);
-  return { trouble, output: output.toString() };
+  const text = output.toString();
+  // The reason names the run's own folders, so it stays out of the output by which failures are compared.
+  const isRefused = trouble && sandbox && explainRefusal(text, sandbox, cwd);
+  return {
+    trouble: isRefused ? `${trouble}, perhaps because the sandbox refused it something` : trouble,
+    output: text,
+  };
 }
 
 /** Keeps only the start and the end of a command's output. */

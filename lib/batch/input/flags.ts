@@ -3,9 +3,8 @@
 import { type Command, InvalidArgumentError } from "commander";
 import type { RunRequest } from "../../domain/request.ts";
 import { invalid } from "../../input/issues.ts";
+import { QUEUE_VARIABLE } from "../../rpc/methods.ts";
 import type { BatchSettings } from "../task.ts";
-
-export const QUEUE_VARIABLE = "SUBAGENTS_QUEUE";
 
 type OneText = "prompt" | "key" | "delimiter" | "each" | "outputSchema" | "out" | "csv";
 export type BatchFlags = Partial<Record<OneText, string>> &
@@ -78,6 +77,7 @@ export function withVerifyFlags(command: Command): Command {
     .option("--verify <command>", "a shell command that must pass before a run completes", nonBlank)
     .option("--verify-rounds <n>", "times that its failure goes back to the model (default: 2)", number)
     .option("--verify-timeout-ms <ms>", "time limit for the command (default: ten minutes)", number)
+    .option("--sandbox", "have the operating system limit what its commands can write and read")
     .option("--install <command>", "a shell command that runs once in each pooled worktree", nonBlank);
 }
 

@@ -1,5 +1,6 @@
 import pLimit from "p-limit";
 import * as v from "valibot";
+import type { Task } from "../../batch/task.ts";
 import type { RunRequest } from "../../domain/request.ts";
 import { CheckpointStore } from "../redis/checkpoint-store.ts";
 import type { RemoteQueue } from "../redis/remote-queue.ts";
@@ -10,7 +11,7 @@ const IMPORTS_AT_ONCE = 8;
 
 interface ExpectedJob {
   request: RunRequest;
-  verify: string | undefined;
+  task: Pick<Task, "verify" | "sandbox">;
   receive(imported: ImportedRun, hasJobEnded: boolean): void;
 }
 
@@ -27,8 +28,8 @@ export class ResultCollector {
   }
 
   /** Call it only after the job has been added. Otherwise an old result could be collected first, and the job run again. */
-  expect({ id, request }: QueueJob, verify: string | undefined, receive: ExpectedJob["receive"]): void {
-    this.#expected.set(id, { request, verify, receive });
+  expect({ id, request }: QueueJob, { verify, sandbox }: Task, receive: ExpectedJob["receive"]): void {
+    this.#expected.set(id, { request, task: { verify, sandbox }, receive });
   }
 
   async collectFinished(): Promise<void> {
@@ -67,8 +68,7 @@ export class ResultCollector {
     const request = expected?.request ?? (posted.success ? posted.output.request : undefined);
     const failure = hasJobEnded ? job?.failedReason || "The queue has lost its result." : undefined;
     const imported =
-      request &&
-      (await importResult(this.#remoteQueue, { id, request, verify: expected?.verify, failure }, this.#target));
+      request && (await importResult(this.#remoteQueue, { id, request, ...expected?.task, failure }, this.#target));
     // The job goes before its checkpoint. Otherwise a crash in between would make a node run it from the start.
     await queue.remove(id);
     await new CheckpointStore(this.#remoteQueue, id).remove();

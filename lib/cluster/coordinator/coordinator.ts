@@ -137,7 +137,7 @@ class Coordinator implements Backend {
     const { task } = pending;
     return this.#producer
       .add(task, (job) =>
-        this.#collector.expect(job, task.verify, ({ run, isFinal }, hasJobEnded) => {
+        this.#collector.expect(job, task, ({ run, isFinal }, hasJobEnded) => {
           this.#isEstimated ||= !!run.progress.accounting.estimated;
           task.unfinished = resultOf(task.key, run);
           if ((isFinal || hasJobEnded) && this.#pending.delete(pending)) pending.resolve(task.unfinished);

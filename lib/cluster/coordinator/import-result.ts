@@ -1,6 +1,7 @@
 // Imports one job's checkpoint into the coordinator's store.
 
 import * as v from "valibot";
+import type { Task } from "../../batch/task.ts";
 import type { Repository } from "../../domain/checkout.ts";
 import { Progress, type RunRecord, TOKEN_KINDS } from "../../domain/record.ts";
 import type { RunRequest } from "../../domain/request.ts";
@@ -31,14 +32,24 @@ export interface ImportedRun {
  */
 export async function importResult(
   remoteQueue: RemoteQueue,
-  { id, request, verify, failure }: { id: string; request: RunRequest; verify?: string; failure?: string },
+  {
+    id,
+    request,
+    verify,
+    sandbox,
+    failure,
+  }: { id: string; request: RunRequest; failure?: string } & Pick<Task, "verify" | "sandbox">,
   { manager, repository, own }: ImportTarget,
 ): Promise<ImportedRun | undefined> {
   const before = (await manager.find(id).catch(ignore))?.record;
   const save = async (checkpoint: Checkpoint): Promise<ImportedRun> => {
     // `apply` runs a record's verify command on this machine, so it must not be one that the server supplied.
     if (checkpoint.summary.record.verifiedBy !== verify) checkpoint.summary.record.verifiedBy = undefined;
-    const { record, value } = await importCheckpoint(checkpoint, { own: { ...own, id }, request, repository }, manager);
+    const { record, value } = await importCheckpoint(
+      checkpoint,
+      { own: { ...own, id, sandbox }, request, repository },
+      manager,
+    );
     if (before?.checkout && !before.changes?.applied && !record.changes)
       await deleteUnusedBranch(before.checkout).catch(ignore);
     const run = detailOf(record, value);

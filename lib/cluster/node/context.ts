@@ -1,4 +1,5 @@
 import type PQueue from "p-queue";
+import type { Sandbox } from "../../domain/options.ts";
 import type { Parent } from "../../domain/parent.ts";
 import type { Manager } from "../../runs/manager.ts";
 import type { Clone } from "../code.ts";
@@ -8,6 +9,8 @@ export interface NodeOptions {
   parent: Parent;
   concurrency: number;
   runsPerWorker: number;
+  /** The node's own. If it is on, every job has it, and none can add a path to write. */
+  sandbox: Sandbox;
   log(text: string): void;
 }
 

@@ -9,8 +9,8 @@ import { settled, wasCutShort } from "../../domain/states.ts";
 import { endings } from "../../shared/endings.ts";
 import { ignore, messageOf } from "../../shared/errors.ts";
 import { NO_FILE } from "../../shared/file-version.ts";
+import { isInside } from "../../shared/paths.ts";
 import type { StoredRun } from "../../store/format.ts";
-import { isInside } from "../../worktrees/redirects.ts";
 import { type Checkpoint, importCheckpoint } from "../checkpoint.ts";
 import { CheckpointUploader, type UploaderOptions } from "../checkpoint-uploader.ts";
 import { planFrom } from "../job-spec.ts";
@@ -37,7 +37,12 @@ export async function executeJob(job: JobExecution, node: NodeContext, outer: Ab
   const { manager } = node;
   const trusted = node.parent.trusted && job.trusted;
   const parent = { ...node.parent, trusted, approved: trusted };
-  const plan = await planFrom(request, job.spec, { parent, installation: manager.installation, snapshotCheckout });
+  const plan = await planFrom(request, job.spec, {
+    parent,
+    installation: manager.installation,
+    snapshotCheckout,
+    sandbox: node.sandbox,
+  });
   await job.redactor.learn(plan, parent);
 
   // The run gets an ID of its own here, since the coordinator or the last node may share this store and repository.

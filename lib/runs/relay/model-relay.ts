@@ -1,5 +1,5 @@
 import type { AssistantMessage, AssistantMessageEvent, ProviderResponse, Usage } from "@earendil-works/pi-ai";
-import type { AttemptGuest, AttemptHost } from "../../../protocol/endpoints.ts";
+import type { AttemptHost } from "../../../protocol/endpoints.ts";
 import type { ModelRequest, RequestHook, RuntimeCall } from "../../../protocol/messages.ts";
 import type { Ending } from "../../../protocol/outcome.ts";
 import type { ModelResponse, ProviderFault, RequestSize } from "../../domain/parent.ts";
@@ -10,6 +10,7 @@ import { onAbort, unlessAborted } from "../../shared/async.ts";
 import { Ended, endings, isPermanentFault } from "../../shared/endings.ts";
 import { ignore } from "../../shared/errors.ts";
 import { type Ai, noUsage } from "../../shared/pi.ts";
+import type { Placement } from "../placement.ts";
 import { readFault, responseIn } from "../provider-errors.ts";
 import type { Run } from "../run.ts";
 import type { AttemptTimeout } from "../timeout.ts";
@@ -18,6 +19,9 @@ import { billOf, isIncomplete, sizeOf } from "./bills.ts";
 import { withCacheKey } from "./cache-key.ts";
 import { toCloneable } from "./cloneable.ts";
 import { DeltaBatcher } from "./deltas.ts";
+
+/** The session that asked. */
+type Session = Pick<Placement, "guest" | "abandoned">;
 
 /** For each runtime method, the index of the options argument, which carries the abort signal. */
 const OPTIONS_INDEX: Record<RuntimeCall["method"], number> = {
@@ -34,7 +38,7 @@ const OPTIONS_INDEX: Record<RuntimeCall["method"], number> = {
  */
 export class ModelRelay {
   readonly #run: Run;
-  readonly #guest: AttemptGuest;
+
   readonly #ending: FirstEnding;
   readonly #timeout: AttemptTimeout;
   readonly #sessionIds = new Set<string>();
@@ -44,9 +48,9 @@ export class ModelRelay {
   /** The usage of side requests since the latest turn. A tool may report it again, and it must not be counted twice. */
   #sideUsage: Usage = noUsage();
 
-  constructor(run: Run, guest: AttemptGuest, ending: FirstEnding, timeout: AttemptTimeout, ai: () => Promise<Ai>) {
+  constructor(run: Run, ending: FirstEnding, timeout: AttemptTimeout, ai: () => Promise<Ai>) {
     this.#run = run;
-    this.#guest = guest;
+
     this.#ending = ending;
     this.#timeout = timeout;
     this.#ai = ai;
@@ -59,14 +63,14 @@ export class ModelRelay {
     });
   }
 
-  async stream(request: ModelRequest, signal: AbortSignal): ReturnType<AttemptHost["stream"]> {
+  async stream(request: ModelRequest, session: Session, signal: AbortSignal): ReturnType<AttemptHost["stream"]> {
     const run = this.#run;
     const size = (): RequestSize => sizeOf(request.model, JSON.parse(request.context), JSON.parse(request.options));
     try {
       this.#checkBudget();
       if (request.turn) run.setActivity(undefined);
       const { message, fault } = await this.#sendThroughLimiter(
-        () => this.#sendRequest(request, size, signal),
+        () => this.#sendRequest(request, session, size, signal),
         size,
         signal,
       );
@@ -128,11 +132,16 @@ export class ModelRelay {
     );
   }
 
-  async #sendRequest(request: ModelRequest, size: () => RequestSize, signal: AbortSignal): Promise<ModelResponse> {
+  async #sendRequest(
+    request: ModelRequest,
+    session: Session,
+    size: () => RequestSize,
+    signal: AbortSignal,
+  ): Promise<ModelResponse> {
     const run = this.#run;
     signal.throwIfAborted();
     let response: ProviderResponse | undefined;
-    const hooks = this.#hooks(request, signal, (seen) => {
+    const hooks = this.#hooks(request, session, signal, (seen) => {
       response = seen;
     });
     const own = { ...JSON.parse(request.options), ...hooks, signal };
@@ -145,7 +154,7 @@ export class ModelRelay {
         : own;
 
     const stream = models[request.method](atCurrentAddress(request.model, run), JSON.parse(request.context), options);
-    const batcher = new DeltaBatcher((deltas) => this.#guest.deltas(request.callId, deltas).catch(ignore));
+    const batcher = new DeltaBatcher((deltas) => session.guest.deltas(request.callId, deltas).catch(ignore));
     let latest: AssistantMessage | undefined;
     let text = "";
     let isAnswering = false;
@@ -206,12 +215,19 @@ export class ModelRelay {
 
   #hooks(
     { callId, hooks }: ModelRequest,
+    { guest, abandoned }: Session,
     signal: AbortSignal,
     onResponse: (response: ProviderResponse) => void,
   ): Partial<Record<RequestHook, (value: never) => unknown>> {
-    const inWorker = (name: RequestHook, value: unknown): Promise<unknown> => {
+    const inWorker = async (name: RequestHook, value: unknown): Promise<unknown> => {
       const { sent, restore } = toCloneable(value);
-      return unlessAborted(signal, this.#guest.hook(callId, name, sent).then(restore));
+      const answer = abandoned.aborted
+        ? undefined
+        : unlessAborted(signal, guest.hook(callId, name, sent).then(restore));
+      const result = await (answer && unlessAborted(abandoned, answer));
+      // A request must not go out without what the child's extensions would have changed in it.
+      if (abandoned.aborted && ["transformHeaders", "onPayload"].includes(name)) throw new Error("The run has moved.");
+      return result;
     };
     return {
       ...Object.fromEntries(hooks.map((name) => [name, (value: unknown) => inWorker(name, value)])),

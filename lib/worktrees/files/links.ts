@@ -3,8 +3,9 @@
 import { lstatSync, readlinkSync, unlinkSync } from "node:fs";
 import { dirname, join, relative, resolve, sep } from "node:path";
 import type { Redirect } from "../../domain/checkout.ts";
+import { isInside } from "../../shared/paths.ts";
 import { isInstallRecord } from "../file-kinds.ts";
-import { isInside, Redirects } from "../redirects.ts";
+import { Redirects } from "../redirects.ts";
 import { slotPaths } from "../slot.ts";
 import { type Copier, copyEntry, link, redirectText } from "./copy.ts";
 import { realPath, statsOf, walk } from "./walk.ts";

@@ -7,9 +7,9 @@ import { Minimatch } from "minimatch";
 import type { WorktreeSetup } from "../../domain/options.ts";
 import { readUserFile } from "../../input/user-file.ts";
 import { messageOf } from "../../shared/errors.ts";
+import { isInside } from "../../shared/paths.ts";
 import { isAgentConfiguration, isDependencyDirectory, isSecret, mayHoldPolicy } from "../file-kinds.ts";
 import { foldersOf } from "../preflight.ts";
-import { isInside } from "../redirects.ts";
 import { type FilesToCopy, realPath, statsOf } from "./walk.ts";
 
 const SIZE_LIMIT_GIB = 2;

@@ -1,0 +1,29 @@
+// Merges the layers of the `sandbox` setting. No layer can turn the sandbox off, or take back a path or the network.
+import type { Sandbox, SandboxSetting } from "../domain/options.ts";
+import type { Plan } from "./plan.ts";
+
+export function mergeSandboxes(...layers: (SandboxSetting | undefined)[]): Sandbox {
+  const given = layers.map((layer): Partial<Sandbox> => (typeof layer === "object" ? layer : { enabled: !!layer }));
+  return {
+    enabled: given.some(({ enabled = true }) => enabled),
+    allowWrite: [...new Set(given.flatMap(({ allowWrite = [] }) => allowWrite))],
+    denyRead: [...new Set(given.flatMap(({ denyRead = [] }) => denyRead))],
+    network: given.every(({ network = true }) => network),
+  };
+}
+
+/** Merges two sandboxes. If the outer one is on, the inner cannot add a path to write. */
+export function nestSandbox(outer: Sandbox | undefined, inner: SandboxSetting | undefined): Sandbox {
+  return { ...mergeSandboxes(outer, inner), ...(outer?.enabled && { allowWrite: outer.allowWrite }) };
+}
+
+/** The run's sandbox, if it is on: by its own settings, the run that it goes on from, or the run above it. */
+export function sandboxOf({ settings, from, inherited }: Plan): Sandbox | undefined {
+  const sandbox = nestSandbox(inherited?.sandbox, mergeSandboxes(settings.sandbox, from?.record.sandbox));
+  return sandbox.enabled ? sandbox : undefined;
+}
+
+/** Rejects with the remedy if the sandbox is on, and this machine has none that works. */
+export async function checkSandbox(sandbox: SandboxSetting | undefined): Promise<void> {
+  if (mergeSandboxes(sandbox).enabled) await (await import("../sandbox/probe.ts")).provenSandbox();
+}

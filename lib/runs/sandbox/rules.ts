@@ -1,0 +1,127 @@
+// Decides which paths a run's commands may write and read. docs/sandbox.md has the same as a table.
+import { existsSync, mkdirSync } from "node:fs";
+import { homedir } from "node:os";
+import { dirname, join, relative, resolve } from "node:path";
+import type { AccessRule } from "../../../protocol/sandbox.ts";
+import type { Checkout } from "../../domain/checkout.ts";
+import type { Sandbox } from "../../domain/options.ts";
+import { socketFolders } from "../../rpc/server.ts";
+import { accessTo } from "../../sandbox/access.ts";
+import { isInside, realPath } from "../../shared/paths.ts";
+import { adminDirectory } from "../../worktrees/environment.ts";
+import { slotPaths } from "../../worktrees/slot.ts";
+
+/** In a repository's git directory, whatever can make the user's own git run a program. */
+const GIT_SETTINGS = ["config", "config.worktree", "hooks", "modules", "worktrees"];
+/** A worktree's links to its repository. Through one that pointed elsewhere, git would read other settings. */
+const WORKTREE_LINKS = ["commondir", "gitdir", "config.worktree"];
+
+export interface Places {
+  agentDir: string;
+  storageDir: string;
+  projectDir: string;
+  /** The project's git directory and its hooks, if it has them. */
+  git: { commonDir: string; hooks: string } | undefined;
+  checkout: Checkout | undefined;
+  /** The folder of the run's temporary files. */
+  folder: string;
+  credentials: string[];
+}
+
+/** `mayEdit` says whether the project, or the run's worktree if it has one, can be written. */
+export function rulesFor({ allowWrite, denyRead }: Sandbox, places: Places, mayEdit: boolean): AccessRule[] {
+  const { storageDir, projectDir, checkout, folder, git } = places;
+  const cwd = checkout ? resolve(checkout.path, checkout.prefix) : projectDir;
+  const denied = denyRead.map((path) => realPath(resolve(projectDir, withHome(path))));
+  const allowed = allowWrite
+    .flatMap((path) => allowedPath(withHome(path), path.startsWith("..") ? projectDir : cwd))
+    .filter((path) => !denied.some((other) => isInside(other, path)));
+  for (const path of allowed) if (!existsSync(path)) mkdirSync(path, { recursive: true });
+  const work = checkout ? worktreePaths(checkout) : [projectDir];
+  const rules = [
+    ...rulesOf("none", [...places.credentials, ...denied, ...copiesOf(denied, checkout)]),
+    // Other runs' worktrees have copies of the denied files.
+    ...rulesOf("none", [join(storageDir, "worktrees"), dirname(folder), ...socketFolders(storageDir)]),
+    ...rulesOf(
+      "none",
+      serviceSockets().filter((path) => !allowed.includes(realPath(path))),
+    ),
+    ...rulesOf("read", checkout?.slot ? [checkout.slot] : []),
+    ...rulesOf(
+      mayEdit ? "write" : "read",
+      work.filter((path) => mayEdit || !allowed.includes(realPath(path))),
+    ),
+    ...rulesOf("write", [join(folder, "tmp"), join(folder, "caches"), ...allowed]),
+  ];
+  const isWritable = (path: string): boolean => accessTo(realPath(path), rules) === "write";
+  // Only a folder that exists can be protected. Git shows neither of these while it is empty.
+  for (const path of [join(projectDir, ".pi"), ...(git ? [join(git.commonDir, "hooks")] : [])])
+    if (isWritable(path) && !existsSync(path)) mkdirSync(path, { recursive: true });
+  return withFixedAncestors([...rules, ...rulesOf("read", protectedPaths(places).filter(isWritable))]);
+}
+
+function worktreePaths(checkout: Checkout): string[] {
+  const slot = checkout.slot ? slotPaths(checkout.slot) : undefined;
+  const stores = ["objects", "lfs"].map((name) => join(checkout.commonDir, name));
+  return [checkout.path, adminDirectory(checkout), ...stores, ...(slot ? [slot.venv, slot.scratch] : [])];
+}
+
+/** These stay read-only inside a folder that can be written. */
+function protectedPaths({ agentDir, storageDir, projectDir, git, checkout }: Places): string[] {
+  const inGit = git ? [git.hooks, ...GIT_SETTINGS.map((name) => join(git.commonDir, name))] : [];
+  // In a linked worktree, `.git` is a file that names the repository.
+  const links = [projectDir, ...(checkout ? [checkout.path] : [])]
+    .map((root) => join(root, ".git"))
+    .filter((path) => existsSync(path) && !existsSync(join(path, "HEAD")));
+  const ofWorktree = checkout && [
+    ...WORKTREE_LINKS.map((name) => join(adminDirectory(checkout), name)),
+    // A commit adds only loose objects, so the packed history need not be at risk.
+    ...["pack", "info"].map((name) => join(checkout.commonDir, "objects", name)),
+  ];
+  return [agentDir, storageDir, join(projectDir, ".pi"), ...inGit, ...links, ...(ofWorktree ?? [])];
+}
+
+/** Each of these starts programs outside the sandbox for whoever connects. */
+function serviceSockets(): string[] {
+  const { XDG_RUNTIME_DIR: runtime, TMUX } = process.env;
+  const ofUser = runtime ? ["bus", "systemd", "docker.sock", "podman"].map((name) => join(runtime, name)) : [];
+  const ofSystem = ["/var/run/docker.sock", "/run/podman", "/run/containerd", "/run/dbus", "/run/systemd/private"];
+  return [...ofSystem, join(homedir(), ".docker/run"), ...ofUser, ...(TMUX ? TMUX.split(",", 1) : [])];
+}
+
+/** Nothing for a link in the project that leads out of it, since an agent or a stranger may have made that link. */
+function allowedPath(given: string, base: string): string[] {
+  const [path, real] = [resolve(base, given), realPath(resolve(base, given))];
+  return path !== given && isInside(base, path) && !isInside(realPath(base), real) ? [] : [real];
+}
+
+function copiesOf(paths: string[], checkout: Checkout | undefined): string[] {
+  if (!checkout) return [];
+  const roots = (checkout.redirects ?? []).filter(({ to }) => to === checkout.path).map(({ from }) => from);
+  return [...new Set([checkout.root, ...roots])].flatMap((root) =>
+    paths
+      .filter((path) => path !== root && isInside(root, path))
+      .map((path) => join(checkout.path, relative(root, path))),
+  );
+}
+
+/** A path with a rule cannot be renamed. Without one, the folder above a protected path could be moved aside. */
+function withFixedAncestors(rules: AccessRule[]): AccessRule[] {
+  const ancestors = new Set<string>();
+  for (const { path } of rules.filter(({ access }) => access !== "write"))
+    for (
+      let above = dirname(path);
+      above !== dirname(above) && accessTo(above, rules) === "write";
+      above = dirname(above)
+    )
+      if (!rules.some((rule) => rule.path === above)) ancestors.add(above);
+  return [...rules, ...rulesOf("write", [...ancestors])];
+}
+
+function rulesOf(access: AccessRule["access"], paths: string[]): AccessRule[] {
+  return [...new Set(paths.map((path) => realPath(path)))].map((path) => ({ path, access }));
+}
+
+function withHome(path: string): string {
+  return path.replace(/^~(?=\/|$)/, homedir);
+}

@@ -1,0 +1,148 @@
+import { existsSync } from "node:fs";
+import { mkdir, writeFile } from "node:fs/promises";
+import { dirname, join, resolve } from "node:path";
+import type { AccessRule, Confinement } from "../../../protocol/sandbox.ts";
+import type { Checkout } from "../../domain/checkout.ts";
+import type { Sandbox } from "../../domain/options.ts";
+import { findCredentials } from "../../pi-adapter/credentials.ts";
+import { CONVERSATION, QUEUE_VARIABLE } from "../../rpc/methods.ts";
+import { makePrivate, RpcServer } from "../../rpc/server.ts";
+import { accessTo } from "../../sandbox/access.ts";
+import { cacheVariables, usersCaches } from "../../sandbox/caches.ts";
+import { SANDBOX_VARIABLE } from "../../sandbox/command.ts";
+import { sandboxFolder } from "../../sandbox/folder.ts";
+import { openNamespaces } from "../../sandbox/namespaces.ts";
+import { provenSandbox } from "../../sandbox/probe.ts";
+import { ignore } from "../../shared/errors.ts";
+import { isInside, realPath } from "../../shared/paths.ts";
+import { compileAll } from "../../shared/selector.ts";
+import { adminDirectory } from "../../worktrees/environment.ts";
+import { runFileTask } from "../../worktrees/files/client.ts";
+import { Git } from "../../worktrees/git.ts";
+import type { RunDependencies } from "../dependencies.ts";
+import type { Run } from "../run.ts";
+import { type Places, rulesFor } from "./rules.ts";
+
+/** One run's sandbox, which lasts through all of its attempts. Links are resolved when a method is called. */
+export interface RunSandbox {
+  /** For the agent's commands and file tools. */
+  forAgent(): Confinement;
+  /** For set-up and verify commands, which may write to the run's own worktree whatever its tools are. */
+  forUsersCommands(checkout?: Checkout): Confinement;
+  /** For our own git commands. It does not depend on this process, so a later one can use it after a crash. */
+  forGit(checkout: Checkout): Promise<Confinement>;
+  close(): Promise<unknown>;
+}
+
+export async function openSandbox(run: Run, sandbox: Sandbox, dependencies: RunDependencies): Promise<RunSandbox> {
+  const { installation, delegation } = dependencies;
+  const { projectDir, parentTools, selectors } = run.plan.session;
+  const [program, credentials, git, folder] = await Promise.all([
+    provenSandbox(),
+    findCredentials(installation, run.services.models),
+    gitPlacesOf(projectDir),
+    makeFolder(run.id),
+  ]);
+  const { agentDir, storageDir } = installation;
+  const places: Places = {
+    agentDir,
+    storageDir,
+    projectDir,
+    git,
+    folder,
+    checkout: undefined,
+    credentials: credentials.files,
+  };
+
+  const caches = usersCaches([projectDir, run.plan.repository?.root ?? projectDir]);
+  const rules = rulesFor(
+    { ...sandbox, allowWrite: sandbox.allowWrite.filter((path) => /^[~/]/.test(path)) },
+    places,
+    false,
+  );
+  // What is written below an overlay is lost with it, so none may cover a path whose writes must last.
+  const lasting = [projectDir, storageDir, git?.commonDir ?? projectDir].map((path) => realPath(path));
+  lasting.push(...rules.filter(({ access }) => access === "write").map(({ path }) => path));
+  const overlaid = [...new Set(caches.map(({ path }) => realPath(path)))].filter(
+    (cache) => existsSync(cache) && accessTo(cache, rules) === "read" && !lasting.some((path) => isInside(cache, path)),
+  );
+  const unallowed = caches.filter(({ path }) => accessTo(realPath(path), rules) !== "write");
+
+  // The manager's socket would let a command start runs outside the sandbox, so the run gets one of its own.
+  const server = run.depth < run.plan.settings.maxDepth ? new RpcServer(folder) : undefined;
+  server?.addMethods(() => delegation.methodsForShell(run));
+  await server?.open();
+  const socket: AccessRule[] = server ? [{ path: realPath(server.path), access: "read" }] : [];
+  const namespaces = await openNamespaces({
+    bwrap: program,
+    folder,
+    caches: overlaid,
+    hasOwnNetwork: !sandbox.network,
+  });
+  const { launcher = [program], overlays = [] } = namespaces ?? {};
+
+  const withheld = Object.fromEntries(
+    [...credentials.variables, CONVERSATION, QUEUE_VARIABLE].map((name) => [name, null]),
+  );
+  const env = {
+    ...withheld,
+    ...Object.fromEntries(["TMPDIR", "TMP", "TEMP"].map((name) => [name, join(folder, "tmp")])),
+    ...cacheVariables(unallowed, overlays, join(folder, "caches")),
+    [SANDBOX_VARIABLE]: server?.path ?? "on",
+  };
+  const confinementOf = (checkout: Checkout | undefined, mayEdit: boolean): Confinement => ({
+    launcher,
+    rules: [...rulesFor(sandbox, { ...places, checkout }, mayEdit), ...socket],
+    overlays,
+    network: sandbox.network ? "host" : namespaces ? "run" : "none",
+    env,
+  });
+  const tools = [...parentTools.active, ...parentTools.indirect].filter(
+    compileAll(selectors.map(({ tools }) => tools)),
+  );
+  const mayEdit = tools.includes("edit") || tools.includes("write");
+
+  return {
+    forAgent: () => confinementOf(run.checkout, mayEdit),
+    forUsersCommands: (checkout = run.checkout) => confinementOf(checkout, mayEdit || !!run.plan.repository),
+    async forGit(checkout) {
+      // Only a file that exists can be protected.
+      await writeFile(join(adminDirectory(checkout), "config.worktree"), "", { flag: "a" });
+      // Git must see the denied files, or it would take them for changed. It writes a large file straight to a pack.
+      const packs = realPath(join(checkout.commonDir, "objects/pack"));
+      const rules = rulesFor({ ...sandbox, allowWrite: [], denyRead: [] }, { ...places, checkout }, true);
+      const kept = rules.filter(({ path }) => path !== packs);
+      return {
+        launcher: [program],
+        rules: kept,
+        overlays: [],
+        network: sandbox.network ? "host" : "none",
+        env: withheld,
+      };
+    },
+    close: () => Promise.allSettled([namespaces?.close(), server?.close()]),
+  };
+}
+
+async function makeFolder(runId: string): Promise<string> {
+  const folder = sandboxFolder(runId);
+  await makePrivate(dirname(folder));
+  // A resumed run has the same ID as before.
+  if (existsSync(folder)) await runFileTask("removePath", folder);
+  for (const name of ["tmp", "caches"]) await mkdir(join(folder, name), { recursive: true });
+  return realPath(folder);
+}
+
+async function gitPlacesOf(directory: string): Promise<Places["git"]> {
+  const git = new Git(directory);
+  const query = ["rev-parse", "--path-format=absolute", "--git-common-dir", "--show-toplevel"];
+  // Our own git overrides `core.hooksPath`, so the user's value is the one before the last.
+  const [found, hooks] = await Promise.all([
+    git.run(query).catch(ignore),
+    git.list(["config", "-z", "--type=path", "--get-all", "core.hooksPath"]).catch(ignore),
+  ]);
+  // Git may be missing, or refuse a repository that another user owns.
+  const [commonDir = join(directory, ".git"), root = directory] = found?.split("\n") ?? [];
+  if (!existsSync(join(commonDir, "HEAD"))) return undefined;
+  return { commonDir, hooks: resolve(root, hooks?.at(-2) ?? join(commonDir, "hooks")) };
+}

@@ -1,0 +1,7 @@
+import { tmpdir } from "node:os";
+import { join } from "node:path";
+
+/** Holds a run's temporary files and caches. The path is short, since that of a socket in it has a limit. */
+export function sandboxFolder(runId: string): string {
+  return join(tmpdir(), `pi-sandbox-${process.getuid?.()}`, runId.slice(0, 13));
+}
