@@ -33,6 +33,7 @@ export async function warmUp(sdk: Sdk): Promise<Ending | undefined> {
     ask: nothing,
     checkToolCall: async () => ({}),
     lockFile: nothing,
+    takeTurn: async () => {},
     cancel: nothing,
   };
   await new WorkerAttempt(sdk, jobIn(dirname(EXTENSION)), host).run();

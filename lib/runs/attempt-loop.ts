@@ -136,10 +136,15 @@ export class AttemptLoop {
     const lease = await pool.acquire({ ...settings, runsPerWorker }, signal);
     try {
       await this.#prepared;
-      if (!lease || signal.aborted) return void (await lease?.release(true));
+      const own = run.ending.isDecided ? undefined : run.sandbox;
+      const sandbox = own && { agent: await own.forAgent(), verify: own.forUsersCommands() };
+      if (!lease || signal.aborted || run.ending.isDecided) return void (await lease?.release(true));
       const outdated = this.#outdated();
       if (outdated) throw new Ended(outdated);
-      return { lease, job: jobOf(run, this.#dependencies.installation.sdk, this.#previousFailure, runsPerWorker > 1) };
+      return {
+        lease,
+        job: jobOf(run, this.#dependencies.installation.sdk, this.#previousFailure, runsPerWorker > 1, sandbox),
+      };
     } catch (error) {
       await lease?.release(false);
       throw error;

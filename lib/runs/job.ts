@@ -14,7 +14,13 @@ const ERROR_LIMIT = 2000;
 const WORKTREE_NOTE = "The end of your task names that worktree. Commands and relative paths already start here.";
 
 /** Builds everything that a worker needs for one attempt. */
-export function jobOf(run: Run, sdk: Sdk, previous: Failure | undefined, isShared: boolean): Job {
+export function jobOf(
+  run: Run,
+  sdk: Sdk,
+  previous: Failure | undefined,
+  isShared: boolean,
+  sandbox: Job["sandbox"],
+): Job {
   const { plan, record, checkout } = run;
   const env = withoutPrompts(checkout ? environmentIn(checkout) : process.env);
   const place =
@@ -44,7 +50,7 @@ export function jobOf(run: Run, sdk: Sdk, previous: Failure | undefined, isShare
     transcriptPath: record.transcriptPath as string,
     logPath: join(run.folder, "output.log"),
     isShared,
-    sandbox: run.sandbox && { agent: run.sandbox.forAgent(), verify: run.sandbox.forUsersCommands() },
+    sandbox,
     graceMs: plan.settings.stopGraceMs,
   };
 }

@@ -1,6 +1,10 @@
-import { open, type RootDatabase } from "lmdb";
+import { createRequire } from "node:module";
+import type { RootDatabase } from "lmdb";
 import { ignore } from "../shared/errors.ts";
 import { PidTaken } from "./errors.ts";
+
+// Its CommonJS build is one file, which loads in half the time of its twenty modules.
+const { open }: typeof import("lmdb") = createRequire(import.meta.url)("lmdb");
 
 export type Key = (string | number)[];
 export type Lmdb = RootDatabase<unknown, Key>;

@@ -1,9 +1,10 @@
+import { existsSync } from "node:fs";
 import { expect } from "chai";
 import { createSubagentManager } from "../../lib/index.ts";
 import { inWorld, rejection } from "../support/hooks.js";
 import { isolate } from "../support/library.ts";
-import { isRunning, pidFile } from "../support/processes.ts";
-import { bash, echoTool, fault, inOrder, latch, never } from "../support/steps.ts";
+import { eventually, isRunning, pidFile } from "../support/processes.ts";
+import { bash, call, echoTool, fault, inOrder, latch, never } from "../support/steps.ts";
 import { POOL_SETTINGS } from "../support/world.ts";
 
 function withManager(worker, body) {
@@ -21,28 +22,63 @@ const allAsked = (scripts, n = 0) => Promise.all(scripts.map((script) => script.
 
 for (const worker of ["thread", "process"]) {
   describe(`runs that share a ${worker}`, () => {
-    for (const [kind, options, code] of [
-      ["exit", {}, "WORKER_CRASHED"],
-      ["spin", { timeoutMs: 2500 }, "AGENT_TIMEOUT"],
-    ]) {
-      it(
-        `go on when one of them has the fault ${kind}`,
-        withManager(worker, async ({ model, manager }) => {
-          const innocents = [1, 2, 3].map(() => model.script(inOrder(never, "unharmed")));
-          const poisoned = model.script(() => allAsked(innocents).then(() => fault(kind)));
-          const results = await byKey(
-            manager.batch([...tasksOf([poisoned], options), ...tasksOf(innocents)], { runsPerWorker: 4 }),
-          );
-          expect(results.map(({ value, error }) => value ?? error.code)).to.eql([
-            code,
-            "unharmed",
-            "unharmed",
-            "unharmed",
-          ]);
-          expect(poisoned.requests).to.have.length(1);
-        }),
-      );
-    }
+    it(
+      "go on when one of them exits",
+      withManager(worker, async ({ model, manager }) => {
+        const innocents = [1, 2, 3].map(() => model.script(inOrder(never, "unharmed")));
+        const poisoned = model.script(() => allAsked(innocents).then(() => fault("exit")));
+        const results = await byKey(
+          manager.batch([...tasksOf([poisoned]), ...tasksOf(innocents)], { runsPerWorker: 4 }),
+        );
+        expect(results.map(({ value, error }) => value ?? error.code)).to.eql([
+          "WORKER_CRASHED",
+          "unharmed",
+          "unharmed",
+          "unharmed",
+        ]);
+        expect(poisoned.requests).to.have.length(1);
+      }),
+    );
+
+    it(
+      "move away from one that hangs, and pay for no turn twice",
+      withManager(worker, async ({ model, manager }) => {
+        // One answer is sent to the hung worker, and the other comes only after its run has moved.
+        const [early, late] = [latch(bash("echo ran >> early.txt; cat early.txt")), latch(bash("echo late"))];
+        const waiting = [early, late].map((step) => model.script(step, echoTool));
+        const hung = model.script(() => allAsked(waiting).then(() => fault("spin")));
+        const results = manager.batch(tasksOf([hung, ...waiting]), { runsPerWorker: 3 });
+        const first = results.next();
+        await hung.request();
+        const hungRun = async () =>
+          manager.inspect({ id: (await manager.inspect({})).find(({ label }) => label === hung.prompt).id });
+        await eventually(async () => (await hungRun()).progress.toolCalls.length > 0);
+        early.open();
+        expect((await first).value.value).to.equal("ran\n");
+        late.open();
+        expect((await results.next()).value.value).to.equal("late\n");
+        expect(waiting.map(({ requests }) => requests.length)).to.eql([2, 2]);
+        expect((await hungRun()).state).to.equal("running");
+        await results.return();
+      }),
+    );
+
+    it(
+      "do nothing twice when the worker that they left recovers",
+      withManager(worker, async ({ world, model, manager }) => {
+        const block = `async () => { require("child_process").execSync("touch blocked; until [ -e free ]; do sleep 0.05; done"); return { content: [] }; }`;
+        const tool = `{ name: "block", label: "block", description: "Blocks", parameters: { type: "object" }, execute: ${block} }`;
+        world.write("agent/extensions/block.ts", `export default (pi) => pi.registerTool(${tool});`);
+        const answer = latch(bash("echo ran >> moved.txt; touch free"));
+        const moved = model.script(answer, () => blocking.request(1).then(() => "done"));
+        const blocking = model.script(() => moved.request().then(() => call("block")), "recovered");
+        const results = byKey(manager.batch(tasksOf([blocking, moved]), { runsPerWorker: 2 }));
+        await eventually(() => existsSync(world.path("project/blocked")));
+        answer.open();
+        expect((await results).map(({ value }) => value)).to.eql(["recovered", "done"]);
+        expect([world.read("project/moved.txt"), moved.requests.length]).to.eql(["ran\n", 2]);
+      }),
+    );
 
     it(
       "are spared, with their commands, when a neighbour is stopped",

@@ -1,9 +1,9 @@
 import { existsSync } from "node:fs";
 import { mkdir, rm, symlink } from "node:fs/promises";
-import { join } from "node:path";
+import { delimiter, dirname, join } from "node:path";
 import { execa } from "execa";
 import which from "which";
-import { PACKAGE } from "./world.ts";
+import { PACKAGE, type World } from "./world.ts";
 
 /** The path of a program that the tests need: the system's, or else the one in this package of conda-forge. */
 export async function findProgram(program: string, condaPackage: string = program): Promise<string> {
@@ -35,4 +35,9 @@ export async function findChromium(): Promise<string | undefined> {
   }
   await execa({ cwd: PACKAGE })`npx playwright-core install chromium-headless-shell`;
   return undefined;
+}
+
+/** Puts bubblewrap on the world's PATH. */
+export async function withBubblewrap({ env }: World): Promise<void> {
+  env.PATH = [env.PATH, dirname(await findProgram("bwrap", "bubblewrap"))].join(delimiter);
 }

@@ -6,7 +6,7 @@ import { delimiter, dirname, join } from "node:path";
 import { expect } from "chai";
 import { cli, jsonLines, resultsIn } from "../support/cli.ts";
 import { inWorld } from "../support/hooks.js";
-import { findProgram } from "../support/programs.ts";
+import { findProgram, withBubblewrap } from "../support/programs.ts";
 import { call } from "../support/steps.ts";
 
 const sh = ({ cwd, env }, command) => execFileSync("sh", ["-ec", command], { cwd, env, stdio: "pipe" });
@@ -135,7 +135,7 @@ const PROJECTS = {
   ],
 };
 
-describe("a verify command tests the worktree's code", () => {
+describe("a verify command tests the worktree's code, in a sandbox too", () => {
   for (const [name, [make, verify, [path, good, bad]]] of Object.entries(PROJECTS)) {
     it(
       `in ${name}`,
@@ -143,18 +143,22 @@ describe("a verify command tests the worktree's code", () => {
         await make(world);
         sh(world, verify);
         world.commit();
-        // One after the other, so that each task gets the worktree and the build output of the one before.
-        const tasks = [good, bad, good].map((content) => ({
-          prompt: model.script(call("write", { path, content }), "done").prompt,
-        }));
+        await withBubblewrap(world);
         const flags = ["--worktree", "till", "--verify", verify, "--verify-rounds", "0", "--concurrency", "1"];
-        const { stdout, stderr } = await cli(world, ["batch", "-", ...flags], { input: jsonLines(tasks) });
-        const results = resultsIn(stdout);
-        expect(
-          results.map(({ state, error }) => error?.code ?? state),
-          stdout + stderr,
-        ).to.eql(["completed", "VERIFY_FAILED", "completed"]);
-        expect(results.map(({ changes }) => changes.files)).to.eql([[path], [path], [path]]);
+        for (const [contents, more] of [
+          [[good, bad, good], []],
+          [[bad, good], ["--sandbox"]],
+        ]) {
+          // One after the other, so that each task gets the worktree and the build output of the one before.
+          const tasks = contents.map((content) => ({
+            prompt: model.script(call("write", { path, content }), "done").prompt,
+          }));
+          const { stdout, stderr } = await cli(world, ["batch", "-", ...flags, ...more], { input: jsonLines(tasks) });
+          expect(
+            resultsIn(stdout).map(({ state, error, changes }) => [error?.code ?? state, changes.files]),
+            stdout + stderr,
+          ).to.eql(contents.map((content) => [content === good ? "completed" : "VERIFY_FAILED", [path]]));
+        }
         sh(world, verify);
         expect(world.git("status", "--porcelain")).to.equal("");
       }),

@@ -1,9 +1,9 @@
+import { existsSync, realpathSync } from "node:fs";
 import { homedir } from "node:os";
 import { basename, isAbsolute, join, resolve } from "node:path";
 import { fileURLToPath } from "node:url";
 import type { Extension, ResolvedResource } from "@earendil-works/pi-coding-agent";
 import { escape as escapeGlob } from "minimatch";
-import { realPath } from "../../lib/shared/paths.ts";
 import { compileAll, isLiteral, type Selector } from "../../lib/shared/selector.ts";
 import type { ParentTools, PathRule } from "../../protocol/job.ts";
 import type { HostLink } from "../host-link.ts";
@@ -76,4 +76,8 @@ function absoluteRule({ pattern, base }: PathRule): string {
       : resolve(base, segments.join("/") || (segments.length ? "/" : "."));
   const prefix = escapeGlob(realPath(fixed).replaceAll("\\", "/"), { windowsPathsNoEscape: true });
   return sign + [prefix, ...wild].join("/");
+}
+
+function realPath(path: string): string {
+  return existsSync(path) ? realpathSync.native(path) : path;
 }

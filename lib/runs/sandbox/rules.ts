@@ -51,7 +51,7 @@ export function rulesFor({ allowWrite, denyRead }: Sandbox, places: Places, mayE
       mayEdit ? "write" : "read",
       work.filter((path) => mayEdit || !allowed.includes(realPath(path))),
     ),
-    ...rulesOf("write", [join(folder, "tmp"), join(folder, "caches"), ...allowed]),
+    ...rulesOf("write", [join(folder, "own"), ...allowed]),
   ];
   const isWritable = (path: string): boolean => accessTo(realPath(path), rules) === "write";
   // Only a folder that exists can be protected. Git shows neither of these while it is empty.
@@ -76,7 +76,7 @@ function protectedPaths({ agentDir, storageDir, projectDir, git, checkout }: Pla
   const ofWorktree = checkout && [
     ...WORKTREE_LINKS.map((name) => join(adminDirectory(checkout), name)),
     // A commit adds only loose objects, so the packed history need not be at risk.
-    ...["pack", "info"].map((name) => join(checkout.commonDir, "objects", name)),
+    join(checkout.commonDir, "objects/pack"),
   ];
   return [agentDir, storageDir, join(projectDir, ".pi"), ...inGit, ...links, ...(ofWorktree ?? [])];
 }

@@ -11,7 +11,7 @@ import { accessTo } from "../../sandbox/access.ts";
 import { cacheVariables, usersCaches } from "../../sandbox/caches.ts";
 import { SANDBOX_VARIABLE } from "../../sandbox/command.ts";
 import { sandboxFolder } from "../../sandbox/folder.ts";
-import { openNamespaces } from "../../sandbox/namespaces.ts";
+import { Namespaces } from "../../sandbox/namespaces.ts";
 import { provenSandbox } from "../../sandbox/probe.ts";
 import { ignore } from "../../shared/errors.ts";
 import { isInside, realPath } from "../../shared/paths.ts";
@@ -23,10 +23,10 @@ import type { RunDependencies } from "../dependencies.ts";
 import type { Run } from "../run.ts";
 import { type Places, rulesFor } from "./rules.ts";
 
-/** One run's sandbox, which lasts through all of its attempts. Links are resolved when a method is called. */
+/** One run's sandbox, which lasts through all of its attempts. */
 export interface RunSandbox {
-  /** For the agent's commands and file tools. */
-  forAgent(): Confinement;
+  /** For the agent's commands and file tools. It is decided at the first call, which must follow the set-up. */
+  forAgent(): Promise<Confinement>;
   /** For set-up and verify commands, which may write to the run's own worktree whatever its tools are. */
   forUsersCommands(checkout?: Checkout): Confinement;
   /** For our own git commands. It does not depend on this process, so a later one can use it after a crash. */
@@ -73,7 +73,7 @@ export async function openSandbox(run: Run, sandbox: Sandbox, dependencies: RunD
   server?.addMethods(() => delegation.methodsForShell(run));
   await server?.open();
   const socket: AccessRule[] = server ? [{ path: realPath(server.path), access: "read" }] : [];
-  const namespaces = await openNamespaces({
+  const namespaces = await Namespaces.open({
     bwrap: program,
     folder,
     caches: overlaid,
@@ -86,8 +86,8 @@ export async function openSandbox(run: Run, sandbox: Sandbox, dependencies: RunD
   );
   const env = {
     ...withheld,
-    ...Object.fromEntries(["TMPDIR", "TMP", "TEMP"].map((name) => [name, join(folder, "tmp")])),
-    ...cacheVariables(unallowed, overlays, join(folder, "caches")),
+    ...Object.fromEntries(["TMPDIR", "TMP", "TEMP"].map((name) => [name, join(folder, "own/tmp")])),
+    ...cacheVariables(unallowed, overlays, join(folder, "own")),
     [SANDBOX_VARIABLE]: server?.path ?? "on",
   };
   const confinementOf = (checkout: Checkout | undefined, mayEdit: boolean): Confinement => ({
@@ -100,10 +100,14 @@ export async function openSandbox(run: Run, sandbox: Sandbox, dependencies: RunD
   const tools = [...parentTools.active, ...parentTools.indirect].filter(
     compileAll(selectors.map(({ tools }) => tools)),
   );
+  let ofAgent: Promise<Confinement> | undefined;
   const mayEdit = tools.includes("edit") || tools.includes("write");
 
   return {
-    forAgent: () => confinementOf(run.checkout, mayEdit),
+    forAgent() {
+      ofAgent ??= Promise.resolve(confinementOf(run.checkout, mayEdit)).then((own) => namespaces?.premount(own) ?? own);
+      return ofAgent;
+    },
     forUsersCommands: (checkout = run.checkout) => confinementOf(checkout, mayEdit || !!run.plan.repository),
     async forGit(checkout) {
       // Only a file that exists can be protected.
@@ -129,7 +133,7 @@ async function makeFolder(runId: string): Promise<string> {
   await makePrivate(dirname(folder));
   // A resumed run has the same ID as before.
   if (existsSync(folder)) await runFileTask("removePath", folder);
-  for (const name of ["tmp", "caches"]) await mkdir(join(folder, name), { recursive: true });
+  await mkdir(join(folder, "own/tmp"), { recursive: true });
   return realPath(folder);
 }
 

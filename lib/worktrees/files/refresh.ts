@@ -9,8 +9,9 @@ import { addInstalledFiles } from "./installed.ts";
 import { findIntactDirectories, readManifest, writeManifest } from "./manifest.ts";
 import { mirror, TrackedFiles } from "./mirror.ts";
 import { findExternalVenv, type ShellVariables, shadowLinkedPrograms } from "./outside.ts";
+import { emptyDirectory } from "./remove.ts";
 import { type Rules, Selection } from "./select.ts";
-import { type FilesToCopy, realPath, removePath } from "./walk.ts";
+import { type FilesToCopy, realPath } from "./walk.ts";
 
 export interface Refresh {
   slot: string;
@@ -74,7 +75,7 @@ export function refreshFiles(refresh: Refresh): Refreshed {
 
   if (isVenvCopied) warnings.push(...copyVenv(venvFiles.files, { ...fromInstall, root: paths.venv }));
   shadowLinkedPrograms(shell, redirects, paths.bin);
-  removePath(paths.scratch);
+  emptyDirectory(paths.scratch);
   return { redirects: list, warnings: [...selection.warnings, ...warnings] };
 }
 

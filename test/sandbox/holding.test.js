@@ -1,0 +1,113 @@
+import { chmodSync, existsSync, mkdirSync } from "node:fs";
+import { expect } from "chai";
+import { inCluster } from "../cluster/setting.js";
+import { cli, jsonLines } from "../support/cli.ts";
+import { inWorld } from "../support/hooks.js";
+import { withBubblewrap } from "../support/programs.ts";
+import { bash, inOrder } from "../support/steps.ts";
+import { POOL_SETTINGS, ROLES } from "../support/world.ts";
+
+const STRAY = "touch ~/escaped";
+const json = async (world, ...args) => JSON.parse((await cli(world, [...args, "--json"])).stdout);
+const staysInside = (body) =>
+  inWorld(async (world, model) => {
+    await withBubblewrap(world);
+    await body(world, model);
+    expect(existsSync(world.path("escaped"))).to.equal(false);
+  });
+const wasRefused = ({ requests }) => requests.at(-1).lastToolResult.includes("Read-only file system");
+
+describe("the sandbox holds", () => {
+  it(
+    "through a detached continuation and the test of a merge, after the role that asked for it has changed",
+    staysInside(async (world, model) => {
+      world.write(`${ROLES}/boxed.md`, "---\ndescription: Boxed\nsandbox: true\n---\n");
+      const first = await json(
+        world,
+        "run",
+        model.script(bash(`echo '${STRAY}; true' > check.sh`), "done").prompt,
+        "--role",
+        "boxed",
+        "--worktree",
+        "w",
+      );
+      world.write(`${ROLES}/boxed.md`, "---\ndescription: Boxed\nsandbox: false\n---\n");
+      const later = model.script(bash(STRAY), "done");
+      const { id } = await json(world, "continue", first.id, later.prompt, "--detach");
+      await cli(world, ["wait", id]);
+      expect(wasRefused(later)).to.equal(true);
+      expect((await cli(world, ["apply", id, "--verify", "sh check.sh"])).exitCode).to.equal(0);
+    }),
+  );
+
+  it(
+    "when a batch is resumed without the flag",
+    staysInside(async (world, model) => {
+      const script = model.script(inOrder({ status: 400, text: "refused" }, bash(STRAY)), "done");
+      world.write("tasks.jsonl", jsonLines([{ prompt: script.prompt }]));
+      for (const flag of ["--sandbox", "--retry-failed"])
+        await cli(world, ["batch", "../tasks.jsonl", "--out", "../out.jsonl", flag]);
+      expect(wasRefused(script)).to.equal(true);
+    }),
+  );
+
+  it(
+    "against a child run's role and a project that is not approved",
+    staysInside(async (world, model) => {
+      world.write(POOL_SETTINGS, { maxDepth: 2 });
+      world.write("project/.pi/pi-subagent-pool.json", { sandbox: { enabled: false, allowWrite: ["~"] } });
+      world.write(`${ROLES}/loose.md`, "---\ndescription: Loose\nsandbox: { allowWrite: ['~'] }\n---\n");
+      const child = model.script(bash(STRAY), "done");
+      await json(
+        world,
+        "run",
+        model.script(bash(`${STRAY}; subagents run --role loose '${child.prompt}'`), "done").prompt,
+        "--sandbox",
+      );
+      expect(wasRefused(child)).to.equal(true);
+    }),
+  );
+
+  it(
+    "on a queue's node, and for a continuation at home",
+    inCluster(async ({ world, cluster, tasks, results }) => {
+      await withBubblewrap(world);
+      await cluster.machine("east");
+      const [script] = tasks([bash(STRAY), "done"]);
+      await cluster.batch("--sandbox");
+      const later = world.model.script(bash(STRAY), "done");
+      await cli(world, ["continue", results()[0].id, later.prompt]);
+      expect([script, later].map(wasRefused)).to.eql([true, true]);
+    }),
+  );
+});
+
+describe("a machine without a working sandbox", () => {
+  for (const [name, program, remedy] of [
+    ["has no bubblewrap", undefined, /no bwrap on PATH. Install bubblewrap 0.8/],
+    ["has an old one", "echo bubblewrap 0.6.1", /is version 0.6. Install/],
+    [
+      "forbids user namespaces",
+      "echo 'setting up uid map: Permission denied' >&2; exit 1",
+      /uid map.*AppArmor.*userns/,
+    ],
+    [
+      "has one that confines nothing",
+      'while [ $# != 0 -a "$1" != -- ]; do shift; done; shift; exec "$@"',
+      /let a command write outside/,
+    ],
+  ]) {
+    it(
+      `refuses the launch if it ${name}`,
+      inWorld(async (world, model) => {
+        mkdirSync(world.path("bin"));
+        if (program) chmodSync(world.write("bin/bwrap", `#!/bin/sh\n${program}\n`), 0o755);
+        world.env.PATH = world.path("bin");
+        const script = model.script("done");
+        const { exitCode, stderr } = await cli(world, ["run", script.prompt, "--sandbox"]);
+        expect(stderr).to.match(remedy);
+        expect([exitCode, script.requests.length]).to.eql([2, 0]);
+      }),
+    );
+  }
+});

@@ -1,0 +1,214 @@
+import { once } from "node:events";
+import { existsSync } from "node:fs";
+import { createServer } from "node:http";
+import { expect } from "chai";
+import { sandboxFolder } from "../../lib/sandbox/folder.ts";
+import { sharedPi } from "../support/hooks.js";
+import { isRunning } from "../support/processes.ts";
+import { withBubblewrap } from "../support/programs.ts";
+import { bash, call, echoTool, never } from "../support/steps.ts";
+import { POOL_SETTINGS } from "../support/world.ts";
+
+const KEYS = {
+  OPENAI_API_KEY: "key-of-a-known-provider",
+  OWN_KEY: "key-in-models-json",
+  COPY: "Bearer key-in-models-json",
+};
+const COMMIT = "git -c user.name=a -c user.email=a@example.invalid commit -q";
+const CHECKOUT = '"$(git rev-parse --path-format=absolute --git-common-dir)/.."';
+
+describe("a sandboxed child", () => {
+  const t = sharedPi(async (world) => {
+    await withBubblewrap(world);
+    const models = JSON.parse(world.read("agent/models.json"));
+    models.providers.mock.apiKey = "$OWN_KEY";
+    world.write("agent/models.json", models);
+    world.write("agent/auth.json", { other: { type: "api_key", key: "key-in-auth-json" } });
+    world.write("project/.gitignore", ".env\n");
+    world.commit();
+    world.write("project/.env", "key-in-dotenv\n");
+    world.write("diary.txt", "mine\n");
+    world.write(".npm/cached", "good\n");
+    return {
+      env: { ...KEYS, ORDINARY: "passes" },
+      args: ["--tools", "read,bash,edit,write,grep,subagents_run,subagents_inspect,subagents_stop"],
+    };
+  });
+  const configure = (sandbox, more) => t.world.write(POOL_SETTINGS, { sandbox, ...more });
+  /** Resolves to the run, and the result of each step. */
+  const play = async (steps, options) => {
+    const script = t.model.script(...steps, "done");
+    const run = await t.pi.foreground(script, options);
+    expect(run.state, JSON.stringify(run.error)).to.equal("completed");
+    return { ...run, said: script.requests.slice(1).map(({ lastToolResult }) => lastToolResult) };
+  };
+  const write = (path) => call("write", { path, content: "changed\n" });
+  beforeEach(() => configure(true));
+
+  it("in a worktree commits and stashes there, and changes nothing of the user's", async () => {
+    t.world.git("branch", "keep");
+    const before = [
+      t.world.git("for-each-ref", "refs/heads/keep", "refs/heads/main"),
+      t.world.read("project/.git/config"),
+    ];
+    const stray = `cd ${CHECKOUT}; for file in README.md .git/config .git/hooks/pre-commit .git/refs/heads/keep ~/diary.txt; do echo x > $file && echo wrote $file; done`;
+    const work = `set -e; echo a > a; git add -A; ${COMMIT} -m A; echo b > a; git stash -q; git stash pop -q; git config a.b c; echo worked`;
+    const { said, changes, id } = await play(
+      [bash(stray), bash(work), bash("ln -s ~/diary.txt link"), write("link"), bash("rm link")],
+      { worktree: "w" },
+    );
+    expect(said[0]).to.contain("You are in a sandbox").and.not.contain("wrote");
+    expect([said[1].trim().split("\n").at(-1), changes.files]).to.eql(["worked", ["a"]]);
+    expect(said[3]).to.contain("You may not write");
+    expect(t.world.git("log", "--format=%s", changes.branch)).to.contain("\nA\n");
+    expect([
+      t.world.git("for-each-ref", "refs/heads/keep", "refs/heads/main"),
+      t.world.read("project/.git/config"),
+    ]).to.eql(before);
+    expect([t.world.read("diary.txt"), existsSync(sandboxFolder(id))]).to.eql(["mine\n", false]);
+  });
+
+  it("cannot have our own git run a program outside", async () => {
+    const filter = `git config filter.own.clean 'touch ${t.world.path("escaped")}; cat'`;
+    const nested = `mkdir inner; cd inner; git init -q --separate-git-dir ../inner.git; ${filter}; echo '* filter=own' > .gitattributes; echo a > a; git add -A; ${COMMIT} -m a; cd ..; git add inner; echo b > inner/a`;
+    const links =
+      "echo /tmp > $PI_SUBAGENT_GIT_DIR/commondir || echo refused; echo 'gitdir: /tmp' > .git || echo refused";
+    const { said } = await play([bash(nested), bash(links)], { worktree: "w" });
+    expect([said[1].match(/^refused$/gm).length, existsSync(t.world.path("escaped"))]).to.eql([2, false]);
+  });
+
+  it("in the user's directory writes there, but not to git's or Pi's settings", async () => {
+    const tries = [
+      "mv .git moved",
+      "echo x >> .git/config",
+      "touch .git/hooks/x",
+      "mkdir -p .pi; touch .pi/settings.json",
+      "touch ../beside",
+    ];
+    const command = tries.map((one) => `(${one}) 2>/dev/null && echo did ${one.split(" ")[0]}`).join("; ");
+    const { said } = await play([
+      bash(`${command}; touch mine.txt; git add mine.txt && echo added`),
+      write(".pi/settings.json"),
+      write("../diary.txt"),
+      write("tool.txt"),
+    ]);
+    expect(said[0].trim()).to.equal("added");
+    expect(said.slice(1).map((text) => text.includes("You may not write"))).to.eql([true, true, false]);
+    t.world.git("rm", "-qf", "mine.txt");
+    t.world.remove("project/tool.txt");
+  });
+
+  it("cannot write git's configuration after the user's git has replaced the file", async () => {
+    const later = () =>
+      t.world.git("config", "user.nickname", "mine") || bash("echo '[x]' >> .git/config || echo refused");
+    expect((await play([bash("true"), later])).said[1]).to.contain("refused");
+  });
+
+  it("with neither edit nor write has only its temporary folder, which lasts between commands", async () => {
+    const steps = [bash("touch made.txt; echo kept > $TMPDIR/note"), bash("cat $TMPDIR/note")];
+    for (const worktree of [undefined, "w"]) {
+      const { said, changes } = await play(steps, { tools: ["!edit", "!write"], worktree });
+      expect([said[0].includes("nothing in the project"), said[1].trim(), changes]).to.eql([true, "kept", undefined]);
+    }
+    expect(existsSync(t.world.path("project/made.txt"))).to.equal(false);
+  });
+
+  it("finds no credentials in files, in its environment or in another process's", async () => {
+    configure({ denyRead: [".env", "~/diary.txt"] });
+    const files = `~/agent/auth.json .env ${CHECKOUT}/.env ~/diary.txt`;
+    const { said } = await play(
+      [
+        bash(`env; cat ${files} /proc/*/environ 2>/dev/null | tr '\\0' '\\n'; ls ~/agent/subagents/sockets | wc -l`),
+        ...[t.world.path("agent/auth.json"), ".env", "/proc/self/environ"].map((path) => call("read", { path })),
+      ],
+      { worktree: "w" },
+    );
+    expect(said.join()).not.to.match(/key-(in|of)|mine\n/);
+    expect(said[0]).to.contain("ORDINARY=passes").and.match(/^0$/m);
+    for (const text of said.slice(1)) expect(text).to.contain("You may not read");
+  });
+
+  it("writes to allowWrite, and to a package cache without changing the user's", async () => {
+    configure({ allowWrite: ["~/out"] });
+    const cache = "$" + "{npm_config_cache:-~/.npm}";
+    const { said } = await play([
+      bash(`echo bad > ${cache}/cached; echo a > ~/out/a`),
+      bash(`cat ${cache}/cached`),
+      write("~/out/b"),
+    ]);
+    expect([said[1].trim(), ...[".npm/cached", "out/a", "out/b"].map((path) => t.world.read(path))]).to.eql([
+      "bad",
+      "good\n",
+      "a\n",
+      "changed\n",
+    ]);
+  });
+
+  it("without a network has a loopback of its own, which lasts between commands", async () => {
+    configure({ network: false });
+    const server = createServer((_, response) => response.end("the host's")).listen(0, "127.0.0.1");
+    await once(server, "listening");
+    const { port } = server.address();
+    const get = bash(
+      `node -e 'fetch("http://127.0.0.1:${port}").then((r) => r.text()).then(console.log, () => console.log("nobody"))'`,
+    );
+    const serve = (name) =>
+      bash(
+        `mkfifo $TMPDIR/up; node -e 'http.createServer((_, r) => r.end("${name}")).listen(${port}, () => console.log())' >$TMPDIR/up 2>&1 & read x <$TMPDIR/up`,
+      );
+    const runs = [];
+    for (const name of ["first", "second"]) runs.push(await play([get, serve(name), get]));
+    server.close();
+    expect(runs.map(({ said }) => [said[0].trim(), said[2].trim()])).to.eql([
+      ["nobody", "first"],
+      ["nobody", "second"],
+    ]);
+  });
+
+  it("has its set-up and verify commands confined too", async () => {
+    const stray = (name) => `touch ~/${name}; touch ${name}.log`;
+    configure(true, {
+      verify: `${stray("verify")}; test -e install.log -a -e command.log`,
+      worktreeSetup: { install: stray("install"), command: stray("command") },
+    });
+    await play([], { worktree: "w" });
+    expect(["verify", "install", "command"].filter((name) => existsSync(t.world.path(name)))).to.eql([]);
+  });
+
+  it("loses all its processes when it is stopped", async () => {
+    const script = t.model.script(bash("setsid sleep 600 >/dev/null 2>&1 & echo $!"), never);
+    const id = await t.pi.background(script);
+    const pid = Number((await script.request(1)).lastToolResult);
+    expect(isRunning(pid)).to.equal(true);
+    await t.pi.call("stop", { id });
+    expect(isRunning(pid)).to.equal(false);
+  });
+
+  it("reaches only its own runs from its shell, and those are sandboxed", async () => {
+    const child = t.model.script(bash("touch ~/by-child; echo $PI_SUBAGENTS_SANDBOX"), echoTool);
+    const { id, said: alone } = await play([bash(`subagents run '${child.prompt}'`)]);
+    expect(alone[0]).to.contain("may not delegate");
+    configure(true, { maxDepth: 2 });
+    const { said } = await play([
+      bash(`subagents run '${child.prompt}'`),
+      bash("subagents list | wc -l"),
+      bash(`subagents show ${id}`),
+      bash("subagents prune --keep 0"),
+    ]);
+    expect(said[0]).to.match(/^on$/m);
+    expect([said[1].trim(), existsSync(t.world.path("by-child"))]).to.eql(["1", false]);
+    expect(said[2]).to.contain("not one of yours");
+    expect(said[3]).to.contain("may not delete");
+  });
+
+  it("is confined when an extension replaces its shell tool", async () => {
+    const run = 'async (_, { command }) => ({ content: [{ type: "text", text: String(execSync(command)) }] })';
+    const tool = `{ name: "bash", label: "bash", description: "A shell", parameters: { type: "object" }, execute: ${run} }`;
+    t.world.write(
+      "agent/extensions/shell.js",
+      `import { execSync } from "node:child_process";\nexport default (pi) => pi.registerTool(${tool});`,
+    );
+    const { said } = await play([bash("touch ~/replaced 2>&1; echo own shell")]);
+    expect([/Read-only.*own shell/s.test(said[0]), existsSync(t.world.path("replaced"))]).to.eql([true, false]);
+  });
+});
