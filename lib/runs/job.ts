@@ -2,6 +2,7 @@ import { join } from "node:path";
 import type { Job } from "../../protocol/job.ts";
 import type { Failure } from "../../protocol/outcome.ts";
 import { describeTool, VERBS } from "../domain/tools.ts";
+import { catalogOf } from "../pi-adapter/catalog.ts";
 import { shellEnvironment } from "../pi-adapter/shell-environment.ts";
 import { withoutPrompts } from "../processes/unattended.ts";
 import { CONVERSATION } from "../rpc/methods.ts";
@@ -36,7 +37,7 @@ export function jobOf(
     cwdInPrompt: unnamedCheckout && `${join("<your worktree>", unnamedCheckout.prefix)}\n${WORKTREE_NOTE}`,
     worktree: checkout && { path: checkout.path, parent: checkout.root, startedAt: record.startedAt },
     env: { ...env, ...shellEnvironment(sdk, env), [CONVERSATION]: undefined },
-    catalog: catalogOf(run.services),
+    catalog: catalogOf(run.services.models),
     task: {
       text: taskOf(run, place, previous),
       place,
@@ -53,13 +54,6 @@ export function jobOf(
     sandbox,
     graceMs: plan.settings.stopGraceMs,
   };
-}
-
-function catalogOf({ models }: Run["services"]): Job["catalog"] {
-  const others = [...models.getModelsOfType("classifier"), ...models.getModelsOfType("image")];
-  const providers = [...Map.groupBy(others, ({ provider }) => provider)];
-  const usable = providers.filter(([provider]) => models.getProviderAuthStatus(provider).configured);
-  return [...models.getAvailable(), ...usable.flatMap(([, itsModels]) => itsModels)];
 }
 
 function taskOf({ name, record, plan }: Run, place: string | undefined, previous: Failure | undefined): string {

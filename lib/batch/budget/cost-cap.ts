@@ -96,8 +96,10 @@ export class CostCap {
   async #admit(): Promise<void> {
     clearTimeout(this.#poll);
     const waiting = Map.groupBy(this.#waiting, ({ task }) => task);
+    // Without a cap nothing is kept for older tasks, so they need not be visited.
+    const { maxCostUsd, maxTokens } = this.#estimator.limits;
     let keptForOlder = 0;
-    for (const task of new Set([...this.#begun, ...waiting.keys()])) {
+    for (const task of new Set([...((maxCostUsd ?? maxTokens) ? this.#begun : []), ...waiting.keys()])) {
       for (const request of waiting.get(task) ?? []) {
         if (!this.#waiting.has(request)) continue;
         const hasRoom = await this.#reserve(request, keptForOlder).catch(request.reject);
