@@ -28,7 +28,8 @@ jobs:
           node-version: ${{ matrix.node }}
           cache: npm
       - uses: oven-sh/setup-bun@v2
-      - run: sudo apt-get update && sudo apt-get install --yes tmux
+      # Ubuntu forbids the user namespaces that the sandbox's tests need.
+      - run: sudo sysctl kernel.apparmor_restrict_unprivileged_userns=0
       - run: .ci/run
 
   # Most of the suite watches processes through /proc, so these systems run the part that does not.

@@ -1,19 +1,48 @@
+// The demo's sample project, and the script that stands in for a model.
+import { setTimeout as sleep } from "node:timers/promises";
+import type { Reply, Request } from "../../test/support/model.ts";
+import { bash } from "../../test/support/steps.ts";
 import type { World } from "../../test/support/world.ts";
 
-/** The demo's sample project: a tiny shop with a fault in each file. */
-export const FILES = {
-  "src/cart.js": "export const total = (items) =>\n  items.reduce((sum, item) => sum + item.price);\n",
-  "src/discount.js": "export const discounted = (price, percent) =>\n  price - price * percent;\n",
-  "src/stock.js": "export const inStock = (product) =>\n  product.count >= 0;\n",
-};
-
-export const FINDINGS: Record<keyof typeof FILES, string> = {
-  "src/cart.js": "reduce has no initial value, so the sum starts from the first item and not from 0.",
-  "src/discount.js": "percent is never divided by 100, so 10 percent off gives a negative price.",
-  "src/stock.js": "A count of 0 passes as in stock; the test should be > 0.",
-};
+const MODULES =
+  "cart checkout coupon invoice ledger order payment price receipt refund report shipping stock tax wallet wishlist";
+/** Two tasks each add a currency on the same line, so the second one conflicts. */
+const NEW_CURRENCIES: Record<string, string> = { "src/invoice.js": "USD", "src/payment.js": "GBP" };
+const NEVER_PASSES = "src/ledger.js";
+const NEEDS_NO_CHANGE = "src/wishlist.js";
 
 export function createProject(world: World): void {
-  for (const [path, content] of Object.entries(FILES)) world.write(`project/${path}`, content);
+  for (const name of MODULES.split(" "))
+    world.write(
+      `project/src/${name}.js`,
+      `export function ${name}Total(cents) {\n  var amount = cents / 100;\n  return amount.toFixed(2);\n}\n`,
+    );
+  world.write(`project/${NEEDS_NO_CHANGE}`, "export const wishlist = [];\n");
+  world.write("project/currencies.js", 'export const currencies = ["EUR"];\n');
+  world.write(
+    "project/check.js",
+    `import { globSync } from "node:fs";
+for (const file of ["currencies.js", ...globSync("src/*.js")]) await import("./" + file);
+console.log("Every module loads.");
+`,
+  );
+  world.write("project/package.json", { type: "module" });
   world.commit();
+}
+
+/** Each round is one command and then an answer. Bills and times vary from file to file, as they would with a real model. */
+export async function playModel({ users, turn }: Request): Promise<Reply> {
+  const file = /src\/\w+\.js/.exec(users.join())?.[0] ?? "";
+  const effort = 1 + ([...file].reduce((sum, letter) => sum + letter.charCodeAt(0), 0) % 7);
+  await sleep(100 * effort);
+  const usage = { input: 4000 * effort, output: 150 * effort };
+  if (turn % 2 === 1 || file === NEEDS_NO_CHANGE) return { text: `${file} declares nothing with var now.`, usage };
+  return { ...bash(commandFor(file, users.at(-1)?.includes("conflict") ?? false)), usage };
+}
+
+function commandFor(file: string, isRepair: boolean): string {
+  if (isRepair) return `echo 'export const currencies = ["EUR", "USD", "GBP"];' > currencies.js`;
+  if (file === NEVER_PASSES) return `sed -i 's/var amount/const const amount/' ${file}`;
+  const currency = NEW_CURRENCIES[file];
+  return `sed -i s/var/const/ ${file}${currency ? `; sed -i 's/"EUR"/"EUR", "${currency}"/' currencies.js` : ""}`;
 }

@@ -1,4 +1,4 @@
-// Projects a whole batch from a random sample of its tasks. docs/reports.md gives the method and its measured coverage.
+// Projects a whole batch from a random sample of its tasks. docs/benchmarks.md gives the method and its measured coverage.
 
 export interface Range {
   likely: number;

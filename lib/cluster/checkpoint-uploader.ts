@@ -46,7 +46,9 @@ export class CheckpointUploader {
       const lines = await linesFrom(path, offset);
       if (state === "running" && lines.length === 0) return true;
       const reported = { record: v.parse(CheckpointSummary.entries.record, run.record), value: run.value };
-      const mayDiffer = state !== "running" || offset === 0 || lines.includes('"role":"toolResult"');
+      // A retry may start a new transcript, and keeps the edits of the attempt before it.
+      const mayDiffer =
+        state !== "running" || (offset === 0 && run.record.attempts > 1) || lines.includes('"role":"toolResult"');
       const { work, tree } = mayDiffer ? await this.#workOf(run.record) : this.#sent;
       // A worktree that is being made or removed has only some of its files. A later checkpoint makes up for this one.
       if (state === "running" && checkout && (await read()).record.checkout?.phase !== "ready") return true;
@@ -80,10 +82,7 @@ export class CheckpointUploader {
     if (checkout.phase !== "ready") return this.#sent;
     const tree = await treeSoFar(checkout, dirname(transcriptPath));
     if (tree === this.#sent.tree) return this.#sent;
-    const [head = base, original] = await Promise.all([
-      git.inside(checkout).resolve("HEAD"),
-      git.resolve(`${base}^{tree}`),
-    ]);
+    const [head = base, original] = await git.inside(checkout).resolveAll(["HEAD", `${base}^{tree}`]);
     if (tree === original && head === base) return { tree };
     return { tree, work: { base, saved: await git.commit(tree, [...new Set([head, base])], "Work so far") } };
   }

@@ -60,12 +60,17 @@ function taskOf({ name, record, plan }: Run, place: string | undefined, previous
   if (record.continues) return [place, plan.request.prompt].filter(Boolean).join("\n\n");
   const attempt =
     previous && `Attempt: ${record.attempts}\nPrevious error: ${previous.code}: ${clip(previous.message, ERROR_LIMIT)}`;
-  const [workflow, agent] = ["Workflow: subagents", `Agent: ${name}`];
+  // A batch's labels are made from its rows, which the task has already.
+  const isInBatch = !!plan.options.promptCacheKey;
+  const [workflow, agent] = ["Workflow: subagents", `Agent: ${isInBatch ? (record.role ?? "subagent") : name}`];
   const ownership = "This task is yours alone. Whoever gave it to you reads only your final answer.";
   const task = ["Task:", plan.request.prompt];
   // Providers cache a request's prefix, so whatever differs between runs comes last.
-  const paragraphs = plan.options.promptCacheKey
-    ? [[workflow, ownership], task, [agent, place, attempt]]
+  const paragraphs = isInBatch
+    ? [[workflow, agent, ownership], task, [place, attempt]]
     : [[workflow, agent, ownership, place, attempt], task];
-  return paragraphs.map((lines) => lines.filter(Boolean).join("\n")).join("\n\n");
+  return paragraphs
+    .map((lines) => lines.filter(Boolean).join("\n"))
+    .filter(Boolean)
+    .join("\n\n");
 }

@@ -227,7 +227,7 @@ describe("agent files", () => {
   });
 
   it("have each of their keys in the manual", () => {
-    const manual = ["agent-files", "roles"].map((page) => readFileSync(`${PACKAGE}/docs/${page}.md`, "utf8")).join();
+    const manual = readFileSync(`${PACKAGE}/docs/roles.md`, "utf8");
     const folded = manual.toLowerCase().replace(/[_-]/g, "");
     const isMissing = (key) => !new RegExp(`\`${key.toLowerCase().replace("_", "")}[\`:]`).test(folded);
     expect(Object.keys(AGENT_KEYS).filter(isMissing)).to.eql([]);

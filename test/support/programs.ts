@@ -11,12 +11,10 @@ export async function findProgram(program: string, condaPackage: string = progra
   if (found) return found;
   const home = join(PACKAGE, ".cache/programs", condaPackage);
   if (!existsSync(home)) {
-    if (!(await which("micromamba", { nothrow: true })))
-      throw new Error(`Install ${program}, or install micromamba and the tests will fetch it.`);
     // Two test files may be fetching it at once, so only a finished installation gets the name.
     const prefix = `${home}-${process.pid}`;
     await mkdir(join(home, ".."), { recursive: true });
-    await execa`micromamba create --yes --quiet --prefix ${prefix} --override-channels --channel conda-forge ${condaPackage}`;
+    await execa`sh ${join(PACKAGE, ".ci/conda-forge")} ${prefix} ${condaPackage}`;
     await symlink(prefix, home).catch(() => rm(prefix, { recursive: true }));
   }
   return join(home, "bin", program);

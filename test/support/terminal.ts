@@ -1,7 +1,9 @@
 import { execFileSync } from "node:child_process";
 import { setTimeout as sleep } from "node:timers/promises";
+import { findProgram } from "./programs.ts";
 import type { PiOptions, World } from "./world.ts";
 
+const TMUX = await findProgram("tmux");
 const PATIENCE_MS = 30_000;
 
 /** The real Pi in a real terminal: a tmux server of its own. */
@@ -92,6 +94,6 @@ export class Terminal {
 
   #tmux(...args: string[]): string {
     const env = { ...this.#world.env, LANG: "C.UTF-8" };
-    return execFileSync("tmux", ["-u", "-S", this.#world.path("tmux.socket"), ...args], { env, encoding: "utf8" });
+    return execFileSync(TMUX, ["-u", "-S", this.#world.path("tmux.socket"), ...args], { env, encoding: "utf8" });
   }
 }

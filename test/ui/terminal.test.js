@@ -1,6 +1,6 @@
 import { chmodSync, existsSync } from "node:fs";
 import { expect } from "chai";
-import { cli } from "../support/cli.ts";
+import { cli, jsonLines } from "../support/cli.ts";
 import { eventually, processesOf } from "../support/processes.ts";
 import { bash, call, inOrder, latch, never } from "../support/steps.ts";
 import { Terminal } from "../support/terminal.ts";
@@ -118,5 +118,43 @@ describe("Pi in a real terminal", () => {
     terminal.press("C-x");
     await terminal.choose("Yes");
     await terminal.sees("→ ■ quiet");
+  });
+
+  it("opens a batch to its tasks, pages through their diffs, repairs a conflict and undoes it", async () => {
+    const edit = (text) => bash(`echo ${text} > README.md`);
+    const scripts = [
+      world.model.script(edit("one"), "done"),
+      world.model.script(edit("two"), "done", edit("both"), "repaired"),
+    ];
+    const input = jsonLines(scripts.map(({ prompt }, n) => ({ prompt, label: `rival-${n}` })));
+    await cli(world, ["batch", "-", "--worktree", "w", "--concurrency", "1", "--out", "../rivals.jsonl"], { input });
+    world.write("project/README.md", "mine\n");
+    terminal.close();
+    terminal = new Terminal(world);
+    await terminal.sees("main");
+    await terminal.submit("/subagents");
+    await terminal.sees(/Tab|tab/);
+    terminal.press("Tab");
+    await terminal.sees("Batch rivals.jsonl");
+    terminal.type("rivals");
+    await terminal.sees(/→ .*Batch rivals\.jsonl: 2 tasks.*\$0\.000/);
+    terminal.press("Enter");
+    await terminal.sees("rival-0");
+    terminal.type("rival-");
+    const first = /→ .*rival-(\d)/.exec(await terminal.sees(/> rival-/))[1];
+    terminal.press("Enter");
+    await terminal.sees("a actions");
+    terminal.press("d");
+    await terminal.sees(first === "0" ? "+one" : "+two");
+    terminal.press("n");
+    await terminal.sees(first === "0" ? "+two" : "+one");
+    if (first === "1") terminal.press("p");
+    await terminal.sees("+two");
+    terminal.press("y");
+    await terminal.sees("Have the subagent repair its changes?");
+    await terminal.choose("Yes");
+    await eventually(() => world.read("project/README.md") === "both\n");
+    await act("Undo apply");
+    await eventually(() => world.read("project/README.md") === "mine\n");
   });
 });

@@ -1,4 +1,4 @@
-// Every key that a role or an agent file may have, and what we do with it. docs/agent-files.md has the same table. A
+// Every key that a role or an agent file may have, and what we do with it. docs/roles.md has the same table. A
 // value that fails its schema makes the file invalid. If two keys set the same option, the earlier one here wins.
 
 import * as v from "valibot";
