@@ -67,6 +67,7 @@ describe("the manual", () => {
       inWorld(async (world, model) => {
         await (page.endsWith("recipes.md") ? everyLanguage : shop)(world);
         world.commit();
+        world.write(".gitconfig", "[user]\nname = Reader\nemail = reader@example.invalid\n");
         await withBubblewrap(world);
         model.fallback = playModel;
         world.write(SETTINGS, { modelAliases: { sonnet: "mock/main", haiku: "mock/cheap" } });

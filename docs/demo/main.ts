@@ -2,7 +2,6 @@
 import { copyFileSync, mkdirSync } from "node:fs";
 import { join } from "node:path";
 import { styleText } from "node:util";
-import { commandLine } from "../../lib/batch/input/earlier-stage.ts";
 import { cli } from "../../test/support/cli.ts";
 import { PACKAGE, World } from "../../test/support/world.ts";
 import { createProject, playModel } from "./project.ts";
@@ -41,7 +40,9 @@ try {
 }
 
 async function show(heading: string, args: string[]): Promise<void> {
-  console.log(`\n${styleText("bold", heading)}\n${styleText("cyan", `$ ${commandLine(["subagents", ...args])}`)}`);
+  console.log(
+    `\n${styleText("bold", heading)}\n${styleText("cyan", `$ ${["subagents", ...args].map((word) => (word.includes(" ") ? `'${word}'` : word)).join(" ")}`)}`,
+  );
   const running = cli(world, args);
   const print = async (from: "stdout" | "stderr"): Promise<void> => {
     for await (const line of running.iterable({ from })) console.log(line);

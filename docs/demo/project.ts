@@ -22,7 +22,11 @@ export function createProject(world: World): void {
   world.write(
     "project/check.js",
     `import { globSync } from "node:fs";
-for (const file of ["currencies.js", ...globSync("src/*.js")]) await import("./" + file);
+for (const file of ["currencies.js", ...globSync("src/*.js")]) 
+  await import("./" + file).catch((error) => {
+    console.log(file + ": " + error);
+    process.exit(1);
+  });
 console.log("Every module loads.");
 `,
   );

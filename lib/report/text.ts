@@ -27,9 +27,7 @@ export function sectionsText(report: Report, tasks: TaskFacts[], extent: keyof t
     return lines.length > 0 ? [[title, ...lines.slice(0, items), ...rest].join("\n").replaceAll("\n", "\n  ")] : [];
   };
   const failures = report.failures.map(({ code, keys, example, next }) =>
-    [`${keys.length} × ${code}: ${shortened(oneLine(example.message))}`, `Tasks: ${named(keys)}`, `Next: ${next}`].join(
-      "\n  ",
-    ),
+    [`${keys.length} × ${code}: ${shortened(example.message)}`, `Tasks: ${named(keys)}`, `Next: ${next}`].join("\n  "),
   );
   const models = report.models.map(
     ({ model, attempts, passed, cost }) =>
@@ -45,7 +43,8 @@ export function sectionsText(report: Report, tasks: TaskFacts[], extent: keyof t
   ];
 }
 
-/** A message begins with what failed, and a command's output ends with why. */
-function shortened(message: string): string {
+/** A message begins with what failed, and a command's output ends with why, apart from any stack trace. */
+function shortened(whole: string): string {
+  const message = oneLine(whole.replace(/^\s+at .*/gm, ""));
   return message.length > 300 ? `${message.slice(0, 120)} … ${message.slice(-170)}`.toWellFormed() : message;
 }
