@@ -55,7 +55,7 @@ export async function diff(shell: Shell, prefixes: string[], { from, stat, json 
 }
 
 function statText(files: FileStat[]): string {
-  const lineOf = ({ path, added, removed, isEmptied }: FileStat): string =>
-    `${`+${added}`.padStart(6)} ${`-${removed}`.padStart(6)}  ${path}${isEmptied ? " (deleted or emptied)" : ""}`;
+  const lineOf = ({ path, added, removed, isEmptied, movedTo }: FileStat): string =>
+    `${`+${added}`.padStart(6)} ${`-${removed}`.padStart(6)}  ${path}${movedTo ? ` (moved to ${movedTo})` : isEmptied ? " (deleted or emptied)" : ""}`;
   return files.map(lineOf).join("\n");
 }

@@ -36,8 +36,11 @@ export function joinSelectors(layers: SelectorLayer[], parent: ParentTools, warn
 function checkTool(rule: string, { source, unknownTools }: SelectorLayer, parent: ParentTools): string {
   if (unknownTools === "ignore" || rule.startsWith("!") || !isLiteral(rule) || parentHasTool(parent, rule)) return rule;
   const reason = `${source} names the tool "${clip(rule)}", which is not one that the parent can pass on.`;
+  const inactive = ["grep", "find", "ls"].includes(rule)
+    ? " Pi leaves it inactive, but a role that names it gets it."
+    : "";
   throw new SubagentError(
     "UNKNOWN_TOOL",
-    `${reason} Nearest: ${nearest(rule, [...parent.active, ...parent.indirect])}.`,
+    `${reason}${inactive} Nearest: ${nearest(rule, [...parent.active, ...parent.indirect])}.`,
   );
 }

@@ -15,6 +15,7 @@ const KINDS: Record<string, string> = {
 /** Describes validation errors: the path of each rejected value, and what would be valid there. */
 export function describeIssues(issues: readonly v.BaseIssue<unknown>[], schema: v.GenericSchema): string {
   return issues
+    .flatMap(insideUnion)
     .slice(0, MOST_ISSUES)
     .map((issue) => {
       const place = clip(v.getDotPath(issue) ?? "the whole value");
@@ -29,6 +30,14 @@ export function describeIssues(issues: readonly v.BaseIssue<unknown>[], schema: 
 
 export function invalid(reason: string, cause?: unknown): SubagentError {
   return new SubagentError("INVALID_METADATA", `${reason}.`, cause === undefined ? {} : { cause });
+}
+
+/** For an object that fits no option of a union, the issues with its keys, which say more than the union's own. */
+function insideUnion(issue: v.BaseIssue<unknown>): v.BaseIssue<unknown>[] {
+  const inner = issue.type === "union" ? (issue.issues ?? []).filter(({ path }) => path) : [];
+  const pathOf = ({ path = [] }: { path?: v.IssuePathItem[] }): v.IssuePathItem[] => path;
+  if (inner.length === 0) return [issue];
+  return inner.map((own) => ({ ...own, path: [...pathOf(issue), ...pathOf(own)] as typeof own.path }));
 }
 
 /** The keys of the object that holds the last step of the path. */

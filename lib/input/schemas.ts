@@ -31,6 +31,8 @@ export function isPlainObject(value: unknown): value is Record<string, unknown> 
 
 export function entriesOf(schema: v.GenericSchema): Record<string, v.GenericSchema> {
   const inner = unwrap(schema);
+  if (inner.type === "union")
+    return Object.assign({}, ...(inner as v.UnionSchema<v.GenericSchema[], undefined>).options.map(entriesOf));
   return "entries" in inner ? (inner.entries as Record<string, v.GenericSchema>) : {};
 }
 

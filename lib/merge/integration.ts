@@ -82,8 +82,9 @@ export class Integration {
     if ("error" in rejection) return refused(`${messageOf(rejection.error)}. ${state}`);
     const isRepairable = this.#mayRepair(entry, rejection);
     const setback = this.#repairer?.setbacks.get(entry) ?? (this.#repairer && "it did not help");
+    const lastRepair = entry.repairs.at(-1);
     const repair = setback
-      ? `Its repair failed, since ${setback.replace(/\.$/, "")}.`
+      ? `Its repair${lastRepair ? `, run ${shortId(lastRepair.id)},` : ""} failed: ${setback.replace(/\.$/, "")}.`
       : "Add --repair to have its subagent correct that.";
     if ("failure" in rejection) {
       const { failure } = rejection;
@@ -99,7 +100,11 @@ export class Integration {
     const reason =
       needed.length > 0
         ? `It depends on your uncommitted work in ${needed.join(", ")}. Commit that first.`
-        : [`The changes conflict with your tree in ${conflicts.join(", ")}. ${state}`, isRepairable && repair, byHand]
+        : [
+            `The changes conflict with your files or an earlier run's in ${conflicts.join(", ")}. ${state}`,
+            isRepairable && repair,
+            byHand,
+          ]
             .filter(Boolean)
             .join(" ");
     return { ...refused(reason), conflicts, isRepairable };

@@ -37,7 +37,9 @@ export function analyse(tasks: TaskFacts[], { total = 0, running = 0, cost = 0, 
     emptiedTests: completed
       .map(({ key, files }) => ({
         key,
-        files: files.filter(({ path, isEmptied }) => isEmptied && TEST_FILE.test(path)).map(({ path }) => path),
+        files: files
+          .filter(({ path, isEmptied, movedTo = "" }) => isEmptied && TEST_FILE.test(path) && !TEST_FILE.test(movedTo))
+          .map(({ path }) => path),
       }))
       .filter(({ files }) => files.length > 0),
     sharedFiles: [...Map.groupBy(edits, ({ path }) => path)]

@@ -9,8 +9,11 @@ export interface FileStat {
   removed: number;
   /** Whether all that the file had is gone, with nothing but comments in its place. */
   isEmptied: boolean;
+  /** For such a file, the other file to which most of its lines were added, as by a rename. */
+  movedTo?: string;
 }
 
+const LINES_COMPARED = 40;
 const ADDED_CODE = /^\+(?![ \t\r]*(\/\/|#|\/?\*|--|$))/m;
 
 /** A patch that is missing, as on another machine, counts no lines. */
@@ -18,10 +21,20 @@ export async function patchStats({ patch, files }: Pick<Changes, "patch" | "file
   const sections = (await readFile(patch, "latin1").catch(ignore))?.split(/^diff --git /m).slice(1) ?? [];
   // The sections are in the order of `files`. A file that changes its type has two, with the same first line.
   const byFile = [...Map.groupBy(sections, (section) => section.slice(0, section.indexOf("\n"))).values()];
-  return files.map((path, at) => {
+  const edits = files.map((path, at) => {
     const hunks = (byFile[at] ?? []).map((section) => /^@@ .*/ms.exec(section)?.[0] ?? "").join("");
-    const [added = 0, removed = 0] = [/^\+/gm, /^-/gm].map((line) => hunks.match(line)?.length);
-    return { path, added, removed, isEmptied: removed > 0 && !/^ /m.test(hunks) && !ADDED_CODE.test(hunks) };
+    const [added = [], removed = []] = [/(?<=^\+).*/gm, /(?<=^-).*/gm].map((line): string[] => hunks.match(line) ?? []);
+    return { path, added, removed, isEmptied: removed.length > 0 && !/^ /m.test(hunks) && !ADDED_CODE.test(hunks) };
+  });
+  const receivers = edits.some(({ isEmptied }) => isEmptied)
+    ? edits.filter(({ added }) => added.length > 0).map(({ path, added }) => ({ path, lines: new Set(added) }))
+    : [];
+  return edits.map(({ path, added, removed, isEmptied }) => {
+    const probes = isEmptied ? removed.filter((line) => /\w/.test(line)).slice(0, LINES_COMPARED) : [];
+    const hasMost = ({ lines }: { lines: Set<string> }): boolean =>
+      probes.filter((line) => lines.has(line)).length > probes.length / 2;
+    const movedTo = isEmptied ? receivers.find(hasMost)?.path : undefined;
+    return { path, added: added.length, removed: removed.length, isEmptied, ...(movedTo && { movedTo }) };
   });
 }
 

@@ -3,7 +3,7 @@ import { existsSync } from "node:fs";
 import { createServer } from "node:http";
 import { expect } from "chai";
 import { sandboxFolder } from "../../lib/sandbox/folder.ts";
-import { sharedPi } from "../support/hooks.js";
+import { rejection, sharedPi } from "../support/hooks.js";
 import { isRunning } from "../support/processes.ts";
 import { withBubblewrap } from "../support/programs.ts";
 import { bash, call, echoTool, never } from "../support/steps.ts";
@@ -126,6 +126,18 @@ describe("a sandboxed child", () => {
     expect(said.join()).not.to.match(/key-(in|of)|mine\n/);
     expect(said[0]).to.contain("ORDINARY=passes").and.match(/^0$/m);
     for (const text of said.slice(1)) expect(text).to.contain("You may not read");
+  });
+
+  it("takes options in any letter case, names a bad one, and warns that git tracks a denied file", async () => {
+    configure({ deny_read: ["README.md"] });
+    expect((await play([], { worktree: "w" })).warnings.join()).to.contain("README.md, which git tracks");
+    for (const [options, message] of [
+      [{ denyReads: [] }, '"sandbox.denyReads" is not known; use enabled, allowWrite, denyRead, network'],
+      [{ network: "false" }, "sandbox.network must be true or false"],
+    ]) {
+      configure(options);
+      expect((await rejection(t.pi.foreground(t.model.script("done")))).message).to.contain(message);
+    }
   });
 
   it("writes to allowWrite, and to a package cache without changing the user's", async () => {

@@ -54,6 +54,8 @@ export async function openSandbox(run: Run, sandbox: Sandbox, dependencies: RunD
     credentials: credentials.files,
   };
 
+  if (run.plan.repository) await warnOfTrackedFiles(run, sandbox);
+
   const caches = usersCaches([projectDir, run.plan.repository?.root ?? projectDir]);
   const rules = rulesFor(
     { ...sandbox, allowWrite: sandbox.allowWrite.filter((path) => /^[~/]/.test(path)) },
@@ -126,6 +128,16 @@ export async function openSandbox(run: Run, sandbox: Sandbox, dependencies: RunD
     },
     close: () => Promise.allSettled([namespaces?.close(), server?.close()]),
   };
+}
+
+async function warnOfTrackedFiles(run: Run, { denyRead }: Sandbox): Promise<void> {
+  const git = new Git(run.plan.session.projectDir);
+  for (const path of denyRead.filter((path) => !path.startsWith("~"))) {
+    if (!(await git.run(["ls-files", "--", `:(literal)${path}`]).catch(ignore))) continue;
+    run.warn(
+      `sandbox.denyRead names ${path}, which git tracks. The subagent can still read it from git, and its own commits may delete it or fail.`,
+    );
+  }
 }
 
 async function makeFolder(runId: string): Promise<string> {

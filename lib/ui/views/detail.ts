@@ -37,6 +37,7 @@ function fieldsOf(run: DescribedRun): Field[] {
     ],
     ["Role", roleOf(run)],
     ["Worker", run.worker],
+    ["Sandbox", run.sandbox && (run.sandbox.network ? "on" : "on, with no network")],
     ["Tools", state.tools.slice(0, MOST_TOOLS).join(", ")],
     ["Attempts", run.attempts > 1 && String(run.attempts)],
     ["Duration", elapsed(run)],
