@@ -66,7 +66,7 @@ describe("what a queue is trusted with", () => {
       const edit = async (hash, field, change) =>
         cluster.redis.hset(hash, field, JSON.stringify(change(JSON.parse(await cluster.redis.hget(hash, field)))));
       const changes = [
-        (job) => ({ ...job, version: 2 }),
+        (job) => ({ ...job, version: 99 }),
         (job) => ({ ...job, request: { ...job.request, cwd: "/" } }),
         (job) => job,
       ];
@@ -85,7 +85,7 @@ describe("what a queue is trusted with", () => {
       await cluster.machine("east");
       expect((await batch).exitCode).to.equal(1);
       const [newer, foreign, sound] = results();
-      expect(newer.error.message).to.contain("version is 2").and.contain("Install the same release");
+      expect(newer.error.message).to.contain("version is 99").and.contain("Install the same release");
       expect([foreign.error.message.includes("request.cwd"), sound.value]).to.eql([true, "c"]);
       expect(scripts.map(({ requests }) => requests.length)).to.eql([0, 0, 1]);
     }),
