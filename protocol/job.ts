@@ -18,6 +18,9 @@ export type ContextScope = v.InferOutput<typeof ContextScope>;
 
 export const BUILT_IN_TOOLS = ["read", "bash", "powershell", "edit", "write", "grep", "find", "ls"];
 
+/** Pi leaves these inactive, since a shell can do the same. */
+export const SEARCH_TOOLS = ["grep", "find", "ls"];
+
 export const ParentTools = v.object({
   /** Offered to the parent's model. */
   active: Names,

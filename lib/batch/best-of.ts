@@ -1,5 +1,5 @@
 // With `bestOf`, each attempt is a task of its own until the end. So it is capped, queued and resumed like any other.
-import { type RunRecord, TOKEN_KINDS } from "../domain/record.ts";
+import { modelNameOf, type RunRecord, TOKEN_KINDS } from "../domain/record.ts";
 import type { RunRequest } from "../domain/request.ts";
 import { invalid } from "../input/issues.ts";
 import type { Manager } from "../runs/manager.ts";
@@ -69,10 +69,12 @@ async function choose(results: BatchResult[], manager: Manager): Promise<BatchRe
     for (const kind of result === best ? [] : ([...TOKEN_KINDS, "cost"] as const))
       accounting[kind] += result.accounting[kind];
   }
-  const listed = byRank.map(({ result: { id, state, accounting }, record }) => {
-    const { model } = record?.progress.state ?? {};
-    return { id, state, model: model && `${model.provider}/${model.model}`, cost: accounting.cost };
-  });
+  const listed = byRank.map(({ result: { id, state, accounting }, record }) => ({
+    id,
+    state,
+    model: record && modelNameOf(record),
+    cost: accounting.cost,
+  }));
   return { ...best, accounting, attempts: listed };
 }
 

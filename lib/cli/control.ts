@@ -14,8 +14,8 @@ interface ControlFlags {
 }
 
 export async function steer(shell: Shell, prefix: string, text: string, flags: ControlFlags): Promise<void> {
-  const { id, message } = parseArguments(SteerRequest, { id: await shell.completeId(prefix), message: text });
   const manager = await shell.manager();
+  const { id, message } = parseArguments(SteerRequest, { id: await manager.completeId(prefix), message: text });
   await manager.inspect(id);
   await shell.exitAsFailureOnError(async () => manager.steer(id, message, { caller: await callerOf(shell) }));
   await shell.print({ id, accepted: true }, () => "It will read that before its next turn.", flags);

@@ -3,6 +3,7 @@ import { queueOf } from "../batch/input/flags.ts";
 import { planRun } from "../config/plan.ts";
 import { roleFiles, tryRole } from "../config/roles/find.ts";
 import { checkSandbox, mergeSandboxes } from "../config/sandbox.ts";
+import { selectedTools } from "../config/selectors.ts";
 import { checkSettingsFile, settingsFiles } from "../config/settings.ts";
 import { WorkerKind } from "../domain/options.ts";
 import type { Parent } from "../domain/parent.ts";
@@ -10,7 +11,6 @@ import { Pool } from "../pool/pool.ts";
 import type { Manager } from "../runs/manager.ts";
 import { provenSandbox } from "../sandbox/probe.ts";
 import { ignore, messageOf } from "../shared/errors.ts";
-import { compileAll } from "../shared/selector.ts";
 import { plural } from "../text/wording.ts";
 import { Git, OLDEST_GIT } from "../worktrees/git.ts";
 import { EXIT, type Shell } from "./shell.ts";
@@ -98,10 +98,10 @@ async function checkGit(): Promise<Finding> {
 
 /** A machine without a sandbox is fine until a setting turns it on. */
 async function checkSystemSandbox(manager: Manager, parent: Parent): Promise<Finding> {
-  const proof = provenSandbox();
-  await proof.catch(ignore);
   const { enabled } = mergeSandboxes(manager.settingsAt(parent).sandbox);
-  const status = proof.then((program): Finding => [`${enabled ? "on" : "off unless asked for"}; ${program} works`]);
+  const status = provenSandbox().then(
+    (program): Finding => [`${enabled ? "on" : "off unless asked for"}; ${program} works`],
+  );
   return enabled ? status : status.catch((error): Finding => [`off. ${messageOf(error)}`]);
 }
 
@@ -129,9 +129,7 @@ async function checkRole(role: string | undefined, { installation }: Manager, pa
     {},
   );
   await checkSandbox(settings.sandbox);
-  const tools = [...session.parentTools.active, ...session.parentTools.indirect].filter(
-    compileAll(session.selectors.map((own) => own.tools)),
-  );
+  const tools = selectedTools(session);
   const own = warnings.filter((warning) => !settings.warnings.includes(warning));
   return [
     `${session.model.provider}/${session.model.id}:${session.thinking}; tools: ${tools.join(", ") || "none"}`,

@@ -116,7 +116,7 @@ export class Shell {
     if (isSandboxed || (await this.callingRun())) throw new SubagentError("AGENT_FAILED", why);
   }
 
-  /** Loads Pi. A command that only reads or controls runs should use `runs`. */
+  /** Loads Pi. A command that only reads runs should use `runs`. */
   manager(): Promise<Manager> {
     if (isSandboxed) return Promise.reject(notInSandbox());
     this.#manager ??= (async () => {

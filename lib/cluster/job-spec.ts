@@ -6,11 +6,11 @@ import * as v from "valibot";
 import { BUILT_IN_TOOLS, type Selectors } from "../../protocol/job.ts";
 import { type Plan, planRun } from "../config/plan.ts";
 import { checkSandbox, nestSandbox } from "../config/sandbox.ts";
+import { selectedTools } from "../config/selectors.ts";
 import type { Sandbox } from "../domain/options.ts";
 import type { Parent } from "../domain/parent.ts";
 import type { RunRequest } from "../domain/request.ts";
 import type { Installation } from "../pi-adapter/installation.ts";
-import { compileAll } from "../shared/selector.ts";
 import { inWorktree } from "./checkpoint.ts";
 import type { SnapshotCheckout } from "./node/snapshot-checkout.ts";
 import { JobSpec } from "./wire.ts";
@@ -81,10 +81,9 @@ export async function planFrom(
 }
 
 /** A task that cannot write needs no worktree, and runs in the shared checkout of the snapshot. */
-function mayWrite({ session: { parentTools, selectors }, settings }: Plan): boolean {
-  const { active, indirect, pendingNamespaces } = parentTools;
-  const tools = [...active, ...indirect].filter(compileAll(selectors.map(({ tools }) => tools)));
-  return !!settings.verify || pendingNamespaces.length > 0 || tools.some((tool) => !READING_TOOLS.includes(tool));
+function mayWrite({ session, settings }: Plan): boolean {
+  const hasPendingTools = session.parentTools.pendingNamespaces.length > 0;
+  return !!settings.verify || hasPendingTools || selectedTools(session).some((tool) => !READING_TOOLS.includes(tool));
 }
 
 /** Replaces the leading folder of each extension pattern: `from[i]` becomes `to[i]`. */

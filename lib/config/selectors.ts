@@ -1,7 +1,8 @@
 import type { ParentTools, Selectors } from "../../protocol/job.ts";
+import { SEARCH_TOOLS, type SessionPlan } from "../../protocol/job.ts";
 import { nearest } from "../input/suggest.ts";
 import { SubagentError } from "../shared/errors.ts";
-import { isLiteral, parentHasTool } from "../shared/selector.ts";
+import { compileAll, isLiteral, parentHasTool } from "../shared/selector.ts";
 import { clip } from "../text/wording.ts";
 
 /** The selectors of one settings file, role or call. */
@@ -36,11 +37,14 @@ export function joinSelectors(layers: SelectorLayer[], parent: ParentTools, warn
 function checkTool(rule: string, { source, unknownTools }: SelectorLayer, parent: ParentTools): string {
   if (unknownTools === "ignore" || rule.startsWith("!") || !isLiteral(rule) || parentHasTool(parent, rule)) return rule;
   const reason = `${source} names the tool "${clip(rule)}", which is not one that the parent can pass on.`;
-  const inactive = ["grep", "find", "ls"].includes(rule)
-    ? " Pi leaves it inactive, but a role that names it gets it."
-    : "";
+  const inactive = SEARCH_TOOLS.includes(rule) ? " Pi leaves it inactive, but a role that names it gets it." : "";
   throw new SubagentError(
     "UNKNOWN_TOOL",
     `${reason}${inactive} Nearest: ${nearest(rule, [...parent.active, ...parent.indirect])}.`,
   );
+}
+
+/** The names of the parent's tools that pass all of a session's selectors. */
+export function selectedTools({ parentTools, selectors }: SessionPlan): string[] {
+  return [...parentTools.active, ...parentTools.indirect].filter(compileAll(selectors.map(({ tools }) => tools)));
 }

@@ -1,7 +1,7 @@
 // Types for the permission check, in which a parent's `tool_call` handlers allow or block its runs' tool calls.
 
 import * as v from "valibot";
-import { ParentFlags } from "../../protocol/job.ts";
+import { ParentFlags, SEARCH_TOOLS } from "../../protocol/job.ts";
 import { type Answer, type PermissionDecision, ProposedCall, type Question } from "../../protocol/messages.ts";
 import { Owner } from "./owner.ts";
 
@@ -44,7 +44,7 @@ export type Restrictions = v.InferOutput<typeof Restrictions>;
 
 /** A search tool stays allowed while the parent has a shell, since the parent could search with that. */
 export function isTurnedOff({ toolName, wasActive }: CallToCheck, { usableTools }: Restrictions): boolean {
-  const equivalents = ["grep", "find", "ls"].includes(toolName) ? [toolName, "bash", "powershell"] : [toolName];
+  const equivalents = SEARCH_TOOLS.includes(toolName) ? [toolName, "bash", "powershell"] : [toolName];
   return wasActive && !!usableTools && !equivalents.some((name) => usableTools.includes(name));
 }
 

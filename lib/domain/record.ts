@@ -197,3 +197,8 @@ export function workToBuildOn(record: RunRecord): SavedWork | undefined {
   const work = unappliedWork(record);
   return work?.saved ? { ...work, includes: [{ id: record.id, saved: work.saved }, ...(work.includes ?? [])] } : work;
 }
+
+/** As `provider/id`. */
+export function modelNameOf({ progress: { state } }: RunStatus): string | undefined {
+  return state.model && `${state.model.provider}/${state.model.model}`;
+}

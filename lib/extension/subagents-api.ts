@@ -2,7 +2,7 @@ import { readFile } from "node:fs/promises";
 import { resolve } from "node:path";
 import type { ExtensionAPI, ExtensionContext } from "@earendil-works/pi-coding-agent";
 import type { BatchResult, Entry } from "../batch/task.ts";
-import { ApplyOptions, type ChangeAction, type ChangeOutcome } from "../domain/apply.ts";
+import type { ApplyOptions, ChangeAction, ChangeOutcome } from "../domain/apply.ts";
 import { CommandOptions } from "../domain/options.ts";
 import type { Parent } from "../domain/parent.ts";
 import type { RunStatus, RunSummary } from "../domain/record.ts";
@@ -18,6 +18,7 @@ import {
   WaitRequest,
 } from "../domain/request.ts";
 import { answerOf, type RunAnswer, type RunDetail } from "../domain/views.ts";
+import { storageDirectory } from "../pi-adapter/agent-directory.ts";
 import type { HeadlessSession } from "../pi-adapter/headless-session.ts";
 import { hostModules } from "../pi-adapter/host-modules.ts";
 import type { RpcServer } from "../rpc/server.ts";
@@ -25,7 +26,6 @@ import type { Manager } from "../runs/manager.ts";
 import { onAbort } from "../shared/async.ts";
 import { hasShutDown, ignore, SubagentError } from "../shared/errors.ts";
 import type { Sdk } from "../shared/pi.ts";
-import { CHANGE_ACTIONS, recordUserAction } from "../store/user-actions.ts";
 import type {
   BatchOptions,
   BatchTasks,
@@ -37,7 +37,7 @@ import type {
   SubagentRunRequest,
   Subagents,
 } from "./api-types.ts";
-import { isReported } from "./outbox.ts";
+import { callHost, HostCallbacks } from "./host-callbacks.ts";
 
 /** The host API. It loads the `Manager` on first use, so a Pi that never delegates does not pay for loading it. */
 export class SubagentsApi implements Subagents {
@@ -47,7 +47,7 @@ export class SubagentsApi implements Subagents {
   /** The manager, if it has loaded. */
   loaded: Manager | undefined;
   readonly #onLoad: ((manager: Manager) => void)[] = [];
-  readonly #notifications = new Set<Promise<unknown>>();
+  readonly #callbacks = new HostCallbacks();
   #loading: Promise<Manager> | undefined;
   #server: Promise<RpcServer> | undefined;
   #disposal: Promise<void> | undefined;
@@ -150,7 +150,7 @@ export class SubagentsApi implements Subagents {
   dispose(): Promise<void> {
     this.#disposal ??= (async () => {
       await (await this.#loading?.catch(ignore))?.dispose();
-      await Promise.all([...this.#notifications, (await this.#server?.catch(ignore))?.close()]);
+      await Promise.all([this.#callbacks.settled(), (await this.#server?.catch(ignore))?.close()]);
       await (await this.#headless?.catch(ignore))?.close();
     })();
     return this.#disposal;
@@ -160,7 +160,7 @@ export class SubagentsApi implements Subagents {
     if (this.#disposal) throw hasShutDown();
     this.#loading ??= import("./engine.ts").then(async ({ createManager }) => {
       const manager = await createManager(this.dependencies, await this.server());
-      this.#report(manager);
+      this.#callbacks.listen(manager, this.dependencies);
       this.loaded = manager;
       for (const listener of this.#onLoad) listener(manager);
       return manager;
@@ -184,7 +184,7 @@ export class SubagentsApi implements Subagents {
   async directories(): Promise<{ agentDir: string; storageDir: string; sdk: Sdk }> {
     const sdk = hostModules()?.sdk ?? (await (await import("../pi-adapter/installation.ts")).findSdk());
     const agentDir = resolve(this.dependencies.agentDir ?? sdk.getAgentDir());
-    return { sdk, agentDir, storageDir: resolve(this.dependencies.storageDir ?? resolve(agentDir, "subagents")) };
+    return { sdk, agentDir, storageDir: resolve(this.dependencies.storageDir ?? storageDirectory(agentDir)) };
   }
 
   /** Calls the listener when the manager has loaded, without making it load. */
@@ -224,24 +224,8 @@ export class SubagentsApi implements Subagents {
     request: IdRequest | ChangesRequest,
     context: ChangeContext = {},
   ): Promise<RunDetail | ChangeOutcome[]> {
-    const { id: only, ids: prefixes, ...given } = request as Partial<IdRequest & ChangesRequest>;
-    const options = parseArguments(ApplyOptions, given);
-    const named = only === undefined && Array.isArray(prefixes) ? prefixes : [only];
-    const ids = await Promise.all(named.map(async (id) => (await this.#completeId({ id } as IdRequest))[1]));
-    const [manager, merge] = [await this.manager(), await import("../merge/resolve.ts")];
-    const control = { ...context, parent: () => this.parent(context.extensionContext) };
-    const resolved = await merge.resolveChanges(
-      manager,
-      action,
-      ids,
-      { ...options, isOnlyCompleted: named === prefixes },
-      control,
-    );
-    for (const { outcome, record } of options.dryRun || options.branch ? [] : resolved)
-      if (record && merge.isDone(outcome)) recordUserAction(manager, record, CHANGE_ACTIONS[action]);
-    if (named === prefixes) return resolved.map(merge.outcomeOf);
-    for (const run of resolved) merge.throwUnlessDone(run, action);
-    return manager.inspect(ids[0] as string);
+    const [manager, { changeRuns }] = [await this.manager(), await import("./api-changes.ts")];
+    return changeRuns(manager, action, request, { ...context, parent: () => this.parent(context.extensionContext) });
   }
 
   async #start(
@@ -257,7 +241,7 @@ export class SubagentsApi implements Subagents {
     const { id } = launched;
     if (launched.mode === "background") return { id, state: "running" };
 
-    const update = (status: RunStatus): void => void (status.id === id && this.#callHost(() => onUpdate?.(status)));
+    const update = (status: RunStatus): void => void (status.id === id && callHost(() => onUpdate?.(status)));
     update(launched);
     manager.on("progress", update);
     const unsubscribe = onAbort(signal, () => manager.stop(id, { isCancelled: true }).catch(ignore));
@@ -266,26 +250,6 @@ export class SubagentsApi implements Subagents {
       .then(answerOf)
       .finally(unsubscribe)
       .finally(() => manager.off("progress", update));
-  }
-
-  #report(manager: Manager): void {
-    const { onStatus, notify } = this.dependencies;
-    const report = (status: RunStatus, { request }: { request: RunRequest }): void =>
-      void this.#callHost(() => onStatus?.(status, request));
-    if (onStatus) manager.on("launched", report).on("progress", report);
-    manager.on("settled", ({ value, ...status }, launch) => {
-      report(status, launch);
-      if (!notify || !isReported(status) || status.state === "stopped") return;
-      const sent = this.#callHost(() => notify(status)).finally(() => this.#notifications.delete(sent));
-      this.#notifications.add(sent);
-    });
-  }
-
-  /** A host's callback that throws must not disturb the run. */
-  async #callHost(callback: () => unknown): Promise<void> {
-    try {
-      await callback();
-    } catch {}
   }
 }
 

@@ -21,8 +21,7 @@ const NO_MODEL = { id: "none", provider: "none", api: "none", input: ["text"] } 
 /** Runs the verify command on merged trees, each in a pooled worktree, and never twice on the same tree. */
 export class Tester {
   readonly command: string;
-  /** How often the command has been run. */
-  runs = 0;
+
   readonly #context: MergeContext;
   /** The run whose directory and options the command gets. */
   readonly #example: ChangedRun;
@@ -67,7 +66,7 @@ export class Tester {
     this.#planning ??= this.#plan();
     const { plan, parent } = await this.#planning;
     const from = { record: {}, work: await workFrom(this.#context, tree) };
-    this.runs++;
+
     const { state, value, error } = await runVerifyOnly(manager, { ...plan, from }, parent, signal);
     signal.throwIfAborted();
     if (state === "completed") return v.parse(Baseline, value);

@@ -6,7 +6,7 @@ import type { ModelRegistry } from "@earendil-works/pi-coding-agent";
 import { ignore } from "../shared/errors.ts";
 import type { Installation } from "./installation.ts";
 
-/** The last two can hold keys, too. */
+/** Pi's files of credentials, and the two configuration files in which a user may write a key. */
 const FILES = ["auth.json", "oauth.json", "mcp-auth.json", "models.json", "mcp.json"];
 /** Providers read these through their own SDKs, so Pi does not list them as keys. */
 const CLOUD_KEYS = /^AWS_(ACCESS_KEY_ID|SECRET_ACCESS_KEY|SESSION_TOKEN|BEARER_TOKEN_BEDROCK|CONTAINER_\w+)$/;

@@ -1,5 +1,5 @@
 import type { ResultLine } from "../batch/input/read-results.ts";
-import { type RunRecord, tokensOf } from "../domain/record.ts";
+import { modelNameOf, type RunRecord, tokensOf } from "../domain/record.ts";
 import type { Manager } from "../runs/manager.ts";
 import { ignore } from "../shared/errors.ts";
 import { patchStats } from "../worktrees/patch.ts";
@@ -10,7 +10,7 @@ export async function factsOf(line: ResultLine, manager: Manager | undefined): P
   const { key = line.id ?? "", id, state, error, accounting, attempts } = line;
   const { record, request } = (id && (await manager?.find(id).catch(ignore))) || {};
   const changes = record ? record.changes : line.changes;
-  const model = modelOf(record);
+  const model = record && modelNameOf(record);
   return {
     key,
     id,
@@ -37,9 +37,4 @@ export async function factsOf(line: ResultLine, manager: Manager | undefined): P
 function changesOf(changes: RunRecord["changes"], record: RunRecord | undefined): TaskFacts["changes"] {
   if (record?.wasDiscarded) return "discarded";
   return changes && (changes.applied || record?.committedAs ? "applied" : "unapplied");
-}
-
-function modelOf(record: RunRecord | undefined): string | undefined {
-  const { model } = record?.progress.state ?? {};
-  return model && `${model.provider}/${model.model}`;
 }

@@ -1,6 +1,8 @@
 import { existsSync } from "node:fs";
 import { hasWorktree } from "../domain/record.ts";
 import type { Action } from "../domain/views.ts";
+import { shortId } from "../domain/views.ts";
+import { SubagentError } from "../shared/errors.ts";
 import type { StoredRun } from "../store/format.ts";
 
 /** The actions that are currently allowed on a run. `isReachable` says whether it can be steered and stopped. */
@@ -16,4 +18,9 @@ export function actionsOn({ record, request }: StoredRun, isReachable: boolean):
     undo: changes?.applied || record.discarded,
   };
   return Object.entries(allowed).flatMap(([action, isAllowed]) => (isAllowed ? [action as Action] : []));
+}
+
+export function notRunning(id: string, state: string): SubagentError {
+  const reason = `Run ${id} is ${state}, and only a running run can be steered. To give it more to do, run in your shell: subagents continue ${shortId(id)} MESSAGE`;
+  return new SubagentError("AGENT_FAILED", reason);
 }

@@ -60,7 +60,7 @@ function taskOf({ name, record, plan }: Run, place: string | undefined, previous
   if (record.continues) return [place, plan.request.prompt].filter(Boolean).join("\n\n");
   const attempt =
     previous && `Attempt: ${record.attempts}\nPrevious error: ${previous.code}: ${clip(previous.message, ERROR_LIMIT)}`;
-  // A batch's labels are made from its rows, which the task has already.
+  // A task's default label is made from its row or prompt, so sending it would repeat the task.
   const isInBatch = !!plan.options.promptCacheKey;
   const [workflow, agent] = ["Workflow: subagents", `Agent: ${isInBatch ? (record.role ?? "subagent") : name}`];
   const ownership = "This task is yours alone. Whoever gave it to you reads only your final answer.";

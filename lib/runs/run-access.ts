@@ -13,10 +13,9 @@ import { endings } from "../shared/endings.ts";
 import { ignore } from "../shared/errors.ts";
 import type { StoredRun } from "../store/format.ts";
 import { RunStore } from "../store/run-store.ts";
-import { actionsOn } from "./actions.ts";
+import { actionsOn, notRunning } from "./actions.ts";
 import type { Live } from "./executor.ts";
 import { type Caller, RemoteRuns } from "./remote-runs.ts";
-import { notRunning } from "./run.ts";
 
 /** For a run that another process is executing. The signal ends the wait for that process. */
 interface ControlOptions {

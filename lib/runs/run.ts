@@ -11,12 +11,12 @@ import type { Owner } from "../domain/owner.ts";
 import type { Services } from "../domain/parent.ts";
 import { Progress, type RunRecord } from "../domain/record.ts";
 import { FirstEnding } from "../domain/states.ts";
-import { shortId } from "../domain/views.ts";
 import { onAbort } from "../shared/async.ts";
 import { endings } from "../shared/endings.ts";
 import { SubagentError } from "../shared/errors.ts";
 import { oneLine } from "../text/plain.ts";
 import { clip } from "../text/wording.ts";
+import { notRunning } from "./actions.ts";
 import { type FilesReport, recordFiles, withUserPaths } from "./files-read.ts";
 import { Ledger } from "./ledger.ts";
 import type { RunSandbox } from "./sandbox/run-sandbox.ts";
@@ -327,9 +327,4 @@ export class Run extends EventEmitter<Events> {
     else if (toolCalls.push(call) > MAX_TOOL_CALLS) toolCalls.shift();
     if (activity?.kind !== "waiting") this.showTool();
   }
-}
-
-export function notRunning(id: string, state: string): SubagentError {
-  const reason = `Run ${id} is ${state}, and only a running run can be steered. To give it more to do, run in your shell: subagents continue ${shortId(id)} MESSAGE`;
-  return new SubagentError("AGENT_FAILED", reason);
 }

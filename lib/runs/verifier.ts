@@ -58,11 +58,12 @@ export class Verifier {
     const result = await checking;
     const { isBaseline, baseline } = run.plan.options;
     if (result && isBaseline) return endings.answered({ ...result, signature: signatureOf(result) } satisfies Baseline);
-    if (result) run.setVerifyOutput(plain(result.output).trim());
-    if (!result?.trouble) return undefined;
+    if (!result) return undefined;
+    const [{ trouble }, plainOutput] = [result, plain(result.output).trim()];
+    run.setVerifyOutput(plainOutput);
+    if (!trouble) return undefined;
     if (await isDiskFull(run.cwd)) return endings.diskFull();
-    const { trouble, output } = result;
-    const plainOutput = plain(output).trim();
+
     const cause = baseline?.signature === signatureOf(result) ? "baseline" : undefined;
     const rounds = run.plan.settings.verifyRounds ?? DEFAULT_ROUNDS;
     if ((run.record.verifyRoundsUsed ?? 0) >= rounds || (cause && baseline?.isFinal))

@@ -5,13 +5,13 @@ import { dirname, join } from "node:path";
 import { realPath } from "../shared/paths.ts";
 
 export interface Cache {
-  /** The user's own. */
+  /** Where the user's cache is. */
   path: string;
-  /** Those that move it. */
+  /** The environment variables that tell the package manager to use another folder. */
   variables: string[];
   /** The project's installed packages are in it or refer to it, so an empty one is worse than a read-only one. */
   holdsInstalled?: boolean;
-  /** The variables are set even if it does not move. */
+  /** The variables are set even if the run uses the user's folder. */
   isAlwaysNamed?: boolean;
 }
 

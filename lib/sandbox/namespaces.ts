@@ -102,27 +102,27 @@ export class Namespaces {
       "sh",
       ...caches,
     ];
-    const { paths, said } = await this.#hold(command, ["user", "mount", ...(hasOwnNetwork ? ["net"] : [])]);
-    [this.#paths, this.overlays] = [paths, caches.filter((_, n) => said.includes(`${n}`))];
+    const { paths, mounted } = await this.#hold(command, ["user", "mount", ...(hasOwnNetwork ? ["net"] : [])]);
+    [this.#paths, this.overlays] = [paths, caches.filter((_, n) => mounted.includes(`${n}`))];
     isNestingAllowed ??= probe({ launcher: this.launcher, network: "run" }).then((failure) => !failure);
     return isNestingAllowed;
   }
 
-  /** Starts a command that ends with `REPORT`, and opens these namespaces of its process. */
+  /** Starts a command that ends with `REPORT`, and opens these namespaces of its process. `mounted` is what it printed after its PID. */
   async #hold(
     [file = "", ...args]: string[],
     kinds: string[],
-  ): Promise<{ paths: Record<string, string>; said: string[] }> {
+  ): Promise<{ paths: Record<string, string>; mounted: string[] }> {
     const holder = execa(file, args, { cwd: "/", timeout: DEADLINE_MS, reject: false });
     try {
-      const [pid, ...said] = String((await holder.iterable().next()).value).split(" ");
+      const [pid, ...mounted] = String((await holder.iterable().next()).value).split(" ");
       const paths: Record<string, string> = {};
       for (const kind of kinds) {
         const handle = await open(`/proc/${pid}/ns/${kind === "mount" ? "mnt" : kind}`);
         this.#handles.push(handle);
         paths[kind] = `/proc/${process.pid}/fd/${handle.fd}`;
       }
-      return { paths, said };
+      return { paths, mounted };
     } finally {
       holder.stdin.on("error", ignore).end();
     }

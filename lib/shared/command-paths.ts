@@ -1,6 +1,7 @@
 import { homedir } from "node:os";
 import { resolve } from "node:path";
 import { parse } from "shell-quote";
+import { expandHome } from "./paths.ts";
 
 const MAX_WORDS = 256;
 
@@ -17,7 +18,7 @@ export function pathsNamedBy(command: string, cwd: string): NamedPath[] {
   let [directory, previous] = [cwd, ""];
   for (const entry of command.split("\n", MAX_WORDS).flatMap(wordsOf).slice(0, MAX_WORDS)) {
     const text = typeof entry === "string" ? entry : "pattern" in entry ? entry.pattern : "";
-    const word = text.replace(/^[\w-]+=/, "").replace(/^~(?=\/|$)/, homedir);
+    const word = expandHome(text.replace(/^[\w-]+=/, ""));
     const path = resolve(directory, word);
     if (word) named.push({ word, path, isPattern: typeof entry !== "string" });
     if (previous === "cd" || previous === "pushd") directory = path;

@@ -3,7 +3,7 @@ import type { RootDatabase } from "lmdb";
 import { ignore } from "../shared/errors.ts";
 import { PidTaken } from "./errors.ts";
 
-// Its CommonJS build is one file, which loads in half the time of its twenty modules.
+// Its CommonJS build is one file, where its ES build is some twenty modules to load.
 const { open }: typeof import("lmdb") = createRequire(import.meta.url)("lmdb");
 
 export type Key = (string | number)[];

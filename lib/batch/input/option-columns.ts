@@ -28,7 +28,7 @@ const READERS: Record<Exclude<keyof RunRequest, "prompt" | "mode">, (cell: strin
 export function optionsIn(row: Data): Data {
   const options: Data = {};
   for (const [column, cell] of Object.entries(row)) {
-    const option = knownKey(RunRequest, column.replaceAll(" ", "")) as keyof typeof READERS;
+    const option = knownKey(RunRequest, column) as keyof typeof READERS;
     try {
       if (cell && READERS[option]) options[option] = READERS[option](String(cell));
     } catch (cause) {

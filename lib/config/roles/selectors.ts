@@ -1,5 +1,6 @@
 import { dirname } from "node:path";
 import type { ParentTools, Selectors } from "../../../protocol/job.ts";
+import { SEARCH_TOOLS } from "../../../protocol/job.ts";
 import type { Parent } from "../../domain/parent.ts";
 import { quoted } from "../../input/suggest.ts";
 import { SubagentError } from "../../shared/errors.ts";
@@ -10,7 +11,6 @@ import type { ToolRule } from "./options.ts";
 import { DELEGATION, isFamiliar, isOffered, namesIn, patternsFor, surelyKeeps } from "./tool-names.ts";
 
 const SHELLS = ["bash", "powershell"];
-const SEARCH_TOOLS = ["grep", "find", "ls"];
 /** The tools through which indirect tools are called. They cannot reach a tool that is not selected. */
 const GATEWAYS = ["codemode", "tool_search"];
 

@@ -1,4 +1,5 @@
 // Decides which paths a run's commands may write and read. docs/sandbox.md has the same as a table.
+
 import { existsSync, mkdirSync } from "node:fs";
 import { homedir } from "node:os";
 import { dirname, join, relative, resolve } from "node:path";
@@ -7,7 +8,7 @@ import type { Checkout } from "../../domain/checkout.ts";
 import type { Sandbox } from "../../domain/options.ts";
 import { socketFolders } from "../../rpc/server.ts";
 import { accessTo } from "../../sandbox/access.ts";
-import { isInside, realPath } from "../../shared/paths.ts";
+import { expandHome, isInside, realPath } from "../../shared/paths.ts";
 import { adminDirectory } from "../../worktrees/environment.ts";
 import { slotPaths } from "../../worktrees/slot.ts";
 
@@ -32,9 +33,9 @@ export interface Places {
 export function rulesFor({ allowWrite, denyRead }: Sandbox, places: Places, mayEdit: boolean): AccessRule[] {
   const { storageDir, projectDir, checkout, folder, git } = places;
   const cwd = checkout ? resolve(checkout.path, checkout.prefix) : projectDir;
-  const denied = denyRead.map((path) => realPath(resolve(projectDir, withHome(path))));
+  const denied = denyRead.map((path) => realPath(resolve(projectDir, expandHome(path))));
   const allowed = allowWrite
-    .flatMap((path) => allowedPath(withHome(path), path.startsWith("..") ? projectDir : cwd))
+    .flatMap((path) => allowedPath(expandHome(path), path.startsWith("..") ? projectDir : cwd))
     .filter((path) => !denied.some((other) => isInside(other, path)));
   for (const path of allowed) if (!existsSync(path)) mkdirSync(path, { recursive: true });
   const work = checkout ? worktreePaths(checkout) : [projectDir];
@@ -120,8 +121,4 @@ function withFixedAncestors(rules: AccessRule[]): AccessRule[] {
 
 function rulesOf(access: AccessRule["access"], paths: string[]): AccessRule[] {
   return [...new Set(paths.map((path) => realPath(path)))].map((path) => ({ path, access }));
-}
-
-function withHome(path: string): string {
-  return path.replace(/^~(?=\/|$)/, homedir);
 }

@@ -2,20 +2,20 @@ import { existsSync } from "node:fs";
 import { mkdir, writeFile } from "node:fs/promises";
 import { dirname, join, resolve } from "node:path";
 import type { AccessRule, Confinement } from "../../../protocol/sandbox.ts";
+import { selectedTools } from "../../config/selectors.ts";
 import type { Checkout } from "../../domain/checkout.ts";
 import type { Sandbox } from "../../domain/options.ts";
 import { findCredentials } from "../../pi-adapter/credentials.ts";
 import { CONVERSATION, QUEUE_VARIABLE } from "../../rpc/methods.ts";
 import { makePrivate, RpcServer } from "../../rpc/server.ts";
 import { accessTo } from "../../sandbox/access.ts";
-import { cacheVariables, usersCaches } from "../../sandbox/caches.ts";
+import { type Cache, cacheVariables, usersCaches } from "../../sandbox/caches.ts";
 import { SANDBOX_VARIABLE } from "../../sandbox/command.ts";
 import { sandboxFolder } from "../../sandbox/folder.ts";
 import { Namespaces } from "../../sandbox/namespaces.ts";
 import { provenSandbox } from "../../sandbox/probe.ts";
 import { ignore } from "../../shared/errors.ts";
 import { isInside, realPath } from "../../shared/paths.ts";
-import { compileAll } from "../../shared/selector.ts";
 import { adminDirectory } from "../../worktrees/environment.ts";
 import { runFileTask } from "../../worktrees/files/client.ts";
 import { Git } from "../../worktrees/git.ts";
@@ -36,7 +36,7 @@ export interface RunSandbox {
 
 export async function openSandbox(run: Run, sandbox: Sandbox, dependencies: RunDependencies): Promise<RunSandbox> {
   const { installation, delegation } = dependencies;
-  const { projectDir, parentTools, selectors } = run.plan.session;
+  const { projectDir } = run.plan.session;
   const [program, credentials, git, folder] = await Promise.all([
     provenSandbox(),
     findCredentials(installation, run.services.models),
@@ -57,18 +57,7 @@ export async function openSandbox(run: Run, sandbox: Sandbox, dependencies: RunD
   if (run.plan.repository) await warnOfTrackedFiles(run, sandbox);
 
   const caches = usersCaches([projectDir, run.plan.repository?.root ?? projectDir]);
-  const rules = rulesFor(
-    { ...sandbox, allowWrite: sandbox.allowWrite.filter((path) => /^[~/]/.test(path)) },
-    places,
-    false,
-  );
-  // What is written below an overlay is lost with it, so none may cover a path whose writes must last.
-  const lasting = [projectDir, storageDir, git?.commonDir ?? projectDir].map((path) => realPath(path));
-  lasting.push(...rules.filter(({ access }) => access === "write").map(({ path }) => path));
-  const overlaid = [...new Set(caches.map(({ path }) => realPath(path)))].filter(
-    (cache) => existsSync(cache) && accessTo(cache, rules) === "read" && !lasting.some((path) => isInside(cache, path)),
-  );
-  const unallowed = caches.filter(({ path }) => accessTo(realPath(path), rules) !== "write");
+  const { overlaid, readOnly } = sortCaches(caches, sandbox, places);
 
   // The manager's socket would let a command start runs outside the sandbox, so the run gets one of its own.
   const server = run.depth < run.plan.settings.maxDepth ? new RpcServer(folder) : undefined;
@@ -89,7 +78,7 @@ export async function openSandbox(run: Run, sandbox: Sandbox, dependencies: RunD
   const env = {
     ...withheld,
     ...Object.fromEntries(["TMPDIR", "TMP", "TEMP"].map((name) => [name, join(folder, "own/tmp")])),
-    ...cacheVariables(unallowed, overlays, join(folder, "own")),
+    ...cacheVariables(readOnly, overlays, join(folder, "own")),
     [SANDBOX_VARIABLE]: server?.path ?? "on",
   };
   const confinementOf = (checkout: Checkout | undefined, mayEdit: boolean): Confinement => ({
@@ -99,11 +88,8 @@ export async function openSandbox(run: Run, sandbox: Sandbox, dependencies: RunD
     network: sandbox.network ? "host" : namespaces ? "run" : "none",
     env,
   });
-  const tools = [...parentTools.active, ...parentTools.indirect].filter(
-    compileAll(selectors.map(({ tools }) => tools)),
-  );
+  const mayEdit = selectedTools(run.plan.session).some((tool) => tool === "edit" || tool === "write");
   let ofAgent: Promise<Confinement> | undefined;
-  const mayEdit = tools.includes("edit") || tools.includes("write");
 
   return {
     forAgent() {
@@ -127,6 +113,23 @@ export async function openSandbox(run: Run, sandbox: Sandbox, dependencies: RunD
       };
     },
     close: () => Promise.allSettled([namespaces?.close(), server?.close()]),
+  };
+}
+
+/** `readOnly` are the caches that `allowWrite` does not cover, and `overlaid` the folders of those that can get an overlay. */
+function sortCaches(caches: Cache[], sandbox: Sandbox, places: Places): { overlaid: string[]; readOnly: Cache[] } {
+  const { projectDir, storageDir, git } = places;
+  // A relative path starts from the run's worktree, which does not exist yet.
+  const allowWrite = sandbox.allowWrite.filter((path) => /^[~/]/.test(path));
+  const rules = rulesFor({ ...sandbox, allowWrite }, places, false);
+  // What is written below an overlay is lost with it, so none may cover a path whose writes must last.
+  const lasting = [projectDir, storageDir, git?.commonDir ?? projectDir].map((path) => realPath(path));
+  lasting.push(...rules.filter(({ access }) => access === "write").map(({ path }) => path));
+  const canOverlay = (cache: string): boolean =>
+    existsSync(cache) && accessTo(cache, rules) === "read" && !lasting.some((path) => isInside(cache, path));
+  return {
+    overlaid: [...new Set(caches.map(({ path }) => realPath(path)))].filter(canOverlay),
+    readOnly: caches.filter(({ path }) => accessTo(realPath(path), rules) !== "write"),
   };
 }
 

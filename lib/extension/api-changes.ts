@@ -1,0 +1,30 @@
+// The library's `apply`, `discard` and `undo`.
+import { ApplyOptions, type ChangeAction, type ChangeOutcome } from "../domain/apply.ts";
+import { IdRequest, parseArguments } from "../domain/request.ts";
+import type { RunDetail } from "../domain/views.ts";
+import type { MergeControl } from "../merge/context.ts";
+import { isDone, outcomeOf, resolveChanges, throwUnlessDone } from "../merge/resolve.ts";
+import type { Manager } from "../runs/manager.ts";
+import { CHANGE_ACTIONS, recordUserAction } from "../store/user-actions.ts";
+import type { ChangesRequest } from "./api-types.ts";
+
+/** With `ids`, resolves to an outcome for each. With `id`, resolves to that run, or rejects if it was refused. */
+export async function changeRuns(
+  manager: Manager,
+  action: ChangeAction,
+  request: IdRequest | ChangesRequest,
+  control: MergeControl,
+): Promise<RunDetail | ChangeOutcome[]> {
+  const { id: only, ids: prefixes, ...given } = request as Partial<IdRequest & ChangesRequest>;
+  const options = parseArguments(ApplyOptions, given);
+  const isList = only === undefined && Array.isArray(prefixes);
+  const ids = await Promise.all(
+    (isList ? prefixes : [only]).map(async (id) => manager.completeId(parseArguments(IdRequest, { id }).id)),
+  );
+  const resolved = await resolveChanges(manager, action, ids, { ...options, isOnlyCompleted: isList }, control);
+  for (const { outcome, record } of options.dryRun || options.branch ? [] : resolved)
+    if (record && isDone(outcome)) recordUserAction(manager, record, CHANGE_ACTIONS[action]);
+  if (isList) return resolved.map(outcomeOf);
+  for (const run of resolved) throwUnlessDone(run, action);
+  return manager.inspect(ids[0] as string);
+}
