@@ -48,10 +48,13 @@ const OUTCOMES = {
   "README.md": (world) => expect(edited(world, "add-types")).to.equal(3),
   "docs/getting-started.md": (world, output) =>
     expect([output.includes("+// edited"), edited(world)]).to.eql([true, 0]),
-  "docs/batches.md": (world) => {
+  "docs/batches.md": async (world, _, runAgain) => {
     expect([edited(world, "add-types"), edited(world)]).to.eql([3, 0]);
     expect(world.read("fixes.csv")).to.match(/rounding.*completed/);
     expect(resultsIn(world.read("notes.jsonl"))).to.have.length(1);
+    const paid = world.model.requestCount;
+    expect(await runAgain()).to.contain("0 applied, 3 applied before");
+    expect(world.model.requestCount).to.equal(paid);
   },
   "docs/merging.md": (world) => expect([edited(world, "add-types"), edited(world)]).to.eql([3, 0]),
   "docs/reports.md": (world, output) =>
@@ -81,14 +84,18 @@ describe("the manual", () => {
           env: { ...world.env, npm_config_update_notifier: "false" },
           extendEnv: false,
         };
-        const { all, exitCode } = await execa("sh", ["-ec", examplesOf(page).join("\n")], {
-          ...options,
-          all: true,
-          input: "",
-          reject: false,
-        });
-        expect(exitCode, all).to.equal(0);
-        OUTCOMES[page]?.(world, all);
+        const run = async () => {
+          const { all, exitCode } = await execa("sh", ["-ec", examplesOf(page).join("\n")], {
+            ...options,
+            all: true,
+            input: "",
+            reject: false,
+          });
+          expect(exitCode, all).to.equal(0);
+          return all;
+        };
+        const output = await run();
+        await OUTCOMES[page]?.(world, output, run);
       }),
     );
   }

@@ -41,18 +41,37 @@ for (const worker of ["thread", "process"]) {
     );
 
     it(
-      "move away from one that hangs, and pay for no turn twice",
+      "go on when one of them hangs until its timeout",
       withManager(worker, async ({ model, manager }) => {
+        const answer = latch("unharmed");
+        const innocents = [1, 2, 3].map(() => model.script(answer));
+        const hung = model.script(() => allAsked(innocents).then(() => fault("spin")));
+        const results = manager.batch([...tasksOf([hung], { timeoutMs: 2500 }), ...tasksOf(innocents)], {
+          runsPerWorker: 4,
+        });
+        expect((await results.next()).value.error.code).to.equal("AGENT_TIMEOUT");
+        answer.open();
+        expect((await byKey(results)).map(({ value }) => value)).to.eql(["unharmed", "unharmed", "unharmed"]);
+        expect(hung.requests).to.have.length(1);
+      }),
+    );
+
+    it(
+      "move away from one that hangs, and pay for no turn twice",
+      withManager(worker, async ({ world, model, manager }) => {
         // One answer is sent to the hung worker, and the other comes only after its run has moved.
         const [early, late] = [latch(bash("echo ran >> early.txt; cat early.txt")), latch(bash("echo late"))];
         const waiting = [early, late].map((step) => model.script(step, echoTool));
-        const hung = model.script(() => allAsked(waiting).then(() => fault("spin")));
+        const hung = model.script(() =>
+          allAsked(waiting).then(() => fault("spin", { marker: world.path("spinning") })),
+        );
         const results = manager.batch(tasksOf([hung, ...waiting]), { runsPerWorker: 3 });
         const first = results.next();
         await hung.request();
         const hungRun = async () =>
           manager.inspect({ id: (await manager.inspect({})).find(({ label }) => label === hung.prompt).id });
-        await eventually(async () => (await hungRun()).progress.toolCalls.length > 0);
+        // A call is reported before it starts, and an answer that came in between would start a tool of its own.
+        await eventually(() => existsSync(world.path("spinning")));
         early.open();
         expect((await first).value.value).to.equal("ran\n");
         late.open();

@@ -1,10 +1,13 @@
 import { chmodSync, existsSync, mkdirSync } from "node:fs";
+import { dirname } from "node:path";
 import { expect } from "chai";
+import { createSubagentManager } from "../../lib/index.ts";
 import { inCluster } from "../cluster/setting.js";
 import { cli, jsonLines } from "../support/cli.ts";
 import { inWorld } from "../support/hooks.js";
-import { withBubblewrap } from "../support/programs.ts";
-import { bash, inOrder } from "../support/steps.ts";
+import { isolate } from "../support/library.ts";
+import { findProgram, withBubblewrap } from "../support/programs.ts";
+import { bash, call, echoTool, inOrder } from "../support/steps.ts";
 import { POOL_SETTINGS, ROLES } from "../support/world.ts";
 
 const STRAY = "touch ~/escaped";
@@ -65,6 +68,58 @@ describe("the sandbox holds", () => {
         "--sandbox",
       );
       expect(wasRefused(child)).to.equal(true);
+    }),
+  );
+
+  it(
+    "as an option of the library, and through a retry",
+    staysInside(async (world, model) => {
+      isolate(world);
+      const manager = createSubagentManager({ cwd: world.cwd });
+      const script = model.script(inOrder({ status: 400, text: "refused" }, bash(STRAY)), "done");
+      await manager
+        .run({ prompt: script.prompt, mode: "foreground", sandbox: true })
+        .then(({ id }) => manager.retry({ id }))
+        .finally(() => manager.dispose());
+      expect(wasRefused(script)).to.equal(true);
+    }),
+  );
+
+  it(
+    "on a system that allows a run no namespaces of its own",
+    staysInside(async (world, model) => {
+      chmodSync(world.write("bin/nsenter", "#!/bin/sh\nexit 1\n"), 0o755);
+      world.env.PATH = `${world.path("bin")}:${world.env.PATH}`;
+      world.write(".npm/cached", "good\n");
+      world.write(POOL_SETTINGS, { sandbox: { network: false } });
+      const script = model.script(bash(`${STRAY}; mkdir $npm_config_cache && echo has a cache`), "done");
+      await json(world, "run", script.prompt);
+      expect(wasRefused(script)).to.equal(true);
+      expect(script.requests[1].lastToolResult).to.contain("has a cache");
+    }),
+  );
+
+  it(
+    "on a node that was started with it, against its batch's allowWrite",
+    inCluster(async ({ world, cluster, tasks }) => {
+      await withBubblewrap(world);
+      await cluster.machine("east", ["--sandbox"]);
+      world.write(POOL_SETTINGS, { sandbox: { enabled: false, allowWrite: ["~"] } });
+      const [script] = tasks([bash(STRAY), "done"]);
+      await cluster.batch();
+      expect(wasRefused(script)).to.equal(true);
+    }),
+  );
+
+  it(
+    "for grep, which leaves out the denied files",
+    staysInside(async (world, model) => {
+      world.env.PATH += `:${dirname(await findProgram("rg", "ripgrep"))}`;
+      for (const name of ["open", "denied"]) world.write(`project/${name}.txt`, `needle ${name}\n`);
+      world.write(POOL_SETTINGS, { sandbox: { denyRead: ["denied.txt"] } });
+      const script = model.script(call("grep", { pattern: "needle" }), echoTool);
+      const { value } = await json(world, "run", script.prompt, "--role", "reviewer");
+      expect(value).to.contain("needle open").and.not.contain("denied");
     }),
   );
 

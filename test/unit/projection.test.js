@@ -31,7 +31,7 @@ describe("a projection from a sample", () => {
 
         expect(coverage).to.be.at.least(isBlind ? 0.8 : 0.9);
         // A range that covers by being huge would be of no use.
-        expect(width).to.be.below(5);
+        expect(width).to.be.below(size === 5 || isBlind ? 5 : 4);
       });
     }
   }

@@ -1,5 +1,6 @@
 import { writeFileSync } from "node:fs";
 import { expect } from "chai";
+import { cli } from "../support/cli.ts";
 import { COMMIT, withRepository } from "../support/repository.js";
 import { bash, echoTool } from "../support/steps.ts";
 
@@ -42,6 +43,8 @@ describe("the user's uncommitted files", () => {
       expect([world.read("project/a"), world.read("project/plan.txt")]).to.eql(["a\n", "private edit\n"]);
       await manager.discard({ id });
       expect(world.git("for-each-ref", "refs/heads/subagent-*")).to.equal("");
+      await cli(world, ["prune", "--keep", "0"]);
+      expect(world.git("for-each-ref", "refs/subagents")).to.equal("");
     });
   }
 
