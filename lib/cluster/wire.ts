@@ -73,7 +73,7 @@ export const CheckpointSummary = v.object({
     ...v.pick(RunRecord, ["state", "label", "role", "worker", "machine", "startedAt", "finishedAt"]).entries,
     ...v.pick(RunRecord, ["sequence", "attempts", "progress", "turns", "countedUntil", "verifyRoundsUsed"]).entries,
     ...v.pick(RunRecord, ["error", "cause", "verifiedBy", "partial", "undelivered", "warnings"]).entries,
-    ...v.pick(RunRecord, ["filesRead", "hasWritten", "verifyOutput"]).entries,
+    ...v.pick(RunRecord, ["filesRead", "hasWritten", "verifyOutput", "sandbox"]).entries,
   }),
   value: v.optional(v.unknown()),
   work: v.optional(v.object({ base: Commit, saved: Commit })),

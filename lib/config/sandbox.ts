@@ -17,6 +17,13 @@ export function nestSandbox(outer: Sandbox | undefined, inner: SandboxSetting | 
   return { ...mergeSandboxes(outer, inner), ...(outer?.enabled && { allowWrite: outer.allowWrite }) };
 }
 
+/** A sandbox that allows only what each of these allows. */
+export function strictestSandbox(sandboxes: (Sandbox | undefined)[]): Sandbox {
+  const merged = mergeSandboxes(...sandboxes);
+  const isAllowed = (path: string): boolean => sandboxes.every((one) => !one?.enabled || one.allowWrite.includes(path));
+  return { ...merged, allowWrite: merged.allowWrite.filter(isAllowed) };
+}
+
 /** The run's sandbox, if it is on: by its own settings, the run that it goes on from, or the run above it. */
 export function sandboxOf({ settings, from, inherited }: Plan): Sandbox | undefined {
   const sandbox = nestSandbox(inherited?.sandbox, mergeSandboxes(settings.sandbox, from?.record.sandbox));

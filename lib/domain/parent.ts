@@ -2,6 +2,7 @@ import type { Api, AssistantMessage, Model, Usage } from "@earendil-works/pi-ai"
 import type { ModelRegistry, SessionEntry } from "@earendil-works/pi-coding-agent";
 import type { ParentFlags, ParentTools, ThinkingLevel } from "../../protocol/job.ts";
 import type { Ending } from "../../protocol/outcome.ts";
+import type { Confinement } from "../../protocol/sandbox.ts";
 import type { Checkout } from "./checkout.ts";
 import type { Ask, PermissionChecker } from "./permissions.ts";
 import type { Inherited } from "./record.ts";
@@ -22,8 +23,8 @@ export interface ParentFacts {
   thinking: ThinkingLevel;
   tools: ParentTools;
   flags: ParentFlags;
-  /** Present when the parent is itself a run. */
-  run?: { id: string; checkout: Checkout | undefined };
+  /** Present when the parent is itself a run. If that is sandboxed, git reads its files within `sandbox`. */
+  run?: { id: string; checkout: Checkout | undefined; sandbox?: Confinement };
   /** Present for a child run, and for a retry or a continuation of one. */
   inherited?: Inherited;
 }

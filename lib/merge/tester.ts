@@ -1,7 +1,7 @@
 import * as v from "valibot";
 import { type Plan, planRun } from "../config/plan.ts";
 import { findRole } from "../config/roles/find.ts";
-import { mergeSandboxes } from "../config/sandbox.ts";
+import { strictestSandbox } from "../config/sandbox.ts";
 import { Baseline } from "../domain/baseline.ts";
 import type { Sandbox } from "../domain/options.ts";
 import type { Parent } from "../domain/parent.ts";
@@ -38,7 +38,7 @@ export class Tester {
     const example = runs.find(({ verifiedBy }) => verifiedBy) ?? runs[0];
     const command = commands.length > 1 ? commands.map((it) => `(${it}\n)`).join(" && ") : commands[0];
     return command && example
-      ? new Tester(command, example, mergeSandboxes(...runs.map(({ sandbox }) => sandbox)), context)
+      ? new Tester(command, example, strictestSandbox(runs.map(({ sandbox }) => sandbox)), context)
       : undefined;
   }
 

@@ -143,7 +143,7 @@ export class Delegation {
       thinking: run.modelChoice.thinking,
       tools: session.parentTools,
       flags: session.parentFlags,
-      run: { id: run.id, checkout: run.checkout },
+      run: { id: run.id, checkout: run.checkout, sandbox: run.sandbox?.forSnapshot() },
       inherited: {
         from: run.id,
         depth,

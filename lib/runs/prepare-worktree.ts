@@ -1,5 +1,9 @@
+import { join } from "node:path";
 import type { Checkout } from "../domain/checkout.ts";
 import { unappliedWork } from "../domain/record.ts";
+import { accessTo } from "../sandbox/access.ts";
+import { SubagentError } from "../shared/errors.ts";
+import { realPath } from "../shared/paths.ts";
 import { createWorktree, nameCheckout } from "../worktrees/create.ts";
 import type { RunDependencies } from "./dependencies.ts";
 import type { Run } from "./run.ts";
@@ -19,6 +23,12 @@ export async function prepareWorktree(run: Run, { store, worktrees }: RunDepende
   };
   const own = unappliedWork(record);
   const { root, source, commonDir } = repository;
+  const parentSandbox = plan.parentRun?.sandbox;
+  // Making a worktree runs the filters that the repository's configuration names, outside any sandbox.
+  if (parentSandbox && accessTo(realPath(join(commonDir, "config")), parentSandbox.rules) === "write") {
+    const reason = `A sandboxed run made the repository at ${root}, so it cannot have worktrees yet. Leave out "worktree".`;
+    throw new SubagentError("WORKTREE_FAILED", reason);
+  }
   const slot = await worktrees.acquire(JSON.stringify([root, source, commonDir, !!run.sandbox]), settings.idleWorkerMs);
   // Keep the run's earlier unapplied work in the record, so that a failure from here on does not lose it.
   const named = { ...own, ...nameCheckout(request.worktree, record.id, repository, storageDir), slot: slot.path };
@@ -31,6 +41,7 @@ export async function prepareWorktree(run: Run, { store, worktrees }: RunDepende
     slot,
     setup: settings.worktreeSetup ?? {},
     parentCheckout: plan.parentRun?.checkout,
+    parentSandbox,
     resume: from?.work,
     ignoredFiles: record.ignoredFiles,
     hasPermissionChecks: !!run.services.permissions?.permissionState().extensions.length,

@@ -5,3 +5,8 @@ import { join } from "node:path";
 export function sandboxFolder(runId: string): string {
   return join(tmpdir(), `pi-sandbox-${process.getuid?.()}`, runId.slice(0, 13));
 }
+
+/** The rules of a run that may write in the user's directory, for whichever process cleans up after it. */
+export function rulesFile(runId: string): string {
+  return join(sandboxFolder(runId), "rules.json");
+}

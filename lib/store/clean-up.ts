@@ -1,6 +1,5 @@
 import { hasWorktree, type RunRecord, withWarning } from "../domain/record.ts";
 import { endCommands, type RunCommands } from "../processes/commands.ts";
-import { sandboxFolder } from "../sandbox/folder.ts";
 import { ignore } from "../shared/errors.ts";
 import type { WorktreePool } from "../worktrees/pool.ts";
 
@@ -17,11 +16,9 @@ interface CleanUpContext {
 export async function cleanUp(ended: RunRecord, context: CleanUpContext): Promise<RunRecord> {
   const { runCommands, folder, commit, worktrees } = context;
   const survivors = runCommands && (await endCommands(runCommands));
-  const record = withWarning(ended, survivors);
-  if (ended.sandbox)
-    await import("../worktrees/files/client.ts")
-      .then(({ runFileTask }) => runFileTask("removePath", sandboxFolder(ended.id)))
-      .catch(ignore);
+  const disabled =
+    ended.sandbox && (await import("./clean-up-sandbox.ts").then((it) => it.cleanUpSandbox(ended), ignore));
+  const record = [survivors, disabled].reduce(withWarning, ended);
   // A command that is still running could change the files under the next run.
   const pool = worktrees && { worktrees, isReusable: !survivors };
   const finishWorktree = async (): Promise<RunRecord> =>

@@ -39,7 +39,7 @@ function inOtherWorktree(path: string, own: string): string | undefined {
   return name.startsWith("subagent-") ? join(own, ...rest) : undefined;
 }
 
-/** Follows links as far as the path exists. */
+/** Follows links as far as the path exists. It is asynchronous because a model may name a path on a stalled mount. */
 function realPath(path: string): Promise<string> {
   return realpath(path).catch(async () =>
     dirname(path) === path ? path : join(await realPath(dirname(path)), basename(path)),

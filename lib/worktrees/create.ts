@@ -45,7 +45,7 @@ export async function createWorktree(
   const { runId, storageDir, slot, resume, ignoredFiles, parentCheckout, sandbox, signal } = preparation;
   // The marker lets a later manager end these commands if Pi dies now.
   const git = new Git(checkout.root, { [RUN_MARKER]: runId }, signal);
-  const base = resume?.base ?? (await sharedSnapshot(checkout.root, storageDir, parentCheckout?.sandbox));
+  const base = resume?.base ?? (await sharedSnapshot(checkout.root, storageDir, preparation.parentSandbox));
   const head = resume?.head ?? parentCheckout?.head ?? (await headBelow(git, base));
   const start = resume ? await resolveWork(git, resume) : base;
   const paths = slotPaths(slot.path);

@@ -1,7 +1,7 @@
 import { existsSync } from "node:fs";
 import { mkdtemp, rm } from "node:fs/promises";
 import { devNull, tmpdir } from "node:os";
-import { dirname, join } from "node:path";
+import { basename, dirname, join, resolve } from "node:path";
 import type { Confinement } from "../../protocol/sandbox.ts";
 import type { Checkout } from "../domain/checkout.ts";
 import { confine } from "../sandbox/command.ts";
@@ -133,7 +133,7 @@ export class Git {
   }
 
   async attempt(args: string[], { input = "", encoding = "utf8", allow }: GitCommandOptions = {}): Promise<GitResult> {
-    const env = { ...withoutGitLocations(process.env), ...ENVIRONMENT, ...this.#env };
+    const env = { ...withoutGitLocations(process.env), ...ENVIRONMENT, ...this.#ownCommonDir(), ...this.#env };
     const command = { file: "git", args: [...CONFIG, ...this.#config, ...args], cwd: this.cwd, env };
     const call = { ...confine(command, this.#sandbox), input, encoding };
     const result = await helper.run(call, this.#signal);
@@ -143,6 +143,12 @@ export class Git {
 
   async run(args: string[], options?: GitCommandOptions): Promise<string> {
     return (await this.attempt(args, options)).stdout;
+  }
+
+  /** A `commondir` file in a repository's own `.git`, which an agent could add, would give git another configuration. */
+  #ownCommonDir(): NodeJS.ProcessEnv {
+    const gitDir = this.#env.GIT_DIR ?? resolve(this.cwd, ".git");
+    return basename(gitDir) === ".git" && existsSync(join(gitDir, "config")) ? { GIT_COMMON_DIR: gitDir } : {};
   }
 
   /** The file that holds the real index. */

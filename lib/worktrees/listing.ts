@@ -55,8 +55,10 @@ async function checkOutSubmodule(
   const original = new Git(source);
   if (!existsSync(join(source, ".git")) || !(await original.resolve(`${commit}^{commit}`)))
     return { tracked: [".git"], ignored: [] };
-  await original.configured("protocol.file.allow=always").run(["clone", "-q", "--shared", "--no-checkout", ".", path]);
   const git = new Git(path);
+  await git
+    .configured("protocol.file.allow=always")
+    .run(["clone", "-q", "--shared", "--no-checkout", "--", source, "."]);
   // A push must not reach the user's copy.
   const url = await original.run(["config", "remote.origin.url"], { allow: 1 });
   await git.run(url ? ["config", "remote.origin.url", url] : ["config", "--unset", "remote.origin.url"]);

@@ -26,6 +26,8 @@ export interface Preparation {
   setup: WorktreeSetup;
   /** The parent run's worktree, if this run starts from it. */
   parentCheckout: Checkout | undefined;
+  /** Confines the snapshot, if a sandboxed run wrote the files that this run starts from. */
+  parentSandbox?: Confinement;
   /** Whether the run's tool calls go through a permission check. */
   hasPermissionChecks: boolean;
   sandbox?: { forUsersCommands(checkout: Checkout): Confinement; forGit(checkout: Checkout): Promise<Confinement> };

@@ -2,12 +2,12 @@ import { chmodSync, existsSync, mkdirSync } from "node:fs";
 import { dirname } from "node:path";
 import { expect } from "chai";
 import { createSubagentManager } from "../../lib/index.ts";
-import { inCluster } from "../cluster/setting.js";
+import { inCluster, turnsOf } from "../cluster/setting.js";
 import { cli, jsonLines } from "../support/cli.ts";
 import { inWorld } from "../support/hooks.js";
 import { isolate } from "../support/library.ts";
 import { findProgram, withBubblewrap } from "../support/programs.ts";
-import { bash, call, echoTool, inOrder } from "../support/steps.ts";
+import { bash, call, echoTool, inOrder, never } from "../support/steps.ts";
 import { POOL_SETTINGS, ROLES } from "../support/world.ts";
 
 const STRAY = "touch ~/escaped";
@@ -100,14 +100,54 @@ describe("the sandbox holds", () => {
   );
 
   it(
-    "on a node that was started with it, against its batch's allowWrite",
-    inCluster(async ({ world, cluster, tasks }) => {
+    "on a node that was started with it, against its batch's allowWrite, and for a continuation at home",
+    inCluster(async ({ world, cluster, tasks, results }) => {
       await withBubblewrap(world);
       await cluster.machine("east", ["--sandbox"]);
       world.write(POOL_SETTINGS, { sandbox: { enabled: false, allowWrite: ["~"] } });
       const [script] = tasks([bash(STRAY), "done"]);
       await cluster.batch();
       expect(wasRefused(script)).to.equal(true);
+      world.write(POOL_SETTINGS, {});
+      const later = world.model.script(bash(STRAY), "done");
+      await cli(world, ["continue", results()[0].id, later.prompt]);
+      expect(wasRefused(later)).to.equal(true);
+    }),
+  );
+
+  it(
+    "when it is added to a batch whose killed coordinator left tasks on the queue",
+    inCluster(async ({ world, cluster, tasks }) => {
+      await withBubblewrap(world);
+      await cluster.machine("east");
+      const scripts = tasks([bash("true"), inOrder(never, bash(STRAY)), "done"], [bash(STRAY), "done"]);
+      const first = cluster.batch("--concurrency", "1");
+      await scripts[0].request(1);
+      first.kill("SIGKILL");
+      await first;
+      const { exitCode, stderr } = await cluster.batch("--sandbox", "--concurrency", "1");
+      expect([exitCode, stderr.includes("was queued with another sandbox")]).to.eql([1, true]);
+      expect((await cluster.batch()).exitCode).to.equal(0);
+      expect([scripts.map(wasRefused), turnsOf(scripts[0])]).to.eql([
+        [true, true],
+        [0, 1, 1, 2],
+      ]);
+    }),
+  );
+
+  it(
+    "for the test of merged changes, which may write only where all of its runs could",
+    staysInside(async (world, model) => {
+      world.write(`${ROLES}/wide.md`, "---\ndescription: Wide\nsandbox: { allowWrite: ['~'] }\n---\n");
+      const inWorktree = (command, ...flags) =>
+        json(world, "run", model.script(bash(command), "done").prompt, "--worktree", "w", ...flags);
+      const runs = await Promise.all([
+        inWorktree("touch a", "--role", "wide"),
+        inWorktree(`echo '${STRAY}; true' > check.sh`, "--sandbox"),
+      ]);
+      expect((await cli(world, ["apply", ...runs.map(({ id }) => id), "--verify", "sh check.sh"])).exitCode).to.equal(
+        0,
+      );
     }),
   );
 

@@ -128,9 +128,27 @@ describe("a sandboxed child", () => {
     for (const text of said.slice(1)) expect(text).to.contain("You may not read");
   });
 
-  it("takes options in any letter case, names a bad one, and warns that git tracks a denied file", async () => {
-    configure({ deny_read: ["README.md"] });
-    expect((await play([], { worktree: "w" })).warnings.join()).to.contain("README.md, which git tracks");
+  it("cannot get a denied file from git, or delete it with a commit", async () => {
+    t.world.write("project/draft.txt", "not committed\n");
+    for (const [path, worktree] of [
+      ["README.md", undefined],
+      ["~/project/README.md", "w"],
+      ["draft.txt", "w"],
+      ["draft.txt", undefined],
+    ]) {
+      configure({ deny_read: [path] });
+      const remove = worktree ? `git rm -q --cached README.md && ${COMMIT} -m gone` : "true";
+      const tries = `git show HEAD:draft.txt; git show HEAD:README.md; ${remove}; echo a > a.txt`;
+      const { said, warnings, changes } = await play([bash(tries)], { worktree });
+      expect(said[0]).not.to.contain(t.world.read("project/README.md").trim()).and.not.contain("not committed");
+      expect([warnings.join().includes("cannot use git"), changes?.files]).to.eql([true, worktree && ["a.txt"]]);
+      t.world.remove("project/a.txt");
+    }
+    t.world.remove("project/draft.txt");
+    expect(t.world.git("status", "--short")).to.equal("");
+  });
+
+  it("names an option that is not valid", async () => {
     for (const [options, message] of [
       [{ denyReads: [] }, '"sandbox.denyReads" is not known; use enabled, allowWrite, denyRead, network'],
       [{ network: "false" }, "sandbox.network must be true or false"],

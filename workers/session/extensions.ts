@@ -19,7 +19,7 @@ export function selectExtensions(candidates: ResolvedResource[], rules: PathRule
   const selected = compileAll(rules.map((list) => list.map(absoluteRule)));
   return candidates
     .filter(({ metadata }) => !DELEGATORS.includes(basename(metadata.packageRoot ?? "")))
-    .map(({ path }) => realPath(path))
+    .map(({ path }) => resolved(path))
     .filter(
       (path) => path !== OWN_ENTRY && (!path.startsWith(BUILT_IN) || builtIns.includes(path.slice(BUILT_IN.length))),
     )
@@ -35,8 +35,8 @@ export function withReplacers(
 ): string[] {
   const all = new Set(paths);
   for (const { name, path } of replaced) {
-    if (!mayUse(name) || !isAbsolute(path) || all.has(realPath(path))) continue;
-    all.add(realPath(path));
+    if (!mayUse(name) || !isAbsolute(path) || all.has(resolved(path))) continue;
+    all.add(resolved(path));
     link.warn(`Extension ${path} is loaded despite the selectors, since it replaces the tool "${name}".`);
   }
   return [...all];
@@ -50,7 +50,7 @@ export function toolsWithheld(
   link: HostLink,
 ): string[] {
   const missing = replaced.filter(
-    ({ name, path }) => mayUse(name) && !loaded.some((extension) => extension.path === realPath(path)),
+    ({ name, path }) => mayUse(name) && !loaded.some((extension) => extension.path === resolved(path)),
   );
   for (const { name, path } of missing)
     link.warn(`The tool "${name}" is withheld: the parent's comes from ${path}, which a subagent cannot load.`);
@@ -74,10 +74,11 @@ function absoluteRule({ pattern, base }: PathRule): string {
     segments[0] === "~"
       ? join(homedir(), ...segments.slice(1))
       : resolve(base, segments.join("/") || (segments.length ? "/" : "."));
-  const prefix = escapeGlob(realPath(fixed).replaceAll("\\", "/"), { windowsPathsNoEscape: true });
+  const prefix = escapeGlob(resolved(fixed).replaceAll("\\", "/"), { windowsPathsNoEscape: true });
   return sign + [prefix, ...wild].join("/");
 }
 
-function realPath(path: string): string {
+/** A name that is not a file, such as `builtin:mcp`, is kept as it is. */
+function resolved(path: string): string {
   return existsSync(path) ? realpathSync.native(path) : path;
 }

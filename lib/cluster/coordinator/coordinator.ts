@@ -54,7 +54,7 @@ class Coordinator implements Backend {
   #unsubscribe: (() => void) | undefined;
 
   constructor(prepared: PreparedQueue, context: BatchContext) {
-    const { remoteQueue, clone, header } = prepared;
+    const { remoteQueue, clone } = prepared;
     const { manager, parent, taskList, settings } = context;
     const { repository } = clone;
     [this.#prepared, this.#context] = [prepared, context];
@@ -62,7 +62,7 @@ class Coordinator implements Backend {
     this.concurrency = settings.streaming ? context.concurrency : Number.POSITIVE_INFINITY;
     [this.warnings, this.#status] = [prepared.warnings, prepared.status];
     this.#isEstimated = context.unrecorded.tokens > 0;
-    this.#producer = new JobProducer(remoteQueue, context, { root: repository.root, snapshot: header.snapshot });
+    this.#producer = new JobProducer(prepared, context);
     const { cwd, trusted, approved, sessionId } = parent;
     const own = {
       batch: taskList.stored.id,

@@ -1,3 +1,4 @@
+import { isDeepStrictEqual } from "node:util";
 import PQueue from "p-queue";
 import type { BatchContext } from "../../batch/backend.ts";
 import type { Task } from "../../batch/task.ts";
@@ -9,7 +10,8 @@ import { jobSpecOf } from "../job-spec.ts";
 import { Redactor } from "../redactor.ts";
 import { CheckpointStore } from "../redis/checkpoint-store.ts";
 import type { RemoteQueue } from "../redis/remote-queue.ts";
-import { type QueueJob, VERSION } from "../wire.ts";
+import { type JobSpec, type QueueJob, VERSION } from "../wire.ts";
+import type { PreparedQueue } from "./prepare.ts";
 
 const ADDS_AT_ONCE = 64;
 
@@ -18,6 +20,8 @@ export class JobProducer {
   readonly #remoteQueue: RemoteQueue;
   readonly #context: BatchContext;
   readonly #code: { root: string; snapshot: string };
+  /** Whether an earlier invocation left jobs on the queue. */
+  readonly #isResumed: boolean;
   readonly #adding = new PQueue({ concurrency: ADDS_AT_ONCE });
   /** The name under which each plan's job spec is stored. Tasks with the same options share a `session`. */
   readonly #specNames = new Map<Plan["session"], Promise<string>>();
@@ -25,8 +29,9 @@ export class JobProducer {
   #hasWarnedOfDepth = false;
   #isClosed = false;
 
-  constructor(remoteQueue: RemoteQueue, context: BatchContext, code: { root: string; snapshot: string }) {
-    [this.#remoteQueue, this.#context, this.#code] = [remoteQueue, context, code];
+  constructor({ remoteQueue, clone, header, status }: PreparedQueue, context: BatchContext) {
+    [this.#remoteQueue, this.#context, this.#isResumed] = [remoteQueue, context, !!status];
+    this.#code = { root: clone.repository.root, snapshot: header.snapshot };
   }
 
   get isIdle(): boolean {
@@ -40,8 +45,13 @@ export class JobProducer {
       const { taskList, planner } = this.#context;
       const plan = await planner.planFor({ label: task.name, ...task.request });
       const [id, specName] = await Promise.all([taskList.claim(task), this.#specNameOf(plan)]);
-      if (task.unfinished) await this.#uploadEarlierTurns(id, task, specName);
       const data = { version: VERSION, request: plan.request, terms: specName } as const;
+      if (await this.#isQueuedWithOtherLimits(id, specName)) {
+        onAdded({ ...data, id });
+        const reason = `Task ${task.key} was queued with another sandbox, budget or set of tools than it has now, so the batch has stopped. The same command goes on from there, with the new limits.`;
+        throw new SubagentError("AGENT_FAILED", reason);
+      }
+      if (task.unfinished) await this.#uploadEarlierTurns(id, task, specName);
       await this.#remoteQueue.queue.add("task", data, { jobId: id });
       onAdded({ ...data, id });
     });
@@ -71,6 +81,16 @@ export class JobProducer {
     return name;
   }
 
+  /** A node reads a job's spec only when it takes the job, so new limits cannot reach one that is on the queue. */
+  async #isQueuedWithOtherLimits(id: string, specName: string): Promise<boolean> {
+    const job = this.#isResumed ? await this.#remoteQueue.queue.getJob(id) : undefined;
+    if (!job || job.finishedOn || job.data.terms === specName) return false;
+    const [then, now] = await Promise.all(
+      [job.data.terms, specName].map((name) => this.#remoteQueue.spec(name).then(limitsOf)),
+    );
+    return !isDeepStrictEqual(then, now);
+  }
+
   async #uploadEarlierTurns(id: string, { key }: Task, specName: string): Promise<void> {
     const { queue } = this.#remoteQueue;
     const checkpoints = new CheckpointStore(this.#remoteQueue, id);
@@ -93,4 +113,8 @@ export class JobProducer {
       throw new SubagentError("AGENT_FAILED", reason, { cause });
     });
   }
+}
+
+function limitsOf({ tools, selectors, settings }: JobSpec): unknown[] {
+  return [tools, selectors, settings.sandbox, settings.budget];
 }

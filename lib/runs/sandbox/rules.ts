@@ -10,10 +10,11 @@ import { socketFolders } from "../../rpc/server.ts";
 import { accessTo } from "../../sandbox/access.ts";
 import { expandHome, isInside, realPath } from "../../shared/paths.ts";
 import { adminDirectory } from "../../worktrees/environment.ts";
+import type { GitSettings } from "../../worktrees/git-settings.ts";
 import { slotPaths } from "../../worktrees/slot.ts";
 
 /** In a repository's git directory, whatever can make the user's own git run a program. */
-const GIT_SETTINGS = ["config", "config.worktree", "hooks", "modules", "worktrees"];
+const GIT_SETTINGS = ["commondir", "config", "config.worktree", "hooks", "modules", "worktrees"];
 /** A worktree's links to its repository. Through one that pointed elsewhere, git would read other settings. */
 const WORKTREE_LINKS = ["commondir", "gitdir", "config.worktree"];
 
@@ -21,8 +22,8 @@ export interface Places {
   agentDir: string;
   storageDir: string;
   projectDir: string;
-  /** The project's git directory and its hooks, if it has them. */
-  git: { commonDir: string; hooks: string } | undefined;
+  /** Those of the project's directory, and then of the repositories inside it if the run can write there. */
+  git: GitSettings[];
   checkout: Checkout | undefined;
   /** The folder of the run's temporary files. */
   folder: string;
@@ -56,7 +57,8 @@ export function rulesFor({ allowWrite, denyRead }: Sandbox, places: Places, mayE
   ];
   const isWritable = (path: string): boolean => accessTo(realPath(path), rules) === "write";
   // Only a folder that exists can be protected. Git shows neither of these while it is empty.
-  for (const path of [join(projectDir, ".pi"), ...(git ? [join(git.commonDir, "hooks")] : [])])
+  const hooks = git.flatMap(({ repository }) => (repository ? [join(repository.commonDir, "hooks")] : []));
+  for (const path of [join(projectDir, ".pi"), ...hooks])
     if (isWritable(path) && !existsSync(path)) mkdirSync(path, { recursive: true });
   return withFixedAncestors([...rules, ...rulesOf("read", protectedPaths(places).filter(isWritable))]);
 }
@@ -69,9 +71,13 @@ function worktreePaths(checkout: Checkout): string[] {
 
 /** These stay read-only inside a folder that can be written. */
 function protectedPaths({ agentDir, storageDir, projectDir, git, checkout }: Places): string[] {
-  const inGit = git ? [git.hooks, ...GIT_SETTINGS.map((name) => join(git.commonDir, name))] : [];
-  // In a linked worktree, `.git` is a file that names the repository.
-  const links = [projectDir, ...(checkout ? [checkout.path] : [])]
+  const inGit = git.flatMap(({ directory, repository, entries }) => [
+    ...GIT_SETTINGS.map((name) => join(repository?.commonDir ?? join(directory, ".git"), name)),
+    ...(repository ? [repository.hooks] : []),
+    ...entries.map(({ file }) => file),
+  ]);
+  // In a linked worktree or a submodule, `.git` is a file that names the repository.
+  const links = [...git.map(({ directory }) => directory), ...(checkout ? [checkout.path] : [])]
     .map((root) => join(root, ".git"))
     .filter((path) => existsSync(path) && !existsSync(join(path, "HEAD")));
   const ofWorktree = checkout && [

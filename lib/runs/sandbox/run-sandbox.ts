@@ -1,6 +1,6 @@
 import { existsSync } from "node:fs";
 import { mkdir, writeFile } from "node:fs/promises";
-import { dirname, join, resolve } from "node:path";
+import { dirname, join } from "node:path";
 import type { AccessRule, Confinement } from "../../../protocol/sandbox.ts";
 import { selectedTools } from "../../config/selectors.ts";
 import type { Checkout } from "../../domain/checkout.ts";
@@ -11,14 +11,15 @@ import { makePrivate, RpcServer } from "../../rpc/server.ts";
 import { accessTo } from "../../sandbox/access.ts";
 import { type Cache, cacheVariables, usersCaches } from "../../sandbox/caches.ts";
 import { SANDBOX_VARIABLE } from "../../sandbox/command.ts";
-import { sandboxFolder } from "../../sandbox/folder.ts";
+import { rulesFile, sandboxFolder } from "../../sandbox/folder.ts";
 import { Namespaces } from "../../sandbox/namespaces.ts";
 import { provenSandbox } from "../../sandbox/probe.ts";
 import { ignore } from "../../shared/errors.ts";
-import { isInside, realPath } from "../../shared/paths.ts";
+import { expandHome, isInside, realPath } from "../../shared/paths.ts";
 import { adminDirectory } from "../../worktrees/environment.ts";
 import { runFileTask } from "../../worktrees/files/client.ts";
 import { Git } from "../../worktrees/git.ts";
+import { gitSettingsOf, gitSettingsWithin } from "../../worktrees/git-settings.ts";
 import type { RunDependencies } from "../dependencies.ts";
 import type { Run } from "../run.ts";
 import { type Places, rulesFor } from "./rules.ts";
@@ -31,16 +32,20 @@ export interface RunSandbox {
   forUsersCommands(checkout?: Checkout): Confinement;
   /** For our own git commands. It does not depend on this process, so a later one can use it after a crash. */
   forGit(checkout: Checkout): Promise<Confinement>;
+  /** For the git commands that take a snapshot of the run's files, from which a child run's worktree starts. */
+  forSnapshot(): Confinement;
   close(): Promise<unknown>;
 }
 
-export async function openSandbox(run: Run, sandbox: Sandbox, dependencies: RunDependencies): Promise<RunSandbox> {
+export async function openSandbox(run: Run, asked: Sandbox, dependencies: RunDependencies): Promise<RunSandbox> {
   const { installation, delegation } = dependencies;
   const { projectDir } = run.plan.session;
+  const mayEdit = selectedTools(run.plan.session).some((tool) => tool === "edit" || tool === "write");
+  const editsInPlace = mayEdit && !run.plan.repository;
   const [program, credentials, git, folder] = await Promise.all([
     provenSandbox(),
     findCredentials(installation, run.services.models),
-    gitPlacesOf(projectDir),
+    editsInPlace ? gitSettingsWithin(projectDir) : Promise.all([gitSettingsOf(projectDir)]),
     makeFolder(run.id),
   ]);
   const { agentDir, storageDir } = installation;
@@ -54,7 +59,14 @@ export async function openSandbox(run: Run, sandbox: Sandbox, dependencies: RunD
     credentials: credentials.files,
   };
 
-  if (run.plan.repository) await warnOfTrackedFiles(run, sandbox);
+  const commonDir = git[0]?.repository?.commonDir;
+  const sandbox = await denyingGitsCopies(run, asked, commonDir);
+  // On Linux, a rule for a path that is missing protects nothing, so the rules are fixed as the run starts.
+  const enforcedInPlace = (limits: Sandbox): AccessRule[] =>
+    run.plan.repository ? [] : rulesFor(limits, places, mayEdit).filter(({ path }) => existsSync(path));
+  if (editsInPlace) await writeFile(rulesFile(run.id), JSON.stringify(enforcedInPlace(sandbox)));
+  const gitStores = commonDir ? [join(commonDir, "objects"), join(commonDir, "lfs")].filter(existsSync) : [];
+  const snapshotRules = enforcedInPlace({ ...sandbox, allowWrite: gitStores, denyRead: [] });
 
   const caches = usersCaches([projectDir, run.plan.repository?.root ?? projectDir]);
   const { overlaid, readOnly } = sortCaches(caches, sandbox, places);
@@ -88,7 +100,14 @@ export async function openSandbox(run: Run, sandbox: Sandbox, dependencies: RunD
     network: sandbox.network ? "host" : namespaces ? "run" : "none",
     env,
   });
-  const mayEdit = selectedTools(run.plan.session).some((tool) => tool === "edit" || tool === "write");
+  // Git must see the denied files, or it would take them for changed.
+  const ofGit = (rules: AccessRule[]): Confinement => ({
+    launcher: [program],
+    rules,
+    overlays: [],
+    network: sandbox.network ? "host" : "none",
+    env: withheld,
+  });
   let ofAgent: Promise<Confinement> | undefined;
 
   return {
@@ -100,18 +119,12 @@ export async function openSandbox(run: Run, sandbox: Sandbox, dependencies: RunD
     async forGit(checkout) {
       // Only a file that exists can be protected.
       await writeFile(join(adminDirectory(checkout), "config.worktree"), "", { flag: "a" });
-      // Git must see the denied files, or it would take them for changed. It writes a large file straight to a pack.
+      // Git writes a large file straight to a pack.
       const packs = realPath(join(checkout.commonDir, "objects/pack"));
       const rules = rulesFor({ ...sandbox, allowWrite: [], denyRead: [] }, { ...places, checkout }, true);
-      const kept = rules.filter(({ path }) => path !== packs);
-      return {
-        launcher: [program],
-        rules: kept,
-        overlays: [],
-        network: sandbox.network ? "host" : "none",
-        env: withheld,
-      };
+      return ofGit(rules.filter(({ path }) => path !== packs));
     },
+    forSnapshot: () => run.checkout?.sandbox ?? ofGit(snapshotRules),
     close: () => Promise.allSettled([namespaces?.close(), server?.close()]),
   };
 }
@@ -123,7 +136,7 @@ function sortCaches(caches: Cache[], sandbox: Sandbox, places: Places): { overla
   const allowWrite = sandbox.allowWrite.filter((path) => /^[~/]/.test(path));
   const rules = rulesFor({ ...sandbox, allowWrite }, places, false);
   // What is written below an overlay is lost with it, so none may cover a path whose writes must last.
-  const lasting = [projectDir, storageDir, git?.commonDir ?? projectDir].map((path) => realPath(path));
+  const lasting = [projectDir, storageDir, git[0]?.repository?.commonDir ?? projectDir].map((path) => realPath(path));
   lasting.push(...rules.filter(({ access }) => access === "write").map(({ path }) => path));
   const canOverlay = (cache: string): boolean =>
     existsSync(cache) && accessTo(cache, rules) === "read" && !lasting.some((path) => isInside(cache, path));
@@ -133,14 +146,20 @@ function sortCaches(caches: Cache[], sandbox: Sandbox, places: Places): { overla
   };
 }
 
-async function warnOfTrackedFiles(run: Run, { denyRead }: Sandbox): Promise<void> {
-  const git = new Git(run.plan.session.projectDir);
-  for (const path of denyRead.filter((path) => !path.startsWith("~"))) {
-    if (!(await git.run(["ls-files", "--", `:(literal)${path}`]).catch(ignore))) continue;
+/** A denied file that git has a copy of is hidden only if git's objects are hidden too. */
+async function denyingGitsCopies(run: Run, sandbox: Sandbox, commonDir: string | undefined): Promise<Sandbox> {
+  if (!commonDir) return sandbox;
+  const { projectDir } = run.plan.session;
+  // Every worktree starts from a commit of the user's files, with the untracked ones that git does not ignore.
+  const query = ["ls-files", "--cached", "--others", "--exclude-standard", "--"];
+  for (const path of sandbox.denyRead) {
+    if (!(await new Git(projectDir).run([...query, `:(literal)${expandHome(path)}`]).catch(ignore))) continue;
     run.warn(
-      `sandbox.denyRead names ${path}, which git tracks. The subagent can still read it from git, and its own commits may delete it or fail.`,
+      `sandbox.denyRead names ${path}, which git does not ignore and may have a copy of. So the subagent cannot use git in this project.`,
     );
+    return { ...sandbox, denyRead: [...sandbox.denyRead, join(commonDir, "objects"), join(commonDir, "lfs")] };
   }
+  return sandbox;
 }
 
 async function makeFolder(runId: string): Promise<string> {
@@ -150,18 +169,4 @@ async function makeFolder(runId: string): Promise<string> {
   if (existsSync(folder)) await runFileTask("removePath", folder);
   await mkdir(join(folder, "own/tmp"), { recursive: true });
   return realPath(folder);
-}
-
-async function gitPlacesOf(directory: string): Promise<Places["git"]> {
-  const git = new Git(directory);
-  const query = ["rev-parse", "--path-format=absolute", "--git-common-dir", "--show-toplevel"];
-  // Our own git overrides `core.hooksPath`, so the user's value is the one before the last.
-  const [found, hooks] = await Promise.all([
-    git.run(query).catch(ignore),
-    git.list(["config", "-z", "--type=path", "--get-all", "core.hooksPath"]).catch(ignore),
-  ]);
-  // Git may be missing, or refuse a repository that another user owns.
-  const [commonDir = join(directory, ".git"), root = directory] = found?.split("\n") ?? [];
-  if (!existsSync(join(commonDir, "HEAD"))) return undefined;
-  return { commonDir, hooks: resolve(root, hooks?.at(-2) ?? join(commonDir, "hooks")) };
 }

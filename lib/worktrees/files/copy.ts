@@ -17,9 +17,8 @@ import {
   writeFileSync,
 } from "node:fs";
 import { dirname, isAbsolute, resolve } from "node:path";
-import { isInside } from "../../shared/paths.ts";
+import { isInside, realPath } from "../../shared/paths.ts";
 import type { Redirects } from "../redirects.ts";
-import { realPath } from "./walk.ts";
 
 /** Paths are not rewritten in a larger text file, which is assumed to be data and not a build tool's output. */
 const LARGEST_TEXT_BYTES = 64 * 2 ** 20;

@@ -3,12 +3,12 @@
 import { lstatSync, readlinkSync, unlinkSync } from "node:fs";
 import { dirname, join, relative, resolve, sep } from "node:path";
 import type { Redirect } from "../../domain/checkout.ts";
-import { isInside } from "../../shared/paths.ts";
+import { isInside, realPath } from "../../shared/paths.ts";
 import { isInstallRecord } from "../file-kinds.ts";
 import { Redirects } from "../redirects.ts";
 import { slotPaths } from "../slot.ts";
 import { type Copier, copyEntry, link, redirectText } from "./copy.ts";
-import { realPath, statsOf, walk } from "./walk.ts";
+import { statsOf, walk } from "./walk.ts";
 
 /** Redirects each link and path file in a worktree that leads to the user's files. Returns whether there were any. */
 export function redirectLinks(input: { slot: string; root: string; redirects: Redirect[] }): boolean {

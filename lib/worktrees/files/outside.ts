@@ -2,9 +2,10 @@
 
 import { type Dirent, existsSync, globSync, mkdirSync, readdirSync, readFileSync } from "node:fs";
 import { delimiter, dirname, isAbsolute, join } from "node:path";
+import { realPath } from "../../shared/paths.ts";
 import type { Redirects } from "../redirects.ts";
 import { link } from "./copy.ts";
-import { realPath, removePath } from "./walk.ts";
+import { removePath } from "./walk.ts";
 
 export interface ShellVariables {
   PATH?: string;

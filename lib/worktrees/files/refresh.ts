@@ -1,6 +1,7 @@
 import { mkdirSync, readdirSync, statSync } from "node:fs";
 import { join } from "node:path";
 import type { Redirect } from "../../domain/checkout.ts";
+import { realPath } from "../../shared/paths.ts";
 import { mayNameCheckout } from "../file-kinds.ts";
 import { Redirects } from "../redirects.ts";
 import { slotPaths } from "../slot.ts";
@@ -11,7 +12,7 @@ import { mirror, TrackedFiles } from "./mirror.ts";
 import { findExternalVenv, type ShellVariables, shadowLinkedPrograms } from "./outside.ts";
 import { emptyDirectory } from "./remove.ts";
 import { type Rules, Selection } from "./select.ts";
-import { type FilesToCopy, realPath } from "./walk.ts";
+import type { FilesToCopy } from "./walk.ts";
 
 export interface Refresh {
   slot: string;

@@ -7,10 +7,10 @@ import { Minimatch } from "minimatch";
 import type { WorktreeSetup } from "../../domain/options.ts";
 import { readUserFile } from "../../input/user-file.ts";
 import { messageOf } from "../../shared/errors.ts";
-import { isInside } from "../../shared/paths.ts";
+import { isInside, realPath } from "../../shared/paths.ts";
 import { isAgentConfiguration, isDependencyDirectory, isSecret, mayHoldPolicy } from "../file-kinds.ts";
 import { foldersOf } from "../preflight.ts";
-import { type FilesToCopy, realPath, statsOf } from "./walk.ts";
+import { type FilesToCopy, statsOf } from "./walk.ts";
 
 const SIZE_LIMIT_GIB = 2;
 const INCLUDE_FILE = ".worktreeinclude";

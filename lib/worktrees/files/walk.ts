@@ -1,5 +1,5 @@
-import { chmodSync, type Dirent, lstatSync, readdirSync, realpathSync, rmSync, type Stats } from "node:fs";
-import { basename, dirname, join } from "node:path";
+import { chmodSync, type Dirent, lstatSync, readdirSync, rmSync, type Stats } from "node:fs";
+import { join } from "node:path";
 
 /** Files to copy, by their path in the copy, with forward slashes. A directory comes before its contents. */
 export type FilesToCopy = Map<string, { source: string; stats: Stats }>;
@@ -15,15 +15,6 @@ export function walk(root: string, visit: (path: string, entry: Dirent) => boole
 /** The result of `lstat`, or undefined if the path does not exist. */
 export function statsOf(path: string): Stats | undefined {
   return lstatSync(path, { throwIfNoEntry: false });
-}
-
-/** Follows links as far as the path exists. */
-export function realPath(path: string): string {
-  try {
-    return realpathSync.native(path);
-  } catch {
-    return dirname(path) === path ? path : join(realPath(dirname(path)), basename(path));
-  }
 }
 
 /** Removes a path without following links. It also removes read-only directories, such as those that Go makes. */
