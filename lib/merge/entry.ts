@@ -4,7 +4,8 @@ import type { IncludedWork } from "../domain/checkout.ts";
 import type { RunRecord } from "../domain/record.ts";
 import { ignore } from "../shared/errors.ts";
 import { addedMarkers } from "../worktrees/conflicts.ts";
-import type { Git } from "../worktrees/git.ts";
+import { type Git, sharedGit } from "../worktrees/git.ts";
+import { storeLfsObjects, withLfsObjects } from "../worktrees/lfs.ts";
 import type { Change } from "../worktrees/merge.ts";
 import { type ChangedRun, hasChanges, type MergeContext, type Resolutions, refused } from "./context.ts";
 import type { Journal } from "./journal.ts";
@@ -96,7 +97,12 @@ export async function versionOf(git: Git, by: RunRecord, base: string, theirs: s
   return { by, base, theirs, differences: await git.differences(base, theirs), findsRenames: true };
 }
 
-async function fetchCommit(git: Git, { commonDir, saved }: ChangedRun["checkout"]): Promise<void> {
+async function fetchCommit(git: Git, checkout: ChangedRun["checkout"]): Promise<void> {
+  const { commonDir, base, saved } = checkout;
+  const carrier = await withLfsObjects(sharedGit(checkout), saved, base);
   const flags = ["--quiet", "--no-tags", "--no-write-fetch-head", "--no-auto-gc", "--no-recurse-submodules"];
-  await git.configured("protocol.file.allow=always", "protocol.version=2").run(["fetch", ...flags, commonDir, saved]);
+  await git
+    .configured("protocol.file.allow=always", "protocol.version=2")
+    .run(["fetch", ...flags, commonDir, carrier ?? saved]);
+  if (carrier) await storeLfsObjects(git, carrier);
 }

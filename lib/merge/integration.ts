@@ -4,9 +4,11 @@ import { keepBothAdditions } from "../worktrees/conflicts.ts";
 import { type MergeContext, type Resolution, type Resolutions, refused } from "./context.ts";
 import type { Entry } from "./entry.ts";
 import { PARTLY_CHANGED } from "./files.ts";
-import { MergeQueue, type Rejection } from "./queue.ts";
+import { type Accepted, MergeQueue, type Rejection } from "./queue.ts";
 import { Repairer } from "./repairer.ts";
 import { failureText, Tester } from "./tester.ts";
+
+const MOST_NAMED = 3;
 
 /** One apply's merging, testing and repairing. It may be done again on other files, and keeps what it has learnt. */
 export class Integration {
@@ -63,7 +65,8 @@ export class Integration {
         ...(step.resolved.length > 0 && { joined: step.resolved }),
       });
     }
-    for (const [entry, rejection] of rejected) resolutions.set(entry.run.id, this.#refusalOf(entry, rejection));
+    for (const [entry, rejection] of rejected)
+      resolutions.set(entry.run.id, this.#refusalOf(entry, rejection, accepted));
     return resolutions;
   }
 
@@ -77,7 +80,7 @@ export class Integration {
       : [];
   }
 
-  #refusalOf(entry: Entry, rejection: Rejection): Resolution {
+  #refusalOf(entry: Entry, rejection: Rejection, accepted: Accepted[]): Resolution {
     const state = entry.journal ? PARTLY_CHANGED : "Nothing was changed.";
     if ("error" in rejection) return refused(`${messageOf(rejection.error)}. ${state}`);
     const isRepairable = this.#mayRepair(entry, rejection);
@@ -102,6 +105,7 @@ export class Integration {
         ? `It depends on your uncommitted work in ${needed.join(", ")}. Commit that first.`
         : [
             `The changes conflict with your files or an earlier run's in ${conflicts.join(", ")}. ${state}`,
+            alsoChangedBy(conflicts, accepted),
             isRepairable && repair,
             byHand,
           ]
@@ -109,4 +113,15 @@ export class Integration {
             .join(" ");
     return { ...refused(reason), conflicts, isRepairable };
   }
+}
+
+/** Names the first few of the accepted runs that change these files, if any do. */
+function alsoChangedBy(paths: string[], accepted: Accepted[]): string | undefined {
+  const wanted = new Set(paths);
+  const names = accepted
+    .filter(({ version }) => version.differences.some(({ path }) => wanted.has(path)))
+    .map(({ entry: { run } }) => (run.label ? `${shortId(run.id)} (${run.label})` : shortId(run.id)));
+  if (names.length === 0) return undefined;
+  const more = names.length > MOST_NAMED ? ` and ${names.length - MOST_NAMED} more` : "";
+  return `Also changed by ${names.slice(0, MOST_NAMED).join(", ")}${more}.`;
 }

@@ -1,6 +1,6 @@
-// Git bundles, which carry commits to a clone on another machine.
+// A bundle carries commits to a clone on another machine. It is a git pack, after one line that names the commit of its
+// LFS objects if it has any. `git bundle` would need a temporary ref, and four more processes at every checkpoint.
 
-import { randomUUID } from "node:crypto";
 import { mkdtemp, readFile, rm, stat, writeFile } from "node:fs/promises";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
@@ -13,35 +13,36 @@ import { undoSetup } from "./undo-set-up.ts";
 import { addWrittenFiles } from "./written-files.ts";
 
 const UNPACK_LIMIT = 100;
-/** Ends the name of a bundle's ref if that is a commit from `withLfsObjects`. */
-const LFS_SUFFIX = "-lfs";
+/** Where a pack's header has the number of its objects. */
+const COUNT_OFFSET = 8;
 
-/** Bundles the objects that `commit` has and `basis` lacks. Returns an empty buffer if there are none. */
+/** Bundles the objects that `commit` has and `basis` lacks. */
 export async function bundleOf(git: Git, commit: string, basis: string, limitMiB: number): Promise<Buffer> {
-  if (!(await git.run(["rev-list", "--max-count=1", commit, `^${basis}`]))) return Buffer.alloc(0);
   const carrier = await withLfsObjects(git, commit, basis);
-  // `git bundle` needs a ref, so the commit gets a temporary one.
-  const ref = `refs/subagent-bundles/${randomUUID()}${carrier ? LFS_SUFFIX : ""}`;
-  await git.run(["update-ref", ref, carrier ?? commit]);
   return withScratchFile(async (file) => {
-    await git.run(["bundle", "create", "--quiet", file, ref, `^${basis}`]);
-    if ((await stat(file)).size <= limitMiB * 2 ** 20) return readFile(file);
-    throw new SubagentError("WORKTREE_FAILED", `the files to send are larger than the limit of ${limitMiB} MiB`);
-  }).finally(() => git.run(["update-ref", "-d", ref]));
+    const input = `${carrier ?? commit}\n^${basis}\n`;
+    await git.run(["pack-objects", "--revs", "--thin", "--delta-base-offset", "--quiet", "--stdout"], {
+      input,
+      outputFile: file,
+    });
+    if ((await stat(file)).size > limitMiB * 2 ** 20)
+      throw new SubagentError("WORKTREE_FAILED", `the files to send are larger than the limit of ${limitMiB} MiB`);
+    return Buffer.concat([Buffer.from(`${carrier ?? ""}\n`), await readFile(file)]);
+  });
 }
 
-/** Adds the bundle's objects to the repository, but none of its refs. */
+/** Adds the bundle's objects to the repository. An empty buffer has none. */
 export async function unbundle(git: Git, bundle: Buffer): Promise<void> {
   if (bundle.length === 0) return;
-  const packStart = bundle.indexOf("\n\nPACK") + "\n\n".length;
-  const objects = packStart > 1 && bundle.length > packStart + 12 ? bundle.readUInt32BE(packStart + 8) : Infinity;
+  const packStart = bundle.indexOf("\n") + 1;
+  const pack = bundle.subarray(packStart);
   // As `git fetch` does, store a few objects loose. A pack for each task would slow every later git command.
-  const isSmall = objects < UNPACK_LIMIT;
+  const isSmall = pack.length >= COUNT_OFFSET + 4 && pack.readUInt32BE(COUNT_OFFSET) < UNPACK_LIMIT;
   await withScratchFile(async (file) => {
-    await writeFile(file, isSmall ? bundle.subarray(packStart) : bundle);
-    await (isSmall ? git.run(["unpack-objects", "-q"], { input: { file } }) : git.run(["bundle", "unbundle", file]));
+    await writeFile(file, pack);
+    await git.run(isSmall ? ["unpack-objects", "-q"] : ["index-pack", "--stdin", "--fix-thin"], { input: { file } });
   });
-  const carrier = new RegExp(`^(\\w+) \\S+${LFS_SUFFIX}$`, "m").exec(bundle.toString("latin1", 0, packStart))?.[1];
+  const carrier = /^[\da-f]+$/m.exec(bundle.toString("latin1", 0, packStart))?.[0];
   if (carrier) await storeLfsObjects(git, carrier);
 }
 

@@ -1,16 +1,19 @@
 // A small process that starts git for Pi. Starting a program forks the caller, which would pause Pi each time.
 
-import { type ChildProcess, execFile } from "node:child_process";
-import { createReadStream } from "node:fs";
-import { pipeline } from "node:stream";
+import { type ChildProcess, spawn } from "node:child_process";
+import { once } from "node:events";
+import { createReadStream, createWriteStream } from "node:fs";
+import { pipeline } from "node:stream/promises";
 import type { Command } from "../sandbox/command.ts";
 import { onAbort } from "../shared/async.ts";
-import { ignore } from "../shared/errors.ts";
+import { ignore, messageOf } from "../shared/errors.ts";
 import { encodePath } from "./file-names.ts";
 import { serveCalls } from "./helper-process.ts";
 
 export interface GitCall extends Command {
   input: string | { file: string };
+  /** Takes the output in place of `stdout`. */
+  outputFile?: string;
   /** With Latin-1 the output is exact: a character for each byte, and no line break removed. */
   encoding: "utf8" | "latin1";
 }
@@ -18,7 +21,7 @@ export interface GitCall extends Command {
 export interface GitResult {
   exitCode: number | undefined;
   stdout: string;
-  /** Git's error output, or the reason why git could not be started. */
+  /** Git's error output or, if it has none, how it ended. */
   stderr: string;
 }
 
@@ -32,28 +35,33 @@ process.on("exit", () => {
 
 export const connection: unknown = serveCalls(runGit);
 
-/** Uses `execFile` and not execa, whose overhead for each command is more than most of these commands take. */
-function runGit({ file, args, cwd, env, input, encoding }: GitCall, signal: AbortSignal): Promise<GitResult> {
-  return new Promise((resolve) => {
-    const child = execFile(
-      file,
-      args,
-      { cwd, env, encoding, maxBuffer: Infinity, windowsHide: true },
-      (error, stdout, stderr) => {
-        running.delete(child);
-        forget();
-        const exitCode = error ? (typeof error.code === "number" ? error.code : undefined) : 0;
-        resolve({
-          exitCode,
-          stdout: encoding === "utf8" ? stdout.replace(/\r?\n$/, "") : stdout,
-          stderr: stderr.trimEnd() || (error?.message ?? ""),
-        });
-      },
-    );
-    running.add(child);
-    const forget = onAbort(signal, () => child.kill());
-    const stdin = child.stdin?.on("error", ignore);
-    if (typeof input === "string") stdin?.end(encodePath(input));
-    else if (stdin) pipeline(createReadStream(input.file), stdin, ignore);
-  });
+/** Uses `spawn` and not execa, whose overhead for each command is more than most of these commands take. */
+async function runGit(call: GitCall, signal: AbortSignal): Promise<GitResult> {
+  const { file, args, cwd, env, input, outputFile, encoding } = call;
+  const child = spawn(file, args, { cwd, env, windowsHide: true });
+  running.add(child);
+  const forget = onAbort(signal, () => child.kill());
+  try {
+    await once(child, "spawn");
+    child.stdin.on("error", ignore);
+    if (typeof input === "string") child.stdin.end(encodePath(input));
+    else pipeline(createReadStream(input.file), child.stdin).catch(ignore);
+    const [output = [], errors, [exitCode, killedBy]] = await Promise.all([
+      outputFile ? pipeline(child.stdout, createWriteStream(outputFile)).then(ignore) : child.stdout.toArray(),
+      child.stderr.toArray(),
+      once(child, "close"),
+    ]);
+    const stdout = Buffer.concat(output).toString(encoding);
+    return {
+      exitCode: exitCode ?? undefined,
+      stdout: encoding === "utf8" ? stdout.replace(/\r?\n$/, "") : stdout,
+      stderr: Buffer.concat(errors).toString().trimEnd() || `it ended with ${killedBy ?? `code ${exitCode}`}`,
+    };
+  } catch (error) {
+    child.kill();
+    return { exitCode: undefined, stdout: "", stderr: messageOf(error) };
+  } finally {
+    running.delete(child);
+    forget();
+  }
 }

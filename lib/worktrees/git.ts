@@ -61,9 +61,7 @@ export interface Difference {
 /** Cached git versions, keyed by the PATH on which that git was found. */
 const versions = new Map<string | undefined, string>();
 
-interface GitCommandOptions {
-  input?: GitCall["input"];
-  encoding?: GitCall["encoding"];
+interface GitCommandOptions extends Partial<Pick<GitCall, "input" | "outputFile" | "encoding">> {
   /** A non-zero exit code that is a valid result and not a failure. */
   allow?: number;
 }
@@ -132,10 +130,11 @@ export class Git {
     return process.platform === "win32" ? git : git.configured(...trusted);
   }
 
-  async attempt(args: string[], { input = "", encoding = "utf8", allow }: GitCommandOptions = {}): Promise<GitResult> {
+  async attempt(args: string[], { allow, ...streams }: GitCommandOptions = {}): Promise<GitResult> {
     const env = { ...withoutGitLocations(process.env), ...ENVIRONMENT, ...this.#ownCommonDir(), ...this.#env };
     const command = { file: "git", args: [...CONFIG, ...this.#config, ...args], cwd: this.cwd, env };
-    const call = { ...confine(command, this.#sandbox), input, encoding };
+    const { input = "", outputFile, encoding = "utf8" } = streams;
+    const call = { ...confine(command, this.#sandbox), input, outputFile, encoding };
     const result = await helper.run(call, this.#signal);
     if (result.exitCode === 0 || (allow !== undefined && result.exitCode === allow)) return result;
     throw new SubagentError("WORKTREE_FAILED", `git ${args[0]} failed: ${clip(result.stderr, 2000)}`);

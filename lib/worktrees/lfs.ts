@@ -1,4 +1,4 @@
-// Git stores only a pointer to a Git LFS file. These functions let the file's content travel in a bundle too.
+// Git stores only a pointer to a Git LFS file. These functions let the file's content travel with a commit.
 import { createHash } from "node:crypto";
 import { createReadStream, existsSync } from "node:fs";
 import { mkdir, rename } from "node:fs/promises";

@@ -61,7 +61,7 @@ describe("a queue worker's worktrees", () => {
       expect((await cli(world, ["apply", results()[0].id])).exitCode).to.equal(0);
       expect(world.read("project/shot.png")).to.equal("draft\r\ndraft\r\n");
       expect(world.git("count-objects", "-v")).to.contain("packs: 1\n");
-      expect(world.git("for-each-ref", "refs/subagent-batches", "refs/subagent-bundles")).to.equal("");
+      expect(world.git("for-each-ref", "refs/subagent-batches")).to.equal("");
     }),
   );
 });

@@ -1,5 +1,7 @@
+import { dirname } from "node:path";
 import { expect } from "chai";
 import { rejection } from "../support/hooks.js";
+import { findProgram } from "../support/programs.ts";
 import { bash, inOrder, never } from "../support/steps.ts";
 import { outcomesOf, RENAME, VERIFY, withTasks } from "./setting.js";
 
@@ -164,6 +166,24 @@ describe("the merge queue", () => {
     expect([t.world.read("second/limit"), t.read("limit"), t.testRuns()]).to.eql(["20\n", "10\n", 1]);
     await t.manager.undo({ ids });
     expect(t.world.git("-C", "../second", "status", "--porcelain")).to.equal("");
+  });
+
+  it("brings the content of a Git LFS file to another clone", async () => {
+    process.env.PATH = t.world.env.PATH = `${dirname(await findProgram("git-lfs"))}:${process.env.PATH}`;
+    t.world.write("project/.gitattributes", "*.png filter=lfs diff=lfs merge=lfs -text\n");
+    t.world.commit();
+    t.world.git("clone", "--quiet", ".", "../with-lfs");
+    for (const clone of [".", "../with-lfs"]) t.world.git("-C", clone, "lfs", "install", "--local", "--skip-repo");
+    t.world.git("-C", "../with-lfs", "remote", "remove", "origin");
+    await t.batch(["echo pixels > shot.png"]);
+    const { stderr } = await t.cli("apply", "--into", "../with-lfs");
+    expect(t.world.read("with-lfs/shot.png"), stderr).to.equal("pixels\n");
+  });
+
+  it("names the run that a conflict is with", async () => {
+    const ids = await t.batch(["touch a", "echo 20 > limit", "echo 30 > limit"]);
+    const [, , { reason }] = await t.apply(ids);
+    expect(ids.map((id) => reason.includes(`Also changed by ${id.slice(0, 8)}`))).to.eql([false, true, false]);
   });
 
   it("takes a library run that has its own directory, verify command and budget", async () => {
