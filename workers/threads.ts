@@ -5,7 +5,7 @@ import { setImmediate as nextTurn } from "node:timers/promises";
 import { fileURLToPath } from "node:url";
 import { MessageChannel, type Worker } from "node:worker_threads";
 import { Piscina } from "piscina";
-import { batchingPort } from "../lib/shared/bundles.ts";
+import { batchingPort } from "../lib/shared/batching-port.ts";
 import { ignore, messageOf } from "../lib/shared/errors.ts";
 import { restrainHeapGrowth } from "../lib/shared/heap.ts";
 import { channelsOf, connect, ipcPort } from "../lib/shared/ports.ts";

@@ -1,5 +1,5 @@
 import type { ThreadsApi } from "../../protocol/endpoints.ts";
-import { batchingPort } from "../shared/bundles.ts";
+import { batchingPort } from "../shared/batching-port.ts";
 import { ignore, messageOf } from "../shared/errors.ts";
 import { channelsOf, connect, ipcPort } from "../shared/ports.ts";
 import { type Exit, startProcess, type WorkerHost } from "./host.ts";

@@ -1,6 +1,6 @@
 import { setImmediate as nextTurn } from "node:timers/promises";
 import { expect } from "chai";
-import { batchingPort } from "../../lib/shared/bundles.ts";
+import { batchingPort } from "../../lib/shared/batching-port.ts";
 
 describe("messages in bundles", () => {
   it("arrive once each and in order, in few sends, by the next turn", async () => {

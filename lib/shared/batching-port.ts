@@ -1,19 +1,19 @@
 import type { Port } from "./ports.ts";
 
 /** Large enough to amortise a write, and small enough that the receiver can start while more messages are made. */
-const MAX_BUNDLE_SIZE = 32;
+const MOST_AT_ONCE = 32;
 
 /** Sends the messages of one turn of the event loop together. Between processes, each send costs more than its bytes. */
 export function batchingPort(port: Port): Port {
-  let bundle: unknown[] = [];
+  let queued: unknown[] = [];
   const flush = (): void => {
-    if (bundle.length > 0) port.send(bundle);
-    bundle = [];
+    if (queued.length > 0) port.send(queued);
+    queued = [];
   };
   return {
     send(message) {
-      if (bundle.push(message) === 1) setImmediate(flush);
-      else if (bundle.length === MAX_BUNDLE_SIZE) flush();
+      if (queued.push(message) === 1) setImmediate(flush);
+      else if (queued.length === MOST_AT_ONCE) flush();
     },
     listen: (receive) =>
       port.listen((messages) => {
