@@ -2,14 +2,14 @@ import { setImmediate as nextTurn } from "node:timers/promises";
 import { expect } from "chai";
 import { batchingPort } from "../../lib/shared/batching-port.ts";
 
-describe("messages in bundles", () => {
+describe("the batching port", () => {
   it("arrive once each and in order, in few sends, by the next turn", async () => {
     const [sends, received] = [[], []];
     let deliver;
     const port = batchingPort({
-      send(bundle) {
-        sends.push(bundle.length);
-        deliver(bundle);
+      send(messages) {
+        sends.push(messages.length);
+        deliver(messages);
       },
       listen(receive) {
         deliver = receive;
