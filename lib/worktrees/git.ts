@@ -130,10 +130,10 @@ export class Git {
     return process.platform === "win32" ? git : git.configured(...trusted);
   }
 
-  async attempt(args: string[], { allow, ...streams }: GitCommandOptions = {}): Promise<GitResult> {
+  async attempt(args: string[], options: GitCommandOptions = {}): Promise<GitResult> {
+    const { input = "", outputFile, encoding = "utf8", allow } = options;
     const env = { ...withoutGitLocations(process.env), ...ENVIRONMENT, ...this.#ownCommonDir(), ...this.#env };
     const command = { file: "git", args: [...CONFIG, ...this.#config, ...args], cwd: this.cwd, env };
-    const { input = "", outputFile, encoding = "utf8" } = streams;
     const call = { ...confine(command, this.#sandbox), input, outputFile, encoding };
     const result = await helper.run(call, this.#signal);
     if (result.exitCode === 0 || (allow !== undefined && result.exitCode === allow)) return result;

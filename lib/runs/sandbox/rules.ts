@@ -63,9 +63,14 @@ export function rulesFor({ allowWrite, denyRead }: Sandbox, places: Places, mayE
   return withFixedAncestors([...rules, ...rulesOf("read", protectedPaths(places).filter(isWritable))]);
 }
 
+/** The folders in which git and Git LFS keep the contents of files. */
+export function objectStores(commonDir: string): string[] {
+  return ["objects", "lfs"].map((name) => join(commonDir, name));
+}
+
 function worktreePaths(checkout: Checkout): string[] {
   const slot = checkout.slot ? slotPaths(checkout.slot) : undefined;
-  const stores = ["objects", "lfs"].map((name) => join(checkout.commonDir, name));
+  const stores = objectStores(checkout.commonDir);
   return [checkout.path, adminDirectory(checkout), ...stores, ...(slot ? [slot.venv, slot.scratch] : [])];
 }
 

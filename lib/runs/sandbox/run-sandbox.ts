@@ -22,7 +22,7 @@ import { Git } from "../../worktrees/git.ts";
 import { gitSettingsOf, gitSettingsWithin } from "../../worktrees/git-settings.ts";
 import type { RunDependencies } from "../dependencies.ts";
 import type { Run } from "../run.ts";
-import { type Places, rulesFor } from "./rules.ts";
+import { objectStores, type Places, rulesFor } from "./rules.ts";
 
 /** One run's sandbox, which lasts through all of its attempts. */
 export interface RunSandbox {
@@ -65,7 +65,7 @@ export async function openSandbox(run: Run, asked: Sandbox, dependencies: RunDep
   const enforcedInPlace = (limits: Sandbox): AccessRule[] =>
     run.plan.repository ? [] : rulesFor(limits, places, mayEdit).filter(({ path }) => existsSync(path));
   if (editsInPlace) await writeFile(rulesFile(run.id), JSON.stringify(enforcedInPlace(sandbox)));
-  const gitStores = commonDir ? [join(commonDir, "objects"), join(commonDir, "lfs")].filter(existsSync) : [];
+  const gitStores = commonDir ? objectStores(commonDir).filter(existsSync) : [];
   const snapshotRules = enforcedInPlace({ ...sandbox, allowWrite: gitStores, denyRead: [] });
 
   const caches = usersCaches([projectDir, run.plan.repository?.root ?? projectDir]);
@@ -157,7 +157,7 @@ async function denyingGitsCopies(run: Run, sandbox: Sandbox, commonDir: string |
     run.warn(
       `sandbox.denyRead names ${path}, which git does not ignore and may have a copy of. So the subagent cannot use git in this project.`,
     );
-    return { ...sandbox, denyRead: [...sandbox.denyRead, join(commonDir, "objects"), join(commonDir, "lfs")] };
+    return { ...sandbox, denyRead: [...sandbox.denyRead, ...objectStores(commonDir)] };
   }
   return sandbox;
 }
