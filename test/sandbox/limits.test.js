@@ -148,6 +148,21 @@ describe("a sandboxed child", () => {
     expect(t.world.git("status", "--short")).to.equal("");
   });
 
+  it("does not start if git cannot say whether it has a denied file", async () => {
+    const run = () => {
+      const script = t.model.script("done");
+      return t.pi.foreground(script, {}).then(({ state }) => [state, script.requests.length]);
+    };
+    configure({ denyRead: ["~/elsewhere", "../elsewhere", "/etc/hostname"] });
+    expect(await run()).to.eql(["completed", 1]);
+    configure({ denyRead: ["README.md"] });
+    t.world.write("project/.git/index", "damaged".repeat(10));
+    const outcome = await run();
+    t.world.remove("project/.git/index");
+    t.world.git("reset", "--quiet");
+    expect(outcome).to.eql(["failed", 0]);
+  });
+
   it("names an option that is not valid", async () => {
     for (const [options, message] of [
       [{ denyReads: [] }, '"sandbox.denyReads" is not known; use enabled, allowWrite, denyRead, network'],

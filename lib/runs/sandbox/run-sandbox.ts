@@ -14,7 +14,7 @@ import { SANDBOX_VARIABLE } from "../../sandbox/command.ts";
 import { rulesFile, sandboxFolder } from "../../sandbox/folder.ts";
 import { Namespaces } from "../../sandbox/namespaces.ts";
 import { provenSandbox } from "../../sandbox/probe.ts";
-import { ignore } from "../../shared/errors.ts";
+import { messageOf } from "../../shared/errors.ts";
 import { expandHome, isInside, realPath } from "../../shared/paths.ts";
 import { adminDirectory } from "../../worktrees/environment.ts";
 import { runFileTask } from "../../worktrees/files/client.ts";
@@ -152,8 +152,12 @@ async function denyingGitsCopies(run: Run, sandbox: Sandbox, commonDir: string |
   const { projectDir } = run.plan.session;
   // Every worktree starts from a commit of the user's files, with the untracked ones that git does not ignore.
   const query = ["ls-files", "--cached", "--others", "--exclude-standard", "--"];
+  // Any other failure leaves it unknown whether git has a copy, so the run must not start.
+  const unlessOutside = (error: unknown): undefined => {
+    if (!messageOf(error).includes("is outside repository")) throw error;
+  };
   for (const path of sandbox.denyRead) {
-    if (!(await new Git(projectDir).run([...query, `:(literal)${expandHome(path)}`]).catch(ignore))) continue;
+    if (!(await new Git(projectDir).run([...query, `:(literal)${expandHome(path)}`]).catch(unlessOutside))) continue;
     run.warn(
       `sandbox.denyRead names ${path}, which git does not ignore and may have a copy of. So the subagent cannot use git in this project.`,
     );
