@@ -6,6 +6,7 @@ import type { Entry } from "./entry.ts";
 import { PARTLY_CHANGED } from "./files.ts";
 import { type Accepted, MergeQueue, type Rejection } from "./queue.ts";
 import { Repairer } from "./repairer.ts";
+import { TestResults } from "./test-results.ts";
 import { failureText, Tester } from "./tester.ts";
 
 const MOST_NAMED = 3;
@@ -15,6 +16,7 @@ export class Integration {
   readonly #entries: Entry[];
   readonly #context: MergeContext;
   readonly #tester: Tester | undefined;
+  readonly #results: TestResults | undefined;
   readonly #repairer: Repairer | undefined;
   /** For a branch: each entry's files that had uncommitted changes of the user's when its run started. */
   readonly #uncommitted = new Map<Entry, Set<string>>();
@@ -29,6 +31,7 @@ export class Integration {
       entries.map(({ run }) => run),
       context,
     );
+    this.#results = this.#tester && new TestResults(this.#tester);
     const { repair, dryRun } = context.options;
     this.#repairer = repair && !dryRun ? new Repairer(context, this.#tester?.command) : undefined;
   }
@@ -41,7 +44,7 @@ export class Integration {
   async onto(tree: string): Promise<MergeQueue> {
     const { git, options, signal } = this.#context;
     // Only a test can show that keeping both additions was right.
-    const rules = { tester: this.#tester, resolveHunk: this.#tester && keepBothAdditions };
+    const rules = { results: this.#results, resolveHunk: this.#tester && keepBothAdditions };
     const queue = new MergeQueue(git, tree, { ...rules, isForDisk: !options.branch, signal });
     await queue.add(this.#entries);
     for (const entry of options.branch ? queue.rejected.keys() : []) {

@@ -5,7 +5,9 @@ import type { Git } from "../worktrees/git.ts";
 import { Merger, type Step } from "../worktrees/merge.ts";
 import { Preflight } from "../worktrees/preflight.ts";
 import { type Entry, type Version, versionOf } from "./entry.ts";
-import { failureText, type Tester } from "./tester.ts";
+import { mergePassing, type Stack } from "./search.ts";
+import type { TestResults } from "./test-results.ts";
+import { failureText } from "./tester.ts";
 
 export interface Accepted {
   entry: Entry;
@@ -20,7 +22,8 @@ interface QueueOptions {
   /** Whether the result will be written to the checkout, where a file that git does not know may be in the way. */
   isForDisk: boolean;
   resolveHunk?: HunkResolver;
-  tester?: Tester;
+  /** Absent if there is no verify command. */
+  results?: TestResults;
   signal: AbortSignal;
 }
 
@@ -44,49 +47,68 @@ export class MergeQueue {
   #preflight: Preflight | undefined;
 
   constructor(git: Git, tree: string, options: QueueOptions) {
-    [this.#git, this.#options, this.merger] = [git, options, new Merger(git, tree)];
+    this.#git = git;
+    this.#options = options;
+    this.merger = new Merger(git, tree);
     this.#preflight = options.isForDisk ? new Preflight(git.cwd) : undefined;
   }
 
-  /** Costs one run of the command if all is well, and a binary search for each entry that breaks it. */
+  /** Throws `BrokenWithout` if the result fails, and the starting tree does too. */
   async add(entries: Entry[]): Promise<void> {
-    for (let waiting = entries; waiting.length > 0; ) {
-      const passing = this.accepted.length;
-      for (const entry of waiting) await this.#merge(entry);
-      const failure = this.accepted.length > passing ? await this.#test(this.accepted.length) : undefined;
-      if (!failure) return;
-
-      const culprit = await this.#bisect(passing, failure);
-      const { entry } = this.accepted[culprit.position] as Accepted;
-      this.#keep(culprit.position);
-      this.rejected.set(entry, { failure: culprit.failure });
-      // Those after it are merged again, also if they conflicted, since that may have been with the culprit.
-      waiting = waiting.slice(waiting.indexOf(entry) + 1);
+    const { results } = this.#options;
+    if (!results) {
+      for (const entry of entries) await this.#merge(entry);
+      return;
     }
+    const stack: Stack<Entry> = {
+      size: () => this.accepted.length,
+      merge: (entry) => this.#merge(entry),
+      tree: (count) => this.merger.tree(count),
+      blame: (position, failure) => this.#blame(position, failure),
+    };
+    const outcome = await mergePassing(entries, stack, results);
+    if (outcome.kind === "passing") return;
+    const remedy = "Make it pass first, or name another command with --verify, or skip it with --no-verify.";
+    throw new BrokenWithout(
+      "VERIFY_FAILED",
+      `The verify command fails without any of these changes too, so none is to blame. Nothing was changed. ${remedy}\nIt ${failureText(outcome.failure)}`,
+    );
   }
 
   async #merge(entry: Entry): Promise<void> {
-    const { resolveHunk, signal } = this.#options;
-    signal.throwIfAborted();
+    this.#options.signal.throwIfAborted();
     this.rejected.delete(entry);
     this.contained.delete(entry);
     const holder = this.#holders.get(entry.key);
-    if (holder) return void this.contained.set(entry, holder);
+    if (holder) {
+      this.contained.set(entry, holder);
+      return;
+    }
     try {
       for (const given of entry.versions) {
-        const base =
-          given.by === entry.run && !entry.journal && entry.includes.find(({ saved }) => this.#holders.has(saved));
-        const version = base ? await versionOf(this.#git, given.by, base.saved, given.theirs) : given;
-        const step = await this.merger.add(version, {
-          resolveHunk,
-          approve: this.#preflight?.clear.bind(this.#preflight),
-        });
+        const version = await this.#withoutAcceptedWork(entry, given);
+        const step = await this.#mergeVersion(version);
         if (!("conflicts" in step)) return this.#accept({ entry, version, step });
+        // If no version merges, the conflicts to report are those of the newest.
         if (!this.rejected.has(entry)) this.rejected.set(entry, { conflicts: step.conflicts });
       }
     } catch (error) {
       this.rejected.set(entry, { error });
     }
+  }
+
+  /** If a run built on work that has been accepted already, its own change starts from there. */
+  async #withoutAcceptedWork(entry: Entry, version: Version): Promise<Version> {
+    if (version.by !== entry.run) return version;
+    const included = entry.includes.find(({ saved }) => this.#holders.has(saved));
+    return included ? versionOf(this.#git, version.by, included.saved, version.theirs) : version;
+  }
+
+  /** Throws if something on disk is in the way. */
+  async #mergeVersion(version: Version): Promise<Step | { conflicts: string[] }> {
+    const { resolveHunk } = this.#options;
+    const approve = this.#preflight?.clear.bind(this.#preflight);
+    return await this.merger.add(version, { resolveHunk, approve });
   }
 
   #accept(accepted: Accepted): void {
@@ -97,31 +119,14 @@ export class MergeQueue {
       if (!this.#holders.has(key)) this.#holders.set(key, accepted);
   }
 
-  /** Finds the first entry with which the command fails. It passes with the first `passing`, and fails with all. */
-  async #bisect(passing: number, ofAll: Baseline): Promise<{ position: number; failure: Baseline }> {
-    const without = passing === 0 ? await this.#test(0) : undefined;
-    if (without) {
-      const remedy = "Make it pass first, or name another command with --verify, or skip it with --no-verify.";
-      throw new BrokenWithout(
-        "VERIFY_FAILED",
-        `The verify command fails without any of these changes too, so none is to blame. Nothing was changed. ${remedy}\nIt ${failureText(without)}`,
-      );
-    }
-    let [good, bad, failure] = [passing, this.accepted.length, ofAll];
-    while (bad - good > 1) {
-      const middle = (good + bad) >> 1;
-      const found = await this.#test(middle);
-      if (found) [bad, failure] = [middle, found];
-      else good = middle;
-    }
-    return { position: good, failure };
+  #blame(position: number, failure: Baseline): Entry {
+    const { entry } = this.accepted[position] as Accepted;
+    this.#keep(position);
+    this.rejected.set(entry, { failure });
+    return entry;
   }
 
-  async #test(count: number): Promise<Baseline | undefined> {
-    const { tester } = this.#options;
-    return tester?.failureOf(await this.merger.tree(count), this.accepted.slice(0, count));
-  }
-
+  /** Takes back all but the first accepted entries. */
   #keep(count: number): void {
     const kept = this.accepted.splice(0).slice(0, count);
     this.merger.keep(count);

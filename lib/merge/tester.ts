@@ -10,7 +10,6 @@ import { SubagentError } from "../shared/errors.ts";
 import { oneLine, plain } from "../text/plain.ts";
 import { clip, plural } from "../text/wording.ts";
 import type { ChangedRun, MergeContext } from "./context.ts";
-import type { Version } from "./entry.ts";
 import { parentFor, workFrom } from "./worktree.ts";
 
 const OUTPUT_SHOWN = 2000;
@@ -18,7 +17,7 @@ const OUTPUT_SHOWN = 2000;
 /** A session needs a model, although this one never asks it. So a machine that has none can still test. */
 const NO_MODEL = { id: "none", provider: "none", api: "none", input: ["text"] } as NonNullable<Parent["model"]>;
 
-/** Runs the verify command on merged trees, each in a pooled worktree, and never twice on the same tree. */
+/** Runs the verify command on merged trees, each in a pooled worktree. */
 export class Tester {
   readonly command: string;
 
@@ -27,7 +26,6 @@ export class Tester {
   readonly #example: ChangedRun;
   /** The merged code includes that of every run, so each run's sandbox holds for the test. */
   readonly #sandbox: Sandbox;
-  readonly #failures = new Map<string, Baseline | undefined>();
   #planning: Promise<{ plan: Plan; parent: Parent }> | undefined;
 
   /** Undefined if there is no command to run. Runs with different commands must pass them all. */
@@ -46,19 +44,13 @@ export class Tester {
     [this.command, this.#example, this.#sandbox, this.#context] = [command, example, sandbox, context];
   }
 
-  /** Undefined if the tree passes. `merged` are the changes that it holds. */
-  async failureOf(tree: string, merged: { version: Version }[]): Promise<Baseline | undefined> {
-    if (this.#failures.has(tree)) return this.#failures.get(tree);
-    const { by } = merged.at(-1)?.version ?? {};
-    const verified = by?.verifiedBy === this.command && by.checkout?.saved;
-    if (verified && tree === (await this.#context.git.resolve(`${verified}^{tree}`))) return undefined;
-
+  /** Undefined if the tree passes. */
+  async failureOf(tree: string, runCount: number): Promise<Baseline | undefined> {
     this.#context.onProgress?.(
-      `Testing with the changes of ${plural(merged.length, "run")}: ${clip(oneLine(this.command), 80)}`,
+      `Testing with the changes of ${plural(runCount, "run")}: ${clip(oneLine(this.command), 80)}`,
     );
     const result = await this.#run(tree);
-    this.#failures.set(tree, result.trouble ? result : undefined);
-    return this.#failures.get(tree);
+    return result.trouble ? result : undefined;
   }
 
   async #run(tree: string): Promise<Baseline> {

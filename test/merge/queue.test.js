@@ -8,12 +8,12 @@ import { outcomesOf, RENAME, VERIFY, withTasks } from "./setting.js";
 describe("the merge queue", () => {
   const t = withTasks();
 
-  it("tests the whole once, and a single run only if the files have changed", async () => {
+  it("tests the whole once for each apply", async () => {
     const [first, second, ...others] = await t.batch(["touch a", "touch b", "touch c", "touch d"]);
     await t.manager.apply({ id: first }, t.context);
-    expect(t.testRuns()).to.equal(0);
+    expect(t.testRuns()).to.equal(1);
     await t.manager.apply({ id: second }, t.context);
-    expect([outcomesOf(await t.apply(others)), t.testRuns()]).to.eql([["applied", "applied"], 2]);
+    expect([outcomesOf(await t.apply(others)), t.testRuns()]).to.eql([["applied", "applied"], 3]);
     expect(t.world.git("for-each-ref", "refs/heads/subagent-merged*")).to.equal("");
   });
 
