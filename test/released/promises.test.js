@@ -1,12 +1,9 @@
-import { execFileSync } from "node:child_process";
-import { rmSync } from "node:fs";
 import { expect } from "chai";
 import { execa } from "execa";
 import { cli, resultsIn } from "../support/cli.ts";
 import { inWorld } from "../support/hooks.js";
 import { bash, never } from "../support/steps.ts";
-import { World } from "../support/world.ts";
-import { ARCHIVES, BATCH, ROOT, VERIFIED_BATCH } from "./format-1.js";
+import { ARCHIVES, BATCH, extract, VERIFIED_BATCH } from "./format-1.js";
 
 for (const [commit, archive] of Object.entries(ARCHIVES))
   describe(`a store of format 1 from ${commit}`, () => {
@@ -15,10 +12,7 @@ for (const [commit, archive] of Object.entries(ARCHIVES))
     const json = async (...args) => JSON.parse((await cli(world, [...args, "--json"])).stdout);
     const idOf = (label) => shown.find((run) => run.label === label).id;
     beforeEach(async () => {
-      rmSync(ROOT, { recursive: true, force: true });
-      world = await World.create(ROOT);
-      world.remove("project");
-      execFileSync("tar", ["--no-same-owner", "-xzf", archive, "-C", ROOT]);
+      world = await extract(archive);
       shown = JSON.parse(world.read("shown.json"));
     });
     afterEach(() => world.close());
