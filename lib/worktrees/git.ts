@@ -64,6 +64,8 @@ const versions = new Map<string | undefined, string>();
 interface GitCommandOptions extends Partial<Pick<GitCall, "input" | "outputFile" | "encoding">> {
   /** A non-zero exit code that is a valid result and not a failure. */
   allow?: number;
+  /** The same for every exit code up to this one. */
+  allowUpTo?: number;
 }
 
 /** Runs git in one directory. A failed command always rejects, so it is never mistaken for "no changes". */
@@ -131,12 +133,12 @@ export class Git {
   }
 
   async attempt(args: string[], options: GitCommandOptions = {}): Promise<GitResult> {
-    const { input = "", outputFile, encoding = "utf8", allow } = options;
+    const { input = "", outputFile, encoding = "utf8", allow, allowUpTo = 0 } = options;
     const env = { ...withoutGitLocations(process.env), ...ENVIRONMENT, ...this.#ownCommonDir(), ...this.#env };
     const command = { file: "git", args: [...CONFIG, ...this.#config, ...args], cwd: this.cwd, env };
     const call = { ...confine(command, this.#sandbox), input, outputFile, encoding };
     const result = await helper.run(call, this.#signal);
-    if (result.exitCode === 0 || (allow !== undefined && result.exitCode === allow)) return result;
+    if (result.exitCode !== undefined && (result.exitCode <= allowUpTo || result.exitCode === allow)) return result;
     throw new SubagentError("WORKTREE_FAILED", `git ${args[0]} failed: ${clip(result.stderr, 2000)}`);
   }
 

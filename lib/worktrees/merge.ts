@@ -1,8 +1,8 @@
-import { mkdir } from "node:fs/promises";
-import { join } from "node:path";
-import { type HunkResolver, resolveConflicts } from "./conflicts.ts";
-import { type Difference, type Git, nulSeparated, withScratchIndex } from "./git.ts";
+import type { Difference, Git } from "./git.ts";
+import { FileMerger, type FileSides, isFile, type TreeEntry } from "./merge-files.ts";
+import { mergeTrees } from "./merge-trees.ts";
 import { foldersOf, isKept } from "./preflight.ts";
+import type { HunkResolver } from "./resolvers.ts";
 
 /** The difference between two commits or trees, to be merged into a third. */
 export interface Change {
@@ -33,24 +33,28 @@ interface MergeRules {
   approve?(differences: Difference[]): Promise<void>;
 }
 
-interface MergeResult {
-  tree: string;
-  isClean: boolean;
-  /** Git's `mode object stage<tab>path` for each side of each conflict. */
-  stages: string[];
+/** A three-way merge onto the current tree. */
+interface Merge extends Conflict {
+  differences: Difference[];
+  resolved: string[];
 }
 
 /** A set of changed paths. A path overlaps the set if it is a member, a folder above one, or a path below one. */
 class Paths {
-  readonly #files = new Set<string>();
+  readonly #files = new Map<string, TreeEntry>();
   readonly #folders = new Set<string>();
 
   add(differences: Difference[]): this {
-    for (const { path } of differences) {
-      this.#files.add(path);
+    for (const { path, after } of differences) {
+      this.#files.set(path, after);
       for (const folder of foldersOf(path)) this.#folders.add(folder);
     }
     return this;
+  }
+
+  /** What a member was last changed to. */
+  entryOf(path: string): TreeEntry | undefined {
+    return this.#files.get(path);
   }
 
   overlaps(path: string): boolean {
@@ -61,6 +65,7 @@ class Paths {
 /** Merges changes into a tree, one by one. A change that overlaps no other, as most do, needs no three-way merge. */
 export class Merger {
   readonly #git: Git;
+  readonly #files: FileMerger;
   readonly #start: string;
   readonly #steps: Step[] = [];
   /** The tree after each number of steps, where it has been written. */
@@ -70,25 +75,24 @@ export class Merger {
   readonly #sinceBase = new Map<string, Paths>();
 
   constructor(git: Git, tree: string) {
-    [this.#git, this.#start, this.#trees] = [git, tree, [tree]];
+    this.#git = git;
+    this.#files = new FileMerger(git);
+    this.#start = tree;
+    this.#trees = [tree];
   }
 
   async add(change: Change, { resolveHunk, approve }: MergeRules): Promise<Step | Conflict> {
     const { base, theirs, differences } = change;
-    if (await this.#isIndependent(base, differences)) {
+    const sinceBase = await this.#changedSince(base);
+    if (!differences.some(({ path }) => this.#overlaps(path, sinceBase))) {
       await approve?.(differences);
       return this.#accept({ from: base, to: theirs, differences, resolved: [] });
     }
     // Use a three-way merge and not a patch, since a patch's context can match in the wrong place.
     const from = await this.tree();
-    const { tree, isClean, stages } = await mergeTrees(this.#git, from, change);
-    const conflicts = pathsOf(stages);
-    const resolved = isClean
-      ? []
-      : resolveHunk && (await resolveConflicts(this.#git, { ours: from, tree, stages }, resolveHunk));
-    if (!resolved) return { conflicts, tree };
-    const to = await this.#git.treeWith(tree, resolved);
-    const step = { from, to, differences: await this.#git.differences(from, to), resolved: conflicts };
+    const { tree: to, conflicts, ...merge } = await this.#merge(change, resolveHunk);
+    if (conflicts.length > 0) return { conflicts, tree: to };
+    const step = { from, to, ...merge };
     await approve?.(step.differences);
     this.#trees[this.#steps.length + 1] = to;
     return this.#accept(step);
@@ -96,16 +100,14 @@ export class Merger {
 
   /** What adding the change would give, with any conflicts left in it. */
   async preview(change: Change): Promise<Conflict> {
-    const { tree, stages } = await mergeTrees(this.#git, await this.tree(), change);
-    return { tree, conflicts: pathsOf(stages) };
+    const { tree, conflicts } = await this.#merge(change);
+    return { tree, conflicts };
   }
 
   /** The tree after this many of the steps. */
   async tree(count: number = this.#steps.length): Promise<string> {
     const known = this.#trees.slice(0, count + 1).findLastIndex(Boolean);
-    const entries = this.#steps
-      .slice(known, count)
-      .flatMap(({ differences }) => [...differences.filter((it) => !isKept(it)), ...differences.filter(isKept)]);
+    const entries = this.#steps.slice(known, count).flatMap(({ differences }) => removalsFirst(differences));
     const tree = await this.#git.treeWith(this.#trees[known] as string, entries);
     this.#trees[count] = tree;
     return tree;
@@ -124,42 +126,57 @@ export class Merger {
     return step;
   }
 
-  async #isIndependent(base: string, differences: Difference[]): Promise<boolean> {
+  async #merge(change: Change, resolveHunk?: HunkResolver): Promise<Merge> {
+    const ours = await this.tree();
+    const sinceBase = await this.#changedSince(change.base);
+    const shared = change.differences.filter(({ path }) => this.#overlaps(path, sinceBase));
+    const edited = shared.map((it) => this.#editedByBoth(it, sinceBase)).filter((file) => file !== undefined);
+    // Git is needed for the tree only if a shared path was created, removed or renamed.
+    const isOnlyEdited = edited.length === shared.length;
+    const { tree, files, conflicts } = isOnlyEdited
+      ? { tree: ours, files: edited, conflicts: [] }
+      : await mergeTrees(this.#git, { ...change, ours });
+
+    const merges = await this.#files.merge(files, resolveHunk);
+    const pathsWith = (outcome: string): string[] => merges.filter((it) => it.outcome === outcome).map((it) => it.path);
+    const outcomes = { conflicts: [...conflicts, ...pathsWith("conflict")].sort(), resolved: pathsWith("resolved") };
+    if (!isOnlyEdited) {
+      const to = await this.#git.treeWith(tree, merges);
+      return { ...outcomes, tree: to, differences: await this.#git.differences(ours, to) };
+    }
+    const merged = new Map(merges.map(({ path, after }) => [path, after]));
+    const differences = change.differences
+      .map(({ path, before, after }) => ({
+        path,
+        before: this.#changedEntry(path, sinceBase) ?? before,
+        after: merged.get(path) ?? after,
+      }))
+      .filter(({ before, after }) => before.mode !== after.mode || before.object !== after.object);
+    return { ...outcomes, tree: await this.#git.treeWith(tree, removalsFirst(differences)), differences };
+  }
+
+  #editedByBoth({ path, before, after }: Difference, sinceBase: Paths): FileSides | undefined {
+    const ours = this.#changedEntry(path, sinceBase);
+    return isFile(before) && isFile(ours) && isFile(after) ? { path, base: before, ours, theirs: after } : undefined;
+  }
+
+  /** What the current tree has at a path that may differ from the base. */
+  #changedEntry(path: string, sinceBase: Paths): TreeEntry | undefined {
+    return this.#acceptedPaths.entryOf(path) ?? sinceBase.entryOf(path);
+  }
+
+  #overlaps(path: string, sinceBase: Paths): boolean {
+    return sinceBase.overlaps(path) || this.#acceptedPaths.overlaps(path);
+  }
+
+  async #changedSince(base: string): Promise<Paths> {
     const sinceBase = this.#sinceBase.get(base) ?? new Paths().add(await this.#git.differences(base, this.#start));
     this.#sinceBase.set(base, sinceBase);
-    return !differences.some(({ path }) => sinceBase.overlaps(path) || this.#acceptedPaths.overlaps(path));
+    return sinceBase;
   }
 }
 
-/** Merges three trees without touching any checkout. */
-async function mergeTrees(outer: Git, ours: string, { base, theirs, findsRenames }: Change): Promise<MergeResult> {
-  // A file that the agent put in a folder stays there, even if the user has moved the folder's other files.
-  const renames = [`merge.renames=${findsRenames}`, "merge.directoryRenames=false", "merge.renameLimit=0"];
-  const git = outer.configured(...renames, "merge.conflictStyle=diff3");
-  const commit = (tree: string, ...parents: string[]): Promise<string> =>
-    git.commit(`${tree}^{tree}`, parents, "For a merge");
-  const root = await commit(base);
-  const sides = await Promise.all([commit(ours, root), commit(theirs, root)]);
-  if (!(await git.isAtLeast("2.38"))) return mergeInScratch(git, root, sides);
-  const merge = ["merge-tree", "--write-tree", "--no-messages", "-z", ...sides];
-  const { exitCode, stdout } = await git.attempt(merge, { allow: 1 });
-  const [tree = "", ...stages] = stdout.split("\0").filter(Boolean);
-  return { tree, isClean: exitCode === 0, stages };
-}
-
-/** Git before 2.38 can merge only in a working tree, so this function gives it an empty temporary one. */
-function mergeInScratch(git: Git, base: string, sides: [ours: string, theirs: string]): Promise<MergeResult> {
-  return withScratchIndex(git, async (indexed, directory) => {
-    await mkdir(join(directory, "tree"));
-    const scratch = indexed.at(await git.run(["rev-parse", "--absolute-git-dir"]), join(directory, "tree"));
-    await scratch.run(["read-tree", sides[0]]);
-    const { exitCode } = await scratch.attempt(["merge-recursive", base, "--", ...sides], { allow: 1 });
-    const stages = await scratch.list(["ls-files", "-z", "--unmerged"]);
-    await scratch.run(["update-index", "--add", "--remove", "-z", "--stdin"], { input: nulSeparated(pathsOf(stages)) });
-    return { tree: await scratch.writeTree(), isClean: exitCode === 0, stages };
-  });
-}
-
-function pathsOf(stages: string[]): string[] {
-  return [...new Set(stages.map((entry) => entry.slice(entry.indexOf("\t") + 1)))];
+/** A file must be gone before a folder can take its name. */
+function removalsFirst(differences: Difference[]): Difference[] {
+  return [...differences.filter((it) => !isKept(it)), ...differences.filter(isKept)];
 }
