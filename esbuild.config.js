@@ -37,6 +37,7 @@ const results = await Promise.all([
       detached: "lib/cli/detached.ts",
       "store-probe": "lib/store/probe.ts",
       "git-process": "lib/worktrees/git-process.ts",
+      "command-process": "lib/worktrees/command-process.ts",
       "file-process": "lib/worktrees/files/process.ts",
       "file-tasks": "lib/worktrees/files/tasks.ts",
     },

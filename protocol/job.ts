@@ -111,8 +111,6 @@ export const Job = v.object({
     text: v.string(),
     /** A message that says where the run works. It is sent unless the conversation already contains it. */
     place: v.optional(v.string()),
-    /** If true, no model is called. The attempt settles at once, which runs the verify command. */
-    isEmpty: v.optional(v.boolean()),
   }),
   /** `held` counts the steering messages known to be in the conversation. `later` has the other accepted ones. */
   steering: v.object({ held: v.number(), later: Names }),

@@ -70,9 +70,8 @@ export class WorkerAttempt {
         }),
       );
       await startExtensions(child, this.#job, this.#link);
-      const { text: task, isEmpty } = this.#job.task;
-      if (isEmpty) await this.#link.host.settle(endings.answered(""), Number.POSITIVE_INFINITY);
-      else await converse({ ...child, steering: this.#steering, link: this.#link, task, signal });
+      const task = this.#job.task.text;
+      await converse({ ...child, steering: this.#steering, link: this.#link, task, signal });
     } catch (error) {
       await this.#link.host.settle(endings.threw(error, "AGENT_FAILED"), 0).catch(ignore);
     }

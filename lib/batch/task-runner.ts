@@ -1,14 +1,17 @@
 import type { Plan, RunOptions } from "../config/plan.ts";
+import { sandboxOf } from "../config/sandbox.ts";
+import type { Baseline } from "../domain/baseline.ts";
+import type { Repository } from "../domain/checkout.ts";
 import type { RequestLimiter, Services } from "../domain/parent.ts";
 import type { RunDetail } from "../domain/views.ts";
 import type { Manager } from "../runs/manager.ts";
-import { runToEnd, runVerifyOnly } from "../runs/verify-only.ts";
-import { unlessAborted } from "../shared/async.ts";
+import { onAbort, unlessAborted } from "../shared/async.ts";
+import { ignore } from "../shared/errors.ts";
 import type { TaskBudget } from "./budget/cost-cap.ts";
 import { BatchLimiter } from "./budget/limiter.ts";
 import type { Throttle } from "./budget/throttle.ts";
 import type { BatchSettings } from "./task.ts";
-import { VerifyCheck } from "./verify-check.ts";
+import { type RunBaseline, VerifyCheck } from "./verify-check.ts";
 
 export interface TaskExecution extends Pick<BatchSettings, "keepGoing" | "retryFailed"> {
   plan: Plan;
@@ -36,7 +39,7 @@ export class TaskRunner {
   /** Resolves to the settled run and the cause of its ending, or to undefined if the task may not start. */
   async run(task: TaskExecution, signal: AbortSignal): Promise<(RunDetail & { cause?: string }) | undefined> {
     const { plan, services } = task;
-    const runBaseline = (): Promise<RunDetail> => this.#runBaseline(plan, services, signal);
+    const runBaseline: RunBaseline = (command, repository) => this.#runBaseline(command, repository, task, signal);
     const admission = await this.verifyCheck.admit(task.keepGoing ? undefined : plan, runBaseline, signal);
     if (!admission) return undefined;
     let outcome: (RunDetail & { cause?: string }) | undefined;
@@ -55,7 +58,7 @@ export class TaskRunner {
     }
   }
 
-  #execute(plan: Plan, own: RunOptions, services: Services, signal: AbortSignal): Promise<RunDetail> {
+  async #execute(plan: Plan, own: RunOptions, services: Services, signal: AbortSignal): Promise<RunDetail> {
     const settings = { ...plan.settings, runsPerWorker: this.#runsPerWorker };
     const options = {
       batch: this.#batch,
@@ -64,13 +67,20 @@ export class TaskRunner {
       recordsFileReads: true,
       ...own,
     };
-    return runToEnd(this.#manager, { ...plan, settings, options }, services, signal);
+    const { id } = await this.#manager.execute({ ...plan, settings, options }, services);
+    return this.#manager.wait(id).finally(onAbort(signal, () => this.#manager.stop(id).catch(ignore)));
   }
 
-  #runBaseline(plan: Plan, services: Services, signal: AbortSignal): Promise<RunDetail> {
-    const request = { prompt: plan.request.prompt, label: "verify an untouched worktree", worktree: "untouched" };
-    const settings = { ...plan.settings, runsPerWorker: this.#runsPerWorker };
-    return runVerifyOnly(this.#manager, { ...plan, settings, request }, services, signal);
+  async #runBaseline(
+    command: string,
+    repository: Repository,
+    { plan, services }: TaskExecution,
+    signal: AbortSignal,
+  ): Promise<Baseline> {
+    const { settings, parentRun, session, from } = plan;
+    const untouched = { repository, settings, parentRun, project: session, sandbox: sandboxOf(plan), work: from?.work };
+    const worktree = await this.#manager.openWorktree(untouched, services, signal);
+    return worktree.run({ command }).finally(() => worktree.close());
   }
 
   #limiterFor({ budget, beforeRequest }: TaskExecution): RequestLimiter {

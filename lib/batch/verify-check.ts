@@ -1,11 +1,10 @@
 // Finds a verify command that no task can pass, before the whole batch is paid for.
 
 import PQueue from "p-queue";
-import * as v from "valibot";
 import type { Plan } from "../config/plan.ts";
-import { Baseline } from "../domain/baseline.ts";
+import type { Baseline } from "../domain/baseline.ts";
+import type { Repository } from "../domain/checkout.ts";
 import type { RunRecord } from "../domain/record.ts";
-import type { RunDetail } from "../domain/views.ts";
 import { ignore, SubagentError } from "../shared/errors.ts";
 import { acquire } from "../shared/semaphore.ts";
 import { plain } from "../text/plain.ts";
@@ -30,6 +29,9 @@ const REMEDIES: [symptom: RegExp, remedy: string][] = [
 
 type RunOutcome = Pick<RunRecord, "state" | "error" | "cause">;
 
+/** Runs the command in an untouched worktree. */
+export type RunBaseline = (command: string, repository: Repository) => Promise<Baseline>;
+
 /** A task's permission to start. */
 export interface Admission {
   /** How the command failed in an untouched worktree. Present until some task has got a different result. */
@@ -49,21 +51,13 @@ export class VerifyCheck {
 
   /**
    * Resolves to undefined if the task may not start, because the batch has halted or the signal has aborted. Without a
-   * plan, it is not checked. `runBaseline` runs the plan's command in an untouched worktree.
+   * plan, it is not checked.
    */
-  async admit(
-    plan: Plan | undefined,
-    runBaseline: () => Promise<RunDetail>,
-    signal: AbortSignal,
-  ): Promise<Admission | undefined> {
+  async admit(plan: Plan | undefined, runBaseline: RunBaseline, signal: AbortSignal): Promise<Admission | undefined> {
     const { verify, verifyTimeoutMs, worktreeSetup } = plan?.settings ?? {};
     if (!verify || !plan?.repository) return { end: ignore };
     const key = digest([verify, verifyTimeoutMs, worktreeSetup]);
-    if (!this.#trials.has(key))
-      this.#trials.set(
-        key,
-        runBaseline().then((run) => this.#trialAfter(run)),
-      );
+    if (!this.#trials.has(key)) this.#trials.set(key, this.#trialAfter(runBaseline(verify, plan.repository)));
     const trial = await this.#trials.get(key);
     if (this.halt || signal.aborted) return undefined;
     if (!trial) return { end: ignore };
@@ -73,12 +67,16 @@ export class VerifyCheck {
   }
 
   /** Undefined if the command needs no trial. */
-  #trialAfter({ state, value, error }: RunDetail): Trial | undefined {
-    if (error?.code === "WORKTREE_FAILED")
-      this.halt = new SubagentError("WORKTREE_FAILED", `no worktree can be set up: ${error.message}`);
-    // Any other failure of the baseline run says nothing about the command, so the tasks go ahead.
-    const baseline = state === "completed" ? v.parse(Baseline, value) : undefined;
-    return baseline?.trouble ? new Trial(baseline) : undefined;
+  async #trialAfter(running: Promise<Baseline>): Promise<Trial | undefined> {
+    try {
+      const baseline = await running;
+      return baseline.trouble ? new Trial(baseline) : undefined;
+    } catch (error) {
+      if (error instanceof SubagentError && error.code === "WORKTREE_FAILED")
+        this.halt = new SubagentError("WORKTREE_FAILED", `no worktree can be set up: ${error.reason}`);
+      // Any other failure says nothing about the command, so the tasks go ahead.
+      return undefined;
+    }
   }
 }
 

@@ -4,7 +4,7 @@ import { join, resolve } from "node:path";
 import { ContextScope, type SessionPlan } from "../../protocol/job.ts";
 import type { Baseline } from "../domain/baseline.ts";
 import type { Repository, SavedWork } from "../domain/checkout.ts";
-import type { CommandOptions } from "../domain/options.ts";
+import type { CommandOptions, Sandbox } from "../domain/options.ts";
 import type { Parent, ParentFacts } from "../domain/parent.ts";
 import type { RunRecord } from "../domain/record.ts";
 import type { RunRequest, TranscriptStart } from "../domain/request.ts";
@@ -22,6 +22,7 @@ import type { Role } from "./roles/file.ts";
 import { findRole } from "./roles/find.ts";
 import { appendedBy, limitSettings, requestUnder } from "./roles/limits.ts";
 import { selectorsOf } from "./roles/selectors.ts";
+import { sandboxOf } from "./sandbox.ts";
 import { joinSelectors, type SelectorLayer } from "./selectors.ts";
 import type { ConfigLocation } from "./settings.ts";
 import { loadSettings, type Settings, SHARED_FOLDER } from "./settings.ts";
@@ -57,9 +58,7 @@ export interface RunOptions {
   /** Runs with one key share a provider's cache. Whatever differs between them goes at the end of the prompt. */
   promptCacheKey?: string;
   recordsFileReads?: boolean;
-  /** The run asks no model. It only runs the verify command, and its value is a `Baseline`. */
-  isBaseline?: boolean;
-  /** How the verify command failed in such a run. With `isFinal`, the same failure does not go back to the model. */
+  /** How the verify command failed in an untouched worktree. With `isFinal`, that failure does not go back to the model. */
   baseline?: Baseline & { isFinal?: boolean };
 }
 
@@ -86,6 +85,18 @@ export interface Plan {
   warnings: string[];
 }
 
+/** What is decided before a worktree that belongs to no run is prepared. */
+export interface WorktreePlan extends Pick<Plan, "settings" | "parentRun"> {
+  repository: Repository;
+  /** Whose shell settings apply. */
+  project: Pick<SessionPlan, "agentDir" | "projectDir" | "trusted">;
+  sandbox: Sandbox | undefined;
+  /** The files to start from, in place of the parent's present ones. */
+  work?: SavedWork;
+  /** Whether to run the install command even where it has run before, since it may have built other sources there. */
+  installsAfresh?: boolean;
+}
+
 /** Layers the global settings, the project's, the role and the call. It refuses whatever it can tell will not work. */
 export async function planRun(
   asked: RunRequest,
@@ -94,26 +105,9 @@ export async function planRun(
   overrides: Overrides,
 ): Promise<Plan> {
   const { agentDir, sdk } = installation;
-  const { cwd, trusted, approved } = parent;
-  const place: ConfigLocation = { agentDir, cwd, trusted, approved };
-  if (parent.refusal) throw new SubagentError("CONFIG_ERROR", parent.refusal);
-  if (!existsSync(cwd))
-    throw new SubagentError(
-      "AGENT_FAILED",
-      `The run's directory, ${cwd}, no longer exists. Restore it, or launch a new run.`,
-    );
-
-  const role = asked.role === undefined ? undefined : findRole(asked.role, place);
-  let settings = settingsFor(place, role, overrides, parent);
-  const users = trusted && !approved ? withoutProject(place, role, overrides, parent) : undefined;
-  if (users) {
-    const reason = whyApprovalIsNeeded(asked, { role, settings }, users, place);
-    if (reason) {
-      await requireApproval(reason, parent);
-      return planRun(asked, { ...parent, approved: true }, installation, overrides);
-    }
-    settings = clampToUserLimits(settings, users.settings);
-  }
+  const { cwd, trusted } = parent;
+  const { role, settings, users, place } = await configure(asked, parent, agentDir, overrides);
+  const { approved } = place;
   const warnings = [...settings.warnings, ...(role?.warnings ?? [])];
   const request = role ? requestUnder(role, asked, settings.detach, warnings) : asked;
   const catalog = { model: parent.model, models: parent.models, sdk };
@@ -186,6 +180,52 @@ export async function planRun(
     options: {},
     transcript: overrides.from?.transcript ?? { version: sdk.CURRENT_SESSION_VERSION, entries },
   };
+}
+
+/** Plans a worktree for commands alone, under the same settings and approval as a run's. It needs no model. */
+export async function planWorktree(
+  repository: Repository,
+  parent: Parent,
+  { agentDir }: Installation,
+  options: Pick<CommandOptions, "install" | "sandbox">,
+): Promise<WorktreePlan> {
+  const asked = { prompt: "", worktree: "test" };
+  // The caller brings the commands, so the project's own verify command needs no approval.
+  const overrides = { verification: options, settings: { verify: undefined } };
+  const { settings } = await configure(asked, parent, agentDir, overrides);
+  return {
+    repository,
+    settings,
+    parentRun: parent.run,
+    project: { agentDir, projectDir: parent.cwd, trusted: parent.trusted },
+    sandbox: sandboxOf({ settings, from: undefined, inherited: parent.inherited }),
+  };
+}
+
+/** The role and the settings, once the user has approved what needs it. `users` is present for an unapproved project. */
+async function configure(
+  asked: RunRequest,
+  parent: Parent,
+  agentDir: string,
+  overrides: Overrides,
+): Promise<Configuration & { users?: Configuration; place: ConfigLocation }> {
+  const { cwd, trusted, approved } = parent;
+  const place: ConfigLocation = { agentDir, cwd, trusted, approved };
+  if (parent.refusal) throw new SubagentError("CONFIG_ERROR", parent.refusal);
+  if (!existsSync(cwd))
+    throw new SubagentError(
+      "AGENT_FAILED",
+      `The run's directory, ${cwd}, no longer exists. Restore it, or launch a new run.`,
+    );
+
+  const role = asked.role === undefined ? undefined : findRole(asked.role, place);
+  const settings = settingsFor(place, role, overrides, parent);
+  if (!trusted || approved) return { role, settings, place };
+  const users = withoutProject(place, role, overrides, parent);
+  const reason = whyApprovalIsNeeded(asked, { role, settings }, users, place);
+  if (!reason) return { role, settings: clampToUserLimits(settings, users.settings), users, place };
+  await requireApproval(reason, parent);
+  return configure(asked, { ...parent, approved: true }, agentDir, overrides);
 }
 
 function settingsFor(

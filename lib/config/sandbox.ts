@@ -25,7 +25,11 @@ export function strictestSandbox(sandboxes: (Sandbox | undefined)[]): Sandbox {
 }
 
 /** The run's sandbox, if it is on: by its own settings, the run that it goes on from, or the run above it. */
-export function sandboxOf({ settings, from, inherited }: Plan): Sandbox | undefined {
+export function sandboxOf({
+  settings,
+  from,
+  inherited,
+}: Pick<Plan, "settings" | "from" | "inherited">): Sandbox | undefined {
   const sandbox = nestSandbox(inherited?.sandbox, mergeSandboxes(settings.sandbox, from?.record.sandbox));
   return sandbox.enabled ? sandbox : undefined;
 }

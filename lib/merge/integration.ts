@@ -33,7 +33,7 @@ export class Integration {
     );
     this.#results = this.#tester && new TestResults(this.#tester);
     const { repair, dryRun } = context.options;
-    this.#repairer = repair && !dryRun ? new Repairer(context, this.#tester?.command) : undefined;
+    this.#repairer = repair && !dryRun ? new Repairer(context, this.#tester) : undefined;
   }
 
   /** Whether the result depends on all the files that it was merged onto, and not only on those that it changes. */

@@ -15,6 +15,7 @@ import { plain } from "../text/plain.ts";
 import { hasChanges, type MergeContext } from "./context.ts";
 import { addRepair, type Entry, type Version, versionOf } from "./entry.ts";
 import type { MergeQueue, Rejection } from "./queue.ts";
+import type { Tester } from "./tester.ts";
 import { parentFor, workFrom } from "./worktree.ts";
 
 /** How many repairs one apply gives each run. */
@@ -34,12 +35,13 @@ export class Repairer {
   /** Why each entry's latest repair did not help. */
   readonly setbacks = new Map<Entry, string>();
   readonly #context: MergeContext;
-  readonly #command: string | undefined;
+  readonly #tester: Tester | undefined;
   readonly #rounds = new Map<Entry, number>();
   readonly #funds = new Map<string, Promise<Funds>>();
 
-  constructor(context: MergeContext, command: string | undefined) {
-    [this.#context, this.#command] = [context, command];
+  constructor(context: MergeContext, tester: Tester | undefined) {
+    this.#context = context;
+    this.#tester = tester;
   }
 
   /** Repairs in waves. Runs that change the same file are in different waves, or they would conflict again. */
@@ -96,10 +98,11 @@ export class Repairer {
     const marked = conflicts.length > 0 || !("conflicts" in rejection) ? conflicts : rejection.conflicts;
     const request = {
       id: last.id,
-      message: instructions(marked, rejection, this.#command),
+      message: instructions(marked, rejection),
       mode: "background",
     } as const;
-    const verification = this.#command ? { verify: this.#command } : {};
+    const verify = this.#tester?.commandFor(run);
+    const verification = verify ? { verify } : {};
     const caller = await parentFor(run, context);
     const { plan, parent } = await manager.plan({ kind: "continue", request, verification }, caller);
     for (const { model } of [plan.session, ...plan.fallbacks]) checkPrice(model, funds.limits);
@@ -169,13 +172,13 @@ export class Repairer {
   }
 }
 
-function instructions(conflicts: string[], rejection: Rejection, command: string | undefined): string {
+function instructions(conflicts: string[], rejection: Rejection): string {
   const paragraphs = [
     "Other changes have been merged since you began, and your worktree now has them together with yours.",
     conflicts.length > 0 &&
       `They conflict with yours in ${conflicts.join(", ")}. Between the conflict markers, the others' version comes first, then the original, and then yours. Remove every marker.`,
     "failure" in rejection &&
-      `Without your change this command passes, and with it the command ${rejection.failure.trouble}: ${command}\nOutput:\n${plain(rejection.failure.output).trim() || "(none)"}`,
+      `The check passes without your change. With it, the command ${rejection.failure.trouble}.\nOutput:\n${plain(rejection.failure.output).trim() || "(none)"}`,
     "Correct your change so that it does its task and keeps what the others did. Leave every check as strict as it is. Then give your whole answer again.",
   ];
   return paragraphs.filter(Boolean).join("\n\n");

@@ -65,7 +65,7 @@ export class AttemptLoop {
     const { sandbox } = run.record;
     if (sandbox)
       run.sandbox = await import("./sandbox/run-sandbox.ts")
-        .then(({ openSandbox }) => openSandbox(run, sandbox, dependencies))
+        .then(({ openRunSandbox }) => openRunSandbox(run, sandbox, dependencies))
         .catch((error) => void run.ending.offer(endings.threw(error, "CONFIG_ERROR")));
     if (run.plan.repository && !run.ending.isDecided)
       await import("./prepare-worktree.ts")

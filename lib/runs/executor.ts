@@ -1,16 +1,17 @@
 import type { EventEmitter } from "node:events";
-import type { Plan } from "../config/plan.ts";
+import type { Plan, WorktreePlan } from "../config/plan.ts";
 import type { WorkerKind } from "../domain/options.ts";
 import type { Services } from "../domain/parent.ts";
 import { type RunDetail, type RunEvents, statusOf } from "../domain/views.ts";
 import { Pool } from "../pool/pool.ts";
 import type { RpcServer } from "../rpc/server.ts";
-import { ignore, messageOf, SubagentError } from "../shared/errors.ts";
+import { hasShutDown, ignore, messageOf, SubagentError } from "../shared/errors.ts";
 import { WorktreePool } from "../worktrees/pool.ts";
 import type { RunDependencies } from "./dependencies.ts";
 import { Run } from "./run.ts";
 import { Subscribers } from "./subscribers.ts";
 import { supervise } from "./supervise.ts";
+import type { TestWorktree } from "./test-worktree.ts";
 
 export interface Live {
   run: Run;
@@ -20,6 +21,8 @@ export interface Live {
   subscribers: Subscribers | undefined;
 }
 
+export type OpenWorktree = Pick<TestWorktree, "run" | "close">;
+
 /** The runs that a manager is executing itself, and their workers. */
 export class Executor {
   readonly #live: Map<string, Live>;
@@ -27,6 +30,8 @@ export class Executor {
   readonly #dependencies: RunDependencies;
   readonly #events: EventEmitter<RunEvents>;
   readonly #server: RpcServer;
+  readonly #testWorktrees = new Set<TestWorktree>();
+  #isClosed = false;
 
   constructor(
     dependencies: Omit<RunDependencies, "pool" | "worktrees">,
@@ -66,6 +71,24 @@ export class Executor {
     return run;
   }
 
+  async openWorktree(plan: WorktreePlan, services: Services, signal: AbortSignal): Promise<OpenWorktree> {
+    const { TestWorktree } = await import("./test-worktree.ts");
+    if (this.#isClosed) throw hasShutDown();
+    const worktree = new TestWorktree(plan, this.#dependencies, signal);
+    this.#testWorktrees.add(worktree);
+    const close = async (): Promise<void> => {
+      await worktree.close();
+      this.#testWorktrees.delete(worktree);
+    };
+    try {
+      await worktree.prepare(services);
+    } catch (error) {
+      await close();
+      throw error;
+    }
+    return { run: (command) => worktree.run(command), close };
+  }
+
   /** Finds the run that is making a request, such as for a child run. Throws if that run has ended. */
   running(id: string): Run {
     const run = this.#live.get(id)?.run;
@@ -80,6 +103,8 @@ export class Executor {
   }
 
   async close(): Promise<void> {
+    this.#isClosed = true;
+    await Promise.all([...this.#testWorktrees].map((worktree) => worktree.close()));
     await Promise.all([...this.#pools.values(), this.#dependencies.worktrees].map((pool) => pool.close()));
   }
 

@@ -1,6 +1,7 @@
 import { join } from "node:path";
 import type { Job } from "../../protocol/job.ts";
 import type { Failure } from "../../protocol/outcome.ts";
+import type { Checkout } from "../domain/checkout.ts";
 import { describeTool, VERBS } from "../domain/tools.ts";
 import { catalogOf } from "../pi-adapter/catalog.ts";
 import { shellEnvironment } from "../pi-adapter/shell-environment.ts";
@@ -23,7 +24,6 @@ export function jobOf(
   sandbox: Job["sandbox"],
 ): Job {
   const { plan, record, checkout } = run;
-  const env = withoutPrompts(checkout ? environmentIn(checkout) : process.env);
   const place =
     checkout &&
     `You work in ${checkout.path}, a copy of ${checkout.root}. A path in that one means the same path in your copy.`;
@@ -36,13 +36,9 @@ export function jobOf(
     cwd: run.cwd,
     cwdInPrompt: unnamedCheckout && `${join("<your worktree>", unnamedCheckout.prefix)}\n${WORKTREE_NOTE}`,
     worktree: checkout && { path: checkout.path, parent: checkout.root, startedAt: record.startedAt },
-    env: { ...env, ...shellEnvironment(sdk, env), [CONVERSATION]: undefined },
+    env: commandEnvironment(sdk, checkout),
     catalog: catalogOf(run.services.models),
-    task: {
-      text: taskOf(run, place, previous),
-      place,
-      isEmpty: plan.options.isBaseline,
-    },
+    task: { text: taskOf(run, place, previous), place },
     steering: { held: run.steersInConversation, later: run.steers.slice(run.steersInConversation) },
     delegation:
       run.depth < plan.settings.maxDepth ? VERBS.map((verb) => describeTool(verb, plan.settings.concurrency)) : [],
@@ -54,6 +50,12 @@ export function jobOf(
     sandbox,
     graceMs: plan.settings.stopGraceMs,
   };
+}
+
+/** The environment of the commands that run in this worktree, or without one in the user's directory. */
+export function commandEnvironment(sdk: Sdk, checkout: Checkout | undefined): NodeJS.ProcessEnv {
+  const env = withoutPrompts(checkout ? environmentIn(checkout) : process.env);
+  return { ...env, ...shellEnvironment(sdk, env), [CONVERSATION]: undefined };
 }
 
 function taskOf({ name, record, plan }: Run, place: string | undefined, previous: Failure | undefined): string {

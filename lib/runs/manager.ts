@@ -1,5 +1,5 @@
 import type { EventEmitter } from "node:events";
-import { type Plan, planRun } from "../config/plan.ts";
+import { type Plan, planRun, type WorktreePlan } from "../config/plan.ts";
 import { checkSandbox, sandboxOf } from "../config/sandbox.ts";
 import { loadSettings, type Settings } from "../config/settings.ts";
 import type { Parent, Services } from "../domain/parent.ts";
@@ -14,7 +14,7 @@ import { hasShutDown, ignore, SubagentError } from "../shared/errors.ts";
 import { Delegation } from "./delegation.ts";
 import { startDetached } from "./detached.ts";
 import { type LaunchInput, launchFrom } from "./earlier-work.ts";
-import { Executor } from "./executor.ts";
+import { Executor, type OpenWorktree } from "./executor.ts";
 import { History } from "./history.ts";
 import type { RemoteRuns } from "./remote-runs.ts";
 import { RunAccess } from "./run-access.ts";
@@ -132,6 +132,11 @@ export class Manager extends RunAccess {
     const run = await this.#executor.start(plan, services);
     this.#applyRetention(plan);
     return statusOf(run.record);
+  }
+
+  /** Prepares a worktree for commands that need no model. The caller must close it. */
+  openWorktree(plan: WorktreePlan, services: Services, signal: AbortSignal): Promise<OpenWorktree> {
+    return this.#executor.openWorktree(plan, services, AbortSignal.any([signal, this.stopping]));
   }
 
   /** Makes this manager emit a detached run's events. */

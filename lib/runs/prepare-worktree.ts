@@ -1,10 +1,12 @@
 import { join } from "node:path";
+import type { WorktreePlan } from "../config/plan.ts";
 import type { Checkout } from "../domain/checkout.ts";
 import { unappliedWork } from "../domain/record.ts";
 import { accessTo } from "../sandbox/access.ts";
 import { SubagentError } from "../shared/errors.ts";
 import { realPath } from "../shared/paths.ts";
 import { createWorktree, nameCheckout } from "../worktrees/create.ts";
+import type { Slot, WorktreePool } from "../worktrees/pool.ts";
 import type { RunDependencies } from "./dependencies.ts";
 import type { Run } from "./run.ts";
 
@@ -22,14 +24,7 @@ export async function prepareWorktree(run: Run, { store, worktrees }: RunDepende
     await store.saveEverywhere({ record });
   };
   const own = unappliedWork(record);
-  const { root, source, commonDir } = repository;
-  const parentSandbox = plan.parentRun?.sandbox;
-  // Making a worktree runs the filters that the repository's configuration names, outside any sandbox.
-  if (parentSandbox && accessTo(realPath(join(commonDir, "config")), parentSandbox.rules) === "write") {
-    const reason = `A sandboxed run made the repository at ${root}, so it cannot have worktrees yet. Leave out "worktree".`;
-    throw new SubagentError("WORKTREE_FAILED", reason);
-  }
-  const slot = await worktrees.acquire(JSON.stringify([root, source, commonDir, !!run.sandbox]), settings.idleWorkerMs);
+  const slot = await acquireSlot(worktrees, { ...plan, repository }, !!run.sandbox);
   // Keep the run's earlier unapplied work in the record, so that a failure from here on does not lose it.
   const named = { ...own, ...nameCheckout(request.worktree, record.id, repository, storageDir), slot: slot.path };
   if (ending.isDecided) return worktrees.discard(slot.path);
@@ -38,10 +33,11 @@ export async function prepareWorktree(run: Run, { store, worktrees }: RunDepende
     runId: record.id,
     agentDir: plan.session.agentDir,
     storageDir,
+    logFolder: run.folder,
     slot,
     setup: settings.worktreeSetup ?? {},
     parentCheckout: plan.parentRun?.checkout,
-    parentSandbox,
+    parentSandbox: plan.parentRun?.sandbox,
     resume: from?.work,
     ignoredFiles: record.ignoredFiles,
     hasPermissionChecks: !!run.services.permissions?.permissionState().extensions.length,
@@ -50,4 +46,19 @@ export async function prepareWorktree(run: Run, { store, worktrees }: RunDepende
     warn: (text) => run.warn(text),
   });
   await step(ready);
+}
+
+export async function acquireSlot(
+  worktrees: WorktreePool,
+  { repository, parentRun, settings }: Pick<WorktreePlan, "repository" | "parentRun" | "settings">,
+  isSandboxed: boolean,
+): Promise<Slot> {
+  const { root, source, commonDir } = repository;
+  const parentSandbox = parentRun?.sandbox;
+  // Making a worktree runs the filters that the repository's configuration names, outside any sandbox.
+  if (parentSandbox && accessTo(realPath(join(commonDir, "config")), parentSandbox.rules) === "write") {
+    const reason = `A sandboxed run made the repository at ${root}, so it cannot have worktrees yet. Leave out "worktree".`;
+    throw new SubagentError("WORKTREE_FAILED", reason);
+  }
+  return worktrees.acquire(JSON.stringify([root, source, commonDir, isSandboxed]), settings.idleWorkerMs);
 }

@@ -1,9 +1,6 @@
 import { statfs } from "node:fs/promises";
-import { availableParallelism } from "node:os";
-import PQueue from "p-queue";
 import type { CommandResult } from "../../protocol/messages.ts";
 import type { Ending } from "../../protocol/outcome.ts";
-import type { Baseline } from "../domain/baseline.ts";
 import type { Checkout, FileSnapshot } from "../domain/checkout.ts";
 import { poll, unlessAborted } from "../shared/async.ts";
 import { Ended, endings } from "../shared/endings.ts";
@@ -16,15 +13,13 @@ import { Redirects } from "../worktrees/redirects.ts";
 import { signatureOf } from "./failure-signature.ts";
 import type { Run } from "./run.ts";
 import type { AttemptTimeout } from "./timeout.ts";
+import { cores, DEFAULT_VERIFY_TIMEOUT_MS } from "./verify-limits.ts";
 
 const DEFAULT_ROUNDS = 2;
-const DEFAULT_TIMEOUT_MS = 10 * 60_000;
 /** How often to report activity. The verify command has its own timeout, so a silent one must not look stalled. */
 const HEARTBEAT_MS = 30_000;
 
 const FULL_DISK_BYTES = 2 ** 20;
-
-const cores = new PQueue({ concurrency: availableParallelism() });
 
 /** Resolves when the command has exited and any processes that it left have been ended. */
 type Execute = (command: string, timeoutMs: number) => Promise<CommandResult>;
@@ -56,8 +51,7 @@ export class Verifier {
     const checking = this.#runOnFreeCore(command);
     this.#checking = checking.catch(ignore);
     const result = await checking;
-    const { isBaseline, baseline } = run.plan.options;
-    if (result && isBaseline) return endings.answered({ ...result, signature: signatureOf(result) } satisfies Baseline);
+    const { baseline } = run.plan.options;
     if (!result) return undefined;
     const [{ trouble }, plainOutput] = [result, plain(result.output).trim()];
     run.setVerifyOutput(plainOutput);
@@ -95,7 +89,7 @@ export class Verifier {
       show();
       await this.#takeSnapshot();
       if (this.#signal.aborted) return undefined;
-      const timeoutMs = run.plan.settings.verifyTimeoutMs ?? DEFAULT_TIMEOUT_MS;
+      const timeoutMs = run.plan.settings.verifyTimeoutMs ?? DEFAULT_VERIFY_TIMEOUT_MS;
       const [redirected, startedAt] = [await this.#redirect(command), Date.now()];
       const result = await unlessAborted(this.#signal, this.#execute(redirected, timeoutMs));
       await this.#recordCommandTime(startedAt);

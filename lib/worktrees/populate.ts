@@ -22,6 +22,8 @@ export interface Preparation {
   runId: string;
   agentDir: string;
   storageDir: string;
+  /** Where the set-up's output is written. */
+  logFolder: string;
   slot: Slot;
   setup: WorktreeSetup;
   /** The parent run's worktree, if this run starts from it. */
@@ -49,10 +51,8 @@ export async function populate(git: Git, checkout: Checkout, preparation: Prepar
   const source = checkout.source ?? checkout.root;
   const { tracked, ignored, lockfiles, mayLeadBack } = await listFiles(git, source);
   const installKey = setup.install && (await installKeyOf(setup.install, lockfiles, source, ignored));
-  if (slot.installed && !(slot.installed === installKey && (await applyInstalledEdits(git, slot)))) {
-    await runFileTask("removePath", slotPaths(slot.path).installed, signal);
-    slot.installed = undefined;
-  }
+  if (slot.installed && !(slot.installed === installKey && (await applyInstalledEdits(git, slot))))
+    await forgetInstall(slot, signal);
 
   const privateDirectories = [preparation.agentDir, preparation.storageDir, join(source, ".subagent-apply")];
   const { PATH, VIRTUAL_ENV } = process.env;
@@ -67,6 +67,12 @@ export async function populate(git: Git, checkout: Checkout, preparation: Prepar
   for (const warning of warnings) preparation.warn(warning);
   await mkdir(join(checkout.path, checkout.prefix), { recursive: true });
   return { redirects, tracked, mayLeadBack, installKey, refresh };
+}
+
+/** Removes what the install command made in this slot, so that it runs again. */
+export async function forgetInstall(slot: Slot, signal: AbortSignal): Promise<void> {
+  await runFileTask("removePath", slotPaths(slot.path).installed, signal);
+  slot.installed = undefined;
 }
 
 /** The file that holds what the install command did to tracked files. */

@@ -93,9 +93,9 @@ async function runCommand(
   key: "install" | "command",
   cwd: string,
   checkout: Checkout,
-  { runId, storageDir, setup, sandbox, signal }: Preparation,
+  { runId, logFolder, setup, sandbox, signal }: Preparation,
 ): Promise<void> {
-  const logPath = join(storageDir, runId, key === "install" ? "install.log" : "set-up.log");
+  const logPath = join(logFolder, key === "install" ? "install.log" : "set-up.log");
   const own = { [RUN_MARKER]: runId, PI_SUBAGENT_CHECKOUT: checkout.source ?? checkout.root };
   const [command, env] = [setup[key] as string, { ...withoutPrompts(environmentIn(checkout, cwd)), ...own }];
   const confined =

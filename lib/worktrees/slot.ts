@@ -3,6 +3,8 @@
 import { join } from "node:path";
 
 export const SLOT_PREFIX = "pool-";
+/** Beside the slots, a folder for each worktree that is in use and belongs to no run. */
+export const LEASE_PREFIX = "lease-";
 
 const ENTRIES = {
   /** The manager that owns the slot. It is written once, before any file is checked out. */

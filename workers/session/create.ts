@@ -1,6 +1,7 @@
 import type { AgentSession, ToolDefinition } from "@earendil-works/pi-coding-agent";
 import { notifyOver } from "../../lib/shared/dialogs.ts";
 import type { Sdk } from "../../lib/shared/pi.ts";
+import { readPiSettings } from "../../lib/shared/pi-settings.ts";
 import { configureHttp } from "../../lib/shared/pi-start-up.ts";
 import { compileAll, parentHasTool, type Selector } from "../../lib/shared/selector.ts";
 import { BUILT_IN_TOOLS, type Job } from "../../protocol/job.ts";
@@ -19,7 +20,6 @@ import { loadResources } from "./resources.ts";
 import type { ResumePoint } from "./resume.ts";
 import { openTranscript } from "./resume.ts";
 import { confineShellTools, explainRefusals } from "./sandbox.ts";
-import { readPiSettings } from "./settings.ts";
 import type { Submissions } from "./submissions.ts";
 
 export interface ChildSession {

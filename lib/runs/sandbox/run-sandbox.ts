@@ -3,9 +3,11 @@ import { mkdir, writeFile } from "node:fs/promises";
 import { dirname, join } from "node:path";
 import type { AccessRule, Confinement } from "../../../protocol/sandbox.ts";
 import { selectedTools } from "../../config/selectors.ts";
-import type { Checkout } from "../../domain/checkout.ts";
+import type { Checkout, Repository } from "../../domain/checkout.ts";
 import type { Sandbox } from "../../domain/options.ts";
+import type { Services } from "../../domain/parent.ts";
 import { findCredentials } from "../../pi-adapter/credentials.ts";
+import type { Installation } from "../../pi-adapter/installation.ts";
 import { CONVERSATION, QUEUE_VARIABLE } from "../../rpc/methods.ts";
 import { makePrivate, RpcServer } from "../../rpc/server.ts";
 import { accessTo } from "../../sandbox/access.ts";
@@ -37,16 +39,45 @@ export interface RunSandbox {
   close(): Promise<unknown>;
 }
 
-export async function openSandbox(run: Run, asked: Sandbox, dependencies: RunDependencies): Promise<RunSandbox> {
-  const { installation, delegation } = dependencies;
-  const { projectDir } = run.plan.session;
-  const mayEdit = selectedTools(run.plan.session).some((tool) => tool === "edit" || tool === "write");
-  const editsInPlace = mayEdit && !run.plan.repository;
+/** Whose commands a sandbox confines: a run's, or those of a worktree that belongs to no run. */
+export interface SandboxUser {
+  id: string;
+  projectDir: string;
+  /** Present if the commands run in a worktree. */
+  repository: Repository | undefined;
+  mayEdit: boolean;
+  /** Their providers' credentials are withheld. */
+  models: Services["models"];
+  /** The worktree, once it has been made. */
+  checkout(): Checkout | undefined;
+  warn(text: string): void;
+  /** Present if its commands may start runs. */
+  methodsForShell?: Parameters<RpcServer["addMethods"]>[0];
+}
+
+export function openRunSandbox(run: Run, asked: Sandbox, dependencies: RunDependencies): Promise<RunSandbox> {
+  const { session, repository, settings } = run.plan;
+  const user: SandboxUser = {
+    id: run.id,
+    projectDir: session.projectDir,
+    repository,
+    mayEdit: selectedTools(session).some((tool) => tool === "edit" || tool === "write"),
+    models: run.services.models,
+    checkout: () => run.checkout,
+    warn: (text) => run.warn(text),
+    methodsForShell: run.depth < settings.maxDepth ? () => dependencies.delegation.methodsForShell(run) : undefined,
+  };
+  return openSandbox(user, asked, dependencies.installation);
+}
+
+export async function openSandbox(user: SandboxUser, asked: Sandbox, installation: Installation): Promise<RunSandbox> {
+  const { projectDir, repository, mayEdit, methodsForShell } = user;
+  const editsInPlace = mayEdit && !repository;
   const [program, credentials, git, folder] = await Promise.all([
     provenSandbox(),
-    findCredentials(installation, run.services.models),
+    findCredentials(installation, user.models),
     editsInPlace ? gitSettingsWithin(projectDir) : Promise.all([gitSettingsOf(projectDir)]),
-    makeFolder(run.id),
+    makeFolder(user.id),
   ]);
   const { agentDir, storageDir } = installation;
   const places: Places = {
@@ -60,20 +91,20 @@ export async function openSandbox(run: Run, asked: Sandbox, dependencies: RunDep
   };
 
   const commonDir = git[0]?.repository?.commonDir;
-  const sandbox = await denyingGitsCopies(run, asked, commonDir);
+  const sandbox = await denyingGitsCopies(user, asked, commonDir);
   // On Linux, a rule for a path that is missing protects nothing, so the rules are fixed as the run starts.
   const enforcedInPlace = (limits: Sandbox): AccessRule[] =>
-    run.plan.repository ? [] : rulesFor(limits, places, mayEdit).filter(({ path }) => existsSync(path));
-  if (editsInPlace) await writeFile(rulesFile(run.id), JSON.stringify(enforcedInPlace(sandbox)));
+    repository ? [] : rulesFor(limits, places, mayEdit).filter(({ path }) => existsSync(path));
+  if (editsInPlace) await writeFile(rulesFile(user.id), JSON.stringify(enforcedInPlace(sandbox)));
   const gitStores = commonDir ? objectStores(commonDir).filter(existsSync) : [];
   const snapshotRules = enforcedInPlace({ ...sandbox, allowWrite: gitStores, denyRead: [] });
 
-  const caches = usersCaches([projectDir, run.plan.repository?.root ?? projectDir]);
+  const caches = usersCaches([projectDir, repository?.root ?? projectDir]);
   const { overlaid, readOnly } = sortCaches(caches, sandbox, places);
 
   // The manager's socket would let a command start runs outside the sandbox, so the run gets one of its own.
-  const server = run.depth < run.plan.settings.maxDepth ? new RpcServer(folder) : undefined;
-  server?.addMethods(() => delegation.methodsForShell(run));
+  const server = methodsForShell && new RpcServer(folder);
+  if (methodsForShell) server?.addMethods(methodsForShell);
   await server?.open();
   const socket: AccessRule[] = server ? [{ path: realPath(server.path), access: "read" }] : [];
   const namespaces = await Namespaces.open({
@@ -112,10 +143,12 @@ export async function openSandbox(run: Run, asked: Sandbox, dependencies: RunDep
 
   return {
     forAgent() {
-      ofAgent ??= Promise.resolve(confinementOf(run.checkout, mayEdit)).then((own) => namespaces?.premount(own) ?? own);
+      ofAgent ??= Promise.resolve(confinementOf(user.checkout(), mayEdit)).then(
+        (own) => namespaces?.premount(own) ?? own,
+      );
       return ofAgent;
     },
-    forUsersCommands: (checkout = run.checkout) => confinementOf(checkout, mayEdit || !!run.plan.repository),
+    forUsersCommands: (checkout = user.checkout()) => confinementOf(checkout, mayEdit || !!repository),
     async forGit(checkout) {
       // Only a file that exists can be protected.
       await writeFile(join(adminDirectory(checkout), "config.worktree"), "", { flag: "a" });
@@ -124,7 +157,7 @@ export async function openSandbox(run: Run, asked: Sandbox, dependencies: RunDep
       const rules = rulesFor({ ...sandbox, allowWrite: [], denyRead: [] }, { ...places, checkout }, true);
       return ofGit(rules.filter(({ path }) => path !== packs));
     },
-    forSnapshot: () => run.checkout?.sandbox ?? ofGit(snapshotRules),
+    forSnapshot: () => user.checkout()?.sandbox ?? ofGit(snapshotRules),
     close: () => Promise.allSettled([namespaces?.close(), server?.close()]),
   };
 }
@@ -147,9 +180,9 @@ function sortCaches(caches: Cache[], sandbox: Sandbox, places: Places): { overla
 }
 
 /** A denied file that git has a copy of is hidden only if git's objects are hidden too. */
-async function denyingGitsCopies(run: Run, sandbox: Sandbox, commonDir: string | undefined): Promise<Sandbox> {
+async function denyingGitsCopies(user: SandboxUser, sandbox: Sandbox, commonDir: string | undefined): Promise<Sandbox> {
   if (!commonDir) return sandbox;
-  const { projectDir } = run.plan.session;
+  const { projectDir } = user;
   // Every worktree starts from a commit of the user's files, with the untracked ones that git does not ignore.
   const query = ["ls-files", "--cached", "--others", "--exclude-standard", "--"];
   // Any other failure leaves it unknown whether git has a copy, so the run must not start.
@@ -158,7 +191,7 @@ async function denyingGitsCopies(run: Run, sandbox: Sandbox, commonDir: string |
   };
   for (const path of sandbox.denyRead) {
     if (!(await new Git(projectDir).run([...query, `:(literal)${expandHome(path)}`]).catch(unlessOutside))) continue;
-    run.warn(
+    user.warn(
       `sandbox.denyRead names ${path}, which git does not ignore and may have a copy of. So the subagent cannot use git in this project.`,
     );
     return { ...sandbox, denyRead: [...sandbox.denyRead, ...objectStores(commonDir)] };

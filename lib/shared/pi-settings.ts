@@ -1,14 +1,17 @@
 import { existsSync, readFileSync } from "node:fs";
 import { join } from "node:path";
 import type { SettingsManager } from "@earendil-works/pi-coding-agent";
-import type { Sdk } from "../../lib/shared/pi.ts";
 import type { SessionPlan } from "../../protocol/job.ts";
+import type { Sdk } from "./pi.ts";
 
 /**
  * Pi's settings, read without Pi's lock and never written. Workers would queue for that lock, and one that was
  * ended while holding it would shut the user's Pi out of its own settings.
  */
-export function readPiSettings(sdk: Sdk, { agentDir, projectDir, trusted }: SessionPlan): SettingsManager {
+export function readPiSettings(
+  sdk: Sdk,
+  { agentDir, projectDir, trusted }: Pick<SessionPlan, "agentDir" | "projectDir" | "trusted">,
+): SettingsManager {
   const directories = { global: agentDir, project: join(projectDir, sdk.CONFIG_DIR_NAME) };
   const storage: Parameters<typeof sdk.SettingsManager.fromStorage>[0] = {
     withLock(scope, use) {

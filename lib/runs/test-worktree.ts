@@ -1,0 +1,170 @@
+import { randomUUID } from "node:crypto";
+import { existsSync } from "node:fs";
+import { resolve } from "node:path";
+import type { WorktreePlan } from "../config/plan.ts";
+import type { Baseline } from "../domain/baseline.ts";
+import type { Checkout } from "../domain/checkout.ts";
+import type { Services } from "../domain/parent.ts";
+import { ignore, messageOf, SubagentError } from "../shared/errors.ts";
+import { RUN_MARKER } from "../shared/process-id.ts";
+import { acquire } from "../shared/semaphore.ts";
+import { removeAbandonedSlots } from "../worktrees/abandoned.ts";
+import { createWorktree, nameCheckout } from "../worktrees/create.ts";
+import { endLease, type Lease, leaseFolder, writeLease } from "../worktrees/lease.ts";
+import { forgetInstall } from "../worktrees/populate.ts";
+import { Redirects } from "../worktrees/redirects.ts";
+import { redirectToWorktree } from "../worktrees/set-up.ts";
+import { PiShell } from "../worktrees/shell.ts";
+import type { RunDependencies } from "./dependencies.ts";
+import { signatureOf } from "./failure-signature.ts";
+import { commandEnvironment } from "./job.ts";
+import { acquireSlot } from "./prepare-worktree.ts";
+import type { RunSandbox } from "./sandbox/run-sandbox.ts";
+import { cores, DEFAULT_VERIFY_TIMEOUT_MS } from "./verify-limits.ts";
+
+export interface TestCommand {
+  command: string;
+  /** From the top of the worktree. Default: the prefix of the plan's repository. */
+  directory?: string;
+  /** Variables to add. */
+  env?: Record<string, string>;
+  /** Default: the plan's `verifyTimeoutMs`. */
+  timeoutMs?: number;
+}
+
+/** A worktree that is prepared as a run's is, in which commands run with no model or worker. Nothing in it is saved. */
+export class TestWorktree {
+  readonly #id = randomUUID();
+  readonly #plan: WorktreePlan;
+  readonly #dependencies: RunDependencies;
+  readonly #shell: PiShell;
+  readonly #closing = new AbortController();
+  readonly #signal: AbortSignal;
+  /** What `close` has to wait for: the preparation, and each command. */
+  readonly #work: Promise<unknown>[] = [];
+  #lease: Lease | undefined;
+  #sandbox: RunSandbox | undefined;
+  /** Present once the worktree is ready. */
+  #checkout: Checkout | undefined;
+  #closed: Promise<void> | undefined;
+
+  /** The signal ends the set-up and the commands. `close` must be called even then, and also if `prepare` fails. */
+  constructor(plan: WorktreePlan, dependencies: RunDependencies, signal: AbortSignal) {
+    this.#plan = plan;
+    this.#dependencies = dependencies;
+    this.#shell = new PiShell(dependencies.installation.sdk, plan.project);
+    this.#signal = AbortSignal.any([signal, this.#closing.signal]);
+  }
+
+  prepare(services: Services): Promise<void> {
+    return this.#track(this.#prepare(services));
+  }
+
+  /** Waits for a free core. Commands may run at once, and each sees what the others wrote. Rejects if it is stopped. */
+  run(command: TestCommand): Promise<Baseline> {
+    return this.#track(this.#run(command));
+  }
+
+  /** Ends every process that was started here, and gives the worktree up. Never rejects. */
+  close(): Promise<void> {
+    this.#closed ??= this.#close();
+    return this.#closed;
+  }
+
+  #track<T>(work: Promise<T>): Promise<T> {
+    this.#work.push(work);
+    return work;
+  }
+
+  async #prepare(services: Services): Promise<void> {
+    const { store, worktrees, installation } = this.#dependencies;
+    const { repository, settings, sandbox, parentRun, work, installsAfresh } = this.#plan;
+    const storageDir = store.folders.root;
+    const signal = this.#signal;
+    await store.open();
+    // A process that was killed since this manager started may have left a test's server running.
+    await removeAbandonedSlots(storageDir).catch(ignore);
+    signal.throwIfAborted();
+
+    const slot = await acquireSlot(worktrees, this.#plan, !!sandbox);
+    const named = { ...nameCheckout("test", this.#id, repository, storageDir), slot: slot.path };
+    this.#lease = { id: this.#id, owner: store.owner, checkout: named, isSandboxed: !!sandbox };
+    const logFolder = leaseFolder(storageDir, this.#lease);
+    await writeLease(logFolder, this.#lease);
+    if (sandbox) this.#sandbox = await this.#openSandbox(sandbox, services);
+    if (installsAfresh) await forgetInstall(slot, signal);
+    try {
+      const ready = await createWorktree(named, {
+        runId: this.#id,
+        agentDir: installation.agentDir,
+        storageDir,
+        logFolder,
+        slot,
+        setup: settings.worktreeSetup ?? {},
+        parentCheckout: parentRun?.checkout,
+        parentSandbox: parentRun?.sandbox,
+        resume: work,
+        hasPermissionChecks: !!services.permissions?.permissionState().extensions.length,
+        sandbox: this.#sandbox,
+        signal,
+        warn: ignore,
+      });
+      await redirectToWorktree(ready, signal);
+      this.#checkout = ready;
+    } catch (cause) {
+      signal.throwIfAborted();
+      throw new SubagentError("WORKTREE_FAILED", messageOf(cause), { cause });
+    }
+  }
+
+  async #openSandbox(asked: NonNullable<WorktreePlan["sandbox"]>, { models }: Services): Promise<RunSandbox> {
+    const { openSandbox } = await import("./sandbox/run-sandbox.ts");
+    const { project, repository } = this.#plan;
+    const user = {
+      id: this.#id,
+      projectDir: project.projectDir,
+      repository,
+      mayEdit: true,
+      models,
+      checkout: () => this.#checkout,
+      warn: ignore,
+    };
+    return openSandbox(user, asked, this.#dependencies.installation);
+  }
+
+  async #run({ command, directory, env, timeoutMs }: TestCommand): Promise<Baseline> {
+    const checkout = this.#checkout;
+    if (!checkout) throw new SubagentError("INTERNAL_ERROR", "The worktree has not been prepared.");
+    const releaseCore = await acquire(cores, this.#signal);
+    try {
+      this.#signal.throwIfAborted();
+      const prefix = directory ?? checkout.prefix;
+      const cwd = resolve(checkout.path, prefix);
+      const shellCommand = {
+        command: new Redirects(checkout.redirects ?? []).text(command),
+        cwd,
+        env: { ...commandEnvironment(this.#dependencies.installation.sdk, checkout), ...env, [RUN_MARKER]: this.#id },
+        timeoutMs: timeoutMs ?? this.#plan.settings.verifyTimeoutMs ?? DEFAULT_VERIFY_TIMEOUT_MS,
+        sandbox: this.#sandbox?.forUsersCommands({ ...checkout, prefix }),
+      };
+      const result = existsSync(cwd)
+        ? await this.#shell.run(shellCommand, this.#signal)
+        : { trouble: "could not be run (its directory does not exist)", output: "" };
+      return { ...result, signature: signatureOf(result) };
+    } finally {
+      releaseCore?.();
+    }
+  }
+
+  async #close(): Promise<void> {
+    const { store, worktrees } = this.#dependencies;
+    this.#closing.abort();
+    await Promise.allSettled(this.#work);
+    await this.#sandbox?.close();
+    const lease = this.#lease;
+    if (!lease) return;
+    // If this fails, the lease stays for a later manager, and the commands' results still stand.
+    await endLease(leaseFolder(store.folders.root, lease), lease, this.#checkout && worktrees).catch(ignore);
+    worktrees.discard(lease.checkout.slot);
+  }
+}
