@@ -1,3 +1,4 @@
+import { existsSync } from "node:fs";
 import type { Parent } from "../domain/parent.ts";
 import type { PermissionChecker } from "../domain/permissions.ts";
 import type { RunRecord, RunStatus } from "../domain/record.ts";
@@ -15,6 +16,7 @@ import { ignore, SubagentError } from "../shared/errors.ts";
 import { RUN_MARKER } from "../shared/process-id.ts";
 import { recordUserAction } from "../store/user-actions.ts";
 import { plain } from "../text/plain.ts";
+import { leaseFolder } from "../worktrees/slot.ts";
 import { isSandboxed, notInSandbox, ownRuns } from "./sandboxed.ts";
 
 export const EXIT = { ok: 0, failed: 1, usage: 2, interrupted: 130 } as const;
@@ -103,12 +105,16 @@ export class Shell {
   async callingRun(): Promise<RunRecord | undefined> {
     const id = process.env[RUN_MARKER];
     if (!id) return undefined;
+    const manager = await this.manager();
+    // The code under test is a subagent's, and no run's limits would bind what it started.
+    if (existsSync(leaseFolder(manager.installation.storageDir, id)))
+      throw new SubagentError("AGENT_FAILED", "A verify command may not start or control runs. Run this yourself.");
     // The run is unknown if a script uses a different store. Other errors propagate, or a subagent could pass as the
     // user.
     const unlessUnknown = (error: SubagentError): undefined => {
       if (error.code !== "RUN_NOT_FOUND") throw error;
     };
-    return (await (await this.manager()).find(id).catch(unlessUnknown))?.record;
+    return (await manager.find(id).catch(unlessUnknown))?.record;
   }
 
   /** Throws if a subagent is running this command. Use it for actions that only the user may take. */

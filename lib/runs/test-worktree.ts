@@ -10,11 +10,12 @@ import { RUN_MARKER } from "../shared/process-id.ts";
 import { acquire } from "../shared/semaphore.ts";
 import { removeAbandonedSlots } from "../worktrees/abandoned.ts";
 import { createWorktree, nameCheckout } from "../worktrees/create.ts";
-import { endLease, type Lease, leaseFolder, writeLease } from "../worktrees/lease.ts";
+import { endLease, type Lease, writeLease } from "../worktrees/lease.ts";
 import { forgetInstall } from "../worktrees/populate.ts";
 import { Redirects } from "../worktrees/redirects.ts";
 import { redirectToWorktree } from "../worktrees/set-up.ts";
 import { PiShell } from "../worktrees/shell.ts";
+import { leaseFolder } from "../worktrees/slot.ts";
 import type { RunDependencies } from "./dependencies.ts";
 import { signatureOf } from "./failure-signature.ts";
 import { commandEnvironment } from "./job.ts";
@@ -89,7 +90,7 @@ export class TestWorktree {
     const slot = await acquireSlot(worktrees, this.#plan, !!sandbox);
     const named = { ...nameCheckout("test", this.#id, repository, storageDir), slot: slot.path };
     this.#lease = { id: this.#id, owner: store.owner, checkout: named, isSandboxed: !!sandbox };
-    const logFolder = leaseFolder(storageDir, this.#lease);
+    const logFolder = leaseFolder(storageDir, this.#id);
     await writeLease(logFolder, this.#lease);
     if (sandbox) this.#sandbox = await this.#openSandbox(sandbox, services);
     if (installsAfresh) await forgetInstall(slot, signal);
@@ -164,7 +165,7 @@ export class TestWorktree {
     const lease = this.#lease;
     if (!lease) return;
     // If this fails, the lease stays for a later manager, and the commands' results still stand.
-    await endLease(leaseFolder(store.folders.root, lease), lease, this.#checkout && worktrees).catch(ignore);
+    await endLease(leaseFolder(store.folders.root, lease.id), lease, this.#checkout && worktrees).catch(ignore);
     worktrees.discard(lease.checkout.slot);
   }
 }

@@ -12,7 +12,6 @@ import { ignore } from "../shared/errors.ts";
 import { runFileTask } from "./files/client.ts";
 import type { WorktreePool } from "./pool.ts";
 import { deleteUnusedBranch, removeWorktree } from "./remove.ts";
-import { LEASE_PREFIX } from "./slot.ts";
 
 const LEASE_FILE = "lease.json";
 
@@ -24,11 +23,6 @@ const Lease = v.object({
   isSandboxed: v.boolean(),
 });
 export type Lease = v.InferOutput<typeof Lease>;
-
-/** Holds the lease, and the logs of the worktree's set-up. */
-export function leaseFolder(storageDir: string, { id }: Lease): string {
-  return join(storageDir, "worktrees", LEASE_PREFIX + id);
-}
 
 /** Call it before anything that the lease names exists. */
 export async function writeLease(folder: string, lease: Lease): Promise<void> {

@@ -29,3 +29,8 @@ const ENTRIES = {
 export function slotPaths(slot: string): Record<keyof typeof ENTRIES, string> {
   return Object.fromEntries(Object.entries(ENTRIES).map(([key, name]) => [key, join(slot, name)])) as typeof ENTRIES;
 }
+
+/** Holds the lease with this ID, and the logs of its worktree's set-up. */
+export function leaseFolder(storageDir: string, id: string): string {
+  return join(storageDir, "worktrees", LEASE_PREFIX + id);
+}

@@ -14,7 +14,7 @@ describe("the merge queue", () => {
     expect(t.testRuns()).to.equal(1);
     await t.manager.apply({ id: second }, t.context);
     expect([outcomesOf(await t.apply(others)), t.testRuns()]).to.eql([["applied", "applied"], 3]);
-    expect(t.world.git("for-each-ref", "refs/heads/subagent-merged*")).to.equal("");
+    expect(t.world.git("for-each-ref", "refs/heads/subagent-test*")).to.equal("");
   });
 
   it("leaves out each task that breaks the result, names it with the output, and calls no model", async () => {
