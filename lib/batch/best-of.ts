@@ -1,4 +1,5 @@
 // With `bestOf`, each attempt is a task of its own until the end. So it is capped, queued and resumed like any other.
+import { changeStateOf } from "../domain/applied.ts";
 import { modelNameOf, type RunRecord, TOKEN_KINDS } from "../domain/record.ts";
 import type { RunRequest } from "../domain/request.ts";
 import { invalid } from "../input/issues.ts";
@@ -83,9 +84,10 @@ async function choose(results: BatchResult[], manager: Manager): Promise<BatchRe
  * changed nothing may only show that the command passes anyway, so any that passes with a change is preferred.
  */
 async function rankOf({ state, changes, accounting }: BatchResult, record: RunRecord | undefined): Promise<number[]> {
-  const isTaken = changes?.applied || record?.committedAs;
+  const changeState = changeStateOf(record ?? { changes });
+  const isTaken = changeState === "applied" || changeState === "committed";
   const size = changes ? linesChanged(await patchStats(changes)) : 0;
-  const flaws = [!isTaken, state !== "completed", !record, record?.wasDiscarded, !changes].map((flaw) =>
+  const flaws = [!isTaken, state !== "completed", !record, changeState === "discarded", !changes].map((flaw) =>
     Number(!!flaw),
   );
   return [...flaws, size, accounting.cost, record?.startedAt ?? 0, record?.sequence ?? 0];

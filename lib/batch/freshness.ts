@@ -1,19 +1,22 @@
 import { realpath } from "node:fs/promises";
 import { resolve } from "node:path";
 import type { RunRecord } from "../domain/record.ts";
+import type { History } from "../runs/history.ts";
 import { fileVersion } from "../shared/file-version.ts";
-import type { AppliedChange } from "../worktrees/applied-log.ts";
+import { type AppliedVersions, appliedVersions } from "../store/applied-versions.ts";
 
 /** Tells whether a stored answer is out of date, as `make` would: a file that its run read has changed since. */
 export class Freshness {
   readonly #cwd: string;
+  readonly #history: History;
   readonly #outputs: (string | undefined)[];
   /** By path. Many tasks read the same few files. */
   readonly #versions = new Map<string, Promise<string>>();
-  #applied: Promise<Map<string, AppliedChange[]>> | undefined;
+  #applied: Promise<AppliedVersions> | undefined;
 
   /** The batch's own `outputs` are ignored: they change on every invocation, and a task's search may have read them. */
-  constructor(cwd: string, outputs: (string | undefined)[]) {
+  constructor(cwd: string, outputs: (string | undefined)[], history: History) {
+    this.#history = history;
     this.#outputs = outputs;
     this.#cwd = cwd;
   }
@@ -34,7 +37,7 @@ export class Freshness {
 
   /** This version of the file, and those that came from it only by applying runs' changes. */
   async #afterOurChanges(file: string, version: string): Promise<Set<string>> {
-    this.#applied ??= import("../worktrees/applied-log.ts").then(({ readApplied }) => readApplied(this.#cwd));
+    this.#applied ??= appliedVersions(this.#cwd, (root) => this.#history.applyLog(root));
     const versions = new Set([version]);
     const changes = (await this.#applied).get(await realpath(file).catch(() => file)) ?? [];
     for (const [, before, after] of changes) if (versions.has(before)) versions.add(after);

@@ -1,3 +1,4 @@
+import { changeStateOf } from "../domain/applied.ts";
 import type { Amount } from "../domain/batch.ts";
 import { tokensOf } from "../domain/record.ts";
 import type { Activity } from "./backend.ts";
@@ -38,7 +39,7 @@ export function newTally(): Tally {
 
 export function count({ state, changes, accounting }: TaskResult, tally: Tally): void {
   tally[state === "completed" ? "completed" : "failed"]++;
-  if (state === "completed" && changes && !changes.applied) tally.unapplied++;
+  if (state === "completed" && changeStateOf({ changes }) === "unapplied") tally.unapplied++;
   tally.inputTokens += accounting.input + accounting.cacheRead + accounting.cacheWrite;
   add(tally.settledSpent, { cost: accounting.cost, tokens: tokensOf(accounting) });
   tally.cachedTokens += accounting.cacheRead;

@@ -90,7 +90,7 @@ export class TaskList {
       throw new SubagentError("AGENT_FAILED", reason + releaseHint(holder, stored.id));
     }
     const [commit] = await Promise.all([currentCommit(cwd), isDryRun || history.recover()]);
-    const freshness = new Freshness(cwd, [invocation?.out, invocation?.csv]);
+    const freshness = new Freshness(cwd, [invocation?.out, invocation?.csv], history);
     return new TaskList(stored, { history, settings, freshness, commit, locked, before });
   }
 

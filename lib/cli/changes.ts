@@ -32,6 +32,7 @@ export async function change(
   const selection = { ...options, isBatch: from !== undefined, isOnlyCompleted: prefixes.length !== 1 };
   const control = {
     parent: () => shell.parent(),
+    cwd: process.cwd(),
     signal: shell.interruption(),
     onProgress: (message: string) => shell.say(message),
   };
@@ -48,6 +49,8 @@ export async function change(
     const where = options.branch ? `committed to the branch ${options.branch} the changes of` : CHANGE_ACTIONS[action];
     if (first) await shell.recordUserAction(first, where + andOthers);
   }
+  if (!json)
+    for (const warning of new Set(resolved.flatMap(({ warnings }) => warnings ?? []))) shell.say(`Warning: ${warning}`);
   const isSingle = prefixes.length === 1 && !options.dryRun && !options.deleteBranches && !options.branch;
   if (isSingle) return printOne(shell, action, resolved[0] as Resolved, { json });
 
@@ -84,7 +87,9 @@ async function printOne(
   const text =
     action === "discard"
       ? `Discarded. "subagents undo ${shortId(id)}" brings the changes back.`
-      : [heading[action], ...files].join("\n  ");
+      : resolved.isFound
+        ? `${resolved.reason} Nothing was written.`
+        : [heading[action], ...files].join("\n  ");
   await shell.print({ ...outcomeOf(resolved), changes }, () => [text, ...notesOf(resolved)].join("\n"), flags);
 }
 

@@ -123,9 +123,13 @@ function programFor(shell: Shell): Command {
   onChanges("discard", "Delete runs' changes. Until the runs are pruned, undo brings them back.").action(
     async (ids, flags) => (await import("./changes.ts")).change(shell, "discard", ids, flags),
   );
-  onChanges("undo", "Reverse an apply and keep your later edits, or bring back discarded changes.").action(
-    async (ids, flags) => (await import("./changes.ts")).change(shell, "undo", ids, flags),
-  );
+  onChanges("undo", "Reverse an apply and keep your later edits, or bring back discarded changes.")
+    .option(
+      "--into <directory>",
+      "the checkout to undo it in (default: this one, or else the last applied to)",
+      nonBlank,
+    )
+    .action(async (ids, flags) => (await import("./changes.ts")).change(shell, "undo", ids, flags));
   command("release", "Take over from a process that cannot be proved dead, such as one in a container that has gone.")
     .argument("<id>", "the ID of one of its runs or batches, or the start of it")
     .action(async (id, flags) => (await import("./runs.ts")).release(shell, id, flags));

@@ -16,7 +16,7 @@ export const ApplyOptions = v.strictObject({
   maxCostUsd: Budget.entries.maxCostUsd,
   /** Commits the changes to this new branch, and leaves the files alone. */
   branch: Text,
-  /** Another clone or worktree of the repository, to apply the changes there. */
+  /** Another clone or worktree of the repository, to apply or undo the changes there. */
   into: Text,
   /** Deletes the branches of the runs that are applied, now or earlier, and of the attempts that they replaced. */
   deleteBranches: v.optional(v.boolean()),
@@ -31,6 +31,8 @@ export interface ChangeOutcome {
   /** "already" means that it was done earlier, and "unchanged" that there was nothing to do. */
   outcome: "applied" | "discarded" | "undone" | "already" | "unchanged" | "skipped" | "refused";
   reason?: string;
+  /** What the user should know although it was done, such as that the verify command is flaky. */
+  warnings?: string[];
   files?: string[];
   /** The checkout or the branch that was changed. */
   target?: string;

@@ -84,21 +84,5 @@ export const Checkout = v.object({
 });
 export type Checkout = v.InferOutput<typeof Checkout>;
 
-/** Where a run's changes were applied and what that did, so that it can be undone. */
-export const Applied = v.object({
-  ...v.pick(Repository, ["root", "commonDir"]).entries,
-  /** The user's files changed as these two commits differ. After a merge, they are not the run's own commits. */
-  from: v.string(),
-  to: v.string(),
-  /** When the apply was made, and the run's place in it. Undoing goes in the opposite order. */
-  at: v.number(),
-  position: v.number(),
-  /** Present if the changes came as a part of this other run's. */
-  partOf: v.optional(v.string()),
-  /** True if the user chose another checkout than the one that the run started from. */
-  isElsewhere: v.optional(v.boolean()),
-});
-export type Applied = v.InferOutput<typeof Applied>;
-
 /** Saved changes to carry on from, in place of the parent's present files. */
 export type SavedWork = Pick<Checkout, "branch" | "saved" | "head" | "published" | "includes"> & { base: string };

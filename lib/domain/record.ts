@@ -2,8 +2,9 @@ import type { AssistantMessage } from "@earendil-works/pi-ai";
 import * as v from "valibot";
 import { Selectors } from "../../protocol/job.ts";
 import { ProcessId, ToolCall } from "../../protocol/messages.ts";
+import { Applied, isInOwnCheckout } from "./applied.ts";
 import type { SavedWork } from "./checkout.ts";
-import { Applied, Changes, Checkout, IgnoredFiles, Worktree } from "./checkout.ts";
+import { Changes, Checkout, IgnoredFiles, Worktree } from "./checkout.ts";
 import { CommandOptions, Sandbox, WorkerKind } from "./options.ts";
 import { Owner } from "./owner.ts";
 
@@ -124,11 +125,8 @@ export const RunRecord = v.object({
   childRuns: v.optional(v.record(v.string(), v.object({ accounting: Accounting, turns: v.number() }))),
   /** The child runs whose outcomes its model has been promised, and not yet given. */
   dueRuns: Texts,
-  /** The saved commit that was last applied. It outlasts the changes, for the sake of runs that build on them. */
-  appliedAs: Text,
-  applied: v.optional(Applied),
-  /** The commit in which `apply --branch` put its changes. */
-  committedAs: Text,
+  /** Where its changes have gone, oldest first. Only a checkout's log adds to it. See `applied.ts`. */
+  appliedTo: v.optional(v.array(Applied)),
   /** The runs that were started to repair its changes, oldest first. */
   repairedBy: Texts,
   /** Command options that override the settings. A retry or a continuation inherits them. */
@@ -140,8 +138,8 @@ export const RunRecord = v.object({
   filesRead: v.optional(v.record(v.string(), v.string())),
   hasWritten: v.optional(v.boolean()),
   wasDiscarded: v.optional(v.boolean()),
-  /** What `undo` needs to bring discarded changes back. `tip` is where their branch was. */
-  discarded: v.optional(v.object({ checkout: Checkout, changes: Changes, tip: Text })),
+  /** What `undo` needs to bring discarded work back, which may be a kept worktree. `tip` is where its branch was. */
+  discarded: v.optional(v.object({ checkout: Checkout, changes: v.optional(Changes), tip: Text })),
   /** Why the run failed, in more detail than the error code. See `Ending`. */
   cause: Text,
   /** Adopted from pi-extensible-workflows, so its folder is never written. */
@@ -186,8 +184,9 @@ export function tokensOf(accounting: Omit<Accounting, "cost">): number {
 }
 
 /** Returns the run's unapplied changes. Applied ones are in the parent's files, where a new worktree starts. */
-export function unappliedWork({ changes, checkout, applied }: RunRecord): SavedWork | undefined {
-  if (!changes || (changes.applied && !applied?.isElsewhere) || !checkout?.base) return undefined;
+export function unappliedWork(record: RunRecord): SavedWork | undefined {
+  const { changes, checkout } = record;
+  if (!changes || isInOwnCheckout(record) || !checkout?.base) return undefined;
   const { base, saved, head, published, includes } = checkout;
   return { branch: changes.branch, base, saved, head, published, includes };
 }

@@ -1,7 +1,9 @@
 // A run's states:  running → completed | failed | stopped.  The first ending wins.
 // A run returns to running only when a later invocation of its batch resumes it.
+
 import type { Ending } from "../../protocol/outcome.ts";
 import { isProviderDown } from "../shared/endings.ts";
+import { isInOwnCheckout } from "./applied.ts";
 import type { RunRecord } from "./record.ts";
 
 /** One shared abort reason, because creating an error for every abort is slow. */
@@ -43,7 +45,7 @@ export function settled(record: RunRecord, ending: Ending): RunRecord {
 
 /** Returns the record of an unfinished run, reset so that the run can resume. */
 export function reopened({ finishedAt, error, cause, ...record }: RunRecord): RunRecord {
-  const isApplied = record.changes?.applied && !record.applied?.isElsewhere && record.checkout?.phase === "removed";
+  const isApplied = isInOwnCheckout(record) && record.checkout?.phase === "removed";
   // The user may have fixed the verify command or its environment, so the run gets all its rounds again.
   if (error?.code === "VERIFY_FAILED") record.verifyRoundsUsed = undefined;
   return { ...record, state: "running", ...(isApplied && { changes: undefined, checkout: undefined }) };

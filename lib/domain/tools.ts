@@ -4,6 +4,7 @@ import { join } from "node:path";
 import type { AgentToolResult, ToolDefinition } from "@earendil-works/pi-coding-agent";
 import { toJsonSchema } from "@valibot/to-json-schema";
 import type * as v from "valibot";
+import { changeStateOf } from "./applied.ts";
 import { fitResult } from "./fit.ts";
 import { IdRequest, InspectRequest, RunRequest, SteerRequest } from "./request.ts";
 import type { RunDetail } from "./views.ts";
@@ -55,7 +56,7 @@ export function toolResultOf(
 /** Adds how to apply the changes. A model would try `git apply`, which silently skips files in a subdirectory. */
 function withNextStep(answer: unknown): unknown {
   const { id, changes } = (answer ?? {}) as Partial<RunDetail>;
-  if (!id || !changes || changes.applied) return answer;
+  if (!id || changeStateOf({ changes }) !== "unapplied") return answer;
   return {
     ...(answer as object),
     changes: { ...changes, next: `To take them, run in your shell: subagents apply ${shortId(id)}` },

@@ -2,6 +2,7 @@
 
 import { oneLine } from "../text/plain.ts";
 import { clip } from "../text/wording.ts";
+import { type ChangeState, changeStateOf } from "./applied.ts";
 import type { Spending } from "./record.ts";
 import { type RunRecord, type RunState, RunStatus, RunSummary } from "./record.ts";
 import type { RunRequest } from "./request.ts";
@@ -15,6 +16,7 @@ export type DescribedRun = RunDetail & {
   prompt: string | undefined;
   live?: { text?: string; systemPrompt?: string };
   can?: Action[];
+  changeState?: ChangeState;
 };
 
 /** The events that a manager emits. */
@@ -45,12 +47,10 @@ const ANSWER_FIELDS = [
 /** The answer to a launch: only the ID and state for a background run, and the outcome too for a foreground one. */
 export type RunAnswer = Pick<RunDetail, (typeof ANSWER_FIELDS)[number]>;
 
-export function summaryOf(run: RunStatus & Pick<RunRecord, "committedAs">): RunSummary {
+export function summaryOf(run: RunStatus & Pick<RunRecord, "appliedTo" | "checkout">): RunSummary {
   const { progress, changes, state } = run;
-  const unapplied =
-    changes && !changes.applied && !run.committedAs && !run.replacedBy && state !== "running"
-      ? changes.files.length
-      : undefined;
+  const isWaiting = changeStateOf(run) === "unapplied" && !run.replacedBy && state !== "running";
+  const unapplied = isWaiting ? changes?.files.length : undefined;
   return pick(
     {
       ...run,

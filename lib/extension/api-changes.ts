@@ -26,5 +26,7 @@ export async function changeRuns(
     if (record && isDone(outcome)) recordUserAction(manager, record, CHANGE_ACTIONS[action]);
   if (isList) return resolved.map(outcomeOf);
   for (const run of resolved) throwUnlessDone(run, action);
-  return manager.inspect(ids[0] as string);
+  const run = await manager.inspect(ids[0] as string);
+  const warnings = resolved.flatMap((outcome) => outcome.warnings ?? []);
+  return warnings.length > 0 ? { ...run, warnings: [...(run.warnings ?? []), ...warnings] } : run;
 }

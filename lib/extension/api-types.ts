@@ -71,8 +71,8 @@ export interface Subagents extends SubagentManager {
   discard(request: IdRequest): Promise<RunDetail>;
   discard(request: ChangesRequest): Promise<ChangeOutcome[]>;
   /** Reverses an apply and keeps the user's later edits, or brings back discarded changes. */
-  undo(request: IdRequest): Promise<RunDetail>;
-  undo(request: ChangesRequest): Promise<ChangeOutcome[]>;
+  undo(request: IdRequest & Pick<ApplyOptions, "into">): Promise<RunDetail>;
+  undo(request: ChangesRequest & Pick<ApplyOptions, "into">): Promise<ChangeOutcome[]>;
   /** A run's changes as a patch, which is empty if it has none. */
   diff(request: IdRequest): Promise<string>;
 }

@@ -225,7 +225,11 @@ export class SubagentsApi implements Subagents {
     context: ChangeContext = {},
   ): Promise<RunDetail | ChangeOutcome[]> {
     const [manager, { changeRuns }] = [await this.manager(), await import("./api-changes.ts")];
-    return changeRuns(manager, action, request, { ...context, parent: () => this.parent(context.extensionContext) });
+    return changeRuns(manager, action, request, {
+      ...context,
+      cwd: context.extensionContext?.cwd,
+      parent: () => this.parent(context.extensionContext),
+    });
   }
 
   async #start(

@@ -1,96 +1,171 @@
 import pLimit from "p-limit";
-import type { Applied } from "../domain/checkout.ts";
+import { type Applied, commitsOf, type InFiles, inFiles, withApplied } from "../domain/applied.ts";
+import type { LogEntry, RunAndPlace } from "../domain/log-entry.ts";
 import type { RunRecord } from "../domain/record.ts";
-import { privateRef } from "../worktrees/publish.ts";
+import { shortId } from "../domain/views.ts";
+import { refOf } from "../store/apply-log.ts";
+import { commitChain } from "../worktrees/commit-chain.ts";
+import { commitsIn, type Head, readHead } from "../worktrees/head.ts";
+import { SNAPSHOT_SUBJECT } from "../worktrees/publish.ts";
+import { branchTip } from "../worktrees/remove.ts";
 import type { ChangedRun, MergeContext, Resolutions } from "./context.ts";
-import { type Entry, entriesOf, entryToApply, interrupted } from "./entry.ts";
-import { changeFiles } from "./files.ts";
-import { Integration } from "./integration.ts";
-import { readJournal } from "./journal.ts";
-import type { MergeQueue } from "./queue.ts";
+import { type Entry, entriesOf, entryToApply } from "./entry.ts";
+import { changeFiles, type Snapshot, takeSnapshot, warnOfFiles } from "./files.ts";
+import { Integration, isFound } from "./integration.ts";
+import { placesOf, refuseIfChanged } from "./places.ts";
+import { Presence } from "./presence.ts";
+import type { Accepted, MergeQueue } from "./queue.ts";
 
 const AT_ONCE = 8;
 
 /** Merges the runs' changes into the user's files, in order and each whole or not at all. */
 export async function applyToFiles(runs: ChangedRun[], context: MergeContext): Promise<Resolutions> {
-  const { git } = context;
   const resolutions: Resolutions = new Map();
-  const entries = await entriesOf(runs, resolutions, async (run) => {
-    const [entry, journal] = await Promise.all([entryToApply(run, context), readJournal(git, run, "apply")]);
-    return journal ? interrupted(git, entry, journal) : entry;
-  });
+  const target = new Target(runs, context);
+  const due = await withoutApplied(runs, target, resolutions, context);
+  const entries = await entriesOf(due, resolutions, (run) =>
+    entryToApply(run, context, (earlier, saved) => target.has(earlier, saved, run)),
+  );
+  if (entries.length === 0) return resolutions;
+
   const integration = new Integration(entries, context);
-  const queue = await changeFiles(
+  const { merged, untested, stripped } = await changeFiles(
     {
-      action: "apply",
-      entries,
-      merge: (tree) => integration.onto(tree),
-      dependsOnAllFiles: integration.dependsOnAllFiles,
-      describe: (queue) => prepareUndo(queue, context),
-      commit: (entry, applied) => markApplied(entry, applied, context),
+      paths: () => entries.flatMap(pathsOf),
+      async merge({ tree, head }) {
+        const queue = await integration.onto(tree);
+        return { queue, head, tree: await queue.merger.tree() };
+      },
+      isTested: integration.dependsOnAllFiles,
+      async recordsOf({ queue }, snapshot, logEntry) {
+        await refuseIfChanged(queue.accepted, context);
+        return { added: await placesAfter(queue, snapshot, logEntry, context), removed: [] };
+      },
     },
     context,
   );
-  return new Map([...resolutions, ...integration.resolutionsOf(queue)]);
+  const all = new Map([...resolutions, ...integration.resolutionsOf(merged.queue)]);
+  warnOfFiles(all, merged.queue.accepted, { untested, stripped });
+  return all;
 }
 
-/** Says what each entry does to the files, and holds the commits for that with a ref. */
-async function prepareUndo(
-  { accepted, contained }: MergeQueue,
-  { git, target, options }: MergeContext,
-): Promise<Map<Entry, Applied | undefined>> {
-  const { root, commonDir } = target;
-  const at = Date.now();
-  const refs: [ref: string, commit: string][] = [];
-  const own = await pLimit(AT_ONCE).map(
-    accepted,
-    async ({ entry, version, step }, position): Promise<[Entry, Applied | undefined]> => {
-      const { run, journal } = entry;
-      if (journal) return [entry, journal.applied];
-      // Without a merge, the step is between the run's own commits. After one, it is between two trees.
-      const from = step.to === version.theirs ? step.from : await git.commit(step.from, [], "Files before an apply");
-      const to = step.to === version.theirs ? step.to : await git.commit(step.to, [from], "Files after an apply");
-      refs.push([privateRef(run.checkout, "applied"), to]);
-      return [
-        entry,
-        { root, commonDir, from, to, at, position, isElsewhere: !!options.into && root !== run.checkout.root },
-      ];
-    },
-  );
-  await git.updateRefs(refs);
-  const applied = new Map(own);
-  for (const [entry, { entry: holder }] of contained)
-    applied.set(entry, entry.journal ? entry.journal.applied : asPartOf(holder.run, applied.get(holder)));
-  return applied;
-}
+/** The checkout that is applied to, and which runs' changes it has. */
+class Target {
+  readonly #context: MergeContext;
+  readonly #runs: ChangedRun[];
+  #presence: Promise<Presence> | undefined;
 
-async function markApplied(
-  { run, includes, repairs }: Entry,
-  applied: Applied | undefined,
-  { manager: { history } }: MergeContext,
-): Promise<void> {
-  const part = asPartOf(run, applied);
-  for (const { id, saved } of includes)
-    await history.amend(id, (other) =>
-      other.appliedAs === saved && other.applied?.root === applied?.root ? {} : asApplied(other, saved, part),
+  constructor(runs: ChangedRun[], context: MergeContext) {
+    this.#runs = runs;
+    this.#context = context;
+  }
+
+  /** What was recorded when this checkout was given that version of the record's changes. */
+  placesIn(record: RunRecord, saved: string, { checkout }: ChangedRun): InFiles[] {
+    const { root } = this.#context.target;
+    // A child run's own checkout is its parent's worktree, and the user's once that has gone.
+    return inFiles(record, saved).filter(
+      (place) => place.root === root || (!place.isElsewhere && checkout.root === root),
     );
-  for (const { id } of repairs) await history.amend(id, (repair) => asApplied(repair, repair.checkout?.saved, part));
-  await history.amend(run.id, (record) => asApplied(record, run.checkout.saved, applied));
+  }
+
+  /** Whether the files were given that version of the record's changes, and still have it. `run` is being applied. */
+  async has(record: RunRecord, saved: string, run: ChangedRun): Promise<boolean> {
+    const merged = await commitsIn(this.#context.git, "HEAD", record === run ? [] : mergeableCommits(record, saved));
+    if (merged.size > 0) return true;
+    for (const place of this.placesIn(record, saved, run)) if (await this.stillHas(place)) return true;
+    return false;
+  }
+
+  async stillHas(place: InFiles): Promise<boolean> {
+    if (place.root !== this.#context.target.root) return true;
+    const paths = this.#runs.flatMap(({ changes }) => changes.files);
+    this.#presence ??= takeSnapshot(this.#context, paths).then(({ tree }) => new Presence(this.#context, tree));
+    return (await this.#presence).has(place);
+  }
 }
 
-function asPartOf({ id }: RunRecord, applied: Applied | undefined): Applied | undefined {
-  return applied && { ...applied, partOf: id };
+/** Sets aside the runs that the files have been given: by an apply, or by git with a branch that holds them. */
+async function withoutApplied(
+  runs: ChangedRun[],
+  target: Target,
+  resolutions: Resolutions,
+  context: MergeContext,
+): Promise<ChangedRun[]> {
+  const { git, manager, options } = context;
+  const commitsOfRun = (run: ChangedRun): string[] => mergeableCommits(run, run.checkout.saved);
+  const [merged, head] = await Promise.all([commitsIn(git, "HEAD", runs.flatMap(commitsOfRun)), readHead(git)]);
+  const byGit: RunAndPlace[] = [];
+  const gone: ChangedRun[] = [];
+  await pLimit(AT_ONCE).map(runs, async (run) => {
+    const { base, saved } = run.checkout;
+    const commit = commitsOfRun(run).find((candidate) => merged.has(candidate));
+    if (await target.has(run, saved, run)) return resolutions.set(run.id, { outcome: "already" });
+    if (commit) {
+      const found: InFiles = { kind: "found", ...placeIn(run, head, context), from: base, to: saved };
+      // The user may have reverted the commit. A repaired run's own change says nothing about that.
+      if (run.repairedBy || (await target.stillHas(found))) {
+        byGit.push([run.id, found]);
+        const reason = `Your branch has its changes, from commit ${commit.slice(0, 8)}.`;
+        return resolutions.set(run.id, { outcome: "already", reason, isFound: true });
+      }
+    }
+    if (commit || target.placesIn(run, saved, run).some(({ branch }) => branch === head.branch)) gone.push(run);
+    return undefined;
+  });
+
+  // If the rest of a batch is still there, the user has taken these runs out by hand.
+  for (const { id } of options.isBatch && resolutions.size > 0 ? gone : []) {
+    const reason = `Its changes have since been taken out of your files. To apply them again: subagents apply ${shortId(id)}`;
+    resolutions.set(id, { outcome: "already", reason });
+  }
+  if (!options.dryRun)
+    await manager.history.amendAll(
+      byGit.map(([id, place]) => ({ id, change: (record) => withApplied(record, place) })),
+    );
+  return runs.filter(({ id }) => !resolutions.has(id));
 }
 
-/** A run that has gone on since it saved this commit still has changes to apply. */
-function asApplied(
-  { changes, checkout }: RunRecord,
-  saved: string | undefined,
-  applied: Applied | undefined,
-): Partial<RunRecord> {
-  return {
-    appliedAs: saved,
-    applied,
-    changes: changes && checkout?.saved === saved ? { ...changes, applied: true } : changes,
-  };
+/** The commits by which git could have brought that version of the record's changes to the user's branch. */
+function mergeableCommits(record: RunRecord, saved: string): string[] {
+  return record.checkout?.saved === saved ? [...commitsOf(record), branchTip(record.checkout) ?? saved] : [];
+}
+
+/** Makes a commit for each accepted run, which is what its undo reverses, and says what each record gains. */
+async function placesAfter(
+  { accepted, contained }: MergeQueue,
+  { tree, head }: Snapshot,
+  logEntry: LogEntry,
+  context: MergeContext,
+): Promise<RunAndPlace[]> {
+  const { git } = context;
+  if (accepted.length === 0) return [];
+  const start = await git.commit(tree, [head.commit], SNAPSHOT_SUBJECT);
+  const planned = accepted.map(({ entry, step }) => ({ ...step, message: `Apply run ${entry.run.id}\n` }));
+  const commits = [start, ...(await commitChain(git, start, planned))];
+  await git.updateRefs([[refOf(logEntry), commits.at(-1)]]);
+
+  const places = new Map<Accepted, Applied>();
+  for (const [position, one] of accepted.entries()) {
+    const where = placeIn(one.entry.run, head, context);
+    const [from = "", to = ""] = commits.slice(position);
+    const written: Applied = { kind: "written", ...where, entry: logEntry.id, position, from, to };
+    places.set(
+      one,
+      isFound(one) ? { kind: "found", ...where, from: one.version.base, to: one.version.theirs } : written,
+    );
+  }
+  return placesOf({ accepted, contained }, places);
+}
+
+function placeIn(
+  { checkout }: ChangedRun,
+  { branch }: Head,
+  { target: { root, commonDir }, options }: MergeContext,
+): Omit<InFiles, "kind" | "from" | "to"> {
+  return { root, commonDir, branch, saved: checkout.saved, isElsewhere: !!options.into && root !== checkout.root };
+}
+
+function pathsOf({ versions }: Entry): string[] {
+  return versions.flatMap(({ differences }) => differences.map(({ path }) => path));
 }

@@ -8,39 +8,39 @@ import type { History } from "../runs/history.ts";
 import { deleteSavedBranches, restoreBranches } from "../worktrees/branches.ts";
 import { sharedGit } from "../worktrees/git.ts";
 import { privateRef } from "../worktrees/publish.ts";
-import { branchTip, removeWorktree } from "../worktrees/remove.ts";
+import { branchTip } from "../worktrees/remove.ts";
 import { type Resolutions, refused } from "./context.ts";
 
 const AT_ONCE = 8;
 
-/** All the runs must be of one repository. A worktree that had to be kept is removed too, and cannot be restored. */
+/** All the runs must be of one repository. A worktree that had to be kept stays, with its branch, until it is pruned. */
 export async function discard(runs: (RunRecord & { checkout: Checkout })[], history: History): Promise<Resolutions> {
-  const resolutions: Resolutions = new Map(runs.map(({ id }) => [id, { outcome: "discarded" }]));
-  const eachLeft = (step: (run: (typeof runs)[number], at: number) => Promise<unknown>): Promise<unknown> =>
-    pLimit(AT_ONCE).map(
-      runs,
-      (run, at) =>
-        resolutions.get(run.id)?.code ?? step(run, at).catch((error) => resolutions.set(run.id, refused(error))),
-    );
-
-  await eachLeft(async ({ checkout }) => checkout.phase === "removed" || removeWorktree(checkout));
   const tips = await holdCommits(runs.map(({ checkout }) => checkout));
-  const kept = await deleteSavedBranches(
-    runs.flatMap(({ id, checkout }) => (resolutions.get(id)?.code ? [] : checkout)),
+  const refusals = await deleteSavedBranches(
+    runs.map(({ checkout }) => checkout).filter(({ phase }) => phase === "removed"),
   );
-  await eachLeft(async ({ id, checkout, changes }, at) => {
-    if (kept.has(checkout)) throw kept.get(checkout);
-    const discarded = changes && { checkout: { ...checkout, phase: "removed" as const }, changes, tip: tips[at] };
-    await history.amend(id, () => ({
-      checkout: undefined,
-      worktree: undefined,
-      changes: undefined,
-      wasDiscarded: true,
-      discarded,
-    }));
-    if (changes) await rm(changes.patch, { force: true });
-  });
-  return resolutions;
+  const discarded = runs
+    .map((run, at) => ({ ...run, tip: tips[at] }))
+    .filter(({ checkout }) => !refusals.has(checkout));
+  await history.amendAll(
+    discarded.map(({ id, checkout, changes, tip }) => ({
+      id,
+      change: () => ({
+        checkout: undefined,
+        worktree: undefined,
+        changes: undefined,
+        wasDiscarded: true,
+        discarded: { checkout, changes, tip },
+      }),
+    })),
+  );
+  await pLimit(AT_ONCE).map(discarded, ({ changes }) => changes && rm(changes.patch, { force: true }));
+  return new Map(
+    runs.map(({ id, checkout }) => [
+      id,
+      refusals.has(checkout) ? refused(refusals.get(checkout)) : { outcome: "discarded" },
+    ]),
+  );
 }
 
 /** Brings discarded changes back, with their branches and patches. */
@@ -50,11 +50,14 @@ export async function restore(runs: RunRecord[], history: History): Promise<Reso
     if (!discarded) return;
     const { checkout, changes, tip } = discarded;
     try {
-      await writeFile(changes.patch, "", { mode: 0o600 });
-      await sharedGit(checkout).writePatch(checkout.base as string, checkout.saved as string, changes.patch);
-      await restoreBranches([{ ...checkout, tip }]);
-      await history.amend(id, () => ({ checkout, changes, wasDiscarded: undefined, discarded: undefined }));
-      resolutions.set(id, { outcome: "undone", files: changes.files });
+      if (changes) {
+        await writeFile(changes.patch, "", { mode: 0o600 });
+        await sharedGit(checkout).writePatch(checkout.base as string, checkout.saved as string, changes.patch);
+        await restoreBranches([{ ...checkout, tip }]);
+      }
+      const worktree = checkout.phase === "removed" ? undefined : { path: checkout.path, branch: checkout.branch };
+      await history.amend(id, () => ({ checkout, changes, worktree, wasDiscarded: undefined, discarded: undefined }));
+      resolutions.set(id, { outcome: "undone", files: changes?.files });
     } catch (error) {
       resolutions.set(id, refused(error));
     }

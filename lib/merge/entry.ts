@@ -2,13 +2,12 @@
 import pLimit from "p-limit";
 import type { IncludedWork } from "../domain/checkout.ts";
 import type { RunRecord } from "../domain/record.ts";
-import { ignore } from "../shared/errors.ts";
+import type { SubagentError } from "../shared/errors.ts";
 import { addedMarkers } from "../worktrees/conflicts.ts";
 import { type Git, sharedGit } from "../worktrees/git.ts";
 import { storeLfsObjects, withLfsObjects } from "../worktrees/lfs.ts";
 import type { Change } from "../worktrees/merge.ts";
 import { type ChangedRun, hasChanges, type MergeContext, type Resolutions, refused } from "./context.ts";
-import type { Journal } from "./journal.ts";
 
 const AT_ONCE = 8;
 
@@ -28,8 +27,6 @@ export interface Entry {
   includes: IncludedWork[];
   /** The runs that were started to repair it, oldest first. */
   repairs: RunRecord[];
-  /** Present if the entry completes an interrupted apply or undo. */
-  journal?: Journal;
 }
 
 /** Makes an entry of each run, in order. A run whose commits cannot be read is refused. */
@@ -44,23 +41,24 @@ export async function entriesOf(
   return entries.filter((entry) => entry !== undefined);
 }
 
-export async function entryToApply(run: ChangedRun, { manager, git, target, options }: MergeContext): Promise<Entry> {
-  const find = async (id: string): Promise<RunRecord | undefined> => (await manager.find(id).catch(ignore))?.record;
+/** Whether the target has that version of an earlier run's changes. */
+type HasEarlier = (earlier: RunRecord, saved: string) => Promise<boolean>;
+
+export async function entryToApply(run: ChangedRun, context: MergeContext, hasEarlier: HasEarlier): Promise<Entry> {
+  const { git, target } = context;
   const { base, saved, includes = [] } = run.checkout;
-  const repairs = (await Promise.all((run.repairedBy ?? []).map(find))).filter((repair) => repair !== undefined);
+  const repairs = await findRecords(run.repairedBy ?? [], context);
   for (const other of [run, ...repairs].filter(hasChanges))
     if (other.checkout.commonDir !== target.commonDir) await fetchCommit(git, other.checkout);
 
-  // What an earlier run has brought to the user's files already is no longer a change, so the merge starts from there.
-  const earlier = await Promise.all(includes.map(({ id }) => find(id)));
-  const applied = includes.findIndex(({ saved }, at) => {
-    const { appliedAs, applied } = earlier[at] ?? {};
-    return (
-      !options.branch &&
-      appliedAs === saved &&
-      (applied?.isElsewhere ? applied.root === target.root : target.root === run.checkout.root)
-    );
-  });
+  // What an earlier run has brought to the target already is no longer a change, so the merge starts from there.
+  const isInTarget = await Promise.all(
+    includes.map(async (included) => {
+      const [earlier] = await findRecords([included.id], context);
+      return !!earlier && hasEarlier(earlier, included.saved);
+    }),
+  );
+  const applied = isInTarget.indexOf(true);
   const original = await versionOf(git, run, includes[applied]?.saved ?? base, saved);
   const entry: Entry = {
     run,
@@ -73,10 +71,13 @@ export async function entryToApply(run: ChangedRun, { manager, git, target, opti
   return entry;
 }
 
-/** The files of an interrupted change are each in the old or the new state, and its renames are already resolved. */
-export async function interrupted(git: Git, entry: Entry, journal: Journal): Promise<Entry> {
-  const version = { ...(await versionOf(git, entry.run, journal.from, journal.to)), findsRenames: false };
-  return { ...entry, key: `${journal.from}..${journal.to}`, versions: [version], journal };
+/** The records of those of the runs that have not been pruned. */
+export async function findRecords(ids: string[], { manager }: Pick<MergeContext, "manager">): Promise<RunRecord[]> {
+  const unlessPruned = (error: SubagentError): undefined => {
+    if (error.code !== "RUN_NOT_FOUND") throw error;
+  };
+  const found = await Promise.all(ids.map((id) => manager.find(id).catch(unlessPruned)));
+  return found.flatMap((stored) => stored?.record ?? []);
 }
 
 /** Resolves to whether the repair gave the entry a new version. One that left a conflict marker never does. */

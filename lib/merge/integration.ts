@@ -1,15 +1,17 @@
 import { shortId } from "../domain/views.ts";
 import { messageOf } from "../shared/errors.ts";
+import { listed } from "../text/wording.ts";
 import { keepBothAdditions } from "../worktrees/conflicts.ts";
-import { type MergeContext, type Resolution, type Resolutions, refused } from "./context.ts";
+import { NameConflict } from "../worktrees/preflight.ts";
+import { addWarning, type MergeContext, type Resolution, type Resolutions, refused } from "./context.ts";
 import type { Entry } from "./entry.ts";
-import { PARTLY_CHANGED } from "./files.ts";
 import { type Accepted, MergeQueue, type Rejection } from "./queue.ts";
 import { Repairer } from "./repairer.ts";
 import { TestResults } from "./test-results.ts";
 import { failureText, Tester } from "./tester.ts";
 
 const MOST_NAMED = 3;
+const FOUND: Resolution = { outcome: "already", reason: "Its changes were there already.", isFound: true };
 
 /** One apply's merging, testing and repairing. It may be done again on other files, and keeps what it has learnt. */
 export class Integration {
@@ -22,9 +24,8 @@ export class Integration {
   readonly #uncommitted = new Map<Entry, Set<string>>();
 
   constructor(entries: Entry[], context: MergeContext) {
-    // An interrupted apply is completed first. A repair was made on top of the other runs, so it comes after them.
-    const rank = ({ journal, run, versions: [newest] }: Entry): number =>
-      journal ? -1 : newest?.by === run ? 0 : (newest?.by.startedAt ?? 0);
+    // A repair was made on top of the other runs, so it comes after them.
+    const rank = ({ run, versions: [newest] }: Entry): number => (newest?.by === run ? 0 : (newest?.by.startedAt ?? 0));
     this.#entries = entries.toSorted((a, b) => rank(a) - rank(b));
     this.#context = context;
     this.#tester = Tester.for(
@@ -59,22 +60,26 @@ export class Integration {
 
   resolutionsOf({ accepted, contained, rejected }: MergeQueue): Resolutions {
     const resolutions: Resolutions = new Map();
-    for (const { run } of contained.keys()) resolutions.set(run.id, { outcome: "applied" });
-    for (const { entry, version, step } of accepted) {
+    for (const [{ run }, holder] of contained)
+      resolutions.set(run.id, isFound(holder) ? FOUND : { outcome: "applied" });
+    for (const one of accepted) {
+      const { entry, version, step } = one;
       const repair = version.by !== entry.run && { repairedBy: version.by.id, files: version.by.changes?.files ?? [] };
-      resolutions.set(entry.run.id, {
-        outcome: "applied",
-        ...repair,
-        ...(step.resolved.length > 0 && { joined: step.resolved }),
-      });
+      const joined = step.resolved.length > 0 && { joined: step.resolved };
+      resolutions.set(entry.run.id, isFound(one) ? FOUND : { outcome: "applied", ...repair, ...joined });
     }
     for (const [entry, rejection] of rejected)
       resolutions.set(entry.run.id, this.#refusalOf(entry, rejection, accepted));
+    const flaky = this.#results?.flaky;
+    if (flaky) {
+      const warning = `The verify command is flaky: it both failed and passed with the same files. When it failed, it ${failureText(flaky)}`;
+      for (const id of resolutions.keys()) addWarning(resolutions, id, warning);
+    }
     return resolutions;
   }
 
   #mayRepair(entry: Entry, rejection: Rejection): boolean {
-    return !("error" in rejection) && !entry.journal && this.#neededUncommitted(entry, rejection).length === 0;
+    return !("error" in rejection) && this.#neededUncommitted(entry, rejection).length === 0;
   }
 
   #neededUncommitted(entry: Entry, rejection: Rejection): string[] {
@@ -84,8 +89,14 @@ export class Integration {
   }
 
   #refusalOf(entry: Entry, rejection: Rejection, accepted: Accepted[]): Resolution {
-    const state = entry.journal ? PARTLY_CHANGED : "Nothing was changed.";
-    if ("error" in rejection) return refused(`${messageOf(rejection.error)}. ${state}`);
+    const state = "Nothing was changed.";
+    if ("error" in rejection) {
+      const { error } = rejection;
+      return {
+        ...refused(`${messageOf(error)}. ${state}`),
+        ...(error instanceof NameConflict && { conflicts: error.paths }),
+      };
+    }
     const isRepairable = this.#mayRepair(entry, rejection);
     const setback = this.#repairer?.setbacks.get(entry) ?? (this.#repairer && "it did not help");
     const lastRepair = entry.repairs.at(-1);
@@ -124,7 +135,10 @@ function alsoChangedBy(paths: string[], accepted: Accepted[]): string | undefine
   const names = accepted
     .filter(({ version }) => version.differences.some(({ path }) => wanted.has(path)))
     .map(({ entry: { run } }) => (run.label ? `${shortId(run.id)} (${run.label})` : shortId(run.id)));
-  if (names.length === 0) return undefined;
-  const more = names.length > MOST_NAMED ? ` and ${names.length - MOST_NAMED} more` : "";
-  return `Also changed by ${names.slice(0, MOST_NAMED).join(", ")}${more}.`;
+  return names.length > 0 ? `Also changed by ${listed(names, MOST_NAMED)}.` : undefined;
+}
+
+/** Whether the target had the run's changes before. A repair that changes nothing has done its work, and is applied. */
+export function isFound({ version, step }: Accepted): boolean {
+  return step.differences.length === 0 && version.differences.length > 0;
 }

@@ -1,11 +1,13 @@
 // The entry point for applying, discarding and undoing the changes of one run or many.
 import { existsSync } from "node:fs";
 import { resolve } from "node:path";
+import { changeStateOf, inFiles } from "../domain/applied.ts";
 import type { ChangeAction, ChangeOutcome } from "../domain/apply.ts";
 import type { Checkout, Repository } from "../domain/checkout.ts";
 import type { RunRecord } from "../domain/record.ts";
 import type { Manager } from "../runs/manager.ts";
-import { ignore, messageOf, SubagentError } from "../shared/errors.ts";
+import { messageOf, SubagentError } from "../shared/errors.ts";
+import { isInside, realPath } from "../shared/paths.ts";
 import { deleteSavedBranches } from "../worktrees/branches.ts";
 import { Git } from "../worktrees/git.ts";
 import { withCheckoutLock } from "../worktrees/lock.ts";
@@ -19,14 +21,20 @@ import {
   type Resolution,
   type Resolutions,
   refused,
+  type Selection,
 } from "./context.ts";
 import { discard, restore } from "./discard.ts";
+import { migrateJournals } from "./migrate-journals.ts";
 import { BrokenWithout } from "./queue.ts";
-import { foregoneResolution, readRun, relatedRuns, type Selection } from "./select.ts";
+import { foregoneResolution, readRun, relatedRuns } from "./select.ts";
 import { undoApplies } from "./undo.ts";
 
 /** `record` is the run's before the action. It is absent if the run could not be read. */
 export type Resolved = Resolution & { id: string; record?: RunRecord };
+
+/** A run on which the action has work to do. `id` is the one that the caller gave, which may be a repair's. */
+type Due = { stage: "due"; id: string; record: RunRecord };
+type Progress = Due | { stage: "resolved"; resolved: Resolved };
 
 /** Resolves to an outcome for each ID, in their order, which is also the order of applying. One refusal stops no other. */
 export function resolveChanges(
@@ -51,10 +59,10 @@ export function isDone(outcome: Resolution["outcome"]): boolean {
 
 /** For a single run that the user named, having nothing to do is a refusal too. */
 export function throwUnlessDone(
-  { id, outcome, reason, code = "WORKTREE_FAILED", record }: Resolved,
+  { id, outcome, reason, isFound, code = "WORKTREE_FAILED", record }: Resolved,
   action: ChangeAction,
 ): void {
-  if (isDone(outcome)) return;
+  if (isDone(outcome) || isFound) return;
   const isRepeat = outcome === "already" && action === "apply";
   const nothing = action === "undo" ? `Run ${id} has nothing to undo.` : `Run ${id} has no saved changes.`;
   throw new SubagentError(
@@ -66,7 +74,7 @@ export function throwUnlessDone(
   );
 }
 
-export function outcomeOf({ record, code, isRepairable, ...outcome }: Resolved): ChangeOutcome {
+export function outcomeOf({ record, code, isRepairable, isFound, ...outcome }: Resolved): ChangeOutcome {
   return outcome;
 }
 
@@ -77,72 +85,85 @@ async function resolveAll(
   selection: Selection,
   control: MergeControl & { signal: AbortSignal },
 ): Promise<Resolved[]> {
+  const { history } = manager;
+  await history.settleAbandonedApplies(control.onProgress);
   const into = selection.into ? await findRepository(resolve(selection.into), "name another directory") : undefined;
-  const read = async (id: string): Promise<Resolved> => {
+  const read = async (id: string): Promise<Progress> => {
     try {
       const record = await readRun(manager, id, selection);
-      return { id, record, ...(foregoneResolution(record, action, selection, into?.root) ?? DUE) };
+      const resolution = foregoneResolution(record, action, selection, into?.root);
+      return resolution ? { stage: "resolved", resolved: { id, record, ...resolution } } : { stage: "due", id, record };
     } catch (error) {
-      return { id, ...refused(error) };
+      return { stage: "resolved", resolved: { id, ...refused(error) } };
     }
   };
-  const all = await Promise.all(ids.map(read));
-  // After an apply, a batch's `undo` reverses that, and leaves alone what the user discarded.
-  const hasApplied = action === "undo" && selection.isBatch && all.some(({ record }) => record?.changes?.applied);
-  for (const run of all) if (hasApplied && run.record?.discarded) Object.assign(run, { outcome: "unchanged" });
+  const runs = new Map(await Promise.all([...new Set(ids)].map(async (id) => [id, await read(id)] as const)));
+  const finish = ({ id, record }: Due, resolution: Resolution): void =>
+    void runs.set(id, { stage: "resolved", resolved: { id, record, ...resolution } });
+  const dueOf = (some: Iterable<Progress | undefined>): Due[] => [...some].filter((run) => run?.stage === "due");
 
-  const targetOf = ({ applied, discarded, checkout = discarded?.checkout }: RunRecord): Repository => {
-    const { root, commonDir } =
-      into ?? (action === "undo" && !discarded ? applied : undefined) ?? (checkout as Checkout);
-    return { root, commonDir, prefix: "" };
-  };
-  for (const group of Map.groupBy(all.filter(isDue), ({ record }) => targetOf(record as RunRecord).root).values()) {
-    const target = targetOf(group[0]?.record as RunRecord);
-    const context = { ...control, manager, options: selection, target, git: new Git(target.root) };
+  // After an apply, a batch's `undo` reverses that, and leaves alone what the user discarded.
+  const hasApplied = dueOf(runs.values()).some(({ record }) => changeStateOf(record) === "applied");
+  if (action === "undo" && selection.isBatch && hasApplied)
+    for (const run of dueOf(runs.values())) if (run.record.discarded) finish(run, { outcome: "unchanged" });
+
+  const targetOf = ({ record }: Due): Repository => into ?? defaultTarget(record, action, control.cwd);
+  for (const group of Map.groupBy(dueOf(runs.values()), (run) => targetOf(run).root).values()) {
+    const { root, commonDir } = targetOf(group[0] as Due);
+    const target = { root, commonDir, prefix: "" };
+    const context = {
+      ...control,
+      manager,
+      options: selection,
+      target,
+      git: new Git(root),
+      log: history.applyLog(root),
+    };
     await withLock(context, async () => {
       // Another process may have changed the records before this one had the lock.
-      for (const run of group) Object.assign(run, await read(run.id));
-      const due = group.filter(isDue);
-      const records = [...new Map(due.map(({ record }) => [record?.id, record as RunRecord])).values()];
-      const resolutions = await perform(action, records, selection, context).catch((error) => {
+      for (const { id } of group) runs.set(id, await read(id));
+      const due = dueOf(group.map(({ id }) => runs.get(id)));
+      const records = [...new Map(due.map(({ record }) => [record.id, record])).values()];
+      const resolutions = await perform(action, records, context).catch((error) => {
         if (error instanceof BrokenWithout || error.code === "INVALID_METADATA" || control.signal.aborted) throw error;
         return new Map(records.map(({ id }) => [id, refused(error)]));
       });
-      const where = action !== "discard" && { target: selection.branch ?? target.root };
-      for (const run of due) Object.assign(run, where, resolutions.get(run.record?.id as string));
+      const where = action !== "discard" && { target: selection.branch ?? root };
+      for (const run of due) finish(run, { ...where, ...(resolutions.get(run.record.id) ?? { outcome: "unchanged" }) });
     });
   }
 
+  const all = ids.map((id) => (runs.get(id) as Extract<Progress, { stage: "resolved" }>).resolved);
   const related = all.flatMap(({ record, outcome }) => (record && outcome !== "refused" ? record : []));
   if (action === "discard" && !selection.dryRun) await discardRelated(manager, related, selection);
   if (selection.deleteBranches && !selection.dryRun) await deleteBranches(manager, all);
   return all.map((run) => ({ files: run.record?.changes?.files, ...run }));
 }
 
-/** Stands for a run that the action has yet to deal with. No other refusal lacks a code. */
-const DUE: Resolution = { outcome: "refused" };
-
-function isDue({ outcome, code }: Resolved): boolean {
-  return outcome === DUE.outcome && !code;
+/** The checkout that a run started from. An undo goes where the run was applied: the caller's checkout, or the latest. */
+function defaultTarget(record: RunRecord, action: ChangeAction, cwd: string | undefined): Repository {
+  const places = action === "undo" ? inFiles(record) : [];
+  const around = places.filter(({ root }) => cwd && isInside(root, realPath(cwd)));
+  const nearest = around.toSorted((a, b) => a.root.length - b.root.length).at(-1);
+  return { prefix: "", ...(nearest ?? places.at(-1) ?? ((record.checkout ?? record.discarded?.checkout) as Checkout)) };
 }
 
-async function withLock(
-  { git, target, options, signal, onProgress }: MergeContext,
-  work: () => Promise<void>,
-): Promise<void> {
-  const gitDir = existsSync(target.root) ? await git.run(["rev-parse", "--absolute-git-dir"]).catch(ignore) : undefined;
+/** A process that was killed while this one waited for the lock may have left a pending entry. */
+function withLock(context: MergeContext, work: () => Promise<void>): Promise<void> {
+  const { manager, target, options, signal, onProgress } = context;
+  if (options.dryRun) return work();
   const onWait = (): void => onProgress?.(`Waiting for another apply in ${target.root}`);
-  const home = gitDir ?? target.commonDir;
-  return options.dryRun || !existsSync(home) ? work() : withCheckoutLock(home, { signal, onWait }, work);
+  return withCheckoutLock(target, { signal, onWait }, async () => {
+    const settled = await manager.history.settlePending(target.root);
+    if (settled?.outcome === "mixed") onProgress?.(settled.message);
+    await migrateJournals(context);
+    await work();
+  });
 }
 
-async function perform(
-  action: ChangeAction,
-  runs: RunRecord[],
-  { branch, dryRun }: Selection,
-  context: MergeContext,
-): Promise<Resolutions> {
+async function perform(action: ChangeAction, runs: RunRecord[], context: MergeContext): Promise<Resolutions> {
   const { manager, target } = context;
+  const { branch, dryRun } = context.options;
   const wouldBe = (outcome: Resolution["outcome"], some: RunRecord[]): Resolutions =>
     new Map(some.map(({ id }) => [id, { outcome }]));
   if (action === "discard")

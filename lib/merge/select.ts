@@ -1,23 +1,15 @@
 // Decides which of the runs that a caller names have anything to apply, discard or undo.
 
 import { existsSync } from "node:fs";
+import { changeStateOf, inFiles } from "../domain/applied.ts";
 import type { ApplyOptions, ChangeAction } from "../domain/apply.ts";
 import type { RunRecord } from "../domain/record.ts";
-import { shortId } from "../domain/views.ts";
 import { conversationIds } from "../runs/earlier-work.ts";
 import type { Manager } from "../runs/manager.ts";
 import { ignore, SubagentError } from "../shared/errors.ts";
 import { RUN_MARKER } from "../shared/process-id.ts";
 import { findRepository } from "../worktrees/repository.ts";
-import { hasChanges, type Resolution, refused } from "./context.ts";
-import { hasJournal } from "./journal.ts";
-
-export interface Selection extends ApplyOptions {
-  /** The runs are a batch's results, and were not named one by one. */
-  isBatch?: boolean;
-  /** Skips a run that failed or was stopped. */
-  isOnlyCompleted?: boolean;
-}
+import { hasChanges, type Resolution, refused, type Selection } from "./context.ts";
 
 /** A repair stands for the run that it repairs, so that its changes get the same checks however they are named. */
 export async function readRun(manager: Manager, id: string, options: ApplyOptions): Promise<RunRecord> {
@@ -39,27 +31,24 @@ export function foregoneResolution(
   selection: Selection,
   into: string | undefined,
 ): Resolution | undefined {
-  const { state, checkout, changes, worktree, applied, discarded, wasDiscarded } = record;
-  if (action === "discard") return checkout ? undefined : { outcome: wasDiscarded ? "already" : "unchanged" };
+  const { state, checkout, worktree, discarded } = record;
+  const changeState = changeStateOf(record);
+  if (action === "discard")
+    return checkout ? undefined : { outcome: changeState === "discarded" ? "already" : "unchanged" };
   if (action === "undo") {
-    if (discarded || (hasChanges(record) && changes?.applied)) return undefined;
-    if (hasChanges(record) && hasJournal(record, "apply"))
-      return refused(`Its apply was interrupted. Finish that first: subagents apply ${shortId(record.id)}`);
-    if (wasDiscarded) return refused("Its discarded work had not been saved, and cannot be brought back.");
-    return record.committedAs
-      ? { outcome: "skipped", reason: "Its changes are on a branch, which git can delete." }
-      : { outcome: "unchanged" };
+    if (discarded || inFiles(record).some(({ root }) => root === (into ?? root))) return undefined;
+    if (changeState === "discarded")
+      return refused("Its discarded work had not been saved, and cannot be brought back.");
+    if (changeState !== "committed") return { outcome: "unchanged" };
+    return { outcome: "skipped", reason: "Its changes are on a branch, which git can delete." };
   }
-  const isInTarget = into ? (applied?.root ?? checkout?.root) === into : !applied?.isElsewhere;
-  if (changes?.applied && isInTarget && !selection.branch) {
-    const isHalfUndone = hasChanges(record) && hasJournal(record, "undo");
-    return isHalfUndone
-      ? refused(`Its undo was interrupted. Finish that first: subagents undo ${shortId(record.id)}`)
-      : { outcome: "already" };
+  if (changeState === "discarded") return { outcome: "skipped", reason: "Its changes were discarded." };
+  if (state !== "completed" && selection.isOnlyCompleted) {
+    const isThere = !selection.branch && inFiles(record).some(({ root }) => root === (into ?? checkout?.root));
+    return isThere
+      ? { outcome: "already" }
+      : { outcome: "skipped", reason: `It ${state === "failed" ? state : "was stopped"}.` };
   }
-  if (wasDiscarded) return { outcome: "skipped", reason: "Its changes were discarded." };
-  if (state !== "completed" && selection.isOnlyCompleted)
-    return { outcome: "skipped", reason: `It ${state === "failed" ? state : "was stopped"}.` };
   if (hasChanges(record)) return undefined;
   return worktree ? refused(`Its work could not be saved, and is in ${worktree.path}.`) : { outcome: "unchanged" };
 }

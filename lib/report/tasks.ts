@@ -1,4 +1,5 @@
 import type { ResultLine } from "../batch/input/read-results.ts";
+import { changeStateOf } from "../domain/applied.ts";
 import { modelNameOf, type RunRecord, tokensOf } from "../domain/record.ts";
 import type { Manager } from "../runs/manager.ts";
 import { ignore } from "../shared/errors.ts";
@@ -35,6 +36,7 @@ export async function factsOf(line: ResultLine, manager: Manager | undefined): P
 }
 
 function changesOf(changes: RunRecord["changes"], record: RunRecord | undefined): TaskFacts["changes"] {
-  if (record?.wasDiscarded) return "discarded";
-  return changes && (changes.applied || record?.committedAs ? "applied" : "unapplied");
+  const state = changeStateOf(record ?? { changes });
+  if (state === "none") return undefined;
+  return state === "committed" ? "applied" : state;
 }

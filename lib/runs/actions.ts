@@ -1,4 +1,5 @@
 import { existsSync } from "node:fs";
+import { changeStateOf } from "../domain/applied.ts";
 import { hasWorktree } from "../domain/record.ts";
 import type { Action } from "../domain/views.ts";
 import { shortId } from "../domain/views.ts";
@@ -7,15 +8,17 @@ import type { StoredRun } from "../store/format.ts";
 
 /** The actions that are currently allowed on a run. `isReachable` says whether it can be steered and stopped. */
 export function actionsOn({ record, request }: StoredRun, isReachable: boolean): Action[] {
-  const { state, owner, changes, checkout, transcriptPath, cwd } = record;
+  const { state, owner, checkout, transcriptPath, cwd } = record;
   if (state === "running" || owner) return state === "running" && isReachable ? ["steer", "stop"] : [];
   const mayRunAgain = !!request && (cwd === undefined || existsSync(cwd));
+  const changeState = changeStateOf(record);
+  const isDue = changeState === "unapplied" || changeState === "committed";
   const allowed: Record<Exclude<Action, "steer" | "stop">, unknown> = {
     retry: mayRunAgain && state !== "completed",
     continue: mayRunAgain && !hasWorktree(record) && transcriptPath && existsSync(transcriptPath),
-    apply: changes && !changes.applied && checkout && existsSync(record.parent ? checkout.commonDir : checkout.root),
+    apply: isDue && checkout && existsSync(record.parent ? checkout.commonDir : checkout.root),
     discard: checkout,
-    undo: changes?.applied || record.discarded,
+    undo: changeState === "applied" || record.discarded,
   };
   return Object.entries(allowed).flatMap(([action, isAllowed]) => (isAllowed ? [action as Action] : []));
 }

@@ -3,11 +3,13 @@ import type { StartingPoint } from "../config/plan.ts";
 import type { Retention } from "../domain/options.ts";
 import type { RunRecord } from "../domain/record.ts";
 import { belongsElsewhere } from "../processes/owners.ts";
-import { ignore } from "../shared/errors.ts";
+import { ApplyLog } from "../store/apply-log.ts";
+import type { Amendment } from "../store/database.ts";
 import type { StoredRun } from "../store/format.ts";
 import { type Pruned, type PruneOptions, prune } from "../store/prune.ts";
 import { type Released, releaseOwnerOf } from "../store/release.ts";
 import type { RunStore } from "../store/run-store.ts";
+import { type Settled, settleAbandoned, settlePending } from "../store/settle-apply.ts";
 import { StoredBatch } from "../store/stored-batch.ts";
 import { resumePoint } from "./earlier-work.ts";
 
@@ -30,9 +32,26 @@ export class History {
   }
 
   /** Changes some fields of a settled run's record, as it is now. A run that is missing or live is left alone. */
-  async amend(id: string, change: (record: RunRecord) => Partial<RunRecord>): Promise<void> {
-    const { record, value } = (await this.#store.find(id).catch(ignore)) ?? {};
-    if (record && !record.owner) await this.#store.saveEverywhere({ record: { ...record, ...change(record) }, value });
+  amend(id: string, change: Amendment["change"]): Promise<void> {
+    return this.#store.amend([{ id, change }]);
+  }
+
+  amendAll(amendments: Amendment[]): Promise<void> {
+    return this.#store.amend(amendments);
+  }
+
+  applyLog(root: string): ApplyLog {
+    return new ApplyLog(this.#store, root);
+  }
+
+  /** Finishes or reverses the applies and undos of processes that have died. */
+  settleAbandonedApplies(onMixed?: (message: string) => void): Promise<void> {
+    return settleAbandoned(this.#store, onMixed);
+  }
+
+  /** The same for one checkout, whose lock the caller holds. */
+  settlePending(root: string): Promise<Settled | undefined> {
+    return settlePending(this.#store, root);
   }
 
   /** Returns the point that an interrupted run resumes from, after waiting for its owner to finish cleaning up. */
@@ -73,9 +92,10 @@ export class History {
     return releaseOwnerOf(this.#store, prefix);
   }
 
-  /** Settles the runs of managers that have died. */
-  recover(): Promise<void> {
-    return this.#store.reconcileAll();
+  /** Settles the runs and the applies of managers that have died. */
+  async recover(): Promise<void> {
+    await this.#store.reconcileAll();
+    await this.settleAbandonedApplies();
   }
 
   async openBatch(id: string): Promise<StoredBatch> {

@@ -110,6 +110,8 @@ export class Manager extends RunAccess {
   async plan(launch: Launch, caller: Parent): Promise<{ plan: Plan; parent: Parent }> {
     const update = this.installation.outdated();
     if (update) throw new SubagentError("CONFIG_ERROR", update);
+    // A run must not start from files that a killed apply left half written.
+    await this.history.settleAbandonedApplies();
     const { request, parent, from } = await this.#inputOf(launch, caller);
     const verification = { ...from?.record.verification, ...launch.verification };
     const settings = launch.detach === undefined ? {} : { detach: launch.detach };

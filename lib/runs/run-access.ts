@@ -1,4 +1,5 @@
 import { EventEmitter } from "node:events";
+import { changeStateOf } from "../domain/applied.ts";
 import { hasWorktree, type RunSummary } from "../domain/record.ts";
 import {
   type DescribedRun,
@@ -65,7 +66,7 @@ export class RunAccess extends EventEmitter<RunEvents> {
 
   /** The part of `describe` that the `subagents_*` tools return. */
   async inspect(id: string): Promise<RunDetail> {
-    const { prompt, live, can, ...detail } = await this.describe(id);
+    const { prompt, live, can, changeState, ...detail } = await this.describe(id);
     return detail;
   }
 
@@ -83,6 +84,7 @@ export class RunAccess extends EventEmitter<RunEvents> {
         prompt: typeof request?.prompt === "string" ? request.prompt : undefined,
         live: plan && { text: record.partial, systemPrompt: plan.session.basePrompt },
         can: actionsOn(stored, !!plan),
+        changeState: changeStateOf(record),
       }
     );
   }

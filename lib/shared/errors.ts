@@ -31,3 +31,10 @@ export function failureOf(error: unknown, fallback: ErrorCode = "AGENT_FAILED"):
 export function ignore(): undefined {
   return undefined;
 }
+
+/** For a file operation whose path may not exist. Any other error is thrown again. */
+export function unlessMissing(error: unknown): undefined {
+  const { code } = error as NodeJS.ErrnoException;
+  if (code === "ENOENT" || code === "ENOTDIR") return undefined;
+  throw error;
+}

@@ -31,7 +31,7 @@ export class Database {
     const [wasDamaged, { openDatabase }] = await Promise.all([ensureIntact(path), import("./lmdb.ts")]);
     const db = new Database(path, openDatabase(path));
     const format = db.get<number>(["format"]);
-    if (format === undefined) await db.putAll([[["format"], FORMAT]]);
+    if (format === undefined || format < FORMAT) await db.putAll([[["format"], FORMAT]]);
     else if (format > FORMAT) {
       await db.close();
       const reason = `The store at ${path} has format ${format}, and this release reads format ${FORMAT}.`;
@@ -106,6 +106,19 @@ export class Database {
       const passes = test(this.record(run.record.id));
       if (passes) putRun(put, run);
       return passes;
+    });
+  }
+
+  /** Changes settled runs' records as they are now, as one step against every other process. Resolves to those changed. */
+  amend(amendments: Amendment[]): Promise<string[]> {
+    return this.transact((put) => {
+      const changed = new Map<string, RunRecord>();
+      for (const { id, change } of amendments) {
+        const record = changed.get(id) ?? this.record(id);
+        if (record && !record.owner) changed.set(id, { ...record, ...change(record) });
+      }
+      for (const record of changed.values()) putRun(put, { record });
+      return [...changed.keys()];
     });
   }
 
@@ -214,6 +227,12 @@ export class Database {
       void writeSeal(this.#path, this.#lastCommit?.file, { isWriting: true });
     }, SEAL_DELAY_MS).unref();
   }
+}
+
+/** A change to some fields of a settled run's record. A run that is missing or live is left alone. */
+export interface Amendment {
+  id: string;
+  change(record: RunRecord): Partial<RunRecord>;
 }
 
 /** Sets a key, or removes it when the value is undefined. */

@@ -10,6 +10,7 @@ import { isPlainObject } from "../input/schemas.ts";
 import { ignore } from "../shared/errors.ts";
 import { FORMAT, type StoredRun } from "./format.ts";
 import { adoptRun } from "./import-workflows.ts";
+import { migrateApplies } from "./migrate.ts";
 
 /** The callback API uses half as much main-thread time as `fs/promises`, which matters in a large batch. */
 const writeFile = promisify(fs.writeFile);
@@ -70,8 +71,8 @@ export class RunFolders {
     if (!isPlainObject(status) || status.id !== id) return undefined;
     const request = isPlainObject(requestFile) ? requestFile : undefined;
     if (status.format === undefined) return adoptRun({ status, request, value, failure });
-    const record = v.safeParse(RunRecord, status);
-    return record.success && status.format === FORMAT ? { record: record.output, request, value } : undefined;
+    const record = v.safeParse(RunRecord, migrateApplies(status));
+    return record.success && Number(status.format) <= FORMAT ? { record: record.output, request, value } : undefined;
   }
 
   async reopen(record: RunRecord): Promise<void> {
@@ -84,7 +85,7 @@ export class RunFolders {
   }
 
   async #replace(id: string, name: string, value: unknown): Promise<void> {
-    const draft = this.path(id, `.${name}.${process.pid}`);
+    const draft = this.path(id, `.${name}.${randomUUID()}`);
     await writeJson(draft, value);
     await rename(draft, this.path(id, name));
   }

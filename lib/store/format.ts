@@ -1,7 +1,7 @@
 import type { RunRecord } from "../domain/record.ts";
 
 /** The version of the store and of `status.json`. Raise it, with a migration, when an older release would misread. */
-export const FORMAT = 1;
+export const FORMAT = 2;
 
 export interface StoredRun {
   record: RunRecord;

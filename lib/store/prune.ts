@@ -1,12 +1,16 @@
 import { setImmediate as nextTurn } from "node:timers/promises";
 import pLimit from "p-limit";
+import { changeStateOf } from "../domain/applied.ts";
 import type { BatchRecord } from "../domain/batch.ts";
 import type { Retention } from "../domain/options.ts";
 import { needsAttention, type RunRecord, type RunSummary } from "../domain/record.ts";
 import { isDead } from "../processes/owners.ts";
 import { ignore } from "../shared/errors.ts";
+import { deleteSavedWork } from "../worktrees/remove.ts";
+import { ApplyLog } from "./apply-log.ts";
 import type { Database } from "./database.ts";
 import type { RunStore } from "./run-store.ts";
+import { settleAbandoned } from "./settle-apply.ts";
 import { StoredBatch } from "./stored-batch.ts";
 import { isUnreported } from "./unreported.ts";
 
@@ -32,6 +36,7 @@ export async function prune(
   { olderThanDays, maxTerminalRuns }: Retention,
   { dryRun = false, cwd, automatic }: PruneOptions = {},
 ): Promise<Pruned> {
+  if (!dryRun) await settleAbandoned(store);
   const abandoned = await abandonedBatches(await store.open(), dryRun);
   const oldest = olderThanDays === undefined ? 0 : Date.now() - olderThanDays * DAY_MS;
   const all = await store.list();
@@ -56,10 +61,10 @@ export async function prune(
     const record = (await store.open()).record(id);
     // A batch may have taken the run up again meanwhile.
     if (!record || needsAttention(record)) return;
-    if (record.checkout ?? record.discarded)
-      await (await import("../worktrees/remove.ts")).deleteRefs(record).catch(ignore);
+    await deleteSavedWork(record).catch(ignore);
     await store.remove(record);
   });
+  await ApplyLog.releaseUnused(store);
   return pruned;
 }
 
@@ -80,11 +85,11 @@ async function sparing(
     return !!next && (next.state === "completed" || !!next.wasDiscarded || isSuperseded(next));
   };
   const isSpared = (record: RunRecord): boolean => {
-    const { id, batch, changes, committedAs, repairs, parent = repairs, sessionId, detached } = record;
+    const { id, batch, repairs, parent = repairs, sessionId, detached } = record;
     const parentRun = parent && db.record(parent);
     return (
       needsAttention(record) ||
-      (!!changes && !changes.applied && !committedAs && !repairs && !isSuperseded(record)) ||
+      (changeStateOf(record) === "unapplied" && !repairs && !isSuperseded(record)) ||
       builtOn.has(id) ||
       (!!batch && !abandoned.includes(batch) && db.get<BatchRecord>(["batch", batch])?.isFinished === false) ||
       (!!sessionId && sessionId === automatic?.sessionId) ||

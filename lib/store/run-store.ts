@@ -1,5 +1,7 @@
 import { join, sep } from "node:path";
 import { setImmediate as nextTurn, setTimeout as sleep } from "node:timers/promises";
+import { isDeepStrictEqual } from "node:util";
+import pLimit from "p-limit";
 import * as v from "valibot";
 import type { Checkout } from "../domain/checkout.ts";
 import type { Owner } from "../domain/owner.ts";
@@ -13,7 +15,7 @@ import { endings } from "../shared/endings.ts";
 import { hasShutDown, ignore, SubagentError } from "../shared/errors.ts";
 import { clip } from "../text/wording.ts";
 import { removeAbandonedSlots } from "../worktrees/abandoned.ts";
-import { Database } from "./database.ts";
+import { type Amendment, Database } from "./database.ts";
 import { storeError } from "./errors.ts";
 import { RunFolders } from "./folders.ts";
 import type { StoredRun } from "./format.ts";
@@ -97,6 +99,31 @@ export class RunStore {
     await Promise.all([this.folders.write(run), this.save(run)]).catch((error) =>
       Promise.reject(storeError(this.folders.root, error)),
     );
+  }
+
+  /** Commits all the amendments together, and then copies the records to their folders. */
+  async amend(amendments: Amendment[]): Promise<void> {
+    if (amendments.length === 0) return;
+    const db = await this.open();
+    // Loading imports a run that has only a folder, and releases one whose owner has died.
+    for (const { id } of amendments) await this.#load(id);
+    try {
+      await pLimit(IMPORTS_AT_ONCE).map(await db.amend(amendments), (id) => this.#copyToFolder(db, id));
+    } catch (error) {
+      throw storeError(this.folders.root, error);
+    }
+  }
+
+  /** Another amendment may reach the folder first, so this repeats until what it wrote is still current. */
+  async #copyToFolder(db: Database, id: string): Promise<void> {
+    let written: RunRecord | undefined;
+    for (;;) {
+      db.refresh();
+      const record = db.record(id);
+      if (!record || record.owner || isDeepStrictEqual(record, written)) return;
+      await this.folders.write({ record, value: db.value(id) });
+      written = record;
+    }
   }
 
   /** Stores a run's final record in both places. Either is enough for a later manager to find the outcome. */

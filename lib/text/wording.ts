@@ -22,3 +22,9 @@ export function dollars(cost: number): string {
 export function plural(amount: number, noun: string): string {
   return `${amount} ${noun}${amount === 1 ? "" : "s"}`;
 }
+
+/** Names the first few items, and counts the rest. */
+export function listed(items: string[], most = 5): string {
+  const more = items.length > most ? ` and ${items.length - most} more` : "";
+  return items.slice(0, most).join(", ") + more;
+}

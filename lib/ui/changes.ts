@@ -19,11 +19,11 @@ interface ChangeContext {
 export async function changeInPi(
   action: ChangeAction,
   id: string,
-  { context: { ui }, manager, parent }: ChangeContext,
+  { context: { ui, cwd }, manager, parent }: ChangeContext,
 ): Promise<void> {
   const onProgress = (message: string): void => ui.setWidget(WIDGET, [plain(message)]);
   const attempt = async (options: ApplyOptions): Promise<Resolved> => {
-    const resolved = resolveChanges(manager, action, [id], options, { parent, onProgress });
+    const resolved = resolveChanges(manager, action, [id], options, { parent, cwd, onProgress });
     return (await resolved.finally(() => ui.setWidget(WIDGET, undefined)))[0] as Resolved;
   };
   let resolved = await attempt({});
@@ -35,8 +35,9 @@ export async function changeInPi(
       resolved = await attempt({ repair: true });
   }
   throwUnlessDone(resolved, action);
-  const { record, files = [], target } = resolved;
+  const { record, files = [], target, isFound, reason, warnings = [] } = resolved;
   if (record) recordUserAction(manager, record, CHANGE_ACTIONS[action]);
-  if (action === "apply")
-    ui.notify(plain(`Applied the changes to ${plural(files.length, "file")} in ${target}.`), "info");
+  const done = isFound ? reason : `Applied the changes to ${plural(files.length, "file")} in ${target}.`;
+  const lines = [...(action === "apply" ? [done] : []), ...warnings];
+  if (lines.length > 0) ui.notify(plain(lines.join("\n")), warnings.length > 0 ? "warning" : "info");
 }

@@ -1,4 +1,5 @@
 import { existsSync } from "node:fs";
+import { withAppliedTo } from "../domain/applied.ts";
 import type { Checkout } from "../domain/checkout.ts";
 import type { RunRecord } from "../domain/record.ts";
 import { ignore, messageOf } from "../shared/errors.ts";
@@ -43,7 +44,10 @@ export async function finishWorktree(
         record.changes &&
         checkout.saved &&
         (await sharedGit(checkout).changedFiles(checkout.saved, saved.saved as string)).length === 0;
-      record = { ...record, changes: isKnown ? record.changes : changes, ignoredFiles, checkout: saved };
+      const appliedTo = (record.appliedTo ?? []).map((place) =>
+        isKnown && place.saved === checkout.saved ? { ...place, saved: saved.saved as string } : place,
+      );
+      record = withAppliedTo({ ...record, changes, ignoredFiles, checkout: saved }, appliedTo);
       const notes = [...lost, ...(hasStrays ? [STRAY_COMMITS_WARNING] : []), ...(await warnOfMissingStashes(checkout))];
       if (notes.length > 0) record.warnings = [...new Set([...(record.warnings ?? []), ...notes])];
       if (unsaved.length > 0) {

@@ -1,12 +1,15 @@
+import { existsSync } from "node:fs";
 import { mkdir, readdir, readFile, rename, rm, rmdir, stat, utimes, writeFile } from "node:fs/promises";
 import { join } from "node:path";
 import { setTimeout as sleep } from "node:timers/promises";
 import pLimit, { type LimitFunction } from "p-limit";
 import * as v from "valibot";
+import type { Repository } from "../domain/checkout.ts";
 import { Owner } from "../domain/owner.ts";
 import { describeOwner, isDead, newOwner } from "../processes/owners.ts";
 import { poll } from "../shared/async.ts";
 import { ignore, SubagentError } from "../shared/errors.ts";
+import { Git } from "./git.ts";
 
 const POLL_MS = 25;
 const LOCK_TIMEOUT_MS = 120_000;
@@ -17,7 +20,7 @@ const HEARTBEAT_MS = 10_000;
 const queues = new Map<string, LimitFunction>();
 
 interface Waiting {
-  signal: AbortSignal;
+  signal?: AbortSignal;
   onWait?(): void;
 }
 
@@ -26,7 +29,17 @@ interface Waiting {
  * directory, with a file that names its owner. It is taken by renaming a new folder onto it, which fails unless it is
  * empty or absent. A waiting process removes the file only if its owner is dead or it cannot be read.
  */
-export function withCheckoutLock<T>(gitDir: string, waiting: Waiting, work: () => Promise<T>): Promise<T> {
+export async function withCheckoutLock<T>(
+  { root, commonDir }: Pick<Repository, "root" | "commonDir">,
+  waiting: Waiting,
+  work: () => Promise<T>,
+): Promise<T> {
+  // The runs of a checkout that has been deleted can still be discarded.
+  const isCheckout = existsSync(join(root, ".git"));
+  const gitDir = isCheckout
+    ? await new Git(root).run(["rev-parse", "--absolute-git-dir"]).catch(() => commonDir)
+    : commonDir;
+  if (!existsSync(gitDir)) return work();
   const lock = join(gitDir, "subagent-apply");
   const inTurn = queues.get(lock) ?? pLimit(1);
   queues.set(lock, inTurn);
@@ -57,7 +70,7 @@ async function acquire(lock: string, draft: string, { signal, onWait }: Waiting)
     if (token && (!success || (await isDead(holder)))) await rm(join(lock, token), { force: true });
     // Windows will not rename onto a folder, even an empty one.
     await rmdir(lock).catch(() => sleep(POLL_MS));
-    signal.throwIfAborted();
+    signal?.throwIfAborted();
     const sign = `${token} ${(await stat(join(lock, token)).catch(ignore))?.mtimeMs}`;
     if (!waiting.sign) onWait?.();
     if (sign !== waiting.sign) waiting = { sign, since: performance.now() };

@@ -37,11 +37,16 @@ export async function deleteUnusedBranch(checkout: Checkout): Promise<void> {
   ]);
 }
 
-/** Deletes all that keeps a run's commits in the user's repositories. A branch with new commits is kept. */
-export async function deleteRefs({ discarded, applied, checkout = discarded?.checkout }: RunRecord): Promise<void> {
+/** Deletes all that keeps a run's work in the user's repositories. A branch with new commits is kept. */
+export async function deleteSavedWork(record: RunRecord): Promise<void> {
+  const { discarded, appliedTo = [], checkout = discarded?.checkout } = record;
   if (!checkout) return;
+  if (checkout.phase !== "removed") await removeWorktree(checkout);
+  if (!checkout.saved) await deleteUnusedBranch(checkout);
   await deleteSavedBranch(checkout, { unlessMoved: true }).catch(ignore);
+  // Format 1 kept the commits of an apply under a ref of the run's.
   const refs = [privateRef(checkout), privateRef(checkout, "applied"), privateRef(checkout, "discarded")];
-  for (const commonDir of new Set([checkout.commonDir, applied?.commonDir ?? checkout.commonDir]))
+  const appliedIn = appliedTo.flatMap((place) => (place.kind === "written" ? [place.commonDir] : []));
+  for (const commonDir of new Set([checkout.commonDir, ...appliedIn]))
     if (existsSync(commonDir)) await sharedGit({ commonDir }).updateRefs(refs.map((ref) => [ref, undefined]));
 }

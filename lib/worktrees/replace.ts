@@ -1,124 +1,195 @@
-import { lstatSync, renameSync, rmSync, type Stats } from "node:fs";
-import { chmod, chown, lstat, mkdir, mkdtemp, readdir, rm, rmdir, writeFile } from "node:fs/promises";
-import { dirname, join } from "node:path";
-import pLimit from "p-limit";
-import { ignore } from "../shared/errors.ts";
-import { fileVersion } from "../shared/file-version.ts";
-import { type AppliedChange, logApplied } from "./applied-log.ts";
+import { appendFileSync, renameSync, rmSync } from "node:fs";
+import { chmod, lstat, mkdir, readdir, readFile, rm, rmdir, stat, writeFile } from "node:fs/promises";
+import { basename, dirname, join } from "node:path";
+import type { Replaced, ReplacedFile } from "../domain/log-entry.ts";
+import { ignore, unlessMissing } from "../shared/errors.ts";
+import { mergeText, removeSameLines } from "./conflicts.ts";
+import { copyExactly, digestOf, fileAt, NO_DIGEST } from "./exact-files.ts";
 import { encodePath } from "./file-names.ts";
-import { type Difference, type Git, MODES, nulSeparated, withScratchIndex } from "./git.ts";
-import { foldersOf, isKept, isOurs } from "./preflight.ts";
+import type { Git } from "./git.ts";
+import { foldersOf } from "./preflight.ts";
 
-/** The staging folder. It is in the checkout, since a rename cannot cross filesystems, and has its own .gitignore. */
+/** New files are made here first. It is in the checkout, since a rename cannot cross filesystems. */
 const STAGING = ".subagent-apply";
-const READS_AT_ONCE = 8;
+const NAME_LIMIT = 50;
 
-export class ChangedMeanwhile extends Error {}
+export type Side = "before" | "after";
 
-/** Updates a checkout's files from one tree to another. Each is renamed into place, so none is ever half written. */
-export class Replacement {
-  readonly #git: Git;
-  readonly #staged: string;
-  /** The start time, by the filesystem's clock. A file that changed after it is not the version that was merged. */
-  readonly #beganAt: number;
-  #steps: Difference[] = [];
-
-  /** Starts a replacement. Call it before reading the checkout's files, so that later edits are detected. */
-  static async begin(git: Git): Promise<Replacement> {
-    const home = join(git.cwd, STAGING);
-    await mkdir(home, { recursive: true });
-    await writeFile(join(home, ".gitignore"), "*\n");
-    const staged = await mkdtemp(join(home, "files-"));
-    return new Replacement(git, staged, (await lstat(staged)).ctimeMs);
-  }
-
-  private constructor(git: Git, staged: string, beganAt: number) {
-    this.#git = git;
-    this.#staged = staged;
-    this.#beganAt = beganAt;
-  }
-
-  /** Stages the new files without changing the user's. The changes must already have passed `Preflight`. */
-  async prepare(from: string, to: string): Promise<void> {
-    const differences = (await this.#git.differences(from, to)).filter(isOurs);
-    const [written, deleted] = [differences.filter(isKept), differences.filter((step) => !isKept(step))];
-
-    await withScratchIndex(this.#git, async (git) => {
-      await git.run(["read-tree", to]);
-      await git.run(["checkout-index", `--prefix=${this.#staged}/`, "-z", "--stdin"], {
-        input: nulSeparated(written.map(({ path }) => path)),
-      });
-    });
-    for (const step of written) await this.#keepPermissions(step);
-    await this.#log(differences);
-
-    // A renamed file gets its new name before it loses the old, unless the old one stands in the way.
-    const paths = new Set(written.map(({ path }) => path.toLowerCase()));
-    const needed = new Set([...paths].flatMap((path) => [path, ...foldersOf(path)]));
-    const isInTheWay = ({ path }: Difference): boolean =>
-      needed.has(path.toLowerCase()) || foldersOf(path.toLowerCase()).some((folder) => paths.has(folder));
-    this.#steps = [...deleted.filter(isInTheWay), ...written, ...deleted.filter((step) => !isInTheWay(step))];
-  }
-
-  async carryOut(): Promise<void> {
-    for (const step of this.#steps) {
-      const target = this.#target(step.path);
-      if (isKept(step)) await mkdir(this.#target(dirname(step.path)), { recursive: true });
-      if (isKept(step) && (await lstat(target).catch(ignore))?.isDirectory()) await removeIfEmpty(String(target));
-      // These calls are synchronous, to leave as little time as possible between the check and the change.
-      const found = lstatSync(target, { throwIfNoEntry: false });
-      if (found && !found.isDirectory() && found.ctimeMs >= this.#beganAt)
-        throw new ChangedMeanwhile(`Something else keeps writing to ${step.path}`);
-      if (isKept(step)) renameSync(this.#source(step.path), target);
-      else if (!found?.isDirectory()) rmSync(target, { force: true });
-      if (!isKept(step)) await this.#removeEmptyFolders(step.path);
-    }
-  }
-
-  /** Removes the staging folder, including anything that a killed apply left there. */
-  async tidy(): Promise<void> {
-    await rm(this.#target(STAGING), { recursive: true, force: true, maxRetries: 3 }).catch(ignore);
-  }
-
-  /** Writes the applied log before any file changes, so that it also covers an apply that is killed half-way. */
-  async #log(differences: Difference[]): Promise<void> {
-    const changes = await pLimit(READS_AT_ONCE).map(differences, async ({ path }): Promise<AppliedChange> => {
-      const target = this.#target(path);
-      return [String(target), await fileVersion(target), await fileVersion(this.#source(path))];
-    });
-    await logApplied(this.#git, changes);
-  }
-
-  /** Keeps a file's owner and mode. Git records only the executable bit, and would make a private file public. */
-  async #keepPermissions({ path, before, after }: Difference): Promise<void> {
-    const found = await this.#stat(path);
-    if (!found?.isFile() || (after.mode !== MODES.file && after.mode !== MODES.executable)) return;
-    const staged = this.#source(path);
-    const changed = after.mode === MODES.executable ? found.mode | ((found.mode & 0o444) >> 2) : found.mode & ~0o111;
-    await chown(staged, found.uid, found.gid).catch(ignore);
-    await chmod(staged, before.mode === after.mode ? found.mode : changed);
-  }
-
-  async #removeEmptyFolders(path: string): Promise<void> {
-    for (const folder of [path, ...foldersOf(path)])
-      if (this.#target(folder) !== process.cwd()) await rmdir(this.#target(folder)).catch(ignore);
-  }
-
-  #stat(path: string): Promise<Stats | undefined> {
-    return lstat(this.#target(path)).catch(ignore);
-  }
-
-  #target(path: string): string | Buffer {
-    return encodePath(join(this.#git.cwd, path));
-  }
-
-  #source(path: string): string | Buffer {
-    return encodePath(join(this.#staged, path));
+/** A file does not have the content that it was to be replaced from. */
+export class ChangedMeanwhile extends Error {
+  constructor(path: string) {
+    super(`Something else keeps writing to ${path}`);
   }
 }
 
-async function removeIfEmpty(folder: string): Promise<void> {
+interface Progress {
+  isComplete: boolean;
+  /** The files that the user has edited, among those that have been written and among the others. */
+  editedWritten: string[];
+  editedUnwritten: string[];
+}
+
+/**
+ * Replaces some of a checkout's files, each by a rename, so that none is ever half written. Its folder of copies has
+ * every file as it is before and after, and counts the files that are done. So another process can finish or reverse it.
+ */
+export class Replacement {
+  readonly #git: Git;
+  readonly #copies: string;
+  readonly #files: ReplacedFile[];
+  readonly #folderModes: Map<string, number>;
+  readonly #keptFolders: Set<string>;
+
+  constructor(git: Git, copies: string, { files, folders, keptFolders }: Replaced) {
+    this.#git = git;
+    this.#copies = copies;
+    this.#files = files;
+    this.#folderModes = new Map(folders);
+    this.#keptFolders = new Set(keptFolders);
+  }
+
+  /** Moves the staged files into place. It stops with `ChangedMeanwhile` at a file that the user has edited. */
+  async write(): Promise<void> {
+    for (const { path, before, after } of this.#files.slice(await this.#countWritten())) {
+      await this.#replace(path, before.digest, after.digest !== NO_DIGEST, this.#keptFolders);
+      appendFileSync(this.#counter, ".");
+    }
+  }
+
+  /** Writes the files that an earlier process did not get to. */
+  async finish(): Promise<void> {
+    const written = await this.#countWritten();
+    await createStaging(this.#git.cwd);
+    for (const at of this.#files.keys()) if (at >= written) await this.#stage(at, "after");
+    await this.write();
+  }
+
+  /** Takes back what has been written. Resolves to the files where that would have lost a later edit. */
+  async reverse(): Promise<string[]> {
+    const written = [...this.#files.entries()].slice(0, await this.#countWritten());
+    const existedBefore = new Set(this.#folderModes.keys());
+    const left: string[] = [];
+    await createStaging(this.#git.cwd);
+    for (const [at, { path, before, after }] of written.reverse()) {
+      const now = await digestOf(this.#inCheckout(path));
+      if (now === before.digest) continue;
+      const hadFile = await this.#stage(at, "before");
+      const isUnedited = now === after.digest;
+      if (isUnedited || (hadFile && (await this.#keepLaterEdit(at))))
+        await this.#replace(path, now, hadFile, existedBefore);
+      else left.push(path);
+    }
+    return left;
+  }
+
+  async progress(): Promise<Progress> {
+    const written = await this.#countWritten();
+    const progress: Progress = { isComplete: written === this.#files.length, editedWritten: [], editedUnwritten: [] };
+    for (const [at, { path, before, after }] of progress.isComplete ? [] : this.#files.entries()) {
+      const now = await digestOf(this.#inCheckout(path));
+      if (now === before.digest) continue;
+      if (at >= written) progress.editedUnwritten.push(path);
+      else if (now !== after.digest) progress.editedWritten.push(path);
+    }
+    return progress;
+  }
+
+  get #counter(): string {
+    return join(this.#copies, "written");
+  }
+
+  /** A kill can come between a rename and its count, so the next file is looked at too. */
+  async #countWritten(): Promise<number> {
+    const counted = (await stat(this.#counter).catch(unlessMissing))?.size ?? 0;
+    const next = this.#files[counted];
+    const isNextWritten = next && (await digestOf(this.#inCheckout(next.path))) === next.after.digest;
+    if (!isNextWritten) return counted;
+    appendFileSync(this.#counter, ".");
+    return this.#countWritten();
+  }
+
+  /** Puts the staged file at the path, or with no such file deletes the one that is there. */
+  async #replace(path: string, expected: string, isStaged: boolean, keptFolders: Set<string>): Promise<void> {
+    const target = this.#inCheckout(path);
+    if (isStaged) await this.#makeRoom(path);
+    const seen = fileAt(target);
+    if ((await digestOf(target)) !== expected) throw new ChangedMeanwhile(path);
+    // The rest is synchronous, to leave as little time as possible between the last check and the change.
+    const now = fileAt(target);
+    if (now?.ctimeMs !== seen?.ctimeMs || now?.ino !== seen?.ino) throw new ChangedMeanwhile(path);
+    if (isStaged) return renameSync(stagedPath(this.#git.cwd, path), target);
+    if (now) rmSync(target);
+    await this.#removeEmptyFolders(path, keptFolders);
+  }
+
+  async #makeRoom(path: string): Promise<void> {
+    for (const folder of foldersOf(path).reverse()) {
+      const isNew = await mkdir(this.#inCheckout(folder), { recursive: true });
+      const mode = this.#folderModes.get(folder);
+      if (isNew && mode !== undefined) await chmod(this.#inCheckout(folder), mode);
+    }
+    const found = await lstat(this.#inCheckout(path)).catch(unlessMissing);
+    if (found?.isDirectory()) await removeTreeOfFolders(join(this.#git.cwd, path));
+  }
+
+  async #removeEmptyFolders(path: string, kept: Set<string>): Promise<void> {
+    for (const folder of foldersOf(path)) {
+      if (kept.has(folder) || this.#inCheckout(folder) === process.cwd()) return;
+      // This fails if the folder has anything else in it, and then it stays.
+      await rmdir(this.#inCheckout(folder)).catch(ignore);
+    }
+  }
+
+  /** Resolves to false if the file does not exist on that side. */
+  async #stage(at: number, side: Side): Promise<boolean> {
+    const { path } = this.#files[at] as ReplacedFile;
+    if (this.#files[at]?.[side].digest === NO_DIGEST) return false;
+    await mkdir(stagedPath(this.#git.cwd, dirname(path)), { recursive: true });
+    if (await copyExactly(copyPath(this.#copies, side, at, path), stagedPath(this.#git.cwd, path))) return true;
+    throw new Error(`The copy of ${path} is missing from ${this.#copies}`);
+  }
+
+  /** Merges what the user has done to a written file into its staged original. Resolves to whether that worked. */
+  async #keepLaterEdit(at: number): Promise<boolean> {
+    const { path } = this.#files[at] as ReplacedFile;
+    const staged = stagedPath(this.#git.cwd, path);
+    const files = [copyPath(this.#copies, "after", at, path), this.#inCheckout(path), staged];
+    if (!files.every((file) => fileAt(file)?.isFile())) return false;
+    const [base = "", ours = "", theirs = ""] = await Promise.all(files.map((file) => readFile(file, "latin1")));
+    const merged = await mergeText(this.#git, { base, ours, theirs }, removeSameLines);
+    if (merged !== undefined) await writeFile(staged, merged, "latin1");
+    return merged !== undefined;
+  }
+
+  #inCheckout(path: string): string | Buffer {
+    return encodePath(join(this.#git.cwd, path));
+  }
+}
+
+/** Copies are numbered, because their folder may be on a disk that takes two names for one. */
+export function copyPath(copies: string, side: Side, at: number, path: string): string {
+  return join(copies, `${side}-${at}-${basename(path).slice(-NAME_LIMIT).toWellFormed()}`);
+}
+
+export function stagedPath(root: string, path: string): string | Buffer {
+  return encodePath(join(root, STAGING, "files", path));
+}
+
+/** Makes an empty staging folder, which git ignores. */
+export async function createStaging(root: string): Promise<void> {
+  await removeStaging(root);
+  await mkdir(join(root, STAGING), { mode: 0o700 });
+  await writeFile(join(root, STAGING, ".gitignore"), "*\n");
+  await mkdir(stagedPath(root, ""));
+}
+
+export function removeStaging(root: string): Promise<void> {
+  return rm(join(root, STAGING), { recursive: true, force: true, maxRetries: 3 });
+}
+
+/** Fails if it meets a file. */
+async function removeTreeOfFolders(folder: string): Promise<void> {
   for (const entry of await readdir(folder, { withFileTypes: true }))
-    if (entry.isDirectory()) await removeIfEmpty(join(folder, entry.name));
+    if (entry.isDirectory()) await removeTreeOfFolders(join(folder, entry.name));
   await rmdir(folder);
 }

@@ -6,8 +6,8 @@ import { join } from "node:path";
 import type { Checkout, FileSnapshot } from "../domain/checkout.ts";
 import { adminDirectory } from "./environment.ts";
 import { encodePath } from "./file-names.ts";
-import { type Git, MODES, nulSeparated, sharedGit, withScratchIndex } from "./git.ts";
-import { currentFiles, gitStatus, stageFiles, withIndexCopy } from "./snapshot.ts";
+import { type Git, MODES, sharedGit } from "./git.ts";
+import { checkOutFiles, currentFiles, gitStatus, stageFiles, withIndexCopy } from "./snapshot.ts";
 
 /** Removing a new `.gitignore` can reveal more new files, including another `.gitignore`, so passes repeat. */
 const MOST_PASSES = 8;
@@ -35,7 +35,7 @@ export async function rewind(checkout: Checkout, then: FileSnapshot): Promise<vo
     ];
     // Restore changed files first: under an edited `.gitignore`, a file that was always there could look new.
     if (changed.length > 0)
-      await checkOut(
+      await checkOutFiles(
         git,
         then.tree,
         changed.map(({ path }) => path),
@@ -53,11 +53,4 @@ function markedIndex(checkout: Checkout, { tree }: FileSnapshot): string {
 async function isUnchanged(git: Git, index: string): Promise<boolean> {
   const differing = ["ls-files", "-z", "--modified", "--others", "--exclude-standard"];
   return existsSync(index) && (await git.with({ GIT_INDEX_FILE: index }).run(differing)) === "";
-}
-
-function checkOut(git: Git, tree: string, paths: string[]): Promise<void> {
-  return withScratchIndex(git, async (scratch) => {
-    await scratch.run(["read-tree", tree]);
-    await scratch.run(["checkout-index", "--force", "-z", "--stdin"], { input: nulSeparated(paths) });
-  });
 }

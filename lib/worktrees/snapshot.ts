@@ -1,9 +1,11 @@
-import { cp, lstat, stat } from "node:fs/promises";
+import type { Stats } from "node:fs";
+import { cp, stat } from "node:fs/promises";
 import { join } from "node:path";
 import type { FileSnapshot } from "../domain/checkout.ts";
-import { ignore } from "../shared/errors.ts";
+import { fileAt } from "./exact-files.ts";
 import { encodePath } from "./file-names.ts";
-import { type Difference, type Git, MODES, nulSeparated, withScratchIndex } from "./git.ts";
+import { type Git, nulSeparated, withScratchIndex } from "./git.ts";
+import { foldersOf } from "./preflight.ts";
 
 const MOST_REMEMBERED = 256;
 
@@ -19,8 +21,8 @@ export interface Status {
 interface SnapshotOptions {
   /** A directory to leave out. */
   skip?: string;
-  /** Changes that are about to be applied. Any file that they would replace is included, even if git ignores it. */
-  evenIfIgnored?: Difference[];
+  /** Paths that are about to be changed. The files there are included, even if git ignores them. */
+  evenIfIgnored?: string[];
 }
 
 export async function gitStatus(git: Git): Promise<Status> {
@@ -105,13 +107,28 @@ async function clearIndexFlags(git: Git): Promise<boolean> {
   return true;
 }
 
-async function addIgnored(git: Git, differences: Difference[]): Promise<void> {
-  // On a case-insensitive disk, a file that is renamed by case alone would be found under both names.
-  const known = new Set((await git.list(["ls-files", "-z"])).map((path) => path.toLowerCase()));
-  const found: string[] = [];
-  for (const { path, after } of differences) {
-    if (after.mode === MODES.absent || known.has(path.toLowerCase())) continue;
-    if ((await lstat(encodePath(join(git.cwd, path))).catch(ignore))?.isDirectory() === false) found.push(path);
-  }
-  if (found.length > 0) await git.run(["update-index", "--add", "-z", "--stdin"], { input: nulSeparated(found) });
+async function addIgnored(git: Git, paths: string[]): Promise<void> {
+  const known = Map.groupBy(await git.list(["ls-files", "-z"]), (path) => path.toLowerCase());
+  const statsOf = (path: string): Stats | undefined => fileAt(encodePath(join(git.cwd, path)));
+  const found = [...new Set(paths)].filter((path) => {
+    const spellings = known.get(path.toLowerCase()) ?? [];
+    const stats = spellings.includes(path) ? undefined : statsOf(path);
+    // On a case-insensitive disk, a tracked file is also found under another spelling of its name.
+    const isKnown = (): boolean => spellings.some((other) => statsOf(other)?.ino === stats?.ino);
+    return stats && !isKnown() && !foldersOf(path).some(statsOf);
+  });
+  if (found.length === 0) return;
+  await git
+    .configured("core.ignoreCase=false")
+    .run(["update-index", "--add", "-z", "--stdin"], { input: nulSeparated(found) });
+}
+
+/** Writes these files of a tree as a checkout would, through git's filters. By default they go to the working tree. */
+export function checkOutFiles(git: Git, tree: string, paths: string[], directory?: string): Promise<void> {
+  return withScratchIndex(git.configured("core.ignoreCase=false"), async (scratch) => {
+    if (paths.length === 0) return;
+    await scratch.run(["read-tree", tree]);
+    const place = directory === undefined ? "--force" : `--prefix=${directory}/`;
+    await scratch.run(["checkout-index", place, "-z", "--stdin"], { input: nulSeparated(paths) });
+  });
 }

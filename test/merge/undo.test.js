@@ -32,7 +32,7 @@ describe("undo", () => {
     expect(["limit", "a", "b"].map(t.read)).to.eql(["20\n", false, "mine\n"]);
   });
 
-  it("is completed after a kill", async () => {
+  it("is reversed after a kill, and can be repeated", async () => {
     const [id] = await t.batch(["echo 20 > limit; echo 1 >> log"], {});
     await t.apply([id]);
     const env = {
@@ -41,7 +41,8 @@ describe("undo", () => {
       KILL_AT_STEP: "1",
     };
     expect((await cli(t.world, ["undo", id], { env })).signal).to.equal("SIGKILL");
-    expect((await rejection(t.manager.apply({ id }))).message).to.contain("undo was interrupted");
+    expect((await rejection(t.manager.apply({ id }))).message).to.contain("applied already");
+    expect(["limit", "log"].map(t.read)).to.eql(["20\n", "# Log\n1\n"]);
     await t.manager.undo({ id });
     expect(t.world.git("status", "--porcelain")).to.equal("");
   });

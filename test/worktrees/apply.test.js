@@ -66,7 +66,8 @@ describe("applying changes", () => {
     expect((await killedApply(world, id, 3)).signal).to.equal("SIGKILL");
     expect(["old", "new"].map((name) => existsSync(world.path("project", name)))).to.eql([true, true]);
     world.write("project/a", `later\n${world.read("project/a")}`);
-    expect((await cli(world, ["apply", id])).exitCode).to.equal(0);
+    await cli(world, ["apply", id]);
+    expect((await manager.inspect({ id })).changes.applied).to.equal(true);
     expect(readdirSync(world.cwd).sort()).to.eql([".git", "README.md", "a", "b", "new"]);
     expect([world.read("project/a"), world.read("project/new")]).to.eql([
       `later\n${numbered("a")}agent\n`,

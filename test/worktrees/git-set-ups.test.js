@@ -1,5 +1,6 @@
 import { chmodSync, existsSync, mkdirSync, readFileSync, statSync, symlinkSync } from "node:fs";
 import { expect } from "chai";
+import { cli } from "../support/cli.ts";
 import { rejection } from "../support/hooks.js";
 import { embed } from "../support/library.ts";
 import { COMMIT, withRepository } from "../support/repository.js";
@@ -139,6 +140,10 @@ describe("worktrees, with real git", () => {
     expect([kept.changes.files, existsSync(`${kept.worktree.path}/vendor/inner`)]).to.eql([["top"], true]);
     expect(kept.warnings[0]).to.contain("submodule vendor has work");
     await manager.discard({ id: kept.id });
+    expect((await manager.undo({ id: kept.id })).worktree).to.eql(kept.worktree);
+    expect(existsSync(`${kept.worktree.path}/vendor/inner`)).to.equal(true);
+    await manager.discard({ id: kept.id });
+    await cli(world, ["prune", "--keep", "0"]);
     expect(existsSync(kept.worktree.path)).to.equal(false);
   });
 

@@ -1,5 +1,6 @@
 import type { ThemeColor } from "@earendil-works/pi-coding-agent";
 import type { MarkdownTheme } from "@earendil-works/pi-tui";
+import { changeStateOf } from "../../domain/applied.ts";
 import { tokensOf } from "../../domain/record.ts";
 import type { DescribedRun } from "../../domain/views.ts";
 import { nameOf } from "../../domain/views.ts";
@@ -9,6 +10,12 @@ import { activityOf, elapsed, roleOf, STATE_COLOURS, stateIcon, TEXT_LIMIT, usag
 import type { Block, Kit } from "../layout.ts";
 
 const RESULT_LIMIT = 20_000;
+const CHANGE_STATES = {
+  unapplied: "not applied",
+  applied: "applied",
+  committed: "committed to a branch",
+  discarded: "discarded",
+};
 const MOST_TOOLS = 256;
 const CALL_MARKS = { running: "…", completed: "✓", failed: "✗" };
 const FIELD_WIDTH = 12;
@@ -22,7 +29,7 @@ interface Field {
 function fieldsOf(run: DescribedRun): Field[] {
   const { state, accounting, toolCalls } = run.progress;
   const { input, output, cacheRead, cacheWrite } = accounting;
-  const { changes } = run;
+  const { changes, changeState = changeStateOf(run) } = run;
   const activity = run.state === "running" ? activityOf(run) : undefined;
   const time = (at: number | undefined): string | undefined =>
     at === undefined ? undefined : (new Date(at).toJSON() ?? undefined);
@@ -60,7 +67,7 @@ function fieldsOf(run: DescribedRun): Field[] {
     ["Prompt", run.prompt ?? "The request is missing or damaged.", run.prompt === undefined ? "error" : undefined],
     ["Worktree", run.worktree?.path],
     ["Branch", (changes ?? run.worktree)?.branch],
-    ["Changes", changes && [changes.applied ? "applied" : "not applied", ...changes.files].join("\n")],
+    ["Changes", changeState !== "none" && [CHANGE_STATES[changeState], ...(changes?.files ?? [])].join("\n")],
     ["Ignored", run.ignoredFiles && [`kept in ${run.ignoredFiles.directory}`, ...run.ignoredFiles.files].join("\n")],
     ["Tool calls", toolCalls.map(({ name, state }) => `${name} ${CALL_MARKS[state]}`).join(", ")],
     ["Undelivered", run.undelivered?.join("\n"), "warning"],

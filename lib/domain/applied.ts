@@ -1,0 +1,102 @@
+// Where a run's changes have gone. A record's `appliedTo` lists the places, and only this file interprets that list.
+import * as v from "valibot";
+
+const InCheckout = {
+  root: v.string(),
+  commonDir: v.string(),
+  /** True if the user chose another checkout than the one that the run started from. */
+  isElsewhere: v.optional(v.boolean()),
+  /** The branch that was checked out there. */
+  branch: v.optional(v.string()),
+  /** The run's saved commit at the time. A run that has gone on since has new changes to apply. */
+  saved: v.string(),
+  /** The changes are the difference between these two commits. After a merge, they are not the run's own. */
+  from: v.string(),
+  to: v.string(),
+};
+
+/** An apply wrote the changes to a checkout's files. */
+export const Written = v.object({
+  kind: v.literal("written"),
+  ...InCheckout,
+  /** The entry in the checkout's log, and the run's place in it. Undoing goes in the opposite order. */
+  entry: v.string(),
+  position: v.number(),
+  /** Present if the changes came as a part of this other run's. */
+  partOf: v.optional(v.string()),
+});
+export type Written = v.InferOutput<typeof Written>;
+
+/** An apply found that the files had the changes already, so there is nothing to undo. */
+const Found = v.object({ kind: v.literal("found"), ...InCheckout });
+
+/** `apply --branch` put the changes in this commit. */
+const Committed = v.object({ kind: v.literal("committed"), saved: v.string(), commit: v.string() });
+
+export const Applied = v.variant("kind", [Written, Found, Committed]);
+export type Applied = v.InferOutput<typeof Applied>;
+export type InFiles = Exclude<Applied, { kind: "committed" }>;
+
+/** The `entry` of a run that was applied by a release which did not record what it wrote. */
+export const UNLOGGED = "0";
+
+export type ChangeState = "none" | "unapplied" | "applied" | "committed" | "discarded";
+
+/** The fields of a record that say what has become of its changes. A run's public status has only `changes`. */
+interface ChangeFields {
+  changes?: { applied?: boolean };
+  checkout?: { saved?: string };
+  appliedTo?: Applied[];
+  wasDiscarded?: boolean;
+}
+
+/** What has become of a run's changes. Every screen, report and command asks here. */
+export function changeStateOf(run: ChangeFields): ChangeState {
+  if (run.wasDiscarded) return "discarded";
+  if (!run.changes) return "none";
+  if (run.changes.applied) return "applied";
+  return commitsOf(run).length > 0 ? "committed" : "unapplied";
+}
+
+/** The record with another list of places, and with the public `changes.applied` that follows from it. */
+export function withAppliedTo<Run extends ChangeFields>(record: Run, appliedTo: Applied[]): Run {
+  const updated = { ...record, appliedTo: appliedTo.length > 0 ? appliedTo : undefined };
+  if (!record.changes) return updated;
+  const { applied: _, ...changes } = record.changes;
+  return { ...updated, changes: inFiles(updated).length > 0 ? { ...changes, applied: true } : changes };
+}
+
+/** The record with one more place. It replaces what was recorded for the same changes on that checkout's branch. */
+export function withApplied<Run extends ChangeFields>(record: Run, applied: Applied): Run {
+  return withAppliedTo(record, [...othersThan(record, applied), applied]);
+}
+
+export function withoutApplied<Run extends ChangeFields>(record: Run, applied: Applied): Run {
+  return withAppliedTo(record, othersThan(record, applied));
+}
+
+/** The checkouts that have been given this version of the run's changes, oldest first. */
+export function inFiles({ appliedTo = [], checkout }: ChangeFields, saved = checkout?.saved): InFiles[] {
+  return appliedTo.filter((applied): applied is InFiles => applied.kind !== "committed" && applied.saved === saved);
+}
+
+/** Whether the checkout that the run started from has been given its changes. */
+export function isInOwnCheckout(record: ChangeFields): boolean {
+  return inFiles(record).some(({ isElsewhere }) => !isElsewhere);
+}
+
+/** The commits in which `apply --branch` has put the run's changes. */
+export function commitsOf({ appliedTo = [], checkout }: ChangeFields): string[] {
+  return appliedTo.flatMap((applied) =>
+    applied.kind === "committed" && applied.saved === checkout?.saved ? [applied.commit] : [],
+  );
+}
+
+function othersThan({ appliedTo = [] }: ChangeFields, applied: Applied): Applied[] {
+  return appliedTo.filter((other) => placeOf(other) !== placeOf(applied));
+}
+
+function placeOf(applied: Applied): string {
+  const place = applied.kind === "committed" ? [applied.commit] : [applied.root, applied.branch];
+  return JSON.stringify([applied.saved, ...place]);
+}

@@ -1,0 +1,42 @@
+// From what a queue has accepted to what the runs' records gain.
+import type { Applied } from "../domain/applied.ts";
+import type { RunAndPlace } from "../domain/log-entry.ts";
+import { shortId } from "../domain/views.ts";
+import type { MergeContext } from "./context.ts";
+import { type Entry, findRecords } from "./entry.ts";
+import type { Accepted, MergeQueue } from "./queue.ts";
+
+/** Each accepted run gets its own place. So do the runs whose changes came as a part of it, and its repairs. */
+export function placesOf(
+  { accepted, contained }: Pick<MergeQueue, "accepted" | "contained">,
+  places: Map<Accepted, Applied>,
+): RunAndPlace[] {
+  const ownPlaces = new Set(accepted.map(({ entry }) => entry.run.id));
+  const partsOf = ({ run, includes, repairs }: Entry, holder: Accepted): RunAndPlace[] => {
+    const place = places.get(holder) as Applied;
+    const versions = [{ id: run.id, saved: run.checkout.saved }, ...includes];
+    for (const { id, checkout } of repairs) if (checkout?.saved) versions.push({ id, saved: checkout.saved });
+    return versions
+      .filter(({ id }) => !ownPlaces.has(id))
+      .map(({ id, saved }) => [
+        id,
+        { ...place, saved, ...(place.kind === "written" && { partOf: holder.entry.run.id }) },
+      ]);
+  };
+  return [
+    ...accepted.flatMap((one): RunAndPlace[] => [
+      [one.entry.run.id, places.get(one) as Applied],
+      ...partsOf(one.entry, one),
+    ]),
+    ...[...contained].flatMap(([entry, holder]) => partsOf(entry, holder)),
+  ];
+}
+
+/** A test can take hours. Meanwhile a run may be discarded under another checkout's lock, or resumed by its batch. */
+export async function refuseIfChanged(accepted: Accepted[], context: MergeContext): Promise<void> {
+  for (const { run } of accepted.map(({ entry }) => entry)) {
+    const [now] = await findRecords([run.id], context);
+    if (!now || now.owner || now.checkout?.saved !== run.checkout.saved)
+      throw new Error(`Run ${shortId(run.id)} was discarded, pruned or resumed meanwhile. Run the command again`);
+  }
+}

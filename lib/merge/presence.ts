@@ -1,0 +1,59 @@
+// A record says that changes were applied. The user may since have stashed or reset them, or switched branch.
+import type { InFiles } from "../domain/applied.ts";
+import { removeSameLines } from "../worktrees/conflicts.ts";
+import { Merger } from "../worktrees/merge.ts";
+import type { MergeContext } from "./context.ts";
+
+/** Tells whether a tree still has applied changes. It says no only if nothing of them is left. */
+export class Presence {
+  readonly #context: MergeContext;
+  readonly #tree: string;
+  /** By another tree, the paths in which this one differs from it. */
+  readonly #changedSince = new Map<string, Promise<Set<string>>>();
+  readonly #landmarks = new Map<string, Promise<{ before: string[]; after: string } | undefined>>();
+
+  constructor(context: MergeContext, tree: string) {
+    this.#context = context;
+    this.#tree = tree;
+  }
+
+  async has(applied: InFiles): Promise<boolean> {
+    const { git } = this.#context;
+    const { from, to } = applied;
+    // Without its commits nothing can be shown, and then the record stands.
+    if (from === to || (await git.resolveAll([from, to])).includes(undefined)) return true;
+    const differences = await git.differences(from, to);
+    const paths = differences.map(({ path }) => path);
+
+    // Most cases are decided by comparing whole files, with no merge.
+    const { before, after } = (await this.#landmarksOf(applied)) ?? { before: [from], after: to };
+    const sinceApply = await this.#changedFrom(after);
+    if (paths.length === 0 || paths.some((path) => !sinceApply.has(path))) return true;
+    const sinceBefore = await Promise.all(before.map((tree) => this.#changedFrom(tree)));
+    if (paths.every((path) => sinceBefore.some((changed) => !changed.has(path)))) return false;
+
+    const reversed = differences.map(({ path, before, after }) => ({ path, before: after, after: before }));
+    const undo = { base: to, theirs: from, differences: reversed, findsRenames: true };
+    const step = await new Merger(git, this.#tree).add(undo, { resolveHunk: removeSameLines });
+    return "conflicts" in step || step.differences.length > 0;
+  }
+
+  /** The files that the whole apply left, and those that a stash, a reset or an undo would go back to. */
+  async #landmarksOf(applied: InFiles): Promise<{ before: string[]; after: string } | undefined> {
+    if (applied.kind !== "written") return undefined;
+    const read = async (): Promise<{ before: string[]; after: string } | undefined> => {
+      const { change } = (await this.#context.log.entry(applied.entry)) ?? {};
+      return change?.kind === "files" ? { before: [change.from, change.head], after: change.to } : undefined;
+    };
+    if (!this.#landmarks.has(applied.entry)) this.#landmarks.set(applied.entry, read());
+    return this.#landmarks.get(applied.entry);
+  }
+
+  #changedFrom(other: string): Promise<Set<string>> {
+    const changed =
+      this.#changedSince.get(other) ??
+      this.#context.git.changedFiles(other, this.#tree).then((paths) => new Set(paths));
+    this.#changedSince.set(other, changed);
+    return changed;
+  }
+}

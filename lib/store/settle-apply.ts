@@ -1,0 +1,66 @@
+// Ends an apply or undo that was cut short, so that each of its runs is whole or absent.
+import { existsSync } from "node:fs";
+import type { LogEntry } from "../domain/log-entry.ts";
+import { withWarning } from "../domain/record.ts";
+import { isDead } from "../processes/owners.ts";
+import { listed } from "../text/wording.ts";
+import { Git, sharedGit } from "../worktrees/git.ts";
+import { commitsIn, currentBranch } from "../worktrees/head.ts";
+import { withCheckoutLock } from "../worktrees/lock.ts";
+import { Replacement, removeStaging } from "../worktrees/replace.ts";
+import { ApplyLog, pendingEntries } from "./apply-log.ts";
+import type { RunStore } from "./run-store.ts";
+
+/** `mixed` means that it was reversed, except in files where the user has since edited what it wrote. */
+export type Settled = { outcome: "finished" | "reversed" } | { outcome: "mixed"; message: string };
+
+/** Settles the pending entries of processes that have died. Call it before acting on runs' changes or the user's files. */
+export async function settleAbandoned(store: RunStore, onMixed?: (message: string) => void): Promise<void> {
+  for (const entry of await pendingEntries(store)) {
+    if (!(await isDead(entry.owner))) continue;
+    const settled = await withCheckoutLock(entry, {}, () => settlePending(store, entry.root));
+    if (settled?.outcome === "mixed") onMixed?.(settled.message);
+  }
+}
+
+/** Commits or aborts the checkout's pending entry, if it has one. The caller must hold the checkout's lock. */
+export async function settlePending(store: RunStore, root: string): Promise<Settled | undefined> {
+  const log = new ApplyLog(store, root);
+  const entry = await log.pending();
+  if (!entry) return undefined;
+  const settled = await settleChange(entry, log.copiesOf(entry.id));
+  await removeStaging(root);
+  if (settled.outcome === "finished") await log.commit(entry);
+  if (settled.outcome === "reversed") await log.abort(entry);
+  if (settled.outcome === "mixed") {
+    const runs = [...entry.added, ...entry.removed];
+    await store.amend(runs.map(([id]) => ({ id, change: (record) => withWarning(record, settled.message) })));
+    await log.abort(entry, { keepsCopies: true });
+  }
+  return settled;
+}
+
+async function settleChange({ root, commonDir, change }: LogEntry, copies: string): Promise<Settled> {
+  if (change.kind === "preparing" || !existsSync(commonDir)) return { outcome: "reversed" };
+  if (change.kind === "branch") {
+    const hasMoved = (await commitsIn(sharedGit({ commonDir }), change.ref, [change.tip])).size > 0;
+    return { outcome: hasMoved ? "finished" : "reversed" };
+  }
+  if (!existsSync(root)) return { outcome: "reversed" };
+
+  const git = new Git(root);
+  const replacement = new Replacement(git, copies, change);
+  const { isComplete, editedWritten, editedUnwritten } = await replacement.progress();
+  if (isComplete) return { outcome: "finished" };
+  // Reversing is the default, since the user may no longer want the change. It would lose what they have built on it.
+  const mustFinish = editedWritten.length > 0;
+  const canFinish = editedUnwritten.length === 0 && (await currentBranch(git)) === change.branch;
+  if (mustFinish && canFinish) {
+    await replacement.finish();
+    return { outcome: "finished" };
+  }
+  const left = await replacement.reverse();
+  if (left.length === 0) return { outcome: "reversed" };
+  const message = `A change to your files was interrupted, and has been reversed except in ${listed(left)}, which you have edited since. The earlier versions are in ${copies}.`;
+  return { outcome: "mixed", message };
+}
