@@ -72,7 +72,7 @@ async function mergeEvenLines(git: Git, texts: Texts, resolveHunk?: HunkResolver
   if (!merge) return { outcome: "conflict", text: marked(parts) };
   const { base, ours, theirs } = texts;
   const lines = { base: linesOf(base), ours: linesOf(ours), theirs: linesOf(theirs), merged: linesOf(merge.text) };
-  return isFaithful(lines, whole.format) ? merge : { outcome: "conflict", text: marked(around(whole)) };
+  return (await isFaithful(lines, whole.format)) ? merge : { outcome: "conflict", text: marked(around(whole)) };
 }
 
 function resolve(parts: Part[], resolveHunk?: HunkResolver): TextMerge | undefined {

@@ -1,5 +1,5 @@
 // Splits added lines into the entries of a list.
-import { type Format, indentOf, isAnnotation, isBlank, isHeading, keyOf } from "./syntax.ts";
+import { type Format, indentOf, isAnnotation, isBlank, isDecorator, isHeading, keyOf } from "./syntax.ts";
 
 /** A line with the comments and decorators above it, and the lines that it holds below it. */
 export interface Entry {
@@ -20,10 +20,13 @@ export function splitEntries(lines: string[], format: Format): Entry[] | undefin
   let above = "";
   let depth = 0;
   let isQuoted = false;
+  let decoratorDepth = 0;
   for (const line of lines) {
     const last = entries.at(-1);
     const isInside = depth > 0 || isQuoted;
-    if (isBlank(line) || (!isInside && isAnnotation(line, format))) {
+    const isInDecorator = decoratorDepth > 0 || (!isInside && format === "code" && isDecorator(line));
+    if (isInDecorator) decoratorDepth += bracketsOpenedBy(line, format);
+    if (isBlank(line) || isInDecorator || (!isInside && isAnnotation(line, format))) {
       above += line;
       continue;
     }
@@ -66,7 +69,7 @@ export function isListEntry({ body }: Entry, format: Format, indent: number): bo
   if ([IMPORT, GO_IMPORT, DEFINITION, TEST].some((pattern) => pattern.test(body))) return true;
   const isItem = /,(\s+(\/\/|#).*)?$/.test(body);
   const isMember = /^(readonly )?\w+\??: [^=]*;$/.test(body);
-  const isBlock = /^[^=\n]*(\(.*)?\{/.test(body) && body.endsWith("}") && !/^[^(\n]*=/.test(body);
+  const isBlock = /^[^=(\n]*(\(.*)?\{/.test(body) && body.endsWith("}");
   return isItem || isMember || isBlock || (indent === 0 && DECLARATION.test(body));
 }
 
@@ -85,7 +88,8 @@ export function namesOf(entry: Entry, format: Format): string[] {
   if (definition) return [`${definition[1] ?? ""}${definition[2]}`];
   const declaration = DECLARATION.exec(head);
   const method = TEST.test(head) ? undefined : /^(?:\w+ )*(\w+)\(.*\{$/.exec(head);
-  return [declaration?.[1] ?? declaration?.[2] ?? FIELD.exec(head)?.[1] ?? method?.[1] ?? head];
+  const name = declaration?.[1] ?? declaration?.[2] ?? FIELD.exec(head)?.[1] ?? method?.[1];
+  return [name ?? (head.endsWith("(") ? entry.body : head)];
 }
 
 export function headOf({ body }: Entry): string {

@@ -1,5 +1,6 @@
 // Git merges lines without regard to what they belong to. This finds merges that it calls clean and that are wrong.
-import { type Format, indentOf, isAnnotation, isBlank, isHeading, keyOf } from "./syntax.ts";
+import { setImmediate } from "node:timers/promises";
+import { type Format, indentOf, isAnnotation, isBlank, isDecorator, isHeading, keyOf } from "./syntax.ts";
 
 /** Numbers each distinct pair of a line and its owner, so that the versions of a file can be compared. */
 type Ids = Map<string, number>;
@@ -12,61 +13,80 @@ interface Placed {
 }
 
 const TOP_LEVEL = -1;
+/** A large file is read in pieces, so that Pi stays responsive. */
+const LINES_AT_ONCE = 2000;
 
 class Outline {
   readonly placed: Placed[] = [];
-  readonly #byLine: Map<string, Placed[]>;
-  readonly #byId: Map<number, Placed[]>;
+  readonly #ids: Ids;
+  readonly #byLine = new Map<string, number>();
+  readonly #byId = new Map<number, number>();
 
-  constructor(lines: string[], format: Format, ids: Ids) {
-    const place = (line: string, owner: number): number => {
-      const key = `${owner} ${line}`;
-      const id = ids.get(key) ?? ids.size;
-      ids.set(key, id);
-      this.placed.push({ id, line, owner });
-      return id;
-    };
+  private constructor(ids: Ids) {
+    this.#ids = ids;
+  }
+
+  static async of(lines: string[], format: Format, ids: Ids): Promise<Outline> {
+    const outline = new Outline(ids);
     const blocks: { id: number; indent: number }[] = [];
     const annotations: string[] = [];
-    for (const line of [...lines, ""]) {
+    let openDecorator: string | undefined;
+    for (const [at, line] of [...lines, ""].entries()) {
+      if (at % LINES_AT_ONCE === 0) await setImmediate();
       if (isBlank(line)) {
         // A comment with a blank line below it describes no single line.
-        for (const annotation of annotations.splice(0)) place(annotation, TOP_LEVEL);
+        for (const annotation of annotations.splice(0)) outline.#place(annotation, TOP_LEVEL);
+      } else if (openDecorator !== undefined) {
+        annotations.push(line);
+        if (indentOf(line) <= indentOf(openDecorator)) openDecorator = undefined;
       } else if (isAnnotation(line, format)) {
-        annotations.push(line.trim());
+        annotations.push(line);
+      } else if (format === "code" && isDecorator(line)) {
+        annotations.push(line);
+        openDecorator = line;
       } else {
         const indent = isHeading(line, format) ? -1 : indentOf(line);
         while ((blocks.at(-1)?.indent ?? -Infinity) >= indent) blocks.pop();
-        const id = place(line.trim(), blocks.at(-1)?.id ?? TOP_LEVEL);
+        const id = outline.#place(line, blocks.at(-1)?.id ?? TOP_LEVEL);
         blocks.push({ id, indent });
-        for (const annotation of annotations.splice(0)) place(annotation, id);
+        for (const annotation of annotations.splice(0)) outline.#place(annotation, id);
       }
     }
-    this.#byLine = Map.groupBy(this.placed, ({ line }) => line);
-    this.#byId = Map.groupBy(this.placed, ({ id }) => id);
+    return outline;
   }
 
   /** How often the line is there under one owner. */
   count(id: number): number {
-    return this.#byId.get(id)?.length ?? 0;
+    return this.#byId.get(id) ?? 0;
   }
 
   /** How often the line is there under any owner. */
   countAnywhere(line: string): number {
-    return this.#byLine.get(line)?.length ?? 0;
+    return this.#byLine.get(line) ?? 0;
+  }
+
+  #place(text: string, owner: number): number {
+    const line = text.trim();
+    const key = `${owner} ${line}`;
+    const id = this.#ids.get(key) ?? this.#ids.size;
+    this.#ids.set(key, id);
+    this.placed.push({ id, line, owner });
+    this.#byId.set(id, this.count(id) + 1);
+    this.#byLine.set(line, this.countAnywhere(line) + 1);
+    return id;
   }
 }
 
 type Versions<T> = Record<"base" | "ours" | "theirs" | "merged", T>;
 
 /** Whether the merge leaves each line with what it belongs to, and makes their change exactly once. */
-export function isFaithful(versions: Versions<string[]>, format: Format): boolean {
+export async function isFaithful(versions: Versions<string[]>, format: Format): Promise<boolean> {
   const ids: Ids = new Map();
   const outlines = {
-    base: new Outline(versions.base, format, ids),
-    ours: new Outline(versions.ours, format, ids),
-    theirs: new Outline(versions.theirs, format, ids),
-    merged: new Outline(versions.merged, format, ids),
+    base: await Outline.of(versions.base, format, ids),
+    ours: await Outline.of(versions.ours, format, ids),
+    theirs: await Outline.of(versions.theirs, format, ids),
+    merged: await Outline.of(versions.merged, format, ids),
   };
   if (format === "data" && repeatsKey(outlines)) return false;
   return !partsLineFromOwner(outlines) && !repeatsAddition(outlines) && !missesMovedLines(outlines);
@@ -78,8 +98,8 @@ function partsLineFromOwner({ base, ours, theirs, merged }: Versions<Outline>): 
     side.placed.some(
       ({ id, line, owner }) =>
         owner !== TOP_LEVEL &&
-        side.countAnywhere(line) > base.countAnywhere(line) &&
         base.count(id) === 0 &&
+        side.countAnywhere(line) > base.countAnywhere(line) &&
         merged.count(id) === 0 &&
         merged.count(owner) >= side.count(owner),
     ),
@@ -88,6 +108,8 @@ function partsLineFromOwner({ base, ours, theirs, merged }: Versions<Outline>): 
 
 /** We have all of their new lines at another place, and the merge adds them again. */
 function repeatsAddition({ base, ours, theirs, merged }: Versions<Outline>): boolean {
+  const lacksRemoval = base.placed.some(({ id }) => theirs.count(id) === 0 && ours.count(id) > 0);
+  if (lacksRemoval) return false;
   const added = theirs.placed.filter(({ id }) => base.count(id) === 0);
   // Owners that look alike, such as the elements of an array, may each get the same line.
   const isInOneOfSeveral = ({ owner }: Placed): boolean =>
@@ -98,21 +120,21 @@ function repeatsAddition({ base, ours, theirs, merged }: Versions<Outline>): boo
 
 /** We have moved the lines that they remove, so the merge keeps them. */
 function missesMovedLines({ base, ours, theirs, merged }: Versions<Outline>): boolean {
-  const removed = base.placed.filter(({ line }) => theirs.countAnywhere(line) === 0);
+  const removed = base.placed.filter(({ id, line }) => theirs.count(id) === 0 && theirs.countAnywhere(line) === 0);
   const isMoved = ({ line }: Placed): boolean =>
     merged.countAnywhere(line) >= base.countAnywhere(line) && ours.countAnywhere(line) === base.countAnywhere(line);
   return removed.length > 0 && removed.every(isMoved);
 }
 
 /** Each side set one key of one table, at different places. */
-function repeatsKey({ ours, theirs, merged }: Versions<Outline>): boolean {
-  const keysOf = ({ placed }: Outline): Map<string, Placed[]> =>
-    Map.groupBy(
-      placed.filter(({ line, owner }) => keyOf(line) !== undefined && merged.count(owner) <= 1),
-      ({ line, owner }) => `${owner} ${keyOf(line)}`,
-    );
-  const sides = [keysOf(ours), keysOf(theirs)];
-  return [...keysOf(merged)].some(
-    ([key, { length }]) => length > 1 && sides.every((side) => side.get(key)?.length === 1),
-  );
+function repeatsKey({ base, ours, theirs, merged }: Versions<Outline>): boolean {
+  const isKeptOnce = (id: number): boolean =>
+    ours.count(id) === merged.count(id) && theirs.count(id) === merged.count(id);
+  const newKeysIn = (side: Outline): string[] =>
+    side.placed
+      .filter(({ id, owner }) => base.count(id) === 0 && !isKeptOnce(id) && merged.count(owner) <= 1)
+      .filter(({ line }) => keyOf(line) !== undefined)
+      .map(({ line, owner }) => `${owner} ${keyOf(line)}`);
+  const ourKeys = new Set(newKeysIn(ours));
+  return newKeysIn(theirs).some((key) => ourKeys.has(key));
 }

@@ -17,7 +17,9 @@ const MAX_SLIDE = 20;
 export const keepOursIfItHasTheirs: HunkResolver = (hunk) => {
   const { ours, base, theirs } = hunk;
   // If they replaced lines, we must have replaced those too.
-  const isOnlyOurs = (line: string): boolean => !theirs.includes(line) && ours.includes(line);
+  const ourLines = new Set(ours);
+  const theirLines = new Set(theirs);
+  const isOnlyOurs = (line: string): boolean => ourLines.has(line) && !theirLines.has(line);
   if (theirs.length < base.length || base.some(isOnlyOurs)) return undefined;
   return placesOf(hunk).some(hasTheirs) ? ours.join("") : undefined;
 };

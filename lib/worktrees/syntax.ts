@@ -6,19 +6,18 @@ export type Format = "markdown" | "list" | "data" | "code";
 
 const FORMATS: [Format, RegExp][] = [
   ["code", /^(\w*[a-z]{3}file|CMakeLists\.txt|BUILD|WORKSPACE)$/],
-  [
-    "data",
-    /\.(json[c5]?|ya?ml|toml|ini|cfg|properties|env)$|^\.env\b|^go\.mod$|^(requirements|constraints).*\.(txt|in)$/,
-  ],
+  ["data", /\.(json[c5]?|ya?ml|toml|ini|cfg|properties|env)$|^\.env\b|^go\.mod$/],
   ["markdown", /\.(mdx?|markdown)$/i],
   ["list", /\.(txt|log|csv|tsv|jsonl|ndjson|rst|list|sum)$|^\.\w*ignore$|^\.gitattributes$|^[^.]+$/],
 ];
+const REQUIREMENTS = /(requirements|constraints)[^/]*(\/[^/]+)?\.(txt|in)$/;
 
 const COMMENT = /^\s*(\/\/|\/\*|\*(\s|\/|$)|#(?!\s*(include|import|define)\b)|--\s|<!--)/;
 const DECORATOR = /^\s*(@(?!import|use|media)[\w.]+\s*(\(.*)?$|#\[)/;
 
 export function formatOf(path: string, text: string): Format {
   if (text.startsWith("#!")) return "code";
+  if (REQUIREMENTS.test(path)) return "data";
   return FORMATS.find(([, names]) => names.test(posix.basename(path)))?.[0] ?? "code";
 }
 
@@ -35,11 +34,16 @@ export function indentOf(line: string): number {
   return line.search(/[^ \t]|$/);
 }
 
-/** Whether the line is a comment or a decorator, which belongs to the line below it. */
+/** Whether the line is a comment or a whole decorator, which belongs to the line below it. */
 export function isAnnotation(line: string, format: Format): boolean {
   if (format === "markdown") return line.startsWith("<!--");
   if (format === "list") return line.startsWith("# ");
-  return COMMENT.test(line.trimEnd()) || DECORATOR.test(line.trimEnd());
+  return COMMENT.test(line.trimEnd()) || (isDecorator(line) && !/[([{,]\s*$/.test(line));
+}
+
+/** Also true for the first line of a decorator that has several. */
+export function isDecorator(line: string): boolean {
+  return DECORATOR.test(line.trimEnd());
 }
 
 /** Whether the line starts a section, which holds the lines below it although they are not indented. */

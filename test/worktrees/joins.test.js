@@ -23,6 +23,8 @@ const JOINED = [
   ["a.js", `x = [\n§${element("z")}];\n`, element("a"), element("b")],
   ["a.js", "class A {\n§}\n", "  a() {\n    x();\n  }\n", "  b() {\n    x();\n  }\n"],
   ["a.py", `§${cached("z")}`, cached("a"), cached("b")],
+  ["a.py", "import os\n§\n@cases(\n    1,\n)\ndef z(): ...\n", "import io\n", "import re\n"],
+  ["a.py", "x = 1\n§", "\n@cases(\n    1,\n)\ndef a(): ...\n", "\n@cases(\n    1,\n)\ndef b(): ...\n"],
   ["a.py", "import os\n§", "import re\n", "from a import b\n"],
   ["a.go", 'import (\n\t"fmt"\n§)\n', '\t"io"\n', '\t"os"\n'],
   ["lib.rs", "mod a;\n§", "#[cfg(test)]\nmod b;\n", "pub use c::D;\n"],
@@ -40,6 +42,7 @@ const CONFLICTS = [
   ["a.js", `x;\n\n§${fn("z")}`, "/** About z. */\n", `${fn("a")}\n`],
   ["a.js", `§${documented("z")}`, "// About z.\n", documented("a")],
   ["a.py", `§${cached("z")}`, "# About z.\n", cached("a")],
+  ["a.py", "§@cases(\n    1,\n)\ndef z(): ...\n", "@skip(\n    1,\n)\n", "@cases(\n    2,\n)\ndef a(): ...\n\n"],
   ["a.py", "§def z():\n    pass\n", "@cache\n", cached("a")],
   ["a.py", PYTHON, "    b()\n", "\ndef g():\n    b()\n"],
   ["a.py", PYTHON, "    b()\n", "    return 1\n"],
@@ -48,7 +51,7 @@ const CONFLICTS = [
   ["a.js", "§", 'import { a } from "x";\n', 'import { a, b } from "x";\n'],
   ["a.js", "x = {\n§};\n", "  a: 1,\n", "  a: 2,\n"],
   ["a.json", '{\n  "a": 1§\n}\n', ',\n  "b": 1', ',\n  "b": 2'],
-  ["requirements.txt", "§", "b==1\n", "b>=2\n"],
+  ["requirements/dev.txt", "§", "b==1\n", "b>=2\n"],
   ["a.toml", "[a]\n§", "x = 1\n", "\n[b]\nx = 1\n"],
   ["a.yml", "a:\n  x: 1\n§", "  y: 1\n", "b:\n  y: 1\n"],
   ["CHANGES.md", "# Changes\n§- z\n", "- a\n", "## 1.0\n- b\n"],
@@ -104,6 +107,8 @@ describe("a merge that git calls clean", () => {
     expect(await mergeText(git, { path: "a.toml", base, ours: `x = 1\n${base}`, theirs: `${base}x = 2\n` })).to.equal(
       undefined,
     );
+    const twice = { path: "a.toml", base, ours: `x = 1\n${base}`, theirs: `${base}x = 1\ny = 1\n` };
+    expect(await mergeText(git, twice)).to.equal(undefined);
     expect(await mergeText(git, { path: "log", base, ours: `x\n${base}`, theirs: `${base}x\n` })).to.equal(undefined);
   });
 
