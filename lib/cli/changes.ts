@@ -55,11 +55,12 @@ export async function change(
   if (isSingle) return printOne(shell, action, resolved[0] as Resolved, { json });
 
   const inOrder = resolved.values();
-  const rows = runs.map(({ key, id, changes }): Row => {
+  const rows = runs.map(({ key, id, hadNoChanges }): Row => {
     if (!id) return { key, id, outcome: "skipped", reason: "It never started." };
     const resolution = inOrder.next().value as Resolved;
-    // Pruning keeps runs with unapplied changes, so a missing run that had no changes is not an error.
-    return resolution.code === "RUN_NOT_FOUND" && !changes ? { key, id, outcome: "unchanged" } : { key, ...resolution };
+    return resolution.code === "RUN_NOT_FOUND" && hadNoChanges
+      ? { key, id, outcome: "unchanged" }
+      : { key, ...resolution };
   });
   // Skipping a batch's failed runs is expected, but skipping a run that the user named is a failure.
   if (rows.some(({ outcome }) => outcome === "refused" || (outcome === "skipped" && from === undefined)))

@@ -18,8 +18,12 @@ type Changed = RunDetail & { key?: string | number; changes: NonNullable<RunDeta
 export async function diff(shell: Shell, prefixes: string[], { from, stat, json }: DiffFlags): Promise<void> {
   const [stored, isSingle] = [await shell.runs(), prefixes.length === 1];
   const runs: Changed[] = [];
-  for (const { key, id, changes: hadChanges } of await namedRuns(shell, prefixes, from)) {
-    const run = id && (hadChanges || from === undefined) ? await stored.inspect(id) : undefined;
+  for (const { key, id, hadNoChanges } of await namedRuns(shell, prefixes, from)) {
+    if (!id) continue;
+    const run = await stored.inspect(id).catch((error) => {
+      if (error.code !== "RUN_NOT_FOUND" || !hadNoChanges) throw error;
+      return undefined;
+    });
     if (run?.changes) runs.push({ ...run, key, changes: run.changes });
     else if (isSingle) throw new SubagentError("WORKTREE_FAILED", `Run ${id} has no saved changes.`);
   }

@@ -1,7 +1,6 @@
 // The commands that show, release and prune stored runs.
 
 import { existsSync } from "node:fs";
-import { readFile } from "node:fs/promises";
 import { setTimeout as sleep } from "node:timers/promises";
 import * as v from "valibot";
 import { RunState, type RunSummary } from "../domain/record.ts";
@@ -51,10 +50,10 @@ export async function list(shell: Shell, { json, here, ...given }: RunsFlags & {
 
 /** `name` is the path of a batch's results file, or a prefix of its ID. */
 async function batchOf(shell: Shell, name: string): Promise<string> {
-  if (!existsSync(name)) return name;
-  const id = /"id":"([\da-f-]{36})"/.exec(await readFile(name, "utf8"))?.[1];
-  const batch = id && (await (await shell.runs()).inspect(id)).batch;
-  if (!batch) throw invalid(`${name} has no result of a batch's`);
+  if (name !== "-" && !existsSync(name)) return name;
+  const { currentResults } = await import("../batch/input/read-results.ts");
+  const batch = (await currentResults(name, await shell.runs())).find((result) => result.batch)?.batch;
+  if (!batch) throw invalid(`${name} names no run of a batch that is stored here`);
   return batch;
 }
 

@@ -1,8 +1,7 @@
 import { resolve } from "node:path";
 import { spentByClaims } from "../batch/claim.ts";
-import { readResults } from "../batch/input/read-results.ts";
+import { currentResults } from "../batch/input/read-results.ts";
 import type { Manager } from "../runs/manager.ts";
-import { ignore } from "../shared/errors.ts";
 import { analyse, type BatchFacts } from "./analyse.ts";
 import { factsOf } from "./tasks.ts";
 import type { Report, TaskFacts } from "./types.ts";
@@ -14,17 +13,19 @@ export interface ReadReport {
   values: unknown[];
 }
 
-/** Reports on a batch's results file. The store adds what the file cannot say, such as which tasks are running. */
+/** Reports on a batch's results file. The file names the runs, and the store supplies the facts. */
 export async function readReport(file: string, manager: Manager): Promise<ReadReport> {
-  const lines = await readResults(file, { mayBeLive: true });
+  const results = await currentResults(file, manager);
+  // A later invocation may have resumed a run since its line was written.
+  const lines = results.filter(({ state }) => state !== "running");
   const tasks: TaskFacts[] = [];
   for (const line of lines) tasks.push(await factsOf(line, manager));
-  const runId = lines.find(({ id }) => id)?.id;
-  const batch = runId
-    ? (await manager.find(runId).catch(ignore))?.record.batch
+  const batch = results.some(({ id }) => id)
+    ? results.find((result) => result.batch)?.batch
     : (await manager.history.findUnfinishedBatch([], resolve(file)))?.id;
+  const facts = batch ? await batchFacts(batch, resolve(file), manager) : {};
   return {
-    report: analyse(tasks, batch ? await batchFacts(batch, resolve(file), manager) : {}),
+    report: analyse(tasks, { running: results.length - lines.length, ...facts }),
     tasks,
     values: lines.map(({ value }) => value),
   };

@@ -7,8 +7,9 @@ import { filledLines, isResult, type Row } from "./rows.ts";
 
 const ROW_REMEDY = "Each line must be one JSON value, or the file one array. For plain text, give --lines.";
 const TASK_REMEDY = 'Each line must be one JSON object, such as {"prompt":"…"}. For other rows, give --prompt.';
+const STRING_OR_BRACE = /"[^"\\]*(?:\\.[^"\\]*)*"?|[{}]/gs;
 
-/** Parses JSON Lines, or one JSON document. A value that is not an object becomes the row's `item`. */
+/** Parses JSON Lines, a series of indented objects, or one JSON document. A value that is not an object becomes the row's `item`. */
 export function* jsonRows(text: string, remedy = ROW_REMEDY): Generator<Row> {
   const rowOf = (place: string, value: unknown): Row => ({
     place,
@@ -21,13 +22,12 @@ export function* jsonRows(text: string, remedy = ROW_REMEDY): Generator<Row> {
     return;
   }
   const [first] = filledLines(text);
-  // Report a malformed multi-line document as one error, instead of one error for each line.
-  if (first && /^(\[|\{$)/.test(first[1]) && parse(first[1]).problem)
-    throw invalid(`${whole.problem}. ${remedy.slice(0, -1)}`);
-  for (const [place, line] of filledLines(text)) {
-    const { value, problem } = parse(line);
+  // Report a malformed array as one error, instead of one error for each line.
+  if (first?.[1].startsWith("[") && parse(first[1]).problem) throw invalid(`${whole.problem}. ${remedy.slice(0, -1)}`);
+  for (const { place, json } of valuesIn(text)) {
+    const { value, problem } = parse(json);
     yield problem
-      ? { place, data: {}, problem: `${problem.replace(/ \(line 1 .*/, "")}. ${remedy}` }
+      ? { place, data: {}, problem: `${problem.replace(/ \(line \d+ .*/, "")}. ${remedy}` }
       : rowOf(place, value);
   }
 }
@@ -47,6 +47,33 @@ export function* jsonEntries(text: string): Generator<Entry> {
 /** Checks more than the first character, because a CSV header may also begin with a bracket. */
 export function looksLikeJson(text: string): boolean {
   return /^\s*(\{\s*["}]|\[\s*["{[\]\d-])/.test(text);
+}
+
+/**
+ * Splits text into its JSON values. Each is one line, except that a line with only "{" starts an indented object, as
+ * jq writes them. So a broken line of JSON Lines never takes the next ones with it.
+ */
+function* valuesIn(text: string): Generator<{ place: string; json: string }> {
+  let open: { place: string; json: string } | undefined;
+  let depth = 0;
+  for (const [place, line] of filledLines(text)) {
+    if (!open && line !== "{") {
+      yield { place, json: line };
+      continue;
+    }
+    open ??= { place, json: "" };
+    open.json += `${line}\n`;
+    // A JSON string cannot span lines, so each line's braces can be counted alone.
+    for (const [token] of line.matchAll(STRING_OR_BRACE)) {
+      if (token === "{") depth++;
+      if (token === "}") depth--;
+    }
+    if (depth > 0) continue;
+    yield open;
+    open = undefined;
+    depth = 0;
+  }
+  if (open) yield open;
 }
 
 function parse(text: string): { value?: unknown; problem?: string } {
