@@ -82,7 +82,7 @@ describe("a batch's results as an argument", () => {
     for (const [text, message] of [
       [indented([lines[0], { id: "0000" }]), `line 6: "0000" is not a run's whole ID`],
       [jsonLines([{ key: "edit" }]), `line 1: it is not a batch's result, since it has no "id"`],
-      [indented(lines).slice(0, -3), "line 11: it is not a batch's result"],
+      [indented(lines).slice(0, -3), "line 11: it is not a batch's result, since it is not valid JSON"],
     ])
       expect((await rejection(read(text))).message).to.contain(message);
   });

@@ -119,7 +119,7 @@ function parseRow({ place, data, problem }: Row, file: string): WrittenResult {
   const where = `${file}, ${place}`;
   const { success, output, issues } = v.safeParse(Line, data);
   if (success) return { ...output, place: where };
-  if (problem) throw invalid(`${where}: it is not a batch's result. ${REMEDY}`);
+  if (problem) throw invalid(`${where}: it is not a batch's result, since it is not valid JSON. ${REMEDY}`);
   if (!("id" in data))
     throw invalid(
       `${where}: it is not a batch's result, since it has no "id". Give the file of --out, or keep that field`,
