@@ -27,14 +27,14 @@ const StoredEntry = v.pipe(v.string(), v.parseJson(), LogEntry);
 
 export class ApplyLog {
   readonly folder: string;
+  readonly pendingFile: string;
   readonly #store: RunStore;
-  readonly #pendingFile: string;
 
   constructor(store: RunStore, root: string) {
     const name = createHash("sha256").update(root).digest("hex").slice(0, 16);
     this.#store = store;
     this.folder = join(logsFolder(store), name);
-    this.#pendingFile = join(pendingFolder(store), `${name}.json`);
+    this.pendingFile = join(pendingFolder(store), `${name}.json`);
   }
 
   /** The committed entries, oldest first. */
@@ -47,7 +47,7 @@ export class ApplyLog {
   }
 
   pending(): Promise<LogEntry | undefined> {
-    return readEntry(this.#pendingFile);
+    return readEntry(this.pendingFile);
   }
 
   /** The folder with the entry's copies of the user's files. */
@@ -61,16 +61,16 @@ export class ApplyLog {
     const id = `${sequence}-${randomUUID().slice(0, 8)}`;
     const change = { kind: "preparing" } as const;
     const entry = { id, root, commonDir, owner: newOwner(), added: [], removed: [], change };
-    await mkdir(dirname(this.#pendingFile), { recursive: true, mode: 0o700 });
+    await mkdir(dirname(this.pendingFile), { recursive: true, mode: 0o700 });
     await this.update(entry);
     await mkdir(this.copiesOf(id), { recursive: true, mode: 0o700 });
     return entry;
   }
 
   async update(entry: LogEntry): Promise<void> {
-    const draft = `${this.#pendingFile}.new`;
+    const draft = `${this.pendingFile}.new`;
     await writeFile(draft, JSON.stringify(entry), { mode: 0o600, flush: true });
-    await rename(draft, this.#pendingFile);
+    await rename(draft, this.pendingFile);
   }
 
   /** Call it once the entry's change has been made. Repeating it after a kill does no harm. */
@@ -79,7 +79,7 @@ export class ApplyLog {
       ...removed.map(([run, place]) => ({ id: run, change: (record: RunRecord) => withoutApplied(record, place) })),
       ...added.map(([run, place]) => ({ id: run, change: (record: RunRecord) => withApplied(record, place) })),
     ]);
-    await rename(this.#pendingFile, join(this.folder, `${id}.json`));
+    await rename(this.pendingFile, join(this.folder, `${id}.json`));
   }
 
   /** Call it once nothing of the entry's change is left. With `keepsCopies`, the user still needs those. */
@@ -87,10 +87,10 @@ export class ApplyLog {
     if (keepsCopies) {
       const runs = [...entry.added, ...entry.removed];
       await this.update({ ...entry, added: [], removed: runs, change: { kind: "preparing" } });
-      return rename(this.#pendingFile, join(this.folder, `${entry.id}.json`));
+      return rename(this.pendingFile, join(this.folder, `${entry.id}.json`));
     }
     await this.#release(entry);
-    await rm(this.#pendingFile, { force: true });
+    await rm(this.pendingFile, { force: true });
   }
 
   /** Deletes the copies and commits of each entry whose runs have all been pruned. */

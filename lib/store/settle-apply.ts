@@ -3,6 +3,7 @@ import { existsSync } from "node:fs";
 import type { LogEntry } from "../domain/log-entry.ts";
 import { withWarning } from "../domain/record.ts";
 import { isDead } from "../processes/owners.ts";
+import { messageOf, SubagentError } from "../shared/errors.ts";
 import { listed } from "../text/wording.ts";
 import { Git, sharedGit } from "../worktrees/git.ts";
 import { commitsIn, currentBranch } from "../worktrees/head.ts";
@@ -28,7 +29,11 @@ export async function settlePending(store: RunStore, root: string): Promise<Sett
   const log = new ApplyLog(store, root);
   const entry = await log.pending();
   if (!entry) return undefined;
-  const settled = await settleChange(entry, log.copiesOf(entry.id));
+  const settled = await settleChange(entry, log.copiesOf(entry.id)).catch((cause) => {
+    const problem = `An interrupted change to the files in ${root} could not be finished or reversed: ${messageOf(cause)}`;
+    const remedy = `Correct that and try again, or check the files with "git status" and delete ${log.pendingFile}.`;
+    throw new SubagentError("WORKTREE_FAILED", `${problem}. ${remedy}`, { cause });
+  });
   await removeStaging(root);
   if (settled.outcome === "finished") await log.commit(entry);
   if (settled.outcome === "reversed") await log.abort(entry);
@@ -50,15 +55,13 @@ async function settleChange({ root, commonDir, change }: LogEntry, copies: strin
 
   const git = new Git(root);
   const replacement = new Replacement(git, copies, change);
-  const { isComplete, editedWritten, editedUnwritten } = await replacement.progress();
+  const { isComplete, editedWritten, editedUnwritten, takenBack } = await replacement.progress();
   if (isComplete) return { outcome: "finished" };
   // Reversing is the default, since the user may no longer want the change. It would lose what they have built on it.
   const mustFinish = editedWritten.length > 0;
-  const canFinish = editedUnwritten.length === 0 && (await currentBranch(git)) === change.branch;
-  if (mustFinish && canFinish) {
-    await replacement.finish();
-    return { outcome: "finished" };
-  }
+  const wouldBeWhole = editedUnwritten.length === 0 && takenBack.length === 0;
+  const canFinish = wouldBeWhole && (await currentBranch(git)) === change.branch;
+  if (mustFinish && canFinish && (await replacement.finish())) return { outcome: "finished" };
   const left = await replacement.reverse();
   if (left.length === 0) return { outcome: "reversed" };
   const message = `A change to your files was interrupted, and has been reversed except in ${listed(left)}, which you have edited since. The earlier versions are in ${copies}.`;

@@ -12,10 +12,12 @@ import { foldersOf } from "./preflight.ts";
 /** New files are made here first. It is in the checkout, since a rename cannot cross filesystems. */
 const STAGING = ".subagent-apply";
 const NAME_LIMIT = 50;
+/** What the system says when a file is where a folder must go, or a folder with files is where a file must go. */
+const IN_THE_WAY = ["EEXIST", "ENOTDIR", "ENOTEMPTY"];
 
 export type Side = "before" | "after";
 
-/** A file does not have the content that it was to be replaced from. */
+/** A path does not have what it was to be replaced from. */
 export class ChangedMeanwhile extends Error {
   constructor(path: string) {
     super(`Something else keeps writing to ${path}`);
@@ -27,6 +29,8 @@ interface Progress {
   /** The files that the user has edited, among those that have been written and among the others. */
   editedWritten: string[];
   editedUnwritten: string[];
+  /** The files that were written, and are now as they were before. */
+  takenBack: string[];
 }
 
 /**
@@ -56,12 +60,12 @@ export class Replacement {
     }
   }
 
-  /** Writes the files that an earlier process did not get to. */
-  async finish(): Promise<void> {
+  /** Writes the files that an earlier process did not get to. Resolves to false if something of the user's stops it. */
+  async finish(): Promise<boolean> {
     const written = await this.#countWritten();
     await createStaging(this.#git.cwd);
     for (const at of this.#files.keys()) if (at >= written) await this.#stage(at, "after");
-    await this.write();
+    return isUndisturbed(this.write());
   }
 
   /** Takes back what has been written. Resolves to the files where that would have lost a later edit. */
@@ -75,21 +79,25 @@ export class Replacement {
       if (now === before.digest) continue;
       const hadFile = await this.#stage(at, "before");
       const isUnedited = now === after.digest;
-      if (isUnedited || (hadFile && (await this.#keepLaterEdit(at))))
-        await this.#replace(path, now, hadFile, existedBefore);
-      else left.push(path);
+      const canReverse = isUnedited || (hadFile && (await this.#keepLaterEdit(at)));
+      const isReversed = canReverse && (await isUndisturbed(this.#replace(path, now, hadFile, existedBefore)));
+      if (!isReversed) left.push(path);
     }
     return left;
   }
 
   async progress(): Promise<Progress> {
     const written = await this.#countWritten();
-    const progress: Progress = { isComplete: written === this.#files.length, editedWritten: [], editedUnwritten: [] };
-    for (const [at, { path, before, after }] of progress.isComplete ? [] : this.#files.entries()) {
+    const isComplete = written === this.#files.length;
+    const progress: Progress = { isComplete, editedWritten: [], editedUnwritten: [], takenBack: [] };
+    if (isComplete) return progress;
+    for (const [at, { path, before, after }] of this.#files.entries()) {
       const now = await digestOf(this.#inCheckout(path));
-      if (now === before.digest) continue;
-      if (at >= written) progress.editedUnwritten.push(path);
-      else if (now !== after.digest) progress.editedWritten.push(path);
+      const isWritten = at < written;
+      if (now === (isWritten ? after : before).digest) continue;
+      if (!isWritten) progress.editedUnwritten.push(path);
+      else if (now === before.digest) progress.takenBack.push(path);
+      else progress.editedWritten.push(path);
     }
     return progress;
   }
@@ -111,7 +119,11 @@ export class Replacement {
   /** Puts the staged file at the path, or with no such file deletes the one that is there. */
   async #replace(path: string, expected: string, isStaged: boolean, keptFolders: Set<string>): Promise<void> {
     const target = this.#inCheckout(path);
-    if (isStaged) await this.#makeRoom(path);
+    try {
+      if (isStaged) await this.#makeRoom(path);
+    } catch (error) {
+      throw IN_THE_WAY.includes((error as NodeJS.ErrnoException).code ?? "") ? new ChangedMeanwhile(path) : error;
+    }
     const seen = fileAt(target);
     if ((await digestOf(target)) !== expected) throw new ChangedMeanwhile(path);
     // The rest is synchronous, to leave as little time as possible between the last check and the change.
@@ -185,6 +197,17 @@ export async function createStaging(root: string): Promise<void> {
 
 export function removeStaging(root: string): Promise<void> {
   return rm(join(root, STAGING), { recursive: true, force: true, maxRetries: 3 });
+}
+
+/** Waits for a write, and resolves to false if it stopped at a change of the user's. */
+async function isUndisturbed(writing: Promise<void>): Promise<boolean> {
+  try {
+    await writing;
+    return true;
+  } catch (error) {
+    if (error instanceof ChangedMeanwhile) return false;
+    throw error;
+  }
 }
 
 /** Fails if it meets a file. */

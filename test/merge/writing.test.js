@@ -149,4 +149,23 @@ describe("writing to the user's files", () => {
     await t.manager.discard({ id });
     expect(["a", "b"].map(t.read)).to.eql([spaced("old", "user"), spaced("old", "user")]);
   });
+
+  it("does not finish a killed apply of which the user has taken back a file", async () => {
+    for (const name of ["a", "b", "c"]) t.world.write(`project/${name}`, spaced("old", "old"));
+    const [id] = await t.batch(["sed -i 1s/old/agent/ a b c"], {});
+    await killedApply(t.world, id, 2);
+    t.world.write("project/a", spaced("old", "old"));
+    t.world.write("project/b", spaced("agent", "user"));
+    expect(outcomesOf(await t.apply([id]))).to.eql(["applied"]);
+    expect(["a", "b", "c"].map(t.read)).to.eql(["old", "user", "old"].map((last) => spaced("agent", last)));
+  });
+
+  it("settles a killed apply although a folder of the user's is now where it deleted a file", async () => {
+    const [id, other] = await t.batch(["rm -r uses; touch uses", "touch other"], {});
+    await killedApply(t.world, id, 1);
+    t.world.write("project/uses/a/mine", "mine\n");
+    expect(outcomesOf(await t.apply([other]))).to.eql(["applied"]);
+    expect(t.read("uses/a/mine")).to.equal("mine\n");
+    expect((await t.manager.inspect({ id })).warnings.join()).to.contain("reversed except in uses/a");
+  });
 });
