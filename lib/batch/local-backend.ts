@@ -6,6 +6,7 @@ import { CostCap } from "./budget/cost-cap.ts";
 import { add, capReached } from "./budget/estimator.ts";
 import { MemorySpending } from "./budget/spending.ts";
 import { Throttle } from "./budget/throttle.ts";
+import { StartingFiles } from "./starting-files.ts";
 import { cutOff, resultOf } from "./task.ts";
 import { TaskRunner } from "./task-runner.ts";
 
@@ -30,6 +31,7 @@ function open(context: BatchContext): Backend {
   });
   const cap = new CostCap(spending, settings);
   const runner = new TaskRunner(manager, taskList.stored.id, runsPerWorker, new Throttle(concurrency));
+  const startingFiles = new StartingFiles(taskList.stored.id, manager.installation.storageDir);
   const reached = (): ReturnType<typeof capReached> => capReached(spending.totals, settings);
   const running = new Set<unknown>();
   let update: string | undefined;
@@ -67,13 +69,17 @@ function open(context: BatchContext): Backend {
         running.add(task);
         return { id: await taskList.claim(task), resumes: !!task.unfinished };
       };
-      const execution = { ...settings, plan, services: parent, budget: cap.open(task.identity), claim };
+      const start = plan.repository && (await startingFiles.of(plan.repository));
+      const execution = { ...settings, plan, start, services: parent, budget: cap.open(task.identity), claim };
       const run = await runner.run(execution, signal).finally(() => running.delete(task));
       if (!run || (run.error?.code === "INTERRUPTED" && isOutdated())) return undefined;
       return isProviderDown(run.cause) || (run.state === "stopped" && signal.aborted)
         ? undefined
         : resultOf(task.key, run);
     },
-    close: () => runner.limiter.throttle.close(),
+    async close() {
+      runner.limiter.throttle.close();
+      await startingFiles.release();
+    },
   };
 }

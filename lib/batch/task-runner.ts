@@ -1,7 +1,7 @@
 import type { Plan, RunOptions } from "../config/plan.ts";
 import { sandboxOf } from "../config/sandbox.ts";
 import type { Baseline } from "../domain/baseline.ts";
-import type { Repository } from "../domain/checkout.ts";
+import type { Repository, SavedWork } from "../domain/checkout.ts";
 import type { RequestLimiter, Services } from "../domain/parent.ts";
 import type { RunDetail } from "../domain/views.ts";
 import type { Manager } from "../runs/manager.ts";
@@ -15,6 +15,8 @@ import { type RunBaseline, VerifyCheck } from "./verify-check.ts";
 
 export interface TaskExecution extends Pick<BatchSettings, "keepGoing" | "retryFailed"> {
   plan: Plan;
+  /** The files that its worktree starts from, unless it has work to resume. Default: those of the plan. */
+  start?: SavedWork;
   services: Services;
   budget: TaskBudget;
   /** Called once the task may start. Resolves to its run's ID, and whether the store has that run to resume. */
@@ -46,7 +48,8 @@ export class TaskRunner {
     try {
       const { id, resumes } = await task.claim();
       const wasHalted = resumes && (await this.#manager.find(id)).record.cause === "baseline";
-      const from = resumes ? await this.#manager.history.resumePoint(id) : plan.from;
+      const earlier = resumes ? await this.#manager.history.resumePoint(id) : plan.from;
+      const from = task.start ? { record: {}, ...earlier, work: earlier?.work ?? task.start } : earlier;
       // A task that a halt left pending has already spent its repair rounds on the baseline's failure.
       const baseline = admission.baseline && { ...admission.baseline, isFinal: wasHalted && !task.retryFailed };
       const limited = { ...services, limiter: this.#limiterFor(task) };
@@ -74,11 +77,18 @@ export class TaskRunner {
   async #runBaseline(
     command: string,
     repository: Repository,
-    { plan, services }: TaskExecution,
+    { plan, start, services }: TaskExecution,
     signal: AbortSignal,
   ): Promise<Baseline> {
     const { settings, parentRun, session, from } = plan;
-    const untouched = { repository, settings, parentRun, project: session, sandbox: sandboxOf(plan), work: from?.work };
+    const untouched = {
+      repository,
+      settings,
+      parentRun,
+      project: session,
+      sandbox: sandboxOf(plan),
+      work: from?.work ?? start,
+    };
     const worktree = await this.#manager.openWorktree(untouched, services, signal);
     return worktree.run({ command }).finally(() => worktree.close());
   }
