@@ -4,11 +4,12 @@ import type { LogEntry, RunAndPlace } from "../domain/log-entry.ts";
 import type { RunRecord } from "../domain/record.ts";
 import { shortId } from "../domain/views.ts";
 import { refOf } from "../store/apply-log.ts";
+import { listed } from "../text/wording.ts";
 import { commitChain } from "../worktrees/commit-chain.ts";
 import { commitsIn, type Head, readHead } from "../worktrees/head.ts";
 import { SNAPSHOT_SUBJECT } from "../worktrees/publish.ts";
 import { branchTip } from "../worktrees/remove.ts";
-import type { ChangedRun, MergeContext, Resolutions } from "./context.ts";
+import type { ChangedRun, MergeContext, Resolution, Resolutions } from "./context.ts";
 import { type Entry, entriesOf, entryToApply } from "./entry.ts";
 import { changeFiles, type Snapshot, takeSnapshot, warnOfFiles } from "./files.ts";
 import { Integration, isFound } from "./integration.ts";
@@ -78,10 +79,21 @@ class Target {
   }
 
   async stillHas(place: InFiles): Promise<boolean> {
-    if (place.root !== this.#context.target.root) return true;
-    const paths = this.#runs.flatMap(({ changes }) => changes.files);
-    this.#presence ??= takeSnapshot(this.#context, paths).then(({ tree }) => new Presence(this.#context, tree));
-    return (await this.#presence).has(place);
+    return place.root !== this.#context.target.root || (await this.#presenceNow()).has(place);
+  }
+
+  /** The files from which the user has taken the run's changes out again, although others still have them. */
+  async takenOut(run: ChangedRun): Promise<string[]> {
+    const place = inFiles(run).findLast(({ root }) => root === this.#context.target.root);
+    return place ? (await this.#presenceNow()).takenOut(place) : [];
+  }
+
+  #presenceNow(): Promise<Presence> {
+    this.#presence ??= takeSnapshot(
+      this.#context,
+      this.#runs.flatMap(({ changes }) => changes.files),
+    ).then(({ tree }) => new Presence(this.#context, tree));
+    return this.#presence;
   }
 }
 
@@ -100,7 +112,8 @@ async function withoutApplied(
   await pLimit(AT_ONCE).map(runs, async (run) => {
     const { base, saved } = run.checkout;
     const commit = commitsOfRun(run).find((candidate) => merged.has(candidate));
-    if (await target.has(run, saved, run)) return resolutions.set(run.id, { outcome: "already" });
+    if (await target.has(run, saved, run))
+      return resolutions.set(run.id, appliedBefore(run, await target.takenOut(run)));
     if (commit) {
       const found: InFiles = { kind: "found", ...placeIn(run, head, context), from: base, to: saved };
       // The user may have reverted the commit. A repaired run's own change says nothing about that.
@@ -124,6 +137,12 @@ async function withoutApplied(
       byGit.map(([id, place]) => ({ id, change: (record) => withApplied(record, place) })),
     );
   return runs.filter(({ id }) => !resolutions.has(id));
+}
+
+function appliedBefore({ id }: ChangedRun, takenOut: string[]): Resolution {
+  if (takenOut.length === 0) return { outcome: "already" };
+  const remedy = `To have them whole: subagents undo ${shortId(id)}, and then apply it again.`;
+  return { outcome: "already", reason: `Its changes have since been taken out of ${listed(takenOut)}. ${remedy}` };
 }
 
 /** The commits by which git could have brought that version of the record's changes to the user's branch. */

@@ -1,8 +1,16 @@
 // A record says that changes were applied. The user may since have stashed or reset them, or switched branch.
 import type { InFiles } from "../domain/applied.ts";
 import { removeSameLines } from "../worktrees/conflicts.ts";
+import type { Difference } from "../worktrees/git.ts";
 import { Merger } from "../worktrees/merge.ts";
 import type { MergeContext } from "./context.ts";
+
+interface Comparison {
+  differences: Difference[];
+  /** Whether one of the changed files is still exactly as the apply left it. */
+  hasUntouched: boolean;
+  takenOut: string[];
+}
 
 /** Tells whether a tree still has applied changes. It says no only if nothing of them is left. */
 export class Presence {
@@ -18,24 +26,36 @@ export class Presence {
   }
 
   async has(applied: InFiles): Promise<boolean> {
+    const { differences, hasUntouched, takenOut } = await this.#compare(applied);
+    // Most cases are decided by comparing whole files, with no merge.
+    if (differences.length === 0 || hasUntouched) return true;
+    if (takenOut.length === differences.length) return false;
+
+    const reversed = differences.map(({ path, before, after }) => ({ path, before: after, after: before }));
+    const undo = { base: applied.to, theirs: applied.from, differences: reversed, findsRenames: true };
+    const step = await new Merger(this.#context.git, this.#tree).add(undo, { resolveHunk: removeSameLines });
+    return "conflicts" in step || step.differences.length > 0;
+  }
+
+  /** The files that are as they were before the changes. `git reset --hard` does that to all but the new files. */
+  async takenOut(applied: InFiles): Promise<string[]> {
+    return (await this.#compare(applied)).takenOut;
+  }
+
+  async #compare(applied: InFiles): Promise<Comparison> {
     const { git } = this.#context;
     const { from, to } = applied;
     // Without its commits nothing can be shown, and then the record stands.
-    if (from === to || (await git.resolveAll([from, to])).includes(undefined)) return true;
-    const differences = await git.differences(from, to);
-    const paths = differences.map(({ path }) => path);
+    const isUnknown = from === to || (await git.resolveAll([from, to])).includes(undefined);
+    if (isUnknown) return { differences: [], hasUntouched: false, takenOut: [] };
 
-    // Most cases are decided by comparing whole files, with no merge.
+    const differences = await git.differences(from, to);
     const { before, after } = (await this.#landmarksOf(applied)) ?? { before: [from], after: to };
     const sinceApply = await this.#changedFrom(after);
-    if (paths.length === 0 || paths.some((path) => !sinceApply.has(path))) return true;
-    const sinceBefore = await Promise.all(before.map((tree) => this.#changedFrom(tree)));
-    if (paths.every((path) => sinceBefore.some((changed) => !changed.has(path)))) return false;
-
-    const reversed = differences.map(({ path, before, after }) => ({ path, before: after, after: before }));
-    const undo = { base: to, theirs: from, differences: reversed, findsRenames: true };
-    const step = await new Merger(git, this.#tree).add(undo, { resolveHunk: removeSameLines });
-    return "conflicts" in step || step.differences.length > 0;
+    const touched = differences.map(({ path }) => path).filter((path) => sinceApply.has(path));
+    const sinceBefore = touched.length > 0 ? await Promise.all(before.map((tree) => this.#changedFrom(tree))) : [];
+    const takenOut = touched.filter((path) => sinceBefore.some((changed) => !changed.has(path)));
+    return { differences, hasUntouched: touched.length < differences.length, takenOut };
   }
 
   /** The files that the whole apply left, and those that a stash, a reset or an undo would go back to. */

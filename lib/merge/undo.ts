@@ -158,6 +158,7 @@ async function originalsIn(log: ApplyLog, undos: Undo<Written>[]): Promise<Origi
   const undone = new Set(undos.map(({ place }) => place.entry));
   const files = new Map<string, string>();
   const folders = new Map<string, number>();
+  const usersFolders = new Set<string>();
   // A folder that one apply made was there for the next, but is not the user's.
   const madeByApply = new Set<string>();
   for (const { id, added, change } of await log.entries()) {
@@ -167,9 +168,12 @@ async function originalsIn(log: ApplyLog, undos: Undo<Written>[]): Promise<Origi
       if (before.digest) files.set(`${before.mode} ${before.object} ${path}`, copy);
     }
     const existed = new Map(change.folders);
-    for (const [folder, mode] of undone.has(id) ? existed : []) if (!madeByApply.has(folder)) folders.set(folder, mode);
+    for (const [folder, mode] of undone.has(id) ? existed : []) {
+      folders.set(folder, mode);
+      if (!madeByApply.has(folder)) usersFolders.add(folder);
+    }
     for (const folder of change.files.flatMap(({ path }) => foldersOf(path)))
       if (!existed.has(folder)) madeByApply.add(folder);
   }
-  return { folders, fileOf: (path, { mode, object }) => files.get(`${mode} ${object} ${path}`) };
+  return { folders, usersFolders, fileOf: (path, { mode, object }) => files.get(`${mode} ${object} ${path}`) };
 }

@@ -16,19 +16,28 @@ type FilePair = Difference & { old: string; staged: string | Buffer };
 
 /**
  * Merges the hidden part of each old file into the staged one. Resolves to the files for which that cannot be done, each
- * with the path of its copy. `tree` is what git sees of the old files.
+ * with the path of its copy. The trees are what git sees of the old files, and of the new.
  */
-export async function keepFilteredContent(git: Git, tree: string, pairs: FilePair[]): Promise<Map<string, string>> {
+export async function keepFilteredContent(
+  git: Git,
+  { from, to }: { from: string; to: string },
+  pairs: FilePair[],
+): Promise<Map<string, string>> {
   const filtered = await withFilter(git, pairs);
   const stripped = new Map<string, string>();
   if (filtered.length === 0) return stripped;
   await withScratchIndex(git, async (_, directory) => {
     const paths = filtered.map(({ path }) => path);
-    await checkOutFiles(git, tree, paths, join(directory, "seen"));
+    const keptPaths = filtered.filter(isKept).map(({ path }) => path);
+    await checkOutFiles(git, from, paths, join(directory, "seen"));
+    await checkOutFiles(git, to, keptPaths, join(directory, "plain"));
     for (const pair of filtered) {
       const seen = join(directory, "seen", pair.path);
-      const hidesNothing = (await contentOf(seen)) === (await contentOf(pair.old));
-      if (!hidesNothing && !(await mergeHidden(git, pair, seen))) stripped.set(pair.path, pair.old);
+      const plain = join(directory, "plain", pair.path);
+      if ((await contentOf(seen)) === (await contentOf(pair.old))) continue;
+      // An undo stages the original, with what was hidden in it then. If that clashes, what is hidden now is newer.
+      const isMerged = (await mergeHidden(git, pair, seen, pair.staged)) || (await mergeHidden(git, pair, seen, plain));
+      if (!isMerged) stripped.set(pair.path, pair.old);
     }
   });
   return stripped;
@@ -43,8 +52,9 @@ async function withFilter(git: Git, pairs: FilePair[]): Promise<FilePair[]> {
   return files.filter((_, at) => !LOSSLESS.includes(fields[3 * at + 2] as string));
 }
 
-async function mergeHidden(git: Git, pair: FilePair, seen: string): Promise<boolean> {
-  const files = [seen, pair.old, pair.staged];
+/** Stages `next` with the part of the old file that is not in `seen`. Resolves to whether that worked. */
+async function mergeHidden(git: Git, pair: FilePair, seen: string, next: string | Buffer): Promise<boolean> {
+  const files = [seen, pair.old, next];
   const isMergeable = (file: string | Buffer): boolean => {
     const stats = fileAt(file);
     return !!stats?.isFile() && stats.size <= LARGEST_MERGED_BYTES;
@@ -53,9 +63,12 @@ async function mergeHidden(git: Git, pair: FilePair, seen: string): Promise<bool
   const [base = "", ours = "", theirs = ""] = await Promise.all(files.map((file) => readFile(file, "latin1")));
   const merged = await mergeText(git, { base, ours, theirs }, () => undefined);
   if (merged === undefined) return false;
-  await writeFile(seen, merged, "latin1");
+  const object = await withScratchIndex(git, async (_, directory) => {
+    await writeFile(join(directory, "merged"), merged, "latin1");
+    return git.run(["hash-object", `--path=${pair.path}`, "--", join(directory, "merged")]);
+  });
   // Git must still see exactly the file that was tested.
-  if ((await git.run(["hash-object", `--path=${pair.path}`, "--", seen])) !== pair.after.object) return false;
+  if (object !== pair.after.object) return false;
   await writeFile(pair.staged, merged, "latin1");
   return true;
 }

@@ -21,6 +21,8 @@ export interface Originals {
   fileOf(path: string, entry: Difference["after"]): string | undefined;
   /** The folders that existed, with their modes. */
   folders: Map<string, number>;
+  /** Those of them that no apply made. They stay even if they become empty. */
+  usersFolders: Set<string>;
 }
 
 interface Request {
@@ -46,6 +48,7 @@ export async function prepareReplacement(git: Git, { from, to, copies, originals
   await createStaging(root);
   const paths = written.map(({ path }) => path);
   await checkOutFiles(git, to, paths, String(stagedPath(root, "")));
+  await keepPermissionsOfMoved(root, steps);
   await pLimit(AT_ONCE).map(steps, async (step, at) => {
     if (step.before.mode !== MODES.absent) await copyExactly(encodePath(join(root, step.path)), copyOf("before", at));
     if (isKept(step)) await restoreDetails(root, step, copyOf("before", at), originals);
@@ -55,7 +58,7 @@ export async function prepareReplacement(git: Git, { from, to, copies, originals
     old: copyOf("before", at),
     staged: stagedPath(root, step.path),
   }));
-  const stripped = await keepFilteredContent(git, from, replaced);
+  const stripped = await keepFilteredContent(git, { from, to }, replaced);
 
   const files = await pLimit(AT_ONCE).map(steps, async (step, at): Promise<ReplacedFile> => {
     if (isKept(step)) await copyExactly(stagedPath(root, step.path), copyOf("after", at));
@@ -65,7 +68,7 @@ export async function prepareReplacement(git: Git, { from, to, copies, originals
     return { path: step.path, before, after };
   });
   const folders = new Map([...(originals?.folders ?? []), ...(await foldersAbove(root, steps))]);
-  return { files, folders: [...folders], keptFolders: [...(originals?.folders.keys() ?? [])], stripped };
+  return { files, folders: [...folders], keptFolders: [...(originals?.usersFolders ?? [])], stripped };
 }
 
 /** A renamed file gets its new name before it loses the old, unless the old one stands in the way. */
@@ -77,6 +80,17 @@ function inWritingOrder(differences: Difference[]): Difference[] {
   const isInTheWay = ({ path }: Difference): boolean =>
     needed.has(path.toLowerCase()) || foldersOf(path.toLowerCase()).some((folder) => paths.has(folder));
   return [...deleted.filter(isInTheWay), ...written, ...deleted.filter((step) => !isInTheWay(step))];
+}
+
+/** A private file stays private under its new name. */
+async function keepPermissionsOfMoved(root: string, steps: Difference[]): Promise<void> {
+  const keyOf = ({ mode, object }: Difference[Side]): string => `${mode} ${object}`;
+  const deleted = new Map(steps.filter((step) => !isKept(step)).map(({ path, before }) => [keyOf(before), path]));
+  for (const { path, before, after } of steps) {
+    const source = before.mode === MODES.absent && deleted.get(keyOf(after));
+    const found = source ? fileAt(encodePath(join(root, source))) : undefined;
+    if (found?.isFile()) await setPermissions(stagedPath(root, path), found, found.mode);
+  }
 }
 
 /**

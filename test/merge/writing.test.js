@@ -168,4 +168,37 @@ describe("writing to the user's files", () => {
     expect(t.read("uses/a/mine")).to.equal("mine\n");
     expect((await t.manager.inspect({ id })).warnings.join()).to.contain("reversed except in uses/a");
   });
+
+  it("says which part of a run a reset has taken out, and how to get it back", async () => {
+    const ids = await t.batch(["echo 1 >> log; touch new"], {});
+    await t.apply(ids);
+    git("reset", "--quiet", "--hard");
+    expect((await t.apply(ids))[0].reason).to.match(/taken out of log\..*subagents undo/);
+    await t.manager.undo({ ids });
+    await t.apply(ids);
+    expect(["log", "new"].map(t.read)).to.eql(["# Log\n1\n", ""]);
+  });
+
+  it("keeps through an undo what a filter hides and is newer than the apply", async () => {
+    t.world.write("project/.gitattributes", "*.nb filter=strip\n");
+    git("config", "filter.strip.clean", "sed /^out:/d");
+    t.world.write("project/a.nb", spaced("in: one\nout: first", "in: two"));
+    t.world.commit();
+    const ids = await t.batch(["sed -i s/two/2/ a.nb"], {});
+    await t.apply(ids);
+    t.world.write("project/a.nb", spaced("in: one\nout: second", "in: 2"));
+    await t.manager.undo({ ids });
+    expect(t.read("a.nb")).to.equal(spaced("in: one\nout: second", "in: two"));
+  });
+
+  it("keeps private a file that is moved, and a folder that an earlier apply made", async () => {
+    await t.apply(await t.batch(["mkdir keys; echo secret > keys/a"], {}));
+    chmodSync(t.world.path("project/keys"), 0o700);
+    chmodSync(t.world.path("project/keys/a"), 0o600);
+    const ids = await t.batch(["mv keys/a moved"], {});
+    await t.apply(ids);
+    expect(modeOf("moved")).to.equal(0o600);
+    await t.manager.undo({ ids });
+    expect(["keys", "keys/a"].map(modeOf)).to.eql([0o700, 0o600]);
+  });
 });
