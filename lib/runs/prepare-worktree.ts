@@ -7,6 +7,7 @@ import { SubagentError } from "../shared/errors.ts";
 import { realPath } from "../shared/paths.ts";
 import { createWorktree, nameCheckout } from "../worktrees/create.ts";
 import type { Slot, WorktreePool } from "../worktrees/pool.ts";
+import { inSlot } from "../worktrees/slot.ts";
 import type { RunDependencies } from "./dependencies.ts";
 import type { Run } from "./run.ts";
 
@@ -24,10 +25,11 @@ export async function prepareWorktree(run: Run, { store, worktrees }: RunDepende
     await store.saveEverywhere({ record });
   };
   const own = unappliedWork(record);
-  const slot = await acquireSlot(worktrees, { ...plan, repository }, !!run.sandbox);
+  const unplaced = nameCheckout(request.worktree, record.id, repository, storageDir);
+  const slot = await acquireSlot(worktrees, { ...plan, repository }, !!run.sandbox, unplaced.branch);
   // Keep the run's earlier unapplied work in the record, so that a failure from here on does not lose it.
-  const named = { ...own, ...nameCheckout(request.worktree, record.id, repository, storageDir), slot: slot.path };
-  if (ending.isDecided) return worktrees.discard(slot.path);
+  const named = { ...own, ...inSlot(unplaced, slot.path) };
+  if (ending.isDecided) return worktrees.discard(named);
   await step(named);
   const ready = await createWorktree(named, {
     runId: record.id,
@@ -52,6 +54,7 @@ export async function acquireSlot(
   worktrees: WorktreePool,
   { repository, parentRun, settings }: Pick<WorktreePlan, "repository" | "parentRun" | "settings">,
   isSandboxed: boolean,
+  branch: string,
 ): Promise<Slot> {
   const { root, source, commonDir } = repository;
   const parentSandbox = parentRun?.sandbox;
@@ -60,5 +63,5 @@ export async function acquireSlot(
     const reason = `A sandboxed run made the repository at ${root}, so it cannot have worktrees yet. Leave out "worktree".`;
     throw new SubagentError("WORKTREE_FAILED", reason);
   }
-  return worktrees.acquire(JSON.stringify([root, source, commonDir, isSandboxed]), settings.idleWorkerMs);
+  return worktrees.acquire(JSON.stringify([root, source, commonDir, isSandboxed]), settings.idleWorkerMs, branch);
 }

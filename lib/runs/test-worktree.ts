@@ -15,7 +15,7 @@ import { forgetInstall } from "../worktrees/populate.ts";
 import { Redirects } from "../worktrees/redirects.ts";
 import { redirectToWorktree } from "../worktrees/set-up.ts";
 import { PiShell } from "../worktrees/shell.ts";
-import { leaseFolder } from "../worktrees/slot.ts";
+import { inSlot, leaseFolder } from "../worktrees/slot.ts";
 import type { RunDependencies } from "./dependencies.ts";
 import { signatureOf } from "./failure-signature.ts";
 import { commandEnvironment } from "./job.ts";
@@ -87,8 +87,9 @@ export class TestWorktree {
     await removeAbandonedSlots(storageDir).catch(ignore);
     signal.throwIfAborted();
 
-    const slot = await acquireSlot(worktrees, this.#plan, !!sandbox);
-    const named = { ...nameCheckout("test", this.#id, repository, storageDir), slot: slot.path };
+    const unplaced = nameCheckout("test", this.#id, repository, storageDir);
+    const slot = await acquireSlot(worktrees, this.#plan, !!sandbox, unplaced.branch);
+    const named = inSlot(unplaced, slot.path);
     this.#lease = { id: this.#id, owner: store.owner, checkout: named, isSandboxed: !!sandbox };
     const logFolder = leaseFolder(storageDir, this.#id);
     await writeLease(logFolder, this.#lease);
@@ -166,6 +167,6 @@ export class TestWorktree {
     if (!lease) return;
     // If this fails, the lease stays for a later manager, and the commands' results still stand.
     await endLease(leaseFolder(store.folders.root, lease.id), lease, this.#checkout && worktrees).catch(ignore);
-    worktrees.discard(lease.checkout.slot);
+    worktrees.discard(lease.checkout);
   }
 }

@@ -21,7 +21,8 @@ export async function removeAbandonedSlots(storageDir: string): Promise<void> {
     const text = await readFile(paths.owner, "utf8").catch(ignore);
     const { success, output: owner } = v.safeParse(v.pipe(v.string(), v.parseJson(), Owner), text);
     // A run whose work could not be saved still has its worktree, and that needs its slot.
-    const isInUse = (await lstat(paths.tree).catch(ignore))?.isSymbolicLink() && existsSync(paths.tree);
+    const isLinked = (await lstat(paths.formerLink).catch(ignore))?.isSymbolicLink() && existsSync(paths.formerLink);
+    const isInUse = isLinked || existsSync(paths.tree);
     if (success && !isInUse && (await isDead(owner)))
       await (await import("./files/client.ts")).runFileTask("removeSlot", slot);
   }

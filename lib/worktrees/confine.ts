@@ -3,10 +3,11 @@
 
 import { realpath } from "node:fs/promises";
 import { homedir } from "node:os";
-import { basename, dirname, join, relative, sep } from "node:path";
+import { basename, dirname, join } from "node:path";
 import type { Checkout } from "../domain/checkout.ts";
 import { pathsNamedBy } from "../shared/command-paths.ts";
 import { isInside } from "../shared/paths.ts";
+import { fromOtherWorktree, otherWorktreesIn } from "../shared/worktree-paths.ts";
 import { clip } from "../text/wording.ts";
 import { adminDirectory } from "./environment.ts";
 import { Redirects } from "./redirects.ts";
@@ -26,17 +27,14 @@ export async function refusalOf(command: string, checkout: Checkout, cwd: string
   for (const { word, path: named } of pathsNamedBy(command, cwd)) {
     // A path inside the worktree can lead out only through a link, and links to the checkout are redirected.
     const path = isInside(own, named) ? realOwn : await realPath(named);
-    const instead = isInside(realOwn, path) ? undefined : (inOtherWorktree(path, realOwn) ?? redirects.path(path));
+    const instead = isInside(realOwn, path) ? undefined : (fromOtherWorktree(path, realOwn) ?? redirects.path(path));
     if (instead) return refuse(word, instead);
   }
   // The path may also be part of a word, as in a script that is given to an interpreter.
+  const [other] = otherWorktreesIn(plain, own);
+  if (other) return refuse(other, own);
   const named = redirects.list.find(({ from, to }) => from !== to && plain.includes(from));
   return named && redirects.text(plain) !== plain ? refuse(named.from, named.to) : undefined;
-}
-
-function inOtherWorktree(path: string, own: string): string | undefined {
-  const [name = "", ...rest] = relative(dirname(own), path).split(sep);
-  return name.startsWith("subagent-") ? join(own, ...rest) : undefined;
 }
 
 /** Follows links as far as the path exists. It is asynchronous because a model may name a path on a stalled mount. */

@@ -1,4 +1,4 @@
-import { cp, mkdir, rename, rmdir, symlink } from "node:fs/promises";
+import { cp, mkdir, realpath, rename, rm, writeFile } from "node:fs/promises";
 import { dirname, join, relative } from "node:path";
 import pLimit from "p-limit";
 import pRetry from "p-retry";
@@ -10,6 +10,7 @@ import { adminDirectory } from "./environment.ts";
 import { runFileTask } from "./files/client.ts";
 import { Git } from "./git.ts";
 import { commandTime } from "./ignored-output.ts";
+import type { Slot } from "./pool.ts";
 import { type Preparation, populate } from "./populate.ts";
 import { headBelow, resolveWork, SNAPSHOT_SUBJECT } from "./publish.ts";
 import { removeWorktree } from "./remove.ts";
@@ -53,17 +54,12 @@ export async function createWorktree(
     // A snapshot of the user's uncommitted files must never be on a branch. And a sandboxed agent could commit to one
     // only if it could write to all of the user's.
     const isDetached = head !== base || !!sandbox;
-    await register(
-      git,
-      checkout.path,
-      isDetached ? ["--detach"] : ["--no-track", "-B", checkout.branch],
-      start,
-      signal,
-    );
+    // Git names its directory after the folder, so the worktree is registered in a folder with the branch's name.
+    const draft = join(slot.path, checkout.branch);
+    await register(git, draft, isDetached ? ["--detach"] : ["--no-track", "-B", checkout.branch], start, signal);
     if (isDetached && resume?.branch !== checkout.branch)
       await git.run(["update-ref", `refs/heads/${checkout.branch}`, head]);
-    if (slot.isReused) await takeFiles(checkout, paths);
-    await symlink(checkout.path, paths.tree, "junction");
+    await moveIntoPlace(checkout, draft, slot);
     await checkOut(git, checkout);
     // Keep the timestamp: git compares it with the entries' times to detect an edit made in the same instant.
     await cp(join(adminDirectory(checkout), "index"), paths.index, { preserveTimestamps: true });
@@ -133,14 +129,19 @@ async function register(git: Git, path: string, flags: string[], start: string, 
 }
 
 /**
- * Puts the slot's files into a worktree that has just been registered. Git's own state is new apart from the index, so
- * no stash, reflog or unfinished operation carries over.
+ * Moves a worktree that has just been registered to its slot's path, with the slot's files. Git's own state is new apart
+ * from the index, so no stash, reflog or unfinished operation carries over.
  */
-async function takeFiles(checkout: Checkout, { tree, index }: ReturnType<typeof slotPaths>): Promise<void> {
-  await rename(join(checkout.path, ".git"), join(tree, ".git"));
-  await rmdir(checkout.path);
-  await rename(tree, checkout.path);
-  await cp(index, join(adminDirectory(checkout), "index"), { preserveTimestamps: true });
+async function moveIntoPlace(checkout: Checkout, draft: string, slot: Slot): Promise<void> {
+  const { idle, index } = slotPaths(slot.path);
+  await mkdir(dirname(checkout.path), { recursive: true });
+  await rename(slot.isReused ? idle : draft, checkout.path);
+  await rm(draft, { recursive: true, force: true });
+  // The last task may have replaced this file with a link.
+  await rm(join(checkout.path, ".git"));
+  await writeFile(join(checkout.path, ".git"), `gitdir: ${adminDirectory(checkout)}\n`);
+  await writeFile(join(adminDirectory(checkout), "gitdir"), `${join(await realpath(checkout.path), ".git")}\n`);
+  if (slot.isReused) await cp(index, join(adminDirectory(checkout), "index"), { preserveTimestamps: true });
 }
 
 async function checkOut(git: Git, checkout: Checkout): Promise<void> {

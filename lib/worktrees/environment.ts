@@ -1,6 +1,6 @@
 import { existsSync, readFileSync, statSync } from "node:fs";
 import { homedir } from "node:os";
-import { basename, dirname, join } from "node:path";
+import { dirname, join } from "node:path";
 import type { Checkout } from "../domain/checkout.ts";
 import { packageFile } from "../package-files.ts";
 import { withFirst } from "../processes/search-path.ts";
@@ -21,10 +21,10 @@ export function withoutGitLocations(env: NodeJS.ProcessEnv): NodeJS.ProcessEnv {
 
 /**
  * The environment for commands in a worktree. No variable points to the user's checkout, and git finds no repository
- * above the worktree and has its own stash and settings. `path` is the current location of the worktree's files.
+ * above the worktree and has its own stash and settings.
  */
-export function environmentIn(checkout: Checkout, path: string = checkout.path): NodeJS.ProcessEnv {
-  const redirects = new Redirects(checkout.redirects ?? []).renaming(checkout.path, path);
+export function environmentIn(checkout: Checkout): NodeJS.ProcessEnv {
+  const redirects = new Redirects(checkout.redirects ?? []);
   const slot = checkout.slot === undefined ? undefined : slotPaths(checkout.slot);
   const env = Object.fromEntries(
     Object.entries(withoutGitLocations(process.env)).map(([name, value = ""]) => [
@@ -47,9 +47,9 @@ export function environmentIn(checkout: Checkout, path: string = checkout.path):
   };
 }
 
-/** The directory where git keeps a worktree's HEAD and index. Git names it after the worktree's unique folder. */
-export function adminDirectory({ commonDir, path }: Checkout): string {
-  return join(commonDir, "worktrees", basename(path));
+/** The directory where git keeps a worktree's HEAD and index. It has the name of the run's branch. */
+export function adminDirectory({ commonDir, branch }: Checkout): string {
+  return join(commonDir, "worktrees", branch);
 }
 
 /** A variable that names a single file which was not copied, such as a certificate, keeps its value. */
@@ -75,7 +75,7 @@ function ownCargoOutput(scratch: string): NodeJS.ProcessEnv {
 function gitSettingsOf(checkout: Checkout): [key: string, value: string][] {
   // bin/git writes the run's `git config` to this file.
   const own = join(adminDirectory(checkout), "subagent-config");
-  const settings: [string, string][] = [[`includeIf.gitdir:**/worktrees/${basename(checkout.path)}.path`, own]];
+  const settings: [string, string][] = [[`includeIf.gitdir:**/worktrees/${checkout.branch}.path`, own]];
   // In a sandbox these would fail after a commit, since they write to the repository's refs and packs.
   if (checkout.sandbox) settings.push(["gc.auto", "0"], ["maintenance.auto", "false"]);
   // A worktree's paths are longer than the checkout's, and git on Windows stops at 260 characters by default.

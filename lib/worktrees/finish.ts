@@ -61,7 +61,7 @@ export async function finishWorktree(
     const isReleased = checkout.phase === "ready" && pool?.isReusable && (await pool.worktrees.release(checkout));
     if (!isReleased) {
       await removeWorktree(checkout);
-      pool?.worktrees.discard(checkout.slot);
+      pool?.worktrees.discard(checkout);
     }
     if (!record.changes) await deleteUnusedBranch(checkout);
     return {

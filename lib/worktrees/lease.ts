@@ -12,6 +12,7 @@ import { ignore } from "../shared/errors.ts";
 import { runFileTask } from "./files/client.ts";
 import type { WorktreePool } from "./pool.ts";
 import { deleteUnusedBranch, removeWorktree } from "./remove.ts";
+import { hasPassedOn } from "./slot.ts";
 
 const LEASE_FILE = "lease.json";
 
@@ -43,7 +44,7 @@ export async function endLease(folder: string, lease: Lease, reuse?: WorktreePoo
   const isReleased = !survivors && (await reuse?.release(checkout));
   if (!isReleased) {
     // The helper process can also remove read-only directories, and does not pause Pi.
-    await runFileTask("removePath", checkout.path);
+    if (!(await hasPassedOn(checkout))) await runFileTask("removePath", checkout.path);
     await removeWorktree(checkout);
   }
   await deleteUnusedBranch(checkout);

@@ -1,5 +1,5 @@
 import { randomUUID } from "node:crypto";
-import { mkdir, rename, rm, unlink, writeFile } from "node:fs/promises";
+import { mkdir, rename, rm, writeFile } from "node:fs/promises";
 import { join } from "node:path";
 import type { Checkout } from "../domain/checkout.ts";
 import type { Owner } from "../domain/owner.ts";
@@ -25,6 +25,8 @@ interface PooledSlot {
   /** Only a run with the same key can use the slot. */
   key: string;
   idleMs: number;
+  /** The branch of the run that uses the slot, or used it last. */
+  holder: string;
 }
 
 /** A manager's worktrees. A released worktree is kept for the next run, since a reset is far cheaper than a new one. */
@@ -42,22 +44,21 @@ export class WorktreePool {
     this.#owner = owner;
   }
 
-  async acquire(key: string, idleMs: number): Promise<Slot> {
+  async acquire(key: string, idleMs: number, holder: string): Promise<Slot> {
     const idle = [...this.#idle.keys()].findLast((entry) => entry.key === key);
     if (idle) this.#leaveIdle(idle);
     const slot = idle?.slot ?? (await this.#createSlot());
-    this.#leased.set(slot.path, { slot, key, idleMs });
+    this.#leased.set(slot.path, { slot, key, idleMs, holder });
+    await writeFile(slotPaths(slot.path).holder, holder);
     return slot;
   }
 
-  /** Moves a saved worktree's files back to its slot and unregisters it from git. Resolves to whether that worked. */
+  /** Sets a saved worktree's files aside in its slot and unregisters it from git. Resolves to whether that worked. */
   async release(checkout: Checkout): Promise<boolean> {
-    const entry = this.#leased.get(checkout.slot ?? "");
+    const entry = this.#leasedTo(checkout);
     if (!entry) return false;
-    const { tree } = slotPaths(entry.slot.path);
     try {
-      await unlink(tree);
-      await rename(checkout.path, tree);
+      await rename(checkout.path, slotPaths(entry.slot.path).idle);
       await rm(adminDirectory(checkout), { recursive: true, force: true, maxRetries: 5 });
     } catch {
       return false;
@@ -73,8 +74,11 @@ export class WorktreePool {
   }
 
   /** Removes the slot of a worktree that was removed instead of released. */
-  discard(slot: string | undefined): void {
-    if (slot && this.#leased.delete(slot)) this.#remove(slot);
+  discard(checkout: Checkout): void {
+    const entry = this.#leasedTo(checkout);
+    if (!entry) return;
+    this.#leased.delete(entry.slot.path);
+    this.#remove(entry.slot.path);
   }
 
   /** Removes the idle worktrees. A slot whose worktree had to be kept is left for `removeAbandonedSlots`. */
@@ -84,6 +88,11 @@ export class WorktreePool {
       this.#remove(entry.slot.path);
     }
     await Promise.all(this.#removals);
+  }
+
+  #leasedTo({ slot = "", branch }: Checkout): PooledSlot | undefined {
+    const entry = this.#leased.get(slot);
+    return entry?.holder === branch ? entry : undefined;
   }
 
   async #createSlot(): Promise<Slot> {

@@ -101,12 +101,7 @@ async function installKeyOf(command: string, lockfiles: string[], source: string
 /** Builds redirects to the worktree from every path by which the project's files can be reached. */
 function redirectsOf(checkout: Checkout, { agentDir, storageDir, parentCheckout }: Preparation): Redirect[] {
   const { root, source = root, path } = checkout;
-  const names = new Set([
-    root,
-    source,
-    ...shellNameOf(source),
-    ...(parentCheckout?.slot ? [slotPaths(parentCheckout.slot).tree] : []),
-  ]);
+  const names = new Set([root, source, ...shellNameOf(source)]);
   const own = [...names].map((from) => ({ from, to: path }));
   const mapping = new Redirects(own);
   const inherited = (parentCheckout?.redirects ?? []).flatMap(({ from, to }) => {

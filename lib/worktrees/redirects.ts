@@ -33,12 +33,6 @@ export class Redirects {
   text(text: string): string {
     return text.replace(this.#pattern, (from) => this.#targets.get(from) as string);
   }
-
-  /** The same redirects, for a directory that is reached under another name. */
-  renaming(directory: string, name: string): Redirects {
-    const renamed = (to: string): string => (isInside(directory, to) ? name + to.slice(directory.length) : to);
-    return new Redirects(this.list.map(({ from, to }) => ({ from, to: renamed(to) })));
-  }
 }
 
 /** Files hold a path as it is, in a URL, and on Windows with forward slashes or escaped backslashes. */

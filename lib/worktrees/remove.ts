@@ -6,14 +6,18 @@ import { ignore } from "../shared/errors.ts";
 import { adminDirectory } from "./environment.ts";
 import { sharedGit } from "./git.ts";
 import { privateRef } from "./publish.ts";
+import { hasPassedOn } from "./slot.ts";
 
 /** Removes the worktree's directory, whatever is in it. Neither git nor the fallback follows symbolic links. */
 export async function removeWorktree(checkout: Checkout): Promise<void> {
-  // Git is faster, and works off Pi's thread, but it refuses a worktree that is damaged or half made.
-  await sharedGit(checkout).run(["worktree", "remove", "--force", "--force", checkout.path]).catch(ignore);
   // On Windows a file stays locked for a moment after the command that held it has ended.
-  for (const path of [checkout.path, adminDirectory(checkout)])
-    await rm(path, { recursive: true, force: true, maxRetries: 5 });
+  const remove = (path: string): Promise<void> => rm(path, { recursive: true, force: true, maxRetries: 5 });
+  if (!(await hasPassedOn(checkout))) {
+    // Git is faster, and works off Pi's thread, but it refuses a worktree that is damaged or half made.
+    await sharedGit(checkout).run(["worktree", "remove", "--force", "--force", checkout.path]).catch(ignore);
+    await remove(checkout.path);
+  }
+  await remove(adminDirectory(checkout));
 }
 
 /** Deletes a branch that has been reported to the user. Git refuses if the user has it checked out. */

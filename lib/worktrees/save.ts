@@ -1,6 +1,6 @@
 import { existsSync } from "node:fs";
 import { readFile, rm, writeFile } from "node:fs/promises";
-import { basename, join } from "node:path";
+import { join } from "node:path";
 import type { Changes, Checkout } from "../domain/checkout.ts";
 import { ignore } from "../shared/errors.ts";
 import { adminDirectory } from "./environment.ts";
@@ -73,11 +73,10 @@ export async function recordWork(
 
 /** Finds what the run had committed, for a worktree whose directory no longer exists. */
 async function committedAlready(git: Git, checkout: Checkout): Promise<Committed> {
-  const { branch, path, base = "", head = base, saved = base } = checkout;
+  const { branch, base = "", head = base, saved = base } = checkout;
   const commit =
-    (await git.resolve(
-      head === base && !checkout.sandbox ? `refs/heads/${branch}` : `worktrees/${basename(path)}/HEAD`,
-    )) ?? saved;
+    (await git.resolve(head === base && !checkout.sandbox ? `refs/heads/${branch}` : `worktrees/${branch}/HEAD`)) ??
+    saved;
   return { base, commit, files: await git.changedFiles(base, commit), unsaved: [], hasStrays: false };
 }
 

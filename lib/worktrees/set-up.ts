@@ -1,7 +1,7 @@
 // The last steps in making a worktree: the user's commands, and a check that nothing leads back to the user's code.
 
 import { existsSync } from "node:fs";
-import { open, readFile, rename, symlink, unlink } from "node:fs/promises";
+import { open, readFile } from "node:fs/promises";
 import { join } from "node:path";
 import { execa } from "execa";
 import type { Checkout } from "../domain/checkout.ts";
@@ -14,7 +14,6 @@ import { adminDirectory, environmentIn } from "./environment.ts";
 import { runFileTask } from "./files/client.ts";
 import type { Git } from "./git.ts";
 import { installedEditsOf, type Populated, type Preparation } from "./populate.ts";
-import { slotPaths } from "./slot.ts";
 import { currentFiles } from "./snapshot.ts";
 
 const OUTPUT_SHOWN = 1000;
@@ -34,7 +33,7 @@ export async function setUp(
   if (!hasCommands && !isRedirected) return void refuseInheritedPackages(checkout);
   const before = await git.run(["rev-parse", "HEAD^{tree}"]);
   if (setup.install && !slot.installed) await install(git, checkout, before, populated, preparation);
-  if (setup.command) await runCommand("command", checkout.path, checkout, preparation);
+  if (setup.command) await runCommand("command", checkout, preparation);
   if (hasCommands) await redirectToWorktree(checkout, signal);
   refuseInheritedPackages(checkout);
   const { tree: after, repositories } = await currentFiles(git);
@@ -43,8 +42,8 @@ export async function setUp(
 
 /** Redirects whatever leads from a worktree to the user's code, or rejects. Resolves to whether it changed anything. */
 export async function redirectToWorktree(checkout: Checkout, signal?: AbortSignal): Promise<boolean> {
-  const { slot, path: root, redirects } = checkout;
-  return !!slot && !!redirects && runFileTask("redirectLinks", { slot, root, redirects }, signal);
+  const { path: root, redirects } = checkout;
+  return !!redirects && runFileTask("redirectLinks", { root, redirects }, signal);
 }
 
 /** Node looks for a package in every directory above, so a worktree inside the checkout would get the user's. */
@@ -59,7 +58,6 @@ function refuseInheritedPackages({ path, redirects = [] }: Checkout): void {
   );
 }
 
-/** The command runs at the slot's own path, so that any absolute path that it records stays right for later runs. */
 async function install(
   git: Git,
   checkout: Checkout,
@@ -68,9 +66,7 @@ async function install(
   preparation: Preparation,
 ): Promise<void> {
   const { slot, signal } = preparation;
-  const { tree } = slotPaths(slot.path);
-  await moveBehindLink(checkout.path, tree);
-  await runCommand("install", tree, checkout, preparation).finally(() => moveBehindLink(tree, checkout.path));
+  await runCommand("install", checkout, preparation);
 
   // If the command initialised submodules, its result cannot be reused: their repositories are deleted with this run's
   // git directory.
@@ -82,22 +78,15 @@ async function install(
   slot.installed = installKey;
 }
 
-/** Swaps a directory and its link: `to` starts as a link to `from`, and `from` ends as a link to `to`. */
-async function moveBehindLink(from: string, to: string): Promise<void> {
-  await unlink(to);
-  await rename(from, to);
-  await symlink(to, from, "junction");
-}
-
 async function runCommand(
   key: "install" | "command",
-  cwd: string,
   checkout: Checkout,
   { runId, logFolder, setup, sandbox, signal }: Preparation,
 ): Promise<void> {
+  const cwd = checkout.path;
   const logPath = join(logFolder, key === "install" ? "install.log" : "set-up.log");
   const own = { [RUN_MARKER]: runId, PI_SUBAGENT_CHECKOUT: checkout.source ?? checkout.root };
-  const [command, env] = [setup[key] as string, { ...withoutPrompts(environmentIn(checkout, cwd)), ...own }];
+  const [command, env] = [setup[key] as string, { ...withoutPrompts(environmentIn(checkout)), ...own }];
   const confined =
     sandbox && confine({ file: "/bin/sh", args: ["-c", command], cwd, env }, sandbox.forUsersCommands(checkout));
   // Output goes to a file, because a server that the command starts would hold a pipe open.

@@ -1,6 +1,10 @@
-// A slot is the lasting part of a pooled worktree: a directory beside the worktrees, which one manager owns.
+// A slot is the lasting part of a pooled worktree: a directory that one manager owns. Its runs all work at one path,
+// because installers and build tools record where they ran.
 
-import { join } from "node:path";
+import { readFile } from "node:fs/promises";
+import { basename, join } from "node:path";
+import type { Checkout } from "../domain/checkout.ts";
+import { ignore } from "../shared/errors.ts";
 
 export const SLOT_PREFIX = "pool-";
 /** Beside the slots, a folder for each worktree that is in use and belongs to no run. */
@@ -9,11 +13,12 @@ export const LEASE_PREFIX = "lease-";
 const ENTRIES = {
   /** The manager that owns the slot. It is written once, before any file is checked out. */
   owner: "owner.json",
-  /**
-   * Holds the worktree's files while it is idle. During a run they move to the run's own path, and this is a link to
-   * it. Absolute paths in installed files go through this name, so they stay valid from one run to the next.
-   */
-  tree: "tree",
+  /** The branch of the last run that was given the slot. */
+  holder: "holder",
+  /** Holds the worktree's files between runs, since a run's path must not exist after it. */
+  idle: "idle",
+  /** In a slot of format 1, a link to the run's worktree. Copied files name the worktree by this path. */
+  formerLink: "tree",
   /** Git's index from the start of the last run, which tells a reset what has changed since. */
   index: "index",
   manifest: "copies.json",
@@ -26,8 +31,21 @@ const ENTRIES = {
   scratch: "scratch",
 };
 
-export function slotPaths(slot: string): Record<keyof typeof ENTRIES, string> {
-  return Object.fromEntries(Object.entries(ENTRIES).map(([key, name]) => [key, join(slot, name)])) as typeof ENTRIES;
+/** `tree` is the worktree. Its name is unique, since Docker Compose and others name a project after its folder. */
+export function slotPaths(slot: string): Record<keyof typeof ENTRIES | "tree", string> {
+  const entries = Object.fromEntries(Object.entries(ENTRIES).map(([key, name]) => [key, join(slot, name)]));
+  const id = basename(slot).slice(SLOT_PREFIX.length, SLOT_PREFIX.length + 8);
+  return { ...(entries as typeof ENTRIES), tree: join(slot, "work", `run-${id}`) };
+}
+
+export function inSlot(checkout: Checkout, slot: string): Checkout {
+  return { ...checkout, slot, path: slotPaths(slot).tree };
+}
+
+/** Whether the worktree's path has passed to a later run. After a crash, a record may still name a path that it gave up. */
+export async function hasPassedOn({ slot, branch }: Checkout): Promise<boolean> {
+  const holder = slot && (await readFile(slotPaths(slot).holder, "utf8").catch(ignore));
+  return !!holder && holder !== branch;
 }
 
 /** Holds the lease with this ID, and the logs of its worktree's set-up. */

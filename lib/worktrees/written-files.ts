@@ -67,8 +67,10 @@ async function restorePaths(
   path: string,
 ): Promise<void> {
   const bytes = await readFile(join(worktree, path));
-  if (!slot || !bytes.includes(slotPaths(slot).tree) || !isUtf8(bytes)) return;
-  const input = bytes.toString().replaceAll(slotPaths(slot).tree, () => source);
+  if (!slot || !isUtf8(bytes)) return;
+  const text = bytes.toString();
+  const input = text.replaceAll(worktree, () => source).replaceAll(slotPaths(slot).formerLink, () => source);
+  if (input === text) return;
   const object = await git.run(["hash-object", "-w", "--stdin", `--path=${path}`], { input });
   const mode = (await lstat(join(worktree, path))).mode & 0o100 ? MODES.executable : MODES.file;
   await git.run(["update-index", "--cacheinfo", mode, object, path]);

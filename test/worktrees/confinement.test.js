@@ -16,7 +16,7 @@ describe("a worktree child's commands", () => {
       `"${world.cwd}"`,
       "~/project",
       "$HOME/project",
-      "../../../../project",
+      "../../../../../../project",
       world.path("alias"),
     ];
     for (const name of names)
@@ -25,7 +25,9 @@ describe("a worktree child's commands", () => {
       );
     expect(await answer(`cd ${world.root} && echo spoilt > project/README.md`)).to.contain("not run");
     expect(await answer(`rm -rf ${world.cwd}/.git/refs`)).to.contain("not run");
-    expect(await answer("touch ../subagent-other-0/file")).to.contain("not run");
+    const other = world.path("agent/subagents/worktrees/pool-0/work/run-0");
+    for (const command of ["touch ../../../pool-0/work/run-0/file", `node -e 'fs.rmSync("${other}/file")'`])
+      expect(await answer(command)).to.contain("not run");
     expect(world.git("status", "--porcelain")).to.equal("");
   });
 

@@ -1,4 +1,4 @@
-import { readdirSync } from "node:fs";
+import { existsSync, readdirSync } from "node:fs";
 import { expect } from "chai";
 import { cli, jsonLines, resultsIn } from "../support/cli.ts";
 import { inWorld } from "../support/hooks.js";
@@ -47,6 +47,13 @@ describe("pooled worktrees", () => {
     expect(world.git("worktree", "list").split("\n")).to.have.length(1);
   });
 
+  it("run every task at the real path where the install command ran, which is gone between tasks", async () => {
+    world.write(POOL_SETTINGS, { worktreeSetup: { install: "pwd -P > node_modules/place" } });
+    const [installedAt, path] = (await answer("cat node_modules/place; pwd -P")).split("\n");
+    expect([installedAt, await answer("pwd -P")]).to.eql([path, path]);
+    expect(existsSync(path)).to.equal(false);
+  });
+
   it("follow the user's dependencies", async () => {
     await answer("true");
     world.write("project/node_modules/a/index.js", "A\n");
@@ -71,7 +78,7 @@ describe("the worktree pool", () => {
     inWorld(async (world, model) => {
       addDependency(world);
       const tasks = Array.from({ length: 7 }, () => ({
-        prompt: model.script(bash("ls -d ../pool-*"), echoTool).prompt,
+        prompt: model.script(bash("pwd -P"), echoTool).prompt,
       }));
       const flags = ["--worktree", "work", "--concurrency", "2", "--install", "echo ran >> $HOME/installs"];
       const { stdout } = await cli(world, ["batch", "-", ...flags], { input: jsonLines(tasks) });
@@ -99,7 +106,7 @@ describe("the worktree pool", () => {
       await busy.request(1);
       await pi.foreground(model.script("done"), { worktree: "idle" });
       await pi.kill();
-      expect(onDisk(world)).to.have.length(3);
+      expect(onDisk(world)).to.have.length(2);
       const { changes } = JSON.parse((await cli(world, ["show", id, "--json"])).stdout);
       expect([changes.files, onDisk(world)]).to.eql([["edited"], []]);
     }),

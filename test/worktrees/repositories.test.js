@@ -43,7 +43,7 @@ describe(`repositories as people have them, with git ${VERSION.trim()}`, () => {
     world.git("-c", "protocol.file.allow=always", "submodule", "add", "--quiet", world.path("inner"), "sub");
     world.git("-C", "sub", "config", "extensions.worktreeConfig", "true");
     const run = await inWorktree("git clean -fdq; git rev-parse --show-toplevel", { cwd: world.path("project/sub") });
-    expect(run.value).to.contain("/worktrees/subagent-work-");
+    expect(run.value).to.match(/\/work\/run-\w+$/m);
     expect(existsSync(world.path("project/.git/modules/sub/objects"))).to.equal(true);
   });
 

@@ -1,8 +1,9 @@
 import { statSync } from "node:fs";
-import { dirname, join, resolve, sep } from "node:path";
+import { join, resolve } from "node:path";
 import type { AgentSession, AgentToolResult, ToolDefinition } from "@earendil-works/pi-coding-agent";
 import { realPath, relativeInside } from "../../lib/shared/paths.ts";
 import type { Sdk } from "../../lib/shared/pi.ts";
+import { fromOtherWorktree } from "../../lib/shared/worktree-paths.ts";
 import type { Job } from "../../protocol/job.ts";
 import { currentScope } from "../containment/scope.ts";
 import { ruleAgainst } from "./file-rules.ts";
@@ -30,9 +31,12 @@ function guarded(sdk: Sdk, tool: string, execute: Execute): Execute {
     if (!scope || typeof path !== "string") return proceed();
     const { job, link } = scope;
     const isChange = tool === "edit" || tool === "write";
-    if (!isChange && !job.sandbox && !job.session.selectors.some(({ files }) => files)) return proceed();
+    if (!isChange && !job.sandbox && !job.worktree && !job.session.selectors.some(({ files }) => files))
+      return proceed();
 
     const named = await resolveToolPath(sdk, tool, path, job.cwd);
+    const own = !isChange && job.worktree && insteadOfOtherRuns(named, job.worktree);
+    if (own) throw new Error(`${path} is in another run's worktree. Use ${own} in yours.`);
     if (tool === "grep") return withoutForbiddenLines(await proceed(), named, job);
     const rule = ruleAgainst(tool, named, job);
     if (rule) throw new Error(`Your role may not ${tool} ${path}, by its rule for "${rule}". Do not try another way.`);
@@ -65,8 +69,11 @@ function withoutForbiddenLines(result: AgentToolResult<unknown>, searched: strin
 function pathInWorktree(file: string, worktree: NonNullable<Job["worktree"]>): string | undefined {
   const own = realPath(worktree.path);
   if (relativeInside(own, file) !== undefined) return undefined;
-  const rest =
-    relativeInside(dirname(own), file)?.split(sep).slice(1).join(sep) ??
-    relativeInside(realPath(worktree.parent), file);
-  return rest && join(worktree.path, rest);
+  const rest = relativeInside(realPath(worktree.parent), file);
+  return fromOtherWorktree(file, own) ?? (rest && join(worktree.path, rest));
+}
+
+/** The file to read in place of one in another run's worktree. The parent's may be read, as the user's checkout may. */
+function insteadOfOtherRuns(file: string, { path, parent }: NonNullable<Job["worktree"]>): string | undefined {
+  return relativeInside(parent, file) === undefined ? fromOtherWorktree(file, path) : undefined;
 }

@@ -6,17 +6,16 @@ import type { Redirect } from "../../domain/checkout.ts";
 import { isInside, realPath } from "../../shared/paths.ts";
 import { isInstallRecord } from "../file-kinds.ts";
 import { Redirects } from "../redirects.ts";
-import { slotPaths } from "../slot.ts";
 import { type Copier, copyEntry, link, redirectText } from "./copy.ts";
 import { statsOf, walk } from "./walk.ts";
 
 /** Redirects each link and path file in a worktree that leads to the user's files. Returns whether there were any. */
-export function redirectLinks(input: { slot: string; root: string; redirects: Redirect[] }): boolean {
+export function redirectLinks(input: { root: string; redirects: Redirect[] }): boolean {
   const { root } = input;
   const redirects = new Redirects(input.redirects);
   const copier: Copier = {
     root,
-    redirects: redirects.renaming(root, slotPaths(input.slot).tree),
+    redirects,
     holdsPaths: isInstallRecord,
   };
   const links: string[] = [];
@@ -37,7 +36,7 @@ export function redirectLinks(input: { slot: string; root: string; redirects: Re
     const target = realPath(file);
     const own = redirects.path(target) as string;
     unlinkSync(file);
-    if (statsOf(own)) link(copier.redirects.path(target) as string, file);
+    if (statsOf(own)) link(own, file);
     else copyAll(target, file, copier);
   }
   const left = wrong.find((file) => statsOf(file) && leadsBack(file));

@@ -58,7 +58,7 @@ export function refreshFiles(refresh: Refresh): Refreshed {
   const venvFiles = venv === undefined ? undefined : selectVenv(venv);
   const isVenvCopied = venv !== undefined && venvFiles?.warnings.length === 0;
   const list = [...known, ...(isVenvCopied ? [venv, realPath(venv)].map((from) => ({ from, to: paths.venv })) : [])];
-  const redirects = new Redirects(list).renaming(root, paths.tree);
+  const redirects = new Redirects(list);
 
   const fromInstall: Copier = { root, redirects, holdsPaths: (path) => mayNameCheckout(path, source) };
   // Build tools compare times. Output that the user has built since must not look newer than this worktree's sources.

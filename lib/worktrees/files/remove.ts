@@ -8,9 +8,11 @@ export function emptyDirectory(path: string): void {
   mkdirSync(path, { recursive: true });
 }
 
-/** Removes everything in a slot except the file that names its owner. */
+/** Removes everything in a slot except the files that name its owner and its holder. */
 export function emptySlot(slot: string): void {
-  for (const name of readdirSync(slot)) if (join(slot, name) !== slotPaths(slot).owner) removePath(join(slot, name));
+  const { owner, holder } = slotPaths(slot);
+  for (const path of readdirSync(slot).map((name) => join(slot, name)))
+    if (path !== owner && path !== holder) removePath(path);
 }
 
 /** Removes the owner's file last, so that a later manager can finish an interrupted removal. */
