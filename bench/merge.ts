@@ -90,7 +90,7 @@ async function measureGrowth(): Promise<void> {
     [24, 8, faulty.git, faulty.merges, faulty.tests],
   ]);
   console.log(`\nTen times the runs take ${rounded(many.git / few.git)} times the git commands. The target is 15.`);
-  console.log(`With a third at fault, a run takes ${rounded(faulty.merges / 24)} merges. The target is 3.`);
+  console.log(`With a third at fault, a run takes ${rounded(faulty.merges / 24)} merge-trees. The target is 3.`);
 }
 
 const [only] = process.argv.slice(2);
