@@ -1,6 +1,7 @@
 import { existsSync } from "node:fs";
 import { join } from "node:path";
 import { isInstallRecord, isLockfile } from "./file-kinds.ts";
+import { decodePath } from "./file-names.ts";
 import { runFileTask } from "./files/client.ts";
 import { Git, MODES } from "./git.ts";
 
@@ -18,14 +19,14 @@ export interface WorktreeFiles {
 /** Lists the files of a worktree and its source. It also checks out each submodule that the source has initialised. */
 export async function listFiles(git: Git, source: string): Promise<WorktreeFiles> {
   const [entries, ignored] = await Promise.all([
-    git.list(["ls-files", "-z", "-t", "--stage"]),
+    git.list(["ls-files", "-z", "-t", "--stage"], { encoding: "latin1" }),
     listIgnored(new Git(source)),
   ]);
   const files: WorktreeFiles = { tracked: [".git"], ignored, lockfiles: [], mayLeadBack: false };
   for (const entry of entries) {
     // "S" marks a file that a sparse checkout leaves out.
     if (entry.startsWith("S")) continue;
-    const path = entry.slice(entry.indexOf("\t") + 1);
+    const path = decodePath(entry.slice(entry.indexOf("\t") + 1));
     if (isLockfile(path)) files.lockfiles.push(entry);
     files.mayLeadBack ||= !entry.startsWith("100", "H ".length) || isInstallRecord(path);
     if (!entry.startsWith(MODES.submodule, "H ".length)) {

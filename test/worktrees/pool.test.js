@@ -29,6 +29,12 @@ describe("pooled worktrees", () => {
     "git status | tail -n +2; git stash list; git log --oneline; git ls-files -v",
   ].join("; ");
 
+  it("lose the last run's files whose names are not UTF-8", async () => {
+    const name = `"$(printf 'caf\\351')"`;
+    await inWorktree(`mkdir ${name}.d; touch ${name} ${name}.d/a`);
+    expect((await inWorktree("touch own")).changes.files).to.eql(["own"]);
+  });
+
   it("are reused, and carry nothing from one run to the next", async () => {
     const [clean, inode] = [await answer(STATE), await answer("stat -c %i.%W node_modules/c/index.js")];
     const messes = [
