@@ -25,7 +25,7 @@ export async function applyToFiles(runs: ChangedRun[], context: MergeContext): P
   const target = new Target(runs, context);
   const due = await withoutApplied(runs, target, resolutions, context);
   const entries = await entriesOf(due, resolutions, (run) =>
-    entryToApply(run, context, (earlier, saved) => target.has(earlier, saved, run)),
+    entryToApply(run, context, (earlier, saved) => target.hasEarlier(earlier, saved, run)),
   );
   if (entries.length === 0) return resolutions;
 
@@ -70,10 +70,14 @@ class Target {
     );
   }
 
-  /** Whether the files were given that version of the record's changes, and still have it. `run` is being applied. */
-  async has(record: RunRecord, saved: string, run: ChangedRun): Promise<boolean> {
-    const merged = await commitsIn(this.#context.git, "HEAD", record === run ? [] : mergeableCommits(record, saved));
-    if (merged.size > 0) return true;
+  /** Whether git or an apply has brought that version of an earlier run's changes, on which `run` builds. */
+  async hasEarlier(earlier: RunRecord, saved: string, run: ChangedRun): Promise<boolean> {
+    const merged = await commitsIn(this.#context.git, "HEAD", mergeableCommits(earlier, saved));
+    return merged.size > 0 || this.hasApplied(earlier, saved, run);
+  }
+
+  /** Whether an apply gave the files that version of the record's changes, and they still have it. */
+  async hasApplied(record: RunRecord, saved: string, run: ChangedRun): Promise<boolean> {
     for (const place of this.placesIn(record, saved, run)) if (await this.stillHas(place)) return true;
     return false;
   }
@@ -112,7 +116,7 @@ async function withoutApplied(
   await pLimit(AT_ONCE).map(runs, async (run) => {
     const { base, saved } = run.checkout;
     const commit = commitsOfRun(run).find((candidate) => merged.has(candidate));
-    if (await target.has(run, saved, run))
+    if (await target.hasApplied(run, saved, run))
       return resolutions.set(run.id, appliedBefore(run, await target.takenOut(run)));
     if (commit) {
       const found: InFiles = { kind: "found", ...placeIn(run, head, context), from: base, to: saved };

@@ -85,6 +85,7 @@ export class ApplyLog {
   /** Call it once nothing of the entry's change is left. With `keepsCopies`, the user still needs those. */
   async abort(entry: LogEntry, { keepsCopies = false } = {}): Promise<void> {
     if (keepsCopies) {
+      // The entry is logged with no change. It names its runs only so that the copies last until those are pruned.
       const runs = [...entry.added, ...entry.removed];
       await this.update({ ...entry, added: [], removed: runs, change: { kind: "preparing" } });
       return rename(this.pendingFile, join(this.folder, `${entry.id}.json`));

@@ -38,6 +38,9 @@ export async function changeInPi(
   const { record, files = [], target, isFound, reason, warnings = [] } = resolved;
   if (record) recordUserAction(manager, record, CHANGE_ACTIONS[action]);
   const done = isFound ? reason : `Applied the changes to ${plural(files.length, "file")} in ${target}.`;
-  const lines = [...(action === "apply" ? [done] : []), ...warnings];
+  const lines = [...warnings];
+  if (action === "apply" && done) lines.unshift(done);
+  // Pi still shows the message that they were applied.
+  if (action === "undo" && !record?.discarded) lines.unshift(`Took the changes back out of ${target}.`);
   if (lines.length > 0) ui.notify(plain(lines.join("\n")), warnings.length > 0 ? "warning" : "info");
 }

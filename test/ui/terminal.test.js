@@ -155,6 +155,7 @@ describe("Pi in a real terminal", () => {
     await terminal.choose("Yes");
     await eventually(() => world.read("project/README.md") === "both\n");
     await act("Undo apply");
-    await eventually(() => world.read("project/README.md") === "mine\n");
+    await terminal.sees("Took the changes back out");
+    expect(world.read("project/README.md")).to.equal("mine\n");
   });
 });
