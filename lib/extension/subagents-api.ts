@@ -227,7 +227,7 @@ export class SubagentsApi implements Subagents {
     const [manager, { changeRuns }] = [await this.manager(), await import("./api-changes.ts")];
     return changeRuns(manager, action, request, {
       ...context,
-      cwd: context.extensionContext?.cwd,
+      cwd: context.extensionContext?.cwd ?? resolve(this.dependencies.cwd ?? "."),
       parent: () => this.parent(context.extensionContext),
     });
   }
