@@ -43,7 +43,12 @@ export async function undoApplies(runs: ChangedRun[], context: MergeContext): Pr
         const queue = new MergeQueue(git, tree, { isForDisk: true, resolveHunk: removeSameLines, signal });
         await queue.add(entries);
         const after = await queue.merger.tree();
-        const resolutions = await resolutionsOf(undos, queue, { branch, presence: new Presence(context, after) });
+        const resolutions = await resolutionsOf(
+          undos,
+          queue,
+          { branch, presence: new Presence(context, after) },
+          context,
+        );
         return { queue, resolutions: new Map([...resolutions, ...unreadable]), tree: after };
       },
       isTested: false,
@@ -83,6 +88,7 @@ async function resolutionsOf(
   undos: Undo[],
   { accepted, rejected }: MergeQueue,
   { branch, presence }: { branch: string | undefined; presence: Presence },
+  context: MergeContext,
 ): Promise<Resolutions> {
   const places = new Map(undos.map(({ run, place }) => [run, place]));
   const resolutions: Resolutions = new Map();
@@ -98,7 +104,9 @@ async function resolutionsOf(
   for (const { run, place } of undos) {
     if (place.kind === "found") {
       const reason = "Your files had its changes before the apply, so that wrote nothing.";
-      resolutions.set(run.id, (await presence.has(place)) ? { outcome: "skipped", reason } : { outcome: "undone" });
+      if (await presence.has(place)) resolutions.set(run.id, { outcome: "skipped", reason });
+      else if (await isOnOtherBranch(place, branch, context)) resolutions.set(run.id, notThere(place, branch));
+      else resolutions.set(run.id, { outcome: "undone" });
     } else if (place.partOf) {
       const reason = `Its changes were applied as a part of run ${shortId(place.partOf)}. Undo that one.`;
       const isUndone = resolutions.get(place.partOf)?.outcome === "undone";
@@ -146,6 +154,11 @@ async function placesLeft(undone: Undo[], { head }: Snapshot, context: MergeCont
       }
   }
   return left;
+}
+
+async function isOnOtherBranch(place: InFiles, branch: string | undefined, context: MergeContext): Promise<boolean> {
+  if (!place.branch || place.branch === branch) return false;
+  return (await (await presenceOn(place.branch, context))?.has(place)) ?? false;
 }
 
 async function presenceOn(branch: string, context: MergeContext): Promise<Presence | undefined> {
