@@ -1,14 +1,16 @@
 // Ends an apply or undo that was cut short, so that each of its runs is whole or absent.
 import { existsSync } from "node:fs";
-import type { LogEntry } from "../domain/log-entry.ts";
+import type { LogEntry, ReplacedFile } from "../domain/log-entry.ts";
 import { withWarning } from "../domain/record.ts";
 import { isDead } from "../processes/owners.ts";
 import { messageOf, SubagentError } from "../shared/errors.ts";
 import { listed } from "../text/wording.ts";
+import { NO_DIGEST } from "../worktrees/exact-files.ts";
 import { Git, sharedGit } from "../worktrees/git.ts";
 import { commitsIn, currentBranch } from "../worktrees/head.ts";
 import { withCheckoutLock } from "../worktrees/lock.ts";
 import { Replacement, removeStaging } from "../worktrees/replace.ts";
+import { currentFiles } from "../worktrees/snapshot.ts";
 import { ApplyLog, pendingEntries } from "./apply-log.ts";
 import type { RunStore } from "./run-store.ts";
 
@@ -45,7 +47,7 @@ export async function settlePending(store: RunStore, root: string): Promise<Sett
   return settled;
 }
 
-async function settleChange({ root, commonDir, change }: LogEntry, copies: string): Promise<Settled> {
+async function settleChange({ root, commonDir, change, added }: LogEntry, copies: string): Promise<Settled> {
   if (change.kind === "preparing" || !existsSync(commonDir)) return { outcome: "reversed" };
   if (change.kind === "branch") {
     const hasMoved = (await commitsIn(sharedGit({ commonDir }), change.ref, [change.tip])).size > 0;
@@ -57,13 +59,37 @@ async function settleChange({ root, commonDir, change }: LogEntry, copies: strin
   const replacement = new Replacement(git, copies, change);
   const { isComplete, editedWritten, editedUnwritten, takenBack } = await replacement.progress();
   if (isComplete) return { outcome: "finished" };
+  const isSameBranch = (await currentBranch(git)) === change.branch;
+  const touched = [...editedWritten, ...editedUnwritten, ...takenBack];
+  // On the same branch, a newer commit may hold half of the change.
+  const head = isSameBranch ? change.head : "HEAD";
+  const reset = await filesReset(git, change.files, { head, touched, isUndo: added.length === 0 });
   // Reversing is the default, since the user may no longer want the change. It would lose what they have built on it.
   const mustFinish = editedWritten.length > 0;
-  const wouldBeWhole = editedUnwritten.length === 0 && takenBack.length === 0;
-  const canFinish = wouldBeWhole && (await currentBranch(git)) === change.branch;
-  if (mustFinish && canFinish && (await replacement.finish())) return { outcome: "finished" };
-  const left = await replacement.reverse();
+  const wouldBeWhole = editedUnwritten.length === 0 && takenBack.length === 0 && reset.size === 0;
+  if (mustFinish && wouldBeWhole && isSameBranch && (await replacement.finish())) return { outcome: "finished" };
+  const left = await replacement.reverse({ except: reset });
   if (left.length === 0) return { outcome: "reversed" };
   const message = `A change to your files was interrupted, and has been reversed except in ${listed(left)}, which you have edited since. The earlier versions are in ${copies}.`;
   return { outcome: "mixed", message };
+}
+
+/**
+ * The files that the user has had git put back, as with a stash or a reset. Writing either version to one of them would
+ * bring back a part of what they threw away. A reset leaves no mark on a file that was written as `head` has it, so
+ * once any touched file matches that commit, all that match it count.
+ */
+async function filesReset(
+  git: Git,
+  files: ReplacedFile[],
+  { head, touched, isUndo }: { head: string; touched: string[]; isUndo: boolean },
+): Promise<Set<string>> {
+  if (touched.length === 0) return new Set();
+  const { tree } = await currentFiles(git, { evenIfIgnored: files.map(({ path }) => path) });
+  const modified = new Set(await git.changedFiles(head, tree));
+  if (touched.every((path) => modified.has(path))) return new Set();
+  // An untracked file that an apply deleted matches the commit too, but it is the user's and must come back.
+  const isDeletedByApply = ({ path, after }: ReplacedFile): boolean =>
+    !isUndo && after.digest === NO_DIGEST && !touched.includes(path);
+  return new Set(files.filter((file) => !modified.has(file.path) && !isDeletedByApply(file)).map(({ path }) => path));
 }

@@ -69,14 +69,14 @@ export class Replacement {
   }
 
   /** Takes back what has been written. Resolves to the files where that would have lost a later edit. */
-  async reverse(): Promise<string[]> {
+  async reverse({ except }: { except: Set<string> }): Promise<string[]> {
     const written = [...this.#files.entries()].slice(0, await this.#countWritten());
     const existedBefore = new Set(this.#folderModes.keys());
     const left: string[] = [];
     await createStaging(this.#git.cwd);
     for (const [at, { path, before, after }] of written.reverse()) {
       const now = await digestOf(this.#inCheckout(path));
-      if (now === before.digest) continue;
+      if (now === before.digest || except.has(path)) continue;
       const hadFile = await this.#stage(at, "before");
       const isUnedited = now === after.digest;
       const canReverse = isUnedited || (hadFile && (await this.#keepLaterEdit(at)));
