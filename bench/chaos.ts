@@ -1,4 +1,5 @@
 // Runs with seeded random faults, then kills of the host, all through the real Pi. Exits with 1 if a guarantee broke.
+// `--only sequences` plays just the sequences of applies and undos. With `--sequences 1 --seed N` it repeats one.
 
 import { availableParallelism } from "node:os";
 import { setTimeout as sleep } from "node:timers/promises";
@@ -15,6 +16,7 @@ import { bash, fault } from "../test/support/steps.ts";
 import { POOL_SETTINGS, World } from "../test/support/world.ts";
 import { editUnderKills } from "./chaos/edits.ts";
 import { countRepeats } from "./chaos/repeats.ts";
+import { playSequences } from "./chaos/sequences.ts";
 import { CRASHES, HANGS } from "./support/faults.ts";
 import { printTable, saveJson, spread } from "./support/figures.ts";
 import { countOf, memoryMb, treeMemoryMb } from "./support/usage.ts";
@@ -25,15 +27,21 @@ const { values } = parseArgs({
     kills: { type: "string", default: "50" },
     batches: { type: "string", default: "5" },
     combinations: { type: "string", default: "200" },
+    sequences: { type: "string", default: "500" },
+    only: { type: "string" },
     seed: { type: "string", default: "1" },
   },
 });
 const [RUNS, KILLS, SEED] = [Number(values.runs), Number(values.kills), Number(values.seed)];
 const BATCHES = Number(values.batches);
+const SEQUENCES = Number(values.sequences);
 const KINDS = ["thread", "process"];
 const WAVE = 10;
 const FAULT_SHARE = 0.25;
 const HANG_TIMEOUT_MS = 1500;
+
+if (values.only === "sequences") process.exit((await playSequences(SEQUENCES, SEED)) > 0 ? 1 : 0);
+if (values.only !== undefined) throw new Error(`--only takes "sequences", and got "${values.only}".`);
 
 const draws = await fc.sample(fc.noBias(fc.nat(999_999)), {
   seed: SEED,
@@ -68,6 +76,7 @@ try {
     ...audited,
     ...edited.broken,
     [`Invariants broken in ${seeds.length} combinations of features`]: violations.length,
+    [`Departures from the model in ${SEQUENCES} sequences of applies and undos`]: await playSequences(SEQUENCES, SEED),
     "Finished turns paid twice": repeats.finished + edited.repeats.finished,
   };
 

@@ -17,8 +17,20 @@ export function cli({ cwd, env }: World, args: string[], options: Pick<Options, 
 
 /** `subagents apply`, killed before its nth change to a file, if it has that many. */
 export function killedApply(world: World, id: string, step: number) {
+  return killedAt(world, ["apply", id], { cwd: world.cwd, step });
+}
+
+/** A command that is killed before its nth change to a file in `cwd`, or `later` asynchronous operations after it. */
+export function killedAt(
+  world: World,
+  args: string[],
+  { cwd, step, later }: { cwd: string; step: number; later?: number },
+) {
   const NODE_OPTIONS = `--import=${join(PACKAGE, "test/fixtures/kill-at-step.js")}`;
-  return cli(world, ["apply", id], { env: { ...world.env, NODE_OPTIONS, KILL_AT_STEP: String(step) } });
+  return cli(world, args, {
+    cwd,
+    env: { ...world.env, NODE_OPTIONS, KILL_AT_STEP: String(step), KILL_LATER: later?.toString() },
+  });
 }
 
 export function jsonLines(items: object[]): string {
