@@ -8,6 +8,7 @@ import { type RunRecord, unappliedWork } from "../domain/record.ts";
 import { ignore, SubagentError } from "../shared/errors.ts";
 import type { StoredRun } from "../store/format.ts";
 import { bundleOf, treeSoFar } from "../worktrees/bundle.ts";
+import { fetchBack } from "../worktrees/fetch-back.ts";
 import { sharedGit } from "../worktrees/git.ts";
 import { resolveWork } from "../worktrees/publish.ts";
 import type { Redactor } from "./redactor.ts";
@@ -82,9 +83,12 @@ export class CheckpointUploader {
     if (checkout.phase !== "ready") return this.#sent;
     const tree = await treeSoFar(checkout, dirname(transcriptPath));
     if (tree === this.#sent.tree) return this.#sent;
-    const [head = base, original] = await git.inside(checkout).resolveAll(["HEAD", `${base}^{tree}`]);
+    const own = git.inside(checkout);
+    const [head = base, original] = await own.resolveAll(["HEAD", `${base}^{tree}`]);
     if (tree === original && head === base) return { tree };
-    return { tree, work: { base, saved: await git.commit(tree, [...new Set([head, base])], "Work so far") } };
+    const saved = await own.commit(tree, [...new Set([head, base])], "Work so far");
+    await fetchBack(own, [saved]);
+    return { tree, work: { base, saved } };
   }
 }
 

@@ -25,7 +25,7 @@ export type IgnoredFiles = v.InferOutput<typeof IgnoredFiles>;
 export const Repository = v.object({
   /** The top of the parent's working tree. */
   root: v.string(),
-  /** The Git directory that all of the repository's worktrees share. */
+  /** The user's git directory, which has the objects and gets the runs' branches. */
   commonDir: v.string(),
   /** The parent's working directory, relative to the root. */
   prefix: v.string(),
@@ -70,8 +70,6 @@ export const Checkout = v.object({
   published: v.optional(v.string()),
   /** When each set-up and verify command started and ended. The ignored files that they make are not the agent's. */
   commandTimes: v.optional(v.array(v.tuple([v.number(), v.number()]))),
-  /** The user's stashes when the run began. */
-  stashes: v.optional(v.array(v.string())),
   /** The trees before and after the set-up, and the repositories that it made. */
   setUp: v.optional(v.object({ before: v.string(), after: v.string(), repositories: v.array(v.string()) })),
   /** The files before the verify command ran. Present while that command may have changed them. */

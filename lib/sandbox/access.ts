@@ -22,7 +22,7 @@ export function describeLimits({ rules, env }: Confinement, cwd: string): string
   const project = accessTo(cwd, rules) === "write" ? `in ${cwd}` : "nothing in the project";
   return [
     `You are in a sandbox, which the user set and you cannot lift. You may write ${project}, and temporary files in $TMPDIR (${env.TMPDIR}).`,
-    "Git's hooks and configuration, Pi's settings and, from a worktree, all branches are read-only. Credentials cannot be read.",
+    "The user's git hooks and configuration, and Pi's settings, are read-only. Credentials cannot be read.",
     "Do not try another way. If the task needs more, say so in your answer.",
   ].join(" ");
 }

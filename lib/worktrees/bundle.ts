@@ -1,11 +1,12 @@
 // A bundle carries commits to a clone on another machine. It is a git pack, after one line that names the commit of its
 // LFS objects if it has any. `git bundle` would need a temporary ref, and four more processes at every checkpoint.
 
-import { mkdtemp, readFile, rm, stat, writeFile } from "node:fs/promises";
+import { mkdtemp, open, readFile, rm, stat, writeFile } from "node:fs/promises";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
 import type { Checkout } from "../domain/checkout.ts";
 import { SubagentError } from "../shared/errors.ts";
+import { stageCaseRenames } from "./case-renames.ts";
 import { type Git, sharedGit } from "./git.ts";
 import { storeLfsObjects, withLfsObjects } from "./lfs.ts";
 import { addAll, gitStatus, withIndexCopy } from "./snapshot.ts";
@@ -35,20 +36,26 @@ export async function bundleOf(git: Git, commit: string, basis: string, limitMiB
 export async function unbundle(git: Git, bundle: Buffer): Promise<void> {
   if (bundle.length === 0) return;
   const packStart = bundle.indexOf("\n") + 1;
-  const pack = bundle.subarray(packStart);
-  // As `git fetch` does, store a few objects loose. A pack for each task would slow every later git command.
-  const isSmall = pack.length >= COUNT_OFFSET + 4 && pack.readUInt32BE(COUNT_OFFSET) < UNPACK_LIMIT;
   await withScratchFile(async (file) => {
-    await writeFile(file, pack);
-    await git.run(isSmall ? ["unpack-objects", "-q"] : ["index-pack", "--stdin", "--fix-thin"], { input: { file } });
+    await writeFile(file, bundle.subarray(packStart));
+    await storePack(git, file);
   });
   const carrier = /^[\da-f]+$/m.exec(bundle.toString("latin1", 0, packStart))?.[0];
   if (carrier) await storeLfsObjects(git, carrier);
 }
 
+/** As `git fetch` does, stores a few objects loose. A pack for each task would slow every later git command. */
+export async function storePack(git: Git, file: string): Promise<void> {
+  const handle = await open(file);
+  const { buffer } = await handle.read(Buffer.alloc(4), 0, 4, COUNT_OFFSET).finally(() => handle.close());
+  const isSmall = buffer.readUInt32BE() < UNPACK_LIMIT;
+  await git.run(isSmall ? ["unpack-objects", "-q"] : ["index-pack", "--stdin", "--fix-thin"], { input: { file } });
+}
+
 /** The current tree of a running run. It must not change the worktree, so it skips nested repositories. */
 export function treeSoFar(checkout: Checkout, folder: string): Promise<string> {
   return withIndexCopy(sharedGit(checkout).inside(checkout), async (copy) => {
+    await stageCaseRenames(copy);
     const { paths, repositories } = await gitStatus(copy);
     if (paths.length > 0) await addAll(copy, repositories);
     await addWrittenFiles(copy, checkout);
@@ -58,7 +65,7 @@ export function treeSoFar(checkout: Checkout, folder: string): Promise<string> {
   });
 }
 
-async function withScratchFile<T>(work: (file: string) => Promise<T>): Promise<T> {
+export async function withScratchFile<T>(work: (file: string) => Promise<T>): Promise<T> {
   const directory = await mkdtemp(join(tmpdir(), "subagent-bundle-"));
   return work(join(directory, "bundle")).finally(() => rm(directory, { recursive: true, force: true }));
 }

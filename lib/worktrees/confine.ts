@@ -9,16 +9,15 @@ import { pathsNamedBy } from "../shared/command-paths.ts";
 import { isInside } from "../shared/paths.ts";
 import { fromOtherWorktree, otherWorktreesIn } from "../shared/worktree-paths.ts";
 import { clip } from "../text/wording.ts";
-import { adminDirectory } from "./environment.ts";
 import { Redirects } from "./redirects.ts";
 
 /** Says why the command may not run, and which path to use instead. Undefined if the command is allowed. */
 export async function refusalOf(command: string, checkout: Checkout, cwd: string): Promise<string | undefined> {
   const { path: own, root, commonDir } = checkout;
-  const exempt = [own, adminDirectory(checkout)].map((from) => ({ from, to: from }));
+  const exempt = { from: own, to: own };
   // The user's git directory is protected like their files, so its exemption is dropped here.
   const given = (checkout.redirects ?? [{ from: root, to: own }]).filter(({ from }) => from !== commonDir);
-  const redirects = new Redirects([...given, ...exempt]);
+  const redirects = new Redirects([...given, exempt]);
   const plain = command.replace(/(?<![\w/])~(?=\/)|\$HOME\b|\$\{HOME\}/g, homedir).replace(/\\(?= )|["']/g, "");
   const refuse = (named: string, instead: string): string =>
     `The command was not run, since ${clip(named)} is in a checkout that you must not change. Use ${clip(instead)} in your worktree.`;

@@ -1,48 +1,59 @@
-// Set-up that `git worktree add` omits, for repositories with filters or with unusual configuration.
-import { readdir, readFile, realpath, symlink } from "node:fs/promises";
+// Copies what a run's repository needs from the user's git directory. They are copies, so that the run cannot change them.
+
+import { existsSync } from "node:fs";
+import { cp, mkdir, readdir, realpath, symlink } from "node:fs/promises";
 import { join } from "node:path";
 import type { Checkout } from "../domain/checkout.ts";
-import { ignore, SubagentError } from "../shared/errors.ts";
-import { adminDirectory } from "./environment.ts";
-import { Git } from "./git.ts";
+import { adminDirectoryAt } from "./layout.ts";
+import type { UsersConfig } from "./own-config.ts";
+import { Redirects } from "./redirects.ts";
 
-/** Entries of the git directory that need no link: git's own, ours, and those that Git LFS finds by itself. */
+/** Entries of the git directory that no filter or hook has put there: git's own, ours, and those of Git LFS. */
 const KNOWN =
   /^([A-Z_]+|.*\.lock|branches|common(dir)?|config.*|description|fsmonitor.*|gc\..*|gitdir|hooks|(shared)?index.*|info|lfs|locked|logs|lost-found|modules|objects|packed-refs.*|rebase-.*|refs|reftable|remotes|rr-cache|sequencer|shallow|subagent-.*|worktrees)$/;
 
-/** A filter such as git-crypt reads its key from the git directory, so such files are linked into the worktree's. */
-export async function linkFilterFiles(parent: Git, checkout: Checkout): Promise<void> {
-  const filters = await parent.run(["config", "--name-only", "--get-regexp", "^filter\\."], { allow: 1 });
-  if (filters.split("\n").every((key) => !key || key.startsWith("filter.lfs."))) return;
-  for (const home of new Set([await parent.run(["rev-parse", "--absolute-git-dir"]), checkout.commonDir])) {
-    for (const name of await readdir(home)) {
-      if (!KNOWN.test(name))
-        await symlink(join(home, name), join(adminDirectory(checkout), name), "junction").catch(ignore);
-    }
+export async function copyGitFiles(checkout: Checkout, users: UsersConfig): Promise<void> {
+  const { commonDir, path } = checkout;
+  const gitDir = join(path, ".git");
+  await copyIfPresent(commonDir, gitDir, "info/exclude");
+  await copyIfPresent(commonDir, gitDir, "info/attributes");
+  await copyIfPresent(users.gitDir, gitDir, "info/sparse-checkout");
+  await copyHooks(checkout, users);
+  const hasFilter = users.entries.some(({ key }) => /^filter\.(?!lfs\.)/.test(key));
+  for (const to of [gitDir, adminDirectoryAt(path)]) {
+    await copyIfPresent(commonDir, to, "shallow");
+    if (hasFilter) for (const from of new Set([users.gitDir, commonDir])) await copyFilterFiles(from, to);
   }
 }
 
-/**
- * Ensures that a plain `git` in the worktree acts on the worktree. With `extensions.worktreeConfig`, a worktree
- * inherits `core.worktree` and `core.bare`, and a submodule's worktree would then treat the repository itself as its
- * files.
- */
-export async function ensureTopLevel(checkout: Checkout): Promise<void> {
-  // Most repositories set neither key, and reading the files shows that without starting git.
-  const inherited = [join(adminDirectory(checkout), "config.worktree"), join(checkout.commonDir, "config")];
-  const texts = await Promise.all(inherited.map((file) => readFile(file, "utf8").catch(() => "")));
-  if (!texts.some((text) => /worktree|bare\s*(?!\s|=\s*false)|include/i.test(text))) return;
-  const git = new Git(checkout.path);
-  const path = await realpath(checkout.path);
-  const isRight = async (): Promise<boolean> =>
-    (await git.run(["rev-parse", "--show-toplevel"]).then(realpath).catch(ignore)) === path;
-  if (await isRight()) return;
-  const config = ["config", "--file", join(adminDirectory(checkout), "config.worktree")];
-  await new Git(checkout.root).run([...config, "core.bare", "false"]);
-  await new Git(checkout.root).run([...config, "core.worktree", path]);
-  if (await isRight()) return;
-  throw new SubagentError(
-    "WORKTREE_FAILED",
-    `Git would act on other files than the worktree's. Check core.worktree in ${checkout.commonDir}, or leave out "worktree".`,
-  );
+async function copyIfPresent(from: string, to: string, name: string): Promise<void> {
+  if (existsSync(join(from, name)))
+    await cp(join(from, name), join(to, name), { recursive: true, dereference: true, force: false });
+}
+
+/** A hook that is a link to one of the project's scripts leads to the worktree's version of it. */
+async function copyHooks({ commonDir, path }: Checkout, { root }: UsersConfig): Promise<void> {
+  const from = join(commonDir, "hooks");
+  const to = join(path, ".git/hooks");
+  await mkdir(to);
+  if (!existsSync(from)) return;
+  const redirects = new Redirects([
+    { from: commonDir, to: commonDir },
+    { from: root, to: path },
+  ]);
+  for (const name of await readdir(from)) {
+    if (name.endsWith(".sample") || !existsSync(join(from, name))) continue;
+    const script = redirects.path(await realpath(join(from, name)));
+    await (script ? symlink(script, join(to, name)) : copyIfPresent(from, to, name));
+  }
+}
+
+/** A filter such as git-crypt reads its key from the git directory. A store of contents, like git-annex's, is linked. */
+async function copyFilterFiles(from: string, to: string): Promise<void> {
+  for (const entry of await readdir(from, { withFileTypes: true })) {
+    const { name } = entry;
+    if (KNOWN.test(name) || entry.isSocket() || entry.isFIFO() || existsSync(join(to, name))) continue;
+    const isStore = existsSync(join(from, name, "objects"));
+    await (isStore ? symlink(join(from, name), join(to, name), "junction") : copyIfPresent(from, to, name));
+  }
 }

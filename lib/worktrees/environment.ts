@@ -4,6 +4,7 @@ import { dirname, join } from "node:path";
 import type { Checkout } from "../domain/checkout.ts";
 import { packageFile } from "../package-files.ts";
 import { withFirst } from "../processes/search-path.ts";
+import { GLOBAL_CONFIG_FILE } from "./layout.ts";
 import { Redirects } from "./redirects.ts";
 import { slotPaths } from "./slot.ts";
 
@@ -12,7 +13,6 @@ const GIT_LOCATIONS =
   /^GIT_(DIR|WORK_TREE|INDEX_FILE|COMMON_DIR|OBJECT_DIRECTORY|NAMESPACE|PREFIX|DIFF_OPTS|\w+_PATHSPECS)$/;
 /** These variables name the user's or Pi's own files, so they are kept even if they point into the checkout. */
 const NEVER_REDIRECTED = /^(HOME|USERPROFILE|PI_\w+)$/;
-const WRAPPER_FOLDER = packageFile("lib/worktrees/bin");
 const PYTHON_FOLDER = packageFile("lib/worktrees/python");
 
 export function withoutGitLocations(env: NodeJS.ProcessEnv): NodeJS.ProcessEnv {
@@ -21,7 +21,7 @@ export function withoutGitLocations(env: NodeJS.ProcessEnv): NodeJS.ProcessEnv {
 
 /**
  * The environment for commands in a worktree. No variable points to the user's checkout, and git finds no repository
- * above the worktree and has its own stash and settings.
+ * above the worktree and has its own global settings.
  */
 export function environmentIn(checkout: Checkout): NodeJS.ProcessEnv {
   const redirects = new Redirects(checkout.redirects ?? []);
@@ -32,24 +32,16 @@ export function environmentIn(checkout: Checkout): NodeJS.ProcessEnv {
       NEVER_REDIRECTED.test(name) ? value : redirectValue(value, redirects),
     ]),
   ) as NodeJS.ProcessEnv;
+  const globalConfig = join(checkout.path, ".git", GLOBAL_CONFIG_FILE);
   if (slot && existsSync(slot.bin)) Object.assign(env, withFirst(slot.bin, "PATH", env));
   return {
     ...env,
-    ...withFirst(WRAPPER_FOLDER, "PATH", env),
     ...withFirst(PYTHON_FOLDER, "PYTHONPATH", env),
     ...withFirst(dirname(checkout.path), "GIT_CEILING_DIRECTORIES", env),
     ...(slot && sharesCargoOutput(checkout) && ownCargoOutput(slot.scratch)),
-    ...withGitSettings(env, gitSettingsOf(checkout)),
-    PI_SUBAGENT_HOME: env.HOME,
-    PI_SUBAGENT_SNAPSHOT: checkout.base === checkout.head ? undefined : checkout.base,
-    PI_SUBAGENT_GIT_DIR: adminDirectory(checkout),
+    ...(existsSync(globalConfig) && { GIT_CONFIG_GLOBAL: globalConfig }),
     PI_SUBAGENT_REDIRECTS: redirects.list.flatMap(({ from, to }) => [from, to]).join("\n"),
   };
-}
-
-/** The directory where git keeps a worktree's HEAD and index. It has the name of the run's branch. */
-export function adminDirectory({ commonDir, branch }: Checkout): string {
-  return join(commonDir, "worktrees", branch);
 }
 
 /** A variable that names a single file which was not copied, such as a certificate, keeps its value. */
@@ -70,23 +62,4 @@ function sharesCargoOutput({ root, source = root }: Checkout): boolean {
 
 function ownCargoOutput(scratch: string): NodeJS.ProcessEnv {
   return { CARGO_TARGET_DIR: join(scratch, "cargo"), CARGO_BUILD_BUILD_DIR: join(scratch, "cargo") };
-}
-
-function gitSettingsOf(checkout: Checkout): [key: string, value: string][] {
-  // bin/git writes the run's `git config` to this file.
-  const own = join(adminDirectory(checkout), "subagent-config");
-  const settings: [string, string][] = [[`includeIf.gitdir:**/worktrees/${checkout.branch}.path`, own]];
-  // In a sandbox these would fail after a commit, since they write to the repository's refs and packs.
-  if (checkout.sandbox) settings.push(["gc.auto", "0"], ["maintenance.auto", "false"]);
-  // A worktree's paths are longer than the checkout's, and git on Windows stops at 260 characters by default.
-  return process.platform === "win32" ? [...settings, ["core.longpaths", "true"]] : settings;
-}
-
-function withGitSettings({ GIT_CONFIG_COUNT }: NodeJS.ProcessEnv, settings: [string, string][]): NodeJS.ProcessEnv {
-  const first = Number(GIT_CONFIG_COUNT) || 0;
-  const variables = settings.flatMap(([key, value], at) => [
-    [`GIT_CONFIG_KEY_${first + at}`, key],
-    [`GIT_CONFIG_VALUE_${first + at}`, value],
-  ]);
-  return { GIT_CONFIG_COUNT: String(first + settings.length), ...Object.fromEntries(variables) };
 }

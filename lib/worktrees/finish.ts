@@ -9,11 +9,10 @@ import type { WorktreePool } from "./pool.ts";
 import { deleteUnusedBranch, removeWorktree } from "./remove.ts";
 import { rewind } from "./rewind.ts";
 import { saveChanges } from "./save.ts";
-import { warnOfMissingStashes } from "./stashes.ts";
 
 const KEPT_WARNING = "The worktree was kept";
 const STRAY_COMMITS_WARNING =
-  "The subagent left work in a stash or on a detached HEAD. It is in the branch's history, and not in the patch.";
+  "The subagent left work in a stash, or on another branch, a tag or a detached HEAD. It is in the history of the run's branch, and not in the patch.";
 
 /**
  * Saves the run's work, and only then removes the worktree or returns it to its pool. If a step fails, the returned
@@ -48,7 +47,7 @@ export async function finishWorktree(
         isKnown && place.saved === checkout.saved ? { ...place, saved: saved.saved as string } : place,
       );
       record = withAppliedTo({ ...record, changes, ignoredFiles, checkout: saved }, appliedTo);
-      const notes = [...lost, ...(hasStrays ? [STRAY_COMMITS_WARNING] : []), ...(await warnOfMissingStashes(checkout))];
+      const notes = [...lost, ...(hasStrays ? [STRAY_COMMITS_WARNING] : [])];
       if (notes.length > 0) record.warnings = [...new Set([...(record.warnings ?? []), ...notes])];
       if (unsaved.length > 0) {
         throw new Error(

@@ -9,7 +9,7 @@ import type { AccessRule } from "../../protocol/sandbox.ts";
 import { accessTo } from "../sandbox/access.ts";
 import { ignore } from "../shared/errors.ts";
 import { expandHome, realPath } from "../shared/paths.ts";
-import { Git, MODES } from "./git.ts";
+import { Git, MODES, NO_FETCHING } from "./git.ts";
 
 /** The keys that `git init`, `clone` and `submodule` write, and an author's name. None of them names a program. */
 const HARMLESS_KEYS = [
@@ -92,7 +92,7 @@ async function riskyPaths({ directory, repository, entries }: GitSettings): Prom
 
 /** Submodules and untracked repositories. */
 async function nestedRepositories(directory: string): Promise<string[]> {
-  const git = new Git(directory, {}, AbortSignal.timeout(DEADLINE_MS));
+  const git = new Git(directory, NO_FETCHING, AbortSignal.timeout(DEADLINE_MS));
   const entries = await git.list(["ls-files", "-z", "--stage", "--others", "--exclude-standard"]);
   return entries
     .filter((entry) => entry.startsWith(`${MODES.submodule} `) || entry.endsWith("/"))

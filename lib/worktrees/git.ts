@@ -8,10 +8,11 @@ import { confine } from "../sandbox/command.ts";
 import { SubagentError } from "../shared/errors.ts";
 import { realPath } from "../shared/paths.ts";
 import { clip } from "../text/wording.ts";
-import { adminDirectory, withoutGitLocations } from "./environment.ts";
+import { withoutGitLocations } from "./environment.ts";
 import { decodePath } from "./file-names.ts";
 import type { GitCall, GitResult } from "./git-process.ts";
 import { HelperProcess } from "./helper-process.ts";
+import { adminDirectoryAt, gitDirectory } from "./layout.ts";
 
 /** With V8's default young generation, a busy helper grows to twice the size, and each fork copies its page tables. */
 const helper = new HelperProcess<GitCall, GitResult>("git-process", ["--max-semi-space-size=1"]);
@@ -40,6 +41,8 @@ export const IDENTITY = {
   GIT_COMMITTER_NAME: NAME,
   GIT_COMMITTER_EMAIL: EMAIL,
 };
+/** For a repository that an agent may have configured. Git would fetch a missing object with the program named there. */
+export const NO_FETCHING = { GIT_ALLOW_PROTOCOL: "none" };
 const ENVIRONMENT = {
   ...IDENTITY,
   // Without this, `git status` would rewrite the user's index.
@@ -124,9 +127,9 @@ export class Git {
     );
   }
 
-  /** Returns a copy for a run's worktree. It sets GIT_DIR, since the agent may have changed the `.git` file. */
+  /** Returns a copy for a run's worktree. It sets GIT_DIR, so that git never looks for another repository. */
   inside(checkout: Checkout): Git {
-    const git = this.at(adminDirectory(checkout), checkout.path).confinedTo(checkout.sandbox);
+    const git = this.at(gitDirectory(checkout), checkout.path).confinedTo(checkout.sandbox);
     // We checked these files out ourselves, so their modes and times can be trusted whatever the user's own disk does.
     const trusted = ["core.fileMode=true", "core.trustCtime=true", "core.checkStat=default"];
     return process.platform === "win32" ? git : git.configured(...trusted);
@@ -134,9 +137,10 @@ export class Git {
 
   async attempt(args: string[], options: GitCommandOptions = {}): Promise<GitResult> {
     const { input = "", outputFile, encoding = "utf8", allow, allowUpTo = 0 } = options;
-    const env = { ...withoutGitLocations(process.env), ...ENVIRONMENT, ...this.#ownCommonDir(), ...this.#env };
+    const locations = this.#trustedLocations();
+    const env = { ...withoutGitLocations(process.env), ...ENVIRONMENT, ...locations, ...this.#env };
     const command = { file: "git", args: [...CONFIG, ...this.#config, ...args], cwd: this.cwd, env };
-    const call = { ...confine(command, this.#sandbox), input, outputFile, encoding };
+    const call = { ...confine(command, this.#sandboxReading(locations)), input, outputFile, encoding };
     const result = await helper.run(call, this.#signal);
     if (result.exitCode !== undefined && (result.exitCode <= allowUpTo || result.exitCode === allow)) return result;
     throw new SubagentError("WORKTREE_FAILED", `git ${args[0]} failed: ${clip(result.stderr, 2000)}`);
@@ -146,10 +150,23 @@ export class Git {
     return (await this.attempt(args, options)).stdout;
   }
 
-  /** A `commondir` file in a repository's own `.git`, which an agent could add, would give git another configuration. */
-  #ownCommonDir(): NodeJS.ProcessEnv {
+  /**
+   * Git takes its configuration from the common directory. In a run's repository that is our admin directory, while HEAD,
+   * the index and the refs are still the agent's. Elsewhere this overrides a `commondir` file, which an agent could add.
+   */
+  #trustedLocations(): NodeJS.ProcessEnv {
     const gitDir = this.#env.GIT_DIR ?? resolve(this.cwd, ".git");
-    return basename(gitDir) === ".git" && existsSync(join(gitDir, "config")) ? { GIT_COMMON_DIR: gitDir } : {};
+    if (basename(gitDir) !== ".git") return {};
+    const admin = adminDirectoryAt(dirname(gitDir));
+    if (existsSync(admin)) return { GIT_DIR: gitDir, GIT_WORK_TREE: this.cwd, GIT_COMMON_DIR: admin };
+    return existsSync(join(gitDir, "config")) ? { GIT_COMMON_DIR: gitDir } : {};
+  }
+
+  /** The sandbox, with the admin directory visible if the command uses one. */
+  #sandboxReading({ GIT_DIR, GIT_COMMON_DIR }: NodeJS.ProcessEnv): Confinement | undefined {
+    const sandbox = this.#sandbox;
+    if (!sandbox || !GIT_DIR || !GIT_COMMON_DIR) return sandbox;
+    return { ...sandbox, rules: [...sandbox.rules, { path: realPath(GIT_COMMON_DIR), access: "read" }] };
   }
 
   /** The file that holds the real index. */
@@ -262,7 +279,7 @@ export class Git {
   }
 }
 
-/** Git in the common directory, for objects and refs. It works even if the parent's worktree has been removed. */
+/** Git in the user's repository, for objects and refs. It works even if the parent's worktree has been removed. */
 export function sharedGit({ commonDir }: Pick<Checkout, "commonDir">): Git {
   return new Git(commonDir, { GIT_DIR: commonDir });
 }

@@ -12,7 +12,6 @@ import { ignore } from "../shared/errors.ts";
 import { runFileTask } from "./files/client.ts";
 import type { WorktreePool } from "./pool.ts";
 import { deleteUnusedBranch, removeWorktree } from "./remove.ts";
-import { hasPassedOn } from "./slot.ts";
 
 const LEASE_FILE = "lease.json";
 
@@ -42,11 +41,7 @@ export async function endLease(folder: string, lease: Lease, reuse?: WorktreePoo
   const survivors = sharesProcesses(owner) && (await endCommands({ runId: id, commands: [], since: owner.start }));
   // A command that is still running could change the files under their next user.
   const isReleased = !survivors && (await reuse?.release(checkout));
-  if (!isReleased) {
-    // The helper process can also remove read-only directories, and does not pause Pi.
-    if (!(await hasPassedOn(checkout))) await runFileTask("removePath", checkout.path);
-    await removeWorktree(checkout);
-  }
+  if (!isReleased) await removeWorktree(checkout);
   await deleteUnusedBranch(checkout);
   if (isSandboxed) await runFileTask("removePath", sandboxFolder(id));
   await rm(folder, { recursive: true, force: true });

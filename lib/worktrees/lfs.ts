@@ -1,9 +1,10 @@
 // Git stores only a pointer to a Git LFS file. These functions let the file's content travel with a commit.
-import { createHash } from "node:crypto";
+import { createHash, randomUUID } from "node:crypto";
 import { createReadStream, existsSync } from "node:fs";
-import { mkdir, rename } from "node:fs/promises";
+import { appendFile, copyFile, mkdir, readdir, rename, rm, symlink } from "node:fs/promises";
 import { dirname, join, resolve } from "node:path";
 import { pipeline } from "node:stream/promises";
+import type { Checkout } from "../domain/checkout.ts";
 import { Git, MODES } from "./git.ts";
 
 /** A commit on top of `commit` whose files are the LFS objects that it adds to `basis`. Undefined if there are none. */
@@ -28,12 +29,43 @@ export async function storeLfsObjects(git: Git, carrier: string): Promise<void> 
   const inStore = new Git(objects, { GIT_DIR: commonDir, GIT_WORK_TREE: objects });
   for (const blob of (await git.run(["ls-tree", "--full-tree", carrier])).match(/(?<=^\d+ blob )\w+/gm) ?? []) {
     const file = join(objects, await inStore.run(["unpack-file", blob]));
-    const hash = createHash("sha256");
-    await pipeline(createReadStream(file), hash);
-    const target = pathOf(objects, hash.digest("hex"));
-    await mkdir(dirname(target), { recursive: true });
-    await rename(file, target);
+    await moveToStore(file, objects, await hashOf(file));
   }
+}
+
+/** Git LFS looks for a missing object in the `lfs` folder beside each borrowed object store. This adds one for a store that is elsewhere. */
+export async function borrowLfsObjects({ path, commonDir }: Checkout, store: string): Promise<void> {
+  if (store === join(commonDir, "lfs")) return;
+  const lender = join(path, ".git/users-lfs");
+  await mkdir(join(lender, "objects"), { recursive: true });
+  await symlink(store, join(lender, "lfs"), "junction");
+  await appendFile(join(path, ".git/objects/info/alternates"), `${join(lender, "objects")}\n`);
+}
+
+/** Copies the LFS objects of a run's repository to the user's. A file whose name is not its hash is left out. */
+export async function fetchLfsObjects(worktree: string, store: string): Promise<void> {
+  const from = join(worktree, ".git/lfs/objects");
+  if (!existsSync(from)) return;
+  const objects = join(store, "objects");
+  for (const entry of await readdir(from, { recursive: true, withFileTypes: true })) {
+    const { name, parentPath } = entry;
+    if (!entry.isFile() || !/^[\da-f]{64}$/.test(name) || existsSync(pathOf(objects, name))) continue;
+    const draft = join(objects, randomUUID());
+    await mkdir(objects, { recursive: true });
+    await copyFile(join(parentPath, name), draft);
+    await ((await hashOf(draft)) === name ? moveToStore(draft, objects, name) : rm(draft));
+  }
+}
+
+async function hashOf(file: string): Promise<string> {
+  const hash = createHash("sha256");
+  await pipeline(createReadStream(file), hash);
+  return hash.digest("hex");
+}
+
+async function moveToStore(file: string, objects: string, hash: string): Promise<void> {
+  await mkdir(dirname(pathOf(objects, hash)), { recursive: true });
+  await rename(file, pathOf(objects, hash));
 }
 
 /** By the directory that git runs in, since a node asks at each checkpoint. */

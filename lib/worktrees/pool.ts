@@ -1,12 +1,12 @@
 import { randomUUID } from "node:crypto";
-import { mkdir, rename, rm, writeFile } from "node:fs/promises";
+import { mkdir, rename, writeFile } from "node:fs/promises";
 import { join } from "node:path";
 import type { Checkout } from "../domain/checkout.ts";
 import type { Owner } from "../domain/owner.ts";
 import { after } from "../shared/async.ts";
 import { ignore } from "../shared/errors.ts";
-import { adminDirectory } from "./environment.ts";
 import { runFileTask } from "./files/client.ts";
+import { removeRepository } from "./own-repository.ts";
 import { SLOT_PREFIX, slotPaths } from "./slot.ts";
 
 /** The minimum idle time, whatever the setting, so that a batch's next task can reuse the last task's worktree. */
@@ -53,13 +53,13 @@ export class WorktreePool {
     return slot;
   }
 
-  /** Sets a saved worktree's files aside in its slot and unregisters it from git. Resolves to whether that worked. */
+  /** Sets a saved worktree's files aside in its slot, without its repository. Resolves to whether that worked. */
   async release(checkout: Checkout): Promise<boolean> {
     const entry = this.#leasedTo(checkout);
     if (!entry) return false;
     try {
+      await removeRepository(checkout.path);
       await rename(checkout.path, slotPaths(entry.slot.path).idle);
-      await rm(adminDirectory(checkout), { recursive: true, force: true, maxRetries: 5 });
     } catch {
       return false;
     }

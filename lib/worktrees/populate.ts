@@ -32,7 +32,7 @@ export interface Preparation {
   parentSandbox?: Confinement;
   /** Whether the run's tool calls go through a permission check. */
   hasPermissionChecks: boolean;
-  sandbox?: { forUsersCommands(checkout: Checkout): Confinement; forGit(checkout: Checkout): Promise<Confinement> };
+  sandbox?: { forUsersCommands(checkout: Checkout): Confinement; forGit(checkout: Checkout): Confinement };
   signal: AbortSignal;
   warn(text: string): void;
 }

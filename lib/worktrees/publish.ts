@@ -1,11 +1,8 @@
 // A run starts from a commit of the user's uncommitted files. `git push --all` would publish those, so no branch may hold
 // that commit. The run's real history is kept under a private ref, and its branch gets a copy on top of the user's HEAD.
 
-import { existsSync } from "node:fs";
-import { basename, join } from "node:path";
 import type { Checkout, SavedWork } from "../domain/checkout.ts";
 import { ignore } from "../shared/errors.ts";
-import { adminDirectory } from "./environment.ts";
 import { type Git, withScratchIndex } from "./git.ts";
 
 /** The subject of each commit that holds uncommitted files. */
@@ -19,6 +16,11 @@ let lastFound: { base: string; head: string } | undefined;
 /** The ref that protects the run's real history from garbage collection, even if its branch goes. No default refspec pushes it. */
 export function privateRef({ branch }: Pick<Checkout, "branch">, toUndo?: "applied" | "discarded"): string {
   return `refs/subagents/${branch}${toUndo ? `.${toUndo}` : ""}`;
+}
+
+/** The ref that protects the commit that a run started from, until its work is saved. */
+export function startRef(checkout: Pick<Checkout, "branch">): string {
+  return `${privateRef(checkout)}.start`;
 }
 
 /** Finds the user's own commit under a run's base, by skipping our snapshot commits. */
@@ -90,20 +92,6 @@ export async function withoutLeftBehind(git: Git, checkout: Checkout, base: stri
     .run(["diff-tree", "-r", "--name-only", "--no-renames", base, tree]);
   const changed = new Set(listed.split("\n"));
   return git.commit(await withChanges(git, base, [start, head], (path) => changed.has(path)), [base], SNAPSHOT_SUBJECT);
-}
-
-/** The branches and tags that the agent has made on top of the run's base, each with its commit. */
-export async function agentsRefs(git: Git, checkout: Checkout): Promise<[ref: string, commit: string][]> {
-  if (checkout.base === checkout.head || !existsSync(join(adminDirectory(checkout), "subagent-made-refs"))) return [];
-  const format = "--format=%(refname) %(objecttype) %(objectname) %(worktreepath)";
-  const listed = await git.run(["for-each-ref", format, `--contains=${checkout.base}`, "refs/heads", "refs/tags"]);
-  return listed.split("\n").flatMap((line): [string, string][] => {
-    const [, ref, commit, worktree] = /^(\S+) commit (\w+) ?(.*)$/.exec(line) ?? [];
-    // Other runs may have started from the same commit.
-    const isOthers =
-      ref?.startsWith("refs/heads/subagent-") || (worktree && basename(worktree) !== basename(checkout.path));
-    return ref && commit && !isOthers ? [[ref, commit]] : [];
-  });
 }
 
 /** The tree of `onto`, with each file that differs between two other commits as it is in the second. */

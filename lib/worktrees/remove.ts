@@ -1,23 +1,18 @@
 import { existsSync } from "node:fs";
-import { rm } from "node:fs/promises";
 import type { Checkout } from "../domain/checkout.ts";
 import type { RunRecord } from "../domain/record.ts";
 import { ignore } from "../shared/errors.ts";
-import { adminDirectory } from "./environment.ts";
+import { runFileTask } from "./files/client.ts";
 import { sharedGit } from "./git.ts";
-import { privateRef } from "./publish.ts";
+import { adminDirectoryAt, linkedDirectory } from "./layout.ts";
+import { privateRef, startRef } from "./publish.ts";
 import { hasPassedOn } from "./slot.ts";
 
-/** Removes the worktree's directory, whatever is in it. Neither git nor the fallback follows symbolic links. */
+/** Removes the worktree's directory and repository, whatever is in them. It follows no symbolic links. */
 export async function removeWorktree(checkout: Checkout): Promise<void> {
-  // On Windows a file stays locked for a moment after the command that held it has ended.
-  const remove = (path: string): Promise<void> => rm(path, { recursive: true, force: true, maxRetries: 5 });
-  if (!(await hasPassedOn(checkout))) {
-    // Git is faster, and works off Pi's thread, but it refuses a worktree that is damaged or half made.
-    await sharedGit(checkout).run(["worktree", "remove", "--force", "--force", checkout.path]).catch(ignore);
-    await remove(checkout.path);
-  }
-  await remove(adminDirectory(checkout));
+  const own = (await hasPassedOn(checkout)) ? [] : [checkout.path, adminDirectoryAt(checkout.path)];
+  // The helper process can also remove read-only directories, and does not pause Pi.
+  for (const path of [...own, linkedDirectory(checkout)].filter(existsSync)) await runFileTask("removePath", path);
 }
 
 /** Deletes a branch that has been reported to the user. Git refuses if the user has it checked out. */
@@ -38,6 +33,7 @@ export async function deleteUnusedBranch(checkout: Checkout): Promise<void> {
   await sharedGit(checkout).updateRefs([
     [`refs/heads/${checkout.branch}`, undefined],
     [privateRef(checkout), undefined],
+    [startRef(checkout), undefined],
   ]);
 }
 
@@ -49,7 +45,12 @@ export async function deleteSavedWork(record: RunRecord): Promise<void> {
   if (!checkout.saved) await deleteUnusedBranch(checkout);
   await deleteSavedBranch(checkout, { unlessMoved: true }).catch(ignore);
   // Format 1 kept the commits of an apply under a ref of the run's.
-  const refs = [privateRef(checkout), privateRef(checkout, "applied"), privateRef(checkout, "discarded")];
+  const refs = [
+    privateRef(checkout),
+    startRef(checkout),
+    privateRef(checkout, "applied"),
+    privateRef(checkout, "discarded"),
+  ];
   const appliedIn = appliedTo.flatMap((place) => (place.kind === "written" ? [place.commonDir] : []));
   for (const commonDir of new Set([checkout.commonDir, ...appliedIn]))
     if (existsSync(commonDir)) await sharedGit({ commonDir }).updateRefs(refs.map((ref) => [ref, undefined]));

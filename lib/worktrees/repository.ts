@@ -3,6 +3,7 @@ import which from "which";
 import type { Repository } from "../domain/checkout.ts";
 import { messageOf, SubagentError } from "../shared/errors.ts";
 import { Git, OLDEST_GIT } from "./git.ts";
+import { originOf } from "./layout.ts";
 
 /** Finds the repository that contains `cwd`. If no worktree can be made from it, rejects and says how to fix that. */
 export async function findRepository(cwd: string, otherwise = 'leave out "worktree"'): Promise<Repository> {
@@ -36,6 +37,8 @@ export async function findRepository(cwd: string, otherwise = 'leave out "worktr
   if (prefix && (await new Git(root).run(["check-ignore", "--", `./${prefix.slice(0, -1)}`], { allow: 1 }))) {
     refuse(`Git ignores ${cwd}, so nothing done there could be saved. Start Pi in a tracked directory`);
   }
+  // A run's repository ends with the run, so the work of its children belongs in the user's.
+  const origin = await originOf(normalize(root));
   // Git prints forward slashes even on Windows, and these paths are later compared with native ones.
-  return { root: normalize(root), commonDir: normalize(commonDir), prefix };
+  return { root: normalize(root), commonDir: origin?.commonDir ?? normalize(commonDir), prefix };
 }

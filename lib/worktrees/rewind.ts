@@ -4,16 +4,18 @@ import { existsSync } from "node:fs";
 import { cp, rm } from "node:fs/promises";
 import { join } from "node:path";
 import type { Checkout, FileSnapshot } from "../domain/checkout.ts";
-import { adminDirectory } from "./environment.ts";
 import { encodePath } from "./file-names.ts";
 import { type Git, MODES, sharedGit } from "./git.ts";
+import { adminDirectory } from "./layout.ts";
+import { repairRepository } from "./own-repository.ts";
 import { checkOutFiles, currentFiles, gitStatus, stageFiles, withIndexCopy } from "./snapshot.ts";
 
 /** Removing a new `.gitignore` can reveal more new files, including another `.gitignore`, so passes repeat. */
 const MOST_PASSES = 8;
 
 /** Snapshots the worktree's files, and keeps the index so that `rewind` can quickly detect that none has changed. */
-export function snapshotFiles(checkout: Checkout): Promise<FileSnapshot> {
+export async function snapshotFiles(checkout: Checkout): Promise<FileSnapshot> {
+  await repairRepository(checkout);
   return withIndexCopy(sharedGit(checkout).inside(checkout), async (copy, index) => {
     const snapshot = await stageFiles(copy, await gitStatus(copy));
     await cp(index, markedIndex(checkout, snapshot), { preserveTimestamps: true });

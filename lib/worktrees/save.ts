@@ -1,14 +1,17 @@
 import { existsSync } from "node:fs";
-import { readFile, rm, writeFile } from "node:fs/promises";
+import { rm, writeFile } from "node:fs/promises";
 import { join } from "node:path";
 import type { Changes, Checkout } from "../domain/checkout.ts";
 import { ignore } from "../shared/errors.ts";
-import { adminDirectory } from "./environment.ts";
-import { type Git, MODES, sharedGit } from "./git.ts";
+import { fetchBack } from "./fetch-back.ts";
+import { Git, MODES, sharedGit } from "./git.ts";
+import { adminDirectoryAt, isLinked } from "./layout.ts";
+import { linkedRefs } from "./linked.ts";
 import { submodulesOf, submodulesWithWork } from "./nested.ts";
-import { agentsRefs, copyHistory, headBelow, privateRef } from "./publish.ts";
+import { repairRepository } from "./own-repository.ts";
+import { copyHistory, headBelow, privateRef, startRef } from "./publish.ts";
 import { isNewSubmodule, stageWork } from "./stage.ts";
-import { runsStashes } from "./stashes.ts";
+import { strayCommits } from "./strays.ts";
 
 interface Committed {
   base: string;
@@ -36,10 +39,17 @@ export async function saveChanges(
   const { base, commit, files, ...notes } = existsSync(checkout.path)
     ? await commitWorktree(shared.inside(checkout), checkout, folder, message)
     : await committedAlready(shared, checkout);
-  return {
-    ...notes,
-    ...(await recordWork({ ...checkout, base }, commit, files, folder, await agentsRefs(shared, checkout))),
-  };
+  const recorded = await recordWork({ ...checkout, base }, commit, files, folder, await linkedRefs(checkout));
+  if (recorded.changes) await showToParent(checkout, commit);
+  return { ...notes, ...recorded };
+}
+
+/** A parent run has a repository of its own too, where it may want to merge its child's branch. */
+async function showToParent({ root, branch, sandbox }: Checkout, saved: string): Promise<void> {
+  if (!existsSync(adminDirectoryAt(root))) return;
+  const parent = new Git(root).confinedTo(sandbox).writingTo(join(root, ".git"));
+  // The parent may have ended meanwhile, or broken its repository. The work is safe in the user's.
+  await parent.updateRefs([[`refs/heads/${branch}`, saved]]).catch(ignore);
 }
 
 /** Saves a commit as the run's work: moves its branch, writes its patch, and moves `refs` to the copied commits. */
@@ -61,6 +71,7 @@ export async function recordWork(
   await git.updateRefs([
     [privateRef(checkout), saved],
     [`refs/heads/${checkout.branch}`, published ?? saved],
+    [startRef(checkout), undefined],
   ]);
   const patch = join(folder, "changes.patch");
   await writeFile(patch, "", { mode: 0o600 });
@@ -71,19 +82,23 @@ export async function recordWork(
   };
 }
 
-/** Finds what the run had committed, for a worktree whose directory no longer exists. */
+/** Finds what the user's repository has of the run's work, for a worktree whose directory no longer exists. */
 async function committedAlready(git: Git, checkout: Checkout): Promise<Committed> {
   const { branch, base = "", head = base, saved = base } = checkout;
-  const commit =
-    (await git.resolve(head === base && !checkout.sandbox ? `refs/heads/${branch}` : `worktrees/${branch}/HEAD`)) ??
-    saved;
+  const ref =
+    isLinked(checkout) && (head !== base || checkout.sandbox) ? `worktrees/${branch}/HEAD` : privateRef(checkout);
+  const onBranch = head === base && !checkout.sandbox ? await git.resolve(`refs/heads/${branch}`) : undefined;
+  const commit = onBranch ?? (await git.resolve(ref)) ?? (await git.resolve(startRef(checkout))) ?? saved;
   return { base, commit, files: await git.changedFiles(base, commit), unsaved: [], hasStrays: false };
 }
 
 async function commitWorktree(git: Git, checkout: Checkout, folder: string, message: string): Promise<Committed> {
+  await repairRepository(checkout);
   const { tree, base, changes } = await stageWork(git, checkout, folder);
-  const [[head, tip, baseTree], original, strays] = await Promise.all([
+  const [[head, tip, baseTree], usersTip, original, strays] = await Promise.all([
     git.resolveAll(["HEAD", `refs/heads/${checkout.branch}`, `${base}^{tree}`]),
+    // The user may commit to the branch of a run that is being continued.
+    checkout.saved && sharedGit(checkout).resolve(`refs/heads/${checkout.branch}`),
     submodulesOf(git, base),
     strayCommits(git, checkout),
   ]);
@@ -96,30 +111,19 @@ async function commitWorktree(git: Git, checkout: Checkout, folder: string, mess
   const unsaved = await submodulesWithWork(checkout, nested, original);
 
   // The agent may have switched branches, so each tip of its work becomes a parent and stays reachable.
-  const isTipOurs = tip === checkout.head || tip === checkout.published;
-  const ends = [...new Set([head, isTipOurs ? undefined : tip, base, ...strays])].filter(
-    (commit) => commit !== undefined,
-  );
+  const ours = [checkout.head, checkout.published];
+  const tips = [tip, usersTip === checkout.saved ? undefined : usersTip].filter((commit) => !ours.includes(commit));
+  const ends = [...new Set([head, ...tips, base, ...strays])].filter((commit) => commit !== undefined);
   const parents = ends.length > 1 ? (await git.run(["merge-base", "--independent", ...ends])).split("\n") : ends;
   const [only] = parents;
   const isCommitted = parents.length === 1 && tree === (only === base ? baseTree : await git.resolve(`${only}^{tree}`));
+  const commit = isCommitted ? (only as string) : await git.commit(tree, parents, message);
+  await fetchBack(git, [commit]);
   return {
     base,
-    commit: isCommitted ? (only as string) : await git.commit(tree, parents, message),
+    commit,
     files: changes.map(({ path }) => path),
     unsaved,
-    hasStrays: strays.length > 0,
+    hasStrays: strays.some((stray) => stray !== head && parents.includes(stray)),
   };
-}
-
-/** Finds the agent's stashes, and commits that it abandoned on a detached HEAD. Only reflogs record these. */
-async function strayCommits(git: Git, checkout: Checkout): Promise<string[]> {
-  // Most runs check nothing out, and the log file shows that without starting git. Reftable has no such file.
-  const log = await readFile(join(adminDirectory(checkout), "logs", "HEAD"), "utf8").catch(ignore);
-  const entries = log?.includes("checkout:") === false ? [] : await git.reflog("HEAD");
-  const left = entries
-    .flatMap(({ subject }) => /^checkout: moving from ([0-9a-f]{40,}) to/.exec(subject)?.[1] ?? [])
-    .filter((commit) => commit !== checkout.base);
-  const unreachable = left.length > 0 ? await git.run(["rev-list", "--ignore-missing", ...left, "--not", "--all"]) : "";
-  return [...(await runsStashes(checkout)), ...left.filter((commit) => unreachable.includes(commit))];
 }

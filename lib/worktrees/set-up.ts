@@ -10,9 +10,10 @@ import { confine } from "../sandbox/command.ts";
 import { SubagentError } from "../shared/errors.ts";
 import { isInside } from "../shared/paths.ts";
 import { RUN_MARKER } from "../shared/process-id.ts";
-import { adminDirectory, environmentIn } from "./environment.ts";
+import { environmentIn } from "./environment.ts";
 import { runFileTask } from "./files/client.ts";
 import type { Git } from "./git.ts";
+import { gitDirectory } from "./layout.ts";
 import { installedEditsOf, type Populated, type Preparation } from "./populate.ts";
 import { currentFiles } from "./snapshot.ts";
 
@@ -70,7 +71,7 @@ async function install(
 
   // If the command initialised submodules, its result cannot be reused: their repositories are deleted with this run's
   // git directory.
-  if (existsSync(join(adminDirectory(checkout), "modules"))) return;
+  if (existsSync(join(gitDirectory(checkout), "modules"))) return;
   await runFileTask("saveInstalledFiles", { slot: slot.path, root: checkout.path, tracked }, signal);
   const { tree: after } = await currentFiles(git);
   if (after !== before) await git.writePatch(before, after, installedEditsOf(slot));

@@ -1,4 +1,5 @@
 import type { Checkout } from "../domain/checkout.ts";
+import { stageCaseRenames } from "./case-renames.ts";
 import { type Difference, type Git, MODES } from "./git.ts";
 import { flatten } from "./nested.ts";
 import { withoutLeftBehind } from "./publish.ts";
@@ -18,6 +19,7 @@ export interface Staged {
 export function stageWork(git: Git, checkout: Checkout, folder: string): Promise<Staged> {
   const fromSetUp = checkout.setUp?.repositories ?? [];
   return withIndexCopy(git, async (copy) => {
+    await stageCaseRenames(copy);
     // One pass over the files is the usual case. Git refuses it if the agent made a repository with no commit.
     await addAll(copy, fromSetUp).catch(async () => {
       await flatten(copy, (await gitStatus(copy)).repositories, folder, fromSetUp);

@@ -1,5 +1,5 @@
 // A file that the agent makes with `write` or `edit` is part of its changes, even if git ignores it. The list of those
-// files is kept beside the worktree's index, where it outlives a crash.
+// files is kept in the worktree's admin directory, where it outlives a crash.
 
 import { isUtf8 } from "node:buffer";
 import { constants, existsSync } from "node:fs";
@@ -8,9 +8,9 @@ import { dirname, join, relative, sep } from "node:path";
 import type { Checkout } from "../domain/checkout.ts";
 import { ignore } from "../shared/errors.ts";
 import { isInside } from "../shared/paths.ts";
-import { adminDirectory } from "./environment.ts";
 import { runFileTask } from "./files/client.ts";
 import { type Git, MODES, nulSeparated, withScratchIndex } from "./git.ts";
+import { adminDirectory, gitDirectory, isLinked, ORIGIN_FILE } from "./layout.ts";
 import { foldersOf } from "./preflight.ts";
 import { ORIGINALS_SUBJECT } from "./publish.ts";
 import { slotPaths } from "./slot.ts";
@@ -31,7 +31,8 @@ export async function noteWrite(checkout: Checkout, file: string): Promise<void>
   if (usersStats && !(await wasCopied(checkout, path))) return;
   if (usersStats) {
     const original = join(adminDirectory(checkout), ORIGINALS, path);
-    const startedAt = (await lstat(join(adminDirectory(checkout), "gitdir"))).ctimeMs;
+    const startedAt = (await lstat(join(adminDirectory(checkout), isLinked(checkout) ? "gitdir" : ORIGIN_FILE)))
+      .ctimeMs;
     await mkdir(dirname(original), { recursive: true });
     // A command may have changed the worktree's copy, so the user's file is the original unless they have since edited
     // it.
@@ -82,7 +83,7 @@ export async function withOriginals(git: Git, checkout: Checkout, paths: string[
   const directory = join(adminDirectory(checkout), ORIGINALS);
   const edited = paths.filter((path) => existsSync(join(directory, path)));
   if (edited.length === 0) return base;
-  return withScratchIndex(git.at(adminDirectory(checkout), directory), async (scratch) => {
+  return withScratchIndex(git.at(gitDirectory(checkout), directory), async (scratch) => {
     await scratch.run(["read-tree", base]);
     await scratch.run(["update-index", "--add", "-z", "--stdin"], { input: nulSeparated(edited) });
     return scratch.commit(await scratch.writeTree(), [base], ORIGINALS_SUBJECT);

@@ -110,11 +110,11 @@ describe("the test of a merged result", () => {
     const server = await pid;
     killed.kill("SIGKILL");
     await killed;
-    expect(t.world.git("worktree", "list")).to.contain("subagent-test");
+    expect(t.world.git("for-each-ref")).to.contain("subagent-test");
 
     await cli(t.world, ["list"]);
     expect(isRunning(server)).to.equal(false);
-    expect(t.world.git("worktree", "list") + t.world.git("for-each-ref")).not.to.contain("subagent-test");
+    expect(t.world.git("for-each-ref")).not.to.contain("subagent-test");
     expect(readdirSync(t.world.path("agent/subagents/worktrees")).join()).not.to.match(/lease-|subagent-test/);
     expect(existsSync(t.world.path("project/a"))).to.equal(false);
   });

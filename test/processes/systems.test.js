@@ -71,17 +71,4 @@ describe("a run's environment on Windows", () => {
       .to.include({ PATH: `${PACKAGE}/lib/cli/bin:/tools` })
       .and.not.have.property("Path");
   });
-
-  it("gives git long paths in a worktree, and keeps the user's own settings", async () => {
-    const users = { GIT_CONFIG_COUNT: "1", GIT_CONFIG_KEY_0: "user.name", GIT_CONFIG_VALUE_0: "Sample" };
-    const call = 'lib.environmentIn({ path: "/work/tree", commonDir: "/work/.git" })';
-    const env = await on("win32", "lib/worktrees/environment.ts", call, { ...users, Path: process.env.PATH });
-    const { stdout } = await execa("git", ["config", "--list"], { env, extendEnv: false, lines: true });
-    expect(stdout).to.include.members(["user.name=Sample", "core.longpaths=true"]);
-  });
-
-  it("reaches the real git where the shell has respelt the PATH", async () => {
-    const PATH = `${PACKAGE}/lib/cli/../worktrees/bin:${PACKAGE}/lib/worktrees/bin/:${process.env.PATH}`;
-    expect((await execa("git", ["version"], { env: { PATH } })).stdout).to.match(/^git version/);
-  });
 });

@@ -15,7 +15,7 @@ const KEYS = {
   COPY: "Bearer key-in-models-json",
 };
 const COMMIT = "git -c user.name=a -c user.email=a@example.invalid commit -q";
-const CHECKOUT = '"$(git rev-parse --path-format=absolute --git-common-dir)/.."';
+const CHECKOUT = '"$(cat .git/objects/info/alternates)/../.."';
 
 describe("a sandboxed child", () => {
   const t = sharedPi(async (world) => {
@@ -51,7 +51,7 @@ describe("a sandboxed child", () => {
       t.world.git("for-each-ref", "refs/heads/keep", "refs/heads/main"),
       t.world.read("project/.git/config"),
     ];
-    const stray = `cd ${CHECKOUT}; for file in README.md .git/config .git/hooks/pre-commit .git/refs/heads/keep ~/diary.txt; do echo x > $file && echo wrote $file; done`;
+    const stray = `cd ${CHECKOUT}; for file in README.md .git/config .git/hooks/pre-commit .git/refs/heads/keep .git/objects/new ~/diary.txt; do echo x > $file && echo wrote $file; done`;
     const work = `set -e; echo a > a; git add -A; ${COMMIT} -m A; echo b > a; git stash -q; git stash pop -q; git config a.b c; echo worked`;
     const { said, changes, id } = await play(
       [bash(stray), bash(work), bash("ln -s ~/diary.txt link"), write("link"), bash("rm link")],
@@ -71,10 +71,10 @@ describe("a sandboxed child", () => {
   it("cannot have our own git run a program outside", async () => {
     const filter = `git config filter.own.clean 'touch ${t.world.path("escaped")}; cat'`;
     const nested = `mkdir inner; cd inner; git init -q --separate-git-dir ../inner.git; ${filter}; echo '* filter=own' > .gitattributes; echo a > a; git add -A; ${COMMIT} -m a; cd ..; git add inner; echo b > inner/a`;
-    const links =
-      "echo /tmp > $PI_SUBAGENT_GIT_DIR/commondir || echo refused; echo 'gitdir: /tmp' > .git || echo refused";
-    const { said } = await play([bash(nested), bash(links)], { worktree: "w" });
-    expect([said[1].match(/^refused$/gm).length, existsSync(t.world.path("escaped"))]).to.eql([2, false]);
+    const own = `${filter}; echo '* filter=own' > .gitattributes; mv .git moved || echo refused`;
+    const { said } = await play([bash(nested), bash(own)], { worktree: "w" });
+    expect(said[1]).to.match(/^refused$/m);
+    expect(existsSync(t.world.path("escaped"))).to.equal(false);
   });
 
   it("in the user's directory writes there, but not to git's or Pi's settings", async () => {

@@ -47,9 +47,9 @@ describe("a worktree child's commands", () => {
       "git config --type bool core.bare false",
       "git config --unset user.absent",
       "git init -q; git init --bare . >/dev/null",
-      "GIT_DIR=$(git rev-parse --git-dir) git init --bare 2>/dev/null",
       "git remote add fork https://example.invalid/fork 2>/dev/null",
       "git commit -q --allow-empty -m empty; git log -1 --format='%an %ae'; git config core.hooksPath",
+      "GIT_DIR=$(git rev-parse --git-dir) git init -q --bare 2>/dev/null",
     ];
     expect((await answer(commands.join("\n"))).split("\n").slice(-2)).to.eql([
       "Helper helper@example.invalid",

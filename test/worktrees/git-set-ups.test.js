@@ -74,7 +74,7 @@ describe("worktrees, with real git", () => {
 
   it("saves through a stale lock, a removed .git and repositories that the agent made", async () => {
     const nested = `git init -q fresh; touch fresh/x; git init -q own; (cd own; touch y; git add y; ${COMMIT} -m y); git add own`;
-    const run = await inWorktree(`${nested}; touch "$(git rev-parse --git-dir)/index.lock"; rm .git`);
+    const run = await inWorktree(`${nested}; touch "$(git rev-parse --git-dir)/index.lock"; rm -rf .git`);
     expect([run.changes.files, run.worktree]).to.eql([["fresh/x", "own/y"], undefined]);
   });
 
@@ -209,7 +209,7 @@ describe("worktrees, with real git", () => {
     const { id } = await manager.run({ prompt: script.prompt, worktree: "live" }, context);
     await script.request();
     const { worktree } = await manager.inspect({ id });
-    expect(world.git("worktree", "list")).to.contain(worktree.path).and.contain(worktree.branch);
+    expect(world.git("-C", worktree.path, "branch", "--show-current")).to.equal(worktree.branch);
     expect((await rejection(manager.apply({ id }))).message).to.contain("still running");
     await manager.stop({ id });
   });

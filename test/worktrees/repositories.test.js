@@ -32,12 +32,6 @@ describe(`repositories as people have them, with git ${VERSION.trim()}`, () => {
     ]);
   });
 
-  it("says how to get back a stash that a run reached all the same", async () => {
-    const stash = stashOwnWork();
-    const run = await inWorktree('"$(git --exec-path)/git" stash drop');
-    expect(run.warnings[0]).to.contain(`git stash store ${stash}`);
-  });
-
   it("keeps git in the worktree of a submodule with worktreeConfig", async () => {
     world.git("clone", "--quiet", world.cwd, world.path("inner"));
     world.git("-c", "protocol.file.allow=always", "submodule", "add", "--quiet", world.path("inner"), "sub");

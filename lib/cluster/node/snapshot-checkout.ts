@@ -73,5 +73,6 @@ export async function removeAbandonedCheckouts(manager: Manager): Promise<void> 
 
 async function removeCheckout(id: string, checkout: Checkout, history: History): Promise<void> {
   await removeWorktree(checkout);
+  await deleteUnusedBranch(checkout);
   await history.snapshotCheckouts.put(id, undefined);
 }

@@ -9,14 +9,11 @@ import type { Sandbox } from "../../domain/options.ts";
 import { socketFolders } from "../../rpc/server.ts";
 import { accessTo } from "../../sandbox/access.ts";
 import { expandHome, isInside, realPath } from "../../shared/paths.ts";
-import { adminDirectory } from "../../worktrees/environment.ts";
 import type { GitSettings } from "../../worktrees/git-settings.ts";
 import { slotPaths } from "../../worktrees/slot.ts";
 
 /** In a repository's git directory, whatever can make the user's own git run a program. */
 const GIT_SETTINGS = ["commondir", "config", "config.worktree", "hooks", "modules", "worktrees"];
-/** A worktree's links to its repository. Through one that pointed elsewhere, git would read other settings. */
-const WORKTREE_LINKS = ["commondir", "gitdir", "config.worktree"];
 
 export interface Places {
   agentDir: string;
@@ -70,8 +67,8 @@ export function objectStores(commonDir: string): string[] {
 
 function worktreePaths(checkout: Checkout): string[] {
   const slot = checkout.slot ? slotPaths(checkout.slot) : undefined;
-  const stores = objectStores(checkout.commonDir);
-  return [checkout.path, adminDirectory(checkout), ...stores, ...(slot ? [slot.venv, slot.scratch] : [])];
+  // With a rule of its own, `.git` cannot be replaced by a link.
+  return [checkout.path, join(checkout.path, ".git"), ...(slot ? [slot.venv, slot.scratch] : [])];
 }
 
 /** These stay read-only inside a folder that can be written. */
@@ -85,12 +82,7 @@ function protectedPaths({ agentDir, storageDir, projectDir, git, checkout }: Pla
   const links = [...git.map(({ directory }) => directory), ...(checkout ? [checkout.path] : [])]
     .map((root) => join(root, ".git"))
     .filter((path) => existsSync(path) && !existsSync(join(path, "HEAD")));
-  const ofWorktree = checkout && [
-    ...WORKTREE_LINKS.map((name) => join(adminDirectory(checkout), name)),
-    // A commit adds only loose objects, so the packed history need not be at risk.
-    join(checkout.commonDir, "objects/pack"),
-  ];
-  return [agentDir, storageDir, join(projectDir, ".pi"), ...inGit, ...links, ...(ofWorktree ?? [])];
+  return [agentDir, storageDir, join(projectDir, ".pi"), ...inGit, ...links];
 }
 
 /** Each of these starts programs outside the sandbox for whoever connects. */

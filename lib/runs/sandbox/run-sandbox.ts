@@ -18,10 +18,10 @@ import { Namespaces } from "../../sandbox/namespaces.ts";
 import { provenSandbox } from "../../sandbox/probe.ts";
 import { messageOf } from "../../shared/errors.ts";
 import { expandHome, isInside, realPath } from "../../shared/paths.ts";
-import { adminDirectory } from "../../worktrees/environment.ts";
 import { runFileTask } from "../../worktrees/files/client.ts";
-import { Git } from "../../worktrees/git.ts";
+import { Git, NO_FETCHING } from "../../worktrees/git.ts";
 import { gitSettingsOf, gitSettingsWithin } from "../../worktrees/git-settings.ts";
+import { originOf } from "../../worktrees/layout.ts";
 import type { RunDependencies } from "../dependencies.ts";
 import type { Run } from "../run.ts";
 import { objectStores, type Places, rulesFor } from "./rules.ts";
@@ -33,7 +33,7 @@ export interface RunSandbox {
   /** For set-up and verify commands, which may write to the run's own worktree whatever its tools are. */
   forUsersCommands(checkout?: Checkout): Confinement;
   /** For our own git commands. It does not depend on this process, so a later one can use it after a crash. */
-  forGit(checkout: Checkout): Promise<Confinement>;
+  forGit(checkout: Checkout): Confinement;
   /** For the git commands that take a snapshot of the run's files, from which a child run's worktree starts. */
   forSnapshot(): Confinement;
   close(): Promise<unknown>;
@@ -91,7 +91,13 @@ export async function openSandbox(user: SandboxUser, asked: Sandbox, installatio
   };
 
   const commonDir = git[0]?.repository?.commonDir;
-  const sandbox = await denyingGitsCopies(user, asked, commonDir);
+  // A parent run's repository borrows the user's objects.
+  const usersDir = (await originOf(dirname(commonDir ?? projectDir)))?.commonDir;
+  const sandbox = await denyingGitsCopies(
+    user,
+    asked,
+    [commonDir, usersDir].filter((path) => path !== undefined),
+  );
   // On Linux, a rule for a path that is missing protects nothing, so the rules are fixed as the run starts.
   const enforcedInPlace = (limits: Sandbox): AccessRule[] =>
     repository ? [] : rulesFor(limits, places, mayEdit).filter(({ path }) => existsSync(path));
@@ -149,14 +155,7 @@ export async function openSandbox(user: SandboxUser, asked: Sandbox, installatio
       return ofAgent;
     },
     forUsersCommands: (checkout = user.checkout()) => confinementOf(checkout, mayEdit || !!repository),
-    async forGit(checkout) {
-      // Only a file that exists can be protected.
-      await writeFile(join(adminDirectory(checkout), "config.worktree"), "", { flag: "a" });
-      // Git writes a large file straight to a pack.
-      const packs = realPath(join(checkout.commonDir, "objects/pack"));
-      const rules = rulesFor({ ...sandbox, allowWrite: [], denyRead: [] }, { ...places, checkout }, true);
-      return ofGit(rules.filter(({ path }) => path !== packs));
-    },
+    forGit: (checkout) => ofGit(rulesFor({ ...sandbox, allowWrite: [], denyRead: [] }, { ...places, checkout }, true)),
     forSnapshot: () => user.checkout()?.sandbox ?? ofGit(snapshotRules),
     close: () => Promise.allSettled([namespaces?.close(), server?.close()]),
   };
@@ -180,8 +179,8 @@ function sortCaches(caches: Cache[], sandbox: Sandbox, places: Places): { overla
 }
 
 /** A denied file that git has a copy of is hidden only if git's objects are hidden too. */
-async function denyingGitsCopies(user: SandboxUser, sandbox: Sandbox, commonDir: string | undefined): Promise<Sandbox> {
-  if (!commonDir) return sandbox;
+async function denyingGitsCopies(user: SandboxUser, sandbox: Sandbox, gitDirs: string[]): Promise<Sandbox> {
+  if (gitDirs.length === 0) return sandbox;
   const { projectDir } = user;
   // Every worktree starts from a commit of the user's files, with the untracked ones that git does not ignore.
   const query = ["ls-files", "--cached", "--others", "--exclude-standard", "--"];
@@ -190,11 +189,12 @@ async function denyingGitsCopies(user: SandboxUser, sandbox: Sandbox, commonDir:
     if (!messageOf(error).includes("is outside repository")) throw error;
   };
   for (const path of sandbox.denyRead) {
-    if (!(await new Git(projectDir).run([...query, `:(literal)${expandHome(path)}`]).catch(unlessOutside))) continue;
+    if (!(await new Git(projectDir, NO_FETCHING).run([...query, `:(literal)${expandHome(path)}`]).catch(unlessOutside)))
+      continue;
     user.warn(
       `sandbox.denyRead names ${path}, which git does not ignore and may have a copy of. So the subagent cannot use git in this project.`,
     );
-    return { ...sandbox, denyRead: [...sandbox.denyRead, ...objectStores(commonDir)] };
+    return { ...sandbox, denyRead: [...sandbox.denyRead, ...gitDirs.flatMap(objectStores)] };
   }
   return sandbox;
 }
