@@ -93,8 +93,8 @@ export interface WorktreePlan extends Pick<Plan, "settings" | "parentRun"> {
   sandbox: Sandbox | undefined;
   /** The files to start from, in place of the parent's present ones. */
   work?: SavedWork;
-  /** Whether to run the install command even where it has run before, since it may have built other sources there. */
-  installsAfresh?: boolean;
+  /** Whether those files hold runs' changes, so that an install from other files is of no use. */
+  isMergedResult?: boolean;
 }
 
 /** Layers the global settings, the project's, the role and the call. It refuses whatever it can tell will not work. */

@@ -10,6 +10,8 @@ const Text = v.optional(v.pipe(v.string(), nonBlank));
 export const ApplyOptions = v.strictObject({
   /** The command that the merged result must pass, or false for none. Default: the runs' own verify command. */
   verify: v.optional(v.union([v.pipe(v.string(), nonBlank), v.literal(false)], "must be a command, or false")),
+  /** The command that installs the merged result's dependencies. Default: the runs' own, or else the usual one. */
+  install: Text,
   /** Has each run that conflicts or breaks the result correct its changes. Without it, no model is called. */
   repair: v.optional(v.boolean()),
   /** Caps what the repairs cost. Default: what is left under the cap of the runs' batch. */

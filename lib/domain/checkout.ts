@@ -46,6 +46,17 @@ export type Redirect = v.InferOutput<typeof Redirect>;
 export const IncludedWork = v.object({ id: v.string(), saved: v.string() });
 export type IncludedWork = v.InferOutput<typeof IncludedWork>;
 
+/** The state of a worktree's installed dependencies. */
+export const Packages = v.object({
+  /** By project, a fingerprint of the manifests and lockfiles that they were installed from. */
+  installedFrom: v.record(v.string(), v.string()),
+  /** The user's set-up commands that have yet to succeed. */
+  due: v.array(v.picklist(["install", "command"])),
+  /** Why they may be wrong, as sentences. A test that fails with them blames nobody. */
+  doubts: v.array(v.string()),
+});
+export type Packages = v.InferOutput<typeof Packages>;
+
 /** What any manager needs to save and remove a run's worktree, and later to apply its changes. */
 export const Checkout = v.object({
   ...Repository.entries,
@@ -72,6 +83,7 @@ export const Checkout = v.object({
   commandTimes: v.optional(v.array(v.tuple([v.number(), v.number()]))),
   /** The trees before and after the set-up, and the repositories that it made. */
   setUp: v.optional(v.object({ before: v.string(), after: v.string(), repositories: v.array(v.string()) })),
+  packages: v.optional(Packages),
   /** The files before the verify command ran. Present while that command may have changed them. */
   beforeVerify: v.optional(FileSnapshot),
   /**

@@ -12,6 +12,7 @@ import { branchTip } from "../worktrees/remove.ts";
 import type { ChangedRun, MergeContext, Resolution, Resolutions } from "./context.ts";
 import { type Entry, entriesOf, entryToApply } from "./entry.ts";
 import { changeFiles, type Snapshot, takeSnapshot, warnOfFiles } from "./files.ts";
+import { remindToInstall } from "./install-reminder.ts";
 import { Integration, isFound } from "./integration.ts";
 import { placesOf, refuseIfChanged } from "./places.ts";
 import { Presence } from "./presence.ts";
@@ -47,6 +48,7 @@ export async function applyToFiles(runs: ChangedRun[], context: MergeContext): P
   );
   const all = new Map([...resolutions, ...integration.resolutionsOf(merged.queue)]);
   warnOfFiles(all, merged.queue.accepted, { untested, stripped });
+  await remindToInstall(all, merged.queue.accepted, context);
   return all;
 }
 

@@ -2,6 +2,7 @@ import { shortId } from "../domain/views.ts";
 import { messageOf } from "../shared/errors.ts";
 import { listed } from "../text/wording.ts";
 import { keepBothAdditions } from "../worktrees/conflicts.ts";
+import { INSTALL_REMEDY } from "../worktrees/packages/follow.ts";
 import { NameConflict } from "../worktrees/preflight.ts";
 import { addWarning, type MergeContext, type Resolution, type Resolutions, refused } from "./context.ts";
 import type { Entry } from "./entry.ts";
@@ -75,6 +76,9 @@ export class Integration {
       const warning = `The verify command is flaky: it both failed and passed with the same files. When it failed, it ${failureText(flaky)}`;
       for (const id of resolutions.keys()) addWarning(resolutions, id, warning);
     }
+    for (const doubt of this.#tester?.doubts ?? [])
+      for (const { entry } of accepted)
+        addWarning(resolutions, entry.run.id, `The test may have had the wrong packages. ${doubt} ${INSTALL_REMEDY}`);
     return resolutions;
   }
 

@@ -102,7 +102,8 @@ export class Repairer {
       mode: "background",
     } as const;
     const verify = this.#tester?.commandFor(run);
-    const verification = verify ? { verify } : {};
+    const { install } = context.options;
+    const verification = { ...(verify && { verify }), ...(install && { install }) };
     const caller = await parentFor(run, context);
     const { plan, parent } = await manager.plan({ kind: "continue", request, verification }, caller);
     for (const { model } of [plan.session, ...plan.fallbacks]) checkPrice(model, funds.limits);

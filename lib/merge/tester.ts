@@ -9,6 +9,7 @@ import { DEFAULT_VERIFY_TIMEOUT_MS } from "../runs/verify-limits.ts";
 import { messageOf, SubagentError } from "../shared/errors.ts";
 import { oneLine, plain } from "../text/plain.ts";
 import { clip, plural } from "../text/wording.ts";
+import { INSTALL_REMEDY } from "../worktrees/packages/follow.ts";
 import type { ChangedRun, MergeContext } from "./context.ts";
 import { parentFor, workFrom } from "./worktree.ts";
 
@@ -32,6 +33,8 @@ type Suite = [Check, ...Check[]];
 export class Tester {
   /** Every command, whatever its directory, as one line of shell. */
   readonly command: string;
+  /** Why a test that passed may have had the wrong dependencies. */
+  readonly doubts = new Set<string>();
 
   readonly #suites: Suite[];
   /** The merged code includes that of every run, so each run's sandbox holds for the test. */
@@ -40,14 +43,14 @@ export class Tester {
 
   /** Undefined if there is no command to run. */
   static for(runs: ChangedRun[], context: MergeContext): Tester | undefined {
-    const { verify } = context.options;
+    const { verify, install } = context.options;
     const commandOf = (run: ChangedRun): string => verify || run.verifiedBy || "";
     const tested = verify === false ? [] : runs.filter(commandOf);
     if (tested.length === 0) return undefined;
     const checkOf = (runs: Runs): Check => ({ command: commandOf(runs[0]), directory: directoryOf(runs[0]), runs });
-    const suites = groupsOf(tested, (run) => JSON.stringify([directoryOf(run), run.verification?.install])).map(
-      (group) => groupsOf(group, commandOf).map(checkOf) as Suite,
-    );
+    const suites = groupsOf(tested, (run) =>
+      JSON.stringify([directoryOf(run), install ?? run.verification?.install]),
+    ).map((group) => groupsOf(group, commandOf).map(checkOf) as Suite);
     return new Tester(suites, strictestSandbox(runs.map(({ sandbox }) => sandbox)), context);
   }
 
@@ -95,8 +98,13 @@ export class Tester {
         const place = directory && ` in ${oneLine(directory)}/`;
         onProgress?.(`Testing with the changes of ${plural(runCount, "run")}${place}: ${clip(oneLine(command), 80)}`);
         const result = await worktree.run({ command, timeoutMs: this.#timeLimitOf(check, parent) });
-        if (result.trouble) return attributed(result, check);
+        if (!result.trouble) continue;
+        const failure = attributed(result, check);
+        if (worktree.doubts.length === 0) return failure;
+        const reason = `${worktree.doubts.join(" ")} ${INSTALL_REMEDY} As they are, the command ${failureText(failure)}`;
+        throw new SubagentError("WORKTREE_FAILED", reason);
       }
+      for (const doubt of worktree.doubts) this.doubts.add(doubt);
       return undefined;
     } finally {
       await worktree.close();
@@ -124,9 +132,9 @@ export class Tester {
   async #plan(run: ChangedRun, parent: Parent, tree: string): Promise<WorktreePlan> {
     const { manager, target } = this.#context;
     const repository = { ...target, prefix: run.checkout.prefix };
-    const options = { install: run.verification?.install, sandbox: this.#sandbox };
+    const options = { install: this.#context.options.install ?? run.verification?.install, sandbox: this.#sandbox };
     const plan = await planWorktree(repository, parent, manager.installation, options);
-    return { ...plan, work: await workFrom(this.#context, tree), installsAfresh: true };
+    return { ...plan, work: await workFrom(this.#context, tree), isMergedResult: true };
   }
 
   /** The longest time that any of the check's runs was allowed. */

@@ -14,6 +14,7 @@ import { copyPath } from "../worktrees/replace.ts";
 import { type ChangedRun, type MergeContext, type Resolution, type Resolutions, refused } from "./context.ts";
 import { entriesOf, findRecords, versionOf } from "./entry.ts";
 import { changeFiles, type Snapshot, warnOfFiles } from "./files.ts";
+import { remindToInstall } from "./install-reminder.ts";
 import { Presence } from "./presence.ts";
 import { MergeQueue, type Rejection } from "./queue.ts";
 
@@ -65,6 +66,7 @@ export async function undoApplies(runs: ChangedRun[], context: MergeContext): Pr
   const undone = runs.filter(({ id }) => resolutions.get(id)?.outcome === "undone").map(({ checkout }) => checkout);
   if (!options.dryRun) await restoreBranches(undone.filter(({ commonDir }) => existsSync(commonDir)));
   warnOfFiles(resolutions, queue.accepted, { untested: [], stripped });
+  await remindToInstall(resolutions, queue.accepted, context);
   return resolutions;
 }
 

@@ -60,7 +60,7 @@ export class Attempt {
     this.#relay = new ModelRelay(run, this.ending, timeout, ai);
     this.#verifier = new Verifier(
       run,
-      store,
+      { store, sdk },
       timeout,
       (...check) => this.#runVerifyCommand(...check),
       this.ending.signal,

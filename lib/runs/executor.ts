@@ -21,7 +21,7 @@ export interface Live {
   subscribers: Subscribers | undefined;
 }
 
-export type OpenWorktree = Pick<TestWorktree, "run" | "close">;
+export type OpenWorktree = Pick<TestWorktree, "run" | "close" | "doubts">;
 
 /** The runs that a manager is executing itself, and their workers. */
 export class Executor {

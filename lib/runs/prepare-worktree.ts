@@ -10,11 +10,12 @@ import type { Slot, WorktreePool } from "../worktrees/pool.ts";
 import { inSlot } from "../worktrees/slot.ts";
 import type { RunDependencies } from "./dependencies.ts";
 import type { Run } from "./run.ts";
+import { setUpContextOf } from "./set-up-context.ts";
 
 /** Creates the run's worktree. Each step is stored first, so that any manager can undo it after a crash. */
-export async function prepareWorktree(run: Run, { store, worktrees }: RunDependencies): Promise<void> {
+export async function prepareWorktree(run: Run, { store, worktrees, installation }: RunDependencies): Promise<void> {
   const { plan, record, ending } = run;
-  const { repository, request, settings, from } = plan;
+  const { repository, request, from } = plan;
   // A resumed run still has its worktree if its changes could not be saved.
   if (!repository || !request.worktree || record.checkout?.phase === "ready") return;
   const storageDir = store.folders.root;
@@ -32,20 +33,16 @@ export async function prepareWorktree(run: Run, { store, worktrees }: RunDepende
   if (ending.isDecided) return worktrees.discard(named);
   await step(named);
   const ready = await createWorktree(named, {
-    runId: record.id,
+    ...setUpContextOf(run, installation.sdk, ending.signal),
     agentDir: plan.session.agentDir,
     storageDir,
-    logFolder: run.folder,
     slot,
-    setup: settings.worktreeSetup ?? {},
     parentCheckout: plan.parentRun?.checkout,
     parentSandbox: plan.parentRun?.sandbox,
     resume: from?.work,
     ignoredFiles: record.ignoredFiles,
     hasPermissionChecks: !!run.services.permissions?.permissionState().extensions.length,
     sandbox: run.sandbox,
-    signal: ending.signal,
-    warn: (text) => run.warn(text),
   });
   await step(ready);
 }

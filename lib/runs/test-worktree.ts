@@ -11,7 +11,6 @@ import { acquire } from "../shared/semaphore.ts";
 import { removeAbandonedSlots } from "../worktrees/abandoned.ts";
 import { createWorktree, nameCheckout } from "../worktrees/create.ts";
 import { endLease, type Lease, writeLease } from "../worktrees/lease.ts";
-import { forgetInstall } from "../worktrees/populate.ts";
 import { Redirects } from "../worktrees/redirects.ts";
 import { redirectToWorktree } from "../worktrees/set-up.ts";
 import { PiShell } from "../worktrees/shell.ts";
@@ -61,6 +60,11 @@ export class TestWorktree {
     return this.#track(this.#prepare(services));
   }
 
+  /** Why its dependencies may not be those that its manifests name. */
+  get doubts(): string[] {
+    return this.#checkout?.packages?.doubts ?? [];
+  }
+
   /** Waits for a free core. Commands may run at once, and each sees what the others wrote. Rejects if it is stopped. */
   run(command: TestCommand): Promise<Baseline> {
     return this.#track(this.#run(command));
@@ -79,7 +83,7 @@ export class TestWorktree {
 
   async #prepare(services: Services): Promise<void> {
     const { store, worktrees, installation } = this.#dependencies;
-    const { repository, settings, sandbox, parentRun, work, installsAfresh } = this.#plan;
+    const { repository, settings, sandbox, parentRun, work, isMergedResult, project } = this.#plan;
     const storageDir = store.folders.root;
     const signal = this.#signal;
     await store.open();
@@ -94,7 +98,6 @@ export class TestWorktree {
     const logFolder = leaseFolder(storageDir, this.#id);
     await writeLease(logFolder, this.#lease);
     if (sandbox) this.#sandbox = await this.#openSandbox(sandbox, services);
-    if (installsAfresh) await forgetInstall(slot, signal);
     try {
       const ready = await createWorktree(named, {
         runId: this.#id,
@@ -106,6 +109,10 @@ export class TestWorktree {
         parentCheckout: parentRun?.checkout,
         parentSandbox: parentRun?.sandbox,
         resume: work,
+        isMergedResult,
+        shell: () => this.#shell,
+        isTrusted: project.trusted,
+        mayRunCode: true,
         hasPermissionChecks: !!services.permissions?.permissionState().extensions.length,
         sandbox: this.#sandbox,
         signal,

@@ -5,12 +5,14 @@ import type { Checkout, FileSnapshot } from "../domain/checkout.ts";
 import { poll, unlessAborted } from "../shared/async.ts";
 import { Ended, endings } from "../shared/endings.ts";
 import { ignore, messageOf } from "../shared/errors.ts";
+import type { Sdk } from "../shared/pi.ts";
 import { acquire } from "../shared/semaphore.ts";
 import type { RunStore } from "../store/run-store.ts";
 import { oneLine, plain } from "../text/plain.ts";
 import { clip } from "../text/wording.ts";
 import { Redirects } from "../worktrees/redirects.ts";
 import { signatureOf } from "./failure-signature.ts";
+import type { Installed } from "./install-before-verify.ts";
 import type { Run } from "./run.ts";
 import type { AttemptTimeout } from "./timeout.ts";
 import { cores, DEFAULT_VERIFY_TIMEOUT_MS } from "./verify-limits.ts";
@@ -31,14 +33,22 @@ type VerifyFailure = string | Ending | undefined;
 export class Verifier {
   readonly #run: Run;
   readonly #store: RunStore;
+  readonly #sdk: Sdk;
   readonly #timeout: AttemptTimeout;
   readonly #execute: Execute;
   readonly #signal: AbortSignal;
   #checking: Promise<unknown> | undefined;
 
-  constructor(run: Run, store: RunStore, timeout: AttemptTimeout, execute: Execute, signal: AbortSignal) {
+  constructor(
+    run: Run,
+    { store, sdk }: { store: RunStore; sdk: Sdk },
+    timeout: AttemptTimeout,
+    execute: Execute,
+    signal: AbortSignal,
+  ) {
     this.#run = run;
     this.#store = store;
+    this.#sdk = sdk;
     this.#timeout = timeout;
     this.#execute = execute;
     this.#signal = signal;
@@ -90,16 +100,29 @@ export class Verifier {
       await this.#takeSnapshot();
       if (this.#signal.aborted) return undefined;
       const timeoutMs = run.plan.settings.verifyTimeoutMs ?? DEFAULT_VERIFY_TIMEOUT_MS;
-      const [redirected, startedAt] = [await this.#redirect(command), Date.now()];
-      const result = await unlessAborted(this.#signal, this.#execute(redirected, timeoutMs));
+      const startedAt = Date.now();
+      const installed = await this.#installDependencies(timeoutMs);
+      if (this.#signal.aborted) return undefined;
+      const result =
+        installed.failure ??
+        (await unlessAborted(this.#signal, this.#execute(await this.#redirect(command), timeoutMs)));
       await this.#recordCommandTime(startedAt);
-      if (result) await this.#restoreSnapshot();
+      if (result) {
+        await this.#restoreSnapshot();
+        await installed.keepLockfiles?.();
+      }
       return result;
     } finally {
       releaseCore?.();
       stopShowing();
       run.showTool();
     }
+  }
+
+  async #installDependencies(timeoutMs: number): Promise<Installed> {
+    if (!this.#run.record.checkout?.packages) return {};
+    const { installBeforeVerify } = await import("./install-before-verify.ts");
+    return installBeforeVerify(this.#run, this.#sdk, timeoutMs, this.#signal);
   }
 
   /** Redirects paths in the command, and links that the agent made, from the user's checkout to the worktree. */

@@ -1,7 +1,7 @@
 import { cp, mkdir, rename } from "node:fs/promises";
 import { dirname, join, relative } from "node:path";
 import type { Confinement } from "../../protocol/sandbox.ts";
-import type { Checkout, IgnoredFiles, Repository, SavedWork } from "../domain/checkout.ts";
+import type { Checkout, IgnoredFiles, Repository } from "../domain/checkout.ts";
 import { RUN_MARKER } from "../shared/process-id.ts";
 import { fetchBack } from "./fetch-back.ts";
 import { runFileTask } from "./files/client.ts";
@@ -36,7 +36,7 @@ export function nameCheckout(name: string, runId: string, repository: Repository
 /** Makes a worktree that is ready to test, from the files in its slot if there are any. */
 export async function createWorktree(
   checkout: Checkout,
-  preparation: Preparation & { resume?: SavedWork; ignoredFiles?: IgnoredFiles },
+  preparation: Preparation & { ignoredFiles?: IgnoredFiles },
 ): Promise<Checkout> {
   const { runId, storageDir, slot, resume, ignoredFiles, parentCheckout, sandbox, signal } = preparation;
   // The marker lets a later manager end these commands if Pi dies now.
@@ -74,7 +74,7 @@ export async function createWorktree(
     sandbox: sandbox?.forGit(checkout),
   };
   const startedAt = Date.now();
-  const ready = { ...filled, setUp: await setUp(git.inside(checkout), filled, populated, preparation) };
+  const ready = { ...filled, ...(await setUp(git.inside(checkout), filled, populated, preparation)) };
   // Saving needs this tree, even if the agent prunes its repository.
   if (ready.setUp && ready.setUp.after !== ready.setUp.before) await fetchBack(git.inside(filled), [ready.setUp.after]);
   if (ready.setUp) ready.commandTimes = [commandTime(startedAt)];

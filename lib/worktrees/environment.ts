@@ -34,8 +34,14 @@ export function environmentIn(checkout: Checkout): NodeJS.ProcessEnv {
   ) as NodeJS.ProcessEnv;
   const globalConfig = join(checkout.path, ".git", GLOBAL_CONFIG_FILE);
   if (slot && existsSync(slot.bin)) Object.assign(env, withFirst(slot.bin, "PATH", env));
+  const pipsPrograms = slot && join(slot.python, "user/bin");
+  if (pipsPrograms && existsSync(pipsPrograms)) Object.assign(env, withFirst(pipsPrograms, "PATH", env));
   return {
     ...env,
+    ...(slot && {
+      POETRY_VIRTUALENVS_PATH: join(slot.python, "poetry"),
+      PI_SUBAGENT_PYTHON_BASE: join(slot.python, "user"),
+    }),
     ...withFirst(PYTHON_FOLDER, "PYTHONPATH", env),
     ...withFirst(dirname(checkout.path), "GIT_CEILING_DIRECTORIES", env),
     ...(slot && sharesCargoOutput(checkout) && ownCargoOutput(slot.scratch)),

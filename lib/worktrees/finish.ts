@@ -71,6 +71,7 @@ export async function finishWorktree(
         phase: "removed",
         slot: undefined,
         redirects: undefined,
+        packages: undefined,
         commandTimes: undefined,
         sandbox: undefined,
       },

@@ -3,7 +3,7 @@ import type { SessionPlan } from "../../protocol/job.ts";
 import type { CommandResult } from "../../protocol/messages.ts";
 import type { Confinement } from "../../protocol/sandbox.ts";
 import { withFirst } from "../processes/search-path.ts";
-import { confine } from "../sandbox/command.ts";
+import { type Command, confine } from "../sandbox/command.ts";
 import { commandResult } from "../sandbox/command-result.ts";
 import type { Sdk } from "../shared/pi.ts";
 import { readPiSettings } from "../shared/pi-settings.ts";
@@ -36,7 +36,14 @@ export class PiShell {
   }
 
   /** Resolves when the command and the rest of its process group have ended. Rejects if the signal aborts. */
-  async run({ command, cwd, env, timeoutMs, sandbox }: ShellCommand, signal: AbortSignal): Promise<CommandResult> {
+  async run(command: ShellCommand, signal: AbortSignal): Promise<CommandResult> {
+    const { ending, output } = await helper.run({ ...this.processFor(command), timeoutMs: command.timeoutMs }, signal);
+    signal.throwIfAborted();
+    return commandResult(ending, output, command);
+  }
+
+  /** The process that runs a command, for a caller that starts it itself. */
+  processFor({ command, cwd, env, sandbox }: Omit<ShellCommand, "timeoutMs">): Command & Pick<CommandCall, "input"> {
     const { shell, args, commandTransport = "argv" } = this.#config;
     const script = [this.#prefix, command].filter(Boolean).join("\n");
     const unconfined = {
@@ -49,9 +56,7 @@ export class PiShell {
       },
     };
     const input = commandTransport === "stdin" ? script : undefined;
-    const { ending, output } = await helper.run({ ...confine(unconfined, sandbox), input, timeoutMs }, signal);
-    signal.throwIfAborted();
-    return commandResult(ending, output, { sandbox, cwd });
+    return { ...confine(unconfined, sandbox), input };
   }
 
   /** Pi downloads `rg` and `fd` into a folder of its own. */

@@ -25,6 +25,8 @@ const ENTRIES = {
   installed: "installed",
   /** A copy of the user's virtual environment, if that lies outside the checkout. */
   venv: "venv",
+  /** The Python packages that pip and Poetry would otherwise install outside the worktree. */
+  python: "python",
   /** A folder of links to programs, which is put ahead of the user's folders on a run's PATH. */
   bin: "bin",
   /** A folder for build output, which is emptied for each run. */

@@ -68,7 +68,7 @@ export function objectStores(commonDir: string): string[] {
 function worktreePaths(checkout: Checkout): string[] {
   const slot = checkout.slot ? slotPaths(checkout.slot) : undefined;
   // With a rule of its own, `.git` cannot be replaced by a link.
-  return [checkout.path, join(checkout.path, ".git"), ...(slot ? [slot.venv, slot.scratch] : [])];
+  return [checkout.path, join(checkout.path, ".git"), ...(slot ? [slot.venv, slot.python, slot.scratch] : [])];
 }
 
 /** These stay read-only inside a folder that can be written. */

@@ -9,7 +9,7 @@ import { type FilesToCopy, walk } from "./walk.ts";
 
 /** Moves the untracked files that the command made or changed out of the worktree. The next refresh copies them back. */
 export function saveInstalledFiles(input: { slot: string; root: string; tracked: string[] }): void {
-  const { installed, manifest } = slotPaths(input.slot);
+  const { installed, manifest, python, venv } = slotPaths(input.slot);
   const [copied, tracked] = [byPath(readManifest(manifest).copies), new TrackedFiles(input.tracked)];
   const deleted = new Set(copied.keys());
   mkdirSync(`${installed}/files`, { recursive: true });
@@ -25,6 +25,8 @@ export function saveInstalledFiles(input: { slot: string; root: string; tracked:
     }
     return true;
   });
+  if (existsSync(python)) renameSync(python, `${installed}/python`);
+  if (existsSync(venv)) renameSync(venv, `${installed}/venv`);
   writeFileSync(`${installed}/deleted.json`, JSON.stringify([...deleted]));
 }
 

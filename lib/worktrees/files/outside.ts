@@ -2,6 +2,7 @@
 
 import { type Dirent, existsSync, globSync, mkdirSync, readdirSync, readFileSync } from "node:fs";
 import { delimiter, dirname, isAbsolute, join } from "node:path";
+import type { WorktreeSetup } from "../../domain/options.ts";
 import { realPath } from "../../shared/paths.ts";
 import type { Redirects } from "../redirects.ts";
 import { link } from "./copy.ts";
@@ -12,12 +13,17 @@ export interface ShellVariables {
   VIRTUAL_ENV?: string;
 }
 
-/** The shell's active virtual environment, if it lies outside the checkout and imports from it. */
-export function findExternalVenv({ PATH, VIRTUAL_ENV }: ShellVariables, redirects: Redirects): string | undefined {
+/** The shell's active virtual environment, if it lies outside the checkout and imports from it, or may be installed into. */
+export function findExternalVenv(
+  { PATH, VIRTUAL_ENV }: ShellVariables,
+  redirects: Redirects,
+  { install, command }: WorktreeSetup,
+): string | undefined {
   const venv = [VIRTUAL_ENV, ...foldersIn(PATH).map(dirname)].find(
     (directory) => directory && existsSync(join(directory, "pyvenv.cfg")),
   );
   if (!venv || redirects.path(venv)) return undefined;
+  if (/\b(pip|python|poetry|uv)[\d.]*\b/.test(`${install} ${command}`)) return venv;
   const pathFiles = globSync("{lib/*,Lib}/site-packages/{*.pth,*.egg-link,*editable*.py}", { cwd: venv });
   const texts = pathFiles.map((file) => readFileSync(join(venv, file), "utf8"));
   return texts.some((text) => redirects.text(text) !== text) ? venv : undefined;

@@ -1,4 +1,4 @@
-import { mkdirSync, readdirSync, statSync } from "node:fs";
+import { existsSync, mkdirSync, readdirSync, statSync } from "node:fs";
 import { join } from "node:path";
 import type { Redirect } from "../../domain/checkout.ts";
 import { realPath } from "../../shared/paths.ts";
@@ -54,8 +54,9 @@ export function refreshFiles(refresh: Refresh): Refreshed {
     ),
   ];
 
-  const venv = setup.copyIgnored === false ? undefined : findExternalVenv(shell, new Redirects(known));
-  const venvFiles = venv === undefined ? undefined : selectVenv(venv);
+  const venv = setup.copyIgnored === false ? undefined : findExternalVenv(shell, new Redirects(known), setup);
+  const installedVenv = join(paths.installed, "venv");
+  const venvFiles = venv === undefined ? undefined : selectVenv(existsSync(installedVenv) ? installedVenv : venv);
   const isVenvCopied = venv !== undefined && venvFiles?.warnings.length === 0;
   const list = [...known, ...(isVenvCopied ? [venv, realPath(venv)].map((from) => ({ from, to: paths.venv })) : [])];
   const redirects = new Redirects(list);

@@ -1,5 +1,7 @@
 // What the file helper can be asked to do. Arguments and results are plain data.
 
+export { findProjects } from "../packages/projects.ts";
+export { refreshPython } from "../packages/python.ts";
 export { saveInstalledFiles } from "./installed.ts";
 export { keepIgnoredFiles, restoreIgnoredFiles } from "./keep.ts";
 export { redirectLinks } from "./links.ts";

@@ -5,11 +5,13 @@ that was not copied, such as conda's or the system's, would otherwise import fro
 """
 
 import os
+import site
 import sys
 
 # Pairs of lines: a directory of the user's, and the worktree's copy of it. The longest come first.
 _lines = os.environ.get("PI_SUBAGENT_REDIRECTS", "").splitlines()
 _redirects = list(zip(_lines[::2], _lines[1::2]))
+_user_base = os.environ.get("PI_SUBAGENT_PYTHON_BASE")
 
 
 def _is_inside(directory, path):
@@ -49,6 +51,39 @@ class _RedirectingFinder:
         return spec_from_file_location(name, origin) if os.path.exists(origin) else None
 
 
+class _PipWatcher:
+    """Makes pip install into the worktree's own user site, where it would have changed the user's packages."""
+
+    def find_spec(self, name, path=None, target=None):
+        has_destination = any(word.split("=")[0] in ("-t", "--target", "--prefix", "--root") for word in sys.argv)
+        if name == "pip._internal" and "install" in sys.argv and not has_destination:
+            os.environ.update(PYTHONUSERBASE=_user_base, PIP_USER="1")
+            site.USER_BASE, site.USER_SITE, site.ENABLE_USER_SITE = _user_base, _user_site(), True
+            # sysconfig remembers the user base, and a .pth file may have asked for it already.
+            import sysconfig
+
+            sysconfig.get_config_vars()["userbase"] = _user_base
+
+
+def _user_site():
+    if os.name == "nt":
+        return os.path.join(_user_base, "Python" + sys.winver.replace(".", ""), "site-packages")
+    is_framework = sys.platform == "darwin" and getattr(sys, "_framework", "")
+    version = "" if is_framework else "%d.%d" % sys.version_info[:2]
+    return os.path.join(_user_base, "lib", "python" + version, "site-packages")
+
+
+def _use_own_user_site():
+    """Puts the packages that pip installed for this worktree ahead of the user's."""
+    sys.meta_path.insert(0, _PipWatcher())
+    if not os.path.isdir(_user_site()):
+        return
+    before = list(sys.path)
+    site.addsitedir(_user_site())
+    first = next((at for at, entry in enumerate(before) if entry.endswith("-packages")), len(before))
+    sys.path[:] = before[:first] + sys.path[len(before) :] + before[first:]
+
+
 def _is_editable_hook(finder):
     module = getattr(finder, "__module__", "")
     return hasattr(finder, "find_spec") and "editable" in module.lower()
@@ -68,5 +103,7 @@ def _run_hidden_module():
 
 sys.path[:] = [_redirect(entry) for entry in sys.path if entry != os.path.dirname(__file__)]
 if sys.version_info >= (3, 5):
+    if _user_base and sys.prefix == sys.base_prefix:
+        _use_own_user_site()
     sys.meta_path[:] = [_RedirectingFinder(hook) if _is_editable_hook(hook) else hook for hook in sys.meta_path]
     _run_hidden_module()

@@ -1,0 +1,107 @@
+// Keeps a worktree's dependencies in step with its manifests and lockfiles.
+
+import { isAbsolute, join } from "node:path";
+import type { Checkout, Packages } from "../../domain/checkout.ts";
+import { isInside } from "../../shared/paths.ts";
+import { oneLine } from "../../text/plain.ts";
+import { listed } from "../../text/wording.ts";
+import { environmentIn } from "../environment.ts";
+import { runFileTask } from "../files/client.ts";
+import { sharedGit } from "../git.ts";
+import { type CommandContext, CommandFailed, runCommand, runUsersCommand } from "../set-up-command.ts";
+import { isDependencyFile, type Project } from "./projects.ts";
+import { usualCommand } from "./usual-command.ts";
+
+export const INSTALL_REMEDY = "Give a command that installs them with --install, or as worktreeSetup.install.";
+
+/** A project whose packages must be installed. If an optional one cannot be, that only leaves a doubt. */
+export interface Need {
+  project: Project;
+  isOptional: boolean;
+}
+
+export async function projectsIn(root: string, paths: string[], signal?: AbortSignal): Promise<Project[]> {
+  const files = paths.filter(isDependencyFile);
+  return files.length > 0 ? runFileTask("findProjects", { root, paths: files }, signal) : [];
+}
+
+export function fingerprintsOf(projects: Project[]): Packages["installedFrom"] {
+  return Object.fromEntries(projects.map(({ id, fingerprint }) => [id, fingerprint]));
+}
+
+/** Compares a new worktree's projects with those of the checkout that its dependencies were copied from. */
+export function needsAtStart(projects: Project[], originals: Project[], checkout: Checkout): Need[] {
+  const byId = new Map(originals.map((original) => [original.id, original]));
+  return projects.flatMap((project) => {
+    const original = byId.get(project.id);
+    if (project.kind === "other") return [];
+    if (original?.fingerprint !== project.fingerprint) return [needOf(project, checkout)];
+    // File times only suggest that the user has yet to install, since switching branch and back changes them too.
+    return original.installation === "outdated" ? [{ project, isOptional: true }] : [];
+  });
+}
+
+/** What a run's edits call for, as a function that installs it. Undefined if its dependencies are up to date. */
+export async function pendingInstall(
+  checkout: Checkout,
+  context: CommandContext,
+): Promise<(() => Promise<Packages>) | undefined> {
+  const { packages, path: root } = checkout;
+  if (!packages) return undefined;
+  const git = sharedGit(checkout).inside(checkout);
+  const paths = await git.list(["ls-files", "-z", "--cached", "--others", "--exclude-standard"]);
+  const projects = await projectsIn(root, paths, context.signal);
+  const changed = projects.filter(({ id, fingerprint }) => packages.installedFrom[id] !== fingerprint);
+  const needs = changed.filter(({ kind }) => kind !== "other").map((project) => needOf(project, checkout));
+  const due = new Set(packages.due);
+  if (context.setup.install && changed.length > 0) due.add("install");
+  if (due.size === 0 && needs.length === 0) return undefined;
+  return async () => {
+    for (const key of ["install", "command"] as const) if (due.has(key)) await runUsersCommand(key, checkout, context);
+    const doubts = due.size > 0 ? [] : await installProjects(needs, checkout, context);
+    return { installedFrom: fingerprintsOf(await projectsIn(root, paths, context.signal)), due: [], doubts };
+  };
+}
+
+/** Runs each project's usual command. Resolves to the reasons why the packages may still be wrong. */
+export async function installProjects(needs: Need[], checkout: Checkout, context: CommandContext): Promise<string[]> {
+  const doubts: string[] = [];
+  for (const { project, isOptional } of needs) {
+    const subject = `The dependencies of ${oneLine(listed(project.files))}`;
+    const usual = await usualCommand(checkout.path, project);
+    if (!usual || !context.mayRunCode || installsOutside(project, checkout)) {
+      doubts.push(`${subject} have changed, and were not installed.`);
+      context.warn(`${doubts.at(-1)} ${INSTALL_REMEDY}`);
+      continue;
+    }
+    const withoutScripts = context.isTrusted ? undefined : usual.withoutScripts;
+    const command = [usual.text, usual.unattended, withoutScripts].filter(Boolean).join(" ");
+    const failure = await runCommand({ command, directory: project.directory, log: "install.log" }, checkout, context);
+    if (failure && !isOptional)
+      throw new CommandFailed(`${subject} have changed, and could not be installed.`, failure, INSTALL_REMEDY);
+    if (failure) {
+      doubts.push(`${subject} may be out of date, since \`${usual.text}\` failed.`);
+      context.warn(`${doubts.at(-1)} ${INSTALL_REMEDY}`);
+    } else if (withoutScripts && project.hasInstallScripts) {
+      doubts.push(`${subject} were installed without their scripts, since the project is not trusted.`);
+    }
+  }
+  return doubts;
+}
+
+/** A project that nobody has installed, away from the run's directory, may be only an example or a fixture. */
+function needOf(project: Project, { path, prefix }: Checkout): Need {
+  const holdsRun = isInside(join(path, project.directory), join(path, prefix));
+  return { project, isOptional: project.installation === "absent" && !holdsRun };
+}
+
+/** Whether the usual command would change an environment of the user's, of which the worktree has no copy. */
+function installsOutside({ kind }: Project, checkout: Checkout): boolean {
+  const env = environmentIn(checkout);
+  const conda = env.CONDA_DEFAULT_ENV === "base" ? undefined : env.CONDA_PREFIX;
+  const isOutside = (path: string | undefined): boolean =>
+    !!path && isAbsolute(path) && !isInside(checkout.slot ?? checkout.path, path) && !isInside(checkout.path, path);
+  if (kind === "uv") return isOutside(env.UV_PROJECT_ENVIRONMENT);
+  if (kind !== "poetry") return false;
+  return isOutside(env.VIRTUAL_ENV ?? conda) || /^(false|0)$/i.test(env.POETRY_VIRTUALENVS_CREATE ?? "");
+}
