@@ -86,7 +86,7 @@ export class Executor {
       await close();
       throw error;
     }
-    return { run: (command) => worktree.run(command), close };
+    return { doubts: worktree.doubts, run: (command) => worktree.run(command), close };
   }
 
   /** Finds the run that is making a request, such as for a child run. Throws if that run has ended. */
