@@ -10,6 +10,7 @@ import { accessTo } from "../sandbox/access.ts";
 import { ignore } from "../shared/errors.ts";
 import { expandHome, realPath } from "../shared/paths.ts";
 import { Git, MODES, NO_FETCHING } from "./git.ts";
+import { adminDirectoryAt } from "./layout.ts";
 
 /** The keys that `git init`, `clone` and `submodule` write, and an author's name. None of them names a program. */
 const HARMLESS_KEYS = [
@@ -87,7 +88,9 @@ async function riskyPaths({ directory, repository, entries }: GitSettings): Prom
   const files = entries.filter(({ key }) => !HARMLESS_KEYS.some((keys) => keys.test(key))).map(({ file }) => file);
   const hooks = repository && (await readdir(repository.hooks).catch(ignore));
   const hasHooks = repository && hooks?.some((name) => !name.endsWith(".sample"));
-  return [...redirects, ...files, ...(hasHooks ? [repository.hooks] : [])];
+  // Our own commands would take their settings from a folder with this name.
+  const admin = [adminDirectoryAt(directory)].filter(existsSync);
+  return [...admin, ...redirects, ...files, ...(hasHooks ? [repository.hooks] : [])];
 }
 
 /** Submodules and untracked repositories. */

@@ -24,6 +24,8 @@ export const ORIGIN_FILE = "origin.json";
 export const FIRST_REFS_FILE = "first-refs";
 /** In `.git`. It stands in for the user's global configuration. */
 export const GLOBAL_CONFIG_FILE = "global-config";
+/** In `.git`. The global configuration includes it for the user's repository. */
+export const REFUSE_PUSHES_FILE = "refuse-pushes";
 
 /** The directory with the worktree's HEAD and index. */
 export function gitDirectory(checkout: Checkout): string {

@@ -4,7 +4,7 @@ import { realpath, writeFile } from "node:fs/promises";
 import { join, resolve } from "node:path";
 import type { Checkout } from "../domain/checkout.ts";
 import { Git } from "./git.ts";
-import { adminDirectoryAt, GLOBAL_CONFIG_FILE } from "./layout.ts";
+import { adminDirectoryAt, GLOBAL_CONFIG_FILE, REFUSE_PUSHES_FILE } from "./layout.ts";
 import { Redirects } from "./redirects.ts";
 
 /** These describe where and how the user's repository is stored, or name files whose settings are listed anyway. */
@@ -15,7 +15,6 @@ const LISTS = /^(remote|url|credential|http|safe|hook)\./;
 /** Git shows this as the path of a repository that it could not find. */
 const NO_PUSH =
   "/No push: it would publish the user's uncommitted files. Your work is saved to a branch that they can push. ";
-const REFUSE_PUSHES_FILE = "refuse-pushes";
 
 /** A key without a value means true. */
 type Setting = [key: string, value: string | undefined];

@@ -94,6 +94,21 @@ describe("a child that delegates", () => {
     t.world.git("clean", "--force");
   });
 
+  it("finds its child's branch in its own repository, and can apply the child's changes there", async () => {
+    const inner = t.model.script(bash("cat outer > nested"), "done");
+    const branch = "$(git for-each-ref --format='%(refname)' 'refs/heads/subagent-taken-*')";
+    const take = `git show ${branch}:nested > seen; subagents apply $(git log -1 --format=%s ${branch} | cut -d' ' -f4) --verify 'test -f nested'`;
+    const outer = t.model.script(
+      bash("echo zero > outer"),
+      delegate(inner, { worktree: "taken" }),
+      bash(take),
+      echoTool,
+    );
+    const { changes, value } = await t.pi.foreground(outer, { worktree: "tree" });
+    expect(changes.files, value).to.eql(["nested", "outer", "seen"]);
+    expect(t.world.git("show", `${changes.branch}:seen`)).to.equal("zero");
+  });
+
   it("still binds its run when that one is retried", async () => {
     const inner = t.model.script(inOrder({ status: 400 }, bash("touch retried")), "done");
     const outer = t.model.script(delegate(inner), echoTool);

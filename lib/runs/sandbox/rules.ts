@@ -10,10 +10,20 @@ import { socketFolders } from "../../rpc/server.ts";
 import { accessTo } from "../../sandbox/access.ts";
 import { expandHome, isInside, realPath } from "../../shared/paths.ts";
 import type { GitSettings } from "../../worktrees/git-settings.ts";
+import { GLOBAL_CONFIG_FILE, REFUSE_PUSHES_FILE } from "../../worktrees/layout.ts";
 import { slotPaths } from "../../worktrees/slot.ts";
 
 /** In a repository's git directory, whatever can make the user's own git run a program. */
-const GIT_SETTINGS = ["commondir", "config", "config.worktree", "hooks", "modules", "worktrees"];
+const GIT_SETTINGS = [
+  "commondir",
+  "config",
+  "config.worktree",
+  GLOBAL_CONFIG_FILE,
+  REFUSE_PUSHES_FILE,
+  "hooks",
+  "modules",
+  "worktrees",
+];
 
 export interface Places {
   agentDir: string;
