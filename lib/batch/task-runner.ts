@@ -88,6 +88,7 @@ export class TaskRunner {
       project: session,
       sandbox: sandboxOf(plan),
       work: from?.work ?? start,
+      firstBuild: { batch: this.#batch, command },
     };
     const worktree = await this.#manager.openWorktree(untouched, services, signal);
     return worktree.run({ command }).finally(() => worktree.close());

@@ -95,6 +95,8 @@ export interface WorktreePlan extends Pick<Plan, "settings" | "parentRun"> {
   work?: SavedWork;
   /** Whether those files hold runs' changes, so that an install from other files is of no use. */
   isMergedResult?: boolean;
+  /** The batch whose tasks may start from the output of this command, which is the first to run there. */
+  firstBuild?: { batch: string; command: string };
 }
 
 /** Layers the global settings, the project's, the role and the call. It refuses whatever it can tell will not work. */

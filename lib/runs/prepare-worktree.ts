@@ -9,11 +9,13 @@ import { createWorktree, nameCheckout } from "../worktrees/create.ts";
 import type { Slot, WorktreePool } from "../worktrees/pool.ts";
 import { inSlot } from "../worktrees/slot.ts";
 import type { RunDependencies } from "./dependencies.ts";
+import { firstBuildOf } from "./first-build.ts";
 import type { Run } from "./run.ts";
 import { setUpContextOf } from "./set-up-context.ts";
 
 /** Creates the run's worktree. Each step is stored first, so that any manager can undo it after a crash. */
-export async function prepareWorktree(run: Run, { store, worktrees, installation }: RunDependencies): Promise<void> {
+export async function prepareWorktree(run: Run, dependencies: RunDependencies): Promise<void> {
+  const { store, worktrees, installation } = dependencies;
   const { plan, record, ending } = run;
   const { repository, request, from } = plan;
   // A resumed run still has its worktree if its changes could not be saved.
@@ -43,6 +45,7 @@ export async function prepareWorktree(run: Run, { store, worktrees, installation
     ignoredFiles: record.ignoredFiles,
     hasPermissionChecks: !!run.services.permissions?.permissionState().extensions.length,
     sandbox: run.sandbox,
+    firstBuild: firstBuildOf(run, dependencies),
   });
   await step(ready);
 }

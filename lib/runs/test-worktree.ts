@@ -5,11 +5,13 @@ import type { WorktreePlan } from "../config/plan.ts";
 import type { Baseline } from "../domain/baseline.ts";
 import type { Checkout } from "../domain/checkout.ts";
 import type { Services } from "../domain/parent.ts";
+import { endCommands } from "../processes/commands.ts";
 import { ignore, messageOf, SubagentError } from "../shared/errors.ts";
 import { RUN_MARKER } from "../shared/process-id.ts";
 import { acquire } from "../shared/semaphore.ts";
 import { removeAbandonedSlots } from "../worktrees/abandoned.ts";
 import { createWorktree, nameCheckout } from "../worktrees/create.ts";
+import type { FirstBuild } from "../worktrees/first-build.ts";
 import { endLease, type Lease, writeLease } from "../worktrees/lease.ts";
 import { Redirects } from "../worktrees/redirects.ts";
 import { redirectToWorktree } from "../worktrees/set-up.ts";
@@ -17,6 +19,7 @@ import { PiShell } from "../worktrees/shell.ts";
 import { inSlot, leaseFolder } from "../worktrees/slot.ts";
 import type { RunDependencies } from "./dependencies.ts";
 import { signatureOf } from "./failure-signature.ts";
+import { ranToEnd } from "./first-build.ts";
 import { commandEnvironment } from "./job.ts";
 import { acquireSlot } from "./prepare-worktree.ts";
 import type { RunSandbox } from "./sandbox/run-sandbox.ts";
@@ -46,6 +49,8 @@ export class TestWorktree {
   #sandbox: RunSandbox | undefined;
   /** Present once the worktree is ready. */
   #checkout: Checkout | undefined;
+  /** The result of the plan's first build, if it ran during the preparation. */
+  #built: Baseline | undefined;
   #closed: Promise<void> | undefined;
 
   /** The signal ends the set-up and the commands. `close` must be called even then, and also if `prepare` fails. */
@@ -115,6 +120,7 @@ export class TestWorktree {
         mayRunCode: true,
         hasPermissionChecks: !!services.permissions?.permissionState().extensions.length,
         sandbox: this.#sandbox,
+        firstBuild: this.#firstBuild(),
         signal,
         warn: ignore,
       });
@@ -141,9 +147,24 @@ export class TestWorktree {
     return openSandbox(user, asked, this.#dependencies.installation);
   }
 
-  async #run({ command, directory, env, timeoutMs }: TestCommand): Promise<Baseline> {
-    const checkout = this.#checkout;
-    if (!checkout) throw new SubagentError("INTERNAL_ERROR", "The worktree has not been prepared.");
+  #firstBuild(): FirstBuild | undefined {
+    const { firstBuild } = this.#plan;
+    if (!firstBuild) return undefined;
+    const run = async (checkout: Checkout): Promise<boolean> => {
+      this.#built = await this.#execute(checkout, { command: firstBuild.command });
+      await endCommands({ runId: this.#id, commands: [], since: this.#dependencies.store.owner.start });
+      return ranToEnd(this.#built);
+    };
+    return { batch: firstBuild.batch, run };
+  }
+
+  async #run(test: TestCommand): Promise<Baseline> {
+    if (!this.#checkout) throw new SubagentError("INTERNAL_ERROR", "The worktree has not been prepared.");
+    if (this.#built && test.command === this.#plan.firstBuild?.command) return this.#built;
+    return this.#execute(this.#checkout, test);
+  }
+
+  async #execute(checkout: Checkout, { command, directory, env, timeoutMs }: TestCommand): Promise<Baseline> {
     const releaseCore = await acquire(cores, this.#signal);
     try {
       this.#signal.throwIfAborted();

@@ -5,6 +5,7 @@ import type { Checkout, IgnoredFiles, Repository } from "../domain/checkout.ts";
 import { RUN_MARKER } from "../shared/process-id.ts";
 import { fetchBack } from "./fetch-back.ts";
 import { runFileTask } from "./files/client.ts";
+import { buildOnce } from "./first-build.ts";
 import { Git, sharedGit } from "./git.ts";
 import { commandTime } from "./ignored-output.ts";
 import { gitDirectory } from "./layout.ts";
@@ -52,9 +53,10 @@ export async function createWorktree(
     if (slot.isReused) await rename(paths.idle, checkout.path);
     const index = slot.isReused ? paths.index : undefined;
     await createRepository(git, checkout, { commit: start, isPrivate: head !== base, index });
+    const populated = await populate(git.inside(checkout), checkout, preparation);
     // Keep the timestamp: git compares it with the entries' times to detect an edit made in the same instant.
     await cp(join(gitDirectory(checkout), "index"), paths.index, { preserveTimestamps: true });
-    return populate(git.inside(checkout), checkout, preparation);
+    return populated;
   };
   // The last task may have left the files in any state. If they cannot be reset, they are made anew.
   const startOver = async (error: unknown): ReturnType<typeof populate> => {
@@ -77,8 +79,10 @@ export async function createWorktree(
   const ready = { ...filled, ...(await setUp(git.inside(checkout), filled, populated, preparation)) };
   // Saving needs this tree, even if the agent prunes its repository.
   if (ready.setUp && ready.setUp.after !== ready.setUp.before) await fetchBack(git.inside(filled), [ready.setUp.after]);
+  await buildOnce(ready, populated, preparation);
   if (ready.setUp) ready.commandTimes = [commandTime(startedAt)];
-  if (ignoredFiles) await runFileTask("restoreIgnoredFiles", { ...ignoredFiles, root: checkout.path }, signal);
+  if (ignoredFiles)
+    await runFileTask("restoreIgnoredFiles", { ...ignoredFiles, root: checkout.path, slot: slot.path }, signal);
   return { ...ready, phase: "ready" };
 }
 

@@ -1,4 +1,4 @@
-// Classifies ignored files by their names.
+// Classifies files by their names.
 
 /** Directories of third-party packages. */
 const DEPENDENCIES = /^(node_modules|bower_components|\.pnpm-store|\.yarn|\.?venv|site-packages|vendor|target|Pods)$/;
@@ -31,7 +31,35 @@ const LOCKFILE =
 /** Where Python and package managers record the path of a project. */
 const INSTALL_RECORD =
   /(^|\/)(site-packages\/([^/]+\.(pth|egg-link)|[^/]*editable[^/]*\.py|[^/]+\/direct_url\.json)|(node_modules\/\.bin|\.?v?env\/bin)\/[^/]+|node_modules\/\.(modules\.yaml|pnpm-workspace-state[^/]*)|pyvenv\.cfg|CMakeCache\.txt)$/;
+const BUILD_FILE = /(^|\/)((GNUm|[Mm])akefile(\.am|\.in)?|CMakeLists\.txt|meson\.build|build\.ninja)$/;
 const SCRIPT_OR_BUILD_FILE = /(^|\/)((bin|Scripts)\/[^/]+|Makefile2?|config\.status|[^/]+\.(cmake|make|ninja|d|pc))$/;
+
+/** Whether the tracked files are a project whose build tool decides what to compile by comparing file times. */
+export function isCompiledProject(tracked: string[]): boolean {
+  const has = (pattern: RegExp): boolean => tracked.some((path) => pattern.test(path));
+  return has(/(^|\/)Cargo\.toml$/) || (has(BUILD_FILE) && tracked.some(isCompiledSource));
+}
+
+export function isCompiledSource(path: string): boolean {
+  return /\.(c|cc|cpp|cxx|cu|m|mm|f|f90|s)$/i.test(path);
+}
+
+export function isHeader(path: string): boolean {
+  return /\.(h|hh|hpp|hxx|cuh|inc|inl|ipp|tpp|def)$/i.test(path);
+}
+
+export function isMakefile(path: string): boolean {
+  return /(^|\/)(GNUm|[Mm])akefile[^/]*$|\.(mk|mak)$/.test(path);
+}
+
+export function isCompilerOutput(path: string): boolean {
+  return /\.(o|obj|rlib|rmeta)$|(^|\/)\.fingerprint$/.test(path);
+}
+
+/** Whether a build tool lists in this file the headers that a source includes. */
+export function isDependencyRecord(path: string): boolean {
+  return /\.(d|Po|ninja_deps)$/.test(path);
+}
 
 export function isInstallRecord(path: string): boolean {
   return INSTALL_RECORD.test(path);

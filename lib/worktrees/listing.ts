@@ -12,6 +12,8 @@ export interface WorktreeFiles {
   ignored: string[];
   /** The index entries of the tracked lockfiles. */
   lockfiles: string[];
+  /** The index entries of the `.gitattributes` files. */
+  attributes: string[];
   /** Whether a tracked file could lead to the source: a link, a submodule or a record of an installation. */
   mayLeadBack: boolean;
 }
@@ -22,12 +24,13 @@ export async function listFiles(git: Git, source: string): Promise<WorktreeFiles
     git.list(["ls-files", "-z", "-t", "--stage"], { encoding: "latin1" }),
     listIgnored(new Git(source)),
   ]);
-  const files: WorktreeFiles = { tracked: [".git"], ignored, lockfiles: [], mayLeadBack: false };
+  const files: WorktreeFiles = { tracked: [".git"], ignored, lockfiles: [], attributes: [], mayLeadBack: false };
   for (const entry of entries) {
     // "S" marks a file that a sparse checkout leaves out.
     if (entry.startsWith("S")) continue;
     const path = decodePath(entry.slice(entry.indexOf("\t") + 1));
     if (isLockfile(path)) files.lockfiles.push(entry);
+    if (path.endsWith(".gitattributes")) files.attributes.push(entry);
     files.mayLeadBack ||= !entry.startsWith("100", "H ".length) || isInstallRecord(path);
     if (!entry.startsWith(MODES.submodule, "H ".length)) {
       files.tracked.push(path);

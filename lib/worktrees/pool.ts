@@ -18,6 +18,8 @@ export interface Slot {
   isReused: boolean;
   /** Identifies the install command that has run there, with the lockfiles that it saw. */
   installed?: string;
+  /** The `.gitattributes` files under which the slot's files were checked out. */
+  attributes?: string;
 }
 
 interface PooledSlot {

@@ -8,6 +8,7 @@ import type { Checkout, Redirect, SavedWork } from "../domain/checkout.ts";
 import { isInside } from "../shared/paths.ts";
 import { runFileTask } from "./files/client.ts";
 import type { Refreshed } from "./files/refresh.ts";
+import { buildKeyOf, type FirstBuild } from "./first-build.ts";
 import type { Git } from "./git.ts";
 import { checkEarlierInstall } from "./install.ts";
 import { listFiles, type WorktreeFiles } from "./listing.ts";
@@ -29,12 +30,15 @@ export interface Preparation extends CommandContext {
   /** Whether the run's tool calls go through a permission check. */
   hasPermissionChecks: boolean;
   sandbox?: { forUsersCommands(checkout: Checkout): Confinement; forGit(checkout: Checkout): Confinement };
+  firstBuild?: FirstBuild;
 }
 
 export interface Populated extends Pick<WorktreeFiles, "tracked" | "mayLeadBack"> {
   redirects: Redirect[];
   /** Identifies the install command and the lockfiles, if there is such a command. */
   installKey: string | undefined;
+  /** The key of the build that the slot should have, if it lacks it. */
+  missingBuild: string | undefined;
   /** Copies again whatever is missing. */
   refresh(): Promise<unknown>;
 }
@@ -43,7 +47,11 @@ export interface Populated extends Pick<WorktreeFiles, "tracked" | "mayLeadBack"
 export async function populate(git: Git, checkout: Checkout, preparation: Preparation): Promise<Populated> {
   const { slot, setup, signal } = preparation;
   const source = checkout.source ?? checkout.root;
-  const { tracked, ignored, lockfiles, mayLeadBack } = await listFiles(git, source);
+  const { tracked, ignored, lockfiles, attributes, mayLeadBack } = await listFiles(git, source);
+  // A reset does not convert the files that it finds unchanged.
+  if (slot.isReused && slot.attributes !== attributes.join()) throw new Error("The .gitattributes files have changed.");
+  slot.attributes = attributes.join();
+  const buildKey = await buildKeyOf(git, tracked, preparation);
   const installKey = await checkEarlierInstall(git, source, { lockfiles, ignored }, preparation);
 
   const privateDirectories = [preparation.agentDir, preparation.storageDir, join(source, ".subagent-apply")];
@@ -53,12 +61,15 @@ export async function populate(git: Git, checkout: Checkout, preparation: Prepar
     setup: { ...setup, hasPermissionChecks: preparation.hasPermissionChecks },
     redirects: redirectsOf(checkout, preparation),
     shell: { PATH, VIRTUAL_ENV },
+    buildKey,
   };
   const refresh = (): Promise<Refreshed> => runFileTask("refreshFiles", input, signal);
-  const { redirects, warnings } = await refresh();
+  const { redirects, warnings, hasBuild, hasSetTimes } = await refresh();
+  // Otherwise each later reset would write those files again.
+  if (hasSetTimes) await git.run(["update-index", "-q", "--refresh"]);
   for (const warning of warnings) preparation.warn(warning);
   await mkdir(join(checkout.path, checkout.prefix), { recursive: true });
-  return { redirects, tracked, mayLeadBack, installKey, refresh };
+  return { missingBuild: hasBuild ? undefined : buildKey, redirects, tracked, mayLeadBack, installKey, refresh };
 }
 
 /** Builds redirects to the worktree from every path by which the project's files can be reached. */

@@ -79,8 +79,8 @@ async function refreshPython(
 
 /** Redirects whatever leads from a worktree to the user's code, or rejects. Resolves to whether it changed anything. */
 export async function redirectToWorktree(checkout: Checkout, signal?: AbortSignal): Promise<boolean> {
-  const { path: root, redirects } = checkout;
-  return !!redirects && runFileTask("redirectLinks", { root, redirects }, signal);
+  const { slot, path: root, redirects } = checkout;
+  return !!slot && !!redirects && runFileTask("redirectLinks", { slot, root, redirects }, signal);
 }
 
 /** Node looks for a package in every directory above, so a worktree inside the checkout would get the user's. */

@@ -23,13 +23,15 @@ const ENTRIES = {
   index: "index",
   manifest: "copies.json",
   installed: "installed",
+  /** The output of the build that each task of a batch starts from. */
+  built: "built",
   /** A copy of the user's virtual environment, if that lies outside the checkout. */
   venv: "venv",
   /** The Python packages that pip and Poetry would otherwise install outside the worktree. */
   python: "python",
   /** A folder of links to programs, which is put ahead of the user's folders on a run's PATH. */
   bin: "bin",
-  /** A folder for build output, which is emptied for each run. */
+  /** A folder for build output, which is reset for each run. */
   scratch: "scratch",
 };
 

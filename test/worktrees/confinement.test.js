@@ -20,9 +20,7 @@ describe("a worktree child's commands", () => {
       world.path("alias"),
     ];
     for (const name of names)
-      expect(await answer(`echo spoilt > ${name}/README.md`), name).to.match(
-        /not run.*Use \S+subagent-work\S+README\.md in/,
-      );
+      expect(await answer(`echo spoilt > ${name}/README.md`), name).to.match(/not run.*Use \S+run-\S+README\.md in/);
     expect(await answer(`cd ${world.root} && echo spoilt > project/README.md`)).to.contain("not run");
     expect(await answer(`rm -rf ${world.cwd}/.git/refs`)).to.contain("not run");
     const other = world.path("agent/subagents/worktrees/pool-0/work/run-0");

@@ -48,7 +48,7 @@ describe("worktrees, with real git", () => {
     const { id, value } = await inWorktree(
       "printf '\\0\\377' > 'bin é.dat'; printf 'caf\\351 ' >> README.md; rm old.txt; chmod +x run.sh; ln -s link again; git rev-parse --show-toplevel",
     );
-    expect(value).to.match(/\/subagent-work-/);
+    expect(value).to.match(/\/work\/run-/);
     expect((await manager.apply({ id })).changes).to.deep.include({
       applied: true,
       files: ["README.md", "again", "bin é.dat", "old.txt", "run.sh"],

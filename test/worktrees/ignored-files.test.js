@@ -44,6 +44,12 @@ describe("a worktree's ignored files", () => {
     });
   }
 
+  it("leave out what a line of .worktreeinclude names after a !", async () => {
+    ignoring("config/test.key", "config/live.key", "data/big", "a.log", "kept.log");
+    world.write("project/.worktreeinclude", "config/\n!config/live.key\n!data/\n!*.log\nkept.log\n");
+    expect(await listed()).to.have.members([".worktreeinclude", "config/test.key", "kept.log"]);
+  });
+
   it("are only those that copy names when copyIgnored is off", async () => {
     ignoring("node_modules/a/index.js", "web/node_modules/b/index.js", "dist/app.js", "dist/deep/app.js", ".pi/a");
     setUp({ copyIgnored: false, copy: ["**/node_modules", "dist/**/*.json"] });

@@ -21,6 +21,13 @@ describe("ignored files that an agent makes", () => {
   const run = (...steps) =>
     manager.run({ prompt: world.model.script(...steps, "done").prompt, worktree: "work", mode: "foreground" }, context);
 
+  it("come back older than the sources when the run is continued", async () => {
+    const { id } = await run(bash("mkdir out; touch edited out/app"));
+    const { prompt } = world.model.script(bash("test out/app -ot README.md && ls -t out/app edited"), echoTool);
+    const { value } = await manager.continue({ id, message: prompt, mode: "foreground" }, context);
+    expect(value.trim()).to.equal("edited\nout/app");
+  });
+
   it("are part of the changes if it wrote or edited them, and merge with the user's later edit", async () => {
     const lines = (first, last) => `${first}\n${"middle\n".repeat(9)}${last}\n`;
     world.write("project/out/notes.md", lines("first", "last"));

@@ -33,6 +33,15 @@ const PROJECTS = {
     "pnpm test",
     JAVASCRIPT,
   ],
+  "a package that pnpm installs as hard links": [
+    async (world) => {
+      putOnPath(world, dirname(await findProgram("pnpm")));
+      workspace(world, "file:packages/till");
+      sh(world, "pnpm install --offline");
+    },
+    "pnpm test",
+    JAVASCRIPT,
+  ],
   "pip's editable install": [(world) => pipInstall(world, join(world.cwd, ".venv")), "check-till", PYTHON],
   "a virtual environment outside the checkout": [(world) => pipInstall(world, world.path("env")), "check-till", PYTHON],
   "a uv project": [

@@ -60,6 +60,17 @@ describe("pooled worktrees", () => {
     expect(existsSync(path)).to.equal(false);
   });
 
+  it("do not pass on a task's .gitattributes or read-only folder", async () => {
+    world.write("project/src/run.sh", "true\n");
+    world.commit();
+    const state = "stat -c %a src node_modules/a; od -c src/run.sh";
+    const clean = await answer(state);
+    for (const mess of ["echo '*.sh eol=crlf' > .gitattributes; echo >> src/run.sh", "chmod 555 src node_modules/a"]) {
+      await inWorktree(mess);
+      expect(await answer(state), mess).to.equal(clean);
+    }
+  });
+
   it("follow the user's dependencies", async () => {
     await answer("true");
     world.write("project/node_modules/a/index.js", "A\n");

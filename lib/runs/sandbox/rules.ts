@@ -111,11 +111,11 @@ function allowedPath(given: string, base: string): string[] {
 
 function copiesOf(paths: string[], checkout: Checkout | undefined): string[] {
   if (!checkout) return [];
-  const roots = (checkout.redirects ?? []).filter(({ to }) => to === checkout.path).map(({ from }) => from);
-  return [...new Set([checkout.root, ...roots])].flatMap((root) =>
+  const copies = (checkout.redirects ?? []).filter(({ to }) => isInside(dirname(checkout.path), to));
+  return [{ from: checkout.root, to: checkout.path }, ...copies].flatMap(({ from, to }) =>
     paths
-      .filter((path) => path !== root && isInside(root, path))
-      .map((path) => join(checkout.path, relative(root, path))),
+      .filter((path) => isInside(from, path) && (path !== from || to !== checkout.path))
+      .map((path) => join(to, relative(from, path))),
   );
 }
 

@@ -1,5 +1,6 @@
 // Copies one file or link, rewriting paths so that the copy does not point to the user's files.
 
+import { spawnSync } from "node:child_process";
 import {
   chmodSync,
   closeSync,
@@ -19,9 +20,12 @@ import {
 import { dirname, isAbsolute, resolve } from "node:path";
 import { isInside, realPath } from "../../shared/paths.ts";
 import type { Redirects } from "../redirects.ts";
+import { isYarnMap, relocatePackages } from "./yarn.ts";
 
 /** Paths are not rewritten in a larger text file, which is assumed to be data and not a build tool's output. */
 const LARGEST_TEXT_BYTES = 64 * 2 ** 20;
+/** A smaller file is copied in less time than a process takes to start. */
+const SMALLEST_CLONE_BYTES = 2 ** 20;
 const readBuffer = Buffer.alloc(64 * 1024);
 
 export interface Copier {
@@ -32,6 +36,10 @@ export interface Copier {
   holdsPaths(path: string): boolean;
   /** A newer file gets this modification time instead of its own. */
   latestMs?: number;
+  /** Whether copies get the present time instead. */
+  isTouched?: boolean;
+  /** Whether relative paths in the files start from the source, as opposed to files that were made in the copy. */
+  isFromCheckout?: boolean;
 }
 
 /** Copies one file, link or empty directory to `path` in the copy, where nothing may exist yet. */
@@ -39,10 +47,20 @@ export function copyEntry(source: string, stats: Stats, path: string, copier: Co
   const destination = `${copier.root}/${path}`;
   if (stats.isDirectory()) return void mkdirSync(destination, { mode: stats.mode | 0o700 });
   if (stats.isSymbolicLink()) return void link(targetOf(source, destination, copier), destination);
-  copyFileSync(source, destination, constants.COPYFILE_EXCL | constants.COPYFILE_FICLONE);
+  cloneFile(source, destination, stats);
   if (copier.holdsPaths(path)) redirectText(destination, stats, copier.redirects);
-  const modified = Math.min(stats.mtimeMs, copier.latestMs ?? stats.mtimeMs) / 1000;
+  if (copier.isFromCheckout && isYarnMap(path)) relocatePackages(source, destination, copier.redirects);
+  // Rounding up would make Ninja think that an output changed after it was built.
+  const own = Math.floor(Math.min(stats.mtimeMs, copier.latestMs ?? stats.mtimeMs));
+  const modified = (copier.isTouched ? Date.now() : own) / 1000;
   utimesSync(destination, modified, modified);
+}
+
+/** Node does not clone files on APFS, but the system's `cp` does. */
+function cloneFile(source: string, destination: string, { size }: Stats): void {
+  const isWorthProcess = process.platform === "darwin" && size >= SMALLEST_CLONE_BYTES;
+  if (isWorthProcess && spawnSync("/bin/cp", ["-c", source, destination]).status === 0) return;
+  copyFileSync(source, destination, constants.COPYFILE_EXCL | constants.COPYFILE_FICLONE);
 }
 
 /** On Windows an absolute target gets a junction, since a symlink needs an administrator. Unix ignores the type. */

@@ -7,14 +7,27 @@ import { byPath, readManifest, versionOf } from "./manifest.ts";
 import { TrackedFiles } from "./mirror.ts";
 import { type FilesToCopy, walk } from "./walk.ts";
 
-/** Moves the untracked files that the command made or changed out of the worktree. The next refresh copies them back. */
-export function saveInstalledFiles(input: { slot: string; root: string; tracked: string[] }): void {
-  const { installed, manifest, python, venv } = slotPaths(input.slot);
+interface Worktree {
+  slot: string;
+  root: string;
+  tracked: string[];
+}
+
+export function saveInstalledFiles(input: Worktree): void {
+  const { installed, python, venv } = slotPaths(input.slot);
+  saveNewFiles(input, installed);
+  if (existsSync(python)) renameSync(python, `${installed}/python`);
+  if (existsSync(venv)) renameSync(venv, `${installed}/venv`);
+}
+
+/** Moves the untracked files that a command made or changed to a folder. The next refresh copies them back. */
+export function saveNewFiles(input: Worktree, folder: string): void {
+  const { manifest } = slotPaths(input.slot);
   const [copied, tracked] = [byPath(readManifest(manifest).copies), new TrackedFiles(input.tracked)];
   const deleted = new Set(copied.keys());
-  mkdirSync(`${installed}/files`, { recursive: true });
+  mkdirSync(`${folder}/files`, { recursive: true });
   walk(input.root, (path, entry) => {
-    const [file, saved] = [`${input.root}/${path}`, `${installed}/files/${path}`];
+    const [file, saved] = [`${input.root}/${path}`, `${folder}/files/${path}`];
     deleted.delete(path);
     if (tracked.hasFile(path)) return false;
     if (entry.isDirectory()) {
@@ -25,18 +38,15 @@ export function saveInstalledFiles(input: { slot: string; root: string; tracked:
     }
     return true;
   });
-  if (existsSync(python)) renameSync(python, `${installed}/python`);
-  if (existsSync(venv)) renameSync(venv, `${installed}/venv`);
-  writeFileSync(`${installed}/deleted.json`, JSON.stringify([...deleted]));
+  writeFileSync(`${folder}/deleted.json`, JSON.stringify([...deleted]));
 }
 
 /** Adds the saved files to the listing, where they override the files that come from the checkout. */
-export function addInstalledFiles(wanted: FilesToCopy, slot: string): void {
-  const { installed } = slotPaths(slot);
-  if (!existsSync(`${installed}/deleted.json`)) return;
-  for (const path of JSON.parse(readFileSync(`${installed}/deleted.json`, "utf8"))) wanted.delete(path);
-  walk(`${installed}/files`, (path) => {
-    const source = `${installed}/files/${path}`;
+export function addSavedFiles(wanted: FilesToCopy, folder: string): void {
+  if (!existsSync(`${folder}/deleted.json`)) return;
+  for (const path of JSON.parse(readFileSync(`${folder}/deleted.json`, "utf8"))) wanted.delete(path);
+  walk(`${folder}/files`, (path) => {
+    const source = `${folder}/files/${path}`;
     return !!wanted.set(path, { source, stats: lstatSync(source) });
   });
 }

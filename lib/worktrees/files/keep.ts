@@ -1,14 +1,27 @@
 // Ignored files that an agent's commands made would be deleted with its worktree, so they are copied to the run's
 // folder.
 
-import { constants, copyFileSync, cpSync, mkdirSync, readdirSync, type Stats } from "node:fs";
+import {
+  constants,
+  copyFileSync,
+  cpSync,
+  mkdirSync,
+  readdirSync,
+  readFileSync,
+  type Stats,
+  statSync,
+  utimesSync,
+} from "node:fs";
 import { dirname, join, posix } from "node:path";
 import type { Checkout } from "../../domain/checkout.ts";
+import { otherWorktreesIn } from "../../shared/worktree-paths.ts";
 import { isCache, isDependencyDirectory } from "../file-kinds.ts";
 import { foldersOf } from "../preflight.ts";
+import { Redirects } from "../redirects.ts";
 import { slotPaths } from "../slot.ts";
+import { redirectText } from "./copy.ts";
 import { byPath, type Copy, readManifest, versionOf } from "./manifest.ts";
-import { removePath, statsOf } from "./walk.ts";
+import { removePath, statsOf, walk } from "./walk.ts";
 
 /** A directory with one of these is a repository, a virtual environment or a cache, whatever its name. */
 const NOT_OUTPUT = ["pyvenv.cfg", "CACHEDIR.TAG", ".git"];
@@ -50,9 +63,30 @@ export function keepIgnoredFiles(request: KeepRequest): { kept: string[]; lost: 
   return { kept: kept.sort(), lost };
 }
 
-/** Copies the kept files back, for a run that continues in a new worktree. */
-export function restoreIgnoredFiles({ directory, root }: { directory: string; root: string }): void {
-  if (statsOf(directory)) cpSync(directory, root, { recursive: true, mode: constants.COPYFILE_FICLONE });
+/**
+ * Copies the kept files back, for a run that continues in a new worktree. They were built from other sources, so they get
+ * a time from before the worktree's were checked out. They may also name the worktree that they were made in.
+ */
+export function restoreIgnoredFiles({
+  directory,
+  root,
+  slot,
+}: {
+  directory: string;
+  root: string;
+  slot: string;
+}): void {
+  if (!statsOf(directory)) return;
+  const { mtime } = statSync(slotPaths(slot).owner);
+  cpSync(directory, root, { recursive: true, mode: constants.COPYFILE_FICLONE });
+  walk(directory, (path, entry) => {
+    if (!entry.isFile()) return true;
+    const file = join(root, path);
+    const earlier = new Set(otherWorktreesIn(readFileSync(file, "utf8"), root));
+    redirectText(file, statSync(file), new Redirects([...earlier].map((from) => ({ from, to: root }))));
+    utimesSync(file, mtime, mtime);
+    return false;
+  });
 }
 
 /** Whether a folder holds dependencies. `target` (Maven's reports) and a nested `vendor` count as output instead. */

@@ -6,11 +6,17 @@ import type { Redirect } from "../../domain/checkout.ts";
 import { isInside, realPath } from "../../shared/paths.ts";
 import { isInstallRecord } from "../file-kinds.ts";
 import { Redirects } from "../redirects.ts";
+import { outdateBuild } from "./built.ts";
 import { type Copier, copyEntry, link, redirectText } from "./copy.ts";
+import { linkInjectedPackages, PNPM_RECORD } from "./injected.ts";
+import { copySiblings } from "./siblings.ts";
 import { statsOf, walk } from "./walk.ts";
 
-/** Redirects each link and path file in a worktree that leads to the user's files. Returns whether there were any. */
-export function redirectLinks(input: { root: string; redirects: Redirect[] }): boolean {
+/**
+ * Redirects each link and path file in a worktree that leads to the user's files, and returns whether there were any.
+ * It also brings up to date the copies and build output through which a test could run old code.
+ */
+export function redirectLinks(input: { slot: string; root: string; redirects: Redirect[] }): boolean {
   const { root } = input;
   const redirects = new Redirects(input.redirects);
   const copier: Copier = {
@@ -19,14 +25,20 @@ export function redirectLinks(input: { root: string; redirects: Redirect[] }): b
     holdsPaths: isInstallRecord,
   };
   const links: string[] = [];
+  const paths: string[] = [];
   let isChanged = false;
   walk(root, (path, entry) => {
     const file = `${root}/${path}`;
+    paths.push(path);
     if (entry.isSymbolicLink()) links.push(join(file));
     else if (entry.isFile() && isInstallRecord(path) && redirectText(file, lstatSync(file), copier.redirects))
       isChanged = true;
     return entry.name !== ".git";
   });
+
+  copySiblings(root, input.redirects);
+  for (const path of paths) if (path.endsWith(PNPM_RECORD)) linkInjectedPackages(root, join(root, path));
+  outdateBuild(input, paths);
 
   const leadsBack = (file: string): boolean => redirects.path(realPath(file)) !== undefined;
   // A link that reaches the user's files only through another link is fixed when that other link is.

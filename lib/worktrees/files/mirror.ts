@@ -1,8 +1,11 @@
+import { chmodSync, lstatSync, mkdirSync } from "node:fs";
 import { posix } from "node:path";
 import { messageOf } from "../../shared/errors.ts";
 import { type Copier, copyEntry } from "./copy.ts";
-import { byPath, type Copy, versionOf } from "./manifest.ts";
+import { byPath, type Copy, readManifest, versionOf, writeManifest } from "./manifest.ts";
 import { type FilesToCopy, removePath, statsOf, walk } from "./walk.ts";
+
+const UMASK = process.umask();
 
 /** The files that git has checked out, which a mirror leaves alone. */
 export class TrackedFiles {
@@ -44,11 +47,17 @@ export function mirror({ root, wanted, known, kept, copierOf }: Mirror): { copie
   const before = byPath(known);
   const present = new Map<string, Copy>();
   const folders = new Set(["."]);
+  resetMode(root, 0o777);
   walk(root, (path, entry) => {
     if (kept.hasFile(path)) return false;
     const [stats, copy] = [wanted.get(path)?.stats, before.get(path)];
-    if (entry.isDirectory() && (stats?.isDirectory() || kept.hasFolder(path))) return !!folders.add(path);
     const file = `${root}/${path}`;
+    if (entry.isDirectory() && (stats?.isDirectory() || kept.hasFolder(path))) {
+      resetMode(file, stats && !kept.hasFolder(path) ? stats.mode : 0o777);
+      return !!folders.add(path);
+    }
+    if (!stats && entry.name === ".gitattributes" && kept.hasFolder(posix.dirname(path)))
+      throw new Error(`The files were checked out under ${path}, which an earlier task left.`);
     if (stats && copy?.[1] === versionOf(stats) && copy[2] === versionOf(statsOf(file))) present.set(path, copy);
     else removePath(file);
     return false;
@@ -72,6 +81,22 @@ export function mirror({ root, wanted, known, kept, copierOf }: Mirror): { copie
   // Versions are read last, since a directory's version changes with each file that is copied into it.
   for (const copy of copies) copy[2] ||= versionOf(statsOf(`${root}/${copy[0]}`));
   return { copies, warnings };
+}
+
+/** Mirrors a whole folder outside the worktree, and keeps its manifest in a file. Returns the warnings. */
+export function mirrorFolder(wanted: FilesToCopy, copier: Copier, manifest = `${copier.root}.json`): string[] {
+  const { root } = copier;
+  mkdirSync(root, { recursive: true });
+  const known = readManifest(manifest).copies;
+  const { copies, warnings } = mirror({ root, wanted, known, kept: new TrackedFiles([]), copierOf: () => copier });
+  writeManifest(manifest, { copies });
+  return warnings;
+}
+
+/** Gives a folder the mode that it would be made with, since a task may have changed it and git does not track it. */
+function resetMode(folder: string, requested: number): void {
+  const mode = (requested | 0o700) & 0o777 & ~UMASK;
+  if (process.platform !== "win32" && (lstatSync(folder).mode & 0o777) !== mode) chmodSync(folder, mode);
 }
 
 /** On macOS and Windows, the disk may spell a name differently from git's index. */

@@ -1,18 +1,19 @@
-import { existsSync, mkdirSync, readdirSync, statSync } from "node:fs";
+import { existsSync, readdirSync, statSync } from "node:fs";
 import { join } from "node:path";
 import type { Redirect } from "../../domain/checkout.ts";
 import { realPath } from "../../shared/paths.ts";
 import { mayNameCheckout } from "../file-kinds.ts";
 import { Redirects } from "../redirects.ts";
 import { slotPaths } from "../slot.ts";
+import { addBuild, builtScratch, restoreSourceTimes } from "./built.ts";
 import type { Copier } from "./copy.ts";
-import { addInstalledFiles } from "./installed.ts";
+import { linkInjectedPackages, PNPM_RECORD } from "./injected.ts";
+import { addSavedFiles } from "./installed.ts";
 import { findIntactDirectories, readManifest, writeManifest } from "./manifest.ts";
-import { mirror, TrackedFiles } from "./mirror.ts";
+import { mirror, mirrorFolder, TrackedFiles } from "./mirror.ts";
 import { findExternalVenv, type ShellVariables, shadowLinkedPrograms } from "./outside.ts";
-import { emptyDirectory } from "./remove.ts";
 import { type Rules, Selection } from "./select.ts";
-import type { FilesToCopy } from "./walk.ts";
+import { clearAround, copySiblings, findSiblings } from "./siblings.ts";
 
 export interface Refresh {
   slot: string;
@@ -27,12 +28,17 @@ export interface Refresh {
   privateDirectories: string[];
   redirects: Redirect[];
   shell: ShellVariables;
+  /** Identifies the build to start from, if the slot has it. */
+  buildKey: string | undefined;
 }
 
 export interface Refreshed {
   /** The redirects that were passed in, plus new ones for dependencies outside the checkout. */
   redirects: Redirect[];
   warnings: string[];
+  hasBuild: boolean;
+  /** Whether the times of tracked files were set, which git's index does not know yet. */
+  hasSetTimes: boolean;
 }
 
 /** Brings a worktree's untracked files to the state that a new task starts from. */
@@ -41,14 +47,19 @@ export function refreshFiles(refresh: Refresh): Refreshed {
   const paths = slotPaths(refresh.slot);
   const selection = new Selection(source, setup, refresh.privateDirectories);
   const manifest = readManifest(paths.manifest);
-  const { rules } = selection;
+  // A build's files replace the checkout's, so no later refresh may take their directories for intact.
+  const rules = refresh.buildKey ? undefined : selection.rules;
   // The manifest knows nothing of an install command's files, or of directories in which no file was selected.
-  const isComparable = manifest.rules === rules && !setup.install && !setup.command && setup.copyIgnored !== false;
+  const isComparable =
+    !!rules && manifest.rules === rules && !setup.install && !setup.command && setup.copyIgnored !== false;
   const intact = findIntactDirectories(manifest, isComparable ? refresh.ignored : [], [source, root]);
   for (const path of refresh.ignored) if (!intact.has(path)) selection.add(path);
-  addInstalledFiles(selection.files, refresh.slot);
+  addSavedFiles(selection.files, paths.installed);
+  const build = addBuild(selection.files, refresh.slot, refresh.buildKey);
+  const siblings = findSiblings(source, root, refresh.tracked, refresh.privateDirectories);
   const known = [
     ...refresh.redirects,
+    ...siblings,
     ...[...selection.linked].flatMap(([from, path]) =>
       selection.files.has(path) ? { from, to: join(root, path) } : [],
     ),
@@ -63,31 +74,31 @@ export function refreshFiles(refresh: Refresh): Refreshed {
 
   const fromInstall: Copier = { root, redirects, holdsPaths: (path) => mayNameCheckout(path, source) };
   // Build tools compare times. Output that the user has built since must not look newer than this worktree's sources.
-  const fromCheckout: Copier = { ...fromInstall, latestMs: statSync(paths.owner).mtimeMs };
+  const fromCheckout: Copier = { ...fromInstall, latestMs: statSync(paths.owner).mtimeMs, isFromCheckout: true };
+  const fromBuild: Copier = { root, redirects, holdsPaths: () => false };
+  const copierOf = (file: string): Copier => {
+    if (file.startsWith(paths.built)) return fromBuild;
+    return file.startsWith(paths.installed) ? fromInstall : fromCheckout;
+  };
   const { copies, warnings } = mirror({
     root,
     wanted: selection.files,
     known: selection.files.size > 0 ? manifest.copies : [],
     kept: new TrackedFiles([...refresh.tracked, ...intact.keys()]),
-    copierOf: (file) => (file.startsWith(paths.installed) ? fromInstall : fromCheckout),
+    copierOf,
   });
   const unchanged = [...intact.values()].flat();
   if (copies.length > 0 || unchanged.length !== manifest.copies.length)
     writeManifest(paths.manifest, { rules, copies: [...unchanged, ...copies] });
 
-  if (isVenvCopied) warnings.push(...copyVenv(venvFiles.files, { ...fromInstall, root: paths.venv }));
+  if (isVenvCopied) warnings.push(...mirrorFolder(venvFiles.files, { ...fromInstall, root: paths.venv }));
   shadowLinkedPrograms(shell, redirects, paths.bin);
-  emptyDirectory(paths.scratch);
-  return { redirects: list, warnings: [...selection.warnings, ...warnings] };
-}
-
-function copyVenv(wanted: FilesToCopy, copier: Copier): string[] {
-  const { root } = copier;
-  mkdirSync(root, { recursive: true });
-  const known = readManifest(`${root}.json`).copies;
-  const { copies, warnings } = mirror({ root, wanted, known, kept: new TrackedFiles([]), copierOf: () => copier });
-  writeManifest(`${root}.json`, { copies });
-  return warnings;
+  mirrorFolder(builtScratch(refresh.slot), { ...fromBuild, root: paths.scratch });
+  clearAround(root, source, siblings);
+  warnings.push(...copySiblings(root, list));
+  linkInjectedPackages(root, join(root, PNPM_RECORD));
+  const hasSetTimes = !!build && restoreSourceTimes(root, build);
+  return { redirects: list, warnings: [...selection.warnings, ...warnings], hasBuild: !!build, hasSetTimes };
 }
 
 function selectVenv(venv: string): Selection {

@@ -42,6 +42,8 @@ export class Selection {
   readonly #included: Minimatch[];
   readonly #excluded: Minimatch[];
   readonly #includeFile: ReturnType<typeof ignoreRules> | undefined;
+  /** Matches what the include file's `!` lines leave out. */
+  readonly #leftOut: ReturnType<typeof ignoreRules> | undefined;
   /** The bytes selected so far, for an ignored directory or for the ignored files of a tracked one. */
   readonly #sizes = new Map<string, number>();
 
@@ -56,6 +58,7 @@ export class Selection {
     [this.#included, this.#excluded] = [globs(false), globs(true)];
     const patterns = readIncludeFile(root);
     this.#includeFile = patterns ? ignoreRules({ ignorecase: false }).add(patterns) : undefined;
+    this.#leftOut = patterns?.includes("!") ? ignoreRules({ ignorecase: false }).add(inverted(patterns)) : undefined;
     this.rules = JSON.stringify([setup, patterns]);
   }
 
@@ -137,7 +140,8 @@ export class Selection {
   }
 
   #isExcluded(path: string, source: string): boolean {
-    return this.#privateDirectories.has(source) || this.#excluded.some((glob) => glob.match(path));
+    if (this.#privateDirectories.has(source) || this.#excluded.some((glob) => glob.match(path))) return true;
+    return !!this.#leftOut?.ignores(statsOf(source)?.isDirectory() ? `${path}/` : path);
   }
 
   #isTooLarge(group: string): boolean {
@@ -173,6 +177,14 @@ export class Selection {
 function isWorktree(directory: string): boolean {
   const marker = `${directory}/.git`;
   return !!statsOf(marker)?.isFile() && /[\\/]worktrees[\\/]/.test(readFileSync(marker, "utf8"));
+}
+
+/** Swaps the lines with and without `!`. As they are, git's rules let no `!` line apply inside a folder that is listed. */
+function inverted(patterns: string): string[] {
+  return patterns
+    .split("\n")
+    .filter((line) => line.trim() && !line.startsWith("#"))
+    .map((line) => (line.startsWith("!") ? line.slice(1) : `!${line}`));
 }
 
 function readIncludeFile(root: string): string | undefined {

@@ -2,6 +2,7 @@
 
 export { findProjects } from "../packages/projects.ts";
 export { refreshPython } from "../packages/python.ts";
+export { saveBuild } from "./built.ts";
 export { saveInstalledFiles } from "./installed.ts";
 export { keepIgnoredFiles, restoreIgnoredFiles } from "./keep.ts";
 export { redirectLinks } from "./links.ts";
