@@ -5,6 +5,7 @@ import { printTable, spread } from "../support/figures.ts";
 
 /** Prints each sequence that departs from the model, and resolves to their number. */
 export async function playSequences(count: number, firstSeed: number): Promise<number> {
+  if (count === 0) return 0;
   const stage = await Stage.create();
   const seen = new Map<string, number>();
   const times: number[] = [];
