@@ -34,7 +34,12 @@ export class Presence {
     const reversed = differences.map(({ path, before, after }) => ({ path, before: after, after: before }));
     const undo = { base: applied.to, theirs: applied.from, differences: reversed, findsRenames: true };
     const step = await new Merger(this.#context.git, this.#tree).add(undo, { resolveHunk: removeSameLines });
-    return "conflicts" in step || step.differences.length > 0;
+    if (!("conflicts" in step)) return step.differences.length > 0;
+
+    // A conflict may be an edit on top of the changes, or another change in their place. So the other files decide.
+    if (step.conflicts.length >= differences.length) return true;
+    const reversible = await this.#context.git.changedFiles(this.#tree, step.tree);
+    return reversible.some((path) => !step.conflicts.includes(path));
   }
 
   /** The files that are as they were before the changes. `git reset --hard` does that to all but the new files. */

@@ -34,6 +34,12 @@ describe("applies, undos, discards and prunes, among the user's own work and kil
   for (const [name, steps] of Object.entries({
     "a reset after a killed apply": [edit("private.txt"), killAndReset(apply, 2)],
     "a reset after a killed undo": [apply, edit("shared.txt"), killAndReset(undo, 1)],
+    "a stashed run whose line another run has taken": [
+      { ...apply, runs: ["retitles"] },
+      { kind: "stash", checkout },
+      { ...apply, runs: ["rival"] },
+      { ...apply, runs: ["retitles"] },
+    ],
     "an undo away from the branch that a run was merged into": [
       { kind: "merge", checkout, branch: "adds" },
       apply,
