@@ -8,6 +8,7 @@ import { inWorld } from "../support/hooks.js";
 import { findProgram, withBubblewrap } from "../support/programs.ts";
 import { crate, pipInstall, putOnPath, pythonPackage, sh, workspace } from "../support/projects.js";
 import { call } from "../support/steps.ts";
+import { PACKAGE } from "../support/world.ts";
 
 const JAVASCRIPT = ["packages/till/index.js", "module.exports = 1 + 2;\n", "module.exports = 4;\n"];
 const PYTHON = ["src/till/__init__.py", "TOTAL = 1 + 2\n", "TOTAL = (\n"];
@@ -40,6 +41,19 @@ const PROJECTS = {
       sh(world, "pnpm install --offline");
     },
     "pnpm test",
+    JAVASCRIPT,
+  ],
+  "a Yarn 4 workspace with Yarn's defaults": [
+    (world) => {
+      world.write("bin/yarn", `#!/bin/sh\nexec node ${PACKAGE}/node_modules/@yarnpkg/cli-dist/bin/yarn.js "$@"\n`);
+      putOnPath(world, world.path("bin"));
+      Object.assign(world.env, { YARN_ENABLE_TELEMETRY: "0", YARN_ENABLE_NETWORK: "0" });
+      workspace(world, "workspace:*");
+      world.write("project/check.js", 'require("assert").equal(require("double")(require("till")), 6);\n');
+      world.write("project/.gitignore", ".yarn/\n.pnp.*\n");
+      sh(world, "chmod +x ../bin/yarn; touch yarn.lock; yarn install --no-immutable");
+    },
+    "yarn node check.js",
     JAVASCRIPT,
   ],
   "pip's editable install": [(world) => pipInstall(world, join(world.cwd, ".venv")), "check-till", PYTHON],
