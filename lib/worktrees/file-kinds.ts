@@ -28,9 +28,9 @@ const EXAMPLE = /\.(example|sample|template|dist)$/i;
 const LOCKFILE =
   /(^|\/)([^/]+\.lock(b|file)?|[^/]+[-.]lock\.(json|yaml)|npm-shrinkwrap\.json|package\.json|pyproject\.toml|pylock[^/]*\.toml|requirements[^/]*\.txt|requirements\/[^/]+\.txt|go\.sum|pom\.xml|Package\.resolved)$/;
 
-/** Where Python and package managers record the path of a project. */
+/** Where Python and package managers record the path of a project. Poetry deletes the files that a RECORD names. */
 const INSTALL_RECORD =
-  /(^|\/)(site-packages\/([^/]+\.(pth|egg-link)|[^/]*editable[^/]*\.py|[^/]+\/direct_url\.json)|(node_modules\/\.bin|\.?v?env\/bin)\/[^/]+|node_modules\/\.(modules\.yaml|pnpm-workspace-state[^/]*)|pyvenv\.cfg|CMakeCache\.txt)$/;
+  /(^|\/)(site-packages\/([^/]+\.(pth|egg-link)|[^/]*editable[^/]*\.py|[^/]+\/(direct_url\.json|RECORD))|(node_modules\/\.bin|\.?v?env\/bin)\/[^/]+|node_modules\/\.(modules\.yaml|pnpm-workspace-state[^/]*)|pyvenv\.cfg|CMakeCache\.txt)$/;
 const BUILD_FILE = /(^|\/)((GNUm|[Mm])akefile(\.am|\.in)?|CMakeLists\.txt|meson\.build|build\.ninja)$/;
 const SCRIPT_OR_BUILD_FILE = /(^|\/)((bin|Scripts)\/[^/]+|Makefile2?|config\.status|[^/]+\.(cmake|make|ninja|d|pc))$/;
 
