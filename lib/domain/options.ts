@@ -45,7 +45,7 @@ export const SandboxSetting = v.union([v.boolean(), v.partial(Sandbox)]);
 export type SandboxSetting = v.InferOutput<typeof SandboxSetting>;
 
 export const Verification = v.object({
-  /** A shell command that must pass before a run completes. It is never a template. */
+  /** A shell command that must pass before a run completes. Only as a batch's own option is it a template. */
   verify: v.optional(v.pipe(v.string(), nonBlank)),
   /** How often a failure goes back to the model. Default: 2. */
   verifyRounds: v.optional(wholeNumber(0, 100)),
@@ -53,6 +53,10 @@ export const Verification = v.object({
   verifyTimeoutMs: v.optional(wholeNumber(1)),
 });
 export type Verification = v.InferOutput<typeof Verification>;
+
+/** Only these names, so that a task from a queue cannot set a variable such as PATH. */
+export const VerifyVariables = v.record(v.pipe(v.string(), v.regex(/^PI_SUBAGENT_ROW_\w+$/)), v.string());
+export type VerifyVariables = v.InferOutput<typeof VerifyVariables>;
 
 /** What a flag or a library option can set over the role and the settings. */
 export const CommandOptions = v.object({
@@ -65,3 +69,11 @@ export const CommandOptions = v.object({
   sandbox: v.optional(SandboxSetting),
 });
 export type CommandOptions = v.InferOutput<typeof CommandOptions>;
+
+/** The options that a run's record keeps, which its retries, continuations and repairs take over. */
+export const RunCommandOptions = v.object({
+  ...CommandOptions.entries,
+  /** The values from a task's row, by the name of the environment variable that `verify` reads each from. */
+  verifyVariables: v.optional(VerifyVariables),
+});
+export type RunCommandOptions = v.InferOutput<typeof RunCommandOptions>;

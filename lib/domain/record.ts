@@ -5,7 +5,7 @@ import { ProcessId, ToolCall } from "../../protocol/messages.ts";
 import { Applied, isInOwnCheckout } from "./applied.ts";
 import type { SavedWork } from "./checkout.ts";
 import { Changes, Checkout, IgnoredFiles, Worktree } from "./checkout.ts";
-import { CommandOptions, Sandbox, WorkerKind } from "./options.ts";
+import { RunCommandOptions, Sandbox, WorkerKind } from "./options.ts";
 import { Owner } from "./owner.ts";
 
 const Count = v.optional(v.number(), 0);
@@ -130,7 +130,7 @@ export const RunRecord = v.object({
   /** The runs that were started to repair its changes, oldest first. */
   repairedBy: Texts,
   /** Command options that override the settings. A retry or a continuation inherits them. */
-  verification: v.optional(CommandOptions),
+  verification: v.optional(RunCommandOptions),
   verifyRoundsUsed: v.optional(v.number()),
   /** The end of what the verify command last printed. */
   verifyOutput: Text,

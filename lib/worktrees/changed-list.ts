@@ -1,0 +1,29 @@
+// Tells a verify command what has changed, since `git diff HEAD` misses committed and merged work.
+
+import { writeFile } from "node:fs/promises";
+import { join, posix } from "node:path";
+import type { Checkout } from "../domain/checkout.ts";
+import { encodePath } from "./file-names.ts";
+import { MODES, sharedGit } from "./git.ts";
+import { adminDirectory } from "./layout.ts";
+
+export type ChangeVariables = Record<"PI_SUBAGENT_BASE" | "PI_SUBAGENT_CHANGED", string>;
+
+/**
+ * Lists the paths that `tree` adds to `base` or changes, relative to the checkout's `prefix`, and resolves to the
+ * variables for a command that runs there. The file is outside the worktree, where a sandbox can read but not write.
+ */
+export async function writeChangedList(checkout: Checkout, base: string, tree: string): Promise<ChangeVariables> {
+  const differences = await sharedGit(checkout).differences(base, tree);
+  const lines = differences
+    .filter(({ after }) => after.mode !== MODES.absent)
+    .map(({ path }) => `${asArgument(posix.relative(`/${checkout.prefix}`, `/${path}`))}\n`);
+  const file = join(adminDirectory(checkout), `changed-${encodeURIComponent(checkout.prefix).slice(-200)}`);
+  await writeFile(file, encodePath(lines.join("")));
+  return { PI_SUBAGENT_BASE: base, PI_SUBAGENT_CHANGED: file };
+}
+
+/** A program would take a name that starts with a dash for an option. */
+function asArgument(path: string): string {
+  return path.startsWith("-") ? `./${path}` : path;
+}
