@@ -48,3 +48,13 @@ export function poll(everyMs: number, work: () => Promise<unknown>): () => void 
     clearTimeout(timer);
   };
 }
+
+const LONGEST_TURN_MS = 5;
+let turnBeganAt = 0;
+
+/** For a long loop of synchronous work. It lets the event loop run every few milliseconds. */
+export async function yieldIfDue(): Promise<void> {
+  if (performance.now() - turnBeganAt < LONGEST_TURN_MS) return;
+  await new Promise((resume) => setImmediate(resume));
+  turnBeganAt = performance.now();
+}

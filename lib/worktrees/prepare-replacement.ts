@@ -5,7 +5,7 @@ import pLimit from "p-limit";
 import type { Replaced, ReplacedFile } from "../domain/log-entry.ts";
 import { unlessMissing } from "../shared/errors.ts";
 import { fileVersion } from "../shared/file-version.ts";
-import { copyExactly, digestOf, fileAt, flush, setPermissions } from "./exact-files.ts";
+import { copyExactly, digestOf, fileAt, setPermissions } from "./exact-files.ts";
 import { encodePath } from "./file-names.ts";
 import { keepFilteredContent } from "./filtered-content.ts";
 import { type Difference, type Git, MODES } from "./git.ts";
@@ -48,7 +48,7 @@ export async function prepareReplacement(git: Git, { from, to, copies, originals
   await createStaging(root);
   const paths = written.map(({ path }) => path);
   await checkOutFiles(git, to, paths, String(stagedPath(root, "")));
-  await keepPermissionsOfMoved(root, steps);
+  keepPermissionsOfMoved(root, steps);
   await pLimit(AT_ONCE).map(steps, async (step, at) => {
     if (step.before.mode !== MODES.absent) await copyExactly(encodePath(join(root, step.path)), copyOf("before", at));
     if (isKept(step)) await restoreDetails(root, step, copyOf("before", at), originals);
@@ -62,7 +62,6 @@ export async function prepareReplacement(git: Git, { from, to, copies, originals
 
   const files = await pLimit(AT_ONCE).map(steps, async (step, at): Promise<ReplacedFile> => {
     if (isKept(step)) await copyExactly(stagedPath(root, step.path), copyOf("after", at));
-    await Promise.all([flush(copyOf("before", at)), isKept(step) && flush(stagedPath(root, step.path))]);
     const before = await describe(step.before, copyOf("before", at));
     const after = await describe(step.after, copyOf("after", at));
     return { path: step.path, before, after };
@@ -83,13 +82,13 @@ function inWritingOrder(differences: Difference[]): Difference[] {
 }
 
 /** A private file stays private under its new name. */
-async function keepPermissionsOfMoved(root: string, steps: Difference[]): Promise<void> {
+function keepPermissionsOfMoved(root: string, steps: Difference[]): void {
   const keyOf = ({ mode, object }: Difference[Side]): string => `${mode} ${object}`;
   const deleted = new Map(steps.filter((step) => !isKept(step)).map(({ path, before }) => [keyOf(before), path]));
   for (const { path, before, after } of steps) {
     const source = before.mode === MODES.absent && deleted.get(keyOf(after));
     const found = source ? fileAt(encodePath(join(root, source))) : undefined;
-    if (found?.isFile()) await setPermissions(stagedPath(root, path), found, found.mode);
+    if (found?.isFile()) setPermissions(stagedPath(root, path), found, found.mode);
   }
 }
 
@@ -111,7 +110,7 @@ async function restoreDetails(root: string, step: Difference, old: string, origi
   if (before.mode === after.mode) return setPermissions(staged, found, found.mode);
   if (original) return;
   const mode = after.mode === MODES.executable ? found.mode | ((found.mode & 0o444) >> 2) : found.mode & ~0o111;
-  await setPermissions(staged, found, mode);
+  setPermissions(staged, found, mode);
 }
 
 async function describe(entry: Difference[Side], copy: string): Promise<ReplacedFile[Side]> {

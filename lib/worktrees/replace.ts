@@ -135,6 +135,8 @@ export class Replacement {
   }
 
   async #makeRoom(path: string): Promise<void> {
+    // A file that is there has its folders, which is the usual case.
+    if (fileAt(this.#inCheckout(path))) return;
     for (const folder of foldersOf(path).reverse()) {
       const isNew = await mkdir(this.#inCheckout(folder), { recursive: true });
       const mode = this.#folderModes.get(folder);
@@ -168,7 +170,7 @@ export class Replacement {
     const files = [copyPath(this.#copies, "after", at, path), this.#inCheckout(path), staged];
     if (!files.every((file) => fileAt(file)?.isFile())) return false;
     const [base = "", ours = "", theirs = ""] = await Promise.all(files.map((file) => readFile(file, "latin1")));
-    const merged = await mergeText(this.#git, { base, ours, theirs }, removeSameLines);
+    const merged = await mergeText(this.#git, { base, ours, theirs, path }, removeSameLines);
     if (merged !== undefined) await writeFile(staged, merged, "latin1");
     return merged !== undefined;
   }
