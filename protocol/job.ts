@@ -81,6 +81,8 @@ export const SessionPlan = v.object({
   contextFiles: v.array(ContextScope),
   /** Replaces Pi's base prompt. The empty string asks for Pi's stock prompt. */
   basePrompt: v.optional(v.string()),
+  /** Whether `basePrompt` is a role's, whose author then decides what the subagent is told. */
+  isRolePrompt: v.optional(v.boolean()),
   appendPrompt: v.optional(v.string()),
   outputSchema: v.optional(opaque<Record<string, unknown>>()),
 });

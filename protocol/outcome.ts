@@ -11,6 +11,7 @@ export const ErrorCode = v.picklist([
   "INVALID_METADATA",
   "INVALID_SCHEMA",
   "INVALID_SETTINGS",
+  "NEEDS_INPUT",
   "RESULT_INVALID",
   "RUN_NOT_FOUND",
   "UNKNOWN_AGENT_TYPE",

@@ -1,5 +1,6 @@
 // The commands that steer, stop and await runs, whichever process has them.
 
+import { answerCommand } from "../domain/notices.ts";
 import { parseArguments, SteerRequest, WaitRequest } from "../domain/request.ts";
 import type { RunDetail } from "../domain/views.ts";
 import { shortId } from "../domain/views.ts";
@@ -55,5 +56,6 @@ async function callerOf(shell: Shell): Promise<Caller> {
 }
 
 export function outcomeOf({ id, state, error }: RunDetail): string {
-  return `Run ${shortId(id)} ${state}.${error ? ` ${error.code}: ${error.message}` : ""}`;
+  const outcome = `Run ${shortId(id)} ${state}.${error ? ` ${error.code}: ${error.message}` : ""}`;
+  return error?.code === "NEEDS_INPUT" ? `${outcome}\nTo go on: ${answerCommand(id)}` : outcome;
 }

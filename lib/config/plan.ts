@@ -143,6 +143,7 @@ export async function planRun(
     selectors: [...adapterBans(restrictions, parentTools, warnings), ...restrictions],
     contextFiles: request.contextFiles ?? role?.contextFiles ?? [...ContextScope.options],
     basePrompt: role?.replacesPrompt ? role.body : sharedSystemPrompt(place),
+    isRolePrompt: role?.replacesPrompt,
     appendPrompt: role && appendedBy(role, settings),
     outputSchema: request.outputSchema,
   };

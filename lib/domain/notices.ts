@@ -5,16 +5,20 @@ import type { Notice, RunDetail } from "./views.ts";
 import { nameOf, shortId } from "./views.ts";
 
 const REASON_LIMIT = 300;
+const QUESTION_LIMIT = 2000;
 
 export function noticeOf(run: RunDetail, followUpChars: number): Notice {
   const { id, state, error, changes, ignoredFiles, worktree, value } = run;
   const answer = typeof value === "string" ? value : (JSON.stringify(value) ?? "");
   const isQuoted = state === "completed" && followUpChars > 0;
   const isWhole = isQuoted && answer.length <= followUpChars;
+  const needsInput = error?.code === "NEEDS_INPUT";
+  const reasonLimit = needsInput ? QUESTION_LIMIT : REASON_LIMIT;
   // The answer is quoted as JSON, so that the model cannot mistake any of it for our own text.
   const quote = `${isWhole ? "Its answer" : "The start of its answer"}, in its own words and not the user's:`;
   return notice(run, [
-    `${state}${error ? ` (${error.code}): ${JSON.stringify(clip(error.message, REASON_LIMIT))}` : ""}.`,
+    `${state}${error ? ` (${error.code}): ${JSON.stringify(clip(error.message, reasonLimit))}` : ""}.`,
+    needsInput && `To answer it, run this in your shell: ${answerCommand(id)}.`,
     changes &&
       `Its changes to ${plural(changes.files.length, "file")} are on the branch ${changes.branch}; "subagents apply ${shortId(id)}" in your shell takes them.`,
     ignoredFiles &&
@@ -23,6 +27,11 @@ export function noticeOf(run: RunDetail, followUpChars: number): Notice {
     isQuoted && `${quote} ${JSON.stringify(clip(answer, followUpChars))}.`,
     `${isWhole ? "Details are in" : "Read it with"} subagents_inspect({"id":"${id}"}).`,
   ]);
+}
+
+/** The command that goes on with a run that needs input. */
+export function answerCommand(id: string): string {
+  return `subagents continue ${shortId(id)} 'YOUR ANSWER'`;
 }
 
 export function stopNoticeOf(run: RunDetail, when: string): Notice {

@@ -1,3 +1,4 @@
+import { answerCommand } from "../domain/notices.ts";
 import { shortId } from "../domain/views.ts";
 import { oneLine } from "../text/plain.ts";
 import type { FailureGroup, TaskFacts } from "./types.ts";
@@ -50,6 +51,7 @@ function nextFor(task: TaskFacts, command: string): string {
     return `${again} --max-${message.includes("cost") ? "cost" : "tokens"} HIGHER`;
   if (code === "STOPPED" || code === "INTERRUPTED") return again;
   if (code === "AGENT_TIMEOUT") return `${again} --retry-failed --timeout-ms LONGER`;
+  if (code === "NEEDS_INPUT") return answerCommand(id);
   if (code === "VERIFY_FAILED") return `subagents continue ${id} 'Make the verify command pass'`;
   return code === "RESULT_INVALID" || code === "BUDGET_EXHAUSTED"
     ? `subagents transcript ${id}`

@@ -187,6 +187,9 @@ export class Attempt {
     if (typeof verifyFailure === "string") return verifyFailure;
     const ending = verifyFailure ?? outcome;
     if (ending.state === "completed" && !isDone()) return false;
+    // Unread steering may hold the answer to the subagent's question.
+    if (ending.state === "failed" && ending.error.code === "NEEDS_INPUT" && steersSeen < run.steers.length)
+      return false;
     this.#hasSettled = true;
     // The run ends in this same tick, so that no steer can be accepted after its last turn.
     if (ending.state === "completed") run.complete(ending);

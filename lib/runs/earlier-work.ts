@@ -90,6 +90,8 @@ async function continuationPoint(
 ): Promise<StartingPoint> {
   const { id, state, undelivered, verification, sandbox } = record;
   if (!message && state === "completed") throw invalid(`Run ${id} has completed. Give a message to continue it`);
+  if (!message && record.error?.code === "NEEDS_INPUT")
+    throw invalid(`Run ${id} needs input. Give your answer as the message to continue it`);
   const end = await endOf(record, !message, store);
   if (message && !end.transcript?.entries.includes('"role":"user"')) throw noConversation(id);
   return { ...end, record: { ...end.record, verification, sandbox, ...(!message && { undelivered }) } };

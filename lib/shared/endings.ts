@@ -9,6 +9,7 @@ const REMEDY = "Raise it, or give the subagent less to do.";
 export const endings = {
   // The conversation ended.
   answered: (value: unknown): Ending => ({ state: "completed", value }),
+  needsInput: (question: string) => failed("NEEDS_INPUT", question || "The subagent cannot go on, and gave no reason."),
   providerFailed: (message = "The provider reported an error.") => failed("AGENT_FAILED", message),
   providerRefused: (message: string, cause: Failed["cause"], waitMs?: number) => {
     const reset = cause === "account" && waitMs ? ` It resets at ${new Date(Date.now() + waitMs).toJSON()}.` : "";
@@ -110,8 +111,8 @@ export class Ended extends SubagentError {
 }
 
 function failed(code: ErrorCode, message: string, cause?: Failed["cause"]): Failed {
-  // A verify command's output may quote such an error without having met it.
-  const isMachine = code !== "VERIFY_FAILED" && MACHINE_ERROR.test(message);
+  // A verify command's output, or a subagent's question, may quote such an error without having met it.
+  const isMachine = code !== "VERIFY_FAILED" && code !== "NEEDS_INPUT" && MACHINE_ERROR.test(message);
   return { state: "failed", error: { code, message }, cause: isMachine ? "machine" : cause };
 }
 

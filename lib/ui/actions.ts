@@ -84,11 +84,12 @@ export function actionsFor(run: DescribedRun, browser: BrowserContext): Map<stri
     Continue:
       can("continue") &&
       (async () => {
+        const needsMessage = state === "completed" || run.error?.code === "NEEDS_INPUT";
         const message = await ui.input(
           `Continue ${name}`,
-          state === "completed" ? "Your message" : "Your message, or none to finish its task",
+          needsMessage ? "Your message" : "Your message, or none to finish its task",
         );
-        if (message === undefined || (!message.trim() && state === "completed")) return undefined;
+        if (message === undefined || (!message.trim() && needsMessage)) return undefined;
         const continuation = await manager.start(
           { kind: "continue", request: parseArguments(ContinueRequest, { id, message }) },
           await parent(),

@@ -3,6 +3,7 @@ import type { AgentSession } from "@earendil-works/pi-coding-agent";
 import { endings } from "../../lib/shared/endings.ts";
 import type { Ending } from "../../protocol/outcome.ts";
 import type { HostLink } from "../host-link.ts";
+import { needsInput } from "./needs-input.ts";
 
 const MAX_REMINDERS = 3;
 const CONTINUE_PROMPT =
@@ -37,6 +38,8 @@ export class TextAnswers {
     const failure = turnFailure(last, session);
     const [pieces, latest] = [truncatedParts(session), last ? textOf(last) : ""];
     const text = pieces + latest;
+    const question = failure ? undefined : needsInput(text);
+    if (question) return question;
     const isCut = last?.stopReason === "length" || (pieces !== "" && !latest.trim());
     if (!failure && !isCut && latest.trim() && last && isFinal(last)) {
       this.#reminders = 0;

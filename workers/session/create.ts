@@ -13,6 +13,7 @@ import { relayDialogs } from "./dialogs.ts";
 import { toolsWithheld } from "./extensions.ts";
 import { reportFileReads } from "./file-reads.ts";
 import { guardFileTools } from "./file-tools.ts";
+import { NEEDS_INPUT_INSTRUCTION } from "./needs-input.ts";
 import { checkWithParent, type Decisions, type OwnExtensions } from "./permissions.ts";
 import { checkInternals, onOwnNotice } from "./pi-internals.ts";
 import { limitRepeatedFailures } from "./repeated-failures.ts";
@@ -57,7 +58,7 @@ export async function createSession(sdk: Sdk, job: Job, link: HostLink, streams:
     mayUse,
     mayDelegate: delegation.length > 0,
     link,
-    instruction: submissions?.instruction,
+    instructions: [submissions?.instruction, plan.isRolePrompt ? undefined : NEEDS_INPUT_INSTRUCTION],
     own: ownExtensions(
       sdk,
       job,

@@ -25,7 +25,7 @@ interface Inputs {
   mayDelegate: boolean;
   link: HostLink;
   /** Text to append to the system prompt. */
-  instruction: string | undefined;
+  instructions: (string | undefined)[];
   own: OwnExtensions;
 }
 
@@ -38,7 +38,7 @@ export async function loadResources({
   mayUse,
   mayDelegate,
   link,
-  instruction,
+  instructions,
   own,
 }: Inputs): Promise<ResourceLoader> {
   const { projectDir: cwd, agentDir, parentFlags: flags } = plan;
@@ -105,7 +105,7 @@ export async function loadResources({
     }),
     systemPromptOverride: (discovered) => (plan.basePrompt ?? discovered) || undefined,
     appendSystemPromptOverride: (discovered) =>
-      [...discovered, plan.appendPrompt ?? "", instruction ?? ""].filter(Boolean),
+      [...discovered, plan.appendPrompt, ...instructions].filter((text): text is string => !!text),
   });
   await loader.reload();
 

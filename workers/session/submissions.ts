@@ -4,7 +4,8 @@ import { isDeeperThan } from "../../lib/shared/depth.ts";
 import { endings } from "../../lib/shared/endings.ts";
 import { compileSchema, type Validator } from "../../lib/shared/output-schema.ts";
 import type { Evaluation } from "./answers.ts";
-import { turnFailure } from "./answers.ts";
+import { textOf, turnFailure } from "./answers.ts";
+import { needsInput } from "./needs-input.ts";
 
 type ResultSchema = Record<string, unknown>;
 
@@ -77,7 +78,13 @@ export class Submissions {
 
   /** Returns the outcome of a round that ended with this message, or a reminder to send to the model. */
   evaluate(last: AssistantMessage | undefined, session: AgentSession): Evaluation {
-    if (this.#accepted) return endings.answered(this.#accepted.value);
+    // A question outranks a result, which is then a placeholder or comes from before the last steering message.
+    const question = last && last.stopReason !== "error" ? needsInput(textOf(last)) : undefined;
+    if (question) return question;
+    if (this.#accepted) {
+      const { value } = this.#accepted;
+      return (typeof value === "string" ? needsInput(value) : undefined) ?? endings.answered(value);
+    }
     const failure = this.isExhausted ? undefined : turnFailure(last, session);
     if (failure) return failure;
     if (!this.isExhausted && this.#reminders++ < MAX_REMINDERS)
