@@ -1,0 +1,55 @@
+// A crash of format 1 left a linked worktree of the user's repository. Plain git makes that layout here.
+
+import { existsSync, mkdirSync, symlinkSync } from "node:fs";
+import { expect } from "chai";
+import { finishWorktree } from "../../lib/worktrees/finish.ts";
+import { inWorld } from "../support/hooks.js";
+import { isolate } from "../support/library.ts";
+
+const BRANCH = "subagent-fix-01234567-89ab";
+
+function crashedRun(world, { isDirty }) {
+  isolate(world);
+  const head = world.git("rev-parse", "HEAD");
+  let base = head;
+  if (isDirty) {
+    world.write("project/private.txt", "private\n");
+    world.git("add", "private.txt");
+    base = world.git("commit-tree", world.git("write-tree"), "-p", head, "-m", "Uncommitted files");
+    world.git("reset", "--quiet");
+  }
+  const path = world.path("worktrees", BRANCH);
+  world.git("branch", BRANCH);
+  world.git("worktree", "add", "--quiet", ...(isDirty ? ["--detach", path, base] : [path, BRANCH]));
+  const slot = world.path("worktrees/pool-01234567-89ab");
+  mkdirSync(slot);
+  symlinkSync(path, `${slot}/tree`);
+  world.write(`${path}/committed`, "committed\n");
+  world.git("-C", path, "add", "committed");
+  world.git("-C", path, "commit", "--quiet", "--message=By the subagent");
+  world.write(`${path}/untracked`, "untracked\n");
+  const repository = { root: world.cwd, commonDir: world.path("project/.git"), prefix: "" };
+  return { id: "run", checkout: { ...repository, branch: BRANCH, path, slot, base, head, phase: "ready" } };
+}
+
+describe("a linked worktree that a crash left", () => {
+  for (const isDirty of [false, true]) {
+    it(
+      `is saved and removed, ${isDirty ? "with" : "without"} uncommitted files of the user's`,
+      inWorld(async (world) => {
+        const record = crashedRun(world, { isDirty });
+        const status = world.git("status", "--porcelain");
+        const { changes, warnings } = await finishWorktree(record, world.agentDir, async () => {});
+        expect(warnings).to.equal(undefined);
+        expect(changes.files).to.eql(["committed", "untracked"]);
+        expect(world.git("ls-tree", "--name-only", BRANCH)).to.equal("README.md\ncommitted\nuntracked");
+        expect(world.git("log", "--format=%s", BRANCH))
+          .to.contain("By the subagent")
+          .and.not.contain("Uncommitted");
+        expect(world.git("worktree", "list").split("\n")).to.have.length(1);
+        expect(existsSync(record.checkout.path)).to.equal(false);
+        expect(world.git("status", "--porcelain")).to.equal(status);
+      }),
+    );
+  }
+});
