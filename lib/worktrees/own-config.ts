@@ -3,6 +3,7 @@
 import { realpath, writeFile } from "node:fs/promises";
 import { join, resolve } from "node:path";
 import type { Checkout } from "../domain/checkout.ts";
+import { expandHome } from "../shared/paths.ts";
 import { Git } from "./git.ts";
 import { adminDirectoryAt, GLOBAL_CONFIG_FILE, REFUSE_PUSHES_FILE } from "./layout.ts";
 import { Redirects } from "./redirects.ts";
@@ -12,6 +13,7 @@ const NOT_COPIED =
   /^(core\.(repositoryformatversion|bare|worktree)|extensions\.(?!objectformat$|partialclone$).*|include(if)?\..*)$/;
 /** The values of these keys add up across files. */
 const LISTS = /^(remote|url|credential|http|safe|hook)\./;
+const IDENTITY_KEYS = /^(user\.(name|email|signingkey)|git(hub|lab)\.user)$/;
 /** Git shows this as the path of a repository that it could not find. */
 const NO_PUSH =
   "/No push: it would publish the user's uncommitted files. Your work is saved to a branch that they can push. ";
@@ -85,7 +87,7 @@ export async function writeConfig(
     const text = configText([...copied(entries), ...last]);
     return Promise.all([gitDir, adminDirectoryAt(checkout.path)].map((to) => writeFile(join(to, "config"), text)));
   };
-  await Promise.all([write(local), writeGlobalConfig(checkout)]);
+  await Promise.all([write(local), writeGlobalConfig(checkout, users)]);
   const conditional = await conditionalEntries(users, checkout);
   if (conditional.length > 0) await write([...conditional, ...local]);
 }
@@ -125,14 +127,19 @@ function noPushSettings({ entries }: UsersConfig): Setting[] {
 }
 
 /** `git config --global` writes to this file. Git also reads it at the receiving end of a push on this machine. */
-async function writeGlobalConfig({ path, commonDir }: Checkout): Promise<void> {
+async function writeGlobalConfig({ path, commonDir }: Checkout, { entries }: UsersConfig): Promise<void> {
   const { GIT_CONFIG_GLOBAL, XDG_CONFIG_HOME } = process.env;
   // Git expands `~` at each start, so a test suite that sets its own HOME gets its own files.
   const files = GIT_CONFIG_GLOBAL
     ? [GIT_CONFIG_GLOBAL]
     : [`${XDG_CONFIG_HOME || "~/.config"}/git/config`, "~/.gitconfig"];
   const pattern = (await realpath(commonDir)).replaceAll("\\", "/").replace(/[*?[]/g, "\\$&");
+  // `git config --global` follows no include. Other settings are not repeated, as they would reach such a test suite.
+  const identity = entries.filter(
+    ({ key, file }) => IDENTITY_KEYS.test(key) && files.some((own) => file === `file:${expandHome(own)}`),
+  );
   const settings: Setting[] = [
+    ...new Map(identity.map(({ key, value }) => [key, value])),
     // Of two equal prefixes, the one whose replacement was named first wins. No URL starts with this one.
     [`url.${NO_PUSH}.pushinsteadof`, NO_PUSH],
     ...files.map((file): Setting => ["include.path", file]),

@@ -84,6 +84,32 @@ describe("a run's own repository", () => {
     expect(world.git("for-each-ref", "refs/subagents")).to.equal("");
   });
 
+  it("is saved after the user has deleted a branch and collected its commits", async () => {
+    world.git("branch", "old", world.git("commit-tree", "HEAD^{tree}", "-m", "Old"));
+    const last = latch("done");
+    const work = `git switch -qc side; touch a; git add a; ${COMMIT} -m a; git switch -q --detach; touch b`;
+    const model = world.model.script(bash(work), last);
+    const finished = manager.run({ prompt: model.prompt, worktree: "work", mode: "foreground" }, context);
+    await model.request(1);
+    world.git("branch", "-D", "old");
+    world.git("gc", "--quiet", "--prune=now");
+    last.open();
+    const { changes, warnings } = await finished;
+    expect(changes?.files, String(warnings)).to.eql(["a", "b"]);
+  });
+
+  it("gives the user's identity to `git config --global`, and lets another home folder override it", async () => {
+    const settings = "[user]\nname=Ann\nemail=ann@example.invalid\n[commit]\ngpgSign=true\n";
+    world.write(".gitconfig", settings);
+    const { value } = await inWorktree(
+      `git config --global user.name; git config --global user.email; git config --global user.email b@example.invalid
+      export HOME=$PWD/.git/home; mkdir $HOME; printf '[user]\nname=Suite' > $HOME/.gitconfig
+      git config user.name; git config user.email; git config commit.gpgSign; true`,
+    );
+    expect(value).to.equal("Ann\nann@example.invalid\nSuite\nb@example.invalid\n");
+    expect(world.read(".gitconfig")).to.equal(settings);
+  });
+
   it("saves a rename by case alone where git ignores case", async () => {
     world.git("config", "core.ignoreCase", "true");
     const { changes } = await inWorktree("mv README.md Readme.md");
