@@ -3,6 +3,7 @@ import * as v from "valibot";
 
 const InCheckout = {
   root: v.string(),
+  rootId: v.optional(v.string()),
   commonDir: v.string(),
   /** True if the user chose another checkout than the one that the run started from. */
   isElsewhere: v.optional(v.boolean()),

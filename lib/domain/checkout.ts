@@ -25,6 +25,8 @@ export type IgnoredFiles = v.InferOutput<typeof IgnoredFiles>;
 export const Repository = v.object({
   /** The top of the parent's working tree. */
   root: v.string(),
+  /** Present if the root is a run's worktree. Its path passes to later runs, and each of those has another ID. */
+  rootId: v.optional(v.string()),
   /** The user's git directory, which has the objects and gets the runs' branches. */
   commonDir: v.string(),
   /** The parent's working directory, relative to the root. */
@@ -33,6 +35,11 @@ export const Repository = v.object({
   source: v.optional(v.string()),
 });
 export type Repository = v.InferOutput<typeof Repository>;
+export type Root = Pick<Repository, "root" | "rootId">;
+
+export function isSameRoot(a: Root, b: Root): boolean {
+  return a.root === b.root && a.rootId === b.rootId;
+}
 
 /** A worktree's files at one time: a Git tree, plus the nested repositories that a tree cannot hold. */
 export const FileSnapshot = v.object({ tree: v.string(), repositories: v.array(v.string()) });

@@ -34,6 +34,7 @@ export const LogEntry = v.object({
   /** IDs sort in the order of their entries. */
   id: v.string(),
   root: v.string(),
+  rootId: v.optional(v.string()),
   commonDir: v.string(),
   owner: Owner,
   /** What the runs' records gain and lose, once the change has been made. */

@@ -1,5 +1,6 @@
 import pLimit from "p-limit";
 import { type Applied, commitsOf, type InFiles, inFiles, withApplied } from "../domain/applied.ts";
+import { isSameRoot } from "../domain/checkout.ts";
 import type { LogEntry, RunAndPlace } from "../domain/log-entry.ts";
 import type { RunRecord } from "../domain/record.ts";
 import { shortId } from "../domain/views.ts";
@@ -85,12 +86,12 @@ class Target {
   }
 
   async stillHas(place: InFiles): Promise<boolean> {
-    return place.root !== this.#context.target.root || (await this.#presenceNow()).has(place);
+    return !isSameRoot(place, this.#context.target) || (await this.#presenceNow()).has(place);
   }
 
   /** The files from which the user has taken the run's changes out again, although others still have them. */
   async takenOut(run: ChangedRun): Promise<string[]> {
-    const place = inFiles(run).findLast(({ root }) => root === this.#context.target.root);
+    const place = inFiles(run).findLast((place) => isSameRoot(place, this.#context.target));
     return place ? (await this.#presenceNow()).takenOut(place) : [];
   }
 
@@ -186,9 +187,16 @@ async function placesAfter(
 function placeIn(
   { checkout }: ChangedRun,
   { branch }: Head,
-  { target: { root, commonDir }, options }: MergeContext,
+  { target: { root, rootId, commonDir }, options }: MergeContext,
 ): Omit<InFiles, "kind" | "from" | "to"> {
-  return { root, commonDir, branch, saved: checkout.saved, isElsewhere: !!options.into && root !== checkout.root };
+  return {
+    root,
+    rootId,
+    commonDir,
+    branch,
+    saved: checkout.saved,
+    isElsewhere: !!options.into && root !== checkout.root,
+  };
 }
 
 function pathsOf({ versions }: Entry): string[] {

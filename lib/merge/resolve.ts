@@ -1,5 +1,4 @@
 // The entry point for applying, discarding and undoing the changes of one run or many.
-import { existsSync } from "node:fs";
 import { resolve } from "node:path";
 import { changeStateOf, inFiles } from "../domain/applied.ts";
 import type { ChangeAction, ChangeOutcome } from "../domain/apply.ts";
@@ -10,6 +9,7 @@ import { messageOf, SubagentError } from "../shared/errors.ts";
 import { isInside, realPath } from "../shared/paths.ts";
 import { deleteSavedBranches } from "../worktrees/branches.ts";
 import { Git } from "../worktrees/git.ts";
+import { isGone } from "../worktrees/layout.ts";
 import { withCheckoutLock } from "../worktrees/lock.ts";
 import { findRepository } from "../worktrees/repository.ts";
 import { applyToFiles } from "./apply.ts";
@@ -108,9 +108,10 @@ async function resolveAll(
     for (const run of dueOf(runs.values())) if (run.record.discarded) finish(run, { outcome: "unchanged" });
 
   const targetOf = ({ record }: Due): Repository => into ?? defaultTarget(record, action, control.cwd);
-  for (const group of Map.groupBy(dueOf(runs.values()), (run) => targetOf(run).root).values()) {
-    const { root, commonDir } = targetOf(group[0] as Due);
-    const target = { root, commonDir, prefix: "" };
+  const keyOf = ({ root, rootId }: Repository): string => rootId ?? root;
+  for (const group of Map.groupBy(dueOf(runs.values()), (run) => keyOf(targetOf(run))).values()) {
+    const { root, rootId, commonDir } = targetOf(group[0] as Due);
+    const target = { root, rootId, commonDir, prefix: "" };
     const context = {
       ...control,
       manager,
@@ -173,7 +174,7 @@ async function perform(action: ChangeAction, runs: RunRecord[], context: MergeCo
   const repairs = await relatedRuns(manager, discarded, false);
   const restored = dryRun ? wouldBe("undone", discarded) : await restore([...repairs, ...discarded], manager.history);
   if (changed.length === 0) return restored;
-  if (!existsSync(target.root))
+  if (await isGone(target))
     throw new SubagentError(
       "WORKTREE_FAILED",
       `${target.root} no longer exists. Restore it, or name another checkout with --into.`,

@@ -1,6 +1,5 @@
 // Decides which of the runs that a caller names have anything to apply, discard or undo.
 
-import { existsSync } from "node:fs";
 import { changeStateOf, inFiles } from "../domain/applied.ts";
 import type { ApplyOptions, ChangeAction } from "../domain/apply.ts";
 import type { RunRecord } from "../domain/record.ts";
@@ -8,6 +7,7 @@ import { conversationIds } from "../runs/earlier-work.ts";
 import type { Manager } from "../runs/manager.ts";
 import { ignore, SubagentError } from "../shared/errors.ts";
 import { RUN_MARKER } from "../shared/process-id.ts";
+import { isGone } from "../worktrees/layout.ts";
 import { findRepository } from "../worktrees/repository.ts";
 import { hasChanges, type Resolution, refused, type Selection } from "./context.ts";
 
@@ -77,7 +77,8 @@ async function isCalledByOwner(manager: Manager, { id, parent = "" }: RunRecord)
 /** A child run's changes belong in its parent run's worktree. Once that has gone, they go to the caller's files. */
 async function withLiveRoot(record: RunRecord, isSubagent: boolean): Promise<RunRecord> {
   const { parent, checkout, cwd } = record;
-  if (!parent || !checkout || !cwd || existsSync(checkout.root)) return record;
+  if (!parent || !checkout || !cwd || !(await isGone(checkout))) return record;
   const found = await findRepository(isSubagent ? process.cwd() : cwd).catch(ignore);
-  return found?.commonDir === checkout.commonDir ? { ...record, checkout: { ...checkout, root: found.root } } : record;
+  if (found?.commonDir !== checkout.commonDir) return record;
+  return { ...record, checkout: { ...checkout, root: found.root, rootId: found.rootId } };
 }

@@ -55,12 +55,12 @@ export class ApplyLog {
     return join(this.folder, id);
   }
 
-  async begin({ root, commonDir }: Repository): Promise<LogEntry> {
+  async begin({ root, rootId, commonDir }: Repository): Promise<LogEntry> {
     const sequence = String((await entryFilesIn(this.folder)).length + 1).padStart(SEQUENCE_DIGITS, "0");
     // Another store may have an entry with this number, and its ref is in the same repository.
     const id = `${sequence}-${randomUUID().slice(0, 8)}`;
     const change = { kind: "preparing" } as const;
-    const entry = { id, root, commonDir, owner: newOwner(), added: [], removed: [], change };
+    const entry = { id, root, rootId, commonDir, owner: newOwner(), added: [], removed: [], change };
     await mkdir(dirname(this.pendingFile), { recursive: true, mode: 0o700 });
     await this.update(entry);
     await mkdir(this.copiesOf(id), { recursive: true, mode: 0o700 });

@@ -8,6 +8,7 @@ import { listed } from "../text/wording.ts";
 import { NO_DIGEST } from "../worktrees/exact-files.ts";
 import { Git, sharedGit } from "../worktrees/git.ts";
 import { commitsIn, currentBranch } from "../worktrees/head.ts";
+import { isGone } from "../worktrees/layout.ts";
 import { withCheckoutLock } from "../worktrees/lock.ts";
 import { Replacement, removeStaging } from "../worktrees/replace.ts";
 import { currentFiles } from "../worktrees/snapshot.ts";
@@ -47,13 +48,14 @@ export async function settlePending(store: RunStore, root: string): Promise<Sett
   return settled;
 }
 
-async function settleChange({ root, commonDir, change, added }: LogEntry, copies: string): Promise<Settled> {
+async function settleChange(entry: LogEntry, copies: string): Promise<Settled> {
+  const { root, commonDir, change, added } = entry;
   if (change.kind === "preparing" || !existsSync(commonDir)) return { outcome: "reversed" };
   if (change.kind === "branch") {
     const hasMoved = (await commitsIn(sharedGit({ commonDir }), change.ref, [change.tip])).size > 0;
     return { outcome: hasMoved ? "finished" : "reversed" };
   }
-  if (!existsSync(root)) return { outcome: "reversed" };
+  if (await isGone(entry)) return { outcome: "reversed" };
 
   const git = new Git(root);
   const replacement = new Replacement(git, copies, change);

@@ -5,10 +5,12 @@ import { existsSync } from "node:fs";
 import { readFile } from "node:fs/promises";
 import { join } from "node:path";
 import * as v from "valibot";
-import type { Checkout } from "../domain/checkout.ts";
+import type { Checkout, Root } from "../domain/checkout.ts";
 
 /** What a worktree's repository was made from. */
 const Origin = v.object({
+  /** The `rootId` of runs and applies that start from this worktree. */
+  id: v.string(),
   /** The user's checkout and git directory, even if the worktree was made from another run's. */
   root: v.string(),
   commonDir: v.string(),
@@ -45,6 +47,11 @@ export function adminDirectoryAt(worktree: string): string {
 export async function originOf(directory: string): Promise<Origin | undefined> {
   const file = join(adminDirectoryAt(directory), ORIGIN_FILE);
   return existsSync(file) ? v.parse(Origin, JSON.parse(await readFile(file, "utf8"))) : undefined;
+}
+
+/** Whether a checkout has been removed. If it was a run's worktree, another run's may be at its path by now. */
+export async function isGone({ root, rootId }: Root): Promise<boolean> {
+  return rootId === undefined ? !existsSync(root) : (await originOf(root))?.id !== rootId;
 }
 
 /** Whether a run of format 1 left this worktree, which is then linked to the user's repository. */

@@ -1,5 +1,6 @@
 // Makes the repository of one run. It has copies of the user's refs, settings and hooks, and borrows their objects.
 
+import { randomUUID } from "node:crypto";
 import { existsSync } from "node:fs";
 import { copyFile, cp, mkdir, realpath, rm, symlink, writeFile } from "node:fs/promises";
 import { dirname, join } from "node:path";
@@ -41,7 +42,14 @@ export async function createRepository(git: Git, checkout: Checkout, start: Star
     sharedGit(checkout).updateRefs([[startRef(checkout), start.commit]]),
   ]);
   const ignoresCase = existsSync(join(path, ".GIT")) || config.isOn("core.ignorecase");
-  const origin: Origin = { root, commonDir, start: start.commit, lfsStore: config.lfsStore, ignoresCase };
+  const origin: Origin = {
+    id: randomUUID(),
+    root,
+    commonDir,
+    start: start.commit,
+    lfsStore: config.lfsStore,
+    ignoresCase,
+  };
   await allFinished([
     writeConfig(checkout, config, { isPrivate: start.isPrivate, ignoresCase }),
     copyGitFiles(checkout, config),

@@ -40,5 +40,5 @@ export async function findRepository(cwd: string, otherwise = 'leave out "worktr
   // A run's repository ends with the run, so the work of its children belongs in the user's.
   const origin = await originOf(normalize(root));
   // Git prints forward slashes even on Windows, and these paths are later compared with native ones.
-  return { root: normalize(root), commonDir: origin?.commonDir ?? normalize(commonDir), prefix };
+  return { root: normalize(root), rootId: origin?.id, commonDir: origin?.commonDir ?? normalize(commonDir), prefix };
 }

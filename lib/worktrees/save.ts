@@ -5,7 +5,7 @@ import type { Changes, Checkout } from "../domain/checkout.ts";
 import { ignore } from "../shared/errors.ts";
 import { fetchBack } from "./fetch-back.ts";
 import { Git, MODES, sharedGit } from "./git.ts";
-import { adminDirectoryAt, isLinked } from "./layout.ts";
+import { isGone, isLinked } from "./layout.ts";
 import { linkedRefs } from "./linked.ts";
 import { submodulesOf, submodulesWithWork } from "./nested.ts";
 import { repairRepository } from "./own-repository.ts";
@@ -45,8 +45,8 @@ export async function saveChanges(
 }
 
 /** A parent run has a repository of its own too, where it may want to merge its child's branch. */
-async function showToParent({ root, branch, sandbox }: Checkout, saved: string): Promise<void> {
-  if (!existsSync(adminDirectoryAt(root))) return;
+async function showToParent({ root, rootId, branch, sandbox }: Checkout, saved: string): Promise<void> {
+  if (!rootId || (await isGone({ root, rootId }))) return;
   const parent = new Git(root).confinedTo(sandbox).writingTo(join(root, ".git"));
   // The parent may have ended meanwhile, or broken its repository. The work is safe in the user's.
   await parent.updateRefs([[`refs/heads/${branch}`, saved]]).catch(ignore);
