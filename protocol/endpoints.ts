@@ -54,7 +54,7 @@ export interface AttemptGuest {
   deltas(callId: number, deltas: StreamDelta[]): Promise<void>;
   hook(callId: number, name: RequestHook, value: unknown): Promise<unknown>;
   /** Runs the verify command, while the worker waits in `settle`. */
-  verify(command: string, timeoutMs: number): Promise<CommandResult>;
+  verify(command: string, timeoutMs: number, variables: Record<string, string>): Promise<CommandResult>;
 }
 
 /** The main thread's side of one attempt. It validates every argument. */

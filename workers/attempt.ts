@@ -39,7 +39,7 @@ export class WorkerAttempt {
       abort: async () => this.#abort.abort(),
       deltas: async (callId, deltas) => this.#streams.receive(callId, deltas),
       hook: async (callId, name, value) => this.#streams.runHook(callId, name, value),
-      verify: (command, timeoutMs) => this.#verify(command, timeoutMs),
+      verify: (...check) => this.#verify(...check),
     };
   }
 
@@ -60,10 +60,11 @@ export class WorkerAttempt {
       session = child.session;
       onAbort(signal, () => child.session.abort().catch(ignore));
       // Bound to this attempt's scope, so that the command gets the attempt's environment and is tracked as its child.
-      this.#verify = AsyncLocalStorage.bind((command: string, timeoutMs: number) =>
+      this.#verify = AsyncLocalStorage.bind((command: string, timeoutMs: number, variables: Record<string, string>) =>
         runVerifyCommand(this.#sdk, child.session.settingsManager, {
           command,
           timeoutMs,
+          variables,
           cwd: this.#job.cwd,
           sandbox: this.#job.sandbox?.verify,
           signal,

@@ -1,10 +1,12 @@
 import { setImmediate as nextTurn } from "node:timers/promises";
 import type { Failure } from "../../protocol/outcome.ts";
 import { sandboxOf } from "../config/sandbox.ts";
+import { scopesOf } from "../config/scope.ts";
 import type { RunRequest } from "../domain/request.ts";
 import { failureOf, SubagentError } from "../shared/errors.ts";
 import { clip } from "../text/wording.ts";
 import { requestsOf } from "./best-of.ts";
+import { CheckTemplates } from "./input/check-templates.ts";
 import { optionsKey, type Planner } from "./planner.ts";
 import { type BatchSettings, type Entry, type Provenance, parseTask, type Task } from "./task.ts";
 
@@ -34,8 +36,9 @@ export async function* checkTasks(
   const places = new Map<string, string>();
   const identities = new Map<string, number>();
   const refusals = new Set<unknown>();
+  const templates = new CheckTemplates(settings, planner.cwd, (warning) => planner.warnings.add(warning));
   let position = 0;
-  for await (const { place, read, key: defaultKey, input, name } of entries) {
+  for await (const { place, read, key: defaultKey, input, name, fields: row } of entries) {
     if (++position % TASKS_BETWEEN_YIELDS === 0) await nextTurn();
     let where: string | undefined = place;
     try {
@@ -48,11 +51,14 @@ export async function* checkTasks(
       const duplicates = identities.get(task.identity) ?? 0;
       identities.set(task.identity, duplicates + 1);
       task.identity += `/${duplicates}`;
+      task.check = row && templates.checkFor(row);
       // If the task sets no option of its own, an error in its plan comes from the flags or settings, so no row is named.
       if (optionsKey(task.request) === optionsKey(defaults)) where = undefined;
       for (const request of requestsOf(task.request, settings)) {
-        const plan = await planner.planFor(request);
-        [task.verify, task.sandbox] = [plan.settings.verify, sandboxOf(plan)];
+        const plan = await planner.planFor(request, task.check);
+        task.verify = plan.settings.verify;
+        task.scopes = scopesOf(plan);
+        task.sandbox = sandboxOf(plan);
       }
       if (bestOf && !task.verify)
         throw new Error("--best-of needs a verify command to tell which attempts pass. Give --verify.");

@@ -12,7 +12,7 @@ export function isSameTask(task: Task, claim: Claim): boolean {
 }
 
 export function isClaimOf(task: Task, claim: Claim): boolean {
-  return isSameTask(task, claim) && claim.options === fingerprints(task).options && claim.verify === task.verify;
+  return isSameTask(task, claim) && claim.options === fingerprints(task).options && hasSameChecks(task, claim);
 }
 
 /**
@@ -25,16 +25,29 @@ export function isStillValid(task: Task, claim: Claim, record: RunRecord, { retr
   return !wasCutShort(record) && claim.options === fingerprints(task).options;
 }
 
-/** Whether the current verify command has not checked a completed run, or is not the one that a failed run failed. */
-export function needsOtherVerify({ verify }: Task, claim: Claim, { state, error }: RunRecord): boolean {
-  if (verify === claim.verify) return false;
-  return state === "completed" ? verify !== undefined : error?.code === "VERIFY_FAILED";
+/** Whether the current verify command or scope has not checked a completed run, or is not what a failed run failed. */
+export function needsOtherVerify(task: Task, claim: Claim, { state, error }: RunRecord): boolean {
+  if (state !== "completed") return error?.code === "VERIFY_FAILED" && !hasSameChecks(task, claim);
+  const { verify, scope } = checksOf(task);
+  return (verify !== undefined && verify !== claim.verify) || (scope !== undefined && scope !== claim.scope);
+}
+
+export function checksOf({ verify, check, scopes }: Task): Pick<Claim, "verify" | "scope"> {
+  return {
+    verify: check?.verifyVariables ? digest([verify, check.verifyVariables]) : verify,
+    scope: scopes?.length ? digest(scopes) : undefined,
+  };
+}
+
+function hasSameChecks(task: Task, claim: Claim): boolean {
+  const { verify, scope } = checksOf(task);
+  return verify === claim.verify && scope === claim.scope;
 }
 
 /** A run cannot go on if its edits were discarded or its options have changed, since its conversation would mislead it. */
 export function canResume(task: Task, claim: Claim, record: RunRecord): boolean {
   // Such a run keeps its answer and its edits, and only the new verify command is run.
-  const failedOtherCommand = record.error?.code === "VERIFY_FAILED" && task.verify !== claim.verify;
+  const failedOtherCommand = record.error?.code === "VERIFY_FAILED" && !hasSameChecks(task, claim);
   return (
     (wasCutShort(record) || failedOtherCommand) && !record.wasDiscarded && claim.options === fingerprints(task).options
   );

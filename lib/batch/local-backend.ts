@@ -64,7 +64,7 @@ function open(context: BatchContext): Backend {
       if (isOutdated()) return undefined;
       // A task that began on a queue's node has its edits in a worktree, whether or not it asked for one.
       const worktree = task.unfinished?.changes && { worktree: "work" };
-      const plan = await planner.planFor({ label: task.name, ...worktree, ...task.request });
+      const plan = await planner.planFor({ label: task.name, ...worktree, ...task.request }, task.check);
       const claim = async (): Promise<{ id: string; resumes: boolean }> => {
         running.add(task);
         return { id: await taskList.claim(task), resumes: !!task.unfinished };

@@ -1,5 +1,7 @@
 import { type Plan, planRun } from "../config/plan.ts";
 import { checkSandbox } from "../config/sandbox.ts";
+import { requireWorktreeForScope } from "../config/scope.ts";
+import type { TaskCheck } from "../domain/options.ts";
 import type { Parent } from "../domain/parent.ts";
 import type { RunRequest } from "../domain/request.ts";
 import { hasPrice } from "../domain/usage.ts";
@@ -15,12 +17,15 @@ export class Planner {
   /** About the settings, roles and models that the tasks use. */
   readonly warnings = new Set<string>();
   usesWorktrees = false;
+  readonly cwd: string;
   readonly #plans = new Map<string, Promise<Plan>>();
   readonly #plan: (request: RunRequest) => Promise<Plan>;
 
   constructor(parent: Parent, installation: Installation, settings: BatchSettings) {
+    this.cwd = parent.cwd;
     this.#plan = async (request) => {
       const plan = await planRun(request, parent, installation, { verification: verificationOf(settings) });
+      requireWorktreeForScope(plan);
       // On a queue, it is each node's sandbox that has to work.
       if (!settings.queue) await checkSandbox(plan.settings.sandbox);
       this.usesWorktrees ||= !!plan.repository;
@@ -30,13 +35,18 @@ export class Planner {
     };
   }
 
-  /** Tasks with the same options get the same `session` and `settings` objects, and the same error. */
-  async planFor(request: RunRequest): Promise<Plan> {
+  /** Tasks with the same options get the same `session` object, and the same error. */
+  async planFor(request: RunRequest, check?: TaskCheck): Promise<Plan> {
     const key = optionsKey(request);
     if (!this.#plans.has(key)) this.#plans.set(key, this.#plan(request));
     const plan = (await this.#plans.get(key)) as Plan;
     const { prompt, label, worktree = plan.request.worktree } = request;
-    return { ...plan, request: { ...plan.request, prompt, label, worktree } };
+    return {
+      ...plan,
+      request: { ...plan.request, prompt, label, worktree },
+      settings: check?.verify ? { ...plan.settings, verify: check.verify } : plan.settings,
+      verification: plan.verification && { ...plan.verification, ...check },
+    };
   }
 }
 

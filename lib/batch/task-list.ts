@@ -12,6 +12,7 @@ import { attemptsOf } from "./best-of.ts";
 import type { CheckedTask } from "./check.ts";
 import {
   canResume,
+  checksOf,
   fingerprints,
   isClaimOf,
   isSameTask,
@@ -231,7 +232,7 @@ export class TaskList {
       earlierCost,
       earlierTokens,
     };
-    const claim = { ...(task.unfinished && before ? before : fresh), verify: task.verify };
+    const claim = { ...(task.unfinished && before ? before : fresh), ...checksOf(task) };
     await this.stored.putClaim(task.identity, claim);
     if (record && record.id !== claim.runId && record.state !== "completed")
       await this.#state.history.amend(record.id, () => ({ replacedBy: claim.runId }));

@@ -1,6 +1,6 @@
 import { createHash } from "node:crypto";
 import * as v from "valibot";
-import { CommandOptions, type Sandbox } from "../domain/options.ts";
+import { CommandOptions, type Sandbox, type TaskCheck } from "../domain/options.ts";
 import { Accounting } from "../domain/record.ts";
 import { parseArguments, RunRequest } from "../domain/request.ts";
 import type { RunDetail } from "../domain/views.ts";
@@ -8,6 +8,7 @@ import { nonBlank, wholeNumber } from "../input/schemas.ts";
 import { endings } from "../shared/endings.ts";
 import { oneLine } from "../text/plain.ts";
 import { clip } from "../text/wording.ts";
+import type { Fields } from "./input/template.ts";
 
 const NAME_LIMIT = 80;
 
@@ -66,6 +67,8 @@ export interface Entry {
   /** The row that it came from, and the order of that row's columns. Default: what `read` gives. */
   input?: Record<string, unknown>;
   columns?: string[];
+  /** What the batch's `verify` and `scope` can name. Without it, they are not templates. */
+  fields?: Fields;
   /** What sets it apart from the other tasks. Default: its prompt. */
   name?(): string;
 }
@@ -79,6 +82,9 @@ export interface Task {
   name: string;
   /** The command that it must pass, whether the batch, its role or the settings name it. */
   verify?: string;
+  /** Every scope that its changes must be in. */
+  scopes?: string[][];
+  check?: TaskCheck;
   /** Present if its commands run in a sandbox. */
   sandbox?: Sandbox;
   /** The run that an earlier invocation left unfinished, and its result as it stands. */

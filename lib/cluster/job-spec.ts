@@ -6,16 +6,14 @@ import * as v from "valibot";
 import { BUILT_IN_TOOLS, type Selectors } from "../../protocol/job.ts";
 import { type Plan, planRun } from "../config/plan.ts";
 import { checkSandbox, nestSandbox } from "../config/sandbox.ts";
-import { selectedTools } from "../config/selectors.ts";
+import { mayUseWritingTools, READING_TOOLS } from "../config/selectors.ts";
 import type { Sandbox } from "../domain/options.ts";
 import type { Parent } from "../domain/parent.ts";
-import type { RunRequest } from "../domain/request.ts";
 import type { Installation } from "../pi-adapter/installation.ts";
 import { inWorktree } from "./checkpoint.ts";
 import type { SnapshotCheckout } from "./node/snapshot-checkout.ts";
-import { JobSpec } from "./wire.ts";
+import { JobSpec, type QueueJob } from "./wire.ts";
 
-const READING_TOOLS = ["read", "grep", "find", "ls"];
 /** Placeholders for the folders whose paths differ between machines. */
 const PLACEHOLDERS = ["<project>", "<agent>", "<home>"];
 
@@ -38,7 +36,7 @@ export function jobSpecOf({ session, fallbacks, settings, transcript }: Plan, ro
 
 /** The node's own settings fill in what the spec leaves open, and its selectors apply as well as the coordinator's. */
 export async function planFrom(
-  request: RunRequest,
+  { request, check }: Pick<QueueJob, "request" | "check">,
   spec: JobSpec,
   {
     parent,
@@ -54,7 +52,7 @@ export async function planFrom(
     { ...parent, cwd: snapshotCheckout.cwd },
     installation,
     // A job may not delegate, since a checkpoint does not carry nested runs.
-    { settings: { ...spec.settings, fallbackModels, maxDepth: 1 } },
+    { verification: check, settings: { ...spec.settings, fallbackModels, maxDepth: 1 } },
   );
   const { session, settings } = plan;
   settings.sandbox = nestSandbox(sandbox, settings.sandbox);
@@ -82,8 +80,7 @@ export async function planFrom(
 
 /** A task that cannot write needs no worktree, and runs in the shared checkout of the snapshot. */
 function mayWrite({ session, settings }: Plan): boolean {
-  const hasPendingTools = session.parentTools.pendingNamespaces.length > 0;
-  return !!settings.verify || hasPendingTools || selectedTools(session).some((tool) => !READING_TOOLS.includes(tool));
+  return !!settings.verify || mayUseWritingTools(session);
 }
 
 /** Replaces the leading folder of each extension pattern: `from[i]` becomes `to[i]`. */

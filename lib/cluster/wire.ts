@@ -5,12 +5,12 @@ import * as v from "valibot";
 import { ContextScope, Selectors, ThinkingLevel } from "../../protocol/job.ts";
 import { BatchSettings } from "../batch/task.ts";
 import { RunSettings } from "../config/settings.ts";
-import { WorktreeSetup } from "../domain/options.ts";
+import { Scope, TaskCheck, WorktreeSetup } from "../domain/options.ts";
 import { RunId, RunRecord } from "../domain/record.ts";
 import { RunRequest } from "../domain/request.ts";
 import { describeIssues, invalid } from "../input/issues.ts";
 
-export const VERSION = 2;
+export const VERSION = 3;
 export const LIMITS_MIB = { code: 256, changes: 64, transcript: 64 };
 
 const Version = v.literal(
@@ -57,14 +57,21 @@ export const JobSpec = v.object({
   /** The entries of the conversation that a task forks. */
   entries: v.string(),
   settings: v.object({
-    ...v.omit(RunSettings, ["detach", "fallbackModels"]).entries,
+    ...v.omit(RunSettings, ["detach", "fallbackModels", "scope"]).entries,
+    scopes: v.optional(v.array(Scope)),
     worktreeSetup: v.optional(v.strictObject({ ...WorktreeSetup.entries, copy: v.optional(v.array(InsidePath)) })),
   }),
 });
 export type JobSpec = v.InferOutput<typeof JobSpec>;
 
 /** A job's ID is that of its run in the coordinator's store. `terms` is the name of its `JobSpec`. */
-export const QueueJob = v.object({ version: Version, id: RunId, request: RunRequest, terms: Line });
+export const QueueJob = v.object({
+  version: Version,
+  id: RunId,
+  request: RunRequest,
+  check: v.optional(TaskCheck),
+  terms: Line,
+});
 export type QueueJob = v.InferOutput<typeof QueueJob>;
 
 /** A run's current state, without any path of one machine. Its transcript and commits are stored beside it. */

@@ -1,6 +1,6 @@
 // Merges one layer of settings over another without dropping a limit that the lower layer set.
 
-import type { Budget, WorktreeSetup } from "../domain/options.ts";
+import type { Budget, Verification, WorktreeSetup } from "../domain/options.ts";
 import { mergeSandboxes } from "./sandbox.ts";
 import type { Settings } from "./settings.ts";
 
@@ -15,10 +15,12 @@ const UPPER_LIMITS = [
 ] as const satisfies (keyof Settings)[];
 
 /** The layer's values override the settings. `budget` is merged key by key, so caps that the layer omits remain. */
-export function overlay(settings: Settings, layer: Partial<Settings> = {}): Settings {
+export function overlay(settings: Settings, { scope, ...layer }: Partial<Settings & Verification> = {}): Settings {
+  const scopes = [...(settings.scopes ?? []), ...(layer.scopes ?? []), ...(scope ? [scope] : [])];
   return {
     ...settings,
     ...layer,
+    ...(scopes.length > 0 && { scopes }),
     budget: layer.budget ? { ...settings.budget, ...layer.budget } : settings.budget,
     sandbox: layer.sandbox ? mergeSandboxes(settings.sandbox, layer.sandbox) : settings.sandbox,
     worktreeSetup: overlaySetup(settings.worktreeSetup, layer.worktreeSetup),

@@ -4,7 +4,7 @@ import { join, resolve } from "node:path";
 import { ContextScope, type SessionPlan } from "../../protocol/job.ts";
 import type { Baseline } from "../domain/baseline.ts";
 import type { Repository, SavedWork } from "../domain/checkout.ts";
-import type { CommandOptions, Sandbox } from "../domain/options.ts";
+import type { CommandOptions, RunCommandOptions, Sandbox } from "../domain/options.ts";
 import type { Parent, ParentFacts } from "../domain/parent.ts";
 import type { RunRecord } from "../domain/record.ts";
 import type { RunRequest, TranscriptStart } from "../domain/request.ts";
@@ -41,7 +41,7 @@ export interface StartingPoint {
 
 /** What a launch adds to its request. These win over the settings and the role. */
 export interface Overrides {
-  verification?: CommandOptions;
+  verification?: RunCommandOptions;
   settings?: Partial<Settings>;
   from?: StartingPoint;
 }
@@ -237,7 +237,9 @@ function settingsFor(
   overrides: Overrides,
   { inherited }: Parent,
 ): Settings {
-  const { install, ...verification } = overrides.verification ?? {};
+  // These two differ between a batch's tasks, which share their settings. They stay in the plan's `verification`.
+  const { scope, verifyVariables, ...options } = overrides.verification ?? {};
+  const { install, ...verification } = options;
   const settings = [role?.settings, verification, overrides.settings].reduce<Settings>(overlay, loadSettings(place));
   if (install) settings.worktreeSetup = { ...settings.worktreeSetup, install };
   settings.maxDepth = inherited?.maxDepth ?? settings.maxDepth;

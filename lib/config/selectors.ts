@@ -48,3 +48,11 @@ function checkTool(rule: string, { source, unknownTools }: SelectorLayer, parent
 export function selectedTools({ parentTools, selectors }: SessionPlan): string[] {
   return [...parentTools.active, ...parentTools.indirect].filter(compileAll(selectors.map(({ tools }) => tools)));
 }
+
+export const READING_TOOLS = ["read", "grep", "find", "ls"];
+
+/** A tool that has yet to register may be one that writes. */
+export function mayUseWritingTools(session: SessionPlan): boolean {
+  const hasPendingTools = session.parentTools.pendingNamespaces.length > 0;
+  return hasPendingTools || selectedTools(session).some((tool) => !READING_TOOLS.includes(tool));
+}

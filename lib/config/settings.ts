@@ -81,10 +81,12 @@ export interface Aliases {
 }
 
 export type Settings = typeof DEFAULTS &
-  Verification &
+  Omit<Verification, "scope"> &
   Pick<v.InferOutput<typeof OwnSettings>, "budget" | "worktreeSetup" | "retryFrom" | "fallbackModels" | "sandbox"> & {
     /** If `cwd` is set, the policy comes from a project, and covers only the runs launched in that directory. */
     retention?: Retention & { cwd?: string };
+    /** The `scope` of each settings file and of the role. */
+    scopes?: string[][];
     aliases?: Aliases;
     layers: SelectorLayer[];
     warnings: string[];

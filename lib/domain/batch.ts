@@ -37,8 +37,10 @@ export interface Claim {
   /** Digests of the task's prompt and options. */
   prompt: string;
   options: string;
-  /** The command that the run had to pass. */
+  /** The command that the run had to pass, or a digest of it and its row's values. */
   verify?: string;
+  /** A digest of the scopes that its changes had to be in. */
+  scope?: string;
   /** The repository's HEAD when the task was claimed. */
   commit?: string;
   /** The cost of the task's earlier runs, including those with a different prompt. */

@@ -1,6 +1,7 @@
 // Schemas for the settings that are used outside `config/`.
 
 import * as v from "valibot";
+import { splitGlobs } from "../input/globs.ts";
 import { nonBlank, Patterns, wholeNumber } from "../input/schemas.ts";
 
 export const WorkerKind = v.picklist(["thread", "process"]);
@@ -44,6 +45,13 @@ export type Sandbox = v.InferOutput<typeof Sandbox>;
 export const SandboxSetting = v.union([v.boolean(), v.partial(Sandbox)]);
 export type SandboxSetting = v.InferOutput<typeof SandboxSetting>;
 
+export const Scope = v.pipe(
+  v.unknown(),
+  v.transform((given) => (typeof given === "string" ? splitGlobs(given) : given)),
+  v.array(v.pipe(v.string(), v.trim(), v.regex(/^(?!!?$)/, 'must be a glob, such as "src/**" or "!test/**"'))),
+  v.nonEmpty('must have a glob, such as "src/**" or "!test/**"'),
+);
+
 export const Verification = v.object({
   /** A shell command that must pass before a run completes. Only as a batch's own option is it a template. */
   verify: v.optional(v.pipe(v.string(), nonBlank)),
@@ -51,6 +59,8 @@ export const Verification = v.object({
   verifyRounds: v.optional(wholeNumber(0, 100)),
   /** The limit for each run of the command. Default: ten minutes. */
   verifyTimeoutMs: v.optional(wholeNumber(1)),
+  /** Globs for the files that a run in a worktree may change. Those that start with `!` exclude. */
+  scope: v.optional(Scope),
 });
 export type Verification = v.InferOutput<typeof Verification>;
 
@@ -77,3 +87,7 @@ export const RunCommandOptions = v.object({
   verifyVariables: v.optional(VerifyVariables),
 });
 export type RunCommandOptions = v.InferOutput<typeof RunCommandOptions>;
+
+/** What a task's row makes of its batch's templates. */
+export const TaskCheck = v.pick(RunCommandOptions, ["verify", "verifyVariables", "scope"]);
+export type TaskCheck = v.InferOutput<typeof TaskCheck>;

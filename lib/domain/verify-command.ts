@@ -2,21 +2,21 @@
 
 import type { VerifyVariables } from "./options.ts";
 
-const REFERENCE = /(['"]*)\$\{(PI_SUBAGENT_ROW_\w+)\}(['"]*)/g;
-/** The quotes that a template puts around a reference outside any quotes, and inside single quotes. */
-const ADDED_QUOTES = [
-  { before: `'"`, after: `"'` },
-  { before: `"`, after: `"` },
-];
+/** A template puts each reference inside double quotes. One with a question mark is in the script of an `sh -c '…'`. */
+const REFERENCE = /('?"|)\$\{(PI_SUBAGENT_ROW_\w+)(\??)\}("'?|)/g;
+const NEEDS_NO_QUOTES = /^[\w@%+=:,./-]+$/;
 
 /** The command with its row's values filled in, for a person or a model to read. Never execute it. */
 export function shownCommand(command: string, variables: VerifyVariables = {}): string {
-  return command.replace(REFERENCE, (reference, before: string, name: string, after: string) => {
+  return command.replace(REFERENCE, (reference, before: string, name: string, isNested: string, after: string) => {
     const value = variables[name];
     if (value === undefined) return reference;
-    if (!/^[\w@%+=:,./-]+$/.test(value)) return reference;
-    const added = ADDED_QUOTES.find((quotes) => before.endsWith(quotes.before) && after.startsWith(quotes.after));
-    const size = added?.before.length ?? 0;
-    return before.slice(0, before.length - size) + value + after.slice(size);
+    if (!NEEDS_NO_QUOTES.test(value)) {
+      const escaped = value.replace(/["$`\\]/g, "\\$&");
+      return before + (isNested ? escaped.replaceAll("'", "'\\''") : escaped) + after;
+    }
+    if (!before || !after) return before + value + after;
+    const wasInSingleQuotes = before === `'"` && after === `"'` && !isNested;
+    return wasInSingleQuotes ? value : before.slice(0, -1) + value + after.slice(1);
   });
 }

@@ -6,6 +6,7 @@ import { type ChangeState, changeStateOf } from "./applied.ts";
 import type { Spending } from "./record.ts";
 import { type RunRecord, type RunState, RunStatus, RunSummary } from "./record.ts";
 import type { RunRequest } from "./request.ts";
+import { shownCommand } from "./verify-command.ts";
 
 export type RunDetail = RunStatus & { value?: unknown };
 
@@ -74,8 +75,9 @@ export interface RunFilter {
 }
 
 export function statusOf(record: RunRecord): RunStatus {
-  const shown =
-    record.state === "running" ? { ...record, partial: undefined, undelivered: undefined, changes: undefined } : record;
+  const verifiedBy = record.verifiedBy && shownCommand(record.verifiedBy, record.verification?.verifyVariables);
+  const hidden = record.state === "running" && { partial: undefined, undelivered: undefined, changes: undefined };
+  const shown = { ...record, verifiedBy, ...hidden };
   // The JSON round trip copies a live run, and gives it the same shape that it will have when read from the store.
   return JSON.parse(JSON.stringify(pick(shown, Object.keys(RunStatus.entries) as (keyof RunStatus)[])));
 }

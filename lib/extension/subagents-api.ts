@@ -1,6 +1,7 @@
 import { readFile } from "node:fs/promises";
 import { resolve } from "node:path";
 import type { ExtensionAPI, ExtensionContext } from "@earendil-works/pi-coding-agent";
+import { fieldsIn } from "../batch/input/template.ts";
 import type { BatchResult, Entry } from "../batch/task.ts";
 import type { ApplyOptions, ChangeAction, ChangeOutcome } from "../domain/apply.ts";
 import { CommandOptions } from "../domain/options.ts";
@@ -259,7 +260,7 @@ export class SubagentsApi implements Subagents {
 
 async function* entriesOf(tasks: BatchTasks): AsyncGenerator<Entry> {
   let position = 0;
-  for await (const task of tasks) yield { place: `task ${++position}`, read: () => task };
+  for await (const task of tasks) yield { place: `task ${++position}`, read: () => task, fields: fieldsIn(task) };
 }
 
 export function sessionIdOf({ extensionContext }: SubagentContext): string | undefined {

@@ -173,15 +173,14 @@ export class Attempt {
 
   async #settle(outcome: Ending, steersSeen: number): Promise<boolean | string> {
     const run = this.#run;
-    const { verify } = run.plan.settings;
     const isDone = (): boolean =>
       outcome.state === "completed" && steersSeen >= run.steers.length && !this.ending.isDecided;
     // The model was promised its background runs' outcomes, so the run cannot complete before it has received them.
     while (isDone() && run.childRuns.size > 0)
       await Promise.race([...run.childRuns, once(run, "steer", { signal: this.ending.signal }).catch(ignore)]);
     const verifyFailure =
-      verify && outcome.state === "completed" && isDone()
-        ? await this.#verifier.check(verify, outcome.value).catch((error) => endings.threw(error, "INTERNAL_ERROR"))
+      this.#verifier.hasChecks && outcome.state === "completed" && isDone()
+        ? await this.#verifier.check(outcome.value).catch((error) => endings.threw(error, "INTERNAL_ERROR"))
         : undefined;
     if (this.ending.isDecided) return true;
     if (typeof verifyFailure === "string") return verifyFailure;
@@ -198,10 +197,14 @@ export class Attempt {
   }
 
   /** Runs the verify command and ends the processes it leaves. The agent's own are kept, as it may continue. */
-  async #runVerifyCommand(command: string, timeoutMs: number): Promise<CommandResult> {
+  async #runVerifyCommand(
+    command: string,
+    timeoutMs: number,
+    variables: Record<string, string>,
+  ): Promise<CommandResult> {
     await this.#trackingOrphans;
     const earlier = new Set(this.#run.record.commands);
-    const result = v.parse(CommandResult, await this.#placement?.guest.verify(command, timeoutMs));
+    const result = v.parse(CommandResult, await this.#placement?.guest.verify(command, timeoutMs, variables));
     await this.#trackingOrphans;
     const runCommands = commandsOf(this.#run.record);
     const commands = runCommands.commands.filter((known) => !earlier.has(known));

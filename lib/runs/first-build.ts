@@ -12,6 +12,7 @@ import type { RunDependencies } from "./dependencies.ts";
 import { commandEnvironment } from "./job.ts";
 import type { Run } from "./run.ts";
 import { cores, DEFAULT_VERIFY_TIMEOUT_MS } from "./verify-limits.ts";
+import { verifyVariablesOf } from "./verify-variables.ts";
 
 /** The verify command as a slot's first build. It pays off only in a batch, whose tasks start from the same files. */
 export function firstBuildOf(run: Run, { store, installation: { sdk } }: RunDependencies): FirstBuild | undefined {
@@ -24,7 +25,7 @@ export function firstBuildOf(run: Run, { store, installation: { sdk } }: RunDepe
     const command = {
       command: new Redirects(checkout.redirects ?? []).text(verify),
       cwd: resolve(checkout.path, checkout.prefix),
-      env: { ...commandEnvironment(sdk, checkout), [RUN_MARKER]: runId },
+      env: { ...commandEnvironment(sdk, checkout), ...(await verifyVariablesOf(plan, checkout)), [RUN_MARKER]: runId },
       timeoutMs: verifyTimeoutMs,
       sandbox: run.sandbox?.forUsersCommands(checkout),
     };

@@ -1,6 +1,7 @@
 import type { EventEmitter } from "node:events";
 import { type Plan, planRun, type WorktreePlan } from "../config/plan.ts";
 import { checkSandbox, sandboxOf } from "../config/sandbox.ts";
+import { requireWorktreeForScope } from "../config/scope.ts";
 import { loadSettings, type Settings } from "../config/settings.ts";
 import type { Parent, Services } from "../domain/parent.ts";
 import type { RunStatus } from "../domain/record.ts";
@@ -116,6 +117,7 @@ export class Manager extends RunAccess {
     const verification = { ...from?.record.verification, ...launch.verification };
     const settings = launch.detach === undefined ? {} : { detach: launch.detach };
     const plan = await planRun(request, parent, this.installation, { verification, settings, from });
+    requireWorktreeForScope(plan);
     await checkSandbox(sandboxOf(plan));
     return { plan, parent };
   }

@@ -1,7 +1,10 @@
 import { statfs } from "node:fs/promises";
+import { posix } from "node:path";
 import type { CommandResult } from "../../protocol/messages.ts";
 import type { Ending } from "../../protocol/outcome.ts";
+import { outsideScopes, scopesOf } from "../config/scope.ts";
 import type { Checkout, FileSnapshot } from "../domain/checkout.ts";
+import { shownCommand } from "../domain/verify-command.ts";
 import { poll, unlessAborted } from "../shared/async.ts";
 import { Ended, endings } from "../shared/endings.ts";
 import { ignore, messageOf } from "../shared/errors.ts";
@@ -11,25 +14,28 @@ import type { RunStore } from "../store/run-store.ts";
 import { oneLine, plain } from "../text/plain.ts";
 import { clip } from "../text/wording.ts";
 import { Redirects } from "../worktrees/redirects.ts";
+import type { WorkSoFar } from "../worktrees/work-so-far.ts";
 import { signatureOf } from "./failure-signature.ts";
 import type { Installed } from "./install-before-verify.ts";
 import type { Run } from "./run.ts";
 import type { AttemptTimeout } from "./timeout.ts";
 import { cores, DEFAULT_VERIFY_TIMEOUT_MS } from "./verify-limits.ts";
+import { verifyVariablesOf } from "./verify-variables.ts";
 
 const DEFAULT_ROUNDS = 2;
 /** How often to report activity. The verify command has its own timeout, so a silent one must not look stalled. */
 const HEARTBEAT_MS = 30_000;
 
+const MOST_FILES_SHOWN = 50;
 const FULL_DISK_BYTES = 2 ** 20;
 
 /** Resolves when the command has exited and any processes that it left have been ended. */
-type Execute = (command: string, timeoutMs: number) => Promise<CommandResult>;
+type Execute = (command: string, timeoutMs: number, variables: Record<string, string>) => Promise<CommandResult>;
 
 /** What the model must fix, or the run's ending. Undefined if the command passed or the attempt ended. */
 type VerifyFailure = string | Ending | undefined;
 
-/** Runs the verify command for one attempt. */
+/** Checks the scope and runs the verify command, for one attempt. */
 export class Verifier {
   readonly #run: Run;
   readonly #store: RunStore;
@@ -54,13 +60,61 @@ export class Verifier {
     this.#signal = signal;
   }
 
-  async check(command: string, answer: unknown): Promise<VerifyFailure> {
+  get hasChecks(): boolean {
+    const { plan, record } = this.#run;
+    return !!plan.settings.verify || (!!record.checkout && scopesOf(plan).length > 0);
+  }
+
+  async check(answer: unknown): Promise<VerifyFailure> {
     const run = this.#run;
     // Keep the answer as partial output, so that it survives if the run ends during verification.
     run.setPartial(typeof answer === "string" ? answer : JSON.stringify(answer));
-    const checking = this.#runOnFreeCore(command);
+    const checking = this.#check();
     this.#checking = checking.catch(ignore);
-    const result = await checking;
+    return checking;
+  }
+
+  async #check(): Promise<VerifyFailure> {
+    const { plan, record } = this.#run;
+    const { verify } = plan.settings;
+    if (!record.checkout) return verify && this.#checkCommand(verify, undefined);
+    const { workSoFar } = await import("../worktrees/work-so-far.ts");
+    const work = await workSoFar(record.checkout);
+    if (this.#signal.aborted) return undefined;
+    return this.#checkScope(work, record.checkout) ?? (verify && this.#checkCommand(verify, work));
+  }
+
+  #checkScope({ base, paths }: WorkSoFar, { prefix }: Checkout): VerifyFailure {
+    const run = this.#run;
+    const scopes = scopesOf(run.plan);
+    const outside = outsideScopes(paths, scopes, prefix);
+    run.setVerifyOutput("");
+    if (outside.length === 0) return undefined;
+    const files = outside.slice(0, MOST_FILES_SHOWN).map((path) => oneLine(posix.relative(`/${prefix}`, `/${path}`)));
+    if (outside.length > files.length) files.push(`and ${outside.length - files.length} more`);
+    const scope = clip(oneLine(scopes.map((globs) => globs.join(",")).join(" and also ")), 2000);
+    const problem = [`Scope: ${scope}`, "Outside it:", ...files].join("\n").toWellFormed();
+    run.setVerifyOutput(problem);
+    if (!this.#hasRoundLeft) return endings.outOfScope(problem, this.#rounds);
+    run.spendVerifyRound();
+    return [
+      `Your work is not done: you changed files outside your task's scope. Delete those that you added, restore the others as they are in commit ${base}, and give your whole answer again.`,
+      problem,
+    ].join("\n\n");
+  }
+
+  get #rounds(): number {
+    return this.#run.plan.settings.verifyRounds ?? DEFAULT_ROUNDS;
+  }
+
+  get #hasRoundLeft(): boolean {
+    return (this.#run.record.verifyRoundsUsed ?? 0) < this.#rounds;
+  }
+
+  async #checkCommand(command: string, work: WorkSoFar | undefined): Promise<VerifyFailure> {
+    const run = this.#run;
+    const shown = shownCommand(command, run.plan.verification?.verifyVariables);
+    const result = await this.#runOnFreeCore(command, shown, work);
     const { baseline } = run.plan.options;
     if (!result) return undefined;
     const [{ trouble }, plainOutput] = [result, plain(result.output).trim()];
@@ -69,13 +123,12 @@ export class Verifier {
     if (await isDiskFull(run.cwd)) return endings.diskFull();
 
     const cause = baseline?.signature === signatureOf(result) ? "baseline" : undefined;
-    const rounds = run.plan.settings.verifyRounds ?? DEFAULT_ROUNDS;
-    if ((run.record.verifyRoundsUsed ?? 0) >= rounds || (cause && baseline?.isFinal))
-      return endings.unverified(clip(command), trouble, rounds, plainOutput, cause);
+    if (!this.#hasRoundLeft || (cause && baseline?.isFinal))
+      return endings.unverified(clip(shown), trouble, this.#rounds, plainOutput, cause);
     run.spendVerifyRound();
     return [
       `Your work is not done: the command that checks it ${trouble}. Mend the cause, leave the check as strict as it is, and give your whole answer again.`,
-      `Command: ${command}`,
+      `Command: ${shown}`,
       `Output:\n${plainOutput || "(none)"}`,
     ].join("\n\n");
   }
@@ -86,7 +139,11 @@ export class Verifier {
     await this.#restoreSnapshot().catch(ignore);
   }
 
-  async #runOnFreeCore(command: string): Promise<CommandResult | undefined> {
+  async #runOnFreeCore(
+    command: string,
+    shown: string,
+    work: WorkSoFar | undefined,
+  ): Promise<CommandResult | undefined> {
     const run = this.#run;
     let detail = "waiting for a core";
     const show = async (): Promise<void> => run.setActivity({ kind: "tool", text: "verify", detail });
@@ -95,7 +152,7 @@ export class Verifier {
     const releaseCore = await acquire(cores, this.#signal).finally(this.#timeout.pause());
     try {
       if (!releaseCore) return undefined;
-      detail = clip(oneLine(command), 80);
+      detail = clip(oneLine(shown), 80);
       show();
       await this.#takeSnapshot();
       if (this.#signal.aborted) return undefined;
@@ -103,9 +160,10 @@ export class Verifier {
       const startedAt = Date.now();
       const installed = await this.#installDependencies(timeoutMs);
       if (this.#signal.aborted) return undefined;
+      const variables = await verifyVariablesOf(run.plan, run.record.checkout, work);
       const result =
         installed.failure ??
-        (await unlessAborted(this.#signal, this.#execute(await this.#redirect(command), timeoutMs)));
+        (await unlessAborted(this.#signal, this.#execute(await this.#redirect(command), timeoutMs, variables)));
       await this.#recordCommandTime(startedAt);
       if (result) {
         await this.#restoreSnapshot();

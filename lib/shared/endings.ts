@@ -49,7 +49,12 @@ export const endings = {
       `The subagent never called ${tool}, despite ${reminders} reminders. Try a model that can use tools.`,
     ),
 
-  // The verify command failed.
+  // The verify command failed, or the changes are outside the scope.
+  outOfScope: (problem: string, rounds: number) =>
+    failed(
+      "VERIFY_FAILED",
+      `The run changed files outside its scope, with ${rounds} of ${rounds} verifyRounds used. The work is kept: continue the run to try again.\n${problem}`,
+    ),
   unverified: (command: string, failure: string, rounds: number, output: string, cause?: "baseline") =>
     failed(
       "VERIFY_FAILED",

@@ -14,7 +14,7 @@ export type ChangeVariables = Record<"PI_SUBAGENT_BASE" | "PI_SUBAGENT_CHANGED",
  * variables for a command that runs there. The file is outside the worktree, where a sandbox can read but not write.
  */
 export async function writeChangedList(checkout: Checkout, base: string, tree: string): Promise<ChangeVariables> {
-  const differences = await sharedGit(checkout).differences(base, tree);
+  const differences = await sharedGit(checkout).inside(checkout).differences(base, tree);
   const lines = differences
     .filter(({ after }) => after.mode !== MODES.absent)
     .map(({ path }) => `${asArgument(posix.relative(`/${checkout.prefix}`, `/${path}`))}\n`);

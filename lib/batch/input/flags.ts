@@ -2,6 +2,7 @@
 
 import { type Command, InvalidArgumentError } from "commander";
 import type { RunRequest } from "../../domain/request.ts";
+import { splitGlobs } from "../../input/globs.ts";
 import { invalid } from "../../input/issues.ts";
 import { QUEUE_VARIABLE } from "../../rpc/methods.ts";
 import type { BatchSettings } from "../task.ts";
@@ -37,7 +38,7 @@ export function withBatchFlags(command: Command): Command {
     .option("--sample <n>", "run only n tasks, drawn at random, and project the whole batch's cost", number)
     .option("--dry-run", "check the input and stop")
     .optionsGroup(
-      "Rows, where {{name}} or {{a.dotted.path}} stands for a part of one, also in --label, --worktree, --model and --role:",
+      "Rows, where {{name}} or {{a.dotted.path}} stands for a part of one, also in --label, --worktree, --model, --role, --verify and --scope:",
     )
     .option("--prompt <template>", "each row's prompt, such as 'Review {{path}}'")
     .option("--key <template>", "each row's key (default: the key column, else its position)")
@@ -77,6 +78,7 @@ export function withVerifyFlags(command: Command): Command {
     .option("--verify <command>", "a shell command that must pass before a run completes", nonBlank)
     .option("--verify-rounds <n>", "times that its failure goes back to the model (default: 2)", number)
     .option("--verify-timeout-ms <ms>", "time limit for the command (default: ten minutes)", number)
+    .option("--scope <globs>", "the files that it may change in its worktree, such as 'src/**,!*.lock'", list)
     .option("--sandbox", "have the operating system limit what its commands can write and read")
     .option("--install <command>", "a shell command that runs once in each pooled worktree", nonBlank);
 }
@@ -106,7 +108,7 @@ export function number(text: string): number {
   return Number(text);
 }
 
-/** Commas separate, except inside a glob's braces. The flag may also be repeated. */
+/** The flag may also be repeated. */
 export function list(text: string, earlier: string[] = []): string[] {
-  return [...earlier, ...(text.match(/(?:\{[^}]*\}|[^,])+/g) ?? []).map((item) => item.trim())];
+  return [...earlier, ...splitGlobs(text)];
 }

@@ -4,6 +4,7 @@ import { isPlainObject } from "../../input/schemas.ts";
 import { messageOf } from "../../shared/errors.ts";
 import { type Entry, TaskFields } from "../task.ts";
 import { filledLines, isResult, type Row } from "./rows.ts";
+import { fieldsIn } from "./template.ts";
 
 const ROW_REMEDY = "Each line must be one JSON value, or the file one array. For plain text, give --lines.";
 const TASK_REMEDY = 'Each line must be one JSON object, such as {"prompt":"…"}. For other rows, give --prompt.';
@@ -40,7 +41,7 @@ export function* jsonEntries(text: string): Generator<Entry> {
       if (isResult(data)) throw new Error("it is a batch's result. Give --prompt, such as 'Check {{value}}'.");
       return respell(TaskFields, data);
     };
-    yield { place, read, input: data };
+    yield { place, read, input: data, fields: fieldsIn(data) };
   }
 }
 

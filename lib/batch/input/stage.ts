@@ -8,7 +8,7 @@ import { clip } from "../../text/wording.ts";
 import type { Entry } from "../task.ts";
 import { optionsIn } from "./option-columns.ts";
 import { type Data, isResult, type Row, withoutBookkeeping } from "./rows.ts";
-import { asText, fill, lookUp, normalizeColumn, pathsIn, valueAt } from "./template.ts";
+import { asText, type Fields, fieldsIn, fill, lookUp, normalizeColumn, pathsIn, valueAt } from "./template.ts";
 
 /** The task's fields that are made from a row. */
 export type Templates = { prompt: string } & Partial<Record<"key" | "label" | "worktree" | "model" | "role", string>>;
@@ -23,9 +23,8 @@ interface StageOptions {
 }
 
 /** What one task is made from. Its `data` becomes the result's `input`. */
-interface TaskRow extends Row {
+interface TaskRow extends Row, Fields {
   key?: Entry["key"];
-  textAt(path: string): string;
 }
 
 /** The tasks made from an input. Each iteration parses the rows again, so they need not be kept in memory. */
@@ -65,6 +64,7 @@ export class Stage implements Iterable<Entry> {
         key,
         input: data,
         columns,
+        fields: taskRow,
         read,
         name: () => (group ? place : pathsIn(templates.prompt).map(taskRow.textAt).join(" ")),
       };
@@ -81,7 +81,7 @@ export class Stage implements Iterable<Entry> {
       const taskRow: TaskRow = {
         ...row,
         key: (typeof key === "string" && key.trim()) || (typeof key === "number" ? key : undefined),
-        textAt: (path) => asText(valueAt(data, path)),
+        ...fieldsIn(data),
       };
       position++;
       if (isResult(data) && v.is(RunId, data.id)) this.runIds.push(data.id);
@@ -125,7 +125,7 @@ function* expandList(row: TaskRow, path: string): Generator<TaskRow> {
       place: `${row.place}, item ${at + 1}`,
       key: `${row.key}#${at + 1}`,
       data: { ...rest, item },
-      textAt: (name) => asText(valueAt({ ...row.data, item }, name)),
+      ...fieldsIn({ ...row.data, item }),
     };
   }
 }
@@ -155,5 +155,6 @@ function groupOf(members: TaskRow[]): TaskRow {
       ? asText(valueAt(data, path))
       : members.map((member) => member.textAt(inner)).join("\n");
   };
-  return { place: [...new Set([members[0]?.place, members.at(-1)?.place])].join(" to "), data, textAt };
+  const names = (): string[] => ["rows", ...members.flatMap((member) => member.names())];
+  return { place: [...new Set([members[0]?.place, members.at(-1)?.place])].join(" to "), data, textAt, names };
 }

@@ -7,9 +7,20 @@ import { clip } from "../../text/wording.ts";
 const PLACEHOLDER = /\{\{([^{}]*)\}\}/g;
 const MAX_FLATTEN_DEPTH = 8;
 
+/** What a template can name. */
+export interface Fields {
+  /** Throws if there is no such field. */
+  textAt(path: string): string;
+  names(): string[];
+}
+
+export function fieldsIn(data: Record<string, unknown>): Fields {
+  return { textAt: (path) => asText(valueAt(data, path)), names: () => Object.keys(data) };
+}
+
 /** Fills the placeholders in one pass with a replacer function, so {{…}} and $& in a row stay literal. */
-export function fill(template: string, textAt: (path: string) => string): string {
-  return template.replace(PLACEHOLDER, (_match, path: string) => textAt(path.trim()));
+export function fill(template: string, textAt: (path: string, written: string) => string): string {
+  return template.replace(PLACEHOLDER, (written, path: string) => textAt(path.trim(), written));
 }
 
 export function pathsIn(template: string | undefined): string[] {

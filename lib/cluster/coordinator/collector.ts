@@ -11,7 +11,7 @@ const IMPORTS_AT_ONCE = 8;
 
 interface ExpectedJob {
   request: RunRequest;
-  task: Pick<Task, "verify" | "sandbox">;
+  task: Pick<Task, "verify" | "check" | "sandbox">;
   receive(imported: ImportedRun, hasJobEnded: boolean): void;
 }
 
@@ -28,8 +28,8 @@ export class ResultCollector {
   }
 
   /** Call it only after the job has been added. Otherwise an old result could be collected first, and the job run again. */
-  expect({ id, request }: QueueJob, { verify, sandbox }: Task, receive: ExpectedJob["receive"]): void {
-    this.#expected.set(id, { request, task: { verify, sandbox }, receive });
+  expect({ id, request }: QueueJob, { verify, check, sandbox }: Task, receive: ExpectedJob["receive"]): void {
+    this.#expected.set(id, { request, task: { verify, check, sandbox }, receive });
   }
 
   async collectFinished(): Promise<void> {

@@ -36,9 +36,10 @@ export async function importResult(
     id,
     request,
     verify,
+    check,
     sandbox,
     failure,
-  }: { id: string; request: RunRequest; failure?: string } & Pick<Task, "verify" | "sandbox">,
+  }: { id: string; request: RunRequest; failure?: string } & Pick<Task, "verify" | "check" | "sandbox">,
   { manager, repository, own }: ImportTarget,
 ): Promise<ImportedRun | undefined> {
   const before = (await manager.find(id).catch(ignore))?.record;
@@ -47,7 +48,7 @@ export async function importResult(
     if (checkpoint.summary.record.verifiedBy !== verify) checkpoint.summary.record.verifiedBy = undefined;
     const { record, value } = await importCheckpoint(
       checkpoint,
-      { own: { ...own, id, sandbox }, request, repository },
+      { own: { ...own, id, sandbox, verification: { ...own.verification, ...check } }, request, repository },
       manager,
     );
     if (before?.checkout && !before.changes?.applied && !record.changes)

@@ -43,9 +43,9 @@ export class JobProducer {
     return this.#adding.add(async () => {
       if (this.#isClosed) return;
       const { taskList, planner } = this.#context;
-      const plan = await planner.planFor({ label: task.name, ...task.request });
+      const plan = await planner.planFor({ label: task.name, ...task.request }, task.check);
       const [id, specName] = await Promise.all([taskList.claim(task), this.#specNameOf(plan)]);
-      const data = { version: VERSION, request: plan.request, terms: specName } as const;
+      const data = { version: VERSION, request: plan.request, check: task.check, terms: specName } as const;
       if (await this.#isQueuedWithOtherLimits(id, specName)) {
         onAdded({ ...data, id });
         const reason = `Task ${task.key} was queued with another sandbox, budget or set of tools than it has now, so the batch has stopped. The same command goes on from there, with the new limits.`;
@@ -91,11 +91,12 @@ export class JobProducer {
     return !isDeepStrictEqual(then, now);
   }
 
-  async #uploadEarlierTurns(id: string, { key }: Task, specName: string): Promise<void> {
+  async #uploadEarlierTurns(id: string, { key, check }: Task, specName: string): Promise<void> {
     const { queue } = this.#remoteQueue;
     const checkpoints = new CheckpointStore(this.#remoteQueue, id);
-    // A job that is still there with another spec is removed, or its answer would pass for one under today's settings.
-    if (((await queue.getJob(id))?.data.terms ?? specName) !== specName)
+    // A job that is still there with another spec or check is removed, or its answer would pass for one under today's settings.
+    const job = await queue.getJob(id);
+    if (job && (job.data.terms !== specName || !isDeepStrictEqual(job.data.check, check)))
       await Promise.all([queue.remove(id), checkpoints.remove()]);
     const uploader = new CheckpointUploader({
       checkpoints,
@@ -116,5 +117,5 @@ export class JobProducer {
 }
 
 function limitsOf({ tools, selectors, settings }: JobSpec): unknown[] {
-  return [tools, selectors, settings.sandbox, settings.budget];
+  return [tools, selectors, settings.sandbox, settings.budget, settings.scopes];
 }

@@ -162,9 +162,14 @@ export class QueueConsumer {
     // BullMQ's own token cannot name this execution, since it is used again for the next job.
     const holder = randomUUID();
     const checkpoints = new CheckpointStore(this.remoteQueue, job.id as string);
-    const read = async (): Promise<Pick<JobExecution, "request" | "spec" | "checkpoint">> => {
-      const { request, terms: specName } = check(QueueJob, "a task", { ...job.data, id: job.id });
-      return { request, spec: await this.remoteQueue.spec(specName), checkpoint: await checkpoints.read() };
+    const read = async (): Promise<Pick<JobExecution, "request" | "check" | "spec" | "checkpoint">> => {
+      const { terms: specName, ...task } = check(QueueJob, "a task", { ...job.data, id: job.id });
+      return {
+        request: task.request,
+        check: task.check,
+        spec: await this.remoteQueue.spec(specName),
+        checkpoint: await checkpoints.read(),
+      };
     };
     // The header is read anew for each job, since a later invocation of the batch may trust the project less.
     const [runner, header] = [this.#runner, this.#status?.header];

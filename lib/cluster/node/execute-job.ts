@@ -14,7 +14,7 @@ import type { StoredRun } from "../../store/format.ts";
 import { type Checkpoint, importCheckpoint } from "../checkpoint.ts";
 import { CheckpointUploader, type UploaderOptions } from "../checkpoint-uploader.ts";
 import { planFrom } from "../job-spec.ts";
-import type { BatchHeader, JobSpec } from "../wire.ts";
+import type { BatchHeader, JobSpec, QueueJob } from "../wire.ts";
 import type { NodeContext } from "./context.ts";
 import { QUEUE_BATCH_ID, removeLocalRun, type SnapshotCheckout } from "./snapshot-checkout.ts";
 
@@ -23,6 +23,7 @@ const OWN_WORKTREE =
 
 export interface JobExecution extends UploaderOptions, Pick<BatchHeader, "trusted" | "keepGoing" | "retryFailed"> {
   request: RunRequest;
+  check: QueueJob["check"];
   spec: JobSpec;
   /** Where another node left off. */
   checkpoint: Checkpoint | undefined;
@@ -37,7 +38,7 @@ export async function executeJob(job: JobExecution, node: NodeContext, outer: Ab
   const { manager } = node;
   const trusted = node.parent.trusted && job.trusted;
   const parent = { ...node.parent, trusted, approved: trusted };
-  const plan = await planFrom(request, job.spec, {
+  const plan = await planFrom(job, job.spec, {
     parent,
     installation: manager.installation,
     snapshotCheckout,

@@ -1,0 +1,33 @@
+import type { Checkout } from "../domain/checkout.ts";
+import { stageCaseRenames } from "./case-renames.ts";
+import { sharedGit } from "./git.ts";
+import { adminDirectory } from "./layout.ts";
+import { repairRepository } from "./own-repository.ts";
+import { gitStatus, stageFiles, withIndexCopy } from "./snapshot.ts";
+import { undoSetup } from "./undo-set-up.ts";
+import { addWrittenFiles } from "./written-files.ts";
+
+export interface WorkSoFar {
+  base: string;
+  tree: string;
+  /** What is added, changed or deleted, from the top of the worktree. A new repository is one path. */
+  paths: string[];
+}
+
+/** The agent's changes, committed or not, without the set-up's. Unlike `stageWork`, it leaves the worktree as it is. */
+export async function workSoFar(checkout: Checkout): Promise<WorkSoFar> {
+  const base = checkout.base as string;
+  await repairRepository(checkout);
+  return withIndexCopy(sharedGit(checkout).inside(checkout), async (copy) => {
+    await stageCaseRenames(copy);
+    const staged = await stageFiles(copy, await gitStatus(copy));
+    let tree = (await addWrittenFiles(copy, checkout)).length > 0 ? await copy.writeTree() : staged.tree;
+    let changes = await copy.differences(base, tree);
+    if (await undoSetup(copy, checkout, adminDirectory(checkout), changes)) {
+      tree = await copy.writeTree();
+      changes = await copy.differences(base, tree);
+    }
+    const repositories = staged.repositories.filter((path) => !checkout.setUp?.repositories.includes(path));
+    return { base, tree, paths: [...changes.map(({ path }) => path), ...repositories] };
+  });
+}
