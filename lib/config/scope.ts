@@ -12,12 +12,12 @@ export function scopesOf({ settings, verification }: Pick<Plan, "settings" | "ve
   return [...(settings.scopes ?? []), ...(verification?.scope ? [verification.scope] : [])];
 }
 
-/** Throws if a scope would go unchecked. A run in its parent's worktree is checked with that parent's changes. */
+/** Throws if a scope would go unchecked. */
 export function requireWorktreeForScope(plan: Plan): void {
   if (plan.repository || scopesOf(plan).length === 0) return;
   const remedy = "needs a worktree, where the run's changes can be told from yours. Give --worktree NAME (worktree)";
   if (plan.verification?.scope) throw new SubagentError("CONFIG_ERROR", `--scope (scope) ${remedy}.`);
-  if (mayUseWritingTools(plan.session) && !plan.parentRun?.checkout)
+  if (mayUseWritingTools(plan.session))
     throw new SubagentError(
       "CONFIG_ERROR",
       `The "scope" of the settings or the role ${remedy}, or only tools that read.`,

@@ -75,17 +75,20 @@ export class Verifier {
   }
 
   async #check(): Promise<VerifyFailure> {
-    const { plan, record } = this.#run;
+    const { plan, checkout } = this.#run;
     const { verify } = plan.settings;
-    if (!record.checkout) return verify && this.#checkCommand(verify, undefined);
+    if (!checkout) return verify && this.#checkCommand(verify, undefined);
     const { workSoFar } = await import("../worktrees/work-so-far.ts");
-    const work = await workSoFar(record.checkout);
+    const work = await workSoFar(checkout);
     if (this.#signal.aborted) return undefined;
-    return this.#checkScope(work, record.checkout) ?? (verify && this.#checkCommand(verify, work));
+    return this.#checkScope(work) ?? (verify && this.#checkCommand(verify, work));
   }
 
-  #checkScope({ base, paths }: WorkSoFar, { prefix }: Checkout): VerifyFailure {
+  #checkScope({ base, paths }: WorkSoFar): VerifyFailure {
     const run = this.#run;
+    // In its parent's worktree, the changes are not this run's.
+    if (!run.record.checkout) return undefined;
+    const { prefix } = run.record.checkout;
     const scopes = scopesOf(run.plan);
     const outside = outsideScopes(paths, scopes, prefix);
     run.setVerifyOutput("");
@@ -160,7 +163,7 @@ export class Verifier {
       const startedAt = Date.now();
       const installed = await this.#installDependencies(timeoutMs);
       if (this.#signal.aborted) return undefined;
-      const variables = await verifyVariablesOf(run.plan, run.record.checkout, work);
+      const variables = await verifyVariablesOf(run.plan, run.checkout, work);
       const result =
         installed.failure ??
         (await unlessAborted(this.#signal, this.#execute(await this.#redirect(command), timeoutMs, variables)));

@@ -1,7 +1,7 @@
+import { dirname } from "node:path";
 import type { Checkout } from "../domain/checkout.ts";
 import { stageCaseRenames } from "./case-renames.ts";
 import { sharedGit } from "./git.ts";
-import { adminDirectory } from "./layout.ts";
 import { repairRepository } from "./own-repository.ts";
 import { gitStatus, stageFiles, withIndexCopy } from "./snapshot.ts";
 import { undoSetup } from "./undo-set-up.ts";
@@ -18,12 +18,12 @@ export interface WorkSoFar {
 export async function workSoFar(checkout: Checkout): Promise<WorkSoFar> {
   const base = checkout.base as string;
   await repairRepository(checkout);
-  return withIndexCopy(sharedGit(checkout).inside(checkout), async (copy) => {
+  return withIndexCopy(sharedGit(checkout).inside(checkout), async (copy, index) => {
     await stageCaseRenames(copy);
     const staged = await stageFiles(copy, await gitStatus(copy));
     let tree = (await addWrittenFiles(copy, checkout)).length > 0 ? await copy.writeTree() : staged.tree;
     let changes = await copy.differences(base, tree);
-    if (await undoSetup(copy, checkout, adminDirectory(checkout), changes)) {
+    if (await undoSetup(copy, checkout, dirname(index), changes)) {
       tree = await copy.writeTree();
       changes = await copy.differences(base, tree);
     }

@@ -39,6 +39,20 @@ describe("a queue worker's worktrees", () => {
   );
 
   it(
+    "check each task with its own verify command and scope",
+    inCluster(async ({ world, cluster, tasks, results }) => {
+      await cluster.machine("east");
+      tasks([bash("echo a > 0.txt"), "done"], [bash("echo a > 0.txt"), "done"], ["done"]);
+      const checks = ["--verify", "test -f {{key}}.txt", "--scope", "{{key}}.txt"];
+      await cluster.batch(...checks, "--worktree", "work", "--verify-rounds", "0");
+      const [good, stray, lazy] = results().toSorted((a, b) => a.key - b.key);
+      expect((await cli(world, ["show", good.id])).stdout).to.match(/Verified by +test -f 0.txt/);
+      expect(stray.error.message).to.contain("Scope: 1.txt\nOutside it:\n0.txt");
+      expect(lazy.error.message).to.contain("test -f 2.txt, exited");
+    }),
+  );
+
+  it(
     "send Git LFS files both ways, survive git gc, and leave no pack or ref",
     inCluster(async ({ world, cluster, tasks, results }) => {
       const PATH = `${dirname(await findProgram("git-lfs"))}:${world.env.PATH}`;

@@ -1,5 +1,6 @@
 import { existsSync } from "node:fs";
 import { availableParallelism } from "node:os";
+import { dirname } from "node:path";
 import { expect } from "chai";
 import { cli, jsonLines, resultsIn } from "../support/cli.ts";
 import { inWorld, sharedPi } from "../support/hooks.js";
@@ -34,6 +35,16 @@ describe("the verify command", () => {
     expect(script.requests[2].users[1])
       .to.match(/Output:\nfirst\n.*bytes left out.*\n100000\nlast {{prompt}}$/s)
       .and.have.lengthOf.below(17_000);
+  });
+
+  it("holds a run to the scope of the settings and of its role, and needs a worktree for that", async () => {
+    set(undefined, { scope: "!README.md", verifyRounds: 0 });
+    t.world.write(`${dirname(SETTINGS)}/roles/writer.md`, "---\nscope: *.{md,txt}\n---\nWrite.");
+    const script = t.model.script(bash("rm README.md; touch a.txt b.js"), "done");
+    const { error } = await run(script, { role: "writer" });
+    expect(error.message).to.match(/Outside it:\nREADME.md\nb.js$/);
+    const refusal = await run(script, { worktree: undefined }).catch((thrown) => thrown);
+    expect(refusal.message).to.contain("needs a worktree");
   });
 
   it("takes back whatever the command does to the worktree, and ends what it leaves running", async () => {

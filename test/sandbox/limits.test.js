@@ -220,6 +220,17 @@ describe("a sandboxed child", () => {
     expect(["verify", "install", "command"].filter((name) => existsSync(t.world.path(name)))).to.eql([]);
   });
 
+  it("lets its verify command read the changed files, without the set-up's or the deleted ones", async () => {
+    configure(true, {
+      verify: `cat "$PI_SUBAGENT_CHANGED"; git cat-file -t "$PI_SUBAGENT_BASE"; false`,
+      verifyRounds: 0,
+      worktreeSetup: { command: "echo set-up | tee made.txt edited.txt" },
+    });
+    const script = t.model.script(bash("echo more | tee -a edited.txt new.txt; rm README.md"), "done");
+    const { error } = await t.pi.foreground(script, { worktree: "w" });
+    expect(error.message).to.match(/ended:\nedited.txt\nnew.txt\ncommit$/);
+  });
+
   it("loses all its processes when it is stopped", async () => {
     const script = t.model.script(bash("setsid sleep 600 >/dev/null 2>&1 & echo $!"), never);
     const id = await t.pi.background(script);

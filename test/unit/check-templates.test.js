@@ -8,7 +8,11 @@ import { shownCommand } from "../../lib/domain/verify-command.ts";
 const templatesOf = (options, warnings = []) => new CheckTemplates(options, "/app", (text) => warnings.push(text));
 const checkOf = (options, row) => templatesOf(options).checkFor(fieldsIn(row));
 const output = (command, variables) =>
-  execFileSync("bash", ["--norc", "-c", command], { env: { PATH: process.env.PATH, ...variables }, encoding: "utf8", stdio: ["ignore", "pipe", "pipe"] });
+  execFileSync("bash", ["--norc", "-c", command], {
+    env: { PATH: process.env.PATH, ...variables },
+    encoding: "utf8",
+    stdio: ["ignore", "pipe", "pipe"],
+  });
 
 describe("a batch's verify template", () => {
   const line = `a  b'; echo ran; '"$(echo ran)" \`echo ran\` \\ * {{line}}`;
