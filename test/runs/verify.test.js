@@ -54,7 +54,7 @@ describe("the verify command", () => {
     ];
     set(`test -f secret && grep -q good state; passed=$?; ${mess.join("; ")}; exit $passed`);
     const check = bash(
-      "echo good > state; ps -o stat= -p $(cat $HOME/left) | grep -v Z; find . -type f -size +0 -o -name secret -o -name nested | cut -c3-; cat README.md",
+      "echo good > state; ps -o stat= -p $(cat $HOME/left) | grep -v Z; find . -name .git -prune -o -type f -size +0 -o -name secret -o -name nested | cut -c3-; cat README.md",
     );
     const script = t.model.script(
       bash("echo bad > state; echo secret > .gitignore; touch secret"),
