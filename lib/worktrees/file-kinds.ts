@@ -34,6 +34,8 @@ const INSTALL_RECORD =
 const BUILD_FILE = /(^|\/)((GNUm|[Mm])akefile(\.am|\.in)?|CMakeLists\.txt|meson\.build|build\.ninja)$/;
 const SCRIPT_OR_BUILD_FILE = /(^|\/)((bin|Scripts)\/[^/]+|Makefile2?|config\.status|[^/]+\.(cmake|make|ninja|d|pc))$/;
 
+const LOG_OR_DATA = /(^|\/)logs?\/|\.(log(\.\d+)?|out|err|jsonl?|ndjson|[ct]sv|html|pid|sw[op]|(db|sqlite3?)(-\w+)?)$/;
+
 /** Whether the tracked files are a project whose build tool decides what to compile by comparing file times. */
 export function isCompiledProject(tracked: string[]): boolean {
   const has = (pattern: RegExp): boolean => tracked.some((path) => pattern.test(path));
@@ -59,6 +61,11 @@ export function isCompilerOutput(path: string): boolean {
 /** Whether a build tool lists in this file the headers that a source includes. */
 export function isDependencyRecord(path: string): boolean {
   return /\.(d|Po|ninja_deps)$/.test(path);
+}
+
+/** Logs, results and other files that programs keep writing while a batch runs. */
+export function isLogOrData(path: string): boolean {
+  return LOG_OR_DATA.test(path) || path.split("/").some(isCache);
 }
 
 export function isInstallRecord(path: string): boolean {

@@ -12,9 +12,16 @@ const FAILED = "VERIFY_FAILED";
 
 async function outcomesOf(world, verify, commands) {
   const input = jsonLines(commands.map((command) => ({ prompt: world.model.script(bash(command), "done").prompt })));
-  const flags = ["--worktree", "work", "--verify", verify, "--verify-rounds", "0", "--concurrency", "1"];
-  const { stdout } = await cli(world, ["batch", "-", ...flags], { input });
-  return resultsIn(stdout).map(({ state, error }) => error?.code ?? state);
+  const { stdout } = await cli(world, ["batch", "-", ...batchFlags(verify)], { input });
+  return outcomesIn(stdout);
+}
+
+function batchFlags(verify) {
+  return ["--worktree", "work", "--verify", verify, "--verify-rounds", "0", "--concurrency", "1"];
+}
+
+function outcomesIn(results) {
+  return resultsIn(results).map(({ state, error }) => error?.code ?? state);
 }
 
 /** A program that passes if its parts add up. The compiler logs each source. */
@@ -66,6 +73,30 @@ describe("builds in a pooled worktree", () => {
       }),
     );
   }
+
+  it(
+    "are kept while the user's ignored logs and results grow, and see a change to ignored data",
+    inWorld(async (world) => {
+      await cProject(world, "make");
+      const rules = "app: main.o part1.o part2.o part3.o\n\t$(CC) -o $@ $^\nrows.o: rows.csv\n\tcp $< $@\n";
+      world.write("project/Makefile", `test: app rows.o\n\tgrep good rows.o\n${rules}`);
+      world.write("project/.gitignore", "*.o\napp\n*.log\n*.csv\n*.jsonl*\n");
+      world.write("project/rows.csv", "good\n");
+      world.commit();
+      const prompts = ["good", "bad", "bad"].map((rows, at) => {
+        const answer = () => {
+          world.write("project/server.log", `${at}\n`);
+          world.write("project/rows.csv", rows);
+          return "done";
+        };
+        return { prompt: world.model.script(answer).prompt };
+      });
+      const flags = [...batchFlags("make"), "--out", "out.jsonl"];
+      await cli(world, ["batch", "-", ...flags], { input: jsonLines(prompts) });
+      expect(outcomesIn(world.read("project/out.jsonl"))).to.eql(["completed", "completed", FAILED]);
+      expect(world.read("compiled")).to.equal("part1.c\npart2.c\npart3.c\n");
+    }),
+  );
 
   it(
     "give no stale result, whatever an earlier task left or make overlooks",

@@ -1,10 +1,26 @@
 // A slot keeps one build of a batch's starting files, made at its own path before any task ran there. Each task gets that
 // output and the sources' times back, so it compiles only its own change and inherits nothing from another task.
 
-import { existsSync, lstatSync, mkdirSync, readFileSync, renameSync, utimesSync, writeFileSync } from "node:fs";
+import {
+  existsSync,
+  lstatSync,
+  mkdirSync,
+  readFileSync,
+  renameSync,
+  type Stats,
+  utimesSync,
+  writeFileSync,
+} from "node:fs";
 import { join } from "node:path";
 import * as v from "valibot";
-import { isCompiledSource, isCompilerOutput, isDependencyRecord, isHeader, isMakefile } from "../file-kinds.ts";
+import {
+  isCompiledSource,
+  isCompilerOutput,
+  isDependencyRecord,
+  isHeader,
+  isLogOrData,
+  isMakefile,
+} from "../file-kinds.ts";
 import { slotPaths } from "../slot.ts";
 import { addSavedFiles, saveNewFiles } from "./installed.ts";
 import { type FilesToCopy, removePath, statsOf, walk } from "./walk.ts";
@@ -57,7 +73,7 @@ function readBuild(slot: string): Build | undefined {
 
 /**
  * Adds the slot's build to the listing, and returns it. A build is removed instead if it has another key, or if the user
- * has since changed an ignored file that it may have read.
+ * has since changed an ignored file that it may have read. Logs and data are left to the build tool: see `isNewerThan`.
  */
 export function addBuild(wanted: FilesToCopy, slot: string, key: string | undefined): Build | undefined {
   const { built } = slotPaths(slot);
@@ -66,11 +82,16 @@ export function addBuild(wanted: FilesToCopy, slot: string, key: string | undefi
   const output: FilesToCopy = new Map();
   addSavedFiles(output, built);
   const hasNewInput = [...wanted].some(
-    ([path, { stats }]) => !output.has(path) && stats.isFile() && stats.ctimeMs > build.startedAt,
+    ([path, { stats }]) => !output.has(path) && isNewerThan(build, stats) && !isLogOrData(path),
   );
   if (build.key !== key || hasNewInput) return void removePath(built);
   addSavedFiles(wanted, built);
   return build;
+}
+
+/** The copy of such a file must get the present time, so that a rule which depends on it runs again. */
+export function isNewerThan({ startedAt }: Build, stats: Stats | undefined): boolean {
+  return !!stats?.isFile() && stats.ctimeMs > startedAt;
 }
 
 /** The output that the slot's build wrote to the scratch folder. */

@@ -5,7 +5,7 @@ import { realPath } from "../../shared/paths.ts";
 import { mayNameCheckout } from "../file-kinds.ts";
 import { Redirects } from "../redirects.ts";
 import { slotPaths } from "../slot.ts";
-import { addBuild, builtScratch, restoreSourceTimes } from "./built.ts";
+import { addBuild, builtScratch, isNewerThan, restoreSourceTimes } from "./built.ts";
 import type { Copier } from "./copy.ts";
 import { linkInjectedPackages, PNPM_RECORD } from "./injected.ts";
 import { addSavedFiles } from "./installed.ts";
@@ -14,6 +14,7 @@ import { mirror, mirrorFolder, TrackedFiles } from "./mirror.ts";
 import { findExternalVenv, type ShellVariables, shadowLinkedPrograms } from "./outside.ts";
 import { type Rules, Selection } from "./select.ts";
 import { clearAround, copySiblings, findSiblings } from "./siblings.ts";
+import { statsOf } from "./walk.ts";
 
 export interface Refresh {
   slot: string;
@@ -78,7 +79,8 @@ export function refreshFiles(refresh: Refresh): Refreshed {
   const fromBuild: Copier = { root, redirects, holdsPaths: () => false };
   const copierOf = (file: string): Copier => {
     if (file.startsWith(paths.built)) return fromBuild;
-    return file.startsWith(paths.installed) ? fromInstall : fromCheckout;
+    if (file.startsWith(paths.installed)) return fromInstall;
+    return build && isNewerThan(build, statsOf(file)) ? { ...fromCheckout, isTouched: true } : fromCheckout;
   };
   const { copies, warnings } = mirror({
     root,
