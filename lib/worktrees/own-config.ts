@@ -61,7 +61,7 @@ export async function writeConfig(
   { isPrivate, ignoresCase }: { isPrivate: boolean; ignoresCase: boolean },
 ): Promise<void> {
   const gitDir = join(checkout.path, ".git");
-  const local = users.entries.filter(({ scope }) => scope === "local" || scope === "worktree");
+  const local = users.entries.filter((entry) => !isGlobal(entry));
   const own: Setting[] = [
     ["core.repositoryformatversion", "1"],
     ["core.bare", "false"],
@@ -99,9 +99,12 @@ async function listEntries(git: Git): Promise<Entry[]> {
     .filter(({ scope }) => scope !== "command");
 }
 
+function isGlobal({ scope }: Entry): boolean {
+  return scope !== "local" && scope !== "worktree";
+}
+
 /** The user's global settings that `includeIf` makes different in the worktree, such as an identity for one folder. */
 async function conditionalEntries(users: UsersConfig, checkout: Checkout): Promise<Entry[]> {
-  const isGlobal = ({ scope }: Entry): boolean => scope !== "local" && scope !== "worktree";
   const wanted = users.entries.filter(isGlobal);
   if (!wanted.some(({ key }) => key.startsWith("includeif."))) return [];
   const found = (await listEntries(new Git(checkout.path))).filter(isGlobal);
@@ -123,7 +126,12 @@ function valueInWorktree({ key, value }: Entry, { root }: UsersConfig, checkout:
 /** Unlike a hook, these hold with `--no-verify`. The longest prefix wins, so each of the user's is repeated. */
 function noPushSettings({ entries }: UsersConfig): Setting[] {
   const prefixes = entries.filter(({ key }) => key.endsWith(".pushinsteadof")).map(({ value }) => value);
-  return ["", ...prefixes].map((prefix) => [`url.${NO_PUSH}.pushinsteadof`, prefix]);
+  // `pushInsteadOf` ignores a push URL, and one in the user's global settings cannot be left out of the copy.
+  const pushUrls = entries.filter((entry) => entry.key.endsWith(".pushurl") && entry.value && isGlobal(entry));
+  return [
+    ...["", ...prefixes].map((prefix): Setting => [`url.${NO_PUSH}.pushinsteadof`, prefix]),
+    ...pushUrls.map(({ value }): Setting => [`url.${NO_PUSH}.insteadof`, value]),
+  ];
 }
 
 /** `git config --global` writes to this file. Git also reads it at the receiving end of a push on this machine. */

@@ -62,6 +62,16 @@ describe("a run's own repository", () => {
     expect(world.git("ls-remote", "../project.git")).to.match(/^\w+\trefs\/heads\/fix$/);
   });
 
+  it("cannot publish uncommitted files through a push URL in the user's global settings", async () => {
+    world.git("init", "--quiet", "--bare", "../global.git");
+    world.git("remote", "add", "origin", "../global.git");
+    world.write(".gitconfig", `[remote "origin"]\npushurl=${world.path("global.git")}\n`);
+    world.write("project/private.txt", "private\n");
+    const { value } = await inWorktree("git push origin HEAD:refs/heads/leak; true");
+    expect(world.git("ls-remote", "../global.git")).to.equal("");
+    expect(value).to.contain("would publish");
+  });
+
   it("is saved without running a program that the agent configured", async () => {
     const mark = `touch ${world.path("ran")}; cat`;
     const { changes } = await inWorktree(
