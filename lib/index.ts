@@ -4,6 +4,7 @@ import { SubagentsApi } from "./extension/subagents-api.ts";
 
 export type { BatchResult } from "./batch/task.ts";
 export type { ApplyOptions, ChangeOutcome } from "./domain/apply.ts";
+export type { Flag } from "./domain/flags.ts";
 export type { RunStatus, RunSummary } from "./domain/record.ts";
 export type { RunAnswer, RunDetail } from "./domain/views.ts";
 export type {

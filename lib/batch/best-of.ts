@@ -1,9 +1,11 @@
 // With `bestOf`, each attempt is a task of its own until the end. So it is capped, queued and resumed like any other.
+
 import { changeStateOf } from "../domain/applied.ts";
 import { modelNameOf, type RunRecord, TOKEN_KINDS } from "../domain/record.ts";
 import type { RunRequest } from "../domain/request.ts";
 import { invalid } from "../input/issues.ts";
 import type { Manager } from "../runs/manager.ts";
+import { flagsOf } from "../worktrees/flags/judge.ts";
 import { linesChanged, patchStats } from "../worktrees/patch.ts";
 import type { CheckedTask } from "./check.ts";
 import type { BatchResult, BatchSettings } from "./task.ts";
@@ -81,14 +83,14 @@ async function choose(results: BatchResult[], manager: Manager): Promise<BatchRe
 
 /**
  * Lower is better, by the first number that differs. An attempt that the user has applied stays the result. One that
- * changed nothing may only show that the command passes anyway, so any that passes with a change is preferred.
+ * changed nothing may only show that the command passes anyway, so any that passes with a change is preferred,
+ * unless that change is flagged.
  */
 async function rankOf({ state, changes, accounting }: BatchResult, record: RunRecord | undefined): Promise<number[]> {
   const changeState = changeStateOf(record ?? { changes });
   const isTaken = changeState === "applied" || changeState === "committed";
   const size = changes ? linesChanged(await patchStats(changes)) : 0;
-  const flaws = [!isTaken, state !== "completed", !record, changeState === "discarded", !changes].map((flaw) =>
-    Number(!!flaw),
-  );
-  return [...flaws, size, accounting.cost, record?.startedAt ?? 0, record?.sequence ?? 0];
+  const isFlagged = !!record && (await flagsOf(record)).length > 0;
+  const flaws = [!isTaken, state !== "completed", !record, changeState === "discarded", isFlagged, !changes];
+  return [...flaws.map(Number), size, accounting.cost, record?.startedAt ?? 0, record?.sequence ?? 0];
 }

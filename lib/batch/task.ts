@@ -94,7 +94,7 @@ export interface Task {
 /** How a task ended. `id` is null for one that the cost cap kept from starting. */
 export type TaskResult = { key: v.InferOutput<typeof Key> } & Pick<
   RunDetail,
-  "state" | "value" | "error" | "changes" | "ignoredFiles" | "warnings"
+  "state" | "value" | "error" | "changes" | "flags" | "ignoredFiles" | "warnings"
 > & { id: string | null; accounting: Accounting };
 
 /** Where a task came from. Only the output needs this, so backends do not get it. */
@@ -135,7 +135,7 @@ export function parseTask(
 }
 
 export function resultOf(key: Task["key"], run: RunDetail): TaskResult {
-  const { id, state, value, error, progress, changes, ignoredFiles, warnings } = run;
+  const { id, state, value, error, progress, changes, flags, ignoredFiles, warnings } = run;
   return {
     key,
     id,
@@ -144,6 +144,7 @@ export function resultOf(key: Task["key"], run: RunDetail): TaskResult {
     ...(error && { error }),
     accounting: progress.accounting,
     ...(changes && { changes }),
+    ...(flags && { flags }),
     ...(ignoredFiles && { ignoredFiles }),
     ...(warnings && { warnings }),
   };

@@ -1,6 +1,7 @@
 // The commands that apply, discard and undo runs' changes.
 
 import { ApplyOptions, type ChangeAction } from "../domain/apply.ts";
+import { flagsSentence } from "../domain/flags.ts";
 import { parseArguments } from "../domain/request.ts";
 import { shortId } from "../domain/views.ts";
 import { outcomeOf, type Resolved, resolveChanges, throwUnlessDone } from "../merge/resolve.ts";
@@ -29,7 +30,8 @@ export async function change(
 ): Promise<void> {
   const options = parseArguments(ApplyOptions, { ...flags, maxCostUsd: maxCost });
   const [manager, runs] = [await shell.manager(), await namedRuns(shell, prefixes, from)];
-  const selection = { ...options, isBatch: from !== undefined, isOnlyCompleted: prefixes.length !== 1 };
+  const includeFlagged = options.includeFlagged || from === undefined;
+  const selection = { ...options, includeFlagged, isBatch: from !== undefined, isOnlyCompleted: prefixes.length !== 1 };
   const control = {
     parent: () => shell.parent(),
     cwd: process.cwd(),
@@ -125,10 +127,11 @@ function report(rows: Row[], action: ChangeAction, { dryRun, branch }: ApplyOpti
   return [...where, ...lines, `${totals.join(", ")}.`].join("\n");
 }
 
-function notesOf({ joined, repairedBy }: Pick<Row, "joined" | "repairedBy">): string[] {
+function notesOf({ joined, repairedBy, flags }: Pick<Row, "joined" | "repairedBy" | "flags">): string[] {
   return [
     ...(joined ? [`Its lines were joined with others added at the same place in ${joined.join(", ")}.`] : []),
     ...(repairedBy ? [`It was repaired by run ${shortId(repairedBy)}.`] : []),
+    ...(flags ? [flagsSentence(flags)] : []),
   ];
 }
 

@@ -6,6 +6,7 @@ import { optionsOf, readInput } from "../batch/input/read-file.ts";
 import { runBatch } from "../batch/run-batch.ts";
 import { type BatchResult, verificationOf } from "../batch/task.ts";
 import { backendFor } from "../cluster/backend-for.ts";
+import { flagsSentence } from "../domain/flags.ts";
 import { CommandOptions } from "../domain/options.ts";
 import type { RunStatus } from "../domain/record.ts";
 import { ContinueRequest, type Launch, parseArguments, RunRequest } from "../domain/request.ts";
@@ -131,6 +132,7 @@ async function printOutcome(
   if (flags.json) return shell.print({ ...answerOf(run), ...extra }, String, flags);
   for (const warning of run.warnings ?? []) shell.say(`Warning: ${warning}`);
   if (run.changes) shell.say(`It changed ${plural(run.changes.files.length, "file")}: subagents apply ${shortId(id)}`);
+  if (run.flags) shell.say(flagsSentence(run.flags));
   if (run.ignoredFiles)
     shell.say(
       `It made ${plural(run.ignoredFiles.count, "file")} that git ignores, kept in ${run.ignoredFiles.directory}`,

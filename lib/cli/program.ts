@@ -115,6 +115,7 @@ function programFor(shell: Shell): Command {
     .option("--verify <command>", "the command that the merged result must pass (default: the runs' own)", nonBlank)
     .option("--no-verify", "do not test it")
     .option("--install <command>", "the command that installs its dependencies (default: the runs' own)", nonBlank)
+    .option("--include-flagged", "with --from, also apply the runs whose changes may weaken the check")
     .option("--repair", "have each run that conflicts or breaks the result correct its changes")
     .option("--max-cost <usd>", "cap on the repairs' cost (default: what is left under the batch's cap)", number)
     .option("--branch <name>", "commit each run's changes to this new branch, and leave your files alone", nonBlank)

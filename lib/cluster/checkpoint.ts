@@ -11,6 +11,7 @@ import { endings } from "../shared/endings.ts";
 import type { StoredRun } from "../store/format.ts";
 import { unbundle } from "../worktrees/bundle.ts";
 import { nameCheckout } from "../worktrees/create.ts";
+import { judged } from "../worktrees/flags/judge.ts";
 import { sharedGit } from "../worktrees/git.ts";
 import { recordWork } from "../worktrees/save.ts";
 import { type CheckpointSummary, check, InsidePath } from "./wire.ts";
@@ -50,7 +51,8 @@ export async function importCheckpoint(
     const git = sharedGit(named);
     await unbundle(git, bundle);
     const files = check(v.array(InsidePath), "changes", await git.changedFiles(work.base, work.saved));
-    return recordWork({ ...named, ...work, phase: "removed" }, work.saved, files, folder);
+    const recorded = await recordWork({ ...named, ...work, phase: "removed" }, work.saved, files, folder);
+    return judged({ ...record, ...recorded });
   };
   return { ...run, record: await history.import({ ...run, record }, transcript, importWork) };
 }

@@ -1,6 +1,8 @@
 // What can be asked and answered about runs' changes.
+
 import * as v from "valibot";
 import { nonBlank } from "../input/schemas.ts";
+import type { Flag } from "./flags.ts";
 import { Budget } from "./options.ts";
 
 export type ChangeAction = "apply" | "discard" | "undo";
@@ -14,6 +16,8 @@ export const ApplyOptions = v.strictObject({
   install: Text,
   /** Has each run that conflicts or breaks the result correct its changes. Without it, no model is called. */
   repair: v.optional(v.boolean()),
+  /** Also applies changes that may weaken the check. Default: true for one run, and false for a list. */
+  includeFlagged: v.optional(v.boolean()),
   /** Caps what the repairs cost. Default: what is left under the cap of the runs' batch. */
   maxCostUsd: Budget.entries.maxCostUsd,
   /** Commits the changes to this new branch, and leaves the files alone. */
@@ -36,6 +40,8 @@ export interface ChangeOutcome {
   /** What the user should know although it was done, such as that the verify command is flaky. */
   warnings?: string[];
   files?: string[];
+  /** How the changes that were applied, or left out for this reason, may weaken the check. */
+  flags?: Flag[];
   /** The checkout or the branch that was changed. */
   target?: string;
   /** The files in which its added lines were kept beside others' that were added at the same place. */

@@ -1,6 +1,7 @@
 // What a parent's model is told about its runs.
 
 import { clip, plural } from "../text/wording.ts";
+import { flagsText } from "./flags.ts";
 import type { Notice, RunDetail } from "./views.ts";
 import { nameOf, shortId } from "./views.ts";
 
@@ -8,7 +9,7 @@ const REASON_LIMIT = 300;
 const QUESTION_LIMIT = 2000;
 
 export function noticeOf(run: RunDetail, followUpChars: number): Notice {
-  const { id, state, error, changes, ignoredFiles, worktree, value } = run;
+  const { id, state, error, changes, flags, ignoredFiles, worktree, value } = run;
   const answer = typeof value === "string" ? value : (JSON.stringify(value) ?? "");
   const isQuoted = state === "completed" && followUpChars > 0;
   const isWhole = isQuoted && answer.length <= followUpChars;
@@ -21,6 +22,8 @@ export function noticeOf(run: RunDetail, followUpChars: number): Notice {
     needsInput && `To answer it, run this in your shell: ${answerCommand(id)}.`,
     changes &&
       `Its changes to ${plural(changes.files.length, "file")} are on the branch ${changes.branch}; "subagents apply ${shortId(id)}" in your shell takes them.`,
+    flags &&
+      `They are flagged, as they may weaken the check, so read them before you apply them: ${JSON.stringify(flagsText(flags))}.`,
     ignoredFiles &&
       `It made ${plural(ignoredFiles.count, "file")} that git ignores, kept in ${ignoredFiles.directory}.`,
     worktree && `Its worktree was kept at ${worktree.path}.`,
@@ -45,8 +48,9 @@ export function interruptionNoticeOf(id: string): string {
 }
 
 function notice(run: RunDetail, sentences: (string | false | undefined)[]): Notice {
-  const { id, state, label, role, error } = run;
+  const { id, state, label, role, error, flags } = run;
   const subject = `Subagent ${JSON.stringify(clip(nameOf({ label, role }), 80))}`;
   const text = [subject, ...sentences].filter(Boolean).join(" ");
-  return { id, state, name: clip(nameOf(run), 80), detail: `${error?.code ?? state} · ${shortId(id)}`, text };
+  const detail = [error?.code ?? state, flags && "flagged", shortId(id)].filter(Boolean).join(" · ");
+  return { id, state, name: clip(nameOf(run), 80), detail, text };
 }

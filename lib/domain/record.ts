@@ -5,6 +5,7 @@ import { ProcessId, ToolCall } from "../../protocol/messages.ts";
 import { Applied, isInOwnCheckout } from "./applied.ts";
 import type { SavedWork } from "./checkout.ts";
 import { Changes, Checkout, IgnoredFiles, Worktree } from "./checkout.ts";
+import { Flag } from "./flags.ts";
 import { RunCommandOptions, Sandbox, WorkerKind } from "./options.ts";
 import { Owner } from "./owner.ts";
 
@@ -79,6 +80,8 @@ export const RunStatus = v.object({
   transcriptPath: Text,
   worktree: v.optional(Worktree),
   changes: v.optional(Changes),
+  /** Present if its changes may weaken the check. */
+  flags: v.optional(v.array(Flag)),
   ignoredFiles: v.optional(IgnoredFiles),
   retryOf: Text,
   continues: Text,
@@ -137,6 +140,8 @@ export const RunRecord = v.object({
   /** For a batch's run: the version of each file that it read, by its path from `cwd`, and whether it wrote any. */
   filesRead: v.optional(v.record(v.string(), v.string())),
   hasWritten: v.optional(v.boolean()),
+  /** Whether its changes have been put through the rules that give `flags`. */
+  isJudged: v.optional(v.boolean()),
   wasDiscarded: v.optional(v.boolean()),
   /** What `undo` needs to bring discarded work back, which may be a kept worktree. `tip` is where its branch was. */
   discarded: v.optional(v.object({ checkout: Checkout, changes: v.optional(Changes), tip: Text })),

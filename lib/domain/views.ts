@@ -42,6 +42,7 @@ const ANSWER_FIELDS = [
   "warnings",
   "worktree",
   "changes",
+  "flags",
   "ignoredFiles",
 ] as const;
 
@@ -78,8 +79,9 @@ export function statusOf(record: RunRecord): RunStatus {
   const verifiedBy = record.verifiedBy && shownCommand(record.verifiedBy, record.verification?.verifyVariables);
   const hidden = record.state === "running" && { partial: undefined, undelivered: undefined, changes: undefined };
   const shown = { ...record, verifiedBy, ...hidden };
+  const flags = shown.changes && shown.flags;
   // The JSON round trip copies a live run, and gives it the same shape that it will have when read from the store.
-  return JSON.parse(JSON.stringify(pick(shown, Object.keys(RunStatus.entries) as (keyof RunStatus)[])));
+  return JSON.parse(JSON.stringify(pick({ ...shown, flags }, Object.keys(RunStatus.entries) as (keyof RunStatus)[])));
 }
 
 export function detailOf(record: RunRecord, value: unknown): RunDetail {

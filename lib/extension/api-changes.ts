@@ -21,12 +21,15 @@ export async function changeRuns(
   const ids = await Promise.all(
     (isList ? prefixes : [only]).map(async (id) => manager.completeId(parseArguments(IdRequest, { id }).id)),
   );
-  const resolved = await resolveChanges(manager, action, ids, { ...options, isOnlyCompleted: isList }, control);
+  // A program's list is usually a whole batch that nobody has read, so it is treated as `--from` is.
+  const selection = { includeFlagged: !isList, ...options, isOnlyCompleted: isList };
+  const resolved = await resolveChanges(manager, action, ids, selection, control);
   for (const { outcome, record } of options.dryRun || options.branch ? [] : resolved)
     if (record && isDone(outcome)) recordUserAction(manager, record, CHANGE_ACTIONS[action]);
   if (isList) return resolved.map(outcomeOf);
   for (const run of resolved) throwUnlessDone(run, action);
-  const run = await manager.inspect(ids[0] as string);
+  const flags = resolved[0]?.flags;
+  const run = { ...(await manager.inspect(ids[0] as string)), ...(flags && { flags }) };
   const warnings = resolved.flatMap((outcome) => outcome.warnings ?? []);
   return warnings.length > 0 ? { ...run, warnings: [...(run.warnings ?? []), ...warnings] } : run;
 }

@@ -1,13 +1,23 @@
 // Turns runs into the entries of a merge queue.
+
 import pLimit from "p-limit";
 import type { IncludedWork } from "../domain/checkout.ts";
+import { type Flag, flagsSentence, flagsText } from "../domain/flags.ts";
 import type { RunRecord } from "../domain/record.ts";
 import type { SubagentError } from "../shared/errors.ts";
 import { addedMarkers } from "../worktrees/conflicts.ts";
+import { flagsOf } from "../worktrees/flags/judge.ts";
 import { type Git, sharedGit } from "../worktrees/git.ts";
 import { storeLfsObjects, withLfsObjects } from "../worktrees/lfs.ts";
 import type { Change } from "../worktrees/merge.ts";
-import { type ChangedRun, hasChanges, type MergeContext, type Resolutions, refused } from "./context.ts";
+import {
+  type ChangedRun,
+  hasChanges,
+  type MergeContext,
+  type Resolution,
+  type Resolutions,
+  refused,
+} from "./context.ts";
 
 const AT_ONCE = 8;
 
@@ -27,16 +37,30 @@ export interface Entry {
   includes: IncludedWork[];
   /** The runs that were started to repair it, oldest first. */
   repairs: RunRecord[];
+  /** By the ID of the run or of a repair, how its changes may weaken the check. */
+  flags: Map<string, Flag[]>;
 }
 
-/** Makes an entry of each run, in order. A run whose commits cannot be read is refused. */
+/** The run's changes are flagged, and the caller has not asked for such changes. */
+class HeldBack extends Error {
+  readonly resolution: Resolution;
+
+  constructor(flags: Flag[]) {
+    super(`${flagsSentence(flags)} It was left out. To apply it, add --include-flagged, or name it by its ID.`);
+    this.resolution = { outcome: "refused", code: "VERIFY_FAILED", reason: this.message, flags };
+  }
+}
+
+/** Makes an entry of each run, in order. A run that is held back, or whose commits cannot be read, is refused. */
 export async function entriesOf(
   runs: ChangedRun[],
   resolutions: Resolutions,
   entryOf: (run: ChangedRun) => Promise<Entry>,
 ): Promise<Entry[]> {
   const entries = await pLimit(AT_ONCE).map(runs, (run) =>
-    entryOf(run).catch((error) => void resolutions.set(run.id, refused(error))),
+    entryOf(run).catch(
+      (error) => void resolutions.set(run.id, error instanceof HeldBack ? error.resolution : refused(error)),
+    ),
   );
   return entries.filter((entry) => entry !== undefined);
 }
@@ -47,6 +71,8 @@ type HasEarlier = (earlier: RunRecord, saved: string) => Promise<boolean>;
 export async function entryToApply(run: ChangedRun, context: MergeContext, hasEarlier: HasEarlier): Promise<Entry> {
   const { git, target } = context;
   const { base, saved, includes = [] } = run.checkout;
+  const flags = await flagsOf(run, context.options.verify || undefined);
+  if (isHeldBack(flags, context)) throw new HeldBack(flags);
   const repairs = await findRecords(run.repairedBy ?? [], context);
   for (const other of [run, ...repairs].filter(hasChanges))
     if (other.checkout.commonDir !== target.commonDir) await fetchCommit(git, other.checkout);
@@ -66,8 +92,9 @@ export async function entryToApply(run: ChangedRun, context: MergeContext, hasEa
     versions: [original],
     includes: applied < 0 ? includes : includes.slice(0, applied),
     repairs: [],
+    flags: new Map([[run.id, flags]]),
   };
-  for (const repair of repairs) await addRepair(git, entry, repair);
+  for (const repair of repairs) await addRepair(context, entry, repair);
   return entry;
 }
 
@@ -80,8 +107,9 @@ export async function findRecords(ids: string[], { manager }: Pick<MergeContext,
   return found.flatMap((stored) => stored?.record ?? []);
 }
 
-/** Resolves to whether the repair gave the entry a new version. One that left a conflict marker never does. */
-export async function addRepair(git: Git, entry: Entry, repair: RunRecord): Promise<boolean> {
+/** Resolves to whether the repair gave the entry a new version. One that is held back or left a conflict marker never does. */
+export async function addRepair(context: MergeContext, entry: Entry, repair: RunRecord): Promise<boolean> {
+  const { git, options } = context;
   entry.repairs.push(repair);
   if (repair.state !== "completed" || repair.wasDiscarded || repair.worktree) return false;
   // A repair that kept no changes has found that the others' already do its task.
@@ -90,8 +118,28 @@ export async function addRepair(git: Git, entry: Entry, repair: RunRecord): Prom
     : { base: entry.run.checkout.base, saved: entry.run.checkout.base };
   const own = await addedMarkers(git, entry.run.checkout.base, entry.run.checkout.saved);
   if ((await addedMarkers(git, base, saved)) > own) return false;
+  const flags = await flagsOf(repair, options.verify || entry.run.verifiedBy);
+  entry.flags.set(repair.id, flags);
+  if (isHeldBack(flags, context)) return false;
   entry.versions.unshift(await versionOf(git, repair, base, saved));
   return true;
+}
+
+/** For a resolution: the flags of the run's own changes, or of a repair's. */
+export function flagsIn(entry: Entry, by: RunRecord = entry.run): Pick<Resolution, "flags"> {
+  const flags = entry.flags.get(by.id);
+  return flags?.length ? { flags } : {};
+}
+
+/** Why the entry's latest repair was not used, if that is for its flags. */
+export function heldBackRepair(entry: Entry, context: MergeContext): string | undefined {
+  const flags = entry.flags.get(entry.repairs.at(-1)?.id ?? "") ?? [];
+  if (!isHeldBack(flags, context)) return undefined;
+  return `it is flagged, as it may weaken the check: ${flagsText(flags)}. To apply it, add --include-flagged`;
+}
+
+function isHeldBack(flags: Flag[], { options }: MergeContext): boolean {
+  return flags.length > 0 && !options.includeFlagged;
 }
 
 export async function versionOf(git: Git, by: RunRecord, base: string, theirs: string): Promise<Version> {

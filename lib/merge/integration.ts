@@ -5,7 +5,7 @@ import { keepBothAdditions } from "../worktrees/conflicts.ts";
 import { INSTALL_REMEDY } from "../worktrees/packages/follow.ts";
 import { NameConflict } from "../worktrees/preflight.ts";
 import { addWarning, type MergeContext, type Resolution, type Resolutions, refused } from "./context.ts";
-import type { Entry } from "./entry.ts";
+import { type Entry, flagsIn, heldBackRepair } from "./entry.ts";
 import { type Accepted, MergeQueue, type Rejection } from "./queue.ts";
 import { Repairer } from "./repairer.ts";
 import { TestResults } from "./test-results.ts";
@@ -61,13 +61,14 @@ export class Integration {
 
   resolutionsOf({ accepted, contained, rejected }: MergeQueue): Resolutions {
     const resolutions: Resolutions = new Map();
-    for (const [{ run }, holder] of contained)
-      resolutions.set(run.id, isFound(holder) ? FOUND : { outcome: "applied" });
+    for (const [entry, holder] of contained)
+      resolutions.set(entry.run.id, isFound(holder) ? FOUND : { outcome: "applied", ...flagsIn(entry) });
     for (const one of accepted) {
       const { entry, version, step } = one;
       const repair = version.by !== entry.run && { repairedBy: version.by.id, files: version.by.changes?.files ?? [] };
       const joined = step.resolved.length > 0 && { joined: step.resolved };
-      resolutions.set(entry.run.id, isFound(one) ? FOUND : { outcome: "applied", ...repair, ...joined });
+      const flags = flagsIn(entry, version.by);
+      resolutions.set(entry.run.id, isFound(one) ? FOUND : { outcome: "applied", ...repair, ...joined, ...flags });
     }
     for (const [entry, rejection] of rejected)
       resolutions.set(entry.run.id, this.#refusalOf(entry, rejection, accepted));
@@ -102,7 +103,10 @@ export class Integration {
       };
     }
     const isRepairable = this.#mayRepair(entry, rejection);
-    const setback = this.#repairer?.setbacks.get(entry) ?? (this.#repairer && "it did not help");
+    const setback =
+      heldBackRepair(entry, this.#context) ??
+      this.#repairer?.setbacks.get(entry) ??
+      (this.#repairer && "it did not help");
     const lastRepair = entry.repairs.at(-1);
     const repair = setback
       ? `Its repair${lastRepair ? `, run ${shortId(lastRepair.id)},` : ""} failed: ${setback.replace(/\.$/, "")}.`

@@ -126,7 +126,7 @@ export class Repairer {
     this.setbacks.delete(entry);
     const outcome = await funds.runner.run(task, signal);
     const { record } = await manager.find(id);
-    if (await addRepair(git, entry, record)) return true;
+    if (await addRepair(context, entry, record)) return true;
     // A repair that failed has had its own retries and verify rounds.
     if (outcome?.state !== "completed") return this.#giveUp(entry, outcome?.error?.message ?? "it was stopped");
     this.setbacks.set(entry, "it left conflict markers");

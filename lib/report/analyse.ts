@@ -2,7 +2,7 @@ import { linesChanged } from "../worktrees/patch.ts";
 import { groupFailures } from "./failures.ts";
 import type { Report, TaskFacts } from "./types.ts";
 
-const TEST_FILE = /(^|\/)(tests?|specs?|__tests__|e2e)\/|(^|[/._-])(tests?|spec)[._-][^/]*$|[a-z](Tests?|Spec)\.\w+$/;
+const SCRATCH_FILE = /(\.(orig|bak|backup|rej|tmp|old|sw[op])|~|(^|\/)nohup\.out)$/;
 /** An outlier is this many times the median, and above the upper quartile by three times the interquartile range. */
 const OUTLIER_FACTOR = 3;
 const FEWEST_FOR_OUTLIERS = 5;
@@ -34,12 +34,11 @@ export function analyse(tasks: TaskFacts[], { total = 0, running = 0, cost = 0, 
     },
     failures: groupFailures(tasks, command),
     unchanged: tasks.filter(({ isUnchanged }) => isUnchanged).map(({ key }) => key),
-    emptiedTests: completed
+    flagged: completed.flatMap(({ key, flags }) => (flags ? { key, flags } : [])),
+    scratchFiles: completed
       .map(({ key, files }) => ({
         key,
-        files: files
-          .filter(({ path, isEmptied, movedTo = "" }) => isEmptied && TEST_FILE.test(path) && !TEST_FILE.test(movedTo))
-          .map(({ path }) => path),
+        files: files.filter(({ path, removed }) => removed === 0 && SCRATCH_FILE.test(path)).map(({ path }) => path),
       }))
       .filter(({ files }) => files.length > 0),
     sharedFiles: [...Map.groupBy(edits, ({ path }) => path)]

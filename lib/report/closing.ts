@@ -15,8 +15,8 @@ export class ClosingReport {
   readonly #lines: (ResultLine & Pick<BatchResult, "position">)[] = [];
 
   /** It keeps no answer or input, so that memory does not grow with them. */
-  add({ key, id, state, error, accounting, changes, attempts, position }: BatchResult): void {
-    this.#lines.push({ key, id, state, error, accounting, changes, attempts, position });
+  add({ key, id, state, error, accounting, changes, flags, attempts, position }: BatchResult): void {
+    this.#lines.push({ key, id, state, error, accounting, changes, flags, attempts, position });
   }
 
   /** Whether every task of the sample ran, whatever its outcome. */

@@ -24,8 +24,9 @@ export async function detailsOf(
   manager: Manager,
   transcriptText: (messages: Message[]) => string,
 ): Promise<TaskDetail[]> {
-  const flagged = new Set([...report.failures, ...findingsOf(report, 0).slice(0, 4)].flatMap(({ keys }) => keys));
-  const order = [...tasks.entries()].sort(([, a], [, b]) => Number(flagged.has(b.key)) - Number(flagged.has(a.key)));
+  const found = [...report.failures, ...findingsOf(report, 0).slice(0, 4)].flatMap(({ keys }) => keys);
+  const first = new Set([...report.flagged.map(({ key }) => key), ...found]);
+  const order = [...tasks.entries()].sort(([, a], [, b]) => Number(first.has(b.key)) - Number(first.has(a.key)));
   const details = tasks.map((): TaskDetail => ({}));
   let room = ROOM;
 

@@ -3,6 +3,7 @@ import { changeStateOf } from "../domain/applied.ts";
 import { modelNameOf, type RunRecord, tokensOf } from "../domain/record.ts";
 import type { Manager } from "../runs/manager.ts";
 import { ignore } from "../shared/errors.ts";
+import { judged } from "../worktrees/flags/judge.ts";
 import { patchStats } from "../worktrees/patch.ts";
 import type { TaskFacts } from "./types.ts";
 
@@ -11,6 +12,7 @@ export async function factsOf(line: ResultLine, manager: Manager | undefined): P
   const { key = line.id ?? "", id, state, error, accounting, attempts } = line;
   const { record, request } = (id && (await manager?.find(id).catch(ignore))) || {};
   const changes = record ? record.changes : line.changes;
+  const { flags } = record && !record.isJudged ? await judged(record) : (record ?? line);
   const model = record && modelNameOf(record);
   return {
     key,
@@ -23,6 +25,7 @@ export async function factsOf(line: ResultLine, manager: Manager | undefined): P
     startedAt: record?.startedAt,
     finishedAt: record?.finishedAt,
     files: changes ? await patchStats(changes) : [],
+    flags: changes && flags,
     changes: changesOf(changes, record),
     isUnchanged:
       state === "completed" &&

@@ -1,6 +1,7 @@
+import { flagsText } from "../domain/flags.ts";
 import { oneLine } from "../text/plain.ts";
 import { clip, dollars, plural } from "../text/wording.ts";
-import { findingsOf } from "./findings.ts";
+import { FLAGGED_TITLE, findingsOf } from "./findings.ts";
 import type { Key, Report, TaskFacts } from "./types.ts";
 
 /** How many failure groups and findings, shared files, and tasks' names to show. */
@@ -35,6 +36,10 @@ export function sectionsText(report: Report, tasks: TaskFacts[], extent: keyof t
   );
   return [
     ...section("Failures:", failures),
+    ...section(
+      `${FLAGGED_TITLE} ("apply --from" needs --include-flagged):`,
+      report.flagged.map(({ key, flags }) => `${labels.get(key)}: ${flagsText(flags)}`),
+    ),
     ...section(
       "Worth a look:",
       findingsOf(report, files).map(({ text, keys }) => `${oneLine(text)}: ${named(keys)}`),

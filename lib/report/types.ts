@@ -1,10 +1,12 @@
 // A report as data. The page's script, which runs in a browser, shares these types.
+
 import type { ResultLine } from "../batch/input/read-results.ts";
+import type { Flag } from "../domain/flags.ts";
 import type { FileStat } from "../worktrees/patch.ts";
 
 export type Key = string | number;
 
-export interface TaskFacts extends Pick<ResultLine, "id" | "state" | "error"> {
+export interface TaskFacts extends Pick<ResultLine, "id" | "state" | "error" | "flags"> {
   key: Key;
   label: string;
   cost: number;
@@ -31,7 +33,9 @@ export interface Report {
   /** Largest first. */
   failures: FailureGroup[];
   unchanged: Key[];
-  emptiedTests: { key: Key; files: string[] }[];
+  /** The completed tasks whose changes may weaken the check. */
+  flagged: { key: Key; flags: Flag[] }[];
+  scratchFiles: { key: Key; files: string[] }[];
   sharedFiles: { file: string; keys: Key[] }[];
   /** `typical` is the median. Size is in changed lines. */
   outliers: Record<"cost" | "size", { typical: number; keys: Key[] }>;

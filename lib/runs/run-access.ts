@@ -1,6 +1,6 @@
 import { EventEmitter } from "node:events";
 import { changeStateOf } from "../domain/applied.ts";
-import { hasWorktree, type RunSummary } from "../domain/record.ts";
+import { hasWorktree, type RunRecord, type RunSummary } from "../domain/record.ts";
 import {
   type DescribedRun,
   detailOf,
@@ -73,7 +73,8 @@ export class RunAccess extends EventEmitter<RunEvents> {
   /** Everything that a front end shows of a run. If another manager is executing it, that one is asked. */
   async describe(id: string): Promise<DescribedRun> {
     const stored = await this.find(id);
-    const { record, value, request } = stored;
+    const { value, request } = stored;
+    const record = await withFlags(stored.record);
     const plan = this.live.get(id)?.run.plan;
     // A run's outcome is stored before its changes are saved. Between the two, its owner still reports it as running.
     const isUnfinished = record.state === "running" || hasWorktree(record);
@@ -125,4 +126,10 @@ export class RunAccess extends EventEmitter<RunEvents> {
   dispose(): Promise<void> {
     return this.store.dispose();
   }
+}
+
+/** An earlier release stored runs without judging them. The rules, which need git, are loaded only for those. */
+async function withFlags(record: RunRecord): Promise<RunRecord> {
+  if (record.isJudged || !record.changes || record.state === "running") return record;
+  return (await import("../worktrees/flags/judge.ts")).judged(record);
 }

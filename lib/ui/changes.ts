@@ -1,5 +1,6 @@
 import type { ExtensionCommandContext } from "@earendil-works/pi-coding-agent";
 import type { ApplyOptions, ChangeAction } from "../domain/apply.ts";
+import { flagsSentence } from "../domain/flags.ts";
 import type { Parent } from "../domain/parent.ts";
 import { type Resolved, resolveChanges, throwUnlessDone } from "../merge/resolve.ts";
 import type { Manager } from "../runs/manager.ts";
@@ -23,7 +24,13 @@ export async function changeInPi(
 ): Promise<void> {
   const onProgress = (message: string): void => ui.setWidget(WIDGET, [plain(message)]);
   const attempt = async (options: ApplyOptions): Promise<Resolved> => {
-    const resolved = resolveChanges(manager, action, [id], options, { parent, cwd, onProgress });
+    const resolved = resolveChanges(
+      manager,
+      action,
+      [id],
+      { ...options, includeFlagged: true },
+      { parent, cwd, onProgress },
+    );
     return (await resolved.finally(() => ui.setWidget(WIDGET, undefined)))[0] as Resolved;
   };
   let resolved = await attempt({});
@@ -35,7 +42,8 @@ export async function changeInPi(
       resolved = await attempt({ repair: true });
   }
   throwUnlessDone(resolved, action);
-  const { record, files = [], target, isFound, reason, warnings = [] } = resolved;
+  const { record, files = [], target, isFound, reason, flags } = resolved;
+  const warnings = [...(flags ? [flagsSentence(flags)] : []), ...(resolved.warnings ?? [])];
   if (record) recordUserAction(manager, record, CHANGE_ACTIONS[action]);
   const done = isFound ? reason : `Applied the changes to ${plural(files.length, "file")} in ${target}.`;
   const lines = [...warnings];

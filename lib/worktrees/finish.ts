@@ -3,6 +3,7 @@ import { withAppliedTo } from "../domain/applied.ts";
 import type { Checkout } from "../domain/checkout.ts";
 import type { RunRecord } from "../domain/record.ts";
 import { ignore, messageOf } from "../shared/errors.ts";
+import { judged } from "./flags/judge.ts";
 import { sharedGit } from "./git.ts";
 import { keepIgnoredOutput } from "./ignored-output.ts";
 import type { WorktreePool } from "./pool.ts";
@@ -46,7 +47,7 @@ export async function finishWorktree(
       const appliedTo = (record.appliedTo ?? []).map((place) =>
         isKnown && place.saved === checkout.saved ? { ...place, saved: saved.saved as string } : place,
       );
-      record = withAppliedTo({ ...record, changes, ignoredFiles, checkout: saved }, appliedTo);
+      record = await judged(withAppliedTo({ ...record, changes, ignoredFiles, checkout: saved }, appliedTo));
       const notes = [...lost, ...(hasStrays ? [STRAY_COMMITS_WARNING] : [])];
       if (notes.length > 0) record.warnings = [...new Set([...(record.warnings ?? []), ...notes])];
       if (unsaved.length > 0) {

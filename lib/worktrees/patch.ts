@@ -1,7 +1,6 @@
 // Reads the patches that `Git.writePatch` writes. A report has thousands, so it cannot start git for each.
-import { readFile } from "node:fs/promises";
+import { createReadStream } from "node:fs";
 import type { Changes } from "../domain/checkout.ts";
-import { ignore } from "../shared/errors.ts";
 
 export interface FileStat {
   path: string;
@@ -13,31 +12,92 @@ export interface FileStat {
   movedTo?: string;
 }
 
-const LINES_COMPARED = 40;
-const ADDED_CODE = /^\+(?![ \t\r]*(\/\/|#|\/?\*|--|$))/m;
+export type Patch = Pick<Changes, "patch" | "files">;
 
-/** A patch that is missing, as on another machine, counts no lines. */
-export async function patchStats({ patch, files }: Pick<Changes, "patch" | "files">): Promise<FileStat[]> {
-  const sections = (await readFile(patch, "latin1").catch(ignore))?.split(/^diff --git /m).slice(1) ?? [];
-  // The sections are in the order of `files`. A file that changes its type has two, with the same first line.
-  const byFile = [...Map.groupBy(sections, (section) => section.slice(0, section.indexOf("\n"))).values()];
-  const edits = files.map((path, at) => {
-    const hunks = (byFile[at] ?? []).map((section) => /^@@ .*/ms.exec(section)?.[0] ?? "").join("");
-    const [added = [], removed = []] = [/(?<=^\+).*/gm, /(?<=^-).*/gm].map((line): string[] => hunks.match(line) ?? []);
-    return { path, added, removed, isEmptied: removed.length > 0 && !/^ /m.test(hunks) && !ADDED_CODE.test(hunks) };
+/** A line of a hunk. Its text is the start of its bytes, as Latin-1. */
+export interface PatchLine {
+  path: string;
+  kind: "added" | "removed" | "kept";
+  text: string;
+}
+
+const KINDS: Record<string, PatchLine["kind"]> = { "+": "added", "-": "removed", " ": "kept" };
+const LINE_LIMIT = 1000;
+const LINES_COMPARED = 40;
+const COMMENT_OR_BLANK = /^[ \t\r]*(\/\/|#|\/?\*|--|$)/;
+
+/** A patch that is missing, as on another machine, counts no lines. `onLine` sees each line once. */
+export async function patchStats(patch: Patch, onLine?: (line: PatchLine) => void): Promise<FileStat[]> {
+  const counts = new Map(patch.files.map((path) => [path, { added: 0, removed: 0, kept: 0 }]));
+  const withNewCode = new Set<string>();
+  const firstRemoved = new Map<string, string[]>(patch.files.map((path) => [path, []]));
+  await readPatch(patch, (line) => {
+    const { path, kind, text } = line;
+    const [count, removed] = [counts.get(path), firstRemoved.get(path)];
+    if (count) count[kind]++;
+    if (kind === "added" && !COMMENT_OR_BLANK.test(text)) withNewCode.add(path);
+    if (kind === "removed" && removed && removed.length < LINES_COMPARED && /\w/.test(text)) removed.push(text);
+    onLine?.(line);
   });
-  const receivers = edits.some(({ isEmptied }) => isEmptied)
-    ? edits.filter(({ added }) => added.length > 0).map(({ path, added }) => ({ path, lines: new Set(added) }))
-    : [];
-  return edits.map(({ path, added, removed, isEmptied }) => {
-    const probes = isEmptied ? removed.filter((line) => /\w/.test(line)).slice(0, LINES_COMPARED) : [];
-    const hasMost = ({ lines }: { lines: Set<string> }): boolean =>
-      probes.filter((line) => lines.has(line)).length > probes.length / 2;
-    const movedTo = isEmptied ? receivers.find(hasMost)?.path : undefined;
-    return { path, added: added.length, removed: removed.length, isEmptied, ...(movedTo && { movedTo }) };
-  });
+  const stats = [...counts].map(([path, { added, removed, kept }]) => ({
+    path,
+    added,
+    removed,
+    isEmptied: removed > 0 && kept === 0 && !withNewCode.has(path),
+  }));
+  const emptied = stats.filter(({ isEmptied }) => isEmptied);
+  const moves = await movesIn(patch, new Map(emptied.map(({ path }) => [path, firstRemoved.get(path) ?? []])));
+  return stats.map((stat) => (moves.has(stat.path) ? { ...stat, movedTo: moves.get(stat.path) } : stat));
 }
 
 export function linesChanged(files: FileStat[]): number {
   return files.reduce((sum, { added, removed }) => sum + added + removed, 0);
+}
+
+/** Given some lines of each emptied file, finds the file that gained most of them. */
+async function movesIn(patch: Patch, samples: Map<string, string[]>): Promise<Map<string, string>> {
+  const moves = new Map<string, string>();
+  if (samples.size === 0) return moves;
+  const receivers = new Map([...samples.values()].flat().map((text) => [text, new Set<string>()]));
+  await readPatch(patch, ({ path, kind, text }) => kind === "added" && receivers.get(text)?.add(path));
+  for (const [path, lines] of samples) {
+    const found = lines.flatMap((text) => receivers.get(text) ?? []);
+    // A file that gained most of the lines gained one of the rarer half, so a common line need not be followed up.
+    const rarer = found.toSorted((a, b) => a.size - b.size).slice(0, Math.ceil(found.length / 2));
+    const hasMost = (other: string): boolean => found.filter((paths) => paths.has(other)).length > found.length / 2;
+    const receiver = rarer
+      .values()
+      .flatMap((paths) => paths)
+      .find(hasMost);
+    if (receiver) moves.set(path, receiver);
+  }
+  return moves;
+}
+
+/** Reads a piece at a time, so that a patch of any size leaves the thread free. */
+async function readPatch({ patch, files }: Patch, onLine: (line: PatchLine) => void): Promise<void> {
+  const paths = files.values();
+  let header = "";
+  let path: string | undefined;
+  let isInHunk = false;
+  const read = (line: string): void => {
+    const kind = KINDS[line.charAt(0)];
+    if (line.startsWith("diff --git ")) {
+      // The sections are in the order of `files`. A file that changes its type has two, with the same first line.
+      if (line !== header) path = paths.next().value;
+      header = line;
+      isInHunk = false;
+    } else if (line.startsWith("@@ ")) isInHunk = true;
+    else if (isInHunk && kind && path) onLine({ path, kind, text: line.slice(1, LINE_LIMIT) });
+  };
+  let unfinished = "";
+  try {
+    for await (const piece of createReadStream(patch, "latin1")) {
+      const lines = (unfinished + piece).split("\n");
+      unfinished = (lines.pop() as string).slice(0, LINE_LIMIT);
+      for (const line of lines) read(line);
+    }
+  } catch (error) {
+    if ((error as NodeJS.ErrnoException).code !== "ENOENT") throw error;
+  }
 }

@@ -21,7 +21,7 @@ describe("a batch's report", () => {
         cheat: [bash("echo '// later' > test/a.test.js; echo a > shared"), "done"],
         huge: [bash("seq 500 > shared"), "done"],
         ...Object.fromEntries(["a", "b", "c", "d", "e", "f"].map((name) => [name, [bash(`seq 2 > ${name}`), "done"]])),
-        dear: [bash("seq 2 > dear"), last],
+        dear: [bash("seq 2 > dear.orig"), last],
       };
       const batch = batchOf(world, tasks, { worktree: "work" })();
       await eventually(async () => (await reportOf(world)).totals?.completed === 9);
@@ -35,7 +35,10 @@ describe("a batch's report", () => {
       expect(report.failures.map(({ keys }) => keys)).to.eql([["f1", "f2"], ["other"]]);
       expect(report).to.deep.include({
         unchanged: ["idle"],
-        emptiedTests: [{ key: "cheat", files: ["test/a.test.js"] }],
+        flagged: [
+          { key: "cheat", flags: [{ file: "test/a.test.js", reason: "is a test file that was deleted or emptied" }] },
+        ],
+        scratchFiles: [{ key: "dear", files: ["dear.orig"] }],
         sharedFiles: [{ file: "shared", keys: ["cheat", "huge"] }],
       });
       expect([report.outliers.cost.keys, report.outliers.size.keys]).to.eql([["dear"], ["huge"]]);

@@ -1,7 +1,9 @@
 // Reads a batch's results, whole or cut down to their IDs. A line names a run, and the store says what became of it.
+
 import { createReadStream } from "node:fs";
 import * as v from "valibot";
 import { Changes } from "../../domain/checkout.ts";
+import { Flag } from "../../domain/flags.ts";
 import { Accounting, RunError, RunId, RunState } from "../../domain/record.ts";
 import type { RunDetail } from "../../domain/views.ts";
 import { invalid } from "../../input/issues.ts";
@@ -35,6 +37,7 @@ const Line = v.object({
   error: omittable(RunError),
   accounting: omittable(Accounting),
   changes: omittable(v.unknown()),
+  flags: omittable(v.array(Flag)),
   attempts: omittable(
     v.array(v.object({ id: v.nullable(RunId), state: RunState, model: v.optional(v.string()), cost: v.number() })),
   ),
@@ -43,7 +46,7 @@ const Line = v.object({
 export type WrittenResult = v.InferOutput<typeof Line> & { place: string };
 
 /** A task's result, with every fact that a report needs. */
-export interface ResultLine extends Pick<WrittenResult, "key" | "id" | "value" | "error" | "attempts"> {
+export interface ResultLine extends Pick<WrittenResult, "key" | "id" | "value" | "error" | "flags" | "attempts"> {
   state: RunState;
   accounting: Accounting;
   changes?: Changes;
@@ -91,7 +94,7 @@ async function currentResult(line: WrittenResult, runs: RunsById): Promise<Resul
   }
   if (!state || !accounting) throw unknownRun(line);
   const changes = v.is(Changes, line.changes) ? line.changes : undefined;
-  return { key, id, state, value, error, accounting, changes, attempts };
+  return { key, id, state, value, error, accounting, changes, flags: line.flags, attempts };
 }
 
 /** Only a whole line can show that, since one that was cut down may have lost its `changes`. */

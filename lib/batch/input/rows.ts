@@ -40,7 +40,7 @@ export function inInputOrder(rows: Iterable<Row>): Row[] {
 
 /** Strips an earlier stage's bookkeeping fields, which would waste tokens in a prompt and columns in a CSV. */
 export function withoutBookkeeping(data: Data): Data {
-  const { id, state, position, accounting, warnings, changes, ignoredFiles, attempts, ...result } = data;
+  const { id, state, position, accounting, warnings, changes, flags, ignoredFiles, attempts, ...result } = data;
   if (!isResult(data)) return data;
   return {
     ...result,

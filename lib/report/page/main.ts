@@ -1,5 +1,5 @@
 import { count, dollars, duration, plural } from "../../text/wording.ts";
-import { findingsOf } from "../findings.ts";
+import { FLAGGED_TITLE, findingsOf } from "../findings.ts";
 import type { Key, PageData } from "../types.ts";
 import { charts } from "./charts.ts";
 import { command, h, section } from "./dom.ts";
@@ -69,6 +69,15 @@ function failures(): HTMLElement | false {
   );
 }
 
+function flagged(): HTMLElement | false {
+  const all = report.flagged.flatMap(({ key, flags }) => flags.map(({ reason }) => ({ key, reason })));
+  const items = [...Map.groupBy(all, ({ reason }) => reason)].map(([reason, own]) => {
+    const keys = [...new Set(own.map(({ key }) => key))];
+    return h("li", {}, showing(`In ${plural(keys.length, "task")}, a file ${reason}`, keys));
+  });
+  return items.length > 0 && section(FLAGGED_TITLE, h("ul", {}, ...items));
+}
+
 function findings(): HTMLElement | false {
   const items = findingsOf(report, 5).map(({ text, keys }) => h("li", {}, showing(text, keys)));
   return items.length > 0 && section("Worth a look", h("ul", {}, ...items));
@@ -93,7 +102,7 @@ document.body.append(
     h("h1", {}, title),
     totals(),
     h("div", { className: "columns" }, ...charts(tasks, (task) => dialog.open(task))),
-    h("div", { className: "columns" }, failures(), h("div", {}, findings(), models())),
+    h("div", { className: "columns" }, failures(), h("div", {}, flagged(), findings(), models())),
     table.element,
     abridged > 0 &&
       h(

@@ -1,6 +1,7 @@
 import { html } from "diff2html";
 import { ColorSchemeType } from "diff2html/lib/types.js";
 import { count, dollars } from "../../text/wording.ts";
+import { FLAGGED_TITLE } from "../findings.ts";
 import type { TaskDetail, TaskFacts } from "../types.ts";
 import { h, section } from "./dom.ts";
 import type { TaskTable } from "./task-table.ts";
@@ -55,6 +56,7 @@ export class TaskDialog {
           `This page leaves out ${leftOut.join(" and ")}. To see all, run "subagents show", "diff" or "transcript" with the ID above.`,
         ),
       text("Error", task.error && `${task.error.code}: ${task.error.message}`),
+      text(FLAGGED_TITLE, task.flags?.map(({ file, reason }) => `${file} ${reason}`).join("\n")),
       text("Answer", answer),
       !!diff && section("Changes", diffView(diff)),
       text("Verify output", verify),

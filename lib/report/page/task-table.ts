@@ -10,10 +10,15 @@ const timeOf = ({ startedAt = 0, finishedAt = startedAt }: TaskFacts): number =>
 const noteOf = (task: TaskFacts): string =>
   task.error?.message ?? (task.isUnchanged ? "changed nothing" : task.files.map(({ path }) => path).join(", "));
 
+function stateOf({ state, changes, flags }: TaskFacts): string {
+  if (changes && changes !== "unapplied") return changes;
+  return flags ? "flagged" : state;
+}
+
 /** For each column, the value to sort by and the text to show. */
 const COLUMNS: Record<string, [value: (task: TaskFacts) => string | number, text?: (task: TaskFacts) => string]> = {
   Task: [({ label }) => label],
-  State: [({ state, changes }) => (changes && changes !== "unapplied" ? changes : state)],
+  State: [stateOf],
   Cost: [({ cost }) => cost, ({ cost }) => dollars(cost)],
   Time: [timeOf, (task) => (task.finishedAt ? duration(timeOf(task)) : "")],
   Lines: [
@@ -64,9 +69,11 @@ export class TaskTable {
     this.element.scrollIntoView();
   }
 
-  /** A box that ticks those of the tasks that have changes to apply. False if none has. */
+  /** A box that ticks those of the tasks that have changes to apply. False if none has. A flagged task is ticked singly. */
   checkbox(tasks: TaskFacts[]): HTMLInputElement | false {
-    const some = tasks.filter(({ changes, state }) => changes === "unapplied" && state === "completed");
+    const some = tasks.filter(
+      ({ changes, state, flags }) => changes === "unapplied" && state === "completed" && (!flags || tasks.length === 1),
+    );
     const box = h("input", {
       type: "checkbox",
       ariaLabel: "Apply",

@@ -1,6 +1,7 @@
 import type { ThemeColor } from "@earendil-works/pi-coding-agent";
 import type { MarkdownTheme } from "@earendil-works/pi-tui";
 import { changeStateOf } from "../../domain/applied.ts";
+import { flagText } from "../../domain/flags.ts";
 import { tokensOf } from "../../domain/record.ts";
 import type { DescribedRun } from "../../domain/views.ts";
 import { nameOf } from "../../domain/views.ts";
@@ -55,6 +56,7 @@ function fieldsOf(run: DescribedRun): Field[] {
     ["Cost", dollars(accounting.cost) + (accounting.estimated ? " (partly estimated)" : "")],
     ["Error", run.error && `${run.error.code}: ${run.error.message}`, "error"],
     ["Verified by", run.verifiedBy],
+    ["Flags", run.flags?.map(flagText).join("\n"), "warning"],
     ["Warnings", run.warnings?.join("\n"), "warning"],
     ["Started", time(run.startedAt)],
     ["Finished", time(run.finishedAt)],
@@ -88,7 +90,7 @@ export function detailBlocks({ theme }: Kit, run: DescribedRun, markdown?: Markd
   });
   if (run.state === "running") return fields.map(blockOf);
   const isOutcome = ({ name }: Field): boolean =>
-    ["Error", "Verified by", "Warnings", "Changes", "Ignored", "Partial"].includes(name);
+    ["Error", "Verified by", "Flags", "Warnings", "Changes", "Ignored", "Partial"].includes(name);
   const value = clip(valueText(run.value), RESULT_LIMIT);
   const result = typeof run.value === "string" ? value : `\`\`\`json\n${value}\n\`\`\``;
   return [
