@@ -35,7 +35,14 @@ export async function undoApplies(runs: ChangedRun[], context: MergeContext): Pr
   const unreadable: Resolutions = new Map();
   const entries = await entriesOf([...places.keys()], unreadable, async (run) => {
     const { from, to } = places.get(run) as Written;
-    return { run, key: run.id, versions: [await versionOf(git, run, to, from)], includes: [], repairs: [] };
+    return {
+      run,
+      key: run.id,
+      versions: [await versionOf(git, run, to, from)],
+      includes: [],
+      repairs: [],
+      flags: new Map(),
+    };
   });
   const { merged, stripped } = await changeFiles(
     {

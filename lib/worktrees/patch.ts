@@ -65,10 +65,7 @@ async function movesIn(patch: Patch, samples: Map<string, string[]>): Promise<Ma
     // A file that gained most of the lines gained one of the rarer half, so a common line need not be followed up.
     const rarer = found.toSorted((a, b) => a.size - b.size).slice(0, Math.ceil(found.length / 2));
     const hasMost = (other: string): boolean => found.filter((paths) => paths.has(other)).length > found.length / 2;
-    const receiver = rarer
-      .values()
-      .flatMap((paths) => paths)
-      .find(hasMost);
+    const receiver = rarer.flatMap((paths) => [...paths]).find(hasMost);
     if (receiver) moves.set(path, receiver);
   }
   return moves;

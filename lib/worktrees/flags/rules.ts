@@ -39,6 +39,7 @@ export const RULES: Rule[] = [
   adds(/\.rs$/, SKIPS, [/^\s*#\[(ignore\b|cfg_attr\(.*\bignore\b)/]),
   adds(TEST_CODE, SKIPS, [/^\s*(@(Disabled|Ignore)\b|\[(Ignore\b|\w+\(Skip\b))/, /markTestSkipped|GTEST_SKIP|XCTSkip/]),
   adds(/_(spec|test)\.rb$/, SKIPS, [/^\s*(skip|pending|xit|xdescribe|xcontext|fit|fdescribe)(\s*$|[ (]["'])/]),
+  adds(TEST_CODE, "ends the tests early with success", [/^\s*((process|sys|os)\._?[eE]xit\(0?\)|exit 0\b)/]),
 
   adds(JS, SILENCES, [
     /^[^"'`]*\/[/*]+\s*(@ts-(nocheck|ignore)|(es|ox)lint-disable(?!-)|biome-ignore-all|deno-lint-ignore-file)/,
@@ -59,7 +60,7 @@ export const RULES: Rule[] = [
   ]),
   removes("deletes assertions without adding as many", [
     /^\s*assert\s|\b([aA]ssert\w*(\.\w+)*!?|expect|(EXPECT|ASSERT)_\w+|XCTAssert\w*|require\.[A-Z]\w+)\((?!"[^"]*"\))/,
-    /\bt\.(Error|Fatal|Fail|is|not|true|false|ok|equal|deepEqual|throws|like|regex)\w*\(|\.should\b|pytest\.raises\(/,
+    /\bt\.(Error|Fatal|Fail|is|not|true|false|ok|equal|deepEqual|throws|like|regex)\w*\(|\.should\b|pytest\.(raises|warns)\(/,
   ]),
 
   configures(/^(jest|vitest|playwright|cypress|karma|ava|eslint|stylelint|xo)\.(config|conf|workspace)\.[\w.]+$/),

@@ -59,17 +59,17 @@ export class Scripts {
     const name = posix.basename(program);
     if (ENVIRONMENT_RUNNER.test(`${name} ${args[0]}`)) await this.#addProgram(args.slice(1), directory);
     const operands = args.filter((arg, at) => !arg.startsWith("-") && !TAKES_A_VALUE.test(args[at - 1] ?? ""));
-    const valueOf = (option: RegExp): string | undefined => args.find((_, at) => option.test(args[at - 1] ?? ""));
-    const place = posix.join(directory, valueOf(/^(--(prefix|cwd|dir)|-C)$/) ?? "");
+    const wordAfter = (option: RegExp): string | undefined => args.find((_, at) => option.test(args[at - 1] ?? ""));
+    const place = posix.join(directory, wordAfter(/^(--(prefix|cwd|dir)|-C)$/) ?? "");
 
     if (program.includes("/")) await this.#addFile(program, directory);
-    for (const file of TASK_FILES.get(name) ?? []) this.files.add(posix.join(place, valueOf(/^-f$/) ?? file));
-    const configuration = valueOf(/^--(config|config-file|rcfile)$/);
+    for (const file of TASK_FILES.get(name) ?? []) this.files.add(posix.join(place, wordAfter(/^-f$/) ?? file));
+    const configuration = wordAfter(/^--(config|config-file|rcfile)$/);
     if (configuration) this.files.add(posix.join(directory, configuration));
     if (PACKAGE_MANAGER.test(name) || args[0] === "--run")
       for (const operand of operands) await this.#addEntry(operand === "t" ? "test" : operand, place);
 
-    const inline = SHELL.test(name) && valueOf(/^-\w*c$/);
+    const inline = SHELL.test(name) && wordAfter(/^-\w*c$/);
     if (inline) return this.add({ command: inline, directory });
     const script = operands.find((operand) => operand !== "run");
     if (!script || !(SHELL.test(name) || INTERPRETER.test(name))) return;
