@@ -63,7 +63,7 @@ for (const worker of ["thread", "process"]) {
       const run = await t.pi.foreground(t.model.script(fault("where"), echoTool), { worktree: "look" });
       expect(run).to.have.keys("id", "state", "value");
       expect(t.world.git("branch")).to.equal(branches);
-      expect(JSON.parse(run.value).cwd).to.contain("subagent-look-");
+      expect(JSON.parse(run.value).cwd).to.contain(t.world.path("agent/subagents/worktrees"));
       expect(existsSync(JSON.parse(run.value).cwd)).to.equal(false);
     });
   });
