@@ -11,6 +11,7 @@ import { bestResults, checkBestOf } from "./best-of.ts";
 import { type CheckedTask, checkTasks, type Source } from "./check.ts";
 import { dispatch, type Step } from "./dispatch.ts";
 import { Planner } from "./planner.ts";
+import { probeChecks } from "./probe-check.ts";
 import { type BatchProgress, count, newTally } from "./progress.ts";
 import { type BatchResult, BatchSettings, type TaskResult } from "./task.ts";
 import { TaskList } from "./task-list.ts";
@@ -106,16 +107,20 @@ export async function* runBatch(
     await backend.begin();
 
     let chosen = 0;
+    const passedSample: string[] = [];
     const attempts = resultsOf(taskList, settings.streaming ? tasks : undefined, backend, signal);
     for await (const result of bestResults(attempts, settings, manager)) {
       count(result, tally);
       if (taskList.wasMachineFailure(result)) tally.resumable++;
       if (taskList.isChosen(result.position)) chosen++;
+      if (settings.sample && taskList.isChosen(result.position) && result.state === "completed" && result.id)
+        passedSample.push(result.id);
       yield result;
     }
     const { total } = taskList.size;
     if (!taskList.isLoaded || chosen < Math.min(total, settings.sample ?? total))
       throw new SubagentError("CANCELLED", "The batch was stopped before its end.");
+    if (notify !== ignore) await probeChecks(passedSample, { manager, parent, signal }, notify);
     isFinished = tally.completed + tally.failed === total && !backend.activity().reached && tally.resumable === 0;
   } finally {
     // The backend may have been opened after disposal began.

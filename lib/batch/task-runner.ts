@@ -42,7 +42,7 @@ export class TaskRunner {
   async run(task: TaskExecution, signal: AbortSignal): Promise<(RunDetail & { cause?: string }) | undefined> {
     const { plan, services } = task;
     const runBaseline: RunBaseline = (command, repository) => this.#runBaseline(command, repository, task, signal);
-    const admission = await this.verifyCheck.admit(task.keepGoing ? undefined : plan, runBaseline, signal);
+    const admission = await this.verifyCheck.admit(task, runBaseline, signal);
     if (!admission) return undefined;
     let outcome: (RunDetail & { cause?: string }) | undefined;
     try {
@@ -75,11 +75,11 @@ export class TaskRunner {
   }
 
   async #runBaseline(
-    command: string,
+    command: string | undefined,
     repository: Repository,
     { plan, start, services }: TaskExecution,
     signal: AbortSignal,
-  ): Promise<Baseline> {
+  ): Promise<Baseline | undefined> {
     const { settings, parentRun, session, from } = plan;
     const untouched = {
       repository,
@@ -88,10 +88,14 @@ export class TaskRunner {
       project: session,
       sandbox: sandboxOf(plan),
       work: from?.work ?? start,
-      firstBuild: { batch: this.#batch, command },
+      firstBuild: command ? { batch: this.#batch, command } : undefined,
     };
     const worktree = await this.#manager.openWorktree(untouched, services, signal);
-    return worktree.run({ command }).finally(() => worktree.close());
+    try {
+      return command ? await worktree.run({ command }) : undefined;
+    } finally {
+      await worktree.close();
+    }
   }
 
   #limiterFor({ budget, beforeRequest }: TaskExecution): RequestLimiter {

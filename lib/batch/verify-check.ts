@@ -9,10 +9,14 @@ import { ignore, SubagentError } from "../shared/errors.ts";
 import { acquire } from "../shared/semaphore.ts";
 import { plain } from "../text/plain.ts";
 import { clip } from "../text/wording.ts";
-import { digest } from "./task.ts";
+import { type BatchSettings, digest } from "./task.ts";
 
-/** How many tasks may try a command that fails in an untouched worktree. */
-const TRIAL_TASKS = 3;
+/** How many tasks must fail just as an untouched worktree does, for the batch to halt. */
+const MOST_LIKE_BASELINE = 3;
+/** How many must fail in any way. A batch in which two tasks of three pass is then halted once in 243 times. */
+const MOST_FAILURES = 5;
+const PER_FILE =
+  "If it checks the whole repository, give each task a check of its own file, as in --verify 'eslint {{line}}'.";
 const OUTPUT_SHOWN = 1500;
 const REMEDIES: [symptom: RegExp, remedy: string][] = [
   [/verifyTimeoutMs/, "Raise --verify-timeout-ms."],
@@ -29,98 +33,148 @@ const REMEDIES: [symptom: RegExp, remedy: string][] = [
 
 type RunOutcome = Pick<RunRecord, "state" | "error" | "cause">;
 
-/** Runs the command in an untouched worktree. */
-export type RunBaseline = (command: string, repository: Repository) => Promise<Baseline>;
+/** Sets up an untouched worktree, and runs the command there if there is one. */
+export type RunBaseline = (command: string | undefined, repository: Repository) => Promise<Baseline | undefined>;
 
 /** A task's permission to start. */
 export interface Admission {
-  /** How the command failed in an untouched worktree. Present until some task has got a different result. */
+  /** How the command failed in an untouched worktree. Present until some task has passed. */
   baseline?: Baseline;
   /** Call it once, with the run's outcome if it has one. */
   end(record: RunOutcome | undefined): void;
 }
 
 /**
- * Runs each verify command once in an untouched worktree. It may rightly fail there, since the task can be to make it
- * pass. Then only a few tasks start, and the batch halts if they all fail in that same way.
+ * Halts a batch whose first several tasks all fail the verify command. Until one has passed, only those few start,
+ * unless the command passes in an untouched worktree. It may rightly fail there, since the task can be to make it pass.
  */
 export class VerifyCheck {
   /** Why no more tasks may start. Its reason can follow "The batch halted, since". */
   halt: SubagentError | undefined;
-  readonly #trials = new Map<string, Promise<Trial | undefined>>();
+  readonly #trials = new Map<string, Promise<Trial>>();
 
-  /**
-   * Resolves to undefined if the task may not start, because the batch has halted or the signal has aborted. Without a
-   * plan, it is not checked.
-   */
-  async admit(plan: Plan | undefined, runBaseline: RunBaseline, signal: AbortSignal): Promise<Admission | undefined> {
-    const { verify, verifyTimeoutMs, worktreeSetup } = plan?.settings ?? {};
-    if (!verify || !plan?.repository) return { end: ignore };
+  /** Resolves to undefined if the task may not start, because the batch has halted or the signal has aborted. */
+  async admit(
+    { plan, keepGoing, retryFailed }: { plan: Plan } & Pick<BatchSettings, "keepGoing" | "retryFailed">,
+    runBaseline: RunBaseline,
+    signal: AbortSignal,
+  ): Promise<Admission | undefined> {
+    const { verify, verifyTimeoutMs, worktreeSetup } = plan.settings;
+    if (!verify || keepGoing) return { end: ignore };
     const key = digest([verify, verifyTimeoutMs, worktreeSetup]);
-    if (!this.#trials.has(key)) this.#trials.set(key, this.#trialAfter(runBaseline(verify, plan.repository)));
-    const trial = await this.#trials.get(key);
+    const opening = this.#trials.get(key) ?? this.#openTrial(verify, plan, runBaseline);
+    this.#trials.set(key, opening);
+    const trial = await opening;
     if (this.halt || signal.aborted) return undefined;
-    if (!trial) return { end: ignore };
-    const admission = await trial.admit(signal);
-    if (!admission && trial.hasFailed) this.halt ??= brokenCommand(verify, trial.baseline);
+    const admission = await trial.admit(!!retryFailed, signal);
+    if (!admission) this.halt ??= trial.verdict;
     return admission;
   }
 
-  /** Undefined if the command needs no trial. */
-  async #trialAfter(running: Promise<Baseline>): Promise<Trial | undefined> {
+  async #openTrial(command: string, { repository, verification }: Plan, runBaseline: RunBaseline): Promise<Trial> {
+    // Each row of a template is meant to start red, so a baseline would tell neither a broken command nor an idle task.
+    const isTemplate = Object.keys(verification?.verifyVariables ?? {}).length > 0;
     try {
-      const baseline = await running;
-      return baseline.trouble ? new Trial(baseline) : undefined;
+      const result = repository && (await runBaseline(isTemplate ? undefined : command, repository));
+      const baseline = result?.trouble ? result : undefined;
+      return new Trial({ command, baseline, isTemplate });
     } catch (error) {
       if (error instanceof SubagentError && error.code === "WORKTREE_FAILED")
         this.halt = new SubagentError("WORKTREE_FAILED", `no worktree can be set up: ${error.reason}`);
       // Any other failure says nothing about the command, so the tasks go ahead.
-      return undefined;
+      return new Trial({ command, baseline: undefined, isTemplate });
     }
   }
 }
 
-/** The first few tasks under a command that fails in an untouched worktree. */
+interface TriedCommand {
+  command: string;
+  /** Present if it fails in an untouched worktree. */
+  baseline: Baseline | undefined;
+  isTemplate: boolean;
+}
+
+/** The first few tasks under one command. */
 class Trial {
-  readonly baseline: Baseline;
-  #sameFailures = 0;
-  #hasPassed = false;
-  readonly #tasks = new PQueue({ concurrency: TRIAL_TASKS });
+  /** Present once they have shown that the batch should halt. */
+  verdict: SubagentError | undefined;
+  readonly #tried: TriedCommand;
+  readonly #tasks = new PQueue();
+  #isCleared = false;
+  /** How many tasks count: those that have failed, and those that are running in the other places. */
+  #counted = 0;
+  #failures = 0;
+  #likeBaseline = 0;
 
-  constructor(baseline: Baseline) {
-    this.baseline = baseline;
+  constructor(tried: TriedCommand) {
+    this.#tried = tried;
+    this.#tasks.concurrency = this.#room();
   }
 
-  get hasFailed(): boolean {
-    return this.#sameFailures === TRIAL_TASKS;
-  }
-
-  async admit(signal: AbortSignal): Promise<Admission | undefined> {
+  async admit(isRetry: boolean, signal: AbortSignal): Promise<Admission | undefined> {
     const release = await acquire(this.#tasks, signal);
-    if (!release || this.hasFailed) return void release?.();
+    if (!release || this.verdict) return void release?.();
+    // Only the first to start count. The first to end may all be failures merely because those are quicker.
+    const counts = this.#counted < MOST_FAILURES;
+    if (counts) this.#counted++;
     const end = (outcome: RunOutcome | undefined): void => {
-      this.#count(outcome);
+      const hasFailed = outcome?.error?.code === "VERIFY_FAILED";
+      // Tasks that are retried were chosen for having failed, so only a failure like the baseline's says anything.
+      if (outcome?.state === "completed" || (isRetry && hasFailed && outcome.cause !== "baseline")) this.#clear();
+      else if (counts && hasFailed) this.#countFailure(outcome);
+      // A task that never got as far as the command proves nothing, and another takes its place.
+      else if (counts) this.#counted--;
+      this.#tasks.concurrency = this.#room();
       release();
     };
-    return { baseline: this.#hasPassed ? undefined : this.baseline, end };
+    return { baseline: this.#isCleared ? undefined : this.#tried.baseline, end };
   }
 
-  /** A task that never got as far as the command proves nothing, and another takes its place. */
-  #count(outcome: RunOutcome | undefined): void {
-    if (outcome?.cause === "baseline") this.#sameFailures++;
-    else if (outcome?.state === "completed" || outcome?.error?.code === "VERIFY_FAILED") this.#hasPassed = true;
-    const isDecided = this.#hasPassed || this.hasFailed;
-    this.#tasks.concurrency = isDecided ? Number.POSITIVE_INFINITY : TRIAL_TASKS - this.#sameFailures;
+  #clear(): void {
+    this.#isCleared = true;
+    this.verdict = undefined;
   }
+
+  #countFailure({ cause, error }: RunOutcome): void {
+    if (this.#isCleared) return;
+    const { command, baseline } = this.#tried;
+    this.#failures++;
+    if (cause === "baseline") this.#likeBaseline++;
+    if (baseline && this.#likeBaseline === MOST_LIKE_BASELINE) this.verdict = brokenCommand(command, baseline);
+    else if (this.#failures === MOST_FAILURES) this.verdict = nonePassed(this.#tried, error?.message ?? "");
+  }
+
+  /** How many tasks may run at once: no more than it would take to halt the batch. */
+  #room(): number {
+    const { baseline, isTemplate } = this.#tried;
+    if (this.#isCleared || this.verdict || !(baseline || isTemplate)) return Number.POSITIVE_INFINITY;
+    const untilHalt = MOST_FAILURES - this.#failures;
+    return baseline ? Math.min(untilHalt, MOST_LIKE_BASELINE - this.#likeBaseline) : untilHalt;
+  }
+}
+
+function nonePassed({ isTemplate }: TriedCommand, lastFailure: string): SubagentError {
+  const lines = [
+    `its first ${MOST_FAILURES} tasks all failed the verify command.`,
+    isTemplate ? "Try it by hand on a file that is as it should be." : PER_FILE,
+    remedyFor(lastFailure),
+    "Run the batch with another command, and those tasks' edits are verified without asking the model. If the command is right, add --keep-going.",
+  ];
+  return new SubagentError("VERIFY_FAILED", `${lines.filter(Boolean).join(" ")}\nThe last of them: ${lastFailure}`);
+}
+
+function remedyFor(failure: string): string | undefined {
+  return REMEDIES.find(([symptom]) => symptom.test(failure))?.[1];
 }
 
 function brokenCommand(command: string, { trouble, output }: Baseline): SubagentError {
   const said = plain(output).trim().slice(-OUTPUT_SHOWN).toWellFormed();
-  const [, remedy = "Check that it passes in your checkout, and that what it needs is there."] =
-    REMEDIES.find(([symptom]) => symptom.test(`${trouble}\n${said}`)) ?? [];
+  const remedy =
+    remedyFor(`${trouble}\n${said}`) ?? "Check that it passes in your checkout, and that what it needs is there.";
   const lines = [
-    `the verify command, ${clip(command)}, ${trouble} in an untouched worktree, and ${TRIAL_TASKS} tasks failed it in the same way.`,
+    `the verify command, ${clip(command)}, ${trouble} in an untouched worktree, and ${MOST_LIKE_BASELINE} tasks failed it in the same way.`,
     remedy,
+    PER_FILE,
     "Then run the batch again: those tasks' edits are verified without asking the model. If the command is right, add --keep-going.",
   ];
   return new SubagentError("VERIFY_FAILED", lines.join(" ") + (said && `\nIts output ended:\n${said}`));

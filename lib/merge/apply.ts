@@ -31,7 +31,8 @@ export async function applyToFiles(runs: ChangedRun[], context: MergeContext): P
   );
   if (entries.length === 0) return resolutions;
 
-  const integration = new Integration(entries, context);
+  const applied = runs.filter(({ id }) => resolutions.get(id)?.outcome === "already");
+  const integration = new Integration(entries, applied, context);
   const { merged, untested, stripped } = await changeFiles(
     {
       paths: () => entries.flatMap(pathsOf),

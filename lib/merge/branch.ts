@@ -37,7 +37,7 @@ export async function applyToBranch(runs: ChangedRun[], name: string, context: M
   const hasEarlier = async (earlier: RunRecord, saved: string): Promise<boolean> =>
     earlier.checkout?.saved === saved && (await commitsIn(git, start, commitsOf(earlier))).size > 0;
   const entries = await entriesOf(due, resolutions, (run) => entryToApply(run, context, hasEarlier));
-  const integration = new Integration(entries, context);
+  const integration = new Integration(entries, done, context);
   const queue = await integration.onto(startTree);
   if (!options.dryRun && (queue.accepted.length > 0 || (!tip && done.length > 0))) {
     const commits = await commitEach(queue.accepted, start, { ...context, git: asUser });

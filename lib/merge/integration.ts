@@ -4,7 +4,15 @@ import { listed } from "../text/wording.ts";
 import { keepBothAdditions } from "../worktrees/conflicts.ts";
 import { INSTALL_REMEDY } from "../worktrees/packages/follow.ts";
 import { NameConflict } from "../worktrees/preflight.ts";
-import { addWarning, type MergeContext, type Resolution, type Resolutions, refused } from "./context.ts";
+import { type Check, Checks } from "./checks.ts";
+import {
+  addWarning,
+  type ChangedRun,
+  type MergeContext,
+  type Resolution,
+  type Resolutions,
+  refused,
+} from "./context.ts";
 import { type Entry, flagsIn, heldBackRepair } from "./entry.ts";
 import { type Accepted, MergeQueue, type Rejection } from "./queue.ts";
 import { Repairer } from "./repairer.ts";
@@ -18,24 +26,28 @@ const FOUND: Resolution = { outcome: "already", reason: "Its changes were there 
 export class Integration {
   readonly #entries: Entry[];
   readonly #context: MergeContext;
+  readonly #applied: ChangedRun[];
+  readonly #checks: Checks;
   readonly #tester: Tester | undefined;
   readonly #results: TestResults | undefined;
   readonly #repairer: Repairer | undefined;
   /** For a branch: each entry's files that had uncommitted changes of the user's when its run started. */
   readonly #uncommitted = new Map<Entry, Set<string>>();
 
-  constructor(entries: Entry[], context: MergeContext) {
+  /** `applied` are the selected runs that the target has already. The entries must not break their checks either. */
+  constructor(entries: Entry[], applied: ChangedRun[], context: MergeContext) {
     // A repair was made on top of the other runs, so it comes after them.
     const rank = ({ run, versions: [newest] }: Entry): number => (newest?.by === run ? 0 : (newest?.by.startedAt ?? 0));
     this.#entries = entries.toSorted((a, b) => rank(a) - rank(b));
     this.#context = context;
-    this.#tester = Tester.for(
-      entries.map(({ run }) => run),
-      context,
-    );
+    const due = entries.map(({ run }) => run);
+    const all = [...due, ...applied];
+    this.#applied = applied;
+    this.#checks = new Checks(due, applied, context.options);
+    this.#tester = due.length > 0 && this.#checks.ownedBy(all).length > 0 ? new Tester(all, context) : undefined;
     this.#results = this.#tester && new TestResults(this.#tester);
     const { repair, dryRun } = context.options;
-    this.#repairer = repair && !dryRun ? new Repairer(context, this.#tester) : undefined;
+    this.#repairer = repair && !dryRun ? new Repairer(context, this.#checks) : undefined;
   }
 
   /** Whether the result depends on all the files that it was merged onto, and not only on those that it changes. */
@@ -45,8 +57,11 @@ export class Integration {
 
   async onto(tree: string): Promise<MergeQueue> {
     const { git, options, signal } = this.#context;
+    const results = this.#results;
+    const standing = results ? await this.#standingChecks(tree, results) : [];
+    const checksOf = (merged: ChangedRun[]): Check[] => [...new Set([...this.#checks.of(merged), ...standing])];
     // Only a test can show that keeping both additions was right.
-    const rules = { results: this.#results, resolveHunk: this.#tester && keepBothAdditions };
+    const rules = results && { test: { results, checksOf }, resolveHunk: keepBothAdditions };
     const queue = new MergeQueue(git, tree, { ...rules, isForDisk: !options.branch, signal });
     await queue.add(this.#entries);
     for (const entry of options.branch ? queue.rejected.keys() : []) {
@@ -81,6 +96,17 @@ export class Integration {
       for (const { entry } of accepted)
         addWarning(resolutions, entry.run.id, `The test may have had the wrong packages. ${doubt} ${INSTALL_REMEDY}`);
     return resolutions;
+  }
+
+  /** The applied runs' own checks that the tree still passes. One that the user has since broken is no entry's fault. */
+  async #standingChecks(tree: string, results: TestResults): Promise<Check[]> {
+    const due = new Set(this.#checks.ownedBy(this.#entries.map(({ run }) => run)));
+    const checks = this.#checks.ownedBy(this.#applied).filter((check) => !due.has(check));
+    const start = { tree, start: tree, runCount: 0 };
+    const broken = new Set<Check>();
+    for (const check of await results.failingChecksOf({ ...start, checks }))
+      if (await results.confirmedFailureOf({ ...start, checks: [check] })) broken.add(check);
+    return checks.filter((check) => !broken.has(check));
   }
 
   #mayRepair(entry: Entry, rejection: Rejection): boolean {

@@ -1,12 +1,13 @@
-import type { Baseline } from "../domain/baseline.ts";
 import { SubagentError } from "../shared/errors.ts";
 import type { HunkResolver } from "../worktrees/conflicts.ts";
 import type { Git } from "../worktrees/git.ts";
 import { Merger, type Step } from "../worktrees/merge.ts";
 import { Preflight } from "../worktrees/preflight.ts";
+import type { Check } from "./checks.ts";
+import type { ChangedRun } from "./context.ts";
 import { type Entry, type Version, versionOf } from "./entry.ts";
 import { mergePassing, type Stack } from "./search.ts";
-import type { TestResults } from "./test-results.ts";
+import type { Candidate, Failure, TestResults } from "./test-results.ts";
 import { failureText } from "./tester.ts";
 
 export interface Accepted {
@@ -16,14 +17,14 @@ export interface Accepted {
 }
 
 /** Why an entry was left out. */
-export type Rejection = { conflicts: string[] } | { failure: Baseline } | { error: unknown };
+export type Rejection = { conflicts: string[] } | { failure: Failure } | { error: unknown };
 
 interface QueueOptions {
   /** Whether the result will be written to the checkout, where a file that git does not know may be in the way. */
   isForDisk: boolean;
   resolveHunk?: HunkResolver;
   /** Absent if there is no verify command. */
-  results?: TestResults;
+  test?: { results: TestResults; checksOf(merged: ChangedRun[]): Check[] };
   signal: AbortSignal;
 }
 
@@ -41,6 +42,7 @@ export class MergeQueue {
   readonly rejected = new Map<Entry, Rejection>();
   readonly merger: Merger;
   readonly #git: Git;
+  readonly #start: string;
   readonly #options: QueueOptions;
   /** The accepted entry that has each key or included commit. */
   readonly #holders = new Map<string, Accepted>();
@@ -48,6 +50,7 @@ export class MergeQueue {
 
   constructor(git: Git, tree: string, options: QueueOptions) {
     this.#git = git;
+    this.#start = tree;
     this.#options = options;
     this.merger = new Merger(git, tree);
     this.#preflight = options.isForDisk ? new Preflight(git.cwd) : undefined;
@@ -55,24 +58,46 @@ export class MergeQueue {
 
   /** Throws `BrokenWithout` if the result fails, and the starting tree does too. */
   async add(entries: Entry[]): Promise<void> {
-    const { results } = this.#options;
-    if (!results) {
+    const { test } = this.#options;
+    if (!test) {
       for (const entry of entries) await this.#merge(entry);
       return;
     }
     const stack: Stack<Entry> = {
       size: () => this.accepted.length,
       merge: (entry) => this.#merge(entry),
-      tree: (count) => this.merger.tree(count),
+      candidate: (count) => this.#candidate(count),
+      treeWith: (count, position) => this.#treeWith(count, position),
+      keep: (count) => this.#keep(count),
       blame: (position, failure) => this.#blame(position, failure),
     };
-    const outcome = await mergePassing(entries, stack, results);
+    const outcome = await mergePassing(entries, stack, test.results);
     if (outcome.kind === "passing") return;
     const remedy = "Make it pass first, or name another command with --verify, or skip it with --no-verify.";
     throw new BrokenWithout(
       "VERIFY_FAILED",
-      `The verify command fails without any of these changes too, so none is to blame. Nothing was changed. ${remedy}\nIt ${failureText(outcome.failure)}`,
+      `The verify command fails without any of these changes too, so none is to blame. Nothing was changed. ${remedy}\nWith the changes merged, it ${failureText(outcome.failure)}`,
     );
+  }
+
+  /** The checks of the first accepted entries, and of the entries whose changes those have brought. */
+  checksOf(count: number = this.accepted.length): Check[] {
+    const merged = new Set(this.accepted.slice(0, count));
+    const brought = [...this.contained].filter(([, holder]) => merged.has(holder));
+    const runs = [...[...merged].map(({ entry }) => entry.run), ...brought.map(([{ run }]) => run)];
+    return this.#options.test?.checksOf(runs) ?? [];
+  }
+
+  async #candidate(count: number): Promise<Candidate> {
+    const tree = await this.merger.tree(count);
+    return { tree, start: this.#start, runCount: count, checks: this.checksOf(count) };
+  }
+
+  async #treeWith(count: number, position: number): Promise<string | undefined> {
+    const { version } = this.accepted[position] as Accepted;
+    const merger = new Merger(this.#git, await this.merger.tree(count));
+    const step = await merger.add(version, { resolveHunk: this.#options.resolveHunk });
+    return "conflicts" in step ? undefined : merger.tree();
   }
 
   async #merge(entry: Entry): Promise<void> {
@@ -119,7 +144,7 @@ export class MergeQueue {
       if (!this.#holders.has(key)) this.#holders.set(key, accepted);
   }
 
-  #blame(position: number, failure: Baseline): Entry {
+  #blame(position: number, failure: Failure): Entry {
     const { entry } = this.accepted[position] as Accepted;
     this.#keep(position);
     this.rejected.set(entry, { failure });

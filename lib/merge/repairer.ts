@@ -12,10 +12,11 @@ import { DEFAULT_CONCURRENCY } from "../domain/tools.ts";
 import { nameOf } from "../domain/views.ts";
 import { messageOf } from "../shared/errors.ts";
 import { plain } from "../text/plain.ts";
+import { type Checks, type Command, directoryOf } from "./checks.ts";
 import { hasChanges, type MergeContext } from "./context.ts";
 import { addRepair, type Entry, type Version, versionOf } from "./entry.ts";
 import type { MergeQueue, Rejection } from "./queue.ts";
-import type { Tester } from "./tester.ts";
+import { repairCommand } from "./repair-command.ts";
 import { parentFor, workFrom } from "./worktree.ts";
 
 /** How many repairs one apply gives each run. */
@@ -35,13 +36,13 @@ export class Repairer {
   /** Why each entry's latest repair did not help. */
   readonly setbacks = new Map<Entry, string>();
   readonly #context: MergeContext;
-  readonly #tester: Tester | undefined;
+  readonly #checks: Checks;
   readonly #rounds = new Map<Entry, number>();
   readonly #funds = new Map<string, Promise<Funds>>();
 
-  constructor(context: MergeContext, tester: Tester | undefined) {
+  constructor(context: MergeContext, checks: Checks) {
     this.#context = context;
-    this.#tester = tester;
+    this.#checks = checks;
   }
 
   /** Repairs in waves. Runs that change the same file are in different waves, or they would conflict again. */
@@ -78,7 +79,8 @@ export class Repairer {
   }
 
   /** Resolves to whether the entry is worth merging again. */
-  async #repair(entry: Entry, rejection: Rejection, { merger }: MergeQueue): Promise<boolean> {
+  async #repair(entry: Entry, rejection: Rejection, queue: MergeQueue): Promise<boolean> {
+    const { merger } = queue;
     const context = this.#context;
     const { manager, git, target, signal } = context;
     const { run } = entry;
@@ -101,9 +103,9 @@ export class Repairer {
       message: instructions(marked, rejection),
       mode: "background",
     } as const;
-    const verify = this.#tester?.commandFor(run);
+    const verify = repairCommand(this.#commandsFor(entry, rejection, queue), directoryOf(run));
     const { install } = context.options;
-    const verification = { ...(verify && { verify }), ...(install && { install }) };
+    const verification = { ...verify, ...(install && { install }) };
     const caller = await parentFor(run, context);
     const { plan, parent } = await manager.plan({ kind: "continue", request, verification }, caller);
     for (const { model } of [plan.session, ...plan.fallbacks]) checkPrice(model, funds.limits);
@@ -131,6 +133,13 @@ export class Repairer {
     if (outcome?.state !== "completed") return this.#giveUp(entry, outcome?.error?.message ?? "it was stopped");
     this.setbacks.set(entry, "it left conflict markers");
     return false;
+  }
+
+  /** The run's own check, and the one that it broke, unless that one's task has been left out too. */
+  #commandsFor({ run }: Entry, rejection: Rejection, queue: MergeQueue): Command[] {
+    const merged = [...queue.checksOf(), ...this.#checks.of([run])];
+    const broken = "failure" in rejection ? merged.filter((check) => check === rejection.failure.check) : [];
+    return [...new Set([...this.#checks.ofRepair(run), ...broken])];
   }
 
   /** Before the repair exists, ties it to its run, where a later apply finds it, and to its batch, whose cap counts it. */
@@ -179,7 +188,7 @@ function instructions(conflicts: string[], rejection: Rejection): string {
     conflicts.length > 0 &&
       `They conflict with yours in ${conflicts.join(", ")}. Between the conflict markers, the others' version comes first, then the original, and then yours. Remove every marker.`,
     "failure" in rejection &&
-      `The check passes without your change. With it, the command ${rejection.failure.trouble}.\nOutput:\n${plain(rejection.failure.output).trim() || "(none)"}`,
+      `With your change merged, the command ${rejection.failure.trouble}.\nOutput:\n${plain(rejection.failure.output).trim() || "(none)"}`,
     "Correct your change so that it does its task and keeps what the others did. Leave every check as strict as it is. Then give your whole answer again.",
   ];
   return paragraphs.filter(Boolean).join("\n\n");

@@ -1,51 +1,88 @@
 import type { Baseline } from "../domain/baseline.ts";
+import type { Check } from "./checks.ts";
 
 /**
- * How often a tree must fail before that is acted on. A search among 200 runs tests about 25 good trees, so if 2% of
- * executions are flaky, two failures would still mislead 1% of applies. Three mislead 0.02%.
+ * How often a tree must fail a check before that is acted on. A search among 200 runs tests about 25 good trees, so if 2%
+ * of executions are flaky, two failures would still mislead 1% of applies. Three mislead 0.02%.
  */
 const FAILURES_TO_CONFIRM = 3;
 
-interface Executor {
-  /** Executes the verify command on every call. Undefined if the tree passes. */
-  failureOf(tree: string, runCount: number): Promise<Baseline | undefined>;
+/** A tree, and the checks that it must pass. */
+export interface Candidate {
+  tree: string;
+  /** The tree that the runs were merged onto. */
+  start: string;
+  runCount: number;
+  checks: Check[];
 }
 
-/** Remembers what the verify command did on each tree. A tree that has passed once is good, whatever it did before. */
+export interface Failure extends Baseline {
+  check: Check;
+}
+
+interface Executor {
+  /** Executes every check of the candidate on every call. */
+  failuresOf(candidate: Candidate): Promise<Failure[]>;
+}
+
+/** What one check has done on one tree. Once it has passed, the tree is good, whatever it did before. */
+interface History {
+  hasPassed: boolean;
+  failures: Failure[];
+}
+
+/** Remembers what each check did on each tree. */
 export class TestResults {
-  /** The first failure of a tree that passed afterwards. */
-  flaky: Baseline | undefined;
+  /** The first failure of a check that passed afterwards on the same tree. */
+  flaky: Failure | undefined;
   readonly #executor: Executor;
-  readonly #passed = new Set<string>();
-  readonly #failures = new Map<string, Baseline[]>();
+  readonly #byTree = new Map<string, Map<Check, History>>();
 
   constructor(executor: Executor) {
     this.#executor = executor;
   }
 
-  /** Executes the command only on a new tree. The failure may be flaky, so it can guide a search but blame nobody. */
-  suspectedFailureOf(tree: string, runCount: number): Promise<Baseline | undefined> {
-    return this.#failureOf(tree, runCount, 1);
+  /** Executes only the checks that are new to the tree. A failure may be flaky, so it can guide a search but blame nobody. */
+  async failingChecksOf(candidate: Candidate): Promise<Check[]> {
+    const { tree, checks } = candidate;
+    const open = (): Check[] => checks.filter((check) => !this.#historyOf(tree, check).hasPassed);
+    const untried = open().filter((check) => this.#historyOf(tree, check).failures.length === 0);
+    if (untried.length > 0) await this.#execute({ ...candidate, checks: untried });
+    return open();
   }
 
-  /** Executes the command until the tree has passed, or has failed too often for chance. */
-  confirmedFailureOf(tree: string, runCount: number): Promise<Baseline | undefined> {
-    return this.#failureOf(tree, runCount, FAILURES_TO_CONFIRM);
-  }
-
-  async #failureOf(tree: string, runCount: number, failuresNeeded: number): Promise<Baseline | undefined> {
-    if (this.#passed.has(tree)) return undefined;
-    const failures = this.#failures.get(tree) ?? [];
-    this.#failures.set(tree, failures);
-    while (failures.length < failuresNeeded) {
-      const failure = await this.#executor.failureOf(tree, runCount);
-      if (!failure) {
-        this.#passed.add(tree);
-        this.flaky ??= failures[0];
-        return undefined;
-      }
-      failures.push(failure);
+  /**
+   * The first check that fails too often for chance. Each is repeated alone, since checks that run at once may have got
+   * in each other's way.
+   */
+  async confirmedFailureOf(candidate: Candidate): Promise<Failure | undefined> {
+    for (const check of await this.failingChecksOf(candidate)) {
+      const history = this.#historyOf(candidate.tree, check);
+      while (!history.hasPassed && history.failures.length < FAILURES_TO_CONFIRM)
+        await this.#execute({ ...candidate, checks: [check] });
+      if (!history.hasPassed) return history.failures.at(-1);
     }
-    return failures.at(-1);
+    return undefined;
+  }
+
+  async #execute(candidate: Candidate): Promise<void> {
+    const failures = new Map((await this.#executor.failuresOf(candidate)).map((failure) => [failure.check, failure]));
+    for (const check of candidate.checks) {
+      const history = this.#historyOf(candidate.tree, check);
+      const failure = failures.get(check);
+      if (failure) {
+        history.failures.push(failure);
+      } else {
+        history.hasPassed = true;
+        this.flaky ??= history.failures[0];
+      }
+    }
+  }
+
+  #historyOf(tree: string, check: Check): History {
+    const histories = this.#byTree.get(tree) ?? new Map<Check, History>();
+    const history = histories.get(check) ?? { hasPassed: false, failures: [] };
+    this.#byTree.set(tree, histories.set(check, history));
+    return history;
   }
 }

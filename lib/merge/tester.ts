@@ -1,111 +1,90 @@
+import { availableParallelism } from "node:os";
+import pLimit from "p-limit";
 import { planWorktree, type WorktreePlan } from "../config/plan.ts";
 import { findRole } from "../config/roles/find.ts";
 import { strictestSandbox } from "../config/sandbox.ts";
 import type { Baseline } from "../domain/baseline.ts";
 import type { Sandbox } from "../domain/options.ts";
 import type { Parent } from "../domain/parent.ts";
+import { shownCommand } from "../domain/verify-command.ts";
 import { signatureOf } from "../runs/failure-signature.ts";
 import { DEFAULT_VERIFY_TIMEOUT_MS } from "../runs/verify-limits.ts";
 import { messageOf, SubagentError } from "../shared/errors.ts";
 import { oneLine, plain } from "../text/plain.ts";
 import { clip, plural } from "../text/wording.ts";
+import { fetchBack } from "../worktrees/fetch-back.ts";
 import { INSTALL_REMEDY } from "../worktrees/packages/follow.ts";
+import { type Check, groupsOf } from "./checks.ts";
 import type { ChangedRun, MergeContext } from "./context.ts";
+import type { Candidate, Failure } from "./test-results.ts";
 import { parentFor, workFrom } from "./worktree.ts";
 
 const OUTPUT_SHOWN = 2000;
 const COMMAND_SHOWN = 200;
 
-type Runs = [ChangedRun, ...ChangedRun[]];
-
-/** A command in a directory, and the runs that must pass it. */
-interface Check {
-  command: string;
-  /** From the top of the checkout, which is "". */
-  directory: string;
-  runs: Runs;
-}
-
-/** Checks that share a worktree, because their runs had the same directory and the same install command. */
+/** Checks that share a worktree. */
 type Suite = [Check, ...Check[]];
 
-/** Runs the verify commands on merged trees, in clean worktrees. It remembers no result. */
+/** Runs checks on merged trees, in clean worktrees. It remembers no result. */
 export class Tester {
-  /** Every command, whatever its directory, as one line of shell. */
-  readonly command: string;
   /** Why a test that passed may have had the wrong dependencies. */
   readonly doubts = new Set<string>();
 
-  readonly #suites: Suite[];
   /** The merged code includes that of every run, so each run's sandbox holds for the test. */
   readonly #sandbox: Sandbox;
   readonly #context: MergeContext;
 
-  /** Undefined if there is no command to run. */
-  static for(runs: ChangedRun[], context: MergeContext): Tester | undefined {
-    const { verify, install } = context.options;
-    const commandOf = (run: ChangedRun): string => verify || run.verifiedBy || "";
-    const tested = verify === false ? [] : runs.filter(commandOf);
-    if (tested.length === 0) return undefined;
-    const checkOf = (runs: Runs): Check => ({ command: commandOf(runs[0]), directory: directoryOf(runs[0]), runs });
-    const suites = groupsOf(tested, (run) =>
-      JSON.stringify([directoryOf(run), install ?? run.verification?.install]),
-    ).map((group) => groupsOf(group, commandOf).map(checkOf) as Suite);
-    return new Tester(suites, strictestSandbox(runs.map(({ sandbox }) => sandbox)), context);
-  }
-
-  private constructor(suites: Suite[], sandbox: Sandbox, context: MergeContext) {
-    this.command = joined(suites.flat());
-    this.#suites = suites;
-    this.#sandbox = sandbox;
+  constructor(runs: ChangedRun[], context: MergeContext) {
+    this.#sandbox = strictestSandbox(runs.map(({ sandbox }) => sandbox));
     this.#context = context;
   }
 
-  /** What a repair of this run must pass: the commands of its own directory, if that has any. */
-  commandFor(run: ChangedRun): string | undefined {
-    return joined(this.#suites.flat().filter(({ directory }) => directory === directoryOf(run))) || undefined;
-  }
-
-  /** The first failure, whose `trouble` names its command and directory. Undefined if the tree passes. */
-  async failureOf(tree: string, runCount: number): Promise<Baseline | undefined> {
-    for (const suite of this.#suites) {
-      const failure = await this.#failureIn(suite, tree, runCount).catch((cause) => {
-        this.#context.signal.throwIfAborted();
-        const code = cause instanceof SubagentError ? cause.code : "WORKTREE_FAILED";
-        throw new SubagentError(code, `The merged result could not be tested: ${messageOf(cause)}`, { cause });
-      });
-      if (failure) return failure;
+  /** Each failure's `trouble` names its command and directory. */
+  async failuresOf(candidate: Candidate): Promise<Failure[]> {
+    const failures: Failure[] = [];
+    try {
+      for (const suite of Map.groupBy(candidate.checks, ({ worktreeKey }) => worktreeKey).values())
+        failures.push(...(await this.#failuresIn(suite as Suite, candidate)));
+    } catch (cause) {
+      this.#context.signal.throwIfAborted();
+      const code = cause instanceof SubagentError ? cause.code : "WORKTREE_FAILED";
+      throw new SubagentError(code, `The merged result could not be tested: ${messageOf(cause)}`, { cause });
     }
-    return undefined;
+    return failures;
   }
 
-  async #failureIn(suite: Suite, tree: string, runCount: number): Promise<Baseline | undefined> {
-    const { manager, signal, onProgress } = this.#context;
+  async #failuresIn(suite: Suite, { tree, start, runCount }: Candidate): Promise<Failure[]> {
+    const { manager, git, signal, onProgress } = this.#context;
     const state = await this.#stateOfDirectory(suite, tree);
-    if (state === "notYetMade") return undefined;
+    if (state === "notYetMade") return [];
     if (state === "removed") {
       const result = { trouble: "could not be run, since that directory has been removed", output: "" };
-      return attributed({ ...result, signature: signatureOf(result) }, suite[0]);
+      return suite.map((check) => attributed({ ...result, signature: signatureOf(result) }, check));
     }
 
-    const [run] = suite[0].runs;
-    const parent = await parentFor(run, this.#context);
-    const plan = await this.#plan(run, parent, tree);
+    const [first] = suite;
+    const parent = await parentFor(first.runs[0], this.#context);
+    const plan = await this.#plan(first.runs[0], parent, tree);
+    const { base } = await workFrom(this.#context, start);
+    await fetchBack(git, [base]);
     const worktree = await manager.openWorktree(plan, parent, signal);
     try {
-      for (const check of suite) {
-        const { command, directory } = check;
-        const place = directory && ` in ${oneLine(directory)}/`;
-        onProgress?.(`Testing with the changes of ${plural(runCount, "run")}${place}: ${clip(oneLine(command), 80)}`);
-        const result = await worktree.run({ command, timeoutMs: this.#timeLimitOf(check, parent) });
-        if (!result.trouble) continue;
-        const failure = attributed(result, check);
-        if (worktree.doubts.length === 0) return failure;
-        const reason = `${worktree.doubts.join(" ")} ${INSTALL_REMEDY} As they are, the command ${failureText(failure)}`;
+      const place = first.directory && ` in ${oneLine(first.directory)}/`;
+      const others = suite.length > 1 ? `, and ${plural(suite.length - 1, "other check")}` : "";
+      onProgress?.(`Testing with the changes of ${plural(runCount, "run")}${place}: ${shown(first, 80)}${others}`);
+      const results = await pLimit(availableParallelism()).map(suite, async (check) => {
+        const { command, variables } = check;
+        const timeoutMs = this.#timeLimitOf(check, parent);
+        const result = await worktree.run({ command, env: variables, changes: { base, tree }, timeoutMs });
+        return result.trouble ? [attributed(result, check)] : [];
+      });
+      const failures = results.flat();
+      if (failures[0] && worktree.doubts.length > 0) {
+        const reason = `${worktree.doubts.join(" ")} ${INSTALL_REMEDY} As they are, the command ${failureText(failures[0])}`;
         throw new SubagentError("WORKTREE_FAILED", reason);
       }
       for (const doubt of worktree.doubts) this.doubts.add(doubt);
-      return undefined;
+      return failures;
     } finally {
       await worktree.close();
     }
@@ -164,20 +143,11 @@ export function failureText({ trouble, output }: Baseline): string {
   return `${trouble}.${said && ` Its output ended:\n${said}`}`;
 }
 
-function attributed(failure: Baseline, { command, directory }: Check): Baseline {
-  const place = directory ? `in ${oneLine(directory)}/` : "at the top of the checkout";
-  return { ...failure, trouble: `\`${clip(oneLine(command), COMMAND_SHOWN)}\`, run ${place}, ${failure.trouble}` };
+function attributed(result: Baseline, check: Check): Failure {
+  const place = check.directory ? `in ${oneLine(check.directory)}/` : "at the top of the checkout";
+  return { ...result, check, trouble: `\`${shown(check, COMMAND_SHOWN)}\`, run ${place}, ${result.trouble}` };
 }
 
-function directoryOf({ checkout }: ChangedRun): string {
-  return checkout.prefix.replace(/\/$/, "");
-}
-
-function groupsOf(runs: ChangedRun[], keyOf: (run: ChangedRun) => string): Runs[] {
-  return [...Map.groupBy(runs, keyOf).values()] as Runs[];
-}
-
-function joined(checks: Check[]): string {
-  const commands = [...new Set(checks.map(({ command }) => command))];
-  return commands.length > 1 ? commands.map((command) => `(${command}\n)`).join(" && ") : (commands[0] ?? "");
+function shown({ command, variables }: Check, limit: number): string {
+  return clip(oneLine(shownCommand(command, variables)), limit);
 }

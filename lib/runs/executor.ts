@@ -21,7 +21,7 @@ export interface Live {
   subscribers: Subscribers | undefined;
 }
 
-export type OpenWorktree = Pick<TestWorktree, "run" | "close" | "doubts">;
+export type OpenWorktree = Pick<TestWorktree, "run" | "replaceFile" | "close" | "doubts">;
 
 /** The runs that a manager is executing itself, and their workers. */
 export class Executor {
@@ -86,7 +86,12 @@ export class Executor {
       await close();
       throw error;
     }
-    return { doubts: worktree.doubts, run: (command) => worktree.run(command), close };
+    return {
+      doubts: worktree.doubts,
+      run: (command) => worktree.run(command),
+      replaceFile: (path, text) => worktree.replaceFile(path, text),
+      close,
+    };
   }
 
   /** Finds the run that is making a request, such as for a child run. Throws if that run has ended. */

@@ -1,5 +1,6 @@
 import { randomUUID } from "node:crypto";
 import { existsSync } from "node:fs";
+import { writeFile } from "node:fs/promises";
 import { resolve } from "node:path";
 import type { WorktreePlan } from "../config/plan.ts";
 import type { Baseline } from "../domain/baseline.ts";
@@ -10,7 +11,9 @@ import { ignore, messageOf, SubagentError } from "../shared/errors.ts";
 import { RUN_MARKER } from "../shared/process-id.ts";
 import { acquire } from "../shared/semaphore.ts";
 import { removeAbandonedSlots } from "../worktrees/abandoned.ts";
+import { type ChangeVariables, writeChangedList } from "../worktrees/changed-list.ts";
 import { createWorktree, nameCheckout } from "../worktrees/create.ts";
+import { encodePath } from "../worktrees/file-names.ts";
 import type { FirstBuild } from "../worktrees/first-build.ts";
 import { endLease, type Lease, writeLease } from "../worktrees/lease.ts";
 import { Redirects } from "../worktrees/redirects.ts";
@@ -31,6 +34,8 @@ export interface TestCommand {
   directory?: string;
   /** Variables to add. */
   env?: Record<string, string>;
+  /** What PI_SUBAGENT_BASE and PI_SUBAGENT_CHANGED describe. Default: no change. It is the same for every command. */
+  changes?: { base: string; tree: string };
   /** Default: the plan's `verifyTimeoutMs`. */
   timeoutMs?: number;
 }
@@ -45,6 +50,8 @@ export class TestWorktree {
   readonly #signal: AbortSignal;
   /** What `close` has to wait for: the preparation, and each command. */
   readonly #work: Promise<unknown>[] = [];
+  /** By directory. Each list is written once, since another command may be reading it. */
+  readonly #changedLists = new Map<string, Promise<ChangeVariables>>();
   #lease: Lease | undefined;
   #sandbox: RunSandbox | undefined;
   /** Present once the worktree is ready. */
@@ -73,6 +80,11 @@ export class TestWorktree {
   /** Waits for a free core. Commands may run at once, and each sees what the others wrote. Rejects if it is stopped. */
   run(command: TestCommand): Promise<Baseline> {
     return this.#track(this.#run(command));
+  }
+
+  /** The path is from the top of the worktree, and must be that of a regular file in its tree. */
+  async replaceFile(path: string, text: string): Promise<void> {
+    await writeFile(encodePath(resolve(this.#ready().path, path)), text);
   }
 
   /** Ends every process that was started here, and gives the worktree up. Never rejects. */
@@ -158,18 +170,32 @@ export class TestWorktree {
     return { batch: firstBuild.batch, run };
   }
 
-  async #run(test: TestCommand): Promise<Baseline> {
+  #ready(): Checkout {
     if (!this.#checkout) throw new SubagentError("INTERNAL_ERROR", "The worktree has not been prepared.");
-    if (this.#built && test.command === this.#plan.firstBuild?.command) return this.#built;
-    return this.#execute(this.#checkout, test);
+    return this.#checkout;
   }
 
-  async #execute(checkout: Checkout, { command, directory, env, timeoutMs }: TestCommand): Promise<Baseline> {
+  #changeVariables(checkout: Checkout, changes: TestCommand["changes"]): Promise<ChangeVariables> {
+    const { prefix, base: start = "" } = checkout;
+    const { base, tree } = changes ?? { base: start, tree: start };
+    const variables = this.#changedLists.get(prefix) ?? writeChangedList(checkout, base, tree);
+    this.#changedLists.set(prefix, variables);
+    return variables;
+  }
+
+  async #run(test: TestCommand): Promise<Baseline> {
+    if (this.#built && test.command === this.#plan.firstBuild?.command) return this.#built;
+    return this.#execute(this.#ready(), test);
+  }
+
+  async #execute(checkout: Checkout, test: TestCommand): Promise<Baseline> {
+    const { command, directory, changes, timeoutMs } = test;
     const releaseCore = await acquire(cores, this.#signal);
     try {
       this.#signal.throwIfAborted();
       const prefix = directory ?? checkout.prefix;
       const cwd = resolve(checkout.path, prefix);
+      const env = { ...(await this.#changeVariables({ ...checkout, prefix }, changes)), ...test.env };
       const shellCommand = {
         command: new Redirects(checkout.redirects ?? []).text(command),
         cwd,

@@ -53,10 +53,11 @@ describe("a verify command that fails in an untouched worktree", () => {
   );
 
   it(
-    "fails each task when they fail in ways of their own",
+    "halts the batch after five tasks that fail in ways of their own, and suggests a check for each file",
     inWorld(async (world) => {
-      await batchOf(world)("ls; false");
-      expect(states(world)).to.eql(Array(TASKS).fill("failed"));
+      const { stderr } = await batchOf(world)("ls; false");
+      expect(stderr).to.match(/first 5 tasks all failed.*eslint \{\{line\}\}/s);
+      expect(states(world)).to.eql(Array(5).fill("failed"));
     }),
   );
 

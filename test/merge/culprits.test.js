@@ -36,10 +36,10 @@ describe("a merge queue of plain commits", () => {
   function testing(flakes) {
     const trees = [];
     const results = new TestResults({
-      async failureOf(tree) {
+      async failuresOf({ tree, checks: [check] }) {
         trees.push(tree);
-        if (flakes.includes(trees.length)) return { output: "connection reset" };
-        return (await git.resolve(`${tree}:bad`)) ? { output: "bad is there" } : undefined;
+        if (flakes.includes(trees.length)) return [{ check, output: "connection reset" }];
+        return (await git.resolve(`${tree}:bad`)) ? [{ check, output: "bad is there" }] : [];
       },
     });
     return { trees, results };
@@ -47,7 +47,8 @@ describe("a merge queue of plain commits", () => {
 
   async function merged(entries, results) {
     const { signal } = new AbortController();
-    const queue = new MergeQueue(git, world.git("rev-parse", `${base}^{tree}`), { isForDisk: false, results, signal });
+    const test = { results, checksOf: () => ["check"] };
+    const queue = new MergeQueue(git, world.git("rev-parse", `${base}^{tree}`), { isForDisk: false, test, signal });
     await queue.add(entries);
     return queue;
   }
@@ -65,7 +66,7 @@ describe("a merge queue of plain commits", () => {
     const queue = await merged(entries, results);
     expect(queue.accepted.map(({ entry }) => entry.run.id)).to.eql([1, 2, 3, 4]);
     expect([...queue.rejected].map(([{ run }, why]) => [run.id, why])).to.eql([
-      [0, { failure: { output: "bad is there" } }],
+      [0, { failure: { check: "check", output: "bad is there" } }],
       [5, { conflicts: ["limit"] }],
     ]);
     expect(await queue.merger.tree()).to.equal(trees.at(-1));
@@ -77,7 +78,7 @@ describe("a merge queue of plain commits", () => {
     const { trees, results } = testing([4, 6]);
     const first = await merged(entries, results);
     expect(first.accepted.map(({ entry }) => entry.run.id)).to.eql([0, 1, 3]);
-    expect(results.flaky).to.eql({ output: "connection reset" });
+    expect(results.flaky).to.include({ output: "connection reset" });
 
     trees.length = 0;
     const second = await merged(entries, results);

@@ -7,27 +7,40 @@ const range = (count) => [...Array(count).keys()];
 const FLAKE = { trouble: "exited with 1", output: "connection reset" };
 const BREAK = { trouble: "exited with 1", output: "a test failed" };
 
+const SHARED = "shared";
+const ownChecks = (tasks) => tasks.map((task) => `own ${task}`);
+
 /**
- * Runs the queue's own search on numbered tasks. A tree is the list of its tasks. `isBroken` is given those tasks, and
- * `isFlaky` the number of the execution, from 1.
+ * Runs the queue's own search on numbered tasks. A tree is the list of its tasks. `isBroken` is given those tasks and
+ * the check, and `isFlaky` the number of the execution, from 1.
  */
-async function simulate(tasks, { isBroken = () => false, isFlaky = () => false }) {
+async function simulate(tasks, { isBroken = () => false, isFlaky = () => false, checksOf = () => [SHARED] }) {
   const seen = { merged: [], blamed: [], merges: 0, executions: 0, passed: new Set() };
   const results = new TestResults({
-    async failureOf(tree, runCount) {
-      seen.executions++;
-      if (isFlaky(seen.executions)) return FLAKE;
-      if (isBroken(seen.merged.slice(0, runCount))) return BREAK;
-      seen.passed.add(tree);
+    async failuresOf({ tree, checks }) {
+      const inTree = tree ? tree.split(",").map(Number) : [];
+      return checks.flatMap((check) => {
+        seen.executions++;
+        if (isFlaky(seen.executions)) return [{ ...FLAKE, check }];
+        if (isBroken(inTree, check)) return [{ ...BREAK, check }];
+        seen.passed.add(check === SHARED ? tree : `${check} on ${tree}`);
+        return [];
+      });
     },
   });
   const stack = {
     size: () => seen.merged.length,
-    tree: async (count) => seen.merged.slice(0, count).join(),
+    async candidate(count) {
+      const first = seen.merged.slice(0, count);
+      return { tree: first.join(), checks: checksOf(first) };
+    },
+    treeWith: async (count, position) => [...seen.merged.slice(0, count), seen.merged[position]].join(),
     async merge(task) {
       seen.merges++;
+      seen.blamed = seen.blamed.filter((other) => other !== task);
       seen.merged.push(task);
     },
+    keep: (count) => seen.merged.splice(count),
     blame(position) {
       const [culprit] = seen.merged.splice(position);
       seen.blamed.push(culprit);
@@ -79,12 +92,43 @@ describe("the search for the runs that break a merged result", () => {
       isBroken: (tasks) => !tasks.includes(3),
       isFlaky: (execution) => execution === 1,
     });
-    expect(apply).to.deep.include({ outcome: { kind: "passing" }, merged: range(4), executions: 2, flaky: FLAKE });
+    expect(apply).to.deep.include({ outcome: { kind: "passing" }, merged: range(4), executions: 2 });
+    expect(apply.flaky).to.include(FLAKE);
   });
 
   it("blames nobody if the command always fails", async () => {
     const apply = await simulate(200, { isBroken: () => true });
-    expect(apply).to.deep.include({ outcome: { kind: "brokenWithout", failure: BREAK }, blamed: [], executions: 6 });
+    const outcome = { kind: "brokenWithout", failure: { ...BREAK, check: SHARED } };
+    expect(apply).to.deep.include({ outcome, blamed: [], executions: 9 });
+  });
+
+  it("goes on if the command fails without any task only for want of changes", async () => {
+    const apply = await simulate(8, { isBroken: (tasks) => tasks.length === 0 || holdsAny([0, 5])(tasks) });
+    expect(apply).to.deep.include({ outcome: { kind: "passing" }, blamed: [0, 5], merged: [1, 2, 3, 4, 6, 7] });
+  });
+
+  it("executes each task's own check once, and twice if another task's fails", async () => {
+    expect(await simulate(1000, { checksOf: ownChecks })).to.deep.include({ executions: 1000, blamed: [] });
+    for (const culprit of [3, 500, 990]) {
+      const isBroken = (tasks, check) => check === "own 500" && tasks.includes(culprit);
+      const apply = await simulate(1000, { checksOf: ownChecks, isBroken });
+      expect(apply.blamed).to.eql([culprit]);
+      expect(apply.executions).to.be.below(2 * 1000 + 50);
+    }
+  });
+
+  it("ends with a tree that passed the check of every task in it, whichever tasks break or need which", async () => {
+    const pairs = fc.array(fc.tuple(fc.nat(11), fc.nat(11)), { maxLength: 5 });
+    const property = fc.asyncProperty(pairs, pairs, async (breaks, needs) => {
+      const isBroken = (tasks, check) =>
+        breaks.some(([owner, other]) => check === `own ${owner}` && tasks.includes(other)) ||
+        needs.some(([owner, other]) => check === `own ${owner}` && !tasks.includes(other));
+      const { merged, blamed, passed } = await simulate(12, { checksOf: ownChecks, isBroken });
+      expect([...passed]).to.include.members(ownChecks(merged).map((check) => `${check} on ${merged}`));
+      expect([...merged, ...blamed]).to.have.members(range(12));
+      expect([...breaks, ...needs].flat()).to.include.members(blamed);
+    });
+    await fc.assert(property, { seed: 1, numRuns: 300, includeErrorInReport: true });
   });
 
   it("finds any set of culprits with at most three merges for each task", async () => {
