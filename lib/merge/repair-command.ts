@@ -15,7 +15,7 @@ export function repairCommand(
     let { command } = one;
     for (const [name, value] of Object.entries(one.variables)) {
       const renamed = at === 0 ? name : `${name}__${at}`;
-      command = command.replaceAll(`\${${name}}`, `\${${renamed}}`);
+      command = command.replace(new RegExp(`(?<=\\$\\{)${name}\\b`, "g"), renamed);
       verifyVariables[renamed] = value;
     }
     if (one.directory === directory) return command;

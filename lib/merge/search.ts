@@ -106,11 +106,11 @@ class Search<Item> {
   async leaveOutCulprits(items: Item[]): Promise<Item[]> {
     const stack = this.#stack;
     const blamed = new Set<Item>();
-    let passing = this.#kept;
+    let earlier = this.#kept;
     let settled = 0;
     let roundSize = items.length;
     while (settled < items.length) {
-      const found = await this.#findCulprit(passing);
+      const found = await this.#findCulprit(earlier);
       if (found) {
         const culprit = stack.blame(found.position, found.failure);
         const upToCulprit = items.indexOf(culprit) + 1;
@@ -123,17 +123,20 @@ class Search<Item> {
         settled += roundSize;
         roundSize = Math.ceil(roundSize * GROWTH);
       }
-      passing = stack.size();
+      earlier = stack.size();
       for (const item of items.slice(settled, settled + roundSize)) await stack.merge(item);
     }
     return items.filter((item) => !blamed.has(item));
   }
 
-  /** Undefined if the whole stack passes. The first `passing` items have passed already. */
-  async #findCulprit(passing: number): Promise<Culprit | undefined> {
+  /** Undefined if the whole stack passes. The first `earlier` items are from earlier rounds. */
+  async #findCulprit(earlier: number): Promise<Culprit | undefined> {
     const candidateAt = async (count: number): Promise<Candidate> =>
       only(this.#checks, await this.#stack.candidate(count));
-    const found = await this.#firstFailure(passing, this.#stack.size(), candidateAt);
+    // They have usually passed already, but not if they are what is left below an earlier culprit.
+    const isInDoubt =
+      earlier > this.#kept && (await this.#results.failingChecksOf(await candidateAt(earlier))).length > 0;
+    const found = await this.#firstFailure(isInDoubt ? this.#kept : earlier, this.#stack.size(), candidateAt);
     if (!found) return undefined;
     const { position, failure } = found;
     const isNewCheck = !(await candidateAt(position)).checks.includes(failure.check);
