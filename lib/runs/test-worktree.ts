@@ -130,6 +130,7 @@ export class TestWorktree {
         shell: () => this.#shell,
         isTrusted: project.trusted,
         mayRunCode: true,
+        mustInstall: true,
         hasPermissionChecks: !!services.permissions?.permissionState().extensions.length,
         sandbox: this.#sandbox,
         firstBuild: this.#firstBuild(),

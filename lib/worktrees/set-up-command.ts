@@ -26,6 +26,8 @@ export interface CommandContext {
   isTrusted: boolean;
   /** Whether the worktree's code runs unchecked anyway. Only then may we install from a manifest that a model wrote. */
   mayRunCode: boolean;
+  /** Makes it an error that changed dependencies cannot be installed. A subagent could still install them itself. */
+  mustInstall?: boolean;
   signal: AbortSignal;
   warn(text: string): void;
 }

@@ -107,12 +107,11 @@ describe("a worktree's dependencies", () => {
     expect(outcomesOf(given)).to.eql(["applied", "applied"]);
   });
 
-  it("are in doubt after a change to requirements.txt, so a failure blames nobody", async () => {
+  it("stop an apply after a change to requirements.txt, which has no usual command", async () => {
     const results = await inTurn(["echo six > requirements.txt"], {});
-    const [stopped] = await apply(results, { verify: "test ! -e requirements.txt" });
+    const [stopped] = await apply(results, { verify: "true" });
     expect(stopped.reason).to.match(/could not be tested.*--install/s);
-    const [applied] = await apply(results, { verify: "true" });
-    expect(applied.warnings.join()).to.contain("may have had the wrong packages");
+    expect(outcomesOf(await apply(results, { verify: "true", install: "true" }))).to.eql(["applied"]);
   });
 
   it("are installed after a repair has resolved a conflict in package.json", async () => {

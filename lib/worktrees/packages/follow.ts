@@ -2,6 +2,7 @@
 
 import { isAbsolute, join } from "node:path";
 import type { Checkout, Packages } from "../../domain/checkout.ts";
+import { SubagentError } from "../../shared/errors.ts";
 import { isInside } from "../../shared/paths.ts";
 import { oneLine } from "../../text/plain.ts";
 import { listed } from "../../text/wording.ts";
@@ -70,7 +71,10 @@ export async function installProjects(needs: Need[], checkout: Checkout, context
     const subject = `The dependencies of ${oneLine(listed(project.files))}`;
     const usual = await usualCommand(checkout.path, project);
     if (!usual || !context.mayRunCode || installsOutside(project, checkout)) {
-      doubts.push(`${subject} have changed, and were not installed.`);
+      const problem = `${subject} have changed, and were not installed.`;
+      if (context.mustInstall && !isOptional)
+        throw new SubagentError("WORKTREE_FAILED", `${problem} ${INSTALL_REMEDY}`);
+      doubts.push(problem);
       context.warn(`${doubts.at(-1)} ${INSTALL_REMEDY}`);
       continue;
     }
