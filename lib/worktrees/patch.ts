@@ -1,5 +1,6 @@
 // Reads the patches that `Git.writePatch` writes. A report has thousands, so it cannot start git for each.
 import { createReadStream } from "node:fs";
+import { setImmediate } from "node:timers/promises";
 import type { Changes } from "../domain/checkout.ts";
 
 export interface FileStat {
@@ -61,14 +62,20 @@ async function movesIn(patch: Patch, samples: Map<string, string[]>): Promise<Ma
   const receivers = new Map([...samples.values()].flat().map((text) => [text, new Set<string>()]));
   await readPatch(patch, ({ path, kind, text }) => kind === "added" && receivers.get(text)?.add(path));
   for (const [path, lines] of samples) {
-    const found = lines.flatMap((text) => receivers.get(text) ?? []);
-    // A file that gained most of the lines gained one of the rarer half, so a common line need not be followed up.
-    const rarer = found.toSorted((a, b) => a.size - b.size).slice(0, Math.ceil(found.length / 2));
-    const hasMost = (other: string): boolean => found.filter((paths) => paths.has(other)).length > found.length / 2;
-    const receiver = rarer.flatMap((paths) => [...paths]).find(hasMost);
+    const receiver = receiverOf(lines.flatMap((text) => receivers.get(text) ?? []));
     if (receiver) moves.set(path, receiver);
+    await setImmediate();
   }
   return moves;
+}
+
+/** Given the files that gained each line, finds one that gained most. The rarest lines say the most, so they go first. */
+function receiverOf(gainers: Set<string>[]): string | undefined {
+  const rarer = gainers.toSorted((a, b) => a.size - b.size).slice(0, Math.ceil(gainers.length / 2));
+  for (const candidates of rarer)
+    for (const path of candidates)
+      if (gainers.filter((paths) => paths.has(path)).length > gainers.length / 2) return path;
+  return undefined;
 }
 
 /** Reads a piece at a time, so that a patch of any size leaves the thread free. */

@@ -53,6 +53,20 @@ describe("a queue worker's worktrees", () => {
   );
 
   it(
+    "give changes that the coordinator judges",
+    inCluster(async ({ world, cluster, tasks, results }) => {
+      world.write("project/check.sh", "false\n");
+      world.commit();
+      await cluster.machine("east");
+      tasks([bash("echo true > check.sh"), "done"]);
+      await cluster.batch("--verify", "sh check.sh");
+      expect(results()[0].flags).to.eql([
+        { file: "check.sh", reason: "changes a script that the verify command runs" },
+      ]);
+    }),
+  );
+
+  it(
     "send Git LFS files both ways, survive git gc, and leave no pack or ref",
     inCluster(async ({ world, cluster, tasks, results }) => {
       const PATH = `${dirname(await findProgram("git-lfs"))}:${world.env.PATH}`;

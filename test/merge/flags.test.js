@@ -1,4 +1,5 @@
 import { expect } from "chai";
+import { RunStore } from "../../lib/store/run-store.ts";
 import { resultsIn } from "../support/cli.ts";
 import { bash, inOrder } from "../support/steps.ts";
 import { outcomesOf, RENAME, withTasks } from "./setting.js";
@@ -28,6 +29,16 @@ describe("a run that weakens the check", () => {
     const [{ outcome, reason }] = await t.apply(ids, { verify: "sh full.sh" });
     expect(outcome).to.equal("refused");
     expect(reason).to.contain("full.sh changes a script that the verify command runs");
+  });
+
+  it("is judged when it is read, if it was stored without that", async () => {
+    const [id] = await t.batch([SKIP]);
+    const store = new RunStore(t.world.path("agent/subagents"));
+    await store.amend([{ id, change: () => ({ flags: undefined, isJudged: undefined }) }]);
+    const { record } = await store.find(id).finally(() => store.dispose());
+    expect(record.flags).to.equal(undefined);
+    expect((await t.manager.inspect({ id }, t.context)).flags).to.eql(FLAGS);
+    expect((await t.apply([id]))[0]).to.deep.include({ outcome: "refused", flags: FLAGS });
   });
 
   it("has its repair held back in the same way", async () => {

@@ -61,7 +61,7 @@ describe("the test of a merged result", () => {
       await runIn("old", "touch ../fine"),
       await runIn("", "rm -r old"),
     ];
-    const resolved = await apply(runs, { verify: "sh check.sh" });
+    const resolved = await apply(runs, { verify: "sh check.sh", includeFlagged: true });
     expect(outcomesOf(resolved)).to.eql(["refused", "applied", "applied", "refused"]);
     expect(resolved[3].reason).to.contain("run in old/, could not be run, since that directory has been removed");
   });

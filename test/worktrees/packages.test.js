@@ -79,13 +79,13 @@ describe("a worktree's dependencies", () => {
     shop({ directory: "web" });
     const verify = "node web/check.js";
     const [upgrade, user] = await inTurn([`cd web; ${UPGRADE}`, `cd web; ${calls("half")}`], { verify });
-    const resolved = await apply([upgrade, user]);
+    const resolved = await apply([upgrade, user], { includeFlagged: true });
     expect(outcomesOf(resolved), JSON.stringify(resolved)).to.eql(["applied", "refused"]);
     const reminder = ["Your dependencies have changed. Run `npm install` in web/."];
     expect(resolved[0].warnings).to.eql(reminder);
 
     // The user has not run that command, so their own node_modules is now the old one.
-    const [again] = await apply([user]);
+    const [again] = await apply([user], { includeFlagged: true });
     expect(again.reason).to.contain("half is not a function");
     expect((await t.manager.undo({ id: upgrade.id }, t.context)).warnings).to.eql(reminder);
   });
