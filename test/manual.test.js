@@ -25,7 +25,7 @@ function playModel({ users, tools, turn }) {
 
 function shop(world) {
   for (const name of ["cart", "stock", "tax"]) world.write(`project/src/${name}.js`, "// old\n");
-  world.write("project/package.json", { scripts: { test: "grep -q old src/cart.js" } });
+  world.write("project/package.json", { scripts: { test: "grep -q old src/cart.js", lint: "grep -q edited" } });
 }
 
 async function everyLanguage(world) {
@@ -45,7 +45,7 @@ const edited = (world, branch) =>
 
 /** What each page's examples must have done, beyond succeeding. */
 const OUTCOMES = {
-  "README.md": (world) => expect(edited(world, "add-types")).to.equal(3),
+  "README.md": (world) => expect(edited(world, "fix-lint")).to.equal(3),
   "docs/getting-started.md": (world, output) =>
     expect([output.includes("+// edited"), edited(world)]).to.eql([true, 0]),
   "docs/batches.md": async (world, _, runAgain) => {
