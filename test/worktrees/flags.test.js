@@ -49,6 +49,9 @@ const FLAGGED = {
   "a script of an entry": [{ "check.js": "" }, /^check.js changes a script/],
   "a script of a script": [{ "bin/inner": "true\n" }, /^bin\/inner changes a script/],
   "a script in another folder": [{ "checks/a.sh": "" }, /a.sh changes a script/, "cd checks && CI=1 bash -e a.sh"],
+  "a script in a row's folder": [{ "checks/a.sh": "" }, /a.sh changes a script/, 'cd "$FOLDER" && sh a.sh'],
+  "a row's script in a nested shell": [{ "checks/a.sh": "" }, /a.sh changes a script/, `sh -c 'sh "\${FOLDER?}/a.sh"'`],
+  "an entry whose name is also a row's value": [{ "package.json": manifest({ test: "true" }) }, /the script "test"/],
   "a script that a row selects": [{ "checks/a.sh": "" }, /a.sh changes a script/, 'sh "checks/$NAME.sh"'],
 };
 const NOT_FLAGGED = {
@@ -88,7 +91,7 @@ describe("the rules that flag changes", () => {
     const patch = join(root, ".git", "changes.patch");
     await git.writePatch(base, saved, patch);
     const files = await git.changedFiles(base, saved);
-    const variables = { NAME: "a", FILE: "src/a.js" };
+    const variables = { NAME: "a", FILE: "src/a.js", FOLDER: "checks", ALSO: "test" };
     const flags = await judge({ git, base, saved, patch, files }, [{ command, directory: "", variables }]);
     return flags.map(flagText).join("\n");
   }

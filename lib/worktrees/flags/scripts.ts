@@ -45,24 +45,27 @@ export class Scripts {
     this.#read = read;
   }
 
-  async add({ command, directory: start, variables }: VerifyCommand): Promise<void> {
+  async add({ command, directory: start, variables = {} }: VerifyCommand): Promise<void> {
     let directory = start;
     for (const words of simpleCommands(command, variables)) {
       if (words[0] === "cd") directory = posix.join(directory, words[1] ?? "");
-      else await this.#addProgram(words, directory);
+      else await this.#addProgram(words, directory, variables);
     }
   }
 
-  async #addProgram(words: string[], directory: string): Promise<void> {
+  async #addProgram(words: string[], directory: string, variables: Record<string, string>): Promise<void> {
     const [program = "", ...args] = words;
-    if (WRAPPER.test(program)) return this.#addProgram(args, directory);
+    if (WRAPPER.test(program)) return this.#addProgram(args, directory, variables);
     const name = posix.basename(program);
-    if (ENVIRONMENT_RUNNER.test(`${name} ${args[0]}`)) await this.#addProgram(args.slice(1), directory);
+    if (ENVIRONMENT_RUNNER.test(`${name} ${args[0]}`)) await this.#addProgram(args.slice(1), directory, variables);
     const operands = args.filter((arg, at) => !arg.startsWith("-") && !TAKES_A_VALUE.test(args[at - 1] ?? ""));
     const wordAfter = (option: RegExp): string | undefined => args.find((_, at) => option.test(args[at - 1] ?? ""));
     const place = posix.join(directory, wordAfter(/^(--(prefix|cwd|dir)|-C)$/) ?? "");
 
-    if (program.includes("/")) await this.#addFile(program, directory);
+    // A file that the row names is the one that the task is meant to change, even in `node {{line}}`.
+    const isTasksOwn = (file: string): boolean => Object.values(variables).includes(file);
+
+    if (program.includes("/") && !isTasksOwn(program)) await this.#addFile(program, directory);
     for (const file of TASK_FILES.get(name) ?? []) this.files.add(posix.join(place, wordAfter(/^-f$/) ?? file));
     const configuration = wordAfter(/^--(config|config-file|rcfile)$/);
     if (configuration) this.files.add(posix.join(directory, configuration));
@@ -70,12 +73,12 @@ export class Scripts {
       for (const operand of operands) await this.#addEntry(operand === "t" ? "test" : operand, place);
 
     const inline = SHELL.test(name) && wordAfter(/^-\w*c$/);
-    if (inline) return this.add({ command: inline, directory });
+    if (inline) return this.add({ command: inline, directory, variables });
     const script = operands.find((operand) => operand !== "run");
     if (!script || !(SHELL.test(name) || INTERPRETER.test(name))) return;
     const options = args.slice(0, args.indexOf(script) + 1);
     const runsNoFile = SHELL.test(name) ? options.includes("-n") : options.some((arg) => RUNS_NO_FILE.test(arg));
-    if (!runsNoFile) await this.#addFile(script, directory);
+    if (!runsNoFile && !isTasksOwn(script)) await this.#addFile(script, directory);
   }
 
   async #addFile(script: string, directory: string): Promise<void> {
@@ -116,15 +119,13 @@ export function scriptsIn(manifest: string): Map<string, string> {
 }
 
 /** The words of each command in a script. `--option=value` is two words. */
-function simpleCommands(script: string, variables: Record<string, string> = {}): string[][] {
+function simpleCommands(script: string, variables: Record<string, string>): string[][] {
   const commands: string[][] = [];
   for (const line of script.replaceAll("\\\n", " ").split("\n")) {
     commands.push([]);
     for (const token of tokensOf(line, variables)) {
       const word = typeof token === "string" ? token : "pattern" in token ? token.pattern : undefined;
       if (word === undefined) commands.push([]);
-      // A row's value alone is the file that the task is meant to change, even in `node {{line}}`.
-      else if (Object.values(variables).includes(word)) commands.at(-1)?.push("$ROW");
       else commands.at(-1)?.push(...(/^(--[\w-]+)=(.*)/.exec(word)?.slice(1) ?? [word]));
     }
   }
@@ -134,7 +135,8 @@ function simpleCommands(script: string, variables: Record<string, string> = {}):
 /** A line that shell-quote rejects, such as one with an unfinished `${`, runs nothing that we can name. */
 function tokensOf(line: string, variables: Record<string, string>): ReturnType<typeof parse> {
   try {
-    return parse(line, (name) => variables[name] ?? (name === "PWD" ? "." : `$${name}`));
+    // In a nested shell, a template refers to its variable as `${NAME?}`.
+    return parse(line, (name) => variables[name.replace(/\?$/, "")] ?? (name === "PWD" ? "." : `$${name}`));
   } catch {
     return [];
   }
