@@ -2,6 +2,7 @@
 
 import { changeStateOf, inFiles } from "../domain/applied.ts";
 import type { ApplyOptions, ChangeAction } from "../domain/apply.ts";
+import { answerCommand } from "../domain/notices.ts";
 import type { RunRecord } from "../domain/record.ts";
 import { conversationIds } from "../runs/earlier-work.ts";
 import type { Manager } from "../runs/manager.ts";
@@ -45,9 +46,10 @@ export function foregoneResolution(
   if (changeState === "discarded") return { outcome: "skipped", reason: "Its changes were discarded." };
   if (state !== "completed" && selection.isOnlyCompleted) {
     const isThere = !selection.branch && inFiles(record).some(({ root }) => root === (into ?? checkout?.root));
-    return isThere
-      ? { outcome: "already" }
-      : { outcome: "skipped", reason: `It ${state === "failed" ? state : "was stopped"}.` };
+    if (isThere) return { outcome: "already" };
+    if (record.error?.code === "NEEDS_INPUT")
+      return { outcome: "skipped", reason: `It needs input. Run ${answerCommand(record.id)}, and apply that new run.` };
+    return { outcome: "skipped", reason: `It ${state === "failed" ? state : "was stopped"}.` };
   }
   if (hasChanges(record)) return undefined;
   return worktree ? refused(`Its work could not be saved, and is in ${worktree.path}.`) : { outcome: "unchanged" };

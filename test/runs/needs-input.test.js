@@ -69,6 +69,7 @@ describe("a subagent that cannot go on", () => {
     await cli(t.world, batch);
     await cli(t.world, batch);
     expect(resultsIn(t.world.read("out.jsonl")).map(({ error }) => error)).to.eql(scripts.map(() => ERROR));
+    expect((await cli(t.world, ["apply", "--from", "../out.jsonl"])).stdout).to.contain("skipped. It needs input.");
     expect(scripts.map(({ requests }) => requests.length)).to.eql(scripts.map(() => 1));
   });
 });
