@@ -1,6 +1,7 @@
 // A claim is the stored link from a task to its run. These functions decide whether that run still answers the task.
 
 import type { Amount, Claim } from "../domain/batch.ts";
+import { totalOf } from "../domain/latest.ts";
 import { type RunRecord, tokensOf } from "../domain/record.ts";
 import { wasCutShort } from "../domain/states.ts";
 import type { StoredBatch } from "../store/stored-batch.ts";
@@ -53,9 +54,11 @@ export function canResume(task: Task, claim: Claim, record: RunRecord): boolean 
   );
 }
 
-/** What a task has spent in all: its earlier runs, and the claim's own. */
-export function spentOn(claim: Claim | undefined, record: RunRecord | undefined): Amount {
-  const spent = record?.progress.accounting;
+/** What a task has spent in all: its earlier runs, the claim's own, and that one's continuations and retries. */
+export function spentOn(claim: Claim | undefined, stored: StoredBatch): Amount {
+  const [first, ...later] = (claim && stored.lineage(claim.runId)) ?? [];
+  // A repair has a claim of its own, which counts only the repair.
+  const spent = first && totalOf(first.repairs ? [first] : [first, ...later.filter(({ repairs }) => !repairs)]);
   const earlier = { cost: claim?.earlierCost ?? 0, tokens: claim?.earlierTokens ?? 0 };
   return spent ? add(earlier, { cost: spent.cost, tokens: tokensOf(spent) }) : earlier;
 }
@@ -64,7 +67,7 @@ export function spentOn(claim: Claim | undefined, record: RunRecord | undefined)
 export async function spentByClaims(stored: StoredBatch): Promise<{ spent: Amount; hasClaims: boolean }> {
   const total = { spent: { cost: 0, tokens: 0 }, hasClaims: false };
   for await (const claim of stored.claims()) {
-    add(total.spent, spentOn(claim, stored.run(claim.runId)));
+    add(total.spent, spentOn(claim, stored));
     total.hasClaims = true;
   }
   return total;

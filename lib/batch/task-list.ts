@@ -224,7 +224,7 @@ export class TaskList {
     const record = before && this.stored.run(before.runId);
     // A run that the store does not have may be executing on a queue's node.
     if (before && !record && isClaimOf(task, before)) return before.runId;
-    const { cost: earlierCost, tokens: earlierTokens } = spentOn(before, record);
+    const { cost: earlierCost, tokens: earlierTokens } = spentOn(before, this.stored);
     const fresh = {
       runId: randomUUID(),
       ...fingerprints(task),

@@ -1,7 +1,11 @@
 // Where a run's changes have gone. A record's `appliedTo` lists the places, and only this file interprets that list.
 import * as v from "valibot";
 
+/** For a run that has repairs: the run whose version of the changes was merged, which may be the run itself. */
+const MergedAs = v.optional(v.string());
+
 const InCheckout = {
+  mergedAs: MergedAs,
   root: v.string(),
   rootId: v.optional(v.string()),
   commonDir: v.string(),
@@ -32,7 +36,7 @@ export type Written = v.InferOutput<typeof Written>;
 const Found = v.object({ kind: v.literal("found"), ...InCheckout });
 
 /** `apply --branch` put the changes in this commit. */
-const Committed = v.object({ kind: v.literal("committed"), saved: v.string(), commit: v.string() });
+const Committed = v.object({ kind: v.literal("committed"), saved: v.string(), commit: v.string(), mergedAs: MergedAs });
 
 export const Applied = v.variant("kind", [Written, Found, Committed]);
 export type Applied = v.InferOutput<typeof Applied>;
@@ -91,6 +95,19 @@ export function commitsOf({ appliedTo = [], checkout }: ChangeFields): string[] 
   return appliedTo.flatMap((applied) =>
     applied.kind === "committed" && applied.saved === checkout?.saved ? [applied.commit] : [],
   );
+}
+
+/** The one of `later` that repaired the run's changes and was merged in their place. */
+export function mergedRepairOf<Run extends ChangeFields & { id: string; state: string; repairs?: string }>(
+  run: Run,
+  later: Run[],
+): Run | undefined {
+  const place = run.appliedTo?.findLast(({ saved }) => saved === run.checkout?.saved);
+  if (!place) return undefined;
+  const repairs = later.filter(({ repairs, wasDiscarded }) => repairs === run.id && !wasDiscarded);
+  if (place.mergedAs) return repairs.find(({ id }) => id === place.mergedAs);
+  // Earlier releases did not record which version they merged. They tried the newest first.
+  return repairs.findLast(({ state, appliedTo }) => state === "completed" && appliedTo);
 }
 
 function othersThan({ appliedTo = [] }: ChangeFields, applied: Applied): Applied[] {

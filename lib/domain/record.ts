@@ -87,6 +87,8 @@ export const RunStatus = v.object({
   continues: Text,
   /** The run whose changes this one corrects, so that they merge and pass with others. */
   repairs: Text,
+  /** The next run of its task: a continuation, a retry or a repair. See `latest.ts`. */
+  successor: Text,
   /** The run that took this one's place: a retry, or the best of several attempts. */
   replacedBy: Text,
   batch: Text,
@@ -157,7 +159,7 @@ export type RunRecord = v.InferOutput<typeof RunRecord>;
 
 export const RunSummary = v.object({
   ...v.pick(RunStatus, ["id", "state", "label", "role", "excerpt", "mode", "sessionId", "cwd"]).entries,
-  ...v.pick(RunStatus, ["startedAt", "finishedAt", "continues", "replacedBy", "batch", "parent"]).entries,
+  ...v.pick(RunStatus, ["startedAt", "finishedAt", "continues", "successor", "replacedBy", "batch", "parent"]).entries,
   /** In US dollars. */
   cost: v.optional(v.number()),
   /** The number of files that it changed, until they are applied or discarded. */

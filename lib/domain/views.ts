@@ -3,6 +3,7 @@
 import { oneLine } from "../text/plain.ts";
 import { clip } from "../text/wording.ts";
 import { type ChangeState, changeStateOf } from "./applied.ts";
+import type { Latest } from "./latest.ts";
 import type { Spending } from "./record.ts";
 import { type RunRecord, type RunState, RunStatus, RunSummary } from "./record.ts";
 import type { RunRequest } from "./request.ts";
@@ -18,6 +19,8 @@ export type DescribedRun = RunDetail & {
   live?: { text?: string; systemPrompt?: string };
   can?: Action[];
   changeState?: ChangeState;
+  /** Present if it has a successor. */
+  latest?: Latest<string>;
 };
 
 /** The events that a manager emits. */

@@ -25,7 +25,10 @@ export function placesOf(
   };
   return [
     ...accepted.flatMap((one): RunAndPlace[] => [
-      [one.entry.run.id, places.get(one) as Applied],
+      [
+        one.entry.run.id,
+        { ...(places.get(one) as Applied), ...(one.entry.repairs.length > 0 && { mergedAs: one.version.by.id }) },
+      ],
       ...partsOf(one.entry, one),
     ]),
     ...[...contained].flatMap(([entry, holder]) => partsOf(entry, holder)),

@@ -3,6 +3,7 @@ import { type Plan, planRun, type WorktreePlan } from "../config/plan.ts";
 import { checkSandbox, sandboxOf } from "../config/sandbox.ts";
 import { requireWorktreeForScope } from "../config/scope.ts";
 import { loadSettings, type Settings } from "../config/settings.ts";
+import { latestOf } from "../domain/latest.ts";
 import type { Parent, Services } from "../domain/parent.ts";
 import type { RunStatus } from "../domain/record.ts";
 import type { Launch } from "../domain/request.ts";
@@ -12,6 +13,7 @@ import type { RunService } from "../rpc/methods.ts";
 import type { Peer } from "../rpc/peer.ts";
 import { RpcServer } from "../rpc/server.ts";
 import { hasShutDown, ignore, SubagentError } from "../shared/errors.ts";
+import { stillGoing } from "../store/successors.ts";
 import { Delegation } from "./delegation.ts";
 import { startDetached } from "./detached.ts";
 import { type LaunchInput, launchFrom } from "./earlier-work.ts";
@@ -100,11 +102,22 @@ export class Manager extends RunAccess {
 
   /** Plans a new run, a retry or a continuation. Resolves once its record is committed, without waiting for a worker. */
   async start(launch: Launch, caller: Parent, signal?: AbortSignal): Promise<RunStatus> {
-    const { plan, parent } = await this.plan(launch, caller);
+    const { plan, parent } = await this.plan(await this.#fromLatest(launch), caller);
     const isHere = !plan.settings.detach || plan.request.mode === "foreground" || parent.run;
     const status = await (isHere ? this.execute(plan, parent) : this.#detach(plan, parent, signal));
     if (status.retryOf) await this.history.amend(status.retryOf, () => ({ replacedBy: status.id })).catch(ignore);
     return status;
+  }
+
+  /** A continuation goes on from its task's newest run. A retry repeats the run that it names. */
+  async #fromLatest(launch: Launch): Promise<Launch> {
+    if (launch.kind === "run") return launch;
+    const { id } = launch.request;
+    const { newest } = latestOf(await this.lineage(id));
+    if (newest.state === "running" && newest.id !== id) throw stillGoing(id, newest.id);
+    // Its owner is still saving its work, and would then overwrite the link to the new run.
+    if (newest.state !== "running" && newest.owner) await this.wait(newest.id);
+    return launch.kind === "retry" ? launch : { ...launch, request: { ...launch.request, id: newest.id } };
   }
 
   /** Also resolves to the parent that the plan is for: a retry or continuation has its earlier run's directory. */

@@ -1,5 +1,6 @@
 import { EventEmitter } from "node:events";
 import { changeStateOf } from "../domain/applied.ts";
+import { idsOf, type Lineage, latestOf } from "../domain/latest.ts";
 import { hasWorktree, type RunRecord, type RunSummary } from "../domain/record.ts";
 import {
   type DescribedRun,
@@ -64,9 +65,14 @@ export class RunAccess extends EventEmitter<RunEvents> {
     return run ? { record: run.record, request: run.plan.request } : this.store.find(id);
   }
 
+  /** The run and its successors, for `latestOf`. */
+  async lineage(id: string): Promise<Lineage> {
+    return this.store.lineage((await this.find(id)).record);
+  }
+
   /** The part of `describe` that the `subagents_*` tools return. */
   async inspect(id: string): Promise<RunDetail> {
-    const { prompt, live, can, changeState, ...detail } = await this.describe(id);
+    const { prompt, live, can, changeState, latest, ...detail } = await this.describe(id);
     return detail;
   }
 
@@ -86,6 +92,7 @@ export class RunAccess extends EventEmitter<RunEvents> {
         live: plan && { text: record.partial, systemPrompt: plan.session.basePrompt },
         can: actionsOn(stored, !!plan),
         changeState: changeStateOf(record),
+        ...(record.successor && { latest: idsOf(latestOf(await this.store.lineage(record))) }),
       }
     );
   }

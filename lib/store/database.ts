@@ -27,10 +27,15 @@ export class Database {
   #lastCommit: { file: FileState | undefined; at: number } | undefined;
   #sealTimer: NodeJS.Timeout | undefined;
 
-  static async open(path: string): Promise<{ db: Database; wasDamaged: boolean }> {
+  /** `upgrade` is given a store of an earlier format. It is called again at the next opening if it does not finish. */
+  static async open(
+    path: string,
+    upgrade?: (db: Database) => Promise<void>,
+  ): Promise<{ db: Database; wasDamaged: boolean }> {
     const [wasDamaged, { openDatabase }] = await Promise.all([ensureIntact(path), import("./lmdb.ts")]);
     const db = new Database(path, openDatabase(path));
     const format = db.get<number>(["format"]);
+    if (format !== undefined && format < FORMAT) await upgrade?.(db);
     if (format === undefined || format < FORMAT) await db.putAll([[["format"], FORMAT]]);
     else if (format > FORMAT) {
       await db.close();
@@ -238,7 +243,7 @@ export interface Amendment {
 /** Sets a key, or removes it when the value is undefined. */
 export type Put = (key: Key, value: unknown) => void;
 
-function putRun(put: Put, { record, request, value }: StoredRun): void {
+export function putRun(put: Put, { record, request, value }: StoredRun): void {
   put(["run", record.id], record);
   put(["open", record.id], needsAttention(record) ? record.id : undefined);
   for (const key of indexKeys(record)) put(key, summaryOf(record));

@@ -2,6 +2,7 @@ import { setImmediate as nextTurn } from "node:timers/promises";
 import pLimit from "p-limit";
 import { changeStateOf } from "../domain/applied.ts";
 import type { BatchRecord } from "../domain/batch.ts";
+import { lineageOf, predecessorOf } from "../domain/latest.ts";
 import type { Retention } from "../domain/options.ts";
 import { needsAttention, type RunRecord, type RunSummary } from "../domain/record.ts";
 import { isDead } from "../processes/owners.ts";
@@ -45,16 +46,17 @@ export async function prune(
     ({ startedAt, finishedAt = startedAt }, at) => finishedAt < oldest || at >= (maxTerminalRuns ?? settled.length),
   );
   const isSpared = await sparing(store, all, abandoned, automatic);
-  const pruned: Pruned = { removed: [], spared: [] };
+  const unneeded = new Set<string>();
   for (const [at, { id }] of due.entries()) {
     if (at % REMOVALS_AT_ONCE === 0) await nextTurn();
     const record = (await store.open()).record(id);
-    if (record) pruned[isSpared(record) ? "spared" : "removed"].push(id);
+    if (record && !isSpared(record)) unneeded.add(id);
   }
+  const removed = withoutNeededLinks(unneeded, all, await store.open());
+  const pruned = { removed: [...removed], spared: due.map(({ id }) => id).filter((id) => !removed.has(id)) };
   if (dryRun) return pruned;
 
   // Without the mark, a batch's command would treat the missing results as unfinished, and pay again.
-  const removed = new Set(pruned.removed);
   for (const batch of new Set(due.flatMap(({ id, batch }) => (batch && removed.has(id) ? [batch] : []))))
     await new StoredBatch(await store.open(), batch).markPruned(removed);
   await pLimit(REMOVALS_AT_ONCE).map(pruned.removed, async (id) => {
@@ -66,6 +68,21 @@ export async function prune(
   });
   await ApplyLog.releaseUnused(store);
   return pruned;
+}
+
+/**
+ * A run that stays keeps its successors, or its ID would mean outdated work again. A batch's results name its task's
+ * first run, so that one stays for as long as a later one does.
+ */
+function withoutNeededLinks(unneeded: Set<string>, all: RunSummary[], db: Database): Set<string> {
+  const removed = new Set(unneeded);
+  for (const { id } of all.filter(({ successor }) => successor)) {
+    const record = db.record(id);
+    const lineage = record ? lineageOf(record, (other) => db.record(other)) : [];
+    const isNamedByBatch = !!record?.batch && lineage.some((run) => predecessorOf(run) && !removed.has(run.id));
+    if (!removed.has(id) || isNamedByBatch) for (const run of lineage) removed.delete(run.id);
+  }
+  return removed;
 }
 
 /** Returns the test for runs that still hold something that the user or another run needs. */

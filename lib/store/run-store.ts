@@ -4,6 +4,7 @@ import { isDeepStrictEqual } from "node:util";
 import pLimit from "p-limit";
 import * as v from "valibot";
 import type { Checkout } from "../domain/checkout.ts";
+import { type Lineage, latestOf, lineageOf, predecessorOf } from "../domain/latest.ts";
 import type { Owner } from "../domain/owner.ts";
 import { hasWorktree, RunId, type RunRecord, type RunSummary } from "../domain/record.ts";
 import type { RunRequest, TranscriptStart } from "../domain/request.ts";
@@ -15,11 +16,12 @@ import { endings } from "../shared/endings.ts";
 import { hasShutDown, ignore, SubagentError } from "../shared/errors.ts";
 import { clip } from "../text/wording.ts";
 import { removeAbandonedSlots } from "../worktrees/abandoned.ts";
-import { type Amendment, Database } from "./database.ts";
+import { type Amendment, Database, putRun } from "./database.ts";
 import { storeError } from "./errors.ts";
 import { RunFolders } from "./folders.ts";
 import type { StoredRun } from "./format.ts";
 import { reconcile } from "./reconcile.ts";
+import { linkStoredRuns, linkTo, stillGoing } from "./successors.ts";
 import { KeyValueTable } from "./table.ts";
 
 const POLL_MS = 100;
@@ -70,17 +72,32 @@ export class RunStore {
       await this.folders.create(record.id);
       await this.folders.startTranscript(record, transcript);
       await this.folders.write({ record, request });
-      await db.save({ record, request });
+      await (predecessorOf(record) ? this.#saveSuccessor(db, { record, request }) : db.save({ record, request }));
     } catch (error) {
       await this.folders.remove(record.id).catch(ignore);
       throw storeError(this.folders.root, error);
     }
   }
 
+  async #saveSuccessor(db: Database, run: StoredRun): Promise<void> {
+    const link = await db.transact((put) => {
+      const link = linkTo(run.record, db);
+      if (link.kind === "linked") putRun(put, { record: link.last });
+      if (link.kind !== "refused") putRun(put, run);
+      return link;
+    });
+    if (link.kind === "refused") throw link.error;
+    // The run is stored, so it must start. A rebuild from the folders derives a link that is missing there.
+    if (link.kind === "linked") await this.#copyToFolder(db, link.last.id).catch(ignore);
+  }
+
   /** Claims an unfinished run in order to resume it. Its existing work is kept even if this fails. */
   async reopen(record: RunRecord, transcript: TranscriptStart): Promise<void> {
     try {
-      const isOurs = await (await this.open()).saveIf({ record }, (current) => !!current && !current.owner);
+      const db = await this.open();
+      const isFree = (current: RunRecord): boolean =>
+        current.successor === record.successor && !lineageOf(current, (id) => db.record(id)).some(({ owner }) => owner);
+      const isOurs = await db.saveIf({ record }, (current) => !!current && isFree(current));
       if (!isOurs)
         throw new SubagentError("AGENT_FAILED", `Another process has just taken run ${record.id}. Try again.`);
       await this.folders.create(record.id);
@@ -158,7 +175,15 @@ export class RunStore {
   async findReleased(id: string): Promise<StoredRun> {
     const stored = await this.find(id);
     if (!stored.record.owner) return stored;
-    throw new SubagentError("AGENT_FAILED", `Run ${id} is still running. Wait for it to settle, or stop it.`);
+    throw stillGoing(id, id);
+  }
+
+  /** The run and its successors. Any of them whose owner has died is settled first. */
+  async lineage(first: RunRecord): Promise<Lineage> {
+    const loaded = new Map<string, RunRecord | undefined>();
+    for (let id = first.successor; id && !loaded.has(id); id = loaded.get(id)?.successor)
+      loaded.set(id, (await this.#load(id))?.record);
+    return lineageOf(first, (id) => loaded.get(id));
   }
 
   /** Resolves when no manager owns the run. It polls, since nothing announces that an owner was killed. */
@@ -181,7 +206,7 @@ export class RunStore {
     let read = 0;
     for (const stored of db.summaries(filter.sessionId)) {
       const unsaved = this.#unsaved.get(stored.id);
-      const summary = unsaved ? summaryOf(unsaved.record) : stored;
+      const summary = unsaved ? summaryOf(unsaved.record) : withoutOutdatedChanges(stored, db);
       if (matchesFilter(summary, filter) && summaries.push(summary) === newest) break;
       if (++read % READS_BETWEEN_YIELDS === 0) await nextTurn();
     }
@@ -216,6 +241,7 @@ export class RunStore {
       const runs = await Promise.all(missing.slice(at, at + IMPORTS_AT_ONCE).map((id) => this.#import(db, id)));
       external.push(...runs.flatMap((run) => (run?.isExternal ? [summaryOf(run.record)] : [])));
     }
+    if (!this.#disposed && missing.some((id) => db.has(id))) await linkStoredRuns(db);
     if (!this.#disposed && !db.get(["imported"])) await db.putAll([[["imported"], true]]).catch(ignore);
     return external;
   }
@@ -237,7 +263,7 @@ export class RunStore {
   async #openDb(): Promise<Database> {
     try {
       await this.folders.createRoot();
-      const { db, wasDamaged } = await Database.open(join(this.folders.root, "store"));
+      const { db, wasDamaged } = await Database.open(join(this.folders.root, "store"), linkStoredRuns);
       // Recovery runs in the background, so that no launch waits for it.
       this.#recovery = Promise.resolve()
         .then(() => (wasDamaged ? this.importFolders() : undefined))
@@ -292,6 +318,14 @@ export class RunStore {
     if (!record.owner && hasWorktree(record)) this.#givenUp.add(record.id);
     return record;
   }
+}
+
+/** Changes that a successor has taken over no longer wait to be applied. */
+function withoutOutdatedChanges(summary: RunSummary, db: Database): RunSummary {
+  const { unapplied, ...rest } = summary;
+  const record = unapplied && summary.successor && db.record(summary.id);
+  if (!record) return summary;
+  return latestOf(lineageOf(record, (id) => db.record(id))).changed.includes(record) ? summary : rest;
 }
 
 function matchesFilter(run: RunSummary, { sessionId, state, directory, batch }: RunFilter): boolean {

@@ -1,5 +1,6 @@
 import { setImmediate as nextTurn } from "node:timers/promises";
 import type { Amount, BatchRecord, Claim, QueueLocation } from "../domain/batch.ts";
+import { type Lineage, latestOf, lineageOf } from "../domain/latest.ts";
 import type { Owner } from "../domain/owner.ts";
 import type { RunRecord } from "../domain/record.ts";
 import { isDead } from "../processes/owners.ts";
@@ -63,6 +64,18 @@ export class StoredBatch {
 
   run(id: string): RunRecord | undefined {
     return this.#db.record(id);
+  }
+
+  /** The run that a claim names, and those that have since continued, retried or repaired it. */
+  lineage(id: string): Lineage | undefined {
+    const first = this.run(id);
+    return first && lineageOf(first, (other) => this.run(other));
+  }
+
+  /** The result of the task whose claim names this run. */
+  latest(id: string): RunRecord | undefined {
+    const lineage = this.lineage(id);
+    return lineage && latestOf(lineage).result;
   }
 
   valueOf(id: string): unknown {

@@ -32,7 +32,7 @@ describe("continuing a run", () => {
           ["bash", "read", "write"],
           "cheap",
         ]);
-        expect(await manager.inspect({ id })).to.eql(stopped);
+        expect(await manager.inspect({ id })).to.eql({ ...stopped, successor: failed.id });
         await manager.dispose();
       }),
     );
