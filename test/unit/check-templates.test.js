@@ -49,6 +49,8 @@ describe("a batch's verify template", () => {
       "sh -c 'eval {{line}}'",
       `node -e 'require("{{line}}")'`,
       `python3 -c "import {{line}}"`,
+      `python3 -W ignore -c "import {{line}}"`,
+      `node --input-type module -e 'import "{{line}}"'`,
       "bash <<< {{line}}",
       "bash <<END\nlint {{line}}\nEND",
       "cat <<'END'\n{{line}}\nEND",

@@ -9,6 +9,7 @@ const HEREDOC = /<<-?[ \t]*((?:[^\s;&|<>()'"]|'[^']*'|"[^"]*")+)/y;
 const SHELL = /^(a|ba|da|k|z)?sh$/;
 const INTERPRETER = /^(node|bun|deno|tsx|python[\d.]*|perl|ruby|php|fish|pwsh|su|npx|npm|flock|script)$/;
 const CODE_OPTION = /^(-[a-zA-Z]*[ceE]|-p|-r|--eval|--print|--call|--command|eval)$/;
+const TAKES_A_VALUE = /^(-[rWXIp]|--(require|import|loader|input-type|conditions|env-file|package))$/;
 /** These join their arguments into code, or evaluate them as arithmetic, which can run a command. */
 const EVALUATES_ARGUMENTS = /^(eval|trap|let|ssh|watch)$/;
 const ARITHMETIC_TEST = /^-(eq|ne|lt|le|gt|ge|v)$/;
@@ -85,7 +86,9 @@ class Script {
       if (isScript) return this.#nested(written, name);
     }
     // After the name of a script, the options are that script's own.
-    const isOwnOption = options.slice(0, -1).every((other) => /^(-|exec$)/.test(other));
+    const isOwnOption = options
+      .slice(0, -1)
+      .every((other, at) => /^(-|exec$)/.test(other) || TAKES_A_VALUE.test(options[at - 1] ?? ""));
     const last = options.at(-1) ?? "";
     const isCode = last === "<<<" || (!SHELL.test(name) && CODE_OPTION.test(last));
     if ((isOwnOption && isCode) || /^--(eval|print|call|command)=/.test(written)) throw asCode(name);
