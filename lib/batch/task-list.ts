@@ -233,7 +233,8 @@ export class TaskList {
       earlierTokens,
     };
     const claim = { ...(task.unfinished && before ? before : fresh), ...checksOf(task) };
-    await this.stored.putClaim(task.identity, claim);
+    const { key = task.key, input } = this.#provenance.get(task.key) as Provenance;
+    await this.stored.putClaim(task.identity, claim, { key, input });
     if (record && record.id !== claim.runId && record.state !== "completed")
       await this.#state.history.amend(record.id, () => ({ replacedBy: claim.runId }));
     return claim.runId;

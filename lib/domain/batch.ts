@@ -31,6 +31,13 @@ export interface BatchRecord {
   sandbox?: SandboxSetting;
 }
 
+/** What a task was made from. It is stored under the ID of each run that a batch starts. */
+export interface TaskRow {
+  key: string | number;
+  /** Its row, or without a template the task as it was given. */
+  input: Record<string, unknown>;
+}
+
 /** Links a task to its run. The result is stored only in the run's record, so the two cannot disagree. */
 export interface Claim {
   runId: string;

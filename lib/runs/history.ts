@@ -1,5 +1,6 @@
 import { rm, writeFile } from "node:fs/promises";
 import type { StartingPoint } from "../config/plan.ts";
+import type { TaskRow } from "../domain/batch.ts";
 import type { Retention } from "../domain/options.ts";
 import type { RunRecord } from "../domain/record.ts";
 import { belongsElsewhere } from "../processes/owners.ts";
@@ -29,6 +30,19 @@ export class History {
   /** Rejects if a manager still owns the run. */
   findReleased(id: string): Promise<StoredRun> {
     return this.#store.findReleased(id);
+  }
+
+  /**
+   * The row of the batch's task that this run does, continues, repairs or retries. Undefined outside a batch, and for a
+   * run that 0.2.0 started.
+   */
+  async rowOf(id: string): Promise<TaskRow | undefined> {
+    const db = await this.#store.open();
+    const row = db.get<TaskRow>(["row", id]);
+    if (row) return row;
+    const record = db.record(id);
+    const earlier = record?.repairs ?? record?.continues ?? record?.retryOf;
+    return earlier ? this.rowOf(earlier) : undefined;
   }
 
   /** Changes some fields of a settled run's record, as it is now. A run that is missing or live is left alone. */

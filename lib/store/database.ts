@@ -8,6 +8,7 @@ import type { Key, Lmdb } from "./lmdb.ts";
 import { migrateRecord, migrateSummary } from "./migrate.ts";
 import { type FileState, fileState, hasOnlyGrown, WRITER_TRUSTED_MS, writeSeal } from "./seal.ts";
 
+const RUN_TABLES = ["run", "request", "value", "row", "open"];
 const SEAL_DELAY_MS = 100;
 const REMOVALS_AT_ONCE = 1000;
 const PAGE = 200;
@@ -128,7 +129,7 @@ export class Database {
   }
 
   remove(record: RunRecord): Promise<void> {
-    const keys = [...["run", "request", "value", "open"].map((table) => [table, record.id]), ...indexKeys(record)];
+    const keys = [...RUN_TABLES.map((table) => [table, record.id]), ...indexKeys(record)];
     return this.putAll(keys.map((key) => [key, undefined]));
   }
 

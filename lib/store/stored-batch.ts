@@ -1,5 +1,5 @@
 import { setImmediate as nextTurn } from "node:timers/promises";
-import type { Amount, BatchRecord, Claim, QueueLocation } from "../domain/batch.ts";
+import type { Amount, BatchRecord, Claim, QueueLocation, TaskRow } from "../domain/batch.ts";
 import { type Lineage, latestOf, lineageOf } from "../domain/latest.ts";
 import type { Owner } from "../domain/owner.ts";
 import type { RunRecord } from "../domain/record.ts";
@@ -95,8 +95,11 @@ export class StoredBatch {
     }
   }
 
-  putClaim(identity: string, claim: Claim): Promise<void> {
-    return this.#db.putAll([[["claim", this.id, identity], claim]]);
+  putClaim(identity: string, claim: Claim, row?: TaskRow): Promise<void> {
+    return this.#db.putAll([
+      [["claim", this.id, identity], claim],
+      [["row", claim.runId], row],
+    ]);
   }
 
   /** Marks the claims of these runs, which are about to be pruned. A run that was since retried has no claim. */
