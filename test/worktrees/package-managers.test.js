@@ -38,7 +38,8 @@ const PROJECTS = {
     async (world) => {
       putOnPath(world, dirname(await findProgram("pnpm")));
       workspace(world, "file:packages/till");
-      sh(world, "pnpm install --offline");
+      // Newer versions of pnpm make a symbolic link to a member of a workspace.
+      sh(world, "npm pkg delete workspaces; pnpm install --offline");
     },
     "pnpm test",
     JAVASCRIPT,

@@ -3,26 +3,15 @@
 
 import { existsSync, linkSync, mkdirSync, readdirSync, readFileSync } from "node:fs";
 import { dirname, join, resolve } from "node:path";
-import * as v from "valibot";
-import { parse } from "yaml";
 import { isInside, realPath } from "../../shared/paths.ts";
+import { localPackagesIn } from "./pnpm-records.ts";
 import { removePath, statsOf } from "./walk.ts";
-
-export const PNPM_RECORD = "node_modules/.modules.yaml";
-
-/** Each package's folder, with the folders that it is installed in. All are relative to the project. */
-const PnpmRecord = v.object({ injectedDeps: v.record(v.string(), v.array(v.string())) });
 
 /** Links the installed files of a project's local packages to their sources. `record` is the project's `PNPM_RECORD`. */
 export function linkInjectedPackages(root: string, record: string): void {
-  const text = existsSync(record) ? readFileSync(record, "utf8") : "";
-  // The file can be large, and most projects have no such packages.
-  if (!/injectedDeps"?:(?! *\{\})/.test(text)) return;
-  const { success, output } = v.safeParse(PnpmRecord, parse(text));
-  if (!success) return;
   const inProject = (path: string): string => realPath(resolve(dirname(dirname(record)), path));
   const isOwn = (path: string): boolean => isInside(realPath(dirname(root)), path) && existsSync(path);
-  for (const [source, copies] of Object.entries(output.injectedDeps)) {
+  for (const { source, copies } of localPackagesIn(record)) {
     if (!isOwn(inProject(source))) continue;
     for (const copy of copies.map(inProject).filter(isOwn)) linkFolder(inProject(source), copy);
   }

@@ -8,7 +8,8 @@ import { isInstallRecord } from "../file-kinds.ts";
 import { Redirects } from "../redirects.ts";
 import { outdateBuild } from "./built.ts";
 import { type Copier, copyEntry, link, redirectText } from "./copy.ts";
-import { linkInjectedPackages, PNPM_RECORD } from "./injected.ts";
+import { linkInjectedPackages } from "./injected.ts";
+import { PNPM_RECORD } from "./pnpm-records.ts";
 import { copySiblings } from "./siblings.ts";
 import { statsOf, walk } from "./walk.ts";
 
