@@ -8,7 +8,7 @@ import { clip } from "../text/wording.ts";
 import { requestsOf } from "./best-of.ts";
 import { CheckTemplates } from "./input/check-templates.ts";
 import { optionsKey, type Planner } from "./planner.ts";
-import { type BatchSettings, type Entry, type Provenance, parseTask, type Task } from "./task.ts";
+import { type BatchSettings, type Entry, type Provenance, parseTask, rowDigest, type Task } from "./task.ts";
 
 const MOST_PROBLEMS = 20;
 const TASKS_BETWEEN_YIELDS = 200;
@@ -38,7 +38,7 @@ export async function* checkTasks(
   const refusals = new Set<unknown>();
   const templates = new CheckTemplates(settings, planner.cwd, (warning) => planner.warnings.add(warning));
   let position = 0;
-  for await (const { place, read, key: defaultKey, input, name, fields: row } of entries) {
+  for await (const { place, read, key: defaultKey, input, isTemplated, name, fields: row } of entries) {
     if (++position % TASKS_BETWEEN_YIELDS === 0) await nextTurn();
     let where: string | undefined = place;
     try {
@@ -51,6 +51,7 @@ export async function* checkTasks(
       const duplicates = identities.get(task.identity) ?? 0;
       identities.set(task.identity, duplicates + 1);
       task.identity += `/${duplicates}`;
+      if (input && isTemplated) task.row = rowDigest(input);
       task.check = row && templates.checkFor(row);
       // If the task sets no option of its own, an error in its plan comes from the flags or settings, so no row is named.
       if (optionsKey(task.request) === optionsKey(defaults)) where = undefined;

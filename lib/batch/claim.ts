@@ -1,4 +1,4 @@
-// A claim is the stored link from a task to its run. These functions decide whether that run still answers the task.
+// A claim is the stored link from a task to its run. These functions compare it with the task as it is now.
 
 import type { Amount, Claim } from "../domain/batch.ts";
 import { totalOf } from "../domain/latest.ts";
@@ -6,7 +6,7 @@ import { type RunRecord, tokensOf } from "../domain/record.ts";
 import { wasCutShort } from "../domain/states.ts";
 import type { StoredBatch } from "../store/stored-batch.ts";
 import { add } from "./budget/estimator.ts";
-import { type BatchSettings, digest, type Task } from "./task.ts";
+import { digest, type Task } from "./task.ts";
 
 export function isSameTask(task: Task, claim: Claim): boolean {
   return claim.prompt === fingerprints(task).prompt;
@@ -14,16 +14,6 @@ export function isSameTask(task: Task, claim: Claim): boolean {
 
 export function isClaimOf(task: Task, claim: Claim): boolean {
   return isSameTask(task, claim) && claim.options === fingerprints(task).options && hasSameChecks(task, claim);
-}
-
-/**
- * Whether the stored outcome is still the task's result. With `retryFailed`, changed options are meant for the failed
- * tasks, so the completed ones stay valid.
- */
-export function isStillValid(task: Task, claim: Claim, record: RunRecord, { retryFailed }: BatchSettings): boolean {
-  if (needsOtherVerify(task, claim, record)) return false;
-  if (retryFailed) return record.state === "completed";
-  return !wasCutShort(record) && claim.options === fingerprints(task).options;
 }
 
 /** Whether the current verify command or scope has not checked a completed run, or is not what a failed run failed. */
@@ -71,6 +61,10 @@ export async function spentByClaims(stored: StoredBatch): Promise<{ spent: Amoun
     total.hasClaims = true;
   }
   return total;
+}
+
+export function requestDigest(task: Task): string {
+  return digest(fingerprints(task));
 }
 
 /** `label`, `retries` and `timeoutMs` are left out, since they cannot change an answer. */

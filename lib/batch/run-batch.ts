@@ -13,6 +13,7 @@ import { dispatch, type Step } from "./dispatch.ts";
 import { Planner } from "./planner.ts";
 import { probeChecks } from "./probe-check.ts";
 import { type BatchProgress, count, newTally } from "./progress.ts";
+import type { Workload } from "./selection.ts";
 import { type BatchResult, BatchSettings, type TaskResult } from "./task.ts";
 import { TaskList } from "./task-list.ts";
 
@@ -23,8 +24,9 @@ const EARLY_WORKERS = 2;
 export interface CheckedBatch {
   progress(): BatchProgress;
   isResumed: boolean;
-  /** Whether the task at this position is one that the invocation is to run, which a sample limits. */
+  /** Whether the task at this position is one that the invocation is to run, which `sample` and `only` limit. */
   isChosen(position: number): boolean;
+  workload: Workload;
   usesWorktrees: boolean;
   answers: TaskList["answers"];
   /** About the settings, roles and selectors that its tasks use. */
@@ -62,6 +64,10 @@ export async function* runBatch(
   checkBestOf(settings);
   if (settings.sample && settings.streaming)
     throw invalid("A sample is drawn from all the tasks, so it cannot be used with streaming");
+  if (settings.only && settings.streaming)
+    throw invalid("The keys of only are checked against all the tasks, so it cannot be used with streaming");
+  if (settings.only && settings.fresh)
+    throw invalid("--fresh forgets every task's result, and --only runs its tasks again anyway. Leave out --fresh");
   const signal = AbortSignal.any([manager.stopping, ...(control.signal ? [control.signal] : [])]);
   const kind = await control.backendFor(settings);
   if (manager.isDisposed) throw hasShutDown();
@@ -82,6 +88,7 @@ export async function* runBatch(
   const cancelClosing = manager.beforeClosing(close);
   try {
     const taskList = await opening;
+    const { selection } = taskList;
     settings.sandbox = taskList.sandbox;
     const planner = new Planner(kind.plannerFor(parent), manager.installation, settings);
     const tasks = checkTasks(source, planner, settings);
@@ -99,7 +106,8 @@ export async function* runBatch(
       warnings,
       isResumed: taskList.isResumed,
       answers: taskList.answers,
-      isChosen: (position) => taskList.isChosen(position),
+      isChosen: (position) => selection.has(position),
+      workload: selection.workload(),
       usesWorktrees: planner.usesWorktrees,
     });
     if (isDryRun) return;
@@ -112,16 +120,17 @@ export async function* runBatch(
     for await (const result of bestResults(attempts, settings, manager)) {
       count(result, tally);
       if (taskList.wasMachineFailure(result)) tally.resumable++;
-      if (taskList.isChosen(result.position)) chosen++;
-      if (settings.sample && taskList.isChosen(result.position) && result.state === "completed" && result.id)
+      if (selection.has(result.position)) chosen++;
+      if (settings.sample && selection.has(result.position) && result.state === "completed" && result.id)
         passedSample.push(result.id);
       yield result;
     }
     const { total } = taskList.size;
-    if (!taskList.isLoaded || chosen < Math.min(total, settings.sample ?? total))
+    if (!taskList.isLoaded || chosen < selection.workload().chosen)
       throw new SubagentError("CANCELLED", "The batch was stopped before its end.");
     if (notify !== ignore) await probeChecks(passedSample, { manager, parent, signal }, notify);
-    isFinished = tally.completed + tally.failed === total && !backend.activity().reached && tally.resumable === 0;
+    const hasAllResults = tally.completed + tally.failed === total && !taskList.holdsUnfinished;
+    isFinished = hasAllResults && !backend.activity().reached && tally.resumable === 0;
   } finally {
     // The backend may have been opened after disposal began.
     await opened?.close();
@@ -159,7 +168,7 @@ async function* resultsOf(
   // These failures may be the verify command's fault. If the batch halts, their tasks stay pending.
   const doubtful: TaskResult[] = [];
   let hasCompleted = false;
-  for (const results of [taskList.takeSettled(), dispatch(steps(), limits, signal)]) {
+  for (const results of [taskList.takeSettled(), taskList.heldResults(), dispatch(steps(), limits, signal)]) {
     for await (const result of results) {
       hasCompleted ||= result.state === "completed";
       if (taskList.failedLikeBaseline(result)) doubtful.push(result);

@@ -1,7 +1,9 @@
 import { randomUUID } from "node:crypto";
 import { mergeSandboxes } from "../config/sandbox.ts";
 import type { Amount, BatchCommand, BatchRecord } from "../domain/batch.ts";
+import { totalOf } from "../domain/latest.ts";
 import { type RunRecord, withWarning } from "../domain/record.ts";
+import { wasCutShort } from "../domain/states.ts";
 import { detailOf } from "../domain/views.ts";
 import { invalid } from "../input/issues.ts";
 import { describeOwner, releaseHint } from "../processes/owners.ts";
@@ -11,32 +13,58 @@ import type { StoredBatch, TaskListName } from "../store/stored-batch.ts";
 import { attemptsOf } from "./best-of.ts";
 import type { CheckedTask } from "./check.ts";
 import {
-  canResume,
   checksOf,
   fingerprints,
   isClaimOf,
   isSameTask,
-  isStillValid,
   needsOtherVerify,
+  requestDigest,
   spentByClaims,
   spentOn,
 } from "./claim.ts";
 import { currentCommit } from "./commit.ts";
+import { type FoundBatch, findBatch } from "./find-batch.ts";
 import { Freshness } from "./freshness.ts";
-import { Sample } from "./sample.ts";
+import { RowIndex } from "./row-index.ts";
+import { Selection } from "./selection.ts";
+import {
+  answersRequest,
+  type DueReason,
+  type Earlier,
+  isSameWork,
+  type Standing,
+  standingOf,
+  startsAgain,
+} from "./standing.ts";
 import type { BatchResult, BatchSettings, Provenance, Task, TaskResult } from "./task.ts";
-import { digest, resultOf } from "./task.ts";
+import { resultOf } from "./task.ts";
 
 const WRITES_AT_ONCE = 500;
-const OLD_ANSWER = "This answer was stored before the current commit. With --fresh (fresh), its task runs again.";
+const OLD_ANSWER = "This answer was stored before the current commit. With --only (only), its task runs again.";
+const LOST: DueReason[] = ["failed", "discarded"];
+const UNCHECKED = "The current verify command and scope have not checked this answer.";
 
-/** A task whose result an earlier invocation stored. */
-interface SettledTask extends Pick<CheckedTask, "key" | "from"> {
+/** A result that an earlier invocation stored. */
+interface StoredResult {
+  /** The run that the claim names, and the latest work that has come of it. */
+  claimedId: string;
   runId: string;
-  isOld: boolean;
+  warning?: string;
 }
 
-interface TaskListState {
+type SettledTask = Pick<CheckedTask, "key" | "from"> & StoredResult;
+/** `held` is its result if this invocation does not choose it. */
+type PendingTask = CheckedTask & { held?: StoredResult };
+
+/** One attempt at a task, which without `bestOf` is the task itself. */
+interface JudgedTask {
+  task: CheckedTask;
+  earlier: Earlier | undefined;
+  standing: Standing;
+}
+
+interface TaskListState extends FoundBatch {
+  rows: RowIndex;
   history: History;
   settings: BatchSettings;
   freshness: Freshness;
@@ -53,15 +81,15 @@ export class TaskList {
   isResumed = false;
   /** Whether the source has ended. */
   isLoaded = false;
-  /**
-   * How many stored answers are kept although they are older than the commit, and how many run again: because they lack
-   * today's verify command, or because one of the `changedFiles` has changed since they read it.
-   */
-  readonly answers = { old: 0, unverified: 0, stale: 0, changedFiles: new Set<string>() };
+  /** How many kept answers are older than the commit, and the changed files that make others run again. */
+  readonly answers = { old: 0, changedFiles: new Set<string>() };
+  /** Whether a task that this invocation leaves alone has yet to finish. */
+  holdsUnfinished = false;
+  readonly selection: Selection;
   readonly #state: TaskListState;
-  readonly #sample: Sample | undefined;
   readonly #counts = { pending: 0, settled: 0 };
   readonly #taken = { pending: 0, settled: 0 };
+  #heldCount = 0;
   /** By key, for the tasks that have been taken and have no result yet. */
   readonly #provenance = new Map<Task["key"], Provenance>();
 
@@ -72,7 +100,8 @@ export class TaskList {
     settings: BatchSettings,
     { isDryRun, invocation }: { isDryRun: boolean; invocation: BatchCommand | undefined },
   ): Promise<TaskList> {
-    const stored = await history.openBatch(digest([cwd, settings.name ?? randomUUID()]));
+    const found = await findBatch(history, cwd, settings, invocation);
+    const { stored } = found;
     const { owner, ...before } = stored.read() ?? ({ isFinished: true } as BatchRecord);
     const cap = { maxCostUsd: settings.maxCostUsd, maxTokens: settings.maxTokens };
     const earlier = settings.fresh ? undefined : before.sandbox;
@@ -90,21 +119,25 @@ export class TaskList {
       const reason = `This batch is already running in ${describeOwner(holder)}. Wait for it, or stop it there.`;
       throw new SubagentError("AGENT_FAILED", reason + releaseHint(holder, stored.id));
     }
-    const [commit] = await Promise.all([currentCommit(cwd), isDryRun || history.recover()]);
+    const [commit, rows] = await Promise.all([
+      currentCommit(cwd),
+      RowIndex.read(stored, invocation?.out),
+      isDryRun || history.recover(),
+    ]);
     const freshness = new Freshness(cwd, [invocation?.out, invocation?.csv], history);
-    return new TaskList(stored, { history, settings, freshness, commit, locked, before });
+    return new TaskList({ ...found, rows, history, settings, freshness, commit, locked, before });
   }
 
-  private constructor(stored: StoredBatch, state: TaskListState) {
-    [this.stored, this.#state] = [stored, state];
-    const { sample } = state.settings;
-    this.#sample = sample ? new Sample(sample, stored.id) : undefined;
+  private constructor(state: TaskListState) {
+    this.stored = state.stored;
+    this.#state = state;
+    this.selection = new Selection(state.settings, state.stored.id);
   }
 
   /** `resumed` counts the tasks whose results come from earlier invocations. */
   get size(): { total: number; resumed: number } {
     const [{ pending, settled }, { bestOf = 1 }] = [this.#counts, this.#state.settings];
-    return { total: (pending + settled) / bestOf, resumed: Math.floor(settled / bestOf) };
+    return { total: (pending + settled) / bestOf, resumed: Math.floor(settled / bestOf) + this.#heldCount };
   }
 
   /** What this invocation and the earlier ones have asked for. */
@@ -112,15 +145,12 @@ export class TaskList {
     return this.#state.locked.sandbox;
   }
 
-  /** Whether this invocation is to run the task at that position. Ask only once the source has ended. */
-  isChosen(position: number): boolean {
-    return this.#sample?.has(position) ?? true;
-  }
-
   async load(tasks: AsyncIterable<CheckedTask>, isDryRun: boolean): Promise<void> {
     const some: CheckedTask[] = [];
     for await (const task of tasks) if (some.push(task) === WRITES_AT_ONCE) await this.add(some.splice(0), isDryRun);
     await this.add(some, isDryRun);
+    this.selection.checkNames();
+    this.#heldCount = this.selection.workload().held;
     this.isLoaded = true;
   }
 
@@ -128,24 +158,20 @@ export class TaskList {
   async add(tasks: CheckedTask[], isDryRun: boolean): Promise<void> {
     const counts = { ...this.#counts };
     const entries: Parameters<StoredBatch["putTasks"]>[0] = [];
-    for (const task of tasks) {
-      this.#sample?.add(task);
-      const attempts = attemptsOf(task, this.#state.settings);
-      // A task that one attempt has completed has not failed, so its other attempts are not retried.
-      const isWon =
-        attempts.length > 1 &&
-        attempts.some(
-          ({ identity }) => this.stored.run(this.stored.claim(identity)?.runId ?? "")?.state === "completed",
-        );
+    const claimed: JudgedTask[] = [];
+    for (const given of tasks) {
+      const task = { ...given, identity: this.#state.rows.take(given) };
+      const attempts = await this.#judge(task);
+      const canBeHeld = this.selection.holdsResults && attempts.every(hasResult);
+      const [reason] = attempts.flatMap(({ standing }) => (standing.kind === "due" ? [standing.reason] : []));
+      this.selection.add(task, reason && { reason, canBeHeld });
       for (const attempt of attempts) {
-        const [list, entry] = await this.#sort(
-          attempt,
-          isWon ? { ...this.#state.settings, retryFailed: false } : this.#state.settings,
-        );
-        entries.push([list, counts[list]++, entry]);
+        if (attempt.standing.kind === "due") entries.push(["pending", counts.pending++, pendingOf(attempt, canBeHeld)]);
+        else entries.push(["settled", counts.settled++, this.#settledOf(attempt)]);
       }
+      claimed.push(...attempts.filter(({ earlier }) => earlier));
     }
-    if (!isDryRun) await this.stored.putTasks(entries);
+    if (!isDryRun) await Promise.all([this.stored.putTasks(entries), ...claimed.map((one) => this.#updateClaim(one))]);
     // The counts change last, since a task can be taken only once it is stored.
     Object.assign(this.#counts, counts);
   }
@@ -161,7 +187,7 @@ export class TaskList {
   async recorded(): Promise<Amount> {
     const { spent, hasClaims } = await spentByClaims(this.stored);
     // Even if every prompt has been edited, the output file is still this batch's.
-    this.isResumed ||= hasClaims;
+    this.isResumed ||= hasClaims && !this.#state.isGuess;
     return spent;
   }
 
@@ -179,20 +205,30 @@ export class TaskList {
     await Promise.all([
       this.stored.write({ ...(!settings.fresh && this.stored.read()), ...locked }),
       settings.fresh && this.stored.setUnrecorded(undefined),
+      this.stored.addAliases(this.#state.aliases),
     ]);
   }
 
   *takeSettled(): Generator<TaskResult> {
-    for (const { key, runId, isOld } of this.#take<SettledTask>("settled")) {
-      const record = withWarning(this.stored.run(runId) as RunRecord, isOld ? OLD_ANSWER : undefined);
-      yield resultOf(key, detailOf(record, this.stored.valueOf(runId) ?? null));
+    for (const settled of this.#take<SettledTask>("settled")) yield this.#resultOf(settled);
+  }
+
+  /** The earlier results of the tasks that are due, but not chosen. Call it once, after `load`. */
+  *heldResults(): Generator<TaskResult> {
+    if (this.#heldCount === 0) return;
+    for (let at = 0; at < this.#counts.pending; at++) {
+      const { key, from, held } = this.stored.task<PendingTask>("pending", at);
+      if (!held || this.selection.has(from.position)) continue;
+      this.holdsUnfinished ||= wasCutShort(this.stored.run(held.runId) as RunRecord);
+      yield this.#resultOf({ key, from, ...held });
     }
   }
 
   *takePending(): Generator<Task> {
-    for (const task of this.#take<CheckedTask>("pending")) {
-      if (this.isChosen(task.from.position)) yield task;
-      else this.#provenance.delete(task.key);
+    for (const { held, ...task } of this.#take<PendingTask>("pending")) {
+      if (!this.selection.has(task.from.position)) continue;
+      this.#provenance.set(task.key, task.from);
+      yield task;
     }
   }
 
@@ -228,6 +264,7 @@ export class TaskList {
     const fresh = {
       runId: randomUUID(),
       ...fingerprints(task),
+      row: task.row,
       commit: this.#state.commit,
       earlierCost,
       earlierTokens,
@@ -235,8 +272,15 @@ export class TaskList {
     const claim = { ...(task.unfinished && before ? before : fresh), ...checksOf(task) };
     const { key = task.key, input } = this.#provenance.get(task.key) as Provenance;
     await this.stored.putClaim(task.identity, claim, { key, input });
-    if (record && record.id !== claim.runId && record.state !== "completed")
-      await this.#state.history.amend(record.id, () => ({ replacedBy: claim.runId }));
+    if (record && record.id !== claim.runId) {
+      // The user has asked for another run in place of a named or discarded one, even though it completed.
+      const isReplaced = ({ state, wasDiscarded }: RunRecord): boolean =>
+        state !== "completed" || !!wasDiscarded || !!this.#state.settings.only;
+      const replaced = (this.stored.lineage(record.id) ?? []).filter((run) => !run.repairs && isReplaced(run));
+      await this.#state.history.amendAll(
+        replaced.map(({ id }) => ({ id, change: () => ({ replacedBy: claim.runId }) })),
+      );
+    }
     return claim.runId;
   }
 
@@ -256,41 +300,104 @@ export class TaskList {
     await this.stored.close(record).catch(ignore);
   }
 
-  async #sort(
-    task: CheckedTask,
-    settings: BatchSettings,
-  ): Promise<["settled", SettledTask] | ["pending", CheckedTask]> {
-    const { freshness, commit } = this.#state;
-    const claim = this.stored.claim(task.identity);
-    const isClaimed = claim && !settings.fresh && isSameTask(task, claim);
-    const record = isClaimed ? this.stored.run(claim.runId) : undefined;
-    if (isClaimed && !record && claim.wasPruned)
+  async #judge(task: CheckedTask): Promise<JudgedTask[]> {
+    const { freshness } = this.#state;
+    const given = this.#state.settings;
+    const settings = this.selection.isNamed(task) ? given : { ...given, only: undefined };
+    const attempts = attemptsOf(task, settings).map((attempt): JudgedTask => {
+      const earlier = this.#earlierOf(attempt, settings);
+      return { task: attempt, earlier, standing: standingOf(attempt, earlier, settings) };
+    });
+    // A task that one attempt has completed has not failed, so its other attempts are not retried.
+    const isWon = attempts.some(
+      ({ earlier, standing }) =>
+        standing.kind === "kept" && earlier?.record.state === "completed" && !earlier.record.wasDiscarded,
+    );
+    for (const attempt of attempts) {
+      const { earlier, standing } = attempt;
+      if (standing.kind === "due") {
+        if (isWon && LOST.includes(standing.reason)) attempt.standing = { kind: "kept" };
+        continue;
+      }
+      const changedFile = earlier && (await freshness.changedFileOf(earlier.record));
+      if (changedFile === undefined) continue;
+      this.answers.changedFiles.add(changedFile);
+      attempt.standing = startsAgain("stale");
+    }
+    return attempts;
+  }
+
+  /** Throws if the task would be paid for again only because its result has been pruned. */
+  #earlierOf(task: CheckedTask, { fresh, only, retryFailed }: BatchSettings): Earlier | undefined {
+    const stored = this.stored.claim(task.identity);
+    if (!stored) return undefined;
+    this.isResumed = true;
+    const claim = { ...stored, row: this.#state.rows.rowOf(stored) };
+    const record = this.stored.latest(claim.runId);
+    if (record) return { claim, record };
+    const wouldBeKept =
+      isSameTask(task, claim) || answersRequest(task, claim) || (retryFailed && isSameWork(task, claim));
+    if (claim.wasPruned && wouldBeKept && !fresh && !only)
       throw invalid(
         `Task ${task.key} has been run, and its result has since been pruned. Give --fresh to pay for the whole batch again, or leave that task out`,
       );
-    this.isResumed ||= !!claim;
-    if (!claim || !record) return ["pending", task];
-    if (!isStillValid(task, claim, record, settings)) {
-      if (record.state === "completed" && needsOtherVerify(task, claim, record)) this.answers.unverified++;
-      const unfinished = canResume(task, claim, record) ? resultOf(task.key, detailOf(record, undefined)) : undefined;
-      return ["pending", { ...task, unfinished }];
-    }
-    const changedFile = await freshness.changedFileOf(record);
-    if (changedFile !== undefined) {
-      this.answers.stale++;
-      this.answers.changedFiles.add(changedFile);
-      return ["pending", task];
-    }
-    const isOld = record.state === "completed" && !!claim.commit && !!commit && claim.commit !== commit;
-    this.answers.old += Number(isOld);
-    return ["settled", { key: task.key, from: task.from, runId: record.id, isOld }];
+    return undefined;
   }
 
-  *#take<Entry extends Pick<CheckedTask, "key" | "from">>(list: TaskListName): Generator<Entry> {
-    while (this.#taken[list] < this.#counts[list]) {
-      const entry = this.stored.task<Entry>(list, this.#taken[list]++);
-      this.#provenance.set(entry.key, entry.from);
-      yield entry;
-    }
+  /** Records the task's row, and the request for which its run is kept, where the claim lacks them. */
+  async #updateClaim({ task, earlier, standing }: JudgedTask): Promise<void> {
+    const { claim, record } = earlier as Earlier;
+    if (!isSameWork(task, claim) && !answersRequest(task, claim)) return;
+    const isNewlyKept = standing.kind === "kept" && record.state !== "running" && !answersRequest(task, claim);
+    if (!isNewlyKept && this.stored.claim(task.identity)?.row === task.row) return;
+    const keptFor = isNewlyKept ? [...(claim.keptFor ?? []), requestDigest(task)] : claim.keptFor;
+    const { key = task.key, input } = task.from;
+    await this.stored.putClaim(task.identity, { ...claim, row: task.row, keptFor }, { key, input });
   }
+
+  #settledOf({ task, earlier }: JudgedTask): SettledTask {
+    const { claim, record } = earlier as Earlier;
+    const { commit } = this.#state;
+    // Edits are merged onto the new commit and tested there, so only a plain answer can be out of date.
+    const isAnswer = record.state === "completed" && !task.request.worktree && !record.changes && !record.hasWritten;
+    const isOld = isAnswer && !record.wasDiscarded && !!claim.commit && !!commit && claim.commit !== commit;
+    this.answers.old += Number(isOld);
+    return {
+      key: task.key,
+      from: task.from,
+      claimedId: claim.runId,
+      runId: record.id,
+      warning: isOld ? OLD_ANSWER : undefined,
+    };
+  }
+
+  #resultOf({ key, from, claimedId, runId, warning }: SettledTask): TaskResult {
+    this.#provenance.set(key, from);
+    const record = withWarning(this.stored.run(runId) as RunRecord, warning);
+    const result = resultOf(key, detailOf(record, this.stored.valueOf(runId) ?? null));
+    if (runId === claimedId) return result;
+    return { ...result, accounting: totalOf((this.stored.lineage(claimedId) ?? []).filter(({ repairs }) => !repairs)) };
+  }
+
+  *#take<Entry>(list: TaskListName): Generator<Entry> {
+    while (this.#taken[list] < this.#counts[list]) yield this.stored.task<Entry>(list, this.#taken[list]++);
+  }
+}
+
+function hasResult({ earlier }: JudgedTask): boolean {
+  return earlier !== undefined && earlier.record.state !== "running";
+}
+
+function pendingOf({ task, earlier, standing }: JudgedTask, canBeHeld: boolean): PendingTask {
+  if (!earlier) return task;
+  const { claim, record } = earlier;
+  const resumes = standing.kind === "due" && standing.resumes;
+  const isUnchecked = record.state === "completed" && needsOtherVerify(task, claim, record);
+  return {
+    ...task,
+    ...(resumes && { unfinished: resultOf(task.key, detailOf(record, undefined)) }),
+    ...(canBeHeld && {
+      held: { claimedId: claim.runId, runId: record.id, warning: isUnchecked ? UNCHECKED : undefined },
+    }),
+  };
 }

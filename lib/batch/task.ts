@@ -8,6 +8,7 @@ import { nonBlank, wholeNumber } from "../input/schemas.ts";
 import { endings } from "../shared/endings.ts";
 import { oneLine } from "../text/plain.ts";
 import { clip } from "../text/wording.ts";
+import { withoutBookkeeping } from "./input/rows.ts";
 import type { Fields } from "./input/template.ts";
 
 const NAME_LIMIT = 80;
@@ -30,13 +31,16 @@ export const BatchSettings = v.strictObject({
   maxCostUsd: v.optional(v.pipe(v.number(), v.gtValue(0, "must be more than 0"))),
   /** The same in tokens, cached ones included, for a model with no price. */
   maxTokens: v.optional(wholeNumber(1)),
-  /** Runs only this many tasks, drawn at random. The same batch without it does the rest. */
+  /** Runs only this many tasks, drawn at random, and with `retryFailed` from those that are due. */
   sample: v.optional(wholeNumber(1)),
   /** Makes this many attempts at each task. The result is the one with the smallest change that passes `verify`. */
   bestOf: v.optional(wholeNumber(1, 16)),
   /** The models that those attempts take in turn. */
   models: v.optional(v.pipe(v.array(v.pipe(v.string(), nonBlank)), v.nonEmpty("must name a model"))),
+  /** Runs the failed and the discarded tasks again. The others are kept, even under a new template or options. */
   retryFailed: v.optional(v.boolean()),
+  /** Runs just the tasks with these keys, again if they have finished. The others keep their results. */
+  only: v.optional(v.pipe(v.array(Key), v.nonEmpty("must name a task"))),
   /** Runs every task again. */
   fresh: v.optional(v.boolean()),
   /** Runs every task even if the first ones fail the verify command just as an untouched worktree does. */
@@ -69,6 +73,8 @@ export interface Entry {
   columns?: string[];
   /** What the batch's `verify` and `scope` can name. Without it, they are not templates. */
   fields?: Fields;
+  /** Whether a template makes its prompt from `input`. */
+  isTemplated?: boolean;
   /** What sets it apart from the other tasks. Default: its prompt. */
   name?(): string;
 }
@@ -77,6 +83,8 @@ export interface Task {
   key: v.InferOutput<typeof Key>;
   /** Recognises the task in a later invocation: by its own key, or else by its prompt, since positions shift. */
   identity: string;
+  /** A digest of its row, if a template made its prompt. */
+  row?: string;
   request: RunRequest;
   /** The label of its run, unless its request has one. */
   name: string;
@@ -159,6 +167,11 @@ export function cutOff({ key, unfinished }: Task, cap: "cost" | "token"): TaskRe
     state: "failed",
     error: endings.capReached(cap).error,
   };
+}
+
+/** If the row is an earlier stage's result, its run's ID and cost are no part of the task. */
+export function rowDigest(input: Provenance["input"]): string {
+  return digest(withoutBookkeeping(input));
 }
 
 export function digest(value: unknown): string {

@@ -26,6 +26,7 @@ export async function batch(
   manager.once("settled", restrainHeapGrowth);
   const interruption = shell.interruption();
   const closing = new ClosingReport();
+  const completedAt: number[] = [];
   let finish: (() => Promise<void>) | undefined;
   const write = (): Promise<void> =>
     writeBatch(input, manager, parent, {
@@ -42,12 +43,16 @@ export async function batch(
           const { total, completed, failed } = progress();
           shell.say(summary(progress(), performance.now() - startedAt, input));
           for (const paragraph of await closing.text(checked, input, manager)) shell.say(paragraph);
-          const isDone = input.settings.sample ? closing.hasSample(checked, input) : completed === total;
+          const hasPassed = completedAt.filter(checked.isChosen).length === checked.workload.chosen;
+          const isDone = input.settings.sample ? closing.hasSample(checked, input) : hasPassed;
           const wasInterrupted = interruption.aborted && completed + failed < total;
           shell.exitCode = wasInterrupted ? EXIT.interrupted : isDone ? EXIT.ok : EXIT.failed;
         };
       },
-      onResult: (result) => closing.add(result),
+      onResult(result) {
+        closing.add(result);
+        if (result.state === "completed") completedAt.push(result.position);
+      },
       notify(news) {
         clearBar();
         shell.say(news);

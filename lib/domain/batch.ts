@@ -13,6 +13,8 @@ export interface BatchCommand {
   command: string;
   /** The same command alone, to paste into a shell. */
   line?: string;
+  /** For rows from a pipe: what identifies the batch, whatever its template. */
+  pipe?: string;
   out: string | undefined;
   csv: string | undefined;
 }
@@ -44,6 +46,10 @@ export interface Claim {
   /** Digests of the task's prompt and options. */
   prompt: string;
   options: string;
+  /** A digest of the row that its prompt was made from. */
+  row?: string;
+  /** Digests of other prompts and options for which `retryFailed` has kept the run, so that a plain resume does too. */
+  keptFor?: string[];
   /** The command that the run had to pass, or a digest of it and its row's values. */
   verify?: string;
   /** A digest of the scopes that its changes had to be in. */

@@ -20,10 +20,10 @@ export class ClosingReport {
   }
 
   /** Whether every task of the sample ran, whatever its outcome. */
-  hasSample({ isChosen, progress }: CheckedBatch, { settings: { sample = 0 } }: FileBatch): boolean {
-    const { total, reached, resumable } = progress();
+  hasSample({ isChosen, progress, workload }: CheckedBatch, { settings: { sample = 0 } }: FileBatch): boolean {
+    const { reached, resumable } = progress();
     const ran = this.#lines.filter(({ position }) => isChosen(position));
-    return sample > 0 && !reached && resumable === 0 && ran.length === Math.min(sample, total);
+    return sample > 0 && !reached && resumable === 0 && ran.length === workload.chosen;
   }
 
   async text(batch: CheckedBatch, input: FileBatch, manager: Manager): Promise<string[]> {
@@ -39,7 +39,7 @@ export class ClosingReport {
     return [
       ...sections,
       ...more,
-      ...(this.hasSample(batch, input) ? [projectionText(sample, tasks, batch, input)] : []),
+      ...(this.hasSample(batch, input) && sample.length > 0 ? [projectionText(sample, tasks, batch, input)] : []),
     ];
   }
 }
@@ -47,11 +47,11 @@ export class ClosingReport {
 function projectionText(
   sample: TaskFacts[],
   settled: TaskFacts[],
-  { progress }: CheckedBatch,
+  { progress, workload }: CheckedBatch,
   { settings }: FileBatch,
 ): string {
   const { total, spent } = progress();
-  const remaining = total - settled.length;
+  const remaining = total - settled.length + workload.held;
   const line = (name: string, { likely, low, high }: Range, format: (value: number) => string): string =>
     `  ${name.padEnd(11)}${format(likely)}, likely between ${format(low)} and ${format(high)}`;
 

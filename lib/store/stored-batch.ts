@@ -95,6 +95,14 @@ export class StoredBatch {
     }
   }
 
+  async *claimsByIdentity(): AsyncGenerator<[identity: string, claim: Claim]> {
+    for (const [at, key] of this.#db.keysUnder(["claim", this.id]).entries()) {
+      const identity = key[2] as string;
+      yield [identity, this.claim(identity) as Claim];
+      if (at % READS_BETWEEN_YIELDS === 0) await nextTurn();
+    }
+  }
+
   putClaim(identity: string, claim: Claim, row?: TaskRow): Promise<void> {
     return this.#db.putAll([
       [["claim", this.id, identity], claim],
@@ -120,6 +128,15 @@ export class StoredBatch {
 
   putTasks(tasks: [list: TaskListName, index: number, task: unknown][]): Promise<void> {
     return this.#db.putAll(tasks.map(([list, index, task]) => [["task", this.id, list, index], task]));
+  }
+
+  /** The batch that this ID leads to, if it is an alias. */
+  get aliasOf(): string | undefined {
+    return this.#db.get(["alias", this.id]);
+  }
+
+  addAliases(ids: string[]): Promise<void> {
+    return this.#db.putAll(ids.map((id) => [["alias", id], this.id]));
   }
 
   /** Present if an invocation that was killed has left the batch on a queue. */

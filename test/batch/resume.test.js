@@ -127,8 +127,8 @@ describe("resuming a batch", () => {
       expect(await warnings(...COMMAND, "--dry-run")).to.equal(null);
       world.write("project/.pi/pi-subagent-pool.json", { budget: { maxTurns: 1 } });
       world.commit();
-      expect(await warnings(...COMMAND)).to.eql(["--approve", "--fresh"]);
-      expect([paid(), results()[0].warnings.at(-1).includes("--fresh")]).to.eql([[1], true]);
+      expect(await warnings(...COMMAND)).to.eql(["--approve", "--only", "--fresh"]);
+      expect([paid(), results()[0].warnings.at(-1).includes("--only")]).to.eql([[1], true]);
       expect(await warnings(...COMMAND, "--approve", "--fresh")).to.equal(null);
       expect(await warnings("run", "Say something.")).to.eql(["--approve"]);
     }),

@@ -1,11 +1,17 @@
 import { expect } from "chai";
-import { canResume, fingerprints, isSameTask, isStillValid, spentOn } from "../../lib/batch/claim.ts";
+import { fingerprints, isSameTask, requestDigest, spentOn } from "../../lib/batch/claim.ts";
+import { standingOf } from "../../lib/batch/standing.ts";
 
-const taskWith = (request = {}, verify = undefined) => ({ request: { prompt: "Fix it.", ...request }, verify });
+const taskWith = (request = {}, verify = undefined) => ({
+  request: { prompt: "Fix it.", ...request },
+  verify,
+  row: "row",
+});
 const claimOf = (task) => ({
   runId: "run",
   ...fingerprints(task),
   verify: task.verify,
+  row: task.row,
   earlierCost: 1,
   earlierTokens: 10,
 });
@@ -20,6 +26,7 @@ describe("a task's claim on an earlier run", () => {
   const before = taskWith({ model: "a" }, "make test");
   const otherModel = taskWith({ model: "b" }, "make test");
   const otherCommand = taskWith({ model: "a" }, "make check");
+  const otherTemplate = taskWith({ model: "a", prompt: "Fix it well." }, "make test");
   const retry = { retryFailed: true };
 
   for (const [what, task, record, settings, expected] of [
@@ -47,14 +54,32 @@ describe("a task's claim on an earlier run", () => {
     ["another model for an interrupted run", otherModel, INTERRUPTED, {}, "start again"],
     ["another verify command, even with retryFailed", otherCommand, COMPLETED, retry, "start again"],
     ["another verify command for a run that failed the old one", otherCommand, UNVERIFIED, {}, "resume"],
+    ["another template", otherTemplate, COMPLETED, {}, "start again"],
+    ["another template, with retryFailed", otherTemplate, COMPLETED, retry, "keep"],
+    ["another template and row, with retryFailed", { ...otherTemplate, row: "new" }, COMPLETED, retry, "start again"],
+    ["another template for an interrupted run", otherTemplate, INTERRUPTED, retry, "start again"],
+    ["a discarded run", before, { ...COMPLETED, wasDiscarded: true }, {}, "keep"],
+    ["a discarded run, with retryFailed", before, { ...COMPLETED, wasDiscarded: true }, retry, "start again"],
+    ["a completed run that only names", before, COMPLETED, { only: ["a"] }, "start again"],
+    ["an interrupted run that only names", before, INTERRUPTED, { only: ["a"] }, "resume"],
+    ["a continuation that is still going", before, { id: "later", state: "running" }, retry, "keep"],
     ["no verify command any more", taskWith({ model: "a" }), COMPLETED, {}, "keep"],
   ]) {
     it(`${what}: ${expected}`, () => {
-      const claim = claimOf(before);
-      const next = canResume(task, claim, record) ? "resume" : "start again";
-      expect(isStillValid(task, claim, record, settings) ? "keep" : next).to.equal(expected);
+      const { kind, resumes } = standingOf(
+        task,
+        { claim: claimOf(before), record: { id: "run", ...record } },
+        settings,
+      );
+      const next = resumes ? "resume" : "start again";
+      expect(kind === "kept" ? "keep" : next).to.equal(expected);
     });
   }
+
+  it("holds for a template that it was kept for", () => {
+    const claim = { ...claimOf(before), keptFor: [requestDigest(otherTemplate)] };
+    expect(standingOf(otherTemplate, { claim, record: COMPLETED }, {})).to.eql({ kind: "kept" });
+  });
 
   it("lapses when the prompt changes", () => {
     expect([before, taskWith({ prompt: "Other." })].map((task) => isSameTask(task, claimOf(before)))).to.eql([
@@ -65,6 +90,6 @@ describe("a task's claim on an earlier run", () => {
 
   it("adds what its run spent to what the earlier ones did", () => {
     const accounting = { cost: 2, input: 1, output: 2, cacheRead: 3, cacheWrite: 4 };
-    expect(spentOn(claimOf(before), { progress: { accounting } })).to.eql({ cost: 3, tokens: 20 });
+    expect(spentOn(claimOf(before), { lineage: () => [{ progress: { accounting } }] })).to.eql({ cost: 3, tokens: 20 });
   });
 });

@@ -32,7 +32,11 @@ export function withBatchFlags(command: Command): Command {
     .option("--max-tokens <n>", "cap on its tokens, for a model with no price", number)
     .option("--queue [url]", `run the tasks on that server's worker nodes (default: $${QUEUE_VARIABLE}, if it is set)`)
     .option("--no-queue", "run them here")
-    .option("--retry-failed", "run the failed tasks again, and only those")
+    .option(
+      "--retry-failed",
+      "run the failed and discarded tasks again, and keep the rest even if --prompt has changed",
+    )
+    .option("--only <keys...>", "run just these tasks, again if they have finished")
     .option("--keep-going", "do not halt when the first tasks fail the verify command as an untouched worktree does")
     .option("--fresh", "run every task again, and overwrite --out and --csv")
     .option("--sample <n>", "run only n tasks, drawn at random, and project the whole batch's cost", number)

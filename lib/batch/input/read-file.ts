@@ -48,7 +48,8 @@ export async function readBatch(file: string, flags: BatchFlags, cwd: string, co
   const { entries, templated } = entriesOf(form, text, flags);
   const defaults = optionsOf({ ...flags, ...Object.fromEntries(templated.map((flag) => [flag, undefined])) }, cwd);
   // The batch is named after the file's path, not its content, so an edit reruns only the tasks that changed.
-  const name = JSON.stringify([input && statSync(input).isFile() ? input : nameOfPipe(form, text, flags, out), out]);
+  const path = input && statSync(input).isFile() ? input : undefined;
+  const name = JSON.stringify([path ?? nameOfPipe(form, text, flags, out), out]);
   const settings = parseArguments(BatchSettings, {
     ...flagsFor(BatchSettings, flags),
     name,
@@ -58,6 +59,7 @@ export async function readBatch(file: string, flags: BatchFlags, cwd: string, co
   const invocation = {
     command: `this in ${cwd}${input ? "" : ", with the same standard input"}: ${command}`,
     line: command,
+    pipe: path || form === "tasks" || form === "csv" ? undefined : digest(rowsOfPipe(text, out)),
     out,
     csv,
   };
@@ -68,7 +70,11 @@ export async function readBatch(file: string, flags: BatchFlags, cwd: string, co
 /** Names a batch that reads a pipe. JSON and line input may change or be reordered, so prefer its output path. */
 function nameOfPipe(form: Form, text: string, { prompt }: BatchFlags, out: string | undefined): string {
   if (form === "tasks" || form === "csv") return digest(text);
-  return digest([prompt, out ?? Array.from(filledLines(text), ([, line]) => line).sort()]);
+  return digest([prompt, rowsOfPipe(text, out)]);
+}
+
+function rowsOfPipe(text: string, out: string | undefined): string | string[] {
+  return out ?? Array.from(filledLines(text), ([, line]) => line).sort();
 }
 
 function outputsOf(flags: BatchFlags, input: string | undefined, cwd: string): Pick<FileBatch, "out" | "csv"> {

@@ -63,6 +63,7 @@ export class Stage implements Iterable<Entry> {
         place,
         key,
         input: data,
+        isTemplated: true,
         columns,
         fields: taskRow,
         read,

@@ -5,11 +5,27 @@ import { count, dollars, duration, plural } from "../../text/wording.ts";
 import type { FileBatch } from "../input/read-file.ts";
 import type { BatchProgress } from "../progress.ts";
 import { type CheckedBatch, sharingOf } from "../run-batch.ts";
+import type { Workload } from "../selection.ts";
+import type { DueReason } from "../standing.ts";
 
 const FILES_NAMED = 3;
+const REASONS: Record<DueReason, string> = {
+  new: "new",
+  fresh: "for --fresh",
+  named: "named by --only",
+  unfinished: "unfinished",
+  failed: "failed",
+  discarded: "discarded",
+  edited: "completed, but with a changed prompt or row",
+  otherTemplate: "completed, but with a changed prompt",
+  otherOptions: "completed, but with changed options",
+  recheck: "failed, to be checked by the new verify command",
+  unverified: "completed, but with a changed verify command or scope",
+  stale: "out of date",
+};
 
 export function announcement(
-  { progress, answers, warnings }: CheckedBatch,
+  { progress, answers, warnings, workload }: CheckedBatch,
   { source, settings, isDryRun }: FileBatch,
 ): string {
   const { total, resumed, queue } = progress();
@@ -18,21 +34,23 @@ export function announcement(
     runsPerWorker === 1 ? "each in its own worker" : `${runsPerWorker} to a worker (if one crashes, the others go on)`;
   const tasks = plural(total, "task") + (resumed > 0 ? `, ${resumed} already settled` : "");
   const share = [
-    settings.sample && `A sample of ${Math.min(settings.sample, total)} runs now.`,
+    whatRuns(workload),
+    settings.sample && `The sample has ${plural(workload.chosen, "task")}.`,
     settings.bestOf && `Each gets ${plural(settings.bestOf, "attempt")}.`,
   ];
   const plan = `${isDryRun ? "The input is valid. " : ""}${tasks}; ${concurrency} at a time, ${queue ? `on the nodes of ${queue.address}` : workers}.`;
+  const unverified = workload.due.get("unverified") ?? 0;
   const own = [
     ...(source.entries.unusedColumns ?? []).map(
       (name) => `The column "${name}" is not used. To take each task's ${name} from it, give --${name} '{{${name}}}'.`,
     ),
     answers.old > 0 &&
-      `The current commit is newer than ${plural(answers.old, "stored answer")}. Give --fresh to run every task again.`,
-    answers.unverified > 0 &&
-      `This verify command has not checked ${plural(answers.unverified, "stored answer")}, whose tasks run again.`,
+      `The current commit is newer than ${plural(answers.old, "stored answer")}. --only KEY asks one again${answers.old === total ? ", and --fresh asks them all" : ""}.`,
+    unverified > 0 &&
+      `This verify command has not checked ${plural(unverified, "stored answer")}, whose tasks run again.`,
   ];
   const cautions = [...warnings, ...own].filter(Boolean).map((warning) => `Warning: ${warning}`);
-  return [sentences(plan, ...share, reruns(answers), skipped(source)), ...cautions].join("\n");
+  return [sentences(plan, ...share, reruns(workload, answers), skipped(source)), ...cautions].join("\n");
 }
 
 export function progressLine(
@@ -62,19 +80,30 @@ export function progressLine(
 export function summary(progress: BatchProgress, elapsedMs: number, { source, settings }: FileBatch): string {
   const { total, completed, failed, unapplied, spent, inputTokens, cachedTokens, isEstimated } = progress;
   const left = total - completed - failed;
-  const flags = (["fresh", "sample"] as const).filter((flag) => settings[flag]).map((flag) => `--${flag}`);
+  const flags = (["fresh", "sample", "only"] as const).filter((flag) => settings[flag]).map((flag) => `--${flag}`);
   return sentences(
     `${completed} of ${total} completed, ${failed} failed${left > 0 ? `, ${left} left` : ""}, in ${duration(elapsedMs)}, for ${isEstimated ? "about " : ""}${spending(spent)}.`,
     inputTokens > 0 && `${Math.floor((100 * cachedTokens) / inputTokens)}% of the input tokens were cached.`,
     skipped(source),
     left > 0
-      ? `The same command${flags.length > 0 ? ` without ${flags.join(" and ")}` : ""} ${settings.sample ? "does the rest" : "resumes it"}.`
+      ? `The same command${flags.length > 0 ? ` without ${flags.join(" and ")}` : ""} ${settings.sample || settings.only ? "does the rest" : "resumes it"}.`
       : failed > 0 && remedyFor(progress),
     unapplied > 0 && `${plural(unapplied, "task")} left changes, which "subagents apply --from" takes.`,
   );
 }
 
-function reruns({ stale, changedFiles }: CheckedBatch["answers"]): string | false {
+function whatRuns({ due }: Workload): string {
+  if (due.size === 0) return "None will run.";
+  const total = [...due.values()].reduce((sum, tasks) => sum + tasks);
+  const keepable = (due.get("otherTemplate") ?? 0) + (due.get("otherOptions") ?? 0);
+  return sentences(
+    `${total} will run: ${[...due].map(([reason, tasks]) => `${tasks} ${REASONS[reason]}`).join("; ")}.`,
+    keepable > 0 && `To keep ${plural(keepable, "completed task")}, add --retry-failed.`,
+  );
+}
+
+function reruns({ due }: Workload, { changedFiles }: CheckedBatch["answers"]): string | false {
+  const stale = due.get("stale") ?? 0;
   const files =
     [...changedFiles].slice(0, FILES_NAMED).join(", ") + (changedFiles.size > FILES_NAMED ? " and others" : "");
   const what = stale === 1 ? "runs again, since a file that it" : "run again, since files that they";
