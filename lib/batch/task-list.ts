@@ -1,7 +1,7 @@
 import { randomUUID } from "node:crypto";
 import { mergeSandboxes } from "../config/sandbox.ts";
 import type { Amount, BatchCommand, BatchRecord } from "../domain/batch.ts";
-import { totalOf } from "../domain/latest.ts";
+import { latestOf, totalOf } from "../domain/latest.ts";
 import { type RunRecord, withWarning } from "../domain/record.ts";
 import { wasCutShort } from "../domain/states.ts";
 import { detailOf } from "../domain/views.ts";
@@ -276,10 +276,14 @@ export class TaskList {
       // The user has asked for another run in place of a named or discarded one, even though it completed.
       const isReplaced = ({ state, wasDiscarded }: RunRecord): boolean =>
         state !== "completed" || !!wasDiscarded || !!this.#state.settings.only;
-      const replaced = (this.stored.lineage(record.id) ?? []).filter((run) => !run.repairs && isReplaced(run));
-      await this.#state.history.amendAll(
-        replaced.map(({ id }) => ({ id, change: () => ({ replacedBy: claim.runId }) })),
-      );
+      const lineage = this.stored.lineage(record.id) ?? [record];
+      const replaced = lineage.filter((run) => !run.repairs && isReplaced(run));
+      // If the earlier result was a good one, this run is another answer beside it, and not its successor.
+      const last = isReplaced(latestOf(lineage).result) ? lineage.slice(-1) : [];
+      await this.#state.history.amendAll([
+        ...replaced.map(({ id }) => ({ id, change: () => ({ replacedBy: claim.runId }) })),
+        ...last.map(({ id }) => ({ id, change: () => ({ successor: claim.runId }) })),
+      ]);
     }
     return claim.runId;
   }

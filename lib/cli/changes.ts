@@ -82,7 +82,7 @@ async function printOne(
 ): Promise<void> {
   await shell.exitAsFailureOnError(async () => throwUnlessDone(resolved, action));
   const { id, files = [], target, record } = resolved;
-  const { changes } = await (await shell.manager()).inspect(id);
+  const { changes } = await (await shell.manager()).inspect(resolved.latest ?? id);
   const heading = {
     apply: `Applied in ${target}:`,
     undo: record?.discarded ? "Brought back:" : `Undone in ${target}:`,
@@ -127,8 +127,14 @@ function report(rows: Row[], action: ChangeAction, { dryRun, branch }: ApplyOpti
   return [...where, ...lines, `${totals.join(", ")}.`].join("\n");
 }
 
-function notesOf({ joined, repairedBy, flags }: Pick<Row, "joined" | "repairedBy" | "flags">): string[] {
+function notesOf({
+  latest,
+  joined,
+  repairedBy,
+  flags,
+}: Pick<Row, "latest" | "joined" | "repairedBy" | "flags">): string[] {
   return [
+    ...(latest ? [`These are the changes of its later run, ${shortId(latest)}.`] : []),
     ...(joined ? [`Its lines were joined with others added at the same place in ${joined.join(", ")}.`] : []),
     ...(repairedBy ? [`It was repaired by run ${shortId(repairedBy)}.`] : []),
     ...(flags ? [flagsSentence(flags)] : []),

@@ -1,6 +1,8 @@
 import { readFile } from "node:fs/promises";
+import { unfinishedFollowUp } from "../domain/latest.ts";
 import type { RunDetail } from "../domain/views.ts";
 import { nameOf, shortId } from "../domain/views.ts";
+import { latestWork, newestChangesOf } from "../runs/latest-work.ts";
 import { SubagentError } from "../shared/errors.ts";
 import { plural } from "../text/wording.ts";
 import { type FileStat, patchStats } from "../worktrees/patch.ts";
@@ -17,17 +19,26 @@ type Changed = RunDetail & { key?: string | number; changes: NonNullable<RunDeta
 
 export async function diff(shell: Shell, prefixes: string[], { from, stat, json }: DiffFlags): Promise<void> {
   const [stored, isSingle] = [await shell.runs(), prefixes.length === 1];
-  const runs: Changed[] = [];
+  const byId = new Map<string, Changed>();
   for (const { key, id, hadNoChanges } of await namedRuns(shell, prefixes, from)) {
     if (!id) continue;
-    const run = await stored.inspect(id).catch((error) => {
+    const latest = await latestWork(stored, id).catch((error) => {
       if (error.code !== "RUN_NOT_FOUND" || !hadNoChanges) throw error;
       return undefined;
     });
-    if (run?.changes) runs.push({ ...run, key, changes: run.changes });
-    else if (isSingle) throw new SubagentError("WORKTREE_FAILED", `Run ${id} has no saved changes.`);
+    if (!latest) continue;
+    const { newest, changed } = latest;
+    if (isSingle && !newestChangesOf(latest))
+      throw new SubagentError("WORKTREE_FAILED", `Run ${newest.id} has no saved changes.`);
+    const warning = unfinishedFollowUp(latest);
+    if (warning) shell.say(`Warning: ${warning}`);
+    for (const run of isSingle ? changed.slice(-1) : changed) {
+      if (isSingle && run.id !== id) shell.say(`These are the changes of its later run, ${shortId(run.id)}.`);
+      if (run.changes) byId.set(run.id, { ...run, key, changes: run.changes });
+    }
   }
 
+  const runs = [...byId.values()];
   if (json) {
     const all: object[] = [];
     for (const { key, id, changes } of runs)

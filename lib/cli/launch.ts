@@ -62,16 +62,19 @@ export async function continueRun(
   shell: Shell,
   prefix: string,
   given: string | undefined,
-  flags: LaunchFlags,
+  { model, ...flags }: LaunchFlags & { model?: string },
 ): Promise<void> {
   const continuation = parseArguments(ContinueRequest, {
     id: await shell.completeId(prefix),
     message: given === "-" ? await readText() : given,
+    model,
   });
   const earlier = await (await shell.runs()).inspect(continuation.id);
   // A run from another directory has the trust that it had there.
   if (earlier.cwd === process.cwd()) await warnIfUntrusted(shell, flags.approve);
   const launched = await start(shell, { kind: "continue", request: continuation }, flags);
+  if (!flags.json && !flags.detach)
+    shell.say(`Run ${shortId(launched.continues ?? earlier.id)} goes on as ${launched.id}`);
   await shell.recordUserAction(earlier, `continued, as ${launched.id},`);
   await report(shell, launched, flags);
 }

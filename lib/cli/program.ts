@@ -73,8 +73,9 @@ function programFor(shell: Shell): Command {
     .option("--detach", "print the ID and return, while the run goes on")
     .hook("preAction", async (command) => (await import("./trust.ts")).warnIfUntrusted(shell, command.opts().approve))
     .action(async (prompt, flags) => (await import("./launch.ts")).run(shell, prompt, flags));
-  withVerifyFlags(withTrust(onRun("continue", "Go on from a run's last turn, and print the answer.")))
+  withVerifyFlags(withTrust(onRun("continue", "Go on from a task's last turn, and print the answer.")))
     .argument("[message]", "what to do next (default: finish the task); - is standard input")
+    .option("--model <model>", "go on with this model (default: the one that the run used)")
     .option("--max-cost <usd>", "cap on its cost", number)
     .option("--detach", "print the new ID and return, while the run goes on")
     .action(async (id, message, flags) => (await import("./launch.ts")).continueRun(shell, id, message, flags));

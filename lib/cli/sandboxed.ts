@@ -24,7 +24,7 @@ export async function ownRuns(): Promise<RunsById> {
   return {
     completeId: (id) => remote.completeId({ id }),
     describe: (id) => remote.describe({ id }),
-    inspect: (id) => remote.describe({ id }).then(({ prompt, live, can, ...detail }) => detail),
+    inspect: (id) => remote.describe({ id }).then(({ prompt, live, can, latest, ...detail }) => detail),
     list: async ({ state, newest = Number.POSITIVE_INFINITY } = {}) =>
       (await remote.list({})).filter((run) => !state || run.state === state).slice(-newest),
     wait: (id, signal) => remote.wait({ id }, signal),

@@ -45,6 +45,9 @@ export type InFiles = Exclude<Applied, { kind: "committed" }>;
 /** The `entry` of a run that was applied by a release which did not record what it wrote. */
 export const UNLOGGED = "0";
 
+/** Why the last apply left out this version of a run's changes. */
+export const Refusal = v.object({ saved: v.string(), reason: v.string() });
+
 export type ChangeState = "none" | "unapplied" | "applied" | "committed" | "discarded";
 
 /** The fields of a record that say what has become of its changes. A run's public status has only `changes`. */
@@ -53,6 +56,7 @@ interface ChangeFields {
   checkout?: { saved?: string };
   appliedTo?: Applied[];
   wasDiscarded?: boolean;
+  refusal?: v.InferOutput<typeof Refusal>;
 }
 
 /** What has become of a run's changes. Every screen, report and command asks here. */
@@ -61,6 +65,12 @@ export function changeStateOf(run: ChangeFields): ChangeState {
   if (!run.changes) return "none";
   if (run.changes.applied) return "applied";
   return commitsOf(run).length > 0 ? "committed" : "unapplied";
+}
+
+/** Why an apply refused the changes, while they are still the same and still unapplied. */
+export function refusalOf(run: ChangeFields): string | undefined {
+  const stillHolds = changeStateOf(run) === "unapplied" && run.refusal?.saved === run.checkout?.saved;
+  return stillHolds ? run.refusal?.reason : undefined;
 }
 
 /** The record with another list of places, and with the public `changes.applied` that follows from it. */

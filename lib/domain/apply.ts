@@ -37,6 +37,8 @@ export interface ChangeOutcome {
   /** "already" means that it was done earlier, and "unchanged" that there was nothing to do. */
   outcome: "applied" | "discarded" | "undone" | "already" | "unchanged" | "skipped" | "refused";
   reason?: string;
+  /** The later run of the same task that was acted on, if it was not the one named. */
+  latest?: string;
   /** What the user should know although it was done, such as that the verify command is flaky. */
   warnings?: string[];
   files?: string[];

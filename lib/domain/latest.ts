@@ -1,6 +1,7 @@
 // A task means its latest work. Each continuation, retry and repair is a new run, to which the run before it leads
 // through `successor`. Only this file interprets that link.
 
+import { SubagentError } from "../shared/errors.ts";
 import { changeStateOf, mergedRepairOf } from "./applied.ts";
 import { type Accounting, type RunRecord, TOKEN_KINDS } from "./record.ts";
 
@@ -55,6 +56,17 @@ export function idsOf({ newest, result, changed, accounting }: Latest): Latest<s
 /** A settled run has an owner until its work is saved. */
 export function isGoing({ state, owner }: RunRecord): boolean {
   return state === "running" || owner !== undefined;
+}
+
+export function stillGoing(id: string, goingId: string): SubagentError {
+  const subject = id === goingId ? `Run ${id}` : `Run ${id} goes on as run ${goingId}, which`;
+  return new SubagentError("AGENT_FAILED", `${subject} is still running. Wait for it to settle, or stop it.`);
+}
+
+/** A warning, if the task's result is earlier work because what followed it did not complete. */
+export function unfinishedFollowUp({ newest, result }: Latest<Pick<RunRecord, "id" | "state">>): string | undefined {
+  if (newest.id === result.id || newest.state === "completed" || newest.state === "running") return undefined;
+  return `Run ${result.id} went on as run ${newest.id}, which did not complete, so the earlier work is used.`;
 }
 
 /** The run that this one was started to continue, retry or repair. */

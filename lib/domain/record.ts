@@ -2,7 +2,7 @@ import type { AssistantMessage } from "@earendil-works/pi-ai";
 import * as v from "valibot";
 import { Selectors } from "../../protocol/job.ts";
 import { ProcessId, ToolCall } from "../../protocol/messages.ts";
-import { Applied, isInOwnCheckout } from "./applied.ts";
+import { Applied, isInOwnCheckout, Refusal } from "./applied.ts";
 import type { SavedWork } from "./checkout.ts";
 import { Changes, Checkout, IgnoredFiles, Worktree } from "./checkout.ts";
 import { Flag } from "./flags.ts";
@@ -132,6 +132,7 @@ export const RunRecord = v.object({
   dueRuns: Texts,
   /** Where its changes have gone, oldest first. Only a checkout's log adds to it. See `applied.ts`. */
   appliedTo: v.optional(v.array(Applied)),
+  refusal: v.optional(Refusal),
   /** The runs that were started to repair its changes, oldest first. */
   repairedBy: Texts,
   /** Command options that override the settings. A retry or a continuation inherits them. */

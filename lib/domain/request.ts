@@ -58,13 +58,15 @@ export const ContinueRequest = v.strictObject({
   /** Without a message, a run that did not complete resumes its original task. */
   message: v.optional(RunRequest.entries.prompt),
   mode: RunRequest.entries.mode,
+  /** Default: the model that the earlier run used. */
+  model: RunRequest.entries.model,
 });
 const LaunchOptions = { verification: v.optional(CommandOptions), detach: v.optional(v.boolean()) };
 /** Every way to ask for a new run. `detach` overrides the setting. */
 export const Launch = v.variant("kind", [
   v.object({ kind: v.literal("run"), request: RunRequest, ...LaunchOptions }),
   v.object({ kind: v.literal("continue"), request: ContinueRequest, ...LaunchOptions }),
-  v.object({ kind: v.literal("retry"), request: v.omit(ContinueRequest, ["message"]), ...LaunchOptions }),
+  v.object({ kind: v.literal("retry"), request: v.omit(ContinueRequest, ["message", "model"]), ...LaunchOptions }),
 ]);
 export type Launch = v.InferOutput<typeof Launch>;
 export type ContinueRequest = v.InferOutput<typeof ContinueRequest>;

@@ -29,7 +29,7 @@ export async function changeRuns(
   if (isList) return resolved.map(outcomeOf);
   for (const run of resolved) throwUnlessDone(run, action);
   const flags = resolved[0]?.flags;
-  const run = { ...(await manager.inspect(ids[0] as string)), ...(flags && { flags }) };
+  const run = { ...(await manager.inspect(resolved[0]?.latest ?? (ids[0] as string))), ...(flags && { flags }) };
   const warnings = resolved.flatMap((outcome) => outcome.warnings ?? []);
   return warnings.length > 0 ? { ...run, warnings: [...(run.warnings ?? []), ...warnings] } : run;
 }

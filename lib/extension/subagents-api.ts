@@ -144,7 +144,10 @@ export class SubagentsApi implements Subagents {
   }
 
   async diff(request: IdRequest): Promise<string> {
-    const { changes } = await this.inspect(parseArguments(IdRequest, request));
+    const [manager, id] = await this.#completeId(request);
+    const { latestWork, newestChangesOf } = await import("../runs/latest-work.ts");
+    const latest = await latestWork(manager, id);
+    const changes = newestChangesOf(latest)?.changes;
     return changes ? readFile(changes.patch, "utf8") : "";
   }
 

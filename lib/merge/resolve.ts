@@ -24,13 +24,17 @@ import {
   type Selection,
 } from "./context.ts";
 import { discard, restore } from "./discard.ts";
+import { type Meant, runsMeantBy } from "./latest-runs.ts";
 import { migrateJournals } from "./migrate-journals.ts";
 import { BrokenWithout } from "./queue.ts";
+import { recordRefusals } from "./refusals.ts";
 import { foregoneResolution, readRun, relatedRuns } from "./select.ts";
 import { undoApplies } from "./undo.ts";
 
 /** `record` is the run's before the action. It is absent if the run could not be read. */
 export type Resolved = Resolution & { id: string; record?: RunRecord };
+
+type Task = ({ kind: "meant"; id: string } & Meant) | { kind: "refused"; resolved: Resolved };
 
 /** A run on which the action has work to do. `id` is the one that the caller gave, which may be a repair's. */
 type Due = { stage: "due"; id: string; record: RunRecord };
@@ -45,7 +49,7 @@ export function resolveChanges(
   control: MergeControl,
 ): Promise<Resolved[]> {
   const signal = AbortSignal.any([manager.stopping, ...(control.signal ? [control.signal] : [])]);
-  const resolved = resolveAll(manager, action, ids, selection, { ...control, signal }).catch((error) => {
+  const resolved = resolveTasks(manager, action, ids, selection, { ...control, signal }).catch((error) => {
     throw signal.aborted
       ? new SubagentError("CANCELLED", "It was stopped. The same command goes on, and repeats no repair.")
       : error;
@@ -78,6 +82,46 @@ export function outcomeOf({ record, code, isRepairable, isFound, ...outcome }: R
   return outcome;
 }
 
+/** Acts on the runs that each ID means now, and gives one outcome for the ID. */
+async function resolveTasks(
+  manager: Manager,
+  action: ChangeAction,
+  ids: string[],
+  selection: Selection,
+  control: MergeControl & { signal: AbortSignal },
+): Promise<Resolved[]> {
+  await manager.history.settleAbandonedApplies(control.onProgress);
+  const read = async (id: string): Promise<Task> => {
+    try {
+      return { kind: "meant", id, ...runsMeantBy(await manager.lineage(id), action, selection) };
+    } catch (error) {
+      return { kind: "refused", resolved: { id, ...refused(error) } };
+    }
+  };
+  const tasks = await Promise.all(ids.map(read));
+  const runIds = tasks.flatMap((task) => (task.kind === "meant" ? task.runs.map(({ id }) => id) : []));
+  const all = await resolveAll(manager, action, [...new Set(runIds)], selection, control);
+  const byId = new Map(all.map((resolved) => [resolved.id, resolved]));
+  return tasks.map((task) => {
+    if (task.kind === "refused") return task.resolved;
+    const outcomes = task.runs.map(({ id }) => byId.get(id) as Resolved);
+    const chosen = mostTelling(outcomes);
+    const warnings = [...outcomes.flatMap(({ warnings = [] }) => warnings), ...(task.warning ? [task.warning] : [])];
+    const latest = chosen.id !== task.id && chosen.record?.id !== task.id && { latest: chosen.record?.id };
+    return { ...chosen, id: task.id, ...latest, ...(warnings.length > 0 && { warnings }) };
+  });
+}
+
+/** Of the outcomes for one task's runs: a refusal, or else something that was done, and of several the newest. */
+function mostTelling(outcomes: Resolved[]): Resolved {
+  return (
+    outcomes.findLast(({ outcome }) => outcome === "refused" || outcome === "skipped") ??
+    outcomes.findLast(({ outcome }) => isDone(outcome)) ??
+    outcomes.findLast(({ outcome }) => outcome === "already") ??
+    (outcomes.at(-1) as Resolved)
+  );
+}
+
 async function resolveAll(
   manager: Manager,
   action: ChangeAction,
@@ -86,7 +130,6 @@ async function resolveAll(
   control: MergeControl & { signal: AbortSignal },
 ): Promise<Resolved[]> {
   const { history } = manager;
-  await history.settleAbandonedApplies(control.onProgress);
   const into = selection.into ? await findRepository(resolve(selection.into), "name another directory") : undefined;
   const read = async (id: string): Promise<Progress> => {
     try {
@@ -180,7 +223,9 @@ async function perform(action: ChangeAction, runs: RunRecord[], context: MergeCo
       `${target.root} no longer exists. Restore it, or name another checkout with --into.`,
     );
   if (action === "undo") return new Map([...restored, ...(await undoApplies(changed, context))]);
-  return branch ? applyToBranch(changed, branch, context) : applyToFiles(changed, context);
+  const resolutions = await (branch ? applyToBranch(changed, branch, context) : applyToFiles(changed, context));
+  if (!dryRun) await recordRefusals(changed, resolutions, manager.history);
+  return resolutions;
 }
 
 async function discardRelated(manager: Manager, runs: RunRecord[], { isBatch = false }: Selection): Promise<void> {

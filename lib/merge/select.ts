@@ -2,6 +2,7 @@
 
 import { changeStateOf, inFiles } from "../domain/applied.ts";
 import type { ApplyOptions, ChangeAction } from "../domain/apply.ts";
+import { predecessorOf } from "../domain/latest.ts";
 import { answerCommand } from "../domain/notices.ts";
 import type { RunRecord } from "../domain/record.ts";
 import { conversationIds } from "../runs/earlier-work.ts";
@@ -11,6 +12,7 @@ import { RUN_MARKER } from "../shared/process-id.ts";
 import { isGone } from "../worktrees/layout.ts";
 import { findRepository } from "../worktrees/repository.ts";
 import { hasChanges, type Resolution, refused, type Selection } from "./context.ts";
+import { findRecords } from "./entry.ts";
 
 /** A repair stands for the run that it repairs, so that its changes get the same checks however they are named. */
 export async function readRun(manager: Manager, id: string, options: ApplyOptions): Promise<RunRecord> {
@@ -22,7 +24,15 @@ export async function readRun(manager: Manager, id: string, options: ApplyOption
       "AGENT_FAILED",
       "A subagent may not use --repair, --into or --branch. Leave that to the user.",
     );
-  return withLiveRoot(record, isSubagent);
+  return withLiveRoot({ ...record, batch: await batchOf(manager, record) }, isSubagent);
+}
+
+/** A task that was continued by hand is still its batch's, whose cap and concurrency hold for its repairs. */
+async function batchOf(manager: Manager, record: RunRecord): Promise<string | undefined> {
+  const earlierId = predecessorOf(record);
+  if (record.batch || !earlierId) return record.batch;
+  const [earlier] = await findRecords([earlierId], { manager });
+  return earlier && batchOf(manager, earlier);
 }
 
 /** Undefined if the action has work to do on the run. `into` is the root of a target that the user chose. */

@@ -1,5 +1,6 @@
 import { linesChanged } from "../worktrees/patch.ts";
 import { groupFailures } from "./failures.ts";
+import { groupByStanding } from "./standing.ts";
 import type { Report, TaskFacts } from "./types.ts";
 
 const SCRATCH_FILE = /(\.(orig|bak|backup|rej|tmp|old|sw[op])|~|(^|\/)nohup\.out)$/;
@@ -19,7 +20,9 @@ export interface BatchFacts {
 export function analyse(tasks: TaskFacts[], { total = 0, running = 0, cost = 0, command }: BatchFacts): Report {
   const completed = tasks.filter(({ state }) => state === "completed");
   const sum = (kind: "cost" | "tokens"): number => tasks.reduce((all, task) => all + task[kind], 0);
-  const edits = completed.flatMap(({ key, files }) => files.map(({ path }) => ({ key, path })));
+  const edits = completed.flatMap(({ key, files }) =>
+    [...new Set(files.map(({ path }) => path))].map((path) => ({ key, path })),
+  );
   const attempts = tasks.flatMap((task) => task.attempts).filter(({ model }) => model);
   return {
     totals: {
@@ -32,6 +35,7 @@ export function analyse(tasks: TaskFacts[], { total = 0, running = 0, cost = 0, 
       tokens: sum("tokens"),
       unapplied: completed.filter(({ changes }) => changes === "unapplied").length,
     },
+    standing: groupByStanding(tasks),
     failures: groupFailures(tasks, command),
     unchanged: tasks.filter(({ isUnchanged }) => isUnchanged).map(({ key }) => key),
     flagged: completed.flatMap(({ key, flags }) => (flags ? { key, flags } : [])),

@@ -20,7 +20,7 @@ const PASSES = [
 
 /** Failures and tasks that need a look get their detail first. */
 export async function detailsOf(
-  { report, tasks, values }: ReadReport,
+  { report, tasks, values, patches }: ReadReport,
   manager: Manager,
   transcriptText: (messages: Message[]) => string,
 ): Promise<TaskDetail[]> {
@@ -34,12 +34,13 @@ export async function detailsOf(
     for (const [at, { id }] of order) {
       const [detail, value] = [details[at] as TaskDetail, values[at]];
       const { record, request } = (id && (await manager.find(id).catch(ignore))) || {};
-      const { changes, transcriptPath, verifyOutput, partial } = record ?? {};
+      const patch = patches[at];
+      const { transcriptPath, verifyOutput, partial } = record ?? {};
       const sources = {
         answer: value === undefined ? partial : typeof value === "string" ? value : JSON.stringify(value, null, 2),
         verify: verifyOutput,
         prompt: request?.prompt as string | undefined,
-        diff: changes && (() => text(createReadStream(changes.patch, { end: LIMITS.diff }))),
+        diff: patch && (() => text(createReadStream(patch, { end: LIMITS.diff }))),
         transcript:
           transcriptPath && (() => new TranscriptReader(transcriptPath, TRANSCRIPT_BYTES).read().then(transcriptText)),
       };

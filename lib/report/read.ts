@@ -11,6 +11,8 @@ export interface ReadReport {
   tasks: TaskFacts[];
   /** Each task's answer, in the same order. */
   values: unknown[];
+  /** The patch of each task's latest changes, in the same order. */
+  patches: (string | undefined)[];
 }
 
 /** Reports on a batch's results file. The file names the runs, and the store supplies the facts. */
@@ -28,6 +30,7 @@ export async function readReport(file: string, manager: Manager): Promise<ReadRe
     report: analyse(tasks, { running: results.length - lines.length, ...facts }),
     tasks,
     values: lines.map(({ value }) => value),
+    patches: lines.map(({ changed, changes }) => changed && changes?.patch),
   };
 }
 

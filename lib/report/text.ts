@@ -2,6 +2,7 @@ import { flagsText } from "../domain/flags.ts";
 import { oneLine } from "../text/plain.ts";
 import { clip, dollars, plural } from "../text/wording.ts";
 import { FLAGGED_TITLE, findingsOf } from "./findings.ts";
+import { STANDING_TITLE, standingRows } from "./standing.ts";
 import type { Key, Report, TaskFacts } from "./types.ts";
 
 /** How many failure groups and findings, shared files, and tasks' names to show. */
@@ -34,8 +35,19 @@ export function sectionsText(report: Report, tasks: TaskFacts[], extent: keyof t
     ({ model, attempts, passed, cost }) =>
       `${model}: ${passed} of ${attempts} passed (${Math.round((100 * passed) / attempts)}%), for ${dollars(cost)}${passed > 0 ? `, or ${dollars(cost / passed)} a pass` : ""}`,
   );
+  const rows = extent === "whole" ? standingRows(report, tasks) : [];
+  const width = Math.max(...rows.map(({ title }) => title.length));
+  const standing = rows.map(({ title, keys }) =>
+    `${title.padEnd(width)} ${String(keys.length).padStart(5)}  ${named(keys)}`.trimEnd(),
+  );
+  const refused = new Set(report.standing.refused);
+  const refusals = tasks
+    .filter(({ key }) => refused.has(key))
+    .map(({ key, refusal = "" }) => `${labels.get(key)}: ${shortened(refusal)}`);
   return [
+    ...section(`${STANDING_TITLE}:`, standing),
     ...section("Failures:", failures),
+    ...section("Why apply refused them:", refusals),
     ...section(
       `${FLAGGED_TITLE} ("apply --from" needs --include-flagged):`,
       report.flagged.map(({ key, flags }) => `${labels.get(key)}: ${flagsText(flags)}`),

@@ -15,6 +15,8 @@ export interface TaskFacts extends Pick<ResultLine, "id" | "state" | "error" | "
   finishedAt?: number;
   files: FileStat[];
   changes?: "unapplied" | "applied" | "discarded";
+  /** Why the last apply left its changes out. */
+  refusal?: string;
   /** It completed in a worktree, and left nothing there. */
   isUnchanged: boolean;
   attempts: NonNullable<ResultLine["attempts"]>;
@@ -28,8 +30,12 @@ export interface FailureGroup {
   next: string;
 }
 
+export type Standing = "merged" | "waiting" | "flagged" | "refused" | "failed" | "discarded" | "noChanges";
+
 export interface Report {
   totals: Record<"tasks" | "completed" | "failed" | "running" | "left" | "cost" | "tokens" | "unapplied", number>;
+  /** Each task that has a result is in exactly one of these. */
+  standing: Record<Standing, Key[]>;
   /** Largest first. */
   failures: FailureGroup[];
   unchanged: Key[];

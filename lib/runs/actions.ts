@@ -1,5 +1,6 @@
 import { existsSync } from "node:fs";
 import { changeStateOf } from "../domain/applied.ts";
+import { isGoing, type Latest } from "../domain/latest.ts";
 import { hasWorktree } from "../domain/record.ts";
 import type { Action } from "../domain/views.ts";
 import { shortId } from "../domain/views.ts";
@@ -7,17 +8,18 @@ import { SubagentError } from "../shared/errors.ts";
 import type { StoredRun } from "../store/format.ts";
 
 /** The actions that are currently allowed on a run. `isReachable` says whether it can be steered and stopped. */
-export function actionsOn({ record, request }: StoredRun, isReachable: boolean): Action[] {
-  const { state, owner, checkout, transcriptPath, cwd } = record;
+export function actionsOn({ record, request }: StoredRun, isReachable: boolean, { newest, changed }: Latest): Action[] {
+  const { state, owner, transcriptPath, cwd } = record;
   if (state === "running" || owner) return state === "running" && isReachable ? ["steer", "stop"] : [];
-  const mayRunAgain = !!request && (cwd === undefined || existsSync(cwd));
+  const isIdle = !isGoing(newest);
+  const mayRunAgain = isIdle && !!request && (cwd === undefined || existsSync(cwd));
   const changeState = changeStateOf(record);
-  const isDue = changeState === "unapplied" || changeState === "committed";
+  const due = changed.findLast((run) => changeStateOf(run) !== "applied")?.checkout;
   const allowed: Record<Exclude<Action, "steer" | "stop">, unknown> = {
     retry: mayRunAgain && state !== "completed",
-    continue: mayRunAgain && !hasWorktree(record) && transcriptPath && existsSync(transcriptPath),
-    apply: isDue && checkout && existsSync(record.parent ? checkout.commonDir : checkout.root),
-    discard: checkout,
+    continue: mayRunAgain && !hasWorktree(newest) && transcriptPath && existsSync(transcriptPath),
+    apply: isIdle && due && existsSync(record.parent ? due.commonDir : due.root),
+    discard: record.checkout,
     undo: changeState === "applied" || record.discarded,
   };
   return Object.entries(allowed).flatMap(([action, isAllowed]) => (isAllowed ? [action as Action] : []));

@@ -35,7 +35,8 @@ export async function launchFrom(
   const message = isRetry ? undefined : launch.request.message;
   const from = await (isRetry ? retryPoint(record, store) : continuationPoint(record, message, store));
   const mode = launch.request.mode ?? (isRetry ? record.mode : "background");
-  const request = requestOf(stored, { ...(message && { prompt: message }), mode });
+  const model = isRetry ? undefined : launch.request.model;
+  const request = requestOf(stored, { ...(message && { prompt: message }), ...(model && { model }), mode });
   const located = parentAt(record, caller, installation);
   const parent = isRetry ? located : withModelOf(record, located);
   if (caller.run || !record.inherited) return { request, parent, from };

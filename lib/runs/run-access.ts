@@ -81,6 +81,7 @@ export class RunAccess extends EventEmitter<RunEvents> {
     const stored = await this.find(id);
     const { value, request } = stored;
     const record = await withFlags(stored.record);
+    const latest = latestOf(await this.store.lineage(record));
     const plan = this.live.get(id)?.run.plan;
     // A run's outcome is stored before its changes are saved. Between the two, its owner still reports it as running.
     const isUnfinished = record.state === "running" || hasWorktree(record);
@@ -90,9 +91,9 @@ export class RunAccess extends EventEmitter<RunEvents> {
         ...detailOf(record, value),
         prompt: typeof request?.prompt === "string" ? request.prompt : undefined,
         live: plan && { text: record.partial, systemPrompt: plan.session.basePrompt },
-        can: actionsOn(stored, !!plan),
+        can: actionsOn(stored, !!plan, latest),
         changeState: changeStateOf(record),
-        ...(record.successor && { latest: idsOf(latestOf(await this.store.lineage(record))) }),
+        ...(record.successor && { latest: idsOf(latest) }),
       }
     );
   }

@@ -5,6 +5,7 @@ import { failureOf, messageOf, SubagentError } from "./errors.ts";
 const OUTPUT_SHOWN = 2000;
 const MACHINE_ERROR = /\b(ENOSPC|EDQUOT|EFBIG|EROFS|EIO|EMFILE|ENFILE|ENOMEM)\b|no space left on device/i;
 const REMEDY = "Raise it, or give the subagent less to do.";
+const OTHER_MODEL = " (To finish on another model: subagents continue ID --model MODEL)";
 
 export const endings = {
   // The conversation ended.
@@ -13,7 +14,7 @@ export const endings = {
   providerFailed: (message = "The provider reported an error.") => failed("AGENT_FAILED", message),
   providerRefused: (message: string, cause: Failed["cause"], waitMs?: number) => {
     const reset = cause === "account" && waitMs ? ` It resets at ${new Date(Date.now() + waitMs).toJSON()}.` : "";
-    return failed("AGENT_FAILED", message + reset, cause);
+    return failed("AGENT_FAILED", message + reset + (cause === "account" ? OTHER_MODEL : ""), cause);
   },
   overflowed: (message: string) =>
     failed("AGENT_FAILED", `${message} (Shorten the prompt, or use a model with a larger context.)`, "request"),

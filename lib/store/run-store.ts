@@ -4,7 +4,7 @@ import { isDeepStrictEqual } from "node:util";
 import pLimit from "p-limit";
 import * as v from "valibot";
 import type { Checkout } from "../domain/checkout.ts";
-import { type Lineage, latestOf, lineageOf, predecessorOf } from "../domain/latest.ts";
+import { type Lineage, latestOf, lineageOf, predecessorOf, stillGoing } from "../domain/latest.ts";
 import type { Owner } from "../domain/owner.ts";
 import { hasWorktree, RunId, type RunRecord, type RunSummary } from "../domain/record.ts";
 import type { RunRequest, TranscriptStart } from "../domain/request.ts";
@@ -21,7 +21,7 @@ import { storeError } from "./errors.ts";
 import { RunFolders } from "./folders.ts";
 import type { StoredRun } from "./format.ts";
 import { reconcile } from "./reconcile.ts";
-import { linkStoredRuns, linkTo, stillGoing } from "./successors.ts";
+import { linkStoredRuns, linkTo } from "./successors.ts";
 import { KeyValueTable } from "./table.ts";
 
 const POLL_MS = 100;

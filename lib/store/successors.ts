@@ -2,7 +2,7 @@
 
 import { setImmediate as nextTurn } from "node:timers/promises";
 import { isDeepStrictEqual } from "node:util";
-import { isGoing, type Lineage, latestOf, lineageOf, predecessorOf } from "../domain/latest.ts";
+import { isGoing, type Lineage, latestOf, lineageOf, predecessorOf, stillGoing } from "../domain/latest.ts";
 import type { RunRecord, RunSummary } from "../domain/record.ts";
 import { SubagentError } from "../shared/errors.ts";
 import type { Database } from "./database.ts";
@@ -26,11 +26,6 @@ export function linkTo(record: RunRecord, db: Database): Link {
   }
   const last = lineage.at(-1) as RunRecord;
   return { kind: "linked", last: { ...last, successor: record.id } };
-}
-
-export function stillGoing(id: string, goingId: string): SubagentError {
-  const subject = id === goingId ? `Run ${id}` : `Run ${id} goes on as run ${goingId}, which`;
-  return new SubagentError("AGENT_FAILED", `${subject} is still running. Wait for it to settle, or stop it.`);
 }
 
 /** Earlier releases stored only where a run came from. This adds the missing links, in the order of starting. */

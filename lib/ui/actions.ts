@@ -4,6 +4,7 @@ import type { Parent } from "../domain/parent.ts";
 import { ContinueRequest, parseArguments, SteerRequest } from "../domain/request.ts";
 import type { Action, DescribedRun } from "../domain/views.ts";
 import { nameOf } from "../domain/views.ts";
+import { latestWork } from "../runs/latest-work.ts";
 import type { Manager } from "../runs/manager.ts";
 import { recordUserAction } from "../store/user-actions.ts";
 import { oneLine } from "../text/plain.ts";
@@ -36,6 +37,7 @@ export function actionsFor(run: DescribedRun, browser: BrowserContext): Map<stri
   const { ui } = context;
   const { edit } = screens;
   const name = nameOf(run);
+  const newestId = run.latest?.newest ?? id;
   const branch = (changes ?? worktree)?.branch;
   const systemPrompt = run.role === undefined ? undefined : run.live?.systemPrompt;
 
@@ -56,7 +58,8 @@ export function actionsFor(run: DescribedRun, browser: BrowserContext): Map<stri
   };
   const builtIn: Record<string, Perform | false | undefined | ""> = {
     [VIEW_TRANSCRIPT]: run.transcriptPath && showTranscript,
-    [VIEW_DIFF]: changes && (() => reviewDiffs(id, browser)),
+    [VIEW_DIFF]: (run.latest ? run.latest.changed.length > 0 : changes) && (() => reviewDiffs(id, browser)),
+    "Go to its latest run": newestId !== id && (async () => newestId),
     "Apply changes": can("apply") && (() => resolve("apply")),
     "Discard changes":
       can("discard") &&
@@ -84,7 +87,8 @@ export function actionsFor(run: DescribedRun, browser: BrowserContext): Map<stri
     Continue:
       can("continue") &&
       (async () => {
-        const needsMessage = state === "completed" || run.error?.code === "NEEDS_INPUT";
+        const newest = await manager.inspect(newestId);
+        const needsMessage = newest.state === "completed" || newest.error?.code === "NEEDS_INPUT";
         const message = await ui.input(
           `Continue ${name}`,
           needsMessage ? "Your message" : "Your message, or none to finish its task",
@@ -110,6 +114,7 @@ export function actionsFor(run: DescribedRun, browser: BrowserContext): Map<stri
 async function reviewDiffs(id: string, browser: BrowserContext): Promise<string> {
   const { manager, screens, changed = [] } = browser;
   const run = await manager.describe(id);
+  const patch = (await latestWork(manager, id)).changed.at(-1)?.changes?.patch;
   const at = changed.indexOf(id);
   const neighbours: Record<string, string | undefined> = at < 0 ? {} : { n: changed[at + 1], p: changed[at - 1] };
   const hints: [unknown, Hint][] = [
@@ -119,7 +124,7 @@ async function reviewDiffs(id: string, browser: BrowserContext): Promise<string>
   ];
   const shortcuts = (): Hint[] => hints.flatMap(([isOffered, hint]) => (isOffered ? [hint] : []));
   const title = `Changes of ${nameOf(run)}${at >= 0 && changed.length > 1 ? ` (${at + 1}/${changed.length})` : ""}`;
-  const key = await screens.page(title, async () => (run.changes ? readDiff(run.changes.patch) : []), {
+  const key = await screens.page(title, async () => (patch ? readDiff(patch) : []), {
     isLive: false,
     shortcuts,
   });

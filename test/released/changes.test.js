@@ -43,6 +43,9 @@ describe("the changes that 503b26f applied, committed and discarded", () => {
       const runs = new RunAccess(world.path("agent/subagents"));
       try {
         for (const run of shown) expect(await runs.describe(run.id)).to.deep.include(run);
+        expect((await runs.describe(idOf("first"))).latest.result).to.equal(idOf("continuation"));
+        const repair = shown.findLast(({ repairs }) => repairs === idOf("repaired"));
+        expect((await runs.describe(idOf("repaired"))).latest.changed).to.eql([repair.id]);
       } finally {
         await runs.dispose();
       }

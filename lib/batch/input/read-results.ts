@@ -4,9 +4,9 @@ import { createReadStream } from "node:fs";
 import * as v from "valibot";
 import { Changes } from "../../domain/checkout.ts";
 import { Flag } from "../../domain/flags.ts";
-import { Accounting, RunError, RunId, RunState } from "../../domain/record.ts";
-import type { RunDetail } from "../../domain/views.ts";
+import { Accounting, RunError, RunId, RunState, TOKEN_KINDS } from "../../domain/record.ts";
 import { invalid } from "../../input/issues.ts";
+import { type LatestWork, latestWork } from "../../runs/latest-work.ts";
 import type { RunsById } from "../../runs/run-access.ts";
 import { messageOf, SubagentError } from "../../shared/errors.ts";
 import { clip } from "../../text/wording.ts";
@@ -50,6 +50,8 @@ export interface ResultLine extends Pick<WrittenResult, "key" | "id" | "value" |
   state: RunState;
   accounting: Accounting;
   changes?: Changes;
+  /** The IDs of the runs that made the task's changes, if the store has them. See `Latest`. */
+  changed?: string[];
   /** Present if the store has the run. */
   batch?: string;
 }
@@ -71,7 +73,7 @@ export async function readResults(file: string, { mayBeLive = false } = {}): Pro
   return [...new Map(lines.map((line) => [line.id ?? line, line])).values()].sort((a, b) => rank(a) - rank(b));
 }
 
-/** The results as the store has them now. A line stands in for a run that the store lacks, if it has the facts. */
+/** Each task's latest result in the store. A line stands in for a run that the store lacks, if it has the facts. */
 export async function currentResults(file: string, runs: RunsById): Promise<ResultLine[]> {
   const results: ResultLine[] = [];
   for (const line of await readResults(file, { mayBeLive: true })) results.push(await currentResult(line, runs));
@@ -80,12 +82,17 @@ export async function currentResults(file: string, runs: RunsById): Promise<Resu
 
 async function currentResult(line: WrittenResult, runs: RunsById): Promise<ResultLine> {
   const { key, id, attempts } = line;
-  const run = id ? await storedRun(id, runs) : undefined;
-  if (run) {
-    const { state, value, error, changes, progress, batch } = run;
+  const latest = id ? await storedWork(id, runs) : undefined;
+  if (latest) {
+    const { named, result, changed } = latest;
+    const { state, value, error } = result;
+    const accounting = { ...latest.accounting };
     // With --best-of, the line has the sum of all the attempts, and the run is only one of them.
-    const accounting = (attempts && line.accounting) ?? progress.accounting;
-    return { key, id, state, value, error, accounting, changes, attempts, batch };
+    if (attempts && line.accounting)
+      for (const kind of [...TOKEN_KINDS, "cost"] as const)
+        accounting[kind] += Math.max(0, line.accounting[kind] - named.progress.accounting[kind]);
+    const work = { changes: changed.at(-1)?.changes, changed: changed.map((run) => run.id) };
+    return { key, id: result.id, state, value, error, accounting, ...work, attempts, batch: named.batch };
   }
   const { state, value, error, accounting } = line;
   if (!id) {
@@ -104,8 +111,8 @@ export function hadNoChanges({ state, accounting, position, value, error, change
   return isWhole && changes === undefined;
 }
 
-async function storedRun(id: string, runs: RunsById): Promise<RunDetail | undefined> {
-  return runs.inspect(id).catch((error) => {
+async function storedWork(id: string, runs: RunsById): Promise<LatestWork | undefined> {
+  return latestWork(runs, id).catch((error) => {
     if (error.code !== "RUN_NOT_FOUND") throw error;
     return undefined;
   });

@@ -1,5 +1,6 @@
 import { count, dollars, duration, plural } from "../../text/wording.ts";
 import { FLAGGED_TITLE, findingsOf } from "../findings.ts";
+import { STANDING_TITLE, standingRows } from "../standing.ts";
 import type { Key, PageData } from "../types.ts";
 import { charts } from "./charts.ts";
 import { command, h, section } from "./dom.ts";
@@ -40,6 +41,13 @@ function totals(): HTMLElement {
 /** A link that narrows the table to these tasks. */
 function showing(text: string, keys: Key[]): HTMLElement {
   return h("button", { className: "link", onclick: () => table.showOnly(text, keys) }, text);
+}
+
+function standing(): HTMLElement | false {
+  const items = standingRows(report, tasks)
+    .filter(({ keys }) => keys.length > 0)
+    .map(({ title, keys }) => h("li", {}, showing(`${title}: ${keys.length}`, keys)));
+  return items.length > 0 && section(STANDING_TITLE, h("ul", {}, ...items));
 }
 
 function failures(): HTMLElement | false {
@@ -102,7 +110,7 @@ document.body.append(
     h("h1", {}, title),
     totals(),
     h("div", { className: "columns" }, ...charts(tasks, (task) => dialog.open(task))),
-    h("div", { className: "columns" }, failures(), h("div", {}, flagged(), findings(), models())),
+    h("div", { className: "columns" }, failures(), h("div", {}, standing(), flagged(), findings(), models())),
     table.element,
     abridged > 0 &&
       h(

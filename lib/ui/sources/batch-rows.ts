@@ -14,8 +14,13 @@ export async function withBatchRows(runs: RunSummary[], history: History): Promi
 }
 
 async function rowOf(id: string, runs: RunSummary[], history: History): Promise<Row> {
-  const out = (await history.openBatch(id)).read()?.invocation?.out;
-  const tasks = runs.filter(({ replacedBy, continues }) => !replacedBy && !continues);
+  const stored = await history.openBatch(id);
+  const out = stored.read()?.invocation?.out;
+  const ids = new Set(runs.map((run) => run.id));
+  // A retry that is not the batch's own is found through the run that it replaced.
+  const tasks = runs
+    .filter(({ replacedBy, continues }) => !continues && !(replacedBy && ids.has(replacedBy)))
+    .map((run) => (run.successor && stored.latest(run.id)) || run);
   const [running = 0, failed = 0] = ["running", "failed"].map(
     (state) => tasks.filter((run) => run.state === state).length,
   );
