@@ -110,6 +110,7 @@ export class TaskList {
       owner: history.owner,
       invocation,
       cap,
+      concurrency: settings.concurrency,
       sandbox,
       isFinished: false,
       isUnnamed: settings.name === undefined,
@@ -297,6 +298,7 @@ export class TaskList {
           isFinished,
           invocation: locked.invocation,
           cap: locked.cap,
+          concurrency: locked.concurrency,
           sandbox: locked.sandbox,
           total: locked.total,
         });

@@ -7,7 +7,8 @@ import { shortId } from "../domain/views.ts";
 import { outcomeOf, type Resolved, resolveChanges, throwUnlessDone } from "../merge/resolve.ts";
 import { CHANGE_ACTIONS } from "../store/user-actions.ts";
 import { oneLine } from "../text/plain.ts";
-import { plural } from "../text/wording.ts";
+import { dollars, plural } from "../text/wording.ts";
+import { countBranches } from "../worktrees/branches.ts";
 import { type NamedRun, namedRuns } from "./named-runs.ts";
 import { EXIT, type Shell } from "./shell.ts";
 
@@ -20,6 +21,7 @@ interface ChangesFlags extends Omit<ApplyOptions, "maxCostUsd"> {
 /** A task that never started has no run. */
 type Row = Omit<Resolved, "id"> & Pick<NamedRun, "key" | "id">;
 
+const MANY_BRANCHES = 5;
 const PAST = { apply: "applied", discard: "discarded", undo: "undone" } as const;
 
 export async function change(
@@ -53,6 +55,7 @@ export async function change(
   }
   if (!json)
     for (const warning of new Set(resolved.flatMap(({ warnings }) => warnings ?? []))) shell.say(`Warning: ${warning}`);
+  if (action === "apply" && !json) for (const note of await closingNotes(resolved, options)) shell.say(note);
   const isSingle = prefixes.length === 1 && !options.dryRun && !options.deleteBranches && !options.branch;
   if (isSingle) return printOne(shell, action, resolved[0] as Resolved, { json });
 
@@ -72,6 +75,20 @@ export async function change(
     () => report(rows, action, options),
     { json },
   );
+}
+
+async function closingNotes(resolved: Resolved[], { dryRun, deleteBranches }: ApplyOptions): Promise<string[]> {
+  const notes: string[] = [];
+  const costs = resolved.flatMap(({ repairCostUsd }) => repairCostUsd ?? []);
+  const total = costs.reduce((sum, cost) => sum + cost, 0);
+  if (costs.length > 0) notes.push(`The repairs of ${plural(costs.length, "run")} cost ${dollars(total)}.`);
+
+  const merged = resolved.filter(({ outcome }) => outcome === "applied" || outcome === "already");
+  const checkouts = merged.flatMap(({ record }) => record?.checkout ?? []);
+  const left = dryRun || deleteBranches || checkouts.length < MANY_BRANCHES ? 0 : await countBranches(checkouts);
+  if (left >= MANY_BRANCHES)
+    notes.push(`${left} merged runs still have a subagent-* branch. To remove those, add --delete-branches.`);
+  return notes;
 }
 
 async function printOne(

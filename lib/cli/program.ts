@@ -119,7 +119,9 @@ function programFor(shell: Shell): Command {
     .option("--include-flagged", "with --from, also apply the runs whose changes may weaken the check")
     .option("--repair", "have each run that conflicts or breaks the result correct its changes")
     .option("--max-cost <usd>", "cap on the repairs' cost (default: what is left under the batch's cap)", number)
-    .option("--branch <name>", "commit each run's changes to this new branch, and leave your files alone", nonBlank)
+    .option("--concurrency <n>", "repairs at once (default: as many as the batch ran)", number)
+    .option("--branch <name>", "commit each run to this new or existing branch, and leave your files alone", nonBlank)
+    .option("--message <template>", "with --branch, each commit's message; {{name}} is from the task's row", nonBlank)
     .option("--into <directory>", "another clone or worktree (default: the one that the runs started from)", nonBlank)
     .option("--delete-branches", "delete the branch of each run that is applied, and of the attempts that it replaced")
     .action(async (ids, flags) => (await import("./changes.ts")).change(shell, "apply", ids, flags));

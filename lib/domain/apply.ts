@@ -1,7 +1,7 @@
 // What can be asked and answered about runs' changes.
 
 import * as v from "valibot";
-import { nonBlank } from "../input/schemas.ts";
+import { nonBlank, wholeNumber } from "../input/schemas.ts";
 import type { Flag } from "./flags.ts";
 import { Budget } from "./options.ts";
 
@@ -20,8 +20,12 @@ export const ApplyOptions = v.strictObject({
   includeFlagged: v.optional(v.boolean()),
   /** Caps what the repairs cost. Default: what is left under the cap of the runs' batch. */
   maxCostUsd: Budget.entries.maxCostUsd,
-  /** Commits the changes to this new branch, and leaves the files alone. */
+  /** How many repairs may run at once. Default: the concurrency of the runs' batch. */
+  concurrency: v.optional(wholeNumber(1, 1024)),
+  /** Commits the changes to this branch, which may exist, and leaves the files alone. */
   branch: Text,
+  /** With `branch`: each commit's message, in which `{{name}}` is filled in from the task's row. */
+  message: Text,
   /** Another clone or worktree of the repository, to apply or undo the changes there. */
   into: Text,
   /** Deletes the branches of the runs that are applied, now or earlier, and of the attempts that they replaced. */
@@ -50,6 +54,8 @@ export interface ChangeOutcome {
   joined?: string[];
   /** The run whose corrected changes were applied in place of its own. */
   repairedBy?: string;
+  /** What this apply spent on repairing it, whether or not that helped. */
+  repairCostUsd?: number;
   /** If it was left out for a conflict: the files. */
   conflicts?: string[];
   /** If it was left out for breaking the merged result: what the verify command printed. */

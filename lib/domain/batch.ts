@@ -29,6 +29,8 @@ export interface BatchRecord {
   total?: number;
   /** The latest invocation's cap, which also holds for repairs of its tasks. */
   cap?: { maxCostUsd?: number; maxTokens?: number };
+  /** The latest invocation's, which holds for repairs too. */
+  concurrency?: number;
   /** What its invocations have asked for, which holds for later ones too. */
   sandbox?: SandboxSetting;
 }

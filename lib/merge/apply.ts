@@ -1,5 +1,5 @@
 import pLimit from "p-limit";
-import { type Applied, commitsOf, type InFiles, inFiles, withApplied } from "../domain/applied.ts";
+import { type Applied, type InFiles, inFiles, withApplied } from "../domain/applied.ts";
 import { isSameRoot } from "../domain/checkout.ts";
 import type { LogEntry, RunAndPlace } from "../domain/log-entry.ts";
 import type { RunRecord } from "../domain/record.ts";
@@ -7,9 +7,8 @@ import { shortId } from "../domain/views.ts";
 import { refOf } from "../store/apply-log.ts";
 import { listed } from "../text/wording.ts";
 import { commitChain } from "../worktrees/commit-chain.ts";
-import { commitsIn, type Head, readHead } from "../worktrees/head.ts";
+import { type Head, readHead } from "../worktrees/head.ts";
 import { SNAPSHOT_SUBJECT } from "../worktrees/publish.ts";
-import { branchTip } from "../worktrees/remove.ts";
 import type { ChangedRun, MergeContext, Resolution, Resolutions } from "./context.ts";
 import { type Entry, entriesOf, entryToApply } from "./entry.ts";
 import { changeFiles, type Snapshot, takeSnapshot, warnOfFiles } from "./files.ts";
@@ -18,6 +17,7 @@ import { Integration, isFound } from "./integration.ts";
 import { placesOf, refuseIfChanged } from "./places.ts";
 import { Presence } from "./presence.ts";
 import type { Accepted, MergeQueue } from "./queue.ts";
+import { commitsHolding } from "./trailers.ts";
 
 const AT_ONCE = 8;
 
@@ -76,8 +76,9 @@ class Target {
 
   /** Whether git or an apply has brought that version of an earlier run's changes, on which `run` builds. */
   async hasEarlier(earlier: RunRecord, saved: string, run: ChangedRun): Promise<boolean> {
-    const merged = await commitsIn(this.#context.git, "HEAD", mergeableCommits(earlier, saved));
-    return merged.size > 0 || this.hasApplied(earlier, saved, run);
+    const isCurrent = earlier.checkout?.saved === saved;
+    const isMerged = isCurrent && (await commitsHolding(this.#context.git, "HEAD", [earlier])).size > 0;
+    return isMerged || this.hasApplied(earlier, saved, run);
   }
 
   /** Whether an apply gave the files that version of the record's changes, and they still have it. */
@@ -113,13 +114,12 @@ async function withoutApplied(
   context: MergeContext,
 ): Promise<ChangedRun[]> {
   const { git, manager, options } = context;
-  const commitsOfRun = (run: ChangedRun): string[] => mergeableCommits(run, run.checkout.saved);
-  const [merged, head] = await Promise.all([commitsIn(git, "HEAD", runs.flatMap(commitsOfRun)), readHead(git)]);
+  const [merged, head] = await Promise.all([commitsHolding(git, "HEAD", runs), readHead(git)]);
   const byGit: RunAndPlace[] = [];
   const gone: ChangedRun[] = [];
   await pLimit(AT_ONCE).map(runs, async (run) => {
     const { base, saved } = run.checkout;
-    const commit = commitsOfRun(run).find((candidate) => merged.has(candidate));
+    const commit = merged.get(run.id);
     if (await target.hasApplied(run, saved, run))
       return resolutions.set(run.id, appliedBefore(run, await target.takenOut(run)));
     if (commit) {
@@ -151,11 +151,6 @@ function appliedBefore({ id }: ChangedRun, takenOut: string[]): Resolution {
   if (takenOut.length === 0) return { outcome: "already" };
   const remedy = `To have them whole: subagents undo ${shortId(id)}, and then apply it again.`;
   return { outcome: "already", reason: `Its changes have since been taken out of ${listed(takenOut)}. ${remedy}` };
-}
-
-/** The commits by which git could have brought that version of the record's changes to the user's branch. */
-function mergeableCommits(record: RunRecord, saved: string): string[] {
-  return record.checkout?.saved === saved ? [...commitsOf(record), branchTip(record.checkout) ?? saved] : [];
 }
 
 /** Makes a commit for each accepted run, which is what its undo reverses, and says what each record gains. */

@@ -87,6 +87,8 @@ export class Integration {
     }
     for (const [entry, rejection] of rejected)
       resolutions.set(entry.run.id, this.#refusalOf(entry, rejection, accepted));
+    for (const [{ run }, repairCostUsd] of this.#repairer?.costs ?? [])
+      resolutions.set(run.id, { ...(resolutions.get(run.id) as Resolution), repairCostUsd });
     const flaky = this.#results?.flaky;
     if (flaky) {
       const warning = `The verify command is flaky: it both failed and passed with the same files. When it failed, it ${failureText(flaky)}`;

@@ -1,5 +1,6 @@
 // From what a queue has accepted to what the runs' records gain.
 import type { Applied } from "../domain/applied.ts";
+import type { IncludedWork } from "../domain/checkout.ts";
 import type { RunAndPlace } from "../domain/log-entry.ts";
 import { shortId } from "../domain/views.ts";
 import type { MergeContext } from "./context.ts";
@@ -12,11 +13,9 @@ export function placesOf(
   places: Map<Accepted, Applied>,
 ): RunAndPlace[] {
   const ownPlaces = new Set(accepted.map(({ entry }) => entry.run.id));
-  const partsOf = ({ run, includes, repairs }: Entry, holder: Accepted): RunAndPlace[] => {
+  const partsOf = (entry: Entry, holder: Accepted): RunAndPlace[] => {
     const place = places.get(holder) as Applied;
-    const versions = [{ id: run.id, saved: run.checkout.saved }, ...includes];
-    for (const { id, checkout } of repairs) if (checkout?.saved) versions.push({ id, saved: checkout.saved });
-    return versions
+    return workOf(entry)
       .filter(({ id }) => !ownPlaces.has(id))
       .map(({ id, saved }) => [
         id,
@@ -33,6 +32,19 @@ export function placesOf(
     ]),
     ...[...contained].flatMap(([entry, holder]) => partsOf(entry, holder)),
   ];
+}
+
+/** The runs' changes that an accepted entry brings: its own, and all that came as a part of it. */
+export function workIn(one: Accepted, { accepted, contained }: MergeQueue): IncludedWork[] {
+  const brought = [...contained].flatMap(([entry, holder]) => (holder === one ? [entry] : []));
+  const isAnothers = (id: string): boolean =>
+    id !== one.entry.run.id && accepted.some(({ entry }) => entry.run.id === id);
+  return [one.entry, ...brought].flatMap(workOf).filter(({ id }) => !isAnothers(id));
+}
+
+function workOf({ run, includes, repairs }: Entry): IncludedWork[] {
+  const repaired = repairs.flatMap(({ id, checkout }) => (checkout?.saved ? [{ id, saved: checkout.saved }] : []));
+  return [{ id: run.id, saved: run.checkout.saved }, ...includes, ...repaired];
 }
 
 /** A test can take hours. Meanwhile a run may be discarded under another checkout's lock, or resumed by its batch. */

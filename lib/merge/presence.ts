@@ -31,15 +31,34 @@ export class Presence {
     if (differences.length === 0 || hasUntouched) return true;
     if (takenOut.length === differences.length) return false;
 
-    const reversed = differences.map(({ path, before, after }) => ({ path, before: after, after: before }));
-    const undo = { base: applied.to, theirs: applied.from, differences: reversed, findsRenames: true };
-    const step = await new Merger(this.#context.git, this.#tree).add(undo, { resolveHunk: removeSameLines });
+    const step = await this.#reverse(applied, differences);
     if (!("conflicts" in step)) return step.differences.length > 0;
 
     // A conflict may be an edit on top of the changes, or another change in their place. So the other files decide.
     if (step.conflicts.length >= differences.length) return true;
     const reversible = await this.#context.git.changedFiles(this.#tree, step.tree);
     return reversible.some((path) => !step.conflicts.includes(path));
+  }
+
+  /** For a branch's tip, which may never have been given the changes: whether the user has committed all of them. */
+  async hasCommitted(applied: InFiles): Promise<boolean> {
+    const { differences, hasUntouched, takenOut } = await this.#compare(applied);
+    if (differences.length === 0 || takenOut.length > 0) return false;
+    if (hasUntouched) return true;
+    const step = await this.#reverse(applied, differences);
+    if (!("conflicts" in step)) return step.differences.length > 0;
+
+    // A conflict is an edit on top of the changes only if these are the files of the branch that they were applied on.
+    const appliedOn = await this.#context.git.resolve(applied.branch ? `refs/heads/${applied.branch}` : "HEAD");
+    const different = appliedOn && (await this.#changedFrom(appliedOn));
+    if (!different || differences.some(({ path }) => different.has(path))) return false;
+    return this.has(applied);
+  }
+
+  #reverse({ from, to }: InFiles, differences: Difference[]): ReturnType<Merger["add"]> {
+    const reversed = differences.map(({ path, before, after }) => ({ path, before: after, after: before }));
+    const undo = { base: to, theirs: from, differences: reversed, findsRenames: true };
+    return new Merger(this.#context.git, this.#tree).add(undo, { resolveHunk: removeSameLines });
   }
 
   /** The files that are as they were before the changes. `git reset --hard` does that to all but the new files. */

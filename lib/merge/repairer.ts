@@ -6,6 +6,7 @@ import { MemorySpending } from "../batch/budget/spending.ts";
 import { Throttle } from "../batch/budget/throttle.ts";
 import { spentByClaims } from "../batch/claim.ts";
 import { checkPrice } from "../batch/planner.ts";
+import { sharingOf } from "../batch/run-batch.ts";
 import { TaskRunner } from "../batch/task-runner.ts";
 import type { RunRecord } from "../domain/record.ts";
 import { DEFAULT_CONCURRENCY } from "../domain/tools.ts";
@@ -35,6 +36,8 @@ interface Funds {
 export class Repairer {
   /** Why each entry's latest repair did not help. */
   readonly setbacks = new Map<Entry, string>();
+  /** In US dollars, what each entry's repairs have cost in this apply. */
+  readonly costs = new Map<Entry, number>();
   readonly #context: MergeContext;
   readonly #checks: Checks;
   readonly #rounds = new Map<Entry, number>();
@@ -61,7 +64,9 @@ export class Repairer {
       if (wave.length === 0) return;
 
       await queue.merger.tree();
-      const repaired = await pLimit(DEFAULT_CONCURRENCY).map(wave, async ([entry, rejection]) => {
+      const batches = new Set(wave.map(([{ run }]) => run.batch ?? NO_BATCH));
+      const limits = await Promise.all([...batches].map((batch) => this.#concurrencyOf(batch)));
+      const repaired = await pLimit(Math.min(...limits)).map(wave, async ([entry, rejection]) => {
         this.#rounds.set(entry, (this.#rounds.get(entry) ?? 0) + 1);
         const isRepaired = await this.#repair(entry, rejection, queue).catch((error) =>
           this.#giveUp(entry, messageOf(error)),
@@ -128,6 +133,7 @@ export class Repairer {
     this.setbacks.delete(entry);
     const outcome = await funds.runner.run(task, signal);
     const { record } = await manager.find(id);
+    this.costs.set(entry, (this.costs.get(entry) ?? 0) + record.progress.accounting.cost);
     if (await addRepair(context, entry, record)) return true;
     // A repair that failed has had its own retries and verify rounds.
     if (outcome?.state !== "completed") return this.#giveUp(entry, outcome?.error?.message ?? "it was stopped");
@@ -158,12 +164,19 @@ export class Repairer {
     return false;
   }
 
+  async #concurrencyOf(batch: string): Promise<number> {
+    const { manager, options } = this.#context;
+    return options.concurrency ?? (await manager.history.openBatch(batch)).read()?.concurrency ?? DEFAULT_CONCURRENCY;
+  }
+
   /** `maxCostUsd` is one cap for all the repairs. Without it, each batch's own cap goes on. */
   #fundsOf(batch: string): Promise<Funds> {
     const { manager, options } = this.#context;
     const open = async (): Promise<Funds> => {
-      const runner = new TaskRunner(manager, batch, 1, new Throttle(DEFAULT_CONCURRENCY));
+      // This is read before the first await, after which the map also has these funds.
       const [shared] = options.maxCostUsd ? this.#funds.values() : [];
+      const { concurrency, runsPerWorker } = sharingOf({ concurrency: await this.#concurrencyOf(batch) });
+      const runner = new TaskRunner(manager, batch, runsPerWorker, new Throttle(concurrency));
       if (shared) return { ...(await shared), runner };
       const nothing = { cost: 0, tokens: 0 };
       const stored = options.maxCostUsd ? undefined : await manager.history.openBatch(batch);

@@ -4,6 +4,7 @@ import { changeStateOf, inFiles } from "../domain/applied.ts";
 import type { ChangeAction, ChangeOutcome } from "../domain/apply.ts";
 import type { Checkout, Repository } from "../domain/checkout.ts";
 import type { RunRecord } from "../domain/record.ts";
+import { invalid } from "../input/issues.ts";
 import type { Manager } from "../runs/manager.ts";
 import { messageOf, SubagentError } from "../shared/errors.ts";
 import { isInside, realPath } from "../shared/paths.ts";
@@ -130,6 +131,7 @@ async function resolveAll(
   control: MergeControl & { signal: AbortSignal },
 ): Promise<Resolved[]> {
   const { history } = manager;
+  if (selection.message && !selection.branch) throw invalid("--message needs --branch, since only that makes commits");
   const into = selection.into ? await findRepository(resolve(selection.into), "name another directory") : undefined;
   const read = async (id: string): Promise<Progress> => {
     try {

@@ -40,6 +40,16 @@ async function deleteTogether(checkouts: Checkout[], unlessMoved: boolean): Prom
   if (branches.length > 0) await git.run(["branch", "--delete", "--force", ...branches]);
 }
 
+/** How many of the runs' branches still exist. */
+export async function countBranches(checkouts: Checkout[]): Promise<number> {
+  let count = 0;
+  for (const [commonDir, inRepository] of Map.groupBy(checkouts, ({ commonDir }) => commonDir)) {
+    const refs = inRepository.map(({ branch }) => `refs/heads/${branch}`);
+    if (existsSync(commonDir)) count += (await sharedGit({ commonDir }).resolveAll(refs)).filter(Boolean).length;
+  }
+  return count;
+}
+
 /** Makes each run's branch again if it has been deleted, at `tip` or else where the run left it. */
 export async function restoreBranches(checkouts: (Checkout & { tip?: string })[]): Promise<void> {
   for (const [commonDir, inRepository] of Map.groupBy(checkouts, ({ commonDir }) => commonDir)) {

@@ -7,6 +7,7 @@ import { judged } from "./flags/judge.ts";
 import { sharedGit } from "./git.ts";
 import { keepIgnoredOutput } from "./ignored-output.ts";
 import type { WorktreePool } from "./pool.ts";
+import { WORK_SUBJECT } from "./publish.ts";
 import { deleteUnusedBranch, removeWorktree } from "./remove.ts";
 import { rewind } from "./rewind.ts";
 import { saveChanges } from "./save.ts";
@@ -33,7 +34,7 @@ export async function finishWorktree(
     if (checkout.phase === "ready") {
       // `beforeVerify` is still set if the run's owner died during the verify command. Undo that command's changes.
       if (beforeVerify) await rewind(checkout, beforeVerify).catch(ignore);
-      const message = `Work of subagent ${record.label ?? record.id}`.replaceAll("\0", "");
+      const message = `${WORK_SUBJECT} ${record.label ?? record.id}`.replaceAll("\0", "");
       const { checkout: saved, changes, unsaved, hasStrays } = await saveChanges(checkout, folder, message);
       const { ignoredFiles, warnings: lost = [] } = existsSync(checkout.path)
         ? await keepIgnoredOutput(checkout, folder, changes?.files ?? [])

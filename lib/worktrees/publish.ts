@@ -9,6 +9,8 @@ import { type Git, withScratchIndex } from "./git.ts";
 export const SNAPSHOT_SUBJECT = "Uncommitted work when the subagent started";
 /** The subject of a commit of the user's versions of ignored files. These stay off the branch even if edited. */
 export const ORIGINALS_SUBJECT = "Ignored files before the subagent edited them";
+/** How the subject starts of the commit that saves what a subagent left uncommitted. */
+export const WORK_SUBJECT = "Work of subagent";
 
 /** The last result of `headBelow`, cached because the runs of a batch mostly have the same base. */
 let lastFound: { base: string; head: string } | undefined;

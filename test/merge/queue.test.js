@@ -147,7 +147,7 @@ describe("the merge queue", () => {
       "It depends on your uncommitted work in notes. Commit that first.",
     ]);
     expect(outcomesOf(await t.apply(ids, { branch: "done", repair: true }))).to.eql(["already", "refused", "applied"]);
-    expect(t.world.git("log", "--format=%an: %s: %b", "-z", "main..done").split("\n\0").filter(Boolean)).to.eql(
+    expect(t.world.git("log", "--format=%an: %s: %b", "main..done").match(/^Sample.*/gm)).to.eql(
       [2, 0].map((n) => `Sample Owner: ${t.scripts[n].prompt}: Done.`),
     );
     expect([
