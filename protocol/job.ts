@@ -33,6 +33,8 @@ export const ParentTools = v.object({
 });
 export type ParentTools = v.InferOutput<typeof ParentTools>;
 
+export const Environment = v.record(v.string(), v.optional(v.string()));
+
 /** What the parent's command line says about resources. Local paths are absolute. */
 export const ParentFlags = v.object({
   noExtensions: v.boolean(),
@@ -105,7 +107,9 @@ export const Job = v.object({
   cwdInPrompt: v.optional(v.string()),
   /** The roots of the run's worktree and of the parent's checkout, and when the run started. */
   worktree: v.optional(v.object({ path: v.string(), parent: v.string(), startedAt: v.number() })),
-  env: v.record(v.string(), v.optional(v.string())),
+  env: Environment,
+  /** What the extensions of the session that this one goes on from had changed in `env`. */
+  envChanges: v.optional(Environment),
   /** The models of every type that the parent can use, for extensions that look one up. */
   catalog: opaque<AnyModel[]>(),
   task: v.object({

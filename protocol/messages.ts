@@ -1,6 +1,6 @@
 import type { Api, AssistantMessage, Model, Usage } from "@earendil-works/pi-ai";
 import * as v from "valibot";
-import { opaque } from "./job.ts";
+import { Environment, opaque } from "./job.ts";
 
 /** A pid alone proves nothing once it has been reused. `start` is ticks since boot on Linux, epoch ms elsewhere. */
 export const ProcessId = v.object({ pid: v.pipe(v.number(), v.integer(), v.minValue(1)), start: v.number() });
@@ -50,7 +50,7 @@ export const ModelRequest = v.object({
   /** The hooks that something in the child listens to. The host does not wait for the others. */
   hooks: v.array(RequestHook),
   /** Present for a turn of the conversation, absent for a side request such as a compaction. */
-  turn: v.optional(v.object({ steersSeen: v.number() })),
+  turn: v.optional(v.object({ steersSeen: v.number(), envChanges: v.optional(Environment) })),
   /** True for a side request that only keeps the conversation in the provider's cache. */
   isWarming: v.boolean(),
 });

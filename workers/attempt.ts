@@ -7,6 +7,7 @@ import type { Sdk } from "../lib/shared/pi.ts";
 import type { AttemptGuest, AttemptHost } from "../protocol/endpoints.ts";
 import type { Job } from "../protocol/job.ts";
 import type { AttemptSummary } from "../protocol/messages.ts";
+import { restoreEnvironment } from "./containment/environment-changes.ts";
 import { isClean } from "./containment/leftovers.ts";
 import { type AttemptScope, inScope } from "./containment/scope.ts";
 import { endChildren } from "./containment/spawns.ts";
@@ -71,6 +72,7 @@ export class WorkerAttempt {
         }),
       );
       await startExtensions(child, this.#job, this.#link);
+      restoreEnvironment(this.#job.envChanges);
       const task = this.#job.task.text;
       await converse({ ...child, steering: this.#steering, link: this.#link, task, signal });
     } catch (error) {

@@ -1,6 +1,7 @@
+import { once } from "node:events";
 import { existsSync } from "node:fs";
 import type { Parent } from "../domain/parent.ts";
-import type { PermissionChecker } from "../domain/permissions.ts";
+import type { PermissionChecker, Restrictions } from "../domain/permissions.ts";
 import type { RunRecord, RunStatus } from "../domain/record.ts";
 import type { RunDetail } from "../domain/views.ts";
 import { agentDirectory, storageDirectory } from "../pi-adapter/agent-directory.ts";
@@ -8,7 +9,7 @@ import type { HeadlessSession } from "../pi-adapter/headless-session.ts";
 import type { OfflinePermissions } from "../pi-adapter/permissions/offline.ts";
 import { CONVERSATION, type Methods } from "../rpc/methods.ts";
 import { Peer } from "../rpc/peer.ts";
-import { checkRemotely } from "../rpc/remote-permissions.ts";
+import { checkOffline, checkRemotely } from "../rpc/remote-permissions.ts";
 import { Ledger } from "../runs/ledger.ts";
 import type { Manager } from "../runs/manager.ts";
 import { RunAccess, type RunsById } from "../runs/run-access.ts";
@@ -32,12 +33,14 @@ interface ParentPi {
 export class Shell {
   exitCode: number = EXIT.ok;
   readonly #write = process.stdout.write.bind(process.stdout);
-  #interruption: AbortSignal | undefined;
+  #interruption: AbortController | undefined;
   #conversation: Promise<ParentPi | undefined> | undefined;
   #manager: Promise<Manager> | undefined;
   #runs: Promise<RunsById & Partial<Pick<RunAccess, "dispose">>> | undefined;
   #headless: Promise<HeadlessSession> | undefined;
   #offline: OfflinePermissions | undefined;
+  /** As the parent Pi last reported them. */
+  #restrictions: Restrictions | undefined;
   #isPiUnreachable = false;
 
   constructor() {
@@ -80,18 +83,22 @@ export class Shell {
 
   /** Aborts on SIGINT, SIGTERM or SIGHUP. A second signal exits at once, which is as safe as any other kill. */
   interruption(): AbortSignal {
-    if (this.#interruption) return this.#interruption;
+    if (this.#interruption) return this.#interruption.signal;
     const controller = new AbortController();
     const interrupt = (): void => (controller.signal.aborted ? process.exit(EXIT.interrupted) : controller.abort());
     for (const name of ["SIGINT", "SIGTERM", "SIGHUP"]) process.on(name, interrupt);
-    this.#interruption = controller.signal;
+    this.#interruption = controller;
     return controller.signal;
   }
 
   /** The Pi whose shell this command is in, if any. */
   conversation(): Promise<ParentPi | undefined> {
     this.#conversation ??= (async () => {
-      const peer = await Peer.dial(process.env[CONVERSATION]);
+      const peer = await Peer.dial(process.env[CONVERSATION], () => ({
+        noteRestrictions: async (restrictions) => {
+          this.#restrictions = restrictions;
+        },
+      }));
       const facts = await peer?.remote.describeParent({}).catch(ignore);
       this.#isPiUnreachable = !!process.env[CONVERSATION] && !facts;
       // A script that sets a different agent directory runs independently of this Pi.
@@ -190,8 +197,22 @@ export class Shell {
     const offline = this.#offline;
     return {
       permissionState: () => permissionState,
-      checkToolCall: async (call, ask, signal) =>
-        (await checkRemotely(peer, call, permissionState, signal)) ?? offline.checkToolCall(call, ask, signal),
+      checkToolCall: async (call, ask, signal) => {
+        const decision = await checkRemotely(peer, call, permissionState, signal);
+        if (decision) return decision;
+        const check = await checkOffline(offline, this.#restrictions, call, ask, signal);
+        if (check.kind === "decided") return check.decision;
+        this.#stopWithoutConversation(check.reason);
+        if (!signal.aborted) await once(signal, "abort");
+        throw signal.reason;
+      },
     };
+  }
+
+  /** A reopened conversation cannot find this command, so it stops as at Ctrl-C, from which its work can go on. */
+  #stopWithoutConversation(reason: string): void {
+    if (this.interruption().aborted) return;
+    this.say(`This command stops. ${reason} Open the conversation, and go on from there.`);
+    this.#interruption?.abort();
   }
 }

@@ -16,6 +16,16 @@ export const CallToCheck = v.object({
 });
 export type CallToCheck = v.InferOutput<typeof CallToCheck>;
 
+/** Enough to tell which tool calls a parent would certainly allow. */
+export const Restrictions = v.object({
+  hasHandlers: v.boolean(),
+  /** The tools that the parent's model may use now, if that is known. */
+  usableTools: v.optional(v.array(v.string())),
+  /** The paths of the extensions that may hold a block only in the parent's memory. */
+  heldInMemory: v.optional(v.array(v.string())),
+});
+export type Restrictions = v.InferOutput<typeof Restrictions>;
+
 /** The state that the offline permission checker needs in order to decide as the parent would. */
 export const PermissionState = v.object({
   cwd: v.string(),
@@ -31,21 +41,18 @@ export const PermissionState = v.object({
   entries: v.array(v.object({ customType: v.string(), data: v.optional(v.unknown()) })),
   /** The conversation's file, which also holds the entries that extensions save later. */
   sessionFile: v.optional(v.string()),
+  restrictions: v.optional(Restrictions),
 });
 export type PermissionState = v.InferOutput<typeof PermissionState>;
-
-/** Enough to tell which tool calls a parent would certainly allow. */
-export const Restrictions = v.object({
-  hasHandlers: v.boolean(),
-  /** The tools that the parent's model may use now, if that is known. */
-  usableTools: v.optional(v.array(v.string())),
-});
-export type Restrictions = v.InferOutput<typeof Restrictions>;
 
 /** A search tool stays allowed while the parent has a shell, since the parent could search with that. */
 export function isTurnedOff({ toolName, wasActive }: CallToCheck, { usableTools }: Restrictions): boolean {
   const equivalents = SEARCH_TOOLS.includes(toolName) ? [toolName, "bash", "powershell"] : [toolName];
   return wasActive && !!usableTools && !equivalents.some((name) => usableTools.includes(name));
+}
+
+export function turnedOffDecision({ toolName }: CallToCheck): PermissionDecision {
+  return { block: { reason: `${toolName} has been turned off in the parent, and so here too.` } };
 }
 
 export type Ask = (question: Question, signal: AbortSignal) => Promise<Answer>;
@@ -56,4 +63,6 @@ export interface PermissionChecker {
   permissionState(): PermissionState;
   /** Present for a live session. */
   restrictions?(): Restrictions;
+  /** Present for a live session. It calls the listener after some changes, not all. Returns the function that ends that. */
+  onRestrictionsChange?(listener: () => void): () => void;
 }

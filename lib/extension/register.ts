@@ -1,7 +1,9 @@
 import type { ExtensionAPI, ExtensionContext, ToolDefinition } from "@earendil-works/pi-coding-agent";
 import { DEFAULT_CONCURRENCY, describeTool } from "../domain/tools.ts";
 import { hostModules } from "../pi-adapter/host-modules.ts";
+import { runnerOf } from "../pi-adapter/internals.ts";
 import { keepChoices } from "../pi-adapter/permissions/answers.ts";
+import { memoryOf } from "../pi-adapter/permissions/memory.ts";
 import { noteTrustQuestion, trustOf } from "../pi-adapter/trust.ts";
 import { ignore } from "../shared/errors.ts";
 import { IN_WORKER } from "../shared/pi.ts";
@@ -30,10 +32,13 @@ export function extension(
     registerInterface(pi, manager, outbox);
     serveShell(pi, manager, outbox);
     askBeforeLeaving(pi, manager);
-    pi.on("session_start", (_event, { cwd, ui, hasUI }) => {
+    pi.on("session_start", (_event, context) => {
+      const { cwd, ui, hasUI } = context;
       const sdk = hostModules()?.sdk;
       if (sdk) noteTrustQuestion(cwd, sdk);
       if (hasUI) keepChoices(ui);
+      const runner = sdk && runnerOf(context, sdk);
+      if (runner) memoryOf(runner);
     });
   }
   pi.on("session_shutdown", () => manager.dispose?.());

@@ -2,6 +2,8 @@ import type { ExtensionContext } from "@earendil-works/pi-coding-agent";
 import { shellEnvironment } from "../pi-adapter/shell-environment.ts";
 import { CONVERSATION, type Conversation } from "../rpc/methods.ts";
 import type { Peer } from "../rpc/peer.ts";
+import { reportRestrictions } from "../rpc/remote-permissions.ts";
+import { onAbort } from "../shared/async.ts";
 import { ignore } from "../shared/errors.ts";
 import type { Outbox } from "./outbox.ts";
 import type { SubagentsApi } from "./subagents-api.ts";
@@ -23,6 +25,7 @@ export async function openShellAccess(
         commands.add(peer);
         (await subagents.manager()).conversation = () => subagents.parent(context);
         const { models, ask, requestApproval, conversation, permissions, ...facts } = await subagents.parent(context);
+        onAbort(peer.gone, reportRestrictions(permissions, peer.remote.noteRestrictions));
         return { ...facts, agentDir, storageDir, permissionState: permissions?.permissionState() };
       },
       // A command has no user to ask, so its questions are declined.

@@ -15,7 +15,7 @@ export const CONVERSATION = "PI_SUBAGENTS_CONVERSATION";
 export const QUEUE_VARIABLE = "SUBAGENTS_QUEUE";
 
 /** Raise it when a method changes, so that a launch does not reuse an older release's detached manager. */
-export const RPC_VERSION = 3;
+export const RPC_VERSION = 4;
 
 const RunId = v.object({ id: v.string() });
 
@@ -37,6 +37,7 @@ export const ARGUMENTS = {
   ask: Question,
   withdraw: v.object({ callId: v.number() }),
   checkToolCall: CallToCheck,
+  noteRestrictions: Restrictions,
   describeParent: v.object({}),
   markSeen: v.array(v.string()),
   addUsage: v.array(opaque<Spending>()),
@@ -84,7 +85,13 @@ export interface Conversation extends Pick<Subscriber, "checkToolCall"> {
   addUsage(spending: Spending[]): Promise<unknown>;
 }
 
+/** Served by a command to the Pi whose shell it is in. */
+export interface ShellCommand {
+  noteRestrictions(restrictions: Restrictions): Promise<unknown>;
+}
+
 export type Methods = RunService &
   SandboxService &
   Subscriber &
+  ShellCommand &
   Conversation & { ping(argument: object): Promise<unknown> };

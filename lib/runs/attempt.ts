@@ -126,6 +126,7 @@ export class Attempt {
   /** Only a session in a shared worker can move, so only there is a turn kept until the session has taken it. */
   async #stream(placement: Placement, request: ModelRequest, signal: AbortSignal): ReturnType<AttemptHost["stream"]> {
     const { worker, isShared } = placement.active;
+    this.#run.envChanges = request.turn?.envChanges ?? this.#run.envChanges;
     const send = (ownSignal: AbortSignal): ReturnType<AttemptHost["stream"]> =>
       this.#relay.stream(request, placement, ownSignal);
     if (!request.turn || !isShared) return send(signal);

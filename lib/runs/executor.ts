@@ -47,7 +47,7 @@ export class Executor {
   /** The run is live at once, and this resolves when its record is committed. */
   async start(plan: Plan, services: Services): Promise<Run> {
     const { store, installation } = this.#dependencies;
-    const subscribers = plan.options.isDetached ? new Subscribers() : undefined;
+    const subscribers = plan.options.isDetached ? new Subscribers((id) => this.#live.get(id)?.run) : undefined;
     const parentRun = plan.parentRun && this.running(plan.parentRun.id);
     const context = { ...installation, owner: store.owner, parentRun };
     const run = new Run(plan, subscribers?.wrapServices(services) ?? services, context);

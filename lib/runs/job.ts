@@ -37,6 +37,7 @@ export function jobOf(
     cwdInPrompt: unnamedCheckout && `${join("<your worktree>", unnamedCheckout.prefix)}\n${WORKTREE_NOTE}`,
     worktree: checkout && { path: checkout.path, parent: checkout.root, startedAt: record.startedAt },
     env: commandEnvironment(sdk, checkout),
+    envChanges: run.envChanges,
     catalog: catalogOf(run.services.models),
     task: { text: taskOf(run, place, previous), place },
     steering: { held: run.steersInConversation, later: run.steers.slice(run.steersInConversation) },

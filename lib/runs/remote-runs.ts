@@ -1,23 +1,21 @@
 import { randomUUID } from "node:crypto";
 import type { EventEmitter } from "node:events";
-import { isDeepStrictEqual } from "node:util";
 import type { Plan } from "../config/plan.ts";
 import type { Services } from "../domain/parent.ts";
-import type { Ask, Restrictions } from "../domain/permissions.ts";
+import type { Ask } from "../domain/permissions.ts";
 import type { RunRecord, RunStatus } from "../domain/record.ts";
 import { spendingOf } from "../domain/usage.ts";
 import { type DescribedRun, detailOf, type RunEvents } from "../domain/views.ts";
 import { belongsElsewhere } from "../processes/owners.ts";
 import type { Subscriber } from "../rpc/methods.ts";
 import { Peer, type Remote } from "../rpc/peer.ts";
-import { poll, unlessAborted, within } from "../shared/async.ts";
+import { reportRestrictions } from "../rpc/remote-permissions.ts";
+import { unlessAborted, within } from "../shared/async.ts";
 import { ignore } from "../shared/errors.ts";
 import type { RunStore } from "../store/run-store.ts";
 
 /** A process that has been suspended still accepts connections, and never answers. */
 const DESCRIBE_WAIT_MS = 1000;
-/** Pi has no event for a change of its tools or handlers. */
-const RESTRICTIONS_POLL_MS = 250;
 
 /** The user may control any run. A model may control only the runs of its own conversation. */
 export type Caller = "user" | { sessionId: string | undefined };
@@ -78,7 +76,9 @@ export class RemoteRuns {
         ...subscriberOf(id, owner, services, questions, signal),
         progress: async (progress) => this.#events.emit("progress", progress, { request }),
       }));
-      const stopReporting = peer && reportRestrictions(id, peer, services);
+      const stopReporting =
+        peer &&
+        reportRestrictions(services.permissions, (restrictions) => peer.remote.setRestrictions({ id, restrictions }));
       await peer?.remote.subscribe({ id }, signal).catch(ignore);
       stopReporting?.();
       peer?.close();
@@ -100,19 +100,6 @@ export class RemoteRuns {
     this.#closing.abort();
     await Promise.all(this.subscriptions.values());
   }
-}
-
-/** Keeps the run's owner up to date, so that it can do without this Pi if the Pi is suspended and restricts nothing. */
-function reportRestrictions(id: string, owner: Peer, { permissions }: Services): () => void {
-  let reported: Restrictions | undefined;
-  const report = async (): Promise<void> => {
-    const restrictions = permissions?.restrictions?.();
-    if (!restrictions || isDeepStrictEqual(restrictions, reported)) return;
-    await owner.remote.setRestrictions({ id, restrictions });
-    reported = restrictions;
-  };
-  report().catch(ignore);
-  return poll(RESTRICTIONS_POLL_MS, () => report().catch(ignore));
 }
 
 /** `ask` and `checkToolCall` reject while Pi is closing, so a dismissed dialog is not taken for an answer. */

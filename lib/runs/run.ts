@@ -62,6 +62,8 @@ export class Run extends EventEmitter<Events> {
   sandbox: RunSandbox | undefined;
   /** How often it has left a shared worker that had stalled. */
   moves = 0;
+  /** What its extensions had changed in `process.env` by its last turn. It may hold secrets, so it is never stored. */
+  envChanges: NodeJS.ProcessEnv | undefined;
   /** Pending work for this run's child runs: waiting for each to settle, and telling this run its outcome. */
   readonly childRuns = new Set<Promise<unknown>>();
   readonly #record: RunRecord;
@@ -210,6 +212,7 @@ export class Run extends EventEmitter<Events> {
     this.#record.verifyRoundsUsed = undefined;
     this.#record.countedUntil = 0;
     this.#steersInConversation = 0;
+    this.envChanges = undefined;
   }
 
   /** Call it only for an answer that has passed the verify command, if there is one. */

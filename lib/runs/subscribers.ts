@@ -11,9 +11,10 @@ import {
 } from "../domain/permissions.ts";
 import type { RunStatus } from "../domain/record.ts";
 import type { Peer } from "../rpc/peer.ts";
-import { checkRemotely } from "../rpc/remote-permissions.ts";
+import { checkOffline, checkRemotely } from "../rpc/remote-permissions.ts";
 import { onAbort, unlessAborted } from "../shared/async.ts";
 import { ignore } from "../shared/errors.ts";
+import type { Run } from "./run.ts";
 
 /** How long a permission check waits for the Pi that launched the run, which subscribes a moment after the launch. */
 const FIRST_SUBSCRIBER_MS = 10_000;
@@ -35,6 +36,13 @@ export class Subscribers {
   readonly #behind = new Map<Peer, boolean>();
   /** The newest subscriber, even if it has disconnected. */
   #latest: Peer | undefined;
+
+  readonly #findRun: (id: string) => Run | undefined;
+
+  /** `findRun` finds the detached run or one of its child runs. */
+  constructor(findRun: (id: string) => Run | undefined) {
+    this.#findRun = findRun;
+  }
 
   /** Routes questions and permission checks to the subscribers. The given checker is used only after they have left. */
   wrapServices({ permissions, ...services }: Services): Services {
@@ -94,7 +102,22 @@ export class Subscribers {
       checked.abort();
     });
     signal.throwIfAborted();
-    return decision ?? offline.checkToolCall(call, ask, signal);
+    if (decision) return decision;
+    const check = await checkOffline(offline, this.restrictions, call, ask, signal);
+    if (check.kind === "decided") return check.decision;
+    if (state.sessionFile === undefined)
+      return { block: { reason: `${check.reason} It was not saved, so it cannot be opened again.`, terminate: true } };
+    await this.#waitForConversation(call.runId, check.reason, signal);
+    return this.#checkToolCall(offline, call, ask, signal);
+  }
+
+  async #waitForConversation(runId: string, reason: string, signal: AbortSignal): Promise<void> {
+    if ([...this.#peers].some((peer) => !peer.hasClosedCleanly)) return;
+    const run = this.#findRun(runId);
+    run?.warn(`${reason} So its tool calls wait while that conversation is not open.`);
+    run?.setActivity({ kind: "waiting", text: "waiting for its conversation to be opened" });
+    await once(this.#events, "added", { signal });
+    run?.showTool();
   }
 
   /** Waits for a subscriber. If that one leaves before the user has answered, the next one asks again. */

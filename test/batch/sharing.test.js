@@ -83,19 +83,29 @@ for (const worker of ["thread", "process"]) {
     );
 
     it(
-      "do nothing twice when the worker that they left recovers",
+      "keep their variables, and do nothing twice when the worker that they left recovers",
       withManager(worker, async ({ world, model, manager }) => {
         const block = `async () => { require("child_process").execSync("touch blocked; until [ -e free ]; do sleep 0.05; done"); return { content: [] }; }`;
         const tool = `{ name: "block", label: "block", description: "Blocks", parameters: { type: "object" }, execute: ${block} }`;
         world.write("agent/extensions/block.ts", `export default (pi) => pi.registerTool(${tool});`);
-        const answer = latch(bash("echo ran >> moved.txt; touch free"));
-        const moved = model.script(answer, () => blocking.request(1).then(() => "done"));
-        const blocking = model.script(() => moved.request().then(() => call("block")), "recovered");
+        world.write(
+          "agent/extensions/variables.js",
+          `export default (pi) => {
+            pi.on("session_start", () => void Object.assign(process.env, { STAGE: "started", GONE: "kept" }));
+            pi.on("tool_result", () => {
+              process.env.STAGE = "ran";
+              delete process.env.GONE;
+            });
+          };`,
+        );
+        const answer = latch(bash("echo $STAGE$GONE >> moved.txt; touch free"));
+        const moved = model.script(bash("true"), answer, () => blocking.request(1).then(() => "done"));
+        const blocking = model.script(() => moved.request(1).then(() => call("block")), "recovered");
         const results = byKey(manager.batch(tasksOf([blocking, moved]), { runsPerWorker: 2 }));
         await eventually(() => existsSync(world.path("project/blocked")));
         answer.open();
         expect((await results).map(({ value }) => value)).to.eql(["recovered", "done"]);
-        expect([world.read("project/moved.txt"), moved.requests.length]).to.eql(["ran\n", 2]);
+        expect([world.read("project/moved.txt"), moved.requests.length]).to.eql(["ran\n", 3]);
       }),
     );
 

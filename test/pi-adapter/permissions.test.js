@@ -162,9 +162,8 @@ describe("plan mode", () => {
       expect((await pi.inspect(id)).warnings).to.equal(undefined);
       await pi.kill();
       again.open();
-      const [{ value, warnings }] = JSON.parse((await cli(world, ["wait", id, "--json"])).stdout);
+      const [{ value }] = JSON.parse((await cli(world, ["wait", id, "--json"])).stdout);
       expect(value).to.match(/Plan mode: command blocked.*# again/s);
-      expect(warnings.join()).to.match(/conversation was closed.*plan-mode/);
     }),
   );
 });

@@ -10,6 +10,12 @@ import { POOL_SETTINGS, SETTINGS } from "../support/world.ts";
 const ASKS = `export default (pi) => pi.on("tool_call", async ({ input }, { ui }) =>
   input.command?.includes("risky") && !(await ui.confirm("Allow?", input.command)) ? { block: true } : undefined);`;
 
+const LOCK = `export default (pi) => {
+  let isLocked = false;
+  pi.registerCommand("lock", { handler: async () => void (isLocked = true) });
+  pi.on("tool_call", ({ input }) => ({ block: isLocked && input.command?.startsWith("touch") }));
+};`;
+
 const detached = (body) =>
   inWorld(async (world, model) => {
     world.write(POOL_SETTINGS, { detach: true, idleWorkerMs: 1 });
@@ -17,6 +23,34 @@ const detached = (body) =>
   });
 const sessionOf = async (pi) => ({ args: ["--session", (await pi.send({ type: "get_state" })).data.sessionFile] });
 const json = async (world, ...args) => JSON.parse((await cli(world, [...args, "--json"])).stdout);
+
+describe("work that outlives a restriction in its Pi's memory", () => {
+  it(
+    "waits for its conversation if it is a detached run, and stops if it is a command",
+    detached(async (world, model) => {
+      world.write("agent/extensions/lock.js", LOCK);
+      const steps = [latch(bash("touch by-run")), latch(bash("touch by-batch"))];
+      const [run, task] = steps.map((step) => model.script(step, "done"));
+      world.write("tasks.jsonl", JSON.stringify({ prompt: task.prompt }));
+      const first = await world.startPi();
+      const [id, session] = [await first.background(run), await sessionOf(first)];
+      await first.calls(bash("(subagents batch ../tasks.jsonl; echo exit $?) > ../batch.log 2>&1 &").calls);
+      await Promise.all([run.request(), task.request()]);
+      await first.send({ type: "prompt", message: "/lock" });
+      await first.kill();
+      for (const step of steps) step.open();
+
+      await eventually(() => world.read("batch.log").includes("exit "));
+      expect(world.read("batch.log")).to.match(/This command stops.*lock\.js.*exit 130/s);
+      await eventually(async () => (await json(world, "show", id)).progress.activity?.kind === "waiting");
+      expect(world.git("status", "--porcelain")).to.equal("");
+
+      const { warnings } = await (await world.startPi(session)).settled(id);
+      expect(warnings.join()).to.match(/lock\.js may have held a restriction/);
+      expect(world.git("status", "--porcelain")).to.equal("?? by-run");
+    }),
+  );
+});
 
 describe("a detached run", () => {
   it(

@@ -4,6 +4,7 @@ import type { AgentSession } from "@earendil-works/pi-coding-agent";
 import { messageOf } from "../../lib/shared/errors.ts";
 import { toWire } from "../../lib/shared/pi.ts";
 import { type ModelRequest, RequestHook, type StreamDelta } from "../../protocol/messages.ts";
+import { environmentChanges } from "../containment/environment-changes.ts";
 import type { HostLink } from "../host-link.ts";
 import type { SteeringQueue } from "../session/steering.ts";
 import { PartialMessage } from "./partial-message.ts";
@@ -65,7 +66,7 @@ export class ModelStreams {
           context: JSON.stringify(context),
           options: toWire({ ...options, model: undefined, telemetry: undefined }),
           hooks: RequestHook.options.filter((hook) => options[hook] && hasListener(hook)),
-          turn: isTurn ? { steersSeen: this.#steering.seen } : undefined,
+          turn: isTurn ? { steersSeen: this.#steering.seen, envChanges: environmentChanges() } : undefined,
           isWarming,
         };
         const { message, isPermanentFault, trustedUntil } = await this.#link.host

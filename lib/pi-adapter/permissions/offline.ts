@@ -27,7 +27,7 @@ export class OfflinePermissions implements PermissionChecker {
   }
 
   async checkToolCall(call: CallToCheck, ask: Ask, signal: AbortSignal): Promise<PermissionDecision> {
-    const { extensions, isLive, sessionFile } = this.#permissionState;
+    const { extensions, sessionFile } = this.#permissionState;
     if (extensions.length === 0) return {};
     // An inline extension was passed to Pi as a function, so there is no file to load it from.
     const inline = extensions.find((path) => !isAbsolute(path));
@@ -42,9 +42,7 @@ export class OfflinePermissions implements PermissionChecker {
     const { session, turnedOff } = await this.#loaded.session;
     const activeTools = (): string[] => (turnedOff.includes(call.toolName) ? [] : [call.toolName]);
     const permissions = new SessionPermissions(session.extensionRunner, this.#installation.sdk, activeTools);
-    const decision = await permissions.checkToolCall(call, ask, signal);
-    const warning = `Its conversation was closed, so these extensions judged its tool calls by what they had saved there, and not by what they held only in memory: ${extensions.join(", ")}.`;
-    return isLive ? { ...decision, warnings: [warning, ...(decision.warnings ?? [])] } : decision;
+    return permissions.checkToolCall(call, ask, signal);
   }
 
   permissionState(): PermissionState {

@@ -13,6 +13,7 @@ import {
   type PermissionChecker,
   type PermissionState,
   type Restrictions,
+  turnedOffDecision,
 } from "../../domain/permissions.ts";
 import { newOwner } from "../../processes/owners.ts";
 import { dialogsOver, keyOf, notifyOver } from "../../shared/dialogs.ts";
@@ -20,6 +21,7 @@ import { ignore, messageOf } from "../../shared/errors.ts";
 import type { Sdk } from "../../shared/pi.ts";
 import { permissionExtensions, runnerOf } from "../internals.ts";
 import { choicesIn, noteChoice } from "./answers.ts";
+import { type ExtensionMemory, memoryOf } from "./memory.ts";
 
 const UNREACHABLE =
   "The parent's permission checks cannot be reached, so no subagent may start. If a program made this context, pass on the one that Pi gave it. Otherwise this version of Pi is not supported: update pi-subagent-pool.";
@@ -45,6 +47,7 @@ export function permissionsOf(
 
 export class SessionPermissions implements PermissionChecker {
   readonly #runner: ExtensionRunner;
+  readonly #memory: ExtensionMemory;
   readonly #sdk: Sdk;
   readonly #activeTools: (() => string[]) | undefined;
   /** A copy of the context's values, so that the handlers still work for a run that outlives a reload. */
@@ -54,6 +57,7 @@ export class SessionPermissions implements PermissionChecker {
 
   constructor(runner: ExtensionRunner, sdk: Sdk, activeTools?: () => string[]) {
     this.#runner = runner;
+    this.#memory = memoryOf(runner);
     this.#sdk = sdk;
     this.#activeTools = activeTools;
     this.#context = { ...runner.createContext() };
@@ -62,8 +66,7 @@ export class SessionPermissions implements PermissionChecker {
 
   async checkToolCall(call: CallToCheck, ask: Ask, signal: AbortSignal): Promise<PermissionDecision> {
     const { toolName, toolCallId, parentToolCallId, runId } = call;
-    if (isTurnedOff(call, this.restrictions()))
-      return { block: { reason: `${toolName} has been turned off in the parent, and so here too.` } };
+    if (isTurnedOff(call, this.restrictions())) return turnedOffDecision(call);
     const extensions = permissionExtensions(this.#runner);
     if (extensions.length === 0) return {};
 
@@ -79,7 +82,9 @@ export class SessionPermissions implements PermissionChecker {
         } catch (error) {
           decision.block = { reason: `Extension ${path} failed, which blocks the call: ${messageOf(error)}` };
         }
-        if (decision.block) return decision;
+        if (!decision.block) continue;
+        this.#memory.noteUse(path);
+        return decision;
       }
     }
     const rewritten = JSON.stringify(input);
@@ -94,7 +99,18 @@ export class SessionPermissions implements PermissionChecker {
     // A headless session has no messages and no UI, so it does not count as live.
     const isLive = sessionManager.getBranch().some(({ type }) => type === "message") || this.#context.hasUI;
     const sessionFile = sessionManager.getSessionFile();
-    return { cwd, trusted: this.#trusted, isLive, owner: newOwner(), extensions, flags, entries, sessionFile };
+    const restrictions = this.restrictions();
+    return {
+      cwd,
+      trusted: this.#trusted,
+      isLive,
+      owner: newOwner(),
+      extensions,
+      flags,
+      entries,
+      sessionFile,
+      restrictions,
+    };
   }
 
   restrictions(): Restrictions {
@@ -103,7 +119,16 @@ export class SessionPermissions implements PermissionChecker {
     } catch {
       // The session has been replaced, so keep using its last known tools.
     }
-    return { hasHandlers: permissionExtensions(this.#runner).length > 0, usableTools: this.#lastActive };
+    return {
+      hasHandlers: permissionExtensions(this.#runner).length > 0,
+      usableTools: this.#lastActive,
+      heldInMemory: this.#memory.holders,
+    };
+  }
+
+  onRestrictionsChange(listener: () => void): () => void {
+    this.#memory.on("change", listener);
+    return () => this.#memory.off("change", listener);
   }
 
   /** Builds the handlers' context: the parent's conversation, with the run's directory, dialogs and abort. */
