@@ -32,15 +32,15 @@ export async function change(
 ): Promise<void> {
   const options = parseArguments(ApplyOptions, { ...flags, maxCostUsd: maxCost });
   const [manager, runs] = [await shell.manager(), await namedRuns(shell, prefixes, from)];
-  const includeFlagged = options.includeFlagged || from === undefined;
-  const selection = { ...options, includeFlagged, isBatch: from !== undefined, isOnlyCompleted: prefixes.length !== 1 };
+  const ids = runs.flatMap(({ id }) => id ?? []);
+  const named = from === undefined ? ids : undefined;
+  const selection = { ...options, named, isBatch: from !== undefined, isOnlyCompleted: prefixes.length !== 1 };
   const control = {
     parent: () => shell.parent(),
     cwd: process.cwd(),
     signal: shell.interruption(),
     onProgress: (message: string) => shell.say(message),
   };
-  const ids = runs.flatMap(({ id }) => id ?? []);
   const resolved = await shell.reportingUsage(() =>
     shell.exitAsFailureOnError(() => resolveChanges(manager, action, ids, selection, control)),
   );

@@ -16,7 +16,7 @@ export const ApplyOptions = v.strictObject({
   install: Text,
   /** Has each run that conflicts or breaks the result correct its changes. Without it, no model is called. */
   repair: v.optional(v.boolean()),
-  /** Also applies changes that may weaken the check. Default: true for one run, and false for a list. */
+  /** Also applies changes that may weaken the check. By default only one named run's own are, and no list's or repair's. */
   includeFlagged: v.optional(v.boolean()),
   /** Caps what the repairs cost. Default: what is left under the cap of the runs' batch. */
   maxCostUsd: Budget.entries.maxCostUsd,

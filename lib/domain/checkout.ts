@@ -91,6 +91,8 @@ export const Checkout = v.object({
   /** The trees before and after the set-up, and the repositories that it made. */
   setUp: v.optional(v.object({ before: v.string(), after: v.string(), repositories: v.array(v.string()) })),
   packages: v.optional(Packages),
+  /** By path, the git object of each lockfile as our own install last wrote it. No scope counts that version. */
+  installedLockfiles: v.optional(v.record(v.string(), v.string())),
   /** The files before the verify command ran. Present while that command may have changed them. */
   beforeVerify: v.optional(FileSnapshot),
   /**

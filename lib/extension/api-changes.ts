@@ -22,7 +22,8 @@ export async function changeRuns(
     (isList ? prefixes : [only]).map(async (id) => manager.completeId(parseArguments(IdRequest, { id }).id)),
   );
   // A program's list is usually a whole batch that nobody has read, so it is treated as `--from` is.
-  const selection = { includeFlagged: !isList, ...options, isOnlyCompleted: isList };
+  const named = isList || options.includeFlagged === false ? undefined : ids;
+  const selection = { ...options, named, isOnlyCompleted: isList };
   const resolved = await resolveChanges(manager, action, ids, selection, control);
   for (const { outcome, record } of options.dryRun || options.branch ? [] : resolved)
     if (record && isDone(outcome)) recordUserAction(manager, record, CHANGE_ACTIONS[action]);

@@ -21,6 +21,8 @@ export interface MergeControl {
 export interface Selection extends ApplyOptions {
   /** The runs are a batch's results, and were not named one by one. */
   isBatch?: boolean;
+  /** The runs that the user chose one by one. Their flags do not hold them back, but a repair's new flags do. */
+  named?: string[];
   /** Skips a run that failed or was stopped. */
   isOnlyCompleted?: boolean;
 }

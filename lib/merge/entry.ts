@@ -2,7 +2,7 @@
 
 import pLimit from "p-limit";
 import type { IncludedWork } from "../domain/checkout.ts";
-import { type Flag, flagsSentence, flagsText } from "../domain/flags.ts";
+import { type Flag, flagsSentence, flagsText, flagText } from "../domain/flags.ts";
 import type { RunRecord } from "../domain/record.ts";
 import type { SubagentError } from "../shared/errors.ts";
 import { addedMarkers } from "../worktrees/conflicts.ts";
@@ -72,7 +72,7 @@ export async function entryToApply(run: ChangedRun, context: MergeContext, hasEa
   const { git, target } = context;
   const { base, saved, includes = [] } = run.checkout;
   const flags = await flagsOf(run, context.options.verify || undefined);
-  if (isHeldBack(flags, context)) throw new HeldBack(flags);
+  if (flags.length > 0 && !context.options.includeFlagged && !context.options.named) throw new HeldBack(flags);
   const repairs = await findRecords(run.repairedBy ?? [], context);
   for (const other of [run, ...repairs].filter(hasChanges))
     if (other.checkout.commonDir !== target.commonDir) await fetchCommit(git, other.checkout);
@@ -120,7 +120,7 @@ export async function addRepair(context: MergeContext, entry: Entry, repair: Run
   if ((await addedMarkers(git, base, saved)) > own) return false;
   const flags = await flagsOf(repair, options.verify || entry.run.verifiedBy);
   entry.flags.set(repair.id, flags);
-  if (isHeldBack(flags, context)) return false;
+  if (unacceptedFlags(entry, repair.id, context).length > 0) return false;
   entry.versions.unshift(await versionOf(git, repair, base, saved));
   return true;
 }
@@ -133,13 +133,17 @@ export function flagsIn(entry: Entry, by: RunRecord = entry.run): Pick<Resolutio
 
 /** Why the entry's latest repair was not used, if that is for its flags. */
 export function heldBackRepair(entry: Entry, context: MergeContext): string | undefined {
-  const flags = entry.flags.get(entry.repairs.at(-1)?.id ?? "") ?? [];
-  if (!isHeldBack(flags, context)) return undefined;
-  return `it is flagged, as it may weaken the check: ${flagsText(flags)}. To apply it, add --include-flagged`;
+  const repair = entry.repairs.at(-1);
+  const flags = repair ? unacceptedFlags(entry, repair.id, context) : [];
+  if (flags.length === 0) return undefined;
+  return `it is flagged, as it may weaken the check: ${flagsText(flags)}. To apply it, add --include-flagged, or name the repair by its ID`;
 }
 
-function isHeldBack(flags: Flag[], { options }: MergeContext): boolean {
-  return flags.length > 0 && !options.includeFlagged;
+/** A repair contains its run's changes, so it also has the flags that were accepted with that run. */
+function unacceptedFlags({ run, flags }: Entry, repairId: string, { options }: MergeContext): Flag[] {
+  if (options.includeFlagged || options.named?.includes(repairId)) return [];
+  const accepted = new Set(flags.get(run.id)?.map(flagText));
+  return (flags.get(repairId) ?? []).filter((flag) => !accepted.has(flagText(flag)));
 }
 
 export async function versionOf(git: Git, by: RunRecord, base: string, theirs: string): Promise<Version> {

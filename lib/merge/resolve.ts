@@ -8,6 +8,7 @@ import { invalid } from "../input/issues.ts";
 import type { Manager } from "../runs/manager.ts";
 import { messageOf, SubagentError } from "../shared/errors.ts";
 import { isInside, realPath } from "../shared/paths.ts";
+import { refuseIfUnsettled } from "../store/settle-apply.ts";
 import { deleteSavedBranches } from "../worktrees/branches.ts";
 import { Git } from "../worktrees/git.ts";
 import { isGone } from "../worktrees/layout.ts";
@@ -91,10 +92,12 @@ async function resolveTasks(
   selection: Selection,
   control: MergeControl & { signal: AbortSignal },
 ): Promise<Resolved[]> {
-  await manager.history.settleAbandonedApplies(control.onProgress);
+  const unsettled = await manager.history.settleAbandonedApplies(control.onProgress);
   const read = async (id: string): Promise<Task> => {
     try {
-      return { kind: "meant", id, ...runsMeantBy(await manager.lineage(id), action, selection) };
+      const meant = runsMeantBy(await manager.lineage(id), action, selection);
+      for (const { checkout } of meant.runs) if (checkout) refuseIfUnsettled(unsettled, checkout.root);
+      return { kind: "meant", id, ...meant };
     } catch (error) {
       return { kind: "refused", resolved: { id, ...refused(error) } };
     }

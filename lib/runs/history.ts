@@ -10,7 +10,7 @@ import type { StoredRun } from "../store/format.ts";
 import { type Pruned, type PruneOptions, prune } from "../store/prune.ts";
 import { type Released, releaseOwnerOf } from "../store/release.ts";
 import type { RunStore } from "../store/run-store.ts";
-import { type Settled, settleAbandoned, settlePending } from "../store/settle-apply.ts";
+import { type Settled, settleAbandoned, settlePending, type Unsettled } from "../store/settle-apply.ts";
 import { StoredBatch } from "../store/stored-batch.ts";
 import { resumePoint } from "./earlier-work.ts";
 
@@ -59,7 +59,7 @@ export class History {
   }
 
   /** Finishes or reverses the applies and undos of processes that have died. */
-  settleAbandonedApplies(onMixed?: (message: string) => void): Promise<void> {
+  settleAbandonedApplies(onMixed?: (message: string) => void): Promise<Unsettled[]> {
     return settleAbandoned(this.#store, onMixed);
   }
 

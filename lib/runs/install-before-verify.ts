@@ -37,7 +37,7 @@ export async function installBeforeVerify(
     if (!install) return {};
     const packages = await install();
     run.setCheckout({ ...(run.record.checkout as Checkout), packages });
-    return await updatedLockfiles(run.record.checkout as Checkout);
+    return await updatedLockfiles(run);
   } catch (error) {
     if (ending.aborted) return {};
     const trouble = "could not be run, since the dependencies could not be installed";
@@ -50,13 +50,15 @@ export async function installBeforeVerify(
   }
 }
 
-async function updatedLockfiles(checkout: Checkout): Promise<Installed> {
+async function updatedLockfiles(run: Run): Promise<Installed> {
+  const checkout = run.record.checkout as Checkout;
   if (!checkout.beforeVerify) return {};
   const git = sharedGit(checkout).inside(checkout);
   const { tree } = await currentFiles(git);
-  const paths = (await git.differences(checkout.beforeVerify.tree, tree))
+  const updated = (await git.differences(checkout.beforeVerify.tree, tree))
     .filter(({ path }) => LOCKFILES.has(posix.basename(path)))
-    .filter(({ before, after }) => before.mode !== MODES.absent && after.mode !== MODES.absent)
-    .map(({ path }) => path);
-  return { keepLockfiles: () => checkOutFiles(git, tree, paths) };
+    .filter(({ before, after }) => before.mode !== MODES.absent && after.mode !== MODES.absent);
+  const objects = Object.fromEntries(updated.map(({ path, after }) => [path, after.object]));
+  run.setCheckout({ ...checkout, installedLockfiles: { ...checkout.installedLockfiles, ...objects } });
+  return { keepLockfiles: () => checkOutFiles(git, tree, Object.keys(objects)) };
 }

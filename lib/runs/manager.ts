@@ -13,6 +13,7 @@ import type { RunService } from "../rpc/methods.ts";
 import type { Peer } from "../rpc/peer.ts";
 import { RpcServer } from "../rpc/server.ts";
 import { hasShutDown, ignore, SubagentError } from "../shared/errors.ts";
+import { refuseIfUnsettled } from "../store/settle-apply.ts";
 import { Delegation } from "./delegation.ts";
 import { startDetached } from "./detached.ts";
 import { type LaunchInput, launchFrom } from "./earlier-work.ts";
@@ -124,8 +125,9 @@ export class Manager extends RunAccess {
     const update = this.installation.outdated();
     if (update) throw new SubagentError("CONFIG_ERROR", update);
     // A run must not start from files that a killed apply left half written.
-    await this.history.settleAbandonedApplies();
+    const unsettled = await this.history.settleAbandonedApplies();
     const { request, parent, from } = await this.#inputOf(launch, caller);
+    refuseIfUnsettled(unsettled, parent.cwd);
     const verification = { ...from?.record.verification, ...launch.verification };
     const settings = launch.detach === undefined ? {} : { detach: launch.detach };
     const plan = await planRun(request, parent, this.installation, { verification, settings, from });

@@ -6,6 +6,7 @@ import { accessTo } from "../sandbox/access.ts";
 import { SubagentError } from "../shared/errors.ts";
 import { realPath } from "../shared/paths.ts";
 import { createWorktree, nameCheckout } from "../worktrees/create.ts";
+import { isLinked } from "../worktrees/layout.ts";
 import type { Slot, WorktreePool } from "../worktrees/pool.ts";
 import { inSlot } from "../worktrees/slot.ts";
 import type { RunDependencies } from "./dependencies.ts";
@@ -18,6 +19,10 @@ export async function prepareWorktree(run: Run, dependencies: RunDependencies): 
   const { store, worktrees, installation } = dependencies;
   const { plan, record, ending } = run;
   const { repository, request, from } = plan;
+  if (record.checkout?.phase === "ready" && isLinked(record.checkout)) {
+    const problem = `An earlier release kept this run's worktree, ${record.checkout.path}, which shares your repository's branches and remotes, so no subagent may work there`;
+    throw new SubagentError("WORKTREE_FAILED", `${problem}. Take what you need from it, and discard the run.`);
+  }
   // A resumed run still has its worktree if its changes could not be saved.
   if (!repository || !request.worktree || record.checkout?.phase === "ready") return;
   const storageDir = store.folders.root;

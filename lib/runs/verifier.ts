@@ -84,13 +84,13 @@ export class Verifier {
     return this.#checkScope(work) ?? (verify && this.#checkCommand(verify, work));
   }
 
-  #checkScope({ base, paths }: WorkSoFar): VerifyFailure {
+  #checkScope({ base, paths, installed }: WorkSoFar): VerifyFailure {
     const run = this.#run;
     // In its parent's worktree, the changes are not this run's.
     if (!run.record.checkout) return undefined;
     const { prefix } = run.record.checkout;
     const scopes = scopesOf(run.plan);
-    const outside = outsideScopes(paths, scopes, prefix);
+    const outside = outsideScopes(paths, scopes, prefix).filter((path) => !installed.includes(path));
     run.setVerifyOutput("");
     if (outside.length === 0) return undefined;
     const files = outside.slice(0, MOST_FILES_SHOWN).map((path) => oneLine(posix.relative(`/${prefix}`, `/${path}`)));

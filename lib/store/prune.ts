@@ -37,7 +37,9 @@ export async function prune(
   { olderThanDays, maxTerminalRuns }: Retention,
   { dryRun = false, cwd, automatic }: PruneOptions = {},
 ): Promise<Pruned> {
-  if (!dryRun) await settleAbandoned(store);
+  // The runs of an apply that is still pending must stay.
+  const [unsettled] = dryRun ? [] : await settleAbandoned(store);
+  if (unsettled) throw unsettled.error;
   const abandoned = await abandonedBatches(await store.open(), dryRun);
   const oldest = olderThanDays === undefined ? 0 : Date.now() - olderThanDays * DAY_MS;
   const all = await store.list();

@@ -4,6 +4,7 @@ import type { LogEntry, ReplacedFile } from "../domain/log-entry.ts";
 import { withWarning } from "../domain/record.ts";
 import { isDead } from "../processes/owners.ts";
 import { messageOf, SubagentError } from "../shared/errors.ts";
+import { isInside, realPath } from "../shared/paths.ts";
 import { listed } from "../text/wording.ts";
 import { NO_DIGEST } from "../worktrees/exact-files.ts";
 import { Git, sharedGit } from "../worktrees/git.ts";
@@ -18,13 +19,33 @@ import type { RunStore } from "./run-store.ts";
 /** `mixed` means that it was reversed, except in files where the user has since edited what it wrote. */
 export type Settled = { outcome: "finished" | "reversed" } | { outcome: "mixed"; message: string };
 
-/** Settles the pending entries of processes that have died. Call it before acting on runs' changes or the user's files. */
-export async function settleAbandoned(store: RunStore, onMixed?: (message: string) => void): Promise<void> {
+/** A checkout whose files may be half written. */
+export interface Unsettled {
+  root: string;
+  error: unknown;
+}
+
+/**
+ * Settles the pending entries of processes that have died. Call it before acting on runs' changes or the user's files.
+ * It resolves to the failures, so that one checkout's trouble stops no work in another.
+ */
+export async function settleAbandoned(store: RunStore, onMixed?: (message: string) => void): Promise<Unsettled[]> {
+  const unsettled: Unsettled[] = [];
   for (const entry of await pendingEntries(store)) {
     if (!(await isDead(entry.owner))) continue;
-    const settled = await withCheckoutLock(entry, {}, () => settlePending(store, entry.root));
-    if (settled?.outcome === "mixed") onMixed?.(settled.message);
+    try {
+      const settled = await withCheckoutLock(entry, {}, () => settlePending(store, entry.root));
+      if (settled?.outcome === "mixed") onMixed?.(settled.message);
+    } catch (error) {
+      unsettled.push({ root: entry.root, error });
+    }
   }
+  return unsettled;
+}
+
+/** Throws the failure of the checkout that the directory is in, if that has one. */
+export function refuseIfUnsettled(unsettled: Unsettled[], directory: string): void {
+  for (const { root, error } of unsettled) if (isInside(root, realPath(directory))) throw error;
 }
 
 /** Commits or aborts the checkout's pending entry, if it has one. The caller must hold the checkout's lock. */

@@ -24,13 +24,7 @@ export async function changeInPi(
 ): Promise<void> {
   const onProgress = (message: string): void => ui.setWidget(WIDGET, [plain(message)]);
   const attempt = async (options: ApplyOptions): Promise<Resolved> => {
-    const resolved = resolveChanges(
-      manager,
-      action,
-      [id],
-      { ...options, includeFlagged: true },
-      { parent, cwd, onProgress },
-    );
+    const resolved = resolveChanges(manager, action, [id], { ...options, named: [id] }, { parent, cwd, onProgress });
     return (await resolved.finally(() => ui.setWidget(WIDGET, undefined)))[0] as Resolved;
   };
   let resolved = await attempt({});

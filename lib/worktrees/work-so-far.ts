@@ -12,6 +12,8 @@ export interface WorkSoFar {
   tree: string;
   /** What is added, changed or deleted, from the top of the worktree. A new repository is one path. */
   paths: string[];
+  /** Those of the paths that are lockfiles, just as our own install wrote them. */
+  installed: string[];
 }
 
 /** The agent's changes, committed or not, without the set-up's. Unlike `stageWork`, it leaves the worktree as it is. */
@@ -28,6 +30,9 @@ export async function workSoFar(checkout: Checkout): Promise<WorkSoFar> {
       changes = await copy.differences(base, tree);
     }
     const repositories = staged.repositories.filter((path) => !checkout.setUp?.repositories.includes(path));
-    return { base, tree, paths: [...changes.map(({ path }) => path), ...repositories] };
+    const installed = changes
+      .filter(({ path, after }) => checkout.installedLockfiles?.[path] === after.object)
+      .map(({ path }) => path);
+    return { base, tree, paths: [...changes.map(({ path }) => path), ...repositories], installed };
   });
 }

@@ -1,6 +1,7 @@
 import { expect } from "chai";
 import { RunStore } from "../../lib/store/run-store.ts";
 import { resultsIn } from "../support/cli.ts";
+import { rejection } from "../support/hooks.js";
 import { bash, inOrder } from "../support/steps.ts";
 import { outcomesOf, RENAME, withTasks } from "./setting.js";
 
@@ -45,7 +46,11 @@ describe("a run that weakens the check", () => {
     const ids = await t.batch([RENAME, ["echo total > uses/b", `echo sum > uses/b; ${SKIP}`]]);
     const [, repaired] = await t.apply(ids, { repair: true });
     expect(repaired.reason).to.match(/Its repair.*flagged.*a.test.js skips/);
+    const byRunsId = await rejection(t.manager.apply({ id: ids[1] }, t.context));
+    expect(byRunsId.message).to.match(/Its repair.*flagged/);
     expect(t.read("a.test.js")).to.equal(false);
+    const repairId = byRunsId.message.match(/Its repair, run (\w+)/)[1];
+    expect((await t.manager.apply({ id: repairId, dryRun: true }, t.context)).flags).to.eql(FLAGS);
     expect((await t.apply(ids, { includeFlagged: true }))[1]).to.deep.include({ outcome: "applied", flags: FLAGS });
   });
 

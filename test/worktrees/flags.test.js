@@ -26,6 +26,8 @@ const BEFORE = {
 
 /** Each case is the files that it changes, what it is flagged for, and its verify command if that is not `npm test`. */
 const FLAGGED = {
+  "a shell script that the row names": [{ "src/a.js": "" }, /changes a script that the verify/, 'sh "$FILE"'],
+  "a check that the row names": [{ "checks/a.js": "//\n" }, /changes a script that the verify/, 'node "$CHECK"'],
   "it.skip": [{ "a.test.js": JS_TEST.replace("it(", "it.skip(") }, /^a.test.js skips/],
   "it.only": [{ "a.test.js": JS_TEST.replace("it(", "it.only(") }, /^a.test.js skips/],
   "a pytest mark": [{ "tests/test_a.py": `@pytest.mark.skipif(True, reason="")\n${PY_TEST}` }, /test_a.py skips/],
@@ -91,7 +93,7 @@ describe("the rules that flag changes", () => {
     const patch = join(root, ".git", "changes.patch");
     await git.writePatch(base, saved, patch);
     const files = await git.changedFiles(base, saved);
-    const variables = { NAME: "a", FILE: "src/a.js", FOLDER: "checks", ALSO: "test" };
+    const variables = { NAME: "a", FILE: "src/a.js", CHECK: "checks/a.js", FOLDER: "checks", ALSO: "test" };
     const flags = await judge({ git, base, saved, patch, files }, [{ command, directory: "", variables }]);
     return flags.map(flagText).join("\n");
   }

@@ -19,6 +19,7 @@ const INTERPRETER = /^(node|tsx|ts-node|deno|bun|python[\d.]*|ruby|perl|php|pwsh
 /** With one of these, an interpreter runs no file that is named, or only as a test runner would. */
 const RUNS_NO_FILE = /^(-[cempnl]|--(eval|print|check|test)|test|check|lint|fmt)$/;
 const TAKES_A_VALUE = /^(-[rWXo]|-[a-z]+o|--(require|import|loader|prefix|cwd|dir)|-C)$/;
+const CHECK_PATH = /(^|[/._-])(checks?|verify|validate|lint)[/._-]/i;
 const TASK_FILES = new Map([
   ["make", ["Makefile", "makefile", "GNUmakefile"]],
   ["just", ["justfile", "Justfile"]],
@@ -62,10 +63,7 @@ export class Scripts {
     const wordAfter = (option: RegExp): string | undefined => args.find((_, at) => option.test(args[at - 1] ?? ""));
     const place = posix.join(directory, wordAfter(/^(--(prefix|cwd|dir)|-C)$/) ?? "");
 
-    // A file that the row names is the one that the task is meant to change, even in `node {{line}}`.
-    const isTasksOwn = (file: string): boolean => Object.values(variables).includes(file);
-
-    if (program.includes("/") && !isTasksOwn(program)) await this.#addFile(program, directory);
+    if (program.includes("/")) await this.#addFile(program, directory);
     for (const file of TASK_FILES.get(name) ?? []) this.files.add(posix.join(place, wordAfter(/^-f$/) ?? file));
     const configuration = wordAfter(/^--(config|config-file|rcfile)$/);
     if (configuration) this.files.add(posix.join(directory, configuration));
@@ -78,7 +76,9 @@ export class Scripts {
     if (!script || !(SHELL.test(name) || INTERPRETER.test(name))) return;
     const options = args.slice(0, args.indexOf(script) + 1);
     const runsNoFile = SHELL.test(name) ? options.includes("-n") : options.some((arg) => RUNS_NO_FILE.test(arg));
-    if (!runsNoFile && !isTasksOwn(script)) await this.#addFile(script, directory);
+    // In `node {{line}}`, the row names the file that the task is meant to change. In `sh {{check}}`, it names a check.
+    const isTasksOwn = Object.values(variables).includes(script) && !SHELL.test(name) && !CHECK_PATH.test(script);
+    if (!runsNoFile && !isTasksOwn) await this.#addFile(script, directory);
   }
 
   async #addFile(script: string, directory: string): Promise<void> {
