@@ -2,6 +2,7 @@
 
 import { existsSync } from "node:fs";
 import { join } from "node:path";
+import { isDeepStrictEqual } from "node:util";
 import type { Checkout, Packages } from "../domain/checkout.ts";
 import { SubagentError } from "../shared/errors.ts";
 import { isInside } from "../shared/paths.ts";
@@ -50,8 +51,13 @@ export async function setUp(
     if (hasCommands)
       packages.installedFrom = fingerprintsOf(await projectsIn(checkout.path, populated.tracked, signal));
   } catch (error) {
-    // The run's own edits, such as conflict markers in a manifest, may be the cause, and only the run can correct them.
-    if (!(error instanceof CommandFailed) || !preparation.resume?.saved) throw error;
+    // Earlier edits, such as conflict markers in a manifest, may be the cause, and only the run can correct them. A task
+    // that merely resumes with the same dependencies has met trouble with the machine, and waits for that to pass.
+    const { resume } = preparation;
+    const usersProjects = await projectsIn(checkout.source ?? checkout.root, populated.tracked, signal);
+    const hasSameDependencies = isDeepStrictEqual(fingerprintsOf(projects), fingerprintsOf(usersProjects));
+    const isMachineTrouble = resume?.branch === checkout.branch && hasSameDependencies;
+    if (!(error instanceof CommandFailed) || !resume?.saved || isMachineTrouble) throw error;
     preparation.warn(
       `The run went on without its set-up, which is tried again before any verify command. ${error.message}`,
     );
