@@ -39,6 +39,8 @@ export interface Activity {
   reached: "cost" | "token" | undefined;
   /** Whether a rate limit is holding the batch back. */
   isSlowed: boolean;
+  /** Whether requests are waiting for room under the cap. */
+  isHeld: boolean;
   queue?: { address: string; nodes: number };
 }
 

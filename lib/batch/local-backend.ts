@@ -56,6 +56,7 @@ function open(context: BatchContext): Backend {
       isEstimated: runner.limiter.isEstimated || unrecorded.tokens > 0,
       reached: reached(),
       isSlowed: runner.limiter.throttle.isSlowed,
+      isHeld: spending.totals.held > 0,
     }),
     begin: async () => queueLocation && taskList.stored.setQueueLocation(undefined),
     async execute(task, signal) {

@@ -4,8 +4,6 @@ import { requireWorktreeForScope } from "../config/scope.ts";
 import type { TaskCheck } from "../domain/options.ts";
 import type { Parent } from "../domain/parent.ts";
 import type { RunRequest } from "../domain/request.ts";
-import { hasPrice } from "../domain/usage.ts";
-import { invalid } from "../input/issues.ts";
 import type { Installation } from "../pi-adapter/installation.ts";
 import { type BatchSettings, verificationOf } from "./task.ts";
 
@@ -24,13 +22,15 @@ export class Planner {
   constructor(parent: Parent, installation: Installation, settings: BatchSettings) {
     this.cwd = parent.cwd;
     this.#plan = async (request) => {
-      const plan = await planRun(request, parent, installation, { verification: verificationOf(settings) });
+      const plan = await planRun(request, parent, installation, {
+        verification: verificationOf(settings),
+        cap: settings,
+      });
       requireWorktreeForScope(plan);
       // On a queue, it is each node's sandbox that has to work.
       if (!settings.queue) await checkSandbox(plan.settings.sandbox);
       this.usesWorktrees ||= !!plan.repository;
-      const unpriced = [plan.session, ...plan.fallbacks].flatMap(({ model }) => checkPrice(model, settings));
-      for (const warning of [...plan.warnings, ...unpriced]) this.warnings.add(warning);
+      for (const warning of plan.warnings) this.warnings.add(warning);
       return plan;
     };
   }
@@ -53,14 +53,4 @@ export class Planner {
 /** All of a request that its plan depends on. Most tasks differ only in the rest. */
 export function optionsKey({ prompt, label, mode, worktree, ...options }: Partial<RunRequest> = {}): string {
   return JSON.stringify([options, !!worktree]);
-}
-
-/** A virtual model has no price of its own, but the models that it chooses may have. */
-export function checkPrice(model: Plan["session"]["model"], { maxCostUsd, maxTokens }: BatchSettings): string[] {
-  if (!maxCostUsd || hasPrice(model)) return [];
-  const problem = `${model.provider}/${model.id} has no price, so a cost cap`;
-  const remedy = 'Use --max-tokens (maxTokens), or give the model a "cost" in models.json';
-  if (model.api === "pi-virtual") return [`${problem} holds only if the models that it chooses have one.`];
-  if (maxTokens) return [`${problem} does not hold it back. The cap on tokens does.`];
-  throw invalid(`${problem} cannot work. ${remedy}`);
 }

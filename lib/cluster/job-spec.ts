@@ -8,7 +8,7 @@ import { type Plan, planRun } from "../config/plan.ts";
 import { checkSandbox, nestSandbox } from "../config/sandbox.ts";
 import { mayUseWritingTools, READING_TOOLS } from "../config/selectors.ts";
 import type { Sandbox } from "../domain/options.ts";
-import type { Parent } from "../domain/parent.ts";
+import type { Cap, Parent } from "../domain/parent.ts";
 import type { Installation } from "../pi-adapter/installation.ts";
 import { inWorktree } from "./checkpoint.ts";
 import type { SnapshotCheckout } from "./node/snapshot-checkout.ts";
@@ -43,7 +43,8 @@ export async function planFrom(
     installation,
     snapshotCheckout,
     sandbox,
-  }: { parent: Parent; installation: Installation; snapshotCheckout: SnapshotCheckout; sandbox: Sandbox },
+    cap,
+  }: { parent: Parent; installation: Installation; snapshotCheckout: SnapshotCheckout; sandbox: Sandbox; cap: Cap },
 ): Promise<Plan> {
   const { contextFiles, basePrompt, appendPrompt } = spec;
   const [model, ...fallbackModels] = [spec, ...spec.fallbacks].map(({ model, thinking }) => `${model}:${thinking}`);
@@ -52,7 +53,7 @@ export async function planFrom(
     { ...parent, cwd: snapshotCheckout.cwd },
     installation,
     // A job may not delegate, since a checkpoint does not carry nested runs.
-    { verification: check, settings: { ...spec.settings, fallbackModels, maxDepth: 1 } },
+    { verification: check, cap, settings: { ...spec.settings, fallbackModels, maxDepth: 1 } },
   );
   const { session, settings } = plan;
   settings.sandbox = nestSandbox(sandbox, settings.sandbox);

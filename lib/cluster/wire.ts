@@ -38,7 +38,7 @@ export const BatchHeader = v.object({
   /** The coordinator's directory in the repository. */
   prefix: InsidePath,
   trusted: v.boolean(),
-  ...v.pick(BatchSettings, ["maxCostUsd", "maxTokens", "keepGoing", "retryFailed"]).entries,
+  ...v.pick(BatchSettings, ["maxCostUsd", "maxTokens", "concurrency", "keepGoing", "retryFailed"]).entries,
   /** Tells the nodes to stop their jobs and return them to the queue. */
   isRecalled: v.boolean(),
 });

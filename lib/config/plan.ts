@@ -3,12 +3,12 @@ import { homedir } from "node:os";
 import { join, resolve } from "node:path";
 import { ContextScope, type SessionPlan } from "../../protocol/job.ts";
 import type { Baseline } from "../domain/baseline.ts";
+import { priceRefusal } from "../domain/caps.ts";
 import type { Repository, SavedWork } from "../domain/checkout.ts";
 import type { CommandOptions, RunCommandOptions, Sandbox } from "../domain/options.ts";
-import type { Parent, ParentFacts } from "../domain/parent.ts";
+import type { Cap, Parent, ParentFacts } from "../domain/parent.ts";
 import type { RunRecord } from "../domain/record.ts";
 import type { RunRequest, TranscriptStart } from "../domain/request.ts";
-import { hasPrice } from "../domain/usage.ts";
 import { readUserFile } from "../input/user-file.ts";
 import type { Installation } from "../pi-adapter/installation.ts";
 import { failureOf, messageOf, SubagentError } from "../shared/errors.ts";
@@ -44,6 +44,8 @@ export interface Overrides {
   verification?: RunCommandOptions;
   settings?: Partial<Settings>;
   from?: StartingPoint;
+  /** The cap of its batch, which holds beside its budget. */
+  cap?: Cap;
 }
 
 /** How a caller that manages many runs, or another process, wants this one executed. */
@@ -97,6 +99,14 @@ export interface WorktreePlan extends Pick<Plan, "settings" | "parentRun"> {
   isMergedResult?: boolean;
   /** The batch whose tasks may start from the output of this command, which is the first to run there. */
   firstBuild?: { batch: string; command: string };
+}
+
+/** Refuses early what the relay would refuse at the first request. */
+export function checkPrices(choices: Plan["fallbacks"], caps: (Cap | undefined)[]): void {
+  for (const { model } of choices) {
+    const refusal = priceRefusal(model, caps);
+    if (refusal) throw new SubagentError("CONFIG_ERROR", refusal);
+  }
 }
 
 /** Layers the global settings, the project's, the role and the call. It refuses whatever it can tell will not work. */
@@ -156,16 +166,8 @@ export async function planRun(
     warnings.push(`${role.path} has "context: fork", but there is no conversation here.`);
   const entries = isFork ? forkOf((await parent.conversation?.()) ?? []) : "";
   const fallbacks = fallbacksOf(session, settings, catalog, warnings);
-  for (const { model } of settings.budget?.maxCostUsd ? [session, ...fallbacks] : []) {
-    if (hasPrice(model) || model.api === "pi-virtual") continue;
-    const problem = `${model.provider}/${model.id} has no price, so budget.maxCostUsd cannot work.`;
-    if (overrides.verification?.budget?.maxCostUsd && !settings.budget?.maxTokens)
-      throw new SubagentError(
-        "CONFIG_ERROR",
-        `${problem} Give the model a "cost" in models.json, or set budget.maxTokens.`,
-      );
-    warnings.push(`${problem} Use budget.maxTokens.`);
-  }
+  // A child run is also under the budgets of the runs above it, so the relay decides for it.
+  if (!parent.run) checkPrices([session, ...fallbacks], [settings.budget, overrides.cap]);
   return {
     fallbacks,
     request,

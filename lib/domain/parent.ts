@@ -44,10 +44,19 @@ export interface Services {
   limiter?: RequestLimiter;
 }
 
+/** A batch's cap, or a run's budget. */
+export interface Cap {
+  maxCostUsd?: number;
+  maxTokens?: number;
+}
+
+export type PricedModel = Pick<Model<Api>, "provider" | "id" | "cost"> & Partial<Pick<Model<Api>, "api" | "baseUrl">>;
+
 /** Decides when a run's model requests may be sent. */
 export interface RequestLimiter {
+  cap(): Cap;
   /** Sends the request once the limits allow, and retries it if the provider asks us to wait. */
-  send(sendRequest: () => Promise<ModelResponse>, size: () => RequestSize, signal: AbortSignal): Promise<ModelResponse>;
+  send(sendRequest: SendRequest, size: () => RequestSize, signal: AbortSignal): Promise<ModelResponse>;
   /** Records usage that was incurred outside `send`. */
   charge(usage: Usage): void;
   /** Resolves when the run may move to a process of its own, or the signal aborts. */
@@ -56,11 +65,16 @@ export interface RequestLimiter {
   end(ending: Ending): void;
 }
 
+/** `loweredOutput` is present if the request must go with this output limit, in place of its own. */
+export type SendRequest = (loweredOutput?: number) => Promise<ModelResponse>;
+
 export interface RequestSize {
-  model: Pick<Model<Api>, "provider" | "id" | "cost">;
+  model: PricedModel;
   /** An estimate, in tokens. */
   input: number;
   maxOutput: number;
+  /** Present if `maxOutput` may be lowered, and how far. */
+  leastOutput?: number;
 }
 
 export interface ModelResponse {
@@ -69,6 +83,8 @@ export interface ModelResponse {
   fault?: ProviderFault;
   /** True if the provider reported no usage, so the message holds our estimate. */
   isEstimated?: boolean;
+  /** True if a lowered output limit cut it beyond use, so that the request has to be sent again. */
+  mustRepeat?: boolean;
 }
 
 export interface ProviderFault {

@@ -5,9 +5,9 @@ import { add, capReached } from "../batch/budget/estimator.ts";
 import { MemorySpending } from "../batch/budget/spending.ts";
 import { Throttle } from "../batch/budget/throttle.ts";
 import { spentByClaims } from "../batch/claim.ts";
-import { checkPrice } from "../batch/planner.ts";
 import { sharingOf } from "../batch/run-batch.ts";
 import { TaskRunner } from "../batch/task-runner.ts";
+import { checkPrices } from "../config/plan.ts";
 import type { RunRecord } from "../domain/record.ts";
 import { DEFAULT_CONCURRENCY } from "../domain/tools.ts";
 import { nameOf } from "../domain/views.ts";
@@ -113,7 +113,7 @@ export class Repairer {
     const verification = { ...verify, ...(install && { install }) };
     const caller = await parentFor(run, context);
     const { plan, parent } = await manager.plan({ kind: "continue", request, verification }, caller);
-    for (const { model } of [plan.session, ...plan.fallbacks]) checkPrice(model, funds.limits);
+    checkPrices([plan.session, ...plan.fallbacks], [plan.settings.budget, funds.limits]);
     const from = {
       ...plan.from,
       record: { ...plan.from?.record, repairs: run.id },

@@ -70,6 +70,7 @@ export const endings = {
   // The run reached a limit.
   timedOut: (ms: number) => failed("AGENT_TIMEOUT", `The attempt took longer than its timeoutMs of ${ms}. ${REMEDY}`),
   budgetSpent: (cap: string) => failed("BUDGET_EXHAUSTED", `The run reached its cap of ${cap}. ${REMEDY}`),
+  unpriced: (reason: string) => failed("CONFIG_ERROR", reason, "costCap"),
   capReached: (kind: "cost" | "token") =>
     failed(
       "BUDGET_EXHAUSTED",

@@ -2,13 +2,20 @@ import { expect } from "chai";
 import { cli, jsonLines, resultsIn } from "../support/cli.ts";
 import { inWorld } from "../support/hooks.js";
 import { ScriptedModel } from "../support/model.ts";
-import { call, inOrder, never } from "../support/steps.ts";
+import { call, echoTool, inOrder, never } from "../support/steps.ts";
 import { POOL_SETTINGS } from "../support/world.ts";
+
+const MEDIUM_THINKING = 8192;
 
 describe("a batch's cap", () => {
   const batch = (world, prompts, ...flags) => {
     world.write("tasks.jsonl", jsonLines(prompts.map((prompt) => ({ prompt }))));
     return cli(world, ["batch", "../tasks.jsonl", "--out", "../out.jsonl", "--runs-per-worker", "8", ...flags]);
+  };
+  const changeProvider = (world, change) => {
+    const settings = JSON.parse(world.read("agent/models.json"));
+    change(settings.providers.mock);
+    world.write("agent/models.json", settings);
   };
 
   it(
@@ -56,6 +63,47 @@ describe("a batch's cap", () => {
       expect([refused.exitCode, /no price.*--max-tokens/.test(refused.stderr)]).to.eql([2, true]);
       await batch(world, ["a", "b", "c"], "--max-tokens", "200");
       expect(model.requestCount).to.equal(2);
+    }),
+  );
+
+  it(
+    "refuses a nested run on a model with no price, as a budget in dollars refuses a launch",
+    inWorld(async (world, model) => {
+      changeProvider(world, ({ models }) => models.push({ id: "unpriced" }));
+      world.write(POOL_SETTINGS, { maxDepth: 2 });
+      const child = model.script("uncounted");
+      const delegate = call("subagents_run", { mode: "foreground", model: "mock/unpriced", prompt: child.prompt });
+      await batch(world, [model.script(delegate, echoTool).prompt], "--max-cost", "1");
+      expect(world.read("out.jsonl")).to.contain("mock/unpriced has no price");
+      world.write(POOL_SETTINGS, { budget: { maxCostUsd: 1 } });
+      expect((await cli(world, ["run", child.prompt, "--model", "mock/unpriced"])).stderr).to.contain("has no price");
+      expect(child.requests).to.have.length(0);
+    }),
+  );
+
+  it(
+    "lets a router that should report its bill try once, and refuses it when no bill comes",
+    inWorld(async (world, model) => {
+      const { mock } = JSON.parse(world.read("agent/models.json")).providers;
+      world.write("agent/models.json", { providers: { mock, openrouter: { ...mock, models: [{ id: "router" }] } } });
+      await batch(world, ["a", "b", "c"], "--max-cost", "1", "--model", "openrouter/router");
+      expect(world.read("out.jsonl")).to.contain("openrouter/router has no price");
+      expect(model.requestCount).to.equal(1);
+    }),
+  );
+
+  it(
+    "lowers a request's output limit, and gives the whole limit to a task that it has cut",
+    inWorld(async (world, model) => {
+      changeProvider(world, ({ models }) => {
+        for (const entry of models) entry.maxTokens = 128_000;
+      });
+      const text = model.script({ text: "one ", finish: "length" }, "two");
+      const thought = model.script(inOrder({ thinking: "hm", finish: "length" }, "three"));
+      await batch(world, [text.prompt, thought.prompt], "--max-cost", "1");
+      for (const { requests } of [text, thought])
+        expect(requests.map(({ body }) => body.max_completion_tokens)).to.eql([16_384 + MEDIUM_THINKING, 128_000]);
+      expect(resultsIn(world.read("out.jsonl")).map(({ value }) => value)).to.have.members(["one two", "three"]);
     }),
   );
 

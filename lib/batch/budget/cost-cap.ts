@@ -1,5 +1,6 @@
 import pLimit from "p-limit";
-import type { ModelResponse, RequestLimiter } from "../../domain/parent.ts";
+import type { ModelResponse, RequestLimiter, RequestSize } from "../../domain/parent.ts";
+import { DEFAULT_CONCURRENCY } from "../../domain/tools.ts";
 import { unlessAborted } from "../../shared/async.ts";
 import { Ended, endings } from "../../shared/endings.ts";
 import { ignore } from "../../shared/errors.ts";
@@ -11,12 +12,13 @@ import { type PendingRequest, TaskAccount } from "./task-account.ts";
 const MOST_COMMITTED = 1.08;
 
 /** One task's use of its batch's cap. */
-export interface TaskBudget extends Pick<RequestLimiter, "send" | "charge"> {
+export interface TaskBudget extends Pick<RequestLimiter, "cap" | "send" | "charge"> {
   /** Frees the room that is kept for the task's later requests, until it sends another. */
   close(isCompleted: boolean): void;
 }
 
-type WaitingRequest = PendingRequest & PromiseWithResolvers<void> & { task: TaskAccount };
+/** `asked` is its size before its output limit is lowered. */
+type WaitingRequest = PendingRequest & PromiseWithResolvers<void> & { task: TaskAccount; asked: RequestSize };
 
 /**
  * Keeps a batch under its cap, in one process or across a queue's nodes.
@@ -24,7 +26,8 @@ type WaitingRequest = PendingRequest & PromiseWithResolvers<void> & { task: Task
  * A request goes only if the cap has room for the most that it could cost, beside the requests in flight and what older
  * tasks are still expected to need. So the cap buys finished tasks. With no such rival a request always goes, and the cap
  * is therefore passed by at most 8% or one request. A task that has begun counts the older tasks of its own process; a new
- * task counts every task that has begun anywhere.
+ * task counts every task that has begun anywhere. So that a request need not reserve a model's whole output limit, that is
+ * lowered to the request's share of what is left.
  */
 export class CostCap {
   readonly #store: SpendingStore;
@@ -33,14 +36,20 @@ export class CostCap {
   readonly #waiting = new Set<WaitingRequest>();
   readonly #oneAtATime = pLimit(1);
   #estimator: CostEstimator;
+  #concurrency: number;
+  /** The share of the cap that was unspent when the totals were last read. */
+  #left = 1;
   #poll: NodeJS.Timeout | undefined;
 
   constructor(store: SpendingStore, limits: Limits) {
-    [this.#store, this.#estimator] = [store, new CostEstimator(limits)];
+    this.#store = store;
+    this.#estimator = new CostEstimator(limits);
+    this.#concurrency = limits.concurrency ?? DEFAULT_CONCURRENCY;
   }
 
   /** Estimates are shares of the cap, so new limits discard them. */
-  set limits({ maxCostUsd, maxTokens }: Limits) {
+  set limits({ maxCostUsd, maxTokens, concurrency = DEFAULT_CONCURRENCY }: Limits) {
+    this.#concurrency = concurrency;
     const { limits } = this.#estimator;
     if (maxCostUsd !== limits.maxCostUsd || maxTokens !== limits.maxTokens)
       this.#estimator = new CostEstimator({ maxCostUsd, maxTokens });
@@ -54,20 +63,25 @@ export class CostCap {
       this.#admitSoon();
     };
     return {
+      cap: () => this.#estimator.limits,
       send: async (sendRequest, sizeOf, signal) => {
         signal.throwIfAborted();
-        const request: WaitingRequest = { ...Promise.withResolvers(), task, size: sizeOf(), share: 0 };
+        const asked = sizeOf();
+        const request: WaitingRequest = { ...Promise.withResolvers(), task, asked, size: asked, share: 0 };
         let response: ModelResponse | undefined;
         try {
           this.#waiting.add(request);
           this.#admitSoon();
           await unlessAborted(signal, request.promise);
           signal.throwIfAborted();
-          response = await sendRequest();
+          const { maxOutput } = request.size;
+          response = await sendRequest(maxOutput < asked.maxOutput ? maxOutput : undefined);
+          task.needsFullOutput ||= response.message?.stopReason === "length";
           return response;
         } finally {
           this.#waiting.delete(request);
           task.requests.delete(request);
+          task.isHeld = false;
           // The provider may bill a request that was cut off before its answer.
           if (isUnanswered(response, signal)) task.addUnanswered(likelyCostOf(request.size));
           else task.addBill(amountOf(response?.message?.usage));
@@ -121,8 +135,14 @@ export class CostCap {
    * room. If there is none, it takes the request out again. Rejects when no request can go any more.
    */
   async #reserve(request: WaitingRequest, keptForOlder: number): Promise<boolean> {
-    const { task, size } = request;
-    const [estimator, most] = [this.#estimator, this.#estimator.mostFor(size)];
+    const { task, asked } = request;
+    const estimator = this.#estimator;
+    const maxOutput = task.needsFullOutput
+      ? asked.maxOutput
+      : estimator.outputFor(asked, this.#left, this.#concurrency);
+    const size = { ...asked, maxOutput };
+    const most = estimator.mostFor(size);
+    request.size = size;
     request.share = estimator.reserveFor(size);
     task.requests.add(request);
     const own = task.figures(most);
@@ -130,11 +150,14 @@ export class CostCap {
     if (!totals) throw new Ended(endings.interrupted());
     const reached = capReached(totals, estimator.limits);
     if (reached) throw new Ended(endings.capReached(reached));
+    this.#left = 1 - estimator.share(totals);
 
     const [hasRivals, committed] = this.#begun.has(task)
       ? [totals.inFlight > 1 || keptForOlder > 0, totals.reserved + keptForOlder]
       : [totals.begun > 1, totals.needed - own.needed + own.reserved];
     const hasRoom = !totals.isPaused && (!hasRivals || estimator.share(totals) + committed <= MOST_COMMITTED);
+    const wasHeld = task.isHeld;
+    task.isHeld = !hasRoom && !totals.isPaused && this.#waiting.has(request);
     if (!hasRoom || !this.#waiting.has(request)) {
       task.requests.delete(request);
       await task.save();
@@ -143,6 +166,7 @@ export class CostCap {
     this.#begun.add(task);
     task.latestShare = most;
     request.resolve();
+    if (wasHeld) await task.save();
     return true;
   }
 }

@@ -1,6 +1,8 @@
 import type { Amount } from "../../domain/batch.ts";
+import { reportsBill } from "../../domain/caps.ts";
 import type { ModelResponse, RequestSize } from "../../domain/parent.ts";
-import { combineUsage, pricesFor } from "../../domain/usage.ts";
+import { DEFAULT_CONCURRENCY } from "../../domain/tools.ts";
+import { combineUsage, hasPrice, pricesFor } from "../../domain/usage.ts";
 import { noUsage } from "../../shared/pi.ts";
 import type { BatchSettings } from "../task.ts";
 
@@ -10,14 +12,18 @@ const INPUT_MARGIN = 1.25;
 const UNPROVEN_MARGIN = 16;
 /** Until a task has finished, each is expected to need this many requests like its latest. */
 const REQUESTS_EXPECTED = 4;
+/** That guess rests on output limits, which are seldom reached. Until bills bear it out, it takes no more than this. */
+const HIGHEST_GUESS = 1 / DEFAULT_CONCURRENCY;
 
-export type Limits = Pick<BatchSettings, "maxCostUsd" | "maxTokens">;
+export type Limits = Pick<BatchSettings, "maxCostUsd" | "maxTokens" | "concurrency">;
 
 /** Estimates what requests and tasks may cost, as shares of the cap from 0 to 1, and learns from each bill. */
 export class CostEstimator {
   readonly limits: Limits;
   /** For each model, the highest bill so far for each power of two of the request's size. */
   readonly #highestBills = new Map<string, number[]>();
+  /** For each model, the highest cost of a token in any one bill. */
+  readonly #highestRates = new Map<string, number>();
   readonly #finished = { tasks: 0, spent: 0 };
 
   constructor({ maxCostUsd, maxTokens }: Limits) {
@@ -29,6 +35,17 @@ export class CostEstimator {
     return Math.max(cost / maxCostUsd, tokens / maxTokens);
   }
 
+  /** The output limit at which the request fits its share of what is left, when `tasks` tasks run at once. */
+  outputFor(size: RequestSize, left: number, tasks: number): number {
+    const { maxCostUsd = Number.POSITIVE_INFINITY, maxTokens = Number.POSITIVE_INFINITY } = this.limits;
+    const share = left / tasks / REQUESTS_EXPECTED;
+    const input = this.#amountFor({ ...size, maxOutput: 0 });
+    const tokenCost = this.#amountFor({ ...size, maxOutput: 1 }).cost - input.cost;
+    const byCost = tokenCost > 0 ? (share * maxCostUsd - input.cost) / tokenCost : Number.POSITIVE_INFINITY;
+    const fitting = Math.floor(Math.min(byCost, share * maxTokens - input.tokens));
+    return Math.min(size.maxOutput, Math.max(size.leastOutput ?? size.maxOutput, fitting));
+  }
+
   /** What to hold back while the request is in flight. */
   reserveFor(size: RequestSize): number {
     return (this.#highestBills.has(modelOf(size)) ? 1 : UNPROVEN_MARGIN) * this.mostFor(size);
@@ -36,16 +53,17 @@ export class CostEstimator {
 
   /** The most that a request could cost at its model's prices, or the highest bill for one about as large or smaller. */
   mostFor(size: RequestSize): number {
-    const [prices, input] = [pricesFor(size), size.input * INPUT_MARGIN];
-    const cost = (input * Math.max(prices.input, prices.cacheWrite) + size.maxOutput * prices.output) / 1e6;
+    // Nothing is known of such a model's cost before its first bill, so that request goes alone.
+    if (this.limits.maxCostUsd && isPricedByBills(size) && !this.#highestRates.has(modelOf(size))) return 1;
     const bills = this.#highestBills.get(modelOf(size))?.slice(0, magnitudeOf(size) + 2) ?? [];
-    return Math.max(this.share({ cost, tokens: input + size.maxOutput }), ...bills.filter(Boolean));
+    return Math.max(this.share(this.#amountFor(size)), ...bills.filter(Boolean));
   }
 
   /** What a task still needs, from what it has spent and the most that its latest request could cost. */
   needOf({ spent, latest }: { spent: number; latest: number }): number {
     const finished = this.#finished;
-    return Math.max(latest, finished.tasks > 0 ? finished.spent / finished.tasks - spent : REQUESTS_EXPECTED * latest);
+    const guess = Math.min(REQUESTS_EXPECTED * latest, Math.max(HIGHEST_GUESS, REQUESTS_EXPECTED * spent));
+    return Math.max(latest, finished.tasks > 0 ? finished.spent / finished.tasks - spent : guess);
   }
 
   learnRequest(size: RequestSize, result: ModelResponse | undefined): void {
@@ -54,11 +72,22 @@ export class CostEstimator {
     const bills = this.#highestBills.get(modelOf(size)) ?? [];
     bills[magnitudeOf(size)] = Math.max(bills[magnitudeOf(size)] ?? 0, this.share(billed));
     this.#highestBills.set(modelOf(size), bills);
+    if (result?.isEstimated) return;
+    const rate = billed.cost / billed.tokens;
+    this.#highestRates.set(modelOf(size), Math.max(rate, this.#highestRates.get(modelOf(size)) ?? 0));
   }
 
   learnTask(spent: number): void {
     this.#finished.tasks++;
     this.#finished.spent += spent;
+  }
+
+  #amountFor(size: RequestSize): Amount {
+    const input = size.input * INPUT_MARGIN;
+    const tokens = input + size.maxOutput;
+    if (isPricedByBills(size)) return { cost: tokens * (this.#highestRates.get(modelOf(size)) ?? 0), tokens };
+    const prices = pricesFor(size);
+    return { cost: (input * Math.max(prices.input, prices.cacheWrite) + size.maxOutput * prices.output) / 1e6, tokens };
   }
 }
 
@@ -83,6 +112,10 @@ export function add(total: Amount, { cost, tokens }: Amount, sign: 1 | -1 = 1): 
 export function amountOf(usage = noUsage()): Amount {
   const { cost, totalTokens } = combineUsage(noUsage(), usage, 1);
   return { cost: cost.total, tokens: totalTokens };
+}
+
+function isPricedByBills({ model }: RequestSize): boolean {
+  return reportsBill(model) && !hasPrice(model);
 }
 
 function modelOf({ model }: RequestSize): string {

@@ -1,5 +1,5 @@
 import PQueue from "p-queue";
-import type { ModelResponse, RequestLimiter } from "../../domain/parent.ts";
+import type { RequestLimiter, SendRequest } from "../../domain/parent.ts";
 import { Ended, isProviderDown } from "../../shared/endings.ts";
 import { acquire } from "../../shared/semaphore.ts";
 import type { TaskBudget } from "./cost-cap.ts";
@@ -28,14 +28,15 @@ export class BatchLimiter {
   forTask(budget: TaskBudget): RequestLimiter {
     let isolation: Promise<(() => void) | undefined> | undefined;
     return {
+      cap: budget.cap,
       send: async (sendRequest, size, signal) => {
         const waiting = AbortSignal.any([signal, this.#breaker.signal]);
         // The cap comes first. A new task that waited for it inside the throttle could block one that has begun.
-        const throttled = (): Promise<ModelResponse> => this.throttle.send(sendRequest, waiting);
+        const throttled: SendRequest = (loweredOutput) => this.throttle.send(() => sendRequest(loweredOutput), waiting);
         for (;;) {
           const response = await budget.send(throttled, size, waiting);
           this.isEstimated ||= !!response.isEstimated;
-          if (response.fault?.kind !== "wait") return response;
+          if (response.fault?.kind !== "wait" && !response.mustRepeat) return response;
         }
       },
       charge: (usage) => budget.charge(usage),

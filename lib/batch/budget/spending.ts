@@ -18,6 +18,8 @@ export const EMPTY_ACCOUNT = {
   inFlight: 0,
   /** 1 from the task's first request until it ends. */
   begun: 0,
+  /** 1 while the task's request is the next to go, and the cap has no room for it. */
+  held: 0,
 };
 
 /** One task's figures. */

@@ -15,6 +15,10 @@ export class TaskAccount {
   readonly requests = new Set<PendingRequest>();
   /** The most that the task's latest request could cost. Undefined unless the task has begun. */
   latestShare: number | undefined;
+  /** Whether its request is the next to go, and the cap has no room for it. */
+  isHeld = false;
+  /** True once an output limit has cut one of its responses. Its limit is then lowered no more. */
+  needsFullOutput = false;
   readonly #spent = { cost: 0, tokens: 0 };
   readonly #unanswered = { cost: 0, tokens: 0 };
   readonly #put: ReturnType<SpendingStore["open"]>;
@@ -58,6 +62,7 @@ export class TaskAccount {
       needed: Math.max(reserved, need),
       inFlight: requests.length,
       begun: Number(latest !== undefined),
+      held: Number(this.isHeld),
     };
   }
 

@@ -54,7 +54,7 @@ export function announcement(
 }
 
 export function progressLine(
-  { total, completed, failed, running, resumed, spent, settledSpent, isSlowed, queue }: BatchProgress,
+  { total, completed, failed, running, resumed, spent, settledSpent, isSlowed, isHeld, queue }: BatchProgress,
   elapsedMs: number,
 ): string {
   const settled = completed + failed;
@@ -73,6 +73,7 @@ export function progressLine(
     spending(spent) + (settled > 0 && settled < total ? `, heading for ${spending(projected)}` : ""),
     left,
     isSlowed ? "rate-limited" : "",
+    isHeld ? "requests held back by the cap" : "",
   ];
   return parts.filter(Boolean).join(" · ");
 }

@@ -85,6 +85,7 @@ class Coordinator implements Backend {
       isEstimated: this.#isEstimated,
       reached: capReached(spent, settings),
       isSlowed: !!this.#status?.isPaused,
+      isHeld: !this.#isOver && !!this.#status?.isHeld,
       queue: { address: remoteQueue.server.address, nodes: nodeMonitor.nodes.length },
     };
   }

@@ -71,6 +71,7 @@ async function prepare(server: RedisServer, clone: Clone, context: BatchContext)
     ...place,
     maxCostUsd,
     maxTokens,
+    concurrency: settings.concurrency,
     keepGoing,
     retryFailed,
     isRecalled: false,

@@ -42,6 +42,7 @@ export async function executeJob(job: JobExecution, node: NodeContext, outer: Ab
     parent,
     installation: manager.installation,
     snapshotCheckout,
+    cap: job.budget.cap(),
     sandbox: node.sandbox,
   });
   await job.redactor.learn(plan, parent);

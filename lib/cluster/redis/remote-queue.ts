@@ -16,6 +16,8 @@ export interface QueueStatus {
   spent: Amount;
   reached: ReturnType<typeof capReached>;
   isPaused: boolean;
+  /** Whether requests are waiting for room under the cap. */
+  isHeld: boolean;
   waiting: number;
   active: number;
 }
@@ -67,15 +69,23 @@ export class RemoteQueue {
   /** Undefined if the server has no such batch. */
   async read(): Promise<QueueStatus | undefined> {
     const { redis } = this.server;
-    const [[text, cost, tokens], isPaused, waiting, active] = await Promise.all([
-      redis.hmget(this.key("batch"), "header", "cost", "tokens"),
+    const [[text, cost, tokens, held], isPaused, waiting, active] = await Promise.all([
+      redis.hmget(this.key("batch"), "header", "cost", "tokens", "held"),
       redis.exists(this.key("pause")),
       this.queue.getWaitingCount(),
       this.queue.getActiveCount(),
     ]);
     if (!text) return undefined;
     const [header, spent] = [parse(BatchHeader, "a batch", text), { cost: Number(cost), tokens: Number(tokens) }];
-    return { header, spent, reached: capReached(spent, header), isPaused: isPaused > 0, waiting, active };
+    return {
+      header,
+      spent,
+      reached: capReached(spent, header),
+      isPaused: isPaused > 0,
+      isHeld: Number(held) > 0,
+      waiting,
+      active,
+    };
   }
 
   /** Resolves to the name by which jobs refer to the spec. */

@@ -22,9 +22,9 @@ return { redis.call("EXISTS", pause), redis.call("HMGET", batch, unpack(ARGV, 3)
 
 /** The requests that were in flight when their node died are taken to have been billed. */
 const RELEASE = `${ACCOUNTS}
-if old.begun ~= 1 then return false end
+if old.begun ~= 1 and old.held ~= 1 then return false end
 put({ cost = old.cost + old.likelyCost, tokens = old.tokens + old.likelyTokens, likelyCost = 0, likelyTokens = 0,
-  reserved = 0, needed = 0, inFlight = 0, begun = 0 })`;
+  reserved = 0, needed = 0, inFlight = 0, begun = 0, held = 0 })`;
 
 const PAUSE = `
 if redis.call("PTTL", KEYS[3]) < tonumber(ARGV[1]) then redis.call("SET", KEYS[3], "", "PX", ARGV[1]) end`;

@@ -24,8 +24,11 @@ export function withCacheKey<T extends Options>(options: T, key: string, model: 
   return { ...options, onPayload };
 }
 
-function isStateless({ api, provider }: Model<Api>, models: ModelRegistry): boolean {
-  const hasOwnTransport =
-    models.getRegisteredProviderConfig(provider)?.streamSimple ?? models.getRegisteredNativeProvider(provider);
-  return STATELESS.includes(api) && !hasOwnTransport;
+/** Whether an extension sends the model's requests, in place of Pi's adapter for its API. */
+export function hasOwnTransport({ provider }: Model<Api>, models: ModelRegistry): boolean {
+  return !!(models.getRegisteredProviderConfig(provider)?.streamSimple ?? models.getRegisteredNativeProvider(provider));
+}
+
+function isStateless(model: Model<Api>, models: ModelRegistry): boolean {
+  return STATELESS.includes(model.api) && !hasOwnTransport(model, models);
 }

@@ -2,7 +2,7 @@ import type { AssistantMessage, AssistantMessageEvent, ProviderResponse, Usage }
 import type { AttemptHost } from "../../../protocol/endpoints.ts";
 import type { ModelRequest, RequestHook, RuntimeCall } from "../../../protocol/messages.ts";
 import type { Ending } from "../../../protocol/outcome.ts";
-import type { ModelResponse, ProviderFault, RequestSize } from "../../domain/parent.ts";
+import type { ModelResponse, PricedModel, ProviderFault, RequestSize, SendRequest } from "../../domain/parent.ts";
 import type { FirstEnding } from "../../domain/states.ts";
 import { combineUsage } from "../../domain/usage.ts";
 import { runtimeOf } from "../../pi-adapter/internals.ts";
@@ -19,6 +19,8 @@ import { billOf, isIncomplete, sizeOf } from "./bills.ts";
 import { withCacheKey } from "./cache-key.ts";
 import { toCloneable } from "./cloneable.ts";
 import { DeltaBatcher } from "./deltas.ts";
+import { isCutBeyondUse, sizeOfRequest, withOutputLimit } from "./output-limit.ts";
+import { checkPrice, noteBill } from "./price-check.ts";
 
 /** The session that asked. */
 type Session = Pick<Placement, "guest" | "abandoned">;
@@ -65,12 +67,13 @@ export class ModelRelay {
 
   async stream(request: ModelRequest, session: Session, signal: AbortSignal): ReturnType<AttemptHost["stream"]> {
     const run = this.#run;
-    const size = (): RequestSize => sizeOf(request.model, JSON.parse(request.context), JSON.parse(request.options));
+    const size = (): RequestSize => sizeOfRequest(request, run.services.models);
     try {
       this.#checkBudget();
       if (request.turn) run.setActivity(undefined);
       const { message, fault } = await this.#sendThroughLimiter(
-        () => this.#sendRequest(request, session, size, signal),
+        request.model,
+        (loweredOutput) => this.#sendRequest(request, loweredOutput, session, size, signal),
         size,
         signal,
       );
@@ -101,8 +104,10 @@ export class ModelRelay {
     const runtime = runtimeOf(this.#run.services.models);
     const invoke = (): Promise<AssistantMessage> => Reflect.apply(runtime[method], runtime, given);
     if (!isBilled) return invoke();
-    const size = (): RequestSize => sizeOf(given[0] as ModelRequest["model"], given[1], {});
+    const model = given[0] as ModelRequest["model"];
+    const size = (): RequestSize => sizeOf(model, given[1], {});
     const { message } = await this.#sendThroughLimiter(
+      model,
       async () => ({ message: await invoke() }),
       size,
       this.#ending.signal,
@@ -133,13 +138,16 @@ export class ModelRelay {
   }
 
   async #sendRequest(
-    request: ModelRequest,
+    asked: ModelRequest,
+    loweredOutput: number | undefined,
     session: Session,
     size: () => RequestSize,
     signal: AbortSignal,
   ): Promise<ModelResponse> {
     const run = this.#run;
     signal.throwIfAborted();
+    const addressed = { ...asked, model: atCurrentAddress(asked.model, run) };
+    const request = loweredOutput ? withOutputLimit(addressed, loweredOutput) : addressed;
     let response: ProviderResponse | undefined;
     const hooks = this.#hooks(request, session, signal, (seen) => {
       response = seen;
@@ -153,7 +161,7 @@ export class ModelRelay {
         ? withCacheKey(own, promptCacheKey, request.model, models)
         : own;
 
-    const stream = models[request.method](atCurrentAddress(request.model, run), JSON.parse(request.context), options);
+    const stream = models[request.method](request.model, JSON.parse(request.context), options);
     const batcher = new DeltaBatcher((deltas) => session.guest.deltas(request.callId, deltas).catch(ignore));
     let latest: AssistantMessage | undefined;
     let text = "";
@@ -184,22 +192,33 @@ export class ModelRelay {
     const bill = billOf(received, { isAborted: signal.aborted, status: response?.status }, size);
     // Record the usage before any await, so that a run which is ending still counts it.
     run.ledger.add({ ...received, usage: bill.usage }, bill.isEstimated);
-    if (request.turn && !isIncomplete(received) && !signal.aborted) run.countTurn(received.timestamp);
+    const mustRepeat = !!loweredOutput && isCutBeyondUse(received, request);
+    if (request.turn && !isIncomplete(received) && !mustRepeat && !signal.aborted) run.countTurn(received.timestamp);
     const fault = received.stopReason === "error" ? readFault(received, response, await this.#ai()) : undefined;
-    return { message: { ...received, usage: bill.usage }, fault, isEstimated: bill.isEstimated };
+    return { message: { ...received, usage: bill.usage }, fault, isEstimated: bill.isEstimated, mustRepeat };
   }
 
+  /** Every request that can be billed passes here. */
   async #sendThroughLimiter(
-    send: () => Promise<ModelResponse>,
+    model: PricedModel,
+    sendRequest: SendRequest,
     size: () => RequestSize,
     signal: AbortSignal,
   ): Promise<ModelResponse> {
     const { limiter } = this.#run.services;
+    // The checks follow the wait for the limiter, during which other requests may have changed their outcome.
+    const send: SendRequest = async (loweredOutput) => {
+      this.#checkBudget();
+      checkPrice(model, this.#run);
+      const response = await sendRequest(loweredOutput);
+      noteBill(model, response, this.#run);
+      return response;
+    };
     if (!limiter) return send();
     let resume = this.#timeout.pause();
-    const sendAdmitted = (): Promise<ModelResponse> => {
+    const sendAdmitted: SendRequest = (loweredOutput) => {
       resume();
-      return send().finally(() => {
+      return send(loweredOutput).finally(() => {
         resume = this.#timeout.pause();
       });
     };
