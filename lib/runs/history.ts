@@ -113,10 +113,10 @@ export class History {
   }
 
   async openBatch(id: string): Promise<StoredBatch> {
-    return new StoredBatch(await this.#store.open(), id);
+    return new StoredBatch(await this.#store.openRestored(), this.#store.folders, id);
   }
 
   async findUnfinishedBatch(runIds: string[], out: string | undefined): ReturnType<typeof StoredBatch.findUnfinished> {
-    return StoredBatch.findUnfinished(await this.#store.open(), runIds, out);
+    return StoredBatch.findUnfinished(await this.#store.openRestored(), runIds, out);
   }
 }

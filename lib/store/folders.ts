@@ -1,6 +1,6 @@
 import { randomUUID } from "node:crypto";
 import fs from "node:fs";
-import { chmod, mkdir, readdir, readFile, rename, rm } from "node:fs/promises";
+import { chmod, mkdir, readdir, readFile, rename, rm, rmdir } from "node:fs/promises";
 import { join } from "node:path";
 import { promisify } from "node:util";
 import * as v from "valibot";
@@ -78,6 +78,22 @@ export class RunFolders {
   async reopen(record: RunRecord): Promise<void> {
     await this.write({ record });
     await rm(this.path(record.id, "failure.json"), { force: true });
+  }
+
+  /** A claim is made before its run, so the folder may be new. */
+  async writeClaim(id: string, claim: unknown): Promise<void> {
+    await this.create(id);
+    await this.#replace(id, "claim.json", claim);
+  }
+
+  readClaim(id: string): Promise<unknown> {
+    return this.#readJson(id, "claim.json");
+  }
+
+  /** Removes the folder too if its run never began. */
+  async removeClaim(id: string): Promise<void> {
+    await rm(this.path(id, "claim.json"), { force: true });
+    await rmdir(this.path(id)).catch((error) => ["ENOTEMPTY", "ENOENT"].includes(error.code) || Promise.reject(error));
   }
 
   remove(id: string): Promise<void> {

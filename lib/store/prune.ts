@@ -40,7 +40,7 @@ export async function prune(
   // The runs of an apply that is still pending must stay.
   const [unsettled] = dryRun ? [] : await settleAbandoned(store);
   if (unsettled) throw unsettled.error;
-  const abandoned = await abandonedBatches(await store.open(), dryRun);
+  const abandoned = await abandonedBatches(store, dryRun);
   const oldest = olderThanDays === undefined ? 0 : Date.now() - olderThanDays * DAY_MS;
   const all = await store.list();
   const settled = all.filter((run) => run.state !== "running" && (!cwd || run.cwd === cwd)).reverse();
@@ -60,7 +60,7 @@ export async function prune(
 
   // Without the mark, a batch's command would treat the missing results as unfinished, and pay again.
   for (const batch of new Set(due.flatMap(({ id, batch }) => (batch && removed.has(id) ? [batch] : []))))
-    await new StoredBatch(await store.open(), batch).markPruned(removed);
+    await new StoredBatch(await store.open(), store.folders, batch).markPruned(removed);
   await pLimit(REMOVALS_AT_ONCE).map(pruned.removed, async (id) => {
     const record = (await store.open()).record(id);
     // A batch may have taken the run up again meanwhile.
@@ -120,14 +120,15 @@ async function sparing(
 }
 
 /** Removes unnamed batches that have no live owner, since they can never be resumed, and returns their IDs. */
-async function abandonedBatches(db: Database, dryRun: boolean): Promise<string[]> {
+async function abandonedBatches(store: RunStore, dryRun: boolean): Promise<string[]> {
+  const db = await store.open();
   const abandoned: string[] = [];
   for (const id of db.batchIds()) {
     const batch = db.get<BatchRecord>(["batch", id]);
     if (!batch?.isUnnamed || (batch.owner && !(await isDead(batch.owner)))) continue;
     abandoned.push(id);
     if (dryRun) continue;
-    await new StoredBatch(db, id).close(undefined);
+    await new StoredBatch(db, store.folders, id).close(undefined);
   }
   return abandoned;
 }

@@ -16,6 +16,7 @@ import { endings } from "../shared/endings.ts";
 import { hasShutDown, ignore, SubagentError } from "../shared/errors.ts";
 import { clip } from "../text/wording.ts";
 import { removeAbandonedSlots } from "../worktrees/abandoned.ts";
+import { restoreBatches } from "./claim-file.ts";
 import { type Amendment, Database, putRun } from "./database.ts";
 import { storeError } from "./errors.ts";
 import { RunFolders } from "./folders.ts";
@@ -242,8 +243,18 @@ export class RunStore {
       external.push(...runs.flatMap((run) => (run?.isExternal ? [summaryOf(run.record)] : [])));
     }
     if (!this.#disposed && missing.some((id) => db.has(id))) await linkStoredRuns(db);
-    if (!this.#disposed && !db.get(["imported"])) await db.putAll([[["imported"], true]]).catch(ignore);
+    if (!this.#disposed && !db.get(["imported"])) {
+      await restoreBatches(db, this.folders);
+      await db.putAll([[["imported"], true]]).catch(ignore);
+    }
     return external;
+  }
+
+  /** Opens the database, and waits until a new one has all that the folders hold. */
+  async openRestored(): Promise<Database> {
+    const db = await this.open();
+    if (!db.get(["imported"])) await this.importFolders();
+    return db;
   }
 
   async reconcileAll(): Promise<void> {

@@ -5,10 +5,13 @@ import type { Owner } from "../domain/owner.ts";
 import type { RunRecord } from "../domain/record.ts";
 import { isDead } from "../processes/owners.ts";
 import { hasShutDown, ignore, SubagentError } from "../shared/errors.ts";
+import type { ClaimFile } from "./claim-file.ts";
 import type { Database, Put } from "./database.ts";
+import type { RunFolders } from "./folders.ts";
 import { migrateClaim } from "./migrate.ts";
 
 const READS_BETWEEN_YIELDS = 500;
+const CLAIMS_TRIED = 500;
 
 /** An invocation keeps its tasks in two lists: those that need a run, and those that have a result already. */
 export type TaskListName = "pending" | "settled";
@@ -17,6 +20,8 @@ export type TaskListName = "pending" | "settled";
 export class StoredBatch {
   readonly id: string;
   readonly #opened: Database;
+  readonly #folders: RunFolders;
+  #aliases: string[] = [];
   #isClosed = false;
 
   /** Finds an unfinished batch that has one of these runs or, if no runs are given, that writes this output file. */
@@ -37,8 +42,10 @@ export class StoredBatch {
       .find((batch) => batch.isFinished === false && (runIds.length > 0 || (out && batch.invocation?.out === out)));
   }
 
-  constructor(db: Database, id: string) {
-    [this.#opened, this.id] = [db, id];
+  constructor(db: Database, folders: RunFolders, id: string) {
+    this.#opened = db;
+    this.#folders = folders;
+    this.id = id;
   }
 
   /** The batch's record as other processes have last committed it. */
@@ -103,11 +110,17 @@ export class StoredBatch {
     }
   }
 
-  putClaim(identity: string, claim: Claim, row?: TaskRow): Promise<void> {
-    return this.#db.putAll([
-      [["claim", this.id, identity], claim],
-      [["row", claim.runId], row],
+  async putClaim(identity: string, claim: Claim, row?: TaskRow): Promise<void> {
+    const db = this.#db;
+    const replaced = this.claim(identity)?.runId;
+    await Promise.all([
+      this.#copyToFolder(db, identity, claim, row),
+      db.putAll([
+        [["claim", this.id, identity], claim],
+        [["row", claim.runId], row],
+      ]),
     ]);
+    if (replaced && replaced !== claim.runId) await this.#folders.removeClaim(replaced);
   }
 
   /** Marks the claims of these runs, which are about to be pruned. A run that was since retried has no claim. */
@@ -136,6 +149,7 @@ export class StoredBatch {
   }
 
   addAliases(ids: string[]): Promise<void> {
+    this.#aliases = ids;
     return this.#db.putAll(ids.map((id) => [["alias", id], this.id]));
   }
 
@@ -157,8 +171,9 @@ export class StoredBatch {
     await this.#db.putAll([[["unrecorded", this.id], amount]]);
   }
 
-  removeClaims(): Promise<void> {
-    return this.#db.removeAll(["claim", this.id]);
+  async removeClaims(): Promise<void> {
+    for await (const { runId } of this.claims()) await this.#folders.removeClaim(runId);
+    await this.#db.removeAll(["claim", this.id]);
   }
 
   /** Removes the task lists and stores the batch's last record. Without a record, the claims are removed too. */
@@ -167,6 +182,30 @@ export class StoredBatch {
     this.#isClosed = true;
     for (const table of record ? ["task"] : ["task", "claim"]) await db.removeAll([table, this.id]);
     await db.putAll([[["batch", this.id], record]]);
+    // One folder is enough to keep the batch's entries as they ended, since the latest copy counts.
+    for (const key of db.keysUnder(["claim", this.id], CLAIMS_TRIED)) {
+      const claim = db.get<Claim>(key) as Claim;
+      if (db.has(claim.runId)) return this.#copyToFolder(db, key[2] as string, claim, db.get(["row", claim.runId]));
+    }
+  }
+
+  async #copyToFolder(db: Database, identity: string, claim: Claim, row: TaskRow | undefined): Promise<void> {
+    const stored = db.get<BatchRecord>(["batch", this.id]);
+    // A batch with no name cannot be resumed.
+    if (!stored || stored.isUnnamed) return;
+    const { owner, ...record } = stored;
+    const file: ClaimFile = {
+      savedAt: Date.now(),
+      batch: this.id,
+      identity,
+      claim,
+      row,
+      record,
+      aliases: this.#aliases,
+      unrecorded: db.get(["unrecorded", this.id]),
+      queueLocation: db.get(["posting", this.id]),
+    };
+    await this.#folders.writeClaim(claim.runId, file);
   }
 
   #migrate(claim: Claim): Claim {
@@ -174,11 +213,11 @@ export class StoredBatch {
     return migrateClaim(claim, () => !this.#db.has(claim.runId) && wasMarked());
   }
 
-  /** Throws if the database is damaged: reading it would crash, and a batch cannot be rebuilt from run folders. */
+  /** Throws if the database is damaged: reading it would crash. The next invocation restores the batch. */
   get #db(): Database {
     if (this.#isClosed) throw hasShutDown();
     if (this.#opened.isIntact) return this.#opened;
-    const remedy = 'The results so far are in its output, and in "subagents list".';
+    const remedy = 'The results so far are in its output, and in "subagents list". The same command goes on.';
     throw new SubagentError("INTERNAL_ERROR", `The store was removed or damaged while the batch ran. ${remedy}`);
   }
 }

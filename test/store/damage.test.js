@@ -123,6 +123,32 @@ describe("the store", () => {
   );
 
   it(
+    "gets a batch back from the run folders, with its results and all that its cap has counted",
+    inWorld(async (world, model) => {
+      model.fallback = { text: "dear", usage: { input: 100_000, output: 0 } };
+      const batch = (...prompts) => {
+        world.write("tasks.jsonl", jsonLines(prompts.map((prompt, key) => ({ key, prompt }))));
+        return cli(world, [
+          "batch",
+          "../tasks.jsonl",
+          "--out",
+          "../out.jsonl",
+          "--max-cost",
+          "0.35",
+          "--concurrency",
+          "1",
+        ]);
+      };
+      await batch("kept", "edited");
+      await batch("kept", "since");
+      world.remove(STORE);
+      const { stderr } = await batch("kept", "since", "new", "over the cap");
+      expect(stderr).to.contain("3 of 4 completed").and.contain("$0.40").and.contain("Raise --max-cost");
+      expect(model.requestCount).to.equal(4);
+    }),
+  );
+
+  it(
     "is refused and left alone when its format is newer",
     inWorld(async (world) => {
       const database = openDatabase(world.path(STORE));
