@@ -49,7 +49,7 @@ const OUTCOMES = {
   "docs/getting-started.md": (world, output) =>
     expect([output.includes("+// edited"), edited(world)]).to.eql([true, 0]),
   "docs/batches.md": async (world, _, runAgain) => {
-    expect([edited(world, "add-types"), edited(world)]).to.eql([3, 0]);
+    expect([edited(world, "fix-lint"), edited(world)]).to.eql([3, 0]);
     expect(world.read("fixes.csv")).to.match(/rounding.*completed/);
     expect(resultsIn(world.read("notes.jsonl"))).to.have.length(1);
     const paid = world.model.requestCount;

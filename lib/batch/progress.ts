@@ -1,6 +1,6 @@
 import { changeStateOf } from "../domain/applied.ts";
 import type { Amount } from "../domain/batch.ts";
-import { tokensOf } from "../domain/record.ts";
+import { type RunRecord, tokensOf } from "../domain/record.ts";
 import type { Activity } from "./backend.ts";
 import { add } from "./budget/estimator.ts";
 import type { TaskResult } from "./task.ts";
@@ -37,9 +37,10 @@ export function newTally(): Tally {
   };
 }
 
-export function count({ state, changes, accounting }: TaskResult, tally: Tally): void {
+/** Only the run's `record` shows that its changes have been committed to a branch. */
+export function count({ state, changes, accounting }: TaskResult, record: RunRecord | undefined, tally: Tally): void {
   tally[state === "completed" ? "completed" : "failed"]++;
-  if (state === "completed" && changeStateOf({ changes }) === "unapplied") tally.unapplied++;
+  if (state === "completed" && changeStateOf(record ?? { changes }) === "unapplied") tally.unapplied++;
   tally.inputTokens += accounting.input + accounting.cacheRead + accounting.cacheWrite;
   add(tally.settledSpent, { cost: accounting.cost, tokens: tokensOf(accounting) });
   tally.cachedTokens += accounting.cacheRead;

@@ -118,7 +118,7 @@ export async function* runBatch(
     const passedSample: string[] = [];
     const attempts = resultsOf(taskList, settings.streaming ? tasks : undefined, backend, signal);
     for await (const result of bestResults(attempts, settings, manager)) {
-      count(result, tally);
+      count(result, result.id && result.changes ? taskList.stored.run(result.id) : undefined, tally);
       if (taskList.wasMachineFailure(result)) tally.resumable++;
       if (selection.has(result.position)) chosen++;
       if (settings.sample && selection.has(result.position) && result.state === "completed" && result.id)

@@ -77,7 +77,7 @@ async function runHook(hook: string, message: string, { target, signal }: MergeC
 
 function refusal(message: string, output: string): Error {
   const [subject = ""] = message.split("\n");
-  const remedy = "Word the commits with --message, as in --message 'refactor: migrate {{key}}'";
+  const remedy = "Word the commits with --message, which can name the row's fields: --message 'refactor: {{line}}'";
   const refused = `The ${MESSAGE_HOOK} hook refused "${clip(subject)}", so nothing was committed. ${remedy}`;
   return invalid(`${refused}. From the hook:\n${clip(plain(output).trim(), 2000)}`);
 }

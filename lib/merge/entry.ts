@@ -46,7 +46,8 @@ class HeldBack extends Error {
   readonly resolution: Resolution;
 
   constructor(flags: Flag[]) {
-    super(`${flagsSentence(flags)} It was left out. To apply it, add --include-flagged, or name it by its ID.`);
+    const remedy = "To apply it, add --include-flagged, or name it by its ID. To have it done again, discard it.";
+    super(`${flagsSentence(flags)} It was left out. ${remedy}`);
     this.resolution = { outcome: "refused", code: "VERIFY_FAILED", reason: this.message, flags };
   }
 }

@@ -26,6 +26,7 @@ import {
   type Selection,
 } from "./context.ts";
 import { discard, restore } from "./discard.ts";
+import { findRecords } from "./entry.ts";
 import { type Meant, runsMeantBy } from "./latest-runs.ts";
 import { migrateJournals } from "./migrate-journals.ts";
 import { BrokenWithout } from "./queue.ts";
@@ -248,7 +249,8 @@ async function deleteBranches(manager: Manager, all: Resolved[]): Promise<void> 
   const records = await Promise.all(
     settled.map(async ({ record }) => (await manager.find(record?.id as string)).record),
   );
-  const checkouts = [...records, ...(await relatedRuns(manager, records, true))].flatMap(({ checkout }) =>
+  const merged = [...records, ...(await includedRuns(manager, records))];
+  const checkouts = [...merged, ...(await relatedRuns(manager, merged, true))].flatMap(({ checkout }) =>
     checkout?.phase === "removed" ? checkout : [],
   );
   const kept = await deleteSavedBranches(checkouts, { unlessMoved: true });
@@ -256,6 +258,16 @@ async function deleteBranches(manager: Manager, all: Resolved[]): Promise<void> 
     const error = kept.get(records[at]?.checkout as Checkout);
     if (error) run.reason = `Its branch stays: ${messageOf(error)}`;
   }
+}
+
+/** The runs whose changes came as a part of these, as a first draft does with its correction. */
+async function includedRuns(manager: Manager, runs: RunRecord[]): Promise<RunRecord[]> {
+  const savedById = new Map(
+    runs.flatMap(({ checkout }) => checkout?.includes ?? []).map(({ id, saved }) => [id, saved]),
+  );
+  for (const { id } of runs) savedById.delete(id);
+  const found = await findRecords([...savedById.keys()], { manager });
+  return found.filter(({ id, checkout }) => checkout?.saved === savedById.get(id));
 }
 
 function hasCheckout(record: RunRecord): record is RunRecord & { checkout: Checkout } {

@@ -58,7 +58,7 @@ export function foregoneResolution(
     const isThere = !selection.branch && inFiles(record).some(({ root }) => root === (into ?? checkout?.root));
     if (isThere) return { outcome: "already" };
     if (record.error?.code === "NEEDS_INPUT")
-      return { outcome: "skipped", reason: `It needs input. Run ${answerCommand(record.id)}, and apply that new run.` };
+      return { outcome: "skipped", reason: `It needs input. Run ${answerCommand(record.id)}, and apply again.` };
     return { outcome: "skipped", reason: `It ${state === "failed" ? state : "was stopped"}.` };
   }
   if (hasChanges(record)) return undefined;

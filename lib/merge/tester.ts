@@ -71,7 +71,8 @@ export class Tester {
     try {
       const place = first.directory && ` in ${oneLine(first.directory)}/`;
       const others = suite.length > 1 ? `, and ${plural(suite.length - 1, "other check")}` : "";
-      onProgress?.(`Testing with the changes of ${plural(runCount, "run")}${place}: ${shown(first, 80)}${others}`);
+      const changes = runCount > 0 ? `with the changes of ${plural(runCount, "run")}` : "without the changes";
+      onProgress?.(`Testing ${changes}${place}: ${shown(first, 80)}${others}`);
       const results = await pLimit(availableParallelism()).map(suite, async (check) => {
         const { command, variables } = check;
         const timeoutMs = this.#timeLimitOf(check, parent);

@@ -52,7 +52,8 @@ describe("a branch that grows", () => {
     git("commit", "--quiet", "--amend", "--no-edit", "--date=2020-01-01");
     git("switch", "--quiet", "main");
     const corrected = await t.manager.continue({ id, message: "Correct it", mode: "foreground" }, t.context);
-    expect(outcomesOf(await t.apply([corrected.id], { branch: "work" }))).to.eql(["applied"]);
+    expect(outcomesOf(await t.apply([corrected.id], { branch: "work", deleteBranches: true }))).to.eql(["applied"]);
+    expect(git("branch", "--list", "subagent-*")).to.equal("");
     expect(git("show", "--format=", "work")).to.contain("-draft\n+final");
   });
 
