@@ -1,3 +1,4 @@
+import { existsSync } from "node:fs";
 import pLimit from "p-limit";
 import { type Applied, type InFiles, inFiles, withApplied } from "../domain/applied.ts";
 import { isSameRoot } from "../domain/checkout.ts";
@@ -7,6 +8,7 @@ import { shortId } from "../domain/views.ts";
 import { refOf } from "../store/apply-log.ts";
 import { listed } from "../text/wording.ts";
 import { commitChain } from "../worktrees/commit-chain.ts";
+import { sharedGit } from "../worktrees/git.ts";
 import { type Head, readHead } from "../worktrees/head.ts";
 import { SNAPSHOT_SUBJECT } from "../worktrees/publish.ts";
 import type { ChangedRun, MergeContext, Resolution, Resolutions } from "./context.ts";
@@ -58,6 +60,7 @@ export async function applyToFiles(runs: ChangedRun[], context: MergeContext): P
 class Target {
   readonly #context: MergeContext;
   readonly #runs: ChangedRun[];
+  #files: Promise<string> | undefined;
   #presence: Promise<Presence> | undefined;
 
   constructor(runs: ChangedRun[], context: MergeContext) {
@@ -87,6 +90,25 @@ class Target {
     return false;
   }
 
+  /** Whether the changes were applied in another checkout, and a commit made there has brought them to this one. */
+  async hasPulled(run: ChangedRun, { commit }: Head): Promise<boolean> {
+    const context = this.#context;
+    for (const place of inFiles(run).filter(({ root }) => root !== context.target.root)) {
+      // Only that checkout's repository has the commits which record the apply.
+      const git = sharedGit(place);
+      const tree = existsSync(place.commonDir) && (await git.resolve(`${commit}^{tree}`));
+      if (!tree) continue;
+      const there = new Presence({ ...context, git, log: context.manager.history.applyLog(place.root) }, tree);
+      if ((await there.hasCommitted(place)) && !(await this.#hasUncommitted(run, commit))) return true;
+    }
+    return false;
+  }
+
+  async #hasUncommitted({ changes }: ChangedRun, head: string): Promise<boolean> {
+    const modified = await this.#context.git.changedFiles(head, await this.#filesNow());
+    return modified.some((path) => changes.files.includes(path));
+  }
+
   async stillHas(place: InFiles): Promise<boolean> {
     return !isSameRoot(place, this.#context.target) || (await this.#presenceNow()).has(place);
   }
@@ -98,11 +120,16 @@ class Target {
   }
 
   #presenceNow(): Promise<Presence> {
-    this.#presence ??= takeSnapshot(
+    this.#presence ??= this.#filesNow().then((tree) => new Presence(this.#context, tree));
+    return this.#presence;
+  }
+
+  #filesNow(): Promise<string> {
+    this.#files ??= takeSnapshot(
       this.#context,
       this.#runs.flatMap(({ changes }) => changes.files),
-    ).then(({ tree }) => new Presence(this.#context, tree));
-    return this.#presence;
+    ).then(({ tree }) => tree);
+    return this.#files;
   }
 }
 
@@ -130,6 +157,10 @@ async function withoutApplied(
         const reason = `Your branch has its changes, from commit ${commit.slice(0, 8)}.`;
         return resolutions.set(run.id, { outcome: "already", reason, isFound: true });
       }
+    }
+    if (options.into && (await target.hasPulled(run, head))) {
+      const reason = "That checkout has its changes, from a commit of yours.";
+      return resolutions.set(run.id, { outcome: "already", reason });
     }
     if (commit || target.placesIn(run, saved, run).some(({ branch }) => branch === head.branch)) gone.push(run);
     return undefined;

@@ -21,7 +21,10 @@ export async function prepareWorktree(run: Run, dependencies: RunDependencies): 
   const { repository, request, from } = plan;
   if (record.checkout?.phase === "ready" && isLinked(record.checkout)) {
     const problem = `An earlier release kept this run's worktree, ${record.checkout.path}, which shares your repository's branches and remotes, so no subagent may work there`;
-    throw new SubagentError("WORKTREE_FAILED", `${problem}. Take what you need from it, and discard the run.`);
+    throw new SubagentError(
+      "WORKTREE_FAILED",
+      `${problem}. If the run now has saved changes, resume it again. Otherwise copy what you need, and discard it.`,
+    );
   }
   // A resumed run still has its worktree if its changes could not be saved.
   if (!repository || !request.worktree || record.checkout?.phase === "ready") return;

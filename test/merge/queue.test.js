@@ -158,6 +158,18 @@ describe("the merge queue", () => {
       expect((await rejection(t.apply(ids, { branch }))).code).to.equal("INVALID_METADATA");
   });
 
+  it("does not add a line again in a clone that has it reworded, but does in one that lacks it", async () => {
+    const ids = await t.batch(["echo '- Added' >> log"], {});
+    t.world.git("clone", "--quiet", ".", t.world.path("behind"));
+    await t.apply(ids);
+    t.world.write("project/log", "# Log\n- Reworded\n");
+    t.world.commit();
+    t.world.git("clone", "--quiet", ".", t.world.path("current"));
+    const into = async (name) => outcomesOf(await t.apply(ids, { into: t.world.path(name), verify: "true" }));
+    expect([await into("current"), await into("behind")]).to.eql([["already"], ["applied"]]);
+    expect(t.world.read("current/log")).to.equal("# Log\n- Reworded\n");
+  });
+
   it("applies into another clone, and undoes there", async () => {
     t.world.git("clone", "--quiet", ".", "../second");
     const ids = await t.batch(["echo 20 > limit", "touch a"]);

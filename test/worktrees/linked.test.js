@@ -4,7 +4,7 @@ import { existsSync, mkdirSync, symlinkSync } from "node:fs";
 import { expect } from "chai";
 import { finishWorktree } from "../../lib/worktrees/finish.ts";
 import { inWorld } from "../support/hooks.js";
-import { isolate } from "../support/library.ts";
+import { embed, isolate } from "../support/library.ts";
 
 const BRANCH = "subagent-fix-01234567-89ab";
 
@@ -33,6 +33,20 @@ function crashedRun(world, { isDirty }) {
 }
 
 describe("a linked worktree that a crash left", () => {
+  it(
+    "is saved, and no subagent resumes in it",
+    inWorld(async (world, model) => {
+      const { checkout } = crashedRun(world, { isDirty: true });
+      const { manager: api, context } = await embed(world);
+      const [manager, parent] = [await api.manager(), await api.parent(context.extensionContext)];
+      const { plan } = await manager.plan({ kind: "run", request: { prompt: "Push.", worktree: "fix" } }, parent);
+      const { id } = await manager.execute({ ...plan, from: { record: { checkout } } }, parent);
+      const { error, changes } = await manager.wait(id).finally(() => api.dispose());
+      expect(error.message).to.contain("shares your repository's branches and remotes");
+      expect([changes.files, model.requestCount]).to.eql([["committed", "untracked"], 0]);
+    }),
+  );
+
   for (const isDirty of [false, true]) {
     it(
       `is saved and removed, ${isDirty ? "with" : "without"} uncommitted files of the user's`,

@@ -90,6 +90,14 @@ describe("a worktree's dependencies", () => {
     expect((await t.manager.undo({ id: upgrade.id }, t.context)).warnings).to.eql(reminder);
   });
 
+  it("update a lockfile that no scope counts, also in a later round", async () => {
+    shop();
+    const options = { verify: "node check.js", verifyRounds: 1, scope: ["package.json", "check.js"] };
+    const [result] = await inTurn([[`${UPGRADE}; ${calls("half")}`, calls("twice")]], options);
+    expect(result.state, result.error?.message).to.equal("completed");
+    expect(result.changes.files).to.include("package-lock.json");
+  });
+
   it("are left alone after an edit to a version or a script", async () => {
     shop();
     const edit = "npm version --no-git-tag-version 2.0.0; npm pkg set scripts.postinstall=false";
