@@ -49,6 +49,8 @@ export interface ThreadsApi {
 
 /** The worker's side of one attempt. */
 export interface AttemptGuest {
+  /** More credentials to mask, beside the job's. */
+  addSecrets(secrets: string[]): Promise<void>;
   steer(message: string): Promise<void>;
   abort(): Promise<void>;
   deltas(callId: number, deltas: StreamDelta[]): Promise<void>;

@@ -110,6 +110,8 @@ export const Job = v.object({
   env: Environment,
   /** What the extensions of the session that this one goes on from had changed in `env`. */
   envChanges: v.optional(Environment),
+  /** The credentials to mask in the transcript, the log and what is reported. */
+  secrets: v.optional(v.array(v.string())),
   /** The models of every type that the parent can use, for extensions that look one up. */
   catalog: opaque<AnyModel[]>(),
   task: v.object({

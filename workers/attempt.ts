@@ -4,6 +4,7 @@ import { onAbort, within } from "../lib/shared/async.ts";
 import { endings } from "../lib/shared/endings.ts";
 import { ignore } from "../lib/shared/errors.ts";
 import type { Sdk } from "../lib/shared/pi.ts";
+import { addSecrets } from "../lib/shared/secrets.ts";
 import type { AttemptGuest, AttemptHost } from "../protocol/endpoints.ts";
 import type { Job } from "../protocol/job.ts";
 import type { AttemptSummary } from "../protocol/messages.ts";
@@ -30,6 +31,7 @@ export class WorkerAttempt {
   #verify: AttemptGuest["verify"] = () => Promise.reject(new Error("The attempt has no session."));
 
   constructor(sdk: Sdk, job: Job, host: AttemptHost) {
+    addSecrets(job.secrets ?? []);
     this.#sdk = sdk;
     this.#job = job;
     this.#link = new HostLink(host);
@@ -37,6 +39,7 @@ export class WorkerAttempt {
     this.#streams = new ModelStreams(this.#link, this.#steering);
     this.guest = {
       steer: async (message) => this.#steering.add(message),
+      addSecrets: async (secrets) => addSecrets(secrets),
       abort: async () => this.#abort.abort(),
       deltas: async (callId, deltas) => this.#streams.receive(callId, deltas),
       hook: async (callId, name, value) => this.#streams.runHook(callId, name, value),

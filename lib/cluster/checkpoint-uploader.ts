@@ -6,12 +6,13 @@ import * as v from "valibot";
 import type { Checkout } from "../domain/checkout.ts";
 import { type RunRecord, unappliedWork } from "../domain/record.ts";
 import { ignore, SubagentError } from "../shared/errors.ts";
+import { mask, maskAll } from "../shared/secrets.ts";
 import type { StoredRun } from "../store/format.ts";
 import { bundleOf, treeSoFar } from "../worktrees/bundle.ts";
+import { credentialsAdded, keyPrints } from "../worktrees/credentials.ts";
 import { fetchBack } from "../worktrees/fetch-back.ts";
 import { sharedGit } from "../worktrees/git.ts";
 import { resolveWork } from "../worktrees/publish.ts";
-import type { Redactor } from "./redactor.ts";
 import type { CheckpointStore } from "./redis/checkpoint-store.ts";
 import { CheckpointSummary, LIMITS_MIB } from "./wire.ts";
 
@@ -23,7 +24,6 @@ export interface UploaderOptions {
   holder: string;
   /** The commit that the batch starts from. The receiver has it, so bundles leave it out. */
   snapshot: string;
-  redactor: Redactor;
 }
 
 /** Keeps a job's checkpoint up to date with its run, and sends only what is new. */
@@ -39,7 +39,7 @@ export class CheckpointUploader {
   /** Resolves to false if another node has taken the job. A running run whose transcript has not grown is not sent. */
   upload(read: () => Promise<StoredRun>, isFinal = false): Promise<boolean> {
     const upload = async (): Promise<boolean> => {
-      const { checkpoints, holder, snapshot, redactor } = this.#options;
+      const { checkpoints, holder, snapshot } = this.#options;
       const run = await read();
       const { transcriptPath: path, state, checkout } = run.record;
       const offset = path === this.#sent.path ? this.#sent.offset : 0;
@@ -58,9 +58,10 @@ export class CheckpointUploader {
         ? await bundleOf(sharedGit(checkout as Checkout), work.saved, snapshot, LIMITS_MIB.changes)
         : undefined;
       const answer = await checkpoints.write(holder, {
-        summary: { ...JSON.parse(redactor.redact(JSON.stringify(reported))), work, isFinal },
+        summary: { ...maskAll(reported), work, isFinal },
         offset,
-        lines: Buffer.from(redactor.redact(lines.toString())),
+        // A transcript that an earlier release wrote has not been masked.
+        lines: Buffer.from(mask(lines.toString("latin1")), "latin1"),
         bundle,
       });
       this.#sent = answer === "written" ? { path, offset: offset + lines.length, work, tree } : { offset: 0 };
@@ -78,7 +79,9 @@ export class CheckpointUploader {
     const git = sharedGit(checkout);
     if (record.changes && record.state !== "running") {
       const work = unappliedWork(record);
-      return work ? { work: { base, saved: await resolveWork(git, work) } } : {};
+      return work
+        ? { work: { base, saved: await resolveWork(git, work), credentialIn: record.changes.credentialIn } }
+        : {};
     }
     if (checkout.phase !== "ready") return this.#sent;
     const tree = await treeSoFar(checkout, dirname(transcriptPath));
@@ -88,7 +91,9 @@ export class CheckpointUploader {
     if (tree === original && head === base) return { tree };
     const saved = await own.commit(tree, [...new Set([head, base])], "Work so far");
     await fetchBack(own, [saved]);
-    return { tree, work: { base, saved } };
+    // The machine that imports the work may not know this one's keys.
+    const found = await credentialsAdded(git, base, saved, keyPrints());
+    return { tree, work: { base, saved, credentialIn: found.length > 0 ? found : undefined } };
   }
 }
 

@@ -3,7 +3,7 @@
 import * as v from "valibot";
 import { mergeSandboxes } from "../config/sandbox.ts";
 import type { Repository } from "../domain/checkout.ts";
-import type { RunRecord } from "../domain/record.ts";
+import { type RunRecord, withWarning } from "../domain/record.ts";
 import type { RunRequest } from "../domain/request.ts";
 import { settled } from "../domain/states.ts";
 import type { Manager } from "../runs/manager.ts";
@@ -13,7 +13,7 @@ import { unbundle } from "../worktrees/bundle.ts";
 import { nameCheckout } from "../worktrees/create.ts";
 import { judged } from "../worktrees/flags/judge.ts";
 import { sharedGit } from "../worktrees/git.ts";
-import { recordWork } from "../worktrees/save.ts";
+import { recordWork } from "../worktrees/record-work.ts";
 import { type CheckpointSummary, check, InsidePath } from "./wire.ts";
 
 export interface Checkpoint {
@@ -51,8 +51,10 @@ export async function importCheckpoint(
     const git = sharedGit(named);
     await unbundle(git, bundle);
     const files = check(v.array(InsidePath), "changes", await git.changedFiles(work.base, work.saved));
-    const recorded = await recordWork({ ...named, ...work, phase: "removed" }, work.saved, files, folder);
-    return judged({ ...record, ...recorded });
+    const { base, saved, credentialIn: foundElsewhere } = work;
+    const checkout = { ...named, base, saved, phase: "removed" as const };
+    const { warnings, ...recorded } = await recordWork(checkout, saved, files, folder, { foundElsewhere });
+    return judged({ ...warnings.reduce(withWarning, record), ...recorded });
   };
   return { ...run, record: await history.import({ ...run, record }, transcript, importWork) };
 }

@@ -5,6 +5,7 @@ import * as v from "valibot";
 import { ContextScope, Selectors, ThinkingLevel } from "../../protocol/job.ts";
 import { BatchSettings } from "../batch/task.ts";
 import { RunSettings } from "../config/settings.ts";
+import { Changes } from "../domain/checkout.ts";
 import { Scope, TaskCheck, WorktreeSetup } from "../domain/options.ts";
 import { RunId, RunRecord } from "../domain/record.ts";
 import { RunRequest } from "../domain/request.ts";
@@ -83,7 +84,7 @@ export const CheckpointSummary = v.object({
     ...v.pick(RunRecord, ["filesRead", "hasWritten", "verifyOutput", "sandbox"]).entries,
   }),
   value: v.optional(v.unknown()),
-  work: v.optional(v.object({ base: Commit, saved: Commit })),
+  work: v.optional(v.object({ base: Commit, saved: Commit, credentialIn: Changes.entries.credentialIn })),
   /** Whether this is the task's result. */
   isFinal: v.boolean(),
 });

@@ -10,6 +10,8 @@ export const Changes = v.object({
   patch: v.string(),
   files: v.array(v.string()),
   applied: v.optional(v.boolean()),
+  /** Where they contain a credential. If present, the branch does not exist and they cannot be applied. */
+  credentialIn: v.optional(v.array(v.string())),
 });
 export type Changes = v.InferOutput<typeof Changes>;
 
@@ -64,6 +66,10 @@ export const Packages = v.object({
 });
 export type Packages = v.InferOutput<typeof Packages>;
 
+/** Enough to recognise a credential, and not to recover it. */
+export const KeyPrint = v.object({ start: v.string(), length: v.number(), hash: v.string() });
+export type KeyPrint = v.InferOutput<typeof KeyPrint>;
+
 /** What any manager needs to save and remove a run's worktree, and later to apply its changes. */
 export const Checkout = v.object({
   ...Repository.entries,
@@ -84,8 +90,12 @@ export const Checkout = v.object({
   includes: v.optional(v.array(IncludedWork)),
   /** The user's HEAD when the base was made. It differs from the base if they had uncommitted work. */
   head: v.optional(v.string()),
-  /** If `head` differs from `base`, the branch points to this copy of the saved commit, made on top of `head`. */
+  /** If the saved commit has the user's private files, the branch points to this copy without them, on top of `head`. */
   published: v.optional(v.string()),
+  /** The user's ignored files that the changes add, because the run un-ignored and edited its copies. */
+  keptOffBranch: v.optional(v.array(v.string())),
+  /** The credentials that the run's manager knew. One that saves the work after a crash may not know them. */
+  keyPrints: v.optional(v.array(KeyPrint)),
   /** When each set-up and verify command started and ended. The ignored files that they make are not the agent's. */
   commandTimes: v.optional(v.array(v.tuple([v.number(), v.number()]))),
   /** The trees before and after the set-up, and the repositories that it made. */

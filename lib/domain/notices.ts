@@ -1,6 +1,7 @@
 // What a parent's model is told about its runs.
 
 import { clip, plural } from "../text/wording.ts";
+import { credentialWarning } from "./credential.ts";
 import { flagsText } from "./flags.ts";
 import type { Notice, RunDetail } from "./views.ts";
 import { nameOf, shortId } from "./views.ts";
@@ -20,7 +21,9 @@ export function noticeOf(run: RunDetail, followUpChars: number): Notice {
   return notice(run, [
     `${state}${error ? ` (${error.code}): ${JSON.stringify(clip(error.message, reasonLimit))}` : ""}.`,
     needsInput && `To answer it, run this in your shell: ${answerCommand(id)}.`,
+    changes?.credentialIn && credentialWarning(id, changes.credentialIn),
     changes &&
+      !changes.credentialIn &&
       `Its changes to ${plural(changes.files.length, "file")} are on the branch ${changes.branch}; "subagents apply ${shortId(id)}" in your shell takes them.`,
     flags &&
       `They are flagged, as they may weaken the check, so read them before you apply them: ${JSON.stringify(flagsText(flags))}.`,

@@ -20,6 +20,7 @@ import { placesOf, refuseIfChanged } from "./places.ts";
 import { Presence } from "./presence.ts";
 import type { Accepted, MergeQueue } from "./queue.ts";
 import { commitsHolding } from "./trailers.ts";
+import { refusalsForWithheld } from "./withheld.ts";
 
 const AT_ONCE = 8;
 
@@ -28,9 +29,12 @@ export async function applyToFiles(runs: ChangedRun[], context: MergeContext): P
   const resolutions: Resolutions = new Map();
   const target = new Target(runs, context);
   const due = await withoutApplied(runs, target, resolutions, context);
-  const entries = await entriesOf(due, resolutions, (run) =>
+  const candidates = await entriesOf(due, resolutions, (run) =>
     entryToApply(run, context, (earlier, saved) => target.hasEarlier(earlier, saved, run)),
   );
+  const withheld = await refusalsForWithheld(candidates, context);
+  for (const [{ run }, refusal] of withheld) resolutions.set(run.id, refusal);
+  const entries = candidates.filter((entry) => !withheld.has(entry));
   if (entries.length === 0) return resolutions;
 
   const applied = runs.filter(({ id }) => resolutions.get(id)?.outcome === "already");
@@ -39,6 +43,9 @@ export async function applyToFiles(runs: ChangedRun[], context: MergeContext): P
     {
       paths: () => entries.flatMap(pathsOf),
       async merge({ tree, head }) {
+        // The user may have made such a file since the check above, or a repair may have changed one.
+        const [late] = (await refusalsForWithheld(entries, context)).values();
+        if (late) throw new Error(late.reason);
         const queue = await integration.onto(tree);
         return { queue, head, tree: await queue.merger.tree() };
       },

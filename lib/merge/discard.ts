@@ -1,13 +1,15 @@
 // Discarding deletes a run's branch and patch. A private ref holds its commits until the run is pruned, for `undo`.
 import { existsSync } from "node:fs";
-import { rm, writeFile } from "node:fs/promises";
+import { rename } from "node:fs/promises";
 import pLimit from "p-limit";
 import type { Checkout } from "../domain/checkout.ts";
 import type { RunRecord } from "../domain/record.ts";
 import type { History } from "../runs/history.ts";
+import { unlessMissing } from "../shared/errors.ts";
 import { deleteSavedBranches, restoreBranches } from "../worktrees/branches.ts";
 import { sharedGit } from "../worktrees/git.ts";
 import { privateRef } from "../worktrees/publish.ts";
+import { writeChanges } from "../worktrees/record-work.ts";
 import { branchTip } from "../worktrees/remove.ts";
 import { type Resolutions, refused } from "./context.ts";
 
@@ -34,13 +36,21 @@ export async function discard(runs: (RunRecord & { checkout: Checkout })[], hist
       }),
     })),
   );
-  await pLimit(AT_ONCE).map(discarded, ({ changes }) => changes && rm(changes.patch, { force: true }));
+  await pLimit(AT_ONCE).map(
+    discarded,
+    ({ changes }) => changes && rename(changes.patch, setAside(changes.patch)).catch(unlessMissing),
+  );
   return new Map(
     runs.map(({ id, checkout }) => [
       id,
       refusals.has(checkout) ? refused(refusals.get(checkout)) : { outcome: "discarded" },
     ]),
   );
+}
+
+/** A patch is kept for an undo, since the process that undoes may not know the credentials that are masked in it. */
+function setAside(patch: string): string {
+  return `${patch}.discarded`;
 }
 
 /** Brings discarded changes back, with their branches and patches. */
@@ -51,9 +61,9 @@ export async function restore(runs: RunRecord[], history: History): Promise<Reso
     const { checkout, changes, tip } = discarded;
     try {
       if (changes) {
-        await writeFile(changes.patch, "", { mode: 0o600 });
-        await sharedGit(checkout).writePatch(checkout.base as string, checkout.saved as string, changes.patch);
-        await restoreBranches([{ ...checkout, tip }]);
+        if (existsSync(setAside(changes.patch))) await rename(setAside(changes.patch), changes.patch);
+        else await writeChanges(checkout, changes);
+        if (!changes.credentialIn) await restoreBranches([{ ...checkout, tip }]);
       }
       const worktree = checkout.phase === "removed" ? undefined : { path: checkout.path, branch: checkout.branch };
       await history.amend(id, () => ({ checkout, changes, worktree, wasDiscarded: undefined, discarded: undefined }));

@@ -2,9 +2,12 @@
 
 import pLimit from "p-limit";
 import type { IncludedWork } from "../domain/checkout.ts";
+import { credentialWarning } from "../domain/credential.ts";
 import { type Flag, flagsSentence, flagsText, flagText } from "../domain/flags.ts";
 import type { RunRecord } from "../domain/record.ts";
+import { shortId } from "../domain/views.ts";
 import type { SubagentError } from "../shared/errors.ts";
+import { listed } from "../text/wording.ts";
 import { addedMarkers } from "../worktrees/conflicts.ts";
 import { flagsOf } from "../worktrees/flags/judge.ts";
 import { type Git, sharedGit } from "../worktrees/git.ts";
@@ -72,6 +75,8 @@ type HasEarlier = (earlier: RunRecord, saved: string) => Promise<boolean>;
 export async function entryToApply(run: ChangedRun, context: MergeContext, hasEarlier: HasEarlier): Promise<Entry> {
   const { git, target } = context;
   const { base, saved, includes = [] } = run.checkout;
+  if (run.changes.credentialIn) throw new Error(credentialWarning(run.id, run.changes.credentialIn));
+  if (context.options.branch) refuseIgnoredFiles(run);
   const flags = await flagsOf(run, context.options.verify || undefined);
   if (flags.length > 0 && !context.options.includeFlagged && !context.options.named) throw new HeldBack(flags);
   const repairs = await findRecords(run.repairedBy ?? [], context);
@@ -113,6 +118,7 @@ export async function addRepair(context: MergeContext, entry: Entry, repair: Run
   const { git, options } = context;
   entry.repairs.push(repair);
   if (repair.state !== "completed" || repair.wasDiscarded || repair.worktree) return false;
+  if (repair.changes?.credentialIn || (options.branch && repair.checkout?.keptOffBranch)) return false;
   // A repair that kept no changes has found that the others' already do its task.
   const { base, saved } = hasChanges(repair)
     ? repair.checkout
@@ -132,9 +138,10 @@ export function flagsIn(entry: Entry, by: RunRecord = entry.run): Pick<Resolutio
   return flags?.length ? { flags } : {};
 }
 
-/** Why the entry's latest repair was not used, if that is for its flags. */
+/** Why the entry's latest repair was not used, if that is for its flags or a credential. */
 export function heldBackRepair(entry: Entry, context: MergeContext): string | undefined {
   const repair = entry.repairs.at(-1);
+  if (repair?.changes?.credentialIn) return `it has a credential in ${listed(repair.changes.credentialIn)}`;
   const flags = repair ? unacceptedFlags(entry, repair.id, context) : [];
   if (flags.length === 0) return undefined;
   return `it is flagged, as it may weaken the check: ${flagsText(flags)}. To apply it, add --include-flagged, or name the repair by its ID`;
@@ -145,6 +152,12 @@ function unacceptedFlags({ run, flags }: Entry, repairId: string, { options }: M
   if (options.includeFlagged || options.named?.includes(repairId)) return [];
   const accepted = new Set(flags.get(run.id)?.map(flagText));
   return (flags.get(repairId) ?? []).filter((flag) => !accepted.has(flagText(flag)));
+}
+
+function refuseIgnoredFiles({ id, checkout: { keptOffBranch } }: ChangedRun): void {
+  if (!keptOffBranch) return;
+  const remedy = `subagents continue ${shortId(id)} "Delete the files that were ignored"`;
+  throw new Error(`Its changes would put your ignored ${listed(keptOffBranch)} on the branch. To go on: ${remedy}`);
 }
 
 export async function versionOf(git: Git, by: RunRecord, base: string, theirs: string): Promise<Version> {

@@ -5,10 +5,12 @@ import { CommandResult, ModelRequest, ProposedCall, Question, Report, RuntimeCal
 import { Ending } from "../../protocol/outcome.ts";
 import { FirstEnding } from "../domain/states.ts";
 import { runtimeOf } from "../pi-adapter/internals.ts";
+import { learnStoredKeys } from "../pi-adapter/learn-keys.ts";
 import { endCommands, groupMembers } from "../processes/commands.ts";
 import { onAbort, within } from "../shared/async.ts";
 import { endings } from "../shared/endings.ts";
 import { ignore } from "../shared/errors.ts";
+import { knownSecrets, maskAll } from "../shared/secrets.ts";
 import { commandsOf } from "../store/clean-up.ts";
 import type { Attribution } from "./crash-attribution.ts";
 import type { Delegation } from "./delegation.ts";
@@ -36,6 +38,7 @@ export class Attempt {
   attribution: Attribution | undefined;
   readonly #run: Run;
   readonly #delegation: Delegation;
+  readonly #installation: RunDependencies["installation"];
   readonly #files: FileLocks;
   readonly #verifier: Verifier;
   readonly #pendingTurn = new PendingTurn();
@@ -51,8 +54,10 @@ export class Attempt {
     run: Run,
     first: Assignment,
     assign: (signal: AbortSignal) => Promise<Assignment | undefined>,
-    { installation: { sdk, ai }, delegation, store }: RunDependencies,
+    { installation, delegation, store }: RunDependencies,
   ) {
+    const { sdk, ai } = installation;
+    this.#installation = installation;
     [this.#run, this.#assign, this.#delegation] = [run, assign, delegation];
     this.#files = new FileLocks(sdk);
     const { timeoutMs } = run.plan.request;
@@ -127,8 +132,11 @@ export class Attempt {
   async #stream(placement: Placement, request: ModelRequest, signal: AbortSignal): ReturnType<AttemptHost["stream"]> {
     const { worker, isShared } = placement.active;
     this.#run.envChanges = request.turn?.envChanges ?? this.#run.envChanges;
-    const send = (ownSignal: AbortSignal): ReturnType<AttemptHost["stream"]> =>
-      this.#relay.stream(request, placement, ownSignal);
+    const send = async (ownSignal: AbortSignal): ReturnType<AttemptHost["stream"]> => {
+      const answer = await this.#relay.stream(request, placement, ownSignal);
+      await this.#learnRefreshedToken(request, placement);
+      return answer;
+    };
     if (!request.turn || !isShared) return send(signal);
     const answer = this.#pendingTurn.request(request.turn, signal, send);
     await answer.catch(ignore);
@@ -138,6 +146,14 @@ export class Attempt {
       throw error;
     });
     return { message, isPermanentFault, trustedUntil: worker.trustedUntil };
+  }
+
+  /** A request may have replaced a login's token, and the tools that it calls could print the new one. */
+  async #learnRefreshedToken({ model }: ModelRequest, { guest }: Placement): Promise<void> {
+    const { models } = this.#run.services;
+    if (!models.isUsingOAuth(model)) return;
+    await learnStoredKeys(this.#installation, models);
+    guest.addSecrets(knownSecrets()).catch(ignore);
   }
 
   async #endCommands(): Promise<void> {
@@ -168,7 +184,7 @@ export class Attempt {
         calls.get(callId)?.abort();
         this.#files.release(callId);
       },
-      settle: async (sent, steersSeen) => this.#settle(this.#relay.explain(v.parse(Ending, sent)), steersSeen),
+      settle: async (sent, steersSeen) => this.#settle(this.#relay.explain(maskAll(v.parse(Ending, sent))), steersSeen),
     };
   }
 

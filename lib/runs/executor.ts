@@ -3,9 +3,11 @@ import type { Plan, WorktreePlan } from "../config/plan.ts";
 import type { WorkerKind } from "../domain/options.ts";
 import type { Services } from "../domain/parent.ts";
 import { type RunDetail, type RunEvents, statusOf } from "../domain/views.ts";
+import { learnKeys } from "../pi-adapter/learn-keys.ts";
 import { Pool } from "../pool/pool.ts";
 import type { RpcServer } from "../rpc/server.ts";
 import { hasShutDown, ignore, messageOf, SubagentError } from "../shared/errors.ts";
+import { maskAll } from "../shared/secrets.ts";
 import { WorktreePool } from "../worktrees/pool.ts";
 import type { RunDependencies } from "./dependencies.ts";
 import { Run } from "./run.ts";
@@ -51,9 +53,13 @@ export class Executor {
     const parentRun = plan.parentRun && this.running(plan.parentRun.id);
     const context = { ...installation, owner: store.owner, parentRun };
     const run = new Run(plan, subscribers?.wrapServices(services) ?? services, context);
-    const stored = plan.from?.record.id
-      ? store.reopen(run.record, plan.transcript)
-      : store.create(run.record, plan.request, plan.transcript);
+    const used = [plan.session, ...plan.fallbacks].map(({ model }) => model);
+    const stored = learnKeys(installation, services.models, used).then(() => {
+      run.maskDescription();
+      return plan.from?.record.id
+        ? store.reopen(run.record, plan.transcript)
+        : store.create(run.record, maskAll(plan.request), plan.transcript);
+    });
     const listening = this.#server
       .open()
       .catch((error) => run.warn(`Other processes cannot control it: ${messageOf(error)}.`));
@@ -81,6 +87,7 @@ export class Executor {
       this.#testWorktrees.delete(worktree);
     };
     try {
+      await learnKeys(this.#dependencies.installation, services.models, []);
       await worktree.prepare(services);
     } catch (error) {
       await close();

@@ -8,6 +8,7 @@ import { shellEnvironment } from "../pi-adapter/shell-environment.ts";
 import { withoutPrompts } from "../processes/unattended.ts";
 import { CONVERSATION } from "../rpc/methods.ts";
 import type { Sdk } from "../shared/pi.ts";
+import { knownSecrets } from "../shared/secrets.ts";
 import { clip } from "../text/wording.ts";
 import { environmentIn } from "../worktrees/environment.ts";
 import type { Run } from "./run.ts";
@@ -38,6 +39,7 @@ export function jobOf(
     worktree: checkout && { path: checkout.path, parent: checkout.root, startedAt: record.startedAt },
     env: commandEnvironment(sdk, checkout),
     envChanges: run.envChanges,
+    secrets: knownSecrets(),
     catalog: catalogOf(run.services.models),
     task: { text: taskOf(run, place, previous), place },
     steering: { held: run.steersInConversation, later: run.steers.slice(run.steersInConversation) },

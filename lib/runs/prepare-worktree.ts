@@ -6,6 +6,7 @@ import { accessTo } from "../sandbox/access.ts";
 import { SubagentError } from "../shared/errors.ts";
 import { realPath } from "../shared/paths.ts";
 import { createWorktree, nameCheckout } from "../worktrees/create.ts";
+import { keyPrints } from "../worktrees/credentials.ts";
 import { isLinked } from "../worktrees/layout.ts";
 import type { Slot, WorktreePool } from "../worktrees/pool.ts";
 import { inSlot } from "../worktrees/slot.ts";
@@ -55,7 +56,7 @@ export async function prepareWorktree(run: Run, dependencies: RunDependencies): 
     sandbox: run.sandbox,
     firstBuild: firstBuildOf(run, dependencies),
   });
-  await step(ready);
+  await step({ ...ready, keyPrints: keyPrints() });
 }
 
 export async function acquireSlot(

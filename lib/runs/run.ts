@@ -14,6 +14,7 @@ import { FirstEnding } from "../domain/states.ts";
 import { onAbort } from "../shared/async.ts";
 import { endings } from "../shared/endings.ts";
 import { SubagentError } from "../shared/errors.ts";
+import { mask, maskAll } from "../shared/secrets.ts";
 import { oneLine } from "../text/plain.ts";
 import { clip } from "../text/wording.ts";
 import { notRunning } from "./actions.ts";
@@ -98,7 +99,7 @@ export class Run extends EventEmitter<Events> {
       state: "running",
       label: request.label,
       role: request.role,
-      excerpt: request.label ? undefined : clip(oneLine(request.prompt.slice(0, 4 * EXCERPT_LIMIT)), EXCERPT_LIMIT),
+      excerpt: excerptOf(request),
       mode: request.mode ?? "background",
       cwd: session.projectDir,
       trusted: session.trusted,
@@ -162,6 +163,12 @@ export class Run extends EventEmitter<Events> {
     return this.#record.progress.toolCalls.findLast(({ state }) => state === "running")?.name;
   }
 
+  /** Call it once the run's keys are known, and before its record is first stored. */
+  maskDescription(): void {
+    this.#record.label = maskAll(this.#record.label);
+    this.#record.excerpt = excerptOf(this.plan.request);
+  }
+
   steer(message: string): void {
     if (this.ending.isDecided) throw notRunning(this.id, "ending");
     if (this.steers.length - this.#steersDelivered >= MAX_UNREAD) {
@@ -183,7 +190,7 @@ export class Run extends EventEmitter<Events> {
     this.#steersInConversation = Math.max(this.#steersInConversation, steersSeen);
     this.#steersDelivered = Math.max(this.#steersDelivered, steersSeen);
     this.#record.undelivered =
-      this.#steersDelivered < this.steers.length ? this.steers.slice(this.#steersDelivered) : undefined;
+      this.#steersDelivered < this.steers.length ? this.steers.slice(this.#steersDelivered).map(mask) : undefined;
   }
 
   /** Counts a turn for this run and its ancestors. The timestamp is recorded only on the run that took the turn. */
@@ -290,7 +297,7 @@ export class Run extends EventEmitter<Events> {
     const record = this.#record;
     if (report.type === "tools") record.progress.state.tools = report.names;
     if (report.type === "toolCall") this.#recordToolCall(report.call, report.detail);
-    if (report.type === "partial") this.setPartial(report.text);
+    if (report.type === "partial") this.setPartial(mask(report.text));
     if (report.type === "files") this.#recordFiles(report);
     if (report.type === "warning") this.warn(report.text);
     if (report.type === "exited") record.commands = record.commands?.filter(({ pid }) => pid !== report.pid);
@@ -304,7 +311,7 @@ export class Run extends EventEmitter<Events> {
   }
 
   warn(text: string): void {
-    const warnings = new Set(this.#record.warnings).add(clip(text, WARNING_LIMIT));
+    const warnings = new Set(this.#record.warnings).add(clip(mask(text), WARNING_LIMIT));
     this.#record.warnings = [...warnings].slice(0, MAX_WARNINGS);
   }
 
@@ -330,4 +337,8 @@ export class Run extends EventEmitter<Events> {
     else if (toolCalls.push(call) > MAX_TOOL_CALLS) toolCalls.shift();
     if (activity?.kind !== "waiting") this.showTool();
   }
+}
+
+function excerptOf({ label, prompt }: Plan["request"]): string | undefined {
+  return label ? undefined : clip(oneLine(mask(prompt.slice(0, 4 * EXCERPT_LIMIT))), EXCERPT_LIMIT);
 }

@@ -3,6 +3,7 @@ import { settled } from "../domain/states.ts";
 import { detailOf, type RunDetail } from "../domain/views.ts";
 import { endings } from "../shared/endings.ts";
 import { ignore, messageOf } from "../shared/errors.ts";
+import { maskAll } from "../shared/secrets.ts";
 import { cleanUp, commandsOf } from "../store/clean-up.ts";
 import { AttemptLoop } from "./attempt-loop.ts";
 import type { RunDependencies } from "./dependencies.ts";
@@ -25,7 +26,7 @@ export async function supervise(run: Run, dependencies: RunDependencies): Promis
   const executed = new AttemptLoop(run, dependencies)
     .run()
     .catch((error) => run.ending.offer(endings.threw(error, "INTERNAL_ERROR")));
-  const ending = await run.ending.decided;
+  const ending = maskAll(await run.ending.decided);
   run.services.limiter?.end(ending);
   const value = ending.state === "completed" ? ending.value : undefined;
 

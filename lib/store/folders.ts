@@ -8,6 +8,7 @@ import { RunId, RunRecord } from "../domain/record.ts";
 import type { TranscriptStart } from "../domain/request.ts";
 import { isPlainObject } from "../input/schemas.ts";
 import { ignore } from "../shared/errors.ts";
+import { mask } from "../shared/secrets.ts";
 import { FORMAT, type StoredRun } from "./format.ts";
 import { adoptRun } from "./import-workflows.ts";
 import { migrateApplies } from "./migrate.ts";
@@ -43,7 +44,7 @@ export class RunFolders {
   /** Creates the attempt's Pi session file if it is missing, so that it exists even if no worker ever starts. */
   async startTranscript({ transcriptPath, cwd }: RunRecord, { version, entries }: TranscriptStart): Promise<void> {
     const header = { type: "session", version, id: randomUUID(), timestamp: new Date().toISOString(), cwd };
-    await writeFile(transcriptPath as string, `${JSON.stringify(header)}\n${entries}`, {
+    await writeFile(transcriptPath as string, `${JSON.stringify(header)}\n${mask(entries)}`, {
       mode: 0o600,
       flag: "wx",
     }).catch((error) => error.code === "EEXIST" || Promise.reject(error));

@@ -8,6 +8,7 @@ import type { Command } from "../sandbox/command.ts";
 import type { CommandEnding } from "../sandbox/command-result.ts";
 import { after, onAbort, within } from "../shared/async.ts";
 import { ignore, messageOf } from "../shared/errors.ts";
+import { addSecrets } from "../shared/secrets.ts";
 import { TruncatedOutput } from "../shared/truncated-output.ts";
 import { serveCalls } from "./helper-process.ts";
 
@@ -17,6 +18,8 @@ const DRAIN_MS = 500;
 export interface CommandCall extends Command {
   input: string | undefined;
   timeoutMs: number;
+  /** The credentials to mask in the output. */
+  secrets: string[];
 }
 
 export interface CommandReply {
@@ -32,6 +35,7 @@ process.on("exit", () => {
 export const connection: unknown = serveCalls(runCommand);
 
 async function runCommand(call: CommandCall, signal: AbortSignal): Promise<CommandReply> {
+  addSecrets(call.secrets);
   const output = new TruncatedOutput();
   const ending = await runToExit(call, output, signal).catch(
     (error): CommandEnding => ({ type: "notRun", reason: messageOf(error) }),

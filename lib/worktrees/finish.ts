@@ -1,6 +1,7 @@
 import { existsSync } from "node:fs";
 import { withAppliedTo } from "../domain/applied.ts";
 import type { Checkout } from "../domain/checkout.ts";
+import { CREDENTIAL_WARNING, credentialWarning } from "../domain/credential.ts";
 import type { RunRecord } from "../domain/record.ts";
 import { ignore, messageOf } from "../shared/errors.ts";
 import { judged } from "./flags/judge.ts";
@@ -26,7 +27,9 @@ export async function finishWorktree(
   commit: (record: RunRecord) => Promise<void>,
   pool?: { worktrees: WorktreePool; isReusable: boolean },
 ): Promise<RunRecord> {
-  const warnings = start.warnings?.filter((warning) => !warning.startsWith(KEPT_WARNING));
+  const warnings = start.warnings?.filter(
+    (warning) => !warning.startsWith(KEPT_WARNING) && !warning.startsWith(CREDENTIAL_WARNING),
+  );
   let record: RunRecord = { ...start, warnings: warnings?.length ? warnings : undefined };
   const { beforeVerify, ...checkout } = start.checkout as Checkout;
   record.checkout = checkout;
@@ -35,7 +38,13 @@ export async function finishWorktree(
       // `beforeVerify` is still set if the run's owner died during the verify command. Undo that command's changes.
       if (beforeVerify) await rewind(checkout, beforeVerify).catch(ignore);
       const message = `${WORK_SUBJECT} ${record.label ?? record.id}`.replaceAll("\0", "");
-      const { checkout: saved, changes, unsaved, hasStrays } = await saveChanges(checkout, folder, message);
+      const {
+        checkout: saved,
+        changes,
+        unsaved,
+        hasStrays,
+        warnings: ofHistory,
+      } = await saveChanges(checkout, folder, message);
       const { ignoredFiles, warnings: lost = [] } = existsSync(checkout.path)
         ? await keepIgnoredOutput(checkout, folder, changes?.files ?? [])
         : { ignoredFiles: record.ignoredFiles };
@@ -49,7 +58,8 @@ export async function finishWorktree(
         isKnown && place.saved === checkout.saved ? { ...place, saved: saved.saved as string } : place,
       );
       record = await judged(withAppliedTo({ ...record, changes, ignoredFiles, checkout: saved }, appliedTo));
-      const notes = [...lost, ...(hasStrays ? [STRAY_COMMITS_WARNING] : [])];
+      const ofCredential = changes?.credentialIn ? [credentialWarning(record.id, changes.credentialIn)] : [];
+      const notes = [...ofCredential, ...ofHistory, ...lost, ...(hasStrays ? [STRAY_COMMITS_WARNING] : [])];
       if (notes.length > 0) record.warnings = [...new Set([...(record.warnings ?? []), ...notes])];
       if (unsaved.length > 0) {
         throw new Error(
@@ -72,6 +82,7 @@ export async function finishWorktree(
         ...(record.checkout as Checkout),
         phase: "removed",
         slot: undefined,
+        keyPrints: undefined,
         redirects: undefined,
         packages: undefined,
         commandTimes: undefined,

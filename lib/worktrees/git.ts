@@ -255,10 +255,16 @@ export class Git {
   }
 
   /** Git writes the file itself, so that no byte of it passes through a string. */
-  async writePatch(from: string, to: string, file: string, paths: string[] = []): Promise<void> {
+  async writePatch(
+    from: string,
+    to: string,
+    file: string,
+    paths: string[] = [],
+    { hasBinaries = true } = {},
+  ): Promise<void> {
     const format = [
       "--patch",
-      "--binary",
+      ...(hasBinaries ? ["--binary"] : []),
       "--full-index",
       "--unified=3",
       "--no-renames",

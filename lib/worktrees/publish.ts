@@ -3,7 +3,7 @@
 
 import type { Checkout, SavedWork } from "../domain/checkout.ts";
 import { ignore } from "../shared/errors.ts";
-import { type Git, withScratchIndex } from "./git.ts";
+import { type Git, MODES, withScratchIndex } from "./git.ts";
 
 /** The subject of each commit that holds uncommitted files. */
 export const SNAPSHOT_SUBJECT = "Uncommitted work when the subagent started";
@@ -16,8 +16,11 @@ export const WORK_SUBJECT = "Work of subagent";
 let lastFound: { base: string; head: string } | undefined;
 
 /** The ref that protects the run's real history from garbage collection, even if its branch goes. No default refspec pushes it. */
-export function privateRef({ branch }: Pick<Checkout, "branch">, toUndo?: "applied" | "discarded"): string {
-  return `refs/subagents/${branch}${toUndo ? `.${toUndo}` : ""}`;
+export function privateRef(
+  { branch }: Pick<Checkout, "branch">,
+  suffix?: "applied" | "discarded" | "unsquashed",
+): string {
+  return `refs/subagents/${branch}${suffix ? `.${suffix}` : ""}`;
 }
 
 /** The ref that protects the commit that a run started from, until its work is saved. */
@@ -46,9 +49,15 @@ export async function resolveWork(git: Git, { branch, base, saved, published }: 
 
 /**
  * Copies the commits after `base` onto `head`. A copy has the files of `head`, except for those that the run has changed.
- * Resolves to the copy of each commit that needed one.
+ * No copy adds a file of `leftOut`. Resolves to the copy of each commit that needed one.
  */
-export async function copyHistory(git: Git, tips: string[], base: string, head: string): Promise<Map<string, string>> {
+export async function copyHistory(
+  git: Git,
+  tips: string[],
+  base: string,
+  head: string,
+  leftOut: Set<string>,
+): Promise<Map<string, string>> {
   const quoting = git.configured("core.quotePath=true");
   const lines = async (...args: string[]): Promise<string[]> => (await quoting.run(args)).split("\n").filter(Boolean);
   const names = ["--name-only", "--no-renames"];
@@ -72,8 +81,12 @@ export async function copyHistory(git: Git, tips: string[], base: string, head: 
         .match(new RegExp(`^${name} .*`, "gm")) ?? [];
     const parents = field("parent").map((line) => line.slice("parent ".length));
     const copied = [...new Set(parents.map((parent) => copies.get(parent) ?? parent))];
-    if (copied.join() === parents.join() && !(await holdsUncommitted(commit))) continue;
-    const tree = await withChanges(git, head, [base, commit], (path) => !ignored.includes(path));
+    const removals = (leftOut.size > 0 ? await git.differences(base, commit) : [])
+      .filter(({ path, before }) => leftOut.has(path) && before.mode === MODES.absent)
+      .map(({ path, before }) => ({ path, after: before }));
+    if (copied.join() === parents.join() && removals.length === 0 && !(await holdsUncommitted(commit))) continue;
+    const changed = await withChanges(git, head, [base, commit], (path) => !ignored.includes(path));
+    const tree = await git.treeWith(changed, removals);
     const header = [`tree ${tree}`, ...copied.map((parent) => `parent ${parent}`), ...field("(author|committer)")];
     const input = `${header.join("\n")}\n\n${text.split("\n\n").slice(1).join("\n\n")}\n`;
     copies.set(commit, await git.run(["hash-object", "-t", "commit", "-w", "--stdin"], { input }));

@@ -48,6 +48,7 @@ export async function deleteSavedWork(record: RunRecord): Promise<void> {
   const refs = [
     privateRef(checkout),
     startRef(checkout),
+    privateRef(checkout, "unsquashed"),
     privateRef(checkout, "applied"),
     privateRef(checkout, "discarded"),
   ];

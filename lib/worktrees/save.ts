@@ -1,7 +1,7 @@
 import { existsSync } from "node:fs";
-import { rm, writeFile } from "node:fs/promises";
+import { rm } from "node:fs/promises";
 import { join } from "node:path";
-import type { Changes, Checkout } from "../domain/checkout.ts";
+import type { Checkout } from "../domain/checkout.ts";
 import { ignore } from "../shared/errors.ts";
 import { fetchBack } from "./fetch-back.ts";
 import { Git, MODES, sharedGit } from "./git.ts";
@@ -9,7 +9,8 @@ import { isGone, isLinked } from "./layout.ts";
 import { linkedRefs } from "./linked.ts";
 import { submodulesOf, submodulesWithWork } from "./nested.ts";
 import { repairRepository } from "./own-repository.ts";
-import { copyHistory, headBelow, privateRef, startRef } from "./publish.ts";
+import { privateRef, startRef } from "./publish.ts";
+import { type Recorded, recordWork } from "./record-work.ts";
 import { isNewSubmodule, stageWork } from "./stage.ts";
 import { strayCommits } from "./strays.ts";
 
@@ -20,11 +21,6 @@ interface Committed {
   /** Submodules with work that no commit of this repository can hold. */
   unsaved: string[];
   hasStrays: boolean;
-}
-
-interface Recorded {
-  checkout: Checkout;
-  changes: Changes | undefined;
 }
 
 /** Commits all that the agent did to the run's branch, and writes the patch. Call it once its commands have ended. */
@@ -39,8 +35,9 @@ export async function saveChanges(
   const { base, commit, files, ...notes } = existsSync(checkout.path)
     ? await commitWorktree(shared.inside(checkout), checkout, folder, message)
     : await committedAlready(shared, checkout);
-  const recorded = await recordWork({ ...checkout, base }, commit, files, folder, await linkedRefs(checkout));
-  if (recorded.changes) await showToParent(checkout, commit);
+  const recorded = await recordWork({ ...checkout, base }, commit, files, folder, { refs: await linkedRefs(checkout) });
+  if (recorded.changes && !recorded.changes.credentialIn)
+    await showToParent(checkout, recorded.checkout.saved as string);
   return { ...notes, ...recorded };
 }
 
@@ -50,36 +47,6 @@ async function showToParent({ root, rootId, branch, sandbox }: Checkout, saved: 
   const parent = new Git(root).confinedTo(sandbox).writingTo(join(root, ".git"));
   // The parent may have ended meanwhile, or broken its repository. The work is safe in the user's.
   await parent.updateRefs([[`refs/heads/${branch}`, saved]]).catch(ignore);
-}
-
-/** Saves a commit as the run's work: moves its branch, writes its patch, and moves `refs` to the copied commits. */
-export async function recordWork(
-  checkout: Checkout,
-  saved: string,
-  files: string[],
-  folder: string,
-  refs: [ref: string, commit: string][] = [],
-): Promise<Recorded> {
-  const [git, base] = [sharedGit(checkout), checkout.base as string];
-  const head = checkout.head ?? (await headBelow(git, base));
-  const tips = [saved, ...refs.map(([, commit]) => commit)];
-  const copies = head === base ? undefined : await copyHistory(git, tips, base, head);
-  for (const [ref, commit] of refs) await git.run(["update-ref", ref, copies?.get(commit) ?? commit, commit]);
-  if (saved === base) return { checkout: { ...checkout, saved }, changes: undefined };
-
-  const published = copies && (copies.get(saved) ?? saved);
-  await git.updateRefs([
-    [privateRef(checkout), saved],
-    [`refs/heads/${checkout.branch}`, published ?? saved],
-    [startRef(checkout), undefined],
-  ]);
-  const patch = join(folder, "changes.patch");
-  await writeFile(patch, "", { mode: 0o600 });
-  await git.writePatch(base, saved, patch);
-  return {
-    checkout: { ...checkout, head, saved, published },
-    changes: { branch: checkout.branch, patch, files: files.map((path) => path.toWellFormed()) },
-  };
 }
 
 /** Finds what the user's repository has of the run's work, for a worktree whose directory no longer exists. */

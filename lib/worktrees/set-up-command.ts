@@ -8,6 +8,7 @@ import { withoutPrompts } from "../processes/unattended.ts";
 import { SubagentError } from "../shared/errors.ts";
 import { RUN_MARKER } from "../shared/process-id.ts";
 import { plain } from "../text/plain.ts";
+import { maskFile } from "./credentials.ts";
 import { environmentIn } from "./environment.ts";
 import type { PiShell } from "./shell.ts";
 
@@ -84,6 +85,7 @@ export async function runCommand(
     forceKillAfterDelay: 500,
     reject: false,
   }).finally(() => logFile.close());
+  await maskFile(logPath);
   signal.throwIfAborted();
   if (!result.failed) return undefined;
   const output = plain(await readFile(logPath, "utf8"))

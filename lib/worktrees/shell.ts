@@ -7,6 +7,7 @@ import { type Command, confine } from "../sandbox/command.ts";
 import { commandResult } from "../sandbox/command-result.ts";
 import type { Sdk } from "../shared/pi.ts";
 import { readPiSettings } from "../shared/pi-settings.ts";
+import { knownSecrets } from "../shared/secrets.ts";
 import type { CommandCall, CommandReply } from "./command-process.ts";
 import { HelperProcess } from "./helper-process.ts";
 
@@ -37,7 +38,8 @@ export class PiShell {
 
   /** Resolves when the command and the rest of its process group have ended. Rejects if the signal aborts. */
   async run(command: ShellCommand, signal: AbortSignal): Promise<CommandResult> {
-    const { ending, output } = await helper.run({ ...this.processFor(command), timeoutMs: command.timeoutMs }, signal);
+    const call = { ...this.processFor(command), timeoutMs: command.timeoutMs, secrets: knownSecrets() };
+    const { ending, output } = await helper.run(call, signal);
     signal.throwIfAborted();
     return commandResult(ending, output, command);
   }

@@ -91,7 +91,7 @@ export async function withOriginals(git: Git, checkout: Checkout, paths: string[
 }
 
 async function wasCopied({ slot }: Checkout, path: string): Promise<boolean> {
-  return !!slot && runFileTask("isInManifest", { slot, path });
+  return !!slot && (await runFileTask("findCopies", { slot, paths: [path] })).length > 0;
 }
 
 async function readList(checkout: Checkout): Promise<string[]> {

@@ -1,5 +1,6 @@
 import fs from "node:fs";
 import { syncBuiltinESMExports } from "node:module";
+import { mask } from "../../lib/shared/secrets.ts";
 import { currentScope } from "./scope.ts";
 
 const LOG_LIMIT_BYTES = 1024 * 1024;
@@ -32,7 +33,8 @@ export function captureOutput(): void {
 
 export function writeLog(chunk: Chunk, scope = currentScope()): void {
   if (!scope || scope.loggedBytes >= LOG_LIMIT_BYTES || chunk.length === 0) return;
-  const bytes = Buffer.from(chunk).subarray(0, LOG_LIMIT_BYTES - scope.loggedBytes);
+  const masked = mask(Buffer.from(chunk).toString("latin1"));
+  const bytes = Buffer.from(masked, "latin1").subarray(0, LOG_LIMIT_BYTES - scope.loggedBytes);
   scope.loggedBytes += bytes.length;
   const notice = scope.loggedBytes < LOG_LIMIT_BYTES ? "" : "\n[The log is full; later output is dropped.]\n";
   try {

@@ -5,6 +5,8 @@ import type {
   Extension,
   ExtensionUIContext,
   RegisteredTool,
+  SessionEntry,
+  SessionManager,
   ToolDefinition,
 } from "@earendil-works/pi-coding-agent";
 import { SubagentError } from "../../lib/shared/errors.ts";
@@ -18,6 +20,7 @@ export function checkInternals(session: AgentSession, extensions: Extension[]): 
   const present = {
     "agent.prompt": typeof session.agent.prompt === "function",
     "extensionRunner.emitInput": typeof session.extensionRunner.emitInput === "function",
+    "sessionManager._persist": typeof session.sessionManager._persist === "function",
     "session.compact": typeof session.compact === "function",
     "extension.tools": extensions.every(({ tools }) => tools instanceof Map),
     "tool.execute": wrapped.every((tool) => Object.getOwnPropertyDescriptor(tool, "execute")?.writable !== false),
@@ -25,6 +28,12 @@ export function checkInternals(session: AgentSession, extensions: Extension[]): 
   const [missing] = Object.entries(present).find(([, isPresent]) => !isPresent) ?? [];
   if (missing)
     throw new SubagentError("CONFIG_ERROR", `This version of Pi has changed ${missing}. Update pi-subagent-pool.`);
+}
+
+/** Changes each entry on its way to the session's file. The conversation in memory keeps the original. */
+export function beforePersisting(transcript: SessionManager, change: (entry: SessionEntry) => SessionEntry): void {
+  const persist = transcript._persist;
+  if (persist) transcript._persist = (entry) => persist.call(transcript, change(entry));
 }
 
 /** Keeps forbidden tools out of the session's registry, now and later, so that nothing can offer them. */

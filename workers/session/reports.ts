@@ -1,4 +1,5 @@
 import type { AgentSession } from "@earendil-works/pi-coding-agent";
+import { mask } from "../../lib/shared/secrets.ts";
 import type { HostLink } from "../host-link.ts";
 
 const DETAIL_LIMIT = 80;
@@ -37,5 +38,5 @@ function detailOf(args: Record<string, unknown> | undefined): string | undefined
   const text = [args?.command, args?.pattern, args?.path, ...Object.values(args ?? {})].find(
     (arg) => typeof arg === "string",
   );
-  return text?.slice(0, DETAIL_LIMIT).toWellFormed();
+  return text && mask(text).slice(0, DETAIL_LIMIT).toWellFormed();
 }

@@ -3,10 +3,12 @@
 import { readFileSync, truncateSync } from "node:fs";
 import { dirname } from "node:path";
 import type { AssistantMessage, ToolResultMessage } from "@earendil-works/pi-ai";
-import type { AgentSession, SessionManager } from "@earendil-works/pi-coding-agent";
+import type { AgentSession, SessionEntry, SessionManager } from "@earendil-works/pi-coding-agent";
 import type { Sdk } from "../../lib/shared/pi.ts";
+import { mask, maskAll } from "../../lib/shared/secrets.ts";
 import { type Job, RUN_START, type RunStart } from "../../protocol/job.ts";
 import { textOf } from "./answers.ts";
+import { beforePersisting } from "./pi-internals.ts";
 
 const INTERRUPTED =
   "This call was interrupted, and was not run again. It may have had some or all of its effects, so check before you repeat it.";
@@ -34,6 +36,7 @@ export function openTranscript(
   const whole = bytes.lastIndexOf("\n") + 1;
   if (whole < bytes.length) truncateSync(transcriptPath, whole);
   const transcript = sdk.SessionManager.open(transcriptPath, dirname(transcriptPath), cwd);
+  beforePersisting(transcript, masked);
 
   const entries = transcript.getBranch();
   const messages = entries.flatMap((entry) => (entry.type === "message" ? [entry.message] : []));
@@ -77,6 +80,17 @@ export function openTranscript(
     (last.provider !== model.provider || last.model !== model.id);
   const opening = place ?? (isHandover ? HANDOVER : undefined);
   return { transcript, resumePoint: { opening, last: unanswered.length === 0 ? last : undefined, unanswered } };
+}
+
+/** A provider refuses reasoning that no longer matches its signature, so masked reasoning is stored without one. */
+function masked(entry: SessionEntry): SessionEntry {
+  if (entry.type !== "message" || entry.message.role !== "assistant") return maskAll(entry);
+  const content = entry.message.content.map((part) =>
+    part.type === "thinking" && mask(part.thinking) !== part.thinking
+      ? { ...part, thinkingSignature: undefined }
+      : part,
+  );
+  return maskAll({ ...entry, message: { ...entry.message, content } });
 }
 
 /** Saves each parallel call's result as it ends. Pi writes them only after the last, so a crash would lose them. */

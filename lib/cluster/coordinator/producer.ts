@@ -3,11 +3,11 @@ import PQueue from "p-queue";
 import type { BatchContext } from "../../batch/backend.ts";
 import type { Task } from "../../batch/task.ts";
 import type { Plan } from "../../config/plan.ts";
+import { learnKeys } from "../../pi-adapter/learn-keys.ts";
 import { messageOf, SubagentError } from "../../shared/errors.ts";
 import type { StoredRun } from "../../store/format.ts";
 import { CheckpointUploader } from "../checkpoint-uploader.ts";
 import { jobSpecOf } from "../job-spec.ts";
-import { Redactor } from "../redactor.ts";
 import { CheckpointStore } from "../redis/checkpoint-store.ts";
 import type { RemoteQueue } from "../redis/remote-queue.ts";
 import { type JobSpec, type QueueJob, VERSION } from "../wire.ts";
@@ -25,7 +25,6 @@ export class JobProducer {
   readonly #adding = new PQueue({ concurrency: ADDS_AT_ONCE });
   /** The name under which each plan's job spec is stored. Tasks with the same options share a `session`. */
   readonly #specNames = new Map<Plan["session"], Promise<string>>();
-  readonly #redactor = new Redactor();
   #hasWarnedOfDepth = false;
   #isClosed = false;
 
@@ -74,9 +73,9 @@ export class JobProducer {
     this.#hasWarnedOfDepth ||= plan.settings.maxDepth > 1;
     const name =
       this.#specNames.get(plan.session) ??
-      this.#redactor
-        .learn(plan, this.#context.parent)
-        .then(() => this.#remoteQueue.addSpec(jobSpecOf(plan, this.#code.root)));
+      learnKeys(this.#context.manager.installation, this.#context.parent.models, [plan.session.model]).then(() =>
+        this.#remoteQueue.addSpec(jobSpecOf(plan, this.#code.root)),
+      );
     this.#specNames.set(plan.session, name);
     return name;
   }
@@ -102,7 +101,6 @@ export class JobProducer {
       checkpoints,
       holder: "",
       snapshot: this.#code.snapshot,
-      redactor: this.#redactor,
     });
     const read = async (): Promise<StoredRun> => {
       const run = await this.#context.manager.find(id);

@@ -7,10 +7,10 @@ import { Throttle } from "../../batch/budget/throttle.ts";
 import { warmForBatch } from "../../batch/run-batch.ts";
 import { TaskRunner } from "../../batch/task-runner.ts";
 import { ignore, messageOf, SubagentError } from "../../shared/errors.ts";
+import { mask } from "../../shared/secrets.ts";
 import { acquire } from "../../shared/semaphore.ts";
 import { clip } from "../../text/wording.ts";
 import { obtainCode } from "../code.ts";
-import { Redactor } from "../redactor.ts";
 import { CheckpointStore } from "../redis/checkpoint-store.ts";
 import type { QueueStatus, RemoteQueue } from "../redis/remote-queue.ts";
 import { RedisSpending } from "../redis/spending.ts";
@@ -35,7 +35,6 @@ export class QueueConsumer {
   readonly #node: NodeContext;
   readonly #spending: RedisSpending;
   readonly #cap: CostCap;
-  readonly #redactor = new Redactor();
   #runner: TaskRunner;
   #status: QueueStatus | undefined;
   #left: { reason: string; until: number } | undefined;
@@ -184,7 +183,7 @@ export class QueueConsumer {
         Promise.reject(error instanceof SubagentError ? new UnrecoverableError(messageOf(error)) : error),
       );
       if (task.checkpoint?.summary.isFinal) return true;
-      const own = { checkpoints, holder, budget: this.#cap.open(holder), redactor: this.#redactor };
+      const own = { checkpoints, holder, budget: this.#cap.open(holder) };
       return await executeJob({ ...header, ...task, ...own, snapshotCheckout, runner }, this.#node, signal);
     } catch (error) {
       if (error instanceof UnrecoverableError) throw error;
@@ -196,7 +195,7 @@ export class QueueConsumer {
   }
 
   #leave(error: unknown): void {
-    const reason = clip(this.#redactor.redact(messageOf(error)), REASON_LIMIT);
+    const reason = clip(mask(messageOf(error)), REASON_LIMIT);
     if (!this.reasonForLeaving)
       this.#node.log(`Leaving batch ${this.remoteQueue.shortName} to the other nodes: ${reason}`);
     this.#left = { reason, until: performance.now() + LEAVE_FOR_MS };

@@ -45,7 +45,6 @@ export async function executeJob(job: JobExecution, node: NodeContext, outer: Ab
     cap: job.budget.cap(),
     sandbox: node.sandbox,
   });
-  await job.redactor.learn(plan, parent);
 
   // The run gets an ID of its own here, since the coordinator or the last node may share this store and repository.
   const id = randomUUID();

@@ -10,6 +10,7 @@ import { onAbort, unlessAborted } from "../../shared/async.ts";
 import { Ended, endings, isPermanentFault } from "../../shared/endings.ts";
 import { ignore } from "../../shared/errors.ts";
 import { type Ai, noUsage } from "../../shared/pi.ts";
+import { StreamMask } from "../../shared/secrets.ts";
 import type { Placement } from "../placement.ts";
 import { readFault, responseIn } from "../provider-errors.ts";
 import type { Run } from "../run.ts";
@@ -164,6 +165,7 @@ export class ModelRelay {
     const stream = models[request.method](request.model, JSON.parse(request.context), options);
     const batcher = new DeltaBatcher((deltas) => session.guest.deltas(request.callId, deltas).catch(ignore));
     let latest: AssistantMessage | undefined;
+    const masking = new StreamMask();
     let text = "";
     let isAnswering = false;
     const forward = async (): Promise<AssistantMessage> => {
@@ -177,8 +179,8 @@ export class ModelRelay {
         if (!isAnswering) run.markDelivered(request.turn.steersSeen);
         isAnswering = true;
         if (event.type === "text_delta") {
-          text += event.delta;
-          run.setPartial(text);
+          text += masking.add(event.delta);
+          run.setPartial(text + masking.rest);
         }
         this.#showActivity(event);
       }

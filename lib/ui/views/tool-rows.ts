@@ -60,7 +60,7 @@ export function resultRow(answer: unknown, options: RowOptions): Block[] {
     });
   if (run.changes)
     blocks.push({
-      text: `${plural(run.changes.files.length, "file")} changed on ${run.changes.branch}`,
+      text: `${plural(run.changes.files.length, "file")} changed${run.changes.credentialIn ? ", and held back for a credential" : ` on ${run.changes.branch}`}`,
       colour: "muted",
     });
   for (const warning of run.warnings?.slice(0, expanded ? undefined : 1) ?? [])

@@ -37,6 +37,12 @@ export function byPath(copies: Copy[]): Map<string, Copy> {
   return new Map(copies.map((copy) => [copy[0], copy]));
 }
 
+/** Returns the given paths that were copied into the worktree. */
+export function findCopies({ slot, paths }: { slot: string; paths: string[] }): string[] {
+  const copies = byPath(readManifest(slotPaths(slot).manifest).copies);
+  return paths.filter((path) => copies.has(path));
+}
+
 /** Returns the given paths that were copied into the worktree and have not changed since. */
 export function findUnchangedCopies({ slot, root, paths }: { slot: string; root: string; paths: string[] }): string[] {
   const wanted = new Set(paths);
@@ -66,8 +72,4 @@ export function findIntactDirectories(
     if (entries.length > 1 && entries.every(isUnchanged)) intact.set(directory, entries);
   }
   return intact;
-}
-
-export function isInManifest({ slot, path }: { slot: string; path: string }): boolean {
-  return readManifest(slotPaths(slot).manifest).copies.some(([copied]) => copied === path);
 }
