@@ -10,8 +10,10 @@ export const Confinement = v.object({
   launcher: v.array(v.string()),
   /** Their paths have no links. Whatever no rule covers can be read and not written. */
   rules: v.array(AccessRule),
-  /** Present if the launcher enters a namespace where all the other rules are already mounted. */
-  unmounted: v.optional(v.array(AccessRule)),
+  /** Whether the launcher enters the run's process namespace. Otherwise each command on Linux gets its own. */
+  sharesProcesses: v.optional(v.boolean()),
+  /** The folder that commands see as /tmp. Of the user's /tmp, they then see only what a rule lets them read. */
+  tmp: v.optional(v.string()),
   /** The user's package caches that have the run's own layer on top, and so can be written. */
   overlays: v.array(v.string()),
   /** `run` is a loopback that all of the run's commands share. */

@@ -1,7 +1,7 @@
 // A checkpoint is a run in a form that another machine can store: its record, its transcript and its commits.
 
 import * as v from "valibot";
-import { mergeSandboxes } from "../config/sandbox.ts";
+import { grants, mergeSandboxes } from "../config/sandbox.ts";
 import type { Repository } from "../domain/checkout.ts";
 import { type RunRecord, withWarning } from "../domain/record.ts";
 import type { RunRequest } from "../domain/request.ts";
@@ -37,9 +37,9 @@ export async function importCheckpoint(
   { history, installation }: Manager,
 ): Promise<StoredRun> {
   const { work } = summary;
-  // A node may have had the sandbox on by itself. It then stays on, but only this machine can name paths to write here.
+  // A node may have had the sandbox on by itself. It then stays on, but only this machine can loosen it here.
   const elsewhere = summary.record.sandbox;
-  const sandbox = elsewhere ? mergeSandboxes(own.sandbox, { ...elsewhere, allowWrite: [] }) : own.sandbox;
+  const sandbox = elsewhere ? mergeSandboxes(own.sandbox, { ...elsewhere, ...grants(() => []) }) : own.sandbox;
   const record = settled({ ...summary.record, ...own, sandbox, mode: "background" }, endings.interrupted());
   const run = {
     request: work ? inWorktree(request) : request,

@@ -1,7 +1,7 @@
 // Merges one layer of settings over another without dropping a limit that the lower layer set.
 
 import type { Budget, Verification, WorktreeSetup } from "../domain/options.ts";
-import { mergeSandboxes } from "./sandbox.ts";
+import { GRANTS, mergeSandboxes } from "./sandbox.ts";
 import type { Settings } from "./settings.ts";
 
 const CAPS = ["maxTurns", "maxTokens", "maxCostUsd"] as const satisfies (keyof Budget)[];
@@ -49,10 +49,12 @@ export function clampToUserLimits(settings: Settings, users: Settings): Settings
     limited.worktreeSetup = { ...limited.worktreeSetup, copyIgnored: false, copy: copy.filter(isOwn) };
     loosened.push("worktreeSetup.copyIgnored");
   }
-  const [sandbox, { allowWrite }] = [mergeSandboxes(limited.sandbox), mergeSandboxes(users.sandbox)];
-  if (sandbox.allowWrite.some((path) => !allowWrite.includes(path))) {
-    limited.sandbox = { ...sandbox, allowWrite };
-    loosened.push("sandbox.allowWrite");
+  const usersSandbox = mergeSandboxes(users.sandbox);
+  for (const grant of GRANTS) {
+    const sandbox = mergeSandboxes(limited.sandbox);
+    if (sandbox[grant]?.every((item) => usersSandbox[grant]?.includes(item))) continue;
+    limited.sandbox = { ...sandbox, [grant]: usersSandbox[grant] };
+    loosened.push(`sandbox.${grant}`);
   }
   if (loosened.length === 0) return limited;
   const warning = `You have not approved this project, so it may not loosen ${loosened.join(", ")}. Approve it with /trust or --approve.`;

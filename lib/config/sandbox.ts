@@ -2,26 +2,36 @@
 import type { Sandbox, SandboxSetting } from "../domain/options.ts";
 import type { Plan } from "./plan.ts";
 
+/** The options that loosen a sandbox. */
+export const GRANTS = ["allowWrite", "allowRead", "allowEnv"] as const;
+type Grant = (typeof GRANTS)[number];
+
+/** Makes each of those options with `listOf`. */
+export function grants(listOf: (grant: Grant) => string[]): Record<Grant, string[]> {
+  return { allowWrite: listOf("allowWrite"), allowRead: listOf("allowRead"), allowEnv: listOf("allowEnv") };
+}
+
 export function mergeSandboxes(...layers: (SandboxSetting | undefined)[]): Sandbox {
   const given = layers.map((layer): Partial<Sandbox> => (typeof layer === "object" ? layer : { enabled: !!layer }));
   return {
     enabled: given.some(({ enabled = true }) => enabled),
-    allowWrite: [...new Set(given.flatMap(({ allowWrite = [] }) => allowWrite))],
+    ...grants((grant) => [...new Set(given.flatMap((layer) => layer[grant] ?? []))]),
     denyRead: [...new Set(given.flatMap(({ denyRead = [] }) => denyRead))],
     network: given.every(({ network = true }) => network),
   };
 }
 
-/** Merges two sandboxes. If the outer one is on, the inner cannot add a path to write. */
+/** Merges two sandboxes. If the outer one is on, the inner cannot loosen it. */
 export function nestSandbox(outer: Sandbox | undefined, inner: SandboxSetting | undefined): Sandbox {
-  return { ...mergeSandboxes(outer, inner), ...(outer?.enabled && { allowWrite: outer.allowWrite }) };
+  return { ...mergeSandboxes(outer, inner), ...(outer?.enabled && grants((grant) => outer[grant] ?? [])) };
 }
 
 /** A sandbox that allows only what each of these allows. */
 export function strictestSandbox(sandboxes: (Sandbox | undefined)[]): Sandbox {
   const merged = mergeSandboxes(...sandboxes);
-  const isAllowed = (path: string): boolean => sandboxes.every((one) => !one?.enabled || one.allowWrite.includes(path));
-  return { ...merged, allowWrite: merged.allowWrite.filter(isAllowed) };
+  const isAllowed = (grant: Grant, item: string): boolean =>
+    sandboxes.every((one) => !one?.enabled || one[grant]?.includes(item));
+  return { ...merged, ...grants((grant) => merged[grant]?.filter((item) => isAllowed(grant, item)) ?? []) };
 }
 
 /** The run's sandbox, if it is on: by its own settings, the run that it goes on from, or the run above it. */

@@ -37,6 +37,8 @@ export const Sandbox = v.strictObject({
   /** False keeps the other options ready for a flag or a role that turns the sandbox on. */
   enabled: v.boolean(),
   allowWrite: SandboxPaths,
+  allowRead: v.optional(SandboxPaths),
+  allowEnv: v.optional(v.array(v.pipe(v.string(), v.regex(/^[^\s*$=]+$/, "must be the name of one variable")))),
   denyRead: SandboxPaths,
   network: v.boolean(),
 });

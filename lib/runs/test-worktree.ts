@@ -202,7 +202,7 @@ export class TestWorktree {
         cwd,
         env: { ...commandEnvironment(this.#dependencies.installation.sdk, checkout), ...env, [RUN_MARKER]: this.#id },
         timeoutMs: timeoutMs ?? this.#plan.settings.verifyTimeoutMs ?? DEFAULT_VERIFY_TIMEOUT_MS,
-        sandbox: this.#sandbox?.forUsersCommands({ ...checkout, prefix }),
+        sandbox: this.#sandbox?.forUsersCommands({ ...checkout, prefix }, command),
       };
       const result = existsSync(cwd)
         ? await this.#shell.run(shellCommand, this.#signal)

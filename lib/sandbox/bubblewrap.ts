@@ -1,34 +1,24 @@
 import { type Stats, statSync } from "node:fs";
 import type { AccessRule, Confinement } from "../../protocol/sandbox.ts";
 import { inOrder } from "./access.ts";
+import { inOwnTmp, TMP } from "./own-tmp.ts";
 
-/**
- * The arguments that go between `bwrap` and a command. There is no PID namespace, so that a server which one command
- * starts outlives it, and the next can signal it. The user namespace still hides other processes' environments.
- */
+/** The arguments that go between `bwrap` and a command. */
 export function bubblewrapArguments(confinement: Confinement, cwd: string): string[] {
-  const { unmounted, network } = confinement;
+  const { rules, overlays, network, sharesProcesses, tmp } = confinement;
+  const caches = overlays.map((path): AccessRule => ({ path, access: "write" }));
   return [
     ...["--unshare-user", "--uid", `${process.getuid?.()}`, "--gid", `${process.getgid?.()}`],
     // Without this, root could undo the mounts.
     ...["--cap-drop", "ALL"],
     ...(network === "none" ? ["--unshare-net"] : []),
-    ...(unmounted
-      ? ["--dev-bind", "/", "/", "--ro-bind", "/proc", "/proc", ...mountsOf(unmounted)]
-      : allMounts(confinement)),
+    ...["--ro-bind", "/", "/", "--dev", "/dev"],
+    ...(tmp ? ["--bind", tmp, TMP] : []),
+    // A mount is lost when its file is replaced, as git's and Pi's are at each change, so each command makes them all.
+    ...mountsOf([...caches, ...rules.filter(({ path }) => !inOwnTmp(path, confinement))]),
+    ...(sharesProcesses ? [] : ["--unshare-pid", "--proc", "/proc", "--remount-ro", "/proc"]),
     ...["--chdir", cwd, "--"],
   ];
-}
-
-export function allMounts({ rules, overlays }: Pick<Confinement, "rules" | "overlays">): string[] {
-  const caches = overlays.flatMap((path) => ["--bind", path, path]);
-  return ["--ro-bind", "/", "/", "--dev", "/dev", ...caches, ...mountsOf(rules)];
-}
-
-/** A mount is lost when its file is replaced, as git's and Pi's are at each change, so each command makes it anew. */
-export function isMountedEachTime({ path, access }: AccessRule): boolean {
-  const stats = statsOf(path);
-  return access !== "write" && !stats?.isDirectory() && !(stats?.isSocket() && access === "read");
 }
 
 function mountsOf(rules: AccessRule[]): string[] {

@@ -17,7 +17,12 @@ export function commandResult(
   const trouble = troubleOf(ending);
   // The reason names the run's own folders, so it stays out of the output by which failures are compared.
   const isRefused = trouble && sandbox && explainRefusal(output, sandbox, cwd);
-  return { trouble: isRefused ? `${trouble}, perhaps because the sandbox refused it something` : trouble, output };
+  return {
+    trouble: isRefused
+      ? `${trouble}, perhaps because the sandbox refused it something (see sandbox.allowWrite, allowRead and allowEnv)`
+      : trouble,
+    output,
+  };
 }
 
 function troubleOf(ending: CommandEnding): string | undefined {

@@ -16,9 +16,9 @@ interface CleanUpContext {
 export async function cleanUp(ended: RunRecord, context: CleanUpContext): Promise<RunRecord> {
   const { runCommands, folder, commit, worktrees } = context;
   const survivors = runCommands && (await endCommands(runCommands));
-  const disabled =
-    ended.sandbox && (await import("./clean-up-sandbox.ts").then((it) => it.cleanUpSandbox(ended), ignore));
-  const record = [survivors, disabled].reduce(withWarning, ended);
+  const sandboxes = ended.sandbox && (await import("./clean-up-sandbox.ts").catch(ignore));
+  const warned = withWarning(ended, survivors);
+  const record = sandboxes ? await sandboxes.cleanUpSandbox(warned) : warned;
   // A command that is still running could change the files under the next run.
   const pool = worktrees && { worktrees, isReusable: !survivors };
   const finishWorktree = async (): Promise<RunRecord> =>

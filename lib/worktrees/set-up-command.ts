@@ -5,6 +5,7 @@ import type { Confinement } from "../../protocol/sandbox.ts";
 import type { Checkout } from "../domain/checkout.ts";
 import type { WorktreeSetup } from "../domain/options.ts";
 import { withoutPrompts } from "../processes/unattended.ts";
+import { HOW_TO_ALLOW } from "../sandbox/access.ts";
 import { SubagentError } from "../shared/errors.ts";
 import { RUN_MARKER } from "../shared/process-id.ts";
 import { plain } from "../text/plain.ts";
@@ -93,7 +94,7 @@ export async function runCommand(
     .trim();
   const ending = result.exitCode === undefined ? (result.signal ?? result.code) : `exit code ${result.exitCode}`;
   return {
-    text: `${sandbox ? "In the sandbox, this" : "This"} ended with ${ending}: ${command}\n${output}`,
+    text: `${sandbox ? "In the sandbox, this" : "This"} ended with ${ending}: ${command}\n${output}${sandbox ? `\n${HOW_TO_ALLOW}` : ""}`,
     isProgramMissing: result.exitCode === NOT_FOUND,
   };
 }

@@ -15,7 +15,16 @@ const FILTERED = `${repositoryIn("inner")}; git add inner; cd inner; git config 
 
 const shell = (world, command) =>
   execa("sh", ["-c", command], { cwd: world.cwd, env: world.env, extendEnv: false, reject: false });
-const run = async (world, { prompt }) => JSON.parse((await cli(world, ["run", prompt, "--sandbox", "--json"])).stdout);
+/** Most of these settings can be made only by a subagent that the user lets commit. */
+const letCommit = (world, more) =>
+  world.write(POOL_SETTINGS, {
+    sandbox: { allowWrite: [".git", "inner/.git"].filter((path) => existsSync(world.path(`project/${path}`))) },
+    ...more,
+  });
+const run = async (world, { prompt }, settings) => {
+  letCommit(world, settings);
+  return JSON.parse((await cli(world, ["run", prompt, "--json"])).stdout);
+};
 /** Ends by using git as the user would, which must start none of the child's programs. */
 const staysInside = (body) =>
   inWorld(async (world, model) => {
@@ -71,6 +80,7 @@ describe("a sandboxed child in the user's directory", () => {
     "has its settings disabled by a later process if its own was killed",
     staysInside(async (world, model) => {
       const script = model.script(bash(REDIRECT), never);
+      letCommit(world);
       const command = cli(world, ["run", script.prompt, "--sandbox"]);
       await script.request(1);
       command.kill("SIGKILL");
@@ -98,9 +108,10 @@ describe("a sandboxed child in the user's directory", () => {
       `cannot have our git run a program through ${how}, by starting a worktree run`,
       staysInside(async (world, model) => {
         await shell(world, before);
-        world.write(POOL_SETTINGS, { maxDepth: 2 });
         const delegate = `subagents run '${model.script("from the child").prompt}' --worktree w`;
-        expect((await run(world, model.script(bash(`${command}; ${delegate}`), echoTool))).value).to.contain(answer);
+        expect(
+          (await run(world, model.script(bash(`${command}; ${delegate}`), echoTool), { maxDepth: 2 })).value,
+        ).to.contain(answer);
       }),
     );
 });

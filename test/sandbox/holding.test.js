@@ -180,7 +180,7 @@ describe("the sandbox holds", () => {
 describe("a machine without a working sandbox", () => {
   for (const [name, program, remedy] of [
     ["has no bubblewrap", undefined, /no bwrap on PATH. Install bubblewrap 0.8/],
-    ["has an old one", "echo bubblewrap 0.6.1", /is version 0.6. Install/],
+    ["has an old one", "echo bubblewrap 0.6.1", /is version 0.6. Install.*conda-forge/],
     [
       "forbids user namespaces",
       "echo 'setting up uid map: Permission denied' >&2; exit 1",

@@ -1,7 +1,11 @@
+import { spawn } from "node:child_process";
 import { once } from "node:events";
-import { existsSync } from "node:fs";
+import { existsSync, mkdirSync } from "node:fs";
+import { readlink } from "node:fs/promises";
 import { createServer } from "node:http";
+import { basename, dirname } from "node:path";
 import { expect } from "chai";
+import { processTable } from "../../lib/processes/table.ts";
 import { sandboxFolder } from "../../lib/sandbox/folder.ts";
 import { rejection, sharedPi } from "../support/hooks.js";
 import { isRunning } from "../support/processes.ts";
@@ -17,6 +21,12 @@ const KEYS = {
 const COMMIT = "git -c user.name=a -c user.email=a@example.invalid commit -q";
 const CHECKOUT = '"$(cat .git/objects/info/alternates)/../.."';
 
+async function processesIn(namespace) {
+  const pids = (await processTable()).map(({ pid }) => pid);
+  const links = await Promise.allSettled(pids.map((pid) => readlink(`/proc/${pid}/ns/pid`)));
+  return pids.filter((_, at) => links[at].value === namespace);
+}
+
 describe("a sandboxed child", () => {
   const t = sharedPi(async (world) => {
     await withBubblewrap(world);
@@ -30,7 +40,7 @@ describe("a sandboxed child", () => {
     world.write("diary.txt", "mine\n");
     world.write(".npm/cached", "good\n");
     return {
-      env: { ...KEYS, ORDINARY: "passes" },
+      env: { ...KEYS, ORDINARY: "passes", NPM_TOKEN: "key-of-npm", DOCKER_HOST: `unix://${world.path("d.sock")}` },
       args: ["--tools", "read,bash,edit,write,grep,subagents_run,subagents_inspect,subagents_stop"],
     };
   });
@@ -84,17 +94,19 @@ describe("a sandboxed child", () => {
       "touch .git/hooks/x",
       "mkdir -p .pi; touch .pi/settings.json",
       "touch ../beside",
+      "rm -r .git/objects",
+      "git update-ref -d refs/heads/main",
     ];
     const command = tries.map((one) => `(${one}) 2>/dev/null && echo did ${one.split(" ")[0]}`).join("; ");
     const { said } = await play([
-      bash(`${command}; touch mine.txt; git add mine.txt && echo added`),
+      bash(`${command}; touch mine.txt; git status --short mine.txt`),
       write(".pi/settings.json"),
       write("../diary.txt"),
       write("tool.txt"),
     ]);
-    expect(said[0].trim()).to.equal("added");
+    expect(said[0].trim()).to.equal("?? mine.txt");
     expect(said.slice(1).map((text) => text.includes("You may not write"))).to.eql([true, true, false]);
-    t.world.git("rm", "-qf", "mine.txt");
+    t.world.remove("project/mine.txt");
     t.world.remove("project/tool.txt");
   });
 
@@ -165,7 +177,10 @@ describe("a sandboxed child", () => {
 
   it("names an option that is not valid", async () => {
     for (const [options, message] of [
-      [{ denyReads: [] }, '"sandbox.denyReads" is not known; use enabled, allowWrite, denyRead, network'],
+      [
+        { denyReads: [] },
+        '"sandbox.denyReads" is not known; use enabled, allowWrite, allowRead, allowEnv, denyRead, network',
+      ],
       [{ network: "false" }, "sandbox.network must be true or false"],
     ]) {
       configure(options);
@@ -231,13 +246,55 @@ describe("a sandboxed child", () => {
     expect(error.message).to.match(/ended:\nedited.txt\nnew.txt\ncommit$/);
   });
 
-  it("loses all its processes when it is stopped", async () => {
-    const script = t.model.script(bash("setsid sleep 600 >/dev/null 2>&1 & echo $!"), never);
+  it("loses all its processes when it is stopped, even one that has dropped its marker and its group", async () => {
+    const script = t.model.script(bash("env -i setsid sleep 600 >/dev/null 2>&1 & readlink /proc/self/ns/pid"), never);
     const id = await t.pi.background(script);
-    const pid = Number((await script.request(1)).lastToolResult);
-    expect(isRunning(pid)).to.equal(true);
+    const pids = await processesIn((await script.request(1)).lastToolResult.trim());
+    expect(pids).not.to.eql([]);
     await t.pi.call("stop", { id });
-    expect(isRunning(pid)).to.equal(false);
+    expect(pids.filter(isRunning)).to.eql([]);
+  });
+
+  it("can end a server that its earlier command started, and no process of the user's", async () => {
+    const users = spawn("sleep", ["600"]);
+    const { said } = await play([
+      bash("sleep 600 >/dev/null 2>&1 & echo $! > $TMPDIR/pid"),
+      bash(`kill $(cat $TMPDIR/pid) && echo ended; kill ${users.pid}`),
+    ]).finally(() => users.kill());
+    expect(said[1]).to.match(/^ended\n.*No such process/);
+  });
+
+  it("finds none of the usual credentials, except those that are given back", async () => {
+    t.world.write(".ssh/id", "key-of-ssh\n");
+    t.world.write(".ssh/other", "key-of-other\n");
+    t.world.write(".npmrc", "//registry.invalid/:_authToken=key-in-npmrc\n");
+    const steps = [bash(`echo $NPM_TOKEN; cat ~/.ssh/id ~/.ssh/other ~/.npmrc ${CHECKOUT}/.env ~/agent/auth.json`)];
+    const hidden = await play(steps, { worktree: "w" });
+    expect(hidden.said[0]).to.contain("sandbox.allowRead").and.not.contain("key-");
+    configure({ allowRead: ["~/.ssh/id", "~/.npmrc", ".env", "~/agent"], allowEnv: ["NPM_TOKEN"] });
+    const { said } = await play(steps, { worktree: "w" });
+    expect(said[0].match(/key-[\w-]+/g)).to.eql(["key-of-npm", "key-of-ssh", "key-in-npmrc", "key-in-dotenv"]);
+    t.world.remove(".npmrc");
+  });
+
+  it("reaches a Docker socket only if allowWrite names it", async () => {
+    const sockets = ["d.sock", ".colima/d.sock", ".orbstack/run/d.sock", ".rd/docker.sock", ".docker/desktop/d.sock"];
+    const servers = sockets.map((path) => {
+      mkdirSync(dirname(t.world.path(path)), { recursive: true });
+      return createServer().listen(t.world.path(path));
+    });
+    configure({ allowWrite: ["~/.colima/d.sock"] });
+    const dial = `for (const path of process.argv.slice(1)) net.connect(path, function () { console.log(path); this.destroy() }).on("error", () => {})`;
+    const { said } = await play([bash(`cd; node -e '${dial}' ${sockets.join(" ")}`)]);
+    for (const server of servers) server.close();
+    expect(said[0].trim()).to.equal(".colima/d.sock");
+  });
+
+  it("has a /tmp of its own, which its file tools share", async () => {
+    const file = `/tmp/${basename(t.world.root)}.txt`;
+    const { said } = await play([write(file), bash(`echo more >> ${file}`), call("read", { path: file })]);
+    expect(said[2]).to.contain("changed\nmore");
+    expect(existsSync(file)).to.equal(false);
   });
 
   it("reaches only its own runs from its shell, and those are sandboxed", async () => {

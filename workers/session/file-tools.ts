@@ -8,7 +8,7 @@ import type { Job } from "../../protocol/job.ts";
 import { currentScope } from "../containment/scope.ts";
 import { ruleAgainst } from "./file-rules.ts";
 import { wrapBeforeUse } from "./pi-internals.ts";
-import { sandboxRefusal } from "./sandbox.ts";
+import { ownTmpFile, sandboxRefusal } from "./sandbox.ts";
 import { resolveToolPath } from "./tool-paths.ts";
 
 const FILE_TOOLS = ["read", "grep", "edit", "write"];
@@ -26,7 +26,8 @@ export function guardFileTools(sdk: Sdk, session: AgentSession): void {
 function guarded(sdk: Sdk, tool: string, execute: Execute): Execute {
   return async (id, args, signal, ...rest) => {
     const scope = currentScope();
-    const proceed = (): ReturnType<Execute> => execute(id, args, signal, ...rest);
+    let given = args;
+    const proceed = (): ReturnType<Execute> => execute(id, given, signal, ...rest);
     const { path = tool === "grep" ? "." : undefined } = args as { path?: unknown };
     if (!scope || typeof path !== "string") return proceed();
     const { job, link } = scope;
@@ -34,7 +35,9 @@ function guarded(sdk: Sdk, tool: string, execute: Execute): Execute {
     if (!isChange && !job.sandbox && !job.worktree && !job.session.selectors.some(({ files }) => files))
       return proceed();
 
-    const named = await resolveToolPath(sdk, tool, path, job.cwd);
+    const resolved = await resolveToolPath(sdk, tool, path, job.cwd);
+    const named = ownTmpFile(isChange ? "write" : "read", resolved, job) ?? resolved;
+    if (named !== resolved) given = { ...(args as object), path: named };
     const own = !isChange && job.worktree && insteadOfOtherRuns(named, job.worktree);
     if (own) throw new Error(`${path} is in another run's worktree. Use ${own} in yours.`);
     if (tool === "grep") return withoutForbiddenLines(await proceed(), named, job);

@@ -1,6 +1,8 @@
 // Holds the session's shell and file tools to the run's sandbox.
+import { existsSync } from "node:fs";
 import type { AgentSession, ExtensionAPI } from "@earendil-works/pi-coding-agent";
 import { accessTo, describeLimits, explainRefusal } from "../../lib/sandbox/access.ts";
+import { inOwnTmp } from "../../lib/sandbox/own-tmp.ts";
 import { isInside, realPath } from "../../lib/shared/paths.ts";
 import type { Job } from "../../protocol/job.ts";
 import { confined } from "../containment/sandbox.ts";
@@ -26,6 +28,13 @@ export function explainRefusals(pi: ExtensionAPI, { sandbox, cwd }: Job): void {
     const reason = SHELL_TOOLS.includes(toolName) && explainRefusal(output, sandbox.agent, realPath(cwd));
     return reason ? { content: [...content, { type: "text", text: `\n\n${reason}` }] } : undefined;
   });
+}
+
+/** The file that the run's commands see at this path, if it is in the run's own /tmp. */
+export function ownTmpFile(need: "read" | "write", named: string, { sandbox }: Job): string | undefined {
+  const own = sandbox && inOwnTmp(named, sandbox.agent);
+  // Pi saves a command's long output in the user's /tmp, for the model to read.
+  return own && (need === "write" || existsSync(own)) ? own : undefined;
 }
 
 /** Why the sandbox forbids a file tool this use of the file, if it does. */

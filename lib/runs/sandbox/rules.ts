@@ -1,7 +1,6 @@
 // Decides which paths a run's commands may write and read. docs/sandbox.md has the same as a table.
 
 import { existsSync, mkdirSync } from "node:fs";
-import { homedir } from "node:os";
 import { dirname, join, relative, resolve } from "node:path";
 import type { AccessRule } from "../../../protocol/sandbox.ts";
 import type { Checkout } from "../../domain/checkout.ts";
@@ -34,11 +33,17 @@ export interface Places {
   checkout: Checkout | undefined;
   /** The folder of the run's temporary files. */
   folder: string;
+  /** Pi's own, which no option gives back. */
   credentials: string[];
+  /** Hidden unless `allowRead` names them. */
+  usualCredentials: string[];
+  /** Hidden unless `allowWrite` names them. */
+  sockets: string[];
 }
 
 /** `mayEdit` says whether the project, or the run's worktree if it has one, can be written. */
-export function rulesFor({ allowWrite, denyRead }: Sandbox, places: Places, mayEdit: boolean): AccessRule[] {
+export function rulesFor(sandbox: Sandbox, places: Places, mayEdit: boolean): AccessRule[] {
+  const { allowWrite, allowRead = [], denyRead } = sandbox;
   const { storageDir, projectDir, checkout, folder, git } = places;
   const cwd = checkout ? resolve(checkout.path, checkout.prefix) : projectDir;
   const denied = denyRead.map((path) => realPath(resolve(projectDir, expandHome(path))));
@@ -47,13 +52,23 @@ export function rulesFor({ allowWrite, denyRead }: Sandbox, places: Places, mayE
     .filter((path) => !denied.some((other) => isInside(other, path)));
   for (const path of allowed) if (!existsSync(path)) mkdirSync(path, { recursive: true });
   const work = checkout ? worktreePaths(checkout) : [projectDir];
+  const readable = allowRead.flatMap((path) => allowedPath(expandHome(path), projectDir));
+  const usual = places.usualCredentials
+    .map((path) => realPath(path))
+    .filter((path) => !readable.some((other) => isInside(other, path)));
+  const alwaysHidden = rulesOf("none", [...denied, ...places.sockets]);
+  const exceptions = readable.filter(
+    (path) => usual.some((other) => isInside(other, path)) && accessTo(path, alwaysHidden) !== "none",
+  );
   const rules = [
+    ...rulesOf("none", usual),
+    ...rulesOf("read", exceptions),
     ...rulesOf("none", [...places.credentials, ...denied, ...copiesOf(denied, checkout)]),
     // Other runs' worktrees have copies of the denied files.
     ...rulesOf("none", [join(storageDir, "worktrees"), dirname(folder), ...socketFolders(storageDir)]),
     ...rulesOf(
       "none",
-      serviceSockets().filter((path) => !allowed.includes(realPath(path))),
+      places.sockets.filter((path) => !allowed.includes(realPath(path))),
     ),
     ...rulesOf("read", checkout?.slot ? [checkout.slot] : []),
     ...rulesOf(
@@ -63,6 +78,10 @@ export function rulesFor({ allowWrite, denyRead }: Sandbox, places: Places, mayE
     ...rulesOf("write", [join(folder, "own"), ...allowed]),
   ];
   const isWritable = (path: string): boolean => accessTo(realPath(path), rules) === "write";
+  // A command that could commit could also delete commits, so git's folders are read-only unless they are named.
+  const gitFolders = git.flatMap(({ repository }) => (repository ? [repository.gitDir, repository.commonDir] : []));
+  const history = gitFolders.filter((path) => isWritable(path) && !allowed.includes(realPath(path)));
+  rules.push(...rulesOf("read", history));
   // Only a folder that exists can be protected. Git shows neither of these while it is empty.
   const hooks = git.flatMap(({ repository }) => (repository ? [join(repository.commonDir, "hooks")] : []));
   for (const path of [join(projectDir, ".pi"), ...hooks])
@@ -93,14 +112,6 @@ function protectedPaths({ agentDir, storageDir, projectDir, git, checkout }: Pla
     .map((root) => join(root, ".git"))
     .filter((path) => existsSync(path) && !existsSync(join(path, "HEAD")));
   return [agentDir, storageDir, join(projectDir, ".pi"), ...inGit, ...links];
-}
-
-/** Each of these starts programs outside the sandbox for whoever connects. */
-function serviceSockets(): string[] {
-  const { XDG_RUNTIME_DIR: runtime, TMUX } = process.env;
-  const ofUser = runtime ? ["bus", "systemd", "docker.sock", "podman"].map((name) => join(runtime, name)) : [];
-  const ofSystem = ["/var/run/docker.sock", "/run/podman", "/run/containerd", "/run/dbus", "/run/systemd/private"];
-  return [...ofSystem, join(homedir(), ".docker/run"), ...ofUser, ...(TMUX ? TMUX.split(",", 1) : [])];
 }
 
 /** Nothing for a link in the project that leads out of it, since an agent or a stranger may have made that link. */

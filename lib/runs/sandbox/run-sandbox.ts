@@ -1,6 +1,7 @@
 import { existsSync } from "node:fs";
-import { mkdir, writeFile } from "node:fs/promises";
-import { dirname, join } from "node:path";
+import { mkdir, readdir, writeFile } from "node:fs/promises";
+import { homedir } from "node:os";
+import { basename, dirname, join } from "node:path";
 import type { AccessRule, Confinement } from "../../../protocol/sandbox.ts";
 import { selectedTools } from "../../config/selectors.ts";
 import type { Checkout, Repository } from "../../domain/checkout.ts";
@@ -15,6 +16,7 @@ import { type Cache, cacheVariables, usersCaches } from "../../sandbox/caches.ts
 import { SANDBOX_VARIABLE } from "../../sandbox/command.ts";
 import { rulesFile, sandboxFolder } from "../../sandbox/folder.ts";
 import { Namespaces } from "../../sandbox/namespaces.ts";
+import { TMPDIR_NAME, tmpVariables, withOwnTmp } from "../../sandbox/own-tmp.ts";
 import { provenSandbox } from "../../sandbox/probe.ts";
 import { messageOf } from "../../shared/errors.ts";
 import { expandHome, isInside, realPath } from "../../shared/paths.ts";
@@ -25,13 +27,15 @@ import { originOf } from "../../worktrees/layout.ts";
 import type { RunDependencies } from "../dependencies.ts";
 import type { Run } from "../run.ts";
 import { objectStores, type Places, rulesFor } from "./rules.ts";
+import { remoteServiceVariables, serviceSockets } from "./services.ts";
+import { usualCredentialFiles, usualCredentialVariables } from "./usual-credentials.ts";
 
 /** One run's sandbox, which lasts through all of its attempts. */
 export interface RunSandbox {
   /** For the agent's commands and file tools. It is decided at the first call, which must follow the set-up. */
   forAgent(): Promise<Confinement>;
   /** For set-up and verify commands, which may write to the run's own worktree whatever its tools are. */
-  forUsersCommands(checkout?: Checkout): Confinement;
+  forUsersCommands(checkout?: Checkout, command?: string): Confinement;
   /** For our own git commands. It does not depend on this process, so a later one can use it after a crash. */
   forGit(checkout: Checkout): Confinement;
   /** For the git commands that take a snapshot of the run's files, from which a child run's worktree starts. */
@@ -51,6 +55,8 @@ export interface SandboxUser {
   /** The worktree, once it has been made. */
   checkout(): Checkout | undefined;
   warn(text: string): void;
+  /** Its task and commands. What they name in /tmp stays readable. */
+  texts?: string[];
   /** Present if its commands may start runs. */
   methodsForShell?: Parameters<RpcServer["addMethods"]>[0];
 }
@@ -65,6 +71,7 @@ export function openRunSandbox(run: Run, asked: Sandbox, dependencies: RunDepend
     models: run.services.models,
     checkout: () => run.checkout,
     warn: (text) => run.warn(text),
+    texts: [JSON.stringify([run.plan.request, run.record.verification, settings])],
     methodsForShell: run.depth < settings.maxDepth ? () => dependencies.delegation.methodsForShell(run) : undefined,
   };
   return openSandbox(user, asked, dependencies.installation);
@@ -80,6 +87,13 @@ export async function openSandbox(user: SandboxUser, asked: Sandbox, installatio
     makeFolder(user.id),
   ]);
   const { agentDir, storageDir } = installation;
+  const commonDir = git[0]?.repository?.commonDir;
+  // A parent run's repository borrows the user's objects.
+  const usersDir = (await originOf(dirname(commonDir ?? projectDir)))?.commonDir;
+  const usersRoot = usersDir && basename(usersDir) === ".git" ? dirname(usersDir) : undefined;
+  const checkouts = [repository?.root, usersRoot].filter((root) => root !== undefined);
+  const { SSH_AUTH_SOCK } = process.env;
+  const sshAgent = SSH_AUTH_SOCK && !asked.allowEnv?.includes("SSH_AUTH_SOCK") ? [SSH_AUTH_SOCK] : [];
   const places: Places = {
     agentDir,
     storageDir,
@@ -88,11 +102,9 @@ export async function openSandbox(user: SandboxUser, asked: Sandbox, installatio
     folder,
     checkout: undefined,
     credentials: credentials.files,
+    usualCredentials: await usualCredentialFiles(checkouts),
+    sockets: [...(await serviceSockets()), ...sshAgent],
   };
-
-  const commonDir = git[0]?.repository?.commonDir;
-  // A parent run's repository borrows the user's objects.
-  const usersDir = (await originOf(dirname(commonDir ?? projectDir)))?.commonDir;
   const sandbox = await denyingGitsCopies(
     user,
     asked,
@@ -104,6 +116,15 @@ export async function openSandbox(user: SandboxUser, asked: Sandbox, installatio
   if (editsInPlace) await writeFile(rulesFile(user.id), JSON.stringify(enforcedInPlace(sandbox)));
   const gitStores = commonDir ? objectStores(commonDir).filter(existsSync) : [];
   const snapshotRules = enforcedInPlace({ ...sandbox, allowWrite: gitStores, denyRead: [] });
+
+  const gitFolders = [commonDir, usersDir].filter((path) => path !== undefined);
+  const inUse = [projectDir, agentDir, storageDir, homedir(), process.execPath, import.meta.dirname];
+  inUse.push(
+    ...checkouts,
+    ...gitFolders,
+    ...(await linksIn(projectDir)),
+    ...(process.env.PATH?.split(":") ?? []).filter((path) => path !== "/tmp"),
+  );
 
   const caches = usersCaches([projectDir, repository?.root ?? projectDir]);
   const { overlaid, readOnly } = sortCaches(caches, sandbox, places);
@@ -121,22 +142,30 @@ export async function openSandbox(user: SandboxUser, asked: Sandbox, installatio
   });
   const { launcher = [program], overlays = [] } = namespaces ?? {};
 
-  const withheld = Object.fromEntries(
-    [...credentials.variables, CONVERSATION, QUEUE_VARIABLE].map((name) => [name, null]),
+  const secrets = [...credentials.variables, ...usualCredentialVariables(), ...remoteServiceVariables()].filter(
+    (name) => !sandbox.allowEnv?.includes(name),
   );
+  const withheld = Object.fromEntries([...secrets, CONVERSATION, QUEUE_VARIABLE].map((name) => [name, null]));
+  const tmp = join(folder, "own/tmp");
   const env = {
     ...withheld,
-    ...Object.fromEntries(["TMPDIR", "TMP", "TEMP"].map((name) => [name, join(folder, "own/tmp")])),
+    ...tmpVariables(tmp),
+    ...(process.platform === "darwin" && tmpVariablesOfTools(tmp)),
     ...cacheVariables(readOnly, overlays, join(folder, "own")),
     [SANDBOX_VARIABLE]: server?.path ?? "on",
   };
-  const confinementOf = (checkout: Checkout | undefined, mayEdit: boolean): Confinement => ({
-    launcher,
-    rules: [...rulesFor(sandbox, { ...places, checkout }, mayEdit), ...socket],
-    overlays,
-    network: sandbox.network ? "host" : namespaces ? "run" : "none",
-    env,
-  });
+  const passed = Object.entries(process.env).flatMap(([name, value = ""]) => (name in env ? [] : value));
+  const confinementOf = (checkout: Checkout | undefined, mayEdit: boolean, command = ""): Confinement => {
+    const confinement: Confinement = {
+      launcher,
+      sharesProcesses: !!namespaces,
+      rules: [...rulesFor(sandbox, { ...places, checkout }, mayEdit), ...socket],
+      overlays,
+      network: sandbox.network ? "host" : namespaces ? "run" : "none",
+      env,
+    };
+    return withOwnTmp(confinement, tmp, inUse, [...passed, ...(user.texts ?? []), command]);
+  };
   // Git must see the denied files, or it would take them for changed.
   const ofGit = (rules: AccessRule[]): Confinement => ({
     launcher: [program],
@@ -145,16 +174,15 @@ export async function openSandbox(user: SandboxUser, asked: Sandbox, installatio
     network: sandbox.network ? "host" : "none",
     env: withheld,
   });
-  let ofAgent: Promise<Confinement> | undefined;
+  let ofAgent: Confinement | undefined;
 
   return {
-    forAgent() {
-      ofAgent ??= Promise.resolve(confinementOf(user.checkout(), mayEdit)).then(
-        (own) => namespaces?.premount(own) ?? own,
-      );
+    async forAgent() {
+      ofAgent ??= confinementOf(user.checkout(), mayEdit);
       return ofAgent;
     },
-    forUsersCommands: (checkout = user.checkout()) => confinementOf(checkout, mayEdit || !!repository),
+    forUsersCommands: (checkout, command) =>
+      confinementOf(checkout ?? user.checkout(), mayEdit || !!repository, command),
     forGit: (checkout) => ofGit(rulesFor({ ...sandbox, allowWrite: [], denyRead: [] }, { ...places, checkout }, true)),
     forSnapshot: () => user.checkout()?.sandbox ?? ofGit(snapshotRules),
     close: () => Promise.allSettled([namespaces?.close(), server?.close()]),
@@ -199,11 +227,22 @@ async function denyingGitsCopies(user: SandboxUser, sandbox: Sandbox, gitDirs: s
   return sandbox;
 }
 
+/** Java and Nx ignore TMPDIR, and macOS cannot give a run a /tmp of its own. */
+function tmpVariablesOfTools(tmp: string): Record<string, string> {
+  const java = `${process.env.JAVA_TOOL_OPTIONS ?? ""} -Djava.io.tmpdir=${tmp}`.trim();
+  return { JAVA_TOOL_OPTIONS: java, NX_SOCKET_DIR: tmp, NX_NATIVE_FILE_CACHE_DIRECTORY: tmp };
+}
+
+async function linksIn(directory: string): Promise<string[]> {
+  const entries = await readdir(directory, { withFileTypes: true });
+  return entries.filter((entry) => entry.isSymbolicLink()).map(({ name }) => join(directory, name));
+}
+
 async function makeFolder(runId: string): Promise<string> {
   const folder = sandboxFolder(runId);
   await makePrivate(dirname(folder));
   // A resumed run has the same ID as before.
   if (existsSync(folder)) await runFileTask("removePath", folder);
-  await mkdir(join(folder, "own/tmp"), { recursive: true });
+  await mkdir(join(folder, "own/tmp", TMPDIR_NAME), { recursive: true });
   return realPath(folder);
 }
