@@ -24,7 +24,7 @@ export interface CommandContext {
   setup: WorktreeSetup;
   /** Called only if there is a command, since it throws if there is no shell. */
   shell(): PiShell;
-  sandbox?: { forUsersCommands(checkout: Checkout): Confinement };
+  sandbox?: { forUsersCommands(checkout: Checkout, command?: string): Confinement };
   isTrusted: boolean;
   /** Whether the worktree's code runs unchecked anyway. Only then may we install from a manifest that a model wrote. */
   mayRunCode: boolean;
@@ -71,7 +71,7 @@ export async function runCommand(
     command,
     cwd: join(checkout.path, directory),
     env: { ...withoutPrompts(environmentIn(checkout)), ...own },
-    sandbox: sandbox?.forUsersCommands(checkout),
+    sandbox: sandbox?.forUsersCommands(checkout, command),
   });
   // Output goes to a file, because a server that the command starts would hold a pipe open.
   const logFile = await open(logPath, "w", 0o600);

@@ -77,6 +77,19 @@ describe("a sandboxed child in the user's directory", () => {
   );
 
   it(
+    "fails if its settings cannot be disabled",
+    inWorld(async (world, model) => {
+      await withBubblewrap(world);
+      // With a suffix, this name is too long for a file.
+      const file = "x".repeat(245);
+      world.git("config", "include.path", `../${file}`);
+      const { state, error } = await run(world, model.script(bash(`git config --file ${file} alias.a b`), "done"));
+      expect(state).to.equal("failed");
+      expect(error.message).to.contain("could not be disabled");
+    }),
+  );
+
+  it(
     "has its settings disabled by a later process if its own was killed",
     staysInside(async (world, model) => {
       const script = model.script(bash(REDIRECT), never);

@@ -1,6 +1,8 @@
 import { chmodSync, existsSync, mkdirSync } from "node:fs";
+import { readFile } from "node:fs/promises";
 import { dirname } from "node:path";
 import { expect } from "chai";
+import { execa } from "execa";
 import { createSubagentManager } from "../../lib/index.ts";
 import { inCluster, turnsOf } from "../cluster/setting.js";
 import { cli, jsonLines } from "../support/cli.ts";
@@ -68,6 +70,21 @@ describe("the sandbox holds", () => {
         "--sandbox",
       );
       expect(wasRefused(child)).to.equal(true);
+    }),
+  );
+
+  it(
+    "when its manager is killed, which ends all of its processes",
+    staysInside(async (world, model) => {
+      // The pipe ends when its last writer does, and this writer has neither the run's marker nor its group.
+      const pipe = world.path("project/pipe");
+      await execa("mkfifo", [pipe]);
+      const ended = readFile(pipe, "utf8");
+      const script = model.script(bash("exec 3>pipe; echo started >&3; env -i setsid sleep 600 >&3 2>&3 &"), never);
+      const command = cli(world, ["run", script.prompt, "--sandbox"]);
+      await script.request(1);
+      command.kill("SIGKILL");
+      expect(await ended).to.equal("started\n");
     }),
   );
 

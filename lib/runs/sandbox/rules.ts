@@ -82,8 +82,10 @@ export function rulesFor(sandbox: Sandbox, places: Places, mayEdit: boolean): Ac
   const gitFolders = git.flatMap(({ repository }) => (repository ? [repository.gitDir, repository.commonDir] : []));
   const history = gitFolders.filter((path) => isWritable(path) && !allowed.includes(realPath(path)));
   rules.push(...rulesOf("read", history));
-  // Only a folder that exists can be protected. Git shows neither of these while it is empty.
-  const hooks = git.flatMap(({ repository }) => (repository ? [join(repository.commonDir, "hooks")] : []));
+  // Only a folder that exists can be protected. Git shows none of these while it is empty.
+  const hooks = git.flatMap(({ repository }) =>
+    repository ? [join(repository.commonDir, "hooks"), repository.hooks] : [],
+  );
   for (const path of [join(projectDir, ".pi"), ...hooks])
     if (isWritable(path) && !existsSync(path)) mkdirSync(path, { recursive: true });
   return withFixedAncestors([...rules, ...rulesOf("read", protectedPaths(places).filter(isWritable))]);

@@ -105,11 +105,8 @@ export async function openSandbox(user: SandboxUser, asked: Sandbox, installatio
     usualCredentials: await usualCredentialFiles(checkouts),
     sockets: [...(await serviceSockets()), ...sshAgent],
   };
-  const sandbox = await denyingGitsCopies(
-    user,
-    asked,
-    [commonDir, usersDir].filter((path) => path !== undefined),
-  );
+  const gitFolders = [commonDir, usersDir].filter((path) => path !== undefined);
+  const sandbox = await denyingGitsCopies(user, asked, gitFolders);
   // On Linux, a rule for a path that is missing protects nothing, so the rules are fixed as the run starts.
   const enforcedInPlace = (limits: Sandbox): AccessRule[] =>
     repository ? [] : rulesFor(limits, places, mayEdit).filter(({ path }) => existsSync(path));
@@ -117,14 +114,7 @@ export async function openSandbox(user: SandboxUser, asked: Sandbox, installatio
   const gitStores = commonDir ? objectStores(commonDir).filter(existsSync) : [];
   const snapshotRules = enforcedInPlace({ ...sandbox, allowWrite: gitStores, denyRead: [] });
 
-  const gitFolders = [commonDir, usersDir].filter((path) => path !== undefined);
-  const inUse = [projectDir, agentDir, storageDir, homedir(), process.execPath, import.meta.dirname];
-  inUse.push(
-    ...checkouts,
-    ...gitFolders,
-    ...(await linksIn(projectDir)),
-    ...(process.env.PATH?.split(":") ?? []).filter((path) => path !== "/tmp"),
-  );
+  const inUse = [...(await pathsInUse(places)), ...checkouts, ...gitFolders];
 
   const caches = usersCaches([projectDir, repository?.root ?? projectDir]);
   const { overlaid, readOnly } = sortCaches(caches, sandbox, places);
@@ -164,7 +154,12 @@ export async function openSandbox(user: SandboxUser, asked: Sandbox, installatio
       network: sandbox.network ? "host" : namespaces ? "run" : "none",
       env,
     };
-    return withOwnTmp(confinement, tmp, inUse, [...passed, ...(user.texts ?? []), command]);
+    return withOwnTmp(confinement, tmp, inUse, [
+      ...passed,
+      ...(user.texts ?? []),
+      ...(sandbox.allowRead ?? []),
+      command,
+    ]);
   };
   // Git must see the denied files, or it would take them for changed.
   const ofGit = (rules: AccessRule[]): Confinement => ({
@@ -233,9 +228,12 @@ function tmpVariablesOfTools(tmp: string): Record<string, string> {
   return { JAVA_TOOL_OPTIONS: java, NX_SOCKET_DIR: tmp, NX_NATIVE_FILE_CACHE_DIRECTORY: tmp };
 }
 
-async function linksIn(directory: string): Promise<string[]> {
-  const entries = await readdir(directory, { withFileTypes: true });
-  return entries.filter((entry) => entry.isSymbolicLink()).map(({ name }) => join(directory, name));
+/** What commands need to read, even if it is in the user's /tmp. */
+async function pathsInUse({ projectDir, agentDir, storageDir }: Places): Promise<string[]> {
+  const entries = await readdir(projectDir, { withFileTypes: true });
+  const links = entries.filter((entry) => entry.isSymbolicLink()).map(({ name }) => join(projectDir, name));
+  const programs = [process.execPath, import.meta.dirname, ...(process.env.PATH?.split(":") ?? [])];
+  return [projectDir, agentDir, storageDir, homedir(), ...links, ...programs];
 }
 
 async function makeFolder(runId: string): Promise<string> {
