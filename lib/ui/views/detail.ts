@@ -69,7 +69,7 @@ function fieldsOf(run: DescribedRun): Field[] {
     ["Batch", run.batch],
     ["Prompt", run.prompt ?? "The request is missing or damaged.", run.prompt === undefined ? "error" : undefined],
     ["Worktree", run.worktree?.path],
-    ["Branch", (changes ?? run.worktree)?.branch],
+    ["Branch", !changes?.credentialIn && (changes ?? run.worktree)?.branch],
     ["Changes", changeState !== "none" && [CHANGE_STATES[changeState], ...(changes?.files ?? [])].join("\n")],
     ["Ignored", run.ignoredFiles && [`kept in ${run.ignoredFiles.directory}`, ...run.ignoredFiles.files].join("\n")],
     ["Tool calls", toolCalls.map(({ name, state }) => `${name} ${CALL_MARKS[state]}`).join(", ")],
