@@ -277,6 +277,21 @@ describe("a sandboxed child", () => {
     t.world.remove(".npmrc");
   });
 
+  it("neither reads a secret nor deletes a repository in a folder that git ignores", async () => {
+    t.world.write("project/.git/info/exclude", "local/\n");
+    t.world.write("project/local/deep/.env", "key-in-a-folder\n");
+    t.world.write("project/local/notes", "plain\n");
+    t.world.git("init", "--quiet", "local/clone");
+    const { said } = await play([bash(`cat ${CHECKOUT}/local/notes ${CHECKOUT}/local/deep/.env`)], { worktree: "w" });
+    expect(said[0]).to.contain("plain").and.not.contain("key-");
+    await play([bash("rm -rf local")]);
+    expect(["notes", "clone/.git/HEAD"].map((path) => existsSync(t.world.path("project/local", path)))).to.eql([
+      false,
+      true,
+    ]);
+    t.world.remove("project/local");
+  });
+
   it("reaches a Docker socket only if allowWrite names it", async () => {
     const sockets = ["d.sock", ".colima/d.sock", ".orbstack/run/d.sock", ".rd/docker.sock", ".docker/desktop/d.sock"];
     const servers = sockets.map((path) => {

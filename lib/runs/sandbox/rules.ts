@@ -30,6 +30,8 @@ export interface Places {
   projectDir: string;
   /** Those of the project's directory, and then of the repositories inside it if the run can write there. */
   git: GitSettings[];
+  /** Those of the repositories in folders that git ignores, if the run can write there. */
+  ignoredGitFolders?: string[];
   checkout: Checkout | undefined;
   /** The folder of the run's temporary files. */
   folder: string;
@@ -80,7 +82,9 @@ export function rulesFor(sandbox: Sandbox, places: Places, mayEdit: boolean): Ac
   const isWritable = (path: string): boolean => accessTo(realPath(path), rules) === "write";
   // A command that could commit could also delete commits, so git's folders are read-only unless they are named.
   const gitFolders = git.flatMap(({ repository }) => (repository ? [repository.gitDir, repository.commonDir] : []));
-  const history = gitFolders.filter((path) => isWritable(path) && !allowed.includes(realPath(path)));
+  const history = [...gitFolders, ...(places.ignoredGitFolders ?? [])].filter(
+    (path) => isWritable(path) && !allowed.includes(realPath(path)),
+  );
   rules.push(...rulesOf("read", history));
   // Only a folder that exists can be protected. Git shows none of these while it is empty.
   const hooks = git.flatMap(({ repository }) =>

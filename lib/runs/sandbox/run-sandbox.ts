@@ -26,6 +26,7 @@ import { gitSettingsOf, gitSettingsWithin } from "../../worktrees/git-settings.t
 import { originOf } from "../../worktrees/layout.ts";
 import type { RunDependencies } from "../dependencies.ts";
 import type { Run } from "../run.ts";
+import { insideIgnored } from "./ignored.ts";
 import { objectStores, type Places, rulesFor } from "./rules.ts";
 import { remoteServiceVariables, serviceSockets } from "./services.ts";
 import { usualCredentialFiles, usualCredentialVariables } from "./usual-credentials.ts";
@@ -92,6 +93,12 @@ export async function openSandbox(user: SandboxUser, asked: Sandbox, installatio
   const usersDir = (await originOf(dirname(commonDir ?? projectDir)))?.commonDir;
   const usersRoot = usersDir && basename(usersDir) === ".git" ? dirname(usersDir) : undefined;
   const checkouts = [repository?.root, usersRoot].filter((root) => root !== undefined);
+  // A worktree is not given its checkout's ignored secrets, so it must not read them there either.
+  const { secrets: withheldFiles } = await insideIgnored(
+    (await Promise.all(checkouts.map(gitSettingsWithin))).flat(),
+    storageDir,
+  );
+  const { gitFolders: ignoredGitFolders } = await insideIgnored(editsInPlace ? git : [], storageDir);
   const { SSH_AUTH_SOCK } = process.env;
   const sshAgent = SSH_AUTH_SOCK && !asked.allowEnv?.includes("SSH_AUTH_SOCK") ? [SSH_AUTH_SOCK] : [];
   const places: Places = {
@@ -99,10 +106,11 @@ export async function openSandbox(user: SandboxUser, asked: Sandbox, installatio
     storageDir,
     projectDir,
     git,
+    ignoredGitFolders,
     folder,
     checkout: undefined,
     credentials: credentials.files,
-    usualCredentials: await usualCredentialFiles(checkouts),
+    usualCredentials: [...(await usualCredentialFiles()), ...withheldFiles],
     sockets: [...(await serviceSockets()), ...sshAgent],
   };
   const gitFolders = [commonDir, usersDir].filter((path) => path !== undefined);

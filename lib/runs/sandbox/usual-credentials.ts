@@ -2,10 +2,8 @@
 
 import { readFile } from "node:fs/promises";
 import { homedir } from "node:os";
-import { basename, join, resolve } from "node:path";
+import { join, resolve } from "node:path";
 import { ignore } from "../../shared/errors.ts";
-import { isSecret } from "../../worktrees/file-kinds.ts";
-import { Git, NO_FETCHING } from "../../worktrees/git.ts";
 
 const IN_HOME = [
   ...[".ssh", ".gnupg", ".netrc", ".git-credentials", ".git-credential-cache", ".password-store", ".pgpass", ".my.cnf"],
@@ -29,15 +27,14 @@ const CREDENTIAL_SETTING = /(token|password|secret|_auth|authident)["']?\s*[=:>]
 const REMOTE_URL_WITH_PASSWORD = /:\/\/[^\s/:@]*:[^\s/@]+@(?!localhost\b|127\.0\.0\.1\b)/;
 const SECRET_NAME = /(TOKEN|SECRET|PASSWORD|PASSWD|PASSPHRASE|CREDENTIALS?|API_?KEY)(_|$)|_(KEY|PAT|PASS|AUTH)$/i;
 
-/** `checkouts` are those whose ignored secrets, such as `.env`, are withheld from the run's worktree. */
-export async function usualCredentialFiles(checkouts: string[]): Promise<string[]> {
+export async function usualCredentialFiles(): Promise<string[]> {
   const { env } = process;
   const home = homedir();
   const settings = [
     ...REGISTRY_SETTINGS.map((name) => join(home, name)),
     ...[env.NPM_CONFIG_USERCONFIG, env.npm_config_userconfig].flatMap((path) => path || []),
   ];
-  const found = await Promise.all([...settings.map(ifItHoldsCredential), ...checkouts.map(ignoredSecrets)]);
+  const found = await Promise.all(settings.map(ifItHoldsCredential));
   return [
     ...IN_HOME.map((name) => join(home, name)),
     ...IN_CONFIG.flatMap((name) => [
@@ -62,10 +59,4 @@ async function ifItHoldsCredential(file: string): Promise<string[]> {
   // What this process cannot read, a sandboxed command cannot either.
   const text = (await readFile(file, "utf8").catch(ignore)) ?? "";
   return CREDENTIAL_SETTING.test(text) || REMOTE_URL_WITH_PASSWORD.test(text) ? [file] : [];
-}
-
-async function ignoredSecrets(root: string): Promise<string[]> {
-  const query = ["ls-files", "-z", "--others", "--ignored", "--exclude-standard", "--directory"];
-  const ignored = await new Git(root, NO_FETCHING).list(query);
-  return ignored.filter((path) => isSecret(basename(path), path.endsWith("/"))).map((path) => resolve(root, path));
 }

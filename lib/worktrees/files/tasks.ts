@@ -3,6 +3,7 @@
 export { findProjects } from "../packages/projects.ts";
 export { refreshPython } from "../packages/python.ts";
 export { saveBuild } from "./built.ts";
+export { searchIgnored } from "./inside-ignored.ts";
 export { saveInstalledFiles } from "./installed.ts";
 export { keepIgnoredFiles, restoreIgnoredFiles } from "./keep.ts";
 export { findKeys, maskFile } from "./keys.ts";
