@@ -10,13 +10,23 @@ import { MODES } from "../worktrees/git.ts";
 import { ignoredAmong } from "../worktrees/users-ignored.ts";
 import { type MergeContext, type Resolution, refused } from "./context.ts";
 import type { Entry } from "./entry.ts";
+import { secretsUnignoredBy } from "./unignored.ts";
 import { parentFor } from "./worktree.ts";
 
-/** The refusal of each entry that changes such a file of the user's. */
+/** The refusal of each entry that changes such a file of the user's, or makes git stop ignoring a secret. */
 export async function refusalsForWithheld(entries: Entry[], context: MergeContext): Promise<Map<Entry, Resolution>> {
   const ignored = new Set(await ignoredAmong(context.git, entries.flatMap(doubtfulPaths)));
   const refusals = new Map<Entry, Resolution>();
   for (const entry of entries) {
+    const unignored = await secretsUnignoredBy(entry, context);
+    if (unignored.length > 0) {
+      const cause = `With these changes, git would no longer ignore your ${listed(unignored)}, so worktrees and commits could get it`;
+      refusals.set(
+        entry,
+        refused(`${cause}. Add it to .git/info/exclude, or continue the run to correct its .gitignore`),
+      );
+      continue;
+    }
     const conflicts: string[] = [];
     for (const path of doubtfulPaths(entry))
       if (ignored.has(path) && (await isWithheld(path, entry, context))) conflicts.push(path);

@@ -22,11 +22,11 @@ import { messageOf } from "../../shared/errors.ts";
 import { expandHome, isInside, realPath } from "../../shared/paths.ts";
 import { runFileTask } from "../../worktrees/files/client.ts";
 import { Git, NO_FETCHING } from "../../worktrees/git.ts";
-import { gitSettingsOf, gitSettingsWithin } from "../../worktrees/git-settings.ts";
+import { type GitSettings, gitSettingsOf, gitSettingsWithin } from "../../worktrees/git-settings.ts";
 import { originOf } from "../../worktrees/layout.ts";
+import { insideIgnored } from "../../worktrees/search-ignored.ts";
 import type { RunDependencies } from "../dependencies.ts";
 import type { Run } from "../run.ts";
-import { insideIgnored } from "./ignored.ts";
 import { objectStores, type Places, rulesFor } from "./rules.ts";
 import { remoteServiceVariables, serviceSockets } from "./services.ts";
 import { usualCredentialFiles, usualCredentialVariables } from "./usual-credentials.ts";
@@ -94,11 +94,9 @@ export async function openSandbox(user: SandboxUser, asked: Sandbox, installatio
   const usersRoot = usersDir && basename(usersDir) === ".git" ? dirname(usersDir) : undefined;
   const checkouts = [repository?.root, usersRoot].filter((root) => root !== undefined);
   // A worktree is not given its checkout's ignored secrets, so it must not read them there either.
-  const { secrets: withheldFiles } = await insideIgnored(
-    (await Promise.all(checkouts.map(gitSettingsWithin))).flat(),
-    storageDir,
-  );
-  const { gitFolders: ignoredGitFolders } = await insideIgnored(editsInPlace ? git : [], storageDir);
+  const inCheckouts = (await Promise.all(checkouts.map(gitSettingsWithin))).flat();
+  const { secrets: withheldFiles } = await insideIgnored(repositoriesOf(inCheckouts), storageDir);
+  const { gitFolders: ignoredGitFolders } = await insideIgnored(editsInPlace ? repositoriesOf(git) : [], storageDir);
   const { SSH_AUTH_SOCK } = process.env;
   const sshAgent = SSH_AUTH_SOCK && !asked.allowEnv?.includes("SSH_AUTH_SOCK") ? [SSH_AUTH_SOCK] : [];
   const places: Places = {
@@ -228,6 +226,10 @@ async function denyingGitsCopies(user: SandboxUser, sandbox: Sandbox, gitDirs: s
     return { ...sandbox, denyRead: [...sandbox.denyRead, ...gitDirs.flatMap(objectStores)] };
   }
   return sandbox;
+}
+
+function repositoriesOf(found: GitSettings[]): string[] {
+  return found.filter(({ repository }) => repository).map(({ directory }) => directory);
 }
 
 /** Java and Nx ignore TMPDIR, and macOS cannot give a run a /tmp of its own. */
