@@ -114,4 +114,7 @@ export const Checkout = v.object({
 export type Checkout = v.InferOutput<typeof Checkout>;
 
 /** Saved changes to carry on from, in place of the parent's present files. */
-export type SavedWork = Pick<Checkout, "branch" | "saved" | "head" | "published" | "includes"> & { base: string };
+export type SavedWork = Pick<
+  Checkout,
+  "branch" | "saved" | "head" | "published" | "includes" | "installedLockfiles"
+> & { base: string };

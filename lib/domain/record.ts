@@ -195,8 +195,8 @@ export function tokensOf(accounting: Omit<Accounting, "cost">): number {
 export function unappliedWork(record: RunRecord): SavedWork | undefined {
   const { changes, checkout } = record;
   if (!changes || isInOwnCheckout(record) || !checkout?.base) return undefined;
-  const { base, saved, head, published, includes } = checkout;
-  return { branch: changes.branch, base, saved, head, published, includes };
+  const { base, saved, head, published, includes, installedLockfiles } = checkout;
+  return { branch: changes.branch, base, saved, head, published, includes, installedLockfiles };
 }
 
 /** The same, for another run to start from. That run's changes will include this one's. */

@@ -72,6 +72,7 @@ export async function createWorktree(
     base,
     head,
     includes: resume?.includes ?? [],
+    installedLockfiles: resume?.installedLockfiles,
     redirects: populated.redirects,
     sandbox: sandbox?.forGit(checkout),
   };

@@ -90,12 +90,14 @@ describe("a worktree's dependencies", () => {
     expect((await t.manager.undo({ id: upgrade.id }, t.context)).warnings).to.eql(reminder);
   });
 
-  it("update a lockfile that no scope counts, also in a later round", async () => {
+  it("update a lockfile that no scope counts, also in a later round or a continuation", async () => {
     shop();
     const options = { verify: "node check.js", verifyRounds: 1, scope: ["package.json", "check.js"] };
-    const [result] = await inTurn([[`${UPGRADE}; ${calls("half")}`, calls("twice")]], options);
+    const [result] = await inTurn([[`${UPGRADE}; ${calls("half")}`, calls("twice"), "true"]], options);
     expect(result.state, result.error?.message).to.equal("completed");
     expect(result.changes.files).to.include("package-lock.json");
+    const next = await t.manager.continue({ id: result.id, message: "Go on.", mode: "foreground" }, t.context);
+    expect(next.state, next.error?.message).to.equal("completed");
   });
 
   it("are left alone after an edit to a version or a script", async () => {
