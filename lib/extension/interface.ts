@@ -1,6 +1,7 @@
 import type { ExtensionAPI, Theme, ToolDefinition } from "@earendil-works/pi-coding-agent";
 import type { Notice } from "../domain/views.ts";
 import { hostModules } from "../pi-adapter/host-modules.ts";
+import { watchKeyboard } from "../pi-adapter/keyboard.ts";
 import { messageOf } from "../shared/errors.ts";
 import { plain } from "../text/plain.ts";
 import { TEXT_LIMIT } from "../ui/format.ts";
@@ -43,6 +44,7 @@ export function registerInterface(pi: ExtensionAPI, subagents: SubagentsApi, out
   pi.on("session_start", async (_event, { mode, ui }) => {
     if (mode !== "tui") return;
     tui ??= hostModules()?.tui ?? (await (await import("../pi-adapter/installation.ts")).findTui());
+    watchKeyboard(ui, tui);
     subagents.whenLoaded((manager) => {
       widget = new LiveWidget(ui, kitFor(ui.theme).tui, manager);
     });

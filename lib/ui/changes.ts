@@ -3,16 +3,19 @@ import type { ApplyOptions, ChangeAction } from "../domain/apply.ts";
 import { flagsSentence } from "../domain/flags.ts";
 import type { Parent } from "../domain/parent.ts";
 import { type Resolved, resolveChanges, throwUnlessDone } from "../merge/resolve.ts";
+import { queueDialog } from "../pi-adapter/dialogs.ts";
 import type { Manager } from "../runs/manager.ts";
 import { CHANGE_ACTIONS, recordUserAction } from "../store/user-actions.ts";
 import { plain } from "../text/plain.ts";
 import { clip, plural } from "../text/wording.ts";
+import type { Screens } from "./screens/screens.ts";
 
 const WIDGET = "subagents apply";
 
 interface ChangeContext {
   context: ExtensionCommandContext;
   manager: Manager;
+  screens: Screens;
   parent(): Promise<Parent>;
 }
 
@@ -20,19 +23,21 @@ interface ChangeContext {
 export async function changeInPi(
   action: ChangeAction,
   id: string,
-  { context: { ui, cwd }, manager, parent }: ChangeContext,
+  { context: { ui, cwd }, manager, screens, parent }: ChangeContext,
 ): Promise<void> {
   const onProgress = (message: string): void => ui.setWidget(WIDGET, [plain(message)]);
   const attempt = async (options: ApplyOptions): Promise<Resolved> => {
     const resolved = resolveChanges(manager, action, [id], { ...options, named: [id] }, { parent, cwd, onProgress });
-    return (await resolved.finally(() => ui.setWidget(WIDGET, undefined)))[0] as Resolved;
+    return (await screens.waitFor(resolved).finally(() => ui.setWidget(WIDGET, undefined)))[0] as Resolved;
   };
   let resolved = await attempt({});
   if (resolved.isRepairable) {
     const problem = resolved.conflicts
       ? `They conflict in ${clip(resolved.conflicts.join(", "))}.`
       : "With your files as they are now, they fail the verify command.";
-    if (await ui.confirm("Have the subagent repair its changes?", plain(`${problem} A repair calls the model.`)))
+    const title = "Have the subagent repair its changes?";
+    const message = `${problem} A repair calls the model.`;
+    if (await queueDialog(ui, { kind: "confirm", callId: 0, title, message }, manager.stopping))
       resolved = await attempt({ repair: true });
   }
   throwUnlessDone(resolved, action);

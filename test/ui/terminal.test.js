@@ -16,7 +16,7 @@ describe("Pi in a real terminal", () => {
   };
   const act = async (label) => {
     await terminal.sees("a actions");
-    terminal.press("a");
+    terminal.press("Enter");
     await terminal.choose(label);
   };
   const back = async (expected) => {
@@ -152,6 +152,7 @@ describe("Pi in a real terminal", () => {
     await terminal.sees("+two");
     terminal.press("y");
     await terminal.sees("Have the subagent repair its changes?");
+    terminal.press("C-r");
     await terminal.choose("Yes");
     await eventually(() => world.read("project/README.md") === "both\n");
     await act("Undo apply");

@@ -1,6 +1,7 @@
 import type { ExtensionUIContext } from "@earendil-works/pi-coding-agent";
 import type { Answer, PermissionDecision } from "../../../protocol/messages.ts";
 import { keyOf, type QuestionText } from "../../shared/dialogs.ts";
+import { redirectDuringChecks } from "./kept-ui.ts";
 
 const MAX_CHOICES = 64;
 
@@ -37,4 +38,5 @@ export function keepChoices(ui: ExtensionUIContext): void {
     noted({ kind: "confirm", title, message: message ?? "" }, await confirm(title, message, options));
   ui.select = async (title, choices, options) =>
     noted({ kind: "select", title, options: choices }, await select(title, choices, options));
+  redirectDuringChecks(ui);
 }

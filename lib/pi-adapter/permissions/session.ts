@@ -21,6 +21,7 @@ import { ignore, messageOf } from "../../shared/errors.ts";
 import type { Sdk } from "../../shared/pi.ts";
 import { permissionExtensions, runnerOf } from "../internals.ts";
 import { choicesIn, noteChoice } from "./answers.ts";
+import { duringCheck } from "./kept-ui.ts";
 import { type ExtensionMemory, memoryOf } from "./memory.ts";
 
 const UNREACHABLE =
@@ -77,7 +78,9 @@ export class SessionPermissions implements PermissionChecker {
     for (const { path, handlers } of extensions) {
       for (const handler of [...(handlers.get("tool_call") ?? [])]) {
         try {
-          const result = (await handler(event, context)) as ToolCallEventResult | undefined;
+          const result = (await duringCheck(context.ui, () => handler(event, context))) as
+            | ToolCallEventResult
+            | undefined;
           if (result?.block) decision.block = { reason: result.reason, terminate: result.terminate };
         } catch (error) {
           decision.block = { reason: `Extension ${path} failed, which blocks the call: ${messageOf(error)}` };

@@ -10,6 +10,8 @@ const MOST_ROWS = 100;
 /** The screens for an RPC client, which has Pi's dialogs and no terminal. */
 export function dialogScreens(ui: ExtensionUIContext): Screens {
   return {
+    waitFor: (work) => work,
+
     async pick(source, bookmark) {
       for (;;) {
         const runs = (await source(bookmark.showsAll, { whole: true })).slice(0, MOST_ROWS);

@@ -20,6 +20,8 @@ export type Picked = { id: string } | "stop all" | undefined;
 
 /** The steps of `/subagents`, drawn in the terminal or asked through Pi's dialogs. Undefined always means back. */
 export interface Screens {
+  /** Waits for slow work, during which the user has the editor. If they use it, no screen opens again. */
+  waitFor<T>(work: Promise<T>): Promise<T>;
   pick(source: RunSource, bookmark: Bookmark): Promise<Picked>;
   /** Shows a run, and resolves to the label of the action that the user chose. */
   detail(read: () => Promise<DescribedRun>, labelsFor: (run: DescribedRun) => string[]): Promise<string | undefined>;

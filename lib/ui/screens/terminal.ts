@@ -4,10 +4,12 @@ import { join } from "node:path";
 import type { ExtensionUIContext } from "@earendil-works/pi-coding-agent";
 import type { Component, TUI } from "@earendil-works/pi-tui";
 import { nameOf } from "../../domain/views.ts";
+import { keyboardOf } from "../../pi-adapter/keyboard.ts";
 import type { Sdk } from "../../shared/pi.ts";
 import type { Block, Kit } from "../layout.ts";
 import { detailBlocks } from "../views/detail.ts";
 import type { Hint, ScreenContext } from "./frame.ts";
+import { Handover } from "./handover.ts";
 import { type Page, Pager } from "./pager.ts";
 import { Picker } from "./picker.ts";
 import type { Screens } from "./screens.ts";
@@ -24,14 +26,25 @@ export function terminalScreens(
   editorCommand: () => string,
 ): Screens {
   let terminal: TUI | undefined;
-  const show = <T>(create: (context: ScreenContext, done: (result: T) => void) => Component): Promise<T> =>
-    ui.custom<T>((screen, theme, keys, done) => {
-      terminal = screen;
-      return create({ tui, theme, keys, rows: () => screen.terminal.rows, redraw: () => screen.requestRender() }, done);
-    });
+  const handover = new Handover(keyboardOf(ui));
+  const show = <T>(
+    create: (context: ScreenContext, done: (result: T | undefined) => void) => Component,
+  ): Promise<T | undefined> =>
+    handover.open((onTyping) =>
+      ui.custom<T | undefined>((screen, theme, keys, done) => {
+        terminal = screen;
+        onTyping(() => done(undefined));
+        return create(
+          { tui, theme, keys, rows: () => screen.terminal.rows, redraw: () => screen.requestRender() },
+          done,
+        );
+      }),
+    );
   const showPage = (page: Page): Promise<string | undefined> => show((context, done) => new Pager(context, page, done));
 
   return {
+    waitFor: (work) => handover.waitFor(work),
+
     pick: (source, bookmark) => show((context, done) => new Picker(context, source, bookmark, done)),
 
     async detail(read, labelsFor) {
