@@ -17,8 +17,9 @@ interface ControlFlags {
 export async function steer(shell: Shell, prefix: string, text: string, flags: ControlFlags): Promise<void> {
   const manager = await shell.manager();
   const { id, message } = parseArguments(SteerRequest, { id: await manager.completeId(prefix), message: text });
-  await manager.inspect(id);
+  const run = await manager.inspect(id);
   await shell.exitAsFailureOnError(async () => manager.steer(id, message, { caller: await callerOf(shell) }));
+  await shell.recordUserAction(run, "steered");
   await shell.print({ id, accepted: true }, () => "It will read that before its next turn.", flags);
 }
 

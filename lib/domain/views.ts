@@ -119,6 +119,8 @@ export interface Notice {
   detail: string;
   /** What the model reads. */
   text: string;
+  /** When the run ended. */
+  finishedAt?: number;
   /** A quiet notice waits for the model's next turn instead of starting one. */
   isQuiet?: boolean;
 }

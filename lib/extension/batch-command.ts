@@ -50,7 +50,6 @@ export async function startBatch(
   );
   const [manager, parent] = [await subagents.manager(), await subagents.parent(context)];
 
-  const { stopping } = manager;
   const started = Promise.withResolvers<CheckedBatch>();
   const notify = (message: string): void => void (manager.isDisposed || tell(context, plain(message), "warning"));
   const closing = new ClosingReport();
@@ -99,7 +98,8 @@ export async function startBatch(
         state,
         name,
         text,
-        isQuiet: manager.stopping !== stopping,
+        // The user started it, and did not ask for a turn of the model's.
+        isQuiet: true,
         detail: progressLine(progress(), 0),
       });
     else await tell(context, text);

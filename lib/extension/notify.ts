@@ -1,5 +1,5 @@
 import type { ExtensionAPI, ExtensionContext } from "@earendil-works/pi-coding-agent";
-import { noticeOf, stopNoticeOf } from "../domain/notices.ts";
+import { noteOf, noticeOf, reminderOf, userStopNoticeOf } from "../domain/notices.ts";
 import type { Notice } from "../domain/views.ts";
 import { isPlainObject } from "../input/schemas.ts";
 import { Ledger } from "../runs/ledger.ts";
@@ -18,21 +18,27 @@ export function notifyConversation(pi: ExtensionAPI, subagents: SubagentsApi): O
     Promise.allSettled(subagents.loaded?.liveIds.map((id) => subagents.loaded?.wait(id)) ?? []),
   );
   // A host with its own `notify` sends its own notices.
-  const send = (notice: Notice): void =>
-    subagents.dependencies.notify ? outbox.markSeen(notice.id) : outbox.send(notice);
+  const send = (...notices: Notice[]): void => {
+    if (subagents.dependencies.notify) for (const { id } of notices) outbox.markSeen(id);
+    else outbox.send(...notices);
+  };
 
   subagents.whenLoaded((manager) => {
     outbox.storageDir = manager.installation.storageDir;
     reportUsage(manager, outbox);
-    manager.on("launched", (run) => isReported(run) && outbox.track(run.id));
+    manager.on("launched", (run) => isReported(run) && outbox.track(run));
     manager.on("settled", (run, { followUpChars }) => {
       if (outbox.running.delete(run.id))
-        send(run.state === "stopped" ? stopNoticeOf(run, "by the user") : noticeOf(run, followUpChars));
+        send(run.state === "stopped" ? userStopNoticeOf(run) : noticeOf(run, followUpChars));
     });
   });
   pi.on("tool_execution_end", ({ toolName, result }) => {
     const shown: unknown = ["subagents_inspect", "subagents_stop"].includes(toolName) && result?.details;
     if (isPlainObject(shown) && shown.id && shown.state !== "running") outbox.markSeen(String(shown.id));
+  });
+  // A summary may drop the runs' IDs, or that they were started at all.
+  pi.on("session_compact", () => {
+    if (outbox.running.size > 0) outbox.sendQuiet([reminderOf([...outbox.running.values()])]);
   });
 
   let caughtUp: Promise<unknown> | undefined;
@@ -45,9 +51,7 @@ export function notifyConversation(pi: ExtensionAPI, subagents: SubagentsApi): O
   const sendUserActions = async (_event: unknown, { sessionManager }: ExtensionContext): Promise<void> => {
     await caughtUp;
     const texts = takeUserActions((await subagents.directories()).storageDir, sessionManager.getSessionId());
-    outbox.sendQuiet(
-      texts.map((text) => ({ id: text, state: "completed", name: "Subagents", detail: text, text, isQuiet: true })),
-    );
+    outbox.sendQuiet(texts.map(noteOf));
   };
   pi.on("before_agent_start", sendUserActions);
   pi.on("turn_end", sendUserActions);

@@ -1,9 +1,11 @@
+import { randomUUID } from "node:crypto";
 import type { ExtensionAPI, ExtensionContext } from "@earendil-works/pi-coding-agent";
 import * as v from "valibot";
 import type { RunStatus, Spending } from "../domain/record.ts";
 import type { Notice } from "../domain/views.ts";
 import { setUnreported } from "../store/unreported.ts";
 import { plural } from "../text/wording.ts";
+import { wakeUpDelay } from "./wake-up.ts";
 
 export const FOLLOW_UP = "subagents";
 const ENTRY = "subagents-run";
@@ -15,6 +17,8 @@ const SessionEntry = v.object({
   id: v.string(),
   sessionId: v.string(),
   step: v.picklist(["launched", "charged", "seen"]),
+  /** With `launched`: the same for runs that were launched together. */
+  group: v.optional(v.string()),
 });
 type DeliveryStep = v.InferOutput<typeof SessionEntry>["step"];
 
@@ -25,16 +29,21 @@ type DeliveryStep = v.InferOutput<typeof SessionEntry>["step"];
 export class Outbox {
   /** The IDs of the runs whose usage or notice has not been delivered. */
   readonly due = { usage: new Set<string>(), notice: new Set<string>() };
-  /** The background runs that have not settled. */
-  readonly running = new Set<string>();
+  /** The background runs that have not settled, by ID. */
+  readonly running = new Map<string, RunStatus>();
   readonly #pi: ExtensionAPI;
   readonly #seen = new Set<string>();
   readonly #queued = new Map<string, Notice>();
+  /** The group of each run that has one, by the run's ID. */
+  readonly #groups = new Map<string, string>();
+  /** The group that a run joins if it is launched now. There is one for each prompt or follow-up that the model answers. */
+  #group: string | undefined;
   /** Undefined before and after the session, when sending would throw or reach the wrong conversation. */
   #context: ExtensionContext | undefined;
   #sessionId = "";
   #recheck: NodeJS.Timeout | undefined;
-  #isWaitingForRuns = false;
+  /** Present while Pi's exit is held back. Calling it lets Pi go on, to the turn that a notice starts. */
+  #stopWaiting: (() => void) | undefined;
   /** Known once the manager has loaded, which is before any run is tracked or reported. */
   storageDir: string | undefined;
 
@@ -48,28 +57,48 @@ export class Outbox {
     });
     // Quiet notices start no turn. They wait until the turn ends, since the model may inspect the run itself meanwhile.
     pi.on("turn_end", () => this.sendQuiet([]));
+    pi.on("turn_start", () => {
+      this.#group ??= randomUUID();
+    });
+    pi.on("message_start", ({ message }) => {
+      if (message.role === "user") this.#group = randomUUID();
+    });
     pi.on("agent_settled", async ({ aborted }, { mode }) => {
-      // In these modes Pi exits when this handler returns, unless the handler has started another turn.
-      if (!aborted && (mode === "print" || mode === "json")) {
-        this.#isWaitingForRuns = true;
-        await waitForRuns();
-        this.#isWaitingForRuns = false;
-      }
+      this.#group = undefined;
       // After the user presses Escape, the notices start no turn and wait for the next prompt.
-      this.#flush(!aborted);
+      if (aborted) return this.#write(() => this.#deliver(() => true, false));
+      if (mode !== "print" && mode !== "json") return this.#flush();
+      // In these modes Pi exits when this handler returns, unless the handler has started another turn.
+      await new Promise<unknown>((resolve) => {
+        this.#stopWaiting = () => resolve(undefined);
+        void waitForRuns().then(resolve);
+        this.#flush();
+      });
+      this.#stopWaiting = undefined;
+      this.#write(() => this.#deliver(() => true, true));
     });
   }
 
-  track(id: string): void {
-    this.running.add(id);
-    if (!this.due.notice.has(id) && !this.due.usage.has(id)) this.#record(id, "launched");
+  track(run: RunStatus): void {
+    const { id } = run;
+    this.running.set(id, run);
+    if (!this.due.notice.has(id) && !this.due.usage.has(id)) this.#record(id, "launched", this.#group);
     this.#setUnreported(id, true);
   }
 
-  /** Sends the notice at once if the model is idle, and otherwise together with the others when it is. */
-  send(notice: Notice): void {
-    if (!this.#seen.has(notice.id)) this.#queued.set(notice.id, notice);
-    this.#flush(true);
+  /** Treats the runs that `launch` starts as launched together, although the model does not launch them. */
+  async together(launch: () => Promise<void>): Promise<void> {
+    const group = randomUUID();
+    this.#group ??= group;
+    await launch().finally(() => {
+      if (this.#group === group) this.#group = undefined;
+    });
+  }
+
+  /** Sends the notices once the model is idle. A result also waits a while for the runs that were launched with it. */
+  send(...notices: Notice[]): void {
+    for (const notice of notices) if (!this.#seen.has(notice.id)) this.#queued.set(notice.id, notice);
+    this.#flush();
   }
 
   /** Sends these and any other quiet notices now, so that the model has them in its next request. */
@@ -98,29 +127,46 @@ export class Outbox {
     this.#sessionId = context.sessionManager.getSessionId();
     for (const entry of context.sessionManager.getEntries()) {
       const data = entry.type === "custom" && entry.customType === ENTRY && entry.data;
-      if (v.is(SessionEntry, data) && data.sessionId === this.#sessionId) this.#apply(data.id, data.step);
+      if (v.is(SessionEntry, data) && data.sessionId === this.#sessionId) this.#apply(data.id, data.step, data.group);
       if (entry.type === "custom_message" && entry.customType === FOLLOW_UP && Array.isArray(entry.details))
         for (const { id } of entry.details) this.due.notice.delete(id);
     }
   }
 
-  #record(id: string, step: DeliveryStep): void {
-    this.#apply(id, step);
-    this.#write(() => this.#pi.appendEntry(ENTRY, { id, step, sessionId: this.#sessionId }));
+  #record(id: string, step: DeliveryStep, group?: string): void {
+    this.#apply(id, step, group);
+    this.#write(() => this.#pi.appendEntry(ENTRY, { id, step, group, sessionId: this.#sessionId }));
   }
 
-  #apply(id: string, step: DeliveryStep): void {
+  #apply(id: string, step: DeliveryStep, group: string | undefined): void {
+    if (group) this.#groups.set(id, group);
     if (step === "launched") for (const ids of Object.values(this.due)) ids.add(id);
     else this.due[step === "seen" ? "notice" : "usage"].delete(id);
   }
 
-  #flush(mayStartTurn: boolean): void {
+  #flush(): void {
     clearTimeout(this.#recheck);
-    if (this.#queued.size === 0 || this.#isWaitingForRuns) return;
+    if (this.#queued.size === 0 || !this.#context) return;
+    const delay = wakeUpDelay([...this.#queued.values()], (id) => this.#hasRunningSibling(id), Date.now());
+    if (delay) this.#flushAfter(delay);
     this.#write(() => {
-      if (this.#context?.isIdle()) this.#deliver(() => true, mayStartTurn);
-      else if (this.#context) this.#recheck = setTimeout(() => this.#flush(true), RECHECK_MS).unref();
+      if (this.#stopWaiting) {
+        if (delay === 0) this.#stopWaiting();
+      } else if (!this.#context?.isIdle()) this.#flushAfter(RECHECK_MS);
+      // A turn that starts anyway takes the waiting results with it.
+      else if (delay === 0) this.#deliver(() => true, true);
+      else this.sendQuiet([]);
     });
+  }
+
+  #flushAfter(ms: number): void {
+    clearTimeout(this.#recheck);
+    this.#recheck = setTimeout(() => this.#flush(), ms).unref();
+  }
+
+  #hasRunningSibling(id: string): boolean {
+    const group = this.#groups.get(id);
+    return group !== undefined && [...this.running.keys()].some((other) => this.#groups.get(other) === group);
   }
 
   #deliver(isDue: (notice: Notice) => boolean, mayStartTurn: boolean): void {

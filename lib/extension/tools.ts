@@ -17,7 +17,7 @@ export function createSubagentTools(manager: SubagentManager): ToolDefinition[] 
       const answer: unknown = await Reflect.apply(manager[verb], manager, [request, context]);
       const storageDir =
         manager instanceof SubagentsApi ? (await manager.manager().catch(ignore))?.installation.storageDir : undefined;
-      return toolResultOf(answer, { storageDir, sessionId: sessionIdOf(context) });
+      return toolResultOf(answer, { storageDir, sessionId: sessionIdOf(context), verb });
     },
   }));
 }

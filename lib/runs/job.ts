@@ -9,7 +9,7 @@ import { withoutPrompts } from "../processes/unattended.ts";
 import { CONVERSATION } from "../rpc/methods.ts";
 import type { Sdk } from "../shared/pi.ts";
 import { knownSecrets } from "../shared/secrets.ts";
-import { clip } from "../text/wording.ts";
+import { clipMiddle } from "../text/wording.ts";
 import { environmentIn } from "../worktrees/environment.ts";
 import type { Run } from "./run.ts";
 
@@ -64,7 +64,8 @@ export function commandEnvironment(sdk: Sdk, checkout: Checkout | undefined): No
 function taskOf({ name, record, plan }: Run, place: string | undefined, previous: Failure | undefined): string {
   if (record.continues) return [place, plan.request.prompt].filter(Boolean).join("\n\n");
   const attempt =
-    previous && `Attempt: ${record.attempts}\nPrevious error: ${previous.code}: ${clip(previous.message, ERROR_LIMIT)}`;
+    previous &&
+    `Attempt: ${record.attempts}\nPrevious error: ${previous.code}: ${clipMiddle(previous.message, ERROR_LIMIT)}`;
   // A task's default label is made from its row or prompt, so sending it would repeat the task.
   const isInBatch = !!plan.options.promptCacheKey;
   const [workflow, agent] = ["Workflow: subagents", `Agent: ${isInBatch ? (record.role ?? "subagent") : name}`];

@@ -3,7 +3,11 @@
 import { appendFileSync, existsSync, mkdirSync, readFileSync, renameSync, rmSync } from "node:fs";
 import { dirname, join } from "node:path";
 import type { RunStatus } from "../domain/record.ts";
+import { mask } from "../shared/secrets.ts";
 import { oneLine } from "../text/plain.ts";
+import { clipMiddle } from "../text/wording.ts";
+
+const MESSAGE_LIMIT = 2000;
 
 export const CHANGE_ACTIONS = {
   apply: "applied the changes of",
@@ -35,11 +39,15 @@ function notesPath(storageDir: string, sessionId: string): string {
   return join(storageDir, "notes", `${encodeURIComponent(sessionId)}.txt`);
 }
 
-/** Lets the model of the run's conversation know what the user has done. */
+/** Lets the model of the run's conversation know what the user has done, and what they said to the run that `to` names. */
 export function recordUserAction(
-  { installation }: { installation: { storageDir: string } },
+  { installation, liveIds }: { installation: { storageDir: string }; liveIds: string[] },
   { id, sessionId }: Pick<RunStatus, "id" | "sessionId">,
   action: string,
+  said?: { to: string; message: string },
 ): void {
-  if (sessionId) leaveNote(installation.storageDir, sessionId, `The user has ${action} subagent run ${id}.`);
+  // Only the process that executes a run is sure to know the credentials that must be masked.
+  const message = said && liveIds.includes(said.to) && said.message.trim();
+  const saying = message ? `, saying ${JSON.stringify(clipMiddle(mask(message), MESSAGE_LIMIT))}` : "";
+  if (sessionId) leaveNote(installation.storageDir, sessionId, `The user has ${action} subagent run ${id}${saying}.`);
 }

@@ -3,6 +3,13 @@ export function clip(text: string, limit = 200): string {
   return text.length > limit ? `${text.slice(0, limit).toWellFormed()}…` : text;
 }
 
+/** Shortens text whose point may be at either end, such as an error that closes with its remedy. */
+export function clipMiddle(text: string, limit: number): string {
+  if (text.length <= limit) return text;
+  const half = Math.ceil(limit / 2);
+  return `${text.slice(0, half).toWellFormed()}…${text.slice(text.length - (limit - half)).toWellFormed()}`;
+}
+
 export function duration(ms: number): string {
   const seconds = Math.max(0, Math.floor(ms / 1000));
   const [hours, minutes] = [Math.floor(seconds / 3600), Math.floor(seconds / 60) % 60];

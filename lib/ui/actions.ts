@@ -44,8 +44,9 @@ export function actionsFor(run: DescribedRun, browser: BrowserContext): Map<stri
   const can = (action: Action): boolean => !!run.can?.includes(action);
   const steer = async (): Promise<void> => {
     const message = await ui.input(`Steer ${name}`, "Your message");
-    if (message?.trim())
-      await manager.steer(id, parseArguments(SteerRequest, { id, message }).message, { caller: "user" });
+    if (!message?.trim()) return;
+    await manager.steer(id, parseArguments(SteerRequest, { id, message }).message, { caller: "user" });
+    recordUserAction(manager, run, "steered", { to: id, message });
   };
   const resolve = (action: ChangeAction): Promise<void> => changeInPi(action, id, browser);
   const showTranscript = async (): Promise<void> => {
@@ -98,7 +99,7 @@ export function actionsFor(run: DescribedRun, browser: BrowserContext): Map<stri
           { kind: "continue", request: parseArguments(ContinueRequest, { id, message }) },
           await parent(),
         );
-        recordUserAction(manager, run, `continued, as ${continuation.id},`);
+        recordUserAction(manager, run, `continued, as ${continuation.id},`, { to: continuation.id, message });
         return continuation.id;
       }),
     "Copy agent ID": () => screens.copy(id),

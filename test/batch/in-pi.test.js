@@ -27,8 +27,10 @@ describe("/subagents batch", () => {
     expect(widgetLines).to.have.length(1);
     expect((await pi.foreground(model.script("beside it"))).value).to.equal("beside it");
     answer.open();
+    const from = pi.events.length;
     await followUpAbout("3 of 3 completed");
-    await pi.call("inspect", {});
+    await pi.send({ type: "get_state" });
+    expect(pi.events.slice(from).map(({ type }) => type)).not.to.include("agent_start");
     expect(pi.followUps().filter((text) => text.includes("my tasks.results.jsonl"))).to.have.length(1);
     expect(resultsIn(world.read("project/my tasks.results.jsonl"))).to.have.length(3);
     expect((await pi.send({ type: "get_session_stats" })).data.tokens.input).to.equal(model.requestCount * 100);

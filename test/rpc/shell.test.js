@@ -67,9 +67,9 @@ describe("a Pi and the shells around it", () => {
     expect((await cli(t.world, ["continue", id])).stdout).to.equal("Heard: from afar");
     expect((await t.pi.inspect(id.slice(0, 8))).changes.next).to.contain("subagents apply");
     await cli(t.world, ["apply", id]);
-    expect((await nextRequest()).users.join("\n")).to.match(
-      /stopped by the user.*user has continued.*user has applied/s,
-    );
+    expect((await nextRequest()).users.join("\n"))
+      .to.contain("stopped by the user")
+      .and.match(/user has steered.*user has continued.*user has applied/s);
   });
 
   it("is given a failure's reason, and with followUpChars the start of an answer", async () => {

@@ -59,7 +59,7 @@ describe("a subagent that cannot go on", () => {
     const start = call("subagents_run", { prompt: t.model.script(ASKS).prompt });
     const echo = ({ users }) => users.at(-1);
     const { value } = await t.pi.foreground(t.model.script(start, echo, echo));
-    expect(value).to.match(/failed \(NEEDS_INPUT\): "JSON or YAML\?".*subagents continue \w+ 'YOUR ANSWER'/);
+    expect(value).to.match(/needs an answer \(NEEDS_INPUT\): "JSON or YAML\?".*subagents continue \w+ 'YOUR ANSWER'/);
   });
 
   it("neither halts a batch whose check is red, nor is resumed by it", async () => {

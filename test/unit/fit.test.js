@@ -30,4 +30,12 @@ describe("fitting an answer into a tool result", () => {
     expect(sizeOf([notice, ...kept])).to.be.within(49_000, 50_000);
     expect(kept).to.eql(runs.slice(notice.omitted));
   });
+
+  it("lists all of this conversation's runs, and only the newest few of the others", () => {
+    const runsOf = (sessionId) => Array.from({ length: 50 }, (_, id) => ({ id, sessionId, label: "x".repeat(300) }));
+    const [own, others] = [runsOf("own"), runsOf("other")];
+    const [notice, ...kept] = fitResult([...own, ...others], undefined, "own");
+    expect(notice.omitted).to.equal(39);
+    expect(kept).to.eql([...own, ...others.slice(39)]);
+  });
 });
