@@ -7,8 +7,8 @@ import type { Pi } from "../../test/support/pi.ts";
 import { processesOf } from "../../test/support/processes.ts";
 import { PACKAGE, type PiOptions, POOL_SETTINGS, SETTINGS, World } from "../../test/support/world.ts";
 
-const PEERS = join(PACKAGE, ".cache/peers");
-const PEER_PACKAGES = ["@tintinweb/pi-subagents@0.19.0", "pi-subagents@0.88.1"];
+export const PEERS = join(PACKAGE, ".cache/peers");
+const PEER_PACKAGES = ["@tintinweb/pi-subagents@0.19.0", "pi-subagents@0.88.1", "gpt-tokenizer@4.1.2"];
 
 export interface Contender {
   name: string;
@@ -63,7 +63,7 @@ export const PROCESS_PEER: Contender = {
 export const CONTENDERS = [THREAD, SHARED, PROCESS, IN_PROCESS_PEER, PROCESS_PEER];
 
 export async function installPeers(): Promise<void> {
-  if (CONTENDERS.every(({ extension }) => existsSync(extension))) return;
+  if (PEER_PACKAGES.every((name) => existsSync(join(PEERS, "node_modules", name.replace(/@[\d.]+$/, ""))))) return;
   mkdirSync(PEERS, { recursive: true });
   await execa(
     "npm",
