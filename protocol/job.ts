@@ -86,6 +86,8 @@ export const SessionPlan = v.object({
   /** Whether `basePrompt` is a role's, whose author then decides what the subagent is told. */
   isRolePrompt: v.optional(v.boolean()),
   appendPrompt: v.optional(v.string()),
+  /** Whether `read` also shows git's diffs and logs. */
+  readsGit: v.optional(v.boolean()),
   outputSchema: v.optional(opaque<Record<string, unknown>>()),
 });
 export type SessionPlan = v.InferOutput<typeof SessionPlan>;

@@ -2,6 +2,7 @@ import { existsSync } from "node:fs";
 import { queueOf } from "../batch/input/flags.ts";
 import { planRun } from "../config/plan.ts";
 import { roleFiles, tryRole } from "../config/roles/find.ts";
+import { skippedRoles } from "../config/roles/list.ts";
 import { checkSandbox, mergeSandboxes } from "../config/sandbox.ts";
 import { selectedTools } from "../config/selectors.ts";
 import { checkSettingsFile, settingsFiles } from "../config/settings.ts";
@@ -72,6 +73,7 @@ export async function doctor(
         return file.isBorrowed ? finding.catch((error): Finding => ["cannot run here", messageOf(error)]) : finding;
       });
     }
+    for (const { name, path, problem = "" } of skippedRoles(place)) await check(`role ${name}`, () => [path, problem]);
   }
 
   const queue = queueOf(flags.queue);

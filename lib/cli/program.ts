@@ -143,6 +143,9 @@ function programFor(shell: Shell): Command {
     .option("--keep <n>", "all but the newest n", number)
     .option("--dry-run", "only say what would go")
     .action(async (flags) => (await import("./runs.ts")).pruneRuns(shell, flags));
+  withTrust(command("roles", "List the roles, each with its description and file.")).action(async (flags) =>
+    (await import("./roles.ts")).roles(shell, flags),
+  );
   withTrust(command("doctor", "Check the installation, the settings and every role."))
     .option("--queue [url]", `also check that server and its worker nodes (default: $${QUEUE_VARIABLE}, if it is set)`)
     .action(async (flags) => (await import("./doctor.ts")).doctor(shell, flags));

@@ -21,7 +21,7 @@ import { checkOutputSchema } from "./output-schema.ts";
 import type { Role } from "./roles/file.ts";
 import { findRole } from "./roles/find.ts";
 import { appendedBy, limitSettings, requestUnder } from "./roles/limits.ts";
-import { selectorsOf } from "./roles/selectors.ts";
+import { hasShell, selectorsOf } from "./roles/selectors.ts";
 import { sandboxOf } from "./sandbox.ts";
 import { joinSelectors, type SelectorLayer } from "./selectors.ts";
 import type { ConfigLocation } from "./settings.ts";
@@ -155,6 +155,7 @@ export async function planRun(
     basePrompt: role?.replacesPrompt ? role.body : sharedSystemPrompt(place),
     isRolePrompt: role?.replacesPrompt,
     appendPrompt: role && appendedBy(role, settings),
+    readsGit: role?.readsGit && hasShell(parent),
     outputSchema: request.outputSchema,
   };
   if (model.contextWindow > 0 && model.contextWindow <= PI_RESERVE)

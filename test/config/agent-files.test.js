@@ -216,14 +216,14 @@ describe("agent files", () => {
     const place = { agentDir: world.path("tree/user"), cwd: world.path("tree/repo/app"), trusted: true };
 
     const names = (where) => [...roleFiles(where).keys()].sort().join(" ");
-    expect(names(place)).to.equal("developer guest inner reviewer scout shared team/earlier");
-    expect(names({ ...place, trusted: false })).to.equal("developer inner reviewer scout team/earlier");
+    expect(names(place)).to.equal("advisor developer guest inner reviewer scout shared team/earlier");
+    expect(names({ ...place, trusted: false })).to.equal("advisor developer inner reviewer scout team/earlier");
     for (const name of ["inner", "file", "team/file", "nick"])
       expect(findRole(name, place).body).to.equal("user/agents/team/file.md");
     expect(findRole("scout", place).body).to.equal("repo/.opencode/agent/scout.md");
     expect(findRole("scout", { ...place, trusted: false }).path).to.contain("lib/roles");
     expect(() => findRole("reviewer", place)).to.throw(/review\.md: "launcher"/);
-    expect(describeRoles(place)).to.match(/:\n- inner: About\n- shared: About\n.*\nAlso: guest, scout$/);
+    expect(describeRoles(place)).to.match(/:\n- advisor \(gets this conversation\): .*\n- inner: About\n- shared: About\n.*\nAlso: guest, scout$/);
   });
 
   it("have each of their keys in the manual", () => {

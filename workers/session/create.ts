@@ -13,6 +13,7 @@ import { relayDialogs } from "./dialogs.ts";
 import { toolsWithheld } from "./extensions.ts";
 import { reportFileReads } from "./file-reads.ts";
 import { guardFileTools } from "./file-tools.ts";
+import { GIT_INSTRUCTION } from "./git-reads.ts";
 import { NEEDS_INPUT_INSTRUCTION } from "./needs-input.ts";
 import { checkWithParent, type Decisions, type OwnExtensions } from "./permissions.ts";
 import { checkInternals, onOwnNotice } from "./pi-internals.ts";
@@ -58,7 +59,7 @@ export async function createSession(sdk: Sdk, job: Job, link: HostLink, streams:
     mayUse,
     mayDelegate: delegation.length > 0,
     link,
-    instructions: [submissions?.instruction, plan.isRolePrompt ? undefined : NEEDS_INPUT_INSTRUCTION],
+    instructions: [submissions?.instruction, plan.isRolePrompt ? undefined : NEEDS_INPUT_INSTRUCTION, plan.readsGit && mayUse("read") ? GIT_INSTRUCTION : undefined],
     own: ownExtensions(
       sdk,
       job,

@@ -7,6 +7,7 @@ import { fromOtherWorktree } from "../../lib/shared/worktree-paths.ts";
 import type { Job } from "../../protocol/job.ts";
 import { currentScope } from "../containment/scope.ts";
 import { ruleAgainst } from "./file-rules.ts";
+import { GIT_PREFIX, readFromGit } from "./git-reads.ts";
 import { wrapBeforeUse } from "./pi-internals.ts";
 import { ownTmpFile, sandboxRefusal } from "./sandbox.ts";
 import { resolveToolPath } from "./tool-paths.ts";
@@ -31,6 +32,8 @@ function guarded(sdk: Sdk, tool: string, execute: Execute): Execute {
     const { path = tool === "grep" ? "." : undefined } = args as { path?: unknown };
     if (!scope || typeof path !== "string") return proceed();
     const { job, link } = scope;
+    if (tool === "read" && job.session.readsGit && path.startsWith(GIT_PREFIX))
+      return readFromGit(sdk, { id, args: { ...(args as object), path }, signal, scope });
     const isChange = tool === "edit" || tool === "write";
     if (!isChange && !job.sandbox && !job.worktree && !job.session.selectors.some(({ files }) => files))
       return proceed();

@@ -69,8 +69,9 @@ export function describeRoles(place: ConfigLocation): string {
     const role = tryRole(file);
     if (role instanceof Error || role.offBy || role.isUnlisted) continue;
     // Users may have hundreds of agents for other tools, and each description would cost tokens on every turn.
-    if (file.isBorrowed) borrowed.push(name);
-    else lines.push(`- ${name}${role.description ? `: ${clip(role.description)}` : ""}`);
+    const marked = role.context === "fork" ? `${name} (gets this conversation)` : name;
+    if (file.isBorrowed) borrowed.push(marked);
+    else lines.push(`- ${marked}${role.description ? `: ${clip(role.description)}` : ""}`);
   }
   const others = borrowed.length > 0 ? [`Also: ${borrowed.sort().join(", ")}`] : [];
   return ['Roles for the "role" argument of subagents_run:', ...lines.sort(), ...others].join("\n");

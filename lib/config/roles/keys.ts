@@ -83,6 +83,7 @@ export const ROLE_KEYS = {
   extensions: key(Selector, (extensions) => ({ extensions })),
   contextFiles: key(coerced(asList, v.array(ContextScope)), (contextFiles) => ({ contextFiles })),
   context,
+  readsGit: key(Flag, (readsGit) => ({ readsGit })),
   overrideSystemPrompt: replacesPrompt,
   isSystemPrompt: replacesPrompt,
   disabledAgentResources: key(UnsupportedKey, () => ({})),

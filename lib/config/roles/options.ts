@@ -29,6 +29,8 @@ export interface RoleOptions {
   extensions?: string[];
   contextFiles?: ContextScope[];
   context?: "fresh" | "fork";
+  /** Lets `read` show git's diffs and logs, if the parent has a shell. */
+  readsGit?: boolean;
   replacesPrompt?: boolean;
   /** Adds the `subagents_*` tools to the tool list, if `maxDepth` allows. */
   delegates?: boolean;

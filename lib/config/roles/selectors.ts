@@ -96,14 +96,19 @@ function translate(rules: ToolRule[], parent: ParentTools): string[] {
 }
 
 /** Adds the search tools that the rules name, if the parent has a shell: a shell can do all that they can. */
-function withSearchTools({ tools, inherited }: Parent, rules: string[]): ParentTools {
-  const hasShell = SHELLS.some(
+function withSearchTools(parent: Parent, rules: string[]): ParentTools {
+  const { tools } = parent;
+  if (!hasShell(parent)) return tools;
+  const named = rules.flatMap(namesIn);
+  const added = SEARCH_TOOLS.filter((tool) => named.includes(tool) && !tools.active.includes(tool));
+  return { ...tools, active: [...tools.active, ...added] };
+}
+
+export function hasShell({ tools, inherited }: Parent): boolean {
+  return SHELLS.some(
     (shell) =>
       parentHasTool(tools, shell) && (inherited?.limits ?? []).every((limit) => surelyKeeps(limit.tools, shell)),
   );
-  const named = rules.flatMap(namesIn);
-  const added = SEARCH_TOOLS.filter((tool) => hasShell && named.includes(tool) && !tools.active.includes(tool));
-  return { ...tools, active: [...tools.active, ...added] };
 }
 
 function gatewaysFor(rules: string[], parent: ParentTools): string[] {
