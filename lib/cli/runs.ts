@@ -12,7 +12,7 @@ import { SubagentError } from "../shared/errors.ts";
 import { type Message, TranscriptReader } from "../store/transcript.ts";
 import { plain } from "../text/plain.ts";
 import { dollars, plural } from "../text/wording.ts";
-import { elapsed } from "../ui/format.ts";
+import { elapsed, totalCost } from "../ui/format.ts";
 import { detailText } from "../ui/views/detail.ts";
 import { blocksText, messageBlocks, WHOLE } from "../ui/views/messages.ts";
 import type { Shell } from "./shell.ts";
@@ -40,12 +40,13 @@ export async function list(shell: Shell, { json, here, ...given }: RunsFlags & {
   const rowOf = (run: RunSummary): string => {
     const started = new Date(run.startedAt).toLocaleString("sv").slice(0, "2000-01-01 00:00".length);
     const figures = [run.state.padEnd(9), elapsed(run).padStart(7), dollars(run.cost ?? 0).padStart(8)];
-    const unapplied = run.unapplied ? `  (${plural(run.unapplied, "file")} unapplied)` : "";
+    const unapplied = run.unapplied ? `  (${plural(run.unapplied, "file")} unapplied${run.flagged ? ", flagged" : ""})` : "";
     return (
       [shortId(run.id), started, ...figures, nameOf(run)].join("  ") + unapplied + (run.reason ? `  ${run.reason}` : "")
     );
   };
-  await shell.print(runs, () => runs.map(rowOf).join("\n") || "There are no runs.", { json });
+  const total = `${plural(runs.length, "run")}, ${dollars(totalCost(runs))} in all.`;
+  await shell.print(runs, () => (runs.length > 0 ? [...runs.map(rowOf), total].join("\n") : "There are no runs."), { json });
 }
 
 /** `name` is the path of a batch's results file, or a prefix of its ID. */

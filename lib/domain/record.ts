@@ -165,6 +165,8 @@ export const RunSummary = v.object({
   cost: v.optional(v.number()),
   /** The number of files that it changed, until they are applied or discarded. */
   unapplied: v.optional(v.number()),
+  /** The number of flags on those changes, if they have any. */
+  flagged: v.optional(v.number()),
   /** The start of the error's message, if it failed. */
   reason: Text,
 });

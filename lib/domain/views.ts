@@ -61,6 +61,7 @@ export function summaryOf(run: RunStatus & Pick<RunRecord, "appliedTo" | "checko
       ...run,
       cost: progress.accounting.cost,
       unapplied,
+      flagged: (unapplied && run.flags?.length) || undefined,
       reason: run.error && clip(oneLine(run.error.message.slice(0, 1000)), REASON_LIMIT),
     },
     Object.keys(RunSummary.entries) as (keyof RunSummary)[],

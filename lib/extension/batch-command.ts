@@ -1,4 +1,3 @@
-import { basename } from "node:path";
 import type { ExtensionCommandContext } from "@earendil-works/pi-coding-agent";
 import { Command } from "commander";
 import { parseArgsStringToArgv } from "string-argv";
@@ -13,7 +12,8 @@ import type { Notice } from "../domain/views.ts";
 import { invalid } from "../input/issues.ts";
 import { ClosingReport } from "../report/closing.ts";
 import { ignore, messageOf } from "../shared/errors.ts";
-import { oneLine, plain } from "../text/plain.ts";
+import { plain } from "../text/plain.ts";
+import { batchName } from "../ui/format.ts";
 import { tell } from "./open-command.ts";
 import type { SubagentsApi } from "./subagents-api.ts";
 
@@ -66,7 +66,7 @@ export async function startBatch(
   const checked = await started.promise;
   const { progress } = checked;
   const startedAt = performance.now();
-  const name = `Batch ${oneLine(basename(file))}`;
+  const name = batchName(batch.out ?? file);
   await tell(context, `${name}: ${plain(announcement(checked, batch))}`);
   if (batch.isDryRun) return void (await written);
 

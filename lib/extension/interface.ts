@@ -1,4 +1,4 @@
-import type { ExtensionAPI, Theme, ToolDefinition } from "@earendil-works/pi-coding-agent";
+import type { ExtensionAPI, ExtensionContext, Theme, ToolDefinition } from "@earendil-works/pi-coding-agent";
 import type { Notice } from "../domain/views.ts";
 import { hostModules } from "../pi-adapter/host-modules.ts";
 import { watchKeyboard } from "../pi-adapter/keyboard.ts";
@@ -51,17 +51,26 @@ export function registerInterface(pi: ExtensionAPI, subagents: SubagentsApi, out
   });
   pi.on("session_shutdown", () => widget?.setHidden(true));
 
+  let session: ExtensionContext | undefined;
+  pi.on("session_start", (_event, context) => {
+    session = context;
+  });
   pi.registerCommand("subagents", {
-    description: "See and control subagents, or run a batch of them",
+    description: "See and control subagents, start one, or run a batch",
+    getArgumentCompletions: async (typed) =>
+      session ? (await import("./completions.ts")).completionsOf(typed, session, subagents) : null,
     async handler(args, context) {
       const { openSubagents, tell } = await import("./open-command.ts");
       try {
-        const batchArguments = /^\s*batch(?:\s+|$)(.*)/s.exec(args)?.[1];
-        if (batchArguments !== undefined) {
+        const [, subcommand, rest = ""] = /^(\S+)\s*(.*)$/s.exec(args.trim()) ?? [];
+        if (subcommand === "roles") return await (await import("./role-commands.ts")).showRoles(context, subagents);
+        if (subcommand === "run")
+          return await (await import("./role-commands.ts")).runRole(rest, context, subagents, outbox);
+        if (subcommand === "batch") {
           const { startBatch } = await import("./batch-command.ts");
-          return await startBatch(batchArguments, context, subagents, (notice) => outbox.send(notice));
+          return await startBatch(rest, context, subagents, (notice) => outbox.send(notice));
         }
-        if (args.trim()) return await tell(context, "Usage: /subagents, or /subagents batch FILE [--help]", "warning");
+        if (subcommand) return await tell(context, "Usage: /subagents [roles | run ROLE TASK | batch FILE [--help]]", "warning");
         await subagents.manager();
         widget?.setHidden(true);
         await openSubagents(pi, context, subagents, context.mode === "tui" ? tui : undefined).finally(() =>

@@ -47,6 +47,7 @@ export function actionsFor(run: DescribedRun, browser: BrowserContext): Map<stri
     if (!message?.trim()) return;
     await manager.steer(id, parseArguments(SteerRequest, { id, message }).message, { caller: "user" });
     recordUserAction(manager, run, "steered", { to: id, message });
+    ui.notify(`Sent to ${name}, which reads it before its next turn.`, "info");
   };
   const resolve = (action: ChangeAction): Promise<void> => changeInPi(action, id, browser);
   const showTranscript = async (): Promise<void> => {
@@ -108,7 +109,19 @@ export function actionsFor(run: DescribedRun, browser: BrowserContext): Map<stri
     oneLine(action.label),
     async () => void (await action.run(run, context)),
   ]);
-  return new Map([...custom, ...Object.entries(builtIn).filter((entry): entry is [string, Perform] => !!entry[1])]);
+  const offered = Object.entries(builtIn).filter((entry): entry is [string, Perform] => !!entry[1]);
+  const likely = likelyActions(run).flatMap((label) => offered.filter(([other]) => other === label));
+  // A map keeps a repeated label at its first place.
+  return new Map([...likely, ...custom, ...offered]);
+}
+
+/** The labels that lead the menu, if they are offered. */
+function likelyActions({ state, flags, changeState }: DescribedRun): string[] {
+  if (state === "running") return ["Steer", "Stop"];
+  if (state !== "completed") return ["Go to its latest run", "Continue", "Retry"];
+  if (changeState !== "unapplied") return ["Go to its latest run", "Continue", "Undo apply", "Undo discard"];
+  // Flagged changes should be read before they are applied.
+  return flags?.length ? [VIEW_DIFF, "Apply changes"] : ["Apply changes", VIEW_DIFF];
 }
 
 /** Shows a run's diff, and those before and after it as the user asks. Resolves to the ID of the last one shown. */

@@ -1,7 +1,9 @@
+import { basename } from "node:path";
 import type { Theme, ThemeColor } from "@earendil-works/pi-coding-agent";
 import type { RunState, RunStatus, RunSummary } from "../domain/record.ts";
 import { tokensOf } from "../domain/record.ts";
 import { nameOf, shortId } from "../domain/views.ts";
+import { oneLine } from "../text/plain.ts";
 import { count, dollars, duration } from "../text/wording.ts";
 
 export const TEXT_LIMIT = 4000;
@@ -24,12 +26,23 @@ export function roleOf({ role }: Pick<RunSummary, "role">): string {
 }
 
 export function markedName(run: RunSummary): string {
-  return `${run.unapplied ? "± " : ""}${run.continues ? "↳ " : ""}${nameOf(run)}`;
+  return `${run.unapplied ? "± " : ""}${run.flagged ? "⚑ " : ""}${run.continues ? "↳ " : ""}${nameOf(run)}`;
+}
+
+/** A batch goes by its results file, which is also how commands name it. */
+export function batchName(out: string): string {
+  return `Batch ${oneLine(basename(out))}`;
+}
+
+/** A run's cost includes that of the runs which it started, so those are not counted again. */
+export function totalCost(runs: RunSummary[]): number {
+  const ids = new Set(runs.map(({ id }) => id));
+  return runs.reduce((sum, { cost = 0, parent }) => (parent && ids.has(parent) ? sum : sum + cost), 0);
 }
 
 /** A run as a line of plain text, for dialogs and pipes. */
 export function rowOf(run: RunSummary): string {
-  return `label=${nameOf(run)} role=${roleOf(run)} [${run.state}] ${shortId(run.id)}${run.continues ? " continuation" : ""}${run.unapplied ? " unapplied" : ""}`;
+  return `label=${nameOf(run)} role=${roleOf(run)} [${run.state}] ${shortId(run.id)}${run.continues ? " continuation" : ""}${run.unapplied ? " unapplied" : ""}${run.flagged ? " flagged" : ""}`;
 }
 
 export function elapsed({ startedAt, finishedAt }: RunSummary): string {

@@ -47,7 +47,7 @@ describe("/subagents without a terminal", () => {
       );
       const { title, options } = await choose("Shout");
       expect(title).to.match(/Error +WORKER_CRASHED/);
-      expect(options).to.eql(["Shout", "View transcript", "Retry", "Continue", "Copy agent ID", "Back"]);
+      expect(options).to.eql(["Continue", "Retry", "Shout", "View transcript", "Copy agent ID", "Back"]);
       expect((await next("notify")).message).to.equal("DOOMED");
       await choose("View transcript");
       expect((await next("notify")).message).to.match(/Last words\.\n● fault exit\n\nThe run failed/);
@@ -66,6 +66,7 @@ describe("/subagents without a terminal", () => {
       await choose("slow");
       await choose("Steer");
       answer(await next("input"), { value: "hurry" });
+      expect((await next("notify")).message).to.contain("Sent to slow");
       await choose("Stop");
       await choose("Back");
       await choose("quick");

@@ -138,6 +138,20 @@ describe("the views", () => {
     );
   });
 
+  it("total the list's cost once, mark a flagged run, and show a reason whole at 80 columns", async () => {
+    const reason = "The verify command, npm test -- --coverage, exited with code 1, with 2 of 2 verifyRounds used.";
+    const parent = { ...runOf({ label: "above", state: "failed" }), cost: 3, reason };
+    const child = { ...runOf({ label: "below", parent: parent.id }), cost: 1 };
+    const flagged = { ...runOf({ label: "edit" }), cost: 2, unapplied: 1, flagged: 1 };
+    const picker = new Picker(stage, async () => [parent, child, flagged], { showsAll: false, filter: "" }, () => {});
+    await nextTurn();
+    picker.dispose();
+    expect(shown(picker.render(80)).replace(/\s+/g, " "))
+      .to.contain("$5.00 in all")
+      .and.contain("± ⚑ edit")
+      .and.contain(reason);
+  });
+
   it("keep the picker's selection on its run when the rows reorder", async () => {
     const runs = ["a", "b", "c"].map((label) => runOf({ label }));
     let picked;

@@ -78,9 +78,10 @@ async function diffOf(git: ReadOnlyGit, commits: string, pathspec: string, call:
     else withheld.push(name);
   }
   // A shown file may have become a folder that holds a withheld one.
+  const isInShown = (name: string): boolean => shown.some((other) => name.startsWith(`${other}/`));
   const pathspecs = [
     ...shown.map((name) => `:(top,literal)${name}`),
-    ...changed.filter((name) => !shown.includes(name)).map((name) => `:(top,literal,exclude)${name}`),
+    ...changed.filter((name) => isInShown(name) && !shown.includes(name)).map((name) => `:(top,literal,exclude)${name}`),
   ];
   const patch = shown.length > 0 ? await git(...DIFF, ...PLAIN, "--find-renames", commits, "--", ...pathspecs) : "";
   const notes = [

@@ -1,6 +1,6 @@
 import type { ExtensionUIContext } from "@earendil-works/pi-coding-agent";
 import { dollars } from "../../text/wording.ts";
-import { rowOf } from "../format.ts";
+import { rowOf, totalCost } from "../format.ts";
 import { detailText } from "../views/detail.ts";
 import { blocksText } from "../views/messages.ts";
 import type { Screens } from "./screens.ts";
@@ -14,13 +14,15 @@ export function dialogScreens(ui: ExtensionUIContext): Screens {
 
     async pick(source, bookmark) {
       for (;;) {
-        const runs = (await source(bookmark.showsAll, { whole: true })).slice(0, MOST_ROWS);
+        const all = await source(bookmark.showsAll, { whole: true });
+        const runs = all.slice(0, MOST_ROWS);
         const rows = runs.map(
           (run, at) => `${at + 1}. ${[rowOf(run), dollars(run.cost ?? 0), run.reason].filter(Boolean).join(" ")}`,
         );
         const toggle = bookmark.showsAll ? "Show this conversation's runs" : "Show all runs";
         const stopAll = runs.some(({ state }) => state === "running") ? ["Stop all"] : [];
-        const choice = await ui.select(bookmark.batchName ?? "Subagents", [...rows, toggle, ...stopAll, "Close"]);
+        const title = `${bookmark.batchName ?? "Subagents"} · ${dollars(totalCost(all))} in all`;
+        const choice = await ui.select(title, [...rows, toggle, ...stopAll, "Close"]);
         if (choice !== toggle) return choice === "Stop all" ? "stop all" : runs[rows.indexOf(choice ?? "")];
         bookmark.showsAll = !bookmark.showsAll;
       }

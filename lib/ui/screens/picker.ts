@@ -4,8 +4,8 @@ import { shortId } from "../../domain/views.ts";
 import { ignore } from "../../shared/errors.ts";
 import { oneLine } from "../../text/plain.ts";
 import { dollars } from "../../text/wording.ts";
-import { elapsed, markedName, roleOf, STATE_COLOURS, stateIcon } from "../format.ts";
-import { column } from "../layout.ts";
+import { elapsed, markedName, roleOf, STATE_COLOURS, stateIcon, totalCost } from "../format.ts";
+import { column, layOut } from "../layout.ts";
 import { bodyHeight, frame, type Hint, keepFresh, keyFor, type ScreenContext } from "./frame.ts";
 import type { Bookmark, Picked, RunSource } from "./screens.ts";
 
@@ -15,6 +15,10 @@ const MOST_ROWS = 20;
 const FIXED_COLUMNS = 29;
 /** The width of the time and the cost, which a narrow terminal does without. */
 const FIGURE_COLUMNS = 18;
+/** With less room than this, a row leaves out its reason, of which only the first words would show. */
+const REASON_COLUMNS = 40;
+/** The lines above the rows, for the selected run's reason or the meaning of the marks. */
+const LEGEND_ROWS = 2;
 
 /** The live, filterable list of runs. The selection is an ID, so it stays put when the rows reorder. */
 export class Picker implements Component, Focusable {
@@ -27,6 +31,7 @@ export class Picker implements Component, Focusable {
   readonly #filter: Input;
   #runs: RunSummary[] | undefined;
   #matches: RunSummary[] = [];
+  #cost = 0;
 
   constructor(context: ScreenContext, source: RunSource, bookmark: Bookmark, done: (picked: Picked) => void) {
     this.#context = context;
@@ -83,7 +88,7 @@ export class Picker implements Component, Focusable {
         : showsAll
           ? "There are no runs."
           : "This conversation has no runs.";
-    const scope = `${showsAll ? "all runs" : "this conversation"}${visible.length > 0 ? ` · ${this.#position + 1}/${this.#matches.length}` : ""}`;
+    const scope = `${showsAll ? "all runs" : "this conversation"}${visible.length > 0 ? ` · ${this.#position + 1}/${this.#matches.length} · ${dollars(this.#cost)} in all` : ""}`;
     const hints: Hint[] = [
       [keyFor(context, "tui.select.confirm"), "open"],
       [keyFor(context, "tui.input.tab"), showsAll ? "this conversation" : "all runs"],
@@ -93,15 +98,19 @@ export class Picker implements Component, Focusable {
     const rows = visible.length > 0 ? this.#rows(visible, width) : [context.theme.fg("muted", `  ${empty}`)];
     const marks = [
       visible.some(({ unapplied }) => unapplied) && "± unapplied changes",
+      visible.some(({ flagged }) => flagged) && "⚑ may weaken the check",
       visible.some(({ continues }) => continues) && "↳ continues a run",
     ];
     // A row has little room for the reason, so the selected run's is shown whole.
     const reason = this.#matches[this.#position]?.reason;
-    const legend = `    ${reason ? context.theme.fg("error", oneLine(reason)) : context.theme.fg("dim", marks.filter(Boolean).join("  "))}`;
+    const note = reason ?? marks.filter(Boolean).join("  ");
+    const wrapped = layOut(context, { prefix: "    ", text: note, colour: reason ? "error" : "dim", wraps: true }, width - 2);
+    // The rows stay in place as the selection moves.
+    const legend = Array.from({ length: this.#matches.some((run) => run.reason) ? LEGEND_ROWS : 1 }, (_, at) => wrapped[at] ?? "");
     const title = `${context.theme.fg("accent", context.theme.bold(oneLine(batchName ?? "Subagents")))}  ${context.theme.fg("muted", scope)}`;
     return frame(
       context,
-      { title, body: [...this.#filter.render(Math.max(4, width - 2)), legend, ...rows], hints },
+      { title, body: [...this.#filter.render(Math.max(4, width - 2)), ...legend, ...rows], hints },
       width,
     );
   }
@@ -109,7 +118,7 @@ export class Picker implements Component, Focusable {
   invalidate(): void {}
 
   get #height(): number {
-    return Math.max(1, Math.min(MOST_ROWS, bodyHeight(this.#context) - 2));
+    return Math.max(1, Math.min(MOST_ROWS, bodyHeight(this.#context) - 1 - LEGEND_ROWS));
   }
 
   get #position(): number {
@@ -126,6 +135,7 @@ export class Picker implements Component, Focusable {
     const room = width - FIXED_COLUMNS - (showsFigures ? FIGURE_COLUMNS : 0);
     const roleWidth = Math.max(6, Math.min(widest(roleCell), Math.floor(room / 2)));
     const nameWidth = Math.max(6, Math.min(widest(markedName), room - roleWidth, 60));
+    const showsReasons = room - roleWidth - nameWidth >= REASON_COLUMNS;
     return runs.map((run) => {
       const isSelected = run.id === this.#bookmark.selectedId;
       const name = column(context, markedName(run), nameWidth);
@@ -140,7 +150,7 @@ export class Picker implements Component, Focusable {
               ? [elapsed(run), dollars(run.cost ?? 0)].map((figure) => figure.padStart(FIGURE_COLUMNS / 2)).join("")
               : ""),
         ),
-        ...(run.reason ? [theme.fg("error", oneLine(run.reason))] : []),
+        ...(run.reason && showsReasons ? [theme.fg("error", oneLine(run.reason))] : []),
       ];
       return cells.join("  ");
     });
@@ -156,9 +166,10 @@ export class Picker implements Component, Focusable {
 
   #match(): void {
     const words = this.#bookmark.filter.toLowerCase().split(" ").filter(Boolean);
-    const textOf = ({ label, excerpt, role, state, id, unapplied, reason = "" }: RunSummary): string =>
-      `${label ?? excerpt ?? ""} role=${role ?? "none"} ${state} ${reason} ${id} ${unapplied ? "unapplied" : ""}`.toLowerCase();
+    const textOf = ({ label, excerpt, role, state, id, unapplied, flagged, reason = "" }: RunSummary): string =>
+      `${label ?? excerpt ?? ""} role=${role ?? "none"} ${state} ${reason} ${id} ${unapplied ? "unapplied" : ""} ${flagged ? "flagged" : ""}`.toLowerCase();
     this.#matches = (this.#runs ?? []).filter((run) => words.every((word) => textOf(run).includes(word)));
+    this.#cost = totalCost(this.#matches);
     if (this.#position < 0) this.#move(0);
   }
 

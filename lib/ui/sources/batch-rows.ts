@@ -1,8 +1,8 @@
-import { basename } from "node:path";
 import type { RunSummary } from "../../domain/record.ts";
 import { shortId } from "../../domain/views.ts";
 import type { History } from "../../runs/history.ts";
 import { plural } from "../../text/wording.ts";
+import { batchName, totalCost } from "../format.ts";
 import type { Row } from "../screens/screens.ts";
 
 /** Puts one row in place of each batch's runs, where the first of them was. */
@@ -24,11 +24,11 @@ async function rowOf(id: string, runs: RunSummary[], history: History): Promise<
   const [running = 0, failed = 0] = ["running", "failed"].map(
     (state) => tasks.filter((run) => run.state === state).length,
   );
-  const sum = (kind: "cost" | "unapplied"): number => runs.reduce((all, run) => all + (run[kind] ?? 0), 0);
+  const sum = (kind: "flagged" | "unapplied"): number => runs.reduce((all, run) => all + (run[kind] ?? 0), 0);
   return {
     id,
     tasks: tasks.length,
-    label: `Batch ${out ? basename(out) : shortId(id)}: ${plural(tasks.length, "task")}`,
+    label: `${batchName(out ?? shortId(id))}: ${plural(tasks.length, "task")}`,
     mode: "background",
     state:
       running > 0
@@ -40,7 +40,8 @@ async function rowOf(id: string, runs: RunSummary[], history: History): Promise<
             : "completed",
     startedAt: runs.reduce((first, run) => Math.min(first, run.startedAt), Infinity),
     finishedAt: running > 0 ? undefined : runs.reduce((last, run) => Math.max(last, run.finishedAt ?? 0), 0),
-    cost: sum("cost"),
+    cost: totalCost(runs),
+    flagged: sum("flagged"),
     unapplied: sum("unapplied"),
     reason: failed > 0 ? `${failed} failed` : undefined,
   };

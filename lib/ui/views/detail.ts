@@ -20,6 +20,8 @@ const CHANGE_STATES = {
 const MOST_TOOLS = 256;
 const CALL_MARKS = { running: "…", completed: "✓", failed: "✗" };
 const FIELD_WIDTH = 12;
+const PROGRESS_FIELDS = ["Activity", "Tool calls", "Warnings", "Model", "Prompt"];
+const OUTCOME_FIELDS = ["Error", "Verified by", "Flags", "Warnings", "Changes", "Ignored", "Partial"];
 
 interface Field {
   name: string;
@@ -80,7 +82,7 @@ function fieldsOf(run: DescribedRun): Field[] {
   return fields.flatMap(([name, text, colour]) => (text ? [{ name, text: clip(text, TEXT_LIMIT), colour }] : []));
 }
 
-/** A run's detail view. A settled run shows its outcome first, and its other fields below. */
+/** A run's detail view. It leads with what the run is doing, or with its outcome, and has the other fields below. */
 export function detailBlocks({ theme }: Kit, run: DescribedRun, markdown?: MarkdownTheme): Block[] {
   const fields = fieldsOf(run);
   const blockOf = ({ name, text, colour }: Field): Block => ({
@@ -89,9 +91,7 @@ export function detailBlocks({ theme }: Kit, run: DescribedRun, markdown?: Markd
     colour,
     wraps: true,
   });
-  if (run.state === "running") return fields.map(blockOf);
-  const isOutcome = ({ name }: Field): boolean =>
-    ["Error", "Verified by", "Flags", "Warnings", "Changes", "Ignored", "Partial"].includes(name);
+  const leading = run.state === "running" ? PROGRESS_FIELDS : OUTCOME_FIELDS;
   const value = clip(valueText(run.value), RESULT_LIMIT);
   const result = typeof run.value === "string" ? value : `\`\`\`json\n${value}\n\`\`\``;
   return [
@@ -100,8 +100,8 @@ export function detailBlocks({ theme }: Kit, run: DescribedRun, markdown?: Markd
       text: usageOf(run),
       colour: "dim",
     },
-    ...fields
-      .filter(isOutcome)
+    ...leading
+      .flatMap((name) => fields.filter((field) => field.name === name))
       .map((field) =>
         blockOf(
           field.name === "Changes"
@@ -111,7 +111,7 @@ export function detailBlocks({ theme }: Kit, run: DescribedRun, markdown?: Markd
       ),
     ...(run.state === "completed" ? [{}, { text: result, markdown, wraps: true }] : []),
     {},
-    ...fields.filter((field) => !isOutcome(field) && field.name !== "Value").map(blockOf),
+    ...fields.filter(({ name }) => !leading.includes(name) && name !== "Value").map(blockOf),
   ];
 }
 
