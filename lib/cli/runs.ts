@@ -40,13 +40,17 @@ export async function list(shell: Shell, { json, here, ...given }: RunsFlags & {
   const rowOf = (run: RunSummary): string => {
     const started = new Date(run.startedAt).toLocaleString("sv").slice(0, "2000-01-01 00:00".length);
     const figures = [run.state.padEnd(9), elapsed(run).padStart(7), dollars(run.cost ?? 0).padStart(8)];
-    const unapplied = run.unapplied ? `  (${plural(run.unapplied, "file")} unapplied${run.flagged ? ", flagged" : ""})` : "";
+    const unapplied = run.unapplied
+      ? `  (${plural(run.unapplied, "file")} unapplied${run.flagged ? ", flagged" : ""})`
+      : "";
     return (
       [shortId(run.id), started, ...figures, nameOf(run)].join("  ") + unapplied + (run.reason ? `  ${run.reason}` : "")
     );
   };
   const total = `${plural(runs.length, "run")}, ${dollars(totalCost(runs))} in all.`;
-  await shell.print(runs, () => (runs.length > 0 ? [...runs.map(rowOf), total].join("\n") : "There are no runs."), { json });
+  await shell.print(runs, () => (runs.length > 0 ? [...runs.map(rowOf), total].join("\n") : "There are no runs."), {
+    json,
+  });
 }
 
 /** `name` is the path of a batch's results file, or a prefix of its ID. */

@@ -70,7 +70,8 @@ export function registerInterface(pi: ExtensionAPI, subagents: SubagentsApi, out
           const { startBatch } = await import("./batch-command.ts");
           return await startBatch(rest, context, subagents, (notice) => outbox.send(notice));
         }
-        if (subcommand) return await tell(context, "Usage: /subagents [roles | run ROLE TASK | batch FILE [--help]]", "warning");
+        if (subcommand)
+          return await tell(context, "Usage: /subagents [roles | run ROLE TASK | batch FILE [--help]]", "warning");
         await subagents.manager();
         widget?.setHidden(true);
         await openSubagents(pi, context, subagents, context.mode === "tui" ? tui : undefined).finally(() =>

@@ -33,6 +33,7 @@ export class Outbox {
   readonly running = new Map<string, RunStatus>();
   readonly #pi: ExtensionAPI;
   readonly #seen = new Set<string>();
+  readonly #quiet = new Set<string>();
   readonly #queued = new Map<string, Notice>();
   /** The group of each run that has one, by the run's ID. */
   readonly #groups = new Map<string, string>();
@@ -97,7 +98,8 @@ export class Outbox {
 
   /** Sends the notices once the model is idle. A result also waits a while for the runs that were launched with it. */
   send(...notices: Notice[]): void {
-    for (const notice of notices) if (!this.#seen.has(notice.id)) this.#queued.set(notice.id, notice);
+    for (const notice of notices.filter(({ id }) => !this.#seen.has(id)))
+      this.#queued.set(notice.id, this.#quiet.has(notice.id) ? { ...notice, isQuiet: true } : notice);
     this.#flush();
   }
 
@@ -113,6 +115,11 @@ export class Outbox {
     this.#seen.add(id);
     this.#setUnreported(id, false);
     if (this.due.notice.has(id)) this.#record(id, "seen");
+  }
+
+  /** The user started this run, so its notice starts no turn of the model's. */
+  keepQuiet(id: string): void {
+    this.#quiet.add(id);
   }
 
   /** Adds usage to the session's total. Give the run's ID if it is one run's. */

@@ -1,7 +1,7 @@
 // `/subagents roles` and `/subagents run`, neither of which takes a turn of the parent's model.
 
 import type { ExtensionCommandContext, ExtensionContext } from "@earendil-works/pi-coding-agent";
-import { listRoles, type ListedRole, rolesText } from "../config/roles/list.ts";
+import { type ListedRole, listRoles, rolesText } from "../config/roles/list.ts";
 import { nameOf, type RunAnswer, shortId } from "../domain/views.ts";
 import { trustOf } from "../pi-adapter/trust.ts";
 import { ignore } from "../shared/errors.ts";
@@ -38,7 +38,7 @@ export async function runRole(
   outbox.keepQuiet(answer.id);
   const manager = await subagents.manager();
   const run = await manager.inspect(answer.id);
-  recordUserAction(manager, run, `started, with the role ${role},`, prompt);
+  recordUserAction(manager, run, `started the ${role}`, { to: run.id, message: prompt });
   await tell(context, plain(`Started ${role} as ${shortId(run.id)}. /subagents shows it.`));
   // No turn of the model's will pass the answer on. If the conversation closes first, the store still has it.
   void manager

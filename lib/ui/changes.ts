@@ -49,5 +49,7 @@ export async function changeInPi(
   if (action === "apply" && done) lines.unshift(done);
   // Pi still shows the message that they were applied.
   if (action === "undo" && !record?.discarded) lines.unshift(`Took the changes back out of ${target}.`);
+  if (action === "undo" && record?.discarded) lines.unshift("Brought the discarded changes back.");
+  if (action === "discard") lines.unshift("Discarded the changes. Undo brings them back.");
   if (lines.length > 0) ui.notify(plain(lines.join("\n")), warnings.length > 0 ? "warning" : "info");
 }

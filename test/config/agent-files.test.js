@@ -223,7 +223,9 @@ describe("agent files", () => {
     expect(findRole("scout", place).body).to.equal("repo/.opencode/agent/scout.md");
     expect(findRole("scout", { ...place, trusted: false }).path).to.contain("lib/roles");
     expect(() => findRole("reviewer", place)).to.throw(/review\.md: "launcher"/);
-    expect(describeRoles(place)).to.match(/:\n- advisor \(gets this conversation\): .*\n- inner: About\n- shared: About\n.*\nAlso: guest, scout$/);
+    expect(describeRoles(place)).to.match(
+      /:\n- advisor \(gets this conversation\): .*\n- inner: About\n- shared: About\n.*\nAlso: guest, scout$/,
+    );
   });
 
   it("have each of their keys in the manual", () => {

@@ -61,7 +61,7 @@ describe("a Pi and the shells around it", () => {
     await cli(t.world, ["stop", id]);
     expect((await cli(t.world, ["diff", id])).stdout).to.contain("diff --git a/made");
     expect((await cli(t.world, ["list", "--limit", "1"])).stdout).to.match(
-      /^\w{8} .* \$0\.0001 .*\(1 file unapplied\)$/,
+      /^\w{8} .* \$0\.0001 .*\(1 file unapplied\)\n1 run, \$0\.0001 in all\.$/,
     );
     expect(t.model.requestCount).to.equal(requests);
     expect((await cli(t.world, ["continue", id])).stdout).to.equal("Heard: from afar");

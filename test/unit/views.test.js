@@ -143,7 +143,12 @@ describe("the views", () => {
     const parent = { ...runOf({ label: "above", state: "failed" }), cost: 3, reason };
     const child = { ...runOf({ label: "below", parent: parent.id }), cost: 1 };
     const flagged = { ...runOf({ label: "edit" }), cost: 2, unapplied: 1, flagged: 1 };
-    const picker = new Picker(stage, async () => [parent, child, flagged], { showsAll: false, filter: "" }, () => {});
+    const picker = new Picker(
+      stage,
+      async () => [parent, child, flagged],
+      { showsAll: false, filter: "" },
+      () => {},
+    );
     await nextTurn();
     picker.dispose();
     expect(shown(picker.render(80)).replace(/\s+/g, " "))

@@ -59,7 +59,11 @@ export async function createSession(sdk: Sdk, job: Job, link: HostLink, streams:
     mayUse,
     mayDelegate: delegation.length > 0,
     link,
-    instructions: [submissions?.instruction, plan.isRolePrompt ? undefined : NEEDS_INPUT_INSTRUCTION, plan.readsGit && mayUse("read") ? GIT_INSTRUCTION : undefined],
+    instructions: [
+      submissions?.instruction,
+      plan.isRolePrompt ? undefined : NEEDS_INPUT_INSTRUCTION,
+      plan.readsGit && mayUse("read") ? GIT_INSTRUCTION : undefined,
+    ],
     own: ownExtensions(
       sdk,
       job,

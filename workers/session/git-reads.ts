@@ -37,7 +37,8 @@ export async function readFromGit(sdk: Sdk, call: GitRead): Promise<AgentToolRes
   const git = await readOnlyGit(scope.job, signal);
   const commits = await resolveRange(git, range);
   const pathspec = path ? `:(literal)${path}` : ":/";
-  const text = kind === "log" ? await logOf(git, commits, path && pathspec) : await diffOf(git, commits, pathspec, call);
+  const text =
+    kind === "log" ? await logOf(git, commits, path && pathspec) : await diffOf(git, commits, pathspec, call);
   // Pi's own tool cuts the text into pages, as it does a file.
   const operations = { access: async () => {}, readFile: async () => Buffer.from(text) };
   return sdk
@@ -57,7 +58,14 @@ async function resolveRange(git: ReadOnlyGit, range: string): Promise<string> {
 }
 
 async function logOf(git: ReadOnlyGit, commits: string, pathspec: string | undefined): Promise<string> {
-  const log = await git(...LOG, ...PLAIN, `--max-count=${MOST_COMMITS}`, commits, "--", ...(pathspec ? [pathspec] : []));
+  const log = await git(
+    ...LOG,
+    ...PLAIN,
+    `--max-count=${MOST_COMMITS}`,
+    commits,
+    "--",
+    ...(pathspec ? [pathspec] : []),
+  );
   return log ? `The newest commits, at most ${MOST_COMMITS}:\n${log}` : "There are no such commits.";
 }
 
@@ -81,7 +89,9 @@ async function diffOf(git: ReadOnlyGit, commits: string, pathspec: string, call:
   const isInShown = (name: string): boolean => shown.some((other) => name.startsWith(`${other}/`));
   const pathspecs = [
     ...shown.map((name) => `:(top,literal)${name}`),
-    ...changed.filter((name) => isInShown(name) && !shown.includes(name)).map((name) => `:(top,literal,exclude)${name}`),
+    ...changed
+      .filter((name) => isInShown(name) && !shown.includes(name))
+      .map((name) => `:(top,literal,exclude)${name}`),
   ];
   const patch = shown.length > 0 ? await git(...DIFF, ...PLAIN, "--find-renames", commits, "--", ...pathspecs) : "";
   const notes = [
@@ -89,7 +99,9 @@ async function diffOf(git: ReadOnlyGit, commits: string, pathspec: string, call:
     listOf(`Left out, since a diff has at most ${MOST_FILES} files. Add :PATH to see them`, changed.slice(MOST_FILES)),
     listOf("New files that git does not track. Read them to see them", untracked),
   ].filter(Boolean);
-  return notes.length > 0 || patch ? [`Paths start from ${root}`, ...notes, patch].join("\n\n") : "There are no changes.";
+  return notes.length > 0 || patch
+    ? [`Paths start from ${root}`, ...notes, patch].join("\n\n")
+    : "There are no changes.";
 }
 
 /** A diff shows a file's contents, so each file must pass all that a `read` of it would. */

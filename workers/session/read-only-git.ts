@@ -36,7 +36,9 @@ async function runGit(args: string[], { cwd, sandbox }: Job, signal: AbortSignal
     const { code, killed, stderr, message } = cause as Error & { code?: unknown; killed?: boolean; stderr?: string };
     if (code === 1 && !stderr) return "";
     if (killed || code === "ERR_CHILD_PROCESS_STDIO_MAXBUFFER")
-      throw new Error(`That takes over ${MOST_MEGABYTES} MB or ${TIMEOUT_SECONDS} s. Add :PATH to see a part.`, { cause });
+      throw new Error(`That takes over ${MOST_MEGABYTES} MB or ${TIMEOUT_SECONDS} s. Add :PATH to see a part.`, {
+        cause,
+      });
     const hint = sandbox ? " The sandbox hides git's history if it holds a file that you may not read." : "";
     throw new Error(`git failed: ${(stderr || message).trim().slice(0, 1000)}${hint}`, { cause });
   }

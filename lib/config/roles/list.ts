@@ -20,7 +20,7 @@ export function listRoles(place: ConfigLocation): ListedRole[] {
   const roles = [...roleFiles(place)].map(([name, file]): ListedRole => {
     const { path } = file;
     const role = tryRole(file);
-    if (role instanceof Error) return { name, path, problem: role.message.replace(`${path}: `, "Invalid: ") };
+    if (role instanceof Error) return { name, path, problem: role.reason.replace(`${path}: `, "Invalid: ") };
     const problem = role.offBy && `Turned off by "${role.offBy}".`;
     return { name, path, description: role.description, getsConversation: role.context === "fork", problem };
   });

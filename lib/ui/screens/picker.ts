@@ -104,9 +104,16 @@ export class Picker implements Component, Focusable {
     // A row has little room for the reason, so the selected run's is shown whole.
     const reason = this.#matches[this.#position]?.reason;
     const note = reason ?? marks.filter(Boolean).join("  ");
-    const wrapped = layOut(context, { prefix: "    ", text: note, colour: reason ? "error" : "dim", wraps: true }, width - 2);
+    const wrapped = layOut(
+      context,
+      { prefix: "    ", text: note, colour: reason ? "error" : "dim", wraps: true },
+      width - 2,
+    );
     // The rows stay in place as the selection moves.
-    const legend = Array.from({ length: this.#matches.some((run) => run.reason) ? LEGEND_ROWS : 1 }, (_, at) => wrapped[at] ?? "");
+    const legend = Array.from(
+      { length: this.#matches.some((run) => run.reason) ? LEGEND_ROWS : 1 },
+      (_, at) => wrapped[at] ?? "",
+    );
     const title = `${context.theme.fg("accent", context.theme.bold(oneLine(batchName ?? "Subagents")))}  ${context.theme.fg("muted", scope)}`;
     return frame(
       context,
