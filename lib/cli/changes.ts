@@ -4,7 +4,7 @@ import { ApplyOptions, type ChangeAction } from "../domain/apply.ts";
 import { flagsSentence } from "../domain/flags.ts";
 import { parseArguments } from "../domain/request.ts";
 import { shortId } from "../domain/views.ts";
-import { outcomeOf, type Resolved, resolveChanges, throwUnlessDone } from "../merge/resolve.ts";
+import { outcomeOf, type Resolved, resolveChanges, runToReport, throwUnlessDone } from "../merge/resolve.ts";
 import { CHANGE_ACTIONS } from "../store/user-actions.ts";
 import { oneLine } from "../text/plain.ts";
 import { dollars, plural } from "../text/wording.ts";
@@ -45,9 +45,8 @@ export async function change(
     shell.exitAsFailureOnError(() => resolveChanges(manager, action, ids, selection, control)),
   );
 
-  const done = resolved.flatMap(({ outcome, record }) =>
-    outcome === PAST[action] && record && !options.dryRun ? record : [],
-  );
+  const changed = options.dryRun ? [] : resolved.filter(({ outcome }) => outcome === PAST[action]);
+  const done = (await Promise.all(changed.map((run) => runToReport(manager, run)))).filter((run) => run !== undefined);
   for (const [first, ...others] of Map.groupBy(done, ({ sessionId }) => sessionId).values()) {
     const andOthers = others.length > 0 ? ` ${plural(others.length, "other run")} and` : "";
     const where = options.branch ? `committed to the branch ${options.branch} the changes of` : CHANGE_ACTIONS[action];

@@ -3,7 +3,7 @@ import { ApplyOptions, type ChangeAction, type ChangeOutcome } from "../domain/a
 import { IdRequest, parseArguments } from "../domain/request.ts";
 import type { RunDetail } from "../domain/views.ts";
 import type { MergeControl } from "../merge/context.ts";
-import { isDone, outcomeOf, resolveChanges, throwUnlessDone } from "../merge/resolve.ts";
+import { isDone, outcomeOf, resolveChanges, runToReport, throwUnlessDone } from "../merge/resolve.ts";
 import type { Manager } from "../runs/manager.ts";
 import { CHANGE_ACTIONS, recordUserAction } from "../store/user-actions.ts";
 import type { ChangesRequest } from "./api-types.ts";
@@ -25,8 +25,10 @@ export async function changeRuns(
   const named = isList || options.includeFlagged === false ? undefined : ids;
   const selection = { ...options, named, isOnlyCompleted: isList };
   const resolved = await resolveChanges(manager, action, ids, selection, control);
-  for (const { outcome, record } of options.dryRun || options.branch ? [] : resolved)
-    if (record && isDone(outcome)) recordUserAction(manager, record, CHANGE_ACTIONS[action]);
+  for (const run of options.dryRun || options.branch ? [] : resolved) {
+    const record = isDone(run.outcome) && (await runToReport(manager, run));
+    if (record) recordUserAction(manager, record, CHANGE_ACTIONS[action]);
+  }
   if (isList) return resolved.map(outcomeOf);
   for (const run of resolved) throwUnlessDone(run, action);
   const flags = resolved[0]?.flags;

@@ -81,6 +81,11 @@ export function throwUnlessDone(
   );
 }
 
+/** The run whose conversation is told of the action. A later run may have been started from a shell, outside it. */
+export async function runToReport(manager: Manager, { id, latest, record }: Resolved): Promise<RunRecord | undefined> {
+  return record && latest ? (await manager.find(id)).record : record;
+}
+
 export function outcomeOf({ record, code, isRepairable, isFound, ...outcome }: Resolved): ChangeOutcome {
   return outcome;
 }

@@ -2,7 +2,7 @@ import type { ExtensionCommandContext } from "@earendil-works/pi-coding-agent";
 import type { ApplyOptions, ChangeAction } from "../domain/apply.ts";
 import { flagsSentence } from "../domain/flags.ts";
 import type { Parent } from "../domain/parent.ts";
-import { type Resolved, resolveChanges, throwUnlessDone } from "../merge/resolve.ts";
+import { type Resolved, resolveChanges, runToReport, throwUnlessDone } from "../merge/resolve.ts";
 import { queueDialog } from "../pi-adapter/dialogs.ts";
 import type { Manager } from "../runs/manager.ts";
 import { CHANGE_ACTIONS, recordUserAction } from "../store/user-actions.ts";
@@ -41,8 +41,9 @@ export async function changeInPi(
       resolved = await attempt({ repair: true });
   }
   throwUnlessDone(resolved, action);
-  const { record, files = [], target, isFound, reason, flags } = resolved;
+  const { files = [], target, isFound, reason, flags } = resolved;
   const warnings = [...(flags ? [flagsSentence(flags)] : []), ...(resolved.warnings ?? [])];
+  const record = await runToReport(manager, resolved);
   if (record) recordUserAction(manager, record, CHANGE_ACTIONS[action]);
   const done = isFound ? reason : `Applied the changes to ${plural(files.length, "file")} in ${target}.`;
   const lines = [...warnings];
