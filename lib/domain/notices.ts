@@ -97,6 +97,9 @@ function notice(run: RunDetail, sentences: (string | false | undefined)[]): Noti
   const { id, state, label, role, error, flags, finishedAt } = run;
   const subject = `Subagent ${JSON.stringify(clip(nameOf({ label, role }), 80))}`;
   const text = [subject, ...sentences].filter(Boolean).join(" ");
-  const detail = [error?.code ?? state, flags && "flagged", shortId(id)].filter(Boolean).join(" · ");
-  return { id, state, name: clip(nameOf(run), 80), detail, text, finishedAt };
+  const question = error?.code === "NEEDS_INPUT" ? clip(error.message, QUESTION_LIMIT) : undefined;
+  const detail = [question ? "needs an answer" : (error?.code ?? state), flags && "flagged", shortId(id)]
+    .filter(Boolean)
+    .join(" · ");
+  return { id, state, name: clip(nameOf(run), 80), detail, question, text, finishedAt };
 }

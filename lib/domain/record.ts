@@ -44,6 +44,10 @@ export const Progress = v.object({
   ),
   accounting: v.optional(Accounting, {}),
   toolCalls: v.optional(v.array(ToolCall), []),
+  /** Counts those that `toolCalls` has dropped too. */
+  toolCallCount: v.optional(v.number()),
+  /** The newest call's name and main argument, until the run ends. */
+  lastToolCall: Text,
   activity: v.optional(
     v.object({ kind: v.picklist(["reasoning", "text", "tool", "waiting"]), text: v.string(), detail: Text }),
   ),
@@ -169,6 +173,8 @@ export const RunSummary = v.object({
   flagged: v.optional(v.number()),
   /** The start of the error's message, if it failed. */
   reason: Text,
+  /** True if it ended with a question. */
+  asked: v.optional(v.boolean()),
 });
 export type RunSummary = v.InferOutput<typeof RunSummary>;
 

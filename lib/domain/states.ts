@@ -36,7 +36,7 @@ export function settled(record: RunRecord, ending: Ending): RunRecord {
     ...record,
     state: ending.state,
     finishedAt: Math.max(Date.now(), record.startedAt),
-    progress: { ...record.progress, toolCalls, activity: undefined },
+    progress: { ...record.progress, toolCalls, activity: undefined, lastToolCall: undefined },
     error: ending.state === "failed" ? ending.error : undefined,
     cause: ending.state === "failed" ? ending.cause : undefined,
     partial: ending.state === "completed" ? undefined : record.partial,

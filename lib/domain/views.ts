@@ -27,6 +27,8 @@ export type DescribedRun = RunDetail & {
 export interface RunEvents {
   launched: [status: RunStatus, launch: { request: RunRequest; showsInWidget: boolean }];
   progress: [status: RunStatus, launch: { request: RunRequest }];
+  /** The user has sent a foreground run to the background. */
+  backgrounded: [status: RunStatus, launch: { showsInWidget: boolean }];
   /** An invocation of a batch has ended, and all its runs have settled. */
   batchEnded: [];
   /** Emitted once for each run, before anything that awaits the run resumes. */
@@ -50,7 +52,10 @@ const ANSWER_FIELDS = [
 ] as const;
 
 /** The answer to a launch: only the ID and state for a background run, and the outcome too for a foreground one. */
-export type RunAnswer = Pick<RunDetail, (typeof ANSWER_FIELDS)[number]>;
+export type RunAnswer = Pick<RunDetail, (typeof ANSWER_FIELDS)[number]> & {
+  /** Says why a foreground run is still running. */
+  note?: string;
+};
 
 export function summaryOf(run: RunStatus & Pick<RunRecord, "appliedTo" | "checkout">): RunSummary {
   const { progress, changes, state } = run;
@@ -62,10 +67,15 @@ export function summaryOf(run: RunStatus & Pick<RunRecord, "appliedTo" | "checko
       cost: progress.accounting.cost,
       unapplied,
       flagged: (unapplied && run.flags?.length) || undefined,
+      asked: run.error?.code === "NEEDS_INPUT" || undefined,
       reason: run.error && clip(oneLine(run.error.message.slice(0, 1000)), REASON_LIMIT),
     },
     Object.keys(RunSummary.entries) as (keyof RunSummary)[],
   );
+}
+
+export function needsAnswer({ asked, successor }: RunSummary): boolean {
+  return !!asked && !successor;
 }
 
 export interface RunFilter {
@@ -118,6 +128,8 @@ export interface Notice {
   name: string;
   /** Shown beside the name. */
   detail: string;
+  /** Present if the run ended with a question. */
+  question?: string;
   /** What the model reads. */
   text: string;
   /** When the run ended. */

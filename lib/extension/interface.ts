@@ -2,13 +2,16 @@ import type { ExtensionAPI, ExtensionContext, Theme, ToolDefinition } from "@ear
 import type { Notice } from "../domain/views.ts";
 import { hostModules } from "../pi-adapter/host-modules.ts";
 import { watchKeyboard } from "../pi-adapter/keyboard.ts";
-import { messageOf } from "../shared/errors.ts";
+import type { Manager } from "../runs/manager.ts";
+import { ignore, messageOf } from "../shared/errors.ts";
 import { plain } from "../text/plain.ts";
 import { TEXT_LIMIT } from "../ui/format.ts";
 import { type Block, type Kit, staticView } from "../ui/layout.ts";
 import { LiveWidget } from "../ui/live-widget.ts";
+import { Unattended } from "../ui/sources/unattended.ts";
 import { callRow, followUpRows, type RowOptions, resultRow } from "../ui/views/tool-rows.ts";
 import { FOLLOW_UP, type Outbox } from "./outbox.ts";
+import { listenForShortcuts } from "./shortcuts.ts";
 import type { SubagentsApi } from "./subagents-api.ts";
 
 type Hints = { expanded: boolean; keyHint(binding: "app.tools.expand", description: string): string };
@@ -38,15 +41,24 @@ export function withRenderers(tool: ToolDefinition): ToolDefinition {
 /** Registers the follow-up message's renderer, the widget and `/subagents`. */
 export function registerInterface(pi: ExtensionAPI, subagents: SubagentsApi, outbox: Outbox): void {
   let widget: LiveWidget | undefined;
+  let unattended: Unattended | undefined;
+  // A store that cannot be read is reported by whatever the user does with it next.
+  const findUnattended = (): void => void unattended?.refresh().catch(ignore);
   pi.registerMessageRenderer<Notice[]>(FOLLOW_UP, ({ details = [] }, options, theme) =>
     staticView(kitFor(theme), followUpRows(details, optionsOf(theme, options)), options.outputPad),
   );
-  pi.on("session_start", async (_event, { mode, ui }) => {
+  pi.on("session_start", async (_event, context) => {
+    const { mode, ui, cwd } = context;
+    const sessionId = context.sessionManager.getSessionId();
     if (mode !== "tui") return;
     tui ??= hostModules()?.tui ?? (await (await import("../pi-adapter/installation.ts")).findTui());
     watchKeyboard(ui, tui);
     subagents.whenLoaded((manager) => {
-      widget = new LiveWidget(ui, kitFor(ui.theme).tui, manager);
+      unattended = new Unattended(manager, sessionId);
+      const shown = isWidgetOn(manager, cwd) ? unattended : undefined;
+      widget = new LiveWidget(ui, kitFor(ui.theme).tui, manager, shown);
+      listenForShortcuts({ context, subagents, manager, unattended });
+      findUnattended();
     });
   });
   pi.on("session_shutdown", () => widget?.setHidden(true));
@@ -74,14 +86,24 @@ export function registerInterface(pi: ExtensionAPI, subagents: SubagentsApi, out
           return await tell(context, "Usage: /subagents [roles | run ROLE TASK | batch FILE [--help]]", "warning");
         await subagents.manager();
         widget?.setHidden(true);
-        await openSubagents(pi, context, subagents, context.mode === "tui" ? tui : undefined).finally(() =>
-          widget?.setHidden(false),
-        );
+        await openSubagents(pi, context, subagents, context.mode === "tui" ? tui : undefined).finally(() => {
+          widget?.setHidden(false);
+          findUnattended();
+        });
       } catch (error) {
         await tell(context, plain(messageOf(error)), "error");
       }
     },
   });
+}
+
+function isWidgetOn(manager: Manager, cwd: string): boolean {
+  try {
+    return manager.settingsAt({ cwd, trusted: false }).backgroundWidget;
+  } catch {
+    // A launch reports broken settings.
+    return true;
+  }
 }
 
 function kitFor(theme: Theme): Kit {
@@ -91,5 +113,6 @@ function kitFor(theme: Theme): Kit {
 }
 
 function optionsOf(theme: Theme, { expanded, keyHint }: Hints): RowOptions {
-  return { theme, expanded, expandHint: keyHint("app.tools.expand", "to expand") };
+  const markdown = hostModules()?.sdk.getMarkdownTheme();
+  return { theme, expanded, markdown, expandHint: keyHint("app.tools.expand", "to expand") };
 }

@@ -27,6 +27,7 @@ export function notifyConversation(pi: ExtensionAPI, subagents: SubagentsApi): O
     outbox.storageDir = manager.installation.storageDir;
     reportUsage(manager, outbox);
     manager.on("launched", (run) => isReported(run) && outbox.track(run));
+    manager.on("backgrounded", (run) => isReported(run) && outbox.track(run));
     manager.on("settled", (run, { followUpChars }) => {
       if (outbox.running.delete(run.id))
         send(run.state === "stopped" ? userStopNoticeOf(run) : noticeOf(run, followUpChars));

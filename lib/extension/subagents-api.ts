@@ -6,7 +6,7 @@ import type { BatchResult, Entry } from "../batch/task.ts";
 import type { ApplyOptions, ChangeAction, ChangeOutcome } from "../domain/apply.ts";
 import { CommandOptions } from "../domain/options.ts";
 import type { Parent } from "../domain/parent.ts";
-import type { RunStatus, RunSummary } from "../domain/record.ts";
+import type { RunSummary } from "../domain/record.ts";
 import {
   ContinueRequest,
   IdRequest,
@@ -18,13 +18,12 @@ import {
   SteerRequest,
   WaitRequest,
 } from "../domain/request.ts";
-import { answerOf, type RunAnswer, type RunDetail } from "../domain/views.ts";
+import type { RunAnswer, RunDetail } from "../domain/views.ts";
 import { storageDirectory } from "../pi-adapter/agent-directory.ts";
 import type { HeadlessSession } from "../pi-adapter/headless-session.ts";
 import { hostModules } from "../pi-adapter/host-modules.ts";
 import type { RpcServer } from "../rpc/server.ts";
 import type { Manager } from "../runs/manager.ts";
-import { onAbort } from "../shared/async.ts";
 import { hasShutDown, ignore, SubagentError } from "../shared/errors.ts";
 import type { Sdk } from "../shared/pi.ts";
 import type {
@@ -38,7 +37,8 @@ import type {
   SubagentRunRequest,
   Subagents,
 } from "./api-types.ts";
-import { callHost, HostCallbacks } from "./host-callbacks.ts";
+import { waitInForeground } from "./foreground-wait.ts";
+import { HostCallbacks } from "./host-callbacks.ts";
 
 /** The host API. It loads the `Manager` on first use, so a Pi that never delegates does not pay for loading it. */
 export class SubagentsApi implements Subagents {
@@ -237,7 +237,7 @@ export class SubagentsApi implements Subagents {
   }
 
   async #start(
-    { signal, onUpdate, extensionContext }: SubagentContext,
+    { signal, onUpdate, toolCallId, extensionContext }: SubagentContext,
     launch: Launch,
     cwd?: string,
   ): Promise<RunAnswer> {
@@ -246,18 +246,8 @@ export class SubagentsApi implements Subagents {
     const [caller, { parentAt }] = [await this.parent(extensionContext), await import("./engine.ts")];
     const parent = cwd ? parentAt({ cwd: resolve(caller.cwd, cwd) }, caller, manager.installation) : caller;
     const launched = await manager.start(launch, parent, signal);
-    const { id } = launched;
-    if (launched.mode === "background") return { id, state: "running" };
-
-    const update = (status: RunStatus): void => void (status.id === id && callHost(() => onUpdate?.(status)));
-    update(launched);
-    manager.on("progress", update);
-    const unsubscribe = onAbort(signal, () => manager.stop(id, { isCancelled: true }).catch(ignore));
-    return manager
-      .wait(id)
-      .then(answerOf)
-      .finally(unsubscribe)
-      .finally(() => manager.off("progress", update));
+    if (launched.mode === "background") return { id: launched.id, state: "running" };
+    return waitInForeground(manager, launched, { signal, onUpdate, toolCallId });
   }
 }
 

@@ -3,6 +3,7 @@ import { parseArguments } from "../domain/request.ts";
 import { describeTool, TOOL_ARGUMENTS, toolResultOf, VERBS } from "../domain/tools.ts";
 import { ignore } from "../shared/errors.ts";
 import type { SubagentContext, SubagentManager } from "./api-types.ts";
+import { ForegroundRow } from "./foreground-row.ts";
 import { SubagentsApi, sessionIdOf } from "./subagents-api.ts";
 
 /** The five tools, over any manager. */
@@ -12,12 +13,21 @@ export function createSubagentTools(manager: SubagentManager): ToolDefinition[] 
     // Runs before Pi's own validation, whose refusal would have no code and would echo the whole prompt.
     prepareArguments: (input) => parseArguments(TOOL_ARGUMENTS[verb], input),
     async execute(toolCallId, request, signal, onUpdate, extensionContext) {
-      const update: SubagentContext["onUpdate"] = onUpdate && ((status) => onUpdate(toolResultOf(status)));
+      const row = onUpdate && extensionContext?.mode === "tui" ? new ForegroundRow(onUpdate) : undefined;
+      const update: SubagentContext["onUpdate"] =
+        onUpdate && ((status) => (row ? row.update(status) : onUpdate(toolResultOf(status))));
       const context = { toolCallId, signal, onUpdate: update, extensionContext };
-      const answer: unknown = await Reflect.apply(manager[verb], manager, [request, context]);
+      let answer: unknown;
+      try {
+        answer = await Reflect.apply(manager[verb], manager, [request, context]);
+      } finally {
+        row?.stop();
+      }
       const storageDir =
         manager instanceof SubagentsApi ? (await manager.manager().catch(ignore))?.installation.storageDir : undefined;
-      return toolResultOf(answer, { storageDir, sessionId: sessionIdOf(context), verb });
+      const result = toolResultOf(answer, { storageDir, sessionId: sessionIdOf(context), verb });
+      const loaded = manager instanceof SubagentsApi ? manager.loaded : undefined;
+      return row && loaded ? row.finish(result, (id) => loaded.inspect(id)) : result;
     },
   }));
 }

@@ -11,6 +11,10 @@ import { outsideCheck } from "./permissions/kept-ui.ts";
 /** Dialogs are shown one at a time, because a second would replace the first. */
 const oneAtATime = pLimit(1);
 
+export function hasQueuedDialog(): boolean {
+  return oneAtATime.activeCount > 0;
+}
+
 /** Asks a question that the user is not expecting. In a terminal, it waits while they are typing. */
 export function queueDialog(ui: ExtensionUIContext, question: Question, signal: AbortSignal): Promise<Answer> {
   const keyboard = keyboardOf(ui);

@@ -34,6 +34,8 @@ export class Manager extends RunAccess {
   readonly history: History;
   /** Set when the manager runs inside Pi. Returns the parent for runs that commands in Pi's shell start. */
   conversation: (() => Promise<Parent>) | undefined;
+  /** The foreground runs that a tool call is waiting for. A program that waits for one expects its outcome. */
+  readonly awaitedByModel = new Set<string>();
 
   readonly #executor: Executor;
   readonly #delegation = new Delegation(this);
@@ -150,6 +152,20 @@ export class Manager extends RunAccess {
     const run = await this.#executor.start(plan, services);
     this.#applyRetention(plan);
     return statusOf(run.record);
+  }
+
+  canSendToBackground(id: string): boolean {
+    const run = this.live.get(id)?.run;
+    return !!run && this.awaitedByModel.has(id) && !run.ending.isDecided;
+  }
+
+  /** Ends the caller's wait. From then on the run is reported like any background run. */
+  sendToBackground(id: string): void {
+    const run = this.live.get(id)?.run;
+    if (!run || !this.canSendToBackground(id)) return;
+    this.awaitedByModel.delete(id);
+    run.sendToBackground();
+    this.emit("backgrounded", statusOf(run.record), { showsInWidget: run.plan.settings.backgroundWidget });
   }
 
   /** Prepares a worktree for commands that need no model. The caller must close it. */

@@ -271,6 +271,11 @@ export class Run extends EventEmitter<Events> {
     if (checkout.phase === "ready") this.#record.worktree = { path: checkout.path, branch: checkout.branch };
   }
 
+  sendToBackground(): void {
+    this.#record.mode = "background";
+    this.emit("checkpoint");
+  }
+
   setPartial(text: string): void {
     this.#record.partial = text;
   }
@@ -334,8 +339,16 @@ export class Run extends EventEmitter<Events> {
     const started =
       call.state === "running" ? -1 : toolCalls.findLastIndex(({ id, state }) => id === call.id && state === "running");
     if (started >= 0) toolCalls[started] = call;
-    else if (toolCalls.push(call) > MAX_TOOL_CALLS) toolCalls.shift();
+    else this.#addToolCall(call, detail);
     if (activity?.kind !== "waiting") this.showTool();
+  }
+
+  #addToolCall(call: ToolCall, detail: string | undefined): void {
+    const { progress } = this.#record;
+    if (progress.toolCalls.push(call) > MAX_TOOL_CALLS) progress.toolCalls.shift();
+    // The end of a call that has left the list is no new call.
+    if (call.state === "running") progress.toolCallCount = (progress.toolCallCount ?? 0) + 1;
+    progress.lastToolCall = detail ? `${call.name} ${mask(detail)}` : call.name;
   }
 }
 

@@ -65,7 +65,11 @@ export const endings = {
 
   // A user or caller ended the run.
   stopped: (): Ending => ({ state: "stopped" }),
-  cancelled: () => failed("CANCELLED", "The call was cancelled while it waited for the run. Retry to start again."),
+  cancelled: () =>
+    failed(
+      "CANCELLED",
+      'The user cancelled the call, so do not start the run again unless they ask. If they want it to go on, "subagents continue ID" in your shell keeps the turns that are paid for.',
+    ),
 
   // The run reached a limit.
   timedOut: (ms: number) => failed("AGENT_TIMEOUT", `The attempt took longer than its timeoutMs of ${ms}. ${REMEDY}`),

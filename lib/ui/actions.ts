@@ -77,6 +77,7 @@ export function actionsFor(run: DescribedRun, browser: BrowserContext): Map<stri
       state === "completed" &&
       (() => edit(valueText(run.value), typeof run.value === "string" ? "result.md" : "result.json")),
     "Copy result": state === "completed" && (() => screens.copy(valueText(run.value))),
+    "Send to the background": manager.canSendToBackground(id) && (async () => manager.sendToBackground(id)),
     Steer: can("steer") && steer,
     Stop: can("stop") && (() => manager.stop(id, { caller: "user" })),
     Retry:
@@ -117,7 +118,7 @@ export function actionsFor(run: DescribedRun, browser: BrowserContext): Map<stri
 
 /** The labels that lead the menu, if they are offered. */
 function likelyActions({ state, flags, changeState }: DescribedRun): string[] {
-  if (state === "running") return ["Steer", "Stop"];
+  if (state === "running") return ["Send to the background", "Steer", "Stop"];
   if (state !== "completed") return ["Go to its latest run", "Continue", "Retry"];
   if (changeState !== "unapplied") return ["Go to its latest run", "Continue", "Undo apply", "Undo discard"];
   // Flagged changes should be read before they are applied.

@@ -4,20 +4,39 @@ import type { RunState, RunStatus, RunSummary } from "../domain/record.ts";
 import { tokensOf } from "../domain/record.ts";
 import { nameOf, shortId } from "../domain/views.ts";
 import { oneLine } from "../text/plain.ts";
-import { count, dollars, duration } from "../text/wording.ts";
+import { count, dollars, duration, plural } from "../text/wording.ts";
 
 export const TEXT_LIMIT = 4000;
 const STALL_MS = 10 * 60_000;
 
-export const STATE_COLOURS: Record<RunState, ThemeColor> = {
+/** A run that ended with a question has failed only as far as the tools are concerned. */
+export type ShownState = RunState | "needs answer" | "answered";
+
+export const STATE_COLOURS: Record<ShownState, ThemeColor> = {
+  "needs answer": "warning",
+  answered: "muted",
   running: "accent",
   completed: "success",
   failed: "error",
   stopped: "warning",
 };
-const STATE_MARKS: Record<RunState, string> = { running: "●", completed: "✓", failed: "✗", stopped: "■" };
+const STATE_MARKS: Record<ShownState, string> = {
+  "needs answer": "?",
+  answered: "?",
+  running: "●",
+  completed: "✓",
+  failed: "✗",
+  stopped: "■",
+};
 
-export function stateIcon(theme: Theme, state: RunState): string {
+export function shownState(
+  run: Pick<RunSummary, "state" | "asked" | "successor"> & Pick<RunStatus, "error">,
+): ShownState {
+  if (!run.asked && run.error?.code !== "NEEDS_INPUT") return run.state;
+  return run.successor ? "answered" : "needs answer";
+}
+
+export function stateIcon(theme: Theme, state: ShownState): string {
   return theme.fg(STATE_COLOURS[state], STATE_MARKS[state]);
 }
 
@@ -42,7 +61,7 @@ export function totalCost(runs: RunSummary[]): number {
 
 /** A run as a line of plain text, for dialogs and pipes. */
 export function rowOf(run: RunSummary): string {
-  return `label=${nameOf(run)} role=${roleOf(run)} [${run.state}] ${shortId(run.id)}${run.continues ? " continuation" : ""}${run.unapplied ? " unapplied" : ""}${run.flagged ? " flagged" : ""}`;
+  return `label=${nameOf(run)} role=${roleOf(run)} [${shownState(run)}] ${shortId(run.id)}${run.continues ? " continuation" : ""}${run.unapplied ? " unapplied" : ""}${run.flagged ? " flagged" : ""}`;
 }
 
 export function elapsed({ startedAt, finishedAt }: RunSummary): string {
@@ -54,6 +73,10 @@ export function usageOf(run: RunStatus): string {
   return `${elapsed(run)} · ${count(tokensOf(accounting))} tokens · ${dollars(accounting.cost)}`;
 }
 
+export function callsOf({ progress: { toolCallCount, toolCalls } }: RunStatus): string {
+  return plural(toolCallCount ?? toolCalls.length, "call");
+}
+
 /** A run that is waiting for the user is not stalled, however long that takes. */
 function stallOf({ state, progress: { lastEventAt, activity } }: RunStatus): string | undefined {
   const quietMs = Date.now() - (lastEventAt ?? Date.now());
@@ -62,12 +85,18 @@ function stallOf({ state, progress: { lastEventAt, activity } }: RunStatus): str
 }
 
 export function activityOf(run: RunStatus): { text: string; needsUser: boolean } {
-  const { activity, state } = run.progress;
-  const doing =
-    (activity && [activity.text, activity.detail].filter(Boolean).join(" ")) ??
-    (state.tools.length === 0 ? "starting" : "waiting for the model");
+  const { activity } = run.progress;
+  const doing = doingOf(run.progress);
   const stall = stallOf(run);
   return { text: stall ? `${stall} ${doing}` : doing, needsUser: stall !== undefined || activity?.kind === "waiting" };
+}
+
+/** The model takes most of a run's time, and tools very little. So the last call is shown until the next one. */
+function doingOf({ activity, state, lastToolCall }: RunStatus["progress"]): string {
+  if (activity?.kind === "tool" || activity?.kind === "waiting")
+    return [activity.text, activity.detail].filter(Boolean).join(" ");
+  if (lastToolCall) return `after ${lastToolCall}`;
+  return activity?.text ?? (state.tools.length === 0 ? "starting" : "waiting for the model");
 }
 
 export function valueText(value: unknown): string {

@@ -85,7 +85,7 @@ describe("Pi in a real terminal", () => {
       worktree: "fix",
       mode: "foreground",
     });
-    await terminal.sees(/● waiting for the model .* 110 tokens/);
+    await terminal.sees(/● after bash echo more >> README\.md\s+.* 1 call · .* 110 tokens/);
     last.open();
     await terminal.sees(/1 file changed on subagent-fix[\s\S]*Launched editor/);
     await terminal.submit("/subagents");

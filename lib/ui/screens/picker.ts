@@ -4,15 +4,16 @@ import { shortId } from "../../domain/views.ts";
 import { ignore } from "../../shared/errors.ts";
 import { oneLine } from "../../text/plain.ts";
 import { dollars } from "../../text/wording.ts";
-import { elapsed, markedName, roleOf, STATE_COLOURS, stateIcon, totalCost } from "../format.ts";
+import { elapsed, markedName, roleOf, STATE_COLOURS, shownState, stateIcon, totalCost } from "../format.ts";
 import { column, layOut } from "../layout.ts";
 import { bodyHeight, frame, type Hint, keepFresh, keyFor, type ScreenContext } from "./frame.ts";
 import type { Bookmark, Picked, RunSource } from "./screens.ts";
 
 const REFRESH_MS = 1000;
 const MOST_ROWS = 20;
-/** The width taken by the cursor, the mark, the state, the short ID and the gaps. */
-const FIXED_COLUMNS = 29;
+/** The width taken by the cursor, the mark, the short ID and the gaps. */
+const FIXED_COLUMNS = 20;
+const STATE_COLUMNS = 9;
 /** The width of the time and the cost, which a narrow terminal does without. */
 const FIGURE_COLUMNS = 18;
 /** With less room than this, a row leaves out its reason, of which only the first words would show. */
@@ -102,11 +103,17 @@ export class Picker implements Component, Focusable {
       visible.some(({ continues }) => continues) && "↳ continues a run",
     ];
     // A row has little room for the reason, so the selected run's is shown whole.
-    const reason = this.#matches[this.#position]?.reason;
+    const selected = this.#matches[this.#position];
+    const reason = selected?.reason;
     const note = reason ?? marks.filter(Boolean).join("  ");
     const wrapped = layOut(
       context,
-      { prefix: "    ", text: note, colour: reason ? "error" : "dim", wraps: true },
+      {
+        prefix: "    ",
+        text: note,
+        colour: selected && reason ? STATE_COLOURS[shownState(selected)] : "dim",
+        wraps: true,
+      },
       width - 2,
     );
     // The rows stay in place as the selection moves.
@@ -139,7 +146,8 @@ export class Picker implements Component, Focusable {
     const widest = (textOf: (run: RunSummary) => string): number =>
       Math.max(...runs.map((run) => tui.visibleWidth(textOf(run))));
     const showsFigures = width >= 80;
-    const room = width - FIXED_COLUMNS - (showsFigures ? FIGURE_COLUMNS : 0);
+    const stateWidth = Math.max(STATE_COLUMNS, widest(shownState));
+    const room = width - stateWidth - FIXED_COLUMNS - (showsFigures ? FIGURE_COLUMNS : 0);
     const roleWidth = Math.max(6, Math.min(widest(roleCell), Math.floor(room / 2)));
     const nameWidth = Math.max(6, Math.min(widest(markedName), room - roleWidth, 60));
     const showsReasons = room - roleWidth - nameWidth >= REASON_COLUMNS;
@@ -147,9 +155,9 @@ export class Picker implements Component, Focusable {
       const isSelected = run.id === this.#bookmark.selectedId;
       const name = column(context, markedName(run), nameWidth);
       const cells = [
-        `${isSelected ? theme.fg("accent", "→") : " "} ${stateIcon(theme, run.state)} ${isSelected ? theme.fg("accent", name) : name}`,
+        `${isSelected ? theme.fg("accent", "→") : " "} ${stateIcon(theme, shownState(run))} ${isSelected ? theme.fg("accent", name) : name}`,
         theme.fg("muted", column(context, roleCell(run), roleWidth)),
-        theme.fg(STATE_COLOURS[run.state], run.state.padEnd(9)),
+        theme.fg(STATE_COLOURS[shownState(run)], shownState(run).padEnd(stateWidth)),
         theme.fg(
           "dim",
           shortId(run.id) +
@@ -157,7 +165,7 @@ export class Picker implements Component, Focusable {
               ? [elapsed(run), dollars(run.cost ?? 0)].map((figure) => figure.padStart(FIGURE_COLUMNS / 2)).join("")
               : ""),
         ),
-        ...(run.reason && showsReasons ? [theme.fg("error", oneLine(run.reason))] : []),
+        ...(run.reason && showsReasons ? [theme.fg(STATE_COLOURS[shownState(run)], oneLine(run.reason))] : []),
       ];
       return cells.join("  ");
     });

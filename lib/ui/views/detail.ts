@@ -7,7 +7,17 @@ import type { DescribedRun } from "../../domain/views.ts";
 import { nameOf } from "../../domain/views.ts";
 import { plain } from "../../text/plain.ts";
 import { clip, dollars } from "../../text/wording.ts";
-import { activityOf, elapsed, roleOf, STATE_COLOURS, stateIcon, TEXT_LIMIT, usageOf, valueText } from "../format.ts";
+import {
+  activityOf,
+  elapsed,
+  roleOf,
+  STATE_COLOURS,
+  shownState,
+  stateIcon,
+  TEXT_LIMIT,
+  usageOf,
+  valueText,
+} from "../format.ts";
 import type { Block, Kit } from "../layout.ts";
 
 const RESULT_LIMIT = 20_000;
@@ -21,7 +31,7 @@ const MOST_TOOLS = 256;
 const CALL_MARKS = { running: "…", completed: "✓", failed: "✗" };
 const FIELD_WIDTH = 12;
 const PROGRESS_FIELDS = ["Activity", "Tool calls", "Warnings", "Model", "Prompt"];
-const OUTCOME_FIELDS = ["Error", "Verified by", "Flags", "Warnings", "Changes", "Ignored", "Partial"];
+const OUTCOME_FIELDS = ["Question", "Error", "Verified by", "Flags", "Warnings", "Changes", "Ignored", "Partial"];
 
 interface Field {
   name: string;
@@ -40,7 +50,7 @@ function fieldsOf(run: DescribedRun): Field[] {
     ["ID", run.id],
     ["Label", run.label && nameOf(run)],
     ["Activity", activity?.text, activity?.needsUser ? "warning" : undefined],
-    ["State", `${run.state} (${run.detached ? "detached" : run.mode})`, STATE_COLOURS[run.state]],
+    ["State", `${shownState(run)} (${run.detached ? "detached" : run.mode})`, STATE_COLOURS[shownState(run)]],
     [
       "Model",
       state.model && `${state.model.provider}/${state.model.model}${state.thinking ? `:${state.thinking}` : ""}`,
@@ -56,7 +66,9 @@ function fieldsOf(run: DescribedRun): Field[] {
       `${tokensOf(accounting)} (${input} in, ${output} out, ${cacheRead} cache read, ${cacheWrite} cache write)`,
     ],
     ["Cost", dollars(accounting.cost) + (accounting.estimated ? " (partly estimated)" : "")],
-    ["Error", run.error && `${run.error.code}: ${run.error.message}`, "error"],
+    run.error?.code === "NEEDS_INPUT"
+      ? ["Question", run.error.message, "warning"]
+      : ["Error", run.error && `${run.error.code}: ${run.error.message}`, "error"],
     ["Verified by", run.verifiedBy],
     ["Flags", run.flags?.map(flagText).join("\n"), "warning"],
     ["Warnings", run.warnings?.join("\n"), "warning"],
@@ -76,7 +88,7 @@ function fieldsOf(run: DescribedRun): Field[] {
     ["Ignored", run.ignoredFiles && [`kept in ${run.ignoredFiles.directory}`, ...run.ignoredFiles.files].join("\n")],
     ["Tool calls", toolCalls.map(({ name, state }) => `${name} ${CALL_MARKS[state]}`).join(", ")],
     ["Undelivered", run.undelivered?.join("\n"), "warning"],
-    ["Partial", run.partial],
+    ["Partial", run.error?.code !== "NEEDS_INPUT" && run.partial],
     ["Value", run.state === "completed" && (valueText(run.value) || "(empty)")],
   ];
   return fields.flatMap(([name, text, colour]) => (text ? [{ name, text: clip(text, TEXT_LIMIT), colour }] : []));
@@ -96,7 +108,7 @@ export function detailBlocks({ theme }: Kit, run: DescribedRun, markdown?: Markd
   const result = typeof run.value === "string" ? value : `\`\`\`json\n${value}\n\`\`\``;
   return [
     {
-      prefix: `${stateIcon(theme, run.state)} ${theme.fg(STATE_COLOURS[run.state], run.state)} `,
+      prefix: `${stateIcon(theme, shownState(run))} ${theme.fg(STATE_COLOURS[shownState(run)], shownState(run))} `,
       text: usageOf(run),
       colour: "dim",
     },
