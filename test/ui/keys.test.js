@@ -9,6 +9,7 @@ const GATE = `export default (pi) => {
   let kept;
   pi.on("session_start", (_event, { ui }) => { kept = ui; });
   pi.on("tool_call", async ({ input: { command } }, { ui }) => {
+    if (command === "echo select") await ui.select("Pick", ["One", "Two"]);
     if (!command?.startsWith("touch")) return;
     if (!(await (command.includes("kept") ? kept : ui).confirm("Allow?", command))) return { block: true, reason: "no" };
   });
@@ -64,6 +65,17 @@ describe("The keys in an 80x24 terminal", () => {
       await terminal.sees(`✓ ${name} completed`);
       expect(existsSync(world.path(`project/${name}`))).to.equal(true);
     });
+
+  it("gives a paste to the editor, although a list of choices is open", async () => {
+    await launch({ label: "picker", prompt: world.model.script(bash("echo select"), "done").prompt });
+    await terminal.sees("→ One");
+    terminal.type("\x1b[200~pasted\nlines\x1b[201~");
+    await sees(/pasted\s+lines[\s\S]*Pick\s+ctrl\+r to answer/);
+    terminal.press("C-r");
+    await terminal.choose("Two");
+    await terminal.sees(/✓ picker completed[\s\S]*pasted\s+lines/);
+    terminal.press("C-c");
+  });
 
   it("leaves the browser closed if the user begins a prompt during an apply", async () => {
     const { prompt } = world.model.script(bash("echo more >> README.md"), "done");
