@@ -8,7 +8,7 @@ import { needsAttention, type RunRecord, type RunSummary } from "../domain/recor
 import { isDead } from "../processes/owners.ts";
 import { ignore } from "../shared/errors.ts";
 import { deleteSavedWork } from "../worktrees/remove.ts";
-import { ApplyLog } from "./apply-log.ts";
+import { ApplyLog, pendingEntries } from "./apply-log.ts";
 import type { Database } from "./database.ts";
 import type { RunStore } from "./run-store.ts";
 import { settleAbandoned } from "./settle-apply.ts";
@@ -37,9 +37,7 @@ export async function prune(
   { olderThanDays, maxTerminalRuns }: Retention,
   { dryRun = false, cwd, automatic }: PruneOptions = {},
 ): Promise<Pruned> {
-  // The runs of an apply that is still pending must stay.
-  const [unsettled] = dryRun ? [] : await settleAbandoned(store);
-  if (unsettled) throw unsettled.error;
+  if (!dryRun) await settleAbandoned(store);
   const abandoned = await abandonedBatches(store, dryRun);
   const oldest = olderThanDays === undefined ? 0 : Date.now() - olderThanDays * DAY_MS;
   const all = await store.list();
@@ -98,6 +96,9 @@ async function sparing(
   // Applying a run needs to know which of the runs that it builds on have been applied.
   const unapplied = all.filter(({ state, unapplied }) => state === "running" || unapplied !== undefined);
   const builtOn = new Set(unapplied.flatMap(({ id }) => db.record(id)?.checkout?.includes ?? []).map(({ id }) => id));
+  // Settling an apply or undo that is still pending changes the records of its runs.
+  const pending = (await pendingEntries(store)).flatMap(({ added, removed }) => [...added, ...removed]);
+  const beingApplied = new Set(pending.map(([id]) => id));
   // An attempt's changes are no longer needed once a run that replaced it has completed, or has been discarded.
   const isSuperseded = ({ replacedBy }: RunRecord): boolean => {
     const next = replacedBy && db.record(replacedBy);
@@ -110,6 +111,7 @@ async function sparing(
       needsAttention(record) ||
       (changeStateOf(record) === "unapplied" && !repairs && !isSuperseded(record)) ||
       builtOn.has(id) ||
+      beingApplied.has(id) ||
       (!!batch && !abandoned.includes(batch) && db.get<BatchRecord>(["batch", batch])?.isFinished === false) ||
       (!!sessionId && sessionId === automatic?.sessionId) ||
       (!!(automatic ?? detached) && isUnreported(store.folders.root, id)) ||

@@ -1,7 +1,8 @@
 import { spawnSync } from "node:child_process";
-import { existsSync } from "node:fs";
+import { existsSync, rmSync } from "node:fs";
 import { expect } from "chai";
 import { ApplyLog } from "../../lib/store/apply-log.ts";
+import { prune } from "../../lib/store/prune.ts";
 import { RunStore } from "../../lib/store/run-store.ts";
 import { rejection } from "../support/hooks.js";
 import { withRepository } from "../support/repository.js";
@@ -11,16 +12,34 @@ describe("a killed apply that cannot be settled", () => {
   withRepository((shared) => Object.assign(t, shared));
 
   /** Leaves a dead process's entry for a checkout whose git directory is unusable. */
-  async function abandonIn(root) {
+  async function abandonIn(root, added = []) {
     const commonDir = t.world.path("unusable");
     t.world.write("unusable/HEAD", "");
     const log = new ApplyLog(new RunStore(t.world.path("agent/subagents")), root);
     const entry = await log.begin({ root, commonDir, prefix: "" });
     const change = { kind: "branch", ref: "refs/heads/b", tip: t.world.git("rev-parse", "HEAD") };
-    await log.update({ ...entry, owner: { ...entry.owner, pid: spawnSync("true").pid }, change });
+    await log.update({ ...entry, owner: { ...entry.owner, pid: spawnSync("true").pid }, change, added });
     return log.pendingFile;
   }
   const run = () => t.manager.run({ prompt: t.world.model.script("Done.").prompt, mode: "foreground" }, t.context);
+
+  it("keeps just its runs from being pruned", async () => {
+    const [needed, other] = [await run(), await run()];
+    const place = {
+      kind: "written",
+      root: "r",
+      commonDir: "c",
+      saved: "s",
+      from: "f",
+      to: "t",
+      entry: "e",
+      position: 0,
+    };
+    const pending = await abandonIn(t.world.path("elsewhere"), [[needed.id, place]]);
+    const pruned = await prune(new RunStore(t.world.path("agent/subagents")), { maxTerminalRuns: 0 });
+    expect(pruned).to.eql({ removed: [other.id], spared: [needed.id] });
+    rmSync(pending);
+  });
 
   it("stops launches in its own checkout only", async () => {
     const elsewhere = await abandonIn(t.world.path("elsewhere"));
