@@ -1,5 +1,6 @@
 // A batch's verify command reads its row's values from environment variables, so its text is the same for every task.
 
+import { messageOf } from "../shared/errors.ts";
 import type { VerifyVariables } from "./options.ts";
 
 /** A template puts each reference inside double quotes. One with a question mark is in the script of an `sh -c '…'`. */
@@ -19,4 +20,9 @@ export function shownCommand(command: string, variables: VerifyVariables = {}): 
     const wasInSingleQuotes = before === `'"` && after === `"'` && !isNested;
     return wasInSingleQuotes ? value : before.slice(0, -1) + value + after.slice(1);
   });
+}
+
+/** For a run whose worktree could not be put back as it was before the verify command. */
+export function verifyWritesWarning(error: unknown): string {
+  return `Files that the verify command wrote may be among the changes: ${messageOf(error)}.`;
 }

@@ -4,7 +4,7 @@ import type { CommandResult } from "../../protocol/messages.ts";
 import type { Ending } from "../../protocol/outcome.ts";
 import { outsideScopes, scopesOf } from "../config/scope.ts";
 import type { Checkout, FileSnapshot } from "../domain/checkout.ts";
-import { shownCommand } from "../domain/verify-command.ts";
+import { shownCommand, verifyWritesWarning } from "../domain/verify-command.ts";
 import { poll, unlessAborted } from "../shared/async.ts";
 import { Ended, endings } from "../shared/endings.ts";
 import { ignore, messageOf } from "../shared/errors.ts";
@@ -228,7 +228,7 @@ export class Verifier {
   }
 
   #warn(error: unknown): undefined {
-    this.#run.warn(`Files that the verify command wrote may be among the changes: ${messageOf(error)}.`);
+    this.#run.warn(verifyWritesWarning(error));
   }
 }
 

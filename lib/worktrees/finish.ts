@@ -2,8 +2,9 @@ import { existsSync } from "node:fs";
 import { withAppliedTo } from "../domain/applied.ts";
 import type { Checkout } from "../domain/checkout.ts";
 import { CREDENTIAL_WARNING, credentialWarning } from "../domain/credential.ts";
-import type { RunRecord } from "../domain/record.ts";
-import { ignore, messageOf } from "../shared/errors.ts";
+import { type RunRecord, withWarning } from "../domain/record.ts";
+import { verifyWritesWarning } from "../domain/verify-command.ts";
+import { messageOf } from "../shared/errors.ts";
 import { judged } from "./flags/judge.ts";
 import { sharedGit } from "./git.ts";
 import { keepIgnoredOutput } from "./ignored-output.ts";
@@ -36,7 +37,10 @@ export async function finishWorktree(
   try {
     if (checkout.phase === "ready") {
       // `beforeVerify` is still set if the run's owner died during the verify command. Undo that command's changes.
-      if (beforeVerify) await rewind(checkout, beforeVerify).catch(ignore);
+      if (beforeVerify)
+        await rewind(checkout, beforeVerify).catch((error) => {
+          record = withWarning(record, verifyWritesWarning(error));
+        });
       const message = `${WORK_SUBJECT} ${record.label ?? record.id}`.replaceAll("\0", "");
       const {
         checkout: saved,

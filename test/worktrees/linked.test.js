@@ -47,6 +47,17 @@ describe("a linked worktree that a crash left", () => {
     }),
   );
 
+  it(
+    "is saved with a warning if the verify command's writes cannot be undone",
+    inWorld(async (world) => {
+      const record = crashedRun(world, { isDirty: false });
+      record.checkout.beforeVerify = { tree: "1".repeat(40), repositories: [] };
+      const { changes, warnings = [] } = await finishWorktree(record, world.agentDir, async () => {});
+      expect(changes.files).to.eql(["committed", "untracked"]);
+      expect(warnings.join()).to.contain("the verify command wrote may be among the changes");
+    }),
+  );
+
   for (const isDirty of [false, true]) {
     it(
       `is saved and removed, ${isDirty ? "with" : "without"} uncommitted files of the user's`,
