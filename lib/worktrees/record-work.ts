@@ -5,7 +5,7 @@ import { join } from "node:path";
 import type { Changes, Checkout } from "../domain/checkout.ts";
 import { mask } from "../shared/secrets.ts";
 import { credentialsAdded, keyPrints, maskFile } from "./credentials.ts";
-import { type Git, sharedGit } from "./git.ts";
+import { type Git, MODES, sharedGit } from "./git.ts";
 import { copyHistory, headBelow, privateRef, startRef, WORK_SUBJECT } from "./publish.ts";
 import { committedIgnoredFiles } from "./users-ignored.ts";
 
@@ -77,21 +77,34 @@ export async function recordWork(
     files: files.map((path) => (isHeldBack ? mask(path) : path).toWellFormed()),
     ...(isHeldBack && { credentialIn }),
   };
+  const edited = files.filter((path) => ignored.has(path));
+  const keptOffBranch = edited.length > 0 ? edited : undefined;
   // A key that only the other machine knows cannot be masked here.
   if (foundElsewhere.some((place) => !publication.credentialIn.includes(place)))
     await writeFile(changes.patch, "", { mode: 0o600 });
-  else await writeChanges({ ...checkout, saved }, changes);
-  const edited = files.filter((path) => ignored.has(path));
-  const keptOffBranch = edited.length > 0 ? edited : undefined;
+  else await writeChanges({ ...checkout, saved, keptOffBranch }, changes);
   return { checkout: { ...checkout, saved, published, keptOffBranch }, changes, warnings };
 }
 
 /** Writes the run's patch. Git compresses a binary file there, so a credential in one can only be left out with it. */
 export async function writeChanges(checkout: Checkout, { patch, credentialIn }: Changes): Promise<void> {
-  const { base = "", saved = "" } = checkout;
   await writeFile(patch, "", { mode: 0o600 });
-  await sharedGit(checkout).writePatch(base, saved, patch, [], { hasBinaries: !credentialIn });
+  const shown = await shownInPatch(checkout);
+  await sharedGit(checkout).writePatch(checkout.base ?? "", shown, patch, [], { hasBinaries: !credentialIn });
   await maskFile(patch);
+}
+
+/** The saved files, with a note in the place of each ignored file of the user's, which a patch would show whole. */
+async function shownInPatch(checkout: Checkout): Promise<string> {
+  const { saved = "", keptOffBranch } = checkout;
+  if (!keptOffBranch) return saved;
+  const git = sharedGit(checkout);
+  const input = `This file is one of your ignored files, so the patch leaves it out. To read the subagent's version:\ngit show ${privateRef(checkout)}:PATH\n`;
+  const after = { mode: MODES.file, object: await git.run(["hash-object", "-w", "--stdin"], { input }) };
+  return git.treeWith(
+    saved,
+    keptOffBranch.map((path) => ({ path, after })),
+  );
 }
 
 /** Rewrites the run's own history, since that goes on to a parent run, a continuation or a queue. */

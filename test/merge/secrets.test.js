@@ -78,6 +78,17 @@ describe("secrets in a run's work", () => {
     expect((await t.apply(ids, { branch: "shared" }))[0].reason).to.contain("your ignored edited.local");
   });
 
+  it("leaves an ignored file that a command edited out of the patch, and keeps the edit", async () => {
+    t.world.write("project/.gitignore", "*.local\n");
+    t.world.commit();
+    for (const name of ["kept", "edited"]) t.world.write(`project/${name}.local`, "private\n");
+    const [id] = await t.batch(["echo > .gitignore; echo x >> edited.local; echo work > z"], {});
+    const patch = await t.manager.diff({ id });
+    expect(patch).to.contain("+work").and.not.contain("private");
+    const [, ref] = /git show (\S+):PATH/.exec(patch);
+    expect(t.world.git("show", `${ref}:edited.local`)).to.contain("private\nx");
+  });
+
   it("merges, tests and repairs without a withheld file, and applies the other runs", async () => {
     t.world.write("project/.gitignore", ".env\n");
     t.world.commit();
