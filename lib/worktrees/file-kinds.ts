@@ -36,6 +36,16 @@ const SCRIPT_OR_BUILD_FILE = /(^|\/)((bin|Scripts)\/[^/]+|Makefile2?|config\.sta
 
 const LOG_OR_DATA = /(^|\/)logs?\/|\.(log(\.\d+)?|out|err|jsonl?|ndjson|[ct]sv|html|pid|sw[op]|(db|sqlite3?)(-\w+)?)$/;
 
+const OBJECT_FILE = /\.(o|lo|rlib|rmeta|class|[gp]ch)$|(^|\/)CMakeFiles\//;
+const BUILD_FOLDER = /(^|\/)([._]?build|cmake-build-[^/]+|dist|target|bin|obj)\//;
+const BUILT_CODE = /\.([cm]?js|d\.[cm]?ts|css|map|wasm|[jw]ar|a|so(\.\d+)*|dylib|dll|lib|exe|pdb|obj|d)$/;
+
+/** Whether a file is code that a build makes again from the sources. A report or data in a build's folder is not. */
+export function isBuildProduct(path: string, isExecutable: boolean): boolean {
+  const isProgram = isExecutable && !/\.[^/]*$/.test(path);
+  return OBJECT_FILE.test(path) || (BUILD_FOLDER.test(path) && (isProgram || BUILT_CODE.test(path)));
+}
+
 /** Whether the tracked files are a project whose build tool decides what to compile by comparing file times. */
 export function isCompiledProject(tracked: string[]): boolean {
   const has = (pattern: RegExp): boolean => tracked.some((path) => pattern.test(path));

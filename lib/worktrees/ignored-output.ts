@@ -5,10 +5,12 @@ import { runFileTask } from "./files/client.ts";
 import { sharedGit } from "./git.ts";
 import { listIgnored } from "./listing.ts";
 
-const [LIMIT_MIB, MOST_FILES, MOST_LISTED] = [64, 1000, 100];
+const BUILD_MIB = 64;
+const BUILD_FILES = 1000;
+const MOST_LISTED = 100;
 const CLOCK_LAG_MS = 10;
 
-/** Copies what the agent's commands left in ignored folders to the run's folder. `saved` are the run's changed files. */
+/** Keeps what the agent's commands left in ignored folders in the run's folder. `saved` are the run's changed files. */
 export async function keepIgnoredOutput(
   checkout: Checkout,
   folder: string,
@@ -17,13 +19,13 @@ export async function keepIgnoredOutput(
   const { path: root, slot, commandTimes } = checkout;
   const directory = join(folder, "ignored");
   const ignored = await listIgnored(sharedGit(checkout).inside(checkout));
-  const limit = { bytes: LIMIT_MIB * 2 ** 20, files: MOST_FILES };
-  const input = { root, slot, commandTimes, ignored, saved, destination: directory, limit };
-  const { kept, lost } = await runFileTask("keepIgnoredFiles", input);
-  const warning = `${plural(lost.length, "ignored file")} did not fit in the limit of ${LIMIT_MIB} MiB and ${MOST_FILES} files, and went with the worktree: ${clip(lost.join(", "))}`;
+  const buildLimit = { bytes: BUILD_MIB * 2 ** 20, files: BUILD_FILES };
+  const input = { root, slot, commandTimes, ignored, saved, destination: directory, buildLimit };
+  const { kept, leftOut } = await runFileTask("keepIgnoredFiles", input);
+  const warning = `Its build passed ${BUILD_MIB} MiB or ${BUILD_FILES} files, so ${plural(leftOut.length, "file")} of built code went with the worktree. Build again to get: ${clip(leftOut.join(", "))}`;
   return {
     ignoredFiles: kept.length > 0 ? { directory, count: kept.length, files: kept.slice(0, MOST_LISTED) } : undefined,
-    warnings: lost.length > 0 ? [warning] : [],
+    warnings: leftOut.length > 0 ? [warning] : [],
   };
 }
 

@@ -76,12 +76,17 @@ describe("ignored files that an agent makes", () => {
     expect([changes.files, ignoredFiles.files]).to.eql([["README.md"], ["out/.env"]]);
   });
 
-  it("are named if they pass the limit", async () => {
+  it("are kept whatever their size and number, except for a large build", async () => {
+    world.write("project/out/data.db", "the user's\n");
     const { ignoredFiles, warnings } = await inWorktree(
-      "mkdir -p out/vendor; truncate -s 65M out/large; touch out/vendor/small",
+      "mkdir -p out/vendor out/dist; cd out; truncate -s 65M large dist/app.js main.o; echo mine > data.db; touch dist/report.pdf $(seq -f vendor/%g 1000)",
     );
-    expect(ignoredFiles.files).to.eql(["out/vendor/small"]);
-    expect(warnings.join()).to.match(/limit of 64 MiB.*out\/large/);
+    expect(ignoredFiles.count).to.equal(1003);
+    expect(ignoredFiles.files).to.include.members(["out/large", "out/dist/report.pdf"]);
+    expect(warnings.join()).to.contain("out/dist/app.js").and.contain("out/main.o");
+    // The next task in the same worktree must not write through to the kept files.
+    expect((await inWorktree("cat out/data.db; echo next > out/data.db")).value).to.equal("the user's\n");
+    expect(world.read(ignoredFiles.directory, "out/data.db")).to.equal("mine\n");
   });
 });
 

@@ -1,10 +1,11 @@
-// Ignored files that an agent's commands made would be deleted with its worktree, so they are copied to the run's
+// Ignored files that an agent's commands made would be deleted with its worktree, so they are kept in the run's
 // folder.
 
 import {
   constants,
   copyFileSync,
   cpSync,
+  linkSync,
   mkdirSync,
   readdirSync,
   readFileSync,
@@ -15,7 +16,7 @@ import {
 import { dirname, join, posix } from "node:path";
 import type { Checkout } from "../../domain/checkout.ts";
 import { otherWorktreesIn } from "../../shared/worktree-paths.ts";
-import { isCache, isDependencyDirectory } from "../file-kinds.ts";
+import { isBuildProduct, isCache, isDependencyDirectory } from "../file-kinds.ts";
 import { foldersOf } from "../preflight.ts";
 import { Redirects } from "../redirects.ts";
 import { slotPaths } from "../slot.ts";
@@ -25,6 +26,10 @@ import { removePath, statsOf, walk } from "./walk.ts";
 
 /** A directory with one of these is a repository, a virtual environment or a cache, whatever its name. */
 const NOT_OUTPUT = ["pyvenv.cfg", "CACHEDIR.TAG", ".git"];
+/** How a file system refuses a hard link that it cannot make. */
+const NO_LINKS = ["EXDEV", "EPERM", "ENOTSUP", "ENOSYS", "EISDIR"];
+/** A larger file is not searched for the paths of an earlier worktree. */
+const LARGEST_TEXT_BYTES = 64 * 2 ** 20;
 
 interface KeepRequest extends Pick<Checkout, "slot" | "commandTimes"> {
   root: string;
@@ -33,34 +38,44 @@ interface KeepRequest extends Pick<Checkout, "slot" | "commandTimes"> {
   /** The files that are already saved as part of the run's changes. */
   saved: string[];
   destination: string;
-  limit: { bytes: number; files: number };
+  buildLimit: { bytes: number; files: number };
 }
 
 interface Candidate {
   path: string;
-  size: number;
-  /** The file was copied from the user's checkout, and has changed since. */
-  wasCopied: boolean;
+  stats: Stats;
 }
 
-/** Replaces the destination with the files that fit the limit: new before changed copies, small before large. */
-export function keepIgnoredFiles(request: KeepRequest): { kept: string[]; lost: string[] } {
-  const { root, destination, limit } = request;
-  const [kept, lost]: [string[], string[]] = [[], []];
-  const candidates = findCandidates(request).sort(
-    (a, b) => Number(a.wasCopied) - Number(b.wasCopied) || a.size - b.size,
-  );
-  let bytes = 0;
+/** Replaces the destination with the files. Build products are left out if together they pass the limit. */
+export function keepIgnoredFiles(request: KeepRequest): { kept: string[]; leftOut: string[] } {
+  const { root, destination, buildLimit } = request;
   removePath(destination);
-  for (const { path, size } of candidates) {
-    const fits = kept.length < limit.files && bytes + size <= limit.bytes;
-    (fits ? kept : lost).push(path);
-    if (!fits) continue;
-    bytes += size;
-    mkdirSync(dirname(join(destination, path)), { recursive: true, mode: 0o700 });
-    copyFileSync(join(root, path), join(destination, path), constants.COPYFILE_FICLONE);
+  const candidates = findCandidates(request);
+  const built = candidates.filter(({ path, stats }) => isBuildProduct(path, (stats.mode & 0o100) !== 0));
+  const builtBytes = built.reduce((sum, { stats }) => sum + stats.size, 0);
+  const isBuildLarge = built.length > buildLimit.files || builtBytes > buildLimit.bytes;
+  const leftOut = new Set(isBuildLarge ? built.map(({ path }) => path) : []);
+  const kept = candidates.filter(({ path }) => !leftOut.has(path));
+  for (const { path, stats } of kept) keepFile(join(root, path), join(destination, path), stats);
+  return { kept: kept.map(({ path }) => path).sort(), leftOut: [...leftOut] };
+}
+
+/** A hard link costs as little as a move, and leaves the worktree whole in case saving must be tried again. */
+function keepFile(from: string, to: string, { nlink }: Stats): void {
+  mkdirSync(dirname(to), { recursive: true, mode: 0o700 });
+  // A file with a second name could later be changed through it.
+  const isLinked = nlink === 1 && tryToLink(from, to);
+  if (!isLinked) copyFileSync(from, to, constants.COPYFILE_FICLONE);
+}
+
+function tryToLink(from: string, to: string): boolean {
+  try {
+    linkSync(from, to);
+    return true;
+  } catch (error) {
+    if (NO_LINKS.includes((error as NodeJS.ErrnoException).code ?? "")) return false;
+    throw error;
   }
-  return { kept: kept.sort(), lost };
 }
 
 /**
@@ -82,8 +97,11 @@ export function restoreIgnoredFiles({
   walk(directory, (path, entry) => {
     if (!entry.isFile()) return true;
     const file = join(root, path);
-    const earlier = new Set(otherWorktreesIn(readFileSync(file, "utf8"), root));
-    redirectText(file, statSync(file), new Redirects([...earlier].map((from) => ({ from, to: root }))));
+    const stats = statSync(file);
+    if (stats.size <= LARGEST_TEXT_BYTES) {
+      const earlier = new Set(otherWorktreesIn(readFileSync(file, "utf8"), root));
+      redirectText(file, stats, new Redirects([...earlier].map((from) => ({ from, to: root }))));
+    }
     utimesSync(file, mtime, mtime);
     return false;
   });
@@ -113,8 +131,7 @@ function findCandidates({ root, slot, ignored, saved, commandTimes = [] }: KeepR
     if (!stats?.isFile()) return;
     copies ??= byPath(slot ? readManifest(slotPaths(slot).manifest).copies : []);
     const copy = copies.get(path);
-    if (copy?.[2] !== versionOf(stats) && !isFromOurCommand(stats, !!copy))
-      found.push({ path, size: stats.size, wasCopied: !!copy });
+    if (copy?.[2] !== versionOf(stats) && !isFromOurCommand(stats, !!copy)) found.push({ path, stats });
   };
   for (const path of ignored) if (!foldersOf(path).some(holdsPackages)) visit(path);
   return found;
