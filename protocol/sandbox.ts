@@ -1,7 +1,12 @@
 import * as v from "valibot";
 
 /** What a command may do at a path and below it. The rule with the longest path wins, and of two the stricter. */
-export const AccessRule = v.object({ path: v.string(), access: v.picklist(["write", "read", "none"]) });
+export const AccessRule = v.object({
+  path: v.string(),
+  access: v.picklist(["write", "read", "none"]),
+  /** For a hidden file that commands cannot do without, the file that they see in its place. */
+  substitute: v.optional(v.string()),
+});
 export type AccessRule = v.InferOutput<typeof AccessRule>;
 
 /** All that is needed to start a command in a sandbox, as plain data. */

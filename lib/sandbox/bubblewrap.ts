@@ -22,11 +22,12 @@ export function bubblewrapArguments(confinement: Confinement, cwd: string): stri
 }
 
 function mountsOf(rules: AccessRule[]): string[] {
-  return inOrder(rules).flatMap(({ path, access }) => {
+  return inOrder(rules).flatMap(({ path, access, substitute }) => {
     const stats = statsOf(path);
     if (!stats) return [];
     if (access !== "none") return [access === "write" ? "--bind" : "--ro-bind", path, path];
-    return stats.isDirectory() ? ["--perms", "0555", "--tmpfs", path] : ["--ro-bind", "/dev/null", path];
+    if (stats.isDirectory()) return ["--perms", "0555", "--tmpfs", path];
+    return ["--ro-bind", substitute && statsOf(substitute) ? substitute : "/dev/null", path];
   });
 }
 

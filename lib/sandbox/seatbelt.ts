@@ -37,7 +37,8 @@ const NETWORK = [
 
 /** The arguments that go between macOS's `sandbox-exec` and a command. Paths are parameters, so they need no escaping. */
 export function seatbeltArguments({ rules, network }: Confinement): string[] {
-  const ordered = inOrder(rules);
+  // Seatbelt cannot show one file in the place of another, so such a file is only kept from being written.
+  const ordered = inOrder(rules.map((rule): AccessRule => (rule.substitute ? { ...rule, access: "read" } : rule)));
   const listed = hiddenAncestors(rules);
   const profile = [
     ...BASE,

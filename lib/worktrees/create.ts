@@ -9,7 +9,7 @@ import { buildOnce } from "./first-build.ts";
 import { Git, sharedGit } from "./git.ts";
 import { commandTime } from "./ignored-output.ts";
 import { gitDirectory } from "./layout.ts";
-import { createRepository } from "./own-repository.ts";
+import { createRepository, hideCredentials } from "./own-repository.ts";
 import { type Preparation, populate } from "./populate.ts";
 import { headBelow, resolveWork, SNAPSHOT_SUBJECT } from "./publish.ts";
 import { removeWorktree } from "./remove.ts";
@@ -76,6 +76,7 @@ export async function createWorktree(
     redirects: populated.redirects,
     sandbox: sandbox?.forGit(checkout),
   };
+  await hideCredentials(filled);
   const startedAt = Date.now();
   const ready = { ...filled, ...(await setUp(git.inside(checkout), filled, populated, preparation)) };
   // Saving needs this tree, even if the agent prunes its repository.

@@ -1,5 +1,7 @@
 import { existsSync } from "node:fs";
 import { join } from "node:path";
+import type { Confinement } from "../../protocol/sandbox.ts";
+import { isHiddenBy, withPlainUrls } from "./config-credentials.ts";
 import { isInstallRecord, isLockfile } from "./file-kinds.ts";
 import { decodePath } from "./file-names.ts";
 import { runFileTask } from "./files/client.ts";
@@ -19,7 +21,7 @@ export interface WorktreeFiles {
 }
 
 /** Lists the files of a worktree and its source. It also checks out each submodule that the source has initialised. */
-export async function listFiles(git: Git, source: string): Promise<WorktreeFiles> {
+export async function listFiles(git: Git, source: string, sandbox?: Confinement): Promise<WorktreeFiles> {
   const [entries, ignored] = await Promise.all([
     git.list(["ls-files", "-z", "-t", "--stage"], { encoding: "latin1" }),
     listIgnored(new Git(source)),
@@ -36,7 +38,12 @@ export async function listFiles(git: Git, source: string): Promise<WorktreeFiles
       files.tracked.push(path);
       continue;
     }
-    const inner = await checkOutSubmodule(join(git.cwd, path), join(source, path), entry.split(" ")[2] as string);
+    const inner = await checkOutSubmodule(
+      join(git.cwd, path),
+      join(source, path),
+      entry.split(" ")[2] as string,
+      sandbox,
+    );
     files.lockfiles.push(entry);
     for (const kind of ["tracked", "ignored"] as const)
       for (const innerPath of inner[kind]) files[kind].push(`${path}/${innerPath}`);
@@ -54,6 +61,7 @@ async function checkOutSubmodule(
   path: string,
   source: string,
   commit: string,
+  sandbox: Confinement | undefined,
 ): Promise<Pick<WorktreeFiles, "tracked" | "ignored">> {
   await runFileTask("emptyDirectory", path);
   const original = new Git(source);
@@ -64,10 +72,17 @@ async function checkOutSubmodule(
     .configured("protocol.file.allow=always")
     .run(["clone", "-q", "--shared", "--no-checkout", "--", source, "."]);
   // A push must not reach the user's copy.
-  const url = await original.run(["config", "remote.origin.url"], { allow: 1 });
+  const url = await remoteOf(original, sandbox);
   await git.run(url ? ["config", "remote.origin.url", url] : ["config", "--unset", "remote.origin.url"]);
   await git.run(["checkout", "--quiet", "--detach", commit]);
-  return listFiles(git, source);
+  return listFiles(git, source, sandbox);
+}
+
+async function remoteOf(git: Git, sandbox: Confinement | undefined): Promise<string> {
+  const url = await git.run(["config", "remote.origin.url"], { allow: 1 });
+  if (!sandbox || withPlainUrls(url) === url) return url;
+  const file = await git.run(["rev-parse", "--path-format=absolute", "--git-path", "config"]);
+  return isHiddenBy(sandbox, file) ? withPlainUrls(url) : url;
 }
 
 /** Drops the paths that are inside a listed directory, since git may list both a directory and its contents. */

@@ -4,6 +4,7 @@ import { realpath, writeFile } from "node:fs/promises";
 import { join, resolve } from "node:path";
 import type { Checkout } from "../domain/checkout.ts";
 import { expandHome } from "../shared/paths.ts";
+import { isHiddenBy, withoutCredentials } from "./config-credentials.ts";
 import { Git } from "./git.ts";
 import { adminDirectoryAt, GLOBAL_CONFIG_FILE, REFUSE_PUSHES_FILE } from "./layout.ts";
 import { Redirects } from "./redirects.ts";
@@ -57,9 +58,10 @@ export async function readUsersConfig(root: string, commonDir: string): Promise<
 /** Writes the agent's configuration, and the copy that our own commands read. */
 export async function writeConfig(
   checkout: Checkout,
-  users: UsersConfig,
+  given: UsersConfig,
   { isPrivate, ignoresCase }: { isPrivate: boolean; ignoresCase: boolean },
 ): Promise<void> {
+  const users = withoutHiddenCredentials(given, checkout);
   const gitDir = join(checkout.path, ".git");
   const local = users.entries.filter((entry) => !isGlobal(entry));
   const own: Setting[] = [
@@ -90,6 +92,14 @@ export async function writeConfig(
   await Promise.all([write(local), writeGlobalConfig(checkout, users)]);
   const conditional = await conditionalEntries(users, checkout);
   if (conditional.length > 0) await write([...conditional, ...local]);
+}
+
+function withoutHiddenCredentials(users: UsersConfig, { sandbox }: Checkout): UsersConfig {
+  if (!sandbox) return users;
+  const isHidden = (origin: string): boolean => isHiddenBy(sandbox, resolve(users.root, origin.replace(/^file:/, "")));
+  const hidden = new Set([...new Set(users.entries.map(({ file }) => file))].filter(isHidden));
+  const entries = users.entries.flatMap((entry) => (hidden.has(entry.file) ? withoutCredentials([entry]) : entry));
+  return { ...users, entries };
 }
 
 async function listEntries(git: Git): Promise<Entry[]> {
@@ -158,7 +168,7 @@ async function writeGlobalConfig({ path, commonDir }: Checkout, { entries }: Use
   await writeFile(join(path, ".git", REFUSE_PUSHES_FILE), configText([["receive.hiderefs", "refs"]]));
 }
 
-function configText(settings: Setting[]): string {
+export function configText(settings: Setting[]): string {
   const quoted = (text: string): string => `"${text.replace(/["\\]/g, "\\$&").replaceAll("\n", "\\n")}"`;
   let text = "";
   let lastHeader = "";

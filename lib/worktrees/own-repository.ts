@@ -64,6 +64,14 @@ export async function createRepository(git: Git, checkout: Checkout, start: Star
   await git.inside(checkout).configured(`lfs.storage=${config.lfsStore}`).run(["reset", "--hard", "--quiet"]);
 }
 
+/** Writes the configuration again, without the credentials that the run's sandbox hides. Checking out may need them. */
+export async function hideCredentials(checkout: Checkout): Promise<void> {
+  if (!checkout.sandbox?.rules.some(({ substitute }) => substitute)) return;
+  const { root, commonDir, ignoresCase } = (await originOf(checkout.path)) as Origin;
+  const isPrivate = checkout.head !== checkout.base;
+  await writeConfig(checkout, await readUsersConfig(root, commonDir), { isPrivate, ignoresCase });
+}
+
 export async function removeRepository(worktree: string): Promise<void> {
   for (const path of [join(worktree, ".git"), adminDirectoryAt(worktree)])
     await rm(path, { recursive: true, force: true, maxRetries: 5 });

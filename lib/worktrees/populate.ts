@@ -47,7 +47,8 @@ export interface Populated extends Pick<WorktreeFiles, "tracked" | "mayLeadBack"
 export async function populate(git: Git, checkout: Checkout, preparation: Preparation): Promise<Populated> {
   const { slot, setup, signal } = preparation;
   const source = checkout.source ?? checkout.root;
-  const { tracked, ignored, lockfiles, attributes, mayLeadBack } = await listFiles(git, source);
+  const sandbox = preparation.sandbox?.forGit(checkout);
+  const { tracked, ignored, lockfiles, attributes, mayLeadBack } = await listFiles(git, source, sandbox);
   // A reset does not convert the files that it finds unchanged.
   if (slot.isReused && slot.attributes !== attributes.join()) throw new Error("The .gitattributes files have changed.");
   slot.attributes = attributes.join();

@@ -140,6 +140,34 @@ describe("a sandboxed child", () => {
     for (const text of said.slice(1)) expect(text).to.contain("You may not read");
   });
 
+  it("uses git without the credentials in its configuration, until allowRead names their files", async () => {
+    const before = t.world.read("project/.git/config");
+    t.world.git("remote", "add", "origin", "https://me:hidden-in-url@example.invalid/a.git");
+    t.world.git("config", "include.path", "../../ci.cfg");
+    t.world.write("ci.cfg", '[http "https://example.invalid/"]\nextraheader = AUTHORIZATION: basic hidden-in-header\n');
+    t.world.write("other.cfg", "[github]\ntoken = hidden-in-other\n");
+    t.world.write(
+      ".gitconfig",
+      '[url "https://hidden-in-key-0123456789@example.invalid/b/"]\ninsteadOf = b:\n[alias]\nst = status\n[includeIf "gitdir:/other/"]\npath = other.cfg\n',
+    );
+    const look = `cat ${CHECKOUT}/.git/config ~/*.cfg ~/.gitconfig .git/config "$PWD".*/config; git config --list`;
+    const steps = [bash(look), bash("git st --short && git remote get-url origin")];
+    try {
+      for (const worktree of [undefined, "w"]) {
+        const { said } = await play([...steps, call("read", { path: t.world.path("ci.cfg") })], { worktree });
+        expect(said.join()).to.contain("alias.st=status").and.not.contain("hidden-in");
+        expect(said[0]).to.contain('path = "../../ci.cfg"');
+        expect(said[1].trim()).to.equal("https://example.invalid/a.git");
+      }
+      configure({ allowRead: [".git/config", "~/ci.cfg"] });
+      const { said } = await play([bash("git config --list")], { worktree: "w" });
+      expect(said[0]).to.contain("hidden-in-url").and.contain("hidden-in-header").and.not.contain("hidden-in-key");
+    } finally {
+      t.world.write("project/.git/config", before);
+      t.world.remove(".gitconfig");
+    }
+  });
+
   it("cannot get a denied file from git, or delete it with a commit", async () => {
     t.world.write("project/draft.txt", "not committed\n");
     for (const [path, worktree] of [

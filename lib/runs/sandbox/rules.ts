@@ -39,6 +39,8 @@ export interface Places {
   credentials: string[];
   /** Hidden unless `allowRead` names them. */
   usualCredentials: string[];
+  /** Git's configuration files that hold a credential, each with the copy to show unless `allowRead` names it. */
+  cleanGitConfigs: Map<string, string>;
   /** Hidden unless `allowWrite` names them. */
   sockets: string[];
 }
@@ -79,6 +81,9 @@ export function rulesFor(sandbox: Sandbox, places: Places, mayEdit: boolean): Ac
     ),
     ...rulesOf("write", [join(folder, "own"), ...allowed]),
   ];
+  for (const [path, substitute] of places.cleanGitConfigs)
+    if (accessTo(path, rules) !== "none" && !readable.some((other) => isInside(other, path)))
+      rules.push({ path, access: "none", substitute });
   const isWritable = (path: string): boolean => accessTo(realPath(path), rules) === "write";
   // A command that could commit could also delete commits, so git's folders are read-only unless they are named.
   const gitFolders = git.flatMap(({ repository }) => (repository ? [repository.gitDir, repository.commonDir] : []));

@@ -27,6 +27,7 @@ import { originOf } from "../../worktrees/layout.ts";
 import { insideIgnored } from "../../worktrees/search-ignored.ts";
 import type { RunDependencies } from "../dependencies.ts";
 import type { Run } from "../run.ts";
+import { cleanGitConfigs } from "./git-credentials.ts";
 import { objectStores, type Places, rulesFor } from "./rules.ts";
 import { remoteServiceVariables, serviceSockets } from "./services.ts";
 import { usualCredentialFiles, usualCredentialVariables } from "./usual-credentials.ts";
@@ -97,6 +98,7 @@ export async function openSandbox(user: SandboxUser, asked: Sandbox, installatio
   const inCheckouts = (await Promise.all(checkouts.map(gitSettingsWithin))).flat();
   const { secrets: withheldFiles } = await insideIgnored(repositoriesOf(inCheckouts), storageDir);
   const { gitFolders: ignoredGitFolders } = await insideIgnored(editsInPlace ? repositoriesOf(git) : [], storageDir);
+  const inProject = repository || mayEdit ? git : await gitSettingsWithin(projectDir);
   const { SSH_AUTH_SOCK } = process.env;
   const sshAgent = SSH_AUTH_SOCK && !asked.allowEnv?.includes("SSH_AUTH_SOCK") ? [SSH_AUTH_SOCK] : [];
   const places: Places = {
@@ -109,10 +111,14 @@ export async function openSandbox(user: SandboxUser, asked: Sandbox, installatio
     checkout: undefined,
     credentials: credentials.files,
     usualCredentials: [...(await usualCredentialFiles()), ...withheldFiles],
+    cleanGitConfigs: await cleanGitConfigs([...inProject, ...inCheckouts], storageDir),
     sockets: [...(await serviceSockets()), ...sshAgent],
   };
   const gitFolders = [commonDir, usersDir].filter((path) => path !== undefined);
   const sandbox = await denyingGitsCopies(user, asked, gitFolders);
+  if (process.platform === "darwin")
+    for (const { path } of rulesFor({ ...sandbox, allowWrite: [] }, places, false).filter((rule) => rule.substitute))
+      user.warn(`On macOS the sandbox cannot hide the credential in ${path}. Move it to a git credential helper.`);
   // On Linux, a rule for a path that is missing protects nothing, so the rules are fixed as the run starts.
   const enforcedInPlace = (limits: Sandbox): AccessRule[] =>
     repository ? [] : rulesFor(limits, places, mayEdit).filter(({ path }) => existsSync(path));
