@@ -79,7 +79,8 @@ export function closingNoticeOf(run: RunDetail): Notice {
 
 /** A quiet notice that reports no run's outcome. */
 export function noteOf(text: string): Notice {
-  return { id: text, state: "completed", name: "Subagents", detail: text, text, isQuiet: true };
+  const detail = text.replace(/^The user has/, "You have").replace(/\b([\da-f]{8})-[\da-f-]{27}\b/g, "$1");
+  return { id: text, state: "completed", name: "Subagents", detail: clip(detail), text, isQuiet: true };
 }
 
 export function reminderOf(running: RunStatus[]): Notice {

@@ -171,7 +171,7 @@ export const RunSummary = v.object({
   unapplied: v.optional(v.number()),
   /** The number of flags on those changes, if they have any. */
   flagged: v.optional(v.number()),
-  /** The start of the error's message, if it failed. */
+  /** The error's message in short, if it failed. */
   reason: Text,
   /** True if it ended with a question. */
   asked: v.optional(v.boolean()),

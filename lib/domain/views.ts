@@ -1,7 +1,7 @@
 // What callers are shown of a record.
 
 import { oneLine } from "../text/plain.ts";
-import { clip } from "../text/wording.ts";
+import { clip, clipMiddle } from "../text/wording.ts";
 import { type ChangeState, changeStateOf } from "./applied.ts";
 import type { Latest } from "./latest.ts";
 import type { Spending } from "./record.ts";
@@ -35,7 +35,7 @@ export interface RunEvents {
   settled: [detail: RunDetail, launch: { request: RunRequest; spending: Spending[]; followUpChars: number }];
 }
 
-const REASON_LIMIT = 100;
+const REASON_LIMIT = 130;
 
 const ANSWER_FIELDS = [
   "id",
@@ -68,10 +68,16 @@ export function summaryOf(run: RunStatus & Pick<RunRecord, "appliedTo" | "checko
       unapplied,
       flagged: (unapplied && run.flags?.length) || undefined,
       asked: run.error?.code === "NEEDS_INPUT" || undefined,
-      reason: run.error && clip(oneLine(run.error.message.slice(0, 1000)), REASON_LIMIT),
+      reason: run.error && reasonOf(run.error),
     },
     Object.keys(RunSummary.entries) as (keyof RunSummary)[],
   );
+}
+
+/** A question usually comes last, after what led to it. An error begins with its cause. */
+function reasonOf({ code, message }: NonNullable<RunStatus["error"]>): string {
+  const shorten = code === "NEEDS_INPUT" ? clipMiddle : clip;
+  return shorten(oneLine(shorten(message, 1000)), REASON_LIMIT);
 }
 
 export function needsAnswer({ asked, successor }: RunSummary): boolean {

@@ -9,13 +9,11 @@ import type { Manager } from "../runs/manager.ts";
 import { messageOf } from "../shared/errors.ts";
 import { recordUserAction } from "../store/user-actions.ts";
 import { plain } from "../text/plain.ts";
-import { clip } from "../text/wording.ts";
+import { clipMiddle } from "../text/wording.ts";
+import { QUESTION_LIMIT } from "../ui/format.ts";
 import type { Unattended } from "../ui/sources/unattended.ts";
 import { BACKGROUND_KEY } from "../ui/views/tool-rows.ts";
 import type { SubagentsApi } from "./subagents-api.ts";
-
-/** Leaves room for the input on a screen of 24 rows. */
-const QUESTION_LIMIT = 800;
 
 interface ShortcutContext {
   context: ExtensionContext;
@@ -51,7 +49,7 @@ export function listenForShortcuts(shortcuts: ShortcutContext): void {
 }
 
 async function reply(run: RunSummary, { context, subagents, manager, unattended }: ShortcutContext): Promise<void> {
-  const question = plain(clip(unattended.questionOf(run), QUESTION_LIMIT));
+  const question = plain(clipMiddle(unattended.questionOf(run), QUESTION_LIMIT));
   const message = await context.ui.input(`${nameOf(run)} asks: ${question}\nAn empty answer dismisses the question.`);
   if (message === undefined) return;
   if (!message.trim()) return unattended.dismiss(run.id);

@@ -95,7 +95,9 @@ async function continuationPoint(
     throw invalid(`Run ${id} needs input. Give your answer as the message to continue it`);
   const end = await endOf(record, !message, store);
   if (message && !end.transcript?.entries.includes('"role":"user"')) throw noConversation(id);
-  return { ...end, record: { ...end.record, verification, sandbox, ...(!message && { undelivered }) } };
+  // An answer such as "yes" would be a poor name for the run.
+  const excerpt = record.error?.code === "NEEDS_INPUT" ? record.excerpt : undefined;
+  return { ...end, record: { ...end.record, excerpt, verification, sandbox, ...(!message && { undelivered }) } };
 }
 
 /** A settled run's conversation and files. */

@@ -99,7 +99,7 @@ export class Run extends EventEmitter<Events> {
       state: "running",
       label: request.label,
       role: request.role,
-      excerpt: excerptOf(request),
+      excerpt: excerptOf(plan),
       mode: request.mode ?? "background",
       cwd: session.projectDir,
       trusted: session.trusted,
@@ -166,7 +166,7 @@ export class Run extends EventEmitter<Events> {
   /** Call it once the run's keys are known, and before its record is first stored. */
   maskDescription(): void {
     this.#record.label = maskAll(this.#record.label);
-    this.#record.excerpt = excerptOf(this.plan.request);
+    this.#record.excerpt = excerptOf(this.plan);
   }
 
   steer(message: string): void {
@@ -352,6 +352,7 @@ export class Run extends EventEmitter<Events> {
   }
 }
 
-function excerptOf({ label, prompt }: Plan["request"]): string | undefined {
-  return label ? undefined : clip(oneLine(mask(prompt.slice(0, 4 * EXCERPT_LIMIT))), EXCERPT_LIMIT);
+function excerptOf({ request: { label, prompt }, from }: Plan): string | undefined {
+  const text = from?.record.excerpt ?? prompt;
+  return label ? undefined : clip(oneLine(mask(text.slice(0, 4 * EXCERPT_LIMIT))), EXCERPT_LIMIT);
 }

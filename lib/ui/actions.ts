@@ -7,10 +7,11 @@ import { nameOf } from "../domain/views.ts";
 import { latestWork } from "../runs/latest-work.ts";
 import type { Manager } from "../runs/manager.ts";
 import { recordUserAction } from "../store/user-actions.ts";
-import { oneLine } from "../text/plain.ts";
+import { oneLine, plain } from "../text/plain.ts";
+import { clipMiddle } from "../text/wording.ts";
 import { changeInPi } from "./changes.ts";
 import { customActionsFor } from "./custom-actions.ts";
-import { valueText } from "./format.ts";
+import { QUESTION_LIMIT, valueText } from "./format.ts";
 import type { Hint } from "./screens/frame.ts";
 import type { Screens } from "./screens/screens.ts";
 import { VIEW_DIFF, VIEW_TRANSCRIPT } from "./screens/terminal.ts";
@@ -91,9 +92,10 @@ export function actionsFor(run: DescribedRun, browser: BrowserContext): Map<stri
       can("continue") &&
       (async () => {
         const newest = await manager.inspect(newestId);
-        const needsMessage = newest.state === "completed" || newest.error?.code === "NEEDS_INPUT";
+        const question = newest.error?.code === "NEEDS_INPUT" && newest.error.message;
+        const needsMessage = newest.state === "completed" || !!question;
         const message = await ui.input(
-          `Continue ${name}`,
+          question ? `${name} asks: ${plain(clipMiddle(question, QUESTION_LIMIT))}` : `Continue ${name}`,
           needsMessage ? "Your message" : "Your message, or none to finish its task",
         );
         if (message === undefined || (!message.trim() && needsMessage)) return undefined;

@@ -7,6 +7,8 @@ import { oneLine } from "../text/plain.ts";
 import { count, dollars, duration, plural } from "../text/wording.ts";
 
 export const TEXT_LIMIT = 4000;
+/** Leaves room for the input on a screen of 24 rows. */
+export const QUESTION_LIMIT = 800;
 const STALL_MS = 10 * 60_000;
 
 /** A run that ended with a question has failed only as far as the tools are concerned. */

@@ -33,6 +33,15 @@ describe("the commands for roles", () => {
     expect(t.model.requestCount).to.equal(2);
   });
 
+  it("keep a run's name when its question is answered, and the end of the question in the list", async () => {
+    const script = t.model.script(`NEEDS_INPUT: ${"There are two columns. ".repeat(20)}Net or gross?`, "Kept net.");
+    const { id } = await t.pi.foreground(script);
+    await cli(t.world, ["continue", id, "net"]);
+    const [asked, answered] = JSON.parse((await cli(t.world, ["list", "--limit", "2", "--json"])).stdout);
+    expect(asked.reason).to.match(/^There are.*….*Net or gross\?$/);
+    expect(answered).to.include({ continues: id, excerpt: script.prompt });
+  });
+
   it("refuse a missing task and an unknown role", async () => {
     await t.pi.prompt("/subagents run scout");
     await notified(/^Usage: \/subagents run ROLE TASK/);

@@ -1,6 +1,7 @@
 import { chmodSync, existsSync, readFileSync, utimesSync } from "node:fs";
 import { expect } from "chai";
 import { sharedPi } from "../support/hooks.js";
+import { withBubblewrap } from "../support/programs.ts";
 import { call, echoTool } from "../support/steps.ts";
 import { ROLES } from "../support/world.ts";
 
@@ -8,7 +9,10 @@ const GATE = `export default (pi) => pi.on("tool_call", ({ toolName, input }) =>
   toolName === "read" && input.path.endsWith("gated.txt") ? { block: true, reason: "no" } : undefined);`;
 
 describe("a role that reads git", () => {
-  const t = sharedPi((world) => {
+  const t = sharedPi(async (world) => {
+    await withBubblewrap(world);
+    world.write(`${ROLES}/boxed.md`, "---\nreadsGit: true\nsandbox: true\n---\nReview.");
+    world.write(`${ROLES}/denied.md`, "---\nreadsGit: true\nsandbox: { denyRead: [ruled.txt] }\n---\nReview.");
     world.write("agent/extensions/gate.js", GATE);
     world.write(`${ROLES}/limited.md`, "---\nreadsGit: true\ndisallowedTools: Read(ruled.txt)\n---\nReview.");
     const names = ["open", "gated", "ruled", "touched"];
@@ -35,6 +39,13 @@ describe("a role that reads git", () => {
       .and.not.match(/(old|new)-(gated|ruled)/);
     const blobs = ["open", "gated"].map((name) => t.world.git("rev-parse", `HEAD:${name}.txt`));
     expect(await read(`git:${blobs.join("..")}.diff`)).to.match(/not a commit|expected commit type/);
+  });
+
+  it("works in the sandbox, and sees no history that holds a denied file", async () => {
+    expect(await read("git:HEAD.diff", "boxed")).to.contain("+new-open");
+    expect(await read("git:HEAD~..HEAD.diff", "denied"))
+      .to.contain("The sandbox hides")
+      .and.not.contain("old-ruled");
   });
 
   it("writes nothing, and runs no program that git is set up to run", async () => {

@@ -5,7 +5,7 @@ import type { AgentToolResult } from "@earendil-works/pi-coding-agent";
 import type { Sdk } from "../../lib/shared/pi.ts";
 import type { AttemptScope } from "../containment/scope.ts";
 import { ruleAgainst } from "./file-rules.ts";
-import { type ReadOnlyGit, readOnlyGit } from "./read-only-git.ts";
+import { HIDDEN_HISTORY, type ReadOnlyGit, readOnlyGit } from "./read-only-git.ts";
 import { sandboxRefusal } from "./sandbox.ts";
 
 export const GIT_PREFIX = "git:";
@@ -35,7 +35,7 @@ export async function readFromGit(sdk: Sdk, call: GitRead): Promise<AgentToolRes
   const [, range, kind, path] = GIT_PATH.exec(args.path) ?? [];
   if (!range) throw new Error(`${args.path} is neither a diff nor a log. ${GIT_INSTRUCTION}`);
   const git = await readOnlyGit(scope.job, signal);
-  const commits = await resolveRange(git, range);
+  const commits = await resolveRange(git, range, scope);
   const pathspec = path ? `:(literal)${path}` : ":/";
   const text =
     kind === "log" ? await logOf(git, commits, path && pathspec) : await diffOf(git, commits, pathspec, call);
@@ -47,10 +47,11 @@ export async function readFromGit(sdk: Sdk, call: GitRead): Promise<AgentToolRes
 }
 
 /** Each end must be a commit. A blob or a tree would show a file without the path by which it is checked. */
-async function resolveRange(git: ReadOnlyGit, range: string): Promise<string> {
+async function resolveRange(git: ReadOnlyGit, range: string, { job }: AttemptScope): Promise<string> {
   const commitOf = async (name: string): Promise<string> => {
     const commit = (await git("rev-parse", "--verify", "--quiet", "--end-of-options", `${name}^{commit}`)).trim();
-    if (!/^[\da-f]+$/.test(commit)) throw new Error(`"${name}" is not a commit in this repository.`);
+    if (!/^[\da-f]+$/.test(commit))
+      throw new Error(`"${name}" is not a commit in this repository.${job.sandbox ? HIDDEN_HISTORY : ""}`);
     return commit;
   };
   const [, from, dots, to] = /^(.*?)(\.{2,3})(.*)$/s.exec(range) ?? [];

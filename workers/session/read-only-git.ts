@@ -16,6 +16,8 @@ const ENVIRONMENT = {
   GIT_LITERAL_PATHSPECS: "0",
 };
 
+export const HIDDEN_HISTORY = " The sandbox hides git's history if it holds a file that you may not read.";
+
 /** Resolves to the command's output, which is empty if git found nothing and did not complain. */
 export type ReadOnlyGit = (...args: string[]) => Promise<string>;
 
@@ -39,7 +41,8 @@ async function runGit(args: string[], { cwd, sandbox }: Job, signal: AbortSignal
       throw new Error(`That takes over ${MOST_MEGABYTES} MB or ${TIMEOUT_SECONDS} s. Add :PATH to see a part.`, {
         cause,
       });
-    const hint = sandbox ? " The sandbox hides git's history if it holds a file that you may not read." : "";
-    throw new Error(`git failed: ${(stderr || message).trim().slice(0, 1000)}${hint}`, { cause });
+    throw new Error(`git failed: ${(stderr || message).trim().slice(0, 1000)}${sandbox ? HIDDEN_HISTORY : ""}`, {
+      cause,
+    });
   }
 }

@@ -118,6 +118,7 @@ export function followUpRows(notices: Notice[], { theme, expanded }: RowOptions)
       prefix: `${stateIcon(theme, question ? "needs answer" : state)} ${theme.bold(nameOf({ label: name }))} `,
       text: detail,
       colour: "muted",
+      wraps: true,
     },
     ...(question ? [{ prefix: "  ", text: question, colour: "warning" as const, wraps: true }] : []),
     ...(expanded ? [{ prefix: "  ", text, colour: "dim" as const, wraps: true }] : []),
