@@ -79,6 +79,8 @@ function open(context: BatchContext): Backend {
         : resultOf(task.key, run);
     },
     async close() {
+      // Without a cap, only a report needs this, so it is stored just once.
+      if (!isCapped && spending.unrecorded.tokens > unrecorded.tokens) taskList.noteUnrecorded(spending.unrecorded);
       runner.limiter.throttle.close();
       await startingFiles.release();
     },

@@ -1,5 +1,4 @@
 import { Presets, SingleBar } from "cli-progress";
-import { commandLine } from "../batch/input/earlier-stage.ts";
 import type { BatchFlags } from "../batch/input/flags.ts";
 import { readBatch } from "../batch/input/read-file.ts";
 import { announcement, progressLine, summary } from "../batch/output/wording.ts";
@@ -19,7 +18,7 @@ export async function batch(
   { approve, ...flags }: BatchFlags & { approve?: boolean },
 ): Promise<void> {
   await shell.refuseSubagent("A subagent may not start a batch, which would be outside its limit and budget.");
-  const input = await readBatch(file, flags, process.cwd(), commandLine(["subagents", ...process.argv.slice(2)]));
+  const input = await readBatch(file, flags, process.cwd(), ["subagents", ...process.argv.slice(2)]);
   const [manager, parent] = [await shell.manager(), await shell.parent(approve)];
 
   // Wait for the first run to settle, so that the provider's code has loaded from the compile cache shared with Pi.

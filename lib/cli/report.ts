@@ -1,6 +1,6 @@
 import { statSync } from "node:fs";
 import { writeFile } from "node:fs/promises";
-import { basename } from "node:path";
+import { basename, resolve } from "node:path";
 import { invalid } from "../input/issues.ts";
 import { detailsOf } from "../report/details.ts";
 import { pageOf } from "../report/html.ts";
@@ -31,9 +31,10 @@ export async function report(
     });
     shell.say(`Wrote ${html}. It has the tasks' prompts, transcripts and diffs, so share it as you would those.`);
   }
+  const path = file === "-" ? undefined : resolve(file);
   await shell.print(
     read.report,
-    () => [totalsText(read.report), ...sectionsText(read.report, read.tasks, "whole")].join("\n\n"),
+    () => [totalsText(read.report, read.tasks, path), ...sectionsText(read.report, read.tasks, "whole")].join("\n\n"),
     { json },
   );
 }

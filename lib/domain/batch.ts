@@ -11,8 +11,11 @@ export interface Amount {
 export interface BatchCommand {
   /** What to run to resume it, and where. */
   command: string;
-  /** The same command alone, to paste into a shell. */
-  line?: string;
+  /** The same command as words, and its directory. Earlier releases stored neither. */
+  words?: string[];
+  cwd?: string;
+  /** If it read a pipe: the file that keeps that text until every task has completed, or the runs are pruned. */
+  inputCopy?: string;
   /** For rows from a pipe: what identifies the batch, whatever its template. */
   pipe?: string;
   out: string | undefined;

@@ -1,7 +1,6 @@
 import type { ExtensionCommandContext } from "@earendil-works/pi-coding-agent";
 import { Command } from "commander";
 import { parseArgsStringToArgv } from "string-argv";
-import { commandLine } from "../batch/input/earlier-stage.ts";
 import { type BatchFlags, outputError, withBatchFlags } from "../batch/input/flags.ts";
 import { readBatch } from "../batch/input/read-file.ts";
 import { announcement, progressLine, summary } from "../batch/output/wording.ts";
@@ -42,12 +41,11 @@ export async function startBatch(
   const file = command.args[0] as string;
   const flags = command.opts<BatchFlags>();
   if (file === "-" || flags.out === "-") throw invalid("Standard input and output belong to Pi. Name a file");
-  const batch = await readBatch(
-    file,
-    { out: `${file.replace(/\.\w+$/, "")}.results.jsonl`, ...flags },
-    context.cwd,
-    commandLine(["/subagents", "batch", ...words]),
-  );
+  const batch = await readBatch(file, { out: `${file.replace(/\.\w+$/, "")}.results.jsonl`, ...flags }, context.cwd, [
+    "/subagents",
+    "batch",
+    ...words,
+  ]);
   const [manager, parent] = [await subagents.manager(), await subagents.parent(context)];
 
   const started = Promise.withResolvers<CheckedBatch>();

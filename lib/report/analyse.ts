@@ -1,5 +1,8 @@
+import type { Amount } from "../domain/batch.ts";
 import { linesChanged } from "../worktrees/patch.ts";
 import { groupFailures } from "./failures.ts";
+import type { CommandContext } from "./next-command.ts";
+import { sharedFilesOf } from "./overlaps.ts";
 import { groupByStanding } from "./standing.ts";
 import type { Report, TaskFacts } from "./types.ts";
 
@@ -7,36 +10,46 @@ const SCRATCH_FILE = /(\.(orig|bak|backup|rej|tmp|old|sw[op])|~|(^|\/)nohup\.out
 /** An outlier is this many times the median, and above the upper quartile by three times the interquartile range. */
 const OUTLIER_FACTOR = 3;
 const FEWEST_FOR_OUTLIERS = 5;
+const NOTHING: Amount = { cost: 0, tokens: 0 };
+/** Sums that were added up in different orders may differ by this much. */
+const ROUNDING = 1e-9;
 
-export interface BatchFacts {
-  /** Present if more tasks are known than have a result. */
+export interface BatchFacts extends Pick<CommandContext, "invocation" | "cap" | "isInPi"> {
+  /** Present if more tasks may be known than have a result. */
   total?: number;
-  running?: number;
-  /** What the batch has spent in all, which includes running tasks, replaced attempts and repairs. */
-  cost?: number;
-  command?: string;
+  /** What all the batch's runs have spent, and the likely cost of its requests that were cut off. */
+  recorded?: Amount;
+  unrecorded?: Amount;
 }
 
-export function analyse(tasks: TaskFacts[], { total = 0, running = 0, cost = 0, command }: BatchFacts): Report {
+export function analyse(
+  tasks: TaskFacts[],
+  { total, recorded = NOTHING, unrecorded = NOTHING, ...command }: BatchFacts,
+): Report {
   const completed = tasks.filter(({ state }) => state === "completed");
-  const sum = (kind: "cost" | "tokens"): number => tasks.reduce((all, task) => all + task[kind], 0);
-  const edits = completed.flatMap(({ key, files }) =>
-    [...new Set(files.map(({ path }) => path))].map((path) => ({ key, path })),
-  );
-  const attempts = tasks.flatMap((task) => task.attempts).filter(({ model }) => model);
+  const running = tasks.filter(({ state }) => state === "running");
+  const failed = tasks.filter(({ state }) => state === "failed" || state === "stopped");
+  const attempts = [...completed, ...failed].flatMap((task) => task.attempts).filter(({ model }) => model);
+  const repairs = costOf(tasks.flatMap(({ others }) => others.filter(({ kind }) => kind === "repair")));
+  const inRows = costOf(tasks);
+  const otherRuns = recorded.cost - inRows > ROUNDING ? recorded.cost - inRows : 0;
+  const tokensInRows = tasks.reduce((all, { tokens }) => all + tokens, 0);
+  const totals = {
+    tasks: Math.max(total ?? 0, tasks.length),
+    completed: completed.length,
+    failed: failed.length,
+    running: running.length,
+    left: Math.max(0, (total ?? 0) - tasks.length),
+    cost: inRows + otherRuns + unrecorded.cost,
+    tokens: Math.max(recorded.tokens, tokensInRows) + Math.round(unrecorded.tokens),
+    unapplied: completed.filter(({ changes }) => changes === "unapplied").length,
+  };
   return {
-    totals: {
-      tasks: Math.max(total, tasks.length + running),
-      completed: completed.length,
-      failed: tasks.length - completed.length,
-      running,
-      left: Math.max(0, total - tasks.length - running),
-      cost: Math.max(cost, sum("cost")),
-      tokens: sum("tokens"),
-      unapplied: completed.filter(({ changes }) => changes === "unapplied").length,
-    },
-    standing: groupByStanding(tasks),
-    failures: groupFailures(tasks, command),
+    totals,
+    costs: { tasks: inRows - repairs, repairs, otherRuns, cutOff: unrecorded.cost },
+    running: running.map(({ key }) => key),
+    standing: groupByStanding(tasks.filter(({ state }) => state !== "running")),
+    failures: groupFailures(failed, { ...command, totals, isWhole: total === tasks.length }),
     unchanged: tasks.filter(({ isUnchanged }) => isUnchanged).map(({ key }) => key),
     flagged: completed.flatMap(({ key, flags }) => (flags ? { key, flags } : [])),
     scratchFiles: completed
@@ -45,10 +58,7 @@ export function analyse(tasks: TaskFacts[], { total = 0, running = 0, cost = 0, 
         files: files.filter(({ path, removed }) => removed === 0 && SCRATCH_FILE.test(path)).map(({ path }) => path),
       }))
       .filter(({ files }) => files.length > 0),
-    sharedFiles: [...Map.groupBy(edits, ({ path }) => path)]
-      .map(([file, own]) => ({ file, keys: own.map(({ key }) => key) }))
-      .filter(({ keys }) => keys.length > 1)
-      .sort((a, b) => b.keys.length - a.keys.length),
+    sharedFiles: sharedFilesOf(completed),
     outliers: {
       cost: outliersOf(tasks, ({ cost }) => cost),
       size: outliersOf(completed, ({ files }) => linesChanged(files)),
@@ -57,9 +67,13 @@ export function analyse(tasks: TaskFacts[], { total = 0, running = 0, cost = 0, 
       model,
       attempts: own.length,
       passed: own.filter(({ state }) => state === "completed").length,
-      cost: own.reduce((all, attempt) => all + attempt.cost, 0),
+      cost: costOf(own),
     })),
   };
+}
+
+function costOf(runs: { cost: number }[]): number {
+  return runs.reduce((all, { cost }) => all + cost, 0);
 }
 
 function outliersOf(tasks: TaskFacts[], measure: (task: TaskFacts) => number): Report["outliers"]["cost"] {

@@ -1,12 +1,16 @@
 // What a batch adds to its closing summary: the top of its report, and after a sample the projection.
+
+import { invocationOf } from "../batch/input/piped-copy.ts";
 import type { FileBatch } from "../batch/input/read-file.ts";
 import type { ResultLine } from "../batch/input/read-results.ts";
 import { projectRate, projectSum, type Range } from "../batch/projection.ts";
 import { type CheckedBatch, sharingOf } from "../batch/run-batch.ts";
 import type { BatchResult } from "../batch/task.ts";
 import type { Manager } from "../runs/manager.ts";
+import { pastable } from "../text/shell.ts";
 import { count, dollars, duration, plural } from "../text/wording.ts";
 import { analyse } from "./analyse.ts";
+import { PI_COMMAND } from "./next-command.ts";
 import { factsOf } from "./tasks.ts";
 import { sectionsText } from "./text.ts";
 import type { TaskFacts } from "./types.ts";
@@ -33,8 +37,12 @@ export class ClosingReport {
     const needsRecords = batch.usesWorktrees || !!input.settings.sample;
     for (const line of lines)
       tasks.push(await factsOf(line, needsRecords || line.state !== "completed" ? manager : undefined));
-    const sections = sectionsText(analyse(tasks, { command: input.invocation.line }), tasks, "top");
-    const more = sections.length > 0 && input.out ? [`For more: subagents report ${input.out}`] : [];
+    const { total, spent } = batch.progress();
+    const invocation = invocationOf(input, manager.installation.storageDir);
+    const isInPi = invocation.words?.[0] === PI_COMMAND;
+    const report = analyse(tasks, { invocation, isInPi, total, recorded: spent, cap: input.settings });
+    const sections = sectionsText(report, tasks, "top");
+    const more = sections.length > 0 && input.out ? [`For more: subagents report ${pastable([input.out])}`] : [];
     const sample = tasks.filter((_, at) => batch.isChosen(lines[at]?.position as number));
     return [
       ...sections,

@@ -3,23 +3,21 @@
 import { createHash } from "node:crypto";
 import { readFile } from "node:fs/promises";
 import { packageFile } from "../package-files.ts";
-import { clip, plural } from "../text/wording.ts";
-import type { FileStat } from "../worktrees/patch.ts";
+import { readable } from "./details.ts";
 import type { ReadReport } from "./read.ts";
-import type { PageData, TaskDetail } from "./types.ts";
-
-const [MOST_FILES, MESSAGE_LIMIT] = [50, 300];
+import type { PageData, TaskDetail, TaskFacts } from "./types.ts";
 
 export async function pageOf(title: string, { report, tasks }: ReadReport, details: TaskDetail[]): Promise<string> {
   const [script = "", style] = await Promise.all(
     ["js", "css"].map((kind) => readFile(packageFile(`dist/report-page.${kind}`), "utf8")),
   );
-  const brief = tasks.map(({ error, files, ...task }) => ({
-    ...task,
-    error: error && { ...error, message: clip(error.message, MESSAGE_LIMIT) },
-    files: files.length > MOST_FILES ? [...files.slice(0, MOST_FILES), summed(files.slice(MOST_FILES))] : files,
-  }));
-  const data: PageData = { title, report, tasks: brief, abridged: details.filter(({ leftOut }) => leftOut).length };
+  const content = {
+    title,
+    report,
+    tasks: tasks.map(forPage),
+    abridged: details.filter(({ own, others }) => [own, ...others].some(({ leftOut }) => leftOut)).length,
+  };
+  const data: PageData = { id: createHash("sha256").update(JSON.stringify(content)).digest("hex"), ...content };
   // Only our own script may run, and nothing may be fetched, whatever a model's text contains.
   const policy = `default-src 'none'; style-src 'unsafe-inline'; script-src 'sha256-${createHash("sha256").update(script).digest("base64")}'`;
   return `<!doctype html>
@@ -38,9 +36,18 @@ export async function pageOf(title: string, { report, tasks }: ReadReport, detai
 `;
 }
 
-function summed(files: FileStat[]): FileStat {
-  const sum = (kind: "added" | "removed"): number => files.reduce((all, file) => all + file[kind], 0);
-  return { path: plural(files.length, "other file"), added: sum("added"), removed: sum("removed"), isEmptied: false };
+function forPage(task: TaskFacts): TaskFacts {
+  return {
+    ...withReadableError(task),
+    label: readable(task.label),
+    refusal: task.refusal && readable(task.refusal),
+    files: task.files.map(({ edits, ...file }) => file),
+    others: task.others.map(withReadableError),
+  };
+}
+
+function withReadableError<Run extends Pick<TaskFacts, "error">>(run: Run): Run {
+  return { ...run, error: run.error && { ...run.error, message: readable(run.error.message) } };
 }
 
 /** JSON with no `<` in it, so that no text can end its element. */

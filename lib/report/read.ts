@@ -1,9 +1,13 @@
+import { existsSync } from "node:fs";
 import { resolve } from "node:path";
+import * as v from "valibot";
 import { spentByClaims } from "../batch/claim.ts";
 import { currentResults } from "../batch/input/read-results.ts";
+import { Accounting } from "../domain/record.ts";
 import type { Manager } from "../runs/manager.ts";
+import type { StoredBatch } from "../store/stored-batch.ts";
 import { analyse, type BatchFacts } from "./analyse.ts";
-import { factsOf } from "./tasks.ts";
+import { factsOf, findStored } from "./tasks.ts";
 import type { Report, TaskFacts } from "./types.ts";
 
 export interface ReadReport {
@@ -11,34 +15,38 @@ export interface ReadReport {
   tasks: TaskFacts[];
   /** Each task's answer, in the same order. */
   values: unknown[];
-  /** The patch of each task's latest changes, in the same order. */
-  patches: (string | undefined)[];
 }
 
 /** Reports on a batch's results file. The file names the runs, and the store supplies the facts. */
 export async function readReport(file: string, manager: Manager): Promise<ReadReport> {
-  const results = await currentResults(file, manager);
-  // A later invocation may have resumed a run since its line was written.
-  const lines = results.filter(({ state }) => state !== "running");
+  const lines = await currentResults(file, manager);
   const tasks: TaskFacts[] = [];
   for (const line of lines) tasks.push(await factsOf(line, manager));
-  const batch = results.some(({ id }) => id)
-    ? results.find((result) => result.batch)?.batch
-    : (await manager.history.findUnfinishedBatch([], resolve(file)))?.id;
-  const facts = batch ? await batchFacts(batch, resolve(file), manager) : {};
-  return {
-    report: analyse(tasks, { running: results.length - lines.length, ...facts }),
-    tasks,
-    values: lines.map(({ value }) => value),
-    patches: lines.map(({ changed, changes }) => changed && changes?.patch),
-  };
+  const values = lines.map(({ value }) => value);
+  const batches = lines.some(({ id }) => id)
+    ? [...new Set(lines.flatMap(({ batch }) => batch ?? []))]
+    : [(await manager.history.findUnfinishedBatch([], resolve(file)))?.id];
+  const stored = batches.length === 1 && batches[0] ? await manager.history.openBatch(batches[0]) : undefined;
+  const { invocation, total, cap, owner } = stored?.read() ?? {};
+  const hasLostInput = !!invocation?.inputCopy && !existsSync(invocation.inputCopy);
+  const command: BatchFacts = { invocation: hasLostInput ? undefined : invocation, cap };
+  // Another file may be a selection of the batch's lines, whose totals are its own.
+  if (!stored || invocation?.out !== resolve(file)) return { report: analyse(tasks, command), tasks, values };
+
+  if (owner) tasks.push(...(await runningTasks(stored, tasks, manager)));
+  const { spent: recorded } = await spentByClaims(stored);
+  return { report: analyse(tasks, { ...command, total, recorded, unrecorded: stored.unrecorded }), tasks, values };
 }
 
-async function batchFacts(id: string, file: string, manager: Manager): Promise<BatchFacts> {
-  const stored = await manager.history.openBatch(id);
-  const { invocation, total, owner } = stored.read() ?? {};
-  // Another file may be a selection of the batch's lines, whose totals are its own.
-  if (invocation?.out !== file) return { command: invocation?.line };
-  const running = owner ? (await manager.list({ batch: id, state: "running" })).length : 0;
-  return { command: invocation.line, total, running, cost: (await spentByClaims(stored)).spent.cost };
+/** The tasks that have started, and have no line yet. */
+async function runningTasks(stored: StoredBatch, known: TaskFacts[], manager: Manager): Promise<TaskFacts[]> {
+  const keys = new Set(known.map(({ key }) => key));
+  const running: TaskFacts[] = [];
+  for (const { id } of await manager.list({ batch: stored.id, state: "running" })) {
+    const accounting = (await findStored(id, manager))?.record.progress.accounting ?? v.parse(Accounting, {});
+    const task = await factsOf({ id, state: "running", accounting }, manager);
+    if (!keys.has(task.key)) running.push(task);
+    keys.add(task.key);
+  }
+  return running;
 }

@@ -1,18 +1,27 @@
 import { flagsText } from "../domain/flags.ts";
 import { oneLine } from "../text/plain.ts";
+import { pastable } from "../text/shell.ts";
 import { clip, dollars, plural } from "../text/wording.ts";
-import { FLAGGED_TITLE, findingsOf } from "./findings.ts";
+import { costPartsText, findingsOf, unstoredText } from "./findings.ts";
 import { STANDING_TITLE, standingRows } from "./standing.ts";
 import type { Key, Report, TaskFacts } from "./types.ts";
 
 /** How many failure groups and findings, shared files, and tasks' names to show. */
 const LIMITS = { top: { items: 3, files: 1, names: 3 }, whole: { items: 50, files: 10, names: 10 } };
 
-export function totalsText({ totals: { tasks, completed, failed, running, left, cost, unapplied } }: Report): string {
+/** `file` is the results file's absolute path, if it has one. */
+export function totalsText(report: Report, tasks: TaskFacts[], file: string | undefined): string {
+  const { tasks: all, completed, failed, running, left, cost, unapplied } = report.totals;
   const open = [running > 0 && `${running} running`, left > 0 && `${left} left`].filter(Boolean);
-  const changes =
-    unapplied > 0 ? ` ${plural(unapplied, "task")} left changes, which "subagents apply --from" takes.` : "";
-  return `${[`${completed} of ${tasks} completed`, `${failed} failed`, ...open].join(", ")}, for ${dollars(cost)}.${changes}`;
+  const apply = file ? ` To take them: ${pastable(["subagents", "apply", "--from", file])}` : "";
+  return [
+    `${[`${completed} of ${all} completed`, `${failed} failed`, ...open].join(", ")}, for ${dollars(cost)}.`,
+    costPartsText(report),
+    unstoredText(tasks),
+    unapplied > 0 && `${plural(unapplied, "task")} left changes.${apply}`,
+  ]
+    .filter(Boolean)
+    .join("\n");
 }
 
 /** The report's sections, each as a paragraph. A batch's closing summary shows the top. */
@@ -26,11 +35,15 @@ export function sectionsText(report: Report, tasks: TaskFacts[], extent: keyof t
       .join(", ") + (keys.length > names ? `, and ${keys.length - names} more` : "");
   const section = (title: string, lines: string[]): string[] => {
     const rest = lines.length > items ? [`And ${lines.length - items} more.`] : [];
-    return lines.length > 0 ? [[title, ...lines.slice(0, items), ...rest].join("\n").replaceAll("\n", "\n  ")] : [];
+    return lines.length > 0 ? [[title, ...lines.slice(0, items), ...rest].join("\n  ")] : [];
   };
-  const failures = report.failures.map(({ code, keys, example, next }) =>
-    [`${keys.length} × ${code}: ${shortened(example.message)}`, `Tasks: ${named(keys)}`, `Next: ${next}`].join("\n  "),
+  const failures = report.failures.map(({ code, keys, reason, next }) =>
+    [`${keys.length} × ${code}: ${reason}`, `Tasks: ${named(keys)}`, ...(next ? [`Next: ${next}`] : [])].join("\n    "),
   );
+  const flagged = report.flagged.map(
+    ({ key, flags }) => `${labels.get(key)} is flagged, so "apply --from" needs --include-flagged: ${flagsText(flags)}`,
+  );
+  const findings = findingsOf(report, files).map(({ text, keys }) => `${oneLine(text)}: ${named(keys)}`);
   const models = report.models.map(
     ({ model, attempts, passed, cost }) =>
       `${model}: ${passed} of ${attempts} passed (${Math.round((100 * passed) / attempts)}%), for ${dollars(cost)}${passed > 0 ? `, or ${dollars(cost / passed)} a pass` : ""}`,
@@ -45,17 +58,11 @@ export function sectionsText(report: Report, tasks: TaskFacts[], extent: keyof t
     .filter(({ key }) => refused.has(key))
     .map(({ key, refusal = "" }) => `${labels.get(key)}: ${shortened(refusal)}`);
   return [
+    ...section("Running:", report.running.length > 0 ? [named(report.running)] : []),
     ...section(`${STANDING_TITLE}:`, standing),
     ...section("Failures:", failures),
     ...section("Why apply refused them:", refusals),
-    ...section(
-      `${FLAGGED_TITLE} ("apply --from" needs --include-flagged):`,
-      report.flagged.map(({ key, flags }) => `${labels.get(key)}: ${flagsText(flags)}`),
-    ),
-    ...section(
-      "Worth a look:",
-      findingsOf(report, files).map(({ text, keys }) => `${oneLine(text)}: ${named(keys)}`),
-    ),
+    ...section("Worth a look:", [...flagged, ...findings]),
     ...section("Models:", models.length > 1 ? models : []),
   ];
 }

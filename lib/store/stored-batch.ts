@@ -1,3 +1,4 @@
+import { rm } from "node:fs/promises";
 import { setImmediate as nextTurn } from "node:timers/promises";
 import type { Amount, BatchRecord, Claim, QueueLocation, TaskRow } from "../domain/batch.ts";
 import { type Lineage, latestOf, lineageOf } from "../domain/latest.ts";
@@ -133,6 +134,8 @@ export class StoredBatch {
       if (at % READS_BETWEEN_YIELDS === 0) await nextTurn();
     }
     await db.putAll(marked);
+    const inputCopy = this.read()?.invocation?.inputCopy;
+    if (inputCopy) await rm(inputCopy, { force: true });
   }
 
   task<T>(list: TaskListName, index: number): T {

@@ -20,6 +20,8 @@ export interface PatchLine {
   path: string;
   kind: "added" | "removed" | "kept";
   text: string;
+  /** Its number in the old file, or for an added line that of the next one there. It is 0 if that file was empty. */
+  oldLine: number;
 }
 
 const KINDS: Record<string, PatchLine["kind"]> = { "+": "added", "-": "removed", " ": "kept" };
@@ -84,6 +86,7 @@ async function readPatch({ patch, files }: Patch, onLine: (line: PatchLine) => v
   let header = "";
   let path: string | undefined;
   let isInHunk = false;
+  let oldLine = 0;
   const read = (line: string): void => {
     const kind = KINDS[line.charAt(0)];
     if (line.startsWith("diff --git ")) {
@@ -91,8 +94,13 @@ async function readPatch({ patch, files }: Patch, onLine: (line: PatchLine) => v
       if (line !== header) path = paths.next().value;
       header = line;
       isInHunk = false;
-    } else if (line.startsWith("@@ ")) isInHunk = true;
-    else if (isInHunk && kind && path) onLine({ path, kind, text: line.slice(1, LINE_LIMIT) });
+    } else if (line.startsWith("@@ ")) {
+      isInHunk = true;
+      oldLine = Number.parseInt(line.slice("@@ -".length), 10);
+    } else if (isInHunk && kind && path) {
+      onLine({ path, kind, text: line.slice(1, LINE_LIMIT), oldLine });
+      if (kind !== "added") oldLine++;
+    }
   };
   let unfinished = "";
   try {

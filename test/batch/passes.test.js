@@ -1,5 +1,5 @@
 import { expect } from "chai";
-import { commandLine } from "../../lib/batch/input/earlier-stage.ts";
+import { repeatable } from "../../lib/batch/input/earlier-stage.ts";
 import { cli, resultsIn } from "../support/cli.ts";
 import { inWorld } from "../support/hooks.js";
 import { bash, inOrder } from "../support/steps.ts";
@@ -63,6 +63,8 @@ describe("a second pass over a batch", () => {
   );
 
   it("leaves --only out of the command that finishes the batch", () => {
-    expect(commandLine(["batch", "in", "--only", "a", "b", "--out", "x", "--only=c"])).to.equal("batch in --out x");
+    expect(repeatable(["batch", "in", "--only", "a", "b", "--out", "x", "--only=c"]).join(" ")).to.equal(
+      "batch in --out x",
+    );
   });
 });

@@ -26,9 +26,10 @@ describe("a batch's report", () => {
       const batch = batchOf(world, tasks, { worktree: "work" })();
       await eventually(async () => (await reportOf(world)).totals?.completed === 9);
       expect((await reportOf(world)).totals).to.include({ tasks: 13, running: 1, failed: 3, left: 0 });
+      expect((await cli(world, ["report", "../out.jsonl"])).stdout).to.contain("Running:\n  dear\n");
       last.open();
       expect((await batch).stderr).to.match(
-        /2 × AGENT_FAILED: .*Filter hit.*\n +Tasks: f1, f2\n +Next: subagents batch .* --retry-failed/,
+        /2 × AGENT_FAILED: .*Filter hit.*\n +Tasks: f1, f2\n +Next: cd .* && subagents batch .* --only f1 f2/,
       );
 
       const report = await reportOf(world);

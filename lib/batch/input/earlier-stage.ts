@@ -13,12 +13,10 @@ export async function checkEarlierStage(history: History, runIds: string[], inpu
   );
 }
 
-/** Quotes a command for a shell, leaving out `--fresh`, `--sample`, `--only` and the credentials in a Redis URL. */
-export function commandLine(words: string[]): string {
+/** A command without `--fresh`, `--sample`, `--only` and the credentials in a Redis URL. */
+export function repeatable(words: string[]): string[] {
   const isKey = (at: number): boolean => words.slice(0, at + 1).findLast((word) => word.startsWith("-")) === "--only";
   return words
     .filter((word, at) => !/^--(fresh$|sample\b|only=)/.test(word) && words[at - 1] !== "--sample" && !isKey(at))
-    .map((word) => word.replace(/(rediss?:\/\/)\S*@/, "$1"))
-    .map((word) => (/^[\w@%+=:,./-]+$/.test(word) ? word : `'${word.replaceAll("'", "'\\''")}'`))
-    .join(" ");
+    .map((word) => word.replace(/(rediss?:\/\/)\S*@/, "$1"));
 }

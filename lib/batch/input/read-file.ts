@@ -10,8 +10,10 @@ import { invalid } from "../../input/issues.ts";
 import { wholeNumber } from "../../input/schemas.ts";
 import { decode, readUserFile } from "../../input/user-file.ts";
 import { messageOf, SubagentError } from "../../shared/errors.ts";
+import { quoteWord } from "../../text/shell.ts";
 import type { Source } from "../check.ts";
 import { BatchSettings, digest } from "../task.ts";
+import { repeatable } from "./earlier-stage.ts";
 import { type BatchFlags, queueOf } from "./flags.ts";
 import { filledLines } from "./rows.ts";
 import { type Entries, entriesOf, type Form, formOf } from "./source.ts";
@@ -30,12 +32,19 @@ export interface FileBatch {
   isDryRun: boolean;
   /** The input file. Undefined when the input is standard input. */
   input: string | undefined;
+  /** The input, if it came from a pipe. */
+  piped: string | undefined;
   acceptsPartial: boolean;
   invocation: BatchCommand;
 }
 
-/** `command` is the whole command as it was given. */
-export async function readBatch(file: string, flags: BatchFlags, cwd: string, command: string): Promise<FileBatch> {
+/** `given` is the whole command. */
+export async function readBatch(
+  file: string,
+  flags: BatchFlags,
+  cwd: string,
+  given: string[] = [],
+): Promise<FileBatch> {
   parseArguments(Group, { group: flags.group });
   const input = file === "-" ? undefined : resolve(cwd, file);
   const { out, csv } = outputsOf(flags, input, cwd);
@@ -56,15 +65,18 @@ export async function readBatch(file: string, flags: BatchFlags, cwd: string, co
     maxCostUsd: flags.maxCost,
     queue: queueOf(flags.queue),
   });
+  const words = repeatable(given);
   const invocation = {
-    command: `this in ${cwd}${input ? "" : ", with the same standard input"}: ${command}`,
-    line: command,
+    command: `this in ${cwd}${input ? "" : ", with the same standard input"}: ${words.map(quoteWord).join(" ")}`,
+    words: words.map((word) => (word === file && !path ? "-" : word)),
+    cwd,
     pipe: path || form === "tasks" || form === "csv" ? undefined : digest(rowsOfPipe(text, out)),
     out,
     csv,
   };
   const { dryRun: isDryRun = false, partial: acceptsPartial = false } = flags;
-  return { source: { entries, defaults }, settings, input, out, csv, isDryRun, acceptsPartial, invocation };
+  const piped = path ? undefined : text;
+  return { source: { entries, defaults }, settings, input, piped, out, csv, isDryRun, acceptsPartial, invocation };
 }
 
 /** Names a batch that reads a pipe. JSON and line input may change or be reordered, so prefer its output path. */

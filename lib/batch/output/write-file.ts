@@ -1,5 +1,5 @@
 import { constants, createReadStream, statSync } from "node:fs";
-import { access, type FileHandle, open } from "node:fs/promises";
+import { access, type FileHandle, open, rm } from "node:fs/promises";
 import { dirname } from "node:path";
 import { text } from "node:stream/consumers";
 import type { Parent } from "../../domain/parent.ts";
@@ -7,6 +7,7 @@ import { invalid } from "../../input/issues.ts";
 import type { Manager } from "../../runs/manager.ts";
 import { messageOf, SubagentError } from "../../shared/errors.ts";
 import { checkEarlierStage } from "../input/earlier-stage.ts";
+import { invocationOf, keepCopy } from "../input/piped-copy.ts";
 import type { FileBatch } from "../input/read-file.ts";
 import { type BatchControl, type CheckedBatch, runBatch } from "../run-batch.ts";
 import type { BatchResult } from "../task.ts";
@@ -23,11 +24,14 @@ interface BatchSubscriber extends Pick<BatchControl, "backendFor" | "signal" | "
 
 /** Runs a batch. Each invocation rewrites the output files from the store, which repairs any partial output. */
 export async function writeBatch(
-  { source, settings, input, out, csv, isDryRun, acceptsPartial, invocation }: FileBatch,
+  fileBatch: FileBatch,
   manager: Manager,
   parent: Parent,
   subscriber: BatchSubscriber,
 ): Promise<void> {
+  const { source, settings, input, piped, out, csv, isDryRun, acceptsPartial } = fileBatch;
+  const invocation = invocationOf(fileBatch, manager.installation.storageDir);
+  let progress: CheckedBatch["progress"] | undefined;
   let file: FileHandle | undefined;
   let table: Table | undefined;
   const results = runBatch(manager, parent, source, settings, {
@@ -39,6 +43,8 @@ export async function writeBatch(
       if (runIds && !acceptsPartial) await checkEarlierStage(manager.history, runIds, input);
       if (out) await checkOutput("--out", out, () => settings.fresh || batch.isResumed);
       if (csv) await checkOutput("--csv", csv, () => settings.fresh || isOurTable(csv, batch));
+      if (!isDryRun) await keepCopy(invocation, piped);
+      progress = batch.progress;
       if (out && !isDryRun) file = await open(out, "w").catch((error) => throwUnwritable("--out", error));
       if (csv && !isDryRun) table = await Table.open();
       subscriber.onStart(batch);
@@ -51,6 +57,8 @@ export async function writeBatch(
       await table?.add(result);
       await (file ? file.appendFile(line) : subscriber.print?.(line));
     }
+    const { completed, total } = progress?.() ?? {};
+    if (invocation.inputCopy && !isDryRun && completed === total) await rm(invocation.inputCopy, { force: true });
   } finally {
     await file?.close();
     if (csv)

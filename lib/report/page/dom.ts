@@ -1,4 +1,6 @@
-type Child = Node | string | false | undefined;
+const CONFIRMATION_MS = 1500;
+
+export type Child = Node | string | false | undefined;
 
 /** Makes an element. A string among its children is always text, and never markup. */
 export function h<Tag extends keyof HTMLElementTagNameMap>(
@@ -15,9 +17,19 @@ export function section(title: string, ...children: Child[]): HTMLElement {
   return h("section", {}, h("h2", {}, title), ...children);
 }
 
-/** A command, with a button that copies it. */
+/** A command, with a button that copies it. Where the browser allows no copying, the button selects it. */
 export function command(text: string): HTMLElement {
-  const copy = h("button", { textContent: "Copy" });
-  copy.onclick = () => navigator.clipboard.writeText(text).then(() => copy.replaceChildren("Copied"));
-  return h("div", { className: "command" }, h("code", {}, text), copy);
+  const code = h("code", {}, text);
+  const copy = h("button", { textContent: "Copy", ariaLive: "polite" });
+  copy.onclick = async () => {
+    try {
+      await navigator.clipboard.writeText(text);
+      copy.textContent = "Copied";
+    } catch {
+      getSelection()?.selectAllChildren(code);
+      copy.textContent = "Selected";
+    }
+    setTimeout(() => copy.replaceChildren("Copy"), CONFIRMATION_MS);
+  };
+  return h("div", { className: "command" }, code, copy);
 }

@@ -1,17 +1,23 @@
-import { count, dollars, duration, plural } from "../../text/wording.ts";
-import { FLAGGED_TITLE, findingsOf } from "../findings.ts";
+import { clip, count, dollars, duration, plural } from "../../text/wording.ts";
+import { costPartsText, findingsOf, unstoredText } from "../findings.ts";
 import { STANDING_TITLE, standingRows } from "../standing.ts";
-import type { Key, PageData } from "../types.ts";
+import type { Key, PageData, TaskFacts } from "../types.ts";
+import { go, onView } from "./address.ts";
 import { charts } from "./charts.ts";
 import { command, h, section } from "./dom.ts";
 import { TaskDialog } from "./task-dialog.ts";
-import { TaskTable } from "./task-table.ts";
+import { flagsOf, type Group, TaskTable } from "./task-table.ts";
+import { Ticks } from "./ticks.ts";
 
 const MOST_GROUPS = 20;
+const MOST_FLAGGED = 10;
 
-const { title, report, tasks, abridged }: PageData = JSON.parse(document.getElementById("data")?.textContent ?? "");
-const table: TaskTable = new TaskTable(tasks, (task) => dialog.open(task));
-const dialog = new TaskDialog(tasks, table);
+const { id, title, report, tasks, abridged }: PageData = JSON.parse(document.getElementById("data")?.textContent ?? "");
+const ticks = new Ticks(tasks, id);
+const table = new TaskTable(tasks, ticks);
+const dialog = new TaskDialog(tasks, table, ticks);
+/** By their names in the address. */
+const groups = new Map<string | undefined, Group>();
 
 function totals(): HTMLElement {
   const { tasks: all, completed, failed, running, left, cost, tokens } = report.totals;
@@ -39,35 +45,40 @@ function totals(): HTMLElement {
 }
 
 /** A link that narrows the table to these tasks. */
-function showing(text: string, keys: Key[]): HTMLElement {
-  return h("button", { className: "link", onclick: () => table.showOnly(text, keys) }, text);
+function showing(title: string, keys: Key[], only = title): HTMLElement {
+  groups.set(only, { title, keys });
+  return h("button", { className: "link", onclick: () => go({ only, search: undefined }) }, title);
+}
+
+function note(text: string | undefined, className = "muted"): HTMLElement | false {
+  return !!text && h("p", { className }, text);
 }
 
 function standing(): HTMLElement | false {
-  const items = standingRows(report, tasks)
+  const items = [{ title: "Running", keys: report.running }, ...standingRows(report, tasks)]
     .filter(({ keys }) => keys.length > 0)
     .map(({ title, keys }) => h("li", {}, showing(`${title}: ${keys.length}`, keys)));
   return items.length > 0 && section(STANDING_TITLE, h("ul", {}, ...items));
 }
 
 function failures(): HTMLElement | false {
-  const groups = report.failures
+  const shown = report.failures
     .slice(0, MOST_GROUPS)
-    .map(({ code, keys, example, next }) =>
+    .map(({ code, keys, reason, next }, at) =>
       h(
         "div",
         { className: "group" },
-        showing(`${keys.length} × ${code}`, keys),
-        h("pre", {}, example.message),
-        command(next),
+        showing(`${keys.length} × ${code}`, keys, `failure-${at + 1}`),
+        h("pre", {}, reason),
+        next && command(next),
       ),
     );
   const rest = report.failures.slice(MOST_GROUPS);
   return (
-    groups.length > 0 &&
+    shown.length > 0 &&
     section(
       "Failures",
-      ...groups,
+      ...shown,
       rest.length > 0 &&
         showing(
           plural(rest.length, "rarer cause"),
@@ -77,18 +88,29 @@ function failures(): HTMLElement | false {
   );
 }
 
-function flagged(): HTMLElement | false {
-  const all = report.flagged.flatMap(({ key, flags }) => flags.map(({ reason }) => ({ key, reason })));
-  const items = [...Map.groupBy(all, ({ reason }) => reason)].map(([reason, own]) => {
-    const keys = [...new Set(own.map(({ key }) => key))];
-    return h("li", {}, showing(`In ${plural(keys.length, "task")}, a file ${reason}`, keys));
-  });
-  return items.length > 0 && section(FLAGGED_TITLE, h("ul", {}, ...items));
+function findings(): HTMLElement | false {
+  const keys = report.flagged.map(({ key }) => key);
+  const flagged = tasks.filter(({ key, flags }) => flags && keys.includes(key));
+  const items = [
+    ...flagged
+      .slice(0, MOST_FLAGGED)
+      .map((task) =>
+        h(
+          "li",
+          {},
+          h("button", { className: "link", onclick: () => open(task) }, clip(task.label, 60)),
+          h("span", { className: "flagged" }, " is flagged: "),
+          clip(flagsOf(task) ?? ""),
+        ),
+      ),
+    keys.length > MOST_FLAGGED && h("li", {}, showing(`All ${keys.length} flagged tasks`, keys)),
+    ...findingsOf(report, 5).map((finding) => h("li", {}, showing(finding.text, finding.keys))),
+  ];
+  return items.some(Boolean) && section("Worth a look", h("ul", {}, ...items));
 }
 
-function findings(): HTMLElement | false {
-  const items = findingsOf(report, 5).map(({ text, keys }) => h("li", {}, showing(text, keys)));
-  return items.length > 0 && section("Worth a look", h("ul", {}, ...items));
+function open({ key }: TaskFacts): void {
+  go({ task: String(key) });
 }
 
 function models(): HTMLElement | false {
@@ -98,7 +120,11 @@ function models(): HTMLElement | false {
     row("td", model, `${passed} of ${attempts}`, dollars(cost), passed > 0 ? dollars(cost / passed) : ""),
   );
   return (
-    rows.length > 1 && section("Models", h("table", {}, row("th", "Model", "Passed", "Cost", "For each pass"), ...rows))
+    rows.length > 1 &&
+    section(
+      "Models",
+      h("table", { className: "models" }, row("th", "Model", "Passed", "Cost", "For each pass"), ...rows),
+    )
   );
 }
 
@@ -109,8 +135,10 @@ document.body.append(
     {},
     h("h1", {}, title),
     totals(),
-    h("div", { className: "columns" }, ...charts(tasks, (task) => dialog.open(task))),
-    h("div", { className: "columns" }, failures(), h("div", {}, standing(), flagged(), findings(), models())),
+    note(costPartsText(report)),
+    note(unstoredText(tasks), "flagged"),
+    h("div", { className: "columns" }, ...charts(tasks, open)),
+    h("div", { className: "columns" }, failures(), h("div", {}, findings(), standing(), models())),
     table.element,
     abridged > 0 &&
       h(
@@ -121,3 +149,7 @@ document.body.append(
   ),
   dialog.element,
 );
+onView(({ task, only, search = "" }) => {
+  table.filter(search, groups.get(only));
+  dialog.show(task);
+});

@@ -1,94 +1,80 @@
-import { html } from "diff2html";
-import { ColorSchemeType } from "diff2html/lib/types.js";
-import { count, dollars } from "../../text/wording.ts";
-import { FLAGGED_TITLE } from "../findings.ts";
-import type { TaskDetail, TaskFacts } from "../types.ts";
-import { h, section } from "./dom.ts";
+import type { TaskFacts } from "../types.ts";
+import { go } from "./address.ts";
+import { h } from "./dom.ts";
 import type { TaskTable } from "./task-table.ts";
+import { taskView } from "./task-view.ts";
+import type { Ticks } from "./ticks.ts";
 
-const STEPS: Record<string, number> = { n: 1, j: 1, ArrowRight: 1, p: -1, k: -1, ArrowLeft: -1 };
+const STEPS: Record<string, number> = { n: 1, j: 1, p: -1, k: -1 };
+const MARKS = { completed: "✓ ", running: "… ", failed: "✗ ", stopped: "✗ " };
 
 /** One task's detail, with keys that step through the table's tasks. */
 export class TaskDialog {
-  readonly element = h("dialog");
+  readonly element = h("dialog", { tabIndex: -1 });
   readonly #tasks: TaskFacts[];
   readonly #table: TaskTable;
+  readonly #ticks: Ticks;
   /** A line of JSON for each task. Each is parsed only when its task is opened. */
   #details: string[] | undefined;
   #task: TaskFacts | undefined;
 
-  constructor(tasks: TaskFacts[], table: TaskTable) {
-    [this.#tasks, this.#table] = [tasks, table];
-    document.addEventListener("keydown", ({ key, ctrlKey, metaKey, altKey }) => {
+  constructor(tasks: TaskFacts[], table: TaskTable, ticks: Ticks) {
+    this.#tasks = tasks;
+    this.#table = table;
+    this.#ticks = ticks;
+    this.element.oncancel = () => go({ task: undefined });
+    document.addEventListener("keydown", (event) => {
+      const { key, ctrlKey, metaKey, altKey } = event;
       if (!this.element.open || ctrlKey || metaKey || altKey) return;
       if (key === "x") this.element.querySelector("input")?.click();
       else if (STEPS[key]) this.#step(STEPS[key]);
+      else if (key === "Escape") {
+        // A browser sends no `cancel` for a dialog that a link has opened.
+        event.preventDefault();
+        go({ task: undefined });
+      }
     });
   }
 
-  open(task: TaskFacts): void {
-    this.#task = task;
+  /** Opens the task with this key, or closes if there is none. */
+  show(key: string | undefined): void {
+    const before = this.#task;
+    this.#task = key === undefined ? undefined : this.#tasks.find((task) => String(task.key) === key);
+    if (this.#task) this.#open(this.#task);
+    else if (before) {
+      this.element.close();
+      this.#table.focus(before);
+    }
+  }
+
+  #open(task: TaskFacts): void {
     this.#details ??= document.getElementById("details")?.textContent?.split("\n");
-    const { prompt, answer, verify, diff, transcript, leftOut }: TaskDetail = JSON.parse(
-      this.#details?.[this.#tasks.indexOf(task)] ?? "{}",
-    );
-    const text = (title: string, content: string | undefined): HTMLElement | false =>
-      !!content && section(title, h("pre", {}, content));
-    const button = (label: string, onclick: () => void): HTMLElement => h("button", { onclick }, label);
-    const box = this.#table.checkbox([task]);
-    const attempts = task.attempts.map(
-      ({ id, model = "", state, cost }) => `${id?.slice(0, 8) ?? "not started"}  ${model}  ${state}  ${dollars(cost)}`,
-    );
-    const body = h(
-      "div",
-      {},
-      h(
-        "p",
-        { className: "muted" },
-        [task.attempts[0]?.model, dollars(task.cost), `${count(task.tokens)} tokens`, task.id]
-          .filter(Boolean)
-          .join(" · "),
-      ),
-      leftOut &&
-        h(
-          "p",
-          {},
-          `This page leaves out ${leftOut.join(" and ")}. To see all, run "subagents show", "diff" or "transcript" with the ID above.`,
-        ),
-      text("Error", task.error && `${task.error.code}: ${task.error.message}`),
-      text(FLAGGED_TITLE, task.flags?.map(({ file, reason }) => `${file} ${reason}`).join("\n")),
-      text("Answer", answer),
-      !!diff && section("Changes", diffView(diff)),
-      text("Verify output", verify),
-      attempts.length > 1 && text("Attempts", attempts.join("\n")),
-      text("Prompt", prompt),
-      text("Transcript", transcript),
-    );
+    const detail = JSON.parse(this.#details?.[this.#tasks.indexOf(task)] as string);
+    const button = (label: string, key: string, onclick: () => void): HTMLElement =>
+      h("button", { onclick }, label, h("span", { className: "wide" }, ` (${key})`));
+    const box = this.#ticks.checkbox([task], "Apply");
+    const mark = task.flags
+      ? h("span", { className: "flagged" }, "⚑ ")
+      : h("span", { className: task.state }, MARKS[task.state]);
     const header = h(
       "header",
       {},
-      h("h1", {}, h("span", { className: task.state }, task.state === "completed" ? "✓ " : "✗ "), task.label),
-      box && h("label", {}, box, " Apply (x)"),
-      button("Previous (p)", () => this.#step(-1)),
-      button("Next (n)", () => this.#step(1)),
-      button("Close (Esc)", () => this.element.close()),
+      h("h1", {}, mark, task.label),
+      box && h("label", {}, box, " Apply", h("span", { className: "wide" }, " (x)")),
+      button("Previous", "p", () => this.#step(-1)),
+      button("Next", "n", () => this.#step(1)),
+      button("Close", "Esc", () => go({ task: undefined })),
     );
-    this.element.replaceChildren(header, body);
+    this.element.replaceChildren(header, taskView(task, detail));
     if (!this.element.open) this.element.showModal();
+    // With the focus on the dialog itself, Space and the arrows scroll it, and press nothing.
+    this.element.focus();
     this.element.scrollTop = 0;
   }
 
   #step(by: number): void {
     const { matches } = this.#table;
     const next = matches[matches.indexOf(this.#task as TaskFacts) + by];
-    if (next) this.open(next);
+    if (next) go({ task: String(next.key) }, "replaceState");
   }
-}
-
-/** diff2html escapes the patch's text, and the page's policy would stop any script that got through. */
-function diffView(patch: string): HTMLElement {
-  return h("div", {
-    className: "diff",
-    innerHTML: html(patch, { drawFileList: false, colorScheme: ColorSchemeType.AUTO }),
-  });
 }

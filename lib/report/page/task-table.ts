@@ -1,18 +1,41 @@
 import { clip, dollars, duration } from "../../text/wording.ts";
 import type { Key, TaskFacts } from "../types.ts";
-import { command, h, section } from "./dom.ts";
+import { go } from "./address.ts";
+import { h, section } from "./dom.ts";
+import type { Ticks } from "./ticks.ts";
 
 const PAGE = 200;
+const ARROWS: Record<string, number> = { ArrowDown: 1, ArrowUp: -1 };
+
+/** Some tasks to which the table can be narrowed. */
+export interface Group {
+  title: string;
+  keys: Key[];
+}
 
 const sum = ({ files }: TaskFacts, kind: "added" | "removed"): number =>
   files.reduce((all, file) => all + file[kind], 0);
 const timeOf = ({ startedAt = 0, finishedAt = startedAt }: TaskFacts): number => finishedAt - startedAt;
+const pathsOf = ({ files }: TaskFacts): string => files.map(({ path }) => path).join(", ");
+export const flagsOf = ({ flags }: TaskFacts): string | undefined =>
+  flags?.map(({ file, reason }) => `${file} ${reason}`).join(", ");
 const noteOf = (task: TaskFacts): string =>
-  task.error?.message ?? (task.isUnchanged ? "changed nothing" : task.files.map(({ path }) => path).join(", "));
+  task.reason ?? flagsOf(task) ?? (task.isUnchanged ? "changed nothing" : pathsOf(task));
 
-function stateOf({ state, changes, flags }: TaskFacts): string {
-  if (changes && changes !== "unapplied") return changes;
-  return flags ? "flagged" : state;
+export function stateOf({ state, changes, flags, refusal }: TaskFacts): string {
+  const outcome = refusal === undefined ? state : "refused";
+  const name = changes && changes !== "unapplied" ? changes : outcome;
+  if (!flags) return name;
+  return name === "completed" ? "flagged" : `${name}, flagged`;
+}
+
+function searchTextOf(task: TaskFacts): string {
+  const { label, key, id, state, error, refusal, model, others } = task;
+  const ofOthers = others.flatMap((run) => [run.id, run.model]);
+  return [label, key, id, state, stateOf(task), error?.code, error?.message, refusal, model]
+    .concat(noteOf(task), flagsOf(task), pathsOf(task), ofOthers)
+    .join(" ")
+    .toLowerCase();
 }
 
 /** For each column, the value to sort by and the text to show. */
@@ -28,71 +51,56 @@ const COLUMNS: Record<string, [value: (task: TaskFacts) => string | number, text
   "Files or reason": [noteOf, (task) => clip(noteOf(task), 200)],
 };
 
-/** The tasks, which can be searched, sorted and ticked. */
+/** The tasks, which can be searched, sorted and ticked. Tab stops in one row only, and the arrows move among them. */
 export class TaskTable {
   readonly element: HTMLElement;
   /** Those that match, in the order shown. */
   matches: TaskFacts[] = [];
   readonly #tasks: TaskFacts[];
-  readonly #open: (task: TaskFacts) => void;
-  readonly #ticked = new Set<TaskFacts>();
-  readonly #search = h("input", {
+  readonly #ticks: Ticks;
+  readonly #search: HTMLInputElement = h("input", {
     type: "search",
-    placeholder: "Search tasks, files and errors",
+    placeholder: "Search tasks, files, errors, models and states",
     ariaLabel: "Search",
-    oninput: () => this.#match(),
+    oninput: () => go({ search: this.#search.value }, "replaceState"),
   });
-  readonly #narrowed = h("button", { hidden: true, onclick: () => this.showOnly("", undefined) });
+  readonly #narrowed = h("button", { hidden: true, onclick: () => go({ only: undefined }) });
   readonly #table = h("table", { className: "tasks" });
-  readonly #more = h("button", { onclick: () => this.#render(this.#shown + PAGE) });
-  readonly #apply = h("div", { className: "apply" });
-  #only: Set<Key> | undefined;
+  readonly #more = h("button", { onclick: () => this.#render(this.#rows.length + PAGE) });
+  #rows: HTMLElement[] = [];
+  #filter: { search: string; group: Group | undefined } | undefined;
   #sort: { column?: string; sign: number } = { sign: 1 };
-  #shown = PAGE;
 
-  constructor(tasks: TaskFacts[], open: (task: TaskFacts) => void) {
-    [this.#tasks, this.#open] = [tasks, open];
-    this.element = section(
-      "Tasks",
-      h("div", { className: "bar" }, this.#search, this.#narrowed),
-      this.#table,
-      this.#more,
-      this.#apply,
-    );
-    this.#match();
+  constructor(tasks: TaskFacts[], ticks: Ticks) {
+    this.#tasks = tasks;
+    this.#ticks = ticks;
+    const bar = h("div", { className: "bar" }, this.#search, this.#narrowed);
+    this.element = section("Tasks", bar, this.#table, ticks.element, this.#more);
   }
 
-  showOnly(name: string, keys: Key[] | undefined): void {
-    this.#only = keys && new Set(keys);
-    Object.assign(this.#narrowed, { hidden: !keys, textContent: `${name} ✕` });
+  filter(search: string, group: Group | undefined): void {
+    if (search === this.#filter?.search && group === this.#filter.group) return;
+    const isNewGroup = group && group !== this.#filter?.group;
+    this.#filter = { search, group };
+    this.#search.value = search;
+    Object.assign(this.#narrowed, { hidden: !group, textContent: `✕ ${group?.title}` });
     this.#match();
-    this.element.scrollIntoView();
+    if (isNewGroup) this.element.scrollIntoView();
   }
 
-  /** A box that ticks those of the tasks that have changes to apply. False if none has. A flagged task is ticked singly. */
-  checkbox(tasks: TaskFacts[]): HTMLInputElement | false {
-    const some = tasks.filter(
-      ({ changes, state, flags }) => changes === "unapplied" && state === "completed" && (!flags || tasks.length === 1),
-    );
-    const box = h("input", {
-      type: "checkbox",
-      ariaLabel: "Apply",
-      checked: some.every((task) => this.#ticked.has(task)),
-      onclick: (event) => event.stopPropagation(),
-    });
-    box.onchange = () => {
-      for (const task of some) this.#ticked[box.checked ? "add" : "delete"](task);
-      this.#render(this.#shown);
-    };
-    return some.length > 0 && box;
+  /** Moves the focus to the task's row, if it matches. */
+  focus(task: TaskFacts | undefined): void {
+    const at = task ? this.matches.indexOf(task) : -1;
+    if (at >= this.#rows.length) this.#render(at + PAGE);
+    this.#rows[at]?.querySelector("button")?.focus({ preventScroll: true });
+    this.#rows[at]?.scrollIntoView({ block: "nearest" });
   }
 
   #match(): void {
     const words = this.#search.value.toLowerCase().split(" ").filter(Boolean);
-    const textOf = (task: TaskFacts): string =>
-      `${task.label} ${task.key} ${task.id} ${task.state} ${task.error?.code ?? ""} ${noteOf(task)}`.toLowerCase();
+    const only = this.#filter?.group && new Set(this.#filter.group.keys);
     this.matches = this.#tasks.filter(
-      (task) => (this.#only?.has(task.key) ?? true) && words.every((word) => textOf(task).includes(word)),
+      (task) => (only?.has(task.key) ?? true) && words.every((word) => searchTextOf(task).includes(word)),
     );
     const [value] = COLUMNS[this.#sort.column ?? ""] ?? [];
     if (value)
@@ -101,7 +109,6 @@ export class TaskTable {
   }
 
   #render(shown: number): void {
-    this.#shown = shown;
     const headings = Object.keys(COLUMNS).map((column) => {
       const sign = this.#sort.column === column ? this.#sort.sign : 0;
       const onclick = (): void => {
@@ -110,28 +117,47 @@ export class TaskTable {
       };
       return h("th", {}, h("button", { className: "link", onclick }, column + ["\u00a0▼", "", "\u00a0▲"][sign + 1]));
     });
-    const rows = this.matches.slice(0, shown).map((task) => {
-      const cells = Object.values(COLUMNS).map(([value, text = value], at) =>
-        h(
-          "td",
-          { className: at === 1 ? task.state : "" },
-          at === 0 ? h("button", { className: "link" }, task.label) : String(text(task)),
-        ),
-      );
-      return h("tr", { onclick: () => this.#open(task) }, h("td", {}, this.checkbox([task])), ...cells);
-    });
+    this.#rows = this.matches.slice(0, shown).map((task, at) => this.#rowOf(task, at));
+    // A flagged task is only ever ticked by itself.
+    const unflagged = this.matches.filter(({ flags }) => !flags);
     this.#table.replaceChildren(
-      h("thead", {}, h("tr", {}, h("th", {}, this.checkbox(this.matches)), ...headings)),
-      h("tbody", {}, ...rows),
+      h(
+        "thead",
+        {},
+        h("tr", {}, h("th", {}, this.#ticks.checkbox(unflagged, "Apply all that are not flagged")), ...headings),
+      ),
+      h("tbody", {}, ...this.#rows),
     );
+    this.#setTabStop(this.#rows[0]);
     Object.assign(this.#more, {
       hidden: this.matches.length <= shown,
       textContent: `Show more (${shown} of ${this.matches.length})`,
     });
-    // The input's order, which is the order of merging. Thousands of runs need more of an ID to tell them apart.
-    const ids = this.#tasks
-      .filter((task) => this.#ticked.has(task))
-      .map(({ id }) => id?.slice(0, this.#tasks.length > 1000 ? 13 : 8));
-    this.#apply.replaceChildren(ids.length > 0 ? command(`subagents apply ${ids.join(" ")}`) : "");
+  }
+
+  #rowOf(task: TaskFacts, position: number): HTMLElement {
+    const stateClass = task.flags || task.refusal !== undefined ? "flagged" : task.state;
+    const cells = Object.values(COLUMNS).map(([value, text = value], at) =>
+      h(
+        "td",
+        { className: at === 1 ? stateClass : "" },
+        at === 0 ? h("button", { className: "link" }, task.label) : String(text(task)),
+      ),
+    );
+    const row = h("tr", {}, h("td", {}, this.#ticks.checkbox([task], "Apply")), ...cells);
+    row.onclick = () => go({ task: String(task.key) });
+    row.onkeydown = (event) => {
+      const step = ARROWS[event.key];
+      if (!step) return;
+      event.preventDefault();
+      this.focus(this.matches[position + step]);
+    };
+    row.addEventListener("focusin", () => this.#setTabStop(row));
+    return row;
+  }
+
+  #setTabStop(row: HTMLElement | undefined): void {
+    for (const control of this.#table.querySelectorAll<HTMLElement>("tbody :is(input, button)"))
+      control.tabIndex = row?.contains(control) ? 0 : -1;
   }
 }

@@ -1,0 +1,47 @@
+import { expect } from "chai";
+import { groupFailures } from "../../lib/report/failures.ts";
+import { reasonOf } from "../../lib/report/reason.ts";
+import { endings } from "../../lib/shared/endings.ts";
+
+function groupsOf(...failures) {
+  const tasks = failures.map(({ error, cause }, key) => ({
+    key,
+    label: "",
+    files: [],
+    error,
+    cause,
+    reason: reasonOf(error),
+  }));
+  return groupFailures(tasks, {});
+}
+const printing = (output) => endings.unverified("npm test", "exited with code 1", 0, output);
+
+describe("a report's failure groups", () => {
+  const outputs = {
+    "Cannot find package": (name) =>
+      `> node --test\n  throw new ERR_MODULE_NOT_FOUND(name);\nError [ERR_MODULE_NOT_FOUND]: Cannot find package 'pad' imported from /w/${name}/${name}.mjs\n    at resolve (node:x:1:2)\n✖ ${name} (3ms)\nℹ fail 1\nℹ duration_ms 81.2`,
+    "no-unused-vars": (name) =>
+      `/w/${name}.js\n  3:7  error  '${name}' is never used  no-unused-vars\n\n✖ 1 problem (1 error, 0 warnings)`,
+    "no-var": (name) => `/w/${name}.js\n  1:1  error  Unexpected var  no-var\n\n✖ 1 problem (1 error, 0 warnings)`,
+    TS2304: (name) => `src/${name}.ts(3,1): error TS2304: Cannot find name '${name}'.\nFound 1 error.`,
+    F401: (name) => `${name}.py:1:8: F401 \`${name}\` imported but unused\nFound 1 error.`,
+    "Use const": (name) => `src/${name}.js: Use const instead of var.\nDone in 0.3s`,
+    "No module named": (name) =>
+      `Traceback (most recent call last):\n  File "${name}.py", line 1\nModuleNotFoundError: No module named 'yaml'`,
+    "exited with code 1": () => "",
+  };
+
+  it("are one for each cause, whatever the file, and show the line that says it", () => {
+    const groups = groupsOf(
+      ...Object.values(outputs).flatMap((output) => ["cart", "till"].map((name) => printing(output(name)))),
+    );
+    expect(groups.map(({ keys }) => keys.length)).to.eql(Object.keys(outputs).map(() => 2));
+    for (const [at, words] of Object.keys(outputs).entries()) expect(groups[at].reason).to.contain(words);
+  });
+
+  it("keep statuses and packages apart", () => {
+    const refused = ["404 Went wrong", "500 Went wrong", "502 Went wrong"].map((text) => endings.providerFailed(text));
+    const missing = ["pad", "trim"].map((name) => printing(`Error: Cannot find package '${name}'`));
+    expect(groupsOf(...refused, ...missing)).to.have.length(5);
+  });
+});
