@@ -32,7 +32,8 @@ export function analyse(
   const attempts = [...completed, ...failed].flatMap((task) => task.attempts).filter(({ model }) => model);
   const repairs = costOf(tasks.flatMap(({ others }) => others.filter(({ kind }) => kind === "repair")));
   const inRows = costOf(tasks);
-  const otherRuns = recorded.cost - inRows > ROUNDING ? recorded.cost - inRows : 0;
+  const otherRuns = unlessRounding(recorded.cost - inRows);
+  const cutOff = unlessRounding(unrecorded.cost);
   const tokensInRows = tasks.reduce((all, { tokens }) => all + tokens, 0);
   const totals = {
     tasks: Math.max(total ?? 0, tasks.length),
@@ -40,13 +41,13 @@ export function analyse(
     failed: failed.length,
     running: running.length,
     left: Math.max(0, (total ?? 0) - tasks.length),
-    cost: inRows + otherRuns + unrecorded.cost,
+    cost: inRows + otherRuns + cutOff,
     tokens: Math.max(recorded.tokens, tokensInRows) + Math.round(unrecorded.tokens),
     unapplied: completed.filter(({ changes }) => changes === "unapplied").length,
   };
   return {
     totals,
-    costs: { tasks: inRows - repairs, repairs, otherRuns, cutOff: unrecorded.cost },
+    costs: { tasks: inRows - repairs, repairs, otherRuns, cutOff },
     running: running.map(({ key }) => key),
     standing: groupByStanding(tasks.filter(({ state }) => state !== "running")),
     failures: groupFailures(failed, { ...command, totals, isWhole: total === tasks.length }),
@@ -70,6 +71,10 @@ export function analyse(
       cost: costOf(own),
     })),
   };
+}
+
+function unlessRounding(cost: number): number {
+  return cost > ROUNDING ? cost : 0;
 }
 
 function costOf(runs: { cost: number }[]): number {

@@ -68,6 +68,10 @@ describe("a report's commands", () => {
       expect((await reportOf(world)).totals).to.include({ completed: 5, failed: 0 });
       expect(model.requestCount - before).to.equal(6);
       expect(heard).to.contain("The blue one");
+
+      const [, apply] = /To take them: (.*)/.exec((await cli(world, ["report", "../out.jsonl"])).stdout);
+      const { said } = await paste(world, apply);
+      expect(readdirSync(world.cwd), said).to.include.members(["cart", "till"]);
     }),
   );
 
