@@ -88,8 +88,12 @@ describe("a batch's stages", () => {
 
   it("gives the share of all input tokens that came from a cache", () => {
     const tally = newTally();
-    count({ state: "completed", accounting: { input: 10, cacheRead: 0, cacheWrite: 90, output: 500 } }, tally);
-    count({ state: "failed", accounting: { input: 0, cacheRead: 300, cacheWrite: 0, output: 500 } }, tally);
+    count(
+      { state: "completed", accounting: { input: 10, cacheRead: 0, cacheWrite: 90, output: 500 } },
+      undefined,
+      tally,
+    );
+    count({ state: "failed", accounting: { input: 0, cacheRead: 300, cacheWrite: 0, output: 500 } }, undefined, tally);
     const progress = { ...tally, total: 2, spent: { cost: 1, tokens: 1400 } };
     expect(summary(progress, 0, { source: { entries: [] }, settings: {} })).to.contain(
       " 75% of the input tokens were cached.",

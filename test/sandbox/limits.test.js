@@ -347,12 +347,13 @@ describe("a sandboxed child", () => {
     configure(true, { maxDepth: 2 });
     const { said } = await play([
       bash(`subagents run '${child.prompt}'`),
-      bash("subagents list | wc -l"),
+      bash("subagents list | tail -1"),
       bash(`subagents show ${id}`),
       bash("subagents prune --keep 0"),
     ]);
     expect(said[0]).to.match(/^on$/m);
-    expect([said[1].trim(), existsSync(t.world.path("by-child"))]).to.eql(["1", false]);
+    expect(said[1]).to.match(/^1 run,/);
+    expect(existsSync(t.world.path("by-child"))).to.equal(false);
     expect(said[2]).to.contain("not one of yours");
     expect(said[3]).to.contain("may not delete");
   });
