@@ -77,11 +77,14 @@ export class Verifier {
   async #check(): Promise<VerifyFailure> {
     const { plan, checkout } = this.#run;
     const { verify } = plan.settings;
-    if (!checkout) return verify && this.#checkCommand(verify, undefined);
-    const { workSoFar } = await import("../worktrees/work-so-far.ts");
-    const work = await workSoFar(checkout);
-    if (this.#signal.aborted) return undefined;
-    return this.#checkScope(work) ?? (verify && this.#checkCommand(verify, work));
+    if (checkout && scopesOf(plan).length > 0) {
+      const { workSoFar } = await import("../worktrees/work-so-far.ts");
+      const work = await workSoFar(checkout);
+      if (this.#signal.aborted) return undefined;
+      const failure = this.#checkScope(work);
+      if (failure) return failure;
+    } else if (this.#run.record.checkout) this.#run.setVerifyOutput("");
+    return verify && this.#checkCommand(verify);
   }
 
   #checkScope({ base, paths, installed }: WorkSoFar): VerifyFailure {
@@ -114,10 +117,10 @@ export class Verifier {
     return (this.#run.record.verifyRoundsUsed ?? 0) < this.#rounds;
   }
 
-  async #checkCommand(command: string, work: WorkSoFar | undefined): Promise<VerifyFailure> {
+  async #checkCommand(command: string): Promise<VerifyFailure> {
     const run = this.#run;
     const shown = shownCommand(command, run.plan.verification?.verifyVariables);
-    const result = await this.#runOnFreeCore(command, shown, work);
+    const result = await this.#runOnFreeCore(command, shown);
     const { baseline } = run.plan.options;
     if (!result) return undefined;
     const [{ trouble }, plainOutput] = [result, plain(result.output).trim()];
@@ -142,11 +145,7 @@ export class Verifier {
     await this.#restoreSnapshot().catch(ignore);
   }
 
-  async #runOnFreeCore(
-    command: string,
-    shown: string,
-    work: WorkSoFar | undefined,
-  ): Promise<CommandResult | undefined> {
+  async #runOnFreeCore(command: string, shown: string): Promise<CommandResult | undefined> {
     const run = this.#run;
     let detail = "waiting for a core";
     const show = async (): Promise<void> => run.setActivity({ kind: "tool", text: "verify", detail });
@@ -157,7 +156,7 @@ export class Verifier {
       if (!releaseCore) return undefined;
       detail = clip(oneLine(shown), 80);
       show();
-      await this.#takeSnapshot();
+      const work = await this.#workIn(await this.#takeSnapshot());
       if (this.#signal.aborted) return undefined;
       const timeoutMs = run.plan.settings.verifyTimeoutMs ?? DEFAULT_VERIFY_TIMEOUT_MS;
       const startedAt = Date.now();
@@ -205,11 +204,20 @@ export class Verifier {
   }
 
   /** Only a run's own worktree is snapshotted and restored. Elsewhere, someone else may be editing files. */
-  async #takeSnapshot(): Promise<void> {
+  async #takeSnapshot(): Promise<FileSnapshot | undefined> {
     const { checkout } = this.#run.record;
-    if (!checkout) return;
+    if (!checkout) return undefined;
     const { snapshotFiles } = await import("../worktrees/rewind.ts");
-    await this.#saveSnapshot(await snapshotFiles(checkout).catch((error) => this.#warn(error)));
+    const snapshot = await snapshotFiles(checkout).catch((error) => this.#warn(error));
+    await this.#saveSnapshot(snapshot);
+    return snapshot;
+  }
+
+  async #workIn(snapshot: FileSnapshot | undefined): Promise<WorkSoFar | undefined> {
+    const { checkout } = this.#run;
+    if (!checkout) return undefined;
+    const { workInSnapshot, workSoFar } = await import("../worktrees/work-so-far.ts");
+    return snapshot ? workInSnapshot(checkout, snapshot) : workSoFar(checkout);
   }
 
   async #restoreSnapshot(): Promise<void> {

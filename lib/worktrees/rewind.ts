@@ -48,7 +48,8 @@ export async function rewind(checkout: Checkout, then: FileSnapshot): Promise<vo
   throw new Error("its files kept changing");
 }
 
-function markedIndex(checkout: Checkout, { tree }: FileSnapshot): string {
+/** Where the index that holds a snapshot's tree is kept. */
+export function markedIndex(checkout: Checkout, { tree }: FileSnapshot): string {
   return join(adminDirectory(checkout), `subagent-index-${tree}`);
 }
 

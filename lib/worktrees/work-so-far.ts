@@ -1,8 +1,11 @@
-import { dirname } from "node:path";
-import type { Checkout } from "../domain/checkout.ts";
+import { cp } from "node:fs/promises";
+import { dirname, join } from "node:path";
+import type { Checkout, FileSnapshot } from "../domain/checkout.ts";
 import { stageCaseRenames } from "./case-renames.ts";
-import { sharedGit } from "./git.ts";
+import { type Git, sharedGit, withScratchIndex } from "./git.ts";
+import { originOf } from "./layout.ts";
 import { repairRepository } from "./own-repository.ts";
+import { markedIndex } from "./rewind.ts";
 import { gitStatus, stageFiles, withIndexCopy } from "./snapshot.ts";
 import { undoSetup } from "./undo-set-up.ts";
 import { addWrittenFiles } from "./written-files.ts";
@@ -18,21 +21,34 @@ export interface WorkSoFar {
 
 /** The agent's changes, committed or not, without the set-up's. Unlike `stageWork`, it leaves the worktree as it is. */
 export async function workSoFar(checkout: Checkout): Promise<WorkSoFar> {
-  const base = checkout.base as string;
   await repairRepository(checkout);
   return withIndexCopy(sharedGit(checkout).inside(checkout), async (copy, index) => {
     await stageCaseRenames(copy);
-    const staged = await stageFiles(copy, await gitStatus(copy));
-    let tree = (await addWrittenFiles(copy, checkout)).length > 0 ? await copy.writeTree() : staged.tree;
-    let changes = await copy.differences(base, tree);
-    if (await undoSetup(copy, checkout, dirname(index), changes)) {
-      tree = await copy.writeTree();
-      changes = await copy.differences(base, tree);
-    }
-    const repositories = staged.repositories.filter((path) => !checkout.setUp?.repositories.includes(path));
-    const installed = changes
-      .filter(({ path, after }) => checkout.installedLockfiles?.[path] === after.object)
-      .map(({ path }) => path);
-    return { base, tree, paths: [...changes.map(({ path }) => path), ...repositories], installed };
+    return workStagedIn(copy, checkout, await stageFiles(copy, await gitStatus(copy)), dirname(index));
   });
+}
+
+/** The same, from a snapshot that `snapshotFiles` has just taken, which saves two passes over the files. */
+export async function workInSnapshot(checkout: Checkout, snapshot: FileSnapshot): Promise<WorkSoFar> {
+  // A snapshot overlooks a rename by case alone.
+  if ((await originOf(checkout.path))?.ignoresCase) return workSoFar(checkout);
+  return withScratchIndex(sharedGit(checkout).inside(checkout), async (copy, directory) => {
+    await cp(markedIndex(checkout, snapshot), join(directory, "index"), { preserveTimestamps: true });
+    return workStagedIn(copy, checkout, snapshot, directory);
+  });
+}
+
+async function workStagedIn(copy: Git, checkout: Checkout, staged: FileSnapshot, folder: string): Promise<WorkSoFar> {
+  const base = checkout.base as string;
+  let tree = (await addWrittenFiles(copy, checkout)).length > 0 ? await copy.writeTree() : staged.tree;
+  let changes = await copy.differences(base, tree);
+  if (await undoSetup(copy, checkout, folder, changes)) {
+    tree = await copy.writeTree();
+    changes = await copy.differences(base, tree);
+  }
+  const repositories = staged.repositories.filter((path) => !checkout.setUp?.repositories.includes(path));
+  const installed = changes
+    .filter(({ path, after }) => checkout.installedLockfiles?.[path] === after.object)
+    .map(({ path }) => path);
+  return { base, tree, paths: [...changes.map(({ path }) => path), ...repositories], installed };
 }
