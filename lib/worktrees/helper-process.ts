@@ -27,12 +27,14 @@ interface Connection<Call, Result> {
 export class HelperProcess<Call, Result> {
   readonly #entry: string;
   readonly #execArgv: string[];
+  readonly #env: NodeJS.ProcessEnv;
   #connection: Connection<Call, Result> | undefined;
   #serial = 0;
 
-  constructor(entry: string, execArgv: string[] = []) {
+  constructor(entry: string, execArgv: string[] = [], env: NodeJS.ProcessEnv = {}) {
     this.#entry = entry;
     this.#execArgv = execArgv;
+    this.#env = env;
   }
 
   /** The signal cancels the work in the helper. The call settles only once that work has stopped. */
@@ -60,6 +62,7 @@ export class HelperProcess<Call, Result> {
     const child = fork(packageFile(`dist/${this.#entry}.js`), {
       cwd: tmpdir(),
       execArgv: this.#execArgv,
+      env: { ...process.env, ...this.#env },
       stdio: "ignore",
       detached: process.platform !== "win32",
     });

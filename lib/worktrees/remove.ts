@@ -12,7 +12,7 @@ import { hasPassedOn } from "./slot.ts";
 export async function removeWorktree(checkout: Checkout): Promise<void> {
   const own = (await hasPassedOn(checkout)) ? [] : [checkout.path, adminDirectoryAt(checkout.path)];
   // The helper process can also remove read-only directories, and does not pause Pi.
-  for (const path of [...own, linkedDirectory(checkout)].filter(existsSync)) await runFileTask("removePath", path);
+  for (const path of [...own, linkedDirectory(checkout)].filter(existsSync)) await runFileTask("removeTree", path);
 }
 
 /** Deletes a branch that has been reported to the user. Git refuses if the user has it checked out. */

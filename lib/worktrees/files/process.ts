@@ -1,4 +1,4 @@
-// The helper process for file tasks. They use synchronous calls, which are several times faster, so each gets a thread.
+// The helper process for file tasks. Most use synchronous calls, which are several times faster, so each gets a thread.
 import { availableParallelism } from "node:os";
 import { Piscina } from "piscina";
 import { packageFile } from "../../package-files.ts";

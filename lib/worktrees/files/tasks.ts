@@ -10,5 +10,5 @@ export { findKeys, maskFile } from "./keys.ts";
 export { redirectLinks } from "./links.ts";
 export { findCopies, findUnchangedCopies } from "./manifest.ts";
 export { refreshFiles } from "./refresh.ts";
-export { emptyDirectory, emptySlot, removeSlot } from "./remove.ts";
+export { emptyDirectory, emptySlot, removeSlot, removeTree } from "./remove.ts";
 export { removePath } from "./walk.ts";
