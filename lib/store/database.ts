@@ -18,7 +18,7 @@ const CLOSE_WAIT_MS = 1000;
 /** Sorts after every part of a key that we write. */
 const LAST = "\uffff";
 
-/** The records, in LMDB. docs/reliability.md lists the keys. Any number of processes may share it. */
+/** The records, in LMDB. docs/architecture.md lists the keys. Any number of processes may share it. */
 export class Database {
   readonly #path: string;
   readonly #opened: Lmdb;

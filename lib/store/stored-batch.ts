@@ -17,7 +17,7 @@ const CLAIMS_TRIED = 500;
 /** An invocation keeps its tasks in two lists: those that need a run, and those that have a result already. */
 export type TaskListName = "pending" | "settled";
 
-/** One batch's entries in the store, and the records of its runs. docs/reliability.md lists the keys. */
+/** One batch's entries in the store, and the records of its runs. docs/architecture.md lists the keys. */
 export class StoredBatch {
   readonly id: string;
   readonly #opened: Database;

@@ -22,7 +22,7 @@ export interface QueueStatus {
   active: number;
 }
 
-/** A batch on the server: a BullMQ queue of its own, and beside it what its jobs share. docs/cluster.md lists the keys. */
+/** A batch on the server: a BullMQ queue of its own, and what its jobs share. docs/architecture.md lists the keys. */
 export class RemoteQueue {
   readonly name: string;
   readonly server: RedisServer;
