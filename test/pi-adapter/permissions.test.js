@@ -5,6 +5,7 @@ import { cli, jsonLines, resultsIn } from "../support/cli.ts";
 import { withExamples } from "../support/examples.js";
 import { inWorld, sharedPi } from "../support/hooks.js";
 import { isolate } from "../support/library.ts";
+import { eventually } from "../support/processes.ts";
 import { bash, call, echoTool, latch } from "../support/steps.ts";
 import { POOL_SETTINGS } from "../support/world.ts";
 
@@ -98,7 +99,7 @@ describe("the parent's permission checks", () => {
   it("rewrite a call once, see the run's directory, and leave the child's own handlers their say", async () => {
     for (const extensions of [[], ["!*"]])
       expect(await result(bash("true #wrap"), { extensions })).to.equal("wrapped\n");
-    expect(await result(bash("#where"), { worktree: "apart" })).to.contain("subagent-apart");
+    expect(await result(bash("#where"), { worktree: "apart" })).to.contain("/subagents/worktrees/");
     expect(await result(bash("#child"))).to.equal("not in a child");
   });
 
@@ -162,8 +163,10 @@ describe("plan mode", () => {
       expect((await pi.inspect(id)).warnings).to.equal(undefined);
       await pi.kill();
       again.open();
-      const [{ value }] = JSON.parse((await cli(world, ["wait", id, "--json"])).stdout);
-      expect(value).to.match(/Plan mode: command blocked.*# again/s);
+      const shown = async () => JSON.parse((await cli(world, ["show", id, "--json"])).stdout);
+      await eventually(async () => (await shown()).progress.activity?.kind === "waiting");
+      await cli(world, ["stop", id]);
+      expect(existsSync(world.path("project/README.md"))).to.equal(true);
     }),
   );
 });

@@ -4,6 +4,7 @@ import { cli, resultsIn } from "../support/cli.ts";
 import { inWorld } from "../support/hooks.js";
 import { bash, never } from "../support/steps.ts";
 import { ARCHIVES, BATCH, extract, VERIFIED_BATCH } from "./format-1.js";
+import "./changes.js";
 
 for (const [commit, archive] of Object.entries(ARCHIVES))
   describe(`a store of format 1 from ${commit}`, () => {

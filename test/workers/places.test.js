@@ -91,7 +91,7 @@ describe("where a run works", () => {
       const path = t.world.write("project/deep/mine.txt", "item 0 open");
       const script = t.model.script(edit(path, 0), echoTool);
       const run = await t.pi.foreground(script, { worktree: "apart" });
-      expect(run.value).to.match(/Use \S+subagent-apart-\S+\/deep\/mine\.txt in your worktree/);
+      expect(run.value).to.match(/Use \S+\/worktrees\/\S+\/deep\/mine\.txt in your worktree/);
       expect(script.requests[0].users[0]).to.contain(`a copy of ${t.world.cwd}`);
       expect(t.world.read(path)).to.equal("item 0 open");
     });

@@ -127,7 +127,7 @@ describe("worktrees, with real git", () => {
     );
     await other.dispose();
     expect(new Set(runs.map(({ changes }) => changes.branch)).size).to.equal(names.length);
-    for (const { value } of runs) expect(value).to.match(/\/subagents\/worktrees\/subagent-[a-z0-9-]+\n$/);
+    for (const { value } of runs) expect(value).to.match(/\/subagents\/worktrees\/pool-[a-z0-9/-]+\n$/);
   });
 
   it("removes a worktree with a clean submodule, and keeps one whose submodule has work", async () => {

@@ -1,3 +1,4 @@
+// `promises.test.js` loads these tests. All the stores must be at one path, so they cannot run in parallel files.
 import { expect } from "chai";
 import { RunAccess } from "../../lib/runs/run-access.ts";
 import { cli } from "../support/cli.ts";
