@@ -5,7 +5,6 @@ import { cli, jsonLines, resultsIn } from "../support/cli.ts";
 import { withExamples } from "../support/examples.js";
 import { inWorld, sharedPi } from "../support/hooks.js";
 import { isolate } from "../support/library.ts";
-import { eventually } from "../support/processes.ts";
 import { bash, call, echoTool, latch } from "../support/steps.ts";
 import { POOL_SETTINGS } from "../support/world.ts";
 
@@ -163,10 +162,8 @@ describe("plan mode", () => {
       expect((await pi.inspect(id)).warnings).to.equal(undefined);
       await pi.kill();
       again.open();
-      const shown = async () => JSON.parse((await cli(world, ["show", id, "--json"])).stdout);
-      await eventually(async () => (await shown()).progress.activity?.kind === "waiting");
-      await cli(world, ["stop", id]);
-      expect(existsSync(world.path("project/README.md"))).to.equal(true);
+      const [{ value }] = JSON.parse((await cli(world, ["wait", id, "--json"])).stdout);
+      expect(value).to.match(/Plan mode: command blocked.*# again/s);
     }),
   );
 });
