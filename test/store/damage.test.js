@@ -154,7 +154,9 @@ describe("the store", () => {
       const database = openDatabase(world.path(STORE));
       await database.put(["format"], 99);
       const pi = await world.startPi();
-      expect(await pi.refusal("run", { prompt: "x" })).to.match(/^INTERNAL_ERROR: .*format 99.*Update pi-subagent-pool/);
+      expect(await pi.refusal("run", { prompt: "x" })).to.match(
+        /^INTERNAL_ERROR: .*format 99.*Update pi-subagent-pool/,
+      );
       expect(readdirSync(world.path("agent/subagents")).filter((name) => name !== "sockets")).to.eql(["store"]);
       expect(database.get(["format"])).to.equal(99);
       await database.close();
