@@ -130,7 +130,7 @@ describe("a worktree's dependencies", () => {
     const resolve = `git checkout HEAD~1 -- package.json; ${UPGRADE}; ${calls("twice")}`;
     const options = { verify: "node check.js", install: "npm install --offline --no-audit" };
     const results = await inTurn([bump("2.0.0"), [bump("3.0.0"), resolve]], options);
-    const resolved = await apply(results, { repair: true });
+    const resolved = await apply(results, { repair: true, includeFlagged: true });
     expect(outcomesOf(resolved), JSON.stringify(resolved)).to.eql(["applied", "applied"]);
     expect(t.world.read("project/package.json")).to.contain("double-2.tgz");
   });
