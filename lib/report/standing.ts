@@ -11,6 +11,8 @@ const TITLES: Record<Standing, string> = {
   noChanges: "Completed with no changes",
 };
 
+const NEEDS_ATTENTION: Standing[] = ["flagged", "refused", "failed", "discarded"];
+
 export const STANDING_TITLE = "Where the tasks stand";
 
 export function groupByStanding(tasks: TaskFacts[]): Report["standing"] {
@@ -20,11 +22,14 @@ export function groupByStanding(tasks: TaskFacts[]): Report["standing"] {
 }
 
 /** There are no rows for a batch that changed no files, since its totals say it all. */
-export function standingRows({ standing }: Report, tasks: TaskFacts[]): { title: string; keys: Key[] }[] {
+export function standingRows(
+  { standing }: Report,
+  tasks: TaskFacts[],
+): { title: string; keys: Key[]; needsAttention: boolean }[] {
   if (!tasks.some(({ changes }) => changes)) return [];
   return standings()
     .filter((name) => name !== "noChanges" || standing[name].length > 0)
-    .map((name) => ({ title: TITLES[name], keys: standing[name] }));
+    .map((name) => ({ title: TITLES[name], keys: standing[name], needsAttention: NEEDS_ATTENTION.includes(name) }));
 }
 
 function standingOf({ state, changes, flags, refusal }: TaskFacts): Standing {

@@ -50,8 +50,8 @@ export function sectionsText(report: Report, tasks: TaskFacts[], extent: keyof t
   );
   const rows = extent === "whole" ? standingRows(report, tasks) : [];
   const width = Math.max(...rows.map(({ title }) => title.length));
-  const standing = rows.map(({ title, keys }) =>
-    `${title.padEnd(width)} ${String(keys.length).padStart(5)}  ${named(keys)}`.trimEnd(),
+  const standing = rows.map(({ title, keys, needsAttention }) =>
+    `${title.padEnd(width)} ${String(keys.length).padStart(5)}  ${needsAttention ? named(keys) : ""}`.trimEnd(),
   );
   const refused = new Set(report.standing.refused);
   const refusals = tasks

@@ -90,7 +90,7 @@ describe("a task's latest work", () => {
     await t.manager.discard({ id: ids[3] });
     await follow(ids[2], bash("echo 10 > limit; touch c"), "Done.");
     const text = await report();
-    expect(text).to.match(/Merged +1 +0\n +Waiting to be merged +2 +2, 4\n +Flagged +0\n +Refused by apply +1 +1\n/);
+    expect(text).to.match(/Merged +1\n +Waiting to be merged +2\n +Flagged +0\n +Refused by apply +1 +1\n/);
     expect(text).to.match(/Failed +0\n +Discarded +1 +3\n/);
     expect(text).to.match(/refused them:\n +1: .*limit/);
 

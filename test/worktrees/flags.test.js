@@ -10,7 +10,10 @@ import { Git } from "../../lib/worktrees/git.ts";
 const JS_TEST = 'it("adds", () => {\n  expect(add(1, 2)).toBe(3);\n});\n';
 const PY_TEST = "def test_add():\n    assert add(1, 2) == 3\n";
 const manifest = (scripts, others) =>
-  JSON.stringify({ scripts: { test: "npm run lint && node check.js", lint: "sh lint.sh", ...scripts }, ...others });
+  JSON.stringify({
+    scripts: { test: "npm run lint && node check.js", lint: "sh lint.sh", smoke: "node src/a.js", ...scripts },
+    ...others,
+  });
 const BEFORE = {
   "package.json": manifest(),
   "lint.sh": 'set -e\n./bin/inner "$1"\n',
@@ -68,6 +71,7 @@ const NOT_FLAGGED = {
   "one line's exception": [{ "src/a.js": "// eslint-disable-next-line\n", "a.py": "import a  # noqa\n" }],
   "a marker in prose": [{ "README.md": "it.skip()\n", "src/a.js": 'say("it.skip is bad");\n' }],
   "a file that is only checked": [{ "src/a.js": "" }, "sh lint.sh src/a.js && node --check src/a.js"],
+  "the program that an entry runs": [{ "src/a.js": "" }, "npm run smoke"],
   "the task's own file": [{ "src/a.js": "" }, 'node "$FILE"'],
 };
 

@@ -20,6 +20,8 @@ const INTERPRETER = /^(node|tsx|ts-node|deno|bun|python[\d.]*|ruby|perl|php|pwsh
 const RUNS_NO_FILE = /^(-[cempnl]|--(eval|print|check|test)|test|check|lint|fmt)$/;
 const TAKES_A_VALUE = /^(-[rWXo]|-[a-z]+o|--(require|import|loader|prefix|cwd|dir)|-C)$/;
 const CHECK_PATH = /(^|[/._-])(checks?|verify|validate|lint)[/._-]/i;
+const TOOLING_PATH =
+  /check|verify|valid|lint|test|spec|(^|[/._-])(ci|run|runner|build|scripts?|tools?|tasks?)([/._-]|$)/i;
 const TASK_FILES = new Map([
   ["make", ["Makefile", "makefile", "GNUmakefile"]],
   ["just", ["justfile", "Justfile"]],
@@ -46,19 +48,26 @@ export class Scripts {
     this.#read = read;
   }
 
-  async add({ command, directory: start, variables = {} }: VerifyCommand): Promise<void> {
+  /** `isEntry` says that the command is a script of a `package.json`. */
+  async add({ command, directory: start, variables = {} }: VerifyCommand, isEntry = false): Promise<void> {
     let directory = start;
     for (const words of simpleCommands(command, variables)) {
       if (words[0] === "cd") directory = posix.join(directory, words[1] ?? "");
-      else await this.#addProgram(words, directory, variables);
+      else await this.#addProgram(words, directory, variables, isEntry);
     }
   }
 
-  async #addProgram(words: string[], directory: string, variables: Record<string, string>): Promise<void> {
+  async #addProgram(
+    words: string[],
+    directory: string,
+    variables: Record<string, string>,
+    isEntry: boolean,
+  ): Promise<void> {
     const [program = "", ...args] = words;
-    if (WRAPPER.test(program)) return this.#addProgram(args, directory, variables);
+    if (WRAPPER.test(program)) return this.#addProgram(args, directory, variables, isEntry);
     const name = posix.basename(program);
-    if (ENVIRONMENT_RUNNER.test(`${name} ${args[0]}`)) await this.#addProgram(args.slice(1), directory, variables);
+    if (ENVIRONMENT_RUNNER.test(`${name} ${args[0]}`))
+      await this.#addProgram(args.slice(1), directory, variables, isEntry);
     const operands = args.filter((arg, at) => !arg.startsWith("-") && !TAKES_A_VALUE.test(args[at - 1] ?? ""));
     const wordAfter = (option: RegExp): string | undefined => args.find((_, at) => option.test(args[at - 1] ?? ""));
     const place = posix.join(directory, wordAfter(/^(--(prefix|cwd|dir)|-C)$/) ?? "");
@@ -78,7 +87,9 @@ export class Scripts {
     const runsNoFile = SHELL.test(name) ? options.includes("-n") : options.some((arg) => RUNS_NO_FILE.test(arg));
     // In `node {{line}}`, the row names the file that the task is meant to change. In `sh {{check}}`, it names a check.
     const isTasksOwn = Object.values(variables).includes(script) && !SHELL.test(name) && !CHECK_PATH.test(script);
-    if (!runsNoFile && !isTasksOwn) await this.#addFile(script, directory);
+    // An entry such as `"test": "node app.js"` tests the program by running it, and tasks are meant to change that.
+    const isProgramUnderTest = isEntry && !SHELL.test(name) && !TOOLING_PATH.test(script);
+    if (!runsNoFile && !isTasksOwn && !isProgramUnderTest) await this.#addFile(script, directory);
   }
 
   async #addFile(script: string, directory: string): Promise<void> {
@@ -103,7 +114,7 @@ export class Scripts {
       : [];
     for (const entry of [`pre${name}`, name, `post${name}`, ...matching]) {
       this.names.add(entry);
-      await this.add({ command: scripts.get(entry) ?? "", directory });
+      await this.add({ command: scripts.get(entry) ?? "", directory }, true);
     }
   }
 
