@@ -3,9 +3,9 @@ import { mkdtempSync, rmSync, writeFileSync } from "node:fs";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
 import { pathToFileURL } from "node:url";
-import { findSdk, installationOf } from "../lib/pi-adapter/installation.ts";
-import { threadHosts } from "../lib/pool/thread-host.ts";
-import { Worker } from "../lib/pool/worker.ts";
+import { findSdk, installationOf } from "../lib/pi/installation.ts";
+import { threadHosts } from "../lib/system/pool/thread-host.ts";
+import { Worker } from "../lib/system/pool/worker.ts";
 import { median, printTable } from "./support/figures.ts";
 
 const BOOTS = 15;

@@ -1,9 +1,9 @@
 // Replays a repository's latest commits through the rules that flag changes, each commit as one run.
 // Usage: node bench/flags.ts REPOSITORY [VERIFY_COMMAND] [COUNT]
 import { join, resolve } from "node:path";
-import { flagsText } from "../lib/domain/flags.ts";
+import { flagsText } from "../lib/domain/changes/flags.ts";
+import { Git, withScratchIndex } from "../lib/git/git.ts";
 import { judge } from "../lib/worktrees/flags/judge.ts";
-import { Git, withScratchIndex } from "../lib/worktrees/git.ts";
 
 const [repository, command = "", count = "100"] = process.argv.slice(2);
 if (!repository) throw new Error("Give the path of a repository, and optionally its verify command and a count.");

@@ -1,10 +1,10 @@
 // The public API. Whatever is exported here must keep working in every later release.
-import type { SubagentDependencies, Subagents } from "./extension/api-types.ts";
-import { SubagentsApi } from "./extension/subagents-api.ts";
+import type { SubagentDependencies, Subagents } from "./frontends/extension/library/api-types.ts";
+import { SubagentsApi } from "./frontends/extension/library/subagents-api.ts";
 
 export type { BatchResult } from "./batch/task.ts";
-export type { ApplyOptions, ChangeOutcome } from "./domain/apply.ts";
-export type { Flag } from "./domain/flags.ts";
+export type { ApplyOptions, ChangeOutcome } from "./domain/changes/apply.ts";
+export type { Flag } from "./domain/changes/flags.ts";
 export type { RunStatus, RunSummary } from "./domain/record.ts";
 export type { RunAnswer, RunDetail } from "./domain/views.ts";
 export type {
@@ -16,10 +16,10 @@ export type {
   SubagentManager,
   SubagentRunRequest,
   Subagents,
-} from "./extension/api-types.ts";
-export { extension as default } from "./extension/register.ts";
-export { createSubagentTools } from "./extension/tools.ts";
-export { registerSubagentAction, type SubagentAction } from "./ui/custom-actions.ts";
+} from "./frontends/extension/library/api-types.ts";
+export { extension as default } from "./frontends/extension/register.ts";
+export { createSubagentTools } from "./frontends/extension/tools.ts";
+export { registerSubagentAction, type SubagentAction } from "./frontends/ui/custom-actions.ts";
 
 /** Nothing is loaded, opened or started until the manager is first used. */
 export function createSubagentManager(dependencies: SubagentDependencies = {}): Subagents {

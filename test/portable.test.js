@@ -1,7 +1,7 @@
 // A day's use, with nothing that only Linux has, so that it can run on every system and runtime.
 import { expect } from "chai";
 import which from "which";
-import { processExists } from "../lib/processes/owners.ts";
+import { processExists } from "../lib/system/processes/owners.ts";
 import { jsonLines, resultsIn } from "./support/cli.ts";
 import { eventually, pidFile } from "./support/processes.ts";
 import { bash, echoTool } from "./support/steps.ts";

@@ -3,8 +3,8 @@ import type { AgentSession } from "@earendil-works/pi-coding-agent";
 import { onAbort, within } from "../lib/shared/async.ts";
 import { endings } from "../lib/shared/endings.ts";
 import { ignore } from "../lib/shared/errors.ts";
-import type { Sdk } from "../lib/shared/pi.ts";
-import { addSecrets } from "../lib/shared/secrets.ts";
+import type { Sdk } from "../lib/shared/pi/sdk.ts";
+import { addSecrets } from "../lib/shared/text/secrets.ts";
 import type { AttemptGuest, AttemptHost } from "../protocol/endpoints.ts";
 import type { Job } from "../protocol/job.ts";
 import type { AttemptSummary } from "../protocol/messages.ts";
@@ -14,10 +14,10 @@ import { type AttemptScope, inScope } from "./containment/scope.ts";
 import { endChildren } from "./containment/spawns.ts";
 import { HostLink } from "./host-link.ts";
 import { ModelStreams } from "./relay/streams.ts";
-import { converse } from "./session/converse.ts";
+import { converse } from "./session/conversation/converse.ts";
+import { SteeringQueue } from "./session/conversation/steering.ts";
+import { runVerifyCommand } from "./session/conversation/verify.ts";
 import { createSession, startExtensions } from "./session/create.ts";
-import { SteeringQueue } from "./session/steering.ts";
-import { runVerifyCommand } from "./session/verify.ts";
 
 /** One attempt in a worker: open a session, talk until there is an outcome, and close it. */
 export class WorkerAttempt {

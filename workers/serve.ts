@@ -3,7 +3,7 @@ import { setImmediate as nextTurn } from "node:timers/promises";
 import { inspect } from "node:util";
 import * as v from "valibot";
 import { ignore } from "../lib/shared/errors.ts";
-import { IN_WORKER, type Sdk } from "../lib/shared/pi.ts";
+import { IN_WORKER, type Sdk } from "../lib/shared/pi/sdk.ts";
 import { asBytes, connect, type Port } from "../lib/shared/ports.ts";
 import type { AttemptHost, HostApi, WorkerApi } from "../protocol/endpoints.ts";
 import { Job } from "../protocol/job.ts";

@@ -2,7 +2,7 @@ import { devNull } from "node:os";
 import { dirname } from "node:path";
 import { fileURLToPath } from "node:url";
 import type { Api, Model } from "@earendil-works/pi-ai";
-import type { Sdk } from "../lib/shared/pi.ts";
+import type { Sdk } from "../lib/shared/pi/sdk.ts";
 import type { AttemptHost } from "../protocol/endpoints.ts";
 import type { Job } from "../protocol/job.ts";
 import type { Ending } from "../protocol/outcome.ts";

@@ -2,7 +2,7 @@ import { randomUUID } from "node:crypto";
 import { mkdirSync } from "node:fs";
 import * as v from "valibot";
 import { RunRecord } from "../../lib/domain/record.ts";
-import { Database } from "../../lib/store/database.ts";
+import { Database } from "../../lib/store/database/database.ts";
 import type { World } from "../../test/support/world.ts";
 
 /** Gives the world this many settled runs, each with a folder, and returns the ID of one of them. */

@@ -2,11 +2,11 @@
 
 import type { Amount } from "../domain/batch.ts";
 import type { Parent } from "../domain/parent.ts";
-import type { Manager } from "../runs/manager.ts";
+import type { Manager } from "../runs/service/manager.ts";
 import type { SubagentError } from "../shared/errors.ts";
 import type { Planner } from "./planner.ts";
 import type { BatchSettings, Task, TaskResult } from "./task.ts";
-import type { TaskList } from "./task-list.ts";
+import type { TaskList } from "./tasks/task-list.ts";
 
 export interface BackendKind {
   isLocal: boolean;

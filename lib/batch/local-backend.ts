@@ -1,6 +1,6 @@
-import { invalid } from "../input/issues.ts";
 import { isProviderDown } from "../shared/endings.ts";
 import { SubagentError } from "../shared/errors.ts";
+import { invalid } from "../shared/input/issues.ts";
 import type { Backend, BackendKind, BatchContext } from "./backend.ts";
 import { CostCap } from "./budget/cost-cap.ts";
 import { add, capReached } from "./budget/estimator.ts";

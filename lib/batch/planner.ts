@@ -4,7 +4,7 @@ import { requireWorktreeForScope } from "../config/scope.ts";
 import type { TaskCheck } from "../domain/options.ts";
 import type { Parent } from "../domain/parent.ts";
 import type { RunRequest } from "../domain/request.ts";
-import type { Installation } from "../pi-adapter/installation.ts";
+import type { Installation } from "../pi/installation.ts";
 import { type BatchSettings, verificationOf } from "./task.ts";
 
 /**

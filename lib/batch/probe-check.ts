@@ -5,13 +5,13 @@ import { planWorktree } from "../config/plan.ts";
 import type { Parent } from "../domain/parent.ts";
 import { type RunRecord, unappliedWork } from "../domain/record.ts";
 import { shownCommand } from "../domain/verify-command.ts";
-import type { Manager } from "../runs/manager.ts";
+import { type Difference, sharedGit } from "../git/git.ts";
+import { isFile } from "../git/merge/merge-files.ts";
+import { findRepository } from "../git/repository.ts";
+import type { Manager } from "../runs/service/manager.ts";
 import { messageOf } from "../shared/errors.ts";
-import { oneLine } from "../text/plain.ts";
-import { clip } from "../text/wording.ts";
-import { type Difference, sharedGit } from "../worktrees/git.ts";
-import { isFile } from "../worktrees/merge-files.ts";
-import { findRepository } from "../worktrees/repository.ts";
+import { oneLine } from "../shared/text/plain.ts";
+import { clip } from "../shared/text/wording.ts";
 
 const MOST_PROBED = 3;
 /** A syntax error in nearly every language. */

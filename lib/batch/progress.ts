@@ -1,5 +1,5 @@
-import { changeStateOf } from "../domain/applied.ts";
 import type { Amount } from "../domain/batch.ts";
+import { changeStateOf } from "../domain/changes/applied.ts";
 import { type RunRecord, tokensOf } from "../domain/record.ts";
 import type { Activity } from "./backend.ts";
 import { add } from "./budget/estimator.ts";

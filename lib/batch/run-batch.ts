@@ -3,19 +3,19 @@ import type { BatchCommand } from "../domain/batch.ts";
 import type { Parent } from "../domain/parent.ts";
 import { parseArguments } from "../domain/request.ts";
 import { DEFAULT_CONCURRENCY } from "../domain/tools.ts";
-import { invalid } from "../input/issues.ts";
-import type { Manager } from "../runs/manager.ts";
+import type { Manager } from "../runs/service/manager.ts";
 import { hasShutDown, ignore, SubagentError } from "../shared/errors.ts";
+import { invalid } from "../shared/input/issues.ts";
 import type { Backend, BackendKind } from "./backend.ts";
-import { bestResults, checkBestOf } from "./best-of.ts";
-import { type CheckedTask, checkTasks, type Source } from "./check.ts";
 import { dispatch, type Step } from "./dispatch.ts";
 import { Planner } from "./planner.ts";
 import { probeChecks } from "./probe-check.ts";
 import { type BatchProgress, count, newTally } from "./progress.ts";
-import type { Workload } from "./selection.ts";
 import { type BatchResult, BatchSettings, type TaskResult } from "./task.ts";
-import { TaskList } from "./task-list.ts";
+import { bestResults, checkBestOf } from "./tasks/best-of.ts";
+import { type CheckedTask, checkTasks, type Source } from "./tasks/check.ts";
+import type { Workload } from "./tasks/selection.ts";
+import { TaskList } from "./tasks/task-list.ts";
 
 const MOST_WORKERS = 16;
 /** These boot while the input is checked. More could be wasted, since the number of tasks is not known yet. */

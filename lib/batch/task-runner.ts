@@ -1,10 +1,10 @@
 import type { Plan, RunOptions } from "../config/plan.ts";
 import { sandboxOf } from "../config/sandbox.ts";
-import type { Baseline } from "../domain/baseline.ts";
-import type { Repository, SavedWork } from "../domain/checkout.ts";
+import type { Baseline } from "../domain/changes/command-result.ts";
+import type { Repository, SavedWork } from "../domain/changes/worktree.ts";
 import type { RequestLimiter, Services } from "../domain/parent.ts";
 import type { RunDetail } from "../domain/views.ts";
-import type { Manager } from "../runs/manager.ts";
+import type { Manager } from "../runs/service/manager.ts";
 import { onAbort, unlessAborted } from "../shared/async.ts";
 import { ignore } from "../shared/errors.ts";
 import type { TaskBudget } from "./budget/cost-cap.ts";

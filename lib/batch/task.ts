@@ -4,10 +4,10 @@ import { CommandOptions, type Sandbox, type TaskCheck } from "../domain/options.
 import { Accounting } from "../domain/record.ts";
 import { parseArguments, RunRequest } from "../domain/request.ts";
 import type { RunDetail } from "../domain/views.ts";
-import { nonBlank, wholeNumber } from "../input/schemas.ts";
 import { endings } from "../shared/endings.ts";
-import { oneLine } from "../text/plain.ts";
-import { clip } from "../text/wording.ts";
+import { nonBlank, wholeNumber } from "../shared/input/schemas.ts";
+import { oneLine } from "../shared/text/plain.ts";
+import { clip } from "../shared/text/wording.ts";
 import { withoutBookkeeping } from "./input/rows.ts";
 import type { Fields } from "./input/template.ts";
 

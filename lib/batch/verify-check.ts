@@ -2,13 +2,13 @@
 
 import PQueue from "p-queue";
 import type { Plan } from "../config/plan.ts";
-import type { Baseline } from "../domain/baseline.ts";
-import type { Repository } from "../domain/checkout.ts";
+import type { Baseline } from "../domain/changes/command-result.ts";
+import type { Repository } from "../domain/changes/worktree.ts";
 import type { RunRecord } from "../domain/record.ts";
 import { ignore, SubagentError } from "../shared/errors.ts";
 import { acquire } from "../shared/semaphore.ts";
-import { plain } from "../text/plain.ts";
-import { clip } from "../text/wording.ts";
+import { plain } from "../shared/text/plain.ts";
+import { clip } from "../shared/text/wording.ts";
 import { type BatchSettings, digest } from "./task.ts";
 
 /** How many tasks must fail just as an untouched worktree does, for the batch to halt. */

@@ -5,7 +5,7 @@ import { join, relative, sep } from "node:path";
 import type { Parent } from "../domain/parent.ts";
 import type { RunRequest } from "../domain/request.ts";
 import { SubagentError } from "../shared/errors.ts";
-import { clip } from "../text/wording.ts";
+import { clip } from "../shared/text/wording.ts";
 import type { Role } from "./roles/file.ts";
 import { hasOwnRole } from "./roles/find.ts";
 import { projectFolders } from "./roles/folders.ts";

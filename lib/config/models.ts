@@ -3,10 +3,10 @@ import type { ModelRuntime, ResolveCliModelResult } from "@earendil-works/pi-cod
 import * as v from "valibot";
 import { ThinkingLevel } from "../../protocol/job.ts";
 import type { Parent } from "../domain/parent.ts";
-import { nearest } from "../input/suggest.ts";
 import { SubagentError } from "../shared/errors.ts";
-import type { Sdk } from "../shared/pi.ts";
-import { clip } from "../text/wording.ts";
+import { nearest } from "../shared/input/suggest.ts";
+import type { Sdk } from "../shared/pi/sdk.ts";
+import { clip } from "../shared/text/wording.ts";
 import { type Aliases, SHARED_FOLDER } from "./settings.ts";
 
 /** These aliases mean the parent's model, unless the user defines them. Agent files use "inherit". */

@@ -1,5 +1,5 @@
-import { isDeeperThan } from "../shared/depth.ts";
 import { SubagentError } from "../shared/errors.ts";
+import { isDeeperThan } from "../shared/input/depth.ts";
 
 const SIZE_LIMIT = 256 * 1024;
 const DEPTH_LIMIT = 64;
@@ -17,6 +17,6 @@ export async function checkOutputSchema(schema: Record<string, unknown>): Promis
   if (json === lastAccepted) return;
   if (Buffer.byteLength(json) > SIZE_LIMIT) throw refuse("256 KiB");
 
-  if (json.length <= LARGEST_COMPILED_HERE) (await import("../shared/output-schema.ts")).compileSchema(schema);
+  if (json.length <= LARGEST_COMPILED_HERE) (await import("../shared/input/output-schema.ts")).compileSchema(schema);
   lastAccepted = json;
 }

@@ -2,16 +2,16 @@ import { existsSync } from "node:fs";
 import { homedir } from "node:os";
 import { join, resolve } from "node:path";
 import { ContextScope, type SessionPlan } from "../../protocol/job.ts";
-import type { Baseline } from "../domain/baseline.ts";
 import { priceRefusal } from "../domain/caps.ts";
-import type { Repository, SavedWork } from "../domain/checkout.ts";
+import type { Baseline } from "../domain/changes/command-result.ts";
+import type { Repository, SavedWork } from "../domain/changes/worktree.ts";
 import type { CommandOptions, RunCommandOptions, Sandbox } from "../domain/options.ts";
 import type { Cap, Parent, ParentFacts } from "../domain/parent.ts";
 import type { RunRecord } from "../domain/record.ts";
 import type { RunRequest, TranscriptStart } from "../domain/request.ts";
-import { readUserFile } from "../input/user-file.ts";
-import type { Installation } from "../pi-adapter/installation.ts";
+import type { Installation } from "../pi/installation.ts";
 import { failureOf, messageOf, SubagentError } from "../shared/errors.ts";
+import { readUserFile } from "../shared/input/user-file.ts";
 import { type Configuration, isFromProject, requireApproval, whyApprovalIsNeeded } from "./approval.ts";
 import { forkOf } from "./fork.ts";
 import { clampToUserLimits, overlay } from "./limits.ts";
@@ -262,7 +262,7 @@ function withoutProject(
 }
 
 async function repositoryOf({ cwd, run }: Parent, role: Role | undefined): Promise<Repository> {
-  const { findRepository } = await import("../worktrees/repository.ts");
+  const { findRepository } = await import("../git/repository.ts");
   try {
     return await findRepository(run?.checkout ? resolve(run.checkout.path, run.checkout.prefix) : cwd);
   } catch (cause) {

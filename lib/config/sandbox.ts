@@ -46,5 +46,5 @@ export function sandboxOf({
 
 /** Rejects with the remedy if the sandbox is on, and this machine has none that works. */
 export async function checkSandbox(sandbox: SandboxSetting | undefined): Promise<void> {
-  if (mergeSandboxes(sandbox).enabled) await (await import("../sandbox/probe.ts")).provenSandbox();
+  if (mergeSandboxes(sandbox).enabled) await (await import("../system/sandbox/probe.ts")).provenSandbox();
 }

@@ -2,8 +2,8 @@
 
 import { posix } from "node:path";
 import { Minimatch } from "minimatch";
-import { escapeGlob } from "../input/globs.ts";
 import { SubagentError } from "../shared/errors.ts";
+import { escapeGlob } from "../shared/input/globs.ts";
 import type { Plan } from "./plan.ts";
 import { mayUseWritingTools } from "./selectors.ts";
 

@@ -1,9 +1,9 @@
 import type { ParentTools, Selectors } from "../../protocol/job.ts";
 import { SEARCH_TOOLS, type SessionPlan } from "../../protocol/job.ts";
-import { nearest } from "../input/suggest.ts";
 import { SubagentError } from "../shared/errors.ts";
-import { compileAll, isLiteral, parentHasTool } from "../shared/selector.ts";
-import { clip } from "../text/wording.ts";
+import { compileAll, isLiteral, parentHasTool } from "../shared/input/selector.ts";
+import { nearest } from "../shared/input/suggest.ts";
+import { clip } from "../shared/text/wording.ts";
 
 /** The selectors of one settings file, role or call. */
 export interface SelectorLayer {

@@ -1,5 +1,5 @@
-import { isPlainObject } from "../input/schemas.ts";
-import { clipMiddle } from "../text/wording.ts";
+import { isPlainObject } from "../shared/input/schemas.ts";
+import { clipMiddle } from "../shared/text/wording.ts";
 
 /** Pi's limit for a tool's output is 50 KB. */
 const LIMIT_BYTES = 50_000;

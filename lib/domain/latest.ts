@@ -2,7 +2,7 @@
 // through `successor`. Only this file interprets that link.
 
 import { SubagentError } from "../shared/errors.ts";
-import { changeStateOf, mergedRepairOf } from "./applied.ts";
+import { changeStateOf, mergedRepairOf } from "./changes/applied.ts";
 import { type Accounting, type RunRecord, TOKEN_KINDS } from "./record.ts";
 
 /** A run and its successors, oldest first. */

@@ -1,9 +1,9 @@
 // What a parent's model is told about its runs.
 
-import { clip, clipMiddle, plural } from "../text/wording.ts";
-import { changeStateOf } from "./applied.ts";
-import { credentialWarning } from "./credential.ts";
-import { flagsText } from "./flags.ts";
+import { clip, clipMiddle, plural } from "../shared/text/wording.ts";
+import { changeStateOf } from "./changes/applied.ts";
+import { credentialWarning } from "./changes/credential.ts";
+import { flagsText } from "./changes/flags.ts";
 import type { RunStatus } from "./record.ts";
 import type { Notice, RunDetail } from "./views.ts";
 import { nameOf, shortId } from "./views.ts";

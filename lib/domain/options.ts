@@ -1,8 +1,8 @@
 // Schemas for the settings that are used outside `config/`.
 
 import * as v from "valibot";
-import { splitGlobs } from "../input/globs.ts";
-import { nonBlank, Patterns, wholeNumber } from "../input/schemas.ts";
+import { splitGlobs } from "../shared/input/globs.ts";
+import { nonBlank, Patterns, wholeNumber } from "../shared/input/schemas.ts";
 
 export const WorkerKind = v.picklist(["thread", "process"]);
 export type WorkerKind = v.InferOutput<typeof WorkerKind>;

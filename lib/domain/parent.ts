@@ -3,7 +3,7 @@ import type { ModelRegistry, SessionEntry } from "@earendil-works/pi-coding-agen
 import type { ParentFlags, ParentTools, ThinkingLevel } from "../../protocol/job.ts";
 import type { Ending } from "../../protocol/outcome.ts";
 import type { Confinement } from "../../protocol/sandbox.ts";
-import type { Checkout } from "./checkout.ts";
+import type { Checkout } from "./changes/worktree.ts";
 import type { Ask, PermissionChecker } from "./permissions.ts";
 import type { Inherited } from "./record.ts";
 

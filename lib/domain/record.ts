@@ -2,10 +2,10 @@ import type { AssistantMessage } from "@earendil-works/pi-ai";
 import * as v from "valibot";
 import { Selectors } from "../../protocol/job.ts";
 import { ProcessId, ToolCall } from "../../protocol/messages.ts";
-import { Applied, isInOwnCheckout, Refusal } from "./applied.ts";
-import type { SavedWork } from "./checkout.ts";
-import { Changes, Checkout, IgnoredFiles, Worktree } from "./checkout.ts";
-import { Flag } from "./flags.ts";
+import { Applied, isInOwnCheckout, Refusal } from "./changes/applied.ts";
+import { Flag } from "./changes/flags.ts";
+import type { SavedWork } from "./changes/worktree.ts";
+import { Changes, Checkout, IgnoredFiles, Worktree } from "./changes/worktree.ts";
 import { RunCommandOptions, Sandbox, WorkerKind } from "./options.ts";
 import { Owner } from "./owner.ts";
 

@@ -1,7 +1,7 @@
 import * as v from "valibot";
 import { ContextScope } from "../../protocol/job.ts";
-import { describeIssues, invalid } from "../input/issues.ts";
-import { isPlainObject, nonBlank, Patterns, wholeNumber } from "../input/schemas.ts";
+import { describeIssues, invalid } from "../shared/input/issues.ts";
+import { isPlainObject, nonBlank, Patterns, wholeNumber } from "../shared/input/schemas.ts";
 import { CommandOptions } from "./options.ts";
 
 const PROMPT_LIMIT = 1024 * 1024;

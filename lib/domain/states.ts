@@ -3,7 +3,7 @@
 
 import type { Ending } from "../../protocol/outcome.ts";
 import { isProviderDown } from "../shared/endings.ts";
-import { isInOwnCheckout } from "./applied.ts";
+import { isInOwnCheckout } from "./changes/applied.ts";
 import type { RunRecord } from "./record.ts";
 
 /** One shared abort reason, because creating an error for every abort is slow. */

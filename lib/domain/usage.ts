@@ -1,7 +1,7 @@
 // Usage arithmetic, and cost estimates for requests whose usage the provider has not reported.
 
 import type { AssistantMessage, Usage } from "@earendil-works/pi-ai";
-import { noUsage } from "../shared/pi.ts";
+import { noUsage } from "../shared/pi/sdk.ts";
 import type { RequestSize } from "./parent.ts";
 import { type Accounting, type RunStatus, type Spending, TOKEN_KINDS, tokensOf } from "./record.ts";
 

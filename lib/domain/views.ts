@@ -1,8 +1,8 @@
 // What callers are shown of a record.
 
-import { oneLine } from "../text/plain.ts";
-import { clip, clipMiddle } from "../text/wording.ts";
-import { type ChangeState, changeStateOf } from "./applied.ts";
+import { oneLine } from "../shared/text/plain.ts";
+import { clip, clipMiddle } from "../shared/text/wording.ts";
+import { type ChangeState, changeStateOf } from "./changes/applied.ts";
 import type { Latest } from "./latest.ts";
 import type { Spending } from "./record.ts";
 import { type RunRecord, type RunState, RunStatus, RunSummary } from "./record.ts";

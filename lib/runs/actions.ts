@@ -1,11 +1,11 @@
 import { existsSync } from "node:fs";
-import { changeStateOf } from "../domain/applied.ts";
+import { changeStateOf } from "../domain/changes/applied.ts";
 import { isGoing, type Latest } from "../domain/latest.ts";
 import { hasWorktree } from "../domain/record.ts";
 import type { Action } from "../domain/views.ts";
 import { shortId } from "../domain/views.ts";
 import { SubagentError } from "../shared/errors.ts";
-import type { StoredRun } from "../store/format.ts";
+import type { StoredRun } from "../store/database/format.ts";
 
 /** The actions that are currently allowed on a run. `isReachable` says whether it can be steered and stopped. */
 export function actionsOn({ record, request }: StoredRun, isReachable: boolean, { newest, changed }: Latest): Action[] {

@@ -2,7 +2,7 @@
 
 import { relative } from "node:path";
 import type { Report } from "../../protocol/messages.ts";
-import type { Checkout } from "../domain/checkout.ts";
+import type { Checkout } from "../domain/changes/worktree.ts";
 import type { RunRecord } from "../domain/record.ts";
 import { Redirects } from "../worktrees/redirects.ts";
 

@@ -2,7 +2,7 @@ import * as v from "valibot";
 import type { Budget } from "../domain/options.ts";
 import { Accounting, type Spending, tokensOf } from "../domain/record.ts";
 import { addUsage, combineUsage } from "../domain/usage.ts";
-import { noUsage } from "../shared/pi.ts";
+import { noUsage } from "../shared/pi/sdk.ts";
 
 /** The usage of all a run's attempts and child runs. It is kept on the main thread to survive a worker's crash. */
 export class Ledger {

@@ -4,10 +4,10 @@
 import pLimit from "p-limit";
 import * as v from "valibot";
 import type { Amount, BatchRecord, Claim, QueueLocation, TaskRow } from "../domain/batch.ts";
-import { isPlainObject } from "../input/schemas.ts";
-import type { Database } from "./database.ts";
+import { isPlainObject } from "../shared/input/schemas.ts";
+import type { Database } from "./database/database.ts";
+import type { Key } from "./database/lmdb.ts";
 import type { RunFolders } from "./folders.ts";
-import type { Key } from "./lmdb.ts";
 
 const READS_AT_ONCE = 64;
 

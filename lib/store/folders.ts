@@ -6,12 +6,12 @@ import { promisify } from "node:util";
 import * as v from "valibot";
 import { RunId, RunRecord } from "../domain/record.ts";
 import type { TranscriptStart } from "../domain/request.ts";
-import { isPlainObject } from "../input/schemas.ts";
 import { ignore } from "../shared/errors.ts";
-import { mask } from "../shared/secrets.ts";
-import { FORMAT, type StoredRun } from "./format.ts";
-import { adoptRun } from "./import-workflows.ts";
-import { migrateApplies } from "./migrate.ts";
+import { isPlainObject } from "../shared/input/schemas.ts";
+import { mask } from "../shared/text/secrets.ts";
+import { FORMAT, type StoredRun } from "./database/format.ts";
+import { adoptRun } from "./database/import-workflows.ts";
+import { migrateApplies } from "./database/migrate.ts";
 
 /** The callback API uses half as much main-thread time as `fs/promises`, which matters in a large batch. */
 const writeFile = promisify(fs.writeFile);

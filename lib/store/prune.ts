@@ -1,17 +1,17 @@
 import { setImmediate as nextTurn } from "node:timers/promises";
 import pLimit from "p-limit";
-import { changeStateOf } from "../domain/applied.ts";
 import type { BatchRecord } from "../domain/batch.ts";
+import { changeStateOf } from "../domain/changes/applied.ts";
 import { lineageOf, predecessorOf } from "../domain/latest.ts";
 import type { Retention } from "../domain/options.ts";
 import { needsAttention, type RunRecord, type RunSummary } from "../domain/record.ts";
-import { isDead } from "../processes/owners.ts";
 import { ignore } from "../shared/errors.ts";
+import { isDead } from "../system/processes/owners.ts";
 import { deleteSavedWork } from "../worktrees/remove.ts";
-import { ApplyLog, pendingEntries } from "./apply-log.ts";
-import type { Database } from "./database.ts";
+import { ApplyLog, pendingEntries } from "./applies/apply-log.ts";
+import { settleAbandoned } from "./applies/settle-apply.ts";
+import type { Database } from "./database/database.ts";
 import type { RunStore } from "./run-store.ts";
-import { settleAbandoned } from "./settle-apply.ts";
 import { StoredBatch } from "./stored-batch.ts";
 import { isUnreported } from "./unreported.ts";
 

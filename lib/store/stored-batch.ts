@@ -4,12 +4,12 @@ import type { Amount, BatchRecord, Claim, QueueLocation, TaskRow } from "../doma
 import { type Lineage, latestOf, lineageOf } from "../domain/latest.ts";
 import type { Owner } from "../domain/owner.ts";
 import type { RunRecord } from "../domain/record.ts";
-import { isDead } from "../processes/owners.ts";
 import { hasShutDown, ignore, SubagentError } from "../shared/errors.ts";
+import { isDead } from "../system/processes/owners.ts";
 import type { ClaimFile } from "./claim-file.ts";
-import type { Database, Put } from "./database.ts";
+import type { Database, Put } from "./database/database.ts";
+import { migrateClaim } from "./database/migrate.ts";
 import type { RunFolders } from "./folders.ts";
-import { migrateClaim } from "./migrate.ts";
 
 const READS_BETWEEN_YIELDS = 500;
 const CLAIMS_TRIED = 500;

@@ -5,7 +5,7 @@ import type { Usage } from "@earendil-works/pi-ai";
 import * as v from "valibot";
 import { opaque, RUN_START } from "../../protocol/job.ts";
 import type { TranscriptStart } from "../domain/request.ts";
-import { onLines } from "../shared/lines.ts";
+import { onLines } from "../shared/text/lines.ts";
 
 const Part = v.object({
   type: v.string(),

@@ -3,9 +3,9 @@
 import { appendFileSync, existsSync, mkdirSync, readFileSync, renameSync, rmSync } from "node:fs";
 import { dirname, join } from "node:path";
 import type { RunStatus } from "../domain/record.ts";
-import { mask } from "../shared/secrets.ts";
-import { oneLine } from "../text/plain.ts";
-import { clipMiddle } from "../text/wording.ts";
+import { oneLine } from "../shared/text/plain.ts";
+import { mask } from "../shared/text/secrets.ts";
+import { clipMiddle } from "../shared/text/wording.ts";
 
 const MESSAGE_LIMIT = 2000;
 

@@ -3,8 +3,8 @@ import { lstat, readdir, readFile } from "node:fs/promises";
 import { join } from "node:path";
 import * as v from "valibot";
 import { Owner } from "../domain/owner.ts";
-import { isDead } from "../processes/owners.ts";
 import { ignore } from "../shared/errors.ts";
+import { isDead } from "../system/processes/owners.ts";
 import { LEASE_PREFIX, SLOT_PREFIX, slotPaths } from "./slot.ts";
 
 /** Removes the pooled worktrees of managers that were killed. Call it once their runs have been cleaned up. */
@@ -24,6 +24,6 @@ export async function removeAbandonedSlots(storageDir: string): Promise<void> {
     const isLinked = (await lstat(paths.formerLink).catch(ignore))?.isSymbolicLink() && existsSync(paths.formerLink);
     const isInUse = isLinked || existsSync(paths.tree);
     if (success && !isInUse && (await isDead(owner)))
-      await (await import("./files/client.ts")).runFileTask("removeSlot", slot);
+      await (await import("./ignored/client.ts")).runFileTask("removeSlot", slot);
   }
 }

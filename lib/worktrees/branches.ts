@@ -1,8 +1,8 @@
 import { existsSync } from "node:fs";
-import type { Checkout } from "../domain/checkout.ts";
-import { sharedGit } from "./git.ts";
-import { privateRef } from "./publish.ts";
+import type { Checkout } from "../domain/changes/worktree.ts";
+import { sharedGit } from "../git/git.ts";
 import { branchTip, deleteSavedBranch } from "./remove.ts";
+import { privateRef } from "./save/publish.ts";
 
 /** This many branch names fit in the command line of any system. */
 const BRANCHES_AT_ONCE = 100;

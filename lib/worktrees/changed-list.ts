@@ -2,10 +2,10 @@
 
 import { writeFile } from "node:fs/promises";
 import { join, posix } from "node:path";
-import type { Checkout } from "../domain/checkout.ts";
-import { encodePath } from "./file-names.ts";
-import { MODES, sharedGit } from "./git.ts";
-import { adminDirectory } from "./layout.ts";
+import type { Checkout } from "../domain/changes/worktree.ts";
+import { encodePath } from "../git/file-names.ts";
+import { MODES, sharedGit } from "../git/git.ts";
+import { adminDirectory } from "../git/layout.ts";
 
 export type ChangeVariables = Record<"PI_SUBAGENT_BASE" | "PI_SUBAGENT_CHANGED", string>;
 

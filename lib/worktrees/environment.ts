@@ -1,10 +1,10 @@
 import { existsSync, readFileSync, statSync } from "node:fs";
 import { homedir } from "node:os";
 import { dirname, join } from "node:path";
-import type { Checkout } from "../domain/checkout.ts";
+import type { Checkout } from "../domain/changes/worktree.ts";
+import { GLOBAL_CONFIG_FILE } from "../git/layout.ts";
 import { packageFile } from "../package-files.ts";
-import { withFirst } from "../processes/search-path.ts";
-import { GLOBAL_CONFIG_FILE } from "./layout.ts";
+import { withFirst } from "../system/processes/search-path.ts";
 import { Redirects } from "./redirects.ts";
 import { slotPaths } from "./slot.ts";
 

@@ -3,13 +3,13 @@
 import { mkdir, readFile, rename, rm, writeFile } from "node:fs/promises";
 import { join } from "node:path";
 import * as v from "valibot";
-import { Checkout } from "../domain/checkout.ts";
+import { Checkout } from "../domain/changes/worktree.ts";
 import { Owner } from "../domain/owner.ts";
-import { endCommands } from "../processes/commands.ts";
-import { isDead, sharesProcesses } from "../processes/owners.ts";
-import { sandboxFolder } from "../sandbox/folder.ts";
 import { ignore } from "../shared/errors.ts";
-import { runFileTask } from "./files/client.ts";
+import { endCommands } from "../system/processes/commands.ts";
+import { isDead, sharesProcesses } from "../system/processes/owners.ts";
+import { sandboxFolder } from "../system/sandbox/folder.ts";
+import { runFileTask } from "./ignored/client.ts";
 import type { WorktreePool } from "./pool.ts";
 import { deleteUnusedBranch, removeWorktree } from "./remove.ts";
 

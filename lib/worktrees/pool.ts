@@ -1,12 +1,12 @@
 import { randomUUID } from "node:crypto";
 import { mkdir, rename, writeFile } from "node:fs/promises";
 import { join } from "node:path";
-import type { Checkout } from "../domain/checkout.ts";
+import type { Checkout } from "../domain/changes/worktree.ts";
 import type { Owner } from "../domain/owner.ts";
 import { after } from "../shared/async.ts";
 import { ignore } from "../shared/errors.ts";
-import { runFileTask } from "./files/client.ts";
-import { removeRepository } from "./own-repository.ts";
+import { removeRepository } from "./create/own-repository.ts";
+import { runFileTask } from "./ignored/client.ts";
 import { SLOT_PREFIX, slotPaths } from "./slot.ts";
 
 /** The minimum idle time, whatever the setting, so that a batch's next task can reuse the last task's worktree. */

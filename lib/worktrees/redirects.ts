@@ -1,7 +1,7 @@
 // A redirect replaces a path that leads to the user's files with the matching path of a worktree.
 
 import { sep } from "node:path";
-import type { Redirect } from "../domain/checkout.ts";
+import type { Redirect } from "../domain/changes/worktree.ts";
 import { isInside } from "../shared/paths.ts";
 
 export class Redirects {

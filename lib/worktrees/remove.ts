@@ -1,11 +1,11 @@
 import { existsSync } from "node:fs";
-import type { Checkout } from "../domain/checkout.ts";
+import type { Checkout } from "../domain/changes/worktree.ts";
 import type { RunRecord } from "../domain/record.ts";
+import { sharedGit } from "../git/git.ts";
+import { adminDirectoryAt, linkedDirectory } from "../git/layout.ts";
 import { ignore } from "../shared/errors.ts";
-import { runFileTask } from "./files/client.ts";
-import { sharedGit } from "./git.ts";
-import { adminDirectoryAt, linkedDirectory } from "./layout.ts";
-import { privateRef, startRef } from "./publish.ts";
+import { runFileTask } from "./ignored/client.ts";
+import { privateRef, startRef } from "./save/publish.ts";
 import { hasPassedOn } from "./slot.ts";
 
 /** Removes the worktree's directory and repository, whatever is in them. It follows no symbolic links. */

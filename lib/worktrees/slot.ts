@@ -3,7 +3,7 @@
 
 import { readFile } from "node:fs/promises";
 import { basename, join } from "node:path";
-import type { Checkout } from "../domain/checkout.ts";
+import type { Checkout } from "../domain/changes/worktree.ts";
 import { ignore } from "../shared/errors.ts";
 
 export const SLOT_PREFIX = "pool-";

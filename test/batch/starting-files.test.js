@@ -1,6 +1,6 @@
 import { expect } from "chai";
-import { withTasks } from "../merge/setting.js";
 import { bash } from "../support/steps.ts";
+import { withTasks } from "./merge/setting.js";
 
 describe("a batch's starting point", () => {
   const t = withTasks();

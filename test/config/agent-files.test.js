@@ -3,8 +3,8 @@ import { expect } from "chai";
 import { planRun } from "../../lib/config/plan.ts";
 import { describeRoles, findRole, roleFiles } from "../../lib/config/roles/find.ts";
 import { AGENT_KEYS } from "../../lib/config/roles/keys.ts";
-import { findSdk } from "../../lib/pi-adapter/installation.ts";
-import { compileAll } from "../../lib/shared/selector.ts";
+import { findSdk } from "../../lib/pi/installation.ts";
+import { compileAll } from "../../lib/shared/input/selector.ts";
 import { rejection } from "../support/hooks.js";
 import { PACKAGE, World } from "../support/world.ts";
 
@@ -221,7 +221,7 @@ describe("agent files", () => {
     for (const name of ["inner", "file", "team/file", "nick"])
       expect(findRole(name, place).body).to.equal("user/agents/team/file.md");
     expect(findRole("scout", place).body).to.equal("repo/.opencode/agent/scout.md");
-    expect(findRole("scout", { ...place, trusted: false }).path).to.contain("lib/roles");
+    expect(findRole("scout", { ...place, trusted: false }).path).to.contain("lib/config/roles/bundled");
     expect(() => findRole("reviewer", place)).to.throw(/review\.md: "launcher"/);
     expect(describeRoles(place)).to.match(
       /:\n- advisor \(gets this conversation\): .*\n- inner: About\n- shared: About\n.*\nAlso: guest, scout$/,

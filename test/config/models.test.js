@@ -1,7 +1,7 @@
 import { expect } from "chai";
 import * as fc from "fast-check";
 import { resolveModel } from "../../lib/config/models.ts";
-import { findSdk } from "../../lib/pi-adapter/installation.ts";
+import { findSdk } from "../../lib/pi/installation.ts";
 import { ThinkingLevel } from "../../protocol/job.ts";
 import { World } from "../support/world.ts";
 

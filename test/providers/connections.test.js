@@ -1,6 +1,6 @@
 import { expect } from "chai";
-import { findSdk } from "../../lib/pi-adapter/installation.ts";
-import { configureHttp } from "../../lib/shared/pi-start-up.ts";
+import { findSdk } from "../../lib/pi/installation.ts";
+import { configureHttp } from "../../lib/shared/pi/start-up.ts";
 import { cli, jsonLines, resultsIn } from "../support/cli.ts";
 import { anthropic } from "./formats/anthropic.js";
 import { codexWebSocket } from "./formats/codex.js";

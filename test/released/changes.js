@@ -1,6 +1,6 @@
 // `promises.test.js` loads these tests. All the stores must be at one path, so they cannot run in parallel files.
 import { expect } from "chai";
-import { RunAccess } from "../../lib/runs/run-access.ts";
+import { RunAccess } from "../../lib/runs/service/run-access.ts";
 import { cli } from "../support/cli.ts";
 import { CHANGES_ARCHIVE, extract, filesIn, READING_BATCH } from "./format-1.js";
 

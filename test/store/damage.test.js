@@ -1,8 +1,8 @@
 import { execFileSync } from "node:child_process";
 import { readdirSync, readFileSync, statSync, truncateSync, writeFileSync } from "node:fs";
 import { expect } from "chai";
-import { openDatabase } from "../../lib/store/lmdb.ts";
-import { fileState, isSealed, writeSeal } from "../../lib/store/seal.ts";
+import { openDatabase } from "../../lib/store/database/lmdb.ts";
+import { fileState, isSealed, writeSeal } from "../../lib/store/database/seal.ts";
 import { cli, jsonLines, resultsIn } from "../support/cli.ts";
 import { inWorld } from "../support/hooks.js";
 import { latch, never } from "../support/steps.ts";

@@ -2,8 +2,8 @@ import { linkSync, symlinkSync } from "node:fs";
 import { expect } from "chai";
 import { execa } from "execa";
 import { createSubagentManager } from "../../lib/index.ts";
-import { newOwner } from "../../lib/processes/owners.ts";
-import { Database } from "../../lib/store/database.ts";
+import { Database } from "../../lib/store/database/database.ts";
+import { newOwner } from "../../lib/system/processes/owners.ts";
 import { cli, jsonLines } from "../support/cli.ts";
 import { inWorld, rejection } from "../support/hooks.js";
 import { isolate } from "../support/library.ts";
@@ -159,7 +159,7 @@ describe("awkward surroundings", () => {
       const script = world.write(
         "starved.mjs",
         `import { spawn } from "node:child_process"; import { closeSync, openSync } from "node:fs";
-        import { endCommands } from "${PACKAGE}/lib/processes/commands.ts";
+        import { endCommands } from "${PACKAGE}/lib/system/processes/commands.ts";
         const daemon = spawn("sleep", ["60"], { env: { ...process.env, PI_SUBAGENT_RUN: "starved" }, stdio: "ignore" }).on("exit", (_, signal) => console.log(signal));
         const held = []; try { for (;;) held.push(openSync("/dev/null")); } catch {}
         const ended = endCommands({ runId: "starved", commands: [], since: 0 });

@@ -1,7 +1,7 @@
 import { spawn } from "node:child_process";
 import { expect } from "chai";
-import { isDead, newOwner } from "../../lib/processes/owners.ts";
 import { identify } from "../../lib/shared/process-id.ts";
+import { isDead, newOwner } from "../../lib/system/processes/owners.ts";
 import { inWorld } from "../support/hooks.js";
 import { eventually, isRunning, pidFile, processesOf } from "../support/processes.ts";
 import { bash, fault, inOrder, latch, never } from "../support/steps.ts";

@@ -5,7 +5,7 @@ import {
   type SubagentDependencies,
   type Subagents,
 } from "../../lib/index.ts";
-import { findSdk } from "../../lib/pi-adapter/installation.ts";
+import { findSdk } from "../../lib/pi/installation.ts";
 import type { World } from "./world.ts";
 
 /** Points this process at the world, for tests that use the library. */

@@ -1,6 +1,6 @@
 import { expect } from "chai";
-import { fingerprints, isSameTask, requestDigest, spentOn } from "../../lib/batch/claim.ts";
-import { standingOf } from "../../lib/batch/standing.ts";
+import { fingerprints, isSameTask, requestDigest, spentOn } from "../../lib/batch/tasks/claim.ts";
+import { standingOf } from "../../lib/batch/tasks/standing.ts";
 
 const taskWith = (request = {}, verify = undefined) => ({
   request: { prompt: "Fix it.", ...request },

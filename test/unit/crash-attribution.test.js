@@ -1,5 +1,5 @@
 import { expect } from "chai";
-import { activeAttempts, attributeCrash } from "../../lib/runs/crash-attribution.ts";
+import { activeAttempts, attributeCrash } from "../../lib/runs/attempt/crash-attribution.ts";
 
 describe("whose fault a worker's crash is", () => {
   afterEach(() => activeAttempts.clear());

@@ -1,6 +1,6 @@
 import { expect } from "chai";
-import { groupFailures } from "../../lib/report/failures.ts";
-import { reasonOf } from "../../lib/report/reason.ts";
+import { groupFailures } from "../../lib/batch/report/failures.ts";
+import { reasonOf } from "../../lib/batch/report/reason.ts";
 import { endings } from "../../lib/shared/endings.ts";
 
 function groupsOf(...failures) {

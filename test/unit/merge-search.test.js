@@ -1,7 +1,7 @@
 import { expect } from "chai";
 import * as fc from "fast-check";
-import { mergePassing } from "../../lib/merge/search.ts";
-import { TestResults } from "../../lib/merge/test-results.ts";
+import { mergePassing } from "../../lib/batch/merge/queue/search.ts";
+import { TestResults } from "../../lib/batch/merge/queue/test-results.ts";
 
 const range = (count) => [...Array(count).keys()];
 const FLAKE = { trouble: "exited with 1", output: "connection reset" };

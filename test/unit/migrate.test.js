@@ -1,6 +1,6 @@
 import { expect } from "chai";
 import { wasCutShort } from "../../lib/domain/states.ts";
-import { migrateClaim, migrateRecord, migrateSummary } from "../../lib/store/migrate.ts";
+import { migrateClaim, migrateRecord, migrateSummary } from "../../lib/store/database/migrate.ts";
 
 const recordWith = (fields) => ({
   id: "run",

@@ -1,5 +1,5 @@
 import { expect } from "chai";
-import { needsInput } from "../../workers/session/needs-input.ts";
+import { needsInput } from "../../workers/session/conversation/needs-input.ts";
 
 describe("the marker of an answer that needs input", () => {
   for (const answer of [

@@ -1,7 +1,7 @@
 import { expect } from "chai";
 import { noticeOf, userStopNoticeOf } from "../../lib/domain/notices.ts";
 import { toolResultOf } from "../../lib/domain/tools.ts";
-import { wakeUpDelay } from "../../lib/extension/wake-up.ts";
+import { wakeUpDelay } from "../../lib/frontends/extension/follow-ups/wake-up.ts";
 
 const id = "12345678-0000-4000-8000-000000000000";
 const changes = { branch: "work", patch: "changes.patch", files: ["a.js"] };

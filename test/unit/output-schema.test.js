@@ -1,5 +1,5 @@
 import { expect } from "chai";
-import { compileSchema } from "../../lib/shared/output-schema.ts";
+import { compileSchema } from "../../lib/shared/input/output-schema.ts";
 
 describe("an output schema from pydantic or zod", () => {
   for (const [schema, valid, invalid] of [

@@ -2,7 +2,7 @@ import { mkdtempSync, rmSync, writeFileSync } from "node:fs";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
 import { expect } from "chai";
-import { patchStats } from "../../lib/worktrees/patch.ts";
+import { patchStats } from "../../lib/git/patch.ts";
 
 const section = (path, sign, lines) =>
   `diff --git a/${path} b/${path}\n@@ -1 +1 @@\n${lines.map((line) => `${sign}${line}\n`).join("")}`;

@@ -1,8 +1,8 @@
 import * as ai from "@earendil-works/pi-ai";
 import { expect } from "chai";
-import { readFault } from "../../lib/runs/provider-errors.ts";
 import { billOf } from "../../lib/runs/relay/bills.ts";
-import { noUsage } from "../../lib/shared/pi.ts";
+import { readFault } from "../../lib/runs/relay/provider-errors.ts";
+import { noUsage } from "../../lib/shared/pi/sdk.ts";
 
 const failed = (errorMessage) => ({ stopReason: "error", errorMessage, content: [], usage: noUsage() });
 

@@ -2,7 +2,7 @@ import { chmodSync, mkdirSync, mkdtempSync, readdirSync, rmSync, symlinkSync, wr
 import { tmpdir } from "node:os";
 import { join } from "node:path";
 import { expect } from "chai";
-import { removeTree } from "../../lib/worktrees/files/remove.ts";
+import { removeTree } from "../../lib/worktrees/ignored/remove.ts";
 
 describe("removing a tree", () => {
   let folder;

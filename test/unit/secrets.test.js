@@ -1,6 +1,6 @@
 import { expect } from "chai";
-import { addSecrets, mask, maskAll, StreamMask } from "../../lib/shared/secrets.ts";
-import { TruncatedOutput } from "../../lib/shared/truncated-output.ts";
+import { addSecrets, mask, maskAll, StreamMask } from "../../lib/shared/text/secrets.ts";
+import { TruncatedOutput } from "../../lib/shared/text/truncated-output.ts";
 
 describe("masking credentials", () => {
   const KEY = "sk-unit-Zq81LmPw04XcVb72NhTs";

@@ -1,6 +1,6 @@
 import { expect } from "chai";
 import * as fc from "fast-check";
-import { compileSelector } from "../../lib/shared/selector.ts";
+import { compileSelector } from "../../lib/shared/input/selector.ts";
 
 const name = fc.constantFrom("read", "Read", "bash", "mcp__docs__find", ".hidden", "#tag", "/a/b/c.ts");
 const glob = fc.oneof(name, fc.constantFrom("*", "r*", "{read,bash}", "mcp__*", "**/c.ts", "?ead", "/a/*"));

@@ -3,14 +3,14 @@ import { expect } from "chai";
 import * as fc from "fast-check";
 import * as v from "valibot";
 import { RunStatus } from "../../lib/domain/record.ts";
-import { findSdk, findTui } from "../../lib/pi-adapter/installation.ts";
-import { staticView } from "../../lib/ui/layout.ts";
-import { Pager } from "../../lib/ui/screens/pager.ts";
-import { Picker } from "../../lib/ui/screens/picker.ts";
-import { detailBlocks } from "../../lib/ui/views/detail.ts";
-import { messageBlocks } from "../../lib/ui/views/messages.ts";
-import { callRow, followUpRows, resultRow } from "../../lib/ui/views/tool-rows.ts";
-import { widgetLines } from "../../lib/ui/views/widget.ts";
+import { staticView } from "../../lib/frontends/ui/layout.ts";
+import { Pager } from "../../lib/frontends/ui/screens/pager.ts";
+import { Picker } from "../../lib/frontends/ui/screens/picker.ts";
+import { detailBlocks } from "../../lib/frontends/ui/views/detail.ts";
+import { messageBlocks } from "../../lib/frontends/ui/views/messages.ts";
+import { callRow, followUpRows, resultRow } from "../../lib/frontends/ui/views/tool-rows.ts";
+import { widgetLines } from "../../lib/frontends/ui/views/widget.ts";
+import { findSdk, findTui } from "../../lib/pi/installation.ts";
 
 const PIECES = [
   "word ",

@@ -1,5 +1,5 @@
 import { expect } from "chai";
-import { findSdk, installationOf } from "../../lib/pi-adapter/installation.ts";
+import { findSdk, installationOf } from "../../lib/pi/installation.ts";
 import { EDITS, editChunks } from "../../workers/boot/deferrals.ts";
 import { sharedPi } from "../support/hooks.js";
 import { call, echoTool } from "../support/steps.ts";

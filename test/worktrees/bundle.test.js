@@ -1,7 +1,7 @@
 import { randomBytes } from "node:crypto";
 import { expect } from "chai";
-import { bundleOf, unbundle } from "../../lib/worktrees/bundle.ts";
-import { Git } from "../../lib/worktrees/git.ts";
+import { bundleOf, unbundle } from "../../lib/git/bundle.ts";
+import { Git } from "../../lib/git/git.ts";
 import { inWorld, rejection } from "../support/hooks.js";
 
 const LONG_TEXT = Array.from({ length: 2000 }, (_, line) => `line ${line}\n`).join("");

@@ -3,9 +3,9 @@ import { mkdirSync, mkdtempSync, rmSync, writeFileSync } from "node:fs";
 import { tmpdir } from "node:os";
 import { dirname, join } from "node:path";
 import { expect } from "chai";
-import { flagText } from "../../lib/domain/flags.ts";
+import { flagText } from "../../lib/domain/changes/flags.ts";
+import { Git } from "../../lib/git/git.ts";
 import { judge } from "../../lib/worktrees/flags/judge.ts";
-import { Git } from "../../lib/worktrees/git.ts";
 
 const JS_TEST = 'it("adds", () => {\n  expect(add(1, 2)).toBe(3);\n});\n';
 const PY_TEST = "def test_add():\n    assert add(1, 2) == 3\n";

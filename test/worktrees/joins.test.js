@@ -1,7 +1,7 @@
 import { tmpdir } from "node:os";
 import { expect } from "chai";
-import { keepBothAdditions, mergeText, removeSameLines } from "../../lib/worktrees/conflicts.ts";
-import { Git } from "../../lib/worktrees/git.ts";
+import { Git } from "../../lib/git/git.ts";
+import { keepBothAdditions, mergeText, removeSameLines } from "../../lib/git/merge/conflicts.ts";
 
 const git = new Git(tmpdir());
 const fn = (name) => `function ${name}() {\n  return 1;\n}\n`;

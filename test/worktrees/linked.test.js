@@ -2,7 +2,7 @@
 
 import { existsSync, mkdirSync, symlinkSync } from "node:fs";
 import { expect } from "chai";
-import { finishWorktree } from "../../lib/worktrees/finish.ts";
+import { finishWorktree } from "../../lib/worktrees/save/finish.ts";
 import { inWorld } from "../support/hooks.js";
 import { embed, isolate } from "../support/library.ts";
 

@@ -3,9 +3,9 @@ import { mkdtempSync, readFileSync, rmSync } from "node:fs";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
 import { expect } from "chai";
-import { keepBothAdditions, removeSameLines } from "../../lib/worktrees/conflicts.ts";
-import { Git, IDENTITY } from "../../lib/worktrees/git.ts";
-import { Merger } from "../../lib/worktrees/merge.ts";
+import { Git, IDENTITY } from "../../lib/git/git.ts";
+import { keepBothAdditions, removeSameLines } from "../../lib/git/merge/conflicts.ts";
+import { Merger } from "../../lib/git/merge/merger.ts";
 
 describe("the merger", () => {
   let root;

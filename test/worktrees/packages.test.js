@@ -3,7 +3,7 @@
 import { existsSync, readdirSync } from "node:fs";
 import { dirname } from "node:path";
 import { expect } from "chai";
-import { outcomesOf } from "../merge/setting.js";
+import { outcomesOf } from "../batch/merge/setting.js";
 import { findProgram, withBubblewrap } from "../support/programs.ts";
 import { putOnPath, pythonPackage, sh } from "../support/projects.js";
 import { withRepository } from "../support/repository.js";

@@ -1,7 +1,7 @@
 import { dirname } from "node:path";
 import { expect } from "chai";
-import { linkInjectedPackages } from "../../lib/worktrees/files/injected.ts";
-import { PNPM_RECORD } from "../../lib/worktrees/files/pnpm-records.ts";
+import { linkInjectedPackages } from "../../lib/worktrees/ignored/copy/injected.ts";
+import { PNPM_RECORD } from "../../lib/worktrees/ignored/copy/pnpm-records.ts";
 import { inWorld } from "../support/hooks.js";
 import { findProgram } from "../support/programs.ts";
 import { putOnPath, sh } from "../support/projects.js";

@@ -1,6 +1,6 @@
 import module from "node:module";
 import { getEnvironmentData, setEnvironmentData } from "node:worker_threads";
-import { importSdk, type Sdk } from "../../lib/shared/pi.ts";
+import { importSdk, type Sdk } from "../../lib/shared/pi/sdk.ts";
 import { type EditedChunks, editChunks, LATER } from "./deferrals.ts";
 
 /** Imports Pi whole, with every export, but leaves unbuilt what `deferrals.ts` lists. */

@@ -1,6 +1,6 @@
 import fs from "node:fs";
 import { syncBuiltinESMExports } from "node:module";
-import { mask } from "../../lib/shared/secrets.ts";
+import { mask } from "../../lib/shared/text/secrets.ts";
 import { currentScope } from "./scope.ts";
 
 const LOG_LIMIT_BYTES = 1024 * 1024;

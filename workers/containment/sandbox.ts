@@ -3,7 +3,7 @@ import { AsyncLocalStorage } from "node:async_hooks";
 import childProcess, { type ChildProcess, type SpawnSyncOptions } from "node:child_process";
 import { subscribe } from "node:diagnostics_channel";
 import { resolve } from "node:path";
-import { confine } from "../../lib/sandbox/command.ts";
+import { confine } from "../../lib/system/sandbox/command.ts";
 import type { Confinement } from "../../protocol/sandbox.ts";
 
 interface SpawnOptions {

@@ -1,5 +1,5 @@
 import type { Api, AssistantMessage, AssistantMessageEvent, Model } from "@earendil-works/pi-ai";
-import { noUsage } from "../../lib/shared/pi.ts";
+import { noUsage } from "../../lib/shared/pi/sdk.ts";
 import type { StreamDelta } from "../../protocol/messages.ts";
 
 /** Rebuilds a streaming message from deltas, and gives back the events that the provider emitted. */

@@ -1,7 +1,7 @@
 import type { AnyModel, Api, Model } from "@earendil-works/pi-ai";
 import type { ModelRuntime } from "@earendil-works/pi-coding-agent";
 import { ignore } from "../../lib/shared/errors.ts";
-import { toWire } from "../../lib/shared/pi.ts";
+import { toWire } from "../../lib/shared/pi/sdk.ts";
 import type { Job } from "../../protocol/job.ts";
 import type { RuntimeCall } from "../../protocol/messages.ts";
 import type { HostLink } from "../host-link.ts";

@@ -2,11 +2,11 @@ import { Readable } from "node:stream";
 import type { Api, AssistantMessageEventStream, Model } from "@earendil-works/pi-ai";
 import type { AgentSession } from "@earendil-works/pi-coding-agent";
 import { messageOf } from "../../lib/shared/errors.ts";
-import { toWire } from "../../lib/shared/pi.ts";
+import { toWire } from "../../lib/shared/pi/sdk.ts";
 import { type ModelRequest, RequestHook, type StreamDelta } from "../../protocol/messages.ts";
 import { environmentChanges } from "../containment/environment-changes.ts";
 import type { HostLink } from "../host-link.ts";
-import type { SteeringQueue } from "../session/steering.ts";
+import type { SteeringQueue } from "../session/conversation/steering.ts";
 import { PartialMessage } from "./partial-message.ts";
 
 type Hooks = Partial<Record<RequestHook, (value: never, model: never) => unknown>>;

@@ -1,28 +1,28 @@
 import type { AgentSession, ToolDefinition } from "@earendil-works/pi-coding-agent";
-import { notifyOver } from "../../lib/shared/dialogs.ts";
-import type { Sdk } from "../../lib/shared/pi.ts";
-import { readPiSettings } from "../../lib/shared/pi-settings.ts";
-import { configureHttp } from "../../lib/shared/pi-start-up.ts";
-import { compileAll, parentHasTool, type Selector } from "../../lib/shared/selector.ts";
+import { compileAll, parentHasTool, type Selector } from "../../lib/shared/input/selector.ts";
+import { notifyOver } from "../../lib/shared/pi/dialogs.ts";
+import type { Sdk } from "../../lib/shared/pi/sdk.ts";
+import { readPiSettings } from "../../lib/shared/pi/settings.ts";
+import { configureHttp } from "../../lib/shared/pi/start-up.ts";
 import { BUILT_IN_TOOLS, type Job } from "../../protocol/job.ts";
 import type { HostLink } from "../host-link.ts";
 import { relayRuntime } from "../relay/runtime.ts";
 import type { ModelStreams } from "../relay/streams.ts";
-import { warnOfBackgroundJobs } from "./background-jobs.ts";
+import { NEEDS_INPUT_INSTRUCTION } from "./conversation/needs-input.ts";
+import { limitRepeatedFailures } from "./conversation/repeated-failures.ts";
+import type { ResumePoint } from "./conversation/resume.ts";
+import { openTranscript } from "./conversation/resume.ts";
+import type { Submissions } from "./conversation/submissions.ts";
 import { relayDialogs } from "./dialogs.ts";
-import { toolsWithheld } from "./extensions.ts";
-import { reportFileReads } from "./file-reads.ts";
-import { guardFileTools } from "./file-tools.ts";
-import { GIT_INSTRUCTION } from "./git-reads.ts";
-import { NEEDS_INPUT_INSTRUCTION } from "./needs-input.ts";
-import { checkWithParent, type Decisions, type OwnExtensions } from "./permissions.ts";
+import { warnOfBackgroundJobs } from "./guards/background-jobs.ts";
+import { reportFileReads } from "./guards/file-reads.ts";
+import { guardFileTools } from "./guards/file-tools.ts";
+import { GIT_INSTRUCTION } from "./guards/git-reads.ts";
+import { checkWithParent, type Decisions, type OwnExtensions } from "./guards/permissions.ts";
+import { confineShellTools, explainRefusals } from "./guards/sandbox.ts";
 import { checkInternals, onOwnNotice } from "./pi-internals.ts";
-import { limitRepeatedFailures } from "./repeated-failures.ts";
-import { loadResources } from "./resources.ts";
-import type { ResumePoint } from "./resume.ts";
-import { openTranscript } from "./resume.ts";
-import { confineShellTools, explainRefusals } from "./sandbox.ts";
-import type { Submissions } from "./submissions.ts";
+import { toolsWithheld } from "./resources/extensions.ts";
+import { loadResources } from "./resources/resources.ts";
 
 export interface ChildSession {
   session: AgentSession;
@@ -36,7 +36,8 @@ export async function createSession(sdk: Sdk, job: Job, link: HostLink, streams:
   const plan = job.session;
   const selected = compileAll(plan.selectors.map(({ tools }) => tools));
   const mayUse: Selector = (name) => parentHasTool(plan.parentTools, name) && selected(name);
-  const submissions = plan.outputSchema && new (await import("./submissions.ts")).Submissions(plan.outputSchema);
+  const submissions =
+    plan.outputSchema && new (await import("./conversation/submissions.ts")).Submissions(plan.outputSchema);
 
   const delegation = job.delegation
     .filter(({ name }) => selected(name))

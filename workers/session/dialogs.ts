@@ -1,7 +1,7 @@
 import type { ExtensionUIContext } from "@earendil-works/pi-coding-agent";
-import { dialogsOver, keyOf, notifyOver } from "../../lib/shared/dialogs.ts";
+import { dialogsOver, keyOf, notifyOver } from "../../lib/shared/pi/dialogs.ts";
 import type { HostLink } from "../host-link.ts";
-import type { Decisions } from "./permissions.ts";
+import type { Decisions } from "./guards/permissions.ts";
 
 /** Passes an extension's questions to the user, and its warnings to the run. Everything else stays silent. */
 export function relayDialogs(silent: ExtensionUIContext, link: HostLink, decisions: Decisions): ExtensionUIContext {

@@ -3,7 +3,7 @@ import { reportsBill } from "../../domain/caps.ts";
 import type { ModelResponse, RequestSize } from "../../domain/parent.ts";
 import { DEFAULT_CONCURRENCY } from "../../domain/tools.ts";
 import { combineUsage, hasPrice, pricesFor } from "../../domain/usage.ts";
-import { noUsage } from "../../shared/pi.ts";
+import { noUsage } from "../../shared/pi/sdk.ts";
 import type { BatchSettings } from "../task.ts";
 
 /** A request's size is an estimate, and dense text has more tokens than it suggests. */

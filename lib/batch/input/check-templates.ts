@@ -2,10 +2,10 @@
 
 import { isAbsolute, relative } from "node:path";
 import type { CommandOptions, TaskCheck, VerifyVariables } from "../../domain/options.ts";
-import { escapeGlob } from "../../input/globs.ts";
-import { likelyTypoOf } from "../../input/suggest.ts";
 import { messageOf } from "../../shared/errors.ts";
-import { clip } from "../../text/wording.ts";
+import { escapeGlob } from "../../shared/input/globs.ts";
+import { likelyTypoOf } from "../../shared/input/suggest.ts";
+import { clip } from "../../shared/text/wording.ts";
 import { mark, withReferences } from "./shell-template.ts";
 import { type Fields, fill, normalizeColumn, pathsIn } from "./template.ts";
 

@@ -1,7 +1,7 @@
 import Papa from "papaparse";
-import { invalid } from "../../input/issues.ts";
 import type { SubagentError } from "../../shared/errors.ts";
-import { clip, plural } from "../../text/wording.ts";
+import { invalid } from "../../shared/input/issues.ts";
+import { clip, plural } from "../../shared/text/wording.ts";
 import type { Row } from "./rows.ts";
 import { normalizeColumn } from "./template.ts";
 

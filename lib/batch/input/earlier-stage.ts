@@ -1,5 +1,5 @@
-import { invalid } from "../../input/issues.ts";
-import type { History } from "../../runs/history.ts";
+import type { History } from "../../runs/service/history.ts";
+import { invalid } from "../../shared/input/issues.ts";
 
 /** Rejects if the input is the partial output of an unfinished batch, identified by its runs or else its path. */
 export async function checkEarlierStage(history: History, runIds: string[], input: string | undefined): Promise<void> {

@@ -2,9 +2,9 @@
 
 import { type Command, InvalidArgumentError } from "commander";
 import type { RunRequest } from "../../domain/request.ts";
-import { splitGlobs } from "../../input/globs.ts";
-import { invalid } from "../../input/issues.ts";
-import { QUEUE_VARIABLE } from "../../rpc/methods.ts";
+import { splitGlobs } from "../../shared/input/globs.ts";
+import { invalid } from "../../shared/input/issues.ts";
+import { QUEUE_VARIABLE } from "../../system/rpc/methods.ts";
 import type { BatchSettings } from "../task.ts";
 
 type OneText = "prompt" | "key" | "delimiter" | "each" | "outputSchema" | "out" | "csv";

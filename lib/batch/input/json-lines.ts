@@ -1,7 +1,7 @@
-import { invalid } from "../../input/issues.ts";
-import { respell } from "../../input/keys.ts";
-import { isPlainObject } from "../../input/schemas.ts";
 import { messageOf } from "../../shared/errors.ts";
+import { invalid } from "../../shared/input/issues.ts";
+import { respell } from "../../shared/input/keys.ts";
+import { isPlainObject } from "../../shared/input/schemas.ts";
 import { type Entry, TaskFields } from "../task.ts";
 import { filledLines, isResult, type Row } from "./rows.ts";
 import { fieldsIn } from "./template.ts";

@@ -1,8 +1,8 @@
 // Without --prompt, a CSV's columns that are named for a task's options are those options.
 import JSON5 from "json5";
 import { RunRequest } from "../../domain/request.ts";
-import { knownKey } from "../../input/keys.ts";
 import { messageOf } from "../../shared/errors.ts";
+import { knownKey } from "../../shared/input/keys.ts";
 import { list } from "./flags.ts";
 import type { Data } from "./rows.ts";
 

@@ -2,14 +2,14 @@
 
 import { createReadStream } from "node:fs";
 import * as v from "valibot";
-import { Changes } from "../../domain/checkout.ts";
-import { Flag } from "../../domain/flags.ts";
+import { Flag } from "../../domain/changes/flags.ts";
+import { Changes } from "../../domain/changes/worktree.ts";
 import { Accounting, RunError, RunId, RunState, TOKEN_KINDS } from "../../domain/record.ts";
-import { invalid } from "../../input/issues.ts";
-import { type LatestWork, latestWork } from "../../runs/latest-work.ts";
-import type { RunsById } from "../../runs/run-access.ts";
+import { type LatestWork, latestWork } from "../../runs/service/latest-work.ts";
+import type { RunsById } from "../../runs/service/run-access.ts";
 import { messageOf, SubagentError } from "../../shared/errors.ts";
-import { clip } from "../../text/wording.ts";
+import { invalid } from "../../shared/input/issues.ts";
+import { clip } from "../../shared/text/wording.ts";
 import { jsonRows } from "./json-lines.ts";
 import { readInput } from "./read-file.ts";
 import type { Row } from "./rows.ts";

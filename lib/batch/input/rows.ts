@@ -1,6 +1,6 @@
 import * as v from "valibot";
 import { RunState } from "../../domain/record.ts";
-import { isPlainObject } from "../../input/schemas.ts";
+import { isPlainObject } from "../../shared/input/schemas.ts";
 
 export type Data = Record<string, unknown>;
 

@@ -1,6 +1,6 @@
 // Detects an input's format from its file name, flags and first characters, and chooses its parser.
 
-import { invalid } from "../../input/issues.ts";
+import { invalid } from "../../shared/input/issues.ts";
 import type { Entry } from "../task.ts";
 import { csvRows } from "./csv.ts";
 import type { BatchFlags } from "./flags.ts";

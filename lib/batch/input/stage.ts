@@ -2,9 +2,9 @@
 
 import * as v from "valibot";
 import { RunId } from "../../domain/record.ts";
-import { isPlainObject } from "../../input/schemas.ts";
 import { messageOf } from "../../shared/errors.ts";
-import { clip } from "../../text/wording.ts";
+import { isPlainObject } from "../../shared/input/schemas.ts";
+import { clip } from "../../shared/text/wording.ts";
 import type { Entry } from "../task.ts";
 import { optionsIn } from "./option-columns.ts";
 import { type Data, isResult, type Row, withoutBookkeeping } from "./rows.ts";

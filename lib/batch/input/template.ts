@@ -1,8 +1,8 @@
 // Templates with `{{name}}` and `{{a.dotted.path}}` placeholders, which are filled from a row.
 
-import { isPlainObject } from "../../input/schemas.ts";
-import { nearest } from "../../input/suggest.ts";
-import { clip } from "../../text/wording.ts";
+import { isPlainObject } from "../../shared/input/schemas.ts";
+import { nearest } from "../../shared/input/suggest.ts";
+import { clip } from "../../shared/text/wording.ts";
 
 const PLACEHOLDER = /\{\{([^{}]*)\}\}/g;
 const MAX_FLATTEN_DEPTH = 8;

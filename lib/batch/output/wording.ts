@@ -1,12 +1,12 @@
 // The messages that announce a batch and report its progress, in the shell and in Pi.
 
 import type { Amount } from "../../domain/batch.ts";
-import { count, dollars, duration, plural } from "../../text/wording.ts";
+import { count, dollars, duration, plural } from "../../shared/text/wording.ts";
 import type { FileBatch } from "../input/read-file.ts";
 import type { BatchProgress } from "../progress.ts";
 import { type CheckedBatch, sharingOf } from "../run-batch.ts";
-import type { Workload } from "../selection.ts";
-import type { DueReason } from "../standing.ts";
+import type { Workload } from "../tasks/selection.ts";
+import type { DueReason } from "../tasks/standing.ts";
 
 const FILES_NAMED = 3;
 const REASONS: Record<DueReason, string> = {

@@ -1,10 +1,10 @@
 import * as v from "valibot";
-import { splitFrontmatter } from "../../input/frontmatter.ts";
-import { describeIssues } from "../../input/issues.ts";
-import { knownKey, respell } from "../../input/keys.ts";
-import { asList } from "../../input/schemas.ts";
-import { likelyTypoOf, quoted } from "../../input/suggest.ts";
-import { clip } from "../../text/wording.ts";
+import { splitFrontmatter } from "../../shared/input/frontmatter.ts";
+import { describeIssues } from "../../shared/input/issues.ts";
+import { knownKey, respell } from "../../shared/input/keys.ts";
+import { asList } from "../../shared/input/schemas.ts";
+import { likelyTypoOf, quoted } from "../../shared/input/suggest.ts";
+import { clip } from "../../shared/text/wording.ts";
 import { RunSettings } from "../settings.ts";
 import { AGENT_KEYS, ROLE_KEYS } from "./keys.ts";
 import type { Ban, RoleOptions } from "./options.ts";

@@ -1,10 +1,10 @@
 import { statSync } from "node:fs";
 import { basename, join } from "node:path";
-import { invalid } from "../../input/issues.ts";
-import { nearest } from "../../input/suggest.ts";
-import { readUserFile } from "../../input/user-file.ts";
 import { messageOf, SubagentError } from "../../shared/errors.ts";
-import { clip } from "../../text/wording.ts";
+import { invalid } from "../../shared/input/issues.ts";
+import { nearest } from "../../shared/input/suggest.ts";
+import { readUserFile } from "../../shared/input/user-file.ts";
+import { clip } from "../../shared/text/wording.ts";
 import { type ConfigLocation, loadSettings } from "../settings.ts";
 import { parseRole, type Role, type RoleKind, type RoleText } from "./file.ts";
 import { BUNDLED, filesIn, roleFolders } from "./folders.ts";

@@ -6,7 +6,7 @@ import { messageOf, SubagentError } from "../../shared/errors.ts";
 import { type ConfigLocation, configDirectories, SHARED_FOLDER } from "../settings.ts";
 import type { RoleKind } from "./file.ts";
 
-export const BUNDLED = packageFile("lib/roles");
+export const BUNDLED = packageFile("lib/config/roles/bundled");
 const MOST_LEVELS = 4;
 const NO_AGENTS_INSIDE = /^(\..*|node_modules|skills)$/;
 const NEVER_AN_AGENT = /^SKILL\.md$|\.chain\.md$/;

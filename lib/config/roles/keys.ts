@@ -3,8 +3,8 @@
 
 import * as v from "valibot";
 import { ContextScope, ThinkingLevel } from "../../../protocol/job.ts";
-import { normalizeKey } from "../../input/keys.ts";
-import { asList, isPlainObject, nonBlank, Patterns, wholeNumber } from "../../input/schemas.ts";
+import { normalizeKey } from "../../shared/input/keys.ts";
+import { asList, isPlainObject, nonBlank, Patterns, wholeNumber } from "../../shared/input/schemas.ts";
 import { UnsupportedKey } from "../settings.ts";
 import type { RoleOptions } from "./options.ts";
 import {

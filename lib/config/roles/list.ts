@@ -1,4 +1,4 @@
-import { clip } from "../../text/wording.ts";
+import { clip } from "../../shared/text/wording.ts";
 import type { ConfigLocation } from "../settings.ts";
 import { roleFiles, tryRole } from "./find.ts";
 import { filesIn, projectFolders } from "./folders.ts";

@@ -1,6 +1,6 @@
 import type { ParentTools } from "../../../protocol/job.ts";
-import { normalizeKey } from "../../input/keys.ts";
-import { isLiteral, parentHasTool } from "../../shared/selector.ts";
+import { normalizeKey } from "../../shared/input/keys.ts";
+import { isLiteral, parentHasTool } from "../../shared/input/selector.ts";
 import type { ToolRule } from "./options.ts";
 
 export const DELEGATION = "subagents_*";

@@ -2,8 +2,8 @@
 
 import * as v from "valibot";
 import { FileRule } from "../../../protocol/job.ts";
-import { normalizeKey } from "../../input/keys.ts";
-import { isPlainObject, Patterns } from "../../input/schemas.ts";
+import { normalizeKey } from "../../shared/input/keys.ts";
+import { isPlainObject, Patterns } from "../../shared/input/schemas.ts";
 import type { Ban, RoleOptions, ToolRule } from "./options.ts";
 
 /** Entries are separated by commas or spaces, though not inside `Bash(git diff:*)` or `{read,grep}`. */

@@ -2,8 +2,8 @@ import type { Api, AssistantMessage, Model, Usage } from "@earendil-works/pi-ai"
 import type { RequestSize } from "../../domain/parent.ts";
 import { tokensOf } from "../../domain/record.ts";
 import { combineUsage, estimateTokens, estimateUsage } from "../../domain/usage.ts";
-import { noUsage } from "../../shared/pi.ts";
-import { isBrokenStream } from "../provider-errors.ts";
+import { noUsage } from "../../shared/pi/sdk.ts";
+import { isBrokenStream } from "./provider-errors.ts";
 
 /** Anthropic's first event reports up to this many output tokens, so such a count is not the final one. */
 const INITIAL_OUTPUT_TOKENS = 8;

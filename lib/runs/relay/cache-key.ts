@@ -2,7 +2,7 @@
 
 import type { Api, Model } from "@earendil-works/pi-ai";
 import type { ModelRegistry } from "@earendil-works/pi-coding-agent";
-import { isPlainObject } from "../../input/schemas.ts";
+import { isPlainObject } from "../../shared/input/schemas.ts";
 
 /** These APIs' adapters keep no session state, and send the session ID only as a cache key or for routing. */
 const STATELESS = ["openai-completions", "openai-responses", "azure-openai-responses", "mistral-conversations"];

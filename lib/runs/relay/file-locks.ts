@@ -1,4 +1,4 @@
-import type { Sdk } from "../../shared/pi.ts";
+import type { Sdk } from "../../shared/pi/sdk.ts";
 
 /** An attempt's file locks. They use the parent Pi's mutation queue, so they exclude the parent's edits too. */
 export class FileLocks {

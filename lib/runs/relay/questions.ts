@@ -1,8 +1,8 @@
 import type { Answer, Question } from "../../../protocol/messages.ts";
 import { nameOf, shortId } from "../../domain/views.ts";
 import { unlessAborted } from "../../shared/async.ts";
-import { plain } from "../../text/plain.ts";
-import { clip } from "../../text/wording.ts";
+import { plain } from "../../shared/text/plain.ts";
+import { clip } from "../../shared/text/wording.ts";
 import type { Run } from "../run.ts";
 
 const unanswered = new WeakMap<Run, number>();

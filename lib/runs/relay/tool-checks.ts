@@ -22,5 +22,5 @@ export async function checkToolCall(run: Run, call: ProposedCall, signal: AbortS
 async function refusalInWorktree({ checkout, cwd }: Run, { input }: ProposedCall): Promise<string | undefined> {
   const command: unknown = checkout && JSON.parse(input)?.command;
   if (!checkout || typeof command !== "string") return undefined;
-  return (await import("../../worktrees/confine.ts")).refusalOf(command, checkout, cwd);
+  return (await import("../../worktrees/guards/confine.ts")).refusalOf(command, checkout, cwd);
 }

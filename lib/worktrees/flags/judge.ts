@@ -1,10 +1,10 @@
 // Puts a run's changes through the rules.
 import { existsSync } from "node:fs";
 import { join, posix } from "node:path";
-import type { Flag } from "../../domain/flags.ts";
+import type { Flag } from "../../domain/changes/flags.ts";
 import type { RunRecord } from "../../domain/record.ts";
-import { type Git, sharedGit, withScratchIndex } from "../git.ts";
-import { type FileStat, type Patch, patchStats } from "../patch.ts";
+import { type Git, sharedGit, withScratchIndex } from "../../git/git.ts";
+import { type FileStat, type Patch, patchStats } from "../../git/patch.ts";
 import { LineCounts } from "./line-counts.ts";
 import { RULES, TEST_CODE, TEST_NAME, TEST_SUPPORT } from "./rules.ts";
 import { Scripts, scriptsIn, type VerifyCommand } from "./scripts.ts";

@@ -1,5 +1,5 @@
-import type { Flag } from "../../domain/flags.ts";
-import type { PatchLine } from "../patch.ts";
+import type { Flag } from "../../domain/changes/flags.ts";
+import type { PatchLine } from "../../git/patch.ts";
 import { RULES, type Rule, TEST_CODE } from "./rules.ts";
 
 type LineRule = Extract<Rule, { line: RegExp }>;

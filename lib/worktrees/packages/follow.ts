@@ -1,15 +1,15 @@
 // Keeps a worktree's dependencies in step with its manifests and lockfiles.
 
 import { isAbsolute, join } from "node:path";
-import type { Checkout, Packages } from "../../domain/checkout.ts";
+import type { Checkout, Packages } from "../../domain/changes/worktree.ts";
+import { sharedGit } from "../../git/git.ts";
 import { SubagentError } from "../../shared/errors.ts";
 import { isInside } from "../../shared/paths.ts";
-import { oneLine } from "../../text/plain.ts";
-import { listed } from "../../text/wording.ts";
+import { oneLine } from "../../shared/text/plain.ts";
+import { listed } from "../../shared/text/wording.ts";
+import { type CommandContext, CommandFailed, runCommand, runUsersCommand } from "../create/set-up-command.ts";
 import { environmentIn } from "../environment.ts";
-import { runFileTask } from "../files/client.ts";
-import { sharedGit } from "../git.ts";
-import { type CommandContext, CommandFailed, runCommand, runUsersCommand } from "../set-up-command.ts";
+import { runFileTask } from "../ignored/client.ts";
 import { isDependencyFile, type Project } from "./projects.ts";
 import { usualCommand } from "./usual-command.ts";
 

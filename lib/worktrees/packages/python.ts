@@ -6,12 +6,12 @@ import { existsSync, lstatSync, mkdirSync, readdirSync, readFileSync, writeFileS
 import { homedir } from "node:os";
 import { join } from "node:path";
 import { parse as parseToml } from "smol-toml";
-import type { Redirect } from "../../domain/checkout.ts";
+import type { Redirect } from "../../domain/changes/worktree.ts";
 import { expandHome, realPath } from "../../shared/paths.ts";
 import { mayNameCheckout } from "../file-kinds.ts";
-import { readManifest, writeManifest } from "../files/manifest.ts";
-import { mirror, TrackedFiles } from "../files/mirror.ts";
-import { type FilesToCopy, walk } from "../files/walk.ts";
+import { mirror, TrackedFiles } from "../ignored/copy/mirror.ts";
+import { readManifest, writeManifest } from "../ignored/manifest.ts";
+import { type FilesToCopy, walk } from "../ignored/walk.ts";
 import { Redirects } from "../redirects.ts";
 import { slotPaths } from "../slot.ts";
 

@@ -1,0 +1,82 @@
+// Imports one job's checkpoint into the coordinator's store.
+
+import * as v from "valibot";
+import type { Repository } from "../../../domain/changes/worktree.ts";
+import { Progress, type RunRecord, TOKEN_KINDS } from "../../../domain/record.ts";
+import type { RunRequest } from "../../../domain/request.ts";
+import { spendingOf } from "../../../domain/usage.ts";
+import { detailOf, type RunDetail } from "../../../domain/views.ts";
+import type { Manager } from "../../../runs/service/manager.ts";
+import { endings } from "../../../shared/endings.ts";
+import { ignore, SubagentError } from "../../../shared/errors.ts";
+import { deleteUnusedBranch } from "../../../worktrees/remove.ts";
+import type { Task } from "../../task.ts";
+import { type Checkpoint, type Destination, importCheckpoint } from "../checkpoint.ts";
+import { CheckpointStore } from "../redis/checkpoint-store.ts";
+import type { RemoteQueue } from "../redis/remote-queue.ts";
+
+export interface ImportTarget {
+  manager: Manager;
+  repository: Repository;
+  own: Omit<Destination["own"], "id">;
+}
+
+export interface ImportedRun {
+  run: RunDetail;
+  isFinal: boolean;
+}
+
+/**
+ * Stores whatever the server has of a run. If it has nothing and `failure` is given, stores a run that failed for that
+ * reason. Importing twice does no harm, so remove the job only afterwards.
+ */
+export async function importResult(
+  remoteQueue: RemoteQueue,
+  {
+    id,
+    request,
+    verify,
+    check,
+    sandbox,
+    failure,
+  }: { id: string; request: RunRequest; failure?: string } & Pick<Task, "verify" | "check" | "sandbox">,
+  { manager, repository, own }: ImportTarget,
+): Promise<ImportedRun | undefined> {
+  const before = (await manager.find(id).catch(ignore))?.record;
+  const save = async (checkpoint: Checkpoint): Promise<ImportedRun> => {
+    // `apply` runs a record's verify command on this machine, so it must not be one that the server supplied.
+    if (checkpoint.summary.record.verifiedBy !== verify) checkpoint.summary.record.verifiedBy = undefined;
+    const { record, value } = await importCheckpoint(
+      checkpoint,
+      { own: { ...own, id, sandbox, verification: { ...own.verification, ...check } }, request, repository },
+      manager,
+    );
+    if (before?.checkout && !before.changes?.applied && !record.changes)
+      await deleteUnusedBranch(before.checkout).catch(ignore);
+    const run = detailOf(record, value);
+    manager.emit("settled", run, { request, spending: spendingOf(since(before, record)), followUpChars: 0 });
+    return { run, isFinal: checkpoint.summary.isFinal };
+  };
+  try {
+    const checkpoint = await new CheckpointStore(remoteQueue, id).read();
+    return await (checkpoint ? save(checkpoint) : failure === undefined ? undefined : save(failed(request, failure)));
+  } catch (error) {
+    // Only invalid data fails the task. Another error, such as a full disk, may pass, so the server keeps the run.
+    if (!(error instanceof SubagentError) || error.code !== "INVALID_METADATA") throw error;
+    return save(failed(request, error.reason));
+  }
+}
+
+function failed({ label, role }: RunRequest, reason: string): Checkpoint {
+  const now = Date.now();
+  const facts = { label, role, startedAt: now, finishedAt: now, sequence: 0, attempts: 1 };
+  const record = { ...facts, ...endings.threw(reason, "AGENT_FAILED"), progress: v.parse(Progress, {}) };
+  return { summary: { record, isFinal: true }, transcript: Buffer.alloc(0), bundle: Buffer.alloc(0) };
+}
+
+/** The record, counting only what was spent since the run was last imported. */
+function since(before: RunRecord | undefined, record: RunRecord): RunRecord {
+  const accounting = { ...record.progress.accounting };
+  for (const kind of [...TOKEN_KINDS, "cost"] as const) accounting[kind] -= before?.progress.accounting[kind] ?? 0;
+  return { ...record, progress: { ...record.progress, accounting } };
+}

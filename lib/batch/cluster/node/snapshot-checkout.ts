@@ -1,0 +1,78 @@
+// Creates and removes what a batch needs on a worker node: a checkout of its snapshot, and temporary runs.
+
+import { randomUUID } from "node:crypto";
+import { lstat, mkdir } from "node:fs/promises";
+import { join } from "node:path";
+import type { Checkout, Repository } from "../../../domain/changes/worktree.ts";
+import { needsAttention, type RunRecord } from "../../../domain/record.ts";
+import type { History } from "../../../runs/service/history.ts";
+import type { Manager } from "../../../runs/service/manager.ts";
+import { ignore } from "../../../shared/errors.ts";
+import { invalid } from "../../../shared/input/issues.ts";
+import { isDead } from "../../../system/processes/owners.ts";
+import { createPlainWorktree, nameCheckout } from "../../../worktrees/create/create.ts";
+import { deleteUnusedBranch, removeWorktree } from "../../../worktrees/remove.ts";
+import type { Clone } from "../code.ts";
+import type { BatchHeader } from "../wire.ts";
+
+/** The `batch` of a node's runs, which are removed once the server has them. */
+export const QUEUE_BATCH_ID = "queue";
+
+/** A batch's snapshot, checked out beside the node's clone. Its tasks use it as their project. */
+export interface SnapshotCheckout {
+  repository: Repository;
+  cwd: string;
+  remove(): Promise<void>;
+}
+
+export async function checkOutSnapshot(
+  clone: Clone,
+  { snapshot, prefix }: BatchHeader,
+  { history, installation }: Manager,
+): Promise<SnapshotCheckout> {
+  const [id, storageDir] = [randomUUID(), installation.storageDir];
+  const checkout = nameCheckout("snapshot", id, { ...clone.repository, prefix: "" }, storageDir);
+  await history.snapshotCheckouts.put(id, { id, owner: history.owner, checkout });
+  const remove = (): Promise<void> => removeCheckout(id, checkout, history);
+  try {
+    await createPlainWorktree(checkout, snapshot);
+    let cwd = checkout.path;
+    for (const name of prefix.split("/").filter(Boolean)) {
+      cwd = join(cwd, name);
+      await mkdir(cwd).catch(ignore);
+      if (!(await lstat(cwd)).isDirectory()) throw invalid(`The batch's directory, ${prefix}, is none in its snapshot`);
+    }
+    const repository = { ...clone.repository, root: checkout.path, source: clone.repository.root, prefix };
+    return { repository, cwd, remove };
+  } catch (error) {
+    await remove();
+    throw error;
+  }
+}
+
+/** Call it once the server has the whole run. A run stays if it has a worktree or ignored files, which are not sent. */
+export async function removeLocalRun(record: RunRecord, history: History): Promise<void> {
+  if (needsAttention(record)) return;
+  if (record.checkout) await deleteUnusedBranch(record.checkout);
+  const withoutChanges = { changes: undefined, checkout: undefined };
+  await (record.ignoredFiles ? history.amend(record.id, () => withoutChanges) : history.remove(record));
+}
+
+/** Removes what nodes that were killed have left on this machine. Their jobs have gone on elsewhere. */
+export async function removeAbandonedCheckouts(manager: Manager): Promise<void> {
+  const { history } = manager;
+  for (const { id, owner, checkout } of await history.snapshotCheckouts.values()) {
+    if (!(await isDead(owner))) continue;
+    for (const run of await manager.list({ batch: QUEUE_BATCH_ID, directory: checkout.path })) {
+      const { record } = await manager.find(run.id);
+      if (record.error?.code === "INTERRUPTED") await removeLocalRun(record, history);
+    }
+    await removeCheckout(id, checkout, history);
+  }
+}
+
+async function removeCheckout(id: string, checkout: Checkout, history: History): Promise<void> {
+  await removeWorktree(checkout);
+  await deleteUnusedBranch(checkout);
+  await history.snapshotCheckouts.put(id, undefined);
+}

@@ -1,0 +1,129 @@
+// `apply --branch`: a commit for each run, on a branch that starts from HEAD if it is new. No file is touched.
+import { type Applied, commitsOf, inFiles, withApplied } from "../../../domain/changes/applied.ts";
+import type { LogEntry, RunAndPlace } from "../../../domain/changes/log-entry.ts";
+import type { RunRecord } from "../../../domain/record.ts";
+import { commitChain } from "../../../git/commit-chain.ts";
+import { addWarning, type ChangedRun, type MergeContext, type Resolutions } from "../context.ts";
+import { type Entry, entriesOf, entryToApply } from "../entry.ts";
+import { placesOf, refuseIfChanged, workIn } from "../places.ts";
+import { Presence } from "../presence.ts";
+import { Integration } from "../queue/integration.ts";
+import type { Accepted, MergeQueue } from "../queue/queue.ts";
+import { commitsHolding, withTrailers } from "../trailers.ts";
+import { checkBranch, refuseIfInUse } from "./branch-check.ts";
+import { type CommitHooks, commitHooksOf, skippedHooksWarning } from "./commit-hook.ts";
+import { commitMessageOf } from "./commit-message.ts";
+
+/** Adds the runs that the branch lacks, so the command can be repeated. */
+export async function applyToBranch(runs: ChangedRun[], name: string, context: MergeContext): Promise<Resolutions> {
+  const { git, options } = context;
+  const ref = `refs/heads/${name}`;
+  const asUser = { ...context, git: await checkBranch(git, name) };
+  const tip = await git.resolve(ref);
+  const [start, startTree] = (await git.resolveAll([tip ?? "HEAD", `${tip ?? "HEAD"}^{tree}`])) as [string, string];
+  const onBranch = await commitsWith(runs, start, context);
+  const done = runs.filter(({ id }) => onBranch.has(id));
+  const due = runs.filter(({ id }) => !onBranch.has(id));
+  if (due.length > 0) await refuseIfInUse(name, context);
+
+  const resolutions: Resolutions = new Map(done.map(({ id }) => [id, { outcome: "already" }]));
+  const hasEarlier = async (earlier: RunRecord, saved: string): Promise<boolean> =>
+    earlier.checkout?.saved === saved && (await commitsWith([earlier], start, context)).size > 0;
+  const entries = await entriesOf(due, resolutions, (run) => entryToApply(run, context, hasEarlier));
+  const hooks = entries.length > 0 ? await commitHooksOf(context) : undefined;
+  const messages = hooks ? await reviewedMessages(entries, hooks, context) : new Map<Entry, string>();
+
+  const integration = new Integration(entries, done, context);
+  const queue = await integration.onto(startTree);
+  if (!options.dryRun && (queue.accepted.length > 0 || (!tip && done.length > 0))) {
+    const commits = await commitEach(queue, messages, start, asUser);
+    await refuseIfChanged(queue.accepted, context);
+    await refuseIfInUse(name, context);
+    await moveBranch(ref, { from: tip, to: commits.at(-1) ?? start }, placesIn(queue, commits), asUser);
+  }
+  if (!options.dryRun) await recordFound(done, onBranch, context);
+
+  const all = new Map([...resolutions, ...integration.resolutionsOf(queue)]);
+  const warning = hooks && skippedHooksWarning(hooks);
+  if (warning) for (const { entry } of queue.accepted) addWarning(all, entry.run.id, warning);
+  return all;
+}
+
+/** By run ID, a commit at or below `tip` that has the run's changes, whether we committed them or the user did. */
+async function commitsWith(runs: RunRecord[], tip: string, context: MergeContext): Promise<Map<string, string>> {
+  const commits = await commitsHolding(context.git, tip, runs);
+  const presence = new Presence(context, `${tip}^{tree}`);
+  for (const run of runs.filter(({ id }) => !commits.has(id)))
+    for (const place of inFiles(run)) if (await presence.hasCommitted(place)) commits.set(run.id, tip);
+  return commits;
+}
+
+/** Comes before the merge, so that a refused message wastes no test and no repair. */
+async function reviewedMessages(
+  entries: Entry[],
+  hooks: CommitHooks,
+  context: MergeContext,
+): Promise<Map<Entry, string>> {
+  const messages = new Map<Entry, string>();
+  for (const entry of entries) {
+    const { id, checkout } = entry.run;
+    const message = withTrailers(await commitMessageOf(entry, context), [{ id, saved: checkout.saved }]);
+    messages.set(entry, await hooks.review(message));
+  }
+  return messages;
+}
+
+/** Resolves to the commit that has each accepted run's changes. A run that changes nothing gets none of its own. */
+async function commitEach(
+  queue: MergeQueue,
+  messages: Map<Entry, string>,
+  start: string,
+  { git }: MergeContext,
+): Promise<string[]> {
+  const isChanging = ({ step }: Accepted): boolean => step.differences.length > 0;
+  const planned = queue.accepted.filter(isChanging).map((one) => ({
+    differences: one.step.differences,
+    message: withTrailers(messages.get(one.entry) as string, workIn(one, queue)),
+  }));
+  const made = (await commitChain(git, start, planned)).values();
+  const commits: string[] = [];
+  for (const one of queue.accepted)
+    commits.push(isChanging(one) ? (made.next().value as string) : (commits.at(-1) ?? start));
+  return commits;
+}
+
+function placesIn(queue: MergeQueue, commits: string[]): RunAndPlace[] {
+  const places = queue.accepted.map((one, at): [Accepted, Applied] => [
+    one,
+    { kind: "committed", saved: one.entry.run.checkout.saved, commit: commits[at] as string },
+  ]);
+  return placesOf(queue, new Map(places));
+}
+
+/** A run that the user brought to the branch counts as committed too. */
+function recordFound(runs: ChangedRun[], commits: Map<string, string>, { manager }: MergeContext): Promise<void> {
+  const amendments = runs
+    .filter((run) => commitsOf(run).length === 0)
+    .map(({ id, checkout: { saved } }) => ({
+      id,
+      change: (record: RunRecord) =>
+        withApplied(record, { kind: "committed", saved, commit: commits.get(id) as string }),
+    }));
+  return manager.history.amendAll(amendments);
+}
+
+/** The runs count as committed only once git has moved the branch, also if this process is killed. */
+async function moveBranch(
+  ref: string,
+  { from = "", to }: { from: string | undefined; to: string },
+  added: RunAndPlace[],
+  { git, log, target, manager }: MergeContext,
+): Promise<void> {
+  const entry: LogEntry = { ...(await log.begin(target)), added, change: { kind: "branch", ref, tip: to } };
+  try {
+    await log.update(entry);
+    await git.run(["update-ref", "-m", "subagents apply", ref, to, from]);
+  } finally {
+    await manager.history.settlePending(target.root);
+  }
+}

@@ -1,0 +1,175 @@
+// Writes a merged tree to the user's files, once and whole or not at all. Applying and undoing both do it.
+import { relative } from "node:path";
+import type { LogEntry } from "../../../domain/changes/log-entry.ts";
+import { type Originals, prepareReplacement } from "../../../git/checkout/prepare-replacement.ts";
+import { ChangedMeanwhile, Replacement, removeStaging } from "../../../git/checkout/replace.ts";
+import { type Head, readHead } from "../../../git/head.ts";
+import { currentFiles } from "../../../git/snapshot.ts";
+import { messageOf, SubagentError } from "../../../shared/errors.ts";
+import { listed } from "../../../shared/text/wording.ts";
+import { addWarning, type MergeContext, type Resolutions } from "../context.ts";
+import { type Accepted, BrokenWithout } from "../queue/queue.ts";
+
+/** How often to merge, if the user keeps editing the files that are to be replaced. */
+const MOST_ROUNDS = 5;
+
+/** The user's files at one time. */
+export interface Snapshot {
+  tree: string;
+  head: Head;
+}
+
+export interface FileChange<Merged extends { tree: string }> {
+  /** The paths that may change. They count as the user's files even if git ignores them. */
+  paths(): string[];
+  /** Merges on git objects alone. It is called again if the user's files change meanwhile. */
+  merge(snapshot: Snapshot): Promise<Merged>;
+  /** Whether the result was tested, and so depends on all the files and not only on those that it changes. */
+  isTested: boolean;
+  originals?: Originals;
+  /** What the runs' records gain and lose when the entry commits. */
+  recordsOf(merged: Merged, snapshot: Snapshot, entry: LogEntry): Promise<Pick<LogEntry, "added" | "removed">>;
+}
+
+export interface FilesChanged<Merged> {
+  merged: Merged;
+  /** Other files, which changed after the last test began. */
+  untested: string[];
+  /** The files that lost content which a filter hides from git, each with the path of its copy. */
+  stripped: Map<string, string>;
+}
+
+/** What came of one try at writing. If files have changed meanwhile, nothing was written. */
+type Attempt =
+  | ({ outcome: "written" } & Omit<FilesChanged<never>, "merged">)
+  | { outcome: "otherFilesChanged" }
+  | { outcome: "ownFilesChanged"; error: ChangedMeanwhile };
+
+/** A failure whose message already says what state the files are in. */
+class PartlyReversed extends SubagentError {}
+
+/** The caller must hold the checkout's lock. The user's index is never touched. */
+export async function changeFiles<Merged extends { tree: string }>(
+  change: FileChange<Merged>,
+  context: MergeContext,
+): Promise<FilesChanged<Merged>> {
+  try {
+    return await mergeAndWrite(change, context);
+  } catch (cause) {
+    if (cause instanceof BrokenWithout || cause instanceof PartlyReversed || context.signal.aborted) throw cause;
+    const reason = `${messageOf(cause).replace(/\.$/, "")}. Nothing was changed.`;
+    throw new SubagentError("WORKTREE_FAILED", reason, { cause });
+  }
+}
+
+export async function takeSnapshot({ git, manager }: MergeContext, paths: string[]): Promise<Snapshot> {
+  const head = await readHead(git);
+  if (head.operation) throw new Error(`A ${head.operation} is in progress in ${git.cwd}. Finish or abort it first`);
+  const skip = `${relative(git.cwd, manager.installation.storageDir).replaceAll("\\", "/")}/`;
+  return { head, tree: (await currentFiles(git, { skip, evenIfIgnored: paths })).tree };
+}
+
+/** Tells the user, beside the runs concerned, what they could not know from "applied" or "undone". */
+export function warnOfFiles(
+  resolutions: Resolutions,
+  accepted: Accepted[],
+  { untested, stripped }: Omit<FilesChanged<never>, "merged">,
+): void {
+  for (const { entry, step } of accepted) {
+    const warn = (text: string): void => addWarning(resolutions, entry.run.id, text);
+    if (untested.length > 0)
+      warn(`These files changed during the test, so it did not cover them: ${listed(untested)}.`);
+    for (const { path } of step.differences.filter(({ path }) => stripped.has(path)))
+      warn(
+        `A git filter hid part of ${path}, which is now gone from it. Until the run is pruned, your version is ${stripped.get(path)}.`,
+      );
+  }
+}
+
+async function mergeAndWrite<Merged extends { tree: string }>(
+  change: FileChange<Merged>,
+  context: MergeContext,
+): Promise<FilesChanged<Merged>> {
+  // A log file in the project changes all the time, so an edit to other files earns only one more test.
+  let needsSameFiles = change.isTested;
+  let first: Snapshot | undefined;
+  for (let round = 1; ; round++) {
+    const snapshot = await takeSnapshot(context, change.paths());
+    first ??= snapshot;
+    refuseIfSwitched(first.head, snapshot.head);
+    const merged = await change.merge(snapshot);
+    if (context.options.dryRun) return { merged, untested: [], stripped: new Map() };
+
+    const attempt = await write(change, merged, snapshot, { ...context, needsSameFiles });
+    if (attempt.outcome === "written") return { merged, ...attempt };
+    if (attempt.outcome === "otherFilesChanged") needsSameFiles = false;
+    else if (round >= MOST_ROUNDS) throw attempt.error;
+  }
+}
+
+async function write<Merged extends { tree: string }>(
+  change: FileChange<Merged>,
+  merged: Merged,
+  snapshot: Snapshot,
+  context: MergeContext & { needsSameFiles: boolean },
+): Promise<Attempt> {
+  const { git, log, target, signal } = context;
+  const trees = { from: snapshot.tree, to: merged.tree };
+  const begun = await log.begin(target);
+  const copies = log.copiesOf(begun.id);
+  let result: Attempt | undefined;
+  try {
+    const { stripped, ...replaced } = await prepareReplacement(git, { ...trees, copies, originals: change.originals });
+    const records = await change.recordsOf(merged, snapshot, begun);
+
+    // This snapshot follows the copying, so it proves that the copies are of the files that were merged.
+    const now = await takeSnapshot(context, change.paths());
+    refuseIfSwitched(snapshot.head, now.head);
+    const edited = await git.changedFiles(snapshot.tree, now.tree);
+    const own = new Set(replaced.files.map(({ path }) => path));
+    const editedOwn = edited.find((path) => own.has(path));
+    if (editedOwn) throw new ChangedMeanwhile(editedOwn);
+    const untested = change.isTested && own.size > 0 ? edited : [];
+    signal.throwIfAborted();
+
+    const isTooOld = context.needsSameFiles && untested.length > 0;
+    const hasEffect = own.size + records.added.length + records.removed.length > 0;
+    result = isTooOld ? { outcome: "otherFilesChanged" } : { outcome: "written", untested, stripped };
+    if (isTooOld || !hasEffect) {
+      await removeStaging(target.root);
+      await log.abort(begun);
+      return result;
+    }
+
+    const { branch, commit: head } = now.head;
+    const entry: LogEntry = { ...begun, ...records, change: { kind: "files", branch, head, ...trees, ...replaced } };
+    await log.update(entry);
+    await new Replacement(git, copies, replaced).write();
+    await removeStaging(target.root);
+    await log.commit(entry);
+    return result;
+  } catch (error) {
+    const hasFinished = await settleAfter(error, context);
+    if (hasFinished && result) return result;
+    if (error instanceof ChangedMeanwhile) return { outcome: "ownFilesChanged", error };
+    throw error;
+  }
+}
+
+/** Ends a write that has failed, in the way that the next command would after a kill. Resolves to whether it is whole. */
+async function settleAfter(error: unknown, { manager, target }: MergeContext): Promise<boolean> {
+  const cause = messageOf(error).replace(/\.$/, "");
+  const settled = await manager.history.settlePending(target.root).catch((second) => {
+    const state = `Some files may have been written, and the next command finishes or reverses that: ${messageOf(second)}`;
+    throw new PartlyReversed("WORKTREE_FAILED", `${cause}. ${state}`, { cause: error });
+  });
+  if (settled?.outcome === "mixed") throw new PartlyReversed("WORKTREE_FAILED", `${cause}. ${settled.message}`);
+  return settled?.outcome === "finished";
+}
+
+/** A new commit on the same branch is no switch: the files' content decides whether anything changed. */
+function refuseIfSwitched(before: Head, now: Head): void {
+  const nameOf = ({ branch, commit }: Head): string => branch ?? `commit ${commit.slice(0, 8)}`;
+  if (nameOf(before) === nameOf(now)) return;
+  throw new Error(`You switched from ${nameOf(before)} to ${nameOf(now)} meanwhile. Run it again where you want it`);
+}

@@ -1,0 +1,11 @@
+import { execFile } from "node:child_process";
+import { promisify } from "node:util";
+import { ignore } from "../../shared/errors.ts";
+import { withoutGitLocations } from "../../worktrees/environment.ts";
+
+/** Undefined outside a repository. One call is not worth the helper process that a worktree's git gets. */
+export async function currentCommit(cwd: string): Promise<string | undefined> {
+  const args = ["rev-parse", "--verify", "HEAD"];
+  const answer = await promisify(execFile)("git", args, { cwd, env: withoutGitLocations(process.env) }).catch(ignore);
+  return answer?.stdout.trim();
+}

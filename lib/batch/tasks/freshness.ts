@@ -1,0 +1,46 @@
+import { realpath } from "node:fs/promises";
+import { resolve } from "node:path";
+import type { RunRecord } from "../../domain/record.ts";
+import type { History } from "../../runs/service/history.ts";
+import { fileVersion } from "../../shared/file-version.ts";
+import { type AppliedVersions, appliedVersions } from "../../store/applies/applied-versions.ts";
+
+/** Tells whether a stored answer is out of date, as `make` would: a file that its run read has changed since. */
+export class Freshness {
+  readonly #cwd: string;
+  readonly #history: History;
+  readonly #outputs: (string | undefined)[];
+  /** By path. Many tasks read the same few files. */
+  readonly #versions = new Map<string, Promise<string>>();
+  #applied: Promise<AppliedVersions> | undefined;
+
+  /** The batch's own `outputs` are ignored: they change on every invocation, and a task's search may have read them. */
+  constructor(cwd: string, outputs: (string | undefined)[], history: History) {
+    this.#history = history;
+    this.#outputs = outputs;
+    this.#cwd = cwd;
+  }
+
+  /** The first file that has changed. A run that wrote files is never out of date, since a rerun would repeat its edits. */
+  async changedFileOf(record: RunRecord): Promise<string | undefined> {
+    const { state, changes, wasDiscarded, hasWritten, filesRead = {} } = record;
+    if (state !== "completed" || changes || wasDiscarded || hasWritten) return undefined;
+    for (const [path, version] of Object.entries(filesRead)) {
+      const file = resolve(this.#cwd, path);
+      if (this.#outputs.includes(file)) continue;
+      if (!this.#versions.has(file)) this.#versions.set(file, fileVersion(file));
+      const now = (await this.#versions.get(file)) as string;
+      if (now !== version && !(await this.#afterOurChanges(file, version)).has(now)) return path;
+    }
+    return undefined;
+  }
+
+  /** This version of the file, and those that came from it only by applying runs' changes. */
+  async #afterOurChanges(file: string, version: string): Promise<Set<string>> {
+    this.#applied ??= appliedVersions(this.#cwd, (root) => this.#history.applyLog(root));
+    const versions = new Set([version]);
+    const changes = (await this.#applied).get(await realpath(file).catch(() => file)) ?? [];
+    for (const [, before, after] of changes) if (versions.has(before)) versions.add(after);
+    return versions;
+  }
+}

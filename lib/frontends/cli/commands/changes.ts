@@ -1,0 +1,170 @@
+// The commands that apply, discard and undo runs' changes.
+
+import {
+  outcomeOf,
+  type Resolved,
+  resolveChanges,
+  runToReport,
+  throwUnlessDone,
+} from "../../../batch/merge/resolve.ts";
+import { ApplyOptions, type ChangeAction } from "../../../domain/changes/apply.ts";
+import { flagsSentence } from "../../../domain/changes/flags.ts";
+import { parseArguments } from "../../../domain/request.ts";
+import { shortId } from "../../../domain/views.ts";
+import { oneLine } from "../../../shared/text/plain.ts";
+import { dollars, plural } from "../../../shared/text/wording.ts";
+import { CHANGE_ACTIONS } from "../../../store/user-actions.ts";
+import { countBranches } from "../../../worktrees/branches.ts";
+import { type NamedRun, namedRuns } from "../named-runs.ts";
+import { EXIT, type Shell } from "../shell.ts";
+
+interface ChangesFlags extends Omit<ApplyOptions, "maxCostUsd"> {
+  json?: boolean;
+  from?: string;
+  maxCost?: number;
+}
+
+/** A task that never started has no run. */
+type Row = Omit<Resolved, "id"> & Pick<NamedRun, "key" | "id">;
+
+const MANY_BRANCHES = 5;
+const PAST = { apply: "applied", discard: "discarded", undo: "undone" } as const;
+
+export async function change(
+  shell: Shell,
+  action: ChangeAction,
+  prefixes: string[],
+  { json, from, maxCost, ...flags }: ChangesFlags,
+): Promise<void> {
+  const options = parseArguments(ApplyOptions, { ...flags, maxCostUsd: maxCost });
+  const [manager, runs] = [await shell.manager(), await namedRuns(shell, prefixes, from)];
+  const ids = runs.flatMap(({ id }) => id ?? []);
+  const named = from === undefined ? ids : undefined;
+  const selection = { ...options, named, isBatch: from !== undefined, isOnlyCompleted: prefixes.length !== 1 };
+  const control = {
+    parent: () => shell.parent(),
+    cwd: process.cwd(),
+    signal: shell.interruption(),
+    onProgress: (message: string) => shell.say(message),
+  };
+  const resolved = await shell.reportingUsage(() =>
+    shell.exitAsFailureOnError(() => resolveChanges(manager, action, ids, selection, control)),
+  );
+
+  const changed = options.dryRun ? [] : resolved.filter(({ outcome }) => outcome === PAST[action]);
+  const done = (await Promise.all(changed.map((run) => runToReport(manager, run)))).filter((run) => run !== undefined);
+  for (const [first, ...others] of Map.groupBy(done, ({ sessionId }) => sessionId).values()) {
+    const andOthers = others.length > 0 ? ` ${plural(others.length, "other run")} and` : "";
+    const where = options.branch ? `committed to the branch ${options.branch} the changes of` : CHANGE_ACTIONS[action];
+    if (first) await shell.recordUserAction(first, where + andOthers);
+  }
+  if (!json)
+    for (const warning of new Set(resolved.flatMap(({ warnings }) => warnings ?? []))) shell.say(`Warning: ${warning}`);
+  if (action === "apply" && !json) for (const note of await closingNotes(resolved, options)) shell.say(note);
+  const isSingle = prefixes.length === 1 && !options.dryRun && !options.deleteBranches && !options.branch;
+  if (isSingle) return printOne(shell, action, resolved[0] as Resolved, { json });
+
+  const inOrder = resolved.values();
+  const rows = runs.map(({ key, id, hadNoChanges }): Row => {
+    if (!id) return { key, id, outcome: "skipped", reason: "It never started." };
+    const resolution = inOrder.next().value as Resolved;
+    return resolution.code === "RUN_NOT_FOUND" && hadNoChanges
+      ? { key, id, outcome: "unchanged" }
+      : { key, ...resolution };
+  });
+  // Skipping a batch's failed runs is expected, but skipping a run that the user named is a failure.
+  if (rows.some(({ outcome }) => outcome === "refused" || (outcome === "skipped" && from === undefined)))
+    shell.exitCode = EXIT.failed;
+  await shell.print(
+    rows.map((row) => outcomeOf(row as Resolved)),
+    () => report(rows, action, options),
+    { json },
+  );
+}
+
+async function closingNotes(resolved: Resolved[], { dryRun, deleteBranches }: ApplyOptions): Promise<string[]> {
+  const notes: string[] = [];
+  const costs = resolved.flatMap(({ repairCostUsd }) => repairCostUsd ?? []);
+  const total = costs.reduce((sum, cost) => sum + cost, 0);
+  if (costs.length > 0) notes.push(`The repairs of ${plural(costs.length, "run")} cost ${dollars(total)}.`);
+
+  const merged = resolved.filter(({ outcome }) => outcome === "applied" || outcome === "already");
+  const checkouts = merged.flatMap(({ record }) => record?.checkout ?? []);
+  const left = dryRun || deleteBranches || checkouts.length < MANY_BRANCHES ? 0 : await countBranches(checkouts);
+  if (left >= MANY_BRANCHES)
+    notes.push(`${left} merged runs still have a subagent-* branch. To remove those, add --delete-branches.`);
+  return notes;
+}
+
+async function printOne(
+  shell: Shell,
+  action: ChangeAction,
+  resolved: Resolved,
+  flags: { json?: boolean },
+): Promise<void> {
+  await shell.exitAsFailureOnError(async () => throwUnlessDone(resolved, action));
+  const { id, files = [], target, record } = resolved;
+  const { changes } = await (await shell.manager()).inspect(resolved.latest ?? id);
+  const heading = {
+    apply: `Applied in ${target}:`,
+    undo: record?.discarded ? "Brought back:" : `Undone in ${target}:`,
+  };
+  const text =
+    action === "discard"
+      ? `Discarded. "subagents undo ${shortId(id)}" brings the changes back.`
+      : resolved.isFound
+        ? `${resolved.reason} Nothing was written.`
+        : [heading[action], ...files].join("\n  ");
+  await shell.print({ ...outcomeOf(resolved), changes }, () => [text, ...notesOf(resolved)].join("\n"), flags);
+}
+
+/** Skipped and refused runs need the user's attention, so they are listed last, next to the totals. */
+function report(rows: Row[], action: ChangeAction, { dryRun, branch }: ApplyOptions): string {
+  const done = PAST[action];
+  const words = {
+    [done]: dryRun ? `would be ${done}` : done,
+    already: `${done} before`,
+    unchanged: action === "undo" ? "with nothing to undo" : "with no changes",
+    skipped: "skipped",
+    refused: "refused",
+  };
+  const groups = Object.entries(words).map(([kind, word]) => ({
+    word,
+    runs: rows.filter(({ outcome }) => outcome === kind),
+  }));
+  const lineOf = (row: Row, word: string): string => {
+    const detail = row.reason ?? [`${plural(row.files?.length ?? 0, "file")}.`, ...notesOf(row)].join(" ");
+    return `${oneLine(nameOf(row))}: ${word}. ${detail.replaceAll("\n", "\n    ")}`;
+  };
+  const lines = groups.flatMap(({ word, runs }) =>
+    runs.filter(({ outcome, reason }) => outcome === done || reason).map((row) => lineOf(row, word)),
+  );
+  const targets = new Set(
+    rows.flatMap(({ outcome, target, record }) => (outcome === done && target && !record?.discarded ? target : [])),
+  );
+  const where = [...targets].map((target) => (branch ? `On the branch ${target}:` : `In ${target}:`));
+  const totals = groups
+    .filter(({ runs }, at) => at === 0 || runs.length > 0)
+    .map(({ word, runs }) => `${runs.length} ${word}`);
+  return [...where, ...lines, `${totals.join(", ")}.`].join("\n");
+}
+
+function notesOf({
+  latest,
+  joined,
+  repairedBy,
+  flags,
+}: Pick<Row, "latest" | "joined" | "repairedBy" | "flags">): string[] {
+  return [
+    ...(latest ? [`These are the changes of its later run, ${shortId(latest)}.`] : []),
+    ...(joined ? [`Its lines were joined with others added at the same place in ${joined.join(", ")}.`] : []),
+    ...(repairedBy ? [`It was repaired by run ${shortId(repairedBy)}.`] : []),
+    ...(flags ? [flagsSentence(flags)] : []),
+  ];
+}
+
+function nameOf({ key, id, record }: Row): string {
+  return [typeof key === "string" && /\p{L}/u.test(key) ? key : (record?.label ?? key), id && `(${shortId(id)})`]
+    .filter((part) => part !== undefined && part !== null)
+    .join(" ");
+}

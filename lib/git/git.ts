@@ -1,0 +1,308 @@
+import { existsSync } from "node:fs";
+import { mkdtemp, rm } from "node:fs/promises";
+import { devNull, tmpdir } from "node:os";
+import { basename, dirname, join, resolve } from "node:path";
+import type { Confinement } from "../../protocol/sandbox.ts";
+import type { Checkout } from "../domain/changes/worktree.ts";
+import { SubagentError } from "../shared/errors.ts";
+import { realPath } from "../shared/paths.ts";
+import { clip } from "../shared/text/wording.ts";
+import { HelperProcess } from "../system/processes/helper-process.ts";
+import { confine } from "../system/sandbox/command.ts";
+import { withoutGitLocations } from "../worktrees/environment.ts";
+import { decodePath } from "./file-names.ts";
+import type { GitCall, GitResult } from "./git-process.ts";
+import { adminDirectoryAt, gitDirectory } from "./layout.ts";
+
+/** With V8's default young generation, a busy helper grows to twice the size, and each fork copies its page tables. */
+const helper = new HelperProcess<GitCall, GitResult>("git-process", ["--max-semi-space-size=1"]);
+
+/** Overrides whatever in the user's configuration could run a program, hide a change or refuse a file. */
+const CONFIG = [
+  `core.hooksPath=${devNull}`,
+  "core.fsmonitor=false",
+  "core.ignoreStat=false",
+  "core.longpaths=true",
+  "core.splitIndex=false",
+  // Preloading uses threads that cost more CPU than they save on a local disk, and a batch keeps every core busy.
+  "core.preloadIndex=false",
+  "core.safecrlf=false",
+  "core.packedRefsTimeout=10000",
+  "core.filesRefLockTimeout=2000",
+  "reftable.lockTimeout=10000",
+  "submodule.recurse=false",
+  "apply.ignoreWhitespace=no",
+].flatMap((setting) => ["-c", setting]);
+
+const [NAME, EMAIL] = ["pi-subagent-pool", "subagent@pi.invalid"];
+export const IDENTITY = {
+  GIT_AUTHOR_NAME: NAME,
+  GIT_AUTHOR_EMAIL: EMAIL,
+  GIT_COMMITTER_NAME: NAME,
+  GIT_COMMITTER_EMAIL: EMAIL,
+};
+/** For a repository that an agent may have configured. Git would fetch a missing object with the program named there. */
+export const NO_FETCHING = { GIT_ALLOW_PROTOCOL: "none" };
+const ENVIRONMENT = {
+  ...IDENTITY,
+  // Without this, `git status` would rewrite the user's index.
+  GIT_OPTIONAL_LOCKS: "0",
+  GIT_TERMINAL_PROMPT: "0",
+  LC_ALL: "C",
+};
+
+export const OLDEST_GIT = "2.34";
+export const MODES = { absent: "000000", file: "100644", executable: "100755", link: "120000", submodule: "160000" };
+
+/** How one path differs between two trees. */
+export interface Difference {
+  path: string;
+  before: { mode: string; object: string };
+  after: { mode: string; object: string };
+}
+
+/** Cached git versions, keyed by the PATH on which that git was found. */
+const versions = new Map<string | undefined, string>();
+
+interface GitCommandOptions extends Partial<Pick<GitCall, "input" | "outputFile" | "encoding">> {
+  /** A non-zero exit code that is a valid result and not a failure. */
+  allow?: number;
+  /** The same for every exit code up to this one. */
+  allowUpTo?: number;
+}
+
+/** Runs git in one directory. A failed command always rejects, so it is never mistaken for "no changes". */
+export class Git {
+  readonly cwd: string;
+  readonly #env: NodeJS.ProcessEnv;
+  readonly #config: string[];
+  readonly #signal: AbortSignal | undefined;
+  readonly #sandbox: Confinement | undefined;
+
+  constructor(
+    cwd: string,
+    env: NodeJS.ProcessEnv = {},
+    signal?: AbortSignal,
+    config: string[] = [],
+    sandbox?: Confinement,
+  ) {
+    this.cwd = cwd;
+    this.#env = env;
+    this.#signal = signal;
+    this.#config = config;
+    this.#sandbox = sandbox;
+  }
+
+  /** Returns a copy with more environment variables. */
+  with(env: NodeJS.ProcessEnv): Git {
+    return new Git(this.cwd, { ...this.#env, ...env }, this.#signal, this.#config, this.#sandbox);
+  }
+
+  /** Returns a copy with more git settings, each as `key=value`. */
+  configured(...settings: string[]): Git {
+    const config = [...this.#config, ...settings.flatMap((setting) => ["-c", setting])];
+    return new Git(this.cwd, this.#env, this.#signal, config, this.#sandbox);
+  }
+
+  /** Returns a copy whose commands run in this sandbox, if one is given. */
+  confinedTo(sandbox: Confinement | undefined): Git {
+    return new Git(this.cwd, this.#env, this.#signal, this.#config, sandbox);
+  }
+
+  /** Returns a copy that can also write in this folder, if it is confined. */
+  writingTo(folder: string): Git {
+    const sandbox = this.#sandbox;
+    return sandbox
+      ? this.confinedTo({ ...sandbox, rules: [...sandbox.rules, { path: realPath(folder), access: "write" }] })
+      : this;
+  }
+
+  at(gitDir: string, workTree: string): Git {
+    return new Git(
+      workTree,
+      { ...this.#env, GIT_DIR: gitDir, GIT_WORK_TREE: workTree },
+      this.#signal,
+      this.#config,
+      this.#sandbox,
+    );
+  }
+
+  /** Returns a copy for a run's worktree. It sets GIT_DIR, so that git never looks for another repository. */
+  inside(checkout: Checkout): Git {
+    const git = this.at(gitDirectory(checkout), checkout.path).confinedTo(checkout.sandbox);
+    // We checked these files out ourselves, so their modes and times can be trusted whatever the user's own disk does.
+    const trusted = ["core.fileMode=true", "core.trustCtime=true", "core.checkStat=default"];
+    return process.platform === "win32" ? git : git.configured(...trusted);
+  }
+
+  async attempt(args: string[], options: GitCommandOptions = {}): Promise<GitResult> {
+    const { input = "", outputFile, encoding = "utf8", allow, allowUpTo = 0 } = options;
+    const locations = this.#trustedLocations();
+    const env = { ...withoutGitLocations(process.env), ...ENVIRONMENT, ...locations, ...this.#env };
+    const command = { file: "git", args: [...CONFIG, ...this.#config, ...args], cwd: this.cwd, env };
+    const call = { ...confine(command, this.#sandboxReading(locations)), input, outputFile, encoding };
+    const result = await helper.run(call, this.#signal);
+    if (result.exitCode !== undefined && (result.exitCode <= allowUpTo || result.exitCode === allow)) return result;
+    throw new SubagentError("WORKTREE_FAILED", `git ${args[0]} failed: ${clip(result.stderr, 2000)}`);
+  }
+
+  async run(args: string[], options?: GitCommandOptions): Promise<string> {
+    return (await this.attempt(args, options)).stdout;
+  }
+
+  /**
+   * Git takes its configuration from the common directory. In a run's repository that is our admin directory, while HEAD,
+   * the index and the refs are still the agent's. Elsewhere this overrides a `commondir` file, which an agent could add.
+   */
+  #trustedLocations(): NodeJS.ProcessEnv {
+    const gitDir = this.#env.GIT_DIR ?? resolve(this.cwd, ".git");
+    if (basename(gitDir) !== ".git") return {};
+    const admin = adminDirectoryAt(dirname(gitDir));
+    if (existsSync(admin)) return { GIT_DIR: gitDir, GIT_WORK_TREE: this.cwd, GIT_COMMON_DIR: admin };
+    return existsSync(join(gitDir, "config")) ? { GIT_COMMON_DIR: gitDir } : {};
+  }
+
+  /** The sandbox, with the admin directory visible if the command uses one. */
+  #sandboxReading({ GIT_DIR, GIT_COMMON_DIR }: NodeJS.ProcessEnv): Confinement | undefined {
+    const sandbox = this.#sandbox;
+    if (!sandbox || !GIT_DIR || !GIT_COMMON_DIR) return sandbox;
+    return { ...sandbox, rules: [...sandbox.rules, { path: realPath(GIT_COMMON_DIR), access: "read" }] };
+  }
+
+  /** The file that holds the real index. */
+  async indexFile(): Promise<string> {
+    if (this.#env.GIT_DIR) return join(this.#env.GIT_DIR, "index");
+    const plain = join(this.cwd, ".git", "index");
+    return existsSync(plain) ? plain : this.run(["rev-parse", "--path-format=absolute", "--git-path", "index"]);
+  }
+
+  async version(): Promise<string> {
+    const version = versions.get(process.env.PATH) ?? (await this.run(["version"])).split(" ")[2] ?? "";
+    versions.set(process.env.PATH, version);
+    return version;
+  }
+
+  async isAtLeast(version: string): Promise<boolean> {
+    return (await this.version()).localeCompare(version, "en", { numeric: true }) >= 0;
+  }
+
+  /** Runs a command that has `-z`, and splits its output at the NULs. */
+  async list(args: string[], options?: GitCommandOptions): Promise<string[]> {
+    return (await this.run(args, options)).split("\0").filter(Boolean);
+  }
+
+  /** Resolves a revision to its object ID, or to undefined if it does not exist. */
+  async resolve(name: string): Promise<string | undefined> {
+    return (await this.run(["rev-parse", "--quiet", "--verify", name], { allow: 1 })) || undefined;
+  }
+
+  /** Without `--missing-ok`, a partial clone would download every blob that the index names. */
+  writeTree(): Promise<string> {
+    return this.run(["write-tree", "--missing-ok"]);
+  }
+
+  /** The tree with these entries changed, in their order. */
+  async treeWith(tree: string, entries: Pick<Difference, "path" | "after">[]): Promise<string> {
+    if (entries.length === 0) return tree;
+    return withScratchIndex(this, async (git) => {
+      await git.run(["read-tree", tree]);
+      const input = nulSeparated(entries.map(({ path, after }) => `${after.mode} ${after.object}\t${path}`));
+      await git.run(["update-index", "-z", "--index-info"], { input });
+      return git.writeTree();
+    });
+  }
+
+  /** Sets or, for undefined, deletes several refs with one git command. */
+  async updateRefs(refs: [ref: string, commit: string | undefined][]): Promise<void> {
+    const input = refs.map(([ref, commit]) => (commit ? `update ${ref} ${commit}\n` : `delete ${ref}\n`)).join("");
+    if (input) await this.run(["update-ref", "--stdin"], { input });
+  }
+
+  commit(tree: string, parents: string[], message: string): Promise<string> {
+    return this.run(["commit-tree", "--no-gpg-sign", tree, ...parents.flatMap((parent) => ["-p", parent])], {
+      input: message,
+    });
+  }
+
+  /** Resolves several revisions with one git command. */
+  async resolveAll(names: string[]): Promise<(string | undefined)[]> {
+    const lines = await this.run(["cat-file", "--batch-check=%(objectname)"], { input: `${names.join("\n")}\n` });
+    return lines.split("\n").map((line) => (line.includes(" ") ? undefined : line));
+  }
+
+  async reflog(ref: string): Promise<{ commit: string; subject: string }[]> {
+    const format = ["--no-show-signature", "--format=%H %gs", "-z"];
+    const entries = await this.list(["log", "--walk-reflogs", "--ignore-missing", ...format, ref, "--"]);
+    return entries.map((entry) => ({ commit: entry.split(" ", 1).join(), subject: entry.replace(/^\w+ /, "") }));
+  }
+
+  async differences(from: string, to: string): Promise<Difference[]> {
+    if (from === to) return [];
+    const raw = await this.run(["diff-tree", "-r", "-z", "--no-renames", "--ignore-submodules=none", from, to], {
+      encoding: "latin1",
+    });
+    return [...raw.matchAll(/:(\d+) (\d+) (\w+) (\w+) \w+\0([^\0]+)\0/g)].map(
+      ([, oldMode = "", mode = "", oldObject = "", object = "", path = ""]) => ({
+        path: decodePath(path),
+        before: { mode: oldMode, object: oldObject },
+        after: { mode, object },
+      }),
+    );
+  }
+
+  async changedFiles(from: string, to: string): Promise<string[]> {
+    return (await this.differences(from, to)).map(({ path }) => path);
+  }
+
+  /** Git writes the file itself, so that no byte of it passes through a string. */
+  async writePatch(
+    from: string,
+    to: string,
+    file: string,
+    paths: string[] = [],
+    { hasBinaries = true } = {},
+  ): Promise<void> {
+    const format = [
+      "--patch",
+      ...(hasBinaries ? ["--binary"] : []),
+      "--full-index",
+      "--unified=3",
+      "--no-renames",
+      "--no-ext-diff",
+      "--no-textconv",
+    ];
+    await this.writingTo(dirname(file)).run([
+      "diff-tree",
+      "-r",
+      ...format,
+      "--ignore-submodules=none",
+      `--output=${file}`,
+      from,
+      to,
+      "--",
+      ...paths.map(literal),
+    ]);
+  }
+}
+
+/** Git in the user's repository, for objects and refs. It works even if the parent's worktree has been removed. */
+export function sharedGit({ commonDir }: Pick<Checkout, "commonDir">): Git {
+  return new Git(commonDir, { GIT_DIR: commonDir });
+}
+
+/** Calls `work` with a temporary index, which is never sparse, in a directory that is removed afterwards. */
+export async function withScratchIndex<T>(git: Git, work: (git: Git, directory: string) => Promise<T>): Promise<T> {
+  const directory = await mkdtemp(join(tmpdir(), "subagent-index-"));
+  const whole = git.writingTo(directory).configured("core.sparseCheckout=false", "index.sparse=false");
+  return work(whole.with({ GIT_INDEX_FILE: join(directory, "index") }), directory).finally(() =>
+    rm(directory, { recursive: true, force: true }),
+  );
+}
+
+function literal(path: string): string {
+  return `:(literal)${path}`;
+}
+
+export function nulSeparated(items: string[]): string {
+  return items.map((item) => `${item}\0`).join("");
+}

@@ -1,0 +1,46 @@
+import { randomUUID } from "node:crypto";
+import { resolve } from "node:path";
+import type { CommandResult } from "../../../protocol/messages.ts";
+import type { Checkout } from "../../domain/changes/worktree.ts";
+import { RUN_MARKER } from "../../shared/process-id.ts";
+import { acquire } from "../../shared/semaphore.ts";
+import { endCommands } from "../../system/processes/commands.ts";
+import { PiShell } from "../../system/processes/shell.ts";
+import type { FirstBuild } from "../../worktrees/create/first-build.ts";
+import { Redirects } from "../../worktrees/redirects.ts";
+import { commandEnvironment } from "../attempt/job.ts";
+import type { Run } from "../run.ts";
+import type { RunDependencies } from "../service/dependencies.ts";
+import { cores, DEFAULT_VERIFY_TIMEOUT_MS } from "./verify-limits.ts";
+import { verifyVariablesOf } from "./verify-variables.ts";
+
+/** The verify command as a slot's first build. It pays off only in a batch, whose tasks start from the same files. */
+export function firstBuildOf(run: Run, { store, installation: { sdk } }: RunDependencies): FirstBuild | undefined {
+  const { plan, record, ending } = run;
+  const { verify, verifyTimeoutMs = DEFAULT_VERIFY_TIMEOUT_MS } = plan.settings;
+  if (!record.batch || !verify || plan.from?.work?.saved || record.ignoredFiles) return undefined;
+  const build = async (checkout: Checkout): Promise<boolean> => {
+    // A marker of its own spares the processes that the install command started.
+    const runId = randomUUID();
+    const command = {
+      command: new Redirects(checkout.redirects ?? []).text(verify),
+      cwd: resolve(checkout.path, checkout.prefix),
+      env: { ...commandEnvironment(sdk, checkout), ...(await verifyVariablesOf(plan, checkout)), [RUN_MARKER]: runId },
+      timeoutMs: verifyTimeoutMs,
+      sandbox: run.sandbox?.forUsersCommands(checkout),
+    };
+    const releaseCore = await acquire(cores, ending.signal);
+    try {
+      return ranToEnd(await new PiShell(sdk, plan.session).run(command, ending.signal));
+    } finally {
+      releaseCore?.();
+      await endCommands({ runId, commands: [], since: store.owner.start });
+    }
+  };
+  return { batch: record.batch, run: build };
+}
+
+/** A command that was cut off may have left half-written output. */
+export function ranToEnd({ trouble }: CommandResult): boolean {
+  return !trouble || trouble.startsWith("exited");
+}

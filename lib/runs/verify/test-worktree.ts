@@ -1,0 +1,227 @@
+import { randomUUID } from "node:crypto";
+import { existsSync } from "node:fs";
+import { writeFile } from "node:fs/promises";
+import { resolve } from "node:path";
+import type { WorktreePlan } from "../../config/plan.ts";
+import type { Baseline } from "../../domain/changes/command-result.ts";
+import type { Checkout } from "../../domain/changes/worktree.ts";
+import type { Services } from "../../domain/parent.ts";
+import { encodePath } from "../../git/file-names.ts";
+import { ignore, messageOf, SubagentError } from "../../shared/errors.ts";
+import { RUN_MARKER } from "../../shared/process-id.ts";
+import { acquire } from "../../shared/semaphore.ts";
+import { endCommands } from "../../system/processes/commands.ts";
+import { PiShell } from "../../system/processes/shell.ts";
+import { removeAbandonedSlots } from "../../worktrees/abandoned.ts";
+import { type ChangeVariables, writeChangedList } from "../../worktrees/changed-list.ts";
+import { createWorktree, nameCheckout } from "../../worktrees/create/create.ts";
+import type { FirstBuild } from "../../worktrees/create/first-build.ts";
+import { redirectToWorktree } from "../../worktrees/create/set-up.ts";
+import { endLease, type Lease, writeLease } from "../../worktrees/lease.ts";
+import { Redirects } from "../../worktrees/redirects.ts";
+import { inSlot, leaseFolder } from "../../worktrees/slot.ts";
+import { commandEnvironment } from "../attempt/job.ts";
+import { acquireSlot } from "../attempt/prepare-worktree.ts";
+import type { RunSandbox } from "../attempt/run-sandbox.ts";
+import type { RunDependencies } from "../service/dependencies.ts";
+import { signatureOf } from "./failure-signature.ts";
+import { ranToEnd } from "./first-build.ts";
+import { cores, DEFAULT_VERIFY_TIMEOUT_MS } from "./verify-limits.ts";
+
+export interface TestCommand {
+  command: string;
+  /** From the top of the worktree. Default: the prefix of the plan's repository. */
+  directory?: string;
+  /** Variables to add. */
+  env?: Record<string, string>;
+  /** What PI_SUBAGENT_BASE and PI_SUBAGENT_CHANGED describe. Default: no change. It is the same for every command. */
+  changes?: { base: string; tree: string };
+  /** Default: the plan's `verifyTimeoutMs`. */
+  timeoutMs?: number;
+}
+
+/** A worktree that is prepared as a run's is, in which commands run with no model or worker. Nothing in it is saved. */
+export class TestWorktree {
+  readonly #id = randomUUID();
+  readonly #plan: WorktreePlan;
+  readonly #dependencies: RunDependencies;
+  readonly #shell: PiShell;
+  readonly #closing = new AbortController();
+  readonly #signal: AbortSignal;
+  /** What `close` has to wait for: the preparation, and each command. */
+  readonly #work: Promise<unknown>[] = [];
+  /** By directory. Each list is written once, since another command may be reading it. */
+  readonly #changedLists = new Map<string, Promise<ChangeVariables>>();
+  #lease: Lease | undefined;
+  #sandbox: RunSandbox | undefined;
+  /** Present once the worktree is ready. */
+  #checkout: Checkout | undefined;
+  /** The result of the plan's first build, if it ran during the preparation. */
+  #built: Baseline | undefined;
+  #closed: Promise<void> | undefined;
+
+  /** The signal ends the set-up and the commands. `close` must be called even then, and also if `prepare` fails. */
+  constructor(plan: WorktreePlan, dependencies: RunDependencies, signal: AbortSignal) {
+    this.#plan = plan;
+    this.#dependencies = dependencies;
+    this.#shell = new PiShell(dependencies.installation.sdk, plan.project);
+    this.#signal = AbortSignal.any([signal, this.#closing.signal]);
+  }
+
+  prepare(services: Services): Promise<void> {
+    return this.#track(this.#prepare(services));
+  }
+
+  /** Why its dependencies may not be those that its manifests name. */
+  get doubts(): string[] {
+    return this.#checkout?.packages?.doubts ?? [];
+  }
+
+  /** Waits for a free core. Commands may run at once, and each sees what the others wrote. Rejects if it is stopped. */
+  run(command: TestCommand): Promise<Baseline> {
+    return this.#track(this.#run(command));
+  }
+
+  /** The path is from the top of the worktree, and must be that of a regular file in its tree. */
+  async replaceFile(path: string, text: string): Promise<void> {
+    await writeFile(encodePath(resolve(this.#ready().path, path)), text);
+  }
+
+  /** Ends every process that was started here, and gives the worktree up. Never rejects. */
+  close(): Promise<void> {
+    this.#closed ??= this.#close();
+    return this.#closed;
+  }
+
+  #track<T>(work: Promise<T>): Promise<T> {
+    this.#work.push(work);
+    return work;
+  }
+
+  async #prepare(services: Services): Promise<void> {
+    const { store, worktrees, installation } = this.#dependencies;
+    const { repository, settings, sandbox, parentRun, work, isMergedResult, project } = this.#plan;
+    const storageDir = store.folders.root;
+    const signal = this.#signal;
+    await store.open();
+    // A process that was killed since this manager started may have left a test's server running.
+    await removeAbandonedSlots(storageDir).catch(ignore);
+    signal.throwIfAborted();
+
+    const unplaced = nameCheckout("test", this.#id, repository, storageDir);
+    const slot = await acquireSlot(worktrees, this.#plan, !!sandbox, unplaced.branch);
+    const named = inSlot(unplaced, slot.path);
+    this.#lease = { id: this.#id, owner: store.owner, checkout: named, isSandboxed: !!sandbox };
+    const logFolder = leaseFolder(storageDir, this.#id);
+    await writeLease(logFolder, this.#lease);
+    if (sandbox) this.#sandbox = await this.#openSandbox(sandbox, services);
+    try {
+      const ready = await createWorktree(named, {
+        runId: this.#id,
+        agentDir: installation.agentDir,
+        storageDir,
+        logFolder,
+        slot,
+        setup: settings.worktreeSetup ?? {},
+        parentCheckout: parentRun?.checkout,
+        parentSandbox: parentRun?.sandbox,
+        resume: work,
+        isMergedResult,
+        shell: () => this.#shell,
+        isTrusted: project.trusted,
+        mayRunCode: true,
+        mustInstall: true,
+        hasPermissionChecks: !!services.permissions?.permissionState().extensions.length,
+        sandbox: this.#sandbox,
+        firstBuild: this.#firstBuild(),
+        signal,
+        warn: ignore,
+      });
+      await redirectToWorktree(ready, signal);
+      this.#checkout = ready;
+    } catch (cause) {
+      signal.throwIfAborted();
+      throw new SubagentError("WORKTREE_FAILED", messageOf(cause), { cause });
+    }
+  }
+
+  async #openSandbox(asked: NonNullable<WorktreePlan["sandbox"]>, { models }: Services): Promise<RunSandbox> {
+    const { openSandbox } = await import("../attempt/run-sandbox.ts");
+    const { project, repository } = this.#plan;
+    const user = {
+      id: this.#id,
+      projectDir: project.projectDir,
+      repository,
+      mayEdit: true,
+      models,
+      checkout: () => this.#checkout,
+      warn: ignore,
+    };
+    return openSandbox(user, asked, this.#dependencies.installation);
+  }
+
+  #firstBuild(): FirstBuild | undefined {
+    const { firstBuild } = this.#plan;
+    if (!firstBuild) return undefined;
+    const run = async (checkout: Checkout): Promise<boolean> => {
+      this.#built = await this.#execute(checkout, { command: firstBuild.command });
+      await endCommands({ runId: this.#id, commands: [], since: this.#dependencies.store.owner.start });
+      return ranToEnd(this.#built);
+    };
+    return { batch: firstBuild.batch, run };
+  }
+
+  #ready(): Checkout {
+    if (!this.#checkout) throw new SubagentError("INTERNAL_ERROR", "The worktree has not been prepared.");
+    return this.#checkout;
+  }
+
+  #changeVariables(checkout: Checkout, changes: TestCommand["changes"]): Promise<ChangeVariables> {
+    const { prefix, base: start = "" } = checkout;
+    const { base, tree } = changes ?? { base: start, tree: start };
+    const variables = this.#changedLists.get(prefix) ?? writeChangedList(checkout, base, tree);
+    this.#changedLists.set(prefix, variables);
+    return variables;
+  }
+
+  async #run(test: TestCommand): Promise<Baseline> {
+    if (this.#built && test.command === this.#plan.firstBuild?.command) return this.#built;
+    return this.#execute(this.#ready(), test);
+  }
+
+  async #execute(checkout: Checkout, test: TestCommand): Promise<Baseline> {
+    const { command, directory, changes, timeoutMs } = test;
+    const releaseCore = await acquire(cores, this.#signal);
+    try {
+      this.#signal.throwIfAborted();
+      const prefix = directory ?? checkout.prefix;
+      const cwd = resolve(checkout.path, prefix);
+      const env = { ...(await this.#changeVariables({ ...checkout, prefix }, changes)), ...test.env };
+      const shellCommand = {
+        command: new Redirects(checkout.redirects ?? []).text(command),
+        cwd,
+        env: { ...commandEnvironment(this.#dependencies.installation.sdk, checkout), ...env, [RUN_MARKER]: this.#id },
+        timeoutMs: timeoutMs ?? this.#plan.settings.verifyTimeoutMs ?? DEFAULT_VERIFY_TIMEOUT_MS,
+        sandbox: this.#sandbox?.forUsersCommands({ ...checkout, prefix }, command),
+      };
+      const result = existsSync(cwd)
+        ? await this.#shell.run(shellCommand, this.#signal)
+        : { trouble: "could not be run (its directory does not exist)", output: "" };
+      return { ...result, signature: signatureOf(result) };
+    } finally {
+      releaseCore?.();
+    }
+  }
+
+  async #close(): Promise<void> {
+    const { store, worktrees } = this.#dependencies;
+    this.#closing.abort();
+    await Promise.allSettled(this.#work);
+    await this.#sandbox?.close();
+    const lease = this.#lease;
+    if (!lease) return;
+    // If this fails, the lease stays for a later manager, and the commands' results still stand.
+    await endLease(leaseFolder(store.folders.root, lease.id), lease, this.#checkout && worktrees).catch(ignore);
+    worktrees.discard(lease.checkout);
+  }
+}

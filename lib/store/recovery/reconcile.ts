@@ -1,0 +1,44 @@
+import type { Owner } from "../../domain/owner.ts";
+import { needsAttention, type RunRecord } from "../../domain/record.ts";
+import { settled } from "../../domain/states.ts";
+import { endings } from "../../shared/endings.ts";
+import { endCommands } from "../../system/processes/commands.ts";
+import { isDead, sharesProcesses } from "../../system/processes/owners.ts";
+import type { Database } from "../database/database.ts";
+import type { RunFolders } from "../folders.ts";
+import { cleanUp, commandsOf } from "./clean-up.ts";
+import { withUnrecordedUsage } from "./unrecorded-usage.ts";
+
+/** Finishes what a dead owner could not, and returns the record as it then stands. A live owner's run is left alone. */
+export async function reconcile(seen: RunRecord, self: Owner, db: Database, folders: RunFolders): Promise<RunRecord> {
+  const previous = seen.owner;
+  if (!needsAttention(seen) || (previous && !(await isDead(previous)))) return seen;
+
+  // When the owner's last commit failed, the outcome may still have reached the folder.
+  const fromFolder = seen.state === "running" ? await folders.read(seen.id) : undefined;
+  const settledInFolder = fromFolder?.record.state === "running" ? undefined : fromFolder;
+  const ended = settled(await withUnrecordedUsage(settledInFolder?.record ?? seen, db), endings.interrupted());
+  // The record may have passed through other managers, so its commands can be older than its last owner.
+  const runCommands = previous && sharesProcesses(previous) ? { ...commandsOf(seen), since: 0 } : undefined;
+  const isUnchanged = (current: RunRecord | undefined): boolean =>
+    current?.state === seen.state && current.owner?.token === previous?.token && needsAttention(current);
+  // Managers race to claim the run and a read may be stale, so the claim is made in a write transaction. It must come
+  // before any command is ended, because the commands of a resumed run have the same RUN_MARKER.
+  const claim = {
+    record: { ...ended, owner: self, commands: runCommands && seen.commands },
+    value: settledInFolder?.value,
+  };
+  const claimed = await db.saveIf(claim, isUnchanged).catch(async (error) => {
+    // On a full disk no manager can claim the run, but its commands should still be ended.
+    if (runCommands && isUnchanged(db.record(seen.id))) await endCommands(runCommands);
+    throw error;
+  });
+  if (!claimed) return db.record(seen.id) ?? seen;
+
+  const commit = async (record: RunRecord): Promise<void> => {
+    await Promise.all([db.save({ record }), folders.write({ record, value: db.value(seen.id) })]);
+  };
+  const record = await cleanUp({ ...ended, owner: self }, { runCommands, folder: folders.path(seen.id), commit });
+  await commit(record);
+  return record;
+}

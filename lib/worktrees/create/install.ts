@@ -1,0 +1,85 @@
+// Runs the user's install command, and keeps what it made in the slot for later runs that would get the same result.
+
+import { createHash } from "node:crypto";
+import { existsSync } from "node:fs";
+import { lstat } from "node:fs/promises";
+import { join } from "node:path";
+import type { Checkout } from "../../domain/changes/worktree.ts";
+import type { Git } from "../../git/git.ts";
+import { gitDirectory } from "../../git/layout.ts";
+import { currentFiles } from "../../git/snapshot.ts";
+import { ignore } from "../../shared/errors.ts";
+import { isLockfile } from "../file-kinds.ts";
+import { runFileTask } from "../ignored/client.ts";
+import type { WorktreeFiles } from "../ignored/listing.ts";
+import type { Slot } from "../pool.ts";
+import { slotPaths } from "../slot.ts";
+import type { Populated, Preparation } from "./populate.ts";
+import { runUsersCommand } from "./set-up-command.ts";
+
+/** Removes the slot's earlier install unless this run can use it. Resolves to the key of the one that this run needs. */
+export async function checkEarlierInstall(
+  git: Git,
+  source: string,
+  files: Pick<WorktreeFiles, "lockfiles" | "ignored">,
+  preparation: Preparation,
+): Promise<string | undefined> {
+  const { slot, setup, signal } = preparation;
+  const key = setup.install && (await keyOf(git, source, files, preparation));
+  if (slot.installed && !(slot.installed === key && (await applyInstalledEdits(git, slot)))) {
+    await runFileTask("removePath", slotPaths(slot.path).installed, signal);
+    slot.installed = undefined;
+  }
+  return key;
+}
+
+/** `before` is the worktree's tree. */
+export async function install(
+  git: Git,
+  checkout: Checkout,
+  before: string,
+  { tracked, installKey, refresh }: Populated,
+  preparation: Preparation,
+): Promise<void> {
+  const { slot, signal } = preparation;
+  await runUsersCommand("install", checkout, preparation);
+
+  // If the command initialised submodules, its result cannot be reused: their repositories are deleted with this run's
+  // git directory.
+  if (existsSync(join(gitDirectory(checkout), "modules"))) return;
+  await runFileTask("saveInstalledFiles", { slot: slot.path, root: checkout.path, tracked }, signal);
+  const { tree: after } = await currentFiles(git);
+  if (after !== before) await git.writePatch(before, after, installedEditsOf(slot));
+  await refresh();
+  slot.installed = installKey;
+}
+
+/** The command may build the sources, so what it made from a subagent's code serves only that same code. */
+async function keyOf(
+  git: Git,
+  source: string,
+  { lockfiles, ignored }: Pick<WorktreeFiles, "lockfiles" | "ignored">,
+  { setup, resume, isMergedResult }: Preparation,
+): Promise<string> {
+  const sources = resume?.saved || isMergedResult ? await git.run(["rev-parse", "HEAD^{tree}"]) : undefined;
+  const changeTimes = await Promise.all(
+    ignored.filter(isLockfile).map(async (path) => (await lstat(join(source, path)).catch(ignore))?.ctimeMs),
+  );
+  return createHash("sha256")
+    .update(JSON.stringify([setup.install, lockfiles, changeTimes, sources]))
+    .digest("hex");
+}
+
+/** The file that holds what the install command did to tracked files. */
+function installedEditsOf(slot: Slot): string {
+  return join(slotPaths(slot.path).installed, "edits.patch");
+}
+
+/** Reapplies the install command's edits, which the reset undid. Resolves to false if they no longer apply. */
+async function applyInstalledEdits(git: Git, slot: Slot): Promise<boolean> {
+  if (!existsSync(installedEditsOf(slot))) return true;
+  return git.run(["apply", "--whitespace=nowarn", installedEditsOf(slot)]).then(
+    () => true,
+    () => false,
+  );
+}

@@ -1,0 +1,98 @@
+// Gives a worktree what git does not check out: submodules, and the ignored files of the user's checkout.
+
+import { existsSync, realpathSync } from "node:fs";
+import { mkdir } from "node:fs/promises";
+import { dirname, join } from "node:path";
+import type { Confinement } from "../../../protocol/sandbox.ts";
+import type { Checkout, Redirect, SavedWork } from "../../domain/changes/worktree.ts";
+import type { Git } from "../../git/git.ts";
+import { isInside } from "../../shared/paths.ts";
+import { runFileTask } from "../ignored/client.ts";
+import type { Refreshed } from "../ignored/copy/refresh.ts";
+import { listFiles, type WorktreeFiles } from "../ignored/listing.ts";
+import type { Slot } from "../pool.ts";
+import { Redirects } from "../redirects.ts";
+import { buildKeyOf, type FirstBuild } from "./first-build.ts";
+import { checkEarlierInstall } from "./install.ts";
+import type { CommandContext } from "./set-up-command.ts";
+
+export interface Preparation extends CommandContext {
+  agentDir: string;
+  storageDir: string;
+  slot: Slot;
+  resume?: SavedWork;
+  /** Whether the files hold runs' changes that are being tested. */
+  isMergedResult?: boolean;
+  /** The parent run's worktree, if this run starts from it. */
+  parentCheckout: Checkout | undefined;
+  /** Confines the snapshot, if a sandboxed run wrote the files that this run starts from. */
+  parentSandbox?: Confinement;
+  /** Whether the run's tool calls go through a permission check. */
+  hasPermissionChecks: boolean;
+  sandbox?: { forUsersCommands(checkout: Checkout): Confinement; forGit(checkout: Checkout): Confinement };
+  firstBuild?: FirstBuild;
+}
+
+export interface Populated extends Pick<WorktreeFiles, "tracked" | "mayLeadBack"> {
+  redirects: Redirect[];
+  /** Identifies the install command and the lockfiles, if there is such a command. */
+  installKey: string | undefined;
+  /** The key of the build that the slot should have, if it lacks it. */
+  missingBuild: string | undefined;
+  /** Copies again whatever is missing. */
+  refresh(): Promise<unknown>;
+}
+
+/** Fills a worktree that has just been reset, and removes every untracked file that an earlier task left. */
+export async function populate(git: Git, checkout: Checkout, preparation: Preparation): Promise<Populated> {
+  const { slot, setup, signal } = preparation;
+  const source = checkout.source ?? checkout.root;
+  const sandbox = preparation.sandbox?.forGit(checkout);
+  const { tracked, ignored, lockfiles, attributes, mayLeadBack } = await listFiles(git, source, sandbox);
+  // A reset does not convert the files that it finds unchanged.
+  if (slot.isReused && slot.attributes !== attributes.join()) throw new Error("The .gitattributes files have changed.");
+  slot.attributes = attributes.join();
+  const buildKey = await buildKeyOf(git, tracked, preparation);
+  const installKey = await checkEarlierInstall(git, source, { lockfiles, ignored }, preparation);
+
+  const privateDirectories = [preparation.agentDir, preparation.storageDir, join(source, ".subagent-apply")];
+  const { PATH, VIRTUAL_ENV } = process.env;
+  const input = {
+    ...{ slot: slot.path, root: checkout.path, tracked, source, ignored, privateDirectories },
+    setup: { ...setup, hasPermissionChecks: preparation.hasPermissionChecks },
+    redirects: redirectsOf(checkout, preparation),
+    shell: { PATH, VIRTUAL_ENV },
+    buildKey,
+  };
+  const refresh = (): Promise<Refreshed> => runFileTask("refreshFiles", input, signal);
+  const { redirects, warnings, hasBuild, hasSetTimes } = await refresh();
+  // Otherwise each later reset would write those files again.
+  if (hasSetTimes) await git.run(["update-index", "-q", "--refresh"]);
+  for (const warning of warnings) preparation.warn(warning);
+  await mkdir(join(checkout.path, checkout.prefix), { recursive: true });
+  return { missingBuild: hasBuild ? undefined : buildKey, redirects, tracked, mayLeadBack, installKey, refresh };
+}
+
+/** Builds redirects to the worktree from every path by which the project's files can be reached. */
+function redirectsOf(checkout: Checkout, { agentDir, storageDir, parentCheckout }: Preparation): Redirect[] {
+  const { root, source = root, path } = checkout;
+  const names = new Set([root, source, ...shellNameOf(source)]);
+  const own = [...names].map((from) => ({ from, to: path }));
+  const mapping = new Redirects(own);
+  const inherited = (parentCheckout?.redirects ?? []).flatMap(({ from, to }) => {
+    const moved = mapping.path(to);
+    return moved && !names.has(from) ? [{ from, to: moved }] : [];
+  });
+  const list = [...own, ...inherited];
+  const exempt = [agentDir, storageDir, checkout.commonDir].filter((directory) =>
+    list.some(({ from }) => from !== directory && isInside(from, directory)),
+  );
+  return [...list, ...exempt.map((from) => ({ from, to: from }))];
+}
+
+/** The checkout's path as $PWD spells it. A shell that entered through a link has that path in its variables. */
+function shellNameOf(checkout: string): string[] {
+  for (let name = process.env.PWD ?? "/"; name !== dirname(name); name = dirname(name))
+    if (existsSync(name) && realpathSync.native(name) === checkout) return [name];
+  return [];
+}

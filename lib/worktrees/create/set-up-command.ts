@@ -1,0 +1,100 @@
+import { open, readFile } from "node:fs/promises";
+import { join } from "node:path";
+import { execa } from "execa";
+import type { Confinement } from "../../../protocol/sandbox.ts";
+import type { Checkout } from "../../domain/changes/worktree.ts";
+import type { WorktreeSetup } from "../../domain/options.ts";
+import { SubagentError } from "../../shared/errors.ts";
+import { RUN_MARKER } from "../../shared/process-id.ts";
+import { plain } from "../../shared/text/plain.ts";
+import type { PiShell } from "../../system/processes/shell.ts";
+import { withoutPrompts } from "../../system/processes/unattended.ts";
+import { HOW_TO_ALLOW } from "../../system/sandbox/access.ts";
+import { environmentIn } from "../environment.ts";
+import { maskFile } from "../guards/credentials.ts";
+
+const OUTPUT_SHOWN = 1000;
+const NOT_FOUND = 127;
+
+/** What it takes to run a command that prepares a worktree. */
+export interface CommandContext {
+  runId: string;
+  /** Where the commands' output is written. */
+  logFolder: string;
+  setup: WorktreeSetup;
+  /** Called only if there is a command, since it throws if there is no shell. */
+  shell(): PiShell;
+  sandbox?: { forUsersCommands(checkout: Checkout, command?: string): Confinement };
+  isTrusted: boolean;
+  /** Whether the worktree's code runs unchecked anyway. Only then may we install from a manifest that a model wrote. */
+  mayRunCode: boolean;
+  /** Makes it an error that changed dependencies cannot be installed. A subagent could still install them itself. */
+  mustInstall?: boolean;
+  signal: AbortSignal;
+  warn(text: string): void;
+}
+
+interface Failure {
+  text: string;
+  isProgramMissing: boolean;
+}
+
+export class CommandFailed extends SubagentError {
+  readonly isProgramMissing: boolean;
+
+  constructor(summary: string, { text, isProgramMissing }: Failure, remedy: string) {
+    super("WORKTREE_FAILED", `${summary} ${text}\n${remedy}`);
+    this.isProgramMissing = isProgramMissing;
+  }
+}
+
+export async function runUsersCommand(
+  key: "install" | "command",
+  checkout: Checkout,
+  context: CommandContext,
+): Promise<void> {
+  const log = key === "install" ? "install.log" : "set-up.log";
+  const failure = await runCommand({ command: context.setup[key] as string, directory: ".", log }, checkout, context);
+  const place = key === "install" ? "--install or pi-subagent-pool.json" : "pi-subagent-pool.json";
+  if (failure) throw new CommandFailed(`worktreeSetup.${key} failed.`, failure, `Correct it in ${place}.`);
+}
+
+/** Runs a command in Pi's shell and the run's sandbox. What it starts in the background lasts until the run ends. */
+export async function runCommand(
+  { command, directory, log }: { command: string; directory: string; log: string },
+  checkout: Checkout,
+  { runId, logFolder, shell, sandbox, signal }: CommandContext,
+): Promise<Failure | undefined> {
+  const logPath = join(logFolder, log);
+  const own = { [RUN_MARKER]: runId, PI_SUBAGENT_CHECKOUT: checkout.source ?? checkout.root };
+  const { file, args, cwd, env, input } = shell().processFor({
+    command,
+    cwd: join(checkout.path, directory),
+    env: { ...withoutPrompts(environmentIn(checkout)), ...own },
+    sandbox: sandbox?.forUsersCommands(checkout, command),
+  });
+  // Output goes to a file, because a server that the command starts would hold a pipe open.
+  const logFile = await open(logPath, "w", 0o600);
+  const result = await execa(file, args, {
+    // A command that kept Pi's terminal could type into it.
+    detached: !!sandbox,
+    cwd,
+    env,
+    extendEnv: false,
+    stdio: [input === undefined ? "ignore" : Buffer.from(input), logFile.fd as 1, logFile.fd as 2],
+    cancelSignal: signal,
+    forceKillAfterDelay: 500,
+    reject: false,
+  }).finally(() => logFile.close());
+  await maskFile(logPath);
+  signal.throwIfAborted();
+  if (!result.failed) return undefined;
+  const output = plain(await readFile(logPath, "utf8"))
+    .slice(-OUTPUT_SHOWN)
+    .trim();
+  const ending = result.exitCode === undefined ? (result.signal ?? result.code) : `exit code ${result.exitCode}`;
+  return {
+    text: `${sandbox ? "In the sandbox, this" : "This"} ended with ${ending}: ${command}\n${output}${sandbox ? `\n${HOW_TO_ALLOW}` : ""}`,
+    isProgramMissing: result.exitCode === NOT_FOUND,
+  };
+}

@@ -1,0 +1,35 @@
+import { join } from "node:path";
+import type { Checkout, IgnoredFiles } from "../../domain/changes/worktree.ts";
+import { sharedGit } from "../../git/git.ts";
+import { clip, plural } from "../../shared/text/wording.ts";
+import { runFileTask } from "./client.ts";
+import { listIgnored } from "./listing.ts";
+
+const BUILD_MIB = 64;
+const BUILD_FILES = 1000;
+const MOST_LISTED = 100;
+const CLOCK_LAG_MS = 10;
+
+/** Keeps what the agent's commands left in ignored folders in the run's folder. `saved` are the run's changed files. */
+export async function keepIgnoredOutput(
+  checkout: Checkout,
+  folder: string,
+  saved: string[],
+): Promise<{ ignoredFiles: IgnoredFiles | undefined; warnings: string[] }> {
+  const { path: root, slot, commandTimes } = checkout;
+  const directory = join(folder, "ignored");
+  const ignored = await listIgnored(sharedGit(checkout).inside(checkout));
+  const buildLimit = { bytes: BUILD_MIB * 2 ** 20, files: BUILD_FILES };
+  const input = { root, slot, commandTimes, ignored, saved, destination: directory, buildLimit };
+  const { kept, leftOut } = await runFileTask("keepIgnoredFiles", input);
+  const warning = `Its build passed ${BUILD_MIB} MiB or ${BUILD_FILES} files, so ${plural(leftOut.length, "file")} of built code went with the worktree. Build again to get: ${clip(leftOut.join(", "))}`;
+  return {
+    ignoredFiles: kept.length > 0 ? { directory, count: kept.length, files: kept.slice(0, MOST_LISTED) } : undefined,
+    warnings: leftOut.length > 0 ? [warning] : [],
+  };
+}
+
+/** The interval from `startedAt` to now. It starts a little early, since the clock for file times lags behind. */
+export function commandTime(startedAt: number): [start: number, end: number] {
+  return [startedAt - CLOCK_LAG_MS, Date.now()];
+}

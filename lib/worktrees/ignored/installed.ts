@@ -1,0 +1,52 @@
+// The files that `worktreeSetup.install` made are kept in the slot, so they can be restored after a task changes them.
+
+import { existsSync, lstatSync, mkdirSync, readFileSync, renameSync, writeFileSync } from "node:fs";
+import { dirname } from "node:path";
+import { slotPaths } from "../slot.ts";
+import { TrackedFiles } from "./copy/mirror.ts";
+import { byPath, readManifest, versionOf } from "./manifest.ts";
+import { type FilesToCopy, walk } from "./walk.ts";
+
+interface Worktree {
+  slot: string;
+  root: string;
+  tracked: string[];
+}
+
+export function saveInstalledFiles(input: Worktree): void {
+  const { installed, python, venv } = slotPaths(input.slot);
+  saveNewFiles(input, installed);
+  if (existsSync(python)) renameSync(python, `${installed}/python`);
+  if (existsSync(venv)) renameSync(venv, `${installed}/venv`);
+}
+
+/** Moves the untracked files that a command made or changed to a folder. The next refresh copies them back. */
+export function saveNewFiles(input: Worktree, folder: string): void {
+  const { manifest } = slotPaths(input.slot);
+  const [copied, tracked] = [byPath(readManifest(manifest).copies), new TrackedFiles(input.tracked)];
+  const deleted = new Set(copied.keys());
+  mkdirSync(`${folder}/files`, { recursive: true });
+  walk(input.root, (path, entry) => {
+    const [file, saved] = [`${input.root}/${path}`, `${folder}/files/${path}`];
+    deleted.delete(path);
+    if (tracked.hasFile(path)) return false;
+    if (entry.isDirectory()) {
+      if (!copied.has(path) && !tracked.hasFolder(path)) mkdirSync(saved, { recursive: true });
+    } else if ((entry.isFile() || entry.isSymbolicLink()) && copied.get(path)?.[2] !== versionOf(lstatSync(file))) {
+      mkdirSync(dirname(saved), { recursive: true });
+      renameSync(file, saved);
+    }
+    return true;
+  });
+  writeFileSync(`${folder}/deleted.json`, JSON.stringify([...deleted]));
+}
+
+/** Adds the saved files to the listing, where they override the files that come from the checkout. */
+export function addSavedFiles(wanted: FilesToCopy, folder: string): void {
+  if (!existsSync(`${folder}/deleted.json`)) return;
+  for (const path of JSON.parse(readFileSync(`${folder}/deleted.json`, "utf8"))) wanted.delete(path);
+  walk(`${folder}/files`, (path) => {
+    const source = `${folder}/files/${path}`;
+    return !!wanted.set(path, { source, stats: lstatSync(source) });
+  });
+}

@@ -1,0 +1,27 @@
+// A run of format 1 worked in a linked worktree of the user's repository. These find its work after a crash.
+
+import { existsSync } from "node:fs";
+import { basename, join } from "node:path";
+import type { Checkout } from "../../domain/changes/worktree.ts";
+import { Git, sharedGit } from "../../git/git.ts";
+import { linkedDirectory } from "../../git/layout.ts";
+
+export async function linkedStashes(checkout: Checkout): Promise<string[]> {
+  const own = join(linkedDirectory(checkout), "own-stash");
+  if (!existsSync(own)) return [];
+  const git = new Git(own, { GIT_DIR: own, GIT_OBJECT_DIRECTORY: join(checkout.commonDir, "objects") });
+  return (await git.confinedTo(checkout.sandbox).reflog("refs/stash")).map(({ commit }) => commit);
+}
+
+/** The branches and tags that the agent made on top of the user's uncommitted files, each with its commit. */
+export async function linkedRefs(checkout: Checkout): Promise<[ref: string, commit: string][]> {
+  if (checkout.base === checkout.head || !existsSync(join(linkedDirectory(checkout), "subagent-made-refs"))) return [];
+  const format = "--format=%(refname) %(objecttype) %(objectname) %(worktreepath)";
+  const query = ["for-each-ref", format, `--contains=${checkout.base}`, "refs/heads", "refs/tags"];
+  return (await sharedGit(checkout).run(query)).split("\n").flatMap((line): [string, string][] => {
+    const [, ref, commit, worktree] = /^(\S+) commit (\w+) ?(.*)$/.exec(line) ?? [];
+    // Other runs may have started from the same commit.
+    const isOthers = ref?.startsWith("refs/heads/subagent-") || (worktree && basename(worktree) !== checkout.branch);
+    return ref && commit && !isOthers ? [[ref, commit]] : [];
+  });
+}

@@ -1,0 +1,59 @@
+// Undoes what a command did to a worktree's files. Files that git ignores are left as they are.
+
+import { existsSync } from "node:fs";
+import { cp, rm } from "node:fs/promises";
+import { join } from "node:path";
+import type { Checkout, FileSnapshot } from "../../domain/changes/worktree.ts";
+import { encodePath } from "../../git/file-names.ts";
+import { type Git, MODES, sharedGit } from "../../git/git.ts";
+import { adminDirectory } from "../../git/layout.ts";
+import { checkOutFiles, currentFiles, gitStatus, stageFiles, withIndexCopy } from "../../git/snapshot.ts";
+import { repairRepository } from "../create/own-repository.ts";
+
+/** Removing a new `.gitignore` can reveal more new files, including another `.gitignore`, so passes repeat. */
+const MOST_PASSES = 8;
+
+/** Snapshots the worktree's files, and keeps the index so that `rewind` can quickly detect that none has changed. */
+export async function snapshotFiles(checkout: Checkout): Promise<FileSnapshot> {
+  await repairRepository(checkout);
+  return withIndexCopy(sharedGit(checkout).inside(checkout), async (copy, index) => {
+    const snapshot = await stageFiles(copy, await gitStatus(copy));
+    await cp(index, markedIndex(checkout, snapshot), { preserveTimestamps: true });
+    return snapshot;
+  });
+}
+
+/** Restores the worktree's files to a snapshot from `mark`. Nothing may be writing to the worktree meanwhile. */
+export async function rewind(checkout: Checkout, then: FileSnapshot): Promise<void> {
+  const git = sharedGit(checkout).inside(checkout);
+  if (await isUnchanged(git, markedIndex(checkout, then))) return;
+  for (let pass = 0; pass < MOST_PASSES; pass++) {
+    const now = await currentFiles(git);
+    const differences = await git.differences(then.tree, now.tree);
+    const changed = differences.filter(({ before }) => ![MODES.absent, MODES.submodule].includes(before.mode));
+    const added = [
+      ...differences.filter(({ before }) => before.mode === MODES.absent).map(({ path }) => path),
+      ...now.repositories.filter((path) => !then.repositories.includes(path)),
+    ];
+    // Restore changed files first: under an edited `.gitignore`, a file that was always there could look new.
+    if (changed.length > 0)
+      await checkOutFiles(
+        git,
+        then.tree,
+        changed.map(({ path }) => path),
+      );
+    else if (added.length === 0) return;
+    else for (const path of added) await rm(encodePath(join(checkout.path, path)), { recursive: true, force: true });
+  }
+  throw new Error("its files kept changing");
+}
+
+/** Where the index that holds a snapshot's tree is kept. */
+export function markedIndex(checkout: Checkout, { tree }: FileSnapshot): string {
+  return join(adminDirectory(checkout), `subagent-index-${tree}`);
+}
+
+async function isUnchanged(git: Git, index: string): Promise<boolean> {
+  const differing = ["ls-files", "-z", "--modified", "--others", "--exclude-standard"];
+  return existsSync(index) && (await git.with({ GIT_INDEX_FILE: index }).run(differing)) === "";
+}
