@@ -17,11 +17,13 @@ export async function* dispatch<Result>(
   { concurrency, isHalted }: { concurrency: number; isHalted(): boolean },
   outer: AbortSignal,
 ): AsyncGenerator<Result> {
-  const [cancel, halt] = [new AbortController(), new AbortController()];
+  const cancel = new AbortController();
+  const halt = new AbortController();
   const signal = AbortSignal.any([outer, cancel.signal]);
   const noMore = AbortSignal.any([signal, halt.signal]);
   setMaxListeners(0, signal);
-  const [slots, events] = [new PQueue({ concurrency }), new EventEmitter()];
+  const slots = new PQueue({ concurrency });
+  const events = new EventEmitter();
   const results = on(events, "result", { close: ["end"] }) as AsyncIterable<[Result, taken: () => void]>;
   const run = async (step: Step<Result>): Promise<void> => {
     const result = await step(signal).catch((error) => cancel.abort(error));

@@ -45,11 +45,11 @@ export async function probeChecks(
 
 /** The file that the task's row names, or else one that it edited, or else one that it added. */
 async function fileToBreak(record: RunRecord): Promise<Difference | undefined> {
-  const { checkout, verification } = record;
+  const { checkout: worktree, verification } = record;
   const work = unappliedWork(record);
-  if (!checkout || !work?.saved) return undefined;
-  const files = (await sharedGit(checkout).differences(work.base, work.saved)).filter(({ after }) => isFile(after));
-  const named = Object.values(verification?.verifyVariables ?? {}).map((value) => posix.join(checkout.prefix, value));
+  if (!worktree || !work?.saved) return undefined;
+  const files = (await sharedGit(worktree).differences(work.base, work.saved)).filter(({ after }) => isFile(after));
+  const named = Object.values(verification?.verifyVariables ?? {}).map((value) => posix.join(worktree.prefix, value));
   return files.find(({ path }) => named.includes(path)) ?? files.find(({ before }) => isFile(before)) ?? files[0];
 }
 

@@ -31,7 +31,8 @@ export function projectSum(sample: number[], remaining: number): Range {
 
 /** Wilson's 95% interval, which stays wide even if all of a small sample passed. */
 export function projectRate(passed: number, size: number): Range {
-  const [rate, weight] = [passed / size, Z ** 2 / size];
+  const rate = passed / size;
+  const weight = Z ** 2 / size;
   const margin = Math.sqrt(weight * (rate * (1 - rate) + weight / 4));
   const [low, high] = [-margin, margin].map((side) => (rate + weight / 2 + side) / (1 + weight)) as [number, number];
   return { likely: rate, low: Math.max(0, low), high: Math.min(1, high) };

@@ -1,6 +1,6 @@
 import type { Plan, RunOptions } from "../config/plan.ts";
 import { sandboxOf } from "../config/sandbox.ts";
-import type { Baseline } from "../domain/changes/command-result.ts";
+import type { VerifyResult } from "../domain/changes/verify-result.ts";
 import type { Repository, SavedWork } from "../domain/changes/worktree.ts";
 import type { RequestLimiter, Services } from "../domain/parent.ts";
 import type { RunDetail } from "../domain/views.ts";
@@ -34,7 +34,9 @@ export class TaskRunner {
   readonly #runsPerWorker: number;
 
   constructor(manager: Manager, batch: string, runsPerWorker: number, throttle: Throttle) {
-    [this.#manager, this.#batch, this.#runsPerWorker] = [manager, batch, runsPerWorker];
+    this.#manager = manager;
+    this.#batch = batch;
+    this.#runsPerWorker = runsPerWorker;
     this.limiter = new BatchLimiter(throttle);
   }
 
@@ -79,7 +81,7 @@ export class TaskRunner {
     repository: Repository,
     { plan, start, services }: TaskExecution,
     signal: AbortSignal,
-  ): Promise<Baseline | undefined> {
+  ): Promise<VerifyResult | undefined> {
     const { settings, parentRun, session, from } = plan;
     const untouched = {
       repository,

@@ -2,7 +2,7 @@
 
 import PQueue from "p-queue";
 import type { Plan } from "../config/plan.ts";
-import type { Baseline } from "../domain/changes/command-result.ts";
+import type { VerifyResult } from "../domain/changes/verify-result.ts";
 import type { Repository } from "../domain/changes/worktree.ts";
 import type { RunRecord } from "../domain/record.ts";
 import { ignore, SubagentError } from "../shared/errors.ts";
@@ -34,12 +34,12 @@ const REMEDIES: [symptom: RegExp, remedy: string][] = [
 type RunOutcome = Pick<RunRecord, "state" | "error" | "cause">;
 
 /** Sets up an untouched worktree, and runs the command there if there is one. */
-export type RunBaseline = (command: string | undefined, repository: Repository) => Promise<Baseline | undefined>;
+export type RunBaseline = (command: string | undefined, repository: Repository) => Promise<VerifyResult | undefined>;
 
 /** A task's permission to start. */
 export interface Admission {
   /** How the command failed in an untouched worktree. Present until some task has passed. */
-  baseline?: Baseline;
+  baseline?: VerifyResult;
   /** Call it once, with the run's outcome if it has one. */
   end(record: RunOutcome | undefined): void;
 }
@@ -90,7 +90,7 @@ export class VerifyCheck {
 interface TriedCommand {
   command: string;
   /** Present if it fails in an untouched worktree. */
-  baseline: Baseline | undefined;
+  baseline: VerifyResult | undefined;
   isTemplate: boolean;
 }
 
@@ -167,7 +167,7 @@ function remedyFor(failure: string): string | undefined {
   return REMEDIES.find(([symptom]) => symptom.test(failure))?.[1];
 }
 
-function brokenCommand(command: string, { trouble, output }: Baseline): SubagentError {
+function brokenCommand(command: string, { trouble, output }: VerifyResult): SubagentError {
   const said = plain(output).trim().slice(-OUTPUT_SHOWN).toWellFormed();
   const remedy =
     remedyFor(`${trouble}\n${said}`) ?? "Check that it passes in your checkout, and that what it needs is there.";

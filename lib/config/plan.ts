@@ -3,7 +3,7 @@ import { homedir } from "node:os";
 import { join, resolve } from "node:path";
 import { ContextScope, type SessionPlan } from "../../protocol/job.ts";
 import { priceRefusal } from "../domain/caps.ts";
-import type { Baseline } from "../domain/changes/command-result.ts";
+import type { VerifyResult } from "../domain/changes/verify-result.ts";
 import type { Repository, SavedWork } from "../domain/changes/worktree.ts";
 import type { CommandOptions, RunCommandOptions, Sandbox } from "../domain/options.ts";
 import type { Cap, Parent, ParentFacts } from "../domain/parent.ts";
@@ -61,7 +61,7 @@ export interface RunOptions {
   promptCacheKey?: string;
   recordsFileReads?: boolean;
   /** How the verify command failed in an untouched worktree. With `isFinal`, that failure does not go back to the model. */
-  baseline?: Baseline & { isFinal?: boolean };
+  baseline?: VerifyResult & { isFinal?: boolean };
 }
 
 /** Everything that is decided before a run starts, as plain data. */

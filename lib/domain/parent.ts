@@ -3,7 +3,7 @@ import type { ModelRegistry, SessionEntry } from "@earendil-works/pi-coding-agen
 import type { ParentFlags, ParentTools, ThinkingLevel } from "../../protocol/job.ts";
 import type { Ending } from "../../protocol/outcome.ts";
 import type { Confinement } from "../../protocol/sandbox.ts";
-import type { Checkout } from "./changes/worktree.ts";
+import type { Worktree } from "./changes/worktree.ts";
 import type { Ask, PermissionChecker } from "./permissions.ts";
 import type { Inherited } from "./record.ts";
 
@@ -24,7 +24,7 @@ export interface ParentFacts {
   tools: ParentTools;
   flags: ParentFlags;
   /** Present when the parent is itself a run. If that is sandboxed, git reads its files within `sandbox`. */
-  run?: { id: string; checkout: Checkout | undefined; sandbox?: Confinement };
+  run?: { id: string; checkout: Worktree | undefined; sandbox?: Confinement };
   /** Present for a child run, and for a retry or a continuation of one. */
   inherited?: Inherited;
 }

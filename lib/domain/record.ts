@@ -5,7 +5,7 @@ import { ProcessId, ToolCall } from "../../protocol/messages.ts";
 import { Applied, isInOwnCheckout, Refusal } from "./changes/applied.ts";
 import { Flag } from "./changes/flags.ts";
 import type { SavedWork } from "./changes/worktree.ts";
-import { Changes, Checkout, IgnoredFiles, Worktree } from "./changes/worktree.ts";
+import { Changes, IgnoredFiles, Worktree, WorktreeLocation } from "./changes/worktree.ts";
 import { RunCommandOptions, Sandbox, WorkerKind } from "./options.ts";
 import { Owner } from "./owner.ts";
 
@@ -82,7 +82,7 @@ export const RunStatus = v.object({
   undelivered: Texts,
   warnings: Texts,
   transcriptPath: Text,
-  worktree: v.optional(Worktree),
+  worktree: v.optional(WorktreeLocation),
   changes: v.optional(Changes),
   /** Present if its changes may weaken the check. */
   flags: v.optional(v.array(Flag)),
@@ -151,14 +151,14 @@ export const RunRecord = v.object({
   isJudged: v.optional(v.boolean()),
   wasDiscarded: v.optional(v.boolean()),
   /** What `undo` needs to bring discarded work back, which may be a kept worktree. `tip` is where its branch was. */
-  discarded: v.optional(v.object({ checkout: Checkout, changes: v.optional(Changes), tip: Text })),
+  discarded: v.optional(v.object({ checkout: Worktree, changes: v.optional(Changes), tip: Text })),
   /** Why the run failed, in more detail than the error code. See `Ending`. */
   cause: Text,
   /** Adopted from pi-extensible-workflows, so its folder is never written. */
   adopted: v.optional(v.boolean()),
   owner: v.optional(Owner),
   commands: v.optional(v.array(ProcessId)),
-  checkout: v.optional(Checkout),
+  checkout: v.optional(Worktree),
 });
 export type RunRecord = v.InferOutput<typeof RunRecord>;
 
@@ -183,8 +183,8 @@ export function needsAttention(record: RunRecord): boolean {
   return record.owner !== undefined || hasWorktree(record);
 }
 
-export function hasWorktree({ checkout }: RunRecord): boolean {
-  return checkout !== undefined && checkout.phase !== "removed";
+export function hasWorktree({ checkout: worktree }: RunRecord): boolean {
+  return worktree !== undefined && worktree.phase !== "removed";
 }
 
 export function withWarning(record: RunRecord, warning: string | undefined): RunRecord {
@@ -201,9 +201,9 @@ export function tokensOf(accounting: Omit<Accounting, "cost">): number {
 
 /** Returns the run's unapplied changes. Applied ones are in the parent's files, where a new worktree starts. */
 export function unappliedWork(record: RunRecord): SavedWork | undefined {
-  const { changes, checkout } = record;
-  if (!changes || isInOwnCheckout(record) || !checkout?.base) return undefined;
-  const { base, saved, head, published, includes, installedLockfiles } = checkout;
+  const { changes, checkout: worktree } = record;
+  if (!changes || isInOwnCheckout(record) || !worktree?.base) return undefined;
+  const { base, saved, head, published, includes, installedLockfiles } = worktree;
   return { branch: changes.branch, base, saved, head, published, includes, installedLockfiles };
 }
 

@@ -4,14 +4,9 @@
 import { mkdtemp, open, readFile, rm, stat, writeFile } from "node:fs/promises";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
-import type { Checkout } from "../domain/changes/worktree.ts";
 import { SubagentError } from "../shared/errors.ts";
-import { stageCaseRenames } from "../worktrees/save/case-renames.ts";
-import { undoSetup } from "../worktrees/save/undo-set-up.ts";
-import { addWrittenFiles } from "../worktrees/save/written-files.ts";
-import { type Git, sharedGit } from "./git.ts";
+import type { Git } from "./git.ts";
 import { storeLfsObjects, withLfsObjects } from "./lfs.ts";
-import { addAll, gitStatus, withIndexCopy } from "./snapshot.ts";
 
 const UNPACK_LIMIT = 100;
 /** Where a pack's header has the number of its objects. */
@@ -50,19 +45,6 @@ export async function storePack(git: Git, file: string): Promise<void> {
   const { buffer } = await handle.read(Buffer.alloc(4), 0, 4, COUNT_OFFSET).finally(() => handle.close());
   const isSmall = buffer.readUInt32BE() < UNPACK_LIMIT;
   await git.run(isSmall ? ["unpack-objects", "-q"] : ["index-pack", "--stdin", "--fix-thin"], { input: { file } });
-}
-
-/** The current tree of a running run. It must not change the worktree, so it skips nested repositories. */
-export function treeSoFar(checkout: Checkout, folder: string): Promise<string> {
-  return withIndexCopy(sharedGit(checkout).inside(checkout), async (copy) => {
-    await stageCaseRenames(copy);
-    const { paths, repositories } = await gitStatus(copy);
-    if (paths.length > 0) await addAll(copy, repositories);
-    await addWrittenFiles(copy, checkout);
-    const tree = await copy.writeTree();
-    const changes = await copy.differences(checkout.base as string, tree);
-    return (await undoSetup(copy, checkout, folder, changes)) ? copy.writeTree() : tree;
-  });
 }
 
 export async function withScratchFile<T>(work: (file: string) => Promise<T>): Promise<T> {

@@ -3,13 +3,12 @@ import { mkdtemp, rm } from "node:fs/promises";
 import { devNull, tmpdir } from "node:os";
 import { basename, dirname, join, resolve } from "node:path";
 import type { Confinement } from "../../protocol/sandbox.ts";
-import type { Checkout } from "../domain/changes/worktree.ts";
+import type { Worktree } from "../domain/changes/worktree.ts";
 import { SubagentError } from "../shared/errors.ts";
 import { realPath } from "../shared/paths.ts";
 import { clip } from "../shared/text/wording.ts";
 import { HelperProcess } from "../system/processes/helper-process.ts";
 import { confine } from "../system/sandbox/command.ts";
-import { withoutGitLocations } from "../worktrees/environment.ts";
 import { decodePath } from "./file-names.ts";
 import type { GitCall, GitResult } from "./git-process.ts";
 import { adminDirectoryAt, gitDirectory } from "./layout.ts";
@@ -18,7 +17,7 @@ import { adminDirectoryAt, gitDirectory } from "./layout.ts";
 const helper = new HelperProcess<GitCall, GitResult>("git-process", ["--max-semi-space-size=1"]);
 
 /** Overrides whatever in the user's configuration could run a program, hide a change or refuse a file. */
-const CONFIG = [
+const SETTINGS = [
   `core.hooksPath=${devNull}`,
   "core.fsmonitor=false",
   "core.ignoreStat=false",
@@ -32,9 +31,10 @@ const CONFIG = [
   "reftable.lockTimeout=10000",
   "submodule.recurse=false",
   "apply.ignoreWhitespace=no",
-].flatMap((setting) => ["-c", setting]);
+];
 
-const [NAME, EMAIL] = ["pi-subagent-pool", "subagent@pi.invalid"];
+const NAME = "pi-subagent-pool";
+const EMAIL = "subagent@pi.invalid";
 export const IDENTITY = {
   GIT_AUTHOR_NAME: NAME,
   GIT_AUTHOR_EMAIL: EMAIL,
@@ -50,6 +50,9 @@ const ENVIRONMENT = {
   GIT_TERMINAL_PROMPT: "0",
   LC_ALL: "C",
 };
+/** These variables override git's working directory, so they would point a command at the user's tree or index. */
+const GIT_LOCATIONS =
+  /^GIT_(DIR|WORK_TREE|INDEX_FILE|COMMON_DIR|OBJECT_DIRECTORY|NAMESPACE|PREFIX|DIFF_OPTS|\w+_PATHSPECS)$/;
 
 export const OLDEST_GIT = "2.34";
 export const MODES = { absent: "000000", file: "100644", executable: "100755", link: "120000", submodule: "160000" };
@@ -71,65 +74,57 @@ interface GitCommandOptions extends Partial<Pick<GitCall, "input" | "outputFile"
   allowUpTo?: number;
 }
 
+interface GitOptions {
+  /** Added to our own environment. */
+  env?: NodeJS.ProcessEnv;
+  /** Git settings, each as `key=value`. */
+  settings?: string[];
+  /** Ends a command that is running. */
+  signal?: AbortSignal;
+  sandbox?: Confinement;
+}
+
 /** Runs git in one directory. A failed command always rejects, so it is never mistaken for "no changes". */
 export class Git {
   readonly cwd: string;
-  readonly #env: NodeJS.ProcessEnv;
-  readonly #config: string[];
-  readonly #signal: AbortSignal | undefined;
-  readonly #sandbox: Confinement | undefined;
+  readonly #options: GitOptions;
 
-  constructor(
-    cwd: string,
-    env: NodeJS.ProcessEnv = {},
-    signal?: AbortSignal,
-    config: string[] = [],
-    sandbox?: Confinement,
-  ) {
+  constructor(cwd: string, options: GitOptions = {}) {
     this.cwd = cwd;
-    this.#env = env;
-    this.#signal = signal;
-    this.#config = config;
-    this.#sandbox = sandbox;
+    this.#options = options;
   }
 
   /** Returns a copy with more environment variables. */
   with(env: NodeJS.ProcessEnv): Git {
-    return new Git(this.cwd, { ...this.#env, ...env }, this.#signal, this.#config, this.#sandbox);
+    return new Git(this.cwd, { ...this.#options, env: { ...this.#options.env, ...env } });
   }
 
   /** Returns a copy with more git settings, each as `key=value`. */
-  configured(...settings: string[]): Git {
-    const config = [...this.#config, ...settings.flatMap((setting) => ["-c", setting])];
-    return new Git(this.cwd, this.#env, this.#signal, config, this.#sandbox);
+  configured(...more: string[]): Git {
+    const { settings = [] } = this.#options;
+    return new Git(this.cwd, { ...this.#options, settings: [...settings, ...more] });
   }
 
   /** Returns a copy whose commands run in this sandbox, if one is given. */
   confinedTo(sandbox: Confinement | undefined): Git {
-    return new Git(this.cwd, this.#env, this.#signal, this.#config, sandbox);
+    return new Git(this.cwd, { ...this.#options, sandbox });
   }
 
   /** Returns a copy that can also write in this folder, if it is confined. */
   writingTo(folder: string): Git {
-    const sandbox = this.#sandbox;
+    const { sandbox } = this.#options;
     return sandbox
       ? this.confinedTo({ ...sandbox, rules: [...sandbox.rules, { path: realPath(folder), access: "write" }] })
       : this;
   }
 
   at(gitDir: string, workTree: string): Git {
-    return new Git(
-      workTree,
-      { ...this.#env, GIT_DIR: gitDir, GIT_WORK_TREE: workTree },
-      this.#signal,
-      this.#config,
-      this.#sandbox,
-    );
+    return new Git(workTree, this.#options).with({ GIT_DIR: gitDir, GIT_WORK_TREE: workTree });
   }
 
   /** Returns a copy for a run's worktree. It sets GIT_DIR, so that git never looks for another repository. */
-  inside(checkout: Checkout): Git {
-    const git = this.at(gitDirectory(checkout), checkout.path).confinedTo(checkout.sandbox);
+  inside(worktree: Worktree): Git {
+    const git = this.at(gitDirectory(worktree), worktree.path).confinedTo(worktree.sandbox);
     // We checked these files out ourselves, so their modes and times can be trusted whatever the user's own disk does.
     const trusted = ["core.fileMode=true", "core.trustCtime=true", "core.checkStat=default"];
     return process.platform === "win32" ? git : git.configured(...trusted);
@@ -138,10 +133,11 @@ export class Git {
   async attempt(args: string[], options: GitCommandOptions = {}): Promise<GitResult> {
     const { input = "", outputFile, encoding = "utf8", allow, allowUpTo = 0 } = options;
     const locations = this.#trustedLocations();
-    const env = { ...withoutGitLocations(process.env), ...ENVIRONMENT, ...locations, ...this.#env };
-    const command = { file: "git", args: [...CONFIG, ...this.#config, ...args], cwd: this.cwd, env };
+    const env = { ...withoutGitLocations(process.env), ...ENVIRONMENT, ...locations, ...this.#options.env };
+    const settings = [...SETTINGS, ...(this.#options.settings ?? [])].flatMap((setting) => ["-c", setting]);
+    const command = { file: "git", args: [...settings, ...args], cwd: this.cwd, env };
     const call = { ...confine(command, this.#sandboxReading(locations)), input, outputFile, encoding };
-    const result = await helper.run(call, this.#signal);
+    const result = await helper.run(call, this.#options.signal);
     if (result.exitCode !== undefined && (result.exitCode <= allowUpTo || result.exitCode === allow)) return result;
     throw new SubagentError("WORKTREE_FAILED", `git ${args[0]} failed: ${clip(result.stderr, 2000)}`);
   }
@@ -155,7 +151,7 @@ export class Git {
    * the index and the refs are still the agent's. Elsewhere this overrides a `commondir` file, which an agent could add.
    */
   #trustedLocations(): NodeJS.ProcessEnv {
-    const gitDir = this.#env.GIT_DIR ?? resolve(this.cwd, ".git");
+    const gitDir = this.#options.env?.GIT_DIR ?? resolve(this.cwd, ".git");
     if (basename(gitDir) !== ".git") return {};
     const admin = adminDirectoryAt(dirname(gitDir));
     if (existsSync(admin)) return { GIT_DIR: gitDir, GIT_WORK_TREE: this.cwd, GIT_COMMON_DIR: admin };
@@ -164,14 +160,15 @@ export class Git {
 
   /** The sandbox, with the admin directory visible if the command uses one. */
   #sandboxReading({ GIT_DIR, GIT_COMMON_DIR }: NodeJS.ProcessEnv): Confinement | undefined {
-    const sandbox = this.#sandbox;
+    const { sandbox } = this.#options;
     if (!sandbox || !GIT_DIR || !GIT_COMMON_DIR) return sandbox;
     return { ...sandbox, rules: [...sandbox.rules, { path: realPath(GIT_COMMON_DIR), access: "read" }] };
   }
 
   /** The file that holds the real index. */
   async indexFile(): Promise<string> {
-    if (this.#env.GIT_DIR) return join(this.#env.GIT_DIR, "index");
+    const gitDir = this.#options.env?.GIT_DIR;
+    if (gitDir) return join(gitDir, "index");
     const plain = join(this.cwd, ".git", "index");
     return existsSync(plain) ? plain : this.run(["rev-parse", "--path-format=absolute", "--git-path", "index"]);
   }
@@ -286,8 +283,8 @@ export class Git {
 }
 
 /** Git in the user's repository, for objects and refs. It works even if the parent's worktree has been removed. */
-export function sharedGit({ commonDir }: Pick<Checkout, "commonDir">): Git {
-  return new Git(commonDir, { GIT_DIR: commonDir });
+export function sharedGit({ commonDir }: Pick<Worktree, "commonDir">): Git {
+  return new Git(commonDir, { env: { GIT_DIR: commonDir } });
 }
 
 /** Calls `work` with a temporary index, which is never sparse, in a directory that is removed afterwards. */
@@ -297,6 +294,10 @@ export async function withScratchIndex<T>(git: Git, work: (git: Git, directory: 
   return work(whole.with({ GIT_INDEX_FILE: join(directory, "index") }), directory).finally(() =>
     rm(directory, { recursive: true, force: true }),
   );
+}
+
+export function withoutGitLocations(env: NodeJS.ProcessEnv): NodeJS.ProcessEnv {
+  return Object.fromEntries(Object.entries(env).filter(([name]) => !GIT_LOCATIONS.test(name)));
 }
 
 function literal(path: string): string {

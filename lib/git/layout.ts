@@ -5,7 +5,7 @@ import { existsSync } from "node:fs";
 import { readFile } from "node:fs/promises";
 import { join } from "node:path";
 import * as v from "valibot";
-import type { Checkout, Root } from "../domain/changes/worktree.ts";
+import type { Root, Worktree } from "../domain/changes/worktree.ts";
 
 /** What a worktree's repository was made from. */
 const Origin = v.object({
@@ -30,12 +30,12 @@ export const GLOBAL_CONFIG_FILE = "global-config";
 export const REFUSE_PUSHES_FILE = "refuse-pushes";
 
 /** The directory with the worktree's HEAD and index. */
-export function gitDirectory(checkout: Checkout): string {
-  return isLinked(checkout) ? linkedDirectory(checkout) : join(checkout.path, ".git");
+export function gitDirectory(worktree: Worktree): string {
+  return isLinked(worktree) ? linkedDirectory(worktree) : join(worktree.path, ".git");
 }
 
-export function adminDirectory(checkout: Checkout): string {
-  return isLinked(checkout) ? linkedDirectory(checkout) : adminDirectoryAt(checkout.path);
+export function adminDirectory(worktree: Worktree): string {
+  return isLinked(worktree) ? linkedDirectory(worktree) : adminDirectoryAt(worktree.path);
 }
 
 /** It follows from the path alone, so that any git command in a run's worktree can find it. */
@@ -55,10 +55,10 @@ export async function isGone({ root, rootId }: Root): Promise<boolean> {
 }
 
 /** Whether a run of format 1 left this worktree, which is then linked to the user's repository. */
-export function isLinked(checkout: Checkout): boolean {
-  return existsSync(linkedDirectory(checkout));
+export function isLinked(worktree: Worktree): boolean {
+  return existsSync(linkedDirectory(worktree));
 }
 
-export function linkedDirectory({ commonDir, branch }: Checkout): string {
+export function linkedDirectory({ commonDir, branch }: Worktree): string {
   return join(commonDir, "worktrees", branch);
 }

@@ -4,7 +4,7 @@ import { createReadStream, existsSync } from "node:fs";
 import { appendFile, copyFile, mkdir, readdir, rename, rm, symlink } from "node:fs/promises";
 import { dirname, join, resolve } from "node:path";
 import { pipeline } from "node:stream/promises";
-import type { Checkout } from "../domain/changes/worktree.ts";
+import type { Worktree } from "../domain/changes/worktree.ts";
 import { Git, MODES } from "./git.ts";
 
 /** A commit on top of `commit` whose files are the LFS objects that it adds to `basis`. Undefined if there are none. */
@@ -26,7 +26,7 @@ export async function withLfsObjects(git: Git, commit: string, basis: string): P
 export async function storeLfsObjects(git: Git, carrier: string): Promise<void> {
   const { commonDir, objects } = await placesOf(git);
   await mkdir(objects, { recursive: true });
-  const inStore = new Git(objects, { GIT_DIR: commonDir, GIT_WORK_TREE: objects });
+  const inStore = new Git(objects, { env: { GIT_DIR: commonDir, GIT_WORK_TREE: objects } });
   for (const blob of (await git.run(["ls-tree", "--full-tree", carrier])).match(/(?<=^\d+ blob )\w+/gm) ?? []) {
     const file = join(objects, await inStore.run(["unpack-file", blob]));
     await moveToStore(file, objects, await hashOf(file));
@@ -34,7 +34,7 @@ export async function storeLfsObjects(git: Git, carrier: string): Promise<void> 
 }
 
 /** Git LFS looks for a missing object in the `lfs` folder beside each borrowed object store. This adds one for a store that is elsewhere. */
-export async function borrowLfsObjects({ path, commonDir }: Checkout, store: string): Promise<void> {
+export async function borrowLfsObjects({ path, commonDir }: Worktree, store: string): Promise<void> {
   if (store === join(commonDir, "lfs")) return;
   const lender = join(path, ".git/users-lfs");
   await mkdir(join(lender, "objects"), { recursive: true });

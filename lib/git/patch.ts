@@ -36,7 +36,8 @@ export async function patchStats(patch: Patch, onLine?: (line: PatchLine) => voi
   const firstRemoved = new Map<string, string[]>(patch.files.map((path) => [path, []]));
   await readPatch(patch, (line) => {
     const { path, kind, text } = line;
-    const [count, removed] = [counts.get(path), firstRemoved.get(path)];
+    const count = counts.get(path);
+    const removed = firstRemoved.get(path);
     if (count) count[kind]++;
     if (kind === "added" && !COMMENT_OR_BLANK.test(text)) withNewCode.add(path);
     if (kind === "removed" && removed && removed.length < LINES_COMPARED && /\w/.test(text)) removed.push(text);

@@ -73,7 +73,8 @@ export async function addAll(git: Git, skipped: string[] = []): Promise<void> {
 /** Calls `work` with a copy of the index. Unlike a new index, a copy lets git skip reading unchanged files. */
 export function withIndexCopy<T>(git: Git, work: (copy: Git, file: string) => Promise<T>): Promise<T> {
   return withScratchIndex(git, async (copy, directory) => {
-    const [index, file] = [await git.indexFile(), join(directory, "index")];
+    const index = await git.indexFile();
+    const file = join(directory, "index");
     // Keep the timestamp: git compares it with the entries' times to detect an edit made in the same instant.
     await cp(index, file, { preserveTimestamps: true }).catch(() => copy.run(["read-tree", "HEAD"]));
     const { size, mtimeMs } = await stat(file);

@@ -25,7 +25,8 @@ export function trustOf(
   sdk: Sdk,
   agentDir: string,
 ): Pick<ParentFacts, "cwd" | "trusted" | "approved"> {
-  const [{ cwd }, trusted] = [context, context.isProjectTrusted()];
+  const { cwd } = context;
+  const trusted = context.isProjectTrusted();
   const isDecided = (): boolean =>
     !!piArguments(sdk).projectTrustOverride ||
     noteTrustQuestion(cwd, sdk) ||

@@ -2,7 +2,7 @@
 
 import { relative } from "node:path";
 import type { Report } from "../../protocol/messages.ts";
-import type { Checkout } from "../domain/changes/worktree.ts";
+import type { Worktree } from "../domain/changes/worktree.ts";
 import type { RunRecord } from "../domain/record.ts";
 import { Redirects } from "../worktrees/redirects.ts";
 
@@ -11,9 +11,9 @@ const MAX_FILES = 1000;
 export type FilesReport = Extract<Report, { type: "files" }>;
 
 /** Maps paths in the run's worktree to the same paths in the user's checkout. */
-export function withUserPaths(report: FilesReport, checkout: Checkout | undefined): FilesReport {
-  if (!checkout) return report;
-  const back = new Redirects([{ from: checkout.path, to: checkout.root }]);
+export function withUserPaths(report: FilesReport, worktree: Worktree | undefined): FilesReport {
+  if (!worktree) return report;
+  const back = new Redirects([{ from: worktree.path, to: worktree.root }]);
   return { ...report, read: report.read.map(([file, version]) => [back.path(file) ?? file, version]) };
 }
 

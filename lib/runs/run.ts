@@ -6,7 +6,7 @@ import type { Report, ToolCall } from "../../protocol/messages.ts";
 import type { Ending } from "../../protocol/outcome.ts";
 import type { Plan } from "../config/plan.ts";
 import { sandboxOf } from "../config/sandbox.ts";
-import type { Checkout } from "../domain/changes/worktree.ts";
+import type { Worktree } from "../domain/changes/worktree.ts";
 import type { Owner } from "../domain/owner.ts";
 import type { Services } from "../domain/parent.ts";
 import { Progress, type RunRecord } from "../domain/record.ts";
@@ -141,7 +141,7 @@ export class Run extends EventEmitter<Events> {
   }
 
   /** The run's own worktree, or else its parent run's. */
-  get checkout(): Checkout | undefined {
+  get checkout(): Worktree | undefined {
     return this.#record.checkout ?? this.plan.parentRun?.checkout;
   }
 
@@ -150,8 +150,8 @@ export class Run extends EventEmitter<Events> {
   }
 
   get cwd(): string {
-    const { checkout } = this;
-    return checkout ? resolve(checkout.path, checkout.prefix) : this.plan.session.projectDir;
+    const { checkout: worktree } = this;
+    return worktree ? resolve(worktree.path, worktree.prefix) : this.plan.session.projectDir;
   }
 
   /** Describes the budget cap that this run or one of its ancestors has reached, if any. */
@@ -266,9 +266,9 @@ export class Run extends EventEmitter<Events> {
     this.emit("checkpoint");
   }
 
-  setCheckout(checkout: Checkout): void {
-    this.#record.checkout = checkout;
-    if (checkout.phase === "ready") this.#record.worktree = { path: checkout.path, branch: checkout.branch };
+  setWorktree(worktree: Worktree): void {
+    this.#record.checkout = worktree;
+    if (worktree.phase === "ready") this.#record.worktree = { path: worktree.path, branch: worktree.branch };
   }
 
   sendToBackground(): void {

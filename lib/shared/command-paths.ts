@@ -15,7 +15,8 @@ interface NamedPath {
 /** Each word of a shell command, taken as a path. It follows `cd`, but cannot know what the command computes as it runs. */
 export function pathsNamedBy(command: string, cwd: string): NamedPath[] {
   const named: NamedPath[] = [];
-  let [directory, previous] = [cwd, ""];
+  let directory = cwd;
+  let previous = "";
   for (const entry of command.split("\n", MAX_WORDS).flatMap(wordsOf).slice(0, MAX_WORDS)) {
     const text = typeof entry === "string" ? entry : "pattern" in entry ? entry.pattern : "";
     const word = expandHome(text.replace(/^[\w-]+=/, ""));

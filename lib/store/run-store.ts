@@ -3,7 +3,7 @@ import { setImmediate as nextTurn, setTimeout as sleep } from "node:timers/promi
 import { isDeepStrictEqual } from "node:util";
 import pLimit from "p-limit";
 import * as v from "valibot";
-import type { Checkout } from "../domain/changes/worktree.ts";
+import type { Worktree } from "../domain/changes/worktree.ts";
 import { type Lineage, latestOf, lineageOf, predecessorOf, stillGoing } from "../domain/latest.ts";
 import type { Owner } from "../domain/owner.ts";
 import { hasWorktree, RunId, type RunRecord, type RunSummary } from "../domain/record.ts";
@@ -36,7 +36,7 @@ export class RunStore {
   /** The socket of each detached manager, by a digest of its directory and environment. */
   readonly detachedManagers = new KeyValueTable<string>(() => this.open(), "detached");
   /** The snapshots that queue nodes have checked out here, by ID. */
-  readonly snapshotCheckouts = new KeyValueTable<{ id: string; owner: Owner; checkout: Checkout }>(
+  readonly snapshotCheckouts = new KeyValueTable<{ id: string; owner: Owner; checkout: Worktree }>(
     () => this.open(),
     "workplace",
   );

@@ -2,7 +2,7 @@
 
 import { writeFile } from "node:fs/promises";
 import { join, posix } from "node:path";
-import type { Checkout } from "../domain/changes/worktree.ts";
+import type { Worktree } from "../domain/changes/worktree.ts";
 import { encodePath } from "../git/file-names.ts";
 import { MODES, sharedGit } from "../git/git.ts";
 import { adminDirectory } from "../git/layout.ts";
@@ -13,12 +13,12 @@ export type ChangeVariables = Record<"PI_SUBAGENT_BASE" | "PI_SUBAGENT_CHANGED",
  * Lists the paths that `tree` adds to `base` or changes, relative to the checkout's `prefix`, and resolves to the
  * variables for a command that runs there. The file is outside the worktree, where a sandbox can read but not write.
  */
-export async function writeChangedList(checkout: Checkout, base: string, tree: string): Promise<ChangeVariables> {
-  const differences = await sharedGit(checkout).inside(checkout).differences(base, tree);
+export async function writeChangedList(worktree: Worktree, base: string, tree: string): Promise<ChangeVariables> {
+  const differences = await sharedGit(worktree).inside(worktree).differences(base, tree);
   const lines = differences
     .filter(({ after }) => after.mode !== MODES.absent)
-    .map(({ path }) => `${asArgument(posix.relative(`/${checkout.prefix}`, `/${path}`))}\n`);
-  const file = join(adminDirectory(checkout), `changed-${encodeURIComponent(checkout.prefix).slice(-200)}`);
+    .map(({ path }) => `${asArgument(posix.relative(`/${worktree.prefix}`, `/${path}`))}\n`);
+  const file = join(adminDirectory(worktree), `changed-${encodeURIComponent(worktree.prefix).slice(-200)}`);
   await writeFile(file, encodePath(lines.join("")));
   return { PI_SUBAGENT_BASE: base, PI_SUBAGENT_CHANGED: file };
 }

@@ -1,38 +1,32 @@
 import { existsSync, readFileSync, statSync } from "node:fs";
 import { homedir } from "node:os";
 import { dirname, join } from "node:path";
-import type { Checkout } from "../domain/changes/worktree.ts";
+import type { Worktree } from "../domain/changes/worktree.ts";
+import { withoutGitLocations } from "../git/git.ts";
 import { GLOBAL_CONFIG_FILE } from "../git/layout.ts";
 import { packageFile } from "../package-files.ts";
 import { withFirst } from "../system/processes/search-path.ts";
 import { Redirects } from "./redirects.ts";
 import { slotPaths } from "./slot.ts";
 
-/** These variables override git's working directory, so they would point a command at the user's tree or index. */
-const GIT_LOCATIONS =
-  /^GIT_(DIR|WORK_TREE|INDEX_FILE|COMMON_DIR|OBJECT_DIRECTORY|NAMESPACE|PREFIX|DIFF_OPTS|\w+_PATHSPECS)$/;
 /** These variables name the user's or Pi's own files, so they are kept even if they point into the checkout. */
 const NEVER_REDIRECTED = /^(HOME|USERPROFILE|PI_\w+)$/;
 const PYTHON_FOLDER = packageFile("lib/worktrees/python");
-
-export function withoutGitLocations(env: NodeJS.ProcessEnv): NodeJS.ProcessEnv {
-  return Object.fromEntries(Object.entries(env).filter(([name]) => !GIT_LOCATIONS.test(name)));
-}
 
 /**
  * The environment for commands in a worktree. No variable points to the user's checkout, and git finds no repository
  * above the worktree and has its own global settings.
  */
-export function environmentIn(checkout: Checkout): NodeJS.ProcessEnv {
-  const redirects = new Redirects(checkout.redirects ?? []);
-  const slot = checkout.slot === undefined ? undefined : slotPaths(checkout.slot);
+export function environmentIn(worktree: Worktree): NodeJS.ProcessEnv {
+  const redirects = new Redirects(worktree.redirects ?? []);
+  const slot = worktree.slot === undefined ? undefined : slotPaths(worktree.slot);
   const env = Object.fromEntries(
     Object.entries(withoutGitLocations(process.env)).map(([name, value = ""]) => [
       name,
       NEVER_REDIRECTED.test(name) ? value : redirectValue(value, redirects),
     ]),
   ) as NodeJS.ProcessEnv;
-  const globalConfig = join(checkout.path, ".git", GLOBAL_CONFIG_FILE);
+  const globalConfig = join(worktree.path, ".git", GLOBAL_CONFIG_FILE);
   if (slot && existsSync(slot.bin)) Object.assign(env, withFirst(slot.bin, "PATH", env));
   const pipsPrograms = slot && join(slot.python, "user/bin");
   if (pipsPrograms && existsSync(pipsPrograms)) Object.assign(env, withFirst(pipsPrograms, "PATH", env));
@@ -43,8 +37,8 @@ export function environmentIn(checkout: Checkout): NodeJS.ProcessEnv {
       PI_SUBAGENT_PYTHON_BASE: join(slot.python, "user"),
     }),
     ...withFirst(PYTHON_FOLDER, "PYTHONPATH", env),
-    ...withFirst(dirname(checkout.path), "GIT_CEILING_DIRECTORIES", env),
-    ...(slot && sharesCargoOutput(checkout) && ownCargoOutput(slot.scratch)),
+    ...withFirst(dirname(worktree.path), "GIT_CEILING_DIRECTORIES", env),
+    ...(slot && sharesCargoOutput(worktree) && ownCargoOutput(slot.scratch)),
     ...(existsSync(globalConfig) && { GIT_CONFIG_GLOBAL: globalConfig }),
     PI_SUBAGENT_REDIRECTS: redirects.list.flatMap(({ from, to }) => [from, to]).join("\n"),
   };
@@ -58,7 +52,7 @@ function redirectValue(value: string, redirects: Redirects): string {
 }
 
 /** Whether Cargo's output directory may be shared. Cargo compares only file times, so it would mix up trees' builds. */
-function sharesCargoOutput({ root, source = root }: Checkout): boolean {
+function sharesCargoOutput({ root, source = root }: Worktree): boolean {
   const { CARGO_HOME = join(homedir(), ".cargo"), ...env } = process.env;
   if (env.CARGO_TARGET_DIR ?? env.CARGO_BUILD_TARGET_DIR ?? env.CARGO_BUILD_BUILD_DIR) return true;
   return [CARGO_HOME, join(source, ".cargo")]

@@ -3,7 +3,7 @@
 import { mkdir, readFile, rename, rm, writeFile } from "node:fs/promises";
 import { join } from "node:path";
 import * as v from "valibot";
-import { Checkout } from "../domain/changes/worktree.ts";
+import { Worktree } from "../domain/changes/worktree.ts";
 import { Owner } from "../domain/owner.ts";
 import { ignore } from "../shared/errors.ts";
 import { endCommands } from "../system/processes/commands.ts";
@@ -19,7 +19,7 @@ const Lease = v.object({
   /** Marks the worktree's processes and names its sandbox's folder, as a run's ID does. */
   id: v.pipe(v.string(), v.uuid()),
   owner: Owner,
-  checkout: Checkout,
+  checkout: Worktree,
   isSandboxed: v.boolean(),
 });
 export type Lease = v.InferOutput<typeof Lease>;
@@ -37,12 +37,12 @@ export async function writeLease(folder: string, lease: Lease): Promise<void> {
  * pool instead. The lease goes last, so that a later manager can finish the job.
  */
 export async function endLease(folder: string, lease: Lease, reuse?: WorktreePool): Promise<void> {
-  const { id, owner, checkout, isSandboxed } = lease;
+  const { id, owner, checkout: worktree, isSandboxed } = lease;
   const survivors = sharesProcesses(owner) && (await endCommands({ runId: id, commands: [], since: owner.start }));
   // A command that is still running could change the files under their next user.
-  const isReleased = !survivors && (await reuse?.release(checkout));
-  if (!isReleased) await removeWorktree(checkout);
-  await deleteUnusedBranch(checkout);
+  const isReleased = !survivors && (await reuse?.release(worktree));
+  if (!isReleased) await removeWorktree(worktree);
+  await deleteUnusedBranch(worktree);
   if (isSandboxed) await runFileTask("removePath", sandboxFolder(id));
   await rm(folder, { recursive: true, force: true });
 }

@@ -1,7 +1,7 @@
 import { randomUUID } from "node:crypto";
 import { mkdir, rename, writeFile } from "node:fs/promises";
 import { join } from "node:path";
-import type { Checkout } from "../domain/changes/worktree.ts";
+import type { Worktree } from "../domain/changes/worktree.ts";
 import type { Owner } from "../domain/owner.ts";
 import { after } from "../shared/async.ts";
 import { ignore } from "../shared/errors.ts";
@@ -56,12 +56,12 @@ export class WorktreePool {
   }
 
   /** Sets a saved worktree's files aside in its slot, without its repository. Resolves to whether that worked. */
-  async release(checkout: Checkout): Promise<boolean> {
-    const entry = this.#leasedTo(checkout);
+  async release(worktree: Worktree): Promise<boolean> {
+    const entry = this.#leasedTo(worktree);
     if (!entry) return false;
     try {
-      await removeRepository(checkout.path);
-      await rename(checkout.path, slotPaths(entry.slot.path).idle);
+      await removeRepository(worktree.path);
+      await rename(worktree.path, slotPaths(entry.slot.path).idle);
     } catch {
       return false;
     }
@@ -76,8 +76,8 @@ export class WorktreePool {
   }
 
   /** Removes the slot of a worktree that was removed instead of released. */
-  discard(checkout: Checkout): void {
-    const entry = this.#leasedTo(checkout);
+  discard(worktree: Worktree): void {
+    const entry = this.#leasedTo(worktree);
     if (!entry) return;
     this.#leased.delete(entry.slot.path);
     this.#remove(entry.slot.path);
@@ -92,7 +92,7 @@ export class WorktreePool {
     await Promise.all(this.#removals);
   }
 
-  #leasedTo({ slot = "", branch }: Checkout): PooledSlot | undefined {
+  #leasedTo({ slot = "", branch }: Worktree): PooledSlot | undefined {
     const entry = this.#leased.get(slot);
     return entry?.holder === branch ? entry : undefined;
   }

@@ -3,7 +3,7 @@
 
 import { readFile } from "node:fs/promises";
 import { basename, join } from "node:path";
-import type { Checkout } from "../domain/changes/worktree.ts";
+import type { Worktree } from "../domain/changes/worktree.ts";
 import { ignore } from "../shared/errors.ts";
 
 export const SLOT_PREFIX = "pool-";
@@ -42,12 +42,12 @@ export function slotPaths(slot: string): Record<keyof typeof ENTRIES | "tree", s
   return { ...(entries as typeof ENTRIES), tree: join(slot, "work", `run-${id}`) };
 }
 
-export function inSlot(checkout: Checkout, slot: string): Checkout {
-  return { ...checkout, slot, path: slotPaths(slot).tree };
+export function inSlot(worktree: Worktree, slot: string): Worktree {
+  return { ...worktree, slot, path: slotPaths(slot).tree };
 }
 
 /** Whether the worktree's path has passed to a later run. After a crash, a record may still name a path that it gave up. */
-export async function hasPassedOn({ slot, branch }: Checkout): Promise<boolean> {
+export async function hasPassedOn({ slot, branch }: Worktree): Promise<boolean> {
   const holder = slot && (await readFile(slotPaths(slot).holder, "utf8").catch(ignore));
   return !!holder && holder !== branch;
 }

@@ -83,7 +83,8 @@ export function onCompaction(session: AgentSession, listener: (compacted: Promis
  */
 export function promptAsText(session: AgentSession, text: string, isSent: boolean): Promise<void> {
   const { agent, extensionRunner } = session;
-  const [{ prompt }, { emitInput }] = [agent, extensionRunner];
+  const { prompt } = agent;
+  const { emitInput } = extensionRunner;
   extensionRunner.emitInput = async () => ({ action: "continue" });
   agent.prompt = ((messages: AgentSession["messages"]) => {
     agent.prompt = prompt;

@@ -25,7 +25,8 @@ export class TaskAccount {
   readonly #estimator: () => CostEstimator;
 
   constructor(put: ReturnType<SpendingStore["open"]>, estimator: () => CostEstimator) {
-    [this.#put, this.#estimator] = [put, estimator];
+    this.#put = put;
+    this.#estimator = estimator;
   }
 
   get spentShare(): number {

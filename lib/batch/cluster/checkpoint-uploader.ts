@@ -3,9 +3,9 @@ import { stat } from "node:fs/promises";
 import { dirname } from "node:path";
 import pLimit from "p-limit";
 import * as v from "valibot";
-import type { Checkout } from "../../domain/changes/worktree.ts";
+import type { Worktree } from "../../domain/changes/worktree.ts";
 import { type RunRecord, unappliedWork } from "../../domain/record.ts";
-import { bundleOf, treeSoFar } from "../../git/bundle.ts";
+import { bundleOf } from "../../git/bundle.ts";
 import { sharedGit } from "../../git/git.ts";
 import { ignore, SubagentError } from "../../shared/errors.ts";
 import { mask, maskAll } from "../../shared/text/secrets.ts";
@@ -13,6 +13,7 @@ import type { StoredRun } from "../../store/database/format.ts";
 import { credentialsAdded, keyPrints } from "../../worktrees/guards/credentials.ts";
 import { fetchBack } from "../../worktrees/save/fetch-back.ts";
 import { resolveWork } from "../../worktrees/save/publish.ts";
+import { treeSoFar } from "../../worktrees/save/work-so-far.ts";
 import type { CheckpointStore } from "./redis/checkpoint-store.ts";
 import { CheckpointSummary, LIMITS_MIB } from "./wire.ts";
 
@@ -41,7 +42,7 @@ export class CheckpointUploader {
     const upload = async (): Promise<boolean> => {
       const { checkpoints, holder, snapshot } = this.#options;
       const run = await read();
-      const { transcriptPath: path, state, checkout } = run.record;
+      const { transcriptPath: path, state, checkout: worktree } = run.record;
       const offset = path === this.#sent.path ? this.#sent.offset : 0;
       // The transcript is read before the files, so that it never mentions an edit that the checkpoint lacks.
       const lines = await linesFrom(path, offset);
@@ -52,10 +53,10 @@ export class CheckpointUploader {
         state !== "running" || (offset === 0 && run.record.attempts > 1) || lines.includes('"role":"toolResult"');
       const { work, tree } = mayDiffer ? await this.#workOf(run.record) : this.#sent;
       // A worktree that is being made or removed has only some of its files. A later checkpoint makes up for this one.
-      if (state === "running" && checkout && (await read()).record.checkout?.phase !== "ready") return true;
+      if (state === "running" && worktree && (await read()).record.checkout?.phase !== "ready") return true;
       const isNew = work && work.saved !== this.#sent.work?.saved;
       const bundle = isNew
-        ? await bundleOf(sharedGit(checkout as Checkout), work.saved, snapshot, LIMITS_MIB.changes)
+        ? await bundleOf(sharedGit(worktree as Worktree), work.saved, snapshot, LIMITS_MIB.changes)
         : undefined;
       const answer = await checkpoints.write(holder, {
         summary: { ...maskAll(reported), work, isFinal },
@@ -73,20 +74,20 @@ export class CheckpointUploader {
 
   /** The run's edits as a commit: its saved changes once it has settled, and until then its worktree as it is now. */
   async #workOf(record: RunRecord): Promise<{ work?: CheckpointSummary["work"]; tree?: string }> {
-    const { checkout, transcriptPath = "" } = record;
-    if (!checkout?.base) return {};
-    const { base } = checkout;
-    const git = sharedGit(checkout);
+    const { checkout: worktree, transcriptPath = "" } = record;
+    if (!worktree?.base) return {};
+    const { base } = worktree;
+    const git = sharedGit(worktree);
     if (record.changes && record.state !== "running") {
       const work = unappliedWork(record);
       return work
         ? { work: { base, saved: await resolveWork(git, work), credentialIn: record.changes.credentialIn } }
         : {};
     }
-    if (checkout.phase !== "ready") return this.#sent;
-    const tree = await treeSoFar(checkout, dirname(transcriptPath));
+    if (worktree.phase !== "ready") return this.#sent;
+    const tree = await treeSoFar(worktree, dirname(transcriptPath));
     if (tree === this.#sent.tree) return this.#sent;
-    const own = git.inside(checkout);
+    const own = git.inside(worktree);
     const [head = base, original] = await own.resolveAll(["HEAD", `${base}^{tree}`]);
     if (tree === original && head === base) return { tree };
     const saved = await own.commit(tree, [...new Set([head, base])], "Work so far");

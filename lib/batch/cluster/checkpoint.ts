@@ -11,7 +11,7 @@ import { sharedGit } from "../../git/git.ts";
 import type { Manager } from "../../runs/service/manager.ts";
 import { endings } from "../../shared/endings.ts";
 import type { StoredRun } from "../../store/database/format.ts";
-import { nameCheckout } from "../../worktrees/create/create.ts";
+import { nameWorktree } from "../../worktrees/create/create.ts";
 import { judged } from "../../worktrees/flags/judge.ts";
 import { recordWork } from "../../worktrees/save/record-work.ts";
 import { type CheckpointSummary, check, InsidePath } from "./wire.ts";
@@ -47,13 +47,13 @@ export async function importCheckpoint(
   };
   const importWork = async (folder: string): Promise<Partial<RunRecord>> => {
     if (!work) return {};
-    const named = nameCheckout(run.request.worktree as string, own.id, repository, installation.storageDir);
+    const named = nameWorktree(run.request.worktree as string, own.id, repository, installation.storageDir);
     const git = sharedGit(named);
     await unbundle(git, bundle);
     const files = check(v.array(InsidePath), "changes", await git.changedFiles(work.base, work.saved));
     const { base, saved, credentialIn: foundElsewhere } = work;
-    const checkout = { ...named, base, saved, phase: "removed" as const };
-    const { warnings, ...recorded } = await recordWork(checkout, saved, files, folder, { foundElsewhere });
+    const worktree = { ...named, base, saved, phase: "removed" as const };
+    const { warnings, ...recorded } = await recordWork(worktree, saved, files, folder, { foundElsewhere });
     return judged({ ...warnings.reduce(withWarning, record), ...recorded });
   };
   return { ...run, record: await history.import({ ...run, record }, transcript, importWork) };

@@ -67,7 +67,8 @@ function problemOf({ cells, problem }: Line, names: string[]): string | undefine
 
 function parseRows(text: string, delimiter: string | undefined): Line[] {
   const rows: Line[] = [];
-  let [line, counted] = [1, 0];
+  let line = 1;
+  let counted = 0;
   Papa.parse<string[]>(text, {
     delimiter,
     newline: "\n",

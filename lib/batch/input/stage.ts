@@ -75,7 +75,8 @@ export class Stage implements Iterable<Entry> {
   *#taskRows(): Generator<TaskRow> {
     const { each } = this.#options;
     let position = 0;
-    [this.skipped, this.runIds] = [0, []];
+    this.skipped = 0;
+    this.runIds = [];
     for (const row of this.#read()) {
       const { data } = row;
       const key = lookUp(data, "key");

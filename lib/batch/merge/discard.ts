@@ -2,7 +2,7 @@
 import { existsSync } from "node:fs";
 import { rename } from "node:fs/promises";
 import pLimit from "p-limit";
-import type { Checkout } from "../../domain/changes/worktree.ts";
+import type { Worktree } from "../../domain/changes/worktree.ts";
 import type { RunRecord } from "../../domain/record.ts";
 import { sharedGit } from "../../git/git.ts";
 import type { History } from "../../runs/service/history.ts";
@@ -16,23 +16,23 @@ import { type Resolutions, refused } from "./context.ts";
 const AT_ONCE = 8;
 
 /** All the runs must be of one repository. A worktree that had to be kept stays, with its branch, until it is pruned. */
-export async function discard(runs: (RunRecord & { checkout: Checkout })[], history: History): Promise<Resolutions> {
-  const tips = await holdCommits(runs.map(({ checkout }) => checkout));
+export async function discard(runs: (RunRecord & { checkout: Worktree })[], history: History): Promise<Resolutions> {
+  const tips = await holdCommits(runs.map(({ checkout: worktree }) => worktree));
   const refusals = await deleteSavedBranches(
-    runs.map(({ checkout }) => checkout).filter(({ phase }) => phase === "removed"),
+    runs.map(({ checkout: worktree }) => worktree).filter(({ phase }) => phase === "removed"),
   );
   const discarded = runs
     .map((run, at) => ({ ...run, tip: tips[at] }))
-    .filter(({ checkout }) => !refusals.has(checkout));
+    .filter(({ checkout: worktree }) => !refusals.has(worktree));
   await history.amendAll(
-    discarded.map(({ id, checkout, changes, tip }) => ({
+    discarded.map(({ id, checkout: worktree, changes, tip }) => ({
       id,
       change: () => ({
         checkout: undefined,
         worktree: undefined,
         changes: undefined,
         wasDiscarded: true,
-        discarded: { checkout, changes, tip },
+        discarded: { checkout: worktree, changes, tip },
       }),
     })),
   );
@@ -41,9 +41,9 @@ export async function discard(runs: (RunRecord & { checkout: Checkout })[], hist
     ({ changes }) => changes && rename(changes.patch, setAside(changes.patch)).catch(unlessMissing),
   );
   return new Map(
-    runs.map(({ id, checkout }) => [
+    runs.map(({ id, checkout: worktree }) => [
       id,
-      refusals.has(checkout) ? refused(refusals.get(checkout)) : { outcome: "discarded" },
+      refusals.has(worktree) ? refused(refusals.get(worktree)) : { outcome: "discarded" },
     ]),
   );
 }
@@ -76,24 +76,24 @@ export async function restore(runs: RunRecord[], history: History): Promise<Reso
 }
 
 /** Resolves to each branch's tip, which may have commits that the user added. */
-async function holdCommits(checkouts: Checkout[]): Promise<(string | undefined)[]> {
+async function holdCommits(checkouts: Worktree[]): Promise<(string | undefined)[]> {
   const [first] = checkouts;
   if (!first || !existsSync(first.commonDir)) return [];
   const git = sharedGit(first);
-  const resolve = (nameOf: (checkout: Checkout) => string): Promise<(string | undefined)[]> =>
+  const resolve = (nameOf: (worktree: Worktree) => string): Promise<(string | undefined)[]> =>
     git.resolveAll(checkouts.map(nameOf));
   const [branches, saved] = await Promise.all([
     resolve(({ branch }) => `refs/heads/${branch}`),
     resolve(({ saved }) => `${saved}^{commit}`),
   ]);
-  const refs = checkouts.flatMap((checkout, at): [string, string | undefined][] =>
+  const refs = checkouts.flatMap((worktree, at): [string, string | undefined][] =>
     saved[at]
       ? [
-          [privateRef(checkout), saved[at]],
-          [privateRef(checkout, "discarded"), branches[at] ?? saved[at]],
+          [privateRef(worktree), saved[at]],
+          [privateRef(worktree, "discarded"), branches[at] ?? saved[at]],
         ]
       : [],
   );
   await git.updateRefs(refs);
-  return checkouts.map((checkout, at) => branches[at] ?? branchTip(checkout));
+  return checkouts.map((worktree, at) => branches[at] ?? branchTip(worktree));
 }

@@ -164,9 +164,9 @@ export async function versionOf(git: Git, by: RunRecord, base: string, theirs: s
   return { by, base, theirs, differences: await git.differences(base, theirs), findsRenames: true };
 }
 
-async function fetchCommit(git: Git, checkout: ChangedRun["checkout"]): Promise<void> {
-  const { commonDir, base, saved } = checkout;
-  const carrier = await withLfsObjects(sharedGit(checkout), saved, base);
+async function fetchCommit(git: Git, worktree: ChangedRun["checkout"]): Promise<void> {
+  const { commonDir, base, saved } = worktree;
+  const carrier = await withLfsObjects(sharedGit(worktree), saved, base);
   const flags = ["--quiet", "--no-tags", "--no-write-fetch-head", "--no-auto-gc", "--no-recurse-submodules"];
   await git
     .configured("protocol.file.allow=always", "protocol.version=2")

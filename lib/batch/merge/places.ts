@@ -43,7 +43,9 @@ export function workIn(one: Accepted, { accepted, contained }: MergeQueue): Incl
 }
 
 function workOf({ run, includes, repairs }: Entry): IncludedWork[] {
-  const repaired = repairs.flatMap(({ id, checkout }) => (checkout?.saved ? [{ id, saved: checkout.saved }] : []));
+  const repaired = repairs.flatMap(({ id, checkout: worktree }) =>
+    worktree?.saved ? [{ id, saved: worktree.saved }] : [],
+  );
   return [{ id: run.id, saved: run.checkout.saved }, ...includes, ...repaired];
 }
 

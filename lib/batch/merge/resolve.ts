@@ -2,7 +2,7 @@
 import { resolve } from "node:path";
 import { changeStateOf, inFiles } from "../../domain/changes/applied.ts";
 import type { ChangeAction, ChangeOutcome } from "../../domain/changes/apply.ts";
-import type { Checkout, Repository } from "../../domain/changes/worktree.ts";
+import type { Repository, Worktree } from "../../domain/changes/worktree.ts";
 import type { RunRecord } from "../../domain/record.ts";
 import { withCheckoutLock } from "../../git/checkout/lock.ts";
 import { Git } from "../../git/git.ts";
@@ -102,7 +102,7 @@ async function resolveTasks(
   const read = async (id: string): Promise<Task> => {
     try {
       const meant = runsMeantBy(await manager.lineage(id), action, selection);
-      for (const { checkout } of meant.runs) if (checkout) refuseIfUnsettled(unsettled, checkout.root);
+      for (const { checkout: worktree } of meant.runs) if (worktree) refuseIfUnsettled(unsettled, worktree.root);
       return { kind: "meant", id, ...meant };
     } catch (error) {
       return { kind: "refused", resolved: { id, ...refused(error) } };
@@ -200,7 +200,7 @@ function defaultTarget(record: RunRecord, action: ChangeAction, cwd: string | un
   const places = action === "undo" ? inFiles(record) : [];
   const around = places.filter(({ root }) => cwd && isInside(root, realPath(cwd)));
   const nearest = around.toSorted((a, b) => a.root.length - b.root.length).at(-1);
-  return { prefix: "", ...(nearest ?? places.at(-1) ?? ((record.checkout ?? record.discarded?.checkout) as Checkout)) };
+  return { prefix: "", ...(nearest ?? places.at(-1) ?? ((record.checkout ?? record.discarded?.checkout) as Worktree)) };
 }
 
 /** A process that was killed while this one waited for the lock may have left a pending entry. */
@@ -222,9 +222,10 @@ async function perform(action: ChangeAction, runs: RunRecord[], context: MergeCo
   const wouldBe = (outcome: Resolution["outcome"], some: RunRecord[]): Resolutions =>
     new Map(some.map(({ id }) => [id, { outcome }]));
   if (action === "discard")
-    return dryRun ? wouldBe("discarded", runs) : discard(runs.filter(hasCheckout), manager.history);
+    return dryRun ? wouldBe("discarded", runs) : discard(runs.filter(hasWorktree), manager.history);
 
-  const [discarded, changed] = [runs.filter((run) => run.discarded), runs.filter(hasChanges)];
+  const discarded = runs.filter((run) => run.discarded);
+  const changed = runs.filter(hasChanges);
   const repairs = await relatedRuns(manager, discarded, false);
   const restored = dryRun ? wouldBe("undone", discarded) : await restore([...repairs, ...discarded], manager.history);
   if (changed.length === 0) return restored;
@@ -240,8 +241,8 @@ async function perform(action: ChangeAction, runs: RunRecord[], context: MergeCo
 }
 
 async function discardRelated(manager: Manager, runs: RunRecord[], { isBatch = false }: Selection): Promise<void> {
-  const related = (await relatedRuns(manager, runs, isBatch)).filter(hasCheckout);
-  for (const inRepository of Map.groupBy(related, ({ checkout }) => checkout.commonDir).values())
+  const related = (await relatedRuns(manager, runs, isBatch)).filter(hasWorktree);
+  for (const inRepository of Map.groupBy(related, ({ checkout: worktree }) => worktree.commonDir).values())
     await discard(inRepository, manager.history);
 }
 
@@ -255,12 +256,12 @@ async function deleteBranches(manager: Manager, all: Resolved[]): Promise<void> 
     settled.map(async ({ record }) => (await manager.find(record?.id as string)).record),
   );
   const merged = [...records, ...(await includedRuns(manager, records))];
-  const checkouts = [...merged, ...(await relatedRuns(manager, merged, true))].flatMap(({ checkout }) =>
-    checkout?.phase === "removed" ? checkout : [],
+  const checkouts = [...merged, ...(await relatedRuns(manager, merged, true))].flatMap(({ checkout: worktree }) =>
+    worktree?.phase === "removed" ? worktree : [],
   );
   const kept = await deleteSavedBranches(checkouts, { unlessMoved: true });
   for (const [at, run] of settled.entries()) {
-    const error = kept.get(records[at]?.checkout as Checkout);
+    const error = kept.get(records[at]?.checkout as Worktree);
     if (error) run.reason = `Its branch stays: ${messageOf(error)}`;
   }
 }
@@ -268,13 +269,13 @@ async function deleteBranches(manager: Manager, all: Resolved[]): Promise<void> 
 /** The runs whose changes came as a part of these, as a first draft does with its correction. */
 async function includedRuns(manager: Manager, runs: RunRecord[]): Promise<RunRecord[]> {
   const savedById = new Map(
-    runs.flatMap(({ checkout }) => checkout?.includes ?? []).map(({ id, saved }) => [id, saved]),
+    runs.flatMap(({ checkout: worktree }) => worktree?.includes ?? []).map(({ id, saved }) => [id, saved]),
   );
   for (const { id } of runs) savedById.delete(id);
   const found = await findRecords([...savedById.keys()], { manager });
-  return found.filter(({ id, checkout }) => checkout?.saved === savedById.get(id));
+  return found.filter(({ id, checkout: worktree }) => worktree?.saved === savedById.get(id));
 }
 
-function hasCheckout(record: RunRecord): record is RunRecord & { checkout: Checkout } {
+function hasWorktree(record: RunRecord): record is RunRecord & { checkout: Worktree } {
   return !!record.checkout;
 }

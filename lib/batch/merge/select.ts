@@ -88,9 +88,9 @@ async function isCalledByOwner(manager: Manager, { id, parent = "" }: RunRecord)
 
 /** A child run's changes belong in its parent run's worktree. Once that has gone, they go to the caller's files. */
 async function withLiveRoot(record: RunRecord, isSubagent: boolean): Promise<RunRecord> {
-  const { parent, checkout, cwd } = record;
-  if (!parent || !checkout || !cwd || !(await isGone(checkout))) return record;
+  const { parent, checkout: worktree, cwd } = record;
+  if (!parent || !worktree || !cwd || !(await isGone(worktree))) return record;
   const found = await findRepository(isSubagent ? process.cwd() : cwd).catch(ignore);
-  if (found?.commonDir !== checkout.commonDir) return record;
-  return { ...record, checkout: { ...checkout, root: found.root, rootId: found.rootId } };
+  if (found?.commonDir !== worktree.commonDir) return record;
+  return { ...record, checkout: { ...worktree, root: found.root, rootId: found.rootId } };
 }

@@ -20,10 +20,10 @@ export async function commitsHolding(git: Git, tip: string, runs: RunRecord[]): 
     if (commit) holding.set(run.id, commit);
   }
   const rewritten = runs.filter((run) => !holding.has(run.id) && commitsOf(run).length > 0);
-  for (const [head, group] of Map.groupBy(rewritten, ({ checkout }) => checkout?.head)) {
+  for (const [head, group] of Map.groupBy(rewritten, ({ checkout: worktree }) => worktree?.head)) {
     const commits = await commitsByLine(git, tip, head);
-    for (const { id, checkout } of group) {
-      const commit = commits.get(trailerOf({ id, saved: checkout?.saved ?? "" }));
+    for (const { id, checkout: worktree } of group) {
+      const commit = commits.get(trailerOf({ id, saved: worktree?.saved ?? "" }));
       if (commit) holding.set(id, commit);
     }
   }
@@ -51,8 +51,8 @@ function trailerOf({ id, saved }: IncludedWork): string {
 }
 
 function knownCommits(run: RunRecord): string[] {
-  const { checkout } = run;
-  return checkout?.saved ? [...commitsOf(run), branchTip(checkout) ?? checkout.saved] : [];
+  const { checkout: worktree } = run;
+  return worktree?.saved ? [...commitsOf(run), branchTip(worktree) ?? worktree.saved] : [];
 }
 
 /** Reads the marked commits that came after `since`, which spares searching the whole of a long history. */

@@ -70,7 +70,9 @@ export async function undoApplies(runs: ChangedRun[], context: MergeContext): Pr
   );
 
   const { resolutions, queue } = merged;
-  const undone = runs.filter(({ id }) => resolutions.get(id)?.outcome === "undone").map(({ checkout }) => checkout);
+  const undone = runs
+    .filter(({ id }) => resolutions.get(id)?.outcome === "undone")
+    .map(({ checkout: worktree }) => worktree);
   if (!options.dryRun) await restoreBranches(undone.filter(({ commonDir }) => existsSync(commonDir)));
   warnOfFiles(resolutions, queue.accepted, { untested: [], stripped });
   await remindToInstall(resolutions, queue.accepted, context);

@@ -1,7 +1,7 @@
 import { execFile } from "node:child_process";
 import { promisify } from "node:util";
+import { withoutGitLocations } from "../../git/git.ts";
 import { ignore } from "../../shared/errors.ts";
-import { withoutGitLocations } from "../../worktrees/environment.ts";
 
 /** Undefined outside a repository. One call is not worth the helper process that a worktree's git gets. */
 export async function currentCommit(cwd: string): Promise<string | undefined> {

@@ -12,7 +12,8 @@ export class Sample {
   #chosen: Set<number> | undefined;
 
   constructor(size: number, seed: string) {
-    [this.#size, this.#seed] = [size, seed];
+    this.#size = size;
+    this.#seed = seed;
   }
 
   add({ identity, from }: CheckedTask): void {

@@ -137,7 +137,8 @@ export class TaskList {
 
   /** `resumed` counts the tasks whose results come from earlier invocations. */
   get size(): { total: number; resumed: number } {
-    const [{ pending, settled }, { bestOf = 1 }] = [this.#counts, this.#state.settings];
+    const { pending, settled } = this.#counts;
+    const { bestOf = 1 } = this.#state.settings;
     return { total: (pending + settled) / bestOf, resumed: Math.floor(settled / bestOf) + this.#heldCount };
   }
 

@@ -53,7 +53,8 @@ export function parseRole(text: string, path: string, kind: RoleKind): RoleText 
   const schema = SCHEMAS[kind];
   const { data, body } = splitFrontmatter(text, (word) => knownKey(schema, word) !== undefined);
   const given = respell(schema, data) as Record<string, unknown>;
-  const [name, group] = [v.parse(Name, given.name), v.parse(Name, given.package)];
+  const name = v.parse(Name, given.name);
+  const group = v.parse(Name, given.package);
   const aliases = v.parse(Aliases, given.aliases ?? given.alias);
   let role: Role | undefined;
   return {

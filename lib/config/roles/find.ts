@@ -64,7 +64,8 @@ export function tryRole({ path, text }: RoleFile): Role | SubagentError {
 
 /** The text that tells the parent's model which roles it can use. */
 export function describeRoles(place: ConfigLocation): string {
-  const [lines, borrowed]: [string[], string[]] = [[], []];
+  const lines: string[] = [];
+  const borrowed: string[] = [];
   for (const [name, file] of roleFiles(place)) {
     const role = tryRole(file);
     if (role instanceof Error || role.offBy || role.isUnlisted) continue;
@@ -88,7 +89,8 @@ export function concurrencyAt(place: ConfigLocation): number | undefined {
 
 /** Indexes roles by every name. In a folder, a declared name beats another file's name. Aliases rank lowest. */
 function byEveryName(place: ConfigLocation): Map<string, RoleFile> {
-  const [byPrimaryName, byAlias] = [new Map<string, RoleFile>(), new Map<string, RoleFile>()];
+  const byPrimaryName = new Map<string, RoleFile>();
+  const byAlias = new Map<string, RoleFile>();
   const filesByPath = new Map<string, RoleFile>();
   for (const folder of roleFolders(place)) {
     const declared = new Map<string, RoleFile>();

@@ -69,7 +69,8 @@ export function filesIn({ path: root, kind, isBorrowed, isMixed }: RoleFolder): 
     const real = realpathSync(directory);
     if (seen.has(real)) return [];
     seen.add(real);
-    const [nested, own]: [FoundFile[], FoundFile[]] = [[], []];
+    const nested: FoundFile[] = [];
+    const own: FoundFile[] = [];
     for (const entry of entries) {
       const { name } = entry;
       const path = join(directory, name);

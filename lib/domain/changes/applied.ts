@@ -91,7 +91,7 @@ export function withoutApplied<Run extends ChangeFields>(record: Run, applied: A
 }
 
 /** The checkouts that have been given this version of the run's changes, oldest first. */
-export function inFiles({ appliedTo = [], checkout }: ChangeFields, saved = checkout?.saved): InFiles[] {
+export function inFiles({ appliedTo = [], checkout: worktree }: ChangeFields, saved = worktree?.saved): InFiles[] {
   return appliedTo.filter((applied): applied is InFiles => applied.kind !== "committed" && applied.saved === saved);
 }
 
@@ -101,9 +101,9 @@ export function isInOwnCheckout(record: ChangeFields): boolean {
 }
 
 /** The commits in which `apply --branch` has put the run's changes. */
-export function commitsOf({ appliedTo = [], checkout }: ChangeFields): string[] {
+export function commitsOf({ appliedTo = [], checkout: worktree }: ChangeFields): string[] {
   return appliedTo.flatMap((applied) =>
-    applied.kind === "committed" && applied.saved === checkout?.saved ? [applied.commit] : [],
+    applied.kind === "committed" && applied.saved === worktree?.saved ? [applied.commit] : [],
   );
 }
 

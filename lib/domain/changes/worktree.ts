@@ -1,8 +1,9 @@
 import * as v from "valibot";
 import { Confinement } from "../../../protocol/sandbox.ts";
 
-export const Worktree = v.object({ path: v.string(), branch: v.string() });
-export type Worktree = v.InferOutput<typeof Worktree>;
+/** What a run's status shows of its worktree. */
+export const WorktreeLocation = v.object({ path: v.string(), branch: v.string() });
+export type WorktreeLocation = v.InferOutput<typeof WorktreeLocation>;
 
 export const Changes = v.object({
   branch: v.string(),
@@ -71,9 +72,9 @@ export const KeyPrint = v.object({ start: v.string(), length: v.number(), hash: 
 export type KeyPrint = v.InferOutput<typeof KeyPrint>;
 
 /** What any manager needs to save and remove a run's worktree, and later to apply its changes. */
-export const Checkout = v.object({
+export const Worktree = v.object({
   ...Repository.entries,
-  ...Worktree.entries,
+  ...WorktreeLocation.entries,
   /**
    * Committed before each step, so that a half-made or half-removed tree is never taken for the agent's work.
    * Only a "ready" tree can hold anything that is not yet saved.
@@ -111,10 +112,10 @@ export const Checkout = v.object({
    */
   sandbox: v.optional(Confinement),
 });
-export type Checkout = v.InferOutput<typeof Checkout>;
+export type Worktree = v.InferOutput<typeof Worktree>;
 
 /** Saved changes to carry on from, in place of the parent's present files. */
 export type SavedWork = Pick<
-  Checkout,
+  Worktree,
   "branch" | "saved" | "head" | "published" | "includes" | "installedLockfiles"
 > & { base: string };

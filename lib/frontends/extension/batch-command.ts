@@ -46,7 +46,8 @@ export async function startBatch(
     "batch",
     ...words,
   ]);
-  const [manager, parent] = [await subagents.manager(), await subagents.parent(context)];
+  const manager = await subagents.manager();
+  const parent = await subagents.parent(context);
 
   const started = Promise.withResolvers<CheckedBatch>();
   const notify = (message: string): void => void (manager.isDisposed || tell(context, plain(message), "warning"));

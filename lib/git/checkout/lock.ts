@@ -45,7 +45,8 @@ export async function withCheckoutLock<T>(
   queues.set(lock, inTurn);
   return inTurn(async () => {
     const self = newOwner();
-    const [draft, held] = [`${lock}.${self.token}`, join(lock, self.token)];
+    const draft = `${lock}.${self.token}`;
+    const held = join(lock, self.token);
     // Tests and repairs may take hours, so the owner shows that it is still at work.
     const stopHeartbeat = poll(HEARTBEAT_MS, () => utimes(held, new Date(), new Date()).catch(ignore));
     try {

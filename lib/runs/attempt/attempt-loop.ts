@@ -61,7 +61,8 @@ export class AttemptLoop {
 
   /** If a step fails, the run fails instead of going on without what that step makes. */
   async #prepare(): Promise<void> {
-    const [run, dependencies] = [this.#run, this.#dependencies];
+    const run = this.#run;
+    const dependencies = this.#dependencies;
     const { sandbox } = run.record;
     if (sandbox)
       run.sandbox = await import("./run-sandbox.ts")
@@ -130,7 +131,8 @@ export class AttemptLoop {
 
   /** Waits for a worker, and makes the job for it. Resolves to undefined if the signal aborts first. */
   async #assign(signal: AbortSignal): Promise<Assignment | undefined> {
-    const [run, runsPerWorker] = [this.#run, this.#runsPerWorker];
+    const run = this.#run;
+    const runsPerWorker = this.#runsPerWorker;
     const { settings } = run.plan;
     const pool = this.#dependencies.pool(this.#isIsolated ? "process" : settings.worker);
     const lease = await pool.acquire({ ...settings, runsPerWorker }, signal);

@@ -65,7 +65,9 @@ export class Attempt {
   ) {
     const { sdk, ai } = installation;
     this.#installation = installation;
-    [this.#run, this.#assign, this.#delegation] = [run, assign, delegation];
+    this.#run = run;
+    this.#assign = assign;
+    this.#delegation = delegation;
     this.#files = new FileLocks(sdk);
     const { timeoutMs } = run.plan.request;
     const timeout = new AttemptTimeout(timeoutMs, () => this.ending.offer(endings.timedOut(timeoutMs as number)));
@@ -169,7 +171,9 @@ export class Attempt {
   }
 
   #host(placement: Placement): AttemptHost {
-    const [run, delegation, { calls }] = [this.#run, this.#delegation, placement];
+    const run = this.#run;
+    const delegation = this.#delegation;
+    const { calls } = placement;
     return {
       report: async (report) => this.#receive(v.parse(Report, report), placement),
       stream: async (request) =>

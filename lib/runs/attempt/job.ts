@@ -1,7 +1,7 @@
 import { join } from "node:path";
 import type { Job } from "../../../protocol/job.ts";
 import type { Failure } from "../../../protocol/outcome.ts";
-import type { Checkout } from "../../domain/changes/worktree.ts";
+import type { Worktree } from "../../domain/changes/worktree.ts";
 import { describeTool, VERBS } from "../../domain/tools.ts";
 import { catalogOf } from "../../pi/catalog.ts";
 import { shellEnvironment } from "../../pi/shell-environment.ts";
@@ -24,20 +24,20 @@ export function jobOf(
   isShared: boolean,
   sandbox: Job["sandbox"],
 ): Job {
-  const { plan, record, checkout } = run;
+  const { plan, record, checkout: worktree } = run;
   const place =
-    checkout &&
-    `You work in ${checkout.path}, a copy of ${checkout.root}. A path in that one means the same path in your copy.`;
+    worktree &&
+    `You work in ${worktree.path}, a copy of ${worktree.root}. A path in that one means the same path in your copy.`;
   // Runs that share a prompt cache need the same system prompt, so only the task can name the directory.
-  const unnamedCheckout = plan.options.promptCacheKey ? checkout : undefined;
+  const unnamedWorktree = plan.options.promptCacheKey ? worktree : undefined;
   return {
     runId: run.id,
     session: { ...plan.session, model: run.modelChoice.model, thinking: run.modelChoice.thinking },
     sessionName: `subagents:${run.name}:attempt-${record.attempts}`,
     cwd: run.cwd,
-    cwdInPrompt: unnamedCheckout && `${join("<your worktree>", unnamedCheckout.prefix)}\n${WORKTREE_NOTE}`,
-    worktree: checkout && { path: checkout.path, parent: checkout.root, startedAt: record.startedAt },
-    env: commandEnvironment(sdk, checkout),
+    cwdInPrompt: unnamedWorktree && `${join("<your worktree>", unnamedWorktree.prefix)}\n${WORKTREE_NOTE}`,
+    worktree: worktree && { path: worktree.path, parent: worktree.root, startedAt: record.startedAt },
+    env: commandEnvironment(sdk, worktree),
     envChanges: run.envChanges,
     secrets: knownSecrets(),
     catalog: catalogOf(run.services.models),
@@ -45,7 +45,7 @@ export function jobOf(
     steering: { held: run.steersInConversation, later: run.steers.slice(run.steersInConversation) },
     delegation:
       run.depth < plan.settings.maxDepth ? VERBS.map((verb) => describeTool(verb, plan.settings.concurrency)) : [],
-    checksToolCalls: !!(run.services.permissions ?? checkout),
+    checksToolCalls: !!(run.services.permissions ?? worktree),
     reportsFileReads: run.recordsFileReads,
     transcriptPath: record.transcriptPath as string,
     logPath: join(run.folder, "output.log"),
@@ -56,8 +56,8 @@ export function jobOf(
 }
 
 /** The environment of the commands that run in this worktree, or without one in the user's directory. */
-export function commandEnvironment(sdk: Sdk, checkout: Checkout | undefined): NodeJS.ProcessEnv {
-  const env = withoutPrompts(checkout ? environmentIn(checkout) : process.env);
+export function commandEnvironment(sdk: Sdk, worktree: Worktree | undefined): NodeJS.ProcessEnv {
+  const env = withoutPrompts(worktree ? environmentIn(worktree) : process.env);
   return { ...env, ...shellEnvironment(sdk, env), [CONVERSATION]: undefined };
 }
 
@@ -68,7 +68,8 @@ function taskOf({ name, record, plan }: Run, place: string | undefined, previous
     `Attempt: ${record.attempts}\nPrevious error: ${previous.code}: ${clipMiddle(previous.message, ERROR_LIMIT)}`;
   // A task's default label is made from its row or prompt, so sending it would repeat the task.
   const isInBatch = !!plan.options.promptCacheKey;
-  const [workflow, agent] = ["Workflow: subagents", `Agent: ${isInBatch ? (record.role ?? "subagent") : name}`];
+  const workflow = "Workflow: subagents";
+  const agent = `Agent: ${isInBatch ? (record.role ?? "subagent") : name}`;
   const ownership = "This task is yours alone. Whoever gave it to you reads only your final answer.";
   const task = ["Task:", plan.request.prompt];
   // Providers cache a request's prefix, so whatever differs between runs comes last.

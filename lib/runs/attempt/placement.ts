@@ -41,7 +41,8 @@ export class Placement {
 
   constructor({ lease, job }: Assignment, { hostFor, onLost, onStalled }: Listeners) {
     const { worker } = lease;
-    [this.#lease, this.#onStalled] = [lease, onStalled];
+    this.#lease = lease;
+    this.#onStalled = onStalled;
     this.active = { runId: job.runId, worker, isShared: job.isShared, extensionCalls: new Set() };
     activeAttempts.add(this.active);
     this.guest = worker.remote.attempts[this.#key] as AttemptGuest;

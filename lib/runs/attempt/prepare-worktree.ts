@@ -1,12 +1,12 @@
 import { join } from "node:path";
 import type { WorktreePlan } from "../../config/plan.ts";
-import type { Checkout } from "../../domain/changes/worktree.ts";
+import type { Worktree } from "../../domain/changes/worktree.ts";
 import { unappliedWork } from "../../domain/record.ts";
 import { isLinked } from "../../git/layout.ts";
 import { SubagentError } from "../../shared/errors.ts";
 import { realPath } from "../../shared/paths.ts";
 import { accessTo } from "../../system/sandbox/access.ts";
-import { createWorktree, nameCheckout } from "../../worktrees/create/create.ts";
+import { createWorktree, nameWorktree } from "../../worktrees/create/create.ts";
 import { keyPrints } from "../../worktrees/guards/credentials.ts";
 import type { Slot, WorktreePool } from "../../worktrees/pool.ts";
 import { inSlot } from "../../worktrees/slot.ts";
@@ -30,14 +30,14 @@ export async function prepareWorktree(run: Run, dependencies: RunDependencies): 
   // A resumed run still has its worktree if its changes could not be saved.
   if (!repository || !request.worktree || record.checkout?.phase === "ready") return;
   const storageDir = store.folders.root;
-  const step = async (checkout: Checkout): Promise<void> => {
+  const step = async (worktree: Worktree): Promise<void> => {
     // Once the ending is decided, the outcome may be in the store, and this running record must not overwrite it.
     ending.signal.throwIfAborted();
-    run.setCheckout(checkout);
+    run.setWorktree(worktree);
     await store.saveEverywhere({ record });
   };
   const own = unappliedWork(record);
-  const unplaced = nameCheckout(request.worktree, record.id, repository, storageDir);
+  const unplaced = nameWorktree(request.worktree, record.id, repository, storageDir);
   const slot = await acquireSlot(worktrees, { ...plan, repository }, !!run.sandbox, unplaced.branch);
   // Keep the run's earlier unapplied work in the record, so that a failure from here on does not lose it.
   const named = { ...own, ...inSlot(unplaced, slot.path) };
@@ -48,7 +48,7 @@ export async function prepareWorktree(run: Run, dependencies: RunDependencies): 
     agentDir: plan.session.agentDir,
     storageDir,
     slot,
-    parentCheckout: plan.parentRun?.checkout,
+    parentWorktree: plan.parentRun?.checkout,
     parentSandbox: plan.parentRun?.sandbox,
     resume: from?.work,
     ignoredFiles: record.ignoredFiles,

@@ -4,7 +4,7 @@ import { homedir } from "node:os";
 import { basename, dirname, join } from "node:path";
 import type { AccessRule, Confinement } from "../../../protocol/sandbox.ts";
 import { selectedTools } from "../../config/selectors.ts";
-import type { Checkout, Repository } from "../../domain/changes/worktree.ts";
+import type { Repository, Worktree } from "../../domain/changes/worktree.ts";
 import type { Sandbox } from "../../domain/options.ts";
 import type { Services } from "../../domain/parent.ts";
 import { Git, NO_FETCHING } from "../../git/git.ts";
@@ -37,9 +37,9 @@ export interface RunSandbox {
   /** For the agent's commands and file tools. It is decided at the first call, which must follow the set-up. */
   forAgent(): Promise<Confinement>;
   /** For set-up and verify commands, which may write to the run's own worktree whatever its tools are. */
-  forUsersCommands(checkout?: Checkout, command?: string): Confinement;
+  forUsersCommands(worktree?: Worktree, command?: string): Confinement;
   /** For our own git commands. It does not depend on this process, so a later one can use it after a crash. */
-  forGit(checkout: Checkout): Confinement;
+  forGit(worktree: Worktree): Confinement;
   /** For the git commands that take a snapshot of the run's files, from which a child run's worktree starts. */
   forSnapshot(): Confinement;
   close(): Promise<unknown>;
@@ -55,7 +55,7 @@ export interface SandboxUser {
   /** Their providers' credentials are withheld. */
   models: Services["models"];
   /** The worktree, once it has been made. */
-  checkout(): Checkout | undefined;
+  checkout(): Worktree | undefined;
   warn(text: string): void;
   /** Its task and commands. What they name in /tmp stays readable. */
   texts?: string[];
@@ -157,11 +157,11 @@ export async function openSandbox(user: SandboxUser, asked: Sandbox, installatio
     [SANDBOX_VARIABLE]: server?.path ?? "on",
   };
   const passed = Object.entries(process.env).flatMap(([name, value = ""]) => (name in env ? [] : value));
-  const confinementOf = (checkout: Checkout | undefined, mayEdit: boolean, command = ""): Confinement => {
+  const confinementOf = (worktree: Worktree | undefined, mayEdit: boolean, command = ""): Confinement => {
     const confinement: Confinement = {
       launcher,
       sharesProcesses: !!namespaces,
-      rules: [...rulesFor(sandbox, { ...places, checkout }, mayEdit), ...socket],
+      rules: [...rulesFor(sandbox, { ...places, checkout: worktree }, mayEdit), ...socket],
       overlays,
       network: sandbox.network ? "host" : namespaces ? "run" : "none",
       env,
@@ -188,9 +188,10 @@ export async function openSandbox(user: SandboxUser, asked: Sandbox, installatio
       ofAgent ??= confinementOf(user.checkout(), mayEdit);
       return ofAgent;
     },
-    forUsersCommands: (checkout, command) =>
-      confinementOf(checkout ?? user.checkout(), mayEdit || !!repository, command),
-    forGit: (checkout) => ofGit(rulesFor({ ...sandbox, allowWrite: [], denyRead: [] }, { ...places, checkout }, true)),
+    forUsersCommands: (worktree, command) =>
+      confinementOf(worktree ?? user.checkout(), mayEdit || !!repository, command),
+    forGit: (worktree) =>
+      ofGit(rulesFor({ ...sandbox, allowWrite: [], denyRead: [] }, { ...places, checkout: worktree }, true)),
     forSnapshot: () => user.checkout()?.sandbox ?? ofGit(snapshotRules),
     close: () => Promise.allSettled([namespaces?.close(), server?.close()]),
   };
@@ -224,7 +225,11 @@ async function denyingGitsCopies(user: SandboxUser, sandbox: Sandbox, gitDirs: s
     if (!messageOf(error).includes("is outside repository")) throw error;
   };
   for (const path of sandbox.denyRead) {
-    if (!(await new Git(projectDir, NO_FETCHING).run([...query, `:(literal)${expandHome(path)}`]).catch(unlessOutside)))
+    if (
+      !(await new Git(projectDir, { env: NO_FETCHING })
+        .run([...query, `:(literal)${expandHome(path)}`])
+        .catch(unlessOutside))
+    )
       continue;
     user.warn(
       `sandbox.denyRead names ${path}, which git does not ignore and may have a copy of. So the subagent cannot use git in this project.`,

@@ -8,7 +8,8 @@ export class AttemptTimeout {
   #stopClock: () => void;
 
   constructor(ms: number | undefined, onExpiry: () => void) {
-    [this.#leftMs, this.#onExpiry] = [ms || Number.POSITIVE_INFINITY, onExpiry];
+    this.#leftMs = ms || Number.POSITIVE_INFINITY;
+    this.#onExpiry = onExpiry;
     this.#stopClock = this.#startClock();
   }
 
@@ -21,7 +22,8 @@ export class AttemptTimeout {
   }
 
   #startClock(): () => void {
-    const [startedAt, cancel] = [performance.now(), after(Math.max(0, this.#leftMs), this.#onExpiry)];
+    const startedAt = performance.now();
+    const cancel = after(Math.max(0, this.#leftMs), this.#onExpiry);
     return () => {
       cancel();
       this.#leftMs -= performance.now() - startedAt;

@@ -79,7 +79,8 @@ export class ModelRelay {
         signal,
       );
       if (request.turn) {
-        [this.#fault, this.#sideUsage] = [fault, noUsage()];
+        this.#fault = fault;
+        this.#sideUsage = noUsage();
         run.showTool();
       } else if (message && !request.isWarming) this.#sideUsage = combineUsage(this.#sideUsage, message.usage, 1);
       run.emitProgress();

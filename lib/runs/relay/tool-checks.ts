@@ -19,8 +19,11 @@ export async function checkToolCall(run: Run, call: ProposedCall, signal: AbortS
   return decision;
 }
 
-async function refusalInWorktree({ checkout, cwd }: Run, { input }: ProposedCall): Promise<string | undefined> {
-  const command: unknown = checkout && JSON.parse(input)?.command;
-  if (!checkout || typeof command !== "string") return undefined;
-  return (await import("../../worktrees/guards/confine.ts")).refusalOf(command, checkout, cwd);
+async function refusalInWorktree(
+  { checkout: worktree, cwd }: Run,
+  { input }: ProposedCall,
+): Promise<string | undefined> {
+  const command: unknown = worktree && JSON.parse(input)?.command;
+  if (!worktree || typeof command !== "string") return undefined;
+  return (await import("../../worktrees/guards/confine.ts")).refusalOf(command, worktree, cwd);
 }

@@ -90,7 +90,8 @@ export class Subscribers {
   ): Promise<PermissionDecision> {
     const state = offline.permissionState();
     const restrictions = this.restrictions ?? { hasHandlers: state.extensions.length > 0 };
-    const [callId, checked] = [++this.#lastCallId, new AbortController()];
+    const callId = ++this.#lastCallId;
+    const checked = new AbortController();
     this.#checks.set(callId, (question) => ask(question, checked.signal));
     const asked = Promise.resolve(state.isLive && this.#first).then(() =>
       checkRemotely([...this.#peers].at(-1) ?? this.#latest, { ...call, callId }, state, checked.signal),

@@ -102,11 +102,11 @@ async function continuationPoint(
 
 /** A settled run's conversation and files. */
 async function endOf(record: RunRecord, isSameTask: boolean, store: RunStore): Promise<StartingPoint> {
-  const { id, transcriptPath, checkout, ignoredFiles, dueRuns } = record;
+  const { id, transcriptPath, checkout: worktree, ignoredFiles, dueRuns } = record;
   if (hasWorktree(record)) {
     throw new SubagentError(
       "WORKTREE_FAILED",
-      `Run ${id} still has its worktree at ${checkout?.path}. Take the work from there, or discard it.`,
+      `Run ${id} still has its worktree at ${worktree?.path}. Take the work from there, or discard it.`,
     );
   }
   const transcript = transcriptPath && (await readHistory(transcriptPath).catch(ignore));

@@ -43,7 +43,9 @@ export class Executor {
   ) {
     const worktrees = new WorktreePool(dependencies.installation.storageDir, dependencies.store.owner);
     this.#dependencies = { ...dependencies, worktrees, pool: (kind) => this.pool(kind) };
-    [this.#live, this.#events, this.#server] = [live, events, server];
+    this.#live = live;
+    this.#events = events;
+    this.#server = server;
   }
 
   /** The run is live at once, and this resolves when its record is committed. */

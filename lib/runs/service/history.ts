@@ -24,7 +24,8 @@ export class History {
 
   constructor(store: RunStore) {
     this.#store = store;
-    [this.snapshotCheckouts, this.owner] = [store.snapshotCheckouts, store.owner];
+    this.snapshotCheckouts = store.snapshotCheckouts;
+    this.owner = store.owner;
   }
 
   /** Rejects if a manager still owns the run. */

@@ -47,7 +47,8 @@ export class Manager extends RunAccess {
   constructor(installation: Installation, server: RpcServer = new RpcServer(installation.storageDir)) {
     super(installation.storageDir, server.path);
     this.setMaxListeners(0);
-    [this.installation, this.server] = [installation, server];
+    this.installation = installation;
+    this.server = server;
 
     this.#executor = new Executor(
       { installation, store: this.store, delegation: this.#delegation },
@@ -187,7 +188,8 @@ export class Manager extends RunAccess {
 
   /** Stores this manager's socket under `key`, so that later detached launches reuse it until it is disposed. */
   async advertise(key: string): Promise<void> {
-    const [{ path }, addresses] = [this.server, this.store.detachedManagers];
+    const { path } = this.server;
+    const addresses = this.store.detachedManagers;
     await this.server.open();
     await addresses.put(key, path);
     this.beforeClosing(() => addresses.removeIf(key, (current) => current === path));

@@ -1,7 +1,7 @@
 import { randomUUID } from "node:crypto";
 import { resolve } from "node:path";
 import type { CommandResult } from "../../../protocol/messages.ts";
-import type { Checkout } from "../../domain/changes/worktree.ts";
+import type { Worktree } from "../../domain/changes/worktree.ts";
 import { RUN_MARKER } from "../../shared/process-id.ts";
 import { acquire } from "../../shared/semaphore.ts";
 import { endCommands } from "../../system/processes/commands.ts";
@@ -19,15 +19,15 @@ export function firstBuildOf(run: Run, { store, installation: { sdk } }: RunDepe
   const { plan, record, ending } = run;
   const { verify, verifyTimeoutMs = DEFAULT_VERIFY_TIMEOUT_MS } = plan.settings;
   if (!record.batch || !verify || plan.from?.work?.saved || record.ignoredFiles) return undefined;
-  const build = async (checkout: Checkout): Promise<boolean> => {
+  const build = async (worktree: Worktree): Promise<boolean> => {
     // A marker of its own spares the processes that the install command started.
     const runId = randomUUID();
     const command = {
-      command: new Redirects(checkout.redirects ?? []).text(verify),
-      cwd: resolve(checkout.path, checkout.prefix),
-      env: { ...commandEnvironment(sdk, checkout), ...(await verifyVariablesOf(plan, checkout)), [RUN_MARKER]: runId },
+      command: new Redirects(worktree.redirects ?? []).text(verify),
+      cwd: resolve(worktree.path, worktree.prefix),
+      env: { ...commandEnvironment(sdk, worktree), ...(await verifyVariablesOf(plan, worktree)), [RUN_MARKER]: runId },
       timeoutMs: verifyTimeoutMs,
-      sandbox: run.sandbox?.forUsersCommands(checkout),
+      sandbox: run.sandbox?.forUsersCommands(worktree),
     };
     const releaseCore = await acquire(cores, ending.signal);
     try {

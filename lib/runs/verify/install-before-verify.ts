@@ -1,6 +1,6 @@
 import { posix } from "node:path";
 import type { CommandResult } from "../../../protocol/messages.ts";
-import type { Checkout } from "../../domain/changes/worktree.ts";
+import type { Worktree } from "../../domain/changes/worktree.ts";
 import { MODES, sharedGit } from "../../git/git.ts";
 import { checkOutFiles, currentFiles } from "../../git/snapshot.ts";
 import { after } from "../../shared/async.ts";
@@ -33,10 +33,10 @@ export async function installBeforeVerify(
   const cancelTimer = after(timeoutMs, () => timeout.abort());
   try {
     const context = setUpContextOf(run, sdk, AbortSignal.any([ending, timeout.signal]));
-    const install = await pendingInstall(run.record.checkout as Checkout, context);
+    const install = await pendingInstall(run.record.checkout as Worktree, context);
     if (!install) return {};
     const packages = await install();
-    run.setCheckout({ ...(run.record.checkout as Checkout), packages });
+    run.setWorktree({ ...(run.record.checkout as Worktree), packages });
     return await updatedLockfiles(run);
   } catch (error) {
     if (ending.aborted) return {};
@@ -51,14 +51,14 @@ export async function installBeforeVerify(
 }
 
 async function updatedLockfiles(run: Run): Promise<Installed> {
-  const checkout = run.record.checkout as Checkout;
-  if (!checkout.beforeVerify) return {};
-  const git = sharedGit(checkout).inside(checkout);
+  const worktree = run.record.checkout as Worktree;
+  if (!worktree.beforeVerify) return {};
+  const git = sharedGit(worktree).inside(worktree);
   const { tree } = await currentFiles(git);
-  const updated = (await git.differences(checkout.beforeVerify.tree, tree))
+  const updated = (await git.differences(worktree.beforeVerify.tree, tree))
     .filter(({ path }) => LOCKFILES.has(posix.basename(path)))
     .filter(({ before, after }) => before.mode !== MODES.absent && after.mode !== MODES.absent);
   const objects = Object.fromEntries(updated.map(({ path, after }) => [path, after.object]));
-  run.setCheckout({ ...checkout, installedLockfiles: { ...checkout.installedLockfiles, ...objects } });
+  run.setWorktree({ ...worktree, installedLockfiles: { ...worktree.installedLockfiles, ...objects } });
   return { keepLockfiles: () => checkOutFiles(git, tree, Object.keys(objects)) };
 }

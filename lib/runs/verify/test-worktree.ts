@@ -3,8 +3,8 @@ import { existsSync } from "node:fs";
 import { writeFile } from "node:fs/promises";
 import { resolve } from "node:path";
 import type { WorktreePlan } from "../../config/plan.ts";
-import type { Baseline } from "../../domain/changes/command-result.ts";
-import type { Checkout } from "../../domain/changes/worktree.ts";
+import type { VerifyResult } from "../../domain/changes/verify-result.ts";
+import type { Worktree } from "../../domain/changes/worktree.ts";
 import type { Services } from "../../domain/parent.ts";
 import { encodePath } from "../../git/file-names.ts";
 import { ignore, messageOf, SubagentError } from "../../shared/errors.ts";
@@ -14,7 +14,7 @@ import { endCommands } from "../../system/processes/commands.ts";
 import { PiShell } from "../../system/processes/shell.ts";
 import { removeAbandonedSlots } from "../../worktrees/abandoned.ts";
 import { type ChangeVariables, writeChangedList } from "../../worktrees/changed-list.ts";
-import { createWorktree, nameCheckout } from "../../worktrees/create/create.ts";
+import { createWorktree, nameWorktree } from "../../worktrees/create/create.ts";
 import type { FirstBuild } from "../../worktrees/create/first-build.ts";
 import { redirectToWorktree } from "../../worktrees/create/set-up.ts";
 import { endLease, type Lease, writeLease } from "../../worktrees/lease.ts";
@@ -55,9 +55,9 @@ export class TestWorktree {
   #lease: Lease | undefined;
   #sandbox: RunSandbox | undefined;
   /** Present once the worktree is ready. */
-  #checkout: Checkout | undefined;
+  #worktree: Worktree | undefined;
   /** The result of the plan's first build, if it ran during the preparation. */
-  #built: Baseline | undefined;
+  #built: VerifyResult | undefined;
   #closed: Promise<void> | undefined;
 
   /** The signal ends the set-up and the commands. `close` must be called even then, and also if `prepare` fails. */
@@ -74,11 +74,11 @@ export class TestWorktree {
 
   /** Why its dependencies may not be those that its manifests name. */
   get doubts(): string[] {
-    return this.#checkout?.packages?.doubts ?? [];
+    return this.#worktree?.packages?.doubts ?? [];
   }
 
   /** Waits for a free core. Commands may run at once, and each sees what the others wrote. Rejects if it is stopped. */
-  run(command: TestCommand): Promise<Baseline> {
+  run(command: TestCommand): Promise<VerifyResult> {
     return this.#track(this.#run(command));
   }
 
@@ -108,7 +108,7 @@ export class TestWorktree {
     await removeAbandonedSlots(storageDir).catch(ignore);
     signal.throwIfAborted();
 
-    const unplaced = nameCheckout("test", this.#id, repository, storageDir);
+    const unplaced = nameWorktree("test", this.#id, repository, storageDir);
     const slot = await acquireSlot(worktrees, this.#plan, !!sandbox, unplaced.branch);
     const named = inSlot(unplaced, slot.path);
     this.#lease = { id: this.#id, owner: store.owner, checkout: named, isSandboxed: !!sandbox };
@@ -123,7 +123,7 @@ export class TestWorktree {
         logFolder,
         slot,
         setup: settings.worktreeSetup ?? {},
-        parentCheckout: parentRun?.checkout,
+        parentWorktree: parentRun?.checkout,
         parentSandbox: parentRun?.sandbox,
         resume: work,
         isMergedResult,
@@ -138,7 +138,7 @@ export class TestWorktree {
         warn: ignore,
       });
       await redirectToWorktree(ready, signal);
-      this.#checkout = ready;
+      this.#worktree = ready;
     } catch (cause) {
       signal.throwIfAborted();
       throw new SubagentError("WORKTREE_FAILED", messageOf(cause), { cause });
@@ -154,7 +154,7 @@ export class TestWorktree {
       repository,
       mayEdit: true,
       models,
-      checkout: () => this.#checkout,
+      checkout: () => this.#worktree,
       warn: ignore,
     };
     return openSandbox(user, asked, this.#dependencies.installation);
@@ -163,46 +163,46 @@ export class TestWorktree {
   #firstBuild(): FirstBuild | undefined {
     const { firstBuild } = this.#plan;
     if (!firstBuild) return undefined;
-    const run = async (checkout: Checkout): Promise<boolean> => {
-      this.#built = await this.#execute(checkout, { command: firstBuild.command });
+    const run = async (worktree: Worktree): Promise<boolean> => {
+      this.#built = await this.#execute(worktree, { command: firstBuild.command });
       await endCommands({ runId: this.#id, commands: [], since: this.#dependencies.store.owner.start });
       return ranToEnd(this.#built);
     };
     return { batch: firstBuild.batch, run };
   }
 
-  #ready(): Checkout {
-    if (!this.#checkout) throw new SubagentError("INTERNAL_ERROR", "The worktree has not been prepared.");
-    return this.#checkout;
+  #ready(): Worktree {
+    if (!this.#worktree) throw new SubagentError("INTERNAL_ERROR", "The worktree has not been prepared.");
+    return this.#worktree;
   }
 
-  #changeVariables(checkout: Checkout, changes: TestCommand["changes"]): Promise<ChangeVariables> {
-    const { prefix, base: start = "" } = checkout;
+  #changeVariables(worktree: Worktree, changes: TestCommand["changes"]): Promise<ChangeVariables> {
+    const { prefix, base: start = "" } = worktree;
     const { base, tree } = changes ?? { base: start, tree: start };
-    const variables = this.#changedLists.get(prefix) ?? writeChangedList(checkout, base, tree);
+    const variables = this.#changedLists.get(prefix) ?? writeChangedList(worktree, base, tree);
     this.#changedLists.set(prefix, variables);
     return variables;
   }
 
-  async #run(test: TestCommand): Promise<Baseline> {
+  async #run(test: TestCommand): Promise<VerifyResult> {
     if (this.#built && test.command === this.#plan.firstBuild?.command) return this.#built;
     return this.#execute(this.#ready(), test);
   }
 
-  async #execute(checkout: Checkout, test: TestCommand): Promise<Baseline> {
+  async #execute(worktree: Worktree, test: TestCommand): Promise<VerifyResult> {
     const { command, directory, changes, timeoutMs } = test;
     const releaseCore = await acquire(cores, this.#signal);
     try {
       this.#signal.throwIfAborted();
-      const prefix = directory ?? checkout.prefix;
-      const cwd = resolve(checkout.path, prefix);
-      const env = { ...(await this.#changeVariables({ ...checkout, prefix }, changes)), ...test.env };
+      const prefix = directory ?? worktree.prefix;
+      const cwd = resolve(worktree.path, prefix);
+      const env = { ...(await this.#changeVariables({ ...worktree, prefix }, changes)), ...test.env };
       const shellCommand = {
-        command: new Redirects(checkout.redirects ?? []).text(command),
+        command: new Redirects(worktree.redirects ?? []).text(command),
         cwd,
-        env: { ...commandEnvironment(this.#dependencies.installation.sdk, checkout), ...env, [RUN_MARKER]: this.#id },
+        env: { ...commandEnvironment(this.#dependencies.installation.sdk, worktree), ...env, [RUN_MARKER]: this.#id },
         timeoutMs: timeoutMs ?? this.#plan.settings.verifyTimeoutMs ?? DEFAULT_VERIFY_TIMEOUT_MS,
-        sandbox: this.#sandbox?.forUsersCommands({ ...checkout, prefix }, command),
+        sandbox: this.#sandbox?.forUsersCommands({ ...worktree, prefix }, command),
       };
       const result = existsSync(cwd)
         ? await this.#shell.run(shellCommand, this.#signal)
@@ -221,7 +221,7 @@ export class TestWorktree {
     const lease = this.#lease;
     if (!lease) return;
     // If this fails, the lease stays for a later manager, and the commands' results still stand.
-    await endLease(leaseFolder(store.folders.root, lease.id), lease, this.#checkout && worktrees).catch(ignore);
+    await endLease(leaseFolder(store.folders.root, lease.id), lease, this.#worktree && worktrees).catch(ignore);
     worktrees.discard(lease.checkout);
   }
 }

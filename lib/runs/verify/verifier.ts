@@ -3,7 +3,7 @@ import { posix } from "node:path";
 import type { CommandResult } from "../../../protocol/messages.ts";
 import type { Ending } from "../../../protocol/outcome.ts";
 import { outsideScopes, scopesOf } from "../../config/scope.ts";
-import type { Checkout, FileSnapshot } from "../../domain/changes/worktree.ts";
+import type { FileSnapshot, Worktree } from "../../domain/changes/worktree.ts";
 import { shownCommand, verifyWritesWarning } from "../../domain/verify-command.ts";
 import { poll, unlessAborted } from "../../shared/async.ts";
 import { Ended, endings } from "../../shared/endings.ts";
@@ -75,11 +75,11 @@ export class Verifier {
   }
 
   async #check(): Promise<VerifyFailure> {
-    const { plan, checkout } = this.#run;
+    const { plan, checkout: worktree } = this.#run;
     const { verify } = plan.settings;
-    if (checkout && scopesOf(plan).length > 0) {
+    if (worktree && scopesOf(plan).length > 0) {
       const { workSoFar } = await import("../../worktrees/save/work-so-far.ts");
-      const work = await workSoFar(checkout);
+      const work = await workSoFar(worktree);
       if (this.#signal.aborted) return undefined;
       const failure = this.#checkScope(work);
       if (failure) return failure;
@@ -123,7 +123,8 @@ export class Verifier {
     const result = await this.#runOnFreeCore(command, shown);
     const { baseline } = run.plan.options;
     if (!result) return undefined;
-    const [{ trouble }, plainOutput] = [result, plain(result.output).trim()];
+    const { trouble } = result;
+    const plainOutput = plain(result.output).trim();
     run.setVerifyOutput(plainOutput);
     if (!trouble) return undefined;
     if (await isDiskFull(run.cwd)) return endings.diskFull();
@@ -187,51 +188,51 @@ export class Verifier {
 
   /** Redirects paths in the command, and links that the agent made, from the user's checkout to the worktree. */
   async #redirect(command: string): Promise<string> {
-    const { checkout } = this.#run;
-    if (!checkout) return command;
+    const { checkout: worktree } = this.#run;
+    if (!worktree) return command;
     const { redirectToWorktree } = await import("../../worktrees/create/set-up.ts");
-    await redirectToWorktree(checkout, this.#signal).catch((error) => {
+    await redirectToWorktree(worktree, this.#signal).catch((error) => {
       throw new Ended(endings.noWorktree(`The verify command would test your checkout's code. ${messageOf(error)}`));
     });
-    return new Redirects(checkout.redirects ?? []).text(command);
+    return new Redirects(worktree.redirects ?? []).text(command);
   }
 
   async #recordCommandTime(startedAt: number): Promise<void> {
-    const { checkout } = this.#run.record;
-    if (!checkout) return;
+    const { checkout: worktree } = this.#run.record;
+    if (!worktree) return;
     const { commandTime } = await import("../../worktrees/ignored/ignored-output.ts");
-    this.#run.setCheckout({ ...checkout, commandTimes: [...(checkout.commandTimes ?? []), commandTime(startedAt)] });
+    this.#run.setWorktree({ ...worktree, commandTimes: [...(worktree.commandTimes ?? []), commandTime(startedAt)] });
   }
 
   /** Only a run's own worktree is snapshotted and restored. Elsewhere, someone else may be editing files. */
   async #takeSnapshot(): Promise<FileSnapshot | undefined> {
-    const { checkout } = this.#run.record;
-    if (!checkout) return undefined;
+    const { checkout: worktree } = this.#run.record;
+    if (!worktree) return undefined;
     const { snapshotFiles } = await import("../../worktrees/save/rewind.ts");
-    const snapshot = await snapshotFiles(checkout).catch((error) => this.#warn(error));
+    const snapshot = await snapshotFiles(worktree).catch((error) => this.#warn(error));
     await this.#saveSnapshot(snapshot);
     return snapshot;
   }
 
   async #workIn(snapshot: FileSnapshot | undefined): Promise<WorkSoFar | undefined> {
-    const { checkout } = this.#run;
-    if (!checkout) return undefined;
+    const { checkout: worktree } = this.#run;
+    if (!worktree) return undefined;
     const { workInSnapshot, workSoFar } = await import("../../worktrees/save/work-so-far.ts");
-    return snapshot ? workInSnapshot(checkout, snapshot) : workSoFar(checkout);
+    return snapshot ? workInSnapshot(worktree, snapshot) : workSoFar(worktree);
   }
 
   async #restoreSnapshot(): Promise<void> {
-    const { checkout } = this.#run.record;
-    if (!checkout?.beforeVerify) return;
+    const { checkout: worktree } = this.#run.record;
+    if (!worktree?.beforeVerify) return;
     const { rewind } = await import("../../worktrees/save/rewind.ts");
-    await rewind(checkout, checkout.beforeVerify).catch((error) => this.#warn(error));
+    await rewind(worktree, worktree.beforeVerify).catch((error) => this.#warn(error));
     await this.#saveSnapshot(undefined);
   }
 
   /** Await this before any file changes: crash recovery undoes everything after the stored snapshot. */
   async #saveSnapshot(beforeVerify: FileSnapshot | undefined): Promise<void> {
     const run = this.#run;
-    run.setCheckout({ ...(run.record.checkout as Checkout), beforeVerify });
+    run.setWorktree({ ...(run.record.checkout as Worktree), beforeVerify });
     if (!run.ending.isDecided) await this.#store.save({ record: run.record });
   }
 

@@ -8,7 +8,7 @@ import { summaryOf } from "../../domain/views.ts";
 /** `read` gives another run's record. */
 export function migrateRecord(stored: RunRecord, read: (id: string) => RunRecord | undefined): RunRecord {
   const { promptedSince, ...record } = migrateApplies(stored) as RunRecord & { promptedSince?: number };
-  const { error, cause, parent, continues, checkout, progress } = record;
+  const { error, cause, parent, continues, checkout: worktree, progress } = record;
   // Only the message said that a batch's cap had cut the run short.
   if (!cause && error?.message.startsWith("The batch reached its cost cap.")) record.cause = "costCap";
   if (promptedSince !== undefined) record.isSameTask = true;
@@ -16,10 +16,10 @@ export function migrateRecord(stored: RunRecord, read: (id: string) => RunRecord
   const limits = [{ tools: ["!*", ...progress.state.tools], skills: [], extensions: [] }];
   if (parent) record.inherited ??= { from: parent, depth: 1, maxDepth: 1, limits };
   // A continuation with the earlier run's base started from that run's changes.
-  if (continues && checkout?.base && !checkout.includes) {
+  if (continues && worktree?.base && !worktree.includes) {
     const { base, saved, includes = [] } = read(continues)?.checkout ?? {};
-    const isIncluded = saved && base === checkout.base;
-    record.checkout = { ...checkout, includes: isIncluded ? [{ id: continues, saved }, ...includes] : [] };
+    const isIncluded = saved && base === worktree.base;
+    record.checkout = { ...worktree, includes: isIncluded ? [{ id: continues, saved }, ...includes] : [] };
   }
   return record;
 }
@@ -35,14 +35,14 @@ type OldRecord = Partial<RunRecord> & { applied?: OldApplied; appliedAs?: string
 export function migrateApplies<Stored extends object>(stored: Stored): Stored {
   const { applied, appliedAs, committedAs, ...record } = stored as OldRecord;
   if (record.appliedTo) return stored;
-  const { changes, checkout } = record.discarded ?? record;
-  const saved = appliedAs ?? (changes?.applied ? checkout?.saved : undefined);
+  const { changes, checkout: worktree } = record.discarded ?? record;
+  const saved = appliedAs ?? (changes?.applied ? worktree?.saved : undefined);
   const appliedTo: Applied[] = [];
-  if (committedAs && checkout?.saved) appliedTo.push({ kind: "committed", saved: checkout.saved, commit: committedAs });
+  if (committedAs && worktree?.saved) appliedTo.push({ kind: "committed", saved: worktree.saved, commit: committedAs });
   if (saved && applied) appliedTo.push(migrateApplied(applied, saved));
   else if (saved) {
     // The earliest releases recorded only that it was applied, so an undo reverses the run's own changes.
-    const { root = "", commonDir = "", base = saved } = checkout ?? {};
+    const { root = "", commonDir = "", base = saved } = worktree ?? {};
     appliedTo.push({ kind: "written", root, commonDir, saved, from: base, to: saved, entry: UNLOGGED, position: 0 });
   }
   return appliedTo.length > 0 ? ({ ...record, appliedTo } as Stored) : stored;

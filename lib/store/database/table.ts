@@ -6,7 +6,8 @@ export class KeyValueTable<T> {
   readonly #prefix: string;
 
   constructor(open: () => Promise<Database>, prefix: string) {
-    [this.#open, this.#prefix] = [open, prefix];
+    this.#open = open;
+    this.#prefix = prefix;
   }
 
   async get(key: string): Promise<T | undefined> {

@@ -129,7 +129,8 @@ export class Worker extends EventEmitter<{ stalled: [] }> {
     this.isStalled = !(await this.answersWithin(STALL_MS));
     if (this.isStalled && !this.died.aborted) this.emit("stalled");
     if (this.isStalled && !(await this.answersWithin(PING_DEADLINE_MS))) this.kill("stopped responding");
-    [this.isStalled, this.#pingedAt] = [false, undefined];
+    this.isStalled = false;
+    this.#pingedAt = undefined;
   }
 
   #die(cause: string, loss: Worker["loss"] = { unit: this }): void {

@@ -60,7 +60,8 @@ export class Peer {
   constructor(socket: Socket, methodsFor: MethodsFor) {
     const closed = new AbortController();
     setMaxListeners(0, closed.signal);
-    [this.#socket, this.gone] = [socket, closed.signal];
+    this.#socket = socket;
+    this.gone = closed.signal;
     socket.on("error", ignore).on("close", () => closed.abort());
     socket.on("end", () => {
       this.hasClosedCleanly = true;

@@ -3,7 +3,7 @@
 import { existsSync } from "node:fs";
 import { cp, mkdir, readdir, realpath, symlink } from "node:fs/promises";
 import { join } from "node:path";
-import type { Checkout } from "../../domain/changes/worktree.ts";
+import type { Worktree } from "../../domain/changes/worktree.ts";
 import { adminDirectoryAt } from "../../git/layout.ts";
 import { Redirects } from "../redirects.ts";
 import type { UsersConfig } from "./own-config.ts";
@@ -12,13 +12,13 @@ import type { UsersConfig } from "./own-config.ts";
 const KNOWN =
   /^([A-Z_]+|.*\.lock|branches|common(dir)?|config.*|description|fsmonitor.*|gc\..*|gitdir|hooks|(shared)?index.*|info|lfs|locked|logs|lost-found|modules|objects|packed-refs.*|rebase-.*|refs|reftable|remotes|rr-cache|sequencer|shallow|subagent-.*|worktrees)$/;
 
-export async function copyGitFiles(checkout: Checkout, users: UsersConfig): Promise<void> {
-  const { commonDir, path } = checkout;
+export async function copyGitFiles(worktree: Worktree, users: UsersConfig): Promise<void> {
+  const { commonDir, path } = worktree;
   const gitDir = join(path, ".git");
   await copyIfPresent(commonDir, gitDir, "info/exclude");
   await copyIfPresent(commonDir, gitDir, "info/attributes");
   await copyIfPresent(users.gitDir, gitDir, "info/sparse-checkout");
-  await copyHooks(checkout, users);
+  await copyHooks(worktree, users);
   const hasFilter = users.entries.some(({ key }) => /^filter\.(?!lfs\.)/.test(key));
   for (const to of [gitDir, adminDirectoryAt(path)]) {
     await copyIfPresent(commonDir, to, "shallow");
@@ -32,7 +32,7 @@ async function copyIfPresent(from: string, to: string, name: string): Promise<vo
 }
 
 /** A hook that is a link to one of the project's scripts leads to the worktree's version of it. */
-async function copyHooks({ commonDir, path }: Checkout, { root }: UsersConfig): Promise<void> {
+async function copyHooks({ commonDir, path }: Worktree, { root }: UsersConfig): Promise<void> {
   const from = join(commonDir, "hooks");
   const to = join(path, ".git/hooks");
   await mkdir(to);

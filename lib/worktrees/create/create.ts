@@ -1,7 +1,7 @@
 import { cp, mkdir, rename } from "node:fs/promises";
 import { dirname, join, relative } from "node:path";
 import type { Confinement } from "../../../protocol/sandbox.ts";
-import type { Checkout, IgnoredFiles, Repository } from "../../domain/changes/worktree.ts";
+import type { IgnoredFiles, Repository, Worktree } from "../../domain/changes/worktree.ts";
 import { Git, sharedGit } from "../../git/git.ts";
 import { gitDirectory } from "../../git/layout.ts";
 import { commitCurrentFiles } from "../../git/snapshot.ts";
@@ -23,7 +23,7 @@ const SLUG_LIMIT = 32;
 const snapshots = new Map<string, { current: Promise<string>; next?: Promise<string> }>();
 
 /** Names the worktree and its branch. `name` is only a hint for people: the run's ID makes the result unique. */
-export function nameCheckout(name: string, runId: string, repository: Repository, storageDir: string): Checkout {
+export function nameWorktree(name: string, runId: string, repository: Repository, storageDir: string): Worktree {
   const words = name
     .normalize("NFKD")
     .replace(/\p{M}/gu, "")
@@ -36,61 +36,61 @@ export function nameCheckout(name: string, runId: string, repository: Repository
 
 /** Makes a worktree that is ready to test, from the files in its slot if there are any. */
 export async function createWorktree(
-  checkout: Checkout,
+  worktree: Worktree,
   preparation: Preparation & { ignoredFiles?: IgnoredFiles },
-): Promise<Checkout> {
-  const { runId, storageDir, slot, resume, ignoredFiles, parentCheckout, sandbox, signal } = preparation;
+): Promise<Worktree> {
+  const { runId, storageDir, slot, resume, ignoredFiles, parentWorktree, sandbox, signal } = preparation;
   // The marker lets a later manager end these commands if Pi dies now.
-  const git = new Git(checkout.root, { [RUN_MARKER]: runId }, signal);
-  const base = resume?.base ?? (await sharedSnapshot(checkout.root, storageDir, preparation.parentSandbox));
-  const head = resume?.head ?? parentCheckout?.head ?? (await headBelow(git, base));
-  const start = resume ? await resolveWork(sharedGit(checkout), resume) : base;
+  const git = new Git(worktree.root, { env: { [RUN_MARKER]: runId }, signal });
+  const base = resume?.base ?? (await sharedSnapshot(worktree.root, storageDir, preparation.parentSandbox));
+  const head = resume?.head ?? parentWorktree?.head ?? (await headBelow(git, base));
+  const start = resume ? await resolveWork(sharedGit(worktree), resume) : base;
   // A merge into a parent run's worktree makes its commits in that run's repository.
   if (resume) await fetchBack(git.confinedTo(preparation.parentSandbox), [base, start]);
   const paths = slotPaths(slot.path);
   const fill = async (): ReturnType<typeof populate> => {
-    await mkdir(dirname(checkout.path), { recursive: true });
-    if (slot.isReused) await rename(paths.idle, checkout.path);
+    await mkdir(dirname(worktree.path), { recursive: true });
+    if (slot.isReused) await rename(paths.idle, worktree.path);
     const index = slot.isReused ? paths.index : undefined;
-    await createRepository(git, checkout, { commit: start, isPrivate: head !== base, index });
-    const populated = await populate(git.inside(checkout), checkout, preparation);
+    await createRepository(git, worktree, { commit: start, isPrivate: head !== base, index });
+    const populated = await populate(git.inside(worktree), worktree, preparation);
     // Keep the timestamp: git compares it with the entries' times to detect an edit made in the same instant.
-    await cp(join(gitDirectory(checkout), "index"), paths.index, { preserveTimestamps: true });
+    await cp(join(gitDirectory(worktree), "index"), paths.index, { preserveTimestamps: true });
     return populated;
   };
   // The last task may have left the files in any state. If they cannot be reset, they are made anew.
   const startOver = async (error: unknown): ReturnType<typeof populate> => {
     if (!slot.isReused || signal.aborted) throw error;
-    await removeWorktree(checkout);
+    await removeWorktree(worktree);
     await runFileTask("emptySlot", slot.path, signal);
     Object.assign(slot, { isReused: false, installed: undefined });
     return fill();
   };
   const populated = await fill().catch(startOver);
-  const filled: Checkout = {
-    ...checkout,
+  const filled: Worktree = {
+    ...worktree,
     base,
     head,
     includes: resume?.includes ?? [],
     installedLockfiles: resume?.installedLockfiles,
     redirects: populated.redirects,
-    sandbox: sandbox?.forGit(checkout),
+    sandbox: sandbox?.forGit(worktree),
   };
   await hideCredentials(filled);
   const startedAt = Date.now();
-  const ready = { ...filled, ...(await setUp(git.inside(checkout), filled, populated, preparation)) };
+  const ready = { ...filled, ...(await setUp(git.inside(worktree), filled, populated, preparation)) };
   // Saving needs this tree, even if the agent prunes its repository.
   if (ready.setUp && ready.setUp.after !== ready.setUp.before) await fetchBack(git.inside(filled), [ready.setUp.after]);
   await buildOnce(ready, populated, preparation);
   if (ready.setUp) ready.commandTimes = [commandTime(startedAt)];
   if (ignoredFiles)
-    await runFileTask("restoreIgnoredFiles", { ...ignoredFiles, root: checkout.path, slot: slot.path }, signal);
+    await runFileTask("restoreIgnoredFiles", { ...ignoredFiles, root: worktree.path, slot: slot.path }, signal);
   return { ...ready, phase: "ready" };
 }
 
 /** Creates a worktree outside the pool, with only the files that git tracks. */
-export async function createPlainWorktree(checkout: Checkout, commit: string): Promise<void> {
-  await createRepository(new Git(checkout.root), checkout, { commit, isPrivate: true });
+export async function createPlainWorktree(worktree: Worktree, commit: string): Promise<void> {
+  await createRepository(new Git(worktree.root), worktree, { commit, isPrivate: true });
 }
 
 /** Concurrent launches share a snapshot, but never one begun before the launch, which could miss the latest edit. */

@@ -1,6 +1,6 @@
 // Runs the build that a slot keeps for the tasks of a batch. See files/built.ts.
 
-import type { Checkout } from "../../domain/changes/worktree.ts";
+import type { Worktree } from "../../domain/changes/worktree.ts";
 import type { Git } from "../../git/git.ts";
 import { isCompiledProject } from "../file-kinds.ts";
 import { runFileTask } from "../ignored/client.ts";
@@ -10,7 +10,7 @@ import type { Populated, Preparation } from "./populate.ts";
 export interface FirstBuild {
   batch: string;
   /** Runs the command and ends its processes. Resolves to whether it ran to its end, even if it failed. */
-  run(checkout: Checkout): Promise<boolean>;
+  run(worktree: Worktree): Promise<boolean>;
 }
 
 /** Identifies the build that this worktree may start from. Undefined if it should have none. */
@@ -22,15 +22,15 @@ export async function buildKeyOf(git: Git, tracked: string[], preparation: Prepa
 }
 
 /** Builds the untouched worktree, unless its slot already has that build. */
-export async function buildOnce(checkout: Checkout, populated: Populated, preparation: Preparation): Promise<void> {
+export async function buildOnce(worktree: Worktree, populated: Populated, preparation: Preparation): Promise<void> {
   const { firstBuild, slot, signal } = preparation;
   const { missingBuild: key, tracked } = populated;
   if (!firstBuild || !key) return;
-  const before = await snapshotFiles(checkout);
+  const before = await snapshotFiles(worktree);
   const startedAt = Date.now();
-  const isFinished = await firstBuild.run(checkout);
-  await rewind(checkout, before);
-  const input = { slot: slot.path, root: checkout.path, tracked, key, startedAt, isFinished };
+  const isFinished = await firstBuild.run(worktree);
+  await rewind(worktree, before);
+  const input = { slot: slot.path, root: worktree.path, tracked, key, startedAt, isFinished };
   await runFileTask("saveBuild", input, signal);
   await populated.refresh();
 }

@@ -4,7 +4,7 @@ import { createHash } from "node:crypto";
 import { existsSync } from "node:fs";
 import { lstat } from "node:fs/promises";
 import { join } from "node:path";
-import type { Checkout } from "../../domain/changes/worktree.ts";
+import type { Worktree } from "../../domain/changes/worktree.ts";
 import type { Git } from "../../git/git.ts";
 import { gitDirectory } from "../../git/layout.ts";
 import { currentFiles } from "../../git/snapshot.ts";
@@ -36,18 +36,18 @@ export async function checkEarlierInstall(
 /** `before` is the worktree's tree. */
 export async function install(
   git: Git,
-  checkout: Checkout,
+  worktree: Worktree,
   before: string,
   { tracked, installKey, refresh }: Populated,
   preparation: Preparation,
 ): Promise<void> {
   const { slot, signal } = preparation;
-  await runUsersCommand("install", checkout, preparation);
+  await runUsersCommand("install", worktree, preparation);
 
   // If the command initialised submodules, its result cannot be reused: their repositories are deleted with this run's
   // git directory.
-  if (existsSync(join(gitDirectory(checkout), "modules"))) return;
-  await runFileTask("saveInstalledFiles", { slot: slot.path, root: checkout.path, tracked }, signal);
+  if (existsSync(join(gitDirectory(worktree), "modules"))) return;
+  await runFileTask("saveInstalledFiles", { slot: slot.path, root: worktree.path, tracked }, signal);
   const { tree: after } = await currentFiles(git);
   if (after !== before) await git.writePatch(before, after, installedEditsOf(slot));
   await refresh();

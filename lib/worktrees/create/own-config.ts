@@ -2,7 +2,7 @@
 
 import { realpath, writeFile } from "node:fs/promises";
 import { join, resolve } from "node:path";
-import type { Checkout } from "../../domain/changes/worktree.ts";
+import type { Worktree } from "../../domain/changes/worktree.ts";
 import { isHiddenBy, withoutCredentials } from "../../git/config-credentials.ts";
 import { Git } from "../../git/git.ts";
 import { adminDirectoryAt, GLOBAL_CONFIG_FILE, REFUSE_PUSHES_FILE } from "../../git/layout.ts";
@@ -57,12 +57,12 @@ export async function readUsersConfig(root: string, commonDir: string): Promise<
 
 /** Writes the agent's configuration, and the copy that our own commands read. */
 export async function writeConfig(
-  checkout: Checkout,
+  worktree: Worktree,
   given: UsersConfig,
   { isPrivate, ignoresCase }: { isPrivate: boolean; ignoresCase: boolean },
 ): Promise<void> {
-  const users = withoutHiddenCredentials(given, checkout);
-  const gitDir = join(checkout.path, ".git");
+  const users = withoutHiddenCredentials(given, worktree);
+  const gitDir = join(worktree.path, ".git");
   const local = users.entries.filter((entry) => !isGlobal(entry));
   const own: Setting[] = [
     ["core.repositoryformatversion", "1"],
@@ -84,17 +84,17 @@ export async function writeConfig(
       // `git config` refuses to change a key that one file sets twice, so only the last file's values are kept.
       .filter(({ key }) => !own.some(([ownKey]) => ownKey === key))
       .filter(({ key, file }) => LISTS.test(key) || file === lastFiles.get(key))
-      .map((entry) => [entry.key, valueInWorktree(entry, users, checkout)]);
+      .map((entry) => [entry.key, valueInWorktree(entry, users, worktree)]);
   const write = (entries: Entry[]): Promise<unknown> => {
     const text = configText([...copied(entries), ...last]);
-    return Promise.all([gitDir, adminDirectoryAt(checkout.path)].map((to) => writeFile(join(to, "config"), text)));
+    return Promise.all([gitDir, adminDirectoryAt(worktree.path)].map((to) => writeFile(join(to, "config"), text)));
   };
-  await Promise.all([write(local), writeGlobalConfig(checkout, users)]);
-  const conditional = await conditionalEntries(users, checkout);
+  await Promise.all([write(local), writeGlobalConfig(worktree, users)]);
+  const conditional = await conditionalEntries(users, worktree);
   if (conditional.length > 0) await write([...conditional, ...local]);
 }
 
-function withoutHiddenCredentials(users: UsersConfig, { sandbox }: Checkout): UsersConfig {
+function withoutHiddenCredentials(users: UsersConfig, { sandbox }: Worktree): UsersConfig {
   if (!sandbox) return users;
   const isHidden = (origin: string): boolean => isHiddenBy(sandbox, resolve(users.root, origin.replace(/^file:/, "")));
   const hidden = new Set([...new Set(users.entries.map(({ file }) => file))].filter(isHidden));
@@ -114,23 +114,23 @@ function isGlobal({ scope }: Entry): boolean {
 }
 
 /** The user's global settings that `includeIf` makes different in the worktree, such as an identity for one folder. */
-async function conditionalEntries(users: UsersConfig, checkout: Checkout): Promise<Entry[]> {
+async function conditionalEntries(users: UsersConfig, worktree: Worktree): Promise<Entry[]> {
   const wanted = users.entries.filter(isGlobal);
   if (!wanted.some(({ key }) => key.startsWith("includeif."))) return [];
-  const found = (await listEntries(new Git(checkout.path))).filter(isGlobal);
+  const found = (await listEntries(new Git(worktree.path))).filter(isGlobal);
   const valuesOf = (entries: Entry[], key: string): string =>
     JSON.stringify(entries.filter((entry) => entry.key === key).map(({ value }) => value));
   return wanted.filter(({ key }) => valuesOf(wanted, key) !== valuesOf(found, key));
 }
 
-function valueInWorktree({ key, value }: Entry, { root }: UsersConfig, checkout: Checkout): string | undefined {
+function valueInWorktree({ key, value }: Entry, { root }: UsersConfig, worktree: Worktree): string | undefined {
   if (value === undefined) return value;
   if (/^remote\..+\.(push)?url$/.test(key) && value.startsWith("../")) return resolve(root, value);
   if (key !== "core.hookspath") return value;
   // An installer of hooks writes to this folder.
-  const hooks = { from: join(checkout.commonDir, "hooks"), to: join(checkout.path, ".git/hooks") };
-  const rest = { from: checkout.commonDir, to: checkout.commonDir };
-  return new Redirects([hooks, rest, { from: root, to: checkout.path }]).path(value) ?? value;
+  const hooks = { from: join(worktree.commonDir, "hooks"), to: join(worktree.path, ".git/hooks") };
+  const rest = { from: worktree.commonDir, to: worktree.commonDir };
+  return new Redirects([hooks, rest, { from: root, to: worktree.path }]).path(value) ?? value;
 }
 
 /** Unlike a hook, these hold with `--no-verify`. The longest prefix wins, so each of the user's is repeated. */
@@ -145,7 +145,7 @@ function noPushSettings({ entries }: UsersConfig): Setting[] {
 }
 
 /** `git config --global` writes to this file. Git also reads it at the receiving end of a push on this machine. */
-async function writeGlobalConfig({ path, commonDir }: Checkout, { entries }: UsersConfig): Promise<void> {
+async function writeGlobalConfig({ path, commonDir }: Worktree, { entries }: UsersConfig): Promise<void> {
   const { GIT_CONFIG_GLOBAL, XDG_CONFIG_HOME } = process.env;
   // Git expands `~` at each start, so a test suite that sets its own HOME gets its own files.
   const files = GIT_CONFIG_GLOBAL

@@ -4,7 +4,7 @@ import { randomUUID } from "node:crypto";
 import { existsSync } from "node:fs";
 import { copyFile, cp, mkdir, realpath, rm, symlink, writeFile } from "node:fs/promises";
 import { dirname, join } from "node:path";
-import type { Checkout } from "../../domain/changes/worktree.ts";
+import type { Worktree } from "../../domain/changes/worktree.ts";
 import { type Git, sharedGit } from "../../git/git.ts";
 import { adminDirectoryAt, FIRST_REFS_FILE, ORIGIN_FILE, type Origin, originOf } from "../../git/layout.ts";
 import { borrowLfsObjects } from "../../git/lfs.ts";
@@ -25,11 +25,11 @@ export interface Start {
 }
 
 /** Makes the repository, and checks the commit out. The user's repository must have that commit. */
-export async function createRepository(git: Git, checkout: Checkout, start: Start): Promise<void> {
-  const { path, commonDir, branch } = checkout;
+export async function createRepository(git: Git, worktree: Worktree, start: Start): Promise<void> {
+  const { path, commonDir, branch } = worktree;
   const gitDir = join(path, ".git");
   const admin = adminDirectoryAt(path);
-  const root = (await originOf(checkout.root))?.root ?? checkout.root;
+  const root = (await originOf(worktree.root))?.root ?? worktree.root;
   await removeRepository(path);
   await mkdir(dirname(path), { recursive: true, mode: 0o700 });
   await Promise.all([join(gitDir, "info"), admin].map((folder) => mkdir(folder, { recursive: true })));
@@ -37,9 +37,9 @@ export async function createRepository(git: Git, checkout: Checkout, start: Star
 
   const [config] = await allFinished([
     readUsersConfig(root, commonDir),
-    copyRefs(checkout),
+    copyRefs(worktree),
     // The user's `git gc` knows nothing of this repository.
-    sharedGit(checkout).updateRefs([[startRef(checkout), start.commit]]),
+    sharedGit(worktree).updateRefs([[startRef(worktree), start.commit]]),
   ]);
   const ignoresCase = existsSync(join(path, ".GIT")) || config.isOn("core.ignorecase");
   const origin: Origin = {
@@ -51,25 +51,25 @@ export async function createRepository(git: Git, checkout: Checkout, start: Star
     ignoresCase,
   };
   await allFinished([
-    writeConfig(checkout, config, { isPrivate: start.isPrivate, ignoresCase }),
-    copyGitFiles(checkout, config),
-    copyDefaultBranches(checkout, config),
-    borrowLfsObjects(checkout, config.lfsStore),
+    writeConfig(worktree, config, { isPrivate: start.isPrivate, ignoresCase }),
+    copyGitFiles(worktree, config),
+    copyDefaultBranches(worktree, config),
+    borrowLfsObjects(worktree, config.lfsStore),
     writeFile(join(admin, ORIGIN_FILE), JSON.stringify(origin)),
     ...["objects", "refs", "info"].map((name) => symlink(join(gitDir, name), join(admin, name), "junction")),
     start.isPrivate ? undefined : writeFile(join(gitDir, "refs/heads", branch), `${start.commit}\n`),
     start.index ? cp(start.index, join(gitDir, "index"), { preserveTimestamps: true }) : undefined,
   ]);
   // Git LFS would otherwise hard-link the user's objects into a store that the agent can write.
-  await git.inside(checkout).configured(`lfs.storage=${config.lfsStore}`).run(["reset", "--hard", "--quiet"]);
+  await git.inside(worktree).configured(`lfs.storage=${config.lfsStore}`).run(["reset", "--hard", "--quiet"]);
 }
 
 /** Writes the configuration again, without the credentials that the run's sandbox hides. Checking out may need them. */
-export async function hideCredentials(checkout: Checkout): Promise<void> {
-  if (!checkout.sandbox?.rules.some(({ substitute }) => substitute)) return;
-  const { root, commonDir, ignoresCase } = (await originOf(checkout.path)) as Origin;
-  const isPrivate = checkout.head !== checkout.base;
-  await writeConfig(checkout, await readUsersConfig(root, commonDir), { isPrivate, ignoresCase });
+export async function hideCredentials(worktree: Worktree): Promise<void> {
+  if (!worktree.sandbox?.rules.some(({ substitute }) => substitute)) return;
+  const { root, commonDir, ignoresCase } = (await originOf(worktree.path)) as Origin;
+  const isPrivate = worktree.head !== worktree.base;
+  await writeConfig(worktree, await readUsersConfig(root, commonDir), { isPrivate, ignoresCase });
 }
 
 export async function removeRepository(worktree: string): Promise<void> {
@@ -78,7 +78,7 @@ export async function removeRepository(worktree: string): Promise<void> {
 }
 
 /** If the agent has deleted `.git`, or made a new one, puts back what is needed to compare its files with the start. */
-export async function repairRepository({ path, slot }: Checkout): Promise<void> {
+export async function repairRepository({ path, slot }: Worktree): Promise<void> {
   const gitDir = join(await realpath(path), ".git");
   const origin = await originOf(path);
   if (!origin || ["HEAD", "refs", "objects/info/alternates"].every((name) => existsSync(join(gitDir, name)))) return;
@@ -100,21 +100,21 @@ async function writeSkeleton(gitDir: string, commonDir: string, head: string): P
 }
 
 /** Git writes them all to one file, whichever format the user's refs have. */
-async function copyRefs(checkout: Checkout): Promise<void> {
-  const outputFile = join(adminDirectoryAt(checkout.path), FIRST_REFS_FILE);
-  await sharedGit(checkout).run(["for-each-ref", "--format=%(objectname) %(refname)", ...COPIED_REFS], { outputFile });
-  await copyFile(outputFile, join(checkout.path, ".git/packed-refs"));
+async function copyRefs(worktree: Worktree): Promise<void> {
+  const outputFile = join(adminDirectoryAt(worktree.path), FIRST_REFS_FILE);
+  await sharedGit(worktree).run(["for-each-ref", "--format=%(objectname) %(refname)", ...COPIED_REFS], { outputFile });
+  await copyFile(outputFile, join(worktree.path, ".git/packed-refs"));
 }
 
 /** A remote's HEAD names its default branch, which a packed ref cannot do. */
-async function copyDefaultBranches(checkout: Checkout, { entries }: UsersConfig): Promise<void> {
+async function copyDefaultBranches(worktree: Worktree, { entries }: UsersConfig): Promise<void> {
   const heads = entries
     .flatMap(({ key }) => /^remote\.(.+)\.url$/.exec(key)?.[1] ?? [])
     .map((name) => `refs/remotes/${name}/HEAD`);
   if (heads.length === 0) return;
-  const listed = await sharedGit(checkout).run(["for-each-ref", "--format=%(refname) %(symref)", ...heads]);
+  const listed = await sharedGit(worktree).run(["for-each-ref", "--format=%(refname) %(symref)", ...heads]);
   for (const [, ref = "", target] of listed.matchAll(/^(\S+) (\S+)$/gm)) {
-    const file = join(checkout.path, ".git", ref);
+    const file = join(worktree.path, ".git", ref);
     await mkdir(dirname(file), { recursive: true });
     await writeFile(file, `ref: ${target}\n`);
   }

@@ -4,7 +4,7 @@ import { existsSync, realpathSync } from "node:fs";
 import { mkdir } from "node:fs/promises";
 import { dirname, join } from "node:path";
 import type { Confinement } from "../../../protocol/sandbox.ts";
-import type { Checkout, Redirect, SavedWork } from "../../domain/changes/worktree.ts";
+import type { Redirect, SavedWork, Worktree } from "../../domain/changes/worktree.ts";
 import type { Git } from "../../git/git.ts";
 import { isInside } from "../../shared/paths.ts";
 import { runFileTask } from "../ignored/client.ts";
@@ -24,12 +24,12 @@ export interface Preparation extends CommandContext {
   /** Whether the files hold runs' changes that are being tested. */
   isMergedResult?: boolean;
   /** The parent run's worktree, if this run starts from it. */
-  parentCheckout: Checkout | undefined;
+  parentWorktree: Worktree | undefined;
   /** Confines the snapshot, if a sandboxed run wrote the files that this run starts from. */
   parentSandbox?: Confinement;
   /** Whether the run's tool calls go through a permission check. */
   hasPermissionChecks: boolean;
-  sandbox?: { forUsersCommands(checkout: Checkout): Confinement; forGit(checkout: Checkout): Confinement };
+  sandbox?: { forUsersCommands(worktree: Worktree): Confinement; forGit(worktree: Worktree): Confinement };
   firstBuild?: FirstBuild;
 }
 
@@ -44,10 +44,10 @@ export interface Populated extends Pick<WorktreeFiles, "tracked" | "mayLeadBack"
 }
 
 /** Fills a worktree that has just been reset, and removes every untracked file that an earlier task left. */
-export async function populate(git: Git, checkout: Checkout, preparation: Preparation): Promise<Populated> {
+export async function populate(git: Git, worktree: Worktree, preparation: Preparation): Promise<Populated> {
   const { slot, setup, signal } = preparation;
-  const source = checkout.source ?? checkout.root;
-  const sandbox = preparation.sandbox?.forGit(checkout);
+  const source = worktree.source ?? worktree.root;
+  const sandbox = preparation.sandbox?.forGit(worktree);
   const { tracked, ignored, lockfiles, attributes, mayLeadBack } = await listFiles(git, source, sandbox);
   // A reset does not convert the files that it finds unchanged.
   if (slot.isReused && slot.attributes !== attributes.join()) throw new Error("The .gitattributes files have changed.");
@@ -58,9 +58,9 @@ export async function populate(git: Git, checkout: Checkout, preparation: Prepar
   const privateDirectories = [preparation.agentDir, preparation.storageDir, join(source, ".subagent-apply")];
   const { PATH, VIRTUAL_ENV } = process.env;
   const input = {
-    ...{ slot: slot.path, root: checkout.path, tracked, source, ignored, privateDirectories },
+    ...{ slot: slot.path, root: worktree.path, tracked, source, ignored, privateDirectories },
     setup: { ...setup, hasPermissionChecks: preparation.hasPermissionChecks },
-    redirects: redirectsOf(checkout, preparation),
+    redirects: redirectsOf(worktree, preparation),
     shell: { PATH, VIRTUAL_ENV },
     buildKey,
   };
@@ -69,22 +69,22 @@ export async function populate(git: Git, checkout: Checkout, preparation: Prepar
   // Otherwise each later reset would write those files again.
   if (hasSetTimes) await git.run(["update-index", "-q", "--refresh"]);
   for (const warning of warnings) preparation.warn(warning);
-  await mkdir(join(checkout.path, checkout.prefix), { recursive: true });
+  await mkdir(join(worktree.path, worktree.prefix), { recursive: true });
   return { missingBuild: hasBuild ? undefined : buildKey, redirects, tracked, mayLeadBack, installKey, refresh };
 }
 
 /** Builds redirects to the worktree from every path by which the project's files can be reached. */
-function redirectsOf(checkout: Checkout, { agentDir, storageDir, parentCheckout }: Preparation): Redirect[] {
-  const { root, source = root, path } = checkout;
+function redirectsOf(worktree: Worktree, { agentDir, storageDir, parentWorktree }: Preparation): Redirect[] {
+  const { root, source = root, path } = worktree;
   const names = new Set([root, source, ...shellNameOf(source)]);
   const own = [...names].map((from) => ({ from, to: path }));
   const mapping = new Redirects(own);
-  const inherited = (parentCheckout?.redirects ?? []).flatMap(({ from, to }) => {
+  const inherited = (parentWorktree?.redirects ?? []).flatMap(({ from, to }) => {
     const moved = mapping.path(to);
     return moved && !names.has(from) ? [{ from, to: moved }] : [];
   });
   const list = [...own, ...inherited];
-  const exempt = [agentDir, storageDir, checkout.commonDir].filter((directory) =>
+  const exempt = [agentDir, storageDir, worktree.commonDir].filter((directory) =>
     list.some(({ from }) => from !== directory && isInside(from, directory)),
   );
   return [...list, ...exempt.map((from) => ({ from, to: from }))];

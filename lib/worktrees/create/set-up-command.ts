@@ -2,7 +2,7 @@ import { open, readFile } from "node:fs/promises";
 import { join } from "node:path";
 import { execa } from "execa";
 import type { Confinement } from "../../../protocol/sandbox.ts";
-import type { Checkout } from "../../domain/changes/worktree.ts";
+import type { Worktree } from "../../domain/changes/worktree.ts";
 import type { WorktreeSetup } from "../../domain/options.ts";
 import { SubagentError } from "../../shared/errors.ts";
 import { RUN_MARKER } from "../../shared/process-id.ts";
@@ -24,7 +24,7 @@ export interface CommandContext {
   setup: WorktreeSetup;
   /** Called only if there is a command, since it throws if there is no shell. */
   shell(): PiShell;
-  sandbox?: { forUsersCommands(checkout: Checkout, command?: string): Confinement };
+  sandbox?: { forUsersCommands(worktree: Worktree, command?: string): Confinement };
   isTrusted: boolean;
   /** Whether the worktree's code runs unchecked anyway. Only then may we install from a manifest that a model wrote. */
   mayRunCode: boolean;
@@ -50,11 +50,11 @@ export class CommandFailed extends SubagentError {
 
 export async function runUsersCommand(
   key: "install" | "command",
-  checkout: Checkout,
+  worktree: Worktree,
   context: CommandContext,
 ): Promise<void> {
   const log = key === "install" ? "install.log" : "set-up.log";
-  const failure = await runCommand({ command: context.setup[key] as string, directory: ".", log }, checkout, context);
+  const failure = await runCommand({ command: context.setup[key] as string, directory: ".", log }, worktree, context);
   const place = key === "install" ? "--install or pi-subagent-pool.json" : "pi-subagent-pool.json";
   if (failure) throw new CommandFailed(`worktreeSetup.${key} failed.`, failure, `Correct it in ${place}.`);
 }
@@ -62,16 +62,16 @@ export async function runUsersCommand(
 /** Runs a command in Pi's shell and the run's sandbox. What it starts in the background lasts until the run ends. */
 export async function runCommand(
   { command, directory, log }: { command: string; directory: string; log: string },
-  checkout: Checkout,
+  worktree: Worktree,
   { runId, logFolder, shell, sandbox, signal }: CommandContext,
 ): Promise<Failure | undefined> {
   const logPath = join(logFolder, log);
-  const own = { [RUN_MARKER]: runId, PI_SUBAGENT_CHECKOUT: checkout.source ?? checkout.root };
+  const own = { [RUN_MARKER]: runId, PI_SUBAGENT_CHECKOUT: worktree.source ?? worktree.root };
   const { file, args, cwd, env, input } = shell().processFor({
     command,
-    cwd: join(checkout.path, directory),
-    env: { ...withoutPrompts(environmentIn(checkout)), ...own },
-    sandbox: sandbox?.forUsersCommands(checkout, command),
+    cwd: join(worktree.path, directory),
+    env: { ...withoutPrompts(environmentIn(worktree)), ...own },
+    sandbox: sandbox?.forUsersCommands(worktree, command),
   });
   // Output goes to a file, because a server that the command starts would hold a pipe open.
   const logFile = await open(logPath, "w", 0o600);

@@ -31,14 +31,14 @@ export async function judged(record: RunRecord): Promise<RunRecord> {
 
 /** The stored flags, unless the run was never judged, or its changes must now also pass `laterCommand`. */
 export async function flagsOf(record: RunRecord, laterCommand?: string): Promise<Flag[]> {
-  const { changes, checkout, verifiedBy, verification } = record;
-  if (!changes || !checkout?.base || !checkout.saved) return [];
+  const { changes, checkout: worktree, verifiedBy, verification } = record;
+  if (!changes || !worktree?.base || !worktree.saved) return [];
   if (record.isJudged && !laterCommand) return record.flags ?? [];
-  const { base, saved, prefix: directory } = checkout;
+  const { base, saved, prefix: directory } = worktree;
   const commands = [verifiedBy ?? verification?.verify, laterCommand].flatMap((command) =>
     command ? { command, directory, variables: verification?.verifyVariables } : [],
   );
-  const diff = { ...changes, git: sharedGit(checkout), base, saved };
+  const diff = { ...changes, git: sharedGit(worktree), base, saved };
   if (existsSync(diff.patch)) return judge(diff, commands);
   return withScratchIndex(diff.git, async (_, folder) => {
     const patch = join(folder, "changes.patch");
@@ -70,7 +70,8 @@ async function scriptFlags(diff: Diff, commands: VerifyCommand[], counts: LineCo
     if (posix.basename(file) !== "package.json" || scripts.names.size === 0) continue;
     const [before, after] = await versionsOf(diff, file);
     if (!before && !scripts.manifests.has(file)) continue;
-    const [old, now] = [scriptsIn(before), scriptsIn(after)];
+    const old = scriptsIn(before);
+    const now = scriptsIn(after);
     for (const name of scripts.names)
       if (old.get(name) !== now.get(name))
         flags.push({ file, reason: `changes the script "${name}", which the verify command runs` });

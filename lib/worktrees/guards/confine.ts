@@ -4,7 +4,7 @@
 import { realpath } from "node:fs/promises";
 import { homedir } from "node:os";
 import { basename, dirname, join } from "node:path";
-import type { Checkout } from "../../domain/changes/worktree.ts";
+import type { Worktree } from "../../domain/changes/worktree.ts";
 import { pathsNamedBy } from "../../shared/command-paths.ts";
 import { isInside } from "../../shared/paths.ts";
 import { clip } from "../../shared/text/wording.ts";
@@ -12,11 +12,11 @@ import { fromOtherWorktree, otherWorktreesIn } from "../../shared/worktree-paths
 import { Redirects } from "../redirects.ts";
 
 /** Says why the command may not run, and which path to use instead. Undefined if the command is allowed. */
-export async function refusalOf(command: string, checkout: Checkout, cwd: string): Promise<string | undefined> {
-  const { path: own, root, commonDir } = checkout;
+export async function refusalOf(command: string, worktree: Worktree, cwd: string): Promise<string | undefined> {
+  const { path: own, root, commonDir } = worktree;
   const exempt = { from: own, to: own };
   // The user's git directory is protected like their files, so its exemption is dropped here.
-  const given = (checkout.redirects ?? [{ from: root, to: own }]).filter(({ from }) => from !== commonDir);
+  const given = (worktree.redirects ?? [{ from: root, to: own }]).filter(({ from }) => from !== commonDir);
   const redirects = new Redirects([...given, exempt]);
   const plain = command.replace(/(?<![\w/])~(?=\/)|\$HOME\b|\$\{HOME\}/g, homedir).replace(/\\(?= )|["']/g, "");
   const refuse = (named: string, instead: string): string =>

@@ -31,7 +31,7 @@ export interface GitSettings {
 
 export async function gitSettingsOf(directory: string): Promise<GitSettings> {
   // The user's git obeys a `commondir` file, which ours would otherwise ignore.
-  const git = new Git(directory, { GIT_COMMON_DIR: undefined }, AbortSignal.timeout(DEADLINE_MS));
+  const git = new Git(directory, { env: { GIT_COMMON_DIR: undefined }, signal: AbortSignal.timeout(DEADLINE_MS) });
   const [found, listing = ""] = await Promise.all([
     git.run(["rev-parse", "--path-format=absolute", "--git-dir", "--git-common-dir", "--show-cdup"]).catch(ignore),
     git.run(["config", "-z", "--list", "--show-origin"]).catch(ignore),
@@ -51,7 +51,8 @@ export async function gitSettingsOf(directory: string): Promise<GitSettings> {
 
 /** The settings in the directory itself, and in each repository inside it. Folders that git ignores are not searched. */
 export async function gitSettingsWithin(directory: string): Promise<GitSettings[]> {
-  const [own, real] = [await gitSettingsOf(directory), realPath(directory)];
+  const own = await gitSettingsOf(directory);
+  const real = realPath(directory);
   const names = await (own.repository ? nestedRepositories(directory) : readdir(directory)).catch(ignore);
   const found = [own];
   for (const nested of new Set(names?.map((name) => resolve(real, name))))
@@ -95,7 +96,7 @@ async function riskyPaths({ directory, repository, entries }: GitSettings): Prom
 
 /** Submodules and untracked repositories. */
 async function nestedRepositories(directory: string): Promise<string[]> {
-  const git = new Git(directory, NO_FETCHING, AbortSignal.timeout(DEADLINE_MS));
+  const git = new Git(directory, { env: NO_FETCHING, signal: AbortSignal.timeout(DEADLINE_MS) });
   const entries = await git.list(["ls-files", "-z", "--stage", "--others", "--exclude-standard"]);
   return entries
     .filter((entry) => entry.startsWith(`${MODES.submodule} `) || entry.endsWith("/"))

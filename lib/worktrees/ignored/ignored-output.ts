@@ -1,5 +1,5 @@
 import { join } from "node:path";
-import type { Checkout, IgnoredFiles } from "../../domain/changes/worktree.ts";
+import type { IgnoredFiles, Worktree } from "../../domain/changes/worktree.ts";
 import { sharedGit } from "../../git/git.ts";
 import { clip, plural } from "../../shared/text/wording.ts";
 import { runFileTask } from "./client.ts";
@@ -12,13 +12,13 @@ const CLOCK_LAG_MS = 10;
 
 /** Keeps what the agent's commands left in ignored folders in the run's folder. `saved` are the run's changed files. */
 export async function keepIgnoredOutput(
-  checkout: Checkout,
+  worktree: Worktree,
   folder: string,
   saved: string[],
 ): Promise<{ ignoredFiles: IgnoredFiles | undefined; warnings: string[] }> {
-  const { path: root, slot, commandTimes } = checkout;
+  const { path: root, slot, commandTimes } = worktree;
   const directory = join(folder, "ignored");
-  const ignored = await listIgnored(sharedGit(checkout).inside(checkout));
+  const ignored = await listIgnored(sharedGit(worktree).inside(worktree));
   const buildLimit = { bytes: BUILD_MIB * 2 ** 20, files: BUILD_FILES };
   const input = { root, slot, commandTimes, ignored, saved, destination: directory, buildLimit };
   const { kept, leftOut } = await runFileTask("keepIgnoredFiles", input);

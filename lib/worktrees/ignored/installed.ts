@@ -7,13 +7,13 @@ import { TrackedFiles } from "./copy/mirror.ts";
 import { byPath, readManifest, versionOf } from "./manifest.ts";
 import { type FilesToCopy, walk } from "./walk.ts";
 
-interface Worktree {
+interface InstalledFiles {
   slot: string;
   root: string;
   tracked: string[];
 }
 
-export function saveInstalledFiles(input: Worktree): void {
+export function saveInstalledFiles(input: InstalledFiles): void {
   const { installed, python, venv } = slotPaths(input.slot);
   saveNewFiles(input, installed);
   if (existsSync(python)) renameSync(python, `${installed}/python`);
@@ -21,13 +21,15 @@ export function saveInstalledFiles(input: Worktree): void {
 }
 
 /** Moves the untracked files that a command made or changed to a folder. The next refresh copies them back. */
-export function saveNewFiles(input: Worktree, folder: string): void {
+export function saveNewFiles(input: InstalledFiles, folder: string): void {
   const { manifest } = slotPaths(input.slot);
-  const [copied, tracked] = [byPath(readManifest(manifest).copies), new TrackedFiles(input.tracked)];
+  const copied = byPath(readManifest(manifest).copies);
+  const tracked = new TrackedFiles(input.tracked);
   const deleted = new Set(copied.keys());
   mkdirSync(`${folder}/files`, { recursive: true });
   walk(input.root, (path, entry) => {
-    const [file, saved] = [`${input.root}/${path}`, `${folder}/files/${path}`];
+    const file = `${input.root}/${path}`;
+    const saved = `${folder}/files/${path}`;
     deleted.delete(path);
     if (tracked.hasFile(path)) return false;
     if (entry.isDirectory()) {

@@ -14,7 +14,7 @@ import {
   utimesSync,
 } from "node:fs";
 import { dirname, join, posix } from "node:path";
-import type { Checkout } from "../../domain/changes/worktree.ts";
+import type { Worktree } from "../../domain/changes/worktree.ts";
 import { foldersOf } from "../../git/checkout/preflight.ts";
 import { otherWorktreesIn } from "../../shared/worktree-paths.ts";
 import { isBuildProduct, isCache, isDependencyDirectory } from "../file-kinds.ts";
@@ -31,7 +31,7 @@ const NO_LINKS = ["EXDEV", "EPERM", "ENOTSUP", "ENOSYS", "EISDIR"];
 /** A larger file is not searched for the paths of an earlier worktree. */
 const LARGEST_TEXT_BYTES = 64 * 2 ** 20;
 
-interface KeepRequest extends Pick<Checkout, "slot" | "commandTimes"> {
+interface KeepRequest extends Pick<Worktree, "slot" | "commandTimes"> {
   root: string;
   /** What git ignores in the worktree. A directory stands for all that is in it. */
   ignored: string[];

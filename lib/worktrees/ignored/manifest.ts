@@ -60,7 +60,8 @@ export function findIntactDirectories(
   directories: string[],
   [source, root]: [source: string, root: string],
 ): Map<string, Copy[]> {
-  const [candidates, intact] = [new Set(directories), new Map<string, Copy[]>()];
+  const candidates = new Set(directories);
+  const intact = new Map<string, Copy[]>();
   const isUnchanged = ([path, sourceVersion, version]: Copy): boolean =>
     version === versionOf(statsOf(`${root}/${path}`)) && sourceVersion === versionOf(statsOf(`${source}/${path}`));
   for (let at = 0, end = 1; at < copies.length; at = end++) {

@@ -7,7 +7,7 @@ import type { InsideIgnored } from "./inside-ignored.ts";
 export async function insideIgnored(directories: string[], storageDir: string): Promise<InsideIgnored> {
   const query = ["ls-files", "-z", "--others", "--ignored", "--exclude-standard", "--directory"];
   const search = async (root: string): Promise<InsideIgnored> => {
-    const ignored = await new Git(root, NO_FETCHING).list(query);
+    const ignored = await new Git(root, { env: NO_FETCHING }).list(query);
     return runFileTask("searchIgnored", { root: realPath(root), ignored, except: realPath(storageDir) });
   };
   const all = await Promise.all(directories.map(search));

@@ -3,7 +3,7 @@
 import { existsSync } from "node:fs";
 import { join } from "node:path";
 import { setImmediate as nextTurn } from "node:timers/promises";
-import type { Checkout } from "../../domain/changes/worktree.ts";
+import type { Worktree } from "../../domain/changes/worktree.ts";
 import { foldersOf } from "../../git/checkout/preflight.ts";
 import { Git } from "../../git/git.ts";
 import { runFileTask } from "./client.ts";
@@ -24,8 +24,8 @@ export async function ignoredAmong(git: Git, paths: string[]): Promise<string[]>
 }
 
 /** The user's ignored files that any of the run's commits adds, as `git add -A` does once `.gitignore` is rewritten. */
-export async function committedIgnoredFiles(git: Git, checkout: Checkout, saved: string): Promise<Set<string>> {
-  const { base, slot, root, rootId, source = root } = checkout;
+export async function committedIgnoredFiles(git: Git, worktree: Worktree, saved: string): Promise<Set<string>> {
+  const { base, slot, root, rootId, source = root } = worktree;
   if (saved === base) return new Set();
   const format = ["--format=", "--name-only", "-z", "--no-renames", "--no-show-signature", "--diff-filter=A"];
   const commits = ["--root", "--diff-merges=separate", saved, `^${base}`, "--not", "--remotes"];

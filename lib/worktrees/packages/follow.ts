@@ -1,7 +1,7 @@
 // Keeps a worktree's dependencies in step with its manifests and lockfiles.
 
 import { isAbsolute, join } from "node:path";
-import type { Checkout, Packages } from "../../domain/changes/worktree.ts";
+import type { Packages, Worktree } from "../../domain/changes/worktree.ts";
 import { sharedGit } from "../../git/git.ts";
 import { SubagentError } from "../../shared/errors.ts";
 import { isInside } from "../../shared/paths.ts";
@@ -31,12 +31,12 @@ export function fingerprintsOf(projects: Project[]): Packages["installedFrom"] {
 }
 
 /** Compares a new worktree's projects with those of the checkout that its dependencies were copied from. */
-export function needsAtStart(projects: Project[], originals: Project[], checkout: Checkout): Need[] {
+export function needsAtStart(projects: Project[], originals: Project[], worktree: Worktree): Need[] {
   const byId = new Map(originals.map((original) => [original.id, original]));
   return projects.flatMap((project) => {
     const original = byId.get(project.id);
     if (project.kind === "other") return [];
-    if (original?.fingerprint !== project.fingerprint) return [needOf(project, checkout)];
+    if (original?.fingerprint !== project.fingerprint) return [needOf(project, worktree)];
     // File times only suggest that the user has yet to install, since switching branch and back changes them too.
     return original.installation === "outdated" ? [{ project, isOptional: true }] : [];
   });
@@ -44,33 +44,33 @@ export function needsAtStart(projects: Project[], originals: Project[], checkout
 
 /** What a run's edits call for, as a function that installs it. Undefined if its dependencies are up to date. */
 export async function pendingInstall(
-  checkout: Checkout,
+  worktree: Worktree,
   context: CommandContext,
 ): Promise<(() => Promise<Packages>) | undefined> {
-  const { packages, path: root } = checkout;
+  const { packages, path: root } = worktree;
   if (!packages) return undefined;
-  const git = sharedGit(checkout).inside(checkout);
+  const git = sharedGit(worktree).inside(worktree);
   const paths = await git.list(["ls-files", "-z", "--cached", "--others", "--exclude-standard"]);
   const projects = await projectsIn(root, paths, context.signal);
   const changed = projects.filter(({ id, fingerprint }) => packages.installedFrom[id] !== fingerprint);
-  const needs = changed.filter(({ kind }) => kind !== "other").map((project) => needOf(project, checkout));
+  const needs = changed.filter(({ kind }) => kind !== "other").map((project) => needOf(project, worktree));
   const due = new Set(packages.due);
   if (context.setup.install && changed.length > 0) due.add("install");
   if (due.size === 0 && needs.length === 0) return undefined;
   return async () => {
-    for (const key of ["install", "command"] as const) if (due.has(key)) await runUsersCommand(key, checkout, context);
-    const doubts = due.size > 0 ? [] : await installProjects(needs, checkout, context);
+    for (const key of ["install", "command"] as const) if (due.has(key)) await runUsersCommand(key, worktree, context);
+    const doubts = due.size > 0 ? [] : await installProjects(needs, worktree, context);
     return { installedFrom: fingerprintsOf(await projectsIn(root, paths, context.signal)), due: [], doubts };
   };
 }
 
 /** Runs each project's usual command. Resolves to the reasons why the packages may still be wrong. */
-export async function installProjects(needs: Need[], checkout: Checkout, context: CommandContext): Promise<string[]> {
+export async function installProjects(needs: Need[], worktree: Worktree, context: CommandContext): Promise<string[]> {
   const doubts: string[] = [];
   for (const { project, isOptional } of needs) {
     const subject = `The dependencies of ${oneLine(listed(project.files))}`;
-    const usual = await usualCommand(checkout.path, project);
-    if (!usual || !context.mayRunCode || installsOutside(project, checkout)) {
+    const usual = await usualCommand(worktree.path, project);
+    if (!usual || !context.mayRunCode || installsOutside(project, worktree)) {
       const problem = `${subject} have changed, and were not installed.`;
       if (context.mustInstall && !isOptional)
         throw new SubagentError("WORKTREE_FAILED", `${problem} ${INSTALL_REMEDY}`);
@@ -80,7 +80,7 @@ export async function installProjects(needs: Need[], checkout: Checkout, context
     }
     const withoutScripts = context.isTrusted ? undefined : usual.withoutScripts;
     const command = [usual.text, usual.unattended, withoutScripts].filter(Boolean).join(" ");
-    const failure = await runCommand({ command, directory: project.directory, log: "install.log" }, checkout, context);
+    const failure = await runCommand({ command, directory: project.directory, log: "install.log" }, worktree, context);
     if (failure && !isOptional)
       throw new CommandFailed(`${subject} have changed, and could not be installed.`, failure, INSTALL_REMEDY);
     if (failure) {
@@ -94,17 +94,17 @@ export async function installProjects(needs: Need[], checkout: Checkout, context
 }
 
 /** A project that nobody has installed, away from the run's directory, may be only an example or a fixture. */
-function needOf(project: Project, { path, prefix }: Checkout): Need {
+function needOf(project: Project, { path, prefix }: Worktree): Need {
   const holdsRun = isInside(join(path, project.directory), join(path, prefix));
   return { project, isOptional: project.installation === "absent" && !holdsRun };
 }
 
 /** Whether the usual command would change an environment of the user's, of which the worktree has no copy. */
-function installsOutside({ kind }: Project, checkout: Checkout): boolean {
-  const env = environmentIn(checkout);
+function installsOutside({ kind }: Project, worktree: Worktree): boolean {
+  const env = environmentIn(worktree);
   const conda = env.CONDA_DEFAULT_ENV === "base" ? undefined : env.CONDA_PREFIX;
   const isOutside = (path: string | undefined): boolean =>
-    !!path && isAbsolute(path) && !isInside(checkout.slot ?? checkout.path, path) && !isInside(checkout.path, path);
+    !!path && isAbsolute(path) && !isInside(worktree.slot ?? worktree.path, path) && !isInside(worktree.path, path);
   if (kind === "uv") return isOutside(env.UV_PROJECT_ENVIRONMENT);
   if (kind !== "poetry") return false;
   return isOutside(env.VIRTUAL_ENV ?? conda) || /^(false|0)$/i.test(env.POETRY_VIRTUALENVS_CREATE ?? "");

@@ -35,9 +35,11 @@ export function refreshPython({ slot, root, source, directories, redirects, env 
   if (existsSync(saved)) addContents(wanted, saved, "");
   for (const directory of existsSync(saved) ? [] : directories) {
     const home = poetryHome(join(source, directory), env);
-    const [theirs, ours] = [hashOf(join(source, directory)), hashOf(join(root, directory))];
+    const theirs = hashOf(join(source, directory));
+    const ours = hashOf(join(root, directory));
     for (const name of existsSync(home) ? readdirSync(home).filter((name) => name.includes(`-${theirs}-py`)) : []) {
-      const [from, path] = [join(home, name), `poetry/${name.replace(theirs, ours)}`];
+      const from = join(home, name);
+      const path = `poetry/${name.replace(theirs, ours)}`;
       wanted.set("poetry", { source: home, stats: lstatSync(realPath(home)) });
       wanted.set(path, { source: from, stats: lstatSync(realPath(from)) });
       addContents(wanted, from, `${path}/`);

@@ -3,7 +3,7 @@
 import { existsSync, mkdirSync } from "node:fs";
 import { dirname, join, relative, resolve } from "node:path";
 import type { AccessRule } from "../../../protocol/sandbox.ts";
-import type { Checkout } from "../../domain/changes/worktree.ts";
+import type { Worktree } from "../../domain/changes/worktree.ts";
 import type { Sandbox } from "../../domain/options.ts";
 import { GLOBAL_CONFIG_FILE, REFUSE_PUSHES_FILE } from "../../git/layout.ts";
 import { expandHome, isInside, realPath } from "../../shared/paths.ts";
@@ -32,7 +32,7 @@ export interface Places {
   git: GitSettings[];
   /** Those of the repositories in folders that git ignores, if the run can write there. */
   ignoredGitFolders?: string[];
-  checkout: Checkout | undefined;
+  checkout: Worktree | undefined;
   /** The folder of the run's temporary files. */
   folder: string;
   /** Pi's own, which no option gives back. */
@@ -48,14 +48,14 @@ export interface Places {
 /** `mayEdit` says whether the project, or the run's worktree if it has one, can be written. */
 export function rulesFor(sandbox: Sandbox, places: Places, mayEdit: boolean): AccessRule[] {
   const { allowWrite, allowRead = [], denyRead } = sandbox;
-  const { storageDir, projectDir, checkout, folder, git } = places;
-  const cwd = checkout ? resolve(checkout.path, checkout.prefix) : projectDir;
+  const { storageDir, projectDir, checkout: worktree, folder, git } = places;
+  const cwd = worktree ? resolve(worktree.path, worktree.prefix) : projectDir;
   const denied = denyRead.map((path) => realPath(resolve(projectDir, expandHome(path))));
   const allowed = allowWrite
     .flatMap((path) => allowedPath(expandHome(path), path.startsWith("..") ? projectDir : cwd))
     .filter((path) => !denied.some((other) => isInside(other, path)));
   for (const path of allowed) if (!existsSync(path)) mkdirSync(path, { recursive: true });
-  const work = checkout ? worktreePaths(checkout) : [projectDir];
+  const work = worktree ? worktreePaths(worktree) : [projectDir];
   const readable = allowRead.flatMap((path) => allowedPath(expandHome(path), projectDir));
   const usual = places.usualCredentials
     .map((path) => realPath(path))
@@ -67,14 +67,14 @@ export function rulesFor(sandbox: Sandbox, places: Places, mayEdit: boolean): Ac
   const rules = [
     ...rulesOf("none", usual),
     ...rulesOf("read", exceptions),
-    ...rulesOf("none", [...places.credentials, ...denied, ...copiesOf(denied, checkout)]),
+    ...rulesOf("none", [...places.credentials, ...denied, ...copiesOf(denied, worktree)]),
     // Other runs' worktrees have copies of the denied files.
     ...rulesOf("none", [join(storageDir, "worktrees"), dirname(folder), ...socketFolders(storageDir)]),
     ...rulesOf(
       "none",
       places.sockets.filter((path) => !allowed.includes(realPath(path))),
     ),
-    ...rulesOf("read", checkout?.slot ? [checkout.slot] : []),
+    ...rulesOf("read", worktree?.slot ? [worktree.slot] : []),
     ...rulesOf(
       mayEdit ? "write" : "read",
       work.filter((path) => mayEdit || !allowed.includes(realPath(path))),
@@ -105,21 +105,21 @@ export function objectStores(commonDir: string): string[] {
   return ["objects", "lfs"].map((name) => join(commonDir, name));
 }
 
-function worktreePaths(checkout: Checkout): string[] {
-  const slot = checkout.slot ? slotPaths(checkout.slot) : undefined;
+function worktreePaths(worktree: Worktree): string[] {
+  const slot = worktree.slot ? slotPaths(worktree.slot) : undefined;
   // With a rule of its own, `.git` cannot be replaced by a link.
-  return [checkout.path, join(checkout.path, ".git"), ...(slot ? [slot.venv, slot.python, slot.scratch] : [])];
+  return [worktree.path, join(worktree.path, ".git"), ...(slot ? [slot.venv, slot.python, slot.scratch] : [])];
 }
 
 /** These stay read-only inside a folder that can be written. */
-function protectedPaths({ agentDir, storageDir, projectDir, git, checkout }: Places): string[] {
+function protectedPaths({ agentDir, storageDir, projectDir, git, checkout: worktree }: Places): string[] {
   const inGit = git.flatMap(({ directory, repository, entries }) => [
     ...GIT_SETTINGS.map((name) => join(repository?.commonDir ?? join(directory, ".git"), name)),
     ...(repository ? [repository.hooks] : []),
     ...entries.map(({ file }) => file),
   ]);
   // In a linked worktree or a submodule, `.git` is a file that names the repository.
-  const links = [...git.map(({ directory }) => directory), ...(checkout ? [checkout.path] : [])]
+  const links = [...git.map(({ directory }) => directory), ...(worktree ? [worktree.path] : [])]
     .map((root) => join(root, ".git"))
     .filter((path) => existsSync(path) && !existsSync(join(path, "HEAD")));
   return [agentDir, storageDir, join(projectDir, ".pi"), ...inGit, ...links];
@@ -127,16 +127,17 @@ function protectedPaths({ agentDir, storageDir, projectDir, git, checkout }: Pla
 
 /** Nothing for a link in the project that leads out of it, since an agent or a stranger may have made that link. */
 function allowedPath(given: string, base: string): string[] {
-  const [path, real] = [resolve(base, given), realPath(resolve(base, given))];
+  const path = resolve(base, given);
+  const real = realPath(resolve(base, given));
   return path !== given && isInside(base, path) && !isInside(realPath(base), real) ? [] : [real];
 }
 
-function copiesOf(paths: string[], checkout: Checkout | undefined): string[] {
-  if (!checkout) return [];
-  const copies = (checkout.redirects ?? []).filter(({ to }) => isInside(dirname(checkout.path), to));
-  return [{ from: checkout.root, to: checkout.path }, ...copies].flatMap(({ from, to }) =>
+function copiesOf(paths: string[], worktree: Worktree | undefined): string[] {
+  if (!worktree) return [];
+  const copies = (worktree.redirects ?? []).filter(({ to }) => isInside(dirname(worktree.path), to));
+  return [{ from: worktree.root, to: worktree.path }, ...copies].flatMap(({ from, to }) =>
     paths
-      .filter((path) => isInside(from, path) && (path !== from || to !== checkout.path))
+      .filter((path) => isInside(from, path) && (path !== from || to !== worktree.path))
       .map((path) => join(to, relative(from, path))),
   );
 }

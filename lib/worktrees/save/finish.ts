@@ -1,7 +1,7 @@
 import { existsSync } from "node:fs";
 import { withAppliedTo } from "../../domain/changes/applied.ts";
 import { CREDENTIAL_WARNING, credentialWarning } from "../../domain/changes/credential.ts";
-import type { Checkout } from "../../domain/changes/worktree.ts";
+import type { Worktree } from "../../domain/changes/worktree.ts";
 import { type RunRecord, withWarning } from "../../domain/record.ts";
 import { verifyWritesWarning } from "../../domain/verify-command.ts";
 import { sharedGit } from "../../git/git.ts";
@@ -32,13 +32,13 @@ export async function finishWorktree(
     (warning) => !warning.startsWith(KEPT_WARNING) && !warning.startsWith(CREDENTIAL_WARNING),
   );
   let record: RunRecord = { ...start, warnings: warnings?.length ? warnings : undefined };
-  const { beforeVerify, ...checkout } = start.checkout as Checkout;
-  record.checkout = checkout;
+  const { beforeVerify, ...worktree } = start.checkout as Worktree;
+  record.checkout = worktree;
   try {
-    if (checkout.phase === "ready") {
+    if (worktree.phase === "ready") {
       // `beforeVerify` is still set if the run's owner died during the verify command. Undo that command's changes.
       if (beforeVerify)
-        await rewind(checkout, beforeVerify).catch((error) => {
+        await rewind(worktree, beforeVerify).catch((error) => {
           record = withWarning(record, verifyWritesWarning(error));
         });
       const message = `${WORK_SUBJECT} ${record.label ?? record.id}`.replaceAll("\0", "");
@@ -48,18 +48,18 @@ export async function finishWorktree(
         unsaved,
         hasStrays,
         warnings: ofHistory,
-      } = await saveChanges(checkout, folder, message);
-      const { ignoredFiles, warnings: lost = [] } = existsSync(checkout.path)
-        ? await keepIgnoredOutput(checkout, folder, changes?.files ?? [])
+      } = await saveChanges(worktree, folder, message);
+      const { ignoredFiles, warnings: lost = [] } = existsSync(worktree.path)
+        ? await keepIgnoredOutput(worktree, folder, changes?.files ?? [])
         : { ignoredFiles: record.ignoredFiles };
       // An earlier try may have saved the same files, and the user may have applied them since.
       const isKnown =
         changes &&
         record.changes &&
-        checkout.saved &&
-        (await sharedGit(checkout).changedFiles(checkout.saved, saved.saved as string)).length === 0;
+        worktree.saved &&
+        (await sharedGit(worktree).changedFiles(worktree.saved, saved.saved as string)).length === 0;
       const appliedTo = (record.appliedTo ?? []).map((place) =>
-        isKnown && place.saved === checkout.saved ? { ...place, saved: saved.saved as string } : place,
+        isKnown && place.saved === worktree.saved ? { ...place, saved: saved.saved as string } : place,
       );
       record = await judged(withAppliedTo({ ...record, changes, ignoredFiles, checkout: saved }, appliedTo));
       const ofCredential = changes?.credentialIn ? [credentialWarning(record.id, changes.credentialIn)] : [];
@@ -73,17 +73,17 @@ export async function finishWorktree(
       record = { ...record, checkout: { ...saved, phase: "saved" } };
       await commit(record);
     }
-    const isReleased = checkout.phase === "ready" && pool?.isReusable && (await pool.worktrees.release(checkout));
+    const isReleased = worktree.phase === "ready" && pool?.isReusable && (await pool.worktrees.release(worktree));
     if (!isReleased) {
-      await removeWorktree(checkout);
-      pool?.worktrees.discard(checkout);
+      await removeWorktree(worktree);
+      pool?.worktrees.discard(worktree);
     }
-    if (!record.changes) await deleteUnusedBranch(checkout);
+    if (!record.changes) await deleteUnusedBranch(worktree);
     return {
       ...record,
       worktree: undefined,
       checkout: record.changes && {
-        ...(record.checkout as Checkout),
+        ...(record.checkout as Worktree),
         phase: "removed",
         slot: undefined,
         keyPrints: undefined,
@@ -94,7 +94,7 @@ export async function finishWorktree(
       },
     };
   } catch (error) {
-    const { path, branch } = checkout;
+    const { path, branch } = worktree;
     return {
       ...record,
       worktree: { path, branch },

@@ -2,19 +2,19 @@
 
 import { existsSync } from "node:fs";
 import { basename, join } from "node:path";
-import type { Checkout } from "../../domain/changes/worktree.ts";
+import type { Worktree } from "../../domain/changes/worktree.ts";
 import { Git, sharedGit } from "../../git/git.ts";
 import { linkedDirectory } from "../../git/layout.ts";
 
-export async function linkedStashes(checkout: Checkout): Promise<string[]> {
-  const own = join(linkedDirectory(checkout), "own-stash");
+export async function linkedStashes(worktree: Worktree): Promise<string[]> {
+  const own = join(linkedDirectory(worktree), "own-stash");
   if (!existsSync(own)) return [];
-  const git = new Git(own, { GIT_DIR: own, GIT_OBJECT_DIRECTORY: join(checkout.commonDir, "objects") });
-  return (await git.confinedTo(checkout.sandbox).reflog("refs/stash")).map(({ commit }) => commit);
+  const git = new Git(own, { env: { GIT_DIR: own, GIT_OBJECT_DIRECTORY: join(worktree.commonDir, "objects") } });
+  return (await git.confinedTo(worktree.sandbox).reflog("refs/stash")).map(({ commit }) => commit);
 }
 
 /** The branches and tags that the agent made on top of the user's uncommitted files, each with its commit. */
-export async function linkedRefs(checkout: Checkout): Promise<[ref: string, commit: string][]> {
+export async function linkedRefs(checkout: Worktree): Promise<[ref: string, commit: string][]> {
   if (checkout.base === checkout.head || !existsSync(join(linkedDirectory(checkout), "subagent-made-refs"))) return [];
   const format = "--format=%(refname) %(objecttype) %(objectname) %(worktreepath)";
   const query = ["for-each-ref", format, `--contains=${checkout.base}`, "refs/heads", "refs/tags"];

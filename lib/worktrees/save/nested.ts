@@ -3,7 +3,7 @@
 import { existsSync } from "node:fs";
 import { mkdir, readdir, rename, stat } from "node:fs/promises";
 import { join } from "node:path";
-import type { Checkout } from "../../domain/changes/worktree.ts";
+import type { Worktree } from "../../domain/changes/worktree.ts";
 import { Git, MODES, nulSeparated } from "../../git/git.ts";
 import { gitStatus } from "../../git/snapshot.ts";
 import { ignore } from "../../shared/errors.ts";
@@ -35,7 +35,7 @@ export async function flatten(git: Git, repositories: string[], folder: string, 
 
 /** The submodules with uncommitted or unpushed work, which would be lost if the worktree were removed. */
 export async function submodulesWithWork(
-  { path: worktree, sandbox }: Checkout,
+  { path: worktree, sandbox }: Worktree,
   paths: string[],
   atStart: Map<string, string>,
 ): Promise<string[]> {

@@ -1,7 +1,7 @@
 // A run starts from a commit of the user's uncommitted files. `git push --all` would publish those, so no branch may hold
 // that commit. The run's real history is kept under a private ref, and its branch gets a copy on top of the user's HEAD.
 
-import type { Checkout, SavedWork } from "../../domain/changes/worktree.ts";
+import type { SavedWork, Worktree } from "../../domain/changes/worktree.ts";
 import { type Git, MODES, withScratchIndex } from "../../git/git.ts";
 import { ignore } from "../../shared/errors.ts";
 
@@ -17,15 +17,15 @@ let lastFound: { base: string; head: string } | undefined;
 
 /** The ref that protects the run's real history from garbage collection, even if its branch goes. No default refspec pushes it. */
 export function privateRef(
-  { branch }: Pick<Checkout, "branch">,
+  { branch }: Pick<Worktree, "branch">,
   suffix?: "applied" | "discarded" | "unsquashed",
 ): string {
   return `refs/subagents/${branch}${suffix ? `.${suffix}` : ""}`;
 }
 
 /** The ref that protects the commit that a run started from, until its work is saved. */
-export function startRef(checkout: Pick<Checkout, "branch">): string {
-  return `${privateRef(checkout)}.start`;
+export function startRef(worktree: Pick<Worktree, "branch">): string {
+  return `${privateRef(worktree)}.start`;
 }
 
 /** Finds the user's own commit under a run's base, by skipping our snapshot commits. */
@@ -98,8 +98,8 @@ export async function copyHistory(
  * If the agent checks out another commit, the user's uncommitted files vanish from the worktree. That is not a change
  * by the agent, so this takes those files out of `base`. Otherwise applying the run would delete them.
  */
-export async function withoutLeftBehind(git: Git, checkout: Checkout, base: string, tree: string): Promise<string> {
-  const { base: start = base, head = start } = checkout;
+export async function withoutLeftBehind(git: Git, worktree: Worktree, base: string, tree: string): Promise<string> {
+  const { base: start = base, head = start } = worktree;
   // The command fails if the run's start is no ancestor, and also if HEAD is a branch with no commit yet.
   if (head === start || (await git.attempt(["merge-base", "--is-ancestor", start, "HEAD"]).catch(ignore))) return base;
   const listed = await git

@@ -2,7 +2,7 @@
 
 import { writeFile } from "node:fs/promises";
 import { join } from "node:path";
-import type { Changes, Checkout } from "../../domain/changes/worktree.ts";
+import type { Changes, Worktree } from "../../domain/changes/worktree.ts";
 import { type Git, MODES, sharedGit } from "../../git/git.ts";
 import { mask } from "../../shared/text/secrets.ts";
 import { credentialsAdded, keyPrints, maskFile } from "../guards/credentials.ts";
@@ -10,7 +10,7 @@ import { committedIgnoredFiles } from "../ignored/users-ignored.ts";
 import { copyHistory, headBelow, privateRef, startRef, WORK_SUBJECT } from "./publish.ts";
 
 export interface Recorded {
-  checkout: Checkout;
+  checkout: Worktree;
   changes: Changes | undefined;
   warnings: string[];
 }
@@ -29,10 +29,10 @@ interface Publication {
   credentialIn: string[];
 }
 
-type Based = Checkout & { base: string; head: string };
+type Based = Worktree & { base: string; head: string };
 
 export async function recordWork(
-  given: Checkout,
+  given: Worktree,
   commit: string,
   files: string[],
   folder: string,
@@ -40,21 +40,21 @@ export async function recordWork(
 ): Promise<Recorded> {
   const git = sharedGit(given);
   const base = given.base as string;
-  const checkout = { ...given, base, head: given.head ?? (await headBelow(git, base)) };
-  const ignored = await committedIgnoredFiles(git, checkout, commit);
+  const worktree = { ...given, base, head: given.head ?? (await headBelow(git, base)) };
+  const ignored = await committedIgnoredFiles(git, worktree, commit);
   const changed = new Set(files);
   const cleaned = await withoutFiles(git, base, commit, new Set([...ignored].filter((path) => !changed.has(path))));
   const others = refs.map(([, tip]) => tip);
-  let publication = await publicationOf(git, checkout, cleaned, others, ignored);
+  let publication = await publicationOf(git, worktree, cleaned, others, ignored);
   const warnings: string[] = [];
   if (publication.credentialIn.length > 0) {
     // If only earlier commits have the credential, as after a continuation that removed it, the files can do without them.
     const squashed = await git.commit(`${cleaned}^{tree}`, [base], WORK_SUBJECT);
-    const alone = await publicationOf(git, checkout, squashed, others, ignored);
+    const alone = await publicationOf(git, worktree, squashed, others, ignored);
     if (alone.credentialIn.length > 0) publication.credentialIn = alone.credentialIn;
     else {
       publication = alone;
-      const ref = privateRef(checkout, "unsquashed");
+      const ref = privateRef(worktree, "unsquashed");
       await git.updateRefs([[ref, cleaned]]);
       warnings.push(`Its commits were squashed, since one had a credential. The originals are at ${ref}.`);
     }
@@ -67,12 +67,12 @@ export async function recordWork(
   const isHeldBack = credentialIn.length > 0;
   const published = copies && !isHeldBack ? (copies.get(saved) ?? saved) : undefined;
   await git.updateRefs([
-    [privateRef(checkout), saved],
-    [`refs/heads/${checkout.branch}`, isHeldBack ? undefined : (published ?? saved)],
-    [startRef(checkout), undefined],
+    [privateRef(worktree), saved],
+    [`refs/heads/${worktree.branch}`, isHeldBack ? undefined : (published ?? saved)],
+    [startRef(worktree), undefined],
   ]);
   const changes = {
-    branch: checkout.branch,
+    branch: worktree.branch,
     patch: join(folder, "changes.patch"),
     files: files.map((path) => (isHeldBack ? mask(path) : path).toWellFormed()),
     ...(isHeldBack && { credentialIn }),
@@ -82,24 +82,24 @@ export async function recordWork(
   // A key that only the other machine knows cannot be masked here.
   if (foundElsewhere.some((place) => !publication.credentialIn.includes(place)))
     await writeFile(changes.patch, "", { mode: 0o600 });
-  else await writeChanges({ ...checkout, saved, keptOffBranch }, changes);
-  return { checkout: { ...checkout, saved, published, keptOffBranch }, changes, warnings };
+  else await writeChanges({ ...worktree, saved, keptOffBranch }, changes);
+  return { checkout: { ...worktree, saved, published, keptOffBranch }, changes, warnings };
 }
 
 /** Writes the run's patch. Git compresses a binary file there, so a credential in one can only be left out with it. */
-export async function writeChanges(checkout: Checkout, { patch, credentialIn }: Changes): Promise<void> {
+export async function writeChanges(worktree: Worktree, { patch, credentialIn }: Changes): Promise<void> {
   await writeFile(patch, "", { mode: 0o600 });
-  const shown = await shownInPatch(checkout);
-  await sharedGit(checkout).writePatch(checkout.base ?? "", shown, patch, [], { hasBinaries: !credentialIn });
+  const shown = await shownInPatch(worktree);
+  await sharedGit(worktree).writePatch(worktree.base ?? "", shown, patch, [], { hasBinaries: !credentialIn });
   await maskFile(patch);
 }
 
 /** The saved files, with a note in the place of each ignored file of the user's, which a patch would show whole. */
-async function shownInPatch(checkout: Checkout): Promise<string> {
-  const { saved = "", keptOffBranch } = checkout;
+async function shownInPatch(worktree: Worktree): Promise<string> {
+  const { saved = "", keptOffBranch } = worktree;
   if (!keptOffBranch) return saved;
-  const git = sharedGit(checkout);
-  const input = `This file is one of your ignored files, so the patch leaves it out. To read the subagent's version:\ngit show ${privateRef(checkout)}:PATH\n`;
+  const git = sharedGit(worktree);
+  const input = `This file is one of your ignored files, so the patch leaves it out. To read the subagent's version:\ngit show ${privateRef(worktree)}:PATH\n`;
   const after = { mode: MODES.file, object: await git.run(["hash-object", "-w", "--stdin"], { input }) };
   return git.treeWith(
     saved,

@@ -3,7 +3,7 @@
 import { existsSync } from "node:fs";
 import { cp, rm } from "node:fs/promises";
 import { join } from "node:path";
-import type { Checkout, FileSnapshot } from "../../domain/changes/worktree.ts";
+import type { FileSnapshot, Worktree } from "../../domain/changes/worktree.ts";
 import { encodePath } from "../../git/file-names.ts";
 import { type Git, MODES, sharedGit } from "../../git/git.ts";
 import { adminDirectory } from "../../git/layout.ts";
@@ -14,19 +14,19 @@ import { repairRepository } from "../create/own-repository.ts";
 const MOST_PASSES = 8;
 
 /** Snapshots the worktree's files, and keeps the index so that `rewind` can quickly detect that none has changed. */
-export async function snapshotFiles(checkout: Checkout): Promise<FileSnapshot> {
-  await repairRepository(checkout);
-  return withIndexCopy(sharedGit(checkout).inside(checkout), async (copy, index) => {
+export async function snapshotFiles(worktree: Worktree): Promise<FileSnapshot> {
+  await repairRepository(worktree);
+  return withIndexCopy(sharedGit(worktree).inside(worktree), async (copy, index) => {
     const snapshot = await stageFiles(copy, await gitStatus(copy));
-    await cp(index, markedIndex(checkout, snapshot), { preserveTimestamps: true });
+    await cp(index, markedIndex(worktree, snapshot), { preserveTimestamps: true });
     return snapshot;
   });
 }
 
 /** Restores the worktree's files to a snapshot from `mark`. Nothing may be writing to the worktree meanwhile. */
-export async function rewind(checkout: Checkout, then: FileSnapshot): Promise<void> {
-  const git = sharedGit(checkout).inside(checkout);
-  if (await isUnchanged(git, markedIndex(checkout, then))) return;
+export async function rewind(worktree: Worktree, then: FileSnapshot): Promise<void> {
+  const git = sharedGit(worktree).inside(worktree);
+  if (await isUnchanged(git, markedIndex(worktree, then))) return;
   for (let pass = 0; pass < MOST_PASSES; pass++) {
     const now = await currentFiles(git);
     const differences = await git.differences(then.tree, now.tree);
@@ -43,14 +43,14 @@ export async function rewind(checkout: Checkout, then: FileSnapshot): Promise<vo
         changed.map(({ path }) => path),
       );
     else if (added.length === 0) return;
-    else for (const path of added) await rm(encodePath(join(checkout.path, path)), { recursive: true, force: true });
+    else for (const path of added) await rm(encodePath(join(worktree.path, path)), { recursive: true, force: true });
   }
   throw new Error("its files kept changing");
 }
 
 /** Where the index that holds a snapshot's tree is kept. */
-export function markedIndex(checkout: Checkout, { tree }: FileSnapshot): string {
-  return join(adminDirectory(checkout), `subagent-index-${tree}`);
+export function markedIndex(worktree: Worktree, { tree }: FileSnapshot): string {
+  return join(adminDirectory(worktree), `subagent-index-${tree}`);
 }
 
 async function isUnchanged(git: Git, index: string): Promise<boolean> {

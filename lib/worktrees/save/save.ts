@@ -1,7 +1,7 @@
 import { existsSync } from "node:fs";
 import { rm } from "node:fs/promises";
 import { join } from "node:path";
-import type { Checkout } from "../../domain/changes/worktree.ts";
+import type { Worktree } from "../../domain/changes/worktree.ts";
 import { Git, MODES, sharedGit } from "../../git/git.ts";
 import { isGone, isLinked } from "../../git/layout.ts";
 import { ignore } from "../../shared/errors.ts";
@@ -25,24 +25,24 @@ interface Committed {
 
 /** Commits all that the agent did to the run's branch, and writes the patch. Call it once its commands have ended. */
 export async function saveChanges(
-  checkout: Checkout,
+  worktree: Worktree,
   folder: string,
   message: string,
 ): Promise<Recorded & Pick<Committed, "unsaved" | "hasStrays">> {
-  const shared = sharedGit(checkout);
+  const shared = sharedGit(worktree);
   // A killed git command may have left this lock file. With reftable, not even its folder exists.
-  await rm(join(checkout.commonDir, `refs/heads/${checkout.branch}.lock`), { force: true }).catch(ignore);
-  const { base, commit, files, ...notes } = existsSync(checkout.path)
-    ? await commitWorktree(shared.inside(checkout), checkout, folder, message)
-    : await committedAlready(shared, checkout);
-  const recorded = await recordWork({ ...checkout, base }, commit, files, folder, { refs: await linkedRefs(checkout) });
+  await rm(join(worktree.commonDir, `refs/heads/${worktree.branch}.lock`), { force: true }).catch(ignore);
+  const { base, commit, files, ...notes } = existsSync(worktree.path)
+    ? await commitWorktree(shared.inside(worktree), worktree, folder, message)
+    : await committedAlready(shared, worktree);
+  const recorded = await recordWork({ ...worktree, base }, commit, files, folder, { refs: await linkedRefs(worktree) });
   if (recorded.changes && !recorded.changes.credentialIn)
-    await showToParent(checkout, recorded.checkout.saved as string);
+    await showToParent(worktree, recorded.checkout.saved as string);
   return { ...notes, ...recorded };
 }
 
 /** A parent run has a repository of its own too, where it may want to merge its child's branch. */
-async function showToParent({ root, rootId, branch, sandbox }: Checkout, saved: string): Promise<void> {
+async function showToParent({ root, rootId, branch, sandbox }: Worktree, saved: string): Promise<void> {
   if (!rootId || (await isGone({ root, rootId }))) return;
   const parent = new Git(root).confinedTo(sandbox).writingTo(join(root, ".git"));
   // The parent may have ended meanwhile, or broken its repository. The work is safe in the user's.
@@ -50,36 +50,36 @@ async function showToParent({ root, rootId, branch, sandbox }: Checkout, saved: 
 }
 
 /** Finds what the user's repository has of the run's work, for a worktree whose directory no longer exists. */
-async function committedAlready(git: Git, checkout: Checkout): Promise<Committed> {
-  const { branch, base = "", head = base, saved = base } = checkout;
+async function committedAlready(git: Git, worktree: Worktree): Promise<Committed> {
+  const { branch, base = "", head = base, saved = base } = worktree;
   const ref =
-    isLinked(checkout) && (head !== base || checkout.sandbox) ? `worktrees/${branch}/HEAD` : privateRef(checkout);
-  const onBranch = head === base && !checkout.sandbox ? await git.resolve(`refs/heads/${branch}`) : undefined;
-  const commit = onBranch ?? (await git.resolve(ref)) ?? (await git.resolve(startRef(checkout))) ?? saved;
+    isLinked(worktree) && (head !== base || worktree.sandbox) ? `worktrees/${branch}/HEAD` : privateRef(worktree);
+  const onBranch = head === base && !worktree.sandbox ? await git.resolve(`refs/heads/${branch}`) : undefined;
+  const commit = onBranch ?? (await git.resolve(ref)) ?? (await git.resolve(startRef(worktree))) ?? saved;
   return { base, commit, files: await git.changedFiles(base, commit), unsaved: [], hasStrays: false };
 }
 
-async function commitWorktree(git: Git, checkout: Checkout, folder: string, message: string): Promise<Committed> {
-  await repairRepository(checkout);
-  const { tree, base, changes } = await stageWork(git, checkout, folder);
+async function commitWorktree(git: Git, worktree: Worktree, folder: string, message: string): Promise<Committed> {
+  await repairRepository(worktree);
+  const { tree, base, changes } = await stageWork(git, worktree, folder);
   const [[head, tip, baseTree], usersTip, original, strays] = await Promise.all([
-    git.resolveAll(["HEAD", `refs/heads/${checkout.branch}`, `${base}^{tree}`]),
+    git.resolveAll(["HEAD", `refs/heads/${worktree.branch}`, `${base}^{tree}`]),
     // The user may commit to the branch of a run that is being continued.
-    checkout.saved && sharedGit(checkout).resolve(`refs/heads/${checkout.branch}`),
+    worktree.saved && sharedGit(worktree).resolve(`refs/heads/${worktree.branch}`),
     submodulesOf(git, base),
-    strayCommits(git, checkout),
+    strayCommits(git, worktree),
   ]);
   const replaced = new Set(changes.filter(({ after }) => after.mode !== MODES.submodule).map(({ path }) => path));
   const nested = [
     ...[...original.keys()].filter((path) => !replaced.has(path)),
     ...changes.filter(isNewSubmodule).map(({ path }) => path),
-    ...(checkout.setUp?.repositories ?? []),
+    ...(worktree.setUp?.repositories ?? []),
   ];
-  const unsaved = await submodulesWithWork(checkout, nested, original);
+  const unsaved = await submodulesWithWork(worktree, nested, original);
 
   // The agent may have switched branches, so each tip of its work becomes a parent and stays reachable.
-  const ours = [checkout.head, checkout.published];
-  const tips = [tip, usersTip === checkout.saved ? undefined : usersTip].filter((commit) => !ours.includes(commit));
+  const ours = [worktree.head, worktree.published];
+  const tips = [tip, usersTip === worktree.saved ? undefined : usersTip].filter((commit) => !ours.includes(commit));
   const ends = [...new Set([head, ...tips, base, ...strays])].filter((commit) => commit !== undefined);
   const parents = ends.length > 1 ? (await git.run(["merge-base", "--independent", ...ends])).split("\n") : ends;
   const [only] = parents;

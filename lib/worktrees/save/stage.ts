@@ -1,4 +1,4 @@
-import type { Checkout } from "../../domain/changes/worktree.ts";
+import type { Worktree } from "../../domain/changes/worktree.ts";
 import { type Difference, type Git, MODES } from "../../git/git.ts";
 import { addAll, gitStatus, withIndexCopy } from "../../git/snapshot.ts";
 import { stageCaseRenames } from "./case-renames.ts";
@@ -16,8 +16,8 @@ export interface Staged {
 }
 
 /** The worktree's files as a tree, without what the set-up added. */
-export function stageWork(git: Git, checkout: Checkout, folder: string): Promise<Staged> {
-  const fromSetUp = checkout.setUp?.repositories ?? [];
+export function stageWork(git: Git, worktree: Worktree, folder: string): Promise<Staged> {
+  const fromSetUp = worktree.setUp?.repositories ?? [];
   return withIndexCopy(git, async (copy) => {
     await stageCaseRenames(copy);
     // One pass over the files is the usual case. Git refuses it if the agent made a repository with no commit.
@@ -25,7 +25,7 @@ export function stageWork(git: Git, checkout: Checkout, folder: string): Promise
       await flatten(copy, (await gitStatus(copy)).repositories, folder, fromSetUp);
       await addAll(copy, fromSetUp);
     });
-    let base = await withOriginals(git, checkout, await addWrittenFiles(copy, checkout));
+    let base = await withOriginals(git, worktree, await addWrittenFiles(copy, worktree));
     const writeTree = async (): Promise<Staged> => {
       const tree = await copy.writeTree();
       return { tree, base, changes: await copy.differences(base, tree) };
@@ -36,12 +36,12 @@ export function stageWork(git: Git, checkout: Checkout, folder: string): Promise
     if (added.length > 0) {
       await flatten(copy, added, folder, fromSetUp);
       await addAll(copy, fromSetUp);
-      await addWrittenFiles(copy, checkout);
+      await addWrittenFiles(copy, worktree);
       staged = await writeTree();
     }
-    if (staged.changes.length > 0) base = await withoutLeftBehind(git, checkout, base, staged.tree);
+    if (staged.changes.length > 0) base = await withoutLeftBehind(git, worktree, base, staged.tree);
     if (base !== staged.base) staged = await writeTree();
-    return (await undoSetup(copy, checkout, folder, staged.changes)) ? writeTree() : staged;
+    return (await undoSetup(copy, worktree, folder, staged.changes)) ? writeTree() : staged;
   });
 }
 

@@ -2,7 +2,7 @@
 
 import { readlink, rm } from "node:fs/promises";
 import { dirname, isAbsolute, join, resolve } from "node:path";
-import type { Checkout } from "../../domain/changes/worktree.ts";
+import type { Worktree } from "../../domain/changes/worktree.ts";
 import { type Difference, type Git, MODES, nulSeparated } from "../../git/git.ts";
 import { ignore } from "../../shared/errors.ts";
 import { isInside } from "../../shared/paths.ts";
@@ -14,12 +14,12 @@ import { Redirects } from "../redirects.ts";
  * Takes copied files, links to dependencies and what the set-up did out of this index, and leaves what the agent did on
  * top of them. `changes` is how the index differs from the run's base. Resolves to whether it changed the index.
  */
-export async function undoSetup(git: Git, checkout: Checkout, folder: string, changes: Difference[]): Promise<boolean> {
+export async function undoSetup(git: Git, worktree: Worktree, folder: string, changes: Difference[]): Promise<boolean> {
   const added = changes.filter(({ before }) => before.mode === MODES.absent);
-  const unwanted = [...(await unchangedCopies(checkout, added)), ...(await dependencyLinks(checkout, added))];
+  const unwanted = [...(await unchangedCopies(worktree, added)), ...(await dependencyLinks(worktree, added))];
   if (unwanted.length > 0)
     await git.run(["update-index", "--force-remove", "-z", "--stdin"], { input: nulSeparated(unwanted) });
-  const { setUp } = checkout;
+  const { setUp } = worktree;
   if (!setUp || setUp.before === setUp.after) return unwanted.length > 0;
   const edited = new Set(await git.changedFiles(setUp.after, await git.writeTree()));
   const restored: string[] = [];
@@ -39,7 +39,7 @@ export async function undoSetup(git: Git, checkout: Checkout, folder: string, ch
 }
 
 /** Finds unchanged copies of ignored files, which git sees as new if the agent has edited a `.gitignore`. */
-async function unchangedCopies({ slot, path: root }: Checkout, added: Difference[]): Promise<string[]> {
+async function unchangedCopies({ slot, path: root }: Worktree, added: Difference[]): Promise<string[]> {
   if (!slot || added.length === 0) return [];
   return runFileTask("findUnchangedCopies", { slot, root, paths: added.map(({ path }) => path) });
 }
@@ -48,7 +48,7 @@ async function unchangedCopies({ slot, path: root }: Checkout, added: Difference
  * Finds new links to dependencies. `node_modules/` does not ignore a link, and applying one would replace the user's
  * directory.
  */
-async function dependencyLinks({ path: root, redirects = [] }: Checkout, added: Difference[]): Promise<string[]> {
+async function dependencyLinks({ path: root, redirects = [] }: Worktree, added: Difference[]): Promise<string[]> {
   const found: string[] = [];
   for (const { path } of added.filter(({ after }) => after.mode === MODES.link)) {
     const written = await readlink(join(root, path)).catch(() => "");

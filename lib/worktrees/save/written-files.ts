@@ -5,7 +5,7 @@ import { isUtf8 } from "node:buffer";
 import { constants, existsSync } from "node:fs";
 import { appendFile, copyFile, lstat, mkdir, readFile, realpath } from "node:fs/promises";
 import { dirname, join, relative, sep } from "node:path";
-import type { Checkout } from "../../domain/changes/worktree.ts";
+import type { Worktree } from "../../domain/changes/worktree.ts";
 import { foldersOf } from "../../git/checkout/preflight.ts";
 import { type Git, MODES, nulSeparated, withScratchIndex } from "../../git/git.ts";
 import { adminDirectory, gitDirectory, isLinked, ORIGIN_FILE } from "../../git/layout.ts";
@@ -20,18 +20,18 @@ const LIST = "subagent-written";
 const ORIGINALS = "subagent-originals";
 
 /** Records that the agent is about to write a file. Call it before the write, with the file's real path. */
-export async function noteWrite(checkout: Checkout, file: string): Promise<void> {
-  const root = await realpath(checkout.path);
+export async function noteWrite(worktree: Worktree, file: string): Promise<void> {
+  const root = await realpath(worktree.path);
   const path = relative(root, file).replaceAll(sep, "/");
-  if (!isInside(root, file) || path.split("/").includes(".git") || (await readList(checkout)).includes(path)) return;
-  const usersFile = join(checkout.source ?? checkout.root, path);
+  if (!isInside(root, file) || path.split("/").includes(".git") || (await readList(worktree)).includes(path)) return;
+  const usersFile = join(worktree.source ?? worktree.root, path);
   const usersStats = await lstat(usersFile).catch(ignore);
   // The user has this file and we did not copy it. Either git tracks it, so it is saved anyway, or it was left out, as
   // `.env` is, and the agent's version must not replace the user's.
-  if (usersStats && !(await wasCopied(checkout, path))) return;
+  if (usersStats && !(await wasCopied(worktree, path))) return;
   if (usersStats) {
-    const original = join(adminDirectory(checkout), ORIGINALS, path);
-    const startedAt = (await lstat(join(adminDirectory(checkout), isLinked(checkout) ? "gitdir" : ORIGIN_FILE)))
+    const original = join(adminDirectory(worktree), ORIGINALS, path);
+    const startedAt = (await lstat(join(adminDirectory(worktree), isLinked(worktree) ? "gitdir" : ORIGIN_FILE)))
       .ctimeMs;
     await mkdir(dirname(original), { recursive: true });
     // A command may have changed the worktree's copy, so the user's file is the original unless they have since edited
@@ -40,15 +40,15 @@ export async function noteWrite(checkout: Checkout, file: string): Promise<void>
       ignore,
     );
   }
-  await appendFile(join(adminDirectory(checkout), LIST), `${path}\0`);
+  await appendFile(join(adminDirectory(worktree), LIST), `${path}\0`);
 }
 
 /** Adds the written files that this index lacks, and resolves to their paths. */
-export async function addWrittenFiles(git: Git, checkout: Checkout): Promise<string[]> {
-  const written = await readList(checkout);
+export async function addWrittenFiles(git: Git, worktree: Worktree): Promise<string[]> {
+  const written = await readList(worktree);
   if (written.length === 0) return [];
   const known = new Set(await git.list(["ls-files", "-z"]));
-  const root = await realpath(checkout.path);
+  const root = await realpath(worktree.path);
   const added: string[] = [];
   for (const path of written.filter((path) => !known.has(path))) {
     const file = join(root, path);
@@ -57,14 +57,14 @@ export async function addWrittenFiles(git: Git, checkout: Checkout): Promise<str
     if (isOurs && (await lstat(file).catch(ignore))?.isFile()) added.push(path);
   }
   if (added.length > 0) await git.run(["update-index", "--add", "-z", "--stdin"], { input: nulSeparated(added) });
-  for (const path of added) await restorePaths(git, checkout, path);
+  for (const path of added) await restorePaths(git, worktree, path);
   return added;
 }
 
 /** Changes the worktree's paths in a copied file back to the checkout's, in the index only. */
 async function restorePaths(
   git: Git,
-  { slot, path: worktree, root, source = root }: Checkout,
+  { slot, path: worktree, root, source = root }: Worktree,
   path: string,
 ): Promise<void> {
   const bytes = await readFile(join(worktree, path));
@@ -78,23 +78,23 @@ async function restorePaths(
 }
 
 /** The run's base, with the originals of these ignored files. An edit to one can then be merged like any other. */
-export async function withOriginals(git: Git, checkout: Checkout, paths: string[]): Promise<string> {
-  const base = checkout.base as string;
-  const directory = join(adminDirectory(checkout), ORIGINALS);
+export async function withOriginals(git: Git, worktree: Worktree, paths: string[]): Promise<string> {
+  const base = worktree.base as string;
+  const directory = join(adminDirectory(worktree), ORIGINALS);
   const edited = paths.filter((path) => existsSync(join(directory, path)));
   if (edited.length === 0) return base;
-  return withScratchIndex(git.at(gitDirectory(checkout), directory), async (scratch) => {
+  return withScratchIndex(git.at(gitDirectory(worktree), directory), async (scratch) => {
     await scratch.run(["read-tree", base]);
     await scratch.run(["update-index", "--add", "-z", "--stdin"], { input: nulSeparated(edited) });
     return scratch.commit(await scratch.writeTree(), [base], ORIGINALS_SUBJECT);
   });
 }
 
-async function wasCopied({ slot }: Checkout, path: string): Promise<boolean> {
+async function wasCopied({ slot }: Worktree, path: string): Promise<boolean> {
   return !!slot && (await runFileTask("findCopies", { slot, paths: [path] })).length > 0;
 }
 
-async function readList(checkout: Checkout): Promise<string[]> {
-  const text = await readFile(join(adminDirectory(checkout), LIST), "utf8").catch(ignore);
+async function readList(worktree: Worktree): Promise<string[]> {
+  const text = await readFile(join(adminDirectory(worktree), LIST), "utf8").catch(ignore);
   return [...new Set(text?.split("\0"))].filter(Boolean);
 }

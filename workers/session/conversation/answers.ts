@@ -36,7 +36,8 @@ export class TextAnswers {
 
   evaluate(last: AssistantMessage | undefined, session: AgentSession): Evaluation {
     const failure = turnFailure(last, session);
-    const [pieces, latest] = [truncatedParts(session), last ? textOf(last) : ""];
+    const pieces = truncatedParts(session);
+    const latest = last ? textOf(last) : "";
     const text = pieces + latest;
     const question = failure ? undefined : needsInput(text);
     if (question) return question;

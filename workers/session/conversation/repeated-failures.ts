@@ -7,7 +7,8 @@ import { ignore } from "../../../lib/shared/errors.ts";
 import type { HostLink } from "../../host-link.ts";
 import { textOf } from "./answers.ts";
 
-const [WARN_AT, FAIL_AT] = [3, 20];
+const WARN_AT = 3;
+const FAIL_AT = 20;
 
 /**
  * Counts the failures that have the same tool, arguments and error. A successful call that the run has not made before

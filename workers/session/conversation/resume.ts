@@ -43,7 +43,8 @@ export function openTranscript(
   const at = messages.findLastIndex(
     (message) => message.role === "assistant" && !["error", "aborted"].includes(message.stopReason),
   );
-  const [last, later] = [messages[at] as AssistantMessage | undefined, messages.slice(at + 1)];
+  const last = messages[at] as AssistantMessage | undefined;
+  const later = messages.slice(at + 1);
   const unanswered = later.flatMap((message) => (message.role === "user" ? [textOf(message)] : []));
   const early = entries
     .slice(entries.findLastIndex((entry) => entry.type === "message" && entry.message === last) + 1)

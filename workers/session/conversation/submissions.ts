@@ -73,7 +73,9 @@ export class Submissions {
 
   /** Discards the accepted result and resets the counts, after the verify command has failed. */
   startOver(): void {
-    [this.#accepted, this.#problems, this.#reminders] = [undefined, [], 0];
+    this.#accepted = undefined;
+    this.#problems = [];
+    this.#reminders = 0;
   }
 
   /** Returns the outcome of a round that ended with this message, or a reminder to send to the model. */

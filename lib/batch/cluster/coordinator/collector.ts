@@ -63,7 +63,8 @@ export class ResultCollector {
 
   async #collectOne(id: string, hasJobEnded: boolean): Promise<void> {
     const { queue } = this.#remoteQueue;
-    const [job, expected] = [await queue.getJob(id), this.#expected.get(id)];
+    const job = await queue.getJob(id);
+    const expected = this.#expected.get(id);
     const posted = v.safeParse(QueueJob, { ...job?.data, id });
     const request = expected?.request ?? (posted.success ? posted.output.request : undefined);
     const failure = hasJobEnded ? job?.failedReason || "The queue has lost its result." : undefined;

@@ -57,10 +57,12 @@ class Coordinator implements Backend {
     const { remoteQueue, clone } = prepared;
     const { manager, parent, taskList, settings } = context;
     const { repository } = clone;
-    [this.#prepared, this.#context] = [prepared, context];
+    this.#prepared = prepared;
+    this.#context = context;
     // A streaming source may have no end, so only as many of its tasks are queued as can run.
     this.concurrency = settings.streaming ? context.concurrency : Number.POSITIVE_INFINITY;
-    [this.warnings, this.#status] = [prepared.warnings, prepared.status];
+    this.warnings = prepared.warnings;
+    this.#status = prepared.status;
     this.#isEstimated = context.unrecorded.tokens > 0;
     this.#producer = new JobProducer(prepared, context);
     const { cwd, trusted, approved, sessionId } = parent;
@@ -150,7 +152,8 @@ class Coordinator implements Backend {
   /** Collects results until the batch is closed, halts, or reaches its cap. */
   async #collect(events: JobEvents): Promise<void> {
     const { remoteQueue, nodeMonitor, header } = this.#prepared;
-    let [statusAt, hasCollectedOthers] = [0, false];
+    let statusAt = 0;
+    let hasCollectedOthers = false;
     while (!this.#closing && !this.halt) {
       await events.next(STATUS_MS);
       await this.#collector.collectFinished();

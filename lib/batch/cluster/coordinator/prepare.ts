@@ -52,7 +52,8 @@ function checkPermissionExtensions({ permissions, tools }: Parent): string[] {
 
 async function prepare(server: RedisServer, clone: Clone, context: BatchContext): Promise<PreparedQueue> {
   const { taskList, parent, manager, settings, concurrency, notify } = context;
-  const [{ address }, location] = [server, taskList.stored.queueLocation];
+  const { address } = server;
+  const location = taskList.stored.queueLocation;
   const earlier = location && new RemoteQueue(server, clone.identity, location.name);
   const nodeMonitor = new NodeMonitor(server, clone, notify);
   const [status, present, { warnings }] = await Promise.all([

@@ -29,7 +29,9 @@ export class JobProducer {
   #isClosed = false;
 
   constructor({ remoteQueue, clone, header, status }: PreparedQueue, context: BatchContext) {
-    [this.#remoteQueue, this.#context, this.#isResumed] = [remoteQueue, context, !!status];
+    this.#remoteQueue = remoteQueue;
+    this.#context = context;
+    this.#isResumed = !!status;
     this.#code = { root: clone.repository.root, snapshot: header.snapshot };
   }
 

@@ -48,7 +48,8 @@ export class QueueConsumer {
   #stopping = new AbortController();
 
   constructor(remoteQueue: RemoteQueue, node: NodeContext) {
-    [this.remoteQueue, this.#node] = [remoteQueue, node];
+    this.remoteQueue = remoteQueue;
+    this.#node = node;
     this.#spending = new RedisSpending(remoteQueue);
     this.#cap = new CostCap(this.#spending, {});
     this.#runner = this.#newRunner();
@@ -171,7 +172,8 @@ export class QueueConsumer {
       };
     };
     // The header is read anew for each job, since a later invocation of the batch may trust the project less.
-    const [runner, header] = [this.#runner, this.#status?.header];
+    const runner = this.#runner;
+    const header = this.#status?.header;
     try {
       const [lastHolder, isOurs] = await Promise.all([
         checkpoints.holder(),

@@ -3,14 +3,14 @@
 import { randomUUID } from "node:crypto";
 import { lstat, mkdir } from "node:fs/promises";
 import { join } from "node:path";
-import type { Checkout, Repository } from "../../../domain/changes/worktree.ts";
+import type { Repository, Worktree } from "../../../domain/changes/worktree.ts";
 import { needsAttention, type RunRecord } from "../../../domain/record.ts";
 import type { History } from "../../../runs/service/history.ts";
 import type { Manager } from "../../../runs/service/manager.ts";
 import { ignore } from "../../../shared/errors.ts";
 import { invalid } from "../../../shared/input/issues.ts";
 import { isDead } from "../../../system/processes/owners.ts";
-import { createPlainWorktree, nameCheckout } from "../../../worktrees/create/create.ts";
+import { createPlainWorktree, nameWorktree } from "../../../worktrees/create/create.ts";
 import { deleteUnusedBranch, removeWorktree } from "../../../worktrees/remove.ts";
 import type { Clone } from "../code.ts";
 import type { BatchHeader } from "../wire.ts";
@@ -30,19 +30,20 @@ export async function checkOutSnapshot(
   { snapshot, prefix }: BatchHeader,
   { history, installation }: Manager,
 ): Promise<SnapshotCheckout> {
-  const [id, storageDir] = [randomUUID(), installation.storageDir];
-  const checkout = nameCheckout("snapshot", id, { ...clone.repository, prefix: "" }, storageDir);
-  await history.snapshotCheckouts.put(id, { id, owner: history.owner, checkout });
-  const remove = (): Promise<void> => removeCheckout(id, checkout, history);
+  const id = randomUUID();
+  const storageDir = installation.storageDir;
+  const worktree = nameWorktree("snapshot", id, { ...clone.repository, prefix: "" }, storageDir);
+  await history.snapshotCheckouts.put(id, { id, owner: history.owner, checkout: worktree });
+  const remove = (): Promise<void> => removeCheckout(id, worktree, history);
   try {
-    await createPlainWorktree(checkout, snapshot);
-    let cwd = checkout.path;
+    await createPlainWorktree(worktree, snapshot);
+    let cwd = worktree.path;
     for (const name of prefix.split("/").filter(Boolean)) {
       cwd = join(cwd, name);
       await mkdir(cwd).catch(ignore);
       if (!(await lstat(cwd)).isDirectory()) throw invalid(`The batch's directory, ${prefix}, is none in its snapshot`);
     }
-    const repository = { ...clone.repository, root: checkout.path, source: clone.repository.root, prefix };
+    const repository = { ...clone.repository, root: worktree.path, source: clone.repository.root, prefix };
     return { repository, cwd, remove };
   } catch (error) {
     await remove();
@@ -61,18 +62,18 @@ export async function removeLocalRun(record: RunRecord, history: History): Promi
 /** Removes what nodes that were killed have left on this machine. Their jobs have gone on elsewhere. */
 export async function removeAbandonedCheckouts(manager: Manager): Promise<void> {
   const { history } = manager;
-  for (const { id, owner, checkout } of await history.snapshotCheckouts.values()) {
+  for (const { id, owner, checkout: worktree } of await history.snapshotCheckouts.values()) {
     if (!(await isDead(owner))) continue;
-    for (const run of await manager.list({ batch: QUEUE_BATCH_ID, directory: checkout.path })) {
+    for (const run of await manager.list({ batch: QUEUE_BATCH_ID, directory: worktree.path })) {
       const { record } = await manager.find(run.id);
       if (record.error?.code === "INTERRUPTED") await removeLocalRun(record, history);
     }
-    await removeCheckout(id, checkout, history);
+    await removeCheckout(id, worktree, history);
   }
 }
 
-async function removeCheckout(id: string, checkout: Checkout, history: History): Promise<void> {
-  await removeWorktree(checkout);
-  await deleteUnusedBranch(checkout);
+async function removeCheckout(id: string, worktree: Worktree, history: History): Promise<void> {
+  await removeWorktree(worktree);
+  await deleteUnusedBranch(worktree);
   await history.snapshotCheckouts.put(id, undefined);
 }

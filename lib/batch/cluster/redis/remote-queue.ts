@@ -76,7 +76,8 @@ export class RemoteQueue {
       this.queue.getActiveCount(),
     ]);
     if (!text) return undefined;
-    const [header, spent] = [parse(BatchHeader, "a batch", text), { cost: Number(cost), tokens: Number(tokens) }];
+    const header = parse(BatchHeader, "a batch", text);
+    const spent = { cost: Number(cost), tokens: Number(tokens) };
     return {
       header,
       spent,

@@ -66,8 +66,8 @@ async function reviewedMessages(
 ): Promise<Map<Entry, string>> {
   const messages = new Map<Entry, string>();
   for (const entry of entries) {
-    const { id, checkout } = entry.run;
-    const message = withTrailers(await commitMessageOf(entry, context), [{ id, saved: checkout.saved }]);
+    const { id, checkout: worktree } = entry.run;
+    const message = withTrailers(await commitMessageOf(entry, context), [{ id, saved: worktree.saved }]);
     messages.set(entry, await hooks.review(message));
   }
   return messages;

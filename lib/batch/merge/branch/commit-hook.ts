@@ -4,11 +4,11 @@ import { access, constants, mkdtemp, readFile, rm, writeFile } from "node:fs/pro
 import { tmpdir } from "node:os";
 import { basename, join } from "node:path";
 import { execa } from "execa";
+import { withoutGitLocations } from "../../../git/git.ts";
 import { invalid } from "../../../shared/input/issues.ts";
 import { isInside } from "../../../shared/paths.ts";
 import { plain } from "../../../shared/text/plain.ts";
 import { clip, listed } from "../../../shared/text/wording.ts";
-import { withoutGitLocations } from "../../../worktrees/environment.ts";
 import { gitSettingsOf } from "../../../worktrees/guards/git-settings.ts";
 import type { MergeContext } from "../context.ts";
 

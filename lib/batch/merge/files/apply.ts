@@ -76,11 +76,11 @@ class Target {
   }
 
   /** What was recorded when this checkout was given that version of the record's changes. */
-  placesIn(record: RunRecord, saved: string, { checkout }: ChangedRun): InFiles[] {
+  placesIn(record: RunRecord, saved: string, { checkout: worktree }: ChangedRun): InFiles[] {
     const { root } = this.#context.target;
     // A child run's own checkout is its parent's worktree, and the user's once that has gone.
     return inFiles(record, saved).filter(
-      (place) => place.root === root || (!place.isElsewhere && checkout.root === root),
+      (place) => place.root === root || (!place.isElsewhere && worktree.root === root),
     );
   }
 
@@ -219,7 +219,7 @@ async function placesAfter(
 }
 
 function placeIn(
-  { checkout }: ChangedRun,
+  { checkout: worktree }: ChangedRun,
   { branch }: Head,
   { target: { root, rootId, commonDir }, options }: MergeContext,
 ): Omit<InFiles, "kind" | "from" | "to"> {
@@ -228,8 +228,8 @@ function placeIn(
     rootId,
     commonDir,
     branch,
-    saved: checkout.saved,
-    isElsewhere: !!options.into && root !== checkout.root,
+    saved: worktree.saved,
+    isElsewhere: !!options.into && root !== worktree.root,
   };
 }
 

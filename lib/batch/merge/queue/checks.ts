@@ -63,8 +63,8 @@ export class Checks {
   }
 }
 
-export function directoryOf({ checkout }: ChangedRun): string {
-  return checkout.prefix.replace(/\/$/, "");
+export function directoryOf({ checkout: worktree }: ChangedRun): string {
+  return worktree.prefix.replace(/\/$/, "");
 }
 
 export function groupsOf(runs: ChangedRun[], keyOf: (run: ChangedRun) => string): Runs[] {

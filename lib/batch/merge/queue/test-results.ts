@@ -1,4 +1,4 @@
-import type { Baseline } from "../../../domain/changes/command-result.ts";
+import type { VerifyResult } from "../../../domain/changes/verify-result.ts";
 import type { Check } from "./checks.ts";
 
 /**
@@ -16,7 +16,7 @@ export interface Candidate {
   checks: Check[];
 }
 
-export interface Failure extends Baseline {
+export interface Failure extends VerifyResult {
   check: Check;
 }
 

@@ -3,7 +3,7 @@ import pLimit from "p-limit";
 import { planWorktree, type WorktreePlan } from "../../../config/plan.ts";
 import { findRole } from "../../../config/roles/find.ts";
 import { strictestSandbox } from "../../../config/sandbox.ts";
-import type { Baseline } from "../../../domain/changes/command-result.ts";
+import type { VerifyResult } from "../../../domain/changes/verify-result.ts";
 import type { Sandbox } from "../../../domain/options.ts";
 import type { Parent } from "../../../domain/parent.ts";
 import { shownCommand } from "../../../domain/verify-command.ts";
@@ -103,7 +103,7 @@ export class Tester {
       return types.split("\n").includes("tree");
     };
     if (!directory || (await isInAny([tree]))) return "usable";
-    const checkouts = suite.flatMap(({ runs }) => runs.map(({ checkout }) => checkout));
+    const checkouts = suite.flatMap(({ runs }) => runs.map(({ checkout: worktree }) => worktree));
     if (await isInAny(checkouts.map(({ base }) => base))) return "removed";
     // If git never held it, it is empty or ignored, and the worktree gets it as the runs' worktrees did.
     return (await isInAny(checkouts.map(({ saved }) => saved))) ? "notYetMade" : "usable";
@@ -139,12 +139,12 @@ export class Tester {
 }
 
 /** A phrase that can follow "The command". */
-export function failureText({ trouble, output }: Baseline): string {
+export function failureText({ trouble, output }: VerifyResult): string {
   const said = plain(output).trim().slice(-OUTPUT_SHOWN).toWellFormed();
   return `${trouble}.${said && ` Its output ended:\n${said}`}`;
 }
 
-function attributed(result: Baseline, check: Check): Failure {
+function attributed(result: VerifyResult, check: Check): Failure {
   const place = check.directory ? `in ${oneLine(check.directory)}/` : "at the top of the checkout";
   return { ...result, check, trouble: `\`${shown(check, COMMAND_SHOWN)}\`, run ${place}, ${result.trouble}` };
 }

@@ -11,7 +11,8 @@ import { dollars, duration } from "../../../shared/text/wording.ts";
 import type { TaskFacts } from "../types.ts";
 import { h, section } from "./dom.ts";
 
-const [MOST_BARS, BINS] = [400, 20];
+const MOST_BARS = 400;
+const BINS = 20;
 
 Chart.register(BarController, BarElement, CategoryScale, LinearScale, Tooltip);
 // These colours can be read on both a light and a dark background, so a chart need not be drawn again.
@@ -68,7 +69,8 @@ function costs(tasks: TaskFacts[]): HTMLElement | undefined {
     .map(({ cost }) => cost)
     .filter(Boolean)
     .sort((a, b) => a - b);
-  const [least, most] = [paid[0], paid.at(-1)];
+  const least = paid[0];
+  const most = paid.at(-1);
   if (!least || !most) return undefined;
   const factor = Math.max(most / least, 2) ** (1 / BINS);
   const data: number[] = Array(BINS).fill(0);

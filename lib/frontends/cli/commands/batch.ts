@@ -19,7 +19,8 @@ export async function batch(
 ): Promise<void> {
   await shell.refuseSubagent("A subagent may not start a batch, which would be outside its limit and budget.");
   const input = await readBatch(file, flags, process.cwd(), ["subagents", ...process.argv.slice(2)]);
-  const [manager, parent] = [await shell.manager(), await shell.parent(approve)];
+  const manager = await shell.manager();
+  const parent = await shell.parent(approve);
 
   // Wait for the first run to settle, so that the provider's code has loaded from the compile cache shared with Pi.
   manager.once("settled", restrainHeapGrowth);

@@ -37,7 +37,8 @@ export async function change(
   { json, from, maxCost, ...flags }: ChangesFlags,
 ): Promise<void> {
   const options = parseArguments(ApplyOptions, { ...flags, maxCostUsd: maxCost });
-  const [manager, runs] = [await shell.manager(), await namedRuns(shell, prefixes, from)];
+  const manager = await shell.manager();
+  const runs = await namedRuns(shell, prefixes, from);
   const ids = runs.flatMap(({ id }) => id ?? []);
   const named = from === undefined ? ids : undefined;
   const selection = { ...options, named, isBatch: from !== undefined, isOnlyCompleted: prefixes.length !== 1 };

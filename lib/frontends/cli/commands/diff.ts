@@ -18,7 +18,8 @@ interface DiffFlags {
 type Changed = RunDetail & { key?: string | number; changes: NonNullable<RunDetail["changes"]> };
 
 export async function diff(shell: Shell, prefixes: string[], { from, stat, json }: DiffFlags): Promise<void> {
-  const [stored, isSingle] = [await shell.runs(), prefixes.length === 1];
+  const stored = await shell.runs();
+  const isSingle = prefixes.length === 1;
   const byId = new Map<string, Changed>();
   for (const { key, id, hadNoChanges } of await namedRuns(shell, prefixes, from)) {
     if (!id) continue;

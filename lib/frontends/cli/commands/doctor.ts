@@ -49,7 +49,8 @@ export async function doctor(
   });
   const headless = await shell.headless(flags.approve).catch(ignore);
   if (headless) {
-    const [manager, parent] = [await shell.manager(), headless.parent()];
+    const manager = await shell.manager();
+    const parent = headless.parent();
     const place = { ...parent, agentDir: manager.installation.agentDir };
     await check("store", async () => [
       `${plural((await manager.list()).length, "run")} in ${manager.installation.storageDir}`,

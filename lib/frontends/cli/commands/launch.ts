@@ -42,7 +42,9 @@ async function runBestOf(shell: Shell, request: RunRequest, flags: LaunchFlags &
   await shell.refuseSubagent("A subagent may not use --best-of, which would be outside its limit and budget.");
   const { bestOf, models, maxCost: maxCostUsd, approve, detach } = flags;
   if (detach) throw invalid("--best-of waits for its attempts, so it cannot be used with --detach");
-  const [manager, parent, signal] = [await shell.manager(), await shell.parent(approve), shell.interruption()];
+  const manager = await shell.manager();
+  const parent = await shell.parent(approve);
+  const signal = shell.interruption();
   const source = { entries: [{ place: "The task", read: () => request }] };
   const settings = { ...verificationOf(flags), bestOf, models, maxCostUsd, keepGoing: true, concurrency: bestOf };
   const results = await shell.reportingUsage(async () => {

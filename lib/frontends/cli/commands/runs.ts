@@ -69,7 +69,8 @@ export async function show(shell: Shell, prefix: string, flags: RunsFlags): Prom
 }
 
 export async function transcript(shell: Shell, prefix: string, flags: RunsFlags & { follow?: boolean }): Promise<void> {
-  const [runs, id] = [await shell.runs(), await shell.completeId(prefix)];
+  const runs = await shell.runs();
+  const id = await shell.completeId(prefix);
   const textOf = (messages: Message[]): string =>
     blocksText(messages.flatMap((message) => messageBlocks(message, WHOLE)));
   let reader: TranscriptReader | undefined;

@@ -20,7 +20,8 @@ interface Reopened {
 
 /** For a reopened or reloaded conversation with runs: subscribes to those still running, and reports the rest. */
 export async function catchUp({ context, subagents, outbox, send }: Reopened): Promise<void> {
-  const [manager, parent] = [await subagents.manager(), await subagents.parent(context)];
+  const manager = await subagents.manager();
+  const parent = await subagents.parent(context);
   const settings = manager.settingsAt(parent);
   const interrupted: RunDetail[] = [];
   const detached: DescribedRun[] = [];

@@ -60,7 +60,8 @@ export function notifyConversation(pi: ExtensionAPI, subagents: SubagentsApi): O
 }
 
 function reportUsage(manager: Manager, outbox: Outbox): void {
-  let [batchUsage, batchRuns] = [new Ledger(), 0];
+  let batchUsage = new Ledger();
+  let batchRuns = 0;
   const flush = (): void => {
     outbox.addUsage(batchUsage.spending, "batch");
     batchUsage = new Ledger();

@@ -122,7 +122,8 @@ export class SubagentsApi implements Subagents {
       import("../../../batch/run-batch.ts"),
       import("../../../batch/cluster/backend-for.ts"),
     ]);
-    const [manager, parent] = [await this.manager(), await this.parent(context.extensionContext)];
+    const manager = await this.manager();
+    const parent = await this.parent(context.extensionContext);
     yield* runBatch(manager, parent, { entries: entriesOf(tasks) }, settings, {
       backendFor,
       signal: AbortSignal.any([context.signal, signal].filter((given) => !!given)),
@@ -202,7 +203,8 @@ export class SubagentsApi implements Subagents {
   }
 
   async parent(context: ExtensionContext | undefined): Promise<Parent> {
-    const [manager, engine] = [await this.manager(), await import("../engine.ts")];
+    const manager = await this.manager();
+    const engine = await import("../engine.ts");
     const activeTools = this.dependencies.getActiveTools?.();
     if (context) {
       const parent = engine.parentOf(context, manager.installation, this.extensionApi, activeTools);
@@ -232,7 +234,8 @@ export class SubagentsApi implements Subagents {
     request: IdRequest | ChangesRequest,
     context: ChangeContext = {},
   ): Promise<RunDetail | ChangeOutcome[]> {
-    const [manager, { changeRuns }] = [await this.manager(), await import("./api-changes.ts")];
+    const manager = await this.manager();
+    const { changeRuns } = await import("./api-changes.ts");
     return changeRuns(manager, action, request, {
       ...context,
       cwd: context.extensionContext?.cwd ?? resolve(this.dependencies.cwd ?? "."),
@@ -247,7 +250,8 @@ export class SubagentsApi implements Subagents {
   ): Promise<RunAnswer> {
     if (signal?.aborted) throw new SubagentError("CANCELLED", "The call was cancelled before the run started.");
     const manager = await this.manager();
-    const [caller, { parentAt }] = [await this.parent(extensionContext), await import("../engine.ts")];
+    const caller = await this.parent(extensionContext);
+    const { parentAt } = await import("../engine.ts");
     const parent = cwd ? parentAt({ cwd: resolve(caller.cwd, cwd) }, caller, manager.installation) : caller;
     const launched = await manager.start(launch, parent, signal);
     if (launched.mode === "background") return { id: launched.id, state: "running" };

@@ -50,7 +50,8 @@ export function mirror({ root, wanted, known, kept, copierOf }: Mirror): { copie
   resetMode(root, 0o777);
   walk(root, (path, entry) => {
     if (kept.hasFile(path)) return false;
-    const [stats, copy] = [wanted.get(path)?.stats, before.get(path)];
+    const stats = wanted.get(path)?.stats;
+    const copy = before.get(path);
     const file = `${root}/${path}`;
     if (entry.isDirectory() && (stats?.isDirectory() || kept.hasFolder(path))) {
       resetMode(file, stats && !kept.hasFolder(path) ? stats.mode : 0o777);
@@ -63,7 +64,8 @@ export function mirror({ root, wanted, known, kept, copierOf }: Mirror): { copie
     return false;
   });
 
-  const [copies, warnings]: [Copy[], string[]] = [[], []];
+  const copies: Copy[] = [];
+  const warnings: string[] = [];
   for (const [path, { source, stats }] of wanted) {
     // Where the worktree has a tracked link in place of a directory, a copy would land outside.
     if (kept.hasFile(path) || !folders.has(posix.dirname(path))) continue;

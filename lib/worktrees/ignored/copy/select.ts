@@ -55,7 +55,8 @@ export class Selection {
     this.#root = root;
     this.#setup = setup;
     this.#privateDirectories = new Set(privateDirectories.map((path) => realPath(path).replaceAll("\\", "/")));
-    [this.#included, this.#excluded] = [globs(false), globs(true)];
+    this.#included = globs(false);
+    this.#excluded = globs(true);
     const patterns = readIncludeFile(root);
     this.#includeFile = patterns ? ignoreRules({ ignorecase: false }).add(patterns) : undefined;
     this.#leftOut = patterns?.includes("!") ? ignoreRules({ ignorecase: false }).add(inverted(patterns)) : undefined;
@@ -100,7 +101,8 @@ export class Selection {
   ): void {
     const stats = statsOf(source);
     if (!stats || this.#isExcluded(path, source)) return;
-    const [name, isDirectory] = [path.slice(path.lastIndexOf("/") + 1), stats.isDirectory()];
+    const name = path.slice(path.lastIndexOf("/") + 1);
+    const isDirectory = stats.isDirectory();
     const target = stats.isSymbolicLink() && this.#linkedDependencies(name, source);
     if (target) {
       this.linked.set(target, path);
@@ -154,7 +156,8 @@ export class Selection {
    */
   #linkedDependencies(name: string, link: string): string | undefined {
     if (!isDependencyDirectory(name) || !existsSync(link)) return undefined;
-    const [target, root] = [realPath(link), realPath(this.#root)];
+    const target = realPath(link);
+    const root = realPath(this.#root);
     return isInside(root, target) || isInside(target, root) || this.linked.has(target) ? undefined : target;
   }
 
