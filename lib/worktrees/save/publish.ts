@@ -2,7 +2,8 @@
 // that commit. The run's real history is kept under a private ref, and its branch gets a copy on top of the user's HEAD.
 
 import type { SavedWork, Worktree } from "../../domain/changes/worktree.ts";
-import { type Git, MODES, withScratchIndex } from "../../git/git.ts";
+import { decodePath } from "../../git/file-names.ts";
+import { type Git, MODES } from "../../git/git.ts";
 import { ignore } from "../../shared/errors.ts";
 
 /** The subject of each commit that holds uncommitted files. */
@@ -64,7 +65,7 @@ export async function copyHistory(
   const [hidden, own, ignored] = await Promise.all([
     lines("rev-list", base, `^${head}`),
     lines("rev-list", "--topo-order", "--reverse", ...tips, `^${base}`, "--not", "--remotes"),
-    lines("log", ...names, "--format=", "--no-show-signature", `--grep=^${ORIGINALS_SUBJECT}$`, base, `^${head}`, "--"),
+    originalsBetween(git, head, base),
   ]);
   // A commit that was amended or reset has left the base's history, and may still have the user's files.
   const holdsUncommitted = async (commit: string): Promise<boolean> => {
@@ -102,31 +103,25 @@ export async function withoutLeftBehind(git: Git, worktree: Worktree, base: stri
   const { base: start = base, head = start } = worktree;
   // The command fails if the run's start is no ancestor, and also if HEAD is a branch with no commit yet.
   if (head === start || (await git.attempt(["merge-base", "--is-ancestor", start, "HEAD"]).catch(ignore))) return base;
-  const listed = await git
-    .configured("core.quotePath=true")
-    .run(["diff-tree", "-r", "--name-only", "--no-renames", base, tree]);
-  const changed = new Set(listed.split("\n"));
+  const changed = new Set(await git.changedFiles(base, tree));
   return git.commit(await withChanges(git, base, [start, head], (path) => changed.has(path)), [base], SNAPSHOT_SUBJECT);
 }
 
 /** The tree of `onto`, with each file that differs between two other commits as it is in the second. */
-function withChanges(
+async function withChanges(
   git: Git,
   onto: string,
   [from, to]: [from: string, to: string],
-  isTaken: (quotedPath: string) => boolean = () => true,
+  isTaken: (path: string) => boolean = () => true,
 ): Promise<string> {
-  return withScratchIndex(git.configured("core.quotePath=true"), async (scratch) => {
-    // Names stay in git's quoted form, so that a name that is not UTF-8 is preserved.
-    const [raw] = await Promise.all([
-      scratch.run(["diff-tree", "-r", "--no-renames", "--ignore-submodules=none", from, to]),
-      scratch.run(["read-tree", onto]),
-    ]);
-    const entries = [...raw.matchAll(/^:\d+ (\d+) \w+ (\w+) \w+\t(.*)$/gm)].filter(([, , , path]) =>
-      isTaken(path as string),
-    );
-    const input = entries.map(([, mode, object, path]) => `${mode} ${object}\t${path}\n`).join("");
-    if (input) await scratch.run(["update-index", "--index-info"], { input });
-    return scratch.writeTree();
-  });
+  const [tree, differences] = await Promise.all([git.run(["rev-parse", `${onto}^{tree}`]), git.differences(from, to)]);
+  const taken = differences.filter(({ path }) => isTaken(path));
+  return git.treeWith(tree, taken);
+}
+
+/** The ignored files that the commits from `head` to `base` hold the user's versions of. */
+async function originalsBetween(git: Git, head: string, base: string): Promise<string[]> {
+  const format = ["-z", "--name-only", "--no-renames", "--format=", "--no-show-signature"];
+  const commits = [`--grep=^${ORIGINALS_SUBJECT}$`, base, `^${head}`];
+  return (await git.list(["log", ...format, ...commits, "--"], { encoding: "latin1" })).map(decodePath);
 }
