@@ -1,6 +1,7 @@
 // A file's name is bytes, which need not be UTF-8. As in Python, each byte of such a name becomes a lone surrogate in the
 // string, so that the name can be turned back into the same bytes.
 import { isUtf8 } from "node:buffer";
+import { posix } from "node:path";
 
 const ESCAPES = 0xdc00;
 
@@ -18,4 +19,10 @@ export function encodePath(text: string): string | Buffer {
   if (text.isWellFormed()) return text;
   const parts = text.split(/([\udc80-\udcff])/u);
   return Buffer.concat(parts.map((part, at) => (at % 2 ? Buffer.of(part.charCodeAt(0) - ESCAPES) : Buffer.from(part))));
+}
+
+/** The folders that contain a path, nearest first. */
+export function foldersOf(path: string): string[] {
+  const folder = posix.dirname(path);
+  return folder === "." ? [] : [folder, ...foldersOf(folder)];
 }

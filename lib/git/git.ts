@@ -64,6 +64,11 @@ export interface Difference {
   after: { mode: string; object: string };
 }
 
+/** Whether the path still exists after the change. */
+export function isKept({ after }: Difference): boolean {
+  return after.mode !== MODES.absent;
+}
+
 /** Cached git versions, keyed by the PATH on which that git was found. */
 const versions = new Map<string | undefined, string>();
 

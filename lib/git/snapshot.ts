@@ -3,8 +3,7 @@ import { cp, stat } from "node:fs/promises";
 import { join } from "node:path";
 import type { FileSnapshot } from "../domain/changes/worktree.ts";
 import { fileAt } from "./checkout/exact-files.ts";
-import { foldersOf } from "./checkout/preflight.ts";
-import { encodePath } from "./file-names.ts";
+import { encodePath, foldersOf } from "./file-names.ts";
 import { type Git, nulSeparated, withScratchIndex } from "./git.ts";
 
 const MOST_REMEMBERED = 256;

@@ -1,11 +1,10 @@
 // A clean filter such as nbstripout hides part of a file from git, so a file that is written from git's objects lacks it.
 import { readFile, writeFile } from "node:fs/promises";
 import { join } from "node:path";
-import { type Difference, type Git, nulSeparated, withScratchIndex } from "../git.ts";
+import { type Difference, type Git, isKept, nulSeparated, withScratchIndex } from "../git.ts";
 import { mergeText } from "../merge/conflicts.ts";
 import { checkOutFiles } from "../snapshot.ts";
 import { digestOf, fileAt } from "./exact-files.ts";
-import { isKept } from "./preflight.ts";
 
 /** These filters give back all that they take. */
 const LOSSLESS = ["unspecified", "unset", "lfs", "git-crypt"];

@@ -2,8 +2,8 @@ import { constants, type Stats } from "node:fs";
 import { access, lstat, readdir } from "node:fs/promises";
 import { join, posix } from "node:path";
 import { ignore } from "../../shared/errors.ts";
-import { encodePath } from "../file-names.ts";
-import { type Difference, Git, MODES } from "../git.ts";
+import { encodePath, foldersOf } from "../file-names.ts";
+import { type Difference, Git, isKept, MODES } from "../git.ts";
 
 /** The changes cannot be on this disk together with a file that is there, or that an earlier change writes. */
 export class NameConflict extends Error {
@@ -110,14 +110,4 @@ function refuseSubmodule({ path, before, after }: Difference): void {
 
 function folded(path: string): string {
   return path.normalize().toLowerCase();
-}
-
-export function isKept({ after }: Difference): boolean {
-  return after.mode !== MODES.absent;
-}
-
-/** The folders that contain a path, nearest first. */
-export function foldersOf(path: string): string[] {
-  const folder = posix.dirname(path);
-  return folder === "." ? [] : [folder, ...foldersOf(folder)];
 }

@@ -5,12 +5,11 @@ import pLimit from "p-limit";
 import type { Replaced, ReplacedFile } from "../../domain/changes/log-entry.ts";
 import { unlessMissing } from "../../shared/errors.ts";
 import { fileVersion } from "../../shared/file-version.ts";
-import { encodePath } from "../file-names.ts";
-import { type Difference, type Git, MODES } from "../git.ts";
+import { encodePath, foldersOf } from "../file-names.ts";
+import { type Difference, type Git, isKept, MODES } from "../git.ts";
 import { checkOutFiles } from "../snapshot.ts";
 import { copyExactly, digestOf, fileAt, setPermissions } from "./exact-files.ts";
 import { keepFilteredContent } from "./filtered-content.ts";
-import { foldersOf, isKept } from "./preflight.ts";
 import { copyPath, createStaging, type Side, stagedPath } from "./replace.ts";
 
 const AT_ONCE = 8;

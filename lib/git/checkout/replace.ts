@@ -3,11 +3,10 @@ import { chmod, lstat, mkdir, readdir, readFile, rm, rmdir, stat, writeFile } fr
 import { basename, dirname, join } from "node:path";
 import type { Replaced, ReplacedFile } from "../../domain/changes/log-entry.ts";
 import { ignore, unlessMissing } from "../../shared/errors.ts";
-import { encodePath } from "../file-names.ts";
+import { encodePath, foldersOf } from "../file-names.ts";
 import type { Git } from "../git.ts";
 import { mergeText, removeSameLines } from "../merge/conflicts.ts";
 import { copyExactly, digestOf, fileAt, NO_DIGEST } from "./exact-files.ts";
-import { foldersOf } from "./preflight.ts";
 
 /** New files are made here first. It is in the checkout, since a rename cannot cross filesystems. */
 const STAGING = ".subagent-apply";

@@ -1,5 +1,6 @@
-import { foldersOf, isKept } from "../checkout/preflight.ts";
+import { foldersOf } from "../file-names.ts";
 import type { Difference, Git } from "../git.ts";
+import { isKept } from "../git.ts";
 import { FileMerger, type FileSides, isFile, type TreeEntry } from "./merge-files.ts";
 import { mergeTrees } from "./merge-trees.ts";
 import type { HunkResolver } from "./resolvers.ts";

@@ -15,7 +15,7 @@ import {
 } from "node:fs";
 import { dirname, join, posix } from "node:path";
 import type { Worktree } from "../../domain/changes/worktree.ts";
-import { foldersOf } from "../../git/checkout/preflight.ts";
+import { foldersOf } from "../../git/file-names.ts";
 import { otherWorktreesIn } from "../../shared/worktree-paths.ts";
 import { isBuildProduct, isCache, isDependencyDirectory } from "../file-kinds.ts";
 import { Redirects } from "../redirects.ts";

@@ -4,7 +4,7 @@ import { existsSync } from "node:fs";
 import { join } from "node:path";
 import { setImmediate as nextTurn } from "node:timers/promises";
 import type { Worktree } from "../../domain/changes/worktree.ts";
-import { foldersOf } from "../../git/checkout/preflight.ts";
+import { foldersOf } from "../../git/file-names.ts";
 import { Git } from "../../git/git.ts";
 import { runFileTask } from "./client.ts";
 import { listIgnored } from "./listing.ts";

@@ -6,7 +6,7 @@ import { constants, existsSync } from "node:fs";
 import { appendFile, copyFile, lstat, mkdir, readFile, realpath } from "node:fs/promises";
 import { dirname, join, relative, sep } from "node:path";
 import type { Worktree } from "../../domain/changes/worktree.ts";
-import { foldersOf } from "../../git/checkout/preflight.ts";
+import { foldersOf } from "../../git/file-names.ts";
 import { type Git, MODES, nulSeparated, withScratchIndex } from "../../git/git.ts";
 import { adminDirectory, gitDirectory, isLinked, ORIGIN_FILE } from "../../git/layout.ts";
 import { ignore } from "../../shared/errors.ts";

@@ -3,7 +3,7 @@
 import { existsSync, statSync } from "node:fs";
 import { copyFile, mkdir, writeFile } from "node:fs/promises";
 import { dirname, join, posix, relative } from "node:path";
-import { foldersOf } from "../../../git/checkout/preflight.ts";
+import { foldersOf } from "../../../git/file-names.ts";
 import { type Difference, type Git, MODES, withScratchIndex } from "../../../git/git.ts";
 import { realPath } from "../../../shared/paths.ts";
 import { insideIgnored } from "../../../worktrees/ignored/search-ignored.ts";

@@ -5,7 +5,7 @@ import { posix } from "node:path";
 import ignoreRules from "ignore";
 import { Minimatch } from "minimatch";
 import type { WorktreeSetup } from "../../../domain/options.ts";
-import { foldersOf } from "../../../git/checkout/preflight.ts";
+import { foldersOf } from "../../../git/file-names.ts";
 import { messageOf } from "../../../shared/errors.ts";
 import { readUserFile } from "../../../shared/input/user-file.ts";
 import { isInside, realPath } from "../../../shared/paths.ts";
