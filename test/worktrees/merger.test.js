@@ -4,7 +4,7 @@ import { tmpdir } from "node:os";
 import { join } from "node:path";
 import { expect } from "chai";
 import { Git, IDENTITY } from "../../lib/git/git.ts";
-import { keepBothAdditions, removeSameLines } from "../../lib/git/merge/conflicts.ts";
+import { keepBothAdditions, removeSameLines } from "../../lib/git/merge/merge-text.ts";
 import { Merger } from "../../lib/git/merge/merger.ts";
 
 describe("the merger", () => {

@@ -8,7 +8,7 @@ import type { RunRecord } from "../../domain/record.ts";
 import { shortId } from "../../domain/views.ts";
 import { type Git, sharedGit } from "../../git/git.ts";
 import { storeLfsObjects, withLfsObjects } from "../../git/lfs.ts";
-import { addedMarkers } from "../../git/merge/conflicts.ts";
+import { addedMarkers } from "../../git/merge/merge-text.ts";
 import type { Change } from "../../git/merge/merger.ts";
 import type { SubagentError } from "../../shared/errors.ts";
 import { listed } from "../../shared/text/wording.ts";

@@ -1,7 +1,7 @@
 // A record says that changes were applied. The user may since have stashed or reset them, or switched branch.
 import type { InFiles } from "../../domain/changes/applied.ts";
 import type { Difference } from "../../git/git.ts";
-import { removeSameLines } from "../../git/merge/conflicts.ts";
+import { removeSameLines } from "../../git/merge/merge-text.ts";
 import { Merger } from "../../git/merge/merger.ts";
 import type { MergeContext } from "./context.ts";
 

@@ -6,7 +6,7 @@ import type { Originals } from "../../git/checkout/prepare-replacement.ts";
 import { copyPath } from "../../git/checkout/replace.ts";
 import { foldersOf } from "../../git/file-names.ts";
 import { currentBranch } from "../../git/head.ts";
-import { removeSameLines } from "../../git/merge/conflicts.ts";
+import { removeSameLines } from "../../git/merge/merge-text.ts";
 import { messageOf } from "../../shared/errors.ts";
 import { listed } from "../../shared/text/wording.ts";
 import type { ApplyLog } from "../../store/applies/apply-log.ts";

@@ -2,7 +2,7 @@
 import { readFile, writeFile } from "node:fs/promises";
 import { join } from "node:path";
 import { type Difference, type Git, isKept, nulSeparated, withScratchIndex } from "../git.ts";
-import { mergeText } from "../merge/conflicts.ts";
+import { mergeText } from "../merge/merge-text.ts";
 import { checkOutFiles } from "../snapshot.ts";
 import { digestOf, fileAt } from "./exact-files.ts";
 

@@ -5,7 +5,7 @@ import type { Replaced, ReplacedFile } from "../../domain/changes/log-entry.ts";
 import { ignore, unlessMissing } from "../../shared/errors.ts";
 import { encodePath, foldersOf } from "../file-names.ts";
 import type { Git } from "../git.ts";
-import { mergeText, removeSameLines } from "../merge/conflicts.ts";
+import { mergeText, removeSameLines } from "../merge/merge-text.ts";
 import { copyExactly, digestOf, fileAt, NO_DIGEST } from "./exact-files.ts";
 
 /** New files are made here first. It is in the checkout, since a rename cannot cross filesystems. */

@@ -2,8 +2,8 @@
 import { writeFile } from "node:fs/promises";
 import { join } from "node:path";
 import { type Difference, type Git, MODES, nulSeparated, withScratchIndex } from "../git.ts";
-import { hasBinary, mergeLines, type TextMerge } from "./conflicts.ts";
-import { type HunkResolver, keepBothAdditions } from "./resolvers.ts";
+import { type HunkResolver, keepBothAdditions } from "./hunk-rules.ts";
+import { hasBinary, mergeLines, type TextMerge } from "./merge-text.ts";
 
 export type TreeEntry = Difference["after"];
 

@@ -1,9 +1,9 @@
 import { foldersOf } from "../file-names.ts";
 import type { Difference, Git } from "../git.ts";
 import { isKept } from "../git.ts";
+import type { HunkResolver } from "./hunk-rules.ts";
 import { FileMerger, type FileSides, isFile, type TreeEntry } from "./merge-files.ts";
 import { mergeTrees } from "./merge-trees.ts";
-import type { HunkResolver } from "./resolvers.ts";
 
 /** The difference between two commits or trees, to be merged into a third. */
 export interface Change {

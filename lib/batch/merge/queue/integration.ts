@@ -1,6 +1,6 @@
 import { shortId } from "../../../domain/views.ts";
 import { NameConflict } from "../../../git/checkout/preflight.ts";
-import { keepBothAdditions } from "../../../git/merge/conflicts.ts";
+import { keepBothAdditions } from "../../../git/merge/merge-text.ts";
 import { messageOf } from "../../../shared/errors.ts";
 import { listed } from "../../../shared/text/wording.ts";
 import { INSTALL_REMEDY } from "../../../worktrees/packages/follow.ts";

@@ -1,6 +1,6 @@
 import { Preflight } from "../../../git/checkout/preflight.ts";
 import type { Git } from "../../../git/git.ts";
-import type { HunkResolver } from "../../../git/merge/conflicts.ts";
+import type { HunkResolver } from "../../../git/merge/merge-text.ts";
 import { Merger, type Step } from "../../../git/merge/merger.ts";
 import { SubagentError } from "../../../shared/errors.ts";
 import type { ChangedRun } from "../context.ts";

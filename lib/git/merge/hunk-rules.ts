@@ -1,5 +1,5 @@
 // Resolves the few kinds of conflict that need no judgement.
-import { type Entry, headOf, isListEntry, namesOf, splitEntries } from "./entries.ts";
+import { type Entry, headOf, isListEntry, namesOf, splitEntries } from "./list-items.ts";
 import { type Format, indentOf, isAnnotation, isBlank, isHeading } from "./syntax.ts";
 
 /** The lines of one conflict, and those around it. */

@@ -2,11 +2,11 @@
 import { writeFile } from "node:fs/promises";
 import { join } from "node:path";
 import { type Git, withScratchIndex } from "../git.ts";
+import { type Hunk, type HunkResolver, keepOursIfItHasTheirs } from "./hunk-rules.ts";
 import { isFaithful } from "./outline.ts";
-import { type Hunk, type HunkResolver, keepOursIfItHasTheirs } from "./resolvers.ts";
 import { formatOf, linesOf } from "./syntax.ts";
 
-export { type HunkResolver, keepBothAdditions, removeSameLines } from "./resolvers.ts";
+export { type HunkResolver, keepBothAdditions, removeSameLines } from "./hunk-rules.ts";
 
 const SIDES = ["ours", "base", "theirs"] as const;
 /** Far longer than any marker that a file could contain itself. */
