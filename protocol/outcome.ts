@@ -31,13 +31,25 @@ export const Ending = v.variant("state", [
   v.object({ state: v.literal("completed"), value: v.unknown() }),
   /**
    * `cause` refines the error code for programs. `provider` is a fault that may be transient, `baseline` is a
-   * failure of the verify command that also occurs in an untouched worktree, and `machine` is trouble such as a full disk.
+   * failure of the verify command that also occurs in an untouched worktree, `scope` is a change outside the scope, and
+   * `machine` is trouble such as a full disk.
    */
   v.object({
     state: v.literal("failed"),
     error: Failure,
     cause: v.optional(
-      v.picklist(["costCap", "account", "unreachable", "request", "model", "provider", "baseline", "machine"]),
+      v.picklist([
+        "costCap",
+        "tokenCap",
+        "scope",
+        "account",
+        "unreachable",
+        "request",
+        "model",
+        "provider",
+        "baseline",
+        "machine",
+      ]),
     ),
   }),
   v.object({ state: v.literal("stopped") }),

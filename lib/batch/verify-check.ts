@@ -7,7 +7,7 @@ import type { Repository } from "../domain/changes/worktree.ts";
 import type { RunRecord } from "../domain/record.ts";
 import { ignore, SubagentError } from "../shared/errors.ts";
 import { acquire } from "../shared/semaphore.ts";
-import { plain } from "../shared/text/plain.ts";
+import { outputTail } from "../shared/text/output.ts";
 import { clip } from "../shared/text/wording.ts";
 import { type BatchSettings, digest } from "./task.ts";
 
@@ -17,7 +17,6 @@ const MOST_LIKE_BASELINE = 3;
 const MOST_FAILURES = 5;
 const PER_FILE =
   "If it checks the whole repository, give each task a check of its own file, as in --verify 'eslint {{line}}'.";
-const OUTPUT_SHOWN = 1500;
 const REMEDIES: [symptom: RegExp, remedy: string][] = [
   [/verifyTimeoutMs/, "Raise --verify-timeout-ms."],
   [
@@ -168,7 +167,7 @@ function remedyFor(failure: string): string | undefined {
 }
 
 function brokenCommand(command: string, { trouble, output }: VerifyResult): SubagentError {
-  const said = plain(output).trim().slice(-OUTPUT_SHOWN).toWellFormed();
+  const said = outputTail(output);
   const remedy =
     remedyFor(`${trouble}\n${said}`) ?? "Check that it passes in your checkout, and that what it needs is there.";
   const lines = [

@@ -53,6 +53,6 @@ export function reopened({ finishedAt, error, cause, ...record }: RunRecord): Ru
 
 /** Whether something outside the run ended it. Such a run has not failed by its own fault, and can go on as it is. */
 export function wasCutShort({ state, error, cause }: Pick<RunRecord, "state" | "error" | "cause">): boolean {
-  const wasHalted = isProviderDown(cause) || ["baseline", "costCap", "machine"].includes(cause ?? "");
+  const wasHalted = isProviderDown(cause) || ["baseline", "costCap", "tokenCap", "machine"].includes(cause ?? "");
   return state === "running" || state === "stopped" || error?.code === "INTERRUPTED" || wasHalted;
 }

@@ -1,8 +1,9 @@
 // Every way that a run or one of its attempts can end, with its error code and message.
+
 import type { Ending, ErrorCode, Failed } from "../../protocol/outcome.ts";
 import { failureOf, messageOf, SubagentError } from "./errors.ts";
+import { outputTail } from "./text/output.ts";
 
-const OUTPUT_SHOWN = 2000;
 const MACHINE_ERROR = /\b(ENOSPC|EDQUOT|EFBIG|EROFS|EIO|EMFILE|ENFILE|ENOMEM)\b|no space left on device/i;
 const REMEDY = "Raise it, or give the subagent less to do.";
 const OTHER_MODEL = " (To finish on another model: subagents continue ID --model MODEL)";
@@ -55,11 +56,12 @@ export const endings = {
     failed(
       "VERIFY_FAILED",
       `The run changed files outside its scope, with ${rounds} of ${rounds} verifyRounds used. The work is kept: continue the run to try again.\n${problem}`,
+      "scope",
     ),
   unverified: (command: string, failure: string, rounds: number, output: string, cause?: "baseline") =>
     failed(
       "VERIFY_FAILED",
-      `The verify command, ${command}, ${failure}, with ${rounds} of ${rounds} verifyRounds used. The work is kept: continue the run to try again.${output && ` Its output ended:\n${output.slice(-OUTPUT_SHOWN).toWellFormed()}`}`,
+      `The verify command, ${command}, ${failure}, with ${rounds} of ${rounds} verifyRounds used. The work is kept: continue the run to try again.${output && ` Its output ended:\n${outputTail(output)}`}`,
       cause,
     ),
 
@@ -79,7 +81,7 @@ export const endings = {
     failed(
       "BUDGET_EXHAUSTED",
       `The batch reached its ${kind} cap. Raise the cap and run it again to go on.`,
-      "costCap",
+      kind === "cost" ? "costCap" : "tokenCap",
     ),
 
   // The worker, the manager or the worktree failed.

@@ -2,6 +2,7 @@ import { expect } from "chai";
 import { groupFailures } from "../../lib/batch/report/failures.ts";
 import { reasonOf } from "../../lib/batch/report/reason.ts";
 import { endings } from "../../lib/shared/endings.ts";
+import { migrateRecord } from "../../lib/store/database/migrate.ts";
 
 function groupsOf(...failures) {
   const tasks = failures.map(({ error, cause }, key) => ({
@@ -10,7 +11,7 @@ function groupsOf(...failures) {
     files: [],
     error,
     cause,
-    reason: reasonOf(error),
+    reason: reasonOf({ error, cause }),
   }));
   return groupFailures(tasks, {});
 }
@@ -37,6 +38,20 @@ describe("a report's failure groups", () => {
     );
     expect(groups.map(({ keys }) => keys.length)).to.eql(Object.keys(outputs).map(() => 2));
     for (const [at, words] of Object.keys(outputs).entries()) expect(groups[at].reason).to.contain(words);
+  });
+
+  it("put changes outside the scope together by their cause, which an old record gets when it is read", () => {
+    const outside = (file) => endings.outOfScope(`Scope: src/**\nOutside it:\n${file}`, 2);
+    const old = migrateRecord({ error: outside("Makefile").error, progress: { state: { tools: [] } } });
+    const groups = groupsOf(outside("LICENSE"), old);
+    expect(groups.map(({ reason, keys }) => ({ reason, keys }))).to.eql([
+      { reason: "It changed files outside its scope: LICENSE", keys: [0, 1] },
+    ]);
+  });
+
+  it("tell the cap on tokens from that on cost in an old record", () => {
+    const stored = { ...endings.capReached("token"), cause: "costCap", progress: { state: { tools: [] } } };
+    expect(migrateRecord(stored).cause).to.equal("tokenCap");
   });
 
   it("keep statuses and packages apart", () => {

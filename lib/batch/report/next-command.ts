@@ -25,13 +25,14 @@ export interface CommandContext {
 /** Undefined if neither the batch's command nor the runs are known. */
 export function nextFor(group: TaskFacts[], context: CommandContext): string | undefined {
   const first = group[0] as TaskFacts;
-  const { code, message = "" } = first.error ?? {};
+  const code = first.error?.code;
   const ids = group.flatMap(({ id, isStored, changes }) =>
     id && isStored && changes !== "discarded" ? shortId(id) : [],
   );
   const again = (...flags: string[]): string | undefined => batchAgain(group, flags, context) ?? continueEach(ids);
 
-  if (message.startsWith("The batch reached")) return again(...higherCap(message.includes("cost"), context));
+  if (code === "BUDGET_EXHAUSTED" && first.cause === "costCap") return again(...higherCap("cost", context));
+  if (code === "BUDGET_EXHAUSTED" && first.cause === "tokenCap") return again(...higherCap("tokens", context));
   if (ids.length < group.length) return again();
   if (code === "NEEDS_INPUT") return `printf 'Your answer: ' && read -r answer && ${continueEach(ids, '"$answer"')}`;
   if (code === "VERIFY_FAILED" && first.cause !== "machine") return continueEach(ids, "'Make the verify command pass'");
@@ -78,10 +79,10 @@ function withoutFlag(words: string[], flag: string | undefined): string[] {
 }
 
 /** At least twice the cap, and half as much again as the completed tasks suggest for them all. */
-function higherCap(isCost: boolean, { cap, totals: { cost, tokens, tasks, completed } }: CommandContext): string[] {
-  const spent = isCost ? cost : tokens;
-  const old = (isCost ? cap?.maxCostUsd : cap?.maxTokens) ?? spent;
-  const needed = completed > 0 ? (1.5 * spent * tasks) / completed : 10 * old;
+function higherCap(kind: "cost" | "tokens", { cap, totals }: CommandContext): string[] {
+  const spent = totals[kind];
+  const old = (kind === "cost" ? cap?.maxCostUsd : cap?.maxTokens) ?? spent;
+  const needed = totals.completed > 0 ? (1.5 * spent * totals.tasks) / totals.completed : 10 * old;
   const higher = Number(Math.max(2 * old, needed).toPrecision(2));
-  return isCost ? ["--max-cost", String(higher)] : ["--max-tokens", String(Math.ceil(higher))];
+  return kind === "cost" ? ["--max-cost", String(higher)] : ["--max-tokens", String(Math.ceil(higher))];
 }

@@ -1,13 +1,13 @@
 // Finds the line of an error that says what went wrong, and what of it is the same for every task with that cause.
+import { normalizeFailure } from "../../shared/text/output.ts";
 import { oneLine, plain } from "../../shared/text/plain.ts";
 import { clip } from "../../shared/text/wording.ts";
 import type { TaskFacts } from "./types.ts";
 
 const LINE_LIMIT = 300;
-/** Our own words before a command's or a tool's output. See `endings.ts`. */
+// These cut the details out of the messages in `endings.ts`, since a line of results has only the message.
 const BEFORE_OUTPUT = / Its output ended:\n| Each call failed with: /;
-const OUTSIDE_SCOPE = /^The run changed files outside its scope.*\nOutside it:\n/s;
-const OUTSIDE_SCOPE_REASON = "It changed files outside its scope:";
+const BEFORE_OUTSIDE_FILES = /^.*\nOutside it:\n/s;
 const VERIFY_ENDING = /^The verify command, .*?, ((?:exited|could not|took) .*?), with \d+ of \d+ verifyRounds/s;
 
 /** Stack frames, passing tests, counts, timings, quoted source, and what package managers add. */
@@ -37,37 +37,49 @@ const RULES = [
   /:\d+: error: .* \[([a-z-]+)\]$/,
 ];
 const HTTP_STATUS = /(?:^|HTTP(?:\/[\d.]+)? |status(?: code)?:? |API error \(|"code\\?": ?)([45]\d\d)\b/i;
-/** A word with a digit in it, and a request's ID, which may by chance have none. */
-const ID_OR_NUMBER = /\b(req|msg|call|resp|chatcmpl|toolu)[_-][\w-]+|[\w.-]*\d[\w.-]*/g;
+/** A request's ID or a UUID, parts of which may by chance have no digit. */
+const ID = /\b(req|msg|call|resp|chatcmpl|toolu)[_-][\w-]+|\b[\da-f]{8}-[\da-f-]{27}\b/gi;
 /** A path or a file's name. One in quotes is what the error is about, as with a missing package, unless it is absolute. */
 const PATH = /(?<!\S)(['"]\/|[^\s'"]*(\/|\w\.[a-z]{1,4}\b))\S*/g;
 
-/** `verifyOutput` has more of the command's output than the message does. */
-export function reasonOf({ code, message }: NonNullable<TaskFacts["error"]>, verifyOutput?: string): string {
-  const short = (text: string): string => clip(oneLine(text), LINE_LIMIT);
-  if (code === "NEEDS_INPUT") return short(message);
-  if (OUTSIDE_SCOPE.test(message)) return short(message.replace(OUTSIDE_SCOPE, `${OUTSIDE_SCOPE_REASON} `));
-  const [, output] = message.split(BEFORE_OUTPUT);
-  if (code !== "VERIFY_FAILED") {
-    const printed = output ?? (code === "WORKTREE_FAILED" ? message : "");
-    return short(tellingLine(printed) ?? message);
-  }
-  const [, ending] = VERIFY_ENDING.exec(message) ?? [];
-  // The last output of a command that was cut off does not say why.
-  const line = ending?.startsWith("took") ? undefined : tellingLine(verifyOutput ?? output ?? "");
-  return short(line ?? (ending ? `The verify command ${ending}.` : message));
+interface Failure {
+  error: NonNullable<TaskFacts["error"]>;
+  cause?: string;
+  /** It has more of the command's output than the message does. */
+  verifyOutput?: string;
 }
 
-/** The reason without what differs from one task to the next: IDs, numbers, paths, and the task's own names. */
-export function generalReasonOf({ reason = "", label, files, error }: TaskFacts): string {
-  if (reason.startsWith(OUTSIDE_SCOPE_REASON)) return OUTSIDE_SCOPE_REASON;
+export function reasonOf(failure: Failure): string {
+  return clip(oneLine(wholeReasonOf(failure)), LINE_LIMIT);
+}
+
+/** What tasks that failed for the same reason have in common. */
+export function generalReasonOf({ reason = "", cause, label, files, error }: TaskFacts): string {
+  // The files outside the scope differ from task to task, and the cause says the rest.
+  if (cause === "scope") return "";
   const rule = RULES.map((pattern) => pattern.exec(reason)?.[1]).find(Boolean);
   if (rule) return rule;
   const [, status = ""] = HTTP_STATUS.exec(reason) ?? [];
-  const own = [label, ...files.slice(0, 20).map(({ path }) => path)].filter((name) => /\w[./]\w/.test(name));
-  const unnamed = own.reduce((text, name) => text.replaceAll(name, "0"), reason);
+  const ownNames = [label, ...files.slice(0, 20).map(({ path }) => path)].filter((name) => /\w[./]\w/.test(name));
+  const unnamed = ownNames.reduce((text, name) => text.replaceAll(name, "0"), reason);
   const general = error?.code === "NEEDS_INPUT" ? unnamed : unnamed.replace(PATH, "0");
-  return `${status} ${general.replace(ID_OR_NUMBER, "0")}`;
+  return `${status} ${normalizeFailure(general.replace(ID, "0"))}`;
+}
+
+function wholeReasonOf({ error: { code, message }, cause, verifyOutput }: Failure): string {
+  if (code === "NEEDS_INPUT") return message;
+  if (cause === "scope") return message.replace(BEFORE_OUTSIDE_FILES, "It changed files outside its scope: ");
+  const [, output] = message.split(BEFORE_OUTPUT);
+  if (code === "VERIFY_FAILED") return verifyReasonOf(message, verifyOutput ?? output ?? "");
+  const printed = output ?? (code === "WORKTREE_FAILED" ? message : "");
+  return tellingLine(printed) ?? message;
+}
+
+function verifyReasonOf(message: string, output: string): string {
+  const [, ending] = VERIFY_ENDING.exec(message) ?? [];
+  // The last output of a command that was cut off does not say why.
+  const line = ending?.startsWith("took") ? undefined : tellingLine(output);
+  return line ?? (ending ? `The verify command ${ending}.` : message);
 }
 
 function tellingLine(output: string): string | undefined {

@@ -2,6 +2,7 @@ import { changeStateOf, refusalOf } from "../../domain/changes/applied.ts";
 import { modelNameOf, type RunRecord, tokensOf } from "../../domain/record.ts";
 import type { Manager } from "../../runs/service/manager.ts";
 import type { StoredRun } from "../../store/database/format.ts";
+import { causeFromMessage } from "../../store/database/migrate.ts";
 import { judged } from "../../worktrees/flags/judge.ts";
 import type { ResultLine } from "../input/read-results.ts";
 import { changedFilesOf } from "./overlaps.ts";
@@ -17,14 +18,15 @@ export async function factsOf(line: ResultLine, manager: Manager | undefined): P
   const key = line.key ?? row?.key ?? id ?? "";
   const model = record && modelNameOf(record);
   const repairs = record ? await repairRuns([record, ...(changed ?? [])], manager) : [];
+  const cause = causeOf(line, record);
   return {
     key,
     id,
     label: record?.label ?? String(key),
     state,
     error,
-    cause: record?.cause,
-    reason: error && reasonOf(error, record?.verifyOutput),
+    cause,
+    reason: error && reasonOf({ error, cause, verifyOutput: record?.verifyOutput }),
     isStored: !!record,
     hasOwnTimeout: Object.entries(row?.input ?? {}).some(([name, value]) => /^timeout.?ms$/i.test(name) && value),
     model,
@@ -45,6 +47,12 @@ export async function factsOf(line: ResultLine, manager: Manager | undefined): P
     attempts: attempts ?? [{ id, state, model, cost: accounting.cost }],
     others: [...repairs, ...(await otherAttempts(line, manager))],
   };
+}
+
+/** No record has the line's error if the run was pruned, or if a cap kept the task from starting or going on. */
+function causeOf({ error }: ResultLine, record: RunRecord | undefined): string | undefined {
+  if (!error || error.message === record?.error?.message) return record?.cause;
+  return causeFromMessage(error) ?? record?.cause;
 }
 
 /** Undefined if the store lacks the run. */

@@ -1,5 +1,6 @@
 import { createHash } from "node:crypto";
 import type { CommandResult } from "../../../protocol/messages.ts";
+import { normalizeFailure } from "../../shared/text/output.ts";
 import { plain } from "../../shared/text/plain.ts";
 
 /** Only the last lines are compared: test runners end with a summary, and output is truncated at varying places. */
@@ -7,16 +8,7 @@ const LINES_COMPARED = 40;
 
 /** Hashes a command's result, ignoring what varies between runs on the same code: paths, times, IDs and line order. */
 export function signatureOf({ trouble, output }: CommandResult): string {
-  const lines = plain(output)
-    .split("\n")
-    .map((line) =>
-      line
-        .replace(/[^\s"'(]*[\\/](subagent-|pool-|tmp)[^\\/\s]*/g, "")
-        .replace(/[\w.]*\d[\w.]*/g, "0")
-        .replace(/([^\w])\1+/g, "$1")
-        .trim(),
-    )
-    .filter(Boolean);
+  const lines = plain(output).split("\n").map(normalizeFailure).filter(Boolean);
   return createHash("sha256")
     .update(JSON.stringify([trouble, lines.slice(-LINES_COMPARED).sort()]))
     .digest("hex");

@@ -9,8 +9,8 @@ import { summaryOf } from "../../domain/views.ts";
 export function migrateRecord(stored: RunRecord, read: (id: string) => RunRecord | undefined): RunRecord {
   const { promptedSince, ...record } = migrateApplies(stored) as RunRecord & { promptedSince?: number };
   const { error, cause, parent, continues, checkout: worktree, progress } = record;
-  // Only the message said that a batch's cap had cut the run short.
-  if (!cause && error?.message.startsWith("The batch reached its cost cap.")) record.cause = "costCap";
+  // Both of a batch's caps were once stored as `costCap`.
+  if (error && (!cause || cause === "costCap")) record.cause = causeFromMessage(error) ?? cause;
   if (promptedSince !== undefined) record.isSameTask = true;
   // What the run above allowed was not stored, so the run is held to the tools that it is known to have had.
   const limits = [{ tools: ["!*", ...progress.state.tools], skills: [], extensions: [] }];
@@ -22,6 +22,14 @@ export function migrateRecord(stored: RunRecord, read: (id: string) => RunRecord
     record.checkout = { ...worktree, includes: isIncluded ? [{ id: continues, saved }, ...includes] : [] };
   }
   return record;
+}
+
+/** For an error that was written down without its cause: in an old record, or in a line of a batch's results. */
+export function causeFromMessage({ message }: { message: string }): string | undefined {
+  if (message.startsWith("The batch reached its cost cap.")) return "costCap";
+  if (message.startsWith("The batch reached its token cap.")) return "tokenCap";
+  if (message.startsWith("The run changed files outside its scope,")) return "scope";
+  return undefined;
 }
 
 /** How format 1 recorded one apply. */

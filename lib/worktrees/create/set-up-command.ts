@@ -6,14 +6,13 @@ import type { Worktree } from "../../domain/changes/worktree.ts";
 import type { WorktreeSetup } from "../../domain/options.ts";
 import { SubagentError } from "../../shared/errors.ts";
 import { RUN_MARKER } from "../../shared/process-id.ts";
-import { plain } from "../../shared/text/plain.ts";
+import { outputTail } from "../../shared/text/output.ts";
 import type { PiShell } from "../../system/processes/shell.ts";
 import { withoutPrompts } from "../../system/processes/unattended.ts";
 import { HOW_TO_ALLOW } from "../../system/sandbox/access.ts";
 import { environmentIn } from "../environment.ts";
 import { maskFile } from "../guards/credentials.ts";
 
-const OUTPUT_SHOWN = 1000;
 const NOT_FOUND = 127;
 
 /** What it takes to run a command that prepares a worktree. */
@@ -89,9 +88,7 @@ export async function runCommand(
   await maskFile(logPath);
   signal.throwIfAborted();
   if (!result.failed) return undefined;
-  const output = plain(await readFile(logPath, "utf8"))
-    .slice(-OUTPUT_SHOWN)
-    .trim();
+  const output = outputTail(await readFile(logPath, "utf8"));
   const ending = result.exitCode === undefined ? (result.signal ?? result.code) : `exit code ${result.exitCode}`;
   return {
     text: `${sandbox ? "In the sandbox, this" : "This"} ended with ${ending}: ${command}\n${output}${sandbox ? `\n${HOW_TO_ALLOW}` : ""}`,

@@ -4,6 +4,7 @@ import { createHash } from "node:crypto";
 import type { ExtensionAPI } from "@earendil-works/pi-coding-agent";
 import { endings } from "../../../lib/shared/endings.ts";
 import { ignore } from "../../../lib/shared/errors.ts";
+import { normalizeFailure } from "../../../lib/shared/text/output.ts";
 import type { HostLink } from "../../host-link.ts";
 import { textOf } from "./answers.ts";
 
@@ -31,8 +32,7 @@ export function limitRepeatedFailures(pi: ExtensionAPI, link: HostLink): void {
     }
 
     const error = textOf(message);
-    // Times and process IDs differ from one failure to the next.
-    const key = digest([call, error.replace(/\w*\d\w*/g, "")]);
+    const key = digest([call, normalizeFailure(error)]);
     const count = (failures.get(key) ?? 0) + 1;
     failures.set(key, count);
     if (count < WARN_AT) return undefined;

@@ -10,7 +10,8 @@ import { shownCommand } from "../../../domain/verify-command.ts";
 import { signatureOf } from "../../../runs/verify/failure-signature.ts";
 import { DEFAULT_VERIFY_TIMEOUT_MS } from "../../../runs/verify/verify-limits.ts";
 import { messageOf, SubagentError } from "../../../shared/errors.ts";
-import { oneLine, plain } from "../../../shared/text/plain.ts";
+import { outputTail } from "../../../shared/text/output.ts";
+import { oneLine } from "../../../shared/text/plain.ts";
 import { clip, plural } from "../../../shared/text/wording.ts";
 import { INSTALL_REMEDY } from "../../../worktrees/packages/follow.ts";
 import { fetchBack } from "../../../worktrees/save/fetch-back.ts";
@@ -19,7 +20,6 @@ import { type Check, groupsOf } from "./checks.ts";
 import type { Candidate, Failure } from "./test-results.ts";
 import { parentFor, workFrom } from "./worktree.ts";
 
-const OUTPUT_SHOWN = 2000;
 const COMMAND_SHOWN = 200;
 
 /** Checks that share a worktree. */
@@ -140,7 +140,7 @@ export class Tester {
 
 /** A phrase that can follow "The command". */
 export function failureText({ trouble, output }: VerifyResult): string {
-  const said = plain(output).trim().slice(-OUTPUT_SHOWN).toWellFormed();
+  const said = outputTail(output);
   return `${trouble}.${said && ` Its output ended:\n${said}`}`;
 }
 
