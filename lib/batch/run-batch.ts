@@ -73,7 +73,7 @@ export async function* runBatch(
   if (manager.isDisposed) throw hasShutDown();
   const sharing = sharingOf(settings);
   if (kind.isLocal && !isDryRun) warmForBatch(manager, parent, EARLY_WORKERS * sharing.runsPerWorker, sharing);
-  const opening = TaskList.open(manager.history, parent.cwd, settings, { isDryRun, invocation });
+  const opening = TaskList.open(manager.store, parent.cwd, settings, { isDryRun, invocation });
   let opened: Backend | undefined;
   let isFinished = false;
   let closing: Promise<unknown> | undefined;

@@ -4,6 +4,7 @@ import type { VerifyResult } from "../domain/changes/verify-result.ts";
 import type { Repository, SavedWork } from "../domain/changes/worktree.ts";
 import type { RequestLimiter, Services } from "../domain/parent.ts";
 import type { RunDetail } from "../domain/views.ts";
+import { resumePoint } from "../runs/service/earlier-work.ts";
 import type { Manager } from "../runs/service/manager.ts";
 import { onAbort, unlessAborted } from "../shared/async.ts";
 import { ignore } from "../shared/errors.ts";
@@ -50,7 +51,7 @@ export class TaskRunner {
     try {
       const { id, resumes } = await task.claim();
       const wasHalted = resumes && (await this.#manager.find(id)).record.cause === "baseline";
-      const earlier = resumes ? await this.#manager.history.resumePoint(id) : plan.from;
+      const earlier = resumes ? await resumePoint(id, this.#manager.store) : plan.from;
       const from = task.start ? { record: {}, ...earlier, work: earlier?.work ?? task.start } : earlier;
       // A task that a halt left pending has already spent its repair rounds on the baseline's failure.
       const baseline = admission.baseline && { ...admission.baseline, isFinal: wasHalted && !task.retryFailed };

@@ -1,8 +1,10 @@
+import { rm, writeFile } from "node:fs/promises";
 import { join, sep } from "node:path";
 import { setImmediate as nextTurn, setTimeout as sleep } from "node:timers/promises";
 import { isDeepStrictEqual } from "node:util";
 import pLimit from "p-limit";
 import * as v from "valibot";
+import type { TaskRow } from "../domain/batch.ts";
 import type { Worktree } from "../domain/changes/worktree.ts";
 import { type Lineage, latestOf, lineageOf, predecessorOf, stillGoing } from "../domain/latest.ts";
 import type { Owner } from "../domain/owner.ts";
@@ -24,6 +26,7 @@ import { linkStoredRuns, linkTo } from "./database/successors.ts";
 import { KeyValueTable } from "./database/table.ts";
 import { RunFolders } from "./folders.ts";
 import { reconcile } from "./recovery/reconcile.ts";
+import { StoredBatch } from "./stored-batch.ts";
 
 const POLL_MS = 100;
 const IMPORTS_AT_ONCE = 64;
@@ -119,8 +122,30 @@ export class RunStore {
     );
   }
 
+  /** Stores a settled run from another machine, replacing any with its ID. `complete` may add files to its folder. */
+  async importRun(
+    run: StoredRun,
+    transcript: Buffer,
+    complete: (folder: string) => Promise<Partial<RunRecord>>,
+  ): Promise<RunRecord> {
+    const { folders } = this;
+    const { id } = run.record;
+    const transcriptPath = folders.path(id, "transcript.jsonl");
+    await folders.create(id);
+    if (transcript.length > 0) await writeFile(transcriptPath, transcript, { mode: 0o600 });
+    const record = { ...run.record, transcriptPath, ...(await complete(folders.path(id))) };
+    await rm(folders.path(id, "failure.json"), { force: true });
+    await this.saveEverywhere({ ...run, record });
+    return record;
+  }
+
+  /** Changes some fields of a settled run's record, as it is now. A run that is missing or live is left alone. */
+  amend(id: string, change: Amendment["change"]): Promise<void> {
+    return this.amendAll([{ id, change }]);
+  }
+
   /** Commits all the amendments together, and then copies the records to their folders. */
-  async amend(amendments: Amendment[]): Promise<void> {
+  async amendAll(amendments: Amendment[]): Promise<void> {
     if (amendments.length === 0) return;
     const db = await this.open();
     // Loading imports a run that has only a folder, and releases one whose owner has died.
@@ -187,6 +212,27 @@ export class RunStore {
     return lineageOf(first, (id) => loaded.get(id));
   }
 
+  /**
+   * The row of the batch's task that this run does, continues, repairs or retries. Undefined outside a batch, and for a
+   * run that 0.2.0 started.
+   */
+  async rowOf(id: string): Promise<TaskRow | undefined> {
+    const db = await this.open();
+    const row = db.get<TaskRow>(["row", id]);
+    if (row) return row;
+    const record = db.record(id);
+    const earlier = record?.repairs ?? record?.continues ?? record?.retryOf;
+    return earlier ? this.rowOf(earlier) : undefined;
+  }
+
+  async openBatch(id: string): Promise<StoredBatch> {
+    return new StoredBatch(await this.#openRestored(), this.folders, id);
+  }
+
+  async findUnfinishedBatch(runIds: string[], out: string | undefined): ReturnType<typeof StoredBatch.findUnfinished> {
+    return StoredBatch.findUnfinished(await this.#openRestored(), runIds, out);
+  }
+
   /** Resolves when no manager owns the run. It polls, since nothing announces that an owner was killed. */
   async waitUntilReleased(id: string, signal?: AbortSignal): Promise<StoredRun> {
     for (;;) {
@@ -251,7 +297,7 @@ export class RunStore {
   }
 
   /** Opens the database, and waits until a new one has all that the folders hold. */
-  async openRestored(): Promise<Database> {
+  async #openRestored(): Promise<Database> {
     const db = await this.open();
     if (!db.get(["imported"])) await this.importFolders();
     return db;

@@ -16,7 +16,7 @@ describe("amending a record", () => {
     await store.folders.create(id);
     await store.saveEverywhere({ record: v.parse(RunRecord, fields) });
     const texts = ["a", "b", "c", "d"];
-    await Promise.all(texts.map((text) => store.amend([{ id, change: (record) => withWarning(record, text) }])));
+    await Promise.all(texts.map((text) => store.amendAll([{ id, change: (record) => withWarning(record, text) }])));
     expect((await store.find(id)).record.warnings).to.have.members(texts);
     expect(JSON.parse(readFileSync(join(directory, id, "status.json"), "utf8")).warnings).to.have.members(texts);
     await store.dispose();

@@ -34,7 +34,7 @@ export interface Destination {
 export async function importCheckpoint(
   { summary, transcript, bundle }: Checkpoint,
   { own, request, repository }: Destination,
-  { history, installation }: Manager,
+  { store, installation }: Manager,
 ): Promise<StoredRun> {
   const { work } = summary;
   // A node may have had the sandbox on by itself. It then stays on, but only this machine can loosen it here.
@@ -56,7 +56,7 @@ export async function importCheckpoint(
     const { warnings, ...recorded } = await recordWork(worktree, saved, files, folder, { foundElsewhere });
     return judged({ ...warnings.reduce(withWarning, record), ...recorded });
   };
-  return { ...run, record: await history.import({ ...run, record }, transcript, importWork) };
+  return { ...run, record: await store.importRun({ ...run, record }, transcript, importWork) };
 }
 
 /** On a node, a task that edits files always does so in a worktree, and never in the node's own clone. */

@@ -1,9 +1,9 @@
-import type { History } from "../../runs/service/history.ts";
 import { invalid } from "../../shared/input/issues.ts";
+import type { RunStore } from "../../store/run-store.ts";
 
 /** Rejects if the input is the partial output of an unfinished batch, identified by its runs or else its path. */
-export async function checkEarlierStage(history: History, runIds: string[], input: string | undefined): Promise<void> {
-  const unfinished = await history.findUnfinishedBatch(runIds, input);
+export async function checkEarlierStage(store: RunStore, runIds: string[], input: string | undefined): Promise<void> {
+  const unfinished = await store.findUnfinishedBatch(runIds, input);
   if (!unfinished) return;
   const remedy = unfinished.invocation
     ? `To finish it, run ${unfinished.invocation.command}`

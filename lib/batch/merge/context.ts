@@ -7,14 +7,16 @@ import type { Git } from "../../git/git.ts";
 import type { Manager } from "../../runs/service/manager.ts";
 import { failureOf } from "../../shared/errors.ts";
 import type { ApplyLog } from "../../store/applies/apply-log.ts";
+import type { RunStore } from "../../store/run-store.ts";
 
 /** What a front end supplies. */
 export interface MergeControl {
-  /** Called only if a command must be run or a model asked. */
+  /** These two may load Pi, so they are called only if a command must be run, a model asked or a setting read. */
+  manager(): Promise<Manager>;
   parent(): Promise<Parent>;
   /** The caller's directory. A run that was applied in several checkouts is undone in this one. */
   cwd?: string;
-  signal?: AbortSignal;
+  signal: AbortSignal;
   onProgress?(message: string): void;
 }
 
@@ -29,9 +31,8 @@ export interface Selection extends ApplyOptions {
 
 /** One action on the runs that have one target. */
 export interface MergeContext extends MergeControl {
-  manager: Manager;
+  store: RunStore;
   options: Selection;
-  signal: AbortSignal;
   /** The checkout that is changed, and git in it. */
   target: Repository;
   git: Git;

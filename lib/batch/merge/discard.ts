@@ -5,8 +5,8 @@ import pLimit from "p-limit";
 import type { Worktree } from "../../domain/changes/worktree.ts";
 import type { RunRecord } from "../../domain/record.ts";
 import { sharedGit } from "../../git/git.ts";
-import type { History } from "../../runs/service/history.ts";
 import { unlessMissing } from "../../shared/errors.ts";
+import type { RunStore } from "../../store/run-store.ts";
 import { deleteSavedBranches, restoreBranches } from "../../worktrees/branches.ts";
 import { branchTip } from "../../worktrees/remove.ts";
 import { privateRef } from "../../worktrees/save/publish.ts";
@@ -16,7 +16,7 @@ import { type Resolutions, refused } from "./context.ts";
 const AT_ONCE = 8;
 
 /** All the runs must be of one repository. A worktree that had to be kept stays, with its branch, until it is pruned. */
-export async function discard(runs: (RunRecord & { checkout: Worktree })[], history: History): Promise<Resolutions> {
+export async function discard(runs: (RunRecord & { checkout: Worktree })[], store: RunStore): Promise<Resolutions> {
   const tips = await holdCommits(runs.map(({ checkout: worktree }) => worktree));
   const refusals = await deleteSavedBranches(
     runs.map(({ checkout: worktree }) => worktree).filter(({ phase }) => phase === "removed"),
@@ -24,7 +24,7 @@ export async function discard(runs: (RunRecord & { checkout: Worktree })[], hist
   const discarded = runs
     .map((run, at) => ({ ...run, tip: tips[at] }))
     .filter(({ checkout: worktree }) => !refusals.has(worktree));
-  await history.amendAll(
+  await store.amendAll(
     discarded.map(({ id, checkout: worktree, changes, tip }) => ({
       id,
       change: () => ({
@@ -54,7 +54,7 @@ function setAside(patch: string): string {
 }
 
 /** Brings discarded changes back, with their branches and patches. */
-export async function restore(runs: RunRecord[], history: History): Promise<Resolutions> {
+export async function restore(runs: RunRecord[], store: RunStore): Promise<Resolutions> {
   const resolutions: Resolutions = new Map();
   await pLimit(AT_ONCE).map(runs, async ({ id, discarded }) => {
     if (!discarded) return;
@@ -66,7 +66,7 @@ export async function restore(runs: RunRecord[], history: History): Promise<Reso
         if (!changes.credentialIn) await restoreBranches([{ ...checkout, tip }]);
       }
       const worktree = checkout.phase === "removed" ? undefined : { path: checkout.path, branch: checkout.branch };
-      await history.amend(id, () => ({ checkout, changes, worktree, wasDiscarded: undefined, discarded: undefined }));
+      await store.amend(id, () => ({ checkout, changes, worktree, wasDiscarded: undefined, discarded: undefined }));
       resolutions.set(id, { outcome: "undone", files: changes?.files });
     } catch (error) {
       resolutions.set(id, refused(error));

@@ -105,11 +105,11 @@ export async function entryToApply(run: ChangedRun, context: MergeContext, hasEa
 }
 
 /** The records of those of the runs that have not been pruned. */
-export async function findRecords(ids: string[], { manager }: Pick<MergeContext, "manager">): Promise<RunRecord[]> {
+export async function findRecords(ids: string[], { store }: Pick<MergeContext, "store">): Promise<RunRecord[]> {
   const unlessPruned = (error: SubagentError): undefined => {
     if (error.code !== "RUN_NOT_FOUND") throw error;
   };
-  const found = await Promise.all(ids.map((id) => manager.find(id).catch(unlessPruned)));
+  const found = await Promise.all(ids.map((id) => store.find(id).catch(unlessPruned)));
   return found.flatMap((stored) => stored?.record ?? []);
 }
 

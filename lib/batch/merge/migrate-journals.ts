@@ -35,8 +35,8 @@ export async function migrateJournals(context: MergeContext): Promise<void> {
 }
 
 async function journalsOf(context: MergeContext): Promise<Journal[]> {
-  const { manager, target } = context;
-  const { storageDir } = manager.installation;
+  const { store, target } = context;
+  const storageDir = store.folders.root;
   const journals: Journal[] = [];
   for (const id of await readdir(storageDir))
     for (const name of ["changes.patch.applying", "changes.patch.undoing"]) {
@@ -53,7 +53,7 @@ async function journalsOf(context: MergeContext): Promise<Journal[]> {
 
 /** Records the change if every file was written, and otherwise takes back the files that were. */
 async function settle(journals: Journal[], context: MergeContext): Promise<void> {
-  const { git, manager } = context;
+  const { git, store } = context;
   const { from, to } = journals[0] as Journal;
   // No ref held the two trees, so git may have collected them.
   if ((await git.resolveAll([from, to])).includes(undefined)) return;
@@ -74,7 +74,7 @@ async function settle(journals: Journal[], context: MergeContext): Promise<void>
     context,
   );
   if (merged.isWhole)
-    await manager.history.amendAll(journals.map(({ id, applied }) => ({ id, change: (it) => recorded(it, applied) })));
+    await store.amendAll(journals.map(({ id, applied }) => ({ id, change: (it) => recorded(it, applied) })));
 }
 
 function recorded(record: RunRecord, applied: OldApplied | undefined): RunRecord {

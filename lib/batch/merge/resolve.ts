@@ -1,4 +1,5 @@
 // The entry point for applying, discarding and undoing the changes of one run or many.
+
 import { resolve } from "node:path";
 import { changeStateOf, inFiles } from "../../domain/changes/applied.ts";
 import type { ChangeAction, ChangeOutcome } from "../../domain/changes/apply.ts";
@@ -8,11 +9,12 @@ import { withCheckoutLock } from "../../git/checkout/lock.ts";
 import { Git } from "../../git/git.ts";
 import { isGone } from "../../git/layout.ts";
 import { findRepository } from "../../git/repository.ts";
-import type { Manager } from "../../runs/service/manager.ts";
 import { messageOf, SubagentError } from "../../shared/errors.ts";
 import { invalid } from "../../shared/input/issues.ts";
 import { isInside, realPath } from "../../shared/paths.ts";
-import { refuseIfUnsettled } from "../../store/applies/settle-apply.ts";
+import { ApplyLog } from "../../store/applies/apply-log.ts";
+import { refuseIfUnsettled, settleAbandoned, settlePending } from "../../store/applies/settle-apply.ts";
+import type { RunStore } from "../../store/run-store.ts";
 import { deleteSavedBranches } from "../../worktrees/branches.ts";
 import { applyToBranch } from "./branch/branch.ts";
 import {
@@ -45,19 +47,17 @@ type Progress = Due | { stage: "resolved"; resolved: Resolved };
 
 /** Resolves to an outcome for each ID, in their order, which is also the order of applying. One refusal stops no other. */
 export function resolveChanges(
-  manager: Manager,
+  store: RunStore,
   action: ChangeAction,
   ids: string[],
   selection: Selection,
   control: MergeControl,
 ): Promise<Resolved[]> {
-  const signal = AbortSignal.any([manager.stopping, ...(control.signal ? [control.signal] : [])]);
-  const resolved = resolveTasks(manager, action, ids, selection, { ...control, signal }).catch((error) => {
-    throw signal.aborted
+  return resolveTasks(store, action, ids, selection, control).catch((error) => {
+    throw control.signal.aborted
       ? new SubagentError("CANCELLED", "It was stopped. The same command goes on, and repeats no repair.")
       : error;
   });
-  return resolved.finally(manager.beforeClosing(() => resolved));
 }
 
 export function isDone(outcome: Resolution["outcome"]): boolean {
@@ -82,8 +82,8 @@ export function throwUnlessDone(
 }
 
 /** The run whose conversation is told of the action. A later run may have been started from a shell, outside it. */
-export async function runToReport(manager: Manager, { id, latest, record }: Resolved): Promise<RunRecord | undefined> {
-  return record && latest ? (await manager.find(id)).record : record;
+export async function runToReport(store: RunStore, { id, latest, record }: Resolved): Promise<RunRecord | undefined> {
+  return record && latest ? (await store.find(id)).record : record;
 }
 
 export function outcomeOf({ record, code, isRepairable, isFound, ...outcome }: Resolved): ChangeOutcome {
@@ -92,16 +92,16 @@ export function outcomeOf({ record, code, isRepairable, isFound, ...outcome }: R
 
 /** Acts on the runs that each ID means now, and gives one outcome for the ID. */
 async function resolveTasks(
-  manager: Manager,
+  store: RunStore,
   action: ChangeAction,
   ids: string[],
   selection: Selection,
-  control: MergeControl & { signal: AbortSignal },
+  control: MergeControl,
 ): Promise<Resolved[]> {
-  const unsettled = await manager.history.settleAbandonedApplies(control.onProgress);
+  const unsettled = await settleAbandoned(store, control.onProgress);
   const read = async (id: string): Promise<Task> => {
     try {
-      const meant = runsMeantBy(await manager.lineage(id), action, selection);
+      const meant = runsMeantBy(await store.lineage((await store.find(id)).record), action, selection);
       for (const { checkout: worktree } of meant.runs) if (worktree) refuseIfUnsettled(unsettled, worktree.root);
       return { kind: "meant", id, ...meant };
     } catch (error) {
@@ -110,7 +110,7 @@ async function resolveTasks(
   };
   const tasks = await Promise.all(ids.map(read));
   const runIds = tasks.flatMap((task) => (task.kind === "meant" ? task.runs.map(({ id }) => id) : []));
-  const all = await resolveAll(manager, action, [...new Set(runIds)], selection, control);
+  const all = await resolveAll(store, action, [...new Set(runIds)], selection, control);
   const byId = new Map(all.map((resolved) => [resolved.id, resolved]));
   return tasks.map((task) => {
     if (task.kind === "refused") return task.resolved;
@@ -133,18 +133,17 @@ function mostTelling(outcomes: Resolved[]): Resolved {
 }
 
 async function resolveAll(
-  manager: Manager,
+  store: RunStore,
   action: ChangeAction,
   ids: string[],
   selection: Selection,
-  control: MergeControl & { signal: AbortSignal },
+  control: MergeControl,
 ): Promise<Resolved[]> {
-  const { history } = manager;
   if (selection.message && !selection.branch) throw invalid("--message needs --branch, since only that makes commits");
   const into = selection.into ? await findRepository(resolve(selection.into), "name another directory") : undefined;
   const read = async (id: string): Promise<Progress> => {
     try {
-      const record = await readRun(manager, id, selection);
+      const record = await readRun(store, id, selection);
       const resolution = foregoneResolution(record, action, selection, into?.root);
       return resolution ? { stage: "resolved", resolved: { id, record, ...resolution } } : { stage: "due", id, record };
     } catch (error) {
@@ -168,11 +167,11 @@ async function resolveAll(
     const target = { root, rootId, commonDir, prefix: "" };
     const context = {
       ...control,
-      manager,
+      store,
       options: selection,
       target,
       git: new Git(root),
-      log: history.applyLog(root),
+      log: new ApplyLog(store, root),
     };
     await withLock(context, async () => {
       // Another process may have changed the records before this one had the lock.
@@ -190,8 +189,8 @@ async function resolveAll(
 
   const all = ids.map((id) => (runs.get(id) as Extract<Progress, { stage: "resolved" }>).resolved);
   const related = all.flatMap(({ record, outcome }) => (record && outcome !== "refused" ? record : []));
-  if (action === "discard" && !selection.dryRun) await discardRelated(manager, related, selection);
-  if (selection.deleteBranches && !selection.dryRun) await deleteBranches(manager, all);
+  if (action === "discard" && !selection.dryRun) await discardRelated(store, related, selection);
+  if (selection.deleteBranches && !selection.dryRun) await deleteBranches(store, all);
   return all.map((run) => ({ files: run.record?.changes?.files, ...run }));
 }
 
@@ -205,11 +204,11 @@ function defaultTarget(record: RunRecord, action: ChangeAction, cwd: string | un
 
 /** A process that was killed while this one waited for the lock may have left a pending entry. */
 function withLock(context: MergeContext, work: () => Promise<void>): Promise<void> {
-  const { manager, target, options, signal, onProgress } = context;
+  const { store, target, options, signal, onProgress } = context;
   if (options.dryRun) return work();
   const onWait = (): void => onProgress?.(`Waiting for another apply in ${target.root}`);
   return withCheckoutLock(target, { signal, onWait }, async () => {
-    const settled = await manager.history.settlePending(target.root);
+    const settled = await settlePending(store, target.root);
     if (settled?.outcome === "mixed") onProgress?.(settled.message);
     await migrateJournals(context);
     await work();
@@ -217,17 +216,16 @@ function withLock(context: MergeContext, work: () => Promise<void>): Promise<voi
 }
 
 async function perform(action: ChangeAction, runs: RunRecord[], context: MergeContext): Promise<Resolutions> {
-  const { manager, target } = context;
+  const { store, target } = context;
   const { branch, dryRun } = context.options;
   const wouldBe = (outcome: Resolution["outcome"], some: RunRecord[]): Resolutions =>
     new Map(some.map(({ id }) => [id, { outcome }]));
-  if (action === "discard")
-    return dryRun ? wouldBe("discarded", runs) : discard(runs.filter(hasWorktree), manager.history);
+  if (action === "discard") return dryRun ? wouldBe("discarded", runs) : discard(runs.filter(hasWorktree), store);
 
   const discarded = runs.filter((run) => run.discarded);
   const changed = runs.filter(hasChanges);
-  const repairs = await relatedRuns(manager, discarded, false);
-  const restored = dryRun ? wouldBe("undone", discarded) : await restore([...repairs, ...discarded], manager.history);
+  const repairs = await relatedRuns(store, discarded, false);
+  const restored = dryRun ? wouldBe("undone", discarded) : await restore([...repairs, ...discarded], store);
   if (changed.length === 0) return restored;
   if (await isGone(target))
     throw new SubagentError(
@@ -236,27 +234,25 @@ async function perform(action: ChangeAction, runs: RunRecord[], context: MergeCo
     );
   if (action === "undo") return new Map([...restored, ...(await undoApplies(changed, context))]);
   const resolutions = await (branch ? applyToBranch(changed, branch, context) : applyToFiles(changed, context));
-  if (!dryRun) await recordRefusals(changed, resolutions, manager.history);
+  if (!dryRun) await recordRefusals(changed, resolutions, store);
   return resolutions;
 }
 
-async function discardRelated(manager: Manager, runs: RunRecord[], { isBatch = false }: Selection): Promise<void> {
-  const related = (await relatedRuns(manager, runs, isBatch)).filter(hasWorktree);
+async function discardRelated(store: RunStore, runs: RunRecord[], { isBatch = false }: Selection): Promise<void> {
+  const related = (await relatedRuns(store, runs, isBatch)).filter(hasWorktree);
   for (const inRepository of Map.groupBy(related, ({ checkout: worktree }) => worktree.commonDir).values())
-    await discard(inRepository, manager.history);
+    await discard(inRepository, store);
 }
 
 /** A branch with new commits is kept. The runs' commits stay under their private refs, for `undo`. */
-async function deleteBranches(manager: Manager, all: Resolved[]): Promise<void> {
+async function deleteBranches(store: RunStore, all: Resolved[]): Promise<void> {
   const settled = all.filter(
     ({ outcome, record }) =>
       ["applied", "already"].includes(outcome) || (outcome === "unchanged" && record?.state === "completed"),
   );
-  const records = await Promise.all(
-    settled.map(async ({ record }) => (await manager.find(record?.id as string)).record),
-  );
-  const merged = [...records, ...(await includedRuns(manager, records))];
-  const checkouts = [...merged, ...(await relatedRuns(manager, merged, true))].flatMap(({ checkout: worktree }) =>
+  const records = await Promise.all(settled.map(async ({ record }) => (await store.find(record?.id as string)).record));
+  const merged = [...records, ...(await includedRuns(store, records))];
+  const checkouts = [...merged, ...(await relatedRuns(store, merged, true))].flatMap(({ checkout: worktree }) =>
     worktree?.phase === "removed" ? worktree : [],
   );
   const kept = await deleteSavedBranches(checkouts, { unlessMoved: true });
@@ -267,12 +263,12 @@ async function deleteBranches(manager: Manager, all: Resolved[]): Promise<void> 
 }
 
 /** The runs whose changes came as a part of these, as a first draft does with its correction. */
-async function includedRuns(manager: Manager, runs: RunRecord[]): Promise<RunRecord[]> {
+async function includedRuns(store: RunStore, runs: RunRecord[]): Promise<RunRecord[]> {
   const savedById = new Map(
     runs.flatMap(({ checkout: worktree }) => worktree?.includes ?? []).map(({ id, saved }) => [id, saved]),
   );
   for (const { id } of runs) savedById.delete(id);
-  const found = await findRecords([...savedById.keys()], { manager });
+  const found = await findRecords([...savedById.keys()], { store });
   return found.filter(({ id, checkout: worktree }) => worktree?.saved === savedById.get(id));
 }
 

@@ -8,31 +8,31 @@ import type { RunRecord } from "../../domain/record.ts";
 import { isGone } from "../../git/layout.ts";
 import { findRepository } from "../../git/repository.ts";
 import { conversationIds } from "../../runs/service/earlier-work.ts";
-import type { Manager } from "../../runs/service/manager.ts";
 import { ignore, SubagentError } from "../../shared/errors.ts";
 import { RUN_MARKER } from "../../shared/process-id.ts";
+import type { RunStore } from "../../store/run-store.ts";
 import { hasChanges, type Resolution, refused, type Selection } from "./context.ts";
 import { findRecords } from "./entry.ts";
 
 /** A repair stands for the run that it repairs, so that its changes get the same checks however they are named. */
-export async function readRun(manager: Manager, id: string, options: ApplyOptions): Promise<RunRecord> {
-  const { record } = await manager.history.findReleased(id);
-  if (record.repairs) return readRun(manager, record.repairs, options);
-  const isSubagent = await isCalledByOwner(manager, record);
+export async function readRun(store: RunStore, id: string, options: ApplyOptions): Promise<RunRecord> {
+  const { record } = await store.findReleased(id);
+  if (record.repairs) return readRun(store, record.repairs, options);
+  const isSubagent = await isCalledByOwner(store, record);
   if (isSubagent && (options.repair || options.into || options.branch))
     throw new SubagentError(
       "AGENT_FAILED",
       "A subagent may not use --repair, --into or --branch. Leave that to the user.",
     );
-  return withLiveRoot({ ...record, batch: await batchOf(manager, record) }, isSubagent);
+  return withLiveRoot({ ...record, batch: await batchOf(store, record) }, isSubagent);
 }
 
 /** A task that was continued by hand is still its batch's, whose cap and concurrency hold for its repairs. */
-async function batchOf(manager: Manager, record: RunRecord): Promise<string | undefined> {
+async function batchOf(store: RunStore, record: RunRecord): Promise<string | undefined> {
   const earlierId = predecessorOf(record);
   if (record.batch || !earlierId) return record.batch;
-  const [earlier] = await findRecords([earlierId], { manager });
-  return earlier && batchOf(manager, earlier);
+  const [earlier] = await findRecords([earlierId], { store });
+  return earlier && batchOf(store, earlier);
 }
 
 /** Undefined if the action has work to do on the run. `into` is the root of a target that the user chose. */
@@ -66,23 +66,23 @@ export function foregoneResolution(
 }
 
 /** The runs that go with these: their repairs, and if wanted the attempts that they replaced. */
-export async function relatedRuns(manager: Manager, runs: RunRecord[], withReplaced: boolean): Promise<RunRecord[]> {
+export async function relatedRuns(store: RunStore, runs: RunRecord[], withReplaced: boolean): Promise<RunRecord[]> {
   const ids = new Set(runs.map(({ id }) => id));
   const named = ids.size;
-  const replaced = Map.groupBy(withReplaced ? await manager.list() : [], ({ replacedBy }) => replacedBy);
+  const replaced = Map.groupBy(withReplaced ? await store.list() : [], ({ replacedBy }) => replacedBy);
   // A set's iterator also visits what is added meanwhile, so this follows a chain of retries to its start.
   for (const id of ids) for (const earlier of replaced.get(id) ?? []) ids.add(earlier.id);
   for (const id of runs.flatMap(({ repairedBy = [] }) => repairedBy)) ids.add(id);
-  const found = await Promise.all([...ids].slice(named).map((id) => manager.history.findReleased(id).catch(ignore)));
+  const found = await Promise.all([...ids].slice(named).map((id) => store.findReleased(id).catch(ignore)));
   return found.flatMap((stored) => stored?.record ?? []);
 }
 
 /** Whether a subagent's shell is calling. It may act only on the changes of its own child runs. */
-async function isCalledByOwner(manager: Manager, { id, parent = "" }: RunRecord): Promise<boolean> {
+async function isCalledByOwner(store: RunStore, { id, parent = "" }: RunRecord): Promise<boolean> {
   const callerId = process.env[RUN_MARKER];
-  const caller = callerId && (await manager.find(callerId).catch(ignore));
+  const caller = callerId && (await store.find(callerId).catch(ignore));
   if (!caller) return false;
-  if ((await conversationIds(caller.record, (other) => manager.find(other))).includes(parent)) return true;
+  if ((await conversationIds(caller.record, (other) => store.find(other))).includes(parent)) return true;
   throw new SubagentError("AGENT_FAILED", `Run ${id} is not one of yours, so leave its changes to the user.`);
 }
 

@@ -40,7 +40,7 @@ export async function writeBatch(
     invocation,
     async onStart(batch) {
       const { runIds } = source.entries;
-      if (runIds && !acceptsPartial) await checkEarlierStage(manager.history, runIds, input);
+      if (runIds && !acceptsPartial) await checkEarlierStage(manager.store, runIds, input);
       if (out) await checkOutput("--out", out, () => settings.fresh || batch.isResumed);
       if (csv) await checkOutput("--csv", csv, () => settings.fresh || isOurTable(csv, batch));
       if (!isDryRun) await keepCopy(invocation, piped);

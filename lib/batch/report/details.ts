@@ -1,7 +1,7 @@
 // Gathers each task's detail for the page, within a size that a browser opens quickly.
 
 import type { Patch } from "../../git/patch.ts";
-import type { Manager } from "../../runs/service/manager.ts";
+import type { RunAccess } from "../../runs/service/run-access.ts";
 import { plain } from "../../shared/text/plain.ts";
 import { type Message, TranscriptReader } from "../../store/transcript.ts";
 import { fileDiffsOf } from "./file-diffs.ts";
@@ -20,14 +20,14 @@ type TranscriptText = (messages: Message[]) => string;
 /** Failures and tasks that need a look get their detail first, and every task its changes before any its transcript. */
 export async function detailsOf(
   { report, tasks, values }: ReadReport,
-  manager: Manager,
+  access: RunAccess,
   transcriptText: TranscriptText,
 ): Promise<TaskDetail[]> {
   const found = [...report.failures, ...findingsOf(report, 0).slice(0, 4)].flatMap(({ keys }) => keys);
   const first = new Set([...report.flagged.map(({ key }) => key), ...found]);
   const order = [...tasks.entries()].sort(([, a], [, b]) => Number(first.has(b.key)) - Number(first.has(a.key)));
   const details = tasks.map(({ others }): TaskDetail => ({ own: {}, others: others.map(() => ({})) }));
-  const reader = new DetailReader(manager, transcriptText);
+  const reader = new DetailReader(access, transcriptText);
 
   for (const [at, { id, changed }] of order)
     await reader.addOutcome((details[at] as TaskDetail).own, id, changed, values[at]);
@@ -44,29 +44,29 @@ export async function detailsOf(
 
 /** Fills in runs' content until the page has no more room, and notes all that it leaves out. */
 class DetailReader {
-  readonly #manager: Manager;
+  readonly #access: RunAccess;
   readonly #transcriptText: TranscriptText;
   #room = ROOM;
 
-  constructor(manager: Manager, transcriptText: TranscriptText) {
-    this.#manager = manager;
+  constructor(access: RunAccess, transcriptText: TranscriptText) {
+    this.#access = access;
     this.#transcriptText = transcriptText;
   }
 
   /** `changed` are the runs whose changes to show. `given` is the answer, if that is known without the store. */
   async addOutcome(content: RunContent, id: string | null, changed: string[], given?: unknown): Promise<void> {
-    const { record, value: stored } = (await findStored(id, this.#manager)) ?? {};
+    const { record, value: stored } = (await findStored(id, this.#access)) ?? {};
     const value = given ?? (record?.state === "completed" ? stored : record?.partial);
     if (value !== undefined) this.#addText(content, "answer", answerText(value));
     if (record?.verifyOutput) this.#addText(content, "verify", record.verifyOutput);
     for (const run of changed) {
-      const changes = (await findStored(run, this.#manager))?.record.changes;
+      const changes = (await findStored(run, this.#access))?.record.changes;
       if (changes) await this.#addChanges(content, run, changes);
     }
   }
 
   async addConversation(content: RunContent, id: string | null): Promise<void> {
-    const { record, request } = (await findStored(id, this.#manager)) ?? {};
+    const { record, request } = (await findStored(id, this.#access)) ?? {};
     if (typeof request?.prompt === "string") this.#addText(content, "prompt", request.prompt);
     if (!record?.transcriptPath) return;
     const reader = new TranscriptReader(record.transcriptPath, TRANSCRIPT_BYTES);

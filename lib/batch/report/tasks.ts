@@ -1,6 +1,6 @@
 import { changeStateOf, refusalOf } from "../../domain/changes/applied.ts";
 import { modelNameOf, type RunRecord, tokensOf } from "../../domain/record.ts";
-import type { Manager } from "../../runs/service/manager.ts";
+import type { RunAccess } from "../../runs/service/run-access.ts";
 import type { StoredRun } from "../../store/database/format.ts";
 import { causeFromMessage } from "../../store/database/migrate.ts";
 import { judged } from "../../worktrees/flags/judge.ts";
@@ -10,14 +10,14 @@ import { reasonOf } from "./reason.ts";
 import type { OtherRun, TaskFacts } from "./types.ts";
 
 /** What a task's line and its run's record say. The line alone is enough if the run has been pruned, or is elsewhere. */
-export async function factsOf(line: ResultLine, manager: Manager | undefined): Promise<TaskFacts> {
+export async function factsOf(line: ResultLine, access: RunAccess | undefined): Promise<TaskFacts> {
   const { id, state, error, accounting, attempts } = line;
-  const { record, request } = (await findStored(id, manager)) ?? {};
-  const changed = record && manager ? await changedRecords(line, record, manager) : undefined;
-  const row = record && (await manager?.history.rowOf(record.id));
+  const { record, request } = (await findStored(id, access)) ?? {};
+  const changed = record && access ? await changedRecords(line, record, access) : undefined;
+  const row = record && (await access?.store.rowOf(record.id));
   const key = line.key ?? row?.key ?? id ?? "";
   const model = record && modelNameOf(record);
-  const repairs = record ? await repairRuns([record, ...(changed ?? [])], manager) : [];
+  const repairs = record ? await repairRuns([record, ...(changed ?? [])], access) : [];
   const cause = causeOf(line, record);
   return {
     key,
@@ -45,7 +45,7 @@ export async function factsOf(line: ResultLine, manager: Manager | undefined): P
       !record?.ignoredFiles &&
       !record?.worktree,
     attempts: attempts ?? [{ id, state, model, cost: accounting.cost }],
-    others: [...repairs, ...(await otherAttempts(line, manager))],
+    others: [...repairs, ...(await otherAttempts(line, access))],
   };
 }
 
@@ -56,28 +56,28 @@ function causeOf({ error }: ResultLine, record: RunRecord | undefined): string |
 }
 
 /** Undefined if the store lacks the run. */
-export async function findStored(id: string | null, manager: Manager | undefined): Promise<StoredRun | undefined> {
+export async function findStored(id: string | null, access: RunAccess | undefined): Promise<StoredRun | undefined> {
   if (!id) return undefined;
-  return manager?.find(id).catch((error) => {
+  return access?.find(id).catch((error) => {
     if (error.code !== "RUN_NOT_FOUND") throw error;
     return undefined;
   });
 }
 
-async function changedRecords({ changed }: ResultLine, result: RunRecord, manager: Manager): Promise<RunRecord[]> {
-  const find = async (id: string): Promise<RunRecord> => (id === result.id ? result : (await manager.find(id)).record);
+async function changedRecords({ changed }: ResultLine, result: RunRecord, access: RunAccess): Promise<RunRecord[]> {
+  const find = async (id: string): Promise<RunRecord> => (id === result.id ? result : (await access.find(id)).record);
   const records = changed ? await Promise.all(changed.map(find)) : [result].filter(({ changes }) => changes);
   return Promise.all(records.map((record) => (record.isJudged ? record : judged(record))));
 }
 
 /** The repairs of these runs, and each run for which a merged repair among them stands in. */
-async function repairRuns(runs: RunRecord[], manager: Manager | undefined): Promise<OtherRun[]> {
+async function repairRuns(runs: RunRecord[], access: RunAccess | undefined): Promise<OtherRun[]> {
   const others: OtherRun[] = [];
   for (const id of new Set(runs.map((run) => run.repairs ?? run.id))) {
-    const original = runs.find((run) => run.id === id) ?? (await findStored(id, manager))?.record;
+    const original = runs.find((run) => run.id === id) ?? (await findStored(id, access))?.record;
     if (!original) continue;
     for (const repairId of original.repairedBy ?? []) {
-      const repair = (await findStored(repairId, manager))?.record;
+      const repair = (await findStored(repairId, access))?.record;
       if (repair) others.push(otherRun("repair", repair));
     }
     if (runs.some(({ repairs }) => repairs === id)) others.push(otherRun("beforeRepair", original));
@@ -86,10 +86,10 @@ async function repairRuns(runs: RunRecord[], manager: Manager | undefined): Prom
 }
 
 /** The chosen attempt comes first in the line. */
-async function otherAttempts({ attempts = [] }: ResultLine, manager: Manager | undefined): Promise<OtherRun[]> {
+async function otherAttempts({ attempts = [] }: ResultLine, access: RunAccess | undefined): Promise<OtherRun[]> {
   return Promise.all(
     attempts.slice(1).map(async (attempt): Promise<OtherRun> => {
-      const stored = await findStored(attempt.id, manager);
+      const stored = await findStored(attempt.id, access);
       return stored ? otherRun("attempt", stored.record) : { kind: "attempt", ...attempt };
     }),
   );

@@ -68,7 +68,7 @@ async function choose(results: BatchResult[], manager: Manager): Promise<BatchRe
   const accounting = { ...best.accounting };
   for (const { result, record } of byRank) {
     const replacedBy = result === best ? undefined : (best.id ?? undefined);
-    if (record && record.replacedBy !== replacedBy) await manager.history.amend(record.id, () => ({ replacedBy }));
+    if (record && record.replacedBy !== replacedBy) await manager.store.amend(record.id, () => ({ replacedBy }));
     for (const kind of result === best ? [] : ([...TOKEN_KINDS, "cost"] as const))
       accounting[kind] += result.accounting[kind];
   }

@@ -4,7 +4,7 @@
 import { randomUUID } from "node:crypto";
 import { existsSync } from "node:fs";
 import type { BatchCommand } from "../../domain/batch.ts";
-import type { History } from "../../runs/service/history.ts";
+import type { RunStore } from "../../store/run-store.ts";
 import type { StoredBatch } from "../../store/stored-batch.ts";
 import { earlierResults } from "../input/earlier-results.ts";
 import { type BatchSettings, digest } from "../task.ts";
@@ -18,34 +18,34 @@ export interface FoundBatch {
 }
 
 export async function findBatch(
-  history: History,
+  store: RunStore,
   cwd: string,
   { name, retryFailed, only, fresh }: BatchSettings,
   invocation: BatchCommand | undefined,
 ): Promise<FoundBatch> {
-  const named = await history.openBatch(digest([cwd, name ?? randomUUID()]));
+  const named = await store.openBatch(digest([cwd, name ?? randomUUID()]));
   if (!invocation?.pipe) return { stored: named, isGuess: false, aliases: [] };
 
-  const anyTemplate = await history.openBatch(digest([cwd, invocation.pipe]));
+  const anyTemplate = await store.openBatch(digest([cwd, invocation.pipe]));
   const aliases = [named.id, anyTemplate.id];
-  if (named.aliasOf) return { stored: await history.openBatch(named.aliasOf), isGuess: false, aliases };
+  if (named.aliasOf) return { stored: await store.openBatch(named.aliasOf), isGuess: false, aliases };
   // Unless it would overwrite earlier results, another template over the same rows is usually another job.
   const hasResults = !!invocation.out && existsSync(invocation.out);
   const mayGuess = !named.read() && !fresh && (hasResults || retryFailed || only);
-  const other = mayGuess && (anyTemplate.aliasOf ?? (await pipedWriterOf(invocation.out, named, history)));
-  return { stored: other ? await history.openBatch(other) : named, isGuess: !!other, aliases };
+  const other = mayGuess && (anyTemplate.aliasOf ?? (await pipedWriterOf(invocation.out, named, store)));
+  return { stored: other ? await store.openBatch(other) : named, isGuess: !!other, aliases };
 }
 
 /** The batch that read a pipe and wrote this file. Those from 0.2.0 have no alias. */
 async function pipedWriterOf(
   out: string | undefined,
   runs: Pick<StoredBatch, "run">,
-  history: History,
+  store: RunStore,
 ): Promise<string | undefined> {
   for await (const { id } of earlierResults(out)) {
     const batch = runs.run(id)?.batch;
     if (!batch) continue;
-    const invocation = (await history.openBatch(batch)).read()?.invocation;
+    const invocation = (await store.openBatch(batch)).read()?.invocation;
     return invocation?.out === out && invocation?.command.includes("with the same standard input") ? batch : undefined;
   }
   return undefined;

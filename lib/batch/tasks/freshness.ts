@@ -1,22 +1,23 @@
 import { realpath } from "node:fs/promises";
 import { resolve } from "node:path";
 import type { RunRecord } from "../../domain/record.ts";
-import type { History } from "../../runs/service/history.ts";
 import { fileVersion } from "../../shared/file-version.ts";
 import { type AppliedVersions, appliedVersions } from "../../store/applies/applied-versions.ts";
+import { ApplyLog } from "../../store/applies/apply-log.ts";
+import type { RunStore } from "../../store/run-store.ts";
 
 /** Tells whether a stored answer is out of date, as `make` would: a file that its run read has changed since. */
 export class Freshness {
   readonly #cwd: string;
-  readonly #history: History;
+  readonly #store: RunStore;
   readonly #outputs: (string | undefined)[];
   /** By path. Many tasks read the same few files. */
   readonly #versions = new Map<string, Promise<string>>();
   #applied: Promise<AppliedVersions> | undefined;
 
   /** The batch's own `outputs` are ignored: they change on every invocation, and a task's search may have read them. */
-  constructor(cwd: string, outputs: (string | undefined)[], history: History) {
-    this.#history = history;
+  constructor(cwd: string, outputs: (string | undefined)[], store: RunStore) {
+    this.#store = store;
     this.#outputs = outputs;
     this.#cwd = cwd;
   }
@@ -37,7 +38,7 @@ export class Freshness {
 
   /** This version of the file, and those that came from it only by applying runs' changes. */
   async #afterOurChanges(file: string, version: string): Promise<Set<string>> {
-    this.#applied ??= appliedVersions(this.#cwd, (root) => this.#history.applyLog(root));
+    this.#applied ??= appliedVersions(this.#cwd, (root) => new ApplyLog(this.#store, root));
     const versions = new Set([version]);
     const changes = (await this.#applied).get(await realpath(file).catch(() => file)) ?? [];
     for (const [, before, after] of changes) if (versions.has(before)) versions.add(after);

@@ -5,9 +5,10 @@ import { latestOf, totalOf } from "../../domain/latest.ts";
 import { type RunRecord, withWarning } from "../../domain/record.ts";
 import { wasCutShort } from "../../domain/states.ts";
 import { detailOf } from "../../domain/views.ts";
-import type { History } from "../../runs/service/history.ts";
 import { ignore, SubagentError } from "../../shared/errors.ts";
 import { invalid } from "../../shared/input/issues.ts";
+import { settleAbandoned } from "../../store/applies/settle-apply.ts";
+import type { RunStore } from "../../store/run-store.ts";
 import type { StoredBatch, TaskListName } from "../../store/stored-batch.ts";
 import { describeOwner, releaseHint } from "../../system/processes/owners.ts";
 import type { BatchResult, BatchSettings, Provenance, Task, TaskResult } from "../task.ts";
@@ -65,7 +66,7 @@ interface JudgedTask {
 
 interface TaskListState extends FoundBatch {
   rows: RowIndex;
-  history: History;
+  store: RunStore;
   settings: BatchSettings;
   freshness: Freshness;
   commit: string | undefined;
@@ -95,19 +96,19 @@ export class TaskList {
 
   /** Locks the batch, so that a second copy is refused while this process lives. A dry run changes nothing. */
   static async open(
-    history: History,
+    store: RunStore,
     cwd: string,
     settings: BatchSettings,
     { isDryRun, invocation }: { isDryRun: boolean; invocation: BatchCommand | undefined },
   ): Promise<TaskList> {
-    const found = await findBatch(history, cwd, settings, invocation);
+    const found = await findBatch(store, cwd, settings, invocation);
     const { stored } = found;
     const { owner, ...before } = stored.read() ?? ({ isFinished: true } as BatchRecord);
     const cap = { maxCostUsd: settings.maxCostUsd, maxTokens: settings.maxTokens };
     const earlier = settings.fresh ? undefined : before.sandbox;
     const sandbox = (earlier || settings.sandbox) && mergeSandboxes(earlier, settings.sandbox);
     const locked = {
-      owner: history.owner,
+      owner: store.owner,
       invocation,
       cap,
       concurrency: settings.concurrency,
@@ -123,10 +124,10 @@ export class TaskList {
     const [commit, rows] = await Promise.all([
       currentCommit(cwd),
       RowIndex.read(stored, invocation?.out),
-      isDryRun || history.recover(),
+      isDryRun || recover(store),
     ]);
-    const freshness = new Freshness(cwd, [invocation?.out, invocation?.csv], history);
-    return new TaskList({ ...found, rows, history, settings, freshness, commit, locked, before });
+    const freshness = new Freshness(cwd, [invocation?.out, invocation?.csv], store);
+    return new TaskList({ ...found, rows, store, settings, freshness, commit, locked, before });
   }
 
   private constructor(state: TaskListState) {
@@ -246,7 +247,7 @@ export class TaskList {
 
   /** Makes such a failure the task's result, so that resuming the batch does not verify it again. */
   confirmFailure({ id }: TaskResult): Promise<void> {
-    return this.#state.history.amend(id as string, () => ({ cause: undefined }));
+    return this.#state.store.amend(id as string, () => ({ cause: undefined }));
   }
 
   /** Call it once for each result. */
@@ -282,7 +283,7 @@ export class TaskList {
       const replaced = lineage.filter((run) => !run.repairs && isReplaced(run));
       // If the earlier result was a good one, this run is another answer beside it, and not its successor.
       const last = isReplaced(latestOf(lineage).result) ? lineage.slice(-1) : [];
-      await this.#state.history.amendAll([
+      await this.#state.store.amendAll([
         ...replaced.map(({ id }) => ({ id, change: () => ({ replacedBy: claim.runId }) })),
         ...last.map(({ id }) => ({ id, change: () => ({ successor: claim.runId }) })),
       ]);
@@ -407,4 +408,10 @@ function pendingOf({ task, earlier, standing }: JudgedTask, canBeHeld: boolean):
       held: { claimedId: claim.runId, runId: record.id, warning: isUnchecked ? UNCHECKED : undefined },
     }),
   };
+}
+
+/** Settles the runs and the applies of managers that have died. */
+async function recover(store: RunStore): Promise<void> {
+  await store.reconcileAll();
+  await settleAbandoned(store);
 }

@@ -16,7 +16,7 @@ export async function browse(browser: BrowserContext): Promise<void> {
   await manager.list({ newest: 1 });
   const runs: RunSource = (showsAll, options) => (showsAll ? all : own).read(options);
   await showList(
-    async (...scope) => withBatchRows(await runs(...scope), manager.history),
+    async (...scope) => withBatchRows(await runs(...scope), manager.store),
     { showsAll: false, filter: "" },
     runs,
     browser,

@@ -27,7 +27,10 @@ export async function changeInPi(
 ): Promise<void> {
   const onProgress = (message: string): void => ui.setWidget(WIDGET, [plain(message)]);
   const attempt = async (options: ApplyOptions): Promise<Resolved> => {
-    const resolved = resolveChanges(manager, action, [id], { ...options, named: [id] }, { parent, cwd, onProgress });
+    const control = { manager: async () => manager, parent, cwd, onProgress };
+    const resolved = manager.untilStopped((signal) =>
+      resolveChanges(manager.store, action, [id], { ...options, named: [id] }, { ...control, signal }),
+    );
     return (await screens.waitFor(resolved).finally(() => ui.setWidget(WIDGET, undefined)))[0] as Resolved;
   };
   let resolved = await attempt({});
@@ -43,7 +46,7 @@ export async function changeInPi(
   throwUnlessDone(resolved, action);
   const { files = [], target, isFound, reason, flags } = resolved;
   const warnings = [...(flags ? [flagsSentence(flags)] : []), ...(resolved.warnings ?? [])];
-  const record = await runToReport(manager, resolved);
+  const record = await runToReport(manager.store, resolved);
   if (record) recordUserAction(manager, record, CHANGE_ACTIONS[action]);
   const done = isFound ? reason : `Applied the changes to ${plural(files.length, "file")} in ${target}.`;
   const lines = [...warnings];

@@ -15,6 +15,9 @@ import { invalid } from "../../shared/input/issues.ts";
 import type { StoredRun } from "../../store/database/format.ts";
 import type { RunStore } from "../../store/run-store.ts";
 import { readHistory } from "../../store/transcript.ts";
+import { belongsElsewhere } from "../../system/processes/owners.ts";
+
+const RELEASE_WAIT_MS = 120_000;
 
 /** What a launch is planned from. */
 export interface LaunchInput {
@@ -69,8 +72,11 @@ async function worktreeAbove({ id, inherited }: RunRecord, store: RunStore): Pro
   throw new SubagentError("AGENT_FAILED", reason);
 }
 
-/** A resumed run keeps its ID and its transcript. */
-export function resumePoint(record: RunRecord): StartingPoint {
+/** A resumed run keeps its ID and its transcript. This first waits for the run's last owner to finish cleaning up. */
+export async function resumePoint(id: string, store: RunStore): Promise<StartingPoint> {
+  const timeout = AbortSignal.timeout(RELEASE_WAIT_MS);
+  const { record } = await store.waitUntilReleased(id, timeout).catch(() => store.find(id));
+  if (record.owner) throw belongsElsewhere(record, "stop");
   return { record: { sessionId: undefined, ...reopened(record) }, work: unappliedWork(record) };
 }
 

@@ -10,7 +10,8 @@ import type { Launch } from "../../domain/request.ts";
 import { type RunEvents, statusOf } from "../../domain/views.ts";
 import type { Installation } from "../../pi/installation.ts";
 import { hasShutDown, ignore, SubagentError } from "../../shared/errors.ts";
-import { refuseIfUnsettled } from "../../store/applies/settle-apply.ts";
+import { refuseIfUnsettled, settleAbandoned } from "../../store/applies/settle-apply.ts";
+import { prune } from "../../store/prune.ts";
 import type { RunService } from "../../system/rpc/methods.ts";
 import type { Peer } from "../../system/rpc/peer.ts";
 import { RpcServer } from "../../system/rpc/server.ts";
@@ -19,7 +20,6 @@ import type { RemoteRuns } from "../remote/remote-runs.ts";
 import { Delegation } from "./delegation.ts";
 import { type LaunchInput, launchFrom } from "./earlier-work.ts";
 import { Executor, type OpenWorktree } from "./executor.ts";
-import { History } from "./history.ts";
 import { RunAccess } from "./run-access.ts";
 
 type Project = Pick<Parent, "cwd" | "trusted" | "approved">;
@@ -31,7 +31,6 @@ type Project = Pick<Parent, "cwd" | "trusted" | "approved">;
 export class Manager extends RunAccess {
   readonly installation: Installation;
   readonly server: RpcServer;
-  readonly history: History;
   /** Set when the manager runs inside Pi. Returns the parent for runs that commands in Pi's shell start. */
   conversation: (() => Promise<Parent>) | undefined;
   /** The foreground runs that a tool call is waiting for. A program that waits for one expects its outcome. */
@@ -57,7 +56,6 @@ export class Manager extends RunAccess {
       server,
     );
 
-    this.history = new History(this.store);
     server.addMethods((peer) => this.#methodsFor(peer));
   }
 
@@ -108,7 +106,7 @@ export class Manager extends RunAccess {
     const { plan, parent } = await this.plan(await this.#fromLatest(launch), caller);
     const isHere = !plan.settings.detach || plan.request.mode === "foreground" || parent.run;
     const status = await (isHere ? this.execute(plan, parent) : this.#detach(plan, parent, signal));
-    if (status.retryOf) await this.history.amend(status.retryOf, () => ({ replacedBy: status.id })).catch(ignore);
+    if (status.retryOf) await this.store.amend(status.retryOf, () => ({ replacedBy: status.id })).catch(ignore);
     return status;
   }
 
@@ -128,7 +126,7 @@ export class Manager extends RunAccess {
     const update = this.installation.outdated();
     if (update) throw new SubagentError("CONFIG_ERROR", update);
     // A run must not start from files that a killed apply left half written.
-    const unsettled = await this.history.settleAbandonedApplies();
+    const unsettled = await settleAbandoned(this.store);
     const { request, parent, from } = await this.#inputOf(launch, caller);
     refuseIfUnsettled(unsettled, parent.cwd);
     const verification = { ...from?.record.verification, ...launch.verification };
@@ -201,6 +199,12 @@ export class Manager extends RunAccess {
     return () => this.#closers.delete(close);
   }
 
+  /** Does work that `stopAll` aborts, through the signal that it is given, and that `dispose` waits for. */
+  untilStopped<T>(work: (stopping: AbortSignal) => Promise<T>): Promise<T> {
+    const done = work(this.stopping);
+    return done.finally(this.beforeClosing(() => done));
+  }
+
   /** Stops every run, and resolves when the workers have gone and the store is closed. */
   override dispose(): Promise<void> {
     this.#disposal ??= (async () => {
@@ -261,6 +265,6 @@ export class Manager extends RunAccess {
   #applyRetention({ settings: { retention }, sessionId }: Plan): void {
     if (!retention || this.#hasPruned) return;
     this.#hasPruned = true;
-    this.history.prune(retention, { cwd: retention.cwd, automatic: { sessionId } }).catch(ignore);
+    prune(this.store, retention, { cwd: retention.cwd, automatic: { sessionId } }).catch(ignore);
   }
 }

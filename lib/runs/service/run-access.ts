@@ -33,7 +33,7 @@ export type RunsById = Pick<RunAccess, "completeId" | "inspect" | "describe" | "
  * uses it alone and starts quickly.
  */
 export class RunAccess extends EventEmitter<RunEvents> {
-  protected readonly store: RunStore;
+  readonly store: RunStore;
   protected readonly remote: RemoteRuns;
   /** The runs that are executing in this process. */
   protected readonly live = new Map<string, Live>();

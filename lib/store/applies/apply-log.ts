@@ -75,7 +75,7 @@ export class ApplyLog {
 
   /** Call it once the entry's change has been made. Repeating it after a kill does no harm. */
   async commit({ id, added, removed }: LogEntry): Promise<void> {
-    await this.#store.amend([
+    await this.#store.amendAll([
       ...removed.map(([run, place]) => ({ id: run, change: (record: RunRecord) => withoutApplied(record, place) })),
       ...added.map(([run, place]) => ({ id: run, change: (record: RunRecord) => withApplied(record, place) })),
     ]);

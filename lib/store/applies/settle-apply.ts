@@ -63,7 +63,7 @@ export async function settlePending(store: RunStore, root: string): Promise<Sett
   if (settled.outcome === "reversed") await log.abort(entry);
   if (settled.outcome === "mixed") {
     const runs = [...entry.added, ...entry.removed];
-    await store.amend(runs.map(([id]) => ({ id, change: (record) => withWarning(record, settled.message) })));
+    await store.amendAll(runs.map(([id]) => ({ id, change: (record) => withWarning(record, settled.message) })));
     await log.abort(entry, { keepsCopies: true });
   }
   return settled;

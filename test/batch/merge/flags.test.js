@@ -35,7 +35,7 @@ describe("a run that weakens the check", () => {
   it("is judged when it is read, if it was stored without that", async () => {
     const [id] = await t.batch([SKIP]);
     const store = new RunStore(t.world.path("agent/subagents"));
-    await store.amend([{ id, change: () => ({ flags: undefined, isJudged: undefined }) }]);
+    await store.amendAll([{ id, change: () => ({ flags: undefined, isJudged: undefined }) }]);
     const { record } = await store.find(id).finally(() => store.dispose());
     expect(record.flags).to.equal(undefined);
     expect((await t.manager.inspect({ id }, t.context)).flags).to.eql(FLAGS);

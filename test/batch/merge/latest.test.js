@@ -1,5 +1,6 @@
 import { expect } from "chai";
 import { spentByClaims } from "../../../lib/batch/tasks/claim.ts";
+import { prune } from "../../../lib/store/prune.ts";
 import { cli } from "../../support/cli.ts";
 import { rejection } from "../../support/hooks.js";
 import { bash, never } from "../../support/steps.ts";
@@ -77,10 +78,10 @@ describe("a task's latest work", () => {
     const manager = await t.manager.manager();
     const runs = await Promise.all([id, repairedBy, next.id].map((one) => manager.inspect(one)));
     const cost = runs.reduce((sum, { progress }) => sum + progress.accounting.cost, 0);
-    const { spent } = await spentByClaims(await manager.history.openBatch(runs[0].batch));
+    const { spent } = await spentByClaims(await manager.store.openBatch(runs[0].batch));
     expect(cost).to.be.above(0);
     expect(spent.cost).to.be.closeTo(cost, 1e-12);
-    const { spared } = await manager.history.prune({ maxTerminalRuns: 0 }, { dryRun: true });
+    const { spared } = await prune(manager.store, { maxTerminalRuns: 0 }, { dryRun: true });
     expect(spared).to.include.members([id, repairedBy, next.id]);
   });
 

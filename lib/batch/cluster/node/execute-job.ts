@@ -87,7 +87,7 @@ export async function executeJob(job: JobExecution, node: NodeContext, outer: Ab
     await upload(async () => ({ record: settled(bare, endings.notSentBack(reason)) }), true);
     return true;
   }
-  await removeLocalRun(run.record, manager.history).catch(ignore);
+  await removeLocalRun(run.record, manager.store).catch(ignore);
   return isFinal || fenced.signal.aborted;
 }
 

@@ -5,10 +5,10 @@ import { lstat, mkdir } from "node:fs/promises";
 import { join } from "node:path";
 import type { Repository, Worktree } from "../../../domain/changes/worktree.ts";
 import { needsAttention, type RunRecord } from "../../../domain/record.ts";
-import type { History } from "../../../runs/service/history.ts";
 import type { Manager } from "../../../runs/service/manager.ts";
 import { ignore } from "../../../shared/errors.ts";
 import { invalid } from "../../../shared/input/issues.ts";
+import type { RunStore } from "../../../store/run-store.ts";
 import { isDead } from "../../../system/processes/owners.ts";
 import { createPlainWorktree, nameWorktree } from "../../../worktrees/create/create.ts";
 import { deleteUnusedBranch, removeWorktree } from "../../../worktrees/remove.ts";
@@ -28,13 +28,13 @@ export interface SnapshotCheckout {
 export async function checkOutSnapshot(
   clone: Clone,
   { snapshot, prefix }: BatchHeader,
-  { history, installation }: Manager,
+  { store, installation }: Manager,
 ): Promise<SnapshotCheckout> {
   const id = randomUUID();
   const storageDir = installation.storageDir;
   const worktree = nameWorktree("snapshot", id, { ...clone.repository, prefix: "" }, storageDir);
-  await history.snapshotCheckouts.put(id, { id, owner: history.owner, checkout: worktree });
-  const remove = (): Promise<void> => removeCheckout(id, worktree, history);
+  await store.snapshotCheckouts.put(id, { id, owner: store.owner, checkout: worktree });
+  const remove = (): Promise<void> => removeCheckout(id, worktree, store);
   try {
     await createPlainWorktree(worktree, snapshot);
     let cwd = worktree.path;
@@ -52,28 +52,28 @@ export async function checkOutSnapshot(
 }
 
 /** Call it once the server has the whole run. A run stays if it has a worktree or ignored files, which are not sent. */
-export async function removeLocalRun(record: RunRecord, history: History): Promise<void> {
+export async function removeLocalRun(record: RunRecord, store: RunStore): Promise<void> {
   if (needsAttention(record)) return;
   if (record.checkout) await deleteUnusedBranch(record.checkout);
   const withoutChanges = { changes: undefined, checkout: undefined };
-  await (record.ignoredFiles ? history.amend(record.id, () => withoutChanges) : history.remove(record));
+  await (record.ignoredFiles ? store.amend(record.id, () => withoutChanges) : store.remove(record));
 }
 
 /** Removes what nodes that were killed have left on this machine. Their jobs have gone on elsewhere. */
 export async function removeAbandonedCheckouts(manager: Manager): Promise<void> {
-  const { history } = manager;
-  for (const { id, owner, checkout: worktree } of await history.snapshotCheckouts.values()) {
+  const { store } = manager;
+  for (const { id, owner, checkout: worktree } of await store.snapshotCheckouts.values()) {
     if (!(await isDead(owner))) continue;
     for (const run of await manager.list({ batch: QUEUE_BATCH_ID, directory: worktree.path })) {
       const { record } = await manager.find(run.id);
-      if (record.error?.code === "INTERRUPTED") await removeLocalRun(record, history);
+      if (record.error?.code === "INTERRUPTED") await removeLocalRun(record, store);
     }
-    await removeCheckout(id, worktree, history);
+    await removeCheckout(id, worktree, store);
   }
 }
 
-async function removeCheckout(id: string, worktree: Worktree, history: History): Promise<void> {
+async function removeCheckout(id: string, worktree: Worktree, store: RunStore): Promise<void> {
   await removeWorktree(worktree);
   await deleteUnusedBranch(worktree);
-  await history.snapshotCheckouts.put(id, undefined);
+  await store.snapshotCheckouts.put(id, undefined);
 }

@@ -1,8 +1,10 @@
 // `apply --branch`: a commit for each run, on a branch that starts from HEAD if it is new. No file is touched.
+
 import { type Applied, commitsOf, inFiles, withApplied } from "../../../domain/changes/applied.ts";
 import type { LogEntry, RunAndPlace } from "../../../domain/changes/log-entry.ts";
 import type { RunRecord } from "../../../domain/record.ts";
 import { commitChain } from "../../../git/commit-chain.ts";
+import { settlePending } from "../../../store/applies/settle-apply.ts";
 import { addWarning, type ChangedRun, type MergeContext, type Resolutions } from "../context.ts";
 import { type Entry, entriesOf, entryToApply } from "../entry.ts";
 import { placesOf, refuseIfChanged, workIn } from "../places.ts";
@@ -101,7 +103,7 @@ function placesIn(queue: MergeQueue, commits: string[]): RunAndPlace[] {
 }
 
 /** A run that the user brought to the branch counts as committed too. */
-function recordFound(runs: ChangedRun[], commits: Map<string, string>, { manager }: MergeContext): Promise<void> {
+function recordFound(runs: ChangedRun[], commits: Map<string, string>, { store }: MergeContext): Promise<void> {
   const amendments = runs
     .filter((run) => commitsOf(run).length === 0)
     .map(({ id, checkout: { saved } }) => ({
@@ -109,7 +111,7 @@ function recordFound(runs: ChangedRun[], commits: Map<string, string>, { manager
       change: (record: RunRecord) =>
         withApplied(record, { kind: "committed", saved, commit: commits.get(id) as string }),
     }));
-  return manager.history.amendAll(amendments);
+  return store.amendAll(amendments);
 }
 
 /** The runs count as committed only once git has moved the branch, also if this process is killed. */
@@ -117,13 +119,13 @@ async function moveBranch(
   ref: string,
   { from = "", to }: { from: string | undefined; to: string },
   added: RunAndPlace[],
-  { git, log, target, manager }: MergeContext,
+  { git, log, target, store }: MergeContext,
 ): Promise<void> {
   const entry: LogEntry = { ...(await log.begin(target)), added, change: { kind: "branch", ref, tip: to } };
   try {
     await log.update(entry);
     await git.run(["update-ref", "-m", "subagents apply", ref, to, from]);
   } finally {
-    await manager.history.settlePending(target.root);
+    await settlePending(store, target.root);
   }
 }

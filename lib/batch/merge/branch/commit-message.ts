@@ -23,8 +23,8 @@ export async function commitMessageOf(entry: Entry, context: MergeContext): Prom
 }
 
 /** Each value is put on one line, so that only the template decides what is subject, body or trailer. */
-async function fromTemplate(template: string, run: ChangedRun, { manager }: MergeContext): Promise<string> {
-  const row = await manager.history.rowOf(run.id);
+async function fromTemplate(template: string, run: ChangedRun, { store }: MergeContext): Promise<string> {
+  const row = await store.rowOf(run.id);
   const fields = fieldsIn({ key: row?.key ?? nameOf(run), ...row?.input });
   const textAt = (path: string): string => {
     try {
@@ -41,7 +41,7 @@ async function fromTemplate(template: string, run: ChangedRun, { manager }: Merg
 
 /** The body is the run's answer. */
 async function defaultMessage(entry: Entry, context: MergeContext): Promise<string> {
-  const { request, value } = await context.manager.find(entry.run.id);
+  const { request, value } = await context.store.find(entry.run.id);
   const subject =
     (await ownSubject(entry, context)) ?? taskSubject(entry.run, String(request?.prompt ?? nameOf(entry.run)));
   const answer = typeof value === "string" ? value : value === null ? "" : JSON.stringify(value, null, 2);

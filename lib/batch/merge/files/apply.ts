@@ -9,7 +9,7 @@ import { commitChain } from "../../../git/commit-chain.ts";
 import { sharedGit } from "../../../git/git.ts";
 import { type Head, readHead } from "../../../git/head.ts";
 import { listed } from "../../../shared/text/wording.ts";
-import { refOf } from "../../../store/applies/apply-log.ts";
+import { ApplyLog, refOf } from "../../../store/applies/apply-log.ts";
 import { SNAPSHOT_SUBJECT } from "../../../worktrees/save/publish.ts";
 import type { ChangedRun, MergeContext, Resolution, Resolutions } from "../context.ts";
 import { type Entry, entriesOf, entryToApply } from "../entry.ts";
@@ -105,7 +105,7 @@ class Target {
       const git = sharedGit(place);
       const tree = existsSync(place.commonDir) && (await git.resolve(`${commit}^{tree}`));
       if (!tree) continue;
-      const there = new Presence({ ...context, git, log: context.manager.history.applyLog(place.root) }, tree);
+      const there = new Presence({ ...context, git, log: new ApplyLog(context.store, place.root) }, tree);
       if ((await there.hasCommitted(place)) && !(await this.#hasUncommitted(run, commit))) return true;
     }
     return false;
@@ -147,7 +147,7 @@ async function withoutApplied(
   resolutions: Resolutions,
   context: MergeContext,
 ): Promise<ChangedRun[]> {
-  const { git, manager, options } = context;
+  const { git, store, options } = context;
   const [merged, head] = await Promise.all([commitsHolding(git, "HEAD", runs), readHead(git)]);
   const byGit: RunAndPlace[] = [];
   const gone: ChangedRun[] = [];
@@ -179,9 +179,7 @@ async function withoutApplied(
     resolutions.set(id, { outcome: "already", reason });
   }
   if (!options.dryRun)
-    await manager.history.amendAll(
-      byGit.map(([id, place]) => ({ id, change: (record) => withApplied(record, place) })),
-    );
+    await store.amendAll(byGit.map(([id, place]) => ({ id, change: (record) => withApplied(record, place) })));
   return runs.filter(({ id }) => !resolutions.has(id));
 }
 

@@ -1,4 +1,5 @@
 // Writes a merged tree to the user's files, once and whole or not at all. Applying and undoing both do it.
+
 import { relative } from "node:path";
 import type { LogEntry } from "../../../domain/changes/log-entry.ts";
 import { type Originals, prepareReplacement } from "../../../git/checkout/prepare-replacement.ts";
@@ -7,6 +8,7 @@ import { type Head, readHead } from "../../../git/head.ts";
 import { currentFiles } from "../../../git/snapshot.ts";
 import { messageOf, SubagentError } from "../../../shared/errors.ts";
 import { listed } from "../../../shared/text/wording.ts";
+import { settlePending } from "../../../store/applies/settle-apply.ts";
 import { addWarning, type MergeContext, type Resolutions } from "../context.ts";
 import { type Accepted, BrokenWithout } from "../queue/queue.ts";
 
@@ -62,10 +64,10 @@ export async function changeFiles<Merged extends { tree: string }>(
   }
 }
 
-export async function takeSnapshot({ git, manager }: MergeContext, paths: string[]): Promise<Snapshot> {
+export async function takeSnapshot({ git, store }: MergeContext, paths: string[]): Promise<Snapshot> {
   const head = await readHead(git);
   if (head.operation) throw new Error(`A ${head.operation} is in progress in ${git.cwd}. Finish or abort it first`);
-  const skip = `${relative(git.cwd, manager.installation.storageDir).replaceAll("\\", "/")}/`;
+  const skip = `${relative(git.cwd, store.folders.root).replaceAll("\\", "/")}/`;
   return { head, tree: (await currentFiles(git, { skip, evenIfIgnored: paths })).tree };
 }
 
@@ -157,9 +159,9 @@ async function write<Merged extends { tree: string }>(
 }
 
 /** Ends a write that has failed, in the way that the next command would after a kill. Resolves to whether it is whole. */
-async function settleAfter(error: unknown, { manager, target }: MergeContext): Promise<boolean> {
+async function settleAfter(error: unknown, { store, target }: MergeContext): Promise<boolean> {
   const cause = messageOf(error).replace(/\.$/, "");
-  const settled = await manager.history.settlePending(target.root).catch((second) => {
+  const settled = await settlePending(store, target.root).catch((second) => {
     const state = `Some files may have been written, and the next command finishes or reverses that: ${messageOf(second)}`;
     throw new PartlyReversed("WORKTREE_FAILED", `${cause}. ${state}`, { cause: error });
   });

@@ -13,10 +13,10 @@ import type { Entry } from "../entry.ts";
 const IGNORE_FILE = ".gitignore";
 
 /** The user's ignored secrets that the entry's changes would make git stop ignoring. */
-export async function secretsUnignoredBy({ versions }: Entry, { git, manager }: MergeContext): Promise<string[]> {
+export async function secretsUnignoredBy({ versions }: Entry, { git, store }: MergeContext): Promise<string[]> {
   const changes = versions[0]?.differences.filter(({ path }) => posix.basename(path) === IGNORE_FILE) ?? [];
   if (changes.length === 0) return [];
-  const { secrets } = await insideIgnored([git.cwd], manager.installation.storageDir);
+  const { secrets } = await insideIgnored([git.cwd], store.folders.root);
   if (secrets.length === 0) return [];
   const paths = secrets.map((secret) => {
     const path = relative(realPath(git.cwd), secret).replaceAll("\\", "/");

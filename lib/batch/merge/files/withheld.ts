@@ -52,13 +52,14 @@ function doubtfulPaths({ versions }: Entry): string[] {
 }
 
 async function isWithheld(path: string, { run, versions }: Entry, context: MergeContext): Promise<boolean> {
-  const { git, manager } = context;
+  const { git } = context;
   // Git fails for a folder, which never enters the tree.
   const { exitCode, stdout: object } = await git.attempt(["hash-object", "--", path], { allow: 128 });
   if (exitCode !== 0) return false;
   const sides = versions.flatMap(({ differences }) => differences.filter((it) => it.path === path));
   const isKnownToRun = sides.some(({ before, after }) => before.object === object || after.object === object);
   if (isKnownToRun) return false;
+  const manager = await context.manager();
   const { worktreeSetup = {} } = manager.settingsAt(await parentFor(run, context));
   const selection = new Selection(git.cwd, worktreeSetup, []);
   selection.add(path);

@@ -87,7 +87,8 @@ export class Repairer {
   async #repair(entry: Entry, rejection: Rejection, queue: MergeQueue): Promise<boolean> {
     const { merger } = queue;
     const context = this.#context;
-    const { manager, git, target, signal } = context;
+    const { git, target, signal } = context;
+    const manager = await context.manager();
     const { run } = entry;
     const funds = await this.#fundsOf(run.batch ?? NO_BATCH);
     if (funds.isSpent())
@@ -150,9 +151,9 @@ export class Repairer {
 
   /** Before the repair exists, ties it to its run, where a later apply finds it, and to its batch, whose cap counts it. */
   async #claim({ id, batch }: RunRecord, repairId: string): Promise<{ id: string; resumes: boolean }> {
-    const { history } = this.#context.manager;
-    await history.amend(id, ({ repairedBy = [] }) => ({ repairedBy: [...repairedBy, repairId] }));
-    const stored = batch ? await history.openBatch(batch) : undefined;
+    const { store } = this.#context;
+    await store.amend(id, ({ repairedBy = [] }) => ({ repairedBy: [...repairedBy, repairId] }));
+    const stored = batch ? await store.openBatch(batch) : undefined;
     if (stored?.read())
       await stored.putClaim(repairId, { runId: repairId, prompt: "", options: "", earlierCost: 0, earlierTokens: 0 });
     return { id: repairId, resumes: false };
@@ -165,21 +166,21 @@ export class Repairer {
   }
 
   async #concurrencyOf(batch: string): Promise<number> {
-    const { manager, options } = this.#context;
-    return options.concurrency ?? (await manager.history.openBatch(batch)).read()?.concurrency ?? DEFAULT_CONCURRENCY;
+    const { store, options } = this.#context;
+    return options.concurrency ?? (await store.openBatch(batch)).read()?.concurrency ?? DEFAULT_CONCURRENCY;
   }
 
   /** `maxCostUsd` is one cap for all the repairs. Without it, each batch's own cap goes on. */
   #fundsOf(batch: string): Promise<Funds> {
-    const { manager, options } = this.#context;
+    const { manager, store, options } = this.#context;
     const open = async (): Promise<Funds> => {
       // This is read before the first await, after which the map also has these funds.
       const [shared] = options.maxCostUsd ? this.#funds.values() : [];
       const { concurrency, runsPerWorker } = sharingOf({ concurrency: await this.#concurrencyOf(batch) });
-      const runner = new TaskRunner(manager, batch, runsPerWorker, new Throttle(concurrency));
+      const runner = new TaskRunner(await manager(), batch, runsPerWorker, new Throttle(concurrency));
       if (shared) return { ...(await shared), runner };
       const nothing = { cost: 0, tokens: 0 };
-      const stored = options.maxCostUsd ? undefined : await manager.history.openBatch(batch);
+      const stored = options.maxCostUsd ? undefined : await store.openBatch(batch);
       const spent = stored ? add((await spentByClaims(stored)).spent, stored.unrecorded ?? nothing) : nothing;
       const limits = stored?.read()?.cap ?? { maxCostUsd: options.maxCostUsd };
       const spending = new MemorySpending(spent, nothing, () => {});

@@ -7,6 +7,7 @@ import type { VerifyResult } from "../../../domain/changes/verify-result.ts";
 import type { Sandbox } from "../../../domain/options.ts";
 import type { Parent } from "../../../domain/parent.ts";
 import { shownCommand } from "../../../domain/verify-command.ts";
+import type { Manager } from "../../../runs/service/manager.ts";
 import { signatureOf } from "../../../runs/verify/failure-signature.ts";
 import { DEFAULT_VERIFY_TIMEOUT_MS } from "../../../runs/verify/verify-limits.ts";
 import { messageOf, SubagentError } from "../../../shared/errors.ts";
@@ -54,7 +55,7 @@ export class Tester {
   }
 
   async #failuresIn(suite: Suite, { tree, start, runCount }: Candidate): Promise<Failure[]> {
-    const { manager, git, signal, onProgress } = this.#context;
+    const { git, signal, onProgress } = this.#context;
     const state = await this.#stateOfDirectory(suite, tree);
     if (state === "notYetMade") return [];
     if (state === "removed") {
@@ -63,6 +64,7 @@ export class Tester {
     }
 
     const [first] = suite;
+    const manager = await this.#context.manager();
     const parent = await parentFor(first.runs[0], this.#context);
     const plan = await this.#plan(first.runs[0], parent, tree);
     const { base } = await workFrom(this.#context, start);
@@ -75,7 +77,7 @@ export class Tester {
       onProgress?.(`Testing ${changes}${place}: ${shown(first, 80)}${others}`);
       const results = await pLimit(availableParallelism()).map(suite, async (check) => {
         const { command, variables } = check;
-        const timeoutMs = this.#timeLimitOf(check, parent);
+        const timeoutMs = this.#timeLimitOf(check, parent, manager);
         const result = await worktree.run({ command, env: variables, changes: { base, tree }, timeoutMs });
         return result.trouble ? [attributed(result, check)] : [];
       });
@@ -110,7 +112,8 @@ export class Tester {
   }
 
   async #plan(run: ChangedRun, parent: Parent, tree: string): Promise<WorktreePlan> {
-    const { manager, target } = this.#context;
+    const { target } = this.#context;
+    const manager = await this.#context.manager();
     const repository = { ...target, prefix: run.checkout.prefix };
     const options = { install: this.#context.options.install ?? run.verification?.install, sandbox: this.#sandbox };
     const plan = await planWorktree(repository, parent, manager.installation, options);
@@ -118,20 +121,20 @@ export class Tester {
   }
 
   /** The longest time that any of the check's runs was allowed. */
-  #timeLimitOf({ runs }: Check, parent: Parent): number {
-    const { verifyTimeoutMs = DEFAULT_VERIFY_TIMEOUT_MS } = this.#context.manager.settingsAt(parent);
+  #timeLimitOf({ runs }: Check, parent: Parent, manager: Manager): number {
+    const { verifyTimeoutMs = DEFAULT_VERIFY_TIMEOUT_MS } = manager.settingsAt(parent);
     const limits = groupsOf(runs, (run) => JSON.stringify([run.role, run.verification?.verifyTimeoutMs])).map(
-      ([{ role, verification }]) => verification?.verifyTimeoutMs ?? this.#limitOfRole(role, parent) ?? verifyTimeoutMs,
+      ([{ role, verification }]) =>
+        verification?.verifyTimeoutMs ?? this.#limitOfRole(role, parent, manager) ?? verifyTimeoutMs,
     );
     return Math.max(...limits);
   }
 
   /** The role may have been removed since, which is no reason not to test. */
-  #limitOfRole(role: string | undefined, parent: Parent): number | undefined {
+  #limitOfRole(role: string | undefined, parent: Parent, manager: Manager): number | undefined {
     if (!role) return undefined;
     try {
-      return findRole(role, { ...parent, agentDir: this.#context.manager.installation.agentDir }).settings
-        .verifyTimeoutMs;
+      return findRole(role, { ...parent, agentDir: manager.installation.agentDir }).settings.verifyTimeoutMs;
     } catch {
       return undefined;
     }

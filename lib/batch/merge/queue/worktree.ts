@@ -16,5 +16,5 @@ export async function workFrom({ git }: MergeContext, tree: string, edited = tre
 export async function parentFor(run: ChangedRun, { parent, manager }: MergeContext): Promise<Parent> {
   const caller = await parent();
   if (caller.cwd === run.cwd && caller.trusted) return { ...caller, approved: caller.approved || run.approved };
-  return parentAt(run, { ...caller, cwd: "" }, manager.installation);
+  return parentAt(run, { ...caller, cwd: "" }, (await manager()).installation);
 }

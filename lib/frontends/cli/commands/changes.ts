@@ -43,17 +43,20 @@ export async function change(
   const named = from === undefined ? ids : undefined;
   const selection = { ...options, named, isBatch: from !== undefined, isOnlyCompleted: prefixes.length !== 1 };
   const control = {
+    manager: () => shell.manager(),
     parent: () => shell.parent(),
     cwd: process.cwd(),
     signal: shell.interruption(),
     onProgress: (message: string) => shell.say(message),
   };
   const resolved = await shell.reportingUsage(() =>
-    shell.exitAsFailureOnError(() => resolveChanges(manager, action, ids, selection, control)),
+    shell.exitAsFailureOnError(() => resolveChanges(manager.store, action, ids, selection, control)),
   );
 
   const changed = options.dryRun ? [] : resolved.filter(({ outcome }) => outcome === PAST[action]);
-  const done = (await Promise.all(changed.map((run) => runToReport(manager, run)))).filter((run) => run !== undefined);
+  const done = (await Promise.all(changed.map((run) => runToReport(manager.store, run)))).filter(
+    (run) => run !== undefined,
+  );
   for (const [first, ...others] of Map.groupBy(done, ({ sessionId }) => sessionId).values()) {
     const andOthers = others.length > 0 ? ` ${plural(others.length, "other run")} and` : "";
     const where = options.branch ? `committed to the branch ${options.branch} the changes of` : CHANGE_ACTIONS[action];

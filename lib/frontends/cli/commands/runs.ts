@@ -11,6 +11,8 @@ import { invalid } from "../../../shared/input/issues.ts";
 import { wholeNumber } from "../../../shared/input/schemas.ts";
 import { plain } from "../../../shared/text/plain.ts";
 import { dollars, plural } from "../../../shared/text/wording.ts";
+import { prune } from "../../../store/prune.ts";
+import { releaseOwnerOf } from "../../../store/recovery/release.ts";
 import { type Message, TranscriptReader } from "../../../store/transcript.ts";
 import { elapsed, totalCost } from "../../ui/format.ts";
 import { detailText } from "../../ui/views/detail.ts";
@@ -88,7 +90,7 @@ export async function transcript(shell: Shell, prefix: string, flags: RunsFlags 
 
 export async function release(shell: Shell, prefix: string, flags: RunsFlags): Promise<void> {
   await shell.refuseSubagent("A subagent may not release runs. Leave that to the user.");
-  const released = await (await shell.manager()).history.release(prefix);
+  const released = await releaseOwnerOf((await shell.manager()).store, prefix);
   const { runs, batches } = released;
   await shell.print(
     released,
@@ -112,7 +114,7 @@ export async function pruneRuns(
     throw invalid(
       'Say which runs to delete, with --older-than-days or --keep, or with "retention" in the global settings',
     );
-  const { removed, spared } = await manager.history.prune(rule, { dryRun });
+  const { removed, spared } = await prune(manager.store, rule, { dryRun });
   const kept = spared.length > 0 ? ` Kept ${spared.length} with unapplied changes or in an unfinished batch.` : "";
   await shell.print(
     { removed, spared },

@@ -14,7 +14,7 @@ export async function changeRuns(
   manager: Manager,
   action: ChangeAction,
   request: IdRequest | ChangesRequest,
-  control: MergeControl,
+  control: Omit<MergeControl, "manager" | "signal"> & { signal?: AbortSignal },
 ): Promise<RunDetail | ChangeOutcome[]> {
   const { id: only, ids: prefixes, ...given } = request as Partial<IdRequest & ChangesRequest>;
   const options = parseArguments(ApplyOptions, given);
@@ -25,9 +25,12 @@ export async function changeRuns(
   // A program's list is usually a whole batch that nobody has read, so it is treated as `--from` is.
   const named = isList || options.includeFlagged === false ? undefined : ids;
   const selection = { ...options, named, isOnlyCompleted: isList };
-  const resolved = await resolveChanges(manager, action, ids, selection, control);
+  const resolved = await manager.untilStopped((stopping) => {
+    const signal = control.signal ? AbortSignal.any([stopping, control.signal]) : stopping;
+    return resolveChanges(manager.store, action, ids, selection, { ...control, manager: async () => manager, signal });
+  });
   for (const run of options.dryRun || options.branch ? [] : resolved) {
-    const record = isDone(run.outcome) && (await runToReport(manager, run));
+    const record = isDone(run.outcome) && (await runToReport(manager.store, run));
     if (record) recordUserAction(manager, record, CHANGE_ACTIONS[action]);
   }
   if (isList) return resolved.map(outcomeOf);

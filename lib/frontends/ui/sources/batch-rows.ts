@@ -1,20 +1,20 @@
 import type { RunSummary } from "../../../domain/record.ts";
 import { shortId } from "../../../domain/views.ts";
-import type { History } from "../../../runs/service/history.ts";
 import { plural } from "../../../shared/text/wording.ts";
+import type { RunStore } from "../../../store/run-store.ts";
 import { batchName, totalCost } from "../format.ts";
 import type { Row } from "../screens/screens.ts";
 
 /** Puts one row in place of each batch's runs, where the first of them was. */
-export async function withBatchRows(runs: RunSummary[], history: History): Promise<Row[]> {
+export async function withBatchRows(runs: RunSummary[], store: RunStore): Promise<Row[]> {
   const groups = [...Map.groupBy(runs, (run) => run.batch ?? run).values()];
   return Promise.all(
-    groups.map((group) => (group[0]?.batch ? rowOf(group[0].batch, group, history) : (group[0] as Row))),
+    groups.map((group) => (group[0]?.batch ? rowOf(group[0].batch, group, store) : (group[0] as Row))),
   );
 }
 
-async function rowOf(id: string, runs: RunSummary[], history: History): Promise<Row> {
-  const stored = await history.openBatch(id);
+async function rowOf(id: string, runs: RunSummary[], store: RunStore): Promise<Row> {
+  const stored = await store.openBatch(id);
   const out = stored.read()?.invocation?.out;
   const ids = new Set(runs.map((run) => run.id));
   // A retry that is not the batch's own is found through the run that it replaced.
