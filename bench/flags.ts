@@ -1,8 +1,10 @@
 // Replays a repository's latest commits through the rules that flag changes, each commit as one run.
 // Usage: node bench/flags.ts REPOSITORY [VERIFY_COMMAND] [COUNT]
+
 import { join, resolve } from "node:path";
 import { flagsText } from "../lib/domain/changes/flags.ts";
 import { Git, withScratchIndex } from "../lib/git/git.ts";
+import { writePatch } from "../lib/git/patch.ts";
 import { judge } from "../lib/worktrees/flags/judge.ts";
 
 const [repository, command = "", count = "100"] = process.argv.slice(2);
@@ -18,7 +20,7 @@ await withScratchIndex(git, async (_, folder) => {
   const patch = join(folder, "changes.patch");
   for (const commit of commits) {
     const [saved = "", base = "", ...subject] = commit.split(" ");
-    await git.writePatch(base, saved, patch);
+    await writePatch(git, { from: base, to: saved, file: patch });
     const files = await git.changedFiles(base, saved);
     const flags = await judge({ git, base, saved, patch, files }, [{ command, directory: "" }]);
     if (flags.length === 0) continue;

@@ -1,7 +1,7 @@
 import type { Repository, SavedWork } from "../domain/changes/worktree.ts";
 import { sharedGit } from "../git/git.ts";
 import { snapshotOf } from "../worktrees/create/create.ts";
-import { headBelow } from "../worktrees/save/publish.ts";
+import { headBelow } from "../worktrees/own-commits.ts";
 
 /** The user's files as an invocation first saw them. All its worktrees start from these, whatever the user does next. */
 export class StartingFiles {

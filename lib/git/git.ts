@@ -1,60 +1,21 @@
 import { existsSync } from "node:fs";
 import { mkdtemp, rm } from "node:fs/promises";
-import { devNull, tmpdir } from "node:os";
-import { basename, dirname, join, resolve } from "node:path";
+import { tmpdir } from "node:os";
+import { join } from "node:path";
 import type { Confinement } from "../../protocol/sandbox.ts";
 import type { Worktree } from "../domain/changes/worktree.ts";
 import { SubagentError } from "../shared/errors.ts";
 import { realPath } from "../shared/paths.ts";
 import { clip } from "../shared/text/wording.ts";
 import { HelperProcess } from "../system/processes/helper-process.ts";
-import { confine } from "../system/sandbox/command.ts";
+import { type GitOptions, gitCommand } from "./command.ts";
 import { decodePath } from "./file-names.ts";
 import type { GitCall, GitResult } from "./git-process.ts";
-import { adminDirectoryAt, gitDirectory } from "./layout.ts";
+import { gitDirectory } from "./layout.ts";
 
 /** With V8's default young generation, a busy helper grows to twice the size, and each fork copies its page tables. */
 const helper = new HelperProcess<GitCall, GitResult>("git-process", ["--max-semi-space-size=1"]);
 
-/** Overrides whatever in the user's configuration could run a program, hide a change or refuse a file. */
-const SETTINGS = [
-  `core.hooksPath=${devNull}`,
-  "core.fsmonitor=false",
-  "core.ignoreStat=false",
-  "core.longpaths=true",
-  "core.splitIndex=false",
-  // Preloading uses threads that cost more CPU than they save on a local disk, and a batch keeps every core busy.
-  "core.preloadIndex=false",
-  "core.safecrlf=false",
-  "core.packedRefsTimeout=10000",
-  "core.filesRefLockTimeout=2000",
-  "reftable.lockTimeout=10000",
-  "submodule.recurse=false",
-  "apply.ignoreWhitespace=no",
-];
-
-const NAME = "pi-subagent-pool";
-const EMAIL = "subagent@pi.invalid";
-export const IDENTITY = {
-  GIT_AUTHOR_NAME: NAME,
-  GIT_AUTHOR_EMAIL: EMAIL,
-  GIT_COMMITTER_NAME: NAME,
-  GIT_COMMITTER_EMAIL: EMAIL,
-};
-/** For a repository that an agent may have configured. Git would fetch a missing object with the program named there. */
-export const NO_FETCHING = { GIT_ALLOW_PROTOCOL: "none" };
-const ENVIRONMENT = {
-  ...IDENTITY,
-  // Without this, `git status` would rewrite the user's index.
-  GIT_OPTIONAL_LOCKS: "0",
-  GIT_TERMINAL_PROMPT: "0",
-  LC_ALL: "C",
-};
-/** These variables override git's working directory, so they would point a command at the user's tree or index. */
-const GIT_LOCATIONS =
-  /^GIT_(DIR|WORK_TREE|INDEX_FILE|COMMON_DIR|OBJECT_DIRECTORY|NAMESPACE|PREFIX|DIFF_OPTS|\w+_PATHSPECS)$/;
-
-export const OLDEST_GIT = "2.34";
 export const MODES = { absent: "000000", file: "100644", executable: "100755", link: "120000", submodule: "160000" };
 
 /** How one path differs between two trees. */
@@ -69,24 +30,11 @@ export function isKept({ after }: Difference): boolean {
   return after.mode !== MODES.absent;
 }
 
-/** Cached git versions, keyed by the PATH on which that git was found. */
-const versions = new Map<string | undefined, string>();
-
 interface GitCommandOptions extends Partial<Pick<GitCall, "input" | "outputFile" | "encoding">> {
   /** A non-zero exit code that is a valid result and not a failure. */
   allow?: number;
   /** The same for every exit code up to this one. */
   allowUpTo?: number;
-}
-
-interface GitOptions {
-  /** Added to our own environment. */
-  env?: NodeJS.ProcessEnv;
-  /** Git settings, each as `key=value`. */
-  settings?: string[];
-  /** Ends a command that is running. */
-  signal?: AbortSignal;
-  sandbox?: Confinement;
 }
 
 /** Runs git in one directory. A failed command always rejects, so it is never mistaken for "no changes". */
@@ -123,6 +71,7 @@ export class Git {
       : this;
   }
 
+  /** Returns a copy that uses this git directory and these files. */
   at(gitDir: string, workTree: string): Git {
     return new Git(workTree, this.#options).with({ GIT_DIR: gitDir, GIT_WORK_TREE: workTree });
   }
@@ -135,39 +84,18 @@ export class Git {
     return process.platform === "win32" ? git : git.configured(...trusted);
   }
 
+  /** Like `run`, but resolves to the exit code and the error output too. */
   async attempt(args: string[], options: GitCommandOptions = {}): Promise<GitResult> {
     const { input = "", outputFile, encoding = "utf8", allow, allowUpTo = 0 } = options;
-    const locations = this.#trustedLocations();
-    const env = { ...withoutGitLocations(process.env), ...ENVIRONMENT, ...locations, ...this.#options.env };
-    const settings = [...SETTINGS, ...(this.#options.settings ?? [])].flatMap((setting) => ["-c", setting]);
-    const command = { file: "git", args: [...settings, ...args], cwd: this.cwd, env };
-    const call = { ...confine(command, this.#sandboxReading(locations)), input, outputFile, encoding };
+    const call = { ...gitCommand(args, this.cwd, this.#options), input, outputFile, encoding };
     const result = await helper.run(call, this.#options.signal);
     if (result.exitCode !== undefined && (result.exitCode <= allowUpTo || result.exitCode === allow)) return result;
     throw new SubagentError("WORKTREE_FAILED", `git ${args[0]} failed: ${clip(result.stderr, 2000)}`);
   }
 
+  /** Resolves to the output, without its last line break. */
   async run(args: string[], options?: GitCommandOptions): Promise<string> {
     return (await this.attempt(args, options)).stdout;
-  }
-
-  /**
-   * Git takes its configuration from the common directory. In a run's repository that is our admin directory, while HEAD,
-   * the index and the refs are still the agent's. Elsewhere this overrides a `commondir` file, which an agent could add.
-   */
-  #trustedLocations(): NodeJS.ProcessEnv {
-    const gitDir = this.#options.env?.GIT_DIR ?? resolve(this.cwd, ".git");
-    if (basename(gitDir) !== ".git") return {};
-    const admin = adminDirectoryAt(dirname(gitDir));
-    if (existsSync(admin)) return { GIT_DIR: gitDir, GIT_WORK_TREE: this.cwd, GIT_COMMON_DIR: admin };
-    return existsSync(join(gitDir, "config")) ? { GIT_COMMON_DIR: gitDir } : {};
-  }
-
-  /** The sandbox, with the admin directory visible if the command uses one. */
-  #sandboxReading({ GIT_DIR, GIT_COMMON_DIR }: NodeJS.ProcessEnv): Confinement | undefined {
-    const { sandbox } = this.#options;
-    if (!sandbox || !GIT_DIR || !GIT_COMMON_DIR) return sandbox;
-    return { ...sandbox, rules: [...sandbox.rules, { path: realPath(GIT_COMMON_DIR), access: "read" }] };
   }
 
   /** The file that holds the real index. */
@@ -176,16 +104,6 @@ export class Git {
     if (gitDir) return join(gitDir, "index");
     const plain = join(this.cwd, ".git", "index");
     return existsSync(plain) ? plain : this.run(["rev-parse", "--path-format=absolute", "--git-path", "index"]);
-  }
-
-  async version(): Promise<string> {
-    const version = versions.get(process.env.PATH) ?? (await this.run(["version"])).split(" ")[2] ?? "";
-    versions.set(process.env.PATH, version);
-    return version;
-  }
-
-  async isAtLeast(version: string): Promise<boolean> {
-    return (await this.version()).localeCompare(version, "en", { numeric: true }) >= 0;
   }
 
   /** Runs a command that has `-z`, and splits its output at the NULs. */
@@ -255,36 +173,6 @@ export class Git {
   async changedFiles(from: string, to: string): Promise<string[]> {
     return (await this.differences(from, to)).map(({ path }) => path);
   }
-
-  /** Git writes the file itself, so that no byte of it passes through a string. */
-  async writePatch(
-    from: string,
-    to: string,
-    file: string,
-    paths: string[] = [],
-    { hasBinaries = true } = {},
-  ): Promise<void> {
-    const format = [
-      "--patch",
-      ...(hasBinaries ? ["--binary"] : []),
-      "--full-index",
-      "--unified=3",
-      "--no-renames",
-      "--no-ext-diff",
-      "--no-textconv",
-    ];
-    await this.writingTo(dirname(file)).run([
-      "diff-tree",
-      "-r",
-      ...format,
-      "--ignore-submodules=none",
-      `--output=${file}`,
-      from,
-      to,
-      "--",
-      ...paths.map(literal),
-    ]);
-  }
 }
 
 /** Git in the user's repository, for objects and refs. It works even if the parent's worktree has been removed. */
@@ -299,14 +187,6 @@ export async function withScratchIndex<T>(git: Git, work: (git: Git, directory: 
   return work(whole.with({ GIT_INDEX_FILE: join(directory, "index") }), directory).finally(() =>
     rm(directory, { recursive: true, force: true }),
   );
-}
-
-export function withoutGitLocations(env: NodeJS.ProcessEnv): NodeJS.ProcessEnv {
-  return Object.fromEntries(Object.entries(env).filter(([name]) => !GIT_LOCATIONS.test(name)));
-}
-
-function literal(path: string): string {
-  return `:(literal)${path}`;
 }
 
 export function nulSeparated(items: string[]): string {

@@ -1,7 +1,10 @@
-// Reads the patches that `Git.writePatch` writes. A report has thousands, so it cannot start git for each.
+// Writes patches, and reads them back. Reading starts no git command, because a report reads thousands.
+
 import { createReadStream } from "node:fs";
+import { dirname } from "node:path";
 import { setImmediate } from "node:timers/promises";
 import type { Changes } from "../domain/changes/worktree.ts";
+import type { Git } from "./git.ts";
 
 export interface FileStat {
   path: string;
@@ -24,10 +27,29 @@ export interface PatchLine {
   oldLine: number;
 }
 
+interface PatchRequest {
+  from: string;
+  to: string;
+  file: string;
+  /** By default, all that differ. */
+  paths?: string[];
+  /** If false, the patch only names the binary files. */
+  hasBinaries?: boolean;
+}
+
+const FORMAT = ["--patch", "--full-index", "--unified=3", "--no-renames", "--no-ext-diff", "--no-textconv"];
 const KINDS: Record<string, PatchLine["kind"]> = { "+": "added", "-": "removed", " ": "kept" };
 const LINE_LIMIT = 1000;
 const LINES_COMPARED = 40;
 const COMMENT_OR_BLANK = /^[ \t\r]*(\/\/|#|\/?\*|--|$)/;
+
+/** Git writes the file itself, so that no byte of it passes through a string. */
+export async function writePatch(git: Git, request: PatchRequest): Promise<void> {
+  const { from, to, file, paths = [], hasBinaries = true } = request;
+  const flags = [...FORMAT, ...(hasBinaries ? ["--binary"] : []), "--ignore-submodules=none", `--output=${file}`];
+  const pathspecs = paths.map((path) => `:(literal)${path}`);
+  await git.writingTo(dirname(file)).run(["diff-tree", "-r", ...flags, from, to, "--", ...pathspecs]);
+}
 
 /** A patch that is missing, as on another machine, counts no lines. `onLine` sees each line once. */
 export async function patchStats(patch: Patch, onLine?: (line: PatchLine) => void): Promise<FileStat[]> {

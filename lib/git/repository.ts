@@ -2,8 +2,9 @@ import { normalize } from "node:path";
 import which from "which";
 import type { Repository } from "../domain/changes/worktree.ts";
 import { messageOf, SubagentError } from "../shared/errors.ts";
-import { Git, OLDEST_GIT } from "./git.ts";
+import { Git } from "./git.ts";
 import { originOf } from "./layout.ts";
+import { gitVersion, isGitAtLeast, OLDEST_GIT } from "./version.ts";
 
 /** Finds the repository that contains `cwd`. If no worktree can be made from it, rejects and says how to fix that. */
 export async function findRepository(cwd: string, otherwise = 'leave out "worktree"'): Promise<Repository> {
@@ -21,11 +22,11 @@ export async function findRepository(cwd: string, otherwise = 'leave out "worktr
     "HEAD",
   ];
   const git = new Git(cwd);
-  const isEnough = await git.isAtLeast(OLDEST_GIT).catch(async (error) => {
+  const isEnough = await isGitAtLeast(git, OLDEST_GIT).catch(async (error) => {
     if (!(await which("git", { nothrow: true }))) refuse("A worktree needs git, which is not on PATH. Install it");
     throw error;
   });
-  if (!isEnough) refuse(`A worktree needs git ${OLDEST_GIT} or newer, and this is ${await git.version()}. Update it`);
+  if (!isEnough) refuse(`A worktree needs git ${OLDEST_GIT} or newer, and this is ${await gitVersion(git)}. Update it`);
   const answer = await git
     .run(query, { allow: 1 })
     .catch((error) =>

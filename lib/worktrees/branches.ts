@@ -1,64 +1,102 @@
+// Deletes, counts and restores runs' branches in the user's repositories, with a few git commands for any number.
+
 import { existsSync } from "node:fs";
 import type { Worktree } from "../domain/changes/worktree.ts";
-import { sharedGit } from "../git/git.ts";
-import { branchTip, deleteSavedBranch } from "./remove.ts";
-import { privateRef } from "./save/publish.ts";
+import { type Git, sharedGit } from "../git/git.ts";
+import { branchRef, privateRef, startRef } from "./refs.ts";
 
-/** This many branch names fit in the command line of any system. */
+/** The refs of this many runs fit in the command line of any system. */
 const BRANCHES_AT_ONCE = 100;
 
-/** Does `deleteSavedBranch` for many checkouts in a few commands. Resolves to the error for each that failed. */
+interface DeleteOptions {
+  /** Keeps a branch to which the user has added commits. */
+  unlessMoved?: boolean;
+}
+
+/**
+ * Deletes branches that have been reported to the user. Resolves to the error for each that could not be deleted, such
+ * as one that the user has checked out.
+ */
 export async function deleteSavedBranches(
-  checkouts: Worktree[],
-  { unlessMoved = false } = {},
+  worktrees: Worktree[],
+  options: DeleteOptions = {},
 ): Promise<Map<Worktree, unknown>> {
   const refusals = new Map<Worktree, unknown>();
-  const oneByOne = async (some: Worktree[]): Promise<void> => {
-    for (const one of some) await deleteSavedBranch(one, { unlessMoved }).catch((error) => refusals.set(one, error));
-  };
-  for (const [commonDir, inRepository] of Map.groupBy(checkouts, ({ commonDir }) => commonDir)) {
-    for (let at = 0; at < inRepository.length && existsSync(commonDir); at += BRANCHES_AT_ONCE) {
-      const some = inRepository.slice(at, at + BRANCHES_AT_ONCE);
-      await deleteTogether(some, unlessMoved).catch(() => oneByOne(some));
+  const deleteGroup = async (git: Git, group: Worktree[]): Promise<void> => {
+    try {
+      await deleteTogether(git, group, options);
+    } catch (error) {
+      // The error does not say which branch it is about, so each is tried alone.
+      for (const worktree of group) {
+        if (group.length === 1) refusals.set(worktree, error);
+        else await deleteGroup(git, [worktree]);
+      }
     }
+  };
+  for (const [commonDir, inRepository] of byRepository(worktrees)) {
+    if (!existsSync(commonDir)) continue;
+    for (let at = 0; at < inRepository.length; at += BRANCHES_AT_ONCE)
+      await deleteGroup(sharedGit({ commonDir }), inRepository.slice(at, at + BRANCHES_AT_ONCE));
   }
   return refusals;
 }
 
-async function deleteTogether(checkouts: Worktree[], unlessMoved: boolean): Promise<void> {
-  const git = sharedGit(checkouts[0] as Worktree);
-  const refs = checkouts.map(({ branch }) => `refs/heads/${branch}`);
-  const listed = await git.run(["for-each-ref", "--format=%(refname:lstrip=2) %(objectname)", ...refs]);
-  const tips = new Map(listed.split("\n").map((line) => line.split(" ") as [string, string]));
-  const hasMoved = (worktree: Worktree): boolean =>
-    tips.has(worktree.branch) && tips.get(worktree.branch) !== branchTip(worktree);
-  const deletable = checkouts.filter((worktree) => !(unlessMoved && hasMoved(worktree)));
-  const branches = deletable.map(({ branch }) => branch).filter((branch) => tips.has(branch));
-  // A run of format 1 may have no private ref yet, and its commits must outlive the branch.
-  const held = deletable.filter(({ branch, saved }) => saved && tips.get(branch) === saved);
-  await git.updateRefs(held.map((worktree) => [privateRef(worktree), worktree.saved]));
-  if (branches.length > 0) await git.run(["branch", "--delete", "--force", ...branches]);
+/** Deletes all the refs of a run that saved no changes. The user was never told of its branch. */
+export async function deleteUnusedBranch(worktree: Worktree): Promise<void> {
+  if (!existsSync(worktree.commonDir)) return;
+  const refs = [branchRef(worktree), privateRef(worktree), startRef(worktree)];
+  await sharedGit(worktree).updateRefs(refs.map((ref) => [ref, undefined]));
+}
+
+/** The commit that the branch pointed to when the run's work was saved. */
+export function branchTip({ saved, published }: Worktree): string | undefined {
+  return published ?? saved;
 }
 
 /** How many of the runs' branches still exist. */
-export async function countBranches(checkouts: Worktree[]): Promise<number> {
+export async function countBranches(worktrees: Worktree[]): Promise<number> {
   let count = 0;
-  for (const [commonDir, inRepository] of Map.groupBy(checkouts, ({ commonDir }) => commonDir)) {
-    const refs = inRepository.map(({ branch }) => `refs/heads/${branch}`);
-    if (existsSync(commonDir)) count += (await sharedGit({ commonDir }).resolveAll(refs)).filter(Boolean).length;
+  for (const [commonDir, inRepository] of byRepository(worktrees)) {
+    if (!existsSync(commonDir)) continue;
+    const tips = await sharedGit({ commonDir }).resolveAll(inRepository.map(branchRef));
+    count += tips.filter(Boolean).length;
   }
   return count;
 }
 
 /** Makes each run's branch again if it has been deleted, at `tip` or else where the run left it. */
-export async function restoreBranches(checkouts: (Worktree & { tip?: string })[]): Promise<void> {
-  for (const [commonDir, inRepository] of Map.groupBy(checkouts, ({ commonDir }) => commonDir)) {
+export async function restoreBranches(worktrees: (Worktree & { tip?: string })[]): Promise<void> {
+  for (const [commonDir, inRepository] of byRepository(worktrees)) {
     const git = sharedGit({ commonDir });
-    const refs = inRepository.map((worktree): [string, string] => [
-      `refs/heads/${worktree.branch}`,
+    const wanted = inRepository.map((worktree): [ref: string, commit: string] => [
+      branchRef(worktree),
       `${worktree.tip ?? branchTip(worktree)}`,
     ]);
-    const found = await git.resolveAll(refs.flatMap(([ref, commit]) => [ref, `${commit}^{commit}`]));
-    await git.updateRefs(refs.filter((_, at) => !found[2 * at] && found[2 * at + 1]));
+    const names = wanted.flatMap(([ref, commit]) => [ref, `${commit}^{commit}`]);
+    const objects = await git.resolveAll(names);
+    const existing = new Set(names.filter((_, at) => objects[at]));
+    await git.updateRefs(wanted.filter(([ref, commit]) => !existing.has(ref) && existing.has(`${commit}^{commit}`)));
   }
+}
+
+async function deleteTogether(git: Git, worktrees: Worktree[], { unlessMoved }: DeleteOptions): Promise<void> {
+  const refs = worktrees.flatMap((worktree) => [branchRef(worktree), privateRef(worktree)]);
+  const listed = await git.run(["for-each-ref", "--format=%(refname) %(objectname)", ...refs]);
+  const tips = new Map([...listed.matchAll(/^(\S+) (\w+)$/gm)].map(([, ref, commit]) => [ref, commit]));
+  const deletable = worktrees.filter((worktree) => {
+    const tip = tips.get(branchRef(worktree));
+    const hasMoved = tip !== branchTip(worktree);
+    return tip !== undefined && !(unlessMoved && hasMoved);
+  });
+  if (deletable.length === 0) return;
+  // A run of format 1 may have no private ref yet, and its commits must outlive the branch.
+  const isHeldOnlyByBranch = (worktree: Worktree): boolean =>
+    tips.get(branchRef(worktree)) === worktree.saved && tips.get(privateRef(worktree)) !== worktree.saved;
+  await git.updateRefs(deletable.filter(isHeldOnlyByBranch).map((worktree) => [privateRef(worktree), worktree.saved]));
+  // Unlike `update-ref`, this refuses a branch that is checked out.
+  await git.run(["branch", "--delete", "--force", ...deletable.map(({ branch }) => branch)]);
+}
+
+function byRepository<T extends Worktree>(worktrees: T[]): Map<string, T[]> {
+  return Map.groupBy(worktrees, ({ commonDir }) => commonDir);
 }

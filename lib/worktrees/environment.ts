@@ -2,7 +2,7 @@ import { existsSync, readFileSync, statSync } from "node:fs";
 import { homedir } from "node:os";
 import { dirname, join } from "node:path";
 import type { Worktree } from "../domain/changes/worktree.ts";
-import { withoutGitLocations } from "../git/git.ts";
+import { withoutGitLocations } from "../git/command.ts";
 import { GLOBAL_CONFIG_FILE } from "../git/layout.ts";
 import { packageFile } from "../package-files.ts";
 import { withFirst } from "../system/processes/search-path.ts";

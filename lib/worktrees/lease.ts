@@ -9,9 +9,10 @@ import { ignore } from "../shared/errors.ts";
 import { endCommands } from "../system/processes/commands.ts";
 import { isDead, sharesProcesses } from "../system/processes/owners.ts";
 import { sandboxFolder } from "../system/sandbox/folder.ts";
+import { deleteUnusedBranch } from "./branches.ts";
 import { runFileTask } from "./ignored/client.ts";
 import type { WorktreePool } from "./pool.ts";
-import { deleteUnusedBranch, removeWorktree } from "./remove.ts";
+import { removeWorktree } from "./remove.ts";
 
 const LEASE_FILE = "lease.json";
 

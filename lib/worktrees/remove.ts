@@ -3,9 +3,9 @@ import type { Worktree } from "../domain/changes/worktree.ts";
 import type { RunRecord } from "../domain/record.ts";
 import { sharedGit } from "../git/git.ts";
 import { adminDirectoryAt, linkedDirectory } from "../git/layout.ts";
-import { ignore } from "../shared/errors.ts";
+import { deleteSavedBranches, deleteUnusedBranch } from "./branches.ts";
 import { runFileTask } from "./ignored/client.ts";
-import { privateRef, startRef } from "./save/publish.ts";
+import { privateRef, startRef } from "./refs.ts";
 import { hasPassedOn } from "./slot.ts";
 
 /** Removes the worktree's directory and repository, whatever is in them. It follows no symbolic links. */
@@ -15,35 +15,13 @@ export async function removeWorktree(worktree: Worktree): Promise<void> {
   for (const path of [...own, linkedDirectory(worktree)].filter(existsSync)) await runFileTask("removeTree", path);
 }
 
-/** Deletes a branch that has been reported to the user. Git refuses if the user has it checked out. */
-export async function deleteSavedBranch(worktree: Worktree, { unlessMoved = false } = {}): Promise<void> {
-  const git = sharedGit(worktree);
-  const tip = existsSync(worktree.commonDir) && (await git.resolve(`refs/heads/${worktree.branch}`));
-  if (tip && unlessMoved && tip !== branchTip(worktree)) return;
-  if (tip) await git.run(["branch", "--delete", "--force", worktree.branch]);
-}
-
-/** The commit that the branch pointed to when the run's work was saved. */
-export function branchTip({ saved, published }: Worktree): string | undefined {
-  return published ?? saved;
-}
-
-export async function deleteUnusedBranch(worktree: Worktree): Promise<void> {
-  if (!existsSync(worktree.commonDir)) return;
-  await sharedGit(worktree).updateRefs([
-    [`refs/heads/${worktree.branch}`, undefined],
-    [privateRef(worktree), undefined],
-    [startRef(worktree), undefined],
-  ]);
-}
-
-/** Deletes all that keeps a run's work in the user's repositories. A branch with new commits is kept. */
+/** Deletes all that keeps a run's work in the user's repositories. A branch stays if it has new commits or is checked out. */
 export async function deleteSavedWork(record: RunRecord): Promise<void> {
   const { discarded, appliedTo = [], checkout: worktree = discarded?.checkout } = record;
   if (!worktree) return;
   if (worktree.phase !== "removed") await removeWorktree(worktree);
   if (!worktree.saved) await deleteUnusedBranch(worktree);
-  await deleteSavedBranch(worktree, { unlessMoved: true }).catch(ignore);
+  await deleteSavedBranches([worktree], { unlessMoved: true });
   // Format 1 kept the commits of an apply under a ref of the run's.
   const refs = [
     privateRef(worktree),

@@ -5,6 +5,7 @@ import { dirname, join } from "node:path";
 import { expect } from "chai";
 import { flagText } from "../../lib/domain/changes/flags.ts";
 import { Git } from "../../lib/git/git.ts";
+import { writePatch } from "../../lib/git/patch.ts";
 import { judge } from "../../lib/worktrees/flags/judge.ts";
 
 const JS_TEST = 'it("adds", () => {\n  expect(add(1, 2)).toBe(3);\n});\n';
@@ -95,7 +96,7 @@ describe("the rules that flag changes", () => {
   async function flagsFor(changed, command = "npm test") {
     const saved = await treeWith(changed);
     const patch = join(root, ".git", "changes.patch");
-    await git.writePatch(base, saved, patch);
+    await writePatch(git, { from: base, to: saved, file: patch });
     const files = await git.changedFiles(base, saved);
     const variables = { NAME: "a", FILE: "src/a.js", CHECK: "checks/a.js", FOLDER: "checks", ALSO: "test" };
     const flags = await judge({ git, base, saved, patch, files }, [{ command, directory: "", variables }]);

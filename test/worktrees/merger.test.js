@@ -3,7 +3,8 @@ import { mkdtempSync, readFileSync, rmSync } from "node:fs";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
 import { expect } from "chai";
-import { Git, IDENTITY } from "../../lib/git/git.ts";
+import { IDENTITY } from "../../lib/git/command.ts";
+import { Git } from "../../lib/git/git.ts";
 import { keepBothAdditions, removeSameLines } from "../../lib/git/merge/merge-text.ts";
 import { Merger } from "../../lib/git/merge/merger.ts";
 

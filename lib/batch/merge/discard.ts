@@ -7,9 +7,8 @@ import type { RunRecord } from "../../domain/record.ts";
 import { sharedGit } from "../../git/git.ts";
 import { unlessMissing } from "../../shared/errors.ts";
 import type { RunStore } from "../../store/run-store.ts";
-import { deleteSavedBranches, restoreBranches } from "../../worktrees/branches.ts";
-import { branchTip } from "../../worktrees/remove.ts";
-import { privateRef } from "../../worktrees/save/publish.ts";
+import { branchTip, deleteSavedBranches, restoreBranches } from "../../worktrees/branches.ts";
+import { privateRef } from "../../worktrees/refs.ts";
 import { writeChanges } from "../../worktrees/save/record-work.ts";
 import { type Resolutions, refused } from "./context.ts";
 

@@ -4,7 +4,7 @@ import type { IncludedWork } from "../../domain/changes/worktree.ts";
 import type { RunRecord } from "../../domain/record.ts";
 import type { Git } from "../../git/git.ts";
 import { commitsIn } from "../../git/head.ts";
-import { branchTip } from "../../worktrees/remove.ts";
+import { branchTip } from "../../worktrees/branches.ts";
 
 const KEY = "Subagent-Run:";
 /** A squash leaves trailers in the middle of its message, and `git merge --squash` indents them. */

@@ -1,6 +1,6 @@
 import { execFile } from "node:child_process";
 import { promisify } from "node:util";
-import { withoutGitLocations } from "../../git/git.ts";
+import { withoutGitLocations } from "../../git/command.ts";
 import { ignore } from "../../shared/errors.ts";
 
 /** Undefined outside a repository. One call is not worth the helper process that a worktree's git gets. */

@@ -1,8 +1,10 @@
 // Has git merge which files there are and what they are called. Their contents are left to the caller.
+
 import { mkdir } from "node:fs/promises";
 import { join } from "node:path";
 import { decodePath } from "../file-names.ts";
 import { type Git, nulSeparated, withScratchIndex } from "../git.ts";
+import { isGitAtLeast } from "../version.ts";
 import { type FileSides, isFile, type TreeEntry } from "./merge-files.ts";
 
 export interface TreeMerge {
@@ -41,7 +43,7 @@ export async function mergeTrees(outer: Git, { base, ours, theirs, findsRenames 
   const { tree, isClean, stages } = await withScratchIndex(git, async (indexed, directory) => {
     await mkdir(join(directory, "tree"));
     const scratch = indexed.at(await git.run(["rev-parse", "--absolute-git-dir"]), join(directory, "tree"));
-    return (await git.isAtLeast("2.38")) ? mergeInMemory(scratch, sides) : mergeOnDisk(scratch, root, sides);
+    return (await isGitAtLeast(git, "2.38")) ? mergeInMemory(scratch, sides) : mergeOnDisk(scratch, root, sides);
   });
   if (!isClean && stages.length === 0)
     throw new Error("Git found a conflict, but named no file. Merge the branch by hand");

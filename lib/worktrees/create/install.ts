@@ -7,6 +7,7 @@ import { join } from "node:path";
 import type { Worktree } from "../../domain/changes/worktree.ts";
 import type { Git } from "../../git/git.ts";
 import { gitDirectory } from "../../git/layout.ts";
+import { writePatch } from "../../git/patch.ts";
 import { currentFiles } from "../../git/snapshot.ts";
 import { ignore } from "../../shared/errors.ts";
 import { isLockfile } from "../file-kinds.ts";
@@ -49,7 +50,7 @@ export async function install(
   if (existsSync(join(gitDirectory(worktree), "modules"))) return;
   await runFileTask("saveInstalledFiles", { slot: slot.path, root: worktree.path, tracked }, signal);
   const { tree: after } = await currentFiles(git);
-  if (after !== before) await git.writePatch(before, after, installedEditsOf(slot));
+  if (after !== before) await writePatch(git, { from: before, to: after, file: installedEditsOf(slot) });
   await refresh();
   slot.installed = installKey;
 }

@@ -9,7 +9,7 @@ import { type Git, sharedGit } from "../../git/git.ts";
 import { adminDirectoryAt, FIRST_REFS_FILE, ORIGIN_FILE, type Origin, originOf } from "../../git/layout.ts";
 import { borrowLfsObjects } from "../../git/lfs.ts";
 import { SubagentError } from "../../shared/errors.ts";
-import { startRef } from "../save/publish.ts";
+import { startRef } from "../refs.ts";
 import { slotPaths } from "../slot.ts";
 import { copyGitFiles } from "./connect.ts";
 import { readUsersConfig, type UsersConfig, writeConfig } from "./own-config.ts";

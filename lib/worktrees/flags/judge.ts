@@ -1,10 +1,11 @@
 // Puts a run's changes through the rules.
+
 import { existsSync } from "node:fs";
 import { join, posix } from "node:path";
 import type { Flag } from "../../domain/changes/flags.ts";
 import type { RunRecord } from "../../domain/record.ts";
 import { type Git, sharedGit, withScratchIndex } from "../../git/git.ts";
-import { type FileStat, type Patch, patchStats } from "../../git/patch.ts";
+import { type FileStat, type Patch, patchStats, writePatch } from "../../git/patch.ts";
 import { LineCounts } from "./line-counts.ts";
 import { RULES, TEST_CODE, TEST_NAME, TEST_SUPPORT } from "./rules.ts";
 import { Scripts, scriptsIn, type VerifyCommand } from "./scripts.ts";
@@ -42,7 +43,7 @@ export async function flagsOf(record: RunRecord, laterCommand?: string): Promise
   if (existsSync(diff.patch)) return judge(diff, commands);
   return withScratchIndex(diff.git, async (_, folder) => {
     const patch = join(folder, "changes.patch");
-    await diff.git.writePatch(base, saved, patch);
+    await writePatch(diff.git, { from: base, to: saved, file: patch });
     return judge({ ...diff, patch }, commands);
   });
 }

@@ -1,4 +1,5 @@
-import { Git, NO_FETCHING } from "../../git/git.ts";
+import { NO_FETCHING } from "../../git/command.ts";
+import { Git } from "../../git/git.ts";
 import { realPath } from "../../shared/paths.ts";
 import { runFileTask } from "./client.ts";
 import type { InsideIgnored } from "./inside-ignored.ts";

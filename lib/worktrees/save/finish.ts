@@ -6,11 +6,12 @@ import { type RunRecord, withWarning } from "../../domain/record.ts";
 import { verifyWritesWarning } from "../../domain/verify-command.ts";
 import { sharedGit } from "../../git/git.ts";
 import { messageOf } from "../../shared/errors.ts";
+import { deleteUnusedBranch } from "../branches.ts";
 import { judged } from "../flags/judge.ts";
 import { keepIgnoredOutput } from "../ignored/ignored-output.ts";
+import { WORK_SUBJECT } from "../own-commits.ts";
 import type { WorktreePool } from "../pool.ts";
-import { deleteUnusedBranch, removeWorktree } from "../remove.ts";
-import { WORK_SUBJECT } from "./publish.ts";
+import { removeWorktree } from "../remove.ts";
 import { rewind } from "./rewind.ts";
 import { saveChanges } from "./save.ts";
 

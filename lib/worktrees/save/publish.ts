@@ -5,40 +5,7 @@ import type { SavedWork, Worktree } from "../../domain/changes/worktree.ts";
 import { decodePath } from "../../git/file-names.ts";
 import { type Git, MODES } from "../../git/git.ts";
 import { ignore } from "../../shared/errors.ts";
-
-/** The subject of each commit that holds uncommitted files. */
-export const SNAPSHOT_SUBJECT = "Uncommitted work when the subagent started";
-/** The subject of a commit of the user's versions of ignored files. These stay off the branch even if edited. */
-export const ORIGINALS_SUBJECT = "Ignored files before the subagent edited them";
-/** How the subject starts of the commit that saves what a subagent left uncommitted. */
-export const WORK_SUBJECT = "Work of subagent";
-
-/** The last result of `headBelow`, cached because the runs of a batch mostly have the same base. */
-let lastFound: { base: string; head: string } | undefined;
-
-/** The ref that protects the run's real history from garbage collection, even if its branch goes. No default refspec pushes it. */
-export function privateRef(
-  { branch }: Pick<Worktree, "branch">,
-  suffix?: "applied" | "discarded" | "unsquashed",
-): string {
-  return `refs/subagents/${branch}${suffix ? `.${suffix}` : ""}`;
-}
-
-/** The ref that protects the commit that a run started from, until its work is saved. */
-export function startRef(worktree: Pick<Worktree, "branch">): string {
-  return `${privateRef(worktree)}.start`;
-}
-
-/** Finds the user's own commit under a run's base, by skipping our snapshot commits. */
-export async function headBelow(git: Git, base: string): Promise<string> {
-  if (lastFound?.base === base) return lastFound.head;
-  const line = await git.run(["log", "--max-count=1", "--no-show-signature", "--format=%P%x00%s", base, "--"]);
-  const [parent, subject] = line.split("\0");
-  const head =
-    parent && (subject === SNAPSHOT_SUBJECT || subject === ORIGINALS_SUBJECT) ? await headBelow(git, parent) : base;
-  lastFound = { base, head };
-  return head;
-}
+import { ORIGINALS_SUBJECT, SNAPSHOT_SUBJECT } from "../own-commits.ts";
 
 /** The commit with all of a run's saved work, and whatever the user has added to its branch since. */
 export async function resolveWork(git: Git, { branch, base, saved, published }: SavedWork): Promise<string> {

@@ -4,10 +4,13 @@ import { writeFile } from "node:fs/promises";
 import { join } from "node:path";
 import type { Changes, Worktree } from "../../domain/changes/worktree.ts";
 import { type Git, MODES, sharedGit } from "../../git/git.ts";
+import { writePatch } from "../../git/patch.ts";
 import { mask } from "../../shared/text/secrets.ts";
 import { credentialsAdded, keyPrints, maskFile } from "../guards/credentials.ts";
 import { committedIgnoredFiles } from "../ignored/users-ignored.ts";
-import { copyHistory, headBelow, privateRef, startRef, WORK_SUBJECT } from "./publish.ts";
+import { headBelow, WORK_SUBJECT } from "../own-commits.ts";
+import { privateRef, startRef } from "../refs.ts";
+import { copyHistory } from "./publish.ts";
 
 export interface Recorded {
   checkout: Worktree;
@@ -90,7 +93,12 @@ export async function recordWork(
 export async function writeChanges(worktree: Worktree, { patch, credentialIn }: Changes): Promise<void> {
   await writeFile(patch, "", { mode: 0o600 });
   const shown = await shownInPatch(worktree);
-  await sharedGit(worktree).writePatch(worktree.base ?? "", shown, patch, [], { hasBinaries: !credentialIn });
+  await writePatch(sharedGit(worktree), {
+    from: worktree.base ?? "",
+    to: shown,
+    file: patch,
+    hasBinaries: !credentialIn,
+  });
   await maskFile(patch);
 }
 

@@ -4,6 +4,7 @@ import { readlink, rm } from "node:fs/promises";
 import { dirname, isAbsolute, join, resolve } from "node:path";
 import type { Worktree } from "../../domain/changes/worktree.ts";
 import { type Difference, type Git, MODES, nulSeparated } from "../../git/git.ts";
+import { writePatch } from "../../git/patch.ts";
 import { ignore } from "../../shared/errors.ts";
 import { isInside } from "../../shared/paths.ts";
 import { isDependencyDirectory } from "../file-kinds.ts";
@@ -30,7 +31,7 @@ export async function undoSetup(git: Git, worktree: Worktree, folder: string, ch
     }
     // If the set-up and the agent changed the same lines, the file stays as the agent left it.
     const patch = join(folder, "set-up.patch");
-    await git.writePatch(setUp.after, setUp.before, patch, [path]);
+    await writePatch(git, { from: setUp.after, to: setUp.before, file: patch, paths: [path] });
     await git.run(["apply", "--cached", "--whitespace=nowarn", patch]).catch(ignore);
     await rm(patch);
   }

@@ -12,8 +12,8 @@ import { adminDirectory, gitDirectory, isLinked, ORIGIN_FILE } from "../../git/l
 import { ignore } from "../../shared/errors.ts";
 import { isInside } from "../../shared/paths.ts";
 import { runFileTask } from "../ignored/client.ts";
+import { ORIGINALS_SUBJECT } from "../own-commits.ts";
 import { slotPaths } from "../slot.ts";
-import { ORIGINALS_SUBJECT } from "./publish.ts";
 
 const LIST = "subagent-written";
 /** The folder with the user's version of each written file, from before the agent's first edit. */

@@ -9,7 +9,7 @@ import { detailOf, type RunDetail } from "../../../domain/views.ts";
 import type { Manager } from "../../../runs/service/manager.ts";
 import { endings } from "../../../shared/endings.ts";
 import { ignore, SubagentError } from "../../../shared/errors.ts";
-import { deleteUnusedBranch } from "../../../worktrees/remove.ts";
+import { deleteUnusedBranch } from "../../../worktrees/branches.ts";
 import type { Task } from "../../task.ts";
 import { type Checkpoint, type Destination, importCheckpoint } from "../checkpoint.ts";
 import { CheckpointStore } from "../redis/checkpoint-store.ts";

@@ -10,8 +10,9 @@ import { ignore } from "../../../shared/errors.ts";
 import { invalid } from "../../../shared/input/issues.ts";
 import type { RunStore } from "../../../store/run-store.ts";
 import { isDead } from "../../../system/processes/owners.ts";
+import { deleteUnusedBranch } from "../../../worktrees/branches.ts";
 import { createPlainWorktree, nameWorktree } from "../../../worktrees/create/create.ts";
-import { deleteUnusedBranch, removeWorktree } from "../../../worktrees/remove.ts";
+import { removeWorktree } from "../../../worktrees/remove.ts";
 import type { Clone } from "../code.ts";
 import type { BatchHeader } from "../wire.ts";
 

@@ -2,7 +2,8 @@
 import { existsSync } from "node:fs";
 import { readdir, readFile } from "node:fs/promises";
 import { join } from "node:path";
-import { type Git, IDENTITY } from "../../../git/git.ts";
+import { IDENTITY } from "../../../git/command.ts";
+import type { Git } from "../../../git/git.ts";
 import { ignore } from "../../../shared/errors.ts";
 import { invalid } from "../../../shared/input/issues.ts";
 import { clip } from "../../../shared/text/wording.ts";

@@ -4,7 +4,7 @@ import { access, constants, mkdtemp, readFile, rm, writeFile } from "node:fs/pro
 import { tmpdir } from "node:os";
 import { basename, join } from "node:path";
 import { execa } from "execa";
-import { withoutGitLocations } from "../../../git/git.ts";
+import { withoutGitLocations } from "../../../git/command.ts";
 import { invalid } from "../../../shared/input/issues.ts";
 import { isInside } from "../../../shared/paths.ts";
 import { plain } from "../../../shared/text/plain.ts";

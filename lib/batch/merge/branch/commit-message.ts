@@ -5,7 +5,7 @@ import { messageOf } from "../../../shared/errors.ts";
 import { invalid } from "../../../shared/input/issues.ts";
 import { oneLine, plain } from "../../../shared/text/plain.ts";
 import { clip } from "../../../shared/text/wording.ts";
-import { ORIGINALS_SUBJECT, SNAPSHOT_SUBJECT, WORK_SUBJECT } from "../../../worktrees/save/publish.ts";
+import { ORIGINALS_SUBJECT, SNAPSHOT_SUBJECT, WORK_SUBJECT } from "../../../worktrees/own-commits.ts";
 import { fieldsIn, fill } from "../../input/template.ts";
 import type { ChangedRun, MergeContext } from "../context.ts";
 import type { Entry, Version } from "../entry.ts";

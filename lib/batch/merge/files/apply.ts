@@ -10,7 +10,7 @@ import { sharedGit } from "../../../git/git.ts";
 import { type Head, readHead } from "../../../git/head.ts";
 import { listed } from "../../../shared/text/wording.ts";
 import { ApplyLog, refOf } from "../../../store/applies/apply-log.ts";
-import { SNAPSHOT_SUBJECT } from "../../../worktrees/save/publish.ts";
+import { SNAPSHOT_SUBJECT } from "../../../worktrees/own-commits.ts";
 import type { ChangedRun, MergeContext, Resolution, Resolutions } from "../context.ts";
 import { type Entry, entriesOf, entryToApply } from "../entry.ts";
 import { placesOf, refuseIfChanged } from "../places.ts";

@@ -1,7 +1,7 @@
 import type { SavedWork } from "../../../domain/changes/worktree.ts";
 import type { Parent } from "../../../domain/parent.ts";
 import { parentAt } from "../../../runs/service/earlier-work.ts";
-import { headBelow, SNAPSHOT_SUBJECT } from "../../../worktrees/save/publish.ts";
+import { headBelow, SNAPSHOT_SUBJECT } from "../../../worktrees/own-commits.ts";
 import type { ChangedRun, MergeContext } from "../context.ts";
 
 /** The starting point for a worktree with the files of `tree`. Those of `edited` count as the run's own changes. */

@@ -8,7 +8,8 @@ import { selectedTools } from "../../../config/selectors.ts";
 import { checkSettingsFile, settingsFiles } from "../../../config/settings.ts";
 import { WorkerKind } from "../../../domain/options.ts";
 import type { Parent } from "../../../domain/parent.ts";
-import { Git, OLDEST_GIT } from "../../../git/git.ts";
+import { Git } from "../../../git/git.ts";
+import { gitVersion, isGitAtLeast, OLDEST_GIT } from "../../../git/version.ts";
 import type { Manager } from "../../../runs/service/manager.ts";
 import { ignore, messageOf } from "../../../shared/errors.ts";
 import { plural } from "../../../shared/text/wording.ts";
@@ -93,8 +94,8 @@ export async function doctor(
 
 async function checkGit(): Promise<Finding> {
   const git = new Git(process.cwd());
-  const version = await git.version().catch(ignore);
-  return version && (await git.isAtLeast(OLDEST_GIT))
+  const version = await gitVersion(git).catch(ignore);
+  return version && (await isGitAtLeast(git, OLDEST_GIT))
     ? [version]
     : [version ?? "not found", `Worktrees need git ${OLDEST_GIT} or newer. Everything else works without it.`];
 }
