@@ -9,6 +9,7 @@ import { ignore, SubagentError } from "../../shared/errors.ts";
 import { connect, ipcPort } from "../../shared/ports.ts";
 
 const IDLE_MS = 10_000;
+const EXIT_GRACE_MS = 100;
 
 interface HelperApi<Call, Result> {
   run(id: number, call: Call): Promise<Result>;
@@ -84,7 +85,12 @@ export function serveCalls<Call, Result>(perform: (call: Call, signal: AbortSign
     },
     cancel: async (id) => running.get(id)?.abort(),
   };
-  process.on("disconnect", () => process.exit());
+  process.on("disconnect", () => {
+    for (const controller of running.values()) controller.abort();
+    // With its work cancelled, the helper ends by itself. `process.exit` is no fallback: on Node 24 it waits for ever if
+    // V8 is compiling in the background and needs a garbage collection.
+    setTimeout(() => process.kill(process.pid, "SIGKILL"), EXIT_GRACE_MS).unref();
+  });
   return connect(ipcPort(process), api);
 }
 
