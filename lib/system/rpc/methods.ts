@@ -14,8 +14,8 @@ export const CONVERSATION = "PI_SUBAGENTS_CONVERSATION";
 /** The environment variable that names the server of a queue. Its value may hold a password. */
 export const QUEUE_VARIABLE = "SUBAGENTS_QUEUE";
 
-/** Raise it when a method changes, so that a launch does not reuse an older release's detached manager. */
-export const RPC_VERSION = 4;
+/** Raise it when a method or the wire changes, so that a launch does not reuse an older release's detached manager. */
+export const RPC_VERSION = 5;
 
 const RunId = v.object({ id: v.string() });
 
