@@ -15,6 +15,7 @@ import { readUserFile } from "../shared/input/user-file.ts";
 import { type Configuration, isFromProject, requireApproval, whyApprovalIsNeeded } from "./approval.ts";
 import { forkOf } from "./fork.ts";
 import { clampToUserLimits, overlay } from "./limits.ts";
+import { loadSettings } from "./load-settings.ts";
 import { adapterBans } from "./mcp-adapter.ts";
 import { type Catalog, resolveModel } from "./models.ts";
 import { checkOutputSchema } from "./output-schema.ts";
@@ -25,7 +26,7 @@ import { hasShell, selectorsOf } from "./roles/selectors.ts";
 import { sandboxOf } from "./sandbox.ts";
 import { joinSelectors, type SelectorLayer } from "./selectors.ts";
 import type { ConfigLocation } from "./settings.ts";
-import { loadSettings, type Settings, SHARED_FOLDER } from "./settings.ts";
+import { type Settings, SHARED_FOLDER } from "./settings.ts";
 
 const PI_RESERVE = 4096;
 

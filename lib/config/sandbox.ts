@@ -1,6 +1,6 @@
 // Merges the layers of the `sandbox` setting. No layer can turn the sandbox off, or take back a path or the network.
 import type { Sandbox, SandboxSetting } from "../domain/options.ts";
-import type { Plan } from "./plan.ts";
+import type { Inherited } from "../domain/record.ts";
 
 /** The options that loosen a sandbox. */
 export const GRANTS = ["allowWrite", "allowRead", "allowEnv"] as const;
@@ -34,12 +34,15 @@ export function strictestSandbox(sandboxes: (Sandbox | undefined)[]): Sandbox {
   return { ...merged, ...grants((grant) => merged[grant]?.filter((item) => isAllowed(grant, item)) ?? []) };
 }
 
+/** The parts of a plan that can turn a sandbox on. */
+interface SandboxSources {
+  settings: { sandbox?: SandboxSetting };
+  from: { record: { sandbox?: Sandbox } } | undefined;
+  inherited: Inherited | undefined;
+}
+
 /** The run's sandbox, if it is on: by its own settings, the run that it goes on from, or the run above it. */
-export function sandboxOf({
-  settings,
-  from,
-  inherited,
-}: Pick<Plan, "settings" | "from" | "inherited">): Sandbox | undefined {
+export function sandboxOf({ settings, from, inherited }: SandboxSources): Sandbox | undefined {
   const sandbox = nestSandbox(inherited?.sandbox, mergeSandboxes(settings.sandbox, from?.record.sandbox));
   return sandbox.enabled ? sandbox : undefined;
 }

@@ -1,7 +1,8 @@
 import { existsSync } from "node:fs";
 import { join, relative } from "node:path";
+import { settingsFiles } from "./load-settings.ts";
 import { filesIn, projectFolders } from "./roles/folders.ts";
-import { type ConfigLocation, OWN_FILE, settingsFiles } from "./settings.ts";
+import { type ConfigLocation, OWN_FILE } from "./settings.ts";
 
 /** Warns that an untrusted project's files are skipped, so that a restriction in them is not dropped silently. */
 export function untrustedWarnings({ agentDir, cwd, trusted }: ConfigLocation): string[] {

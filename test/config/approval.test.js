@@ -1,6 +1,6 @@
 import { existsSync } from "node:fs";
 import { expect } from "chai";
-import { loadSettings } from "../../lib/config/settings.ts";
+import { loadSettings } from "../../lib/config/load-settings.ts";
 import { cli } from "../support/cli.ts";
 import { inWorld } from "../support/hooks.js";
 import { eventually } from "../support/processes.ts";

@@ -1,5 +1,5 @@
 import { expect } from "chai";
-import { loadSettings } from "../../lib/config/settings.ts";
+import { loadSettings } from "../../lib/config/load-settings.ts";
 import { POOL_SETTINGS, SETTINGS, World } from "../support/world.ts";
 
 const PROJECT = "project/.pi/pi-extensible-workflows/settings.json";

@@ -2,7 +2,8 @@ import { readFileSync } from "node:fs";
 import Ajv from "ajv";
 import { expect } from "chai";
 import * as v from "valibot";
-import { loadSettings, OwnSettings } from "../../lib/config/settings.ts";
+import { loadSettings } from "../../lib/config/load-settings.ts";
+import { OwnSettings } from "../../lib/config/settings.ts";
 import { documented, SCHEMA_FILE, settingsSchema } from "../../scripts/settings-schema.ts";
 
 describe("the settings' JSON Schema", () => {

@@ -5,7 +5,7 @@ import { invalid } from "../../shared/input/issues.ts";
 import { nearest } from "../../shared/input/suggest.ts";
 import { readUserFile } from "../../shared/input/user-file.ts";
 import { clip } from "../../shared/text/wording.ts";
-import { type ConfigLocation, loadSettings } from "../settings.ts";
+import type { ConfigLocation } from "../settings.ts";
 import { parseRole, type Role, type RoleKind, type RoleText } from "./file.ts";
 import { BUNDLED, filesIn, roleFolders } from "./folders.ts";
 
@@ -76,15 +76,6 @@ export function describeRoles(place: ConfigLocation): string {
   }
   const others = borrowed.length > 0 ? [`Also: ${borrowed.sort().join(", ")}`] : [];
   return ['Roles for the "role" argument of subagents_run:', ...lines.sort(), ...others].join("\n");
-}
-
-/** The `concurrency` setting, or undefined if the settings are invalid. A launch reports that error. */
-export function concurrencyAt(place: ConfigLocation): number | undefined {
-  try {
-    return loadSettings(place).concurrency;
-  } catch {
-    return undefined;
-  }
 }
 
 /** Indexes roles by every name. In a folder, a declared name beats another file's name. Aliases rank lowest. */

@@ -66,7 +66,8 @@ function addRolesToPrompt(pi: ExtensionAPI, subagents: SubagentsApi): void {
   let statedLimit = DEFAULT_CONCURRENCY;
   pi.on("before_agent_start", async ({ systemPromptOptions }, context) => {
     if (!systemPromptOptions.selectedTools.includes("subagents_run")) return;
-    const { describeRoles, concurrencyAt } = await import("../../config/roles/find.ts");
+    const { describeRoles } = await import("../../config/roles/find.ts");
+    const { concurrencyAt } = await import("../../config/load-settings.ts");
     const { sdk, agentDir } = await subagents.directories();
     const place = { agentDir, ...trustOf(context, sdk, agentDir) };
     systemPromptOptions.sections.subagent_roles = describeRoles(place);

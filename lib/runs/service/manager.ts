@@ -1,8 +1,9 @@
 import type { EventEmitter } from "node:events";
+import { loadSettings } from "../../config/load-settings.ts";
 import { type Plan, planRun, type WorktreePlan } from "../../config/plan.ts";
 import { checkSandbox, sandboxOf } from "../../config/sandbox.ts";
 import { requireWorktreeForScope } from "../../config/scope.ts";
-import { loadSettings, type Settings } from "../../config/settings.ts";
+import type { Settings } from "../../config/settings.ts";
 import { latestOf, stillGoing } from "../../domain/latest.ts";
 import type { Parent, Services } from "../../domain/parent.ts";
 import type { RunStatus } from "../../domain/record.ts";

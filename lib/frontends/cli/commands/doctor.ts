@@ -1,11 +1,11 @@
 import { existsSync } from "node:fs";
 import { queueOf } from "../../../batch/input/flags.ts";
+import { checkSettingsFile, settingsFiles } from "../../../config/load-settings.ts";
 import { planRun } from "../../../config/plan.ts";
 import { roleFiles, tryRole } from "../../../config/roles/find.ts";
 import { skippedRoles } from "../../../config/roles/list.ts";
 import { checkSandbox, mergeSandboxes } from "../../../config/sandbox.ts";
 import { selectedTools } from "../../../config/selectors.ts";
-import { checkSettingsFile, settingsFiles } from "../../../config/settings.ts";
 import { WorkerKind } from "../../../domain/options.ts";
 import type { Parent } from "../../../domain/parent.ts";
 import { Git } from "../../../git/git.ts";
