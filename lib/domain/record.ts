@@ -2,7 +2,7 @@ import type { AssistantMessage } from "@earendil-works/pi-ai";
 import * as v from "valibot";
 import { Selectors } from "../../protocol/job.ts";
 import { ProcessId, ToolCall } from "../../protocol/messages.ts";
-import { Applied, isInOwnCheckout, Refusal } from "./changes/applied.ts";
+import { isInOwnCheckout, Place, Refusal } from "./changes/applied.ts";
 import { Flag } from "./changes/flags.ts";
 import type { SavedWork } from "./changes/worktree.ts";
 import { Changes, IgnoredFiles, Worktree, WorktreeLocation } from "./changes/worktree.ts";
@@ -135,7 +135,7 @@ export const RunRecord = v.object({
   /** The child runs whose outcomes its model has been promised, and not yet given. */
   dueRuns: Texts,
   /** Where its changes have gone, oldest first. Only a checkout's log adds to it. See `applied.ts`. */
-  appliedTo: v.optional(v.array(Applied)),
+  appliedTo: v.optional(v.array(Place)),
   refusal: v.optional(Refusal),
   /** The runs that were started to repair its changes, oldest first. */
   repairedBy: Texts,

@@ -1,7 +1,8 @@
 import { tmpdir } from "node:os";
 import { expect } from "chai";
 import { Git } from "../../lib/git/git.ts";
-import { keepBothAdditions, mergeText, removeSameLines } from "../../lib/git/merge/merge-text.ts";
+import { keepBothAdditions, removeSameLines } from "../../lib/git/merge/hunk-rules.ts";
+import { mergeText } from "../../lib/git/merge/merge-text.ts";
 
 const git = new Git(tmpdir());
 const fn = (name) => `function ${name}() {\n  return 1;\n}\n`;

@@ -5,7 +5,7 @@ import { join } from "node:path";
 import { expect } from "chai";
 import { IDENTITY } from "../../lib/git/command.ts";
 import { Git } from "../../lib/git/git.ts";
-import { keepBothAdditions, removeSameLines } from "../../lib/git/merge/merge-text.ts";
+import { keepBothAdditions, removeSameLines } from "../../lib/git/merge/hunk-rules.ts";
 import { Merger } from "../../lib/git/merge/merger.ts";
 
 describe("the merger", () => {
@@ -19,7 +19,6 @@ describe("the merger", () => {
     base,
     theirs,
     differences: await git.differences(base, theirs),
-    findsRenames: true,
   });
   const mergerOn = (commit, client = git) => new Merger(client, sh(`git rev-parse ${commit}^{tree}`));
 
@@ -55,16 +54,16 @@ describe("the merger", () => {
     const second = await change(base, commit("echo 1 >> log", base));
     const merger = mergerOn(base);
     await merger.add(first, {});
-    expect((await merger.add(second, {})).resolved).to.eql(["log"]);
-    expect(await merger.add(second, {})).to.deep.include({ differences: [], resolved: [] });
-    const { to } = await merger.add(await change(first.theirs, base), { resolveHunk: removeSameLines });
+    expect((await merger.add(second, {})).mergedByRule).to.eql(["log"]);
+    expect(await merger.add(second, {})).to.deep.include({ differences: [], mergedByRule: [] });
+    const { to } = await merger.add(await change(first.theirs, base), { hunkRule: removeSameLines });
     expect(sh(`git show ${to}:log`)).to.equal("# Log\n1");
   });
 
   it("joins nothing in a binary file, one marked -merge, or one that both sides created", async () => {
     const base = commit("printf '\\0\\n' > binary; echo a > marked; echo 'marked -merge' > .gitattributes");
     const append = (line) => commit(`for file in binary marked new; do echo ${line} >> $file; done`, base);
-    const step = await mergerOn(append("x")).add(await change(base, append("y")), { resolveHunk: keepBothAdditions });
+    const step = await mergerOn(append("x")).add(await change(base, append("y")), { hunkRule: keepBothAdditions });
     expect(step.conflicts).to.eql(["binary", "marked", "new"]);
   });
 
@@ -74,9 +73,9 @@ describe("the merger", () => {
     for (const n of [0, 1, 2]) changes.push(await change(base, commit(`echo ${n} >> log; touch ${n}`, base)));
     const trace = join(root, ".git/trace");
     const merger = mergerOn(base, git.with({ GIT_TRACE: trace }));
-    for (const it of changes.slice(0, 2)) await merger.add(it, { resolveHunk: keepBothAdditions });
+    for (const it of changes.slice(0, 2)) await merger.add(it, { hunkRule: keepBothAdditions });
     rmSync(trace);
-    const { from, to, differences } = await merger.add(changes[2], { resolveHunk: keepBothAdditions });
+    const { from, to, differences } = await merger.add(changes[2], { hunkRule: keepBothAdditions });
     expect(readFileSync(trace, "utf8").match(/built-in: git \S+/g)).to.have.length.at.most(5);
     expect(differences).to.eql(await git.differences(from, to));
     expect(sh(`git show ${to}:log`)).to.equal("# Log\n0\n1\n2");

@@ -161,7 +161,7 @@ function refuseIgnoredFiles({ id, checkout: { keptOffBranch } }: ChangedRun): vo
 }
 
 export async function versionOf(git: Git, by: RunRecord, base: string, theirs: string): Promise<Version> {
-  return { by, base, theirs, differences: await git.differences(base, theirs), findsRenames: true };
+  return { by, base, theirs, differences: await git.differences(base, theirs) };
 }
 
 async function fetchCommit(git: Git, worktree: ChangedRun["checkout"]): Promise<void> {

@@ -1,5 +1,5 @@
 // From what a queue has accepted to what the runs' records gain.
-import type { Applied } from "../../domain/changes/applied.ts";
+import type { Place } from "../../domain/changes/applied.ts";
 import type { RunAndPlace } from "../../domain/changes/log-entry.ts";
 import type { IncludedWork } from "../../domain/changes/worktree.ts";
 import { shortId } from "../../domain/views.ts";
@@ -10,11 +10,11 @@ import type { Accepted, MergeQueue } from "./queue/queue.ts";
 /** Each accepted run gets its own place. So do the runs whose changes came as a part of it, and its repairs. */
 export function placesOf(
   { accepted, contained }: Pick<MergeQueue, "accepted" | "contained">,
-  places: Map<Accepted, Applied>,
+  places: Map<Accepted, Place>,
 ): RunAndPlace[] {
   const ownPlaces = new Set(accepted.map(({ entry }) => entry.run.id));
   const partsOf = (entry: Entry, holder: Accepted): RunAndPlace[] => {
-    const place = places.get(holder) as Applied;
+    const place = places.get(holder) as Place;
     return workOf(entry)
       .filter(({ id }) => !ownPlaces.has(id))
       .map(({ id, saved }) => [
@@ -26,7 +26,7 @@ export function placesOf(
     ...accepted.flatMap((one): RunAndPlace[] => [
       [
         one.entry.run.id,
-        { ...(places.get(one) as Applied), ...(one.entry.repairs.length > 0 && { mergedAs: one.version.by.id }) },
+        { ...(places.get(one) as Place), ...(one.entry.repairs.length > 0 && { mergedAs: one.version.by.id }) },
       ],
       ...partsOf(one.entry, one),
     ]),

@@ -1,7 +1,7 @@
 // A record says that changes were applied. The user may since have stashed or reset them, or switched branch.
 import type { InFiles } from "../../domain/changes/applied.ts";
 import type { Difference } from "../../git/git.ts";
-import { removeSameLines } from "../../git/merge/merge-text.ts";
+import { removeSameLines } from "../../git/merge/hunk-rules.ts";
 import { Merger } from "../../git/merge/merger.ts";
 import type { MergeContext } from "./context.ts";
 
@@ -57,8 +57,8 @@ export class Presence {
 
   #reverse({ from, to }: InFiles, differences: Difference[]): ReturnType<Merger["add"]> {
     const reversed = differences.map(({ path, before, after }) => ({ path, before: after, after: before }));
-    const undo = { base: to, theirs: from, differences: reversed, findsRenames: true };
-    return new Merger(this.#context.git, this.#tree).add(undo, { resolveHunk: removeSameLines });
+    const undo = { base: to, theirs: from, differences: reversed };
+    return new Merger(this.#context.git, this.#tree).add(undo, { hunkRule: removeSameLines });
   }
 
   /** The files that are as they were before the changes. `git reset --hard` does that to all but the new files. */

@@ -6,7 +6,7 @@ import type { Originals } from "../../git/checkout/prepare-replacement.ts";
 import { copyPath } from "../../git/checkout/replace.ts";
 import { foldersOf } from "../../git/file-names.ts";
 import { currentBranch } from "../../git/head.ts";
-import { removeSameLines } from "../../git/merge/merge-text.ts";
+import { removeSameLines } from "../../git/merge/hunk-rules.ts";
 import { messageOf } from "../../shared/errors.ts";
 import { listed } from "../../shared/text/wording.ts";
 import type { ApplyLog } from "../../store/applies/apply-log.ts";
@@ -48,7 +48,7 @@ export async function undoApplies(runs: ChangedRun[], context: MergeContext): Pr
     {
       paths: () => entries.flatMap(({ versions }) => versions.flatMap((it) => it.differences.map(({ path }) => path))),
       async merge({ tree }) {
-        const queue = new MergeQueue(git, tree, { isForDisk: true, resolveHunk: removeSameLines, signal });
+        const queue = new MergeQueue(git, tree, { isForDisk: true, hunkRule: removeSameLines, signal });
         await queue.add(entries);
         const after = await queue.merger.tree();
         const resolutions = await resolutionsOf(

@@ -1,4 +1,5 @@
-// Where a run's changes have gone. A record's `appliedTo` lists the places, and only this file interprets that list.
+// A *place* is somewhere that a run's changes have gone: a checkout's files, or a commit. A record's `appliedTo` lists
+// its places, and only this file interprets that list.
 import * as v from "valibot";
 
 /** For a run that has repairs: the run whose version of the changes was merged, which may be the run itself. */
@@ -21,10 +22,10 @@ const InCheckout = {
 };
 
 /** An apply wrote the changes to a checkout's files. */
-export const Written = v.object({
+const Written = v.object({
   kind: v.literal("written"),
   ...InCheckout,
-  /** The entry in the checkout's log, and the run's place in it. Undoing goes in the opposite order. */
+  /** The entry in the checkout's log, and the run's position in it. Undoing goes in the opposite order. */
   entry: v.string(),
   position: v.number(),
   /** Present if the changes came as a part of this other run's. */
@@ -38,9 +39,9 @@ const Found = v.object({ kind: v.literal("found"), ...InCheckout });
 /** `apply --branch` put the changes in this commit. */
 const Committed = v.object({ kind: v.literal("committed"), saved: v.string(), commit: v.string(), mergedAs: MergedAs });
 
-export const Applied = v.variant("kind", [Written, Found, Committed]);
-export type Applied = v.InferOutput<typeof Applied>;
-export type InFiles = Exclude<Applied, { kind: "committed" }>;
+export const Place = v.variant("kind", [Written, Found, Committed]);
+export type Place = v.InferOutput<typeof Place>;
+export type InFiles = Exclude<Place, { kind: "committed" }>;
 
 /** The `entry` of a run that was applied by a release which did not record what it wrote. */
 export const UNLOGGED = "0";
@@ -54,7 +55,7 @@ export type ChangeState = "none" | "unapplied" | "applied" | "committed" | "disc
 interface ChangeFields {
   changes?: { applied?: boolean };
   checkout?: { saved?: string };
-  appliedTo?: Applied[];
+  appliedTo?: Place[];
   wasDiscarded?: boolean;
   refusal?: v.InferOutput<typeof Refusal>;
 }
@@ -74,7 +75,7 @@ export function refusalOf(run: ChangeFields): string | undefined {
 }
 
 /** The record with another list of places, and with the public `changes.applied` that follows from it. */
-export function withAppliedTo<Run extends ChangeFields>(record: Run, appliedTo: Applied[]): Run {
+export function withAppliedTo<Run extends ChangeFields>(record: Run, appliedTo: Place[]): Run {
   const updated = { ...record, appliedTo: appliedTo.length > 0 ? appliedTo : undefined };
   if (!record.changes) return updated;
   const { applied: _, ...changes } = record.changes;
@@ -82,17 +83,17 @@ export function withAppliedTo<Run extends ChangeFields>(record: Run, appliedTo: 
 }
 
 /** The record with one more place. It replaces what was recorded for the same changes on that checkout's branch. */
-export function withApplied<Run extends ChangeFields>(record: Run, applied: Applied): Run {
-  return withAppliedTo(record, [...othersThan(record, applied), applied]);
+export function withApplied<Run extends ChangeFields>(record: Run, place: Place): Run {
+  return withAppliedTo(record, [...othersThan(record, place), place]);
 }
 
-export function withoutApplied<Run extends ChangeFields>(record: Run, applied: Applied): Run {
-  return withAppliedTo(record, othersThan(record, applied));
+export function withoutApplied<Run extends ChangeFields>(record: Run, place: Place): Run {
+  return withAppliedTo(record, othersThan(record, place));
 }
 
 /** The checkouts that have been given this version of the run's changes, oldest first. */
 export function inFiles({ appliedTo = [], checkout: worktree }: ChangeFields, saved = worktree?.saved): InFiles[] {
-  return appliedTo.filter((applied): applied is InFiles => applied.kind !== "committed" && applied.saved === saved);
+  return appliedTo.filter((place): place is InFiles => place.kind !== "committed" && place.saved === saved);
 }
 
 /** Whether the checkout that the run started from has been given its changes. */
@@ -102,8 +103,8 @@ export function isInOwnCheckout(record: ChangeFields): boolean {
 
 /** The commits in which `apply --branch` has put the run's changes. */
 export function commitsOf({ appliedTo = [], checkout: worktree }: ChangeFields): string[] {
-  return appliedTo.flatMap((applied) =>
-    applied.kind === "committed" && applied.saved === worktree?.saved ? [applied.commit] : [],
+  return appliedTo.flatMap((place) =>
+    place.kind === "committed" && place.saved === worktree?.saved ? [place.commit] : [],
   );
 }
 
@@ -120,11 +121,11 @@ export function mergedRepairOf<Run extends ChangeFields & { id: string; state: s
   return repairs.findLast(({ state, appliedTo }) => state === "completed" && appliedTo);
 }
 
-function othersThan({ appliedTo = [] }: ChangeFields, applied: Applied): Applied[] {
-  return appliedTo.filter((other) => placeOf(other) !== placeOf(applied));
+function othersThan({ appliedTo = [] }: ChangeFields, place: Place): Place[] {
+  return appliedTo.filter((other) => keyOf(other) !== keyOf(place));
 }
 
-function placeOf(applied: Applied): string {
-  const place = applied.kind === "committed" ? [applied.commit] : [applied.root, applied.branch];
-  return JSON.stringify([applied.saved, ...place]);
+function keyOf(place: Place): string {
+  const where = place.kind === "committed" ? [place.commit] : [place.root, place.branch];
+  return JSON.stringify([place.saved, ...where]);
 }

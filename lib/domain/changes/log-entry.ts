@@ -1,6 +1,6 @@
 import * as v from "valibot";
 import { Owner } from "../owner.ts";
-import { Applied } from "./applied.ts";
+import { Place } from "./applied.ts";
 
 /** A file on one side of a replacement. */
 const FileSide = v.object({
@@ -13,10 +13,10 @@ const FileSide = v.object({
   version: v.string(),
 });
 
-export const ReplacedFile = v.object({ path: v.string(), before: FileSide, after: FileSide });
+const ReplacedFile = v.object({ path: v.string(), before: FileSide, after: FileSide });
 export type ReplacedFile = v.InferOutput<typeof ReplacedFile>;
 
-export const Replaced = v.object({
+const Replaced = v.object({
   /** In the order in which they are written. */
   files: v.array(ReplacedFile),
   /** The folders above those files that exist before, or that an undo brings back, each with its mode. */
@@ -26,7 +26,20 @@ export const Replaced = v.object({
 });
 export type Replaced = v.InferOutput<typeof Replaced>;
 
-const RunAndPlace = v.tuple([v.string(), Applied]);
+const FilesChange = v.object({
+  kind: v.literal("files"),
+  /** The branch that was checked out. */
+  branch: v.optional(v.string()),
+  /** HEAD, and the trees of all the files before and after. */
+  head: v.string(),
+  from: v.string(),
+  to: v.string(),
+  ...Replaced.entries,
+});
+export type FilesChange = v.InferOutput<typeof FilesChange>;
+
+/** A run's ID, and a place that its changes have gone to. */
+const RunAndPlace = v.tuple([v.string(), Place]);
 export type RunAndPlace = v.InferOutput<typeof RunAndPlace>;
 
 /** One apply or undo in a checkout's log. */
@@ -43,16 +56,7 @@ export const LogEntry = v.object({
   change: v.variant("kind", [
     /** Nothing of the user's has been touched yet. */
     v.object({ kind: v.literal("preparing") }),
-    v.object({
-      kind: v.literal("files"),
-      /** The branch that was checked out. */
-      branch: v.optional(v.string()),
-      /** HEAD, and the trees of all the files before and after. */
-      head: v.string(),
-      from: v.string(),
-      to: v.string(),
-      ...Replaced.entries,
-    }),
+    FilesChange,
     v.object({ kind: v.literal("branch"), ref: v.string(), tip: v.string() }),
   ]),
 });

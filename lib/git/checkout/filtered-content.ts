@@ -35,8 +35,9 @@ export async function keepFilteredContent(
       const plain = join(directory, "plain", pair.path);
       if ((await contentOf(seen)) === (await contentOf(pair.old))) continue;
       // An undo stages the original, with what was hidden in it then. If that clashes, what is hidden now is newer.
-      const isMerged = (await mergeHidden(git, pair, seen, pair.staged)) || (await mergeHidden(git, pair, seen, plain));
-      if (!isMerged) stripped.set(pair.path, pair.old);
+      if (await mergeHidden(git, pair, seen, pair.staged)) continue;
+      if (await mergeHidden(git, pair, seen, plain)) continue;
+      stripped.set(pair.path, pair.old);
     }
   });
   return stripped;
@@ -60,7 +61,7 @@ async function mergeHidden(git: Git, pair: FilePair, seen: string, next: string 
   };
   if (!isKept(pair) || !files.every(isMergeable)) return false;
   const [base = "", ours = "", theirs = ""] = await Promise.all(files.map((file) => readFile(file, "latin1")));
-  const merged = await mergeText(git, { base, ours, theirs }, () => undefined);
+  const merged = await mergeText(git, { base, ours, theirs });
   if (merged === undefined) return false;
   const object = await withScratchIndex(git, async (_, directory) => {
     await writeFile(join(directory, "merged"), merged, "latin1");

@@ -12,16 +12,28 @@ import { describeOwner, isDead, newOwner } from "../../system/processes/owners.t
 import { Git } from "../git.ts";
 
 const POLL_MS = 25;
-const LOCK_TIMEOUT_MS = 120_000;
-
 const HEARTBEAT_MS = 10_000;
+const LONGEST_SILENCE_MS = 120_000;
+
+const StoredOwner = v.pipe(v.string(), v.parseJson(), Owner);
 
 /** Queues this process's calls in order, by lock. The lock alone would be safe, but is unfair and needs polling. */
 const queues = new Map<string, LimitFunction>();
 
+type Checkout = Pick<Repository, "root" | "commonDir">;
+
 interface Waiting {
   signal?: AbortSignal;
+  /** Called once, if the lock is not free. */
   onWait?(): void;
+}
+
+/** The file in a lock, as a waiting process finds it. */
+interface Holder {
+  file: string;
+  /** Absent if the file cannot be read. */
+  owner?: Owner;
+  touchedAt?: number;
 }
 
 /**
@@ -29,16 +41,8 @@ interface Waiting {
  * directory, with a file that names its owner. It is taken by renaming a new folder onto it, which fails unless it is
  * empty or absent. A waiting process removes the file only if its owner is dead or it cannot be read.
  */
-export async function withCheckoutLock<T>(
-  { root, commonDir }: Pick<Repository, "root" | "commonDir">,
-  waiting: Waiting,
-  work: () => Promise<T>,
-): Promise<T> {
-  // The runs of a checkout that has been deleted can still be discarded.
-  const isCheckout = existsSync(join(root, ".git"));
-  const gitDir = isCheckout
-    ? await new Git(root).run(["rev-parse", "--absolute-git-dir"]).catch(() => commonDir)
-    : commonDir;
+export async function withCheckoutLock<T>(checkout: Checkout, waiting: Waiting, work: () => Promise<T>): Promise<T> {
+  const gitDir = await gitDirectoryOf(checkout);
   if (!existsSync(gitDir)) return work();
   const lock = join(gitDir, "subagent-apply");
   const inTurn = queues.get(lock) ?? pLimit(1);
@@ -47,7 +51,7 @@ export async function withCheckoutLock<T>(
     const self = newOwner();
     const draft = `${lock}.${self.token}`;
     const held = join(lock, self.token);
-    // Tests and repairs may take hours, so the owner shows that it is still at work.
+    // Tests and repairs may take hours, so the owner shows that it is still at work. Until then it has no file to touch.
     const stopHeartbeat = poll(HEARTBEAT_MS, () => utimes(held, new Date(), new Date()).catch(ignore));
     try {
       await mkdir(draft);
@@ -57,30 +61,56 @@ export async function withCheckoutLock<T>(
     } finally {
       stopHeartbeat();
       await Promise.all([draft, held].map((path) => rm(path, { recursive: true, force: true })));
+      // This fails if another process has the lock by now. An empty folder that stays holds nobody up.
       await rmdir(lock).catch(ignore);
     }
   });
 }
 
+/** A checkout that has been deleted, or whose link to its repository is broken, still has runs to discard. */
+async function gitDirectoryOf({ root, commonDir }: Checkout): Promise<string> {
+  if (!existsSync(join(root, ".git"))) return commonDir;
+  return new Git(root).run(["rev-parse", "--absolute-git-dir"]).catch(() => commonDir);
+}
+
 async function acquire(lock: string, draft: string, { signal, onWait }: Waiting): Promise<void> {
-  let waiting = { sign: "", since: performance.now() };
-  while (!(await rename(draft, lock).then(() => true, ignore))) {
-    const [token = ""] = (await readdir(lock).catch(ignore)) ?? [];
-    const text = await readFile(join(lock, token), "utf8").catch(ignore);
-    const { success, output: holder } = v.safeParse(v.pipe(v.string(), v.parseJson(), Owner), text);
-    if (token && (!success || (await isDead(holder)))) await rm(join(lock, token), { force: true });
-    // Windows will not rename onto a folder, even an empty one.
+  let lastSign: { text: string; seenAt: number } | undefined;
+  while (!(await tryToTake(lock, draft))) {
+    const holder = await holderOf(lock);
+    if (holder && (!holder.owner || (await isDead(holder.owner)))) await rm(holder.file, { force: true });
+    // Windows will not rename onto a folder, even an empty one. Removing it fails while the lock is held.
     await rmdir(lock).catch(() => sleep(POLL_MS));
     signal?.throwIfAborted();
-    const sign = `${token} ${(await stat(join(lock, token)).catch(ignore))?.mtimeMs}`;
-    if (!waiting.sign) onWait?.();
-    if (sign !== waiting.sign) waiting = { sign, since: performance.now() };
-    if (performance.now() - waiting.since > LOCK_TIMEOUT_MS) {
-      const who = success ? describeOwner(holder) : "another process";
+    if (!lastSign) onWait?.();
+
+    const signOfLife = `${holder?.file} ${holder?.touchedAt}`;
+    if (signOfLife !== lastSign?.text) lastSign = { text: signOfLife, seenAt: performance.now() };
+    if (performance.now() - lastSign.seenAt > LONGEST_SILENCE_MS) {
+      const who = holder?.owner ? describeOwner(holder.owner) : "another process";
       throw new SubagentError(
         "WORKTREE_FAILED",
         `${who} is applying changes here, and has shown no sign of life for two minutes. Wait for it, or if it has ended, delete ${lock}.`,
       );
     }
   }
+}
+
+async function tryToTake(lock: string, draft: string): Promise<boolean> {
+  try {
+    await rename(draft, lock);
+    return true;
+  } catch {
+    // The lock is held. Each system has its own code for that.
+    return false;
+  }
+}
+
+/** Any of these reads may fail, since the holder can let go at any time. The caller's next try shows what is true. */
+async function holderOf(lock: string): Promise<Holder | undefined> {
+  const [token] = (await readdir(lock).catch(ignore)) ?? [];
+  if (!token) return undefined;
+  const file = join(lock, token);
+  const [text, stats] = await Promise.all([readFile(file, "utf8"), stat(file)]).catch(() => []);
+  const { success, output } = v.safeParse(StoredOwner, text);
+  return { file, owner: success ? output : undefined, touchedAt: stats?.mtimeMs };
 }

@@ -29,19 +29,20 @@ export class Preflight {
   }
 
   /** Throws if something on disk blocks these changes. Otherwise records them, so later checks allow for them. */
-  async clear(differences: Difference[]): Promise<void> {
-    const deleted = new Set(differences.filter((step) => !isKept(step)).map(({ path }) => folded(path)));
+  async approve(differences: Difference[]): Promise<void> {
+    const deleted = new Set(differences.filter((difference) => !isKept(difference)).map(({ path }) => folded(path)));
     const isGone = (path: string): boolean => deleted.has(folded(path)) || this.#deleted.has(folded(path));
-    for (const step of differences) {
-      refuseSubmodule(step);
-      await this.#check(step, isGone);
-      if (step.before.mode === MODES.absent) await this.#checkName(step.path, deleted);
+    for (const difference of differences) {
+      refuseSubmodule(difference);
+      await this.#checkPath(difference, isGone);
+      await this.#checkFolders(difference.path, isGone);
+      if (difference.before.mode === MODES.absent) await this.#checkName(difference.path, deleted);
     }
     this.record(differences);
   }
 
   record(differences: Difference[]): void {
-    for (const { path } of differences.filter((step) => !isKept(step))) {
+    for (const { path } of differences.filter((difference) => !isKept(difference))) {
       this.#deleted.add(folded(path));
       this.#added.delete(folded(path));
     }
@@ -57,7 +58,9 @@ export class Preflight {
   async #checkName(path: string, deleted: Set<string>): Promise<void> {
     for (const name of [path, ...foldersOf(path)]) {
       const other = deleted.has(folded(name)) ? undefined : this.#added.get(folded(name));
-      const isClash = other && other.path !== name && !(other.isFolder && name !== path);
+      // Two spellings of a folder can share one folder on disk.
+      const areBothFolders = other?.isFolder && name !== path;
+      const isClash = other && other.path !== name && !areBothFolders;
       if (isClash && (await this.#ignoresCase())) throw new NameConflict(name, other.path);
     }
     // The merge took the path to be free, so a file that is found there has another spelling.
@@ -72,17 +75,21 @@ export class Preflight {
     return (await new Git(this.#root).run(["config", "--type=bool", "--default=false", "core.ignoreCase"])) === "true";
   }
 
-  async #check(step: Difference, isGone: (path: string) => boolean): Promise<void> {
-    const { path } = step;
+  async #checkPath(difference: Difference, isGone: (path: string) => boolean): Promise<void> {
+    const { path } = difference;
     const found = await this.#stat(path);
-    if (!isKept(step) && !found && !this.#written.has(path))
+    if (!isKept(difference) && !found && !this.#written.has(path))
       throw new Error(`The changes delete ${path}, which your sparse checkout leaves out. Add it to the checkout`);
-    if (isKept(step) && found?.isDirectory()) {
-      const entries = await readdir(join(this.#root, path), { recursive: true, withFileTypes: true });
+    if (isKept(difference) && found?.isDirectory()) {
+      const contents = await readdir(join(this.#root, path), { recursive: true, withFileTypes: true });
       const isLeft = (file: string): boolean => !isGone(posix.relative(this.#root, file));
-      if (entries.some((entry) => !entry.isDirectory() && isLeft(posix.join(entry.parentPath, entry.name))))
+      if (contents.some((it) => !it.isDirectory() && isLeft(posix.join(it.parentPath, it.name))))
         throw new Error(`The folder ${path} is in the way of a file. Move it`);
     }
+  }
+
+  /** The folders above the path must exist or be free to make, and the nearest that exists must be writable. */
+  async #checkFolders(path: string, isGone: (path: string) => boolean): Promise<void> {
     let nearest = ".";
     for (const folder of foldersOf(path).reverse()) {
       const holder = isGone(folder) ? undefined : await this.#stat(folder);
@@ -95,6 +102,7 @@ export class Preflight {
     });
   }
 
+  /** A path that cannot be looked at counts as absent. `#checkFolders` then reports the folder that is the cause. */
   #stat(path: string): Promise<Stats | undefined> {
     return lstat(encodePath(join(this.#root, path))).catch(ignore);
   }

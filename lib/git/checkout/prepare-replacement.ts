@@ -17,7 +17,7 @@ const AT_ONCE = 8;
 /** What earlier replacements kept of the user's, for an undo to bring back. */
 export interface Originals {
   /** The copy of the file that git saw as this path, mode and object, if there is one. */
-  fileOf(path: string, entry: Difference["after"]): string | undefined;
+  fileOf(path: string, inTree: Difference["after"]): string | undefined;
   /** The folders that existed, with their modes. */
   folders: Map<string, number>;
   /** Those of them that no apply made. They stay even if they become empty. */
@@ -33,60 +33,64 @@ interface Request {
   originals?: Originals;
 }
 
-export interface Prepared extends Replaced {
+interface Prepared extends Replaced {
   /** The files that lose content which a filter hides from git, each with the path of its copy. */
   stripped: Map<string, string>;
 }
 
 export async function prepareReplacement(git: Git, { from, to, copies, originals }: Request): Promise<Prepared> {
   const root = git.cwd;
-  const steps = inWritingOrder(await git.differences(from, to));
-  const written = steps.filter(isKept);
-  const copyOf = (side: Side, at: number): string => copyPath(copies, side, at, (steps[at] as Difference).path);
+  const differences = inWritingOrder(await git.differences(from, to));
+  const written = differences.filter(isKept);
+  const copyOf = (side: Side, at: number): string => copyPath(copies, side, at, (differences[at] as Difference).path);
 
   await createStaging(root);
   const paths = written.map(({ path }) => path);
   await checkOutFiles(git, to, paths, String(stagedPath(root, "")));
-  keepPermissionsOfMoved(root, steps);
-  await pLimit(AT_ONCE).map(steps, async (step, at) => {
-    if (step.before.mode !== MODES.absent) await copyExactly(encodePath(join(root, step.path)), copyOf("before", at));
-    if (isKept(step)) await restoreDetails(root, step, copyOf("before", at), originals);
+  keepPermissionsOfMoved(root, differences);
+  await pLimit(AT_ONCE).map(differences, async (difference, at) => {
+    if (difference.before.mode !== MODES.absent)
+      await copyExactly(encodePath(join(root, difference.path)), copyOf("before", at));
+    if (isKept(difference)) await restoreDetails(root, difference, copyOf("before", at), originals);
   });
-  const replaced = steps.map((step, at) => ({
-    ...step,
+  const replaced = differences.map((difference, at) => ({
+    ...difference,
     old: copyOf("before", at),
-    staged: stagedPath(root, step.path),
+    staged: stagedPath(root, difference.path),
   }));
   const stripped = await keepFilteredContent(git, { from, to }, replaced);
 
-  const files = await pLimit(AT_ONCE).map(steps, async (step, at): Promise<ReplacedFile> => {
-    if (isKept(step)) await copyExactly(stagedPath(root, step.path), copyOf("after", at));
-    const before = await describe(step.before, copyOf("before", at));
-    const after = await describe(step.after, copyOf("after", at));
-    return { path: step.path, before, after };
+  const files = await pLimit(AT_ONCE).map(differences, async (difference, at): Promise<ReplacedFile> => {
+    if (isKept(difference)) await copyExactly(stagedPath(root, difference.path), copyOf("after", at));
+    const before = await describe(difference.before, copyOf("before", at));
+    const after = await describe(difference.after, copyOf("after", at));
+    return { path: difference.path, before, after };
   });
-  const folders = new Map([...(originals?.folders ?? []), ...(await foldersAbove(root, steps))]);
+  const folders = new Map([...(originals?.folders ?? []), ...(await foldersAbove(root, differences))]);
   return { files, folders: [...folders], keptFolders: [...(originals?.usersFolders ?? [])], stripped };
 }
 
 /** A renamed file gets its new name before it loses the old, unless the old one stands in the way. */
 function inWritingOrder(differences: Difference[]): Difference[] {
   const written = differences.filter(isKept);
-  const deleted = differences.filter((step) => !isKept(step));
+  const deleted = differences.filter((difference) => !isKept(difference));
   const paths = new Set(written.map(({ path }) => path.toLowerCase()));
   const needed = new Set([...paths].flatMap((path) => [path, ...foldersOf(path)]));
   const isInTheWay = ({ path }: Difference): boolean =>
     needed.has(path.toLowerCase()) || foldersOf(path.toLowerCase()).some((folder) => paths.has(folder));
-  return [...deleted.filter(isInTheWay), ...written, ...deleted.filter((step) => !isInTheWay(step))];
+  return [...deleted.filter(isInTheWay), ...written, ...deleted.filter((difference) => !isInTheWay(difference))];
 }
 
 /** A private file stays private under its new name. */
-function keepPermissionsOfMoved(root: string, steps: Difference[]): void {
+function keepPermissionsOfMoved(root: string, differences: Difference[]): void {
   const keyOf = ({ mode, object }: Difference[Side]): string => `${mode} ${object}`;
-  const deleted = new Map(steps.filter((step) => !isKept(step)).map(({ path, before }) => [keyOf(before), path]));
-  for (const { path, before, after } of steps) {
-    const source = before.mode === MODES.absent && deleted.get(keyOf(after));
-    const found = source ? fileAt(encodePath(join(root, source))) : undefined;
+  const deleted = new Map(
+    differences.filter((difference) => !isKept(difference)).map(({ path, before }) => [keyOf(before), path]),
+  );
+  for (const { path, before, after } of differences) {
+    const oldPath = deleted.get(keyOf(after));
+    if (before.mode !== MODES.absent || !oldPath) continue;
+    const found = fileAt(encodePath(join(root, oldPath)));
     if (found?.isFile()) setPermissions(stagedPath(root, path), found, found.mode);
   }
 }
@@ -95,8 +99,8 @@ function keepPermissionsOfMoved(root: string, steps: Difference[]): void {
  * Gives a staged file what git does not record. An undo gets the original's exact bytes, and any file keeps its owner and
  * permissions: git has only the executable bit, and would make a private file public.
  */
-async function restoreDetails(root: string, step: Difference, old: string, originals?: Originals): Promise<void> {
-  const { path, before, after } = step;
+async function restoreDetails(root: string, difference: Difference, old: string, originals?: Originals): Promise<void> {
+  const { path, before, after } = difference;
   if (after.mode !== MODES.file && after.mode !== MODES.executable) return;
   const staged = stagedPath(root, path);
   const original = originals?.fileOf(path, after);
@@ -106,19 +110,22 @@ async function restoreDetails(root: string, step: Difference, old: string, origi
   }
   const found = fileAt(old)?.isFile() ? fileAt(encodePath(join(root, path))) : undefined;
   if (!found) return;
-  if (before.mode === after.mode) return setPermissions(staged, found, found.mode);
-  if (original) return;
-  const mode = after.mode === MODES.executable ? found.mode | ((found.mode & 0o444) >> 2) : found.mode & ~0o111;
-  setPermissions(staged, found, mode);
+  if (before.mode === after.mode) setPermissions(staged, found, found.mode);
+  else if (!original) setPermissions(staged, found, withExecutableBits(found.mode, after.mode));
 }
 
-async function describe(entry: Difference[Side], copy: string): Promise<ReplacedFile[Side]> {
-  return { ...entry, digest: await digestOf(copy), version: await fileVersion(copy) };
+/** As git does it: whoever may read an executable file may also execute it. */
+function withExecutableBits(permissions: number, gitMode: string): number {
+  return gitMode === MODES.executable ? permissions | ((permissions & 0o444) >> 2) : permissions & ~0o111;
 }
 
-async function foldersAbove(root: string, steps: Difference[]): Promise<[string, number][]> {
+async function describe(inTree: Difference[Side], copy: string): Promise<ReplacedFile[Side]> {
+  return { ...inTree, digest: await digestOf(copy), version: await fileVersion(copy) };
+}
+
+async function foldersAbove(root: string, differences: Difference[]): Promise<[string, number][]> {
   const found: [string, number][] = [];
-  for (const folder of new Set(steps.flatMap(({ path }) => foldersOf(path)))) {
+  for (const folder of new Set(differences.flatMap(({ path }) => foldersOf(path)))) {
     const stats = await lstat(encodePath(join(root, folder))).catch(unlessMissing);
     if (stats?.isDirectory()) found.push([folder, stats.mode]);
   }

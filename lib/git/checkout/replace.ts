@@ -5,7 +5,8 @@ import type { Replaced, ReplacedFile } from "../../domain/changes/log-entry.ts";
 import { ignore, unlessMissing } from "../../shared/errors.ts";
 import { encodePath, foldersOf } from "../file-names.ts";
 import type { Git } from "../git.ts";
-import { mergeText, removeSameLines } from "../merge/merge-text.ts";
+import { removeSameLines } from "../merge/hunk-rules.ts";
+import { mergeText } from "../merge/merge-text.ts";
 import { copyExactly, digestOf, fileAt, NO_DIGEST } from "./exact-files.ts";
 
 /** New files are made here first. It is in the checkout, since a rename cannot cross filesystems. */
@@ -21,6 +22,14 @@ export class ChangedMeanwhile extends Error {
   constructor(path: string) {
     super(`Something else keeps writing to ${path}`);
   }
+}
+
+interface Swap {
+  /** The digests of the file that must be there now, and of the one that replaces it. */
+  expected: string;
+  next: string;
+  /** The folders that stay even if they become empty. */
+  keptFolders: Set<string>;
 }
 
 interface Progress {
@@ -54,7 +63,7 @@ export class Replacement {
   /** Moves the staged files into place. It stops with `ChangedMeanwhile` at a file that the user has edited. */
   async write(): Promise<void> {
     for (const { path, before, after } of this.#files.slice(await this.#countWritten())) {
-      await this.#replace(path, before.digest, after.digest !== NO_DIGEST, this.#keptFolders);
+      await this.#replace(path, { expected: before.digest, next: after.digest, keptFolders: this.#keptFolders });
       appendFileSync(this.#counter, ".");
     }
   }
@@ -76,11 +85,14 @@ export class Replacement {
     for (const [at, { path, before, after }] of written.reverse()) {
       const now = await digestOf(this.#inCheckout(path));
       if (now === before.digest || except.has(path)) continue;
-      const hadFile = await this.#stage(at, "before");
-      const isUnedited = now === after.digest;
-      const canReverse = isUnedited || (hadFile && (await this.#keepLaterEdit(at)));
-      const isReversed = canReverse && (await isUndisturbed(this.#replace(path, now, hadFile, existedBefore)));
-      if (!isReversed) left.push(path);
+      await this.#stage(at, "before");
+      const isEdited = now !== after.digest;
+      if (isEdited && !(await this.#keepLaterEdit(at))) {
+        left.push(path);
+        continue;
+      }
+      const reversing = this.#replace(path, { expected: now, next: before.digest, keptFolders: existedBefore });
+      if (!(await isUndisturbed(reversing))) left.push(path);
     }
     return left;
   }
@@ -116,7 +128,8 @@ export class Replacement {
   }
 
   /** Puts the staged file at the path, or with no such file deletes the one that is there. */
-  async #replace(path: string, expected: string, isStaged: boolean, keptFolders: Set<string>): Promise<void> {
+  async #replace(path: string, { expected, next, keptFolders }: Swap): Promise<void> {
+    const isStaged = next !== NO_DIGEST;
     const target = this.#inCheckout(path);
     try {
       if (isStaged) await this.#makeRoom(path);
@@ -153,25 +166,27 @@ export class Replacement {
     }
   }
 
-  /** Resolves to false if the file does not exist on that side. */
-  async #stage(at: number, side: Side): Promise<boolean> {
-    const { path } = this.#files[at] as ReplacedFile;
-    if (this.#files[at]?.[side].digest === NO_DIGEST) return false;
+  /** Stages the copy of the file as it is on that side, if it exists there. */
+  async #stage(at: number, side: Side): Promise<void> {
+    const { path, [side]: version } = this.#files[at] as ReplacedFile;
+    if (version.digest === NO_DIGEST) return;
     await mkdir(stagedPath(this.#git.cwd, dirname(path)), { recursive: true });
-    if (await copyExactly(copyPath(this.#copies, side, at, path), stagedPath(this.#git.cwd, path))) return true;
-    throw new Error(`The copy of ${path} is missing from ${this.#copies}`);
+    const isCopied = await copyExactly(copyPath(this.#copies, side, at, path), stagedPath(this.#git.cwd, path));
+    if (!isCopied) throw new Error(`The copy of ${path} is missing from ${this.#copies}`);
   }
 
   /** Merges what the user has done to a written file into its staged original. Resolves to whether that worked. */
   async #keepLaterEdit(at: number): Promise<boolean> {
-    const { path } = this.#files[at] as ReplacedFile;
+    const { path, before } = this.#files[at] as ReplacedFile;
+    if (before.digest === NO_DIGEST) return false;
     const staged = stagedPath(this.#git.cwd, path);
     const files = [copyPath(this.#copies, "after", at, path), this.#inCheckout(path), staged];
     if (!files.every((file) => fileAt(file)?.isFile())) return false;
     const [base = "", ours = "", theirs = ""] = await Promise.all(files.map((file) => readFile(file, "latin1")));
     const merged = await mergeText(this.#git, { base, ours, theirs, path }, removeSameLines);
-    if (merged !== undefined) await writeFile(staged, merged, "latin1");
-    return merged !== undefined;
+    if (merged === undefined) return false;
+    await writeFile(staged, merged, "latin1");
+    return true;
   }
 
   #inCheckout(path: string): string | Buffer {
@@ -213,7 +228,7 @@ async function isUndisturbed(writing: Promise<void>): Promise<boolean> {
 
 /** Fails if it meets a file. */
 async function removeTreeOfFolders(folder: string): Promise<void> {
-  for (const entry of await readdir(folder, { withFileTypes: true }))
-    if (entry.isDirectory()) await removeTreeOfFolders(join(folder, entry.name));
+  for (const child of await readdir(folder, { withFileTypes: true }))
+    if (child.isDirectory()) await removeTreeOfFolders(join(folder, child.name));
   await rmdir(folder);
 }

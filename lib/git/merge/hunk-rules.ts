@@ -1,5 +1,5 @@
-// Resolves the few kinds of conflict that need no judgement.
-import { type Entry, headOf, isListEntry, namesOf, splitEntries } from "./list-items.ts";
+// Rules for the few kinds of conflict that need no judgement. "Ours" is the text that is merged into, and "theirs" the change.
+import { headOf, type Item, isListItem, namesOf, splitItems } from "./list-items.ts";
 import { type Format, indentOf, isAnnotation, isBlank, isHeading } from "./syntax.ts";
 
 /** The lines of one conflict, and those around it. */
@@ -7,38 +7,38 @@ export interface Hunk extends Record<"above" | "ours" | "base" | "theirs" | "bel
   format: Format;
 }
 
-/** Returns the text to put in place of a conflict, or undefined if it cannot tell. */
-export type HunkResolver = (hunk: Hunk) => string | undefined;
+/** Returns the text that replaces a conflict, or undefined if it cannot tell. */
+export type HunkRule = (hunk: Hunk) => string | undefined;
 
-/** Further than entries begin alike in practice. It bounds the work on a file of equal lines. */
+/** Further than items begin alike in practice. It bounds the work on a file of equal lines. */
 const MAX_SLIDE = 20;
 
-/** We have their lines at this place already, among others. */
-export const keepOursIfItHasTheirs: HunkResolver = (hunk) => {
+/** We have their lines at this position already, among others. */
+export const keepOursIfItHasTheirs: HunkRule = (hunk) => {
   const { ours, base, theirs } = hunk;
   // If they replaced lines, we must have replaced those too.
   const ourLines = new Set(ours);
   const theirLines = new Set(theirs);
   const isOnlyOurs = (line: string): boolean => ourLines.has(line) && !theirLines.has(line);
   if (theirs.length < base.length || base.some(isOnlyOurs)) return undefined;
-  return placesOf(hunk).some(hasTheirs) ? ours.join("") : undefined;
+  return slidesOf(hunk).some(hasTheirs) ? ours.join("") : undefined;
 };
 
-/** Both sides added entries to one list. Ours come first, and an entry that both added is kept once. */
-export const keepBothAdditions: HunkResolver = (hunk) => {
+/** Both sides added items to one list. Ours come first, and an item that both added is kept once. */
+export const keepBothAdditions: HunkRule = (hunk) => {
   if (hunk.base.length > 0) return undefined;
-  for (const place of placesOf(hunk)) {
-    const added = entriesToAdd(withoutSharedHeading(place));
+  for (const slide of slidesOf(hunk)) {
+    const added = itemsToAdd(withoutSharedHeading(slide));
     if (added === undefined) continue;
-    const slid = hunk.above.slice(place.above.length).join("");
-    const joined = place.ours.join("") + added + slid;
-    if (joined.startsWith(slid)) return joined.slice(slid.length);
+    const slidOver = hunk.above.slice(slide.above.length).join("");
+    const joined = slide.ours.join("") + added + slidOver;
+    if (joined.startsWith(slidOver)) return joined.slice(slidOver.length);
   }
   return undefined;
 };
 
 /** They only remove some lines, which we have unchanged or not at all, although we have changed others beside them. */
-export const removeSameLines: HunkResolver = (hunk) => {
+export const removeSameLines: HunkRule = (hunk) => {
   const { ours, base, theirs, format } = hunk;
   const removed = removedLines(base, theirs);
   if (!removed) return undefined;
@@ -47,38 +47,39 @@ export const removeSameLines: HunkResolver = (hunk) => {
 
   const whole = without(ours, removed, hunk);
   if (whole) return whole.join("");
-  // We may have put other entries between theirs.
-  const entries = splitEntries(removed, format)?.map(({ text }) => text.trim());
-  const ourEntries = splitEntries(ours, format);
-  if (!entries || !ourEntries) return undefined;
-  const isThereOnce = (entry: string): boolean => ourEntries.filter(({ text }) => text.trim() === entry).length === 1;
-  if (!entries.every(isThereOnce)) return undefined;
-  return textOf(ourEntries.filter(({ text }) => !entries.includes(text.trim())));
+  // We may have put other items between theirs.
+  const items = splitItems(removed, format)?.map(({ text }) => text.trim());
+  const ourItems = splitItems(ours, format);
+  if (!items || !ourItems) return undefined;
+  const isThereOnce = (item: string): boolean => ourItems.filter(({ text }) => text.trim() === item).length === 1;
+  if (!items.every(isThereOnce)) return undefined;
+  return textOf(ourItems.filter(({ text }) => !items.includes(text.trim())));
 };
 
 /**
- * The hunk, and the same additions at each higher place. If an entry begins like the one below it, a diff shows it
- * without those first lines and with the next entry's at its end.
+ * The hunk, and the same additions slid up by one line at a time. If an item begins like the one below it, a diff shows it
+ * without those first lines and with the next item's at its end.
  */
-function placesOf(hunk: Hunk): Hunk[] {
-  const places = [hunk];
-  for (let place = hunk; place.base.length === 0 && places.length <= MAX_SLIDE; ) {
-    const { above, ours, theirs, below } = place;
+function slidesOf(hunk: Hunk): Hunk[] {
+  const slides = [hunk];
+  let slide = hunk;
+  while (slide.base.length === 0 && slides.length <= MAX_SLIDE) {
+    const { above, ours, theirs, below } = slide;
     const line = above.at(-1);
     if (line === undefined || ours.at(-1) !== line || theirs.at(-1) !== line) break;
-    place = {
-      ...place,
+    slide = {
+      ...slide,
       above: above.slice(0, -1),
       ours: [line, ...ours.slice(0, -1)],
       theirs: [line, ...theirs.slice(0, -1)],
       below: [line, ...below],
     };
-    places.push(place);
+    slides.push(slide);
   }
-  return places;
+  return slides;
 }
 
-/** Both sides began the same section, so their entries belong under one heading. */
+/** Both sides began the same section, so their items belong under one heading. */
 function withoutSharedHeading(hunk: Hunk): Hunk {
   const { above, ours, theirs, format } = hunk;
   const isOpening = (line: string): boolean => isBlank(line) || (isHeading(line, format) && !line.startsWith("[["));
@@ -88,37 +89,37 @@ function withoutSharedHeading(hunk: Hunk): Hunk {
   return { ...hunk, above: [...above, ...shared], ours: ours.slice(count), theirs: theirs.slice(count) };
 }
 
-/** Their lines must have the same role among ours: a `}` or a decorator of another entry does not count. */
+/** Their lines must have the same role among ours: a `}` or a decorator of another item does not count. */
 function hasTheirs(hunk: Hunk): boolean {
   const { ours, theirs, format } = withoutSharedHeading(hunk);
   const first = theirs.find((line) => !isBlank(line));
   const last = theirs.findLast((line) => !isBlank(line));
   if (first === undefined || last === undefined) return false;
   const lines = theirs.slice(theirs.indexOf(first), theirs.lastIndexOf(last) + 1);
-  const isWhole = splitEntries(lines, format) !== undefined;
+  const isWhole = splitItems(lines, format) !== undefined;
   return positionsOf(lines, ours).some((at) => {
     const before = ours.slice(0, at);
     const after = ours.slice(at + lines.length);
-    const entries = splitEntries(before, format);
+    const items = splitItems(before, format);
     const isBeside =
-      entries !== undefined &&
+      items !== undefined &&
       indentOfFirst(before) === indentOf(first) &&
-      (isHeading(first, format) || !entries.some((entry) => isHeading(headOf(entry), format)));
+      (isHeading(first, format) || !items.some((item) => isHeading(headOf(item), format)));
     const beginsAlike = before.every(isBlank) || isBeside;
     const endsAlike = after.every(isBlank) || (isWhole && indentOfFirst(after) <= indentOf(first));
     return beginsAlike && endsAlike;
   });
 }
 
-/** The text of their entries that we lack. Undefined unless it is safe to put it after ours. */
-function entriesToAdd({ above, ours, theirs, below, format }: Hunk): string | undefined {
-  const ourEntries = splitEntries(ours, format);
-  const theirEntries = splitEntries(theirs, format);
+/** The text of their items that we lack. Undefined unless it is safe to put it after ours. */
+function itemsToAdd({ above, ours, theirs, below, format }: Hunk): string | undefined {
+  const ourItems = splitItems(ours, format);
+  const theirItems = splitItems(theirs, format);
   const indent = indentOfFirst(ours);
-  if (!ourEntries || !theirEntries || indentOfFirst(theirs) !== indent) return undefined;
-  if (![...ourEntries, ...theirEntries].every((entry) => isListEntry(entry, format, indent))) return undefined;
+  if (!ourItems || !theirItems || indentOfFirst(theirs) !== indent) return undefined;
+  if (![...ourItems, ...theirItems].every((item) => isListItem(item, format, indent))) return undefined;
 
-  // The lines around the place must not belong to an addition, since only one of the two can be next to them.
+  // The lines around the hunk must not belong to an addition, since only one of the two can be next to them.
   const next = below.find((line) => !isBlank(line) && !isAnnotation(line, format));
   if (next !== undefined && indentOf(next) > indent) return undefined;
   const isUnderAnnotation = isAnnotation(above.at(-1) ?? "", format) && !isBlank(below[0] ?? "");
@@ -128,13 +129,13 @@ function entriesToAdd({ above, ours, theirs, below, format }: Hunk): string | un
     if (!followers.every((line) => line === undefined || isHeading(line, format))) return undefined;
   }
 
-  const ourTexts = new Set(ourEntries.map(({ text }) => text.trim()));
+  const ourTexts = new Set(ourItems.map(({ text }) => text.trim()));
   // A plain line that both sides have may be a part of two longer records, so it is left to clash by its name.
-  const isShared = ({ text, body }: Entry): boolean =>
+  const isShared = ({ text, body }: Item): boolean =>
     ourTexts.has(text.trim()) && (format === "code" || format === "data" || /^[-*+] /.test(body));
-  const added = theirEntries.filter((entry) => !isShared(entry));
-  const ourNames = new Set(ourEntries.flatMap((entry) => namesOf(entry, format)));
-  return added.some((entry) => namesOf(entry, format).some((name) => ourNames.has(name))) ? undefined : textOf(added);
+  const added = theirItems.filter((item) => !isShared(item));
+  const ourNames = new Set(ourItems.flatMap((item) => namesOf(item, format)));
+  return added.some((item) => namesOf(item, format).some((name) => ourNames.has(name))) ? undefined : textOf(added);
 }
 
 /** The one run of lines that `from` has and `to` lacks. Undefined if they differ in another way. */
@@ -165,6 +166,6 @@ function indentOfFirst(lines: string[]): number {
   return indentOf(lines.find((line) => !isBlank(line)) ?? "");
 }
 
-function textOf(entries: Entry[]): string {
-  return entries.map(({ text }) => text).join("");
+function textOf(items: Item[]): string {
+  return items.map(({ text }) => text).join("");
 }

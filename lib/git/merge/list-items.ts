@@ -1,8 +1,8 @@
-// Splits added lines into the entries of a list.
+// Splits added lines into the items of a list.
 import { type Format, indentOf, isAnnotation, isBlank, isDecorator, isHeading, keyOf } from "./syntax.ts";
 
 /** A line with the comments and decorators above it, and the lines that it holds below it. */
-export interface Entry {
+export interface Item {
   /** All of its lines, also the blank ones above it. */
   text: string;
   /** The same from its first line that is no comment or decorator, trimmed. */
@@ -13,16 +13,16 @@ const STRING_OR_COMMENT = /"(\\.|[^"\\])*"|'(\\.|[^'\\])*'|`[^`]*`|(^|\s)(\/\/|#
 const LONG_QUOTE = /"""|'''|```/g;
 const CONTINUATION = /^\s*([.?:&|+]+\s|\.\w+\(|\{\s*$|<\/|(end|fi|done|esac|else|elif|except|catch|finally|where)\b)/;
 
-/** Undefined unless the lines are whole entries at one level of indentation. */
-export function splitEntries(lines: string[], format: Format): Entry[] | undefined {
+/** Undefined unless the lines are whole items at one level of indentation. */
+export function splitItems(lines: string[], format: Format): Item[] | undefined {
   const indent = indentOf(lines.find((line) => !isBlank(line)) ?? "");
-  const entries: Entry[] = [];
+  const items: Item[] = [];
   let above = "";
   let depth = 0;
   let isQuoted = false;
   let decoratorDepth = 0;
   for (const line of lines) {
-    const last = entries.at(-1);
+    const last = items.at(-1);
     const isInside = depth > 0 || isQuoted;
     const isInDecorator = decoratorDepth > 0 || (!isInside && format === "code" && isDecorator(line));
     if (isInDecorator) decoratorDepth += bracketsOpenedBy(line, format);
@@ -38,17 +38,17 @@ export function splitEntries(lines: string[], format: Format): Entry[] | undefin
       last.text += above + line;
       last.body += above + line;
     } else {
-      entries.push({ text: above + line, body: line });
+      items.push({ text: above + line, body: line });
     }
     above = "";
     if (countOf(line, LONG_QUOTE) % 2 === 1) isQuoted = !isQuoted;
     else if (!isQuoted) depth += bracketsOpenedBy(line, format);
     if (depth < 0) return undefined;
   }
-  const last = entries.at(-1);
+  const last = items.at(-1);
   if (!last || depth > 0 || isQuoted || !isBlank(above)) return undefined;
   last.text += above;
-  return entries.map(({ text, body }) => ({ text, body: body.trim() }));
+  return items.map(({ text, body }) => ({ text, body: body.trim() }));
 }
 
 const IMPORT =
@@ -62,26 +62,26 @@ const TEST = /^(it|test|describe)[.(]/;
 const FIELD = /^(?:readonly |pub )?["']?([\w-]+)["']?\??(: | =>? )/;
 const STATEMENT = /^(if|for|while|do|switch|match|try|with|loop|select|return|defer|go|case|default)\b/;
 
-/** Whether the entry means the same wherever it stands among its neighbours. A statement does not. */
-export function isListEntry({ body }: Entry, format: Format, indent: number): boolean {
+/** Whether the item means the same wherever it stands among its neighbours. A statement does not. */
+export function isListItem({ body }: Item, format: Format, indent: number): boolean {
   if (format !== "code") return !body.endsWith("\\");
   if (STATEMENT.test(body)) return false;
   if ([IMPORT, GO_IMPORT, DEFINITION, TEST].some((pattern) => pattern.test(body))) return true;
-  const isItem = /,(\s+(\/\/|#).*)?$/.test(body);
+  const endsInComma = /,(\s+(\/\/|#).*)?$/.test(body);
   const isMember = /^(readonly )?\w+\??: [^=]*;$/.test(body);
   const isBlock = /^[^=(\n]*(\(.*)?\{/.test(body) && body.endsWith("}");
-  return isItem || isMember || isBlock || (indent === 0 && DECLARATION.test(body));
+  return endsInComma || isMember || isBlock || (indent === 0 && DECLARATION.test(body));
 }
 
-/** What the entry defines. Two different entries that define one name cannot both be kept. */
-export function namesOf(entry: Entry, format: Format): string[] {
-  const head = headOf(entry);
+/** What the item defines. Two different items that define one name cannot both be kept. */
+export function namesOf(item: Item, format: Format): string[] {
+  const head = headOf(item);
   // Such a first line is the same in every element of an array.
-  if (/^(\W*|\[\[.*)$/.test(head)) return [entry.body];
+  if (/^(\W*|\[\[.*)$/.test(head)) return [item.body];
   if (format === "data") return [keyOf(head) ?? head];
   if (format !== "code") return [/^(\d+\. |\w+=|\[.+\]: )/.exec(head)?.[0] ?? head];
 
-  const imported = /^(?:import|export) ([^"']+) from |^from \S+ import ([^#]+)/.exec(entry.body);
+  const imported = /^(?:import|export) ([^"']+) from |^from \S+ import ([^#]+)/.exec(item.body);
   const names = (imported?.[1] ?? imported?.[2])?.match(/[\w$]+(?=\s*([,})]|$))/g);
   if (names) return names;
   const definition = DEFINITION.exec(head);
@@ -89,10 +89,10 @@ export function namesOf(entry: Entry, format: Format): string[] {
   const declaration = DECLARATION.exec(head);
   const method = TEST.test(head) ? undefined : /^(?:\w+ )*(\w+)\(.*\{$/.exec(head);
   const name = declaration?.[1] ?? declaration?.[2] ?? FIELD.exec(head)?.[1] ?? method?.[1];
-  return [name ?? (head.endsWith("(") ? entry.body : head)];
+  return [name ?? (head.endsWith("(") ? item.body : head)];
 }
 
-export function headOf({ body }: Entry): string {
+export function headOf({ body }: Item): string {
   return body.split("\n", 1).join().trim();
 }
 

@@ -2,27 +2,28 @@
 import { writeFile } from "node:fs/promises";
 import { join } from "node:path";
 import { type Difference, type Git, MODES, nulSeparated, withScratchIndex } from "../git.ts";
-import { type HunkResolver, keepBothAdditions } from "./hunk-rules.ts";
+import { type HunkRule, keepBothAdditions } from "./hunk-rules.ts";
 import { hasBinary, mergeLines, type TextMerge } from "./merge-text.ts";
 
-export type TreeEntry = Difference["after"];
+/** The mode and object that a tree has at one path. */
+export type TreeFile = Difference["after"];
 
 export interface FileSides {
   path: string;
   /** Absent if both sides created the file, which is a conflict. */
-  base?: TreeEntry;
-  ours: TreeEntry;
-  theirs: TreeEntry;
+  base?: TreeFile;
+  ours: TreeFile;
+  theirs: TreeFile;
 }
 
 export interface FileMerge {
   path: string;
   outcome: TextMerge["outcome"];
-  after: TreeEntry;
+  after: TreeFile;
 }
 
-export function isFile(entry: TreeEntry | undefined): entry is TreeEntry {
-  return entry?.mode === MODES.file || entry?.mode === MODES.executable;
+export function isFile(file: TreeFile | undefined): file is TreeFile {
+  return file?.mode === MODES.file || file?.mode === MODES.executable;
 }
 
 export class FileMerger {
@@ -34,14 +35,14 @@ export class FileMerger {
     this.#git = git;
   }
 
-  async merge(files: FileSides[], resolveHunk?: HunkResolver): Promise<FileMerge[]> {
+  async merge(files: FileSides[], hunkRule?: HunkRule): Promise<FileMerge[]> {
     await this.#readAttributes(files.map(({ path }) => path));
     const merges: FileMerge[] = [];
-    for (const file of files) merges.push(await this.#mergeFile(file, resolveHunk));
+    for (const file of files) merges.push(await this.#mergeFile(file, hunkRule));
     return merges;
   }
 
-  async #mergeFile({ path, base, ours, theirs }: FileSides, resolveHunk?: HunkResolver): Promise<FileMerge> {
+  async #mergeFile({ path, base, ours, theirs }: FileSides, hunkRule?: HunkRule): Promise<FileMerge> {
     const mode = ours.mode === base?.mode ? theirs.mode : ours.mode;
     if (base && [ours.object, base.object].includes(theirs.object))
       return { path, outcome: "clean", after: { mode, object: ours.object } };
@@ -56,11 +57,11 @@ export class FileMerger {
     if (hasBinary(texts)) return { path, outcome: "conflict", after: ours };
 
     // With `merge=union`, the user has allowed joining in this file even where no test will check it.
-    const resolver = resolveHunk ?? (attribute === "union" ? keepBothAdditions : undefined);
-    const { outcome, text } = await mergeLines(this.#git, texts, base && resolver);
+    const rule = hunkRule ?? (attribute === "union" ? keepBothAdditions : undefined);
+    const { outcome, text } = await mergeLines(this.#git, texts, base && rule);
     const after = { mode, object: text === ourText ? ours.object : await this.#write(text) };
     if (!base) return { path, outcome: "conflict", after };
-    return { path, outcome: text === ourText && outcome === "resolved" ? "clean" : outcome, after };
+    return { path, outcome: text === ourText && outcome === "byRule" ? "clean" : outcome, after };
   }
 
   async #readAttributes(paths: string[]): Promise<void> {
@@ -72,11 +73,11 @@ export class FileMerger {
     for (const [at, path] of unknown.entries()) this.#attributes.set(path, fields[3 * at + 2]);
   }
 
-  async #read(entries: TreeEntry[]): Promise<string[]> {
-    const input = entries.map(({ object }) => `${object}\n`).join("");
+  async #read(blobs: TreeFile[]): Promise<string[]> {
+    const input = blobs.map(({ object }) => `${object}\n`).join("");
     const output = await this.#git.run(["cat-file", "--batch=%(objectsize)"], { input, encoding: "latin1" });
     let position = 0;
-    return entries.map(({ object }) => {
+    return blobs.map(({ object }) => {
       const start = output.indexOf("\n", position) + 1;
       const size = Number(output.slice(position, start));
       if (Number.isNaN(size))

@@ -2,11 +2,9 @@
 import { writeFile } from "node:fs/promises";
 import { join } from "node:path";
 import { type Git, withScratchIndex } from "../git.ts";
-import { type Hunk, type HunkResolver, keepOursIfItHasTheirs } from "./hunk-rules.ts";
+import { type Hunk, type HunkRule, keepOursIfItHasTheirs } from "./hunk-rules.ts";
 import { isFaithful } from "./outline.ts";
 import { formatOf, linesOf } from "./syntax.ts";
-
-export { type HunkResolver, keepBothAdditions, removeSameLines } from "./hunk-rules.ts";
 
 const SIDES = ["ours", "base", "theirs"] as const;
 /** Far longer than any marker that a file could contain itself. */
@@ -16,24 +14,24 @@ const MARKER_LINE = /^\+(<{7,}|\|{7,}|={7}|>{7,})( .*)?\r?$/gm;
 /** `git merge-file` exits with the number of conflicts, up to this. */
 const MAX_CONFLICTS = 127;
 
-export interface Texts extends Record<(typeof SIDES)[number], string> {
+interface Texts extends Record<(typeof SIDES)[number], string> {
   /** Tells the file's format. Without it, the text is taken for code. */
   path?: string;
 }
 
 export interface TextMerge {
-  /** `resolved` means that the resolver was needed. With `conflict`, the text has conflict markers. */
-  outcome: "clean" | "resolved" | "conflict";
+  /** `byRule` means that the caller's rule was needed. With `conflict`, the text has conflict markers. */
+  outcome: "clean" | "byRule" | "conflict";
   text: string;
 }
 
 /** The merged text, or undefined if a conflict is left. */
-export async function mergeText(git: Git, texts: Texts, resolveHunk?: HunkResolver): Promise<string | undefined> {
+export async function mergeText(git: Git, texts: Texts, hunkRule?: HunkRule): Promise<string | undefined> {
   const { base, ours, theirs } = texts;
   if (ours === base || ours === theirs) return theirs;
   if (theirs === base) return ours;
   if (hasBinary(texts)) return undefined;
-  const { outcome, text } = await mergeLines(git, texts, resolveHunk);
+  const { outcome, text } = await mergeLines(git, texts, hunkRule);
   return outcome === "conflict" ? undefined : text;
 }
 
@@ -42,15 +40,15 @@ export function hasBinary(texts: Texts): boolean {
 }
 
 /** Merges texts that are not binary. */
-export async function mergeLines(git: Git, given: Texts, resolveHunk?: HunkResolver): Promise<TextMerge> {
+export async function mergeLines(git: Git, given: Texts, hunkRule?: HunkRule): Promise<TextMerge> {
   const ended = withFinalLineBreaks(given);
   const listed = withTrailingCommas(ended.texts);
-  const merge = await mergeEvenLines(git, listed.texts, resolveHunk);
+  const merge = await mergeEvenLines(git, listed.texts, hunkRule);
   if (merge.outcome !== "conflict") return { ...merge, text: ended.restore(listed.restore(merge.text)) };
   if (listed.texts === ended.texts) return merge;
   // Whoever resolves the conflict should see the commas as they were written.
   const whole = wholeHunk(ended.texts);
-  const parts = await mergeFile(git, ended.texts, whole);
+  const parts = await mergeWithGit(git, ended.texts, whole);
   return { outcome: "conflict", text: marked(parts.length > 1 ? parts : around(whole)) };
 }
 
@@ -63,25 +61,34 @@ export async function addedMarkers(git: Git, from: string, to: string): Promise<
 /** Merged text, or a conflict. */
 type Part = string | Hunk;
 
-async function mergeEvenLines(git: Git, texts: Texts, resolveHunk?: HunkResolver): Promise<TextMerge> {
+async function mergeEvenLines(git: Git, texts: Texts, hunkRule?: HunkRule): Promise<TextMerge> {
   const whole = wholeHunk(texts);
-  // Additions at one place need no diff, which could also put them at two places if they begin like their neighbours.
-  const direct = whole.base.length === 0 ? resolve(around(whole), resolveHunk) : undefined;
-  const parts = direct ? around(whole) : await mergeFile(git, texts, whole);
-  const merge = direct ?? resolve(parts, resolveHunk);
-  if (!merge) return { outcome: "conflict", text: marked(parts) };
+  // Additions at one position need no diff, which could also put them at two if they begin like their neighbours.
+  let merge = whole.base.length === 0 ? joinParts(around(whole), hunkRule) : undefined;
+  if (!merge) {
+    const parts = await mergeWithGit(git, texts, whole);
+    merge = joinParts(parts, hunkRule);
+    if (!merge) return { outcome: "conflict", text: marked(parts) };
+  }
   const { base, ours, theirs } = texts;
   const lines = { base: linesOf(base), ours: linesOf(ours), theirs: linesOf(theirs), merged: linesOf(merge.text) };
   return (await isFaithful(lines, whole.format)) ? merge : { outcome: "conflict", text: marked(around(whole)) };
 }
 
-function resolve(parts: Part[], resolveHunk?: HunkResolver): TextMerge | undefined {
+/** Undefined if no rule merges one of the conflicts. */
+function joinParts(parts: Part[], hunkRule?: HunkRule): TextMerge | undefined {
   const merge: TextMerge = { outcome: "clean", text: "" };
   for (const part of parts) {
-    const known = typeof part === "string" ? part : keepOursIfItHasTheirs(part);
-    const text = known ?? resolveHunk?.(part as Hunk);
+    if (typeof part === "string") {
+      merge.text += part;
+      continue;
+    }
+    let text = keepOursIfItHasTheirs(part);
+    if (text === undefined) {
+      text = hunkRule?.(part);
+      merge.outcome = "byRule";
+    }
     if (text === undefined) return undefined;
-    if (known === undefined) merge.outcome = "resolved";
     merge.text += text;
   }
   return merge;
@@ -114,7 +121,7 @@ function around(hunk: Hunk): Part[] {
 }
 
 /** Git's plain text merge, which reads no attributes and runs no driver. */
-async function mergeFile(git: Git, texts: Texts, { format }: Hunk): Promise<Part[]> {
+async function mergeWithGit(git: Git, texts: Texts, { format }: Hunk): Promise<Part[]> {
   const output = await withScratchIndex(git, async (scratch, directory) => {
     for (const side of SIDES) await writeFile(join(directory, side), texts[side], "latin1");
     const files = SIDES.map((side) => join(directory, side));

@@ -5,9 +5,9 @@ import { join } from "node:path";
 import { decodePath } from "../file-names.ts";
 import { type Git, nulSeparated, withScratchIndex } from "../git.ts";
 import { isGitAtLeast } from "../version.ts";
-import { type FileSides, isFile, type TreeEntry } from "./merge-files.ts";
+import { type FileSides, isFile, type TreeFile } from "./merge-files.ts";
 
-export interface TreeMerge {
+interface TreeMerge {
   tree: string;
   /** The files that both sides changed, whose contents are still to be merged. */
   files: FileSides[];
@@ -19,7 +19,6 @@ interface Trees {
   base: string;
   ours: string;
   theirs: string;
-  findsRenames: boolean;
 }
 
 interface GitMerge {
@@ -30,9 +29,9 @@ interface GitMerge {
 }
 
 /** Merges three trees without touching any checkout. */
-export async function mergeTrees(outer: Git, { base, ours, theirs, findsRenames }: Trees): Promise<TreeMerge> {
+export async function mergeTrees(outer: Git, { base, ours, theirs }: Trees): Promise<TreeMerge> {
   // A file that the agent put in a folder stays there, even if the user has moved the folder's other files.
-  const renames = [`merge.renames=${findsRenames}`, "merge.directoryRenames=false", "merge.renameLimit=0"];
+  const renames = ["merge.renames=true", "merge.directoryRenames=false", "merge.renameLimit=0"];
   const git = (await withoutDrivers(outer)).configured(...renames, "merge.renormalize=false");
   const commit = (tree: string, ...parents: string[]): Promise<string> =>
     git.commit(`${tree}^{tree}`, parents, "For a merge");
@@ -49,11 +48,12 @@ export async function mergeTrees(outer: Git, { base, ours, theirs, findsRenames 
     throw new Error("Git found a conflict, but named no file. Merge the branch by hand");
 
   const merge: TreeMerge = { tree, files: [], conflicts: [] };
-  for (const [path, entries] of Map.groupBy(stages, pathOf)) {
-    const file = { base: stageOf(entries, "1"), ours: stageOf(entries, "2"), theirs: stageOf(entries, "3") };
+  for (const [path, ofPath] of Map.groupBy(stages, pathOf)) {
+    const file = { base: stageOf(ofPath, "1"), ours: stageOf(ofPath, "2"), theirs: stageOf(ofPath, "3") };
     // A file that is in a folder's way is named after its side's commit.
     const isSetAside = sides.some((side) => path.includes(side));
-    if (isFile(file.ours) && isFile(file.theirs) && (!file.base || isFile(file.base)) && !isSetAside)
+    const wasFileOrAbsent = !file.base || isFile(file.base);
+    if (isFile(file.ours) && isFile(file.theirs) && wasFileOrAbsent && !isSetAside)
       merge.files.push({ path, base: file.base, ours: file.ours, theirs: file.theirs });
     else merge.conflicts.push(path);
   }
@@ -97,7 +97,7 @@ function pathOf(stage: string): string {
   return decodePath(stage.slice(stage.indexOf("\t") + 1));
 }
 
-function stageOf(stages: string[], number: string): TreeEntry | undefined {
+function stageOf(stages: string[], number: string): TreeFile | undefined {
   const [mode, object] = stages.map((stage) => stage.split(/\s/)).find((fields) => fields[2] === number) ?? [];
   return mode && object ? { mode, object } : undefined;
 }

@@ -1,8 +1,8 @@
 import { foldersOf } from "../file-names.ts";
 import type { Difference, Git } from "../git.ts";
 import { isKept } from "../git.ts";
-import type { HunkResolver } from "./hunk-rules.ts";
-import { FileMerger, type FileSides, isFile, type TreeEntry } from "./merge-files.ts";
+import type { HunkRule } from "./hunk-rules.ts";
+import { type FileMerge, FileMerger, type FileSides, isFile, type TreeFile } from "./merge-files.ts";
 import { mergeTrees } from "./merge-trees.ts";
 
 /** The difference between two commits or trees, to be merged into a third. */
@@ -10,57 +10,37 @@ export interface Change {
   base: string;
   theirs: string;
   differences: Difference[];
-  findsRenames: boolean;
 }
 
 /** A change that was merged. It changed the tree as `from` and `to` differ. */
 export interface Step {
+  kind: "merged";
   from: string;
   to: string;
   differences: Difference[];
-  /** The files whose conflicts were resolved. */
-  resolved: string[];
+  /** The files whose conflicts the hunk rule merged. */
+  mergedByRule: string[];
 }
 
 export interface Conflict {
+  kind: "conflict";
   conflicts: string[];
   /** The merged tree, with conflict markers in its files. */
   tree: string;
 }
 
 interface MergeRules {
-  resolveHunk?: HunkResolver;
+  hunkRule?: HunkRule;
   /** Is shown what would change, and may throw. */
   approve?(differences: Difference[]): Promise<void>;
 }
 
 /** A three-way merge onto the current tree. */
-interface Merge extends Conflict {
+interface Merge {
+  tree: string;
+  conflicts: string[];
   differences: Difference[];
-  resolved: string[];
-}
-
-/** A set of changed paths. A path overlaps the set if it is a member, a folder above one, or a path below one. */
-class Paths {
-  readonly #files = new Map<string, TreeEntry>();
-  readonly #folders = new Set<string>();
-
-  add(differences: Difference[]): this {
-    for (const { path, after } of differences) {
-      this.#files.set(path, after);
-      for (const folder of foldersOf(path)) this.#folders.add(folder);
-    }
-    return this;
-  }
-
-  /** What a member was last changed to. */
-  entryOf(path: string): TreeEntry | undefined {
-    return this.#files.get(path);
-  }
-
-  overlaps(path: string): boolean {
-    return this.#folders.has(path) || [path, ...foldersOf(path)].some((name) => this.#files.has(name));
-  }
+  mergedByRule: string[];
 }
 
 /** Merges changes into a tree, one by one. A change that overlaps no other, as most do, needs no three-way merge. */
@@ -82,25 +62,25 @@ export class Merger {
     this.#trees = [tree];
   }
 
-  async add(change: Change, { resolveHunk, approve }: MergeRules): Promise<Step | Conflict> {
+  async add(change: Change, { hunkRule, approve }: MergeRules): Promise<Step | Conflict> {
     const { base, theirs, differences } = change;
     const sinceBase = await this.#changedSince(base);
     if (!differences.some(({ path }) => this.#overlaps(path, sinceBase))) {
       await approve?.(differences);
-      return this.#accept({ from: base, to: theirs, differences, resolved: [] });
+      return this.#accept({ kind: "merged", from: base, to: theirs, differences, mergedByRule: [] });
     }
     // Use a three-way merge and not a patch, since a patch's context can match in the wrong place.
     const from = await this.tree();
-    const { tree: to, conflicts, ...merge } = await this.#merge(change, resolveHunk);
-    if (conflicts.length > 0) return { conflicts, tree: to };
-    const step = { from, to, ...merge };
+    const { tree: to, conflicts, ...merge } = await this.#merge(change, hunkRule);
+    if (conflicts.length > 0) return { kind: "conflict", conflicts, tree: to };
+    const step: Step = { kind: "merged", from, to, ...merge };
     await approve?.(step.differences);
     this.#trees[this.#steps.length + 1] = to;
     return this.#accept(step);
   }
 
   /** What adding the change would give, with any conflicts left in it. */
-  async preview(change: Change): Promise<Conflict> {
+  async preview(change: Change): Promise<Pick<Merge, "tree" | "conflicts">> {
     const { tree, conflicts } = await this.#merge(change);
     return { tree, conflicts };
   }
@@ -108,8 +88,8 @@ export class Merger {
   /** The tree after this many of the steps. */
   async tree(count: number = this.#steps.length): Promise<string> {
     const known = this.#trees.slice(0, count + 1).findLastIndex(Boolean);
-    const entries = this.#steps.slice(known, count).flatMap(({ differences }) => removalsFirst(differences));
-    const tree = await this.#git.treeWith(this.#trees[known] as string, entries);
+    const edits = this.#steps.slice(known, count).flatMap(({ differences }) => removalsFirst(differences));
+    const tree = await this.#git.treeWith(this.#trees[known] as string, edits);
     this.#trees[count] = tree;
     return tree;
   }
@@ -127,43 +107,53 @@ export class Merger {
     return step;
   }
 
-  async #merge(change: Change, resolveHunk?: HunkResolver): Promise<Merge> {
+  async #merge(change: Change, hunkRule?: HunkRule): Promise<Merge> {
     const ours = await this.tree();
     const sinceBase = await this.#changedSince(change.base);
     const shared = change.differences.filter(({ path }) => this.#overlaps(path, sinceBase));
     const edited = shared.map((it) => this.#editedByBoth(it, sinceBase)).filter((file) => file !== undefined);
     // Git is needed for the tree only if a shared path was created, removed or renamed.
-    const isOnlyEdited = edited.length === shared.length;
-    const { tree, files, conflicts } = isOnlyEdited
-      ? { tree: ours, files: edited, conflicts: [] }
-      : await mergeTrees(this.#git, { ...change, ours });
+    if (edited.length === shared.length) return this.#mergeEdits(change, edited, hunkRule);
 
-    const merges = await this.#files.merge(files, resolveHunk);
-    const pathsWith = (outcome: string): string[] => merges.filter((it) => it.outcome === outcome).map((it) => it.path);
-    const outcomes = { conflicts: [...conflicts, ...pathsWith("conflict")].sort(), resolved: pathsWith("resolved") };
-    if (!isOnlyEdited) {
-      const to = await this.#git.treeWith(tree, merges);
-      return { ...outcomes, tree: to, differences: await this.#git.differences(ours, to) };
-    }
+    const { tree, files, conflicts } = await mergeTrees(this.#git, { ...change, ours });
+    const merges = await this.#files.merge(files, hunkRule);
+    const merged = await this.#git.treeWith(tree, merges);
+    return {
+      tree: merged,
+      differences: await this.#git.differences(ours, merged),
+      conflicts: [...conflicts, ...pathsWith("conflict", merges)].sort(),
+      mergedByRule: pathsWith("byRule", merges),
+    };
+  }
+
+  /** Merges a change that overlaps the tree only in `edited`, which are ordinary files on all three sides. */
+  async #mergeEdits(change: Change, edited: FileSides[], hunkRule?: HunkRule): Promise<Merge> {
+    const sinceBase = await this.#changedSince(change.base);
+    const merges = await this.#files.merge(edited, hunkRule);
     const merged = new Map(merges.map(({ path, after }) => [path, after]));
     const differences = change.differences
       .map(({ path, before, after }) => ({
         path,
-        before: this.#changedEntry(path, sinceBase) ?? before,
+        before: this.#changedFile(path, sinceBase) ?? before,
         after: merged.get(path) ?? after,
       }))
       .filter(({ before, after }) => before.mode !== after.mode || before.object !== after.object);
-    return { ...outcomes, tree: await this.#git.treeWith(tree, removalsFirst(differences)), differences };
+    return {
+      tree: await this.#git.treeWith(await this.tree(), removalsFirst(differences)),
+      differences,
+      conflicts: pathsWith("conflict", merges).sort(),
+      mergedByRule: pathsWith("byRule", merges),
+    };
   }
 
   #editedByBoth({ path, before, after }: Difference, sinceBase: Paths): FileSides | undefined {
-    const ours = this.#changedEntry(path, sinceBase);
+    const ours = this.#changedFile(path, sinceBase);
     return isFile(before) && isFile(ours) && isFile(after) ? { path, base: before, ours, theirs: after } : undefined;
   }
 
   /** What the current tree has at a path that may differ from the base. */
-  #changedEntry(path: string, sinceBase: Paths): TreeEntry | undefined {
-    return this.#acceptedPaths.entryOf(path) ?? sinceBase.entryOf(path);
+  #changedFile(path: string, sinceBase: Paths): TreeFile | undefined {
+    return this.#acceptedPaths.fileAt(path) ?? sinceBase.fileAt(path);
   }
 
   #overlaps(path: string, sinceBase: Paths): boolean {
@@ -175,6 +165,33 @@ export class Merger {
     this.#sinceBase.set(base, sinceBase);
     return sinceBase;
   }
+}
+
+/** A set of changed paths. A path overlaps the set if it is a member, a folder above one, or a path below one. */
+class Paths {
+  readonly #files = new Map<string, TreeFile>();
+  readonly #folders = new Set<string>();
+
+  add(differences: Difference[]): this {
+    for (const { path, after } of differences) {
+      this.#files.set(path, after);
+      for (const folder of foldersOf(path)) this.#folders.add(folder);
+    }
+    return this;
+  }
+
+  /** What a member was last changed to. */
+  fileAt(path: string): TreeFile | undefined {
+    return this.#files.get(path);
+  }
+
+  overlaps(path: string): boolean {
+    return this.#folders.has(path) || [path, ...foldersOf(path)].some((name) => this.#files.has(name));
+  }
+}
+
+function pathsWith(outcome: FileMerge["outcome"], merges: FileMerge[]): string[] {
+  return merges.filter((merge) => merge.outcome === outcome).map(({ path }) => path);
 }
 
 /** A file must be gone before a folder can take its name. */

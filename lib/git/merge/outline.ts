@@ -6,7 +6,7 @@ import { type Format, indentOf, isAnnotation, isBlank, isDecorator, isHeading, k
 type Ids = Map<string, number>;
 
 /** A line, and what it belongs to: the line below for a comment or decorator, and otherwise the block or section above. */
-interface Placed {
+interface OwnedLine {
   id: number;
   line: string;
   owner: number;
@@ -17,7 +17,7 @@ const TOP_LEVEL = -1;
 const LINES_AT_ONCE = 2000;
 
 class Outline {
-  readonly placed: Placed[] = [];
+  readonly lines: OwnedLine[] = [];
   readonly #ids: Ids;
   readonly #byLine = new Map<string, number>();
   readonly #byId = new Map<number, number>();
@@ -35,7 +35,7 @@ class Outline {
       if (at % LINES_AT_ONCE === 0) await setImmediate();
       if (isBlank(line)) {
         // A comment with a blank line below it describes no single line.
-        for (const annotation of annotations.splice(0)) outline.#place(annotation, TOP_LEVEL);
+        for (const annotation of annotations.splice(0)) outline.#add(annotation, TOP_LEVEL);
       } else if (openDecorator !== undefined) {
         annotations.push(line);
         if (indentOf(line) <= indentOf(openDecorator)) openDecorator = undefined;
@@ -47,9 +47,9 @@ class Outline {
       } else {
         const indent = isHeading(line, format) ? -1 : indentOf(line);
         while ((blocks.at(-1)?.indent ?? -Infinity) >= indent) blocks.pop();
-        const id = outline.#place(line, blocks.at(-1)?.id ?? TOP_LEVEL);
+        const id = outline.#add(line, blocks.at(-1)?.id ?? TOP_LEVEL);
         blocks.push({ id, indent });
-        for (const annotation of annotations.splice(0)) outline.#place(annotation, id);
+        for (const annotation of annotations.splice(0)) outline.#add(annotation, id);
       }
     }
     return outline;
@@ -65,12 +65,12 @@ class Outline {
     return this.#byLine.get(line) ?? 0;
   }
 
-  #place(text: string, owner: number): number {
+  #add(text: string, owner: number): number {
     const line = text.trim();
     const key = `${owner} ${line}`;
     const id = this.#ids.get(key) ?? this.#ids.size;
     this.#ids.set(key, id);
-    this.placed.push({ id, line, owner });
+    this.lines.push({ id, line, owner });
     this.#byId.set(id, this.count(id) + 1);
     this.#byLine.set(line, this.countAnywhere(line) + 1);
     return id;
@@ -95,7 +95,7 @@ export async function isFaithful(versions: Versions<string[]>, format: Format): 
 /** A line that one side added now belongs to something else, although its owner is still there. */
 function partsLineFromOwner({ base, ours, theirs, merged }: Versions<Outline>): boolean {
   return [ours, theirs].some((side) =>
-    side.placed.some(
+    side.lines.some(
       ({ id, line, owner }) =>
         owner !== TOP_LEVEL &&
         base.count(id) === 0 &&
@@ -106,32 +106,32 @@ function partsLineFromOwner({ base, ours, theirs, merged }: Versions<Outline>): 
   );
 }
 
-/** We have all of their new lines at another place, and the merge adds them again. */
+/** We have all of their new lines at another position, and the merge adds them again. */
 function repeatsAddition({ base, ours, theirs, merged }: Versions<Outline>): boolean {
-  const lacksRemoval = base.placed.some(({ id }) => theirs.count(id) === 0 && ours.count(id) > 0);
+  const lacksRemoval = base.lines.some(({ id }) => theirs.count(id) === 0 && ours.count(id) > 0);
   if (lacksRemoval) return false;
-  const added = theirs.placed.filter(({ id }) => base.count(id) === 0);
+  const added = theirs.lines.filter(({ id }) => base.count(id) === 0);
   // Owners that look alike, such as the elements of an array, may each get the same line.
-  const isInOneOfSeveral = ({ owner }: Placed): boolean =>
+  const isInOneOfSeveral = ({ owner }: OwnedLine): boolean =>
     base.count(owner) > 1 && merged.count(owner) === base.count(owner);
-  const isRepeated = (it: Placed): boolean => merged.count(it.id) > ours.count(it.id) && !isInOneOfSeveral(it);
+  const isRepeated = (it: OwnedLine): boolean => merged.count(it.id) > ours.count(it.id) && !isInOneOfSeveral(it);
   return added.every(({ id }) => ours.count(id) > 0) && added.some(isRepeated);
 }
 
 /** We have moved the lines that they remove, so the merge keeps them. */
 function missesMovedLines({ base, ours, theirs, merged }: Versions<Outline>): boolean {
-  const removed = base.placed.filter(({ id, line }) => theirs.count(id) === 0 && theirs.countAnywhere(line) === 0);
-  const isMoved = ({ line }: Placed): boolean =>
+  const removed = base.lines.filter(({ id, line }) => theirs.count(id) === 0 && theirs.countAnywhere(line) === 0);
+  const isMoved = ({ line }: OwnedLine): boolean =>
     merged.countAnywhere(line) >= base.countAnywhere(line) && ours.countAnywhere(line) === base.countAnywhere(line);
   return removed.length > 0 && removed.every(isMoved);
 }
 
-/** Each side set one key of one table, at different places. */
+/** Each side set one key of one table, at different positions. */
 function repeatsKey({ base, ours, theirs, merged }: Versions<Outline>): boolean {
   const isKeptOnce = (id: number): boolean =>
     ours.count(id) === merged.count(id) && theirs.count(id) === merged.count(id);
   const newKeysIn = (side: Outline): string[] =>
-    side.placed
+    side.lines
       .filter(({ id, owner }) => base.count(id) === 0 && !isKeptOnce(id) && merged.count(owner) <= 1)
       .filter(({ line }) => keyOf(line) !== undefined)
       .map(({ line, owner }) => `${owner} ${keyOf(line)}`);

@@ -1,7 +1,7 @@
 // What a merge needs to know about a file's lines. It reads them by their look, and parses no language.
 import { posix } from "node:path";
 
-/** `list` has one entry a line, `data` has keys and values, and `code` is also whatever we do not know. */
+/** `list` has one item a line, `data` has keys and values, and `code` is also whatever we do not know. */
 export type Format = "markdown" | "list" | "data" | "code";
 
 const FORMATS: [Format, RegExp][] = [

@@ -43,7 +43,7 @@ export class ApplyLog {
   }
 
   entry(id: string): Promise<LogEntry | undefined> {
-    return readEntry(join(this.folder, `${id}.json`));
+    return readEntry(this.#fileOf(id));
   }
 
   pending(): Promise<LogEntry | undefined> {
@@ -79,19 +79,20 @@ export class ApplyLog {
       ...removed.map(([run, place]) => ({ id: run, change: (record: RunRecord) => withoutApplied(record, place) })),
       ...added.map(([run, place]) => ({ id: run, change: (record: RunRecord) => withApplied(record, place) })),
     ]);
-    await rename(this.pendingFile, join(this.folder, `${id}.json`));
+    await rename(this.pendingFile, this.#fileOf(id));
   }
 
-  /** Call it once nothing of the entry's change is left. With `keepsCopies`, the user still needs those. */
-  async abort(entry: LogEntry, { keepsCopies = false } = {}): Promise<void> {
-    if (keepsCopies) {
-      // The entry is logged with no change. It names its runs only so that the copies last until those are pruned.
-      const runs = [...entry.added, ...entry.removed];
-      await this.update({ ...entry, added: [], removed: runs, change: { kind: "preparing" } });
-      return rename(this.pendingFile, join(this.folder, `${entry.id}.json`));
-    }
+  /** Call it once nothing of the entry's change is left. */
+  async abort(entry: LogEntry): Promise<void> {
     await this.#release(entry);
     await rm(this.pendingFile, { force: true });
+  }
+
+  /** Logs the entry with no change. It names its runs only so that its copies last until those are pruned. */
+  async abortKeepingCopies(entry: LogEntry): Promise<void> {
+    const runs = [...entry.added, ...entry.removed];
+    await this.update({ ...entry, added: [], removed: runs, change: { kind: "preparing" } });
+    await rename(this.pendingFile, this.#fileOf(entry.id));
   }
 
   /** Deletes the copies and commits of each entry whose runs have all been pruned. */
@@ -104,9 +105,13 @@ export class ApplyLog {
         const log = new ApplyLog(store, entry.root);
         if (existsSync(log.copiesOf(entry.id))) await log.#release(entry);
         // While the checkout exists, a batch may need the files' versions that the entry holds.
-        if (!existsSync(entry.root)) await rm(join(log.folder, `${entry.id}.json`), { force: true });
+        if (!existsSync(entry.root)) await rm(log.#fileOf(entry.id), { force: true });
       }
     }
+  }
+
+  #fileOf(id: string): string {
+    return join(this.folder, `${id}.json`);
   }
 
   async #release(entry: LogEntry): Promise<void> {

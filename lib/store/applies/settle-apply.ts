@@ -1,6 +1,6 @@
 // Ends an apply or undo that was cut short, so that each of its runs is whole or absent.
 import { existsSync } from "node:fs";
-import type { LogEntry, ReplacedFile } from "../../domain/changes/log-entry.ts";
+import type { FilesChange, LogEntry, ReplacedFile } from "../../domain/changes/log-entry.ts";
 import { withWarning } from "../../domain/record.ts";
 import { NO_DIGEST } from "../../git/checkout/exact-files.ts";
 import { withCheckoutLock } from "../../git/checkout/lock.ts";
@@ -64,20 +64,24 @@ export async function settlePending(store: RunStore, root: string): Promise<Sett
   if (settled.outcome === "mixed") {
     const runs = [...entry.added, ...entry.removed];
     await store.amendAll(runs.map(([id]) => ({ id, change: (record) => withWarning(record, settled.message) })));
-    await log.abort(entry, { keepsCopies: true });
+    await log.abortKeepingCopies(entry);
   }
   return settled;
 }
 
 async function settleChange(entry: LogEntry, copies: string): Promise<Settled> {
-  const { root, commonDir, change, added } = entry;
+  const { commonDir, change } = entry;
   if (change.kind === "preparing" || !existsSync(commonDir)) return { outcome: "reversed" };
   if (change.kind === "branch") {
     const hasMoved = (await commitsIn(sharedGit({ commonDir }), change.ref, [change.tip])).size > 0;
     return { outcome: hasMoved ? "finished" : "reversed" };
   }
   if (await isGone(entry)) return { outcome: "reversed" };
+  return settleFiles(entry, change, copies);
+}
 
+/** Reversing is the default, since the user may no longer want the change. */
+async function settleFiles({ root, added }: LogEntry, change: FilesChange, copies: string): Promise<Settled> {
   const git = new Git(root);
   const replacement = new Replacement(git, copies, change);
   const { isComplete, editedWritten, editedUnwritten, takenBack } = await replacement.progress();
@@ -87,10 +91,15 @@ async function settleChange(entry: LogEntry, copies: string): Promise<Settled> {
   // On the same branch, a newer commit may hold half of the change.
   const head = isSameBranch ? change.head : "HEAD";
   const reset = await filesReset(git, change.files, { head, touched, isUndo: added.length === 0 });
-  // Reversing is the default, since the user may no longer want the change. It would lose what they have built on it.
-  const mustFinish = editedWritten.length > 0;
+
+  // Reversing would lose what the user has built on the change, so it is finished instead if it can be made whole.
+  const isBuiltOn = editedWritten.length > 0;
   const wouldBeWhole = editedUnwritten.length === 0 && takenBack.length === 0 && reset.size === 0;
-  if (mustFinish && wouldBeWhole && isSameBranch && (await replacement.finish())) return { outcome: "finished" };
+  if (isBuiltOn && wouldBeWhole && isSameBranch) {
+    const hasFinished = await replacement.finish();
+    if (hasFinished) return { outcome: "finished" };
+  }
+
   const left = await replacement.reverse({ except: reset });
   if (left.length === 0) return { outcome: "reversed" };
   const message = `A change to your files was interrupted, and has been reversed except in ${listed(left)}, which you have edited since. The earlier versions are in ${copies}.`;

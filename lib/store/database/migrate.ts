@@ -1,7 +1,7 @@
 // Upgrades data from earlier releases as it is read, so that no other code has to handle old formats.
 
 import type { Claim } from "../../domain/batch.ts";
-import { type Applied, UNLOGGED, type Written } from "../../domain/changes/applied.ts";
+import { type Place, UNLOGGED, type Written } from "../../domain/changes/applied.ts";
 import type { RunRecord, RunSummary } from "../../domain/record.ts";
 import { summaryOf } from "../../domain/views.ts";
 
@@ -45,7 +45,7 @@ export function migrateApplies<Stored extends object>(stored: Stored): Stored {
   if (record.appliedTo) return stored;
   const { changes, checkout: worktree } = record.discarded ?? record;
   const saved = appliedAs ?? (changes?.applied ? worktree?.saved : undefined);
-  const appliedTo: Applied[] = [];
+  const appliedTo: Place[] = [];
   if (committedAs && worktree?.saved) appliedTo.push({ kind: "committed", saved: worktree.saved, commit: committedAs });
   if (saved && applied) appliedTo.push(migrateApplied(applied, saved));
   else if (saved) {

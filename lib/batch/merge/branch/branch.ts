@@ -1,6 +1,5 @@
 // `apply --branch`: a commit for each run, on a branch that starts from HEAD if it is new. No file is touched.
-
-import { type Applied, commitsOf, inFiles, withApplied } from "../../../domain/changes/applied.ts";
+import { commitsOf, inFiles, type Place, withApplied } from "../../../domain/changes/applied.ts";
 import type { LogEntry, RunAndPlace } from "../../../domain/changes/log-entry.ts";
 import type { RunRecord } from "../../../domain/record.ts";
 import { commitChain } from "../../../git/commit-chain.ts";
@@ -95,7 +94,7 @@ async function commitEach(
 }
 
 function placesIn(queue: MergeQueue, commits: string[]): RunAndPlace[] {
-  const places = queue.accepted.map((one, at): [Accepted, Applied] => [
+  const places = queue.accepted.map((one, at): [Accepted, Place] => [
     one,
     { kind: "committed", saved: one.entry.run.checkout.saved, commit: commits[at] as string },
   ]);

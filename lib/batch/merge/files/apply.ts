@@ -1,6 +1,6 @@
 import { existsSync } from "node:fs";
 import pLimit from "p-limit";
-import { type Applied, type InFiles, inFiles, withApplied } from "../../../domain/changes/applied.ts";
+import { type InFiles, inFiles, type Place, withApplied } from "../../../domain/changes/applied.ts";
 import type { LogEntry, RunAndPlace } from "../../../domain/changes/log-entry.ts";
 import { isSameRoot } from "../../../domain/changes/worktree.ts";
 import type { RunRecord } from "../../../domain/record.ts";
@@ -203,11 +203,11 @@ async function placesAfter(
   const commits = [start, ...(await commitChain(git, start, planned))];
   await git.updateRefs([[refOf(logEntry), commits.at(-1)]]);
 
-  const places = new Map<Accepted, Applied>();
+  const places = new Map<Accepted, Place>();
   for (const [position, one] of accepted.entries()) {
     const where = placeIn(one.entry.run, head, context);
     const [from = "", to = ""] = commits.slice(position);
-    const written: Applied = { kind: "written", ...where, entry: logEntry.id, position, from, to };
+    const written: Place = { kind: "written", ...where, entry: logEntry.id, position, from, to };
     places.set(
       one,
       isFound(one) ? { kind: "found", ...where, from: one.version.base, to: one.version.theirs } : written,

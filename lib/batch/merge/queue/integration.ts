@@ -1,6 +1,6 @@
 import { shortId } from "../../../domain/views.ts";
 import { NameConflict } from "../../../git/checkout/preflight.ts";
-import { keepBothAdditions } from "../../../git/merge/merge-text.ts";
+import { keepBothAdditions } from "../../../git/merge/hunk-rules.ts";
 import { messageOf } from "../../../shared/errors.ts";
 import { listed } from "../../../shared/text/wording.ts";
 import { INSTALL_REMEDY } from "../../../worktrees/packages/follow.ts";
@@ -61,7 +61,7 @@ export class Integration {
     const standing = results ? await this.#standingChecks(tree, results) : [];
     const checksOf = (merged: ChangedRun[]): Check[] => [...new Set([...this.#checks.of(merged), ...standing])];
     // Only a test can show that keeping both additions was right.
-    const rules = results && { test: { results, checksOf }, resolveHunk: keepBothAdditions };
+    const rules = results && { test: { results, checksOf }, hunkRule: keepBothAdditions };
     const queue = new MergeQueue(git, tree, { ...rules, isForDisk: !options.branch, signal });
     await queue.add(this.#entries);
     for (const entry of options.branch ? queue.rejected.keys() : []) {
@@ -81,7 +81,7 @@ export class Integration {
     for (const one of accepted) {
       const { entry, version, step } = one;
       const repair = version.by !== entry.run && { repairedBy: version.by.id, files: version.by.changes?.files ?? [] };
-      const joined = step.resolved.length > 0 && { joined: step.resolved };
+      const joined = step.mergedByRule.length > 0 && { joined: step.mergedByRule };
       const flags = flagsIn(entry, version.by);
       resolutions.set(entry.run.id, isFound(one) ? FOUND : { outcome: "applied", ...repair, ...joined, ...flags });
     }

@@ -1,6 +1,6 @@
 import { Preflight } from "../../../git/checkout/preflight.ts";
 import type { Git } from "../../../git/git.ts";
-import type { HunkResolver } from "../../../git/merge/merge-text.ts";
+import type { HunkRule } from "../../../git/merge/hunk-rules.ts";
 import { Merger, type Step } from "../../../git/merge/merger.ts";
 import { SubagentError } from "../../../shared/errors.ts";
 import type { ChangedRun } from "../context.ts";
@@ -22,7 +22,7 @@ export type Rejection = { conflicts: string[] } | { failure: Failure } | { error
 interface QueueOptions {
   /** Whether the result will be written to the checkout, where a file that git does not know may be in the way. */
   isForDisk: boolean;
-  resolveHunk?: HunkResolver;
+  hunkRule?: HunkRule;
   /** Absent if there is no verify command. */
   test?: { results: TestResults; checksOf(merged: ChangedRun[]): Check[] };
   signal: AbortSignal;
@@ -96,7 +96,7 @@ export class MergeQueue {
   async #treeWith(count: number, position: number): Promise<string | undefined> {
     const { version } = this.accepted[position] as Accepted;
     const merger = new Merger(this.#git, await this.merger.tree(count));
-    const step = await merger.add(version, { resolveHunk: this.#options.resolveHunk });
+    const step = await merger.add(version, { hunkRule: this.#options.hunkRule });
     return "conflicts" in step ? undefined : merger.tree();
   }
 
@@ -131,9 +131,9 @@ export class MergeQueue {
 
   /** Throws if something on disk is in the way. */
   async #mergeVersion(version: Version): Promise<Step | { conflicts: string[] }> {
-    const { resolveHunk } = this.#options;
-    const approve = this.#preflight?.clear.bind(this.#preflight);
-    return await this.merger.add(version, { resolveHunk, approve });
+    const { hunkRule } = this.#options;
+    const approve = this.#preflight?.approve.bind(this.#preflight);
+    return await this.merger.add(version, { hunkRule, approve });
   }
 
   #accept(accepted: Accepted): void {
