@@ -1,22 +1,29 @@
 import { randomUUID } from "node:crypto";
 import { EventEmitter } from "node:events";
 import { join, resolve } from "node:path";
+import type { AgentToolResult } from "@earendil-works/pi-coding-agent";
 import * as v from "valibot";
 import type { Report, ToolCall } from "../../protocol/messages.ts";
 import type { Ending } from "../../protocol/outcome.ts";
 import type { Plan } from "../config/plan.ts";
 import { sandboxOf } from "../config/sandbox.ts";
 import type { Worktree } from "../domain/changes/worktree.ts";
+import type { WorkerKind } from "../domain/options.ts";
 import type { Owner } from "../domain/owner.ts";
 import type { Services } from "../domain/parent.ts";
 import { Progress, type RunRecord } from "../domain/record.ts";
 import { FirstEnding } from "../domain/states.ts";
+import type { Installation } from "../pi/installation.ts";
 import { onAbort } from "../shared/async.ts";
 import { endings } from "../shared/endings.ts";
 import { SubagentError } from "../shared/errors.ts";
 import { oneLine } from "../shared/text/plain.ts";
 import { mask, maskAll } from "../shared/text/secrets.ts";
 import { clip } from "../shared/text/wording.ts";
+import type { RunStore } from "../store/run-store.ts";
+import type { Pool } from "../system/pool/pool.ts";
+import type { SandboxService } from "../system/rpc/methods.ts";
+import type { WorktreePool } from "../worktrees/pool.ts";
 import { notRunning } from "./actions.ts";
 import type { RunSandbox } from "./attempt/run-sandbox.ts";
 import { type FilesReport, recordFiles, withUserPaths } from "./files-read.ts";
@@ -42,6 +49,20 @@ interface RunContext {
   owner: Owner;
   storageDir: string;
   parentRun: Run | undefined;
+}
+
+/** What a manager gives each of its runs. */
+export interface RunDependencies {
+  pool(kind: WorkerKind): Pool;
+  worktrees: WorktreePool;
+  store: RunStore;
+  installation: Installation;
+  /** Starts and controls the run's child runs. */
+  delegation: {
+    callTool(run: Run, tool: string, args: unknown, signal: AbortSignal): Promise<AgentToolResult<unknown>>;
+    methodsForShell(run: Run): SandboxService;
+    resumeChildRuns(run: Run): Promise<void>;
+  };
 }
 
 let sequence = 0;

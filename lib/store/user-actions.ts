@@ -6,6 +6,7 @@ import type { RunStatus } from "../domain/record.ts";
 import { oneLine } from "../shared/text/plain.ts";
 import { mask } from "../shared/text/secrets.ts";
 import { clipMiddle } from "../shared/text/wording.ts";
+import type { RunStore } from "./run-store.ts";
 
 const MESSAGE_LIMIT = 2000;
 
@@ -41,7 +42,7 @@ function notesPath(storageDir: string, sessionId: string): string {
 
 /** Lets the model of the run's conversation know what the user has done, and what they said to the run that `to` names. */
 export function recordUserAction(
-  { installation, liveIds }: { installation: { storageDir: string }; liveIds: string[] },
+  { store, liveIds }: { store: RunStore; liveIds: string[] },
   { id, sessionId }: Pick<RunStatus, "id" | "sessionId">,
   action: string,
   said?: { to: string; message: string },
@@ -49,5 +50,5 @@ export function recordUserAction(
   // Only the process that executes a run is sure to know the credentials that must be masked.
   const message = said && liveIds.includes(said.to) && said.message.trim();
   const saying = message ? `, saying ${JSON.stringify(clipMiddle(mask(message), MESSAGE_LIMIT))}` : "";
-  if (sessionId) leaveNote(installation.storageDir, sessionId, `The user has ${action} subagent run ${id}${saying}.`);
+  if (sessionId) leaveNote(store.folders.root, sessionId, `The user has ${action} subagent run ${id}${saying}.`);
 }

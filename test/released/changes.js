@@ -1,6 +1,8 @@
 // `promises.test.js` loads these tests. All the stores must be at one path, so they cannot run in parallel files.
+
 import { expect } from "chai";
 import { RunAccess } from "../../lib/runs/service/run-access.ts";
+import { RunStore } from "../../lib/store/run-store.ts";
 import { cli } from "../support/cli.ts";
 import { CHANGES_ARCHIVE, extract, filesIn, READING_BATCH } from "./format-1.js";
 
@@ -41,7 +43,7 @@ describe("the changes that 503b26f applied, committed and discarded", () => {
       if (isRebuilt) world.remove("agent/subagents/store");
       expect((await succeed(["list"])).map(({ id }) => id)).to.eql(shown.map(({ id }) => id));
       expect(shown).to.have.length(17);
-      const runs = new RunAccess(world.path("agent/subagents"));
+      const runs = new RunAccess(new RunStore(world.path("agent/subagents")));
       try {
         for (const run of shown) expect(await runs.describe(run.id)).to.deep.include(run);
         expect((await runs.describe(idOf("first"))).latest.result).to.equal(idOf("continuation"));

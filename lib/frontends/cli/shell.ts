@@ -13,10 +13,12 @@ import { RunAccess, type RunsById } from "../../runs/service/run-access.ts";
 import { ignore, SubagentError } from "../../shared/errors.ts";
 import { RUN_MARKER } from "../../shared/process-id.ts";
 import { plain } from "../../shared/text/plain.ts";
+import { RunStore } from "../../store/run-store.ts";
 import { recordUserAction } from "../../store/user-actions.ts";
 import { CONVERSATION, type Methods } from "../../system/rpc/methods.ts";
 import { Peer } from "../../system/rpc/peer.ts";
 import { checkOffline, checkRemotely } from "../../system/rpc/remote-permissions.ts";
+import { RpcServer } from "../../system/rpc/server.ts";
 import { leaseFolder } from "../../worktrees/slot.ts";
 import { isSandboxed, notInSandbox, ownRuns } from "./sandboxed.ts";
 
@@ -29,6 +31,12 @@ interface ParentPi {
   facts: Awaited<ReturnType<Methods["describeParent"]>>;
 }
 
+/** A process may open the store only once, so a manager that is loaded later takes over this store and its socket. */
+interface Storage {
+  access: RunAccess;
+  server: RpcServer;
+}
+
 /** The context of one CLI command: its output, and a manager and a parent that are opened on first use. */
 export class Shell {
   exitCode: number = EXIT.ok;
@@ -36,7 +44,8 @@ export class Shell {
   #interruption: AbortController | undefined;
   #conversation: Promise<ParentPi | undefined> | undefined;
   #manager: Promise<Manager> | undefined;
-  #runs: Promise<RunsById & Partial<Pick<RunAccess, "dispose">>> | undefined;
+  #storage: Promise<Storage> | undefined;
+  #ownRuns: Promise<RunsById> | undefined;
   #headless: Promise<HeadlessSession> | undefined;
   #offline: OfflinePermissions | undefined;
   /** As the parent Pi last reported them. */
@@ -72,9 +81,15 @@ export class Shell {
   async reportingUsage<T>(work: () => Promise<T>): Promise<T> {
     const spent = new Ledger();
     (await this.manager()).on("settled", ({ parent }, { spending }) => {
-      for (const entry of parent ? [] : spending) spent.add(entry);
+      // A child run's spending is part of its parent's.
+      if (!parent) for (const entry of spending) spent.add(entry);
     });
-    return work().finally(async () => (await this.conversation())?.peer.remote.addUsage(spent.spending).catch(ignore));
+    try {
+      return await work();
+    } finally {
+      // A Pi that has gone has no totals to add to.
+      await (await this.conversation())?.peer.remote.addUsage(spent.spending).catch(ignore);
+    }
   }
 
   say(text: string): void {
@@ -99,11 +114,13 @@ export class Shell {
           this.#restrictions = restrictions;
         },
       }));
+      // A Pi that does not answer is noted below, and `parent` then refuses to start runs.
       const facts = await peer?.remote.describeParent({}).catch(ignore);
       this.#isPiUnreachable = !!process.env[CONVERSATION] && !facts;
       // A script that sets a different agent directory runs independently of this Pi.
       if (peer && facts && facts.agentDir === agentDirectory()) return { peer, facts };
-      return void peer?.close();
+      peer?.close();
+      return undefined;
     })();
     return this.#conversation;
   }
@@ -112,16 +129,16 @@ export class Shell {
   async callingRun(): Promise<RunRecord | undefined> {
     const id = process.env[RUN_MARKER];
     if (!id) return undefined;
-    const manager = await this.manager();
+    const access = await this.access();
     // The code under test is a subagent's, and no run's limits would bind what it started.
-    if (existsSync(leaseFolder(manager.installation.storageDir, id)))
+    if (existsSync(leaseFolder(access.store.folders.root, id)))
       throw new SubagentError("AGENT_FAILED", "A verify command may not start or control runs. Run this yourself.");
     // The run is unknown if a script uses a different store. Other errors propagate, or a subagent could pass as the
     // user.
     const unlessUnknown = (error: SubagentError): undefined => {
       if (error.code !== "RUN_NOT_FOUND") throw error;
     };
-    return (await manager.find(id).catch(unlessUnknown))?.record;
+    return (await access.find(id).catch(unlessUnknown))?.record;
   }
 
   /** Throws if a subagent is running this command. Use it for actions that only the user may take. */
@@ -129,22 +146,26 @@ export class Shell {
     if (isSandboxed || (await this.callingRun())) throw new SubagentError("AGENT_FAILED", why);
   }
 
-  /** Loads Pi. A command that only reads runs should use `runs`. */
-  manager(): Promise<Manager> {
-    if (isSandboxed) return Promise.reject(notInSandbox());
-    this.#manager ??= (async () => {
-      // A process opens the store only once at a time.
-      await (await this.#runs)?.dispose?.();
-      this.#runs = undefined;
-      return (await import("../extension/engine.ts")).createManager({ storageDir: await this.#storageDir() });
-    })();
-    return this.#manager;
+  /** Reads runs without loading Pi. In a sandbox, it sees only the subagent's own. */
+  runs(): Promise<RunsById> {
+    if (!isSandboxed) return this.access();
+    this.#ownRuns ??= ownRuns();
+    return this.#ownRuns;
   }
 
-  runs(): Promise<RunsById> {
+  /** Reads, controls and changes runs without loading Pi. Rejects in a sandbox. */
+  async access(): Promise<RunAccess> {
     if (this.#manager) return this.#manager;
-    this.#runs ??= isSandboxed ? ownRuns() : this.#storageDir().then((storageDir) => new RunAccess(storageDir));
-    return this.#runs;
+    return (await this.#openStorage()).access;
+  }
+
+  /** Loads Pi, which takes most of a second. Only a command that starts a run or a test worktree needs this. */
+  manager(): Promise<Manager> {
+    this.#manager ??= this.#openStorage().then(async ({ access: { store }, server }) => {
+      const { createManager } = await import("../extension/engine.ts");
+      return createManager({ storageDir: store.folders.root }, server, store);
+    });
+    return this.#manager;
   }
 
   async completeId(prefix: string): Promise<string> {
@@ -154,12 +175,13 @@ export class Shell {
   /** Tells the model of the run's conversation what the user did, unless that model or a subagent ran this command. */
   async recordUserAction(run: RunStatus, action: string): Promise<void> {
     const isOwn = (await this.conversation())?.facts.sessionId === run.sessionId || process.env[RUN_MARKER];
-    if (!isOwn) recordUserAction(await this.manager(), run, action);
+    if (!isOwn) recordUserAction(await this.access(), run, action);
   }
 
   /** Tells Pi that this command has printed these runs' outcomes, so that it sends no follow-up for them. */
   async markSeen(runs: RunDetail[]): Promise<void> {
     const ids = runs.filter(({ state }) => state !== "running").map(({ id }) => id);
+    // A Pi that has gone sends no follow-up.
     await (await this.conversation())?.peer.remote.markSeen(ids).catch(ignore);
   }
 
@@ -179,14 +201,23 @@ export class Shell {
   }
 
   async close(): Promise<void> {
-    await (await this.#runs?.catch(ignore))?.dispose?.();
-    await (await this.#manager?.catch(ignore))?.dispose();
-    await (await this.#headless?.catch(ignore))?.close();
+    // What failed to open has nothing to close, and the command has reported the error.
+    const manager = await this.#manager?.catch(ignore);
+    const storage = await this.#storage?.catch(ignore);
+    const headless = await this.#headless?.catch(ignore);
+    await (manager ?? storage?.access)?.dispose();
+    await headless?.close();
     await this.#offline?.close();
   }
 
-  async #storageDir(): Promise<string> {
-    return (await this.conversation())?.facts.storageDir ?? storageDirectory(agentDirectory());
+  async #openStorage(): Promise<Storage> {
+    if (isSandboxed) throw notInSandbox();
+    this.#storage ??= this.conversation().then((inPi) => {
+      const storageDir = inPi?.facts.storageDir ?? storageDirectory(agentDirectory());
+      const server = new RpcServer(storageDir);
+      return { server, access: new RunAccess(new RunStore(storageDir, server.path)) };
+    });
+    return this.#storage;
   }
 
   /** The parent Pi checks tool calls. The command may outlive it, and the offline checker then takes over. */

@@ -24,9 +24,7 @@ import { ModelRelay } from "../relay/model-relay.ts";
 import { PendingTurn } from "../relay/pending-turn.ts";
 import { askUser } from "../relay/questions.ts";
 import { checkToolCall } from "../relay/tool-checks.ts";
-import type { Run } from "../run.ts";
-import type { Delegation } from "../service/delegation.ts";
-import type { RunDependencies } from "../service/dependencies.ts";
+import type { Run, RunDependencies } from "../run.ts";
 import { Verifier } from "../verify/verifier.ts";
 import type { Attribution } from "./crash-attribution.ts";
 import { type Assignment, CLEAN_UP_MS, Placement } from "./placement.ts";
@@ -44,7 +42,7 @@ export class Attempt {
   /** Set if the worker dies. */
   attribution: Attribution | undefined;
   readonly #run: Run;
-  readonly #delegation: Delegation;
+  readonly #delegation: RunDependencies["delegation"];
   readonly #installation: RunDependencies["installation"];
   readonly #files: FileLocks;
   readonly #verifier: Verifier;

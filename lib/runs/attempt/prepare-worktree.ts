@@ -10,8 +10,7 @@ import { createWorktree, nameWorktree } from "../../worktrees/create/create.ts";
 import { keyPrints } from "../../worktrees/guards/credentials.ts";
 import type { Slot, WorktreePool } from "../../worktrees/pool.ts";
 import { inSlot } from "../../worktrees/slot.ts";
-import type { Run } from "../run.ts";
-import type { RunDependencies } from "../service/dependencies.ts";
+import type { Run, RunDependencies } from "../run.ts";
 import { firstBuildOf } from "../verify/first-build.ts";
 import { setUpContextOf } from "./set-up-context.ts";
 

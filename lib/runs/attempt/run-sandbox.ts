@@ -30,8 +30,7 @@ import { cleanGitConfigs } from "../../worktrees/sandbox/git-credentials.ts";
 import { objectStores, type Places, rulesFor } from "../../worktrees/sandbox/rules.ts";
 import { remoteServiceVariables, serviceSockets } from "../../worktrees/sandbox/services.ts";
 import { usualCredentialFiles, usualCredentialVariables } from "../../worktrees/sandbox/usual-credentials.ts";
-import type { Run } from "../run.ts";
-import type { RunDependencies } from "../service/dependencies.ts";
+import type { Run, RunDependencies } from "../run.ts";
 
 /** One run's sandbox, which lasts through all of its attempts. */
 export interface RunSandbox {

@@ -5,8 +5,7 @@ import { endings } from "../../shared/endings.ts";
 import { ignore, messageOf } from "../../shared/errors.ts";
 import { maskAll } from "../../shared/text/secrets.ts";
 import { cleanUp, commandsOf } from "../../store/recovery/clean-up.ts";
-import type { Run } from "../run.ts";
-import type { RunDependencies } from "../service/dependencies.ts";
+import type { Run, RunDependencies } from "../run.ts";
 import { AttemptLoop } from "./attempt-loop.ts";
 
 /** Checkpoints are delayed so that close changes share one commit, and changes just before the outcome need none. */

@@ -4,38 +4,35 @@ import * as v from "valibot";
 import { interruptionNoticeOf, noticeOf } from "../../domain/notices.ts";
 import type { Parent } from "../../domain/parent.ts";
 import type { RunStatus, RunSummary } from "../../domain/record.ts";
-import { type Launch, parseArguments, type RunRequest, type SteerRequest } from "../../domain/request.ts";
+import { type Launch, parseArguments } from "../../domain/request.ts";
 import { wasCutShort } from "../../domain/states.ts";
 import { TOOL_ARGUMENTS, toolResultOf, VERBS } from "../../domain/tools.ts";
 import { answerOf, type RunAnswer, type RunDetail } from "../../domain/views.ts";
+import type { Installation } from "../../pi/installation.ts";
 import { unlessAborted } from "../../shared/async.ts";
 import { ignore, SubagentError } from "../../shared/errors.ts";
 import type { SandboxService } from "../../system/rpc/methods.ts";
 import type { Run } from "../run.ts";
 import { conversationIds } from "./earlier-work.ts";
-import type { Manager } from "./manager.ts";
+import type { RunAccess } from "./run-access.ts";
+
+/** The manager, as far as delegation needs it. */
+interface Launcher extends RunAccess {
+  installation: Installation;
+  start(launch: Launch, parent: Parent): Promise<RunStatus>;
+}
 
 /** Lets a run launch child runs. They share its concurrency limit, budget and restrictions, and stop when it ends. */
 export class Delegation {
-  readonly #manager: Manager;
+  readonly #manager: Launcher;
 
-  constructor(manager: Manager) {
+  constructor(manager: Launcher) {
     this.#manager = manager;
   }
 
   async callTool(run: Run, tool: string, args: unknown, signal: AbortSignal): Promise<AgentToolResult<unknown>> {
     const verb = v.parse(v.picklist(VERBS), tool.replace("subagents_", ""));
-    const request: Partial<RunRequest & SteerRequest> = parseArguments(TOOL_ARGUMENTS[verb], args);
-    const id = request.id && (await this.#ownRun(run, request.id));
-    const manager = this.#manager;
-    const answers = {
-      run: () => this.#startFromTool(run, { kind: "run", request: request as RunRequest }, signal),
-      retry: () => this.#startFromTool(run, { kind: "retry", request: { id: id as string } }, signal),
-      inspect: async () => (id ? manager.inspect(id) : this.#ownRuns(run)),
-      steer: () => manager.steer(id as string, request.message as string).then(() => ({ id, accepted: true })),
-      stop: () => manager.stop(id as string),
-    };
-    return toolResultOf(await answers[verb](), manager.installation);
+    return toolResultOf(await this.#answer(run, verb, args, signal), this.#manager.installation);
   }
 
   /** Serves `subagents run` and `subagents continue` in the run's shell. The command awaits a foreground run. */
@@ -44,7 +41,7 @@ export class Delegation {
     if (launch.kind !== "run") await this.#ownRun(run, launch.request.id);
     const launched = await this.#manager.start(launch, this.#asParent(run));
     if (launched.mode === "background") this.#reportTo(run, launched.id);
-    else run.trackChildRun(this.#outcomeOf(run, launched.id).catch(ignore));
+    else this.#track(run, launched.id);
     return launched;
   }
 
@@ -67,18 +64,51 @@ export class Delegation {
    */
   async resumeChildRuns(run: Run): Promise<void> {
     for (const id of run.record.dueRuns ?? []) {
+      // A child that was pruned, or never stored, is reported as interrupted.
       const child = await this.#manager.find(id).catch(ignore);
       if (run.ending.isDecided) return;
-      const launch: Launch = { kind: "continue", request: { id } };
-      const isUnfinished = !child || wasCutShort(child.record);
-      const continuation =
-        isUnfinished && child?.record.mode === "background"
-          ? await this.#manager.start(launch, this.#asParent(run)).catch(ignore)
-          : undefined;
-      if (continuation) this.#reportTo(run, continuation.id);
-      else if (isUnfinished) run.addSteer(interruptionNoticeOf(id));
-      else run.addSteer(noticeOf(await this.#manager.inspect(id), run.plan.settings.followUpChars).text);
+      if (child && !wasCutShort(child.record))
+        run.addSteer(noticeOf(await this.#manager.inspect(id), run.plan.settings.followUpChars).text);
+      else if (child?.record.mode === "background") await this.#continueChild(run, id);
+      else run.addSteer(interruptionNoticeOf(id));
       run.setDue(id, false);
+    }
+  }
+
+  /** If the child cannot be continued, as at the concurrency limit, the model is told that it was interrupted. */
+  async #continueChild(run: Run, id: string): Promise<void> {
+    const launch: Launch = { kind: "continue", request: { id } };
+    const continuation = await this.#manager.start(launch, this.#asParent(run)).catch(ignore);
+    if (continuation) this.#reportTo(run, continuation.id);
+    else run.addSteer(interruptionNoticeOf(id));
+  }
+
+  async #answer(
+    run: Run,
+    verb: (typeof VERBS)[number],
+    args: unknown,
+    signal: AbortSignal,
+  ): Promise<Parameters<typeof toolResultOf>[0]> {
+    const manager = this.#manager;
+    switch (verb) {
+      case "run":
+        return this.#startFromTool(run, { kind: "run", request: parseArguments(TOOL_ARGUMENTS.run, args) }, signal);
+      case "retry": {
+        const id = await this.#ownRun(run, parseArguments(TOOL_ARGUMENTS.retry, args).id);
+        return this.#startFromTool(run, { kind: "retry", request: { id } }, signal);
+      }
+      case "inspect": {
+        const { id } = parseArguments(TOOL_ARGUMENTS.inspect, args);
+        return id ? manager.inspect(await this.#ownRun(run, id)) : this.#ownRuns(run);
+      }
+      case "steer": {
+        const request = parseArguments(TOOL_ARGUMENTS.steer, args);
+        const id = await this.#ownRun(run, request.id);
+        await manager.steer(id, request.message);
+        return { id, accepted: true };
+      }
+      case "stop":
+        return manager.stop(await this.#ownRun(run, parseArguments(TOOL_ARGUMENTS.stop, args).id));
     }
   }
 
@@ -86,28 +116,32 @@ export class Delegation {
     checkMayDelegate(run);
     const { id, mode } = await this.#manager.start(launch, this.#asParent(run));
     const detail = mode === "foreground" ? await unlessAborted(signal, this.#manager.wait(id)) : undefined;
-    // If the tool call was aborted, as when its worker dies, the child run goes on and its outcome arrives as a
-    // message.
-    if (!detail) this.#reportTo(run, id);
-    else if (!run.ending.isDecided) run.setDue(id, false);
-    return detail ? answerOf(detail) : { id, state: "running" };
+    if (!detail) {
+      // This includes a call that was aborted, as when its worker dies. The child goes on, and its outcome is a message.
+      this.#reportTo(run, id);
+      return { id, state: "running" };
+    }
+    if (!run.ending.isDecided) run.setDue(id, false);
+    return answerOf(detail);
   }
 
   #reportTo(run: Run, id: string): void {
-    const report = (detail: RunDetail): void => {
+    this.#track(run, id, (detail) => {
       if (detail.state !== "stopped") run.addSteer(noticeOf(detail, run.plan.settings.followUpChars).text);
-    };
-    run.trackChildRun(this.#outcomeOf(run, id, report).catch(ignore));
+    });
   }
 
-  /** If the run ends before its child does, the child's outcome stays due. */
-  async #outcomeOf(run: Run, id: string, report: (detail: RunDetail) => void = ignore): Promise<void> {
-    const detail = await this.#manager.wait(id);
-    if (run.ending.isDecided) return;
-    report(detail);
-    run.setDue(id, false);
+  /** Has the run wait for its child. The child's outcome stays due if the run ends first, or if it cannot be read. */
+  #track(run: Run, id: string, report?: (detail: RunDetail) => void): void {
+    const reported = this.#manager.wait(id).then((detail) => {
+      if (run.ending.isDecided) return;
+      report?.(detail);
+      run.setDue(id, false);
+    });
+    run.trackChildRun(reported.catch(ignore));
   }
 
+  /** Expands the prefix to an ID. Rejects unless it is that of one of the run's child runs. */
   async #ownRun(run: Run, prefix: string): Promise<string> {
     const { id, parent = "" } = await this.#manager.inspect(await this.#manager.completeId(prefix));
     if ((await this.#idsOf(run)).includes(parent)) return id;

@@ -1,27 +1,30 @@
 import type { EventEmitter } from "node:events";
 import { loadSettings } from "../../config/load-settings.ts";
-import { type Plan, planRun, type WorktreePlan } from "../../config/plan.ts";
-import { checkSandbox, sandboxOf } from "../../config/sandbox.ts";
-import { requireWorktreeForScope } from "../../config/scope.ts";
+import type { Plan, WorktreePlan } from "../../config/plan.ts";
 import type { Settings } from "../../config/settings.ts";
-import { latestOf, stillGoing } from "../../domain/latest.ts";
 import type { Parent, Services } from "../../domain/parent.ts";
 import type { RunStatus } from "../../domain/record.ts";
 import type { Launch } from "../../domain/request.ts";
-import { type RunEvents, statusOf } from "../../domain/views.ts";
+import { type RunDetail, type RunEvents, statusOf } from "../../domain/views.ts";
 import type { Installation } from "../../pi/installation.ts";
-import { hasShutDown, ignore, SubagentError } from "../../shared/errors.ts";
-import { refuseIfUnsettled, settleAbandoned } from "../../store/applies/settle-apply.ts";
+import { learnKeys } from "../../pi/learn-keys.ts";
+import { hasShutDown, ignore, messageOf, SubagentError } from "../../shared/errors.ts";
+import { maskAll } from "../../shared/text/secrets.ts";
 import { prune } from "../../store/prune.ts";
+import { RunStore } from "../../store/run-store.ts";
 import type { RunService } from "../../system/rpc/methods.ts";
 import type { Peer } from "../../system/rpc/peer.ts";
 import { RpcServer } from "../../system/rpc/server.ts";
+import { supervise } from "../attempt/supervise.ts";
 import { startDetached } from "../remote/detached.ts";
 import type { RemoteRuns } from "../remote/remote-runs.ts";
+import { Subscribers } from "../remote/subscribers.ts";
+import { Run, type RunDependencies } from "../run.ts";
 import { Delegation } from "./delegation.ts";
-import { type LaunchInput, launchFrom } from "./earlier-work.ts";
-import { Executor, type OpenWorktree } from "./executor.ts";
+import { fromNewestRun, type PlannedLaunch, planLaunch } from "./plan-launch.ts";
+import { Pools } from "./pools.ts";
 import { RunAccess } from "./run-access.ts";
+import { type OpenWorktree, TestWorktrees } from "./test-worktrees.ts";
 
 type Project = Pick<Parent, "cwd" | "trusted" | "approved">;
 
@@ -37,26 +40,34 @@ export class Manager extends RunAccess {
   /** The foreground runs that a tool call is waiting for. A program that waits for one expects its outcome. */
   readonly awaitedByModel = new Set<string>();
 
-  readonly #executor: Executor;
+  readonly #pools: Pools;
+  readonly #testWorktrees: TestWorktrees;
+  readonly #dependencies: RunDependencies;
   readonly #delegation = new Delegation(this);
   readonly #closers = new Set<() => Promise<unknown>>();
   #stopping = new AbortController();
   #hasPruned = false;
   #disposal: Promise<void> | undefined;
 
-  constructor(installation: Installation, server: RpcServer = new RpcServer(installation.storageDir)) {
-    super(installation.storageDir, server.path);
+  /** A `store` that is open already must have been made with the server's path. The manager disposes of it. */
+  constructor(
+    installation: Installation,
+    server: RpcServer = new RpcServer(installation.storageDir),
+    store: RunStore = new RunStore(installation.storageDir, server.path),
+  ) {
+    super(store);
     this.setMaxListeners(0);
     this.installation = installation;
     this.server = server;
-
-    this.#executor = new Executor(
-      { installation, store: this.store, delegation: this.#delegation },
-      this.live,
-      this,
-      server,
-    );
-
+    this.#pools = new Pools(installation, store.owner);
+    this.#dependencies = {
+      installation,
+      store,
+      delegation: this.#delegation,
+      worktrees: this.#pools.worktrees,
+      pool: (kind) => this.#pools.workers(kind),
+    };
+    this.#testWorktrees = new TestWorktrees(this.#dependencies);
     server.addMethods((peer) => this.#methodsFor(peer));
   }
 
@@ -68,11 +79,6 @@ export class Manager extends RunAccess {
       return true;
     }
   };
-
-  /** The runs that are executing in this process. */
-  get liveIds(): string[] {
-    return [...this.live.keys()];
-  }
 
   /** The detached runs that this process has subscribed to. */
   get subscribedIds(): string[] {
@@ -98,58 +104,46 @@ export class Manager extends RunAccess {
     const settings = { ...this.settingsAt(project), ...overrides };
     const expected = Math.max(0, Math.min(runs, settings.concurrency - this.#slotsTaken()));
     // Detached runs use the detached manager's workers, not this process's.
-    if (!settings.detach) this.#executor.pool(settings.worker).expect(expected, settings);
+    if (!settings.detach) this.#pools.workers(settings.worker).expect(expected, settings);
+    // The launch opens the store again, and reports a failure.
     this.store.open().catch(ignore);
   }
 
   /** Plans a new run, a retry or a continuation. Resolves once its record is committed, without waiting for a worker. */
   async start(launch: Launch, caller: Parent, signal?: AbortSignal): Promise<RunStatus> {
-    const { plan, parent } = await this.plan(await this.#fromLatest(launch), caller);
-    const isHere = !plan.settings.detach || plan.request.mode === "foreground" || parent.run;
-    const status = await (isHere ? this.execute(plan, parent) : this.#detach(plan, parent, signal));
-    if (status.retryOf) await this.store.amend(status.retryOf, () => ({ replacedBy: status.id })).catch(ignore);
-    return status;
+    const { plan, parent } = await this.plan(await fromNewestRun(launch, this), caller);
+    const isDetached = plan.settings.detach && plan.request.mode !== "foreground" && !parent.run;
+    const status = await (isDetached ? this.#detach(plan, parent, signal) : this.execute(plan, parent));
+    return this.#markReplaced(status);
   }
 
-  /** A continuation goes on from its task's newest run. A retry repeats the run that it names. */
-  async #fromLatest(launch: Launch): Promise<Launch> {
-    if (launch.kind === "run") return launch;
-    const { id } = launch.request;
-    const { newest } = latestOf(await this.lineage(id));
-    if (newest.state === "running" && newest.id !== id) throw stillGoing(id, newest.id);
-    // Its owner is still saving its work, and would then overwrite the link to the new run.
-    if (newest.state !== "running" && newest.owner) await this.wait(newest.id);
-    return launch.kind === "retry" ? launch : { ...launch, request: { ...launch.request, id: newest.id } };
+  plan(launch: Launch, caller: Parent): Promise<PlannedLaunch> {
+    return planLaunch(launch, caller, this, this.installation);
   }
 
-  /** Also resolves to the parent that the plan is for: a retry or continuation has its earlier run's directory. */
-  async plan(launch: Launch, caller: Parent): Promise<{ plan: Plan; parent: Parent }> {
-    const update = this.installation.outdated();
-    if (update) throw new SubagentError("CONFIG_ERROR", update);
-    // A run must not start from files that a killed apply left half written.
-    const unsettled = await settleAbandoned(this.store);
-    const { request, parent, from } = await this.#inputOf(launch, caller);
-    refuseIfUnsettled(unsettled, parent.cwd);
-    const verification = { ...from?.record.verification, ...launch.verification };
-    const settings = launch.detach === undefined ? {} : { detach: launch.detach };
-    const plan = await planRun(request, parent, this.installation, { verification, settings, from });
-    requireWorktreeForScope(plan);
-    await checkSandbox(sandboxOf(plan));
-    return { plan, parent };
-  }
-
-  #detach(plan: Plan, parent: Parent, signal: AbortSignal | undefined): Promise<RunStatus> {
-    this.#checkCapacity(plan);
-    const detached = { ...plan, options: { isDetached: true } };
-    const launching = { plan: detached, permissionState: parent.permissions?.permissionState() };
-    const started = startDetached(launching, this.installation, this.store, this.remote.untilClosing(signal));
-    return this.remote.subscribeOnceStarted(started, plan, parent);
-  }
-
-  /** Executes a plan in this process. */
+  /** Executes a plan in this process. The run is live at once, and this resolves when its record is committed. */
   async execute(plan: Plan, services: Services): Promise<RunStatus> {
     this.#checkCapacity(plan);
-    const run = await this.#executor.start(plan, services);
+    const subscribers = plan.options.isDetached ? new Subscribers((id) => this.live.get(id)?.run) : undefined;
+    const parentRun = plan.parentRun && this.#running(plan.parentRun.id);
+    const context = { ...this.installation, owner: this.store.owner, parentRun };
+    const run = new Run(plan, subscribers?.wrapServices(services) ?? services, context);
+    const created = Promise.all([this.#storeNew(run), this.#listenFor(run)]);
+    const finished = created
+      .then(() => this.#supervise(run, subscribers))
+      .catch(() => {
+        // The run could not be stored, which the caller is told below.
+        this.live.delete(run.id);
+        return undefined;
+      });
+    this.live.set(run.id, { run, finished, subscribers });
+    parentRun?.addChildRun(run, finished);
+    try {
+      await created;
+    } catch (error) {
+      parentRun?.setDue(run.id, false);
+      throw error;
+    }
     this.#applyRetention(plan);
     return statusOf(run.record);
   }
@@ -170,7 +164,7 @@ export class Manager extends RunAccess {
 
   /** Prepares a worktree for commands that need no model. The caller must close it. */
   openWorktree(plan: WorktreePlan, services: Services, signal: AbortSignal): Promise<OpenWorktree> {
-    return this.#executor.openWorktree(plan, services, AbortSignal.any([signal, this.stopping]));
+    return this.#testWorktrees.open(plan, services, AbortSignal.any([signal, this.stopping]));
   }
 
   /** Makes this manager emit a detached run's events. */
@@ -182,6 +176,7 @@ export class Manager extends RunAccess {
   async stopAll(): Promise<void> {
     this.#stopping.abort();
     this.#stopping = new AbortController();
+    // A run that was never stored has nothing to stop, and must not keep the others going.
     await Promise.allSettled(this.liveIds.map((id) => this.stop(id)));
   }
 
@@ -208,30 +203,89 @@ export class Manager extends RunAccess {
 
   /** Stops every run, and resolves when the workers have gone and the store is closed. */
   override dispose(): Promise<void> {
-    this.#disposal ??= (async () => {
-      await Promise.all([this.remote.close(), this.stopAll()]);
-      await Promise.allSettled([...this.#closers].map((close) => close()));
-      await Promise.all([this.#executor.close(), super.dispose(), this.server.close()]);
-    })();
+    this.#disposal ??= this.#dispose();
     return this.#disposal;
   }
 
-  async #inputOf(launch: Launch, parent: Parent): Promise<LaunchInput> {
-    if (launch.kind === "run") return { request: launch.request, parent };
-    const { id } = launch.request;
-    const stored = await (launch.kind === "retry" ? this.find(id) : this.store.findReleased(id));
-    return launchFrom(stored, launch, parent, { store: this.store, installation: this.installation });
+  async #dispose(): Promise<void> {
+    await Promise.all([this.remote.close(), this.stopAll()]);
+    // Work that fails reports that to its own caller. Here it only has to be over.
+    await Promise.allSettled([...this.#closers].map((close) => close()));
+    const closePools = this.#testWorktrees.close().then(() => this.#pools.close());
+    await Promise.all([closePools, super.dispose(), this.server.close()]);
+  }
+
+  #detach(plan: Plan, parent: Parent, signal: AbortSignal | undefined): Promise<RunStatus> {
+    this.#checkCapacity(plan);
+    const detached = { ...plan, options: { isDetached: true } };
+    const launching = { plan: detached, permissionState: parent.permissions?.permissionState() };
+    const started = startDetached(launching, this.installation, this.store, this.remote.untilClosing(signal));
+    return this.remote.subscribeOnceStarted(started, plan, parent);
+  }
+
+  /** Records a retry on the run that it replaces. The retry has started, so a failure to do so is only a warning. */
+  async #markReplaced(status: RunStatus): Promise<RunStatus> {
+    const { id, retryOf } = status;
+    if (!retryOf) return status;
+    try {
+      await this.store.amend(retryOf, () => ({ replacedBy: id }));
+      return status;
+    } catch (error) {
+      const warning = `Run ${retryOf} could not be marked as retried. ${messageOf(error)}`;
+      this.live.get(id)?.run.warn(warning);
+      return { ...status, warnings: [...(status.warnings ?? []), warning] };
+    }
+  }
+
+  async #storeNew(run: Run): Promise<void> {
+    const { plan, parentRun } = run;
+    const models = [plan.session, ...plan.fallbacks].map(({ model }) => model);
+    await learnKeys(this.installation, run.services.models, models);
+    run.maskDescription();
+    const isResumed = !!plan.from?.record.id;
+    if (isResumed) await this.store.reopen(run.record, plan.transcript);
+    else await this.store.create(run.record, maskAll(plan.request), plan.transcript);
+    // The parent run's record names its child before the child can spend anything.
+    if (parentRun && !parentRun.ending.isDecided) await this.saveProgress(parentRun);
+  }
+
+  async #listenFor(run: Run): Promise<void> {
+    await this.server.open().catch((error) => run.warn(`Other processes cannot control it: ${messageOf(error)}.`));
+  }
+
+  /** Supervises a stored run until it settles, and emits its events. */
+  async #supervise(run: Run, subscribers: Subscribers | undefined): Promise<RunDetail> {
+    const { request, settings } = run.plan;
+    const supervised = supervise(run, this.#dependencies);
+    run.on("progress", () => {
+      subscribers?.publish(() => statusOf(run.record));
+      if (this.listenerCount("progress") > 0) this.emit("progress", statusOf(run.record), { request });
+    });
+    this.emit("launched", statusOf(run.record), { request, showsInWidget: settings.backgroundWidget });
+    const detail = await supervised;
+    this.live.delete(run.id);
+    this.emit("settled", detail, { request, spending: run.ledger.spending, followUpChars: settings.followUpChars });
+    return detail;
+  }
+
+  /** Finds the run that is making a request, such as for a child run. Throws if that run has ended. */
+  #running(id: string): Run {
+    const run = this.live.get(id)?.run;
+    if (!run || run.ending.isDecided) throw new SubagentError("CANCELLED", "The run that asked has ended.");
+    return run;
   }
 
   #methodsFor(peer: Peer): Omit<RunService, "execute"> {
     return {
       start: async ({ launch, parentRunId }) => {
-        if (parentRunId) return this.#delegation.startFromShell(this.#executor.running(parentRunId), launch);
+        if (parentRunId) return this.#delegation.startFromShell(this.#running(parentRunId), launch);
         if (this.conversation) return this.start(launch, await this.conversation());
         throw new SubagentError("AGENT_FAILED", "That process has no conversation to start a run in.");
       },
       steer: ({ id, message }) => this.steer(id, message),
-      stop: ({ id }) => this.stop(id).then(ignore),
+      stop: async ({ id }) => {
+        await this.stop(id);
+      },
       describe: ({ id }) => this.describe(id),
       relayQuestion: async ({ id, question }) => this.live.get(id)?.subscribers?.relayQuestion(question),
       setRestrictions: async ({ id, restrictions }) => {
@@ -266,6 +320,7 @@ export class Manager extends RunAccess {
   #applyRetention({ settings: { retention }, sessionId }: Plan): void {
     if (!retention || this.#hasPruned) return;
     this.#hasPruned = true;
+    // Failing to delete loses nothing, and the next manager tries again.
     prune(this.store, retention, { cwd: retention.cwd, automatic: { sessionId } }).catch(ignore);
   }
 }

@@ -12,12 +12,22 @@ import {
 } from "../../domain/views.ts";
 import { unlessAborted } from "../../shared/async.ts";
 import { endings } from "../../shared/endings.ts";
-import { ignore } from "../../shared/errors.ts";
+import { messageOf } from "../../shared/errors.ts";
 import type { StoredRun } from "../../store/database/format.ts";
-import { RunStore } from "../../store/run-store.ts";
+import type { RunStore } from "../../store/run-store.ts";
 import { actionsOn, notRunning } from "../actions.ts";
 import { type Caller, RemoteRuns } from "../remote/remote-runs.ts";
-import type { Live } from "./executor.ts";
+import type { Subscribers } from "../remote/subscribers.ts";
+import type { Run } from "../run.ts";
+
+/** A run that is executing in this process. */
+interface Live {
+  run: Run;
+  /** Resolves when the outcome is stored, the commands have ended and the slot is free. It never rejects. */
+  finished: Promise<RunDetail | undefined>;
+  /** Present for a detached run. */
+  subscribers: Subscribers | undefined;
+}
 
 /** For a run that another process is executing. The signal ends the wait for that process. */
 interface ControlOptions {
@@ -35,14 +45,17 @@ export type RunsById = Pick<RunAccess, "completeId" | "inspect" | "describe" | "
 export class RunAccess extends EventEmitter<RunEvents> {
   readonly store: RunStore;
   protected readonly remote: RemoteRuns;
-  /** The runs that are executing in this process. */
   protected readonly live = new Map<string, Live>();
 
-  /** `socket` is where other processes reach the runs that this one executes. */
-  constructor(storageDir: string, socket?: string) {
+  constructor(store: RunStore) {
     super();
-    this.store = new RunStore(storageDir, socket);
-    this.remote = new RemoteRuns(this.store, this);
+    this.store = store;
+    this.remote = new RemoteRuns(store, this);
+  }
+
+  /** The runs that are executing in this process. */
+  get liveIds(): string[] {
+    return [...this.live.keys()];
   }
 
   /** Resolves when the run has settled and been cleaned up. */
@@ -86,16 +99,16 @@ export class RunAccess extends EventEmitter<RunEvents> {
     // A run's outcome is stored before its changes are saved. Between the two, its owner still reports it as running.
     const isUnfinished = record.state === "running" || hasWorktree(record);
     const isElsewhere = !plan && isUnfinished && record.owner?.token !== this.store.owner.token;
-    return (
-      (isElsewhere ? await this.remote.describe(record) : undefined) ?? {
-        ...detailOf(record, value),
-        prompt: typeof request?.prompt === "string" ? request.prompt : undefined,
-        live: plan && { text: record.partial, systemPrompt: plan.session.basePrompt },
-        can: actionsOn(stored, !!plan, latest),
-        changeState: changeStateOf(record),
-        ...(record.successor && { latest: idsOf(latest) }),
-      }
-    );
+    const fromOwner = isElsewhere ? await this.remote.describe(record) : undefined;
+    if (fromOwner) return fromOwner;
+    return {
+      ...detailOf(record, value),
+      prompt: typeof request?.prompt === "string" ? request.prompt : undefined,
+      live: plan && { text: record.partial, systemPrompt: plan.session.basePrompt },
+      can: actionsOn(stored, !!plan, latest),
+      changeState: changeStateOf(record),
+      ...(record.successor && { latest: idsOf(latest) }),
+    };
   }
 
   /** Oldest first. */
@@ -108,8 +121,10 @@ export class RunAccess extends EventEmitter<RunEvents> {
 
   async steer(id: string, message: string, { caller, signal }: ControlOptions = {}): Promise<void> {
     const run = this.live.get(id)?.run;
-    run?.steer(message);
-    if (run) return void (await this.store.save({ record: run.record }).catch(ignore));
+    if (run) {
+      run.steer(message);
+      return this.saveProgress(run);
+    }
     const { record } = await this.store.find(id);
     if (record.state !== "running") throw notRunning(id, record.state);
     await this.remote.control(record, caller, "steer", (owner) =>
@@ -123,8 +138,10 @@ export class RunAccess extends EventEmitter<RunEvents> {
     { isCancelled, caller, signal }: ControlOptions & { isCancelled?: boolean } = {},
   ): Promise<RunDetail> {
     const run = this.live.get(id)?.run;
-    run?.ending.offer(isCancelled ? endings.cancelled() : endings.stopped());
-    if (run) return this.wait(id);
+    if (run) {
+      run.ending.offer(isCancelled ? endings.cancelled() : endings.stopped());
+      return this.wait(id);
+    }
     const { record, value } = await this.store.find(id);
     if (record.state !== "running") return detailOf(record, value);
     await this.remote.control(record, caller, "stop", (owner) => owner.stop({ id }, this.remote.untilClosing(signal)));
@@ -133,6 +150,13 @@ export class RunAccess extends EventEmitter<RunEvents> {
 
   dispose(): Promise<void> {
     return this.store.dispose();
+  }
+
+  /** Stores a live run's record now. The run goes on from memory if that fails, so the failure is only a warning. */
+  protected async saveProgress(run: Run): Promise<void> {
+    await this.store
+      .save({ record: run.record })
+      .catch((error) => run.warn(`Its progress could not be saved: ${messageOf(error)}.`));
   }
 }
 

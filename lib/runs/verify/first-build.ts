@@ -9,8 +9,7 @@ import { PiShell } from "../../system/processes/shell.ts";
 import type { FirstBuild } from "../../worktrees/create/first-build.ts";
 import { Redirects } from "../../worktrees/redirects.ts";
 import { commandEnvironment } from "../attempt/job.ts";
-import type { Run } from "../run.ts";
-import type { RunDependencies } from "../service/dependencies.ts";
+import type { Run, RunDependencies } from "../run.ts";
 import { cores, DEFAULT_VERIFY_TIMEOUT_MS } from "./verify-limits.ts";
 import { verifyVariablesOf } from "./verify-variables.ts";
 

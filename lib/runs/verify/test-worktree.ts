@@ -23,7 +23,7 @@ import { inSlot, leaseFolder } from "../../worktrees/slot.ts";
 import { commandEnvironment } from "../attempt/job.ts";
 import { acquireSlot } from "../attempt/prepare-worktree.ts";
 import type { RunSandbox } from "../attempt/run-sandbox.ts";
-import type { RunDependencies } from "../service/dependencies.ts";
+import type { RunDependencies } from "../run.ts";
 import { signatureOf } from "./failure-signature.ts";
 import { ranToEnd } from "./first-build.ts";
 import { cores, DEFAULT_VERIFY_TIMEOUT_MS } from "./verify-limits.ts";

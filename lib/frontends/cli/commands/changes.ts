@@ -37,7 +37,7 @@ export async function change(
   { json, from, maxCost, ...flags }: ChangesFlags,
 ): Promise<void> {
   const options = parseArguments(ApplyOptions, { ...flags, maxCostUsd: maxCost });
-  const manager = await shell.manager();
+  const { store } = await shell.access();
   const runs = await namedRuns(shell, prefixes, from);
   const ids = runs.flatMap(({ id }) => id ?? []);
   const named = from === undefined ? ids : undefined;
@@ -49,14 +49,13 @@ export async function change(
     signal: shell.interruption(),
     onProgress: (message: string) => shell.say(message),
   };
-  const resolved = await shell.reportingUsage(() =>
-    shell.exitAsFailureOnError(() => resolveChanges(manager.store, action, ids, selection, control)),
-  );
+  const resolve = (): Promise<Resolved[]> =>
+    shell.exitAsFailureOnError(() => resolveChanges(store, action, ids, selection, control));
+  // Only a repair spends anything, and watching for that loads Pi.
+  const resolved = await (options.repair ? shell.reportingUsage(resolve) : resolve());
 
   const changed = options.dryRun ? [] : resolved.filter(({ outcome }) => outcome === PAST[action]);
-  const done = (await Promise.all(changed.map((run) => runToReport(manager.store, run)))).filter(
-    (run) => run !== undefined,
-  );
+  const done = (await Promise.all(changed.map((run) => runToReport(store, run)))).filter((run) => run !== undefined);
   for (const [first, ...others] of Map.groupBy(done, ({ sessionId }) => sessionId).values()) {
     const andOthers = others.length > 0 ? ` ${plural(others.length, "other run")} and` : "";
     const where = options.branch ? `committed to the branch ${options.branch} the changes of` : CHANGE_ACTIONS[action];
@@ -108,7 +107,7 @@ async function printOne(
 ): Promise<void> {
   await shell.exitAsFailureOnError(async () => throwUnlessDone(resolved, action));
   const { id, files = [], target, record } = resolved;
-  const { changes } = await (await shell.manager()).inspect(resolved.latest ?? id);
+  const { changes } = await (await shell.access()).inspect(resolved.latest ?? id);
   const heading = {
     apply: `Applied in ${target}:`,
     undo: record?.discarded ? "Brought back:" : `Undone in ${target}:`,

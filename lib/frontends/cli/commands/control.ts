@@ -15,19 +15,19 @@ interface ControlFlags {
 }
 
 export async function steer(shell: Shell, prefix: string, text: string, flags: ControlFlags): Promise<void> {
-  const manager = await shell.manager();
-  const { id, message } = parseArguments(SteerRequest, { id: await manager.completeId(prefix), message: text });
-  const run = await manager.inspect(id);
-  await shell.exitAsFailureOnError(async () => manager.steer(id, message, { caller: await callerOf(shell) }));
+  const access = await shell.access();
+  const { id, message } = parseArguments(SteerRequest, { id: await access.completeId(prefix), message: text });
+  const run = await access.inspect(id);
+  await shell.exitAsFailureOnError(async () => access.steer(id, message, { caller: await callerOf(shell) }));
   await shell.recordUserAction(run, "steered");
   await shell.print({ id, accepted: true }, () => "It will read that before its next turn.", flags);
 }
 
 export async function stop(shell: Shell, prefixes: string[], flags: ControlFlags): Promise<void> {
-  const manager = await shell.manager();
-  const named = await Promise.all(prefixes.map(async (prefix) => manager.inspect(await shell.completeId(prefix))));
+  const access = await shell.access();
+  const named = await Promise.all(prefixes.map(async (prefix) => access.inspect(await shell.completeId(prefix))));
   const caller = await callerOf(shell);
-  const outcomes = await Promise.allSettled(named.map(({ id }) => manager.stop(id, { caller })));
+  const outcomes = await Promise.allSettled(named.map(({ id }) => access.stop(id, { caller })));
   const runs = outcomes.flatMap((outcome) => (outcome.status === "fulfilled" ? [outcome.value] : []));
   for (const outcome of outcomes) if (outcome.status === "rejected") shell.say(outcome.reason.message);
   if (runs.length < named.length) shell.exitCode = EXIT.failed;

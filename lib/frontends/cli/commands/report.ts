@@ -20,10 +20,10 @@ export async function report(
   const [output, input] = [html, file].map((path) => (path ? statSync(path, { throwIfNoEntry: false }) : undefined));
   if (output && output.ino === input?.ino && output.dev === input.dev)
     throw invalid("--html is the results file. Name another");
-  const manager = await shell.manager();
-  const read = await readReport(file, manager);
+  const access = await shell.access();
+  const read = await readReport(file, access);
   if (html) {
-    const details = await detailsOf(read, manager, (messages) =>
+    const details = await detailsOf(read, access, (messages) =>
       blocksText(messages.flatMap((message) => messageBlocks(message, IN_TRANSCRIPT))),
     );
     await writeFile(html, await pageOf(basename(file), read, details)).catch((error) => {

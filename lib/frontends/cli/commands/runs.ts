@@ -3,9 +3,11 @@
 import { existsSync } from "node:fs";
 import { setTimeout as sleep } from "node:timers/promises";
 import * as v from "valibot";
+import type { Retention } from "../../../domain/options.ts";
 import { RunState, type RunSummary } from "../../../domain/record.ts";
 import { parseArguments } from "../../../domain/request.ts";
 import { nameOf, shortId } from "../../../domain/views.ts";
+import { agentDirectory } from "../../../pi/agent-directory.ts";
 import { SubagentError } from "../../../shared/errors.ts";
 import { invalid } from "../../../shared/input/issues.ts";
 import { wholeNumber } from "../../../shared/input/schemas.ts";
@@ -90,7 +92,7 @@ export async function transcript(shell: Shell, prefix: string, flags: RunsFlags 
 
 export async function release(shell: Shell, prefix: string, flags: RunsFlags): Promise<void> {
   await shell.refuseSubagent("A subagent may not release runs. Leave that to the user.");
-  const released = await releaseOwnerOf((await shell.manager()).store, prefix);
+  const released = await releaseOwnerOf((await shell.access()).store, prefix);
   const { runs, batches } = released;
   await shell.print(
     released,
@@ -105,20 +107,24 @@ export async function pruneRuns(
 ): Promise<void> {
   await shell.refuseSubagent("A subagent may not delete runs. Leave that to the user.");
   const { olderThanDays, keep } = parseArguments(PruneRule, given);
-  const manager = await shell.manager();
+  const { store } = await shell.access();
   const isGiven = olderThanDays !== undefined || keep !== undefined;
-  const rule = isGiven
-    ? { olderThanDays, maxTerminalRuns: keep }
-    : manager.settingsAt({ cwd: process.cwd(), trusted: false }).retention;
+  const rule = isGiven ? { olderThanDays, maxTerminalRuns: keep } : await globalRetention();
   if (!rule)
     throw invalid(
       'Say which runs to delete, with --older-than-days or --keep, or with "retention" in the global settings',
     );
-  const { removed, spared } = await prune(manager.store, rule, { dryRun });
+  const { removed, spared } = await prune(store, rule, { dryRun });
   const kept = spared.length > 0 ? ` Kept ${spared.length} with unapplied changes or in an unfinished batch.` : "";
   await shell.print(
     { removed, spared },
     () => `${dryRun ? "Would delete" : "Deleted"} ${plural(removed.length, "run")}.${kept}`,
     { json },
   );
+}
+
+/** A project's own `retention` is left out, since this command prunes the runs of every project. */
+async function globalRetention(): Promise<Retention | undefined> {
+  const { loadSettings } = await import("../../../config/load-settings.ts");
+  return loadSettings({ agentDir: agentDirectory(), cwd: process.cwd(), trusted: false }).retention;
 }
