@@ -132,6 +132,11 @@ export class Git {
     });
   }
 
+  /** Does to each path what the flag of `git update-index` says. */
+  async updateIndex(flag: string, paths: string[]): Promise<void> {
+    if (paths.length > 0) await this.run(["update-index", flag, "-z", "--stdin"], { input: nulSeparated(paths) });
+  }
+
   /** Sets or, for undefined, deletes several refs with one git command. */
   async updateRefs(refs: [ref: string, commit: string | undefined][]): Promise<void> {
     const input = refs.map(([ref, commit]) => (commit ? `update ${ref} ${commit}\n` : `delete ${ref}\n`)).join("");

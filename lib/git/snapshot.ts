@@ -1,3 +1,5 @@
+// Turns the files on disk into git trees and back. It works on copies of the index, and never changes the real one.
+
 import type { Stats } from "node:fs";
 import { cp, stat } from "node:fs/promises";
 import { join } from "node:path";
@@ -47,8 +49,9 @@ export function commitCurrentFiles(git: Git, message: string, options: SnapshotO
   return withIndexCopy(git, async (copy) => {
     const [status, names] = await Promise.all([gitStatus(copy), git.run(["rev-parse", "HEAD", "HEAD^{tree}"])]);
     const [head = "", headTree] = names.split("\n");
-    const tree = status.paths.length > 0 ? (await stageFiles(copy, status, options)).tree : headTree;
-    return !tree || tree === headTree ? head : git.commit(tree, [head], message);
+    if (status.paths.length === 0) return head;
+    const { tree } = await stageFiles(copy, status, options);
+    return tree === headTree ? head : git.commit(tree, [head], message);
   });
 }
 
@@ -75,15 +78,21 @@ export function withIndexCopy<T>(git: Git, work: (copy: Git, file: string) => Pr
     const index = await git.indexFile();
     const file = join(directory, "index");
     // Keep the timestamp: git compares it with the entries' times to detect an edit made in the same instant.
+    // If there is no index to copy, one from HEAD gives the same result, only more slowly.
     await cp(index, file, { preserveTimestamps: true }).catch(() => copy.run(["read-tree", "HEAD"]));
     const { size, mtimeMs } = await stat(file);
     const version = `${index} ${size} ${mtimeMs}`;
-    if (!unflaggedIndexes.has(version) && !(await clearIndexFlags(copy))) {
-      if (unflaggedIndexes.size === MOST_REMEMBERED) unflaggedIndexes.clear();
-      unflaggedIndexes.add(version);
+    if (!unflaggedIndexes.has(version)) {
+      const hadFlags = await clearIndexFlags(copy);
+      if (!hadFlags) rememberUnflagged(version);
     }
     return work(copy, file);
   });
+}
+
+function rememberUnflagged(version: string): void {
+  if (unflaggedIndexes.size === MOST_REMEMBERED) unflaggedIndexes.clear();
+  unflaggedIndexes.add(version);
 }
 
 /**
@@ -92,18 +101,13 @@ export function withIndexCopy<T>(git: Git, work: (copy: Git, file: string) => Pr
  */
 async function clearIndexFlags(git: Git): Promise<boolean> {
   const entries = await git.run(["ls-files", "-v", "-z"]);
-  const mark = async (flag: string, paths: string[]): Promise<unknown> =>
-    paths.length > 0 && git.run(["update-index", flag, "-z", "--stdin"], { input: nulSeparated(paths) });
   const assumed = entries.match(/(?<=(?:^|\0)[a-z] )[^\0]+/g) ?? [];
-  await mark("--no-assume-unchanged", assumed);
+  await git.updateIndex("--no-assume-unchanged", assumed);
   const skipped = new Set(entries.match(/(?<=(?:^|\0)[Ss] )[^\0]+/g));
   if (skipped.size === 0) return assumed.length > 0;
-  await mark("--no-skip-worktree", [...skipped]);
-  const missing = await git.list(["ls-files", "--deleted", "-z"]);
-  await mark(
-    "--skip-worktree",
-    missing.filter((path) => skipped.has(path)),
-  );
+  await git.updateIndex("--no-skip-worktree", [...skipped]);
+  const leftOut = (await git.list(["ls-files", "--deleted", "-z"])).filter((path) => skipped.has(path));
+  await git.updateIndex("--skip-worktree", leftOut);
   return true;
 }
 
@@ -117,10 +121,7 @@ async function addIgnored(git: Git, paths: string[]): Promise<void> {
     const isKnown = (): boolean => spellings.some((other) => statsOf(other)?.ino === stats?.ino);
     return stats && !isKnown() && !foldersOf(path).some(statsOf);
   });
-  if (found.length === 0) return;
-  await git
-    .configured("core.ignoreCase=false")
-    .run(["update-index", "--add", "-z", "--stdin"], { input: nulSeparated(found) });
+  await git.configured("core.ignoreCase=false").updateIndex("--add", found);
 }
 
 /** Writes these files of a tree as a checkout would, through git's filters. By default they go to the working tree. */

@@ -53,8 +53,9 @@ export async function importCheckpoint(
     const files = check(v.array(InsidePath), "changes", await git.changedFiles(work.base, work.saved));
     const { base, saved, credentialIn: foundElsewhere } = work;
     const worktree = { ...named, base, saved, phase: "removed" as const };
-    const { warnings, ...recorded } = await recordWork(worktree, saved, files, folder, { foundElsewhere });
-    return judged({ ...warnings.reduce(withWarning, record), ...recorded });
+    const recorded = await recordWork(worktree, { commit: saved, files, foundElsewhere }, folder);
+    const warned = recorded.warnings.reduce(withWarning, record);
+    return judged({ ...warned, checkout: recorded.worktree, changes: recorded.changes });
   };
   return { ...run, record: await store.importRun({ ...run, record }, transcript, importWork) };
 }

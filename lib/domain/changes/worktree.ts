@@ -76,7 +76,7 @@ export const Worktree = v.object({
   ...Repository.entries,
   ...WorktreeLocation.entries,
   /**
-   * Committed before each step, so that a half-made or half-removed tree is never taken for the agent's work.
+   * Stored before each step, so that a half-made or half-removed tree is never taken for the agent's work.
    * Only a "ready" tree can hold anything that is not yet saved.
    */
   phase: v.picklist(["creating", "ready", "saved", "removed"]),
@@ -113,6 +113,19 @@ export const Worktree = v.object({
   sandbox: v.optional(Confinement),
 });
 export type Worktree = v.InferOutput<typeof Worktree>;
+
+/** A worktree that has been made, and so has a base. */
+export type ReadyWorktree = Worktree & { base: string };
+
+/** Whether an agent may work there, or has left work there that is not saved yet. */
+export function isReady(worktree: Worktree): worktree is ReadyWorktree {
+  return worktree.phase === "ready";
+}
+
+export function assertReady(worktree: Worktree): asserts worktree is ReadyWorktree {
+  if (!isReady(worktree))
+    throw new Error(`The worktree ${worktree.path} is not in use: its phase is "${worktree.phase}".`);
+}
 
 /** Saved changes to carry on from, in place of the parent's present files. */
 export type SavedWork = Pick<

@@ -1,8 +1,8 @@
 import { lstat } from "node:fs/promises";
 import { join } from "node:path";
-import { type Git, nulSeparated } from "../../git/git.ts";
+import type { Git } from "../../git/git.ts";
 import { originOf } from "../../git/layout.ts";
-import { ignore } from "../../shared/errors.ts";
+import { unlessMissing } from "../../shared/errors.ts";
 
 /** Gives the index each file's present spelling. Where case is ignored, git overlooks a rename by case alone. */
 export async function stageCaseRenames(git: Git): Promise<void> {
@@ -14,21 +14,19 @@ export async function stageCaseRenames(git: Git): Promise<void> {
   ]);
   const spellings = new Map(tracked.map((path) => [path.toLowerCase(), path]));
   const inodeOf = async (path: string): Promise<number | undefined> =>
-    (await lstat(join(git.cwd, path)).catch(ignore))?.ino;
-  const renames: { from: string; to: string }[] = [];
-  for (const to of others) {
-    const from = spellings.get(to.toLowerCase());
-    if (from && [undefined, await inodeOf(to)].includes(await inodeOf(from))) renames.push({ from, to });
+    (await lstat(join(git.cwd, path)).catch(unlessMissing))?.ino;
+  const oldNames: string[] = [];
+  const newNames: string[] = [];
+  for (const newName of others) {
+    const oldName = spellings.get(newName.toLowerCase());
+    if (!oldName) continue;
+    const oldInode = await inodeOf(oldName);
+    // Where the disk tells the names apart, both files may exist.
+    const isRenamed = oldInode === undefined || oldInode === (await inodeOf(newName));
+    if (!isRenamed) continue;
+    oldNames.push(oldName);
+    newNames.push(newName);
   }
-  if (renames.length === 0) return;
-  const update = (flag: string, paths: string[]): Promise<string> =>
-    exact.run(["update-index", flag, "-z", "--stdin"], { input: nulSeparated(paths) });
-  await update(
-    "--force-remove",
-    renames.map(({ from }) => from),
-  );
-  await update(
-    "--add",
-    renames.map(({ to }) => to),
-  );
+  await exact.updateIndex("--force-remove", oldNames);
+  await exact.updateIndex("--add", newNames);
 }

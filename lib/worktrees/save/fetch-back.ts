@@ -9,7 +9,7 @@ import { type Git, sharedGit } from "../../git/git.ts";
 import { originOf } from "../../git/layout.ts";
 import { fetchLfsObjects } from "../../git/lfs.ts";
 
-/** `git` is at the top of a checkout. Unless that has a run's repository, the user has the objects already. */
+/** `git` is at the top of a run's worktree. If it is in the user's checkout instead, there is nothing to fetch. */
 export async function fetchBack(git: Git, tips: string[]): Promise<void> {
   const origin = await originOf(git.cwd);
   if (!origin || tips.every((tip) => tip === origin.start)) return;

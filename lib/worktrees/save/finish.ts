@@ -1,7 +1,17 @@
+// What happens to a worktree once its run has ended. By the worktree's phase:
+//
+//   creating  It holds no work yet, and is only removed.
+//   ready     Its work is saved (save.ts), and the record is stored with the phase "saved".
+//   saved     Its files go back to the pool, or are removed.
+//   removed   The record keeps only what applying the changes needs.
+//
+// Nothing is removed until the store has the saved work. Every step can be repeated, so after a failure or a crash, a
+// later manager starts again from the stored phase.
+
 import { existsSync } from "node:fs";
 import { withAppliedTo } from "../../domain/changes/applied.ts";
 import { CREDENTIAL_WARNING, credentialWarning } from "../../domain/changes/credential.ts";
-import type { Worktree } from "../../domain/changes/worktree.ts";
+import { type FileSnapshot, isReady, type Worktree } from "../../domain/changes/worktree.ts";
 import { type RunRecord, withWarning } from "../../domain/record.ts";
 import { verifyWritesWarning } from "../../domain/verify-command.ts";
 import { sharedGit } from "../../git/git.ts";
@@ -13,93 +23,135 @@ import { WORK_SUBJECT } from "../own-commits.ts";
 import type { WorktreePool } from "../pool.ts";
 import { removeWorktree } from "../remove.ts";
 import { rewind } from "./rewind.ts";
-import { saveChanges } from "./save.ts";
+import { type SavedChanges, saveChanges } from "./save.ts";
 
 const KEPT_WARNING = "The worktree was kept";
 const STRAY_COMMITS_WARNING =
   "The subagent left work in a stash, or on another branch, a tag or a detached HEAD. It is in the history of the run's branch, and not in the patch.";
 
+type AppliedTo = NonNullable<RunRecord["appliedTo"]>;
+
+/** The pool that the worktree came from, if the run's own manager is finishing it. */
+interface Pool {
+  worktrees: WorktreePool;
+  /** Whether another run may have the files. */
+  isReusable: boolean;
+}
+
 /**
- * Saves the run's work, and only then removes the worktree or returns it to its pool. If a step fails, the returned
- * record lets a later manager finish the job.
+ * Saves the run's work, and gives its worktree up. `folder` is the run's own, and gets the patch. If a step fails, the
+ * worktree is kept, and the returned record has a warning that says why.
  */
 export async function finishWorktree(
-  start: RunRecord,
+  ended: RunRecord,
   folder: string,
-  commit: (record: RunRecord) => Promise<void>,
-  pool?: { worktrees: WorktreePool; isReusable: boolean },
+  storeRecord: (record: RunRecord) => Promise<void>,
+  pool?: Pool,
 ): Promise<RunRecord> {
-  const warnings = start.warnings?.filter(
+  if (!ended.checkout) return ended;
+  const { beforeVerify, ...worktree } = ended.checkout;
+  // Each step updates this, so that a failure does not lose what the earlier steps did.
+  let record: RunRecord = { ...withoutWarningsOfEarlierTry(ended), checkout: worktree };
+  try {
+    if (isReady(worktree)) {
+      if (beforeVerify) record = await undoInterruptedVerify(record, worktree, beforeVerify);
+      const saved = await saveChanges(worktree, folder, commitMessageOf(record));
+      record = await withSavedChanges(record, saved, folder);
+      refuseToLoseSubmodules(saved.unsavedSubmodules);
+      record = { ...record, checkout: { ...saved.worktree, phase: "saved" } };
+      await storeRecord(record);
+    }
+    await releaseOrRemove(worktree, pool);
+    if (!record.changes) await deleteUnusedBranch(worktree);
+    return withWorktreeRemoved(record);
+  } catch (error) {
+    return withWorktreeKept(record, worktree, error);
+  }
+}
+
+/** This try gives those warnings again if they are still true. */
+function withoutWarningsOfEarlierTry(record: RunRecord): RunRecord {
+  const warnings = record.warnings?.filter(
     (warning) => !warning.startsWith(KEPT_WARNING) && !warning.startsWith(CREDENTIAL_WARNING),
   );
-  let record: RunRecord = { ...start, warnings: warnings?.length ? warnings : undefined };
-  const { beforeVerify, ...worktree } = start.checkout as Worktree;
-  record.checkout = worktree;
+  return { ...record, warnings: warnings?.length ? warnings : undefined };
+}
+
+/** The run's owner died during the verify command, so it never undid what that command wrote. */
+async function undoInterruptedVerify(record: RunRecord, worktree: Worktree, before: FileSnapshot): Promise<RunRecord> {
   try {
-    if (worktree.phase === "ready") {
-      // `beforeVerify` is still set if the run's owner died during the verify command. Undo that command's changes.
-      if (beforeVerify)
-        await rewind(worktree, beforeVerify).catch((error) => {
-          record = withWarning(record, verifyWritesWarning(error));
-        });
-      const message = `${WORK_SUBJECT} ${record.label ?? record.id}`.replaceAll("\0", "");
-      const {
-        checkout: saved,
-        changes,
-        unsaved,
-        hasStrays,
-        warnings: ofHistory,
-      } = await saveChanges(worktree, folder, message);
-      const { ignoredFiles, warnings: lost = [] } = existsSync(worktree.path)
-        ? await keepIgnoredOutput(worktree, folder, changes?.files ?? [])
-        : { ignoredFiles: record.ignoredFiles };
-      // An earlier try may have saved the same files, and the user may have applied them since.
-      const isKnown =
-        changes &&
-        record.changes &&
-        worktree.saved &&
-        (await sharedGit(worktree).changedFiles(worktree.saved, saved.saved as string)).length === 0;
-      const appliedTo = (record.appliedTo ?? []).map((place) =>
-        isKnown && place.saved === worktree.saved ? { ...place, saved: saved.saved as string } : place,
-      );
-      record = await judged(withAppliedTo({ ...record, changes, ignoredFiles, checkout: saved }, appliedTo));
-      const ofCredential = changes?.credentialIn ? [credentialWarning(record.id, changes.credentialIn)] : [];
-      const notes = [...ofCredential, ...ofHistory, ...lost, ...(hasStrays ? [STRAY_COMMITS_WARNING] : [])];
-      if (notes.length > 0) record.warnings = [...new Set([...(record.warnings ?? []), ...notes])];
-      if (unsaved.length > 0) {
-        throw new Error(
-          `the submodule ${unsaved.join(", ")} has work that a patch cannot hold. Copy that work, apply the run's changes, and only then discard them`,
-        );
-      }
-      record = { ...record, checkout: { ...saved, phase: "saved" } };
-      await commit(record);
-    }
-    const isReleased = worktree.phase === "ready" && pool?.isReusable && (await pool.worktrees.release(worktree));
-    if (!isReleased) {
-      await removeWorktree(worktree);
-      pool?.worktrees.discard(worktree);
-    }
-    if (!record.changes) await deleteUnusedBranch(worktree);
-    return {
-      ...record,
-      worktree: undefined,
-      checkout: record.changes && {
-        ...(record.checkout as Worktree),
-        phase: "removed",
-        slot: undefined,
-        keyPrints: undefined,
-        redirects: undefined,
-        packages: undefined,
-        commandTimes: undefined,
-        sandbox: undefined,
-      },
-    };
+    await rewind(worktree, before);
+    return record;
   } catch (error) {
-    const { path, branch } = worktree;
-    return {
-      ...record,
-      worktree: { path, branch },
-      warnings: [...(record.warnings ?? []), `${KEPT_WARNING}: ${messageOf(error)}.`],
-    };
+    return withWarning(record, verifyWritesWarning(error));
   }
+}
+
+function commitMessageOf({ label, id }: RunRecord): string {
+  // Git refuses a message with a NUL.
+  return `${WORK_SUBJECT} ${label ?? id}`.replaceAll("\0", "");
+}
+
+/** Adds the changes to the record, with their flags and warnings, and the ignored files that are kept beside them. */
+async function withSavedChanges(record: RunRecord, saved: SavedChanges, folder: string): Promise<RunRecord> {
+  const { worktree, changes } = saved;
+  const output = existsSync(worktree.path)
+    ? await keepIgnoredOutput(worktree, folder, changes?.files ?? [])
+    : { ignoredFiles: record.ignoredFiles, warnings: [] };
+  const appliedTo = await carryOverApplies(record, saved);
+  const updated = { ...record, checkout: worktree, changes, ignoredFiles: output.ignoredFiles };
+  const warnings = [
+    ...(changes?.credentialIn ? [credentialWarning(record.id, changes.credentialIn)] : []),
+    ...saved.warnings,
+    ...output.warnings,
+    ...(saved.hasStrayCommits ? [STRAY_COMMITS_WARNING] : []),
+  ];
+  return warnings.reduce(withWarning, await judged(withAppliedTo(updated, appliedTo)));
+}
+
+/** An earlier try may have saved the same files as another commit. If the user applied that one, this one is applied. */
+async function carryOverApplies(earlier: RunRecord, { worktree, changes }: SavedChanges): Promise<AppliedTo> {
+  const { appliedTo = [] } = earlier;
+  const earlierCommit = earlier.changes && earlier.checkout?.saved;
+  if (!earlierCommit || !changes) return appliedTo;
+  const differing = await sharedGit(worktree).changedFiles(earlierCommit, worktree.saved);
+  if (differing.length > 0) return appliedTo;
+  return appliedTo.map((place) => (place.saved === earlierCommit ? { ...place, saved: worktree.saved } : place));
+}
+
+/** The worktree has the only copy of that work, so it must be kept. */
+function refuseToLoseSubmodules(unsaved: string[]): void {
+  if (unsaved.length === 0) return;
+  throw new Error(
+    `the submodule ${unsaved.join(", ")} has work that a patch cannot hold. Copy that work, apply the run's changes, and only then discard them`,
+  );
+}
+
+/** `worktree` has the phase that finishing began with. In any but "ready", it may be half made or half removed. */
+async function releaseOrRemove(worktree: Worktree, pool: Pool | undefined): Promise<void> {
+  if (pool?.isReusable && isReady(worktree)) {
+    const isReleased = await pool.worktrees.release(worktree);
+    if (isReleased) return;
+  }
+  await removeWorktree(worktree);
+  pool?.worktrees.discard(worktree);
+}
+
+function withWorktreeRemoved(record: RunRecord): RunRecord {
+  if (!record.changes || !record.checkout) return { ...record, worktree: undefined, checkout: undefined };
+  const removed: Worktree = {
+    ...record.checkout,
+    phase: "removed",
+    slot: undefined,
+    keyPrints: undefined,
+    redirects: undefined,
+    packages: undefined,
+    commandTimes: undefined,
+    sandbox: undefined,
+  };
+  return { ...record, worktree: undefined, checkout: removed };
+}
+
+function withWorktreeKept(record: RunRecord, { path, branch }: Worktree, error: unknown): RunRecord {
+  return withWarning({ ...record, worktree: { path, branch } }, `${KEPT_WARNING}: ${messageOf(error)}.`);
 }

@@ -14,14 +14,23 @@ export async function linkedStashes(worktree: Worktree): Promise<string[]> {
 }
 
 /** The branches and tags that the agent made on top of the user's uncommitted files, each with its commit. */
-export async function linkedRefs(checkout: Worktree): Promise<[ref: string, commit: string][]> {
-  if (checkout.base === checkout.head || !existsSync(join(linkedDirectory(checkout), "subagent-made-refs"))) return [];
+export async function linkedRefs(worktree: Worktree): Promise<[ref: string, commit: string][]> {
+  const { base, head, branch } = worktree;
+  if (base === head || !existsSync(join(linkedDirectory(worktree), "subagent-made-refs"))) return [];
   const format = "--format=%(refname) %(objecttype) %(objectname) %(worktreepath)";
-  const query = ["for-each-ref", format, `--contains=${checkout.base}`, "refs/heads", "refs/tags"];
-  return (await sharedGit(checkout).run(query)).split("\n").flatMap((line): [string, string][] => {
-    const [, ref, commit, worktree] = /^(\S+) commit (\w+) ?(.*)$/.exec(line) ?? [];
+  const listed = await sharedGit(worktree).run([
+    "for-each-ref",
+    format,
+    `--contains=${base}`,
+    "refs/heads",
+    "refs/tags",
+  ]);
+  const refs: [string, string][] = [];
+  for (const [, ref = "", commit = "", checkedOutAt] of listed.matchAll(/^(\S+) commit (\w+) ?(.*)$/gm)) {
     // Other runs may have started from the same commit.
-    const isOthers = ref?.startsWith("refs/heads/subagent-") || (worktree && basename(worktree) !== checkout.branch);
-    return ref && commit && !isOthers ? [[ref, commit]] : [];
-  });
+    const isRunsBranch = ref.startsWith("refs/heads/subagent-");
+    const isCheckedOutElsewhere = checkedOutAt && basename(checkedOutAt) !== branch;
+    if (!isRunsBranch && !isCheckedOutElsewhere) refs.push([ref, commit]);
+  }
+  return refs;
 }

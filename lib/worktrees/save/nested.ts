@@ -1,71 +1,91 @@
-// Repositories inside a worktree. A commit records only their commit IDs, so their files need separate handling.
+// Repositories inside a worktree. A commit records only their commit IDs, so their files need separate handling. One that
+// the agent made becomes a plain folder. Work in any other cannot be saved, and makes us keep the worktree.
 
 import { existsSync } from "node:fs";
 import { mkdir, readdir, rename, stat } from "node:fs/promises";
 import { join } from "node:path";
 import type { Worktree } from "../../domain/changes/worktree.ts";
-import { Git, MODES, nulSeparated } from "../../git/git.ts";
+import { type Difference, Git, MODES } from "../../git/git.ts";
 import { gitStatus } from "../../git/snapshot.ts";
-import { ignore } from "../../shared/errors.ts";
+import { unlessMissing } from "../../shared/errors.ts";
 
-/** The paths of a tree's submodules, and the commit of each. */
-export async function submodulesOf(git: Git, tree: string): Promise<Map<string, string>> {
-  const entries = (await git.list(["ls-tree", "-r", "-d", "-z", tree])).filter((entry) =>
-    entry.startsWith(MODES.submodule),
-  );
-  return new Map(entries.map((entry) => [entry.slice(entry.indexOf("\t") + 1), entry.split(/[ \t]/)[2] as string]));
-}
-
-/** Turns repositories that the agent made into plain directories. Their histories move to the run's folder. */
-export async function flatten(git: Git, repositories: string[], folder: string, except: string[]): Promise<void> {
-  let moved = false;
-  for (const path of repositories.filter((path) => !except.includes(path))) {
-    const history = join(git.cwd, path, ".git");
-    if (!(await stat(history).catch(ignore))?.isDirectory()) continue;
-    await mkdir(join(folder, "repositories", path), { recursive: true, mode: 0o700 });
-    await rename(history, join(folder, "repositories", path, ".git"));
-    await git.run(["update-index", "--force-remove", "-z", "--stdin"], {
-      input: nulSeparated([path.replace(/\/$/, "")]),
-    });
-    moved = true;
+/** Turns repositories into plain folders, by moving their `.git` away. `index` then no longer lists them. */
+export async function flattenRepositories(
+  index: Git,
+  repositories: string[],
+  options: { historiesTo: string; except: string[] },
+): Promise<void> {
+  let hasFlattened = false;
+  for (const path of repositories.filter((path) => !options.except.includes(path))) {
+    const history = join(index.cwd, path, ".git");
+    const stats = await stat(history).catch(unlessMissing);
+    if (!stats?.isDirectory()) continue;
+    const destination = join(options.historiesTo, "repositories", path);
+    await mkdir(destination, { recursive: true, mode: 0o700 });
+    await rename(history, join(destination, ".git"));
+    await index.updateIndex("--force-remove", [path.replace(/\/$/, "")]);
+    hasFlattened = true;
   }
   // A flattened repository may contain further repositories, which git can see only now.
-  if (moved) await flatten(git, (await gitStatus(git)).repositories, folder, except);
+  if (hasFlattened) await flattenRepositories(index, (await gitStatus(index)).repositories, options);
 }
 
-/** The submodules with uncommitted or unpushed work, which would be lost if the worktree were removed. */
+export function newSubmodules(changes: Difference[]): string[] {
+  return changes
+    .filter(({ before, after }) => after.mode === MODES.submodule && before.mode !== MODES.submodule)
+    .map(({ path }) => path);
+}
+
+/** The nested repositories with uncommitted or unpushed work, which would be lost if the worktree were removed. */
 export async function submodulesWithWork(
-  { path: worktree, sandbox }: Worktree,
-  paths: string[],
-  atStart: Map<string, string>,
+  git: Git,
+  worktree: Worktree,
+  { base, changes }: { base: string; changes: Difference[] },
 ): Promise<string[]> {
+  const startCommits = await submodulesOf(git, base);
+  const noLongerSubmodules = new Set(
+    changes.filter(({ after }) => after.mode !== MODES.submodule).map(({ path }) => path),
+  );
+  const paths = [
+    ...[...startCommits.keys()].filter((path) => !noLongerSubmodules.has(path)),
+    ...newSubmodules(changes),
+    ...(worktree.setUp?.repositories ?? []),
+  ];
   const found: string[] = [];
   for (const path of paths) {
-    const directory = join(worktree, path);
-    if (!existsSync(directory) || (await readdir(directory)).length === 0) continue;
-    if (
-      !existsSync(join(directory, ".git")) ||
-      (await hasWork(new Git(directory).confinedTo(sandbox), atStart.get(path)))
-    )
-      found.push(path);
+    const submodule = new Git(join(worktree.path, path)).confinedTo(worktree.sandbox);
+    if (await hasWork(submodule, startCommits.get(path))) found.push(path);
   }
   return found;
 }
 
-async function hasWork(git: Git, start: string | undefined): Promise<boolean> {
-  const unpushed = await git.run([
+/** The commit of each of a tree's submodules, by its path. */
+async function submodulesOf(git: Git, tree: string): Promise<Map<string, string>> {
+  const commits = new Map<string, string>();
+  for (const entry of await git.list(["ls-tree", "-r", "-d", "-z", tree])) {
+    const [mode, , commit = ""] = entry.split(/[ \t]/);
+    if (mode === MODES.submodule) commits.set(entry.slice(entry.indexOf("\t") + 1), commit);
+  }
+  return commits;
+}
+
+async function hasWork(submodule: Git, startCommit: string | undefined): Promise<boolean> {
+  const isEmpty = !existsSync(submodule.cwd) || (await readdir(submodule.cwd)).length === 0;
+  if (isEmpty) return false;
+  // Git sees no file in the folder of a submodule that was never initialised.
+  if (!existsSync(join(submodule.cwd, ".git"))) return true;
+  const known = ["--remotes", "--tags", ...(startCommit ? [startCommit] : [])];
+  const unpushed = await submodule.run([
     "rev-list",
     "--max-count=1",
     "--ignore-missing",
     "--all",
     "HEAD",
     "--not",
-    "--remotes",
-    "--tags",
-    ...(start ? [start] : []),
+    ...known,
   ]);
+  if (unpushed) return true;
   return (
-    unpushed !== "" ||
-    (await git.run(["status", "--porcelain", "--untracked-files=normal", "--ignore-submodules=none"])) !== ""
+    (await submodule.run(["status", "--porcelain", "--untracked-files=normal", "--ignore-submodules=none"])) !== ""
   );
 }

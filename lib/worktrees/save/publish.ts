@@ -1,88 +1,67 @@
 // A run starts from a commit of the user's uncommitted files. `git push --all` would publish those, so no branch may hold
 // that commit. The run's real history is kept under a private ref, and its branch gets a copy on top of the user's HEAD.
+// This file makes that copy, and brings back what the user later commits on top of it.
 
-import type { SavedWork, Worktree } from "../../domain/changes/worktree.ts";
+import type { SavedWork } from "../../domain/changes/worktree.ts";
 import { decodePath } from "../../git/file-names.ts";
-import { type Git, MODES } from "../../git/git.ts";
-import { ignore } from "../../shared/errors.ts";
-import { ORIGINALS_SUBJECT, SNAPSHOT_SUBJECT } from "../own-commits.ts";
+import { type Difference, type Git, MODES } from "../../git/git.ts";
+import { ORIGINALS_SUBJECT } from "../own-commits.ts";
+import { branchRef } from "../refs.ts";
 
-/** The commit with all of a run's saved work, and whatever the user has added to its branch since. */
-export async function resolveWork(git: Git, { branch, base, saved, published }: SavedWork): Promise<string> {
-  const tip = await git.resolve(`refs/heads/${branch}`);
-  if (!published || !saved) return tip ?? saved ?? base;
-  if (!tip || tip === published) return saved;
-  return git.commit(await withChanges(git, saved, [published, tip]), [saved, tip], "Add the commits from the branch");
+interface HistoryToCopy {
+  tips: string[];
+  /** The commits after this one are copied. */
+  base: string;
+  /** The copies go on top of this one. */
+  head: string;
+  /** No copy adds a file at one of these paths. */
+  leftOut: Set<string>;
 }
 
 /**
- * Copies the commits after `base` onto `head`. A copy has the files of `head`, except for those that the run has changed.
- * No copy adds a file of `leftOut`. Resolves to the copy of each commit that needed one.
+ * Copies a run's commits. A copy has the files of `head`, except for those that the run has changed. Resolves to the
+ * copy of each commit that needed one.
  */
-export async function copyHistory(
-  git: Git,
-  tips: string[],
-  base: string,
-  head: string,
-  leftOut: Set<string>,
-): Promise<Map<string, string>> {
-  const quoting = git.configured("core.quotePath=true");
-  const lines = async (...args: string[]): Promise<string[]> => (await quoting.run(args)).split("\n").filter(Boolean);
-  const names = ["--name-only", "--no-renames"];
-  const [hidden, own, ignored] = await Promise.all([
-    lines("rev-list", base, `^${head}`),
-    lines("rev-list", "--topo-order", "--reverse", ...tips, `^${base}`, "--not", "--remotes"),
+export async function copyHistory(git: Git, history: HistoryToCopy): Promise<Map<string, string>> {
+  const { tips, base, head, leftOut } = history;
+  const [privateCommits, runsCommits, usersIgnoredFiles] = await Promise.all([
+    linesOf(git, ["rev-list", base, `^${head}`]),
+    linesOf(git, ["rev-list", "--topo-order", "--reverse", ...tips, `^${base}`, "--not", "--remotes"]),
     originalsBetween(git, head, base),
   ]);
-  // A commit that was amended or reset has left the base's history, and may still have the user's files.
-  const holdsUncommitted = async (commit: string): Promise<boolean> => {
-    const changed = new Set(await lines("diff-tree", "-r", ...names, base, commit));
-    return (await lines("diff-tree", "-r", ...names, "--diff-filter=d", head, base)).some((path) => !changed.has(path));
-  };
-  const copies = new Map(hidden.map((commit) => [commit, head]));
-  for (const commit of own) {
-    const text = await git.run(["cat-file", "commit", commit]);
-    const field = (name: string): string[] =>
-      text
-        .split("\n\n", 1)
-        .join()
-        .match(new RegExp(`^${name} .*`, "gm")) ?? [];
-    const parents = field("parent").map((line) => line.slice("parent ".length));
-    const copied = [...new Set(parents.map((parent) => copies.get(parent) ?? parent))];
-    const removals = (leftOut.size > 0 ? await git.differences(base, commit) : [])
-      .filter(({ path, before }) => leftOut.has(path) && before.mode === MODES.absent)
-      .map(({ path, before }) => ({ path, after: before }));
-    if (copied.join() === parents.join() && removals.length === 0 && !(await holdsUncommitted(commit))) continue;
-    const changed = await withChanges(git, head, [base, commit], (path) => !ignored.includes(path));
-    const tree = await git.treeWith(changed, removals);
-    const header = [`tree ${tree}`, ...copied.map((parent) => `parent ${parent}`), ...field("(author|committer)")];
-    const input = `${header.join("\n")}\n\n${text.split("\n\n").slice(1).join("\n\n")}\n`;
-    copies.set(commit, await git.run(["hash-object", "-t", "commit", "-w", "--stdin"], { input }));
+  const copies = new Map(privateCommits.map((commit) => [commit, head]));
+  for (const commit of runsCommits) {
+    const original = await readCommit(git, commit);
+    const parents = [...new Set(original.parents.map((parent) => copies.get(parent) ?? parent))];
+    const removals = await removalsOf(git, leftOut, base, commit);
+    const hasNewParents = parents.join() !== original.parents.join();
+    const needsCopy = hasNewParents || removals.length > 0 || (await holdsUncommittedFiles(git, commit, history));
+    if (!needsCopy) continue;
+    const only = (path: string): boolean => !usersIgnoredFiles.includes(path);
+    const tree = await git.treeWith(await withChanges(git, head, { from: base, to: commit, only }), removals);
+    copies.set(commit, await writeCommit(git, tree, { ...original, parents }));
   }
   return copies;
 }
 
-/**
- * If the agent checks out another commit, the user's uncommitted files vanish from the worktree. That is not a change
- * by the agent, so this takes those files out of `base`. Otherwise applying the run would delete them.
- */
-export async function withoutLeftBehind(git: Git, worktree: Worktree, base: string, tree: string): Promise<string> {
-  const { base: start = base, head = start } = worktree;
-  // The command fails if the run's start is no ancestor, and also if HEAD is a branch with no commit yet.
-  if (head === start || (await git.attempt(["merge-base", "--is-ancestor", start, "HEAD"]).catch(ignore))) return base;
-  const changed = new Set(await git.changedFiles(base, tree));
-  return git.commit(await withChanges(git, base, [start, head], (path) => changed.has(path)), [base], SNAPSHOT_SUBJECT);
+/** The commit with all of a run's saved work, and whatever the user has added to its branch since. */
+export async function resolveWork(git: Git, work: SavedWork): Promise<string> {
+  const { base, saved, published } = work;
+  const tip = await git.resolve(branchRef(work));
+  if (!published || !saved) return tip ?? saved ?? base;
+  if (!tip || tip === published) return saved;
+  const tree = await withChanges(git, saved, { from: published, to: tip });
+  return git.commit(tree, [saved, tip], "Add the commits from the branch");
 }
 
-/** The tree of `onto`, with each file that differs between two other commits as it is in the second. */
-async function withChanges(
+/** The tree of `onto`, with each file that differs between `from` and `to` as it is in `to`. */
+export async function withChanges(
   git: Git,
   onto: string,
-  [from, to]: [from: string, to: string],
-  isTaken: (path: string) => boolean = () => true,
+  { from, to, only = () => true }: { from: string; to: string; only?: (path: string) => boolean },
 ): Promise<string> {
   const [tree, differences] = await Promise.all([git.run(["rev-parse", `${onto}^{tree}`]), git.differences(from, to)]);
-  const taken = differences.filter(({ path }) => isTaken(path));
+  const taken = differences.filter(({ path }) => only(path));
   return git.treeWith(tree, taken);
 }
 
@@ -91,4 +70,51 @@ async function originalsBetween(git: Git, head: string, base: string): Promise<s
   const format = ["-z", "--name-only", "--no-renames", "--format=", "--no-show-signature"];
   const commits = [`--grep=^${ORIGINALS_SUBJECT}$`, base, `^${head}`];
   return (await git.list(["log", ...format, ...commits, "--"], { encoding: "latin1" })).map(decodePath);
+}
+
+/** The edits to a tree that take out those of the paths which `commit` adds to `base`. */
+async function removalsOf(
+  git: Git,
+  paths: Set<string>,
+  base: string,
+  commit: string,
+): Promise<Pick<Difference, "path" | "after">[]> {
+  if (paths.size === 0) return [];
+  return (await git.differences(base, commit))
+    .filter(({ path, before }) => paths.has(path) && before.mode === MODES.absent)
+    .map(({ path, before }) => ({ path, after: before }));
+}
+
+/** After an amend or a reset, a commit may have the user's uncommitted files although `base` is not in its history. */
+async function holdsUncommittedFiles(git: Git, commit: string, { base, head }: HistoryToCopy): Promise<boolean> {
+  const quoting = git.configured("core.quotePath=true");
+  const diff = ["diff-tree", "-r", "--name-only", "--no-renames"];
+  const changedByRun = new Set(await linesOf(quoting, [...diff, base, commit]));
+  const uncommitted = await linesOf(quoting, [...diff, "--diff-filter=d", head, base]);
+  return uncommitted.some((path) => !changedByRun.has(path));
+}
+
+interface Commit {
+  parents: string[];
+  /** The header's lines that name the author and the committer, with their times. */
+  people: string[];
+  message: string;
+}
+
+async function readCommit(git: Git, commit: string): Promise<Commit> {
+  const [header = "", ...paragraphs] = (await git.run(["cat-file", "commit", commit])).split("\n\n");
+  return {
+    parents: header.match(/(?<=^parent ).*/gm) ?? [],
+    people: header.match(/^(author|committer) .*/gm) ?? [],
+    message: paragraphs.join("\n\n"),
+  };
+}
+
+function writeCommit(git: Git, tree: string, { parents, people, message }: Commit): Promise<string> {
+  const header = [`tree ${tree}`, ...parents.map((parent) => `parent ${parent}`), ...people].join("\n");
+  return git.run(["hash-object", "-t", "commit", "-w", "--stdin"], { input: `${header}\n\n${message}\n` });
+}
+
+async function linesOf(git: Git, args: string[]): Promise<string[]> {
+  return (await git.run(args)).split("\n").filter(Boolean);
 }

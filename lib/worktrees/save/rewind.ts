@@ -18,38 +18,38 @@ export async function snapshotFiles(worktree: Worktree): Promise<FileSnapshot> {
   await repairRepository(worktree);
   return withIndexCopy(sharedGit(worktree).inside(worktree), async (copy, index) => {
     const snapshot = await stageFiles(copy, await gitStatus(copy));
-    await cp(index, markedIndex(worktree, snapshot), { preserveTimestamps: true });
+    await cp(index, snapshotIndexFile(worktree, snapshot), { preserveTimestamps: true });
     return snapshot;
   });
 }
 
-/** Restores the worktree's files to a snapshot from `mark`. Nothing may be writing to the worktree meanwhile. */
+/** Restores the worktree's files to a snapshot from `snapshotFiles`. Nothing may be writing to the worktree meanwhile. */
 export async function rewind(worktree: Worktree, then: FileSnapshot): Promise<void> {
   const git = sharedGit(worktree).inside(worktree);
-  if (await isUnchanged(git, markedIndex(worktree, then))) return;
+  if (await isUnchanged(git, snapshotIndexFile(worktree, then))) return;
   for (let pass = 0; pass < MOST_PASSES; pass++) {
     const now = await currentFiles(git);
     const differences = await git.differences(then.tree, now.tree);
-    const changed = differences.filter(({ before }) => ![MODES.absent, MODES.submodule].includes(before.mode));
+    const changed = differences
+      .filter(({ before }) => before.mode !== MODES.absent && before.mode !== MODES.submodule)
+      .map(({ path }) => path);
+    // Restore changed files first: under an edited `.gitignore`, a file that was always there could look new.
+    if (changed.length > 0) {
+      await checkOutFiles(git, then.tree, changed);
+      continue;
+    }
     const added = [
       ...differences.filter(({ before }) => before.mode === MODES.absent).map(({ path }) => path),
       ...now.repositories.filter((path) => !then.repositories.includes(path)),
     ];
-    // Restore changed files first: under an edited `.gitignore`, a file that was always there could look new.
-    if (changed.length > 0)
-      await checkOutFiles(
-        git,
-        then.tree,
-        changed.map(({ path }) => path),
-      );
-    else if (added.length === 0) return;
-    else for (const path of added) await rm(encodePath(join(worktree.path, path)), { recursive: true, force: true });
+    if (added.length === 0) return;
+    for (const path of added) await rm(encodePath(join(worktree.path, path)), { recursive: true, force: true });
   }
   throw new Error("its files kept changing");
 }
 
 /** Where the index that holds a snapshot's tree is kept. */
-export function markedIndex(worktree: Worktree, { tree }: FileSnapshot): string {
+export function snapshotIndexFile(worktree: Worktree, { tree }: FileSnapshot): string {
   return join(adminDirectory(worktree), `subagent-index-${tree}`);
 }
 

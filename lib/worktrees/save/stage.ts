@@ -1,50 +1,84 @@
-import type { Worktree } from "../../domain/changes/worktree.ts";
-import { type Difference, type Git, MODES } from "../../git/git.ts";
+// Works out which files are the agent's work. It stages them in a copy of the index, so the agent's own stays as it is.
+
+import type { ReadyWorktree } from "../../domain/changes/worktree.ts";
+import type { Difference, Git } from "../../git/git.ts";
 import { addAll, gitStatus, withIndexCopy } from "../../git/snapshot.ts";
+import { SNAPSHOT_SUBJECT } from "../own-commits.ts";
 import { stageCaseRenames } from "./case-renames.ts";
-import { flatten } from "./nested.ts";
-import { withoutLeftBehind } from "./publish.ts";
-import { undoSetup } from "./undo-set-up.ts";
+import { flattenRepositories, newSubmodules } from "./nested.ts";
+import { withChanges } from "./publish.ts";
+import { withoutSetUp } from "./undo-set-up.ts";
 import { addWrittenFiles, withOriginals } from "./written-files.ts";
+
+/** How git ends when it is given a name that is no commit. */
+const FATAL_EXIT_CODE = 128;
 
 export interface Staged {
   tree: string;
-  /** What the agent's changes are measured from. It is the run's base, unless a step below adjusts that. */
+  /** What the changes are measured from: the run's base, as adjusted by `withOriginals` and `withoutLeftBehind`. */
   base: string;
   /** How `tree` differs from `base`. */
   changes: Difference[];
 }
 
-/** The worktree's files as a tree, without what the set-up added. */
-export function stageWork(git: Git, worktree: Worktree, folder: string): Promise<Staged> {
+/** The worktree's files as a tree, without what the set-up added. `folder` gets the histories of nested repositories. */
+export function stageWork(git: Git, worktree: ReadyWorktree, folder: string): Promise<Staged> {
   const fromSetUp = worktree.setUp?.repositories ?? [];
-  return withIndexCopy(git, async (copy) => {
-    await stageCaseRenames(copy);
-    // One pass over the files is the usual case. Git refuses it if the agent made a repository with no commit.
-    await addAll(copy, fromSetUp).catch(async () => {
-      await flatten(copy, (await gitStatus(copy)).repositories, folder, fromSetUp);
-      await addAll(copy, fromSetUp);
+  return withIndexCopy(git, async (index) => {
+    const compare = async (base: string, tree: string): Promise<Staged> => ({
+      base,
+      tree,
+      changes: await index.differences(base, tree),
     });
-    let base = await withOriginals(git, worktree, await addWrittenFiles(copy, worktree));
-    const writeTree = async (): Promise<Staged> => {
-      const tree = await copy.writeTree();
-      return { tree, base, changes: await copy.differences(base, tree) };
+    const addAsPlainFolders = async (repositories: string[]): Promise<void> => {
+      await flattenRepositories(index, repositories, { historiesTo: folder, except: fromSetUp });
+      await addAll(index, fromSetUp);
     };
-    let staged = await writeTree();
-    // Any other repository that the agent made has now been staged as a new submodule.
-    const added = staged.changes.filter(isNewSubmodule).map(({ path }) => path);
-    if (added.length > 0) {
-      await flatten(copy, added, folder, fromSetUp);
-      await addAll(copy, fromSetUp);
-      await addWrittenFiles(copy, worktree);
-      staged = await writeTree();
+
+    await stageCaseRenames(index);
+    try {
+      await addAll(index, fromSetUp);
+    } catch {
+      // Git refuses to add a repository that has no commit. Looking for one first would cost every run a second pass
+      // over its files. If the cause is another, the second try fails too.
+      await addAsPlainFolders((await gitStatus(index)).repositories);
     }
-    if (staged.changes.length > 0) base = await withoutLeftBehind(git, worktree, base, staged.tree);
-    if (base !== staged.base) staged = await writeTree();
-    return (await undoSetup(copy, worktree, folder, staged.changes)) ? writeTree() : staged;
+    const writtenThoughIgnored = await addWrittenFiles(index, worktree);
+    let staged = await compare(await withOriginals(git, worktree, writtenThoughIgnored), await index.writeTree());
+
+    // Git adds a repository that has commits as a submodule, without its files.
+    const repositories = newSubmodules(staged.changes);
+    if (repositories.length > 0) {
+      await addAsPlainFolders(repositories);
+      await addWrittenFiles(index, worktree);
+      staged = await compare(staged.base, await index.writeTree());
+    }
+
+    const base = await withoutLeftBehind(git, worktree, staged);
+    if (base !== staged.base) staged = await compare(base, staged.tree);
+
+    const tree = await withoutSetUp(index, worktree, staged, folder);
+    return tree === staged.tree ? staged : compare(base, tree);
   });
 }
 
-export function isNewSubmodule({ before, after }: Difference): boolean {
-  return after.mode === MODES.submodule && before.mode !== MODES.submodule;
+/**
+ * If the agent checks out another commit, the user's uncommitted files vanish from the worktree. That is not a change
+ * by the agent, so this takes those files out of the base. Otherwise applying the run would delete them.
+ */
+async function withoutLeftBehind(git: Git, worktree: ReadyWorktree, { base, changes }: Staged): Promise<string> {
+  const { base: start, head = start } = worktree;
+  const hadUncommittedFiles = head !== start;
+  if (changes.length === 0 || !hadUncommittedFiles || (await isBelowHead(git, start))) return base;
+  const changed = new Set(changes.map(({ path }) => path));
+  const tree = await withChanges(git, base, { from: start, to: head, only: (path) => changed.has(path) });
+  return git.commit(tree, [base], SNAPSHOT_SUBJECT);
+}
+
+/** Whether HEAD has the commit in its history. It has not if it is a branch with no commit yet. */
+async function isBelowHead(git: Git, commit: string): Promise<boolean> {
+  const { exitCode } = await git.attempt(["merge-base", "--is-ancestor", commit, "HEAD"], {
+    allowUpTo: FATAL_EXIT_CODE,
+  });
+  return exitCode === 0;
 }

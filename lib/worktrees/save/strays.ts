@@ -21,33 +21,37 @@ export async function strayCommits(git: Git, worktree: Worktree): Promise<string
 }
 
 async function commitsOnRefs(git: Git, worktree: Worktree): Promise<string[]> {
-  const [listed, first] = await Promise.all([
+  // Each line of both has an object and the name of its ref.
+  const [refsNow, refsAtStart] = await Promise.all([
     git.run(["for-each-ref", "--format=%(objectname) %(refname)", "refs/heads", "refs/tags", "refs/stash"]),
     readFile(join(adminDirectory(worktree), FIRST_REFS_FILE), "utf8"),
   ]);
-  const unchanged = new Set(first.match(/^\w+ refs\/(heads|tags)\/.*/gm));
-  const changed = listed.split("\n").filter((line) => line && !unchanged.has(line));
-  const stashes = changed.some((line) => line.endsWith(" refs/stash")) ? await git.reflog("refs/stash") : [];
-  const objects = changed.filter((line) => !RUNS_BRANCH.test(line)).map((line) => line.slice(0, line.indexOf(" ")));
-  if (objects.length === 0) return [];
+  const objectOf = (line: string): string => line.slice(0, line.indexOf(" "));
+  const usersRefs = new Set(refsAtStart.match(/^\w+ refs\/(heads|tags)\/.*/gm));
+  const agentsRefs = refsNow.split("\n").filter((line) => line && !usersRefs.has(line) && !RUNS_BRANCH.test(line));
+  if (agentsRefs.length === 0) return [];
 
-  const peeled = await git.resolveAll(objects.map((object) => `${object}^{commit}`));
-  const tips = [...peeled.filter((tip) => tip !== undefined), ...stashes.map(({ commit }) => commit)];
+  const hasStash = agentsRefs.some((line) => line.endsWith(" refs/stash"));
+  const stashes = hasStash ? await git.reflog("refs/stash") : [];
+  const commits = await git.resolveAll(agentsRefs.map((line) => `${objectOf(line)}^{commit}`));
+  const tips = [...commits.filter((tip) => tip !== undefined), ...stashes.map(({ commit }) => commit)];
   // What the user has already is not the agent's work. Nor is what a remote has, since the agent may have fetched it.
-  const known = [worktree.base, ...[...unchanged].map((line) => line.slice(0, line.indexOf(" ")))];
+  const known = [worktree.base, ...[...usersRefs].map(objectOf)];
   const input = `${[...tips, ...known.map((object) => `^${object}`)].join("\n")}\n`;
   const own = await git.run(["rev-list", "--ignore-missing", "--stdin", "--not", "--remotes"], { input });
   return tips.filter((tip) => own.includes(tip));
 }
 
-/** Only HEAD's reflog records these. */
+/** The commits that the agent made on a detached HEAD and then left. Only HEAD's reflog records these. */
 async function abandonedCommits(git: Git, worktree: Worktree): Promise<string[]> {
-  // Most runs check nothing out, and the log file shows that without starting git. Reftable has no such file.
+  // Most runs check nothing out, and the log file shows that without starting git. If it cannot be read, as with
+  // reftable, git is asked.
   const log = await readFile(join(gitDirectory(worktree), "logs", "HEAD"), "utf8").catch(ignore);
-  const entries = log?.includes("checkout:") === false ? [] : await git.reflog("HEAD");
-  const left = entries
+  if (log !== undefined && !log.includes("checkout:")) return [];
+  const left = (await git.reflog("HEAD"))
     .flatMap(({ subject }) => /^checkout: moving from ([0-9a-f]{40,}) to/.exec(subject)?.[1] ?? [])
     .filter((commit) => commit !== worktree.base);
-  const unreachable = left.length > 0 ? await git.run(["rev-list", "--ignore-missing", ...left, "--not", "--all"]) : "";
+  if (left.length === 0) return [];
+  const unreachable = await git.run(["rev-list", "--ignore-missing", ...left, "--not", "--all"]);
   return left.filter((commit) => unreachable.includes(commit));
 }

@@ -1,13 +1,16 @@
+// A look at the agent's changes while its run goes on, for a scope, a verify command or a checkpoint. Unlike `stageWork`,
+// nothing here moves the agent's nested repositories.
+
 import { cp } from "node:fs/promises";
 import { dirname, join } from "node:path";
-import type { FileSnapshot, Worktree } from "../../domain/changes/worktree.ts";
+import { assertReady, type FileSnapshot, type ReadyWorktree, type Worktree } from "../../domain/changes/worktree.ts";
 import { type Git, sharedGit, withScratchIndex } from "../../git/git.ts";
 import { originOf } from "../../git/layout.ts";
 import { addAll, gitStatus, stageFiles, withIndexCopy } from "../../git/snapshot.ts";
 import { repairRepository } from "../create/own-repository.ts";
 import { stageCaseRenames } from "./case-renames.ts";
-import { markedIndex } from "./rewind.ts";
-import { undoSetup } from "./undo-set-up.ts";
+import { snapshotIndexFile } from "./rewind.ts";
+import { withoutSetUp } from "./undo-set-up.ts";
 import { addWrittenFiles } from "./written-files.ts";
 
 export interface WorkSoFar {
@@ -19,49 +22,59 @@ export interface WorkSoFar {
   installed: string[];
 }
 
-/** The agent's changes, committed or not, without the set-up's. Unlike `stageWork`, it leaves the worktree as it is. */
+/** The agent's changes, committed or not, without the set-up's. */
 export async function workSoFar(worktree: Worktree): Promise<WorkSoFar> {
+  assertReady(worktree);
   await repairRepository(worktree);
-  return withIndexCopy(sharedGit(worktree).inside(worktree), async (copy, index) => {
-    await stageCaseRenames(copy);
-    return workStagedIn(copy, worktree, await stageFiles(copy, await gitStatus(copy)), dirname(index));
+  return withIndexCopy(sharedGit(worktree).inside(worktree), async (index, file) => {
+    await stageCaseRenames(index);
+    const snapshot = await stageFiles(index, await gitStatus(index));
+    return workStagedIn(index, worktree, snapshot, dirname(file));
   });
 }
 
 /** The same, from a snapshot that `snapshotFiles` has just taken, which saves two passes over the files. */
 export async function workInSnapshot(worktree: Worktree, snapshot: FileSnapshot): Promise<WorkSoFar> {
+  assertReady(worktree);
   // A snapshot overlooks a rename by case alone.
   if ((await originOf(worktree.path))?.ignoresCase) return workSoFar(worktree);
-  return withScratchIndex(sharedGit(worktree).inside(worktree), async (copy, directory) => {
-    await cp(markedIndex(worktree, snapshot), join(directory, "index"), { preserveTimestamps: true });
-    return workStagedIn(copy, worktree, snapshot, directory);
+  return withScratchIndex(sharedGit(worktree).inside(worktree), async (index, directory) => {
+    await cp(snapshotIndexFile(worktree, snapshot), join(directory, "index"), { preserveTimestamps: true });
+    return workStagedIn(index, worktree, snapshot, directory);
   });
 }
 
-/** The current tree of a running run. It must not change the worktree, so it skips nested repositories. */
-export function treeSoFar(worktree: Worktree, folder: string): Promise<string> {
-  return withIndexCopy(sharedGit(worktree).inside(worktree), async (copy) => {
-    await stageCaseRenames(copy);
-    const { paths, repositories } = await gitStatus(copy);
-    if (paths.length > 0) await addAll(copy, repositories);
-    await addWrittenFiles(copy, worktree);
-    const tree = await copy.writeTree();
-    const changes = await copy.differences(worktree.base as string, tree);
-    return (await undoSetup(copy, worktree, folder, changes)) ? copy.writeTree() : tree;
+/** Only the tree. It writes nothing in the worktree, so the agent's commands may be running. */
+export async function treeSoFar(worktree: Worktree, scratchFolder: string): Promise<string> {
+  assertReady(worktree);
+  return withIndexCopy(sharedGit(worktree).inside(worktree), async (index) => {
+    await stageCaseRenames(index);
+    const { paths, repositories } = await gitStatus(index);
+    if (paths.length > 0) await addAll(index, repositories);
+    await addWrittenFiles(index, worktree);
+    const tree = await index.writeTree();
+    const changes = await index.differences(worktree.base, tree);
+    return withoutSetUp(index, worktree, { tree, changes }, scratchFolder);
   });
 }
 
-async function workStagedIn(copy: Git, worktree: Worktree, staged: FileSnapshot, folder: string): Promise<WorkSoFar> {
-  const base = worktree.base as string;
-  let tree = (await addWrittenFiles(copy, worktree)).length > 0 ? await copy.writeTree() : staged.tree;
-  let changes = await copy.differences(base, tree);
-  if (await undoSetup(copy, worktree, folder, changes)) {
-    tree = await copy.writeTree();
-    changes = await copy.differences(base, tree);
-  }
-  const repositories = staged.repositories.filter((path) => !worktree.setUp?.repositories.includes(path));
+/** `index` holds the snapshot's tree. */
+async function workStagedIn(
+  index: Git,
+  worktree: ReadyWorktree,
+  snapshot: FileSnapshot,
+  scratchFolder: string,
+): Promise<WorkSoFar> {
+  const { base, setUp, installedLockfiles } = worktree;
+  const written = await addWrittenFiles(index, worktree);
+  const wholeTree = written.length > 0 ? await index.writeTree() : snapshot.tree;
+  const allChanges = await index.differences(base, wholeTree);
+  const tree = await withoutSetUp(index, worktree, { tree: wholeTree, changes: allChanges }, scratchFolder);
+  const changes = tree === wholeTree ? allChanges : await index.differences(base, tree);
+
+  const repositories = snapshot.repositories.filter((path) => !setUp?.repositories.includes(path));
   const installed = changes
-    .filter(({ path, after }) => worktree.installedLockfiles?.[path] === after.object)
+    .filter(({ path, after }) => installedLockfiles?.[path] === after.object)
     .map(({ path }) => path);
   return { base, tree, paths: [...changes.map(({ path }) => path), ...repositories], installed };
 }
