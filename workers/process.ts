@@ -1,6 +1,6 @@
 import { Worker } from "node:worker_threads";
 import { ipcPort } from "../lib/shared/ports.ts";
-import { killChildren } from "./containment/spawns.ts";
+import { killChildren } from "./containment/children.ts";
 import { serve } from "./serve.ts";
 
 const port = ipcPort(process);

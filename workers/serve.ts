@@ -9,12 +9,12 @@ import type { AttemptHost, HostApi, WorkerApi } from "../protocol/endpoints.ts";
 import { Job } from "../protocol/job.ts";
 import { WorkerAttempt } from "./attempt.ts";
 import { importPi } from "./boot/import-pi.ts";
+import { childrenReaped } from "./containment/children.ts";
 import { followRunDirectory } from "./containment/directory.ts";
 import { watchLeftovers } from "./containment/leftovers.ts";
 import { captureOutput, writeLog } from "./containment/output.ts";
-import { confineSpawns } from "./containment/sandbox.ts";
 import { currentScope } from "./containment/scope.ts";
-import { childrenReaped, watchSpawns } from "./containment/spawns.ts";
+import { interceptSpawns } from "./containment/spawns.ts";
 import { warmUp } from "./warm-up.ts";
 
 /** Turns this thread or process into a worker. */
@@ -67,6 +67,5 @@ export function serve(port: Port): void {
   Object.assign(globalThis, { [IN_WORKER]: true });
   captureOutput();
   followRunDirectory();
-  confineSpawns();
-  watchSpawns();
+  interceptSpawns();
 }

@@ -1,115 +1,138 @@
+// The patch of `child_process`. Whichever code starts a process, the process gets its attempt's directory and marker,
+// and its inherited output goes to the run's log, not Pi's terminal. Last, the command is wrapped in the sandbox, if any.
+//
+// Every asynchronous function ends in `ChildProcess.spawn`. The three synchronous ones do not, so each is replaced.
+
 import childProcess, { type ChildProcess, type SpawnSyncOptions } from "node:child_process";
 import { subscribe } from "node:diagnostics_channel";
 import { syncBuiltinESMExports } from "node:module";
 import { resolve } from "node:path";
-import { within } from "../../lib/shared/async.ts";
 import { ignore } from "../../lib/shared/errors.ts";
-import { identify, RUN_MARKER } from "../../lib/shared/process-id.ts";
+import { RUN_MARKER } from "../../lib/shared/process-id.ts";
+import { confine } from "../../lib/system/sandbox/command.ts";
+import type { Confinement } from "../../protocol/sandbox.ts";
+import { trackChild } from "./children.ts";
 import { writeLog } from "./output.ts";
-import type { Spawnable, SyncCall } from "./sandbox.ts";
+import { currentSandbox } from "./sandbox.ts";
 import { type AttemptScope, currentScope } from "./scope.ts";
 
-const EXIT_WAIT_MS = 200;
-/** The program that tree-kill starts. Where it is missing, tree-kill throws an error that cannot be caught. */
-const TREE_HELPER = process.platform === "win32" ? "taskkill" : process.platform === "darwin" ? "pgrep" : "ps";
+const SYNC_NAMES = ["spawnSync", "execSync", "execFileSync"] as const;
+type SyncName = (typeof SYNC_NAMES)[number];
 
-/** Each living child, with the promise of its exit. */
-const living = new Map<ChildProcess, Promise<void>>();
+/** What Node passes to `ChildProcess.spawn`. */
+interface SpawnOptions {
+  file: string;
+  /** The first is the name that the program sees as its own. */
+  args: string[];
+  cwd?: string;
+  envPairs?: string[];
+  stdio?: unknown;
+}
+type Spawnable = ChildProcess & { spawn(options: SpawnOptions): unknown };
 
-/** Marks and reports every process that a child starts, and keeps those processes off Pi's terminal. */
-export function watchSpawns(): void {
+interface SyncCall {
+  command: string;
+  args: string[] | undefined;
+  options: SpawnSyncOptions;
+}
+type SyncFunction = (command: string, ...rest: unknown[]) => unknown;
+type Output = Buffer | string | null;
+
+const { spawnSync, execSync, execFileSync } = childProcess;
+const originals = { spawnSync, execSync, execFileSync } as Record<SyncName, SyncFunction>;
+
+export function interceptSpawns(): void {
   // The channel fires before the spawn. The `spawn` event would be too late for a worker that dies in the same tick.
-  subscribe("child_process", (message) => {
-    const scope = currentScope();
-    if (scope) intercept((message as { process: Spawnable }).process, scope);
-  });
-  for (const name of ["spawnSync", "execSync", "execFileSync"] as const)
-    Object.assign(childProcess, { [name]: interceptSync(childProcess[name] as SyncCall) });
+  subscribe("child_process", (message) => interceptAsync((message as { process: Spawnable }).process));
+  for (const name of SYNC_NAMES) Object.assign(childProcess, { [name]: interceptSync(name) });
   syncBuiltinESMExports();
 }
 
-/** Asks the attempt's remaining children to end, while this worker can still reap them. The host deals with the rest. */
-export async function endChildren({ children }: AttemptScope): Promise<void> {
-  if (children.size === 0) return;
-  const [{ default: treeKill }, { default: which }] = await Promise.all([import("tree-kill"), import("which")]);
-  if (!(await which(TREE_HELPER, { nothrow: true }))) return;
-  const kills = [...children].map(({ pid }) => new Promise((done) => treeKill(pid as number, "SIGTERM", done)));
-  await within(EXIT_WAIT_MS, Promise.all([...kills, ...[...children].map((child) => living.get(child))]));
-}
+function interceptAsync(child: Spawnable): void {
+  const scope = currentScope();
+  const sandbox = currentSandbox();
+  const original = child.spawn.bind(child);
+  const start = (options: SpawnOptions): unknown => original(sandbox ? inSandbox(options, sandbox) : options);
 
-export async function childrenReaped(): Promise<void> {
-  await Promise.all(living.values());
-}
-
-/** Kills every child process. Called when the worker's Pi has died. */
-export function killChildren(): void {
-  for (const child of living.keys()) if (!signalGroup(child.pid as number, "SIGKILL")) child.kill("SIGKILL");
-}
-
-function intercept(child: Spawnable, scope: AttemptScope): void {
-  const spawn = child.spawn.bind(child);
   child.spawn = (options) => {
+    if (!scope) return start(options);
     const others = options.envPairs?.filter((pair) => !pair.startsWith(`${RUN_MARKER}=`)) ?? [];
     const envPairs = [...others, `${RUN_MARKER}=${scope.job.runId}`];
     const { stdio, diverted } = divert(options.stdio);
-    const result = spawn({ ...options, cwd: resolve(options.cwd ?? ""), stdio, envPairs });
-    for (const fd of diverted)
-      child.stdio?.[fd]?.on("data", (chunk: Buffer) => writeLog(chunk, scope)).on("error", ignore);
-    if (child.pid) track(child, child.pid, scope);
+    const result = start({ ...options, cwd: resolve(options.cwd ?? ""), stdio, envPairs });
+    for (const fd of diverted) logStream(child, fd, scope);
+    if (child.pid) trackChild(child, child.pid, scope);
     return result;
   };
 }
 
-function track(child: ChildProcess, pid: number, scope: AttemptScope): void {
-  scope.ranCommands = true;
-  scope.children.add(child);
-  scope.link.report({ type: "spawned", process: identify(pid, Date.now()) });
-  const exit = Promise.withResolvers<void>();
-  living.set(child, exit.promise);
-  child.prependOnceListener("exit", () => {
-    scope.children.delete(child);
-    living.delete(child);
-    scope.link.report({ type: "exited", pid, leftGroup: signalGroup(pid, 0) });
-    exit.resolve();
-  });
+function inSandbox(options: SpawnOptions, sandbox: Confinement): SpawnOptions {
+  const given = Object.fromEntries((options.envPairs ?? []).map((pair) => pair.split(/=(.*)/s, 2)));
+  const command = { file: options.file, args: options.args.slice(1), cwd: resolve(options.cwd ?? ""), env: given };
+  const { file, args, env } = confine(command, sandbox);
+  return { ...options, file, args: [file, ...args], envPairs: Object.entries(env).map((pair) => pair.join("=")) };
 }
 
-function interceptSync(original: SyncCall): SyncCall {
+function logStream(child: ChildProcess, fd: number, scope: AttemptScope): void {
+  const stream = child.stdio?.[fd];
+  stream?.on("data", (chunk: Buffer) => writeLog(chunk, scope));
+  // The caller does not know of this pipe, and a broken one loses only log output.
+  stream?.on("error", ignore);
+}
+
+function interceptSync(name: SyncName): SyncFunction {
   return (command, ...rest) => {
     const scope = currentScope();
-    if (!scope) return original(command, ...rest);
+    const args = rest.find((arg): arg is string[] => Array.isArray(arg));
+    const options: SpawnSyncOptions = rest.find((arg) => arg && !Array.isArray(arg)) ?? {};
+    if (!scope) return startSync(name, { command, args, options });
+
     scope.ranCommands = true;
-    const options = (rest.find((arg) => arg && !Array.isArray(arg)) ?? {}) as SpawnSyncOptions;
     const { stdio, diverted } = divert(options.stdio);
     const env = { ...(options.env ?? process.env), [RUN_MARKER]: scope.job.runId };
     const cwd = options.cwd instanceof URL ? options.cwd : resolve(options.cwd ?? "");
     // Output that is collected has a size limit, which inherited output must not run into.
     const limit = diverted.length > 0 ? { maxBuffer: Number.POSITIVE_INFINITY } : {};
-    const result = original(command, ...rest.filter(Array.isArray), { ...options, ...limit, cwd, stdio, env });
-    const output = (result as { output?: (Buffer | string | null)[] } | null)?.output ?? [
-      null,
-      result as Buffer | null,
-    ];
-    for (const fd of diverted) writeLog(output[fd] ?? "", scope);
+    const result = startSync(name, { command, args, options: { ...options, ...limit, cwd, stdio, env } });
+    // `spawnSync` returns the output of each descriptor, and the other two only that of stdout.
+    const output = name === "spawnSync" ? (result as { output: Output[] | null }).output : [null, result as Output];
+    for (const fd of diverted) writeLog(output?.[fd] ?? "", scope);
     return result;
   };
 }
 
-/** Replaces each inherited descriptor: input with nothing, output with a pipe whose number is in `diverted`. */
-function divert(requested: unknown): { stdio: unknown; diverted: number[] } {
-  const stdio: unknown = requested === "inherit" ? ["inherit", "inherit", "inherit"] : requested;
-  if (!Array.isArray(stdio)) return { stdio, diverted: [] };
-  const inherited: unknown[] = ["inherit", 0, 1, 2, process.stdout, process.stderr];
-  return {
-    stdio: stdio.map((entry, fd) => (inherited.includes(entry) ? (fd === 0 ? "ignore" : "pipe") : entry)),
-    diverted: [1, 2].filter((fd) => inherited.includes(stdio[fd])),
-  };
+function startSync(name: SyncName, call: SyncCall): unknown {
+  const sandbox = currentSandbox();
+  if (!sandbox) return callOriginal(name, call);
+  if (name !== "execSync") return callOriginal(name, inSandboxSync(call, sandbox));
+  // `execSync` would start its shell outside the sandbox.
+  return callOriginal("execFileSync", inSandboxSync({ ...call, options: { shell: true, ...call.options } }, sandbox));
 }
 
-function signalGroup(leader: number, signal: NodeJS.Signals | 0): boolean {
-  try {
-    return process.kill(-leader, signal);
-  } catch {
-    return false;
-  }
+function callOriginal(name: SyncName, { command, args, options }: SyncCall): unknown {
+  return args ? originals[name](command, args, options) : originals[name](command, options);
+}
+
+function inSandboxSync(
+  { command, args = [], options: { shell, ...options } }: SyncCall,
+  sandbox: Confinement,
+): SyncCall {
+  const program = shell
+    ? { file: shell === true ? "/bin/sh" : shell, args: ["-c", [command, ...args].join(" ")] }
+    : { file: command, args };
+  const cwd = resolve(String(options.cwd ?? ""));
+  const wrapped = confine({ ...program, cwd, env: options.env ?? process.env }, sandbox);
+  return { command: wrapped.file, args: wrapped.args, options: { ...options, env: wrapped.env } };
+}
+
+/** Replaces each inherited descriptor: input with nothing, output with a pipe whose number is in `diverted`. */
+function divert(requested: unknown): { stdio: SpawnSyncOptions["stdio"]; diverted: number[] } {
+  const stdio = (requested === "inherit" ? ["inherit", "inherit", "inherit"] : requested) as SpawnSyncOptions["stdio"];
+  if (!Array.isArray(stdio)) return { stdio, diverted: [] };
+  const inherited: unknown[] = ["inherit", 0, 1, 2, process.stdout, process.stderr];
+  const replacementFor = (fd: number): "ignore" | "pipe" => (fd === 0 ? "ignore" : "pipe");
+  return {
+    stdio: stdio.map((entry, fd) => (inherited.includes(entry) ? replacementFor(fd) : entry)),
+    diverted: [1, 2].filter((fd) => inherited.includes(stdio[fd])),
+  };
 }
