@@ -1,12 +1,12 @@
 // The wire contract. Each worker has one port, used in both directions, so messages keep their order.
 
-import type { AssistantMessage } from "@earendil-works/pi-ai";
 import type { AgentToolResult } from "@earendil-works/pi-coding-agent";
 import type { Job } from "./job.ts";
 import type {
   Answer,
   AttemptSummary,
   CommandResult,
+  ModelAnswer,
   ModelRequest,
   PermissionDecision,
   ProposedCall,
@@ -15,6 +15,8 @@ import type {
   RequestHook,
   RuntimeCall,
   StreamDelta,
+  Verdict,
+  VerifyCall,
 } from "./messages.ts";
 import type { Ending } from "./outcome.ts";
 
@@ -56,16 +58,14 @@ export interface AttemptGuest {
   deltas(callId: number, deltas: StreamDelta[]): Promise<void>;
   hook(callId: number, name: RequestHook, value: unknown): Promise<unknown>;
   /** Runs the verify command, while the worker waits in `settle`. */
-  verify(command: string, timeoutMs: number, variables: Record<string, string>): Promise<CommandResult>;
+  verify(call: VerifyCall): Promise<CommandResult>;
 }
 
 /** The main thread's side of one attempt. It validates every argument. */
 export interface AttemptHost {
   report(report: Report): Promise<void>;
-  /** Resolves to the final message, after all of its deltas. A provider's error is such a message. */
-  stream(
-    request: ModelRequest,
-  ): Promise<{ message: AssistantMessage; isPermanentFault?: boolean; trustedUntil?: number }>;
+  /** Resolves after the last of the answer's deltas. */
+  stream(request: ModelRequest): Promise<ModelAnswer>;
   /**
    * A session must call this before it acts on an answer that has `trustedUntil`. After that time it must also wait for
    * the call to succeed: its worker has been blocked, and the attempt may have moved to another.
@@ -80,9 +80,6 @@ export interface AttemptHost {
   lockFile(callId: number, path: string): Promise<void>;
   /** Cancels a stream, a question or a permission check, or releases a file lock. */
   cancel(callId: number): Promise<void>;
-  /**
-   * Proposes an outcome. True accepts it. Otherwise the attempt must answer a message and settle again: a string is
-   * the verify command's failure, and false means that a steering message is already on its way.
-   */
-  settle(outcome: Ending, steersSeen: number): Promise<boolean | string>;
+  /** Proposes an outcome, reached with the first `steersSeen` steering messages in the conversation. */
+  settle(outcome: Ending, steersSeen: number): Promise<Verdict>;
 }

@@ -107,7 +107,7 @@ export const Job = v.object({
   cwd: v.string(),
   /** What the system prompt says in place of `cwd`. */
   cwdInPrompt: v.optional(v.string()),
-  /** The roots of the run's worktree and of the parent's checkout, and when the run started. */
+  /** The roots of the run's worktree and of the directory that it copies, and when the run started. */
   worktree: v.optional(v.object({ path: v.string(), parent: v.string(), startedAt: v.number() })),
   env: Environment,
   /** What the extensions of the session that this one goes on from had changed in `env`. */

@@ -29,9 +29,25 @@ export const Report = v.variant("type", [
 ]);
 export type Report = v.InferOutput<typeof Report>;
 
+/** The host's reply to a proposed outcome. Unless the attempt is `over`, the worker goes on and proposes another. */
+export type Verdict =
+  /** The outcome was accepted, or the attempt had ended already. */
+  | { type: "over" }
+  /** The work failed its scope check or verify command. `prompt` tells the model what to mend. */
+  | { type: "repair"; prompt: string }
+  /** The model must first answer a steering message, which the host has already sent. */
+  | { type: "unreadSteering" };
+
 /** What an attempt left behind once its session had closed. */
 export const AttemptSummary = v.object({ reusable: v.boolean(), ranCommands: v.boolean() });
 export type AttemptSummary = v.InferOutput<typeof AttemptSummary>;
+
+export interface VerifyCall {
+  command: string;
+  timeoutMs: number;
+  /** To add to the environment. */
+  variables: Record<string, string>;
+}
 
 /** `trouble` describes the failure, as a phrase that can follow "The command". It is absent if the command passed. */
 export const CommandResult = v.object({ trouble: v.optional(v.string()), output: v.string() });
@@ -55,6 +71,15 @@ export const ModelRequest = v.object({
   isWarming: v.boolean(),
 });
 export type ModelRequest = v.InferOutput<typeof ModelRequest>;
+
+/** The end of a model request. A provider's error is a message too. */
+export interface ModelAnswer {
+  message: AssistantMessage;
+  /** Whether the request failed in a way that no retry can mend. */
+  isPermanentFault?: boolean;
+  /** Present for a turn in a shared worker: the time until which the attempt is sure to stay in that worker. */
+  trustedUntil?: number;
+}
 
 const Block = opaque<AssistantMessage["content"][number]>();
 

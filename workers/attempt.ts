@@ -7,7 +7,7 @@ import type { Sdk } from "../lib/shared/pi/sdk.ts";
 import { addSecrets } from "../lib/shared/text/secrets.ts";
 import type { AttemptGuest, AttemptHost } from "../protocol/endpoints.ts";
 import type { Job } from "../protocol/job.ts";
-import type { AttemptSummary } from "../protocol/messages.ts";
+import type { AttemptSummary, VerifyCall } from "../protocol/messages.ts";
 import { endChildren } from "./containment/children.ts";
 import { restoreEnvironment } from "./containment/environment-changes.ts";
 import { isClean } from "./containment/leftovers.ts";
@@ -17,7 +17,7 @@ import { ModelStreams } from "./relay/streams.ts";
 import { converse } from "./session/conversation/converse.ts";
 import { SteeringQueue } from "./session/conversation/steering.ts";
 import { runVerifyCommand } from "./session/conversation/verify.ts";
-import { createSession, startExtensions } from "./session/create.ts";
+import { type ChildSession, createSession, startExtensions } from "./session/create.ts";
 
 /** One attempt in a worker: open a session, talk until there is an outcome, and close it. */
 export class WorkerAttempt {
@@ -43,7 +43,7 @@ export class WorkerAttempt {
       abort: async () => this.#abort.abort(),
       deltas: async (callId, deltas) => this.#streams.receive(callId, deltas),
       hook: async (callId, name, value) => this.#streams.runHook(callId, name, value),
-      verify: (...check) => this.#verify(...check),
+      verify: (call) => this.#verify(call),
     };
   }
 
@@ -57,34 +57,35 @@ export class WorkerAttempt {
 
   /** Opens, runs and closes the session. Resolves to whether it closed within the grace period. */
   async #runSession(): Promise<boolean> {
-    const { signal } = this.#abort;
-    let session: AgentSession | undefined;
+    let child: ChildSession | undefined;
     try {
-      const child = await createSession(this.#sdk, this.#job, this.#link, this.#streams);
-      session = child.session;
-      onAbort(signal, () => child.session.abort().catch(ignore));
-      // Bound to this attempt's scope, so that the command gets the attempt's environment and is tracked as its child.
-      this.#verify = AsyncLocalStorage.bind((command: string, timeoutMs: number, variables: Record<string, string>) =>
-        runVerifyCommand(this.#sdk, child.session.settingsManager, {
-          command,
-          timeoutMs,
-          variables,
-          cwd: this.#job.cwd,
-          sandbox: this.#job.sandbox?.verify,
-          signal,
-        }),
-      );
-      await startExtensions(child, this.#job, this.#link);
-      restoreEnvironment(this.#job.envChanges);
-      const task = this.#job.task.text;
-      await converse({ ...child, steering: this.#steering, link: this.#link, task, signal });
+      child = await createSession(this.#sdk, this.#job, this.#link, this.#streams);
+      await this.#converse(child);
     } catch (error) {
-      await this.#link.host.settle(endings.threw(error, "AGENT_FAILED"), 0).catch(ignore);
+      await this.#link.fail(endings.threw(error, "AGENT_FAILED"));
     }
-    if (!session) return true;
+    return child ? this.#close(child.session) : true;
+  }
+
+  async #converse(child: ChildSession): Promise<void> {
+    const { session } = child;
+    const { signal } = this.#abort;
+    const { cwd, sandbox, envChanges, task } = this.#job;
+    // If the session fails to abort, the host ends this worker after the grace period.
+    onAbort(signal, () => session.abort().catch(ignore));
+    // Bound to this attempt's scope, so that the command gets the attempt's environment and is tracked as its child.
+    this.#verify = AsyncLocalStorage.bind((call: VerifyCall) =>
+      runVerifyCommand(this.#sdk, session.settingsManager, { ...call, cwd, sandbox: sandbox?.verify, signal }),
+    );
+    await startExtensions(child, this.#job, this.#link);
+    restoreEnvironment(envChanges);
+    await converse({ ...child, steering: this.#steering, link: this.#link, task: task.text, signal });
+  }
+
+  async #close(session: AgentSession): Promise<boolean> {
     const shutdown = session.extensionRunner.emit({ type: "session_shutdown", reason: "quit" }).then(() => true);
-    const closed = await within(this.#job.graceMs, shutdown);
+    const isInTime = await within(this.#job.graceMs, shutdown);
     session.dispose();
-    return closed ?? false;
+    return isInTime ?? false;
   }
 }

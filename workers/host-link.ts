@@ -2,8 +2,12 @@ import { onAbort, unlessAborted } from "../lib/shared/async.ts";
 import { ignore } from "../lib/shared/errors.ts";
 import type { AttemptHost } from "../protocol/endpoints.ts";
 import type { Report } from "../protocol/messages.ts";
+import type { Ending } from "../protocol/outcome.ts";
 
-/** An attempt's connection to the main thread. */
+/**
+ * An attempt's connection to the main thread. The host refuses every call once the attempt has closed or moved, so the
+ * methods that only tell it something never reject.
+ */
 export class HostLink {
   readonly host: AttemptHost;
   #calls = 0;
@@ -12,13 +16,18 @@ export class HostLink {
     this.host = host;
   }
 
-  /** Resolves when the host has received the report. Never rejects. */
+  /** Resolves when the host has received the report. */
   report(report: Report): Promise<void> {
     return this.host.report(report).catch(ignore);
   }
 
   warn(text: string): void {
     this.report({ type: "warning", text });
+  }
+
+  /** Ends the attempt with a failure, whatever steering is unread. */
+  async fail(ending: Ending): Promise<void> {
+    await this.host.settle(ending, 0).catch(ignore);
   }
 
   /** Does the work while nobody else changes the file. */
@@ -30,7 +39,7 @@ export class HostLink {
       signal?.throwIfAborted();
       return await work();
     } finally {
-      this.host.cancel(callId).catch(ignore);
+      this.#cancel(callId);
     }
   }
 
@@ -38,6 +47,10 @@ export class HostLink {
   async call<T>(signal: AbortSignal | undefined, send: (callId: number) => Promise<T>): Promise<T> {
     const callId = ++this.#calls;
     const answer = send(callId);
-    return answer.finally(onAbort(signal, () => this.host.cancel(callId).catch(ignore)));
+    return answer.finally(onAbort(signal, () => this.#cancel(callId)));
+  }
+
+  #cancel(callId: number): void {
+    this.host.cancel(callId).catch(ignore);
   }
 }

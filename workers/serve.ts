@@ -33,6 +33,7 @@ export function serve(port: Port): void {
     },
     warmUp() {
       const outcome = warmUp(sdk).finally(flushCompileCache);
+      // The host gets the failure, and a run may start all the same.
       previousStart = outcome.catch(ignore);
       return outcome;
     },
@@ -58,9 +59,9 @@ export function serve(port: Port): void {
 
   const crash = (kind: string, error: unknown): void => {
     writeLog(`${kind}: ${inspect(error)}\n`);
-    host
-      .crashed(`had ${kind} (${error instanceof Error ? error.message : inspect(error)})`, currentScope()?.job.runId)
-      .catch(ignore);
+    const cause = `had ${kind} (${error instanceof Error ? error.message : inspect(error)})`;
+    // An unhandled rejection here would be reported as another crash, without end.
+    host.crashed(cause, currentScope()?.job.runId).catch(ignore);
   };
   process.on("uncaughtException", (error) => crash("an uncaught error", error));
   process.on("unhandledRejection", (error) => crash("an unhandled rejection", error));

@@ -57,12 +57,13 @@ const api: ThreadsApi = {
   },
 
   async memoryBytes(id) {
+    // This fails if the thread has just ended, which `run` reports.
     const heap = await running.get(id)?.thread?.getHeapStatistics().catch(ignore);
     return heap && heap.used_heap_size + heap.external_memory;
   },
 
   async end(id) {
-    // Not awaited: a thread inside a blocking call ends only when the call returns.
+    // Not awaited: a thread inside a blocking call ends only when the call returns. `run` reports how it ended.
     running.get(id)?.piscina.destroy().catch(ignore);
     running.delete(id);
   },

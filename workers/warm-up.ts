@@ -25,7 +25,7 @@ export async function warmUp(sdk: Sdk): Promise<Ending | undefined> {
     stream: async () => ({ message: { ...new PartialMessage(MODEL).message, content: replies.shift() ?? [] } }),
     async settle(result) {
       outcome = result;
-      return true;
+      return { type: "over" };
     },
     report: nothing,
     callRuntime: nothing,

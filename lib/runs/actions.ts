@@ -10,15 +10,17 @@ import type { StoredRun } from "../store/database/format.ts";
 /** The actions that are currently allowed on a run. `isReachable` says whether it can be steered and stopped. */
 export function actionsOn({ record, request }: StoredRun, isReachable: boolean, { newest, changed }: Latest): Action[] {
   const { state, owner, transcriptPath, cwd } = record;
-  if (state === "running" || owner) return state === "running" && isReachable ? ["steer", "stop"] : [];
+  if (state === "running") return isReachable ? ["steer", "stop"] : [];
+  // Its owner is still saving its work.
+  if (owner) return [];
   const isIdle = !isGoing(newest);
   const mayRunAgain = isIdle && !!request && (cwd === undefined || existsSync(cwd));
   const changeState = changeStateOf(record);
-  const due = changed.findLast((run) => changeStateOf(run) !== "applied")?.checkout;
+  const unapplied = changed.findLast((run) => changeStateOf(run) !== "applied")?.checkout;
   const allowed: Record<Exclude<Action, "steer" | "stop">, unknown> = {
     retry: mayRunAgain && state !== "completed",
     continue: mayRunAgain && !hasWorktree(newest) && transcriptPath && existsSync(transcriptPath),
-    apply: isIdle && due && existsSync(record.parent ? due.commonDir : due.root),
+    apply: isIdle && unapplied && existsSync(record.parent ? unapplied.commonDir : unapplied.root),
     discard: record.checkout,
     undo: changeState === "applied" || record.discarded,
   };

@@ -1,3 +1,5 @@
+// Finds the timers and handles that an attempt leaves open. A worker that has any is not used again.
+
 import { createHook, type HookCallbacks } from "node:async_hooks";
 import { setImmediate as nextTurn } from "node:timers/promises";
 import { type AttemptScope, currentScope } from "./scope.ts";

@@ -39,6 +39,7 @@ const scopedEnvironment = new Proxy<NodeJS.ProcessEnv>(
   },
 );
 
+/** Runs the work, and everything that it starts, as this job's attempt. */
 export async function inScope<T>(job: Job, link: HostLink, work: (scope: AttemptScope) => Promise<T>): Promise<T> {
   const env = { ...job.env, [RUN_MARKER]: job.runId };
   const scope: AttemptScope = {

@@ -1,5 +1,11 @@
 import { Readable } from "node:stream";
-import type { Api, AssistantMessageEventStream, Model } from "@earendil-works/pi-ai";
+import type {
+  Api,
+  AssistantMessage,
+  AssistantMessageEvent,
+  AssistantMessageEventStream,
+  Model,
+} from "@earendil-works/pi-ai";
 import type { AgentSession } from "@earendil-works/pi-coding-agent";
 import { messageOf } from "../../lib/shared/errors.ts";
 import { toWire } from "../../lib/shared/pi/sdk.ts";
@@ -48,47 +54,22 @@ export class ModelStreams {
   ): AssistantMessageEventStream {
     const events = new Readable({ objectMode: true, read: () => {} });
     const partial = new PartialMessage(model);
-    const isOfSession = options.sessionId !== undefined && options.sessionId === this.session?.sessionId;
-    // Pi keeps a cache warm by repeating the session's last request, for one token.
-    const isWarming = isOfSession && options.maxTokens === 1;
-    const isTurn = isOfSession && !isWarming;
-    const hasListener = (hook: RequestHook): boolean =>
-      !isOfSession || !!this.session?.extensionRunner.hasHandlers(HOOK_EVENTS[hook]);
-
     const result = this.#link
       .call(options.signal, async (callId) => {
         options.signal?.throwIfAborted();
         this.#open.set(callId, { model, hooks: options, partial, events });
-        const request: ModelRequest = {
+        return this.#send({
           callId,
           method,
           model,
           context: JSON.stringify(context),
           options: toWire({ ...options, model: undefined, telemetry: undefined }),
-          hooks: RequestHook.options.filter((hook) => options[hook] && hasListener(hook)),
-          turn: isTurn ? { steersSeen: this.#steering.seen, envChanges: environmentChanges() } : undefined,
-          isWarming,
-        };
-        const { message, isPermanentFault, trustedUntil } = await this.#link.host
-          .stream(request)
-          .finally(() => this.#open.delete(callId));
-        if (trustedUntil) {
-          // The call fails if the attempt has moved. This session must then do nothing more.
-          const taken = this.#link.host.takeTurn().catch(() => new Promise(() => {}));
-          if (Date.now() > trustedUntil) await taken;
-        }
-        // Pi would retry after any 429, even one that cannot succeed, so turn its retries off.
-        if (isTurn && isPermanentFault) this.session?.settingsManager.applyOverrides({ retry: { enabled: false } });
-        return message;
+          ...this.#purposeOf(options),
+        });
       })
       .catch((error) => partial.fail(options.signal?.aborted ? "aborted" : "error", messageOf(error)))
       .then((message) => {
-        const reason = message.stopReason;
-        events.push(
-          reason === "error" || reason === "aborted"
-            ? { type: "error", reason, error: message }
-            : { type: "done", reason, message },
-        );
+        events.push(lastEventOf(message));
         events.push(null);
         return message;
       });
@@ -108,4 +89,38 @@ export class ModelStreams {
     const stream = this.#open.get(callId);
     return stream?.hooks[name]?.(value as never, stream.model as never);
   }
+
+  /** Whether the request is a turn of the conversation, and which of its hooks something listens to. */
+  #purposeOf(options: StreamOptions): Pick<ModelRequest, "hooks" | "turn" | "isWarming"> {
+    const { session } = this;
+    const hooks = RequestHook.options.filter((hook) => options[hook]);
+    if (!session || options.sessionId !== session.sessionId) return { hooks, turn: undefined, isWarming: false };
+    // Pi keeps a cache warm by repeating the session's last request, for one token.
+    const isWarming = options.maxTokens === 1;
+    return {
+      hooks: hooks.filter((hook) => session.extensionRunner.hasHandlers(HOOK_EVENTS[hook])),
+      turn: isWarming ? undefined : { steersSeen: this.#steering.seen, envChanges: environmentChanges() },
+      isWarming,
+    };
+  }
+
+  async #send(request: ModelRequest): Promise<AssistantMessage> {
+    const { host } = this.#link;
+    const answer = await host.stream(request).finally(() => this.#open.delete(request.callId));
+    if (answer.trustedUntil) {
+      // The call fails if the attempt has moved. This session must then do nothing more.
+      const taken = host.takeTurn().catch(() => new Promise(() => {}));
+      if (Date.now() > answer.trustedUntil) await taken;
+    }
+    // Pi would retry after any 429, even one that cannot succeed, so turn its retries off.
+    if (request.turn && answer.isPermanentFault)
+      this.session?.settingsManager.applyOverrides({ retry: { enabled: false } });
+    return answer.message;
+  }
+}
+
+function lastEventOf(message: AssistantMessage): AssistantMessageEvent {
+  const reason = message.stopReason;
+  if (reason === "error" || reason === "aborted") return { type: "error", reason, error: message };
+  return { type: "done", reason, message } as AssistantMessageEvent;
 }

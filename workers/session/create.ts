@@ -10,8 +10,7 @@ import { relayRuntime } from "../relay/runtime.ts";
 import type { ModelStreams } from "../relay/streams.ts";
 import { NEEDS_INPUT_INSTRUCTION } from "./conversation/needs-input.ts";
 import { limitRepeatedFailures } from "./conversation/repeated-failures.ts";
-import type { ResumePoint } from "./conversation/resume.ts";
-import { openTranscript } from "./conversation/resume.ts";
+import { openTranscript, type ResumePoint } from "./conversation/resume.ts";
 import type { Submissions } from "./conversation/submissions.ts";
 import { relayDialogs } from "./dialogs.ts";
 import { warnOfBackgroundJobs } from "./guards/background-jobs.ts";
@@ -39,14 +38,7 @@ export async function createSession(sdk: Sdk, job: Job, link: HostLink, streams:
   const submissions =
     plan.outputSchema && new (await import("./conversation/submissions.ts")).Submissions(plan.outputSchema);
 
-  const delegation = job.delegation
-    .filter(({ name }) => selected(name))
-    .map(
-      (tool): ToolDefinition => ({
-        ...tool,
-        execute: (_id, args, signal) => link.call(signal, (callId) => link.host.delegate(callId, tool.name, args)),
-      }),
-    );
+  const delegation = delegationTools(job, link).filter(({ name }) => selected(name));
   const ownTools = [...delegation, ...(submissions ? [submissions.tool] : [])];
 
   const decisions: Decisions = new Map();
@@ -65,14 +57,11 @@ export async function createSession(sdk: Sdk, job: Job, link: HostLink, streams:
       plan.isRolePrompt ? undefined : NEEDS_INPUT_INSTRUCTION,
       plan.readsGit && mayUse("read") ? GIT_INSTRUCTION : undefined,
     ],
-    own: ownExtensions(
-      sdk,
-      job,
-      link,
+    own: ownExtensions(sdk, job, link, {
       decisions,
-      (name) => mayUse(name) || ownTools.some((tool) => tool.name === name),
-      submissions?.tool.name,
-    ),
+      isAllowed: (name) => mayUse(name) || ownTools.some((tool) => tool.name === name),
+      resultTool: submissions?.tool.name,
+    }),
   });
   const withheld = toolsWithheld(plan.parentTools, resourceLoader.getExtensions().extensions, mayUse, link);
   const { transcript: sessionManager, resumePoint } = openTranscript(sdk, job);
@@ -106,14 +95,22 @@ export async function createSession(sdk: Sdk, job: Job, link: HostLink, streams:
   return { session, resumePoint, submissions, decisions };
 }
 
-function ownExtensions(
-  sdk: Sdk,
-  job: Job,
-  link: HostLink,
-  decisions: Decisions,
-  isAllowed: Selector,
-  resultTool: string | undefined,
-): OwnExtensions {
+function delegationTools({ delegation }: Job, link: HostLink): ToolDefinition[] {
+  return delegation.map((tool) => ({
+    ...tool,
+    execute: (_id, args, signal) => link.call(signal, (callId) => link.host.delegate(callId, tool.name, args)),
+  }));
+}
+
+interface ToolChecks {
+  decisions: Decisions;
+  isAllowed: Selector;
+  /** The tool that takes structured output, which needs no permission. */
+  resultTool: string | undefined;
+}
+
+function ownExtensions(sdk: Sdk, job: Job, link: HostLink, checks: ToolChecks): OwnExtensions {
+  const { decisions, isAllowed, resultTool } = checks;
   const parent = job.checksToolCalls ? checkWithParent(link, decisions, resultTool) : undefined;
   const { cwdInPrompt } = job;
   return {
@@ -125,10 +122,9 @@ function ownExtensions(
       }));
       // This comes first, since an extension may build a whole prompt of its own from Pi's.
       if (cwdInPrompt)
-        pi.on(
-          "before_agent_start",
-          ({ systemPromptOptions }) => void Object.assign(systemPromptOptions.sections, { cwd: cwdInPrompt }),
-        );
+        pi.on("before_agent_start", ({ systemPromptOptions }) => {
+          Object.assign(systemPromptOptions.sections, { cwd: cwdInPrompt });
+        });
       parent?.first(pi);
     },
     last(pi) {

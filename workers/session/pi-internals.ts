@@ -81,7 +81,7 @@ export function onCompaction(session: AgentSession, listener: (compacted: Promis
  * Prompts the session with text that no input handler may expand, run or swallow. With `isSent` false the text is left
  * out of the conversation: Pi starts a run only for a message, and this makes the model go on from where it is.
  */
-export function promptAsText(session: AgentSession, text: string, isSent: boolean): Promise<void> {
+export function promptAsText(session: AgentSession, text: string, { isSent }: { isSent: boolean }): Promise<void> {
   const { agent, extensionRunner } = session;
   const { prompt } = agent;
   const { emitInput } = extensionRunner;

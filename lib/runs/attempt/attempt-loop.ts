@@ -8,12 +8,20 @@ import { Attempt } from "./attempt.ts";
 import type { Attribution } from "./crash-attribution.ts";
 import { jobOf } from "./job.ts";
 import type { Assignment } from "./placement.ts";
+import { prepareRun } from "./prepare.ts";
 
 const FIRST_DELAY_MS = 250;
 const LONGEST_DELAY_MS = 30_000;
 const RETRIED_CODES: Failure["code"][] = ["AGENT_FAILED", "AGENT_TIMEOUT", "RESULT_INVALID", "WORKER_CRASHED"];
 /** After losing its worker this many times, a run moves to a process of its own, even if other runs were at fault. */
 const MAX_WORKER_LOSSES = 3;
+
+type NextStep =
+  | { type: "end" }
+  /** Another run in the same worker may be at fault, so this goes on from the transcript and uses up no retry. */
+  | { type: "resume"; attribution: Attribution }
+  | { type: "retry"; failure: Failure; from: Plan["settings"]["retryFrom"] }
+  | { type: "fallBack"; failure: Failure; to: Run["modelChoice"] };
 
 /** Makes a run's attempts until its ending is decided. */
 export class AttemptLoop {
@@ -30,7 +38,7 @@ export class AttemptLoop {
     this.#run = run;
     this.#dependencies = dependencies;
     this.#fallbacks = [...run.plan.fallbacks];
-    this.#prepared = this.#prepare();
+    this.#prepared = prepareRun(run, dependencies);
   }
 
   /**
@@ -42,15 +50,16 @@ export class AttemptLoop {
     try {
       while (!ending.isDecided) {
         const { result, attempt } = await this.#attempt();
-        // Another run may have caused the timeout by blocking the shared worker. That is known only after `close`.
         const closed = attempt?.close();
-        if (result.state === "failed" && result.error.code === "AGENT_TIMEOUT" && this.#runsPerWorker > 1) await closed;
-        const next = result.state === "failed" ? this.#nextStep(result, attempt?.attribution) : undefined;
-        if (!next) ending.offer(result);
+        const hasTimedOut = result.state === "failed" && result.error.code === "AGENT_TIMEOUT";
+        // Another run may have caused the timeout by blocking the shared worker. That is known only after `close`.
+        if (hasTimedOut && this.#runsPerWorker > 1) await closed;
+        const next = this.#stepAfter(result, attempt?.attribution);
+        if (next.type === "end") ending.offer(result);
         await closed;
         if (ending.isDecided) return;
         this.#run.endAttempt();
-        await next?.();
+        await this.#take(next);
       }
     } finally {
       await this.#prepared;
@@ -58,42 +67,43 @@ export class AttemptLoop {
     }
   }
 
-  /** If a step fails, the run fails instead of going on without what that step makes. */
-  async #prepare(): Promise<void> {
-    const run = this.#run;
-    const dependencies = this.#dependencies;
-    const { sandbox } = run.record;
-    if (sandbox)
-      run.sandbox = await import("./run-sandbox.ts")
-        .then(({ openRunSandbox }) => openRunSandbox(run, sandbox, dependencies))
-        .catch((error) => void run.ending.offer(endings.threw(error, "CONFIG_ERROR")));
-    if (run.plan.repository && !run.ending.isDecided)
-      await import("./prepare-worktree.ts")
-        .then(({ prepareWorktree }) => prepareWorktree(run, dependencies))
-        .catch((error) => run.ending.offer(endings.noWorktree(error)));
-    await dependencies.delegation.resumeChildRuns(run);
-  }
-
   get #runsPerWorker(): number {
     return this.#isIsolated ? 1 : this.#run.plan.settings.runsPerWorker;
   }
 
-  /** What to do before the next attempt, or undefined if this failure is the run's ending. */
-  #nextStep({ error, cause }: Failed, attribution: Attribution | undefined): (() => unknown) | undefined {
+  #stepAfter(result: Ending, attribution: Attribution | undefined): NextStep {
+    if (result.state !== "failed") return { type: "end" };
+    const { error: failure, cause } = result;
     const { record, plan } = this.#run;
-    const mayBeCausedByOthers =
-      ["WORKER_CRASHED", "AGENT_TIMEOUT"].includes(error.code) && attribution && attribution !== "atFault";
-    if (mayBeCausedByOthers && !this.#isIsolated)
-      return () => (attribution === "unknown" || ++this.#workerLosses >= MAX_WORKER_LOSSES) && this.#isolate();
-    const isRetryable = RETRIED_CODES.includes(error.code) && !isPermanentFault(cause);
+
+    const hasLostWorker = failure.code === "WORKER_CRASHED" || failure.code === "AGENT_TIMEOUT";
+    const mayBeInnocent = attribution === "notAtFault" || attribution === "unknown";
+    if (hasLostWorker && mayBeInnocent && !this.#isIsolated) return { type: "resume", attribution };
+
+    const isRetryable = RETRIED_CODES.includes(failure.code) && !isPermanentFault(cause);
     if (isRetryable && record.attempts <= (plan.request.retries ?? 0))
-      return () => this.#retry(error, cause === "machine" ? "lastTurn" : plan.settings.retryFrom);
-    const fallback = (isProviderDown(cause) || cause === "provider" || cause === "model") && this.#fallbacks.shift();
-    return fallback ? () => this.#fallBack(fallback, error) : undefined;
+      return { type: "retry", failure, from: cause === "machine" ? "lastTurn" : plan.settings.retryFrom };
+
+    const isModelsFault = isProviderDown(cause) || cause === "provider" || cause === "model";
+    const fallback = isModelsFault ? this.#fallbacks.shift() : undefined;
+    return fallback ? { type: "fallBack", failure, to: fallback } : { type: "end" };
+  }
+
+  async #take(step: NextStep): Promise<void> {
+    switch (step.type) {
+      case "resume":
+        return this.#isolateIfSuspect(step.attribution);
+      case "retry":
+        return this.#retry(step.failure, step.from);
+      case "fallBack":
+        return this.#fallBack(step.to, step.failure);
+    }
   }
 
   /** Moves the run to a process of its own, so that any later crash can be attributed to it. */
-  async #isolate(): Promise<void> {
+  async #isolateIfSuspect(attribution: Attribution): Promise<void> {
+    this.#workerLosses++;
+    if (attribution === "notAtFault" && this.#workerLosses < MAX_WORKER_LOSSES) return;
     this.#isIsolated = true;
     await this.#run.services.limiter?.isolate(this.#run.ending.signal);
   }
@@ -102,6 +112,7 @@ export class AttemptLoop {
   async #retry(error: Failure, from: Plan["settings"]["retryFrom"]): Promise<void> {
     const { record, plan, ending } = this.#run;
     const pauseMs = Math.min(LONGEST_DELAY_MS, FIRST_DELAY_MS * 2 ** (record.attempts - 1)) * (0.5 + Math.random() / 2);
+    // The sleep rejects only if the run ends meanwhile.
     await sleep(pauseMs, undefined, { signal: ending.signal }).catch(ignore);
     if (ending.isDecided) return;
     this.#previousFailure = error;
@@ -138,14 +149,15 @@ export class AttemptLoop {
     try {
       await this.#prepared;
       const own = run.ending.isDecided ? undefined : run.sandbox;
-      const sandbox = own && { agent: await own.forAgent(), verify: own.forUsersCommands() };
-      if (!lease || signal.aborted || run.ending.isDecided) return void (await lease?.release(true));
+      const sandbox = own && { agent: own.forAgent(), verify: own.forUsersCommands() };
+      if (!lease || signal.aborted || run.ending.isDecided) {
+        await lease?.release(true);
+        return undefined;
+      }
       const outdated = this.#outdated();
       if (outdated) throw new Ended(outdated);
-      return {
-        lease,
-        job: jobOf(run, this.#dependencies.installation.sdk, this.#previousFailure, runsPerWorker > 1, sandbox),
-      };
+      const facts = { previousFailure: this.#previousFailure, isShared: runsPerWorker > 1, sandbox };
+      return { lease, job: jobOf(run, this.#dependencies.installation.sdk, facts) };
     } catch (error) {
       await lease?.release(false);
       throw error;

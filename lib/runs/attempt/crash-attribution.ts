@@ -26,5 +26,6 @@ export function attributeCrash({ runId, worker, isShared }: ActiveAttempt): Attr
     culprits.set(unit, named ?? (suspects.length === 1 ? suspects[0]?.runId : undefined));
   }
   const atFault = culprits.get(unit);
-  return atFault === undefined ? "unknown" : atFault === runId ? "atFault" : "notAtFault";
+  if (atFault === undefined) return "unknown";
+  return atFault === runId ? "atFault" : "notAtFault";
 }

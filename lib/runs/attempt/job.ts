@@ -16,15 +16,13 @@ import type { Run } from "../run.ts";
 const ERROR_LIMIT = 2000;
 const WORKTREE_NOTE = "The end of your task names that worktree. Commands and relative paths already start here.";
 
+interface AttemptFacts extends Pick<Job, "isShared" | "sandbox"> {
+  previousFailure: Failure | undefined;
+}
+
 /** Builds everything that a worker needs for one attempt. */
-export function jobOf(
-  run: Run,
-  sdk: Sdk,
-  previous: Failure | undefined,
-  isShared: boolean,
-  sandbox: Job["sandbox"],
-): Job {
-  const { plan, record, checkout: worktree } = run;
+export function jobOf(run: Run, sdk: Sdk, { previousFailure, isShared, sandbox }: AttemptFacts): Job {
+  const { plan, record, worktree } = run;
   const place =
     worktree &&
     `You work in ${worktree.path}, a copy of ${worktree.root}. A path in that one means the same path in your copy.`;
@@ -41,8 +39,8 @@ export function jobOf(
     envChanges: run.envChanges,
     secrets: knownSecrets(),
     catalog: catalogOf(run.services.models),
-    task: { text: taskOf(run, place, previous), place },
-    steering: { held: run.steersInConversation, later: run.steers.slice(run.steersInConversation) },
+    task: { text: taskOf(run, place, previousFailure), place },
+    steering: run.steering.forJob,
     delegation:
       run.depth < plan.settings.maxDepth ? VERBS.map((verb) => describeTool(verb, plan.settings.concurrency)) : [],
     checksToolCalls: !!(run.services.permissions ?? worktree),

@@ -3,7 +3,7 @@ import type { AttemptGuest, AttemptHost } from "../../../protocol/endpoints.ts";
 import type { Job } from "../../../protocol/job.ts";
 import { AttemptSummary } from "../../../protocol/messages.ts";
 import { onAbort, unlessAborted, within } from "../../shared/async.ts";
-import { messageOf } from "../../shared/errors.ts";
+import { ignore, messageOf } from "../../shared/errors.ts";
 import type { Lease } from "../../system/pool/pool.ts";
 import { type ActiveAttempt, type Attribution, activeAttempts, attributeCrash } from "./crash-attribution.ts";
 
@@ -50,8 +50,9 @@ export class Placement {
     worker.on("stalled", onStalled);
     this.#unwatchDeath = onAbort(worker.died, () => onLost(worker.died.reason, attributeCrash(this.active)));
     const closed = worker.remote.run(this.#key, job).then((answer) => v.parse(AttemptSummary, answer));
-    const rejected = (error: unknown): undefined =>
-      void (this.abandoned.aborted || onLost(`failed (${messageOf(error)})`));
+    const rejected = (error: unknown): undefined => {
+      if (!this.abandoned.aborted) onLost(`failed (${messageOf(error)})`);
+    };
     this.#summary = unlessAborted(worker.died, closed.catch(rejected));
   }
 
@@ -60,14 +61,19 @@ export class Placement {
     return this.#abandonment.signal;
   }
 
+  /** Sends a message that needs no reply. It is refused only if the session has closed, and so no longer needs it. */
+  tell(send: (guest: AttemptGuest) => Promise<void>): void {
+    send(this.guest).catch(ignore);
+  }
+
   /** Waits for the session to close, and kills the worker if it does not respond. No call is served after this. */
   async close(graceMs: number): Promise<AttemptSummary | undefined> {
     const { worker, isShared } = this.active;
     const summary = await within(graceMs, this.#summary);
     // A worker that still responds is not killed, so that it can reap its child processes and finish its other runs.
     const patienceMs = isShared ? Math.max(graceMs, CLEAN_UP_MS) : CLEAN_UP_MS;
-    if (!summary && !worker.died.aborted && !(await worker.answersWithin(patienceMs)))
-      worker.kill("stopped responding");
+    const mayBeStuck = !summary && !worker.died.aborted;
+    if (mayBeStuck && !(await worker.answersWithin(patienceMs))) worker.kill("stopped responding");
     delete worker.attempts[this.#key];
     return summary;
   }

@@ -37,7 +37,11 @@ export async function prepareWorktree(run: Run, dependencies: RunDependencies): 
   };
   const own = unappliedWork(record);
   const unplaced = nameWorktree(request.worktree, record.id, repository, storageDir);
-  const slot = await acquireSlot(worktrees, { ...plan, repository }, !!run.sandbox, unplaced.branch);
+  const slot = await acquireSlot(
+    worktrees,
+    { ...plan, repository },
+    { isSandboxed: !!run.sandbox, branch: unplaced.branch },
+  );
   // Keep the run's earlier unapplied work in the record, so that a failure from here on does not lose it.
   const named = { ...own, ...inSlot(unplaced, slot.path) };
   if (ending.isDecided) return worktrees.discard(named);
@@ -61,8 +65,7 @@ export async function prepareWorktree(run: Run, dependencies: RunDependencies): 
 export async function acquireSlot(
   worktrees: WorktreePool,
   { repository, parentRun, settings }: Pick<WorktreePlan, "repository" | "parentRun" | "settings">,
-  isSandboxed: boolean,
-  branch: string,
+  { isSandboxed, branch }: { isSandboxed: boolean; branch: string },
 ): Promise<Slot> {
   const { root, source, commonDir } = repository;
   const parentSandbox = parentRun?.sandbox;

@@ -14,14 +14,7 @@ const CHECKPOINT_DELAY_MS = 100;
 /** Executes a stored run, stores its outcome and cleans up. Never rejects: a disk error becomes a warning. */
 export async function supervise(run: Run, dependencies: RunDependencies): Promise<RunDetail> {
   const { store } = dependencies;
-  let checkpoint: NodeJS.Timeout | undefined;
-  run.on("checkpoint", () => {
-    if (checkpoint) return;
-    checkpoint = setTimeout(() => {
-      checkpoint = undefined;
-      if (!run.ending.isDecided) store.save({ record: run.record }).catch(ignore);
-    }, CHECKPOINT_DELAY_MS).unref();
-  });
+  saveCheckpoints(run, store);
   const executed = new AttemptLoop(run, dependencies)
     .run()
     .catch((error) => run.ending.offer(endings.threw(error, "INTERNAL_ERROR")));
@@ -32,7 +25,11 @@ export async function supervise(run: Run, dependencies: RunDependencies): Promis
   // Store the outcome first, still with its owner. If Pi dies during clean-up, the next manager only has to clean up.
   const first = settled(run.record, ending);
   const [isValueStored] = await Promise.all([
-    store.save({ record: first, value }).then(() => true, ignore),
+    // If this fails, `saveFinal` tries again, and its failure is reported.
+    store.save({ record: first, value }).then(
+      () => true,
+      () => false,
+    ),
     executed,
     // Child runs may be using this run's worktree, and their usage counts towards this run's.
     ...run.childRuns,
@@ -47,6 +44,25 @@ export async function supervise(run: Run, dependencies: RunDependencies): Promis
       commit: (step) => store.saveEverywhere({ record: step, value }),
     },
   );
-  const saveError = await store.saveFinal({ record, value }, isValueStored ?? false).then(ignore, messageOf);
-  return detailOf(withWarning(record, saveError && `The outcome was not fully saved. ${saveError}`), value);
+  try {
+    await store.saveFinal({ record, value }, isValueStored);
+  } catch (error) {
+    return detailOf(withWarning(record, `The outcome was not fully saved. ${messageOf(error)}`), value);
+  }
+  return detailOf(record, value);
+}
+
+function saveCheckpoints(run: Run, store: RunDependencies["store"]): void {
+  let isScheduled = false;
+  const save = (): void => {
+    isScheduled = false;
+    // Once the ending is decided, the outcome may be in the store, and this running record must not overwrite it.
+    if (run.ending.isDecided) return;
+    store.save({ record: run.record }).catch(ignore);
+  };
+  run.on("checkpoint", () => {
+    if (isScheduled) return;
+    isScheduled = true;
+    setTimeout(save, CHECKPOINT_DELAY_MS).unref();
+  });
 }

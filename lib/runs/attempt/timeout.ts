@@ -7,9 +7,10 @@ export class AttemptTimeout {
   #pauses = 0;
   #stopClock: () => void;
 
-  constructor(ms: number | undefined, onExpiry: () => void) {
-    this.#leftMs = ms || Number.POSITIVE_INFINITY;
-    this.#onExpiry = onExpiry;
+  constructor(ms: number | undefined, onExpiry: (ms: number) => void) {
+    const limitMs = ms || Number.POSITIVE_INFINITY;
+    this.#leftMs = limitMs;
+    this.#onExpiry = () => onExpiry(limitMs);
     this.#stopClock = this.#startClock();
   }
 

@@ -5,7 +5,10 @@
 export function toCloneable(value: unknown): { sent: unknown; restore(answer: unknown): unknown } {
   const omitted: { path: string[]; part: unknown }[] = [];
   const strip = (part: unknown, path: string[]): unknown => {
-    if (typeof part === "function" || part instanceof EventTarget) return void omitted.push({ path, part });
+    if (typeof part === "function" || part instanceof EventTarget) {
+      omitted.push({ path, part });
+      return undefined;
+    }
     if (Array.isArray(part)) return part.map((item, at) => strip(item, [...path, String(at)]));
     if (!isObject(part) || Object.getPrototypeOf(part) !== Object.prototype) return part;
     return Object.fromEntries(Object.entries(part).map(([key, item]) => [key, strip(item, [...path, key])]));

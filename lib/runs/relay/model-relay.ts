@@ -1,6 +1,11 @@
-import type { AssistantMessage, AssistantMessageEvent, ProviderResponse, Usage } from "@earendil-works/pi-ai";
-import type { AttemptHost } from "../../../protocol/endpoints.ts";
-import type { ModelRequest, RequestHook, RuntimeCall } from "../../../protocol/messages.ts";
+import type {
+  AssistantMessage,
+  AssistantMessageEvent,
+  AssistantMessageEventStream,
+  ProviderResponse,
+  Usage,
+} from "@earendil-works/pi-ai";
+import type { ModelAnswer, ModelRequest, RuntimeCall } from "../../../protocol/messages.ts";
 import type { Ending } from "../../../protocol/outcome.ts";
 import type { ModelResponse, PricedModel, ProviderFault, RequestSize, SendRequest } from "../../domain/parent.ts";
 import type { FirstEnding } from "../../domain/states.ts";
@@ -17,14 +22,19 @@ import type { Run } from "../run.ts";
 import { atCurrentAddress } from "./address.ts";
 import { billOf, isIncomplete, sizeOf } from "./bills.ts";
 import { withCacheKey } from "./cache-key.ts";
-import { toCloneable } from "./cloneable.ts";
 import { DeltaBatcher } from "./deltas.ts";
+import { relayedHooks } from "./hooks.ts";
 import { isCutBeyondUse, sizeOfRequest, withOutputLimit } from "./output-limit.ts";
 import { checkPrice, noteBill } from "./price-check.ts";
-import { readFault, responseIn } from "./provider-errors.ts";
+import { readFault } from "./provider-errors.ts";
 
-/** The session that asked. */
-type Session = Pick<Placement, "guest" | "abandoned">;
+/** A request, and where it came from. */
+interface Call {
+  request: ModelRequest;
+  placement: Placement;
+  size(): RequestSize;
+  signal: AbortSignal;
+}
 
 /** For each runtime method, the index of the options argument, which carries the abort signal. */
 const OPTIONS_INDEX: Record<RuntimeCall["method"], number> = {
@@ -41,7 +51,6 @@ const OPTIONS_INDEX: Record<RuntimeCall["method"], number> = {
  */
 export class ModelRelay {
   readonly #run: Run;
-
   readonly #ending: FirstEnding;
   readonly #timeout: AttemptTimeout;
   readonly #sessionIds = new Set<string>();
@@ -53,7 +62,6 @@ export class ModelRelay {
 
   constructor(run: Run, ending: FirstEnding, timeout: AttemptTimeout, ai: () => Promise<Ai>) {
     this.#run = run;
-
     this.#ending = ending;
     this.#timeout = timeout;
     this.#ai = ai;
@@ -66,24 +74,24 @@ export class ModelRelay {
     });
   }
 
-  async stream(request: ModelRequest, session: Session, signal: AbortSignal): ReturnType<AttemptHost["stream"]> {
+  async stream(request: ModelRequest, placement: Placement, signal: AbortSignal): Promise<ModelAnswer> {
     const run = this.#run;
     const size = (): RequestSize => sizeOfRequest(request, run.services.models);
     try {
       this.#checkBudget();
-      if (request.turn) run.setActivity(undefined);
+      if (request.turn) run.activity.show(undefined);
       const { message, fault } = await this.#sendThroughLimiter(
         request.model,
-        (loweredOutput) => this.#sendRequest(request, loweredOutput, session, size, signal),
+        (loweredOutput) => this.#sendRequest({ request, placement, size, signal }, loweredOutput),
         size,
         signal,
       );
       if (request.turn) {
         this.#fault = fault;
         this.#sideUsage = noUsage();
-        run.showTool();
+        run.activity.showTool();
       } else if (message && !request.isWarming) this.#sideUsage = combineUsage(this.#sideUsage, message.usage, 1);
-      run.emitProgress();
+      run.activity.announce();
       run.emit("checkpoint");
       signal.throwIfAborted();
       return {
@@ -139,19 +147,14 @@ export class ModelRelay {
     );
   }
 
-  async #sendRequest(
-    asked: ModelRequest,
-    loweredOutput: number | undefined,
-    session: Session,
-    size: () => RequestSize,
-    signal: AbortSignal,
-  ): Promise<ModelResponse> {
+  async #sendRequest(call: Call, loweredOutput: number | undefined): Promise<ModelResponse> {
+    const { request: asked, placement, size, signal } = call;
     const run = this.#run;
     signal.throwIfAborted();
     const addressed = { ...asked, model: atCurrentAddress(asked.model, run) };
     const request = loweredOutput ? withOutputLimit(addressed, loweredOutput) : addressed;
     let response: ProviderResponse | undefined;
-    const hooks = this.#hooks(request, session, signal, (seen) => {
+    const hooks = relayedHooks(request, placement, signal, (seen) => {
       response = seen;
     });
     const own = { ...JSON.parse(request.options), ...hooks, signal };
@@ -164,41 +167,59 @@ export class ModelRelay {
         : own;
 
     const stream = models[request.method](request.model, JSON.parse(request.context), options);
-    const batcher = new DeltaBatcher((deltas) => session.guest.deltas(request.callId, deltas).catch(ignore));
-    let latest: AssistantMessage | undefined;
-    const masking = new StreamMask();
-    let text = "";
-    let isAnswering = false;
-    const forward = async (): Promise<AssistantMessage> => {
-      for await (const event of stream) {
-        if (signal.aborted) break;
-        if ("partial" in event) latest = event.partial;
-        batcher.add(event);
-        if (!request.turn || event.type === "start" || event.type === "error") continue;
-        // Steering counts as delivered only once the model starts to answer. Before that, a stop may cancel the
-        // request.
-        if (!isAnswering) run.markDelivered(request.turn.steersSeen);
-        isAnswering = true;
-        if (event.type === "text_delta") {
-          text += masking.add(event.delta);
-          run.setPartial(text + masking.rest);
-        }
-        this.#showActivity(event);
-      }
-      return stream.result();
-    };
-    // Not every provider honours the signal. Output that was streamed before the abort is still billed.
-    const received = (await unlessAborted(signal, forward())) ?? latest;
-    batcher.flush();
+    const received = await this.#forward(stream, call);
     if (!received) return { message: undefined };
 
     const bill = billOf(received, { isAborted: signal.aborted, status: response?.status }, size);
     // Record the usage before any await, so that a run which is ending still counts it.
     run.ledger.add({ ...received, usage: bill.usage }, bill.isEstimated);
     const mustRepeat = !!loweredOutput && isCutBeyondUse(received, request);
-    if (request.turn && !isIncomplete(received) && !mustRepeat && !signal.aborted) run.countTurn(received.timestamp);
+    const isUsable = !isIncomplete(received) && !mustRepeat && !signal.aborted;
+    if (request.turn && isUsable) run.countTurn(received.timestamp);
     const fault = received.stopReason === "error" ? readFault(received, response, await this.#ai()) : undefined;
     return { message: { ...received, usage: bill.usage }, fault, isEstimated: bill.isEstimated, mustRepeat };
+  }
+
+  /** Sends the stream's deltas to the worker. Resolves to the final message, or after an abort to what had arrived. */
+  async #forward(
+    stream: AssistantMessageEventStream,
+    { request, placement, signal }: Call,
+  ): Promise<AssistantMessage | undefined> {
+    const batcher = new DeltaBatcher((deltas) => placement.tell((guest) => guest.deltas(request.callId, deltas)));
+    const followTurn = request.turn && this.#turnFollower(request.turn.steersSeen);
+    let latest: AssistantMessage | undefined;
+    const readAll = async (): Promise<AssistantMessage> => {
+      for await (const event of stream) {
+        if (signal.aborted) break;
+        if ("partial" in event) latest = event.partial;
+        batcher.add(event);
+        followTurn?.(event);
+      }
+      return stream.result();
+    };
+    // Not every provider honours the signal. Output that was streamed before the abort is still billed.
+    const message = await unlessAborted(signal, readAll());
+    batcher.flush();
+    return message ?? latest;
+  }
+
+  /** Returns the listener that keeps the run's record up to date with one turn's events. */
+  #turnFollower(steersSeen: number): (event: AssistantMessageEvent) => void {
+    const run = this.#run;
+    const masking = new StreamMask();
+    let text = "";
+    let isAnswering = false;
+    return (event) => {
+      if (event.type === "start" || event.type === "error") return;
+      // Steering counts as delivered only once the model starts to answer. Before that, a stop may cancel the request.
+      if (!isAnswering) run.markDelivered(steersSeen);
+      isAnswering = true;
+      if (event.type === "text_delta") {
+        text += masking.add(event.delta);
+        run.setPartial(text + masking.rest);
+      }
+      this.#showActivity(event);
+    };
   }
 
   /** Every request that can be billed passes here. */
@@ -235,42 +256,9 @@ export class ModelRelay {
     if (cap) throw new Ended(endings.budgetSpent(cap));
   }
 
-  #hooks(
-    { callId, hooks }: ModelRequest,
-    { guest, abandoned }: Session,
-    signal: AbortSignal,
-    onResponse: (response: ProviderResponse) => void,
-  ): Partial<Record<RequestHook, (value: never) => unknown>> {
-    const inWorker = async (name: RequestHook, value: unknown): Promise<unknown> => {
-      const { sent, restore } = toCloneable(value);
-      const answer = abandoned.aborted
-        ? undefined
-        : unlessAborted(signal, guest.hook(callId, name, sent).then(restore));
-      const result = await (answer && unlessAborted(abandoned, answer));
-      // A request must not go out without what the child's extensions would have changed in it.
-      if (abandoned.aborted && ["transformHeaders", "onPayload"].includes(name)) throw new Error("The run has moved.");
-      return result;
-    };
-    return {
-      ...Object.fromEntries(hooks.map((name) => [name, (value: unknown) => inWorker(name, value)])),
-      onResponse: async ({ status, headers }: ProviderResponse) => {
-        onResponse({ status, headers });
-        // Pi itself reads the headers, to warn that a provider has begun to bill by use.
-        const seen = inWorker("onResponse", { status, headers });
-        if (hooks.includes("onResponse")) await seen;
-        else seen.catch(ignore);
-      },
-      onProviderStreamEvent: (event: unknown) => {
-        const refusal = responseIn(event);
-        if (refusal) onResponse(refusal);
-        return hooks.includes("onProviderStreamEvent") ? inWorker("onProviderStreamEvent", event) : undefined;
-      },
-    };
-  }
-
   #showActivity({ type }: AssistantMessageEvent): void {
-    if (type.startsWith("thinking")) this.#run.setActivity({ kind: "reasoning", text: "reasoning" });
+    if (type.startsWith("thinking")) this.#run.activity.show({ kind: "reasoning", text: "reasoning" });
     else if (type.startsWith("text") || type.startsWith("toolcall"))
-      this.#run.setActivity({ kind: "text", text: "responding" });
+      this.#run.activity.show({ kind: "text", text: "responding" });
   }
 }

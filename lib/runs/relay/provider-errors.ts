@@ -32,24 +32,35 @@ export function readFault(message: AssistantMessage, response: ProviderResponse 
   const text = !status || status === 400 || status === 422 ? errorText.replace(QUOTED_NAME, "") : errorText;
   // Gemini suggests a delay of seconds even when a daily quota is exhausted.
   const waitMs = /PerDay/.test(text) ? longOnly(delayIn(text)) : (retryAfterMs(response) ?? delayIn(text));
+  return { kind: kindOf({ message, status, text, waitMs }, ai), waitMs };
+}
+
+interface Evidence {
+  message: AssistantMessage;
+  status: number | undefined;
+  text: string;
+  waitMs: number | undefined;
+}
+
+/** The first rule that matches decides, so their order matters. */
+function kindOf({ message, status, text, waitMs }: Evidence, ai: Ai): ProviderFault["kind"] {
+  if (TOO_LARGE.test(text)) return "request";
+  const mayBeServersFault = !status || status >= 500;
+  const isBusy = status === 429 || status === 529 || (mayBeServersFault && BUSY.test(text));
+  const isLongWait = waitMs === undefined ? DAILY.test(text) : waitMs > LONGEST_WAIT_MS;
+  if (isBusy && isLongWait) return "account";
+  if (isBusy && SHORT_RATE_LIMIT.test(text)) return "wait";
+  if (ai.isContextOverflow(message)) return "overflow";
+  if (status === 401 || status === 402 || ACCOUNT_PROBLEM.test(text)) return "account";
+  if (status === 403) return PROMPT_REJECTED.test(text) ? "request" : "account";
+  // A rate limit that states a delay is temporary, even if its message links to a billing page.
+  if (isBusy && delayIn(text)) return "wait";
+  const mayBeQuota = isBusy || (!status && QUOTA.test(text));
   // pi-ai treats any 429 as retryable, unless its text describes an exhausted quota.
-  const isQuotaExhausted = (): boolean => !ai.isRetryableAssistantError({ ...message, errorMessage: `429 ${text}` });
-  const kind = (): ProviderFault["kind"] => {
-    if (TOO_LARGE.test(text)) return "request";
-    const isBusy = status === 429 || status === 529 || ((!status || status >= 500) && BUSY.test(text));
-    if (isBusy && (longOnly(waitMs) || (DAILY.test(text) && waitMs === undefined))) return "account";
-    if (isBusy && SHORT_RATE_LIMIT.test(text)) return "wait";
-    if (ai.isContextOverflow(message)) return "overflow";
-    if (status === 401 || status === 402 || ACCOUNT_PROBLEM.test(text)) return "account";
-    if (status === 403) return PROMPT_REJECTED.test(text) ? "request" : "account";
-    // A rate limit that states a delay is temporary, even if its message links to a billing page.
-    if (isBusy && delayIn(text)) return "wait";
-    if ((isBusy || (!status && QUOTA.test(text))) && isQuotaExhausted()) return "account";
-    if (status === 404 || NO_MODEL.test(text)) return "model";
-    if (!status && NO_SERVER.test(text)) return "unreachable";
-    return isBusy ? "wait" : "other";
-  };
-  return { kind: kind(), waitMs };
+  if (mayBeQuota && !ai.isRetryableAssistantError({ ...message, errorMessage: `429 ${text}` })) return "account";
+  if (status === 404 || NO_MODEL.test(text)) return "model";
+  if (!status && NO_SERVER.test(text)) return "unreachable";
+  return isBusy ? "wait" : "other";
 }
 
 /** Over a WebSocket, Codex sends the status and reset time in an event, of which pi-ai keeps only the text. */

@@ -15,11 +15,11 @@ export async function askUser(run: Run, question: Question, signal: AbortSignal)
   const answer = ask({ ...question, title }, signal);
 
   unanswered.set(run, (unanswered.get(run) ?? 0) + 1);
-  run.setActivity({ kind: "waiting", text: "waiting for the user" });
+  run.activity.show({ kind: "waiting", text: "waiting for the user" });
   try {
     return await unlessAborted(signal, answer);
   } finally {
     unanswered.set(run, (unanswered.get(run) ?? 1) - 1);
-    if (unanswered.get(run) === 0) run.showTool();
+    if (unanswered.get(run) === 0) run.activity.showTool();
   }
 }

@@ -19,11 +19,10 @@ export async function checkToolCall(run: Run, call: ProposedCall, signal: AbortS
   return decision;
 }
 
-async function refusalInWorktree(
-  { checkout: worktree, cwd }: Run,
-  { input }: ProposedCall,
-): Promise<string | undefined> {
-  const command: unknown = worktree && JSON.parse(input)?.command;
-  if (!worktree || typeof command !== "string") return undefined;
-  return (await import("../../worktrees/guards/confine.ts")).refusalOf(command, worktree, cwd);
+async function refusalInWorktree({ worktree, cwd }: Run, { input }: ProposedCall): Promise<string | undefined> {
+  if (!worktree) return undefined;
+  const command: unknown = JSON.parse(input)?.command;
+  if (typeof command !== "string") return undefined;
+  const { refusalOf } = await import("../../worktrees/guards/confine.ts");
+  return refusalOf(command, worktree, cwd);
 }

@@ -116,9 +116,9 @@ export class Subscribers {
     if ([...this.#peers].some((peer) => !peer.hasClosedCleanly)) return;
     const run = this.#findRun(runId);
     run?.warn(`${reason} So its tool calls wait while that conversation is not open.`);
-    run?.setActivity({ kind: "waiting", text: "waiting for its conversation to be opened" });
+    run?.activity.show({ kind: "waiting", text: "waiting for its conversation to be opened" });
     await once(this.#events, "added", { signal });
-    run?.showTool();
+    run?.activity.showTool();
   }
 
   /** Waits for a subscriber. If that one leaves before the user has answered, the next one asks again. */

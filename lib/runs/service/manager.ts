@@ -295,7 +295,7 @@ export class Manager extends RunAccess {
       subscribe: async ({ id }) => {
         const live = this.live.get(id);
         live?.subscribers?.add(peer);
-        live?.run.emitProgress();
+        live?.run.activity.announce();
         await live?.finished;
       },
     };

@@ -17,7 +17,8 @@ import { verifyVariablesOf } from "./verify-variables.ts";
 export function firstBuildOf(run: Run, { store, installation: { sdk } }: RunDependencies): FirstBuild | undefined {
   const { plan, record, ending } = run;
   const { verify, verifyTimeoutMs = DEFAULT_VERIFY_TIMEOUT_MS } = plan.settings;
-  if (!record.batch || !verify || plan.from?.work?.saved || record.ignoredFiles) return undefined;
+  const startsFromOwnFiles = !!plan.from?.work?.saved || !!record.ignoredFiles;
+  if (!record.batch || !verify || startsFromOwnFiles) return undefined;
   const build = async (worktree: Worktree): Promise<boolean> => {
     // A marker of its own spares the processes that the install command started.
     const runId = randomUUID();

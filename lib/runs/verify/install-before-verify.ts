@@ -25,19 +25,18 @@ export interface Installed {
 /** Installs the dependencies that a run has changed, so that its verify command does not pass on the old ones. */
 export async function installBeforeVerify(
   run: Run,
-  sdk: Sdk,
-  timeoutMs: number,
-  ending: AbortSignal,
+  worktree: Worktree,
+  { sdk, timeoutMs, ending }: { sdk: Sdk; timeoutMs: number; ending: AbortSignal },
 ): Promise<Installed> {
   const timeout = new AbortController();
   const cancelTimer = after(timeoutMs, () => timeout.abort());
   try {
     const context = setUpContextOf(run, sdk, AbortSignal.any([ending, timeout.signal]));
-    const install = await pendingInstall(run.record.checkout as Worktree, context);
+    const install = await pendingInstall(worktree, context);
     if (!install) return {};
-    const packages = await install();
-    run.setWorktree({ ...(run.record.checkout as Worktree), packages });
-    return await updatedLockfiles(run);
+    const installed = { ...worktree, packages: await install() };
+    run.setWorktree(installed);
+    return await updatedLockfiles(run, installed);
   } catch (error) {
     if (ending.aborted) return {};
     const trouble = "could not be run, since the dependencies could not be installed";
@@ -50,8 +49,7 @@ export async function installBeforeVerify(
   }
 }
 
-async function updatedLockfiles(run: Run): Promise<Installed> {
-  const worktree = run.record.checkout as Worktree;
+async function updatedLockfiles(run: Run, worktree: Worktree): Promise<Installed> {
   if (!worktree.beforeVerify) return {};
   const git = sharedGit(worktree).inside(worktree);
   const { tree } = await currentFiles(git);

@@ -104,12 +104,13 @@ export class TestWorktree {
     const storageDir = store.folders.root;
     const signal = this.#signal;
     await store.open();
-    // A process that was killed since this manager started may have left a test's server running.
+    // A process that was killed since this manager started may have left a test's server running. What cannot
+    // be removed now stays for a later manager.
     await removeAbandonedSlots(storageDir).catch(ignore);
     signal.throwIfAborted();
 
     const unplaced = nameWorktree("test", this.#id, repository, storageDir);
-    const slot = await acquireSlot(worktrees, this.#plan, !!sandbox, unplaced.branch);
+    const slot = await acquireSlot(worktrees, this.#plan, { isSandboxed: !!sandbox, branch: unplaced.branch });
     const named = inSlot(unplaced, slot.path);
     this.#lease = { id: this.#id, owner: store.owner, checkout: named, isSandboxed: !!sandbox };
     const logFolder = leaseFolder(storageDir, this.#id);
@@ -154,7 +155,7 @@ export class TestWorktree {
       repository,
       mayEdit: true,
       models,
-      checkout: () => this.#worktree,
+      worktree: () => this.#worktree,
       warn: ignore,
     };
     return openSandbox(user, asked, this.#dependencies.installation);
@@ -216,6 +217,7 @@ export class TestWorktree {
   async #close(): Promise<void> {
     const { store, worktrees } = this.#dependencies;
     this.#closing.abort();
+    // Whoever started each piece of work gets its error.
     await Promise.allSettled(this.#work);
     await this.#sandbox?.close();
     const lease = this.#lease;

@@ -1,10 +1,9 @@
 import { statfs } from "node:fs/promises";
-import { posix } from "node:path";
-import type { CommandResult } from "../../../protocol/messages.ts";
+import type { CommandResult, VerifyCall } from "../../../protocol/messages.ts";
 import type { Ending } from "../../../protocol/outcome.ts";
-import { outsideScopes, scopesOf } from "../../config/scope.ts";
-import type { FileSnapshot, Worktree } from "../../domain/changes/worktree.ts";
-import { shownCommand, verifyWritesWarning } from "../../domain/verify-command.ts";
+import { scopesOf } from "../../config/scope.ts";
+import type { FileSnapshot } from "../../domain/changes/worktree.ts";
+import { shownCommand } from "../../domain/verify-command.ts";
 import { poll, unlessAborted } from "../../shared/async.ts";
 import { Ended, endings } from "../../shared/endings.ts";
 import { ignore, messageOf } from "../../shared/errors.ts";
@@ -19,21 +18,33 @@ import type { AttemptTimeout } from "../attempt/timeout.ts";
 import type { Run } from "../run.ts";
 import { signatureOf } from "./failure-signature.ts";
 import type { Installed } from "./install-before-verify.ts";
+import { scopeProblem } from "./scope-check.ts";
 import { cores, DEFAULT_VERIFY_TIMEOUT_MS } from "./verify-limits.ts";
+import { restoreSnapshot, takeSnapshot } from "./verify-snapshot.ts";
 import { verifyVariablesOf } from "./verify-variables.ts";
 
 const DEFAULT_ROUNDS = 2;
 /** How often to report activity. The verify command has its own timeout, so a silent one must not look stalled. */
 const HEARTBEAT_MS = 30_000;
-
-const MOST_FILES_SHOWN = 50;
 const FULL_DISK_BYTES = 2 ** 20;
 
-/** Resolves when the command has exited and any processes that it left have been ended. */
-type Execute = (command: string, timeoutMs: number, variables: Record<string, string>) => Promise<CommandResult>;
+interface VerifierContext {
+  store: RunStore;
+  sdk: Sdk;
+  timeout: AttemptTimeout;
+  /** Resolves when the command has exited and any processes that it left have been ended. */
+  execute(call: VerifyCall): Promise<CommandResult>;
+  /** Aborts when the attempt ends. */
+  signal: AbortSignal;
+}
 
-/** What the model must fix, or the run's ending. Undefined if the command passed or the attempt ended. */
-type VerifyFailure = string | Ending | undefined;
+type Check =
+  | { type: "passed" }
+  /** The attempt ended first. */
+  | { type: "interrupted" }
+  /** The model gets another round, and `prompt` tells it what to mend. */
+  | { type: "repair"; prompt: string }
+  | { type: "failed"; ending: Ending };
 
 /** Checks the scope and runs the verify command, for one attempt. */
 export class Verifier {
@@ -41,17 +52,11 @@ export class Verifier {
   readonly #store: RunStore;
   readonly #sdk: Sdk;
   readonly #timeout: AttemptTimeout;
-  readonly #execute: Execute;
+  readonly #execute: VerifierContext["execute"];
   readonly #signal: AbortSignal;
-  #checking: Promise<unknown> | undefined;
+  #checking: Promise<Check> | undefined;
 
-  constructor(
-    run: Run,
-    { store, sdk }: { store: RunStore; sdk: Sdk },
-    timeout: AttemptTimeout,
-    execute: Execute,
-    signal: AbortSignal,
-  ) {
+  constructor(run: Run, { store, sdk, timeout, execute, signal }: VerifierContext) {
     this.#run = run;
     this.#store = store;
     this.#sdk = sdk;
@@ -65,48 +70,56 @@ export class Verifier {
     return !!plan.settings.verify || (!!record.checkout && scopesOf(plan).length > 0);
   }
 
-  async check(answer: unknown): Promise<VerifyFailure> {
+  /** Never rejects: an error fails the check. */
+  check(answer: unknown): Promise<Check> {
+    this.#checking = this.#check(answer).catch((error) => ({
+      type: "failed",
+      ending: endings.threw(error, "INTERNAL_ERROR"),
+    }));
+    return this.#checking;
+  }
+
+  /** Undoes the writes of an interrupted verify command. Call it once the attempt's commands have ended. */
+  async close(): Promise<void> {
+    await this.#checking;
+    await restoreSnapshot(this.#run, this.#store).catch(ignore);
+  }
+
+  async #check(answer: unknown): Promise<Check> {
     const run = this.#run;
     // Keep the answer as partial output, so that it survives if the run ends during verification.
     run.setPartial(typeof answer === "string" ? answer : JSON.stringify(answer));
-    const checking = this.#check();
-    this.#checking = checking.catch(ignore);
-    return checking;
+    const scope = await this.#checkScope();
+    const { verify } = run.plan.settings;
+    return scope.type === "passed" && verify ? this.#checkCommand(verify) : scope;
   }
 
-  async #check(): Promise<VerifyFailure> {
-    const { plan, checkout: worktree } = this.#run;
-    const { verify } = plan.settings;
-    if (worktree && scopesOf(plan).length > 0) {
-      const { workSoFar } = await import("../../worktrees/save/work-so-far.ts");
-      const work = await workSoFar(worktree);
-      if (this.#signal.aborted) return undefined;
-      const failure = this.#checkScope(work);
-      if (failure) return failure;
-    } else if (this.#run.record.checkout) this.#run.setVerifyOutput("");
-    return verify && this.#checkCommand(verify);
-  }
-
-  #checkScope({ base, paths, installed }: WorkSoFar): VerifyFailure {
+  async #checkScope(): Promise<Check> {
     const run = this.#run;
+    const worktree = run.record.checkout;
     // In its parent's worktree, the changes are not this run's.
-    if (!run.record.checkout) return undefined;
-    const { prefix } = run.record.checkout;
+    if (!worktree) return { type: "passed" };
     const scopes = scopesOf(run.plan);
-    const outside = outsideScopes(paths, scopes, prefix).filter((path) => !installed.includes(path));
-    run.setVerifyOutput("");
-    if (outside.length === 0) return undefined;
-    const files = outside.slice(0, MOST_FILES_SHOWN).map((path) => oneLine(posix.relative(`/${prefix}`, `/${path}`)));
-    if (outside.length > files.length) files.push(`and ${outside.length - files.length} more`);
-    const scope = clip(oneLine(scopes.map((globs) => globs.join(",")).join(" and also ")), 2000);
-    const problem = [`Scope: ${scope}`, "Outside it:", ...files].join("\n").toWellFormed();
-    run.setVerifyOutput(problem);
-    if (!this.#hasRoundLeft) return endings.outOfScope(problem, this.#rounds);
-    run.spendVerifyRound();
-    return [
-      `Your work is not done: you changed files outside your task's scope. Delete those that you added, restore the others as they are in commit ${base}, and give your whole answer again.`,
+    if (scopes.length === 0) {
+      run.setVerifyOutput("");
+      return { type: "passed" };
+    }
+    const { workSoFar } = await import("../../worktrees/save/work-so-far.ts");
+    const work = await workSoFar(worktree);
+    if (this.#signal.aborted) return { type: "interrupted" };
+    const problem = scopeProblem(work, scopes, worktree.prefix);
+    run.setVerifyOutput(problem ?? "");
+    if (!problem) return { type: "passed" };
+    if (!this.#hasRoundLeft) return { type: "failed", ending: endings.outOfScope(problem, this.#rounds) };
+    return this.#askForRepair([
+      `Your work is not done: you changed files outside your task's scope. Delete those that you added, restore the others as they are in commit ${work.base}, and give your whole answer again.`,
       problem,
-    ].join("\n\n");
+    ]);
+  }
+
+  #askForRepair(paragraphs: string[]): Check {
+    this.#run.spendVerifyRound();
+    return { type: "repair", prompt: paragraphs.join("\n\n") };
   }
 
   get #rounds(): number {
@@ -117,78 +130,83 @@ export class Verifier {
     return (this.#run.record.verifyRoundsUsed ?? 0) < this.#rounds;
   }
 
-  async #checkCommand(command: string): Promise<VerifyFailure> {
+  async #checkCommand(command: string): Promise<Check> {
     const run = this.#run;
     const shown = shownCommand(command, run.plan.verification?.verifyVariables);
     const result = await this.#runOnFreeCore(command, shown);
     const { baseline } = run.plan.options;
-    if (!result) return undefined;
+    if (!result) return { type: "interrupted" };
     const { trouble } = result;
     const plainOutput = plain(result.output).trim();
     run.setVerifyOutput(plainOutput);
-    if (!trouble) return undefined;
-    if (await isDiskFull(run.cwd)) return endings.diskFull();
+    if (!trouble) return { type: "passed" };
+    if (await isDiskFull(run.cwd)) return { type: "failed", ending: endings.diskFull() };
 
     const cause = baseline?.signature === signatureOf(result) ? "baseline" : undefined;
-    if (!this.#hasRoundLeft || (cause && baseline?.isFinal))
-      return endings.unverified(clip(shown), trouble, this.#rounds, plainOutput, cause);
-    run.spendVerifyRound();
-    return [
+    const isBeyondRepair = cause === "baseline" && baseline?.isFinal;
+    if (!this.#hasRoundLeft || isBeyondRepair)
+      return { type: "failed", ending: endings.unverified(clip(shown), trouble, this.#rounds, plainOutput, cause) };
+    return this.#askForRepair([
       `Your work is not done: the command that checks it ${trouble}. Mend the cause, leave the check as strict as it is, and give your whole answer again.`,
       `Command: ${shown}`,
       `Output:\n${plainOutput || "(none)"}`,
-    ].join("\n\n");
+    ]);
   }
 
-  /** Undoes the writes of an interrupted verify command. Call it once the attempt's commands have ended. */
-  async close(): Promise<void> {
-    await this.#checking;
-    await this.#restoreSnapshot().catch(ignore);
-  }
-
+  /** Resolves to undefined if the attempt ends first. */
   async #runOnFreeCore(command: string, shown: string): Promise<CommandResult | undefined> {
     const run = this.#run;
     let detail = "waiting for a core";
-    const show = async (): Promise<void> => run.setActivity({ kind: "tool", text: "verify", detail });
+    const show = async (): Promise<void> => run.activity.show({ kind: "tool", text: "verify", detail });
     const stopShowing = poll(HEARTBEAT_MS, show);
     show();
-    const releaseCore = await acquire(cores, this.#signal).finally(this.#timeout.pause());
+    const resumeTimeout = this.#timeout.pause();
+    const releaseCore = await acquire(cores, this.#signal);
+    resumeTimeout();
     try {
       if (!releaseCore) return undefined;
       detail = clip(oneLine(shown), 80);
       show();
-      const work = await this.#workIn(await this.#takeSnapshot());
-      if (this.#signal.aborted) return undefined;
-      const timeoutMs = run.plan.settings.verifyTimeoutMs ?? DEFAULT_VERIFY_TIMEOUT_MS;
-      const startedAt = Date.now();
-      const installed = await this.#installDependencies(timeoutMs);
-      if (this.#signal.aborted) return undefined;
-      const variables = await verifyVariablesOf(run.plan, run.checkout, work);
-      const result =
-        installed.failure ??
-        (await unlessAborted(this.#signal, this.#execute(await this.#redirect(command), timeoutMs, variables)));
-      await this.#recordCommandTime(startedAt);
-      if (result) {
-        await this.#restoreSnapshot();
-        await installed.keepLockfiles?.();
-      }
-      return result;
+      return await this.#runAndUndoWrites(command);
     } finally {
       releaseCore?.();
       stopShowing();
-      run.showTool();
+      run.activity.showTool();
     }
   }
 
+  async #runAndUndoWrites(command: string): Promise<CommandResult | undefined> {
+    const run = this.#run;
+    const work = await this.#workIn(await takeSnapshot(run, this.#store));
+    if (this.#signal.aborted) return undefined;
+    const timeoutMs = run.plan.settings.verifyTimeoutMs ?? DEFAULT_VERIFY_TIMEOUT_MS;
+    const startedAt = Date.now();
+    const installed = await this.#installDependencies(timeoutMs);
+    if (this.#signal.aborted) return undefined;
+    const variables = await verifyVariablesOf(run.plan, run.worktree, work);
+    let result = installed.failure;
+    if (!result) {
+      const call = { command: await this.#redirect(command), timeoutMs, variables };
+      result = await unlessAborted(this.#signal, this.#execute(call));
+    }
+    await this.#recordCommandTime(startedAt);
+    // An interrupted command may still be writing, so `close` undoes its writes.
+    if (!result) return undefined;
+    await restoreSnapshot(run, this.#store);
+    await installed.keepLockfiles?.();
+    return result;
+  }
+
   async #installDependencies(timeoutMs: number): Promise<Installed> {
-    if (!this.#run.record.checkout?.packages) return {};
+    const worktree = this.#run.record.checkout;
+    if (!worktree?.packages) return {};
     const { installBeforeVerify } = await import("./install-before-verify.ts");
-    return installBeforeVerify(this.#run, this.#sdk, timeoutMs, this.#signal);
+    return installBeforeVerify(this.#run, worktree, { sdk: this.#sdk, timeoutMs, ending: this.#signal });
   }
 
   /** Redirects paths in the command, and links that the agent made, from the user's checkout to the worktree. */
   async #redirect(command: string): Promise<string> {
-    const { checkout: worktree } = this.#run;
+    const { worktree } = this.#run;
     if (!worktree) return command;
     const { redirectToWorktree } = await import("../../worktrees/create/set-up.ts");
     await redirectToWorktree(worktree, this.#signal).catch((error) => {
@@ -198,50 +216,21 @@ export class Verifier {
   }
 
   async #recordCommandTime(startedAt: number): Promise<void> {
-    const { checkout: worktree } = this.#run.record;
+    const worktree = this.#run.record.checkout;
     if (!worktree) return;
     const { commandTime } = await import("../../worktrees/ignored/ignored-output.ts");
     this.#run.setWorktree({ ...worktree, commandTimes: [...(worktree.commandTimes ?? []), commandTime(startedAt)] });
   }
 
-  /** Only a run's own worktree is snapshotted and restored. Elsewhere, someone else may be editing files. */
-  async #takeSnapshot(): Promise<FileSnapshot | undefined> {
-    const { checkout: worktree } = this.#run.record;
-    if (!worktree) return undefined;
-    const { snapshotFiles } = await import("../../worktrees/save/rewind.ts");
-    const snapshot = await snapshotFiles(worktree).catch((error) => this.#warn(error));
-    await this.#saveSnapshot(snapshot);
-    return snapshot;
-  }
-
   async #workIn(snapshot: FileSnapshot | undefined): Promise<WorkSoFar | undefined> {
-    const { checkout: worktree } = this.#run;
+    const { worktree } = this.#run;
     if (!worktree) return undefined;
     const { workInSnapshot, workSoFar } = await import("../../worktrees/save/work-so-far.ts");
     return snapshot ? workInSnapshot(worktree, snapshot) : workSoFar(worktree);
   }
-
-  async #restoreSnapshot(): Promise<void> {
-    const { checkout: worktree } = this.#run.record;
-    if (!worktree?.beforeVerify) return;
-    const { rewind } = await import("../../worktrees/save/rewind.ts");
-    await rewind(worktree, worktree.beforeVerify).catch((error) => this.#warn(error));
-    await this.#saveSnapshot(undefined);
-  }
-
-  /** Await this before any file changes: crash recovery undoes everything after the stored snapshot. */
-  async #saveSnapshot(beforeVerify: FileSnapshot | undefined): Promise<void> {
-    const run = this.#run;
-    run.setWorktree({ ...(run.record.checkout as Worktree), beforeVerify });
-    if (!run.ending.isDecided) await this.#store.save({ record: run.record });
-  }
-
-  #warn(error: unknown): undefined {
-    this.#run.warn(verifyWritesWarning(error));
-  }
 }
 
-/** No repair round can fix a full disk. A file system that reports no size at all does not count as full. */
+/** No repair round can fix a full disk. A file system that cannot tell its size does not count as full. */
 async function isDiskFull(path: string): Promise<boolean> {
   const disk = await statfs(path).catch(ignore);
   return !!disk && disk.blocks > 0 && disk.bavail * disk.bsize < FULL_DISK_BYTES;

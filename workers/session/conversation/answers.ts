@@ -39,17 +39,24 @@ export class TextAnswers {
     const pieces = truncatedParts(session);
     const latest = last ? textOf(last) : "";
     const text = pieces + latest;
-    const question = failure ? undefined : needsInput(text);
+    if (failure) return this.#giveUp(failure, text);
+    const question = needsInput(text);
     if (question) return question;
-    const isCut = last?.stopReason === "length" || (pieces !== "" && !latest.trim());
-    if (!failure && !isCut && latest.trim() && last && isFinal(last)) {
+
+    const hasText = latest.trim() !== "";
+    const isCut = last?.stopReason === "length" || (pieces !== "" && !hasText);
+    if (last && hasText && isFinal(last)) {
       this.#reminders = 0;
       return endings.answered(text);
     }
-    if (!failure && this.#reminders++ < MAX_REMINDERS)
+    if (this.#reminders++ < MAX_REMINDERS)
       return { reminder: isCut && isInContext(last, session) ? CONTINUE_PROMPT : ANSWER_PROMPT };
-    if (text.trim()) this.#link.report({ type: "partial", text });
-    return failure ?? (isCut ? endings.answerTruncated(this.#reminders) : endings.noAnswer(MAX_REMINDERS));
+    return this.#giveUp(isCut ? endings.answerTruncated(this.#reminders) : endings.noAnswer(MAX_REMINDERS), text);
+  }
+
+  #giveUp(failure: Ending, textSoFar: string): Ending {
+    if (textSoFar.trim()) this.#link.report({ type: "partial", text: textSoFar });
+    return failure;
   }
 }
 

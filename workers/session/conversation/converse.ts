@@ -33,14 +33,12 @@ export async function converse({
   keepEarlyResults(session);
   steering.attach(session, resumePoint.unanswered);
   skipNeedlessCompaction(session);
-  endEarly(
-    session,
-    () => !!submissions && (submissions.isExhausted || (submissions.isAccepted && !steering.hasUnseen)),
-  );
+  if (submissions) endEarly(session, () => submissions.isExhausted || (submissions.isAccepted && !steering.hasUnseen));
 
   // If an earlier attempt's answer reached the transcript but not the host, reuse it instead of asking again.
   const { last, opening } = resumePoint;
-  const isAnswered = last && (submissions?.recover(last) || !callsTools(last));
+  if (last) submissions?.recover(last);
+  const isAnswered = last && (submissions?.isAccepted || !callsTools(last));
   if (!isAnswered) await prompter.prompt(opening);
   while (!signal.aborted) {
     const outcome = evaluator.evaluate(prompter.last, session);
@@ -48,10 +46,17 @@ export async function converse({
       await prompter.prompt(outcome.reminder);
       continue;
     }
-    const reply = await link.host.settle(outcome, steering.seen);
-    if (reply === true) return;
-    if (reply) submissions?.startOver();
-    await prompter.prompt(reply || steering.takeNext());
+    const verdict = await link.host.settle(outcome, steering.seen);
+    switch (verdict.type) {
+      case "over":
+        return;
+      case "repair":
+        submissions?.startOver();
+        await prompter.prompt(verdict.prompt);
+        break;
+      case "unreadSteering":
+        await prompter.prompt(steering.takeNext());
+    }
   }
 }
 
@@ -69,8 +74,8 @@ function skipNeedlessCompaction(session: AgentSession): void {
     if (event.type === "turn_start") settingsManager.applyOverrides({ compaction: { enabled } });
     if (event.type !== "turn_end" || event.message.role !== "assistant") return;
     const { stopReason } = event.message;
-    if (stopReason === "stop" || (stopReason === "length" && textOf(event.message).trim() && hasRoom(event.message)))
-      settingsManager.applyOverrides({ compaction: { enabled: false } });
+    const willBeContinued = stopReason === "length" && textOf(event.message).trim() !== "" && hasRoom(event.message);
+    if (stopReason === "stop" || willBeContinued) settingsManager.applyOverrides({ compaction: { enabled: false } });
   });
 }
 
@@ -81,6 +86,7 @@ function endEarly(session: AgentSession, isOver: () => boolean): void {
   agent.finishTurn = async (turn, signal) => {
     const decision = await finishTurn?.(turn, signal);
     if (!isOver()) return decision ?? undefined;
+    // Not awaited, since it waits for this very turn. The turn ends below even if it fails.
     session.abort().catch(ignore);
     return { action: "end" };
   };

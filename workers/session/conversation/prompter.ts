@@ -26,6 +26,7 @@ export class Prompter {
       if (event.message.stopReason === "toolUse") this.#compactionsInARow = 0;
     });
     onCompaction(session, (compacted) => {
+      // We only wait for it. The extension that started it gets its error.
       this.#compaction = compacted.catch(ignore);
     });
   }
@@ -38,7 +39,7 @@ export class Prompter {
     this.#compaction = undefined;
     if (this.#signal.aborted) return;
     this.last = undefined;
-    await promptAsText(this.#session, text ?? this.#task, text !== undefined);
+    await promptAsText(this.#session, text ?? this.#task, { isSent: text !== undefined });
     await this.#session.waitForIdle();
     // Pi aborts the current turn in order to compact, and does not resume it, so prompt again.
     const wasCutOff = this.#compaction !== undefined && !["stop", "length"].includes(this.#lastStopReason());

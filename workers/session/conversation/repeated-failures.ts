@@ -3,7 +3,6 @@
 import { createHash } from "node:crypto";
 import type { ExtensionAPI } from "@earendil-works/pi-coding-agent";
 import { endings } from "../../../lib/shared/endings.ts";
-import { ignore } from "../../../lib/shared/errors.ts";
 import { normalizeFailure } from "../../../lib/shared/text/output.ts";
 import type { HostLink } from "../../host-link.ts";
 import { textOf } from "./answers.ts";
@@ -28,7 +27,8 @@ export function limitRepeatedFailures(pi: ExtensionAPI, link: HostLink): void {
     calls.delete(message.toolCallId);
     if (!message.isError) {
       if (!succeeded.has(call)) failures.clear();
-      return void succeeded.add(call);
+      succeeded.add(call);
+      return undefined;
     }
 
     const error = textOf(message);
@@ -37,7 +37,7 @@ export function limitRepeatedFailures(pi: ExtensionAPI, link: HostLink): void {
     failures.set(key, count);
     if (count < WARN_AT) return undefined;
     if (count === FAIL_AT) {
-      await link.host.settle(endings.keptFailing(message.toolName, count, error), 0).catch(ignore);
+      await link.fail(endings.keptFailing(message.toolName, count, error));
       context.abort();
     }
     const text = `\n\nThis same call has now failed ${count} times in the same way, and repeating it will not help. Try something else, or say in your answer what stops you. At ${FAIL_AT} failures the run ends.`;

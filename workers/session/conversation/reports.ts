@@ -8,21 +8,19 @@ const DETAIL_LIMIT = 80;
 export function reportTools(session: AgentSession, link: HostLink): void {
   let riskyCallReported: Promise<void> | undefined;
   session.subscribe((event) => {
-    if (event.type === "turn_start") link.report({ type: "tools", names: session.getActiveToolNames() });
-    if (event.type === "message_end" && event.message.role === "toolResult" && event.message.usage)
+    if (event.type === "turn_start") {
+      link.report({ type: "tools", names: session.getActiveToolNames() });
+    } else if (event.type === "message_end" && event.message.role === "toolResult" && event.message.usage) {
       link.report({ type: "usage", usage: JSON.parse(JSON.stringify(event.message.usage)) });
-    if (event.type !== "tool_execution_start" && event.type !== "tool_execution_end") return;
-    const state = event.type === "tool_execution_start" ? "running" : event.isError ? "failed" : "completed";
-    const source =
-      state === "running" && session.getAllTools().find(({ name }) => name === event.toolName)?.sourceInfo.source;
-    const isRisky = !!source && source !== "builtin" && source !== "sdk";
-    const sent = link.report({
-      type: "toolCall",
-      call: { id: event.toolCallId, name: event.toolName, state },
-      isRisky,
-      detail: "args" in event ? detailOf(event.args) : undefined,
-    });
-    if (isRisky) riskyCallReported = sent;
+    } else if (event.type === "tool_execution_start") {
+      const call = { id: event.toolCallId, name: event.toolName, state: "running" } as const;
+      const isRisky = isFromExtension(call.name, session);
+      const sent = link.report({ type: "toolCall", call, isRisky, detail: detailOf(event.args) });
+      if (isRisky) riskyCallReported = sent;
+    } else if (event.type === "tool_execution_end") {
+      const state = event.isError ? "failed" : "completed";
+      link.report({ type: "toolCall", call: { id: event.toolCallId, name: event.toolName, state }, isRisky: false });
+    }
   });
   // If the tool crashes the process, this report identifies it. So wait until the host has received the report.
   const { agent } = session;
@@ -31,6 +29,11 @@ export function reportTools(session: AgentSession, link: HostLink): void {
     await riskyCallReported;
     return beforeToolCall?.(...args);
   };
+}
+
+function isFromExtension(tool: string, session: AgentSession): boolean {
+  const source = session.getAllTools().find(({ name }) => name === tool)?.sourceInfo.source;
+  return !!source && source !== "builtin" && source !== "sdk";
 }
 
 /** What a call is about: the command, the pattern or the path. */

@@ -28,59 +28,76 @@ export interface ResumePoint {
 }
 
 /** Opens the transcript, after dropping a half-written last line. Adds a result for each interrupted tool call. */
-export function openTranscript(
-  sdk: Sdk,
-  { transcriptPath, cwd, task, session: { model } }: Job,
-): { transcript: SessionManager; resumePoint: ResumePoint } {
-  const bytes = readFileSync(transcriptPath);
-  const whole = bytes.lastIndexOf("\n") + 1;
-  if (whole < bytes.length) truncateSync(transcriptPath, whole);
+export function openTranscript(sdk: Sdk, job: Job): { transcript: SessionManager; resumePoint: ResumePoint } {
+  const { transcriptPath, cwd } = job;
+  dropPartialLine(transcriptPath);
   const transcript = sdk.SessionManager.open(transcriptPath, dirname(transcriptPath), cwd);
   beforePersisting(transcript, masked);
 
   const entries = transcript.getBranch();
-  const messages = entries.flatMap((entry) => (entry.type === "message" ? [entry.message] : []));
-  const at = messages.findLastIndex(
-    (message) => message.role === "assistant" && !["error", "aborted"].includes(message.stopReason),
+  const turnAt = entries.findLastIndex((entry) => finishedTurnIn(entry) !== undefined);
+  const later = entries.slice(turnAt + 1);
+  const unanswered = userTextsIn(later);
+  const last = unanswered.length === 0 ? finishedTurnIn(entries[turnAt]) : undefined;
+  if (last) closeInterruptedCalls(transcript, last, later);
+
+  const prompts = userTextsIn(entries.slice(entries.findLastIndex(startsTask) + 1));
+  if (prompts.length === 0)
+    return { transcript, resumePoint: { opening: job.task.text, last: undefined, unanswered: [] } };
+  return { transcript, resumePoint: { opening: openingOf(job, prompts, last), last, unanswered } };
+}
+
+function dropPartialLine(path: string): void {
+  const bytes = readFileSync(path);
+  const whole = bytes.lastIndexOf("\n") + 1;
+  if (whole < bytes.length) truncateSync(path, whole);
+}
+
+function finishedTurnIn(entry: SessionEntry | undefined): AssistantMessage | undefined {
+  if (entry?.type !== "message" || entry.message.role !== "assistant") return undefined;
+  return ["error", "aborted"].includes(entry.message.stopReason) ? undefined : entry.message;
+}
+
+function userTextsIn(entries: SessionEntry[]): string[] {
+  return entries.flatMap((entry) =>
+    entry.type === "message" && entry.message.role === "user" ? [textOf(entry.message)] : [],
   );
-  const last = messages[at] as AssistantMessage | undefined;
-  const later = messages.slice(at + 1);
-  const unanswered = later.flatMap((message) => (message.role === "user" ? [textOf(message)] : []));
-  const early = entries
-    .slice(entries.findLastIndex((entry) => entry.type === "message" && entry.message === last) + 1)
-    .flatMap((entry) =>
-      entry.type === "custom" && entry.customType === EARLY_RESULT ? [entry.data as EarlyResult] : [],
-    );
-  for (const part of unanswered.length === 0 && last ? last.content : []) {
-    if (part.type !== "toolCall" || later.some((other) => other.role === "toolResult" && other.toolCallId === part.id))
-      continue;
-    const content = [{ type: "text" as const, text: INTERRUPTED }];
+}
+
+function startsTask(entry: SessionEntry): boolean {
+  return entry.type === "custom" && entry.customType === RUN_START && !(entry.data as RunStart).isSameTask;
+}
+
+/** Gives each of the turn's calls that has no result its early one, or else says that it was interrupted. */
+function closeInterruptedCalls(transcript: SessionManager, turn: AssistantMessage, later: SessionEntry[]): void {
+  const answered = later.flatMap((entry) =>
+    entry.type === "message" && entry.message.role === "toolResult" ? [entry.message.toolCallId] : [],
+  );
+  const early = later.flatMap((entry) =>
+    entry.type === "custom" && entry.customType === EARLY_RESULT ? [entry.data as EarlyResult] : [],
+  );
+  for (const part of turn.content) {
+    if (part.type !== "toolCall" || answered.includes(part.id)) continue;
     transcript.appendMessage({
       role: "toolResult",
       toolCallId: part.id,
       toolName: part.name,
-      content,
+      content: [{ type: "text", text: INTERRUPTED }],
       isError: true,
       ...early.find(({ toolCallId }) => toolCallId === part.id),
       timestamp: Date.now(),
     });
   }
+}
 
-  const taskStart = entries.findLastIndex(
-    (entry) => entry.type === "custom" && entry.customType === RUN_START && !(entry.data as RunStart).isSameTask,
-  );
-  const prompts = entries
-    .slice(taskStart + 1)
-    .flatMap((entry) => (entry.type === "message" && entry.message.role === "user" ? [entry.message] : []));
-  if (prompts.length === 0) return { transcript, resumePoint: { opening: task.text, last: undefined, unanswered: [] } };
-  const place = prompts.some((message) => textOf(message).includes(task.place ?? "")) ? undefined : task.place;
-  const isHandover =
-    last &&
-    unanswered.length === 0 &&
-    model.api !== "pi-virtual" &&
-    (last.provider !== model.provider || last.model !== model.id);
-  const opening = place ?? (isHandover ? HANDOVER : undefined);
-  return { transcript, resumePoint: { opening, last: unanswered.length === 0 ? last : undefined, unanswered } };
+/** What a task that has begun must be told before it goes on: that it works somewhere new, or has a new model. */
+function openingOf(job: Job, prompts: string[], last: AssistantMessage | undefined): string | undefined {
+  const { place } = job.task;
+  if (place && !prompts.some((prompt) => prompt.includes(place))) return place;
+  const { model } = job.session;
+  // A virtual model's turns carry the name of whichever model it chose.
+  if (!last || model.api === "pi-virtual") return undefined;
+  return last.provider === model.provider && last.model === model.id ? undefined : HANDOVER;
 }
 
 /** A provider refuses reasoning that no longer matches its signature, so masked reasoning is stored without one. */

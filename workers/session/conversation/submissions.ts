@@ -55,7 +55,7 @@ export class Submissions {
   }
 
   /** Takes the result from a turn of an earlier attempt, if that has a valid one. */
-  recover({ content }: AssistantMessage): boolean {
+  recover({ content }: AssistantMessage): void {
     for (const part of content) {
       try {
         if (part.type === "toolCall" && part.name === TOOL) this.tool.prepareArguments?.(part.arguments);
@@ -63,7 +63,6 @@ export class Submissions {
         // `#submit` has already counted the invalid submission.
       }
     }
-    return this.isAccepted;
   }
 
   /** Starts a turn. After a valid result only steering causes another turn, which may submit a replacement. */
@@ -85,12 +84,14 @@ export class Submissions {
     if (question) return question;
     if (this.#accepted) {
       const { value } = this.#accepted;
-      return (typeof value === "string" ? needsInput(value) : undefined) ?? endings.answered(value);
+      const questionInValue = typeof value === "string" ? needsInput(value) : undefined;
+      return questionInValue ?? endings.answered(value);
     }
-    const failure = this.isExhausted ? undefined : turnFailure(last, session);
-    if (failure) return failure;
-    if (!this.isExhausted && this.#reminders++ < MAX_REMINDERS)
-      return { reminder: `You gave no valid result. ${this.instruction}` };
+    if (!this.isExhausted) {
+      const failure = turnFailure(last, session);
+      if (failure) return failure;
+      if (this.#reminders++ < MAX_REMINDERS) return { reminder: `You gave no valid result. ${this.instruction}` };
+    }
     const problem = this.#problems.at(-1);
     return problem ? endings.resultInvalid(problem) : endings.resultMissing(TOOL, MAX_REMINDERS);
   }

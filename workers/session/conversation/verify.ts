@@ -5,15 +5,11 @@ import { messageOf } from "../../../lib/shared/errors.ts";
 import type { Sdk } from "../../../lib/shared/pi/sdk.ts";
 import { TruncatedOutput } from "../../../lib/shared/text/truncated-output.ts";
 import { type CommandEnding, commandResult } from "../../../lib/system/sandbox/command-result.ts";
-import type { CommandResult } from "../../../protocol/messages.ts";
+import type { CommandResult, VerifyCall } from "../../../protocol/messages.ts";
 import type { Confinement } from "../../../protocol/sandbox.ts";
 import { confined } from "../../containment/sandbox.ts";
 
-interface VerifyCommand {
-  command: string;
-  timeoutMs: number;
-  /** To add to the environment. */
-  variables: Record<string, string>;
+interface VerifyCommand extends VerifyCall {
   cwd: string;
   sandbox: Confinement | undefined;
   signal: AbortSignal;

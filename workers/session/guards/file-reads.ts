@@ -64,6 +64,7 @@ export function reportFileReads(sdk: Sdk, pi: ExtensionAPI, job: Job, link: Host
 async function originalOf(file: string, { worktree }: Job): Promise<string> {
   if (!worktree || !file.startsWith(worktree.path + sep)) return file;
   const original = worktree.parent + file.slice(worktree.path.length);
+  // If the original cannot be reached, its version says so.
   const changedAt = (await stat(original).catch(ignore))?.ctimeMs ?? 0;
   return changedAt < worktree.startedAt ? original : file;
 }

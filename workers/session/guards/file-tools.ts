@@ -16,9 +16,15 @@ const FILE_TOOLS = ["read", "grep", "edit", "write"];
 
 type Execute = ToolDefinition["execute"];
 
+/** A call's path as the model wrote it, and the file that it means. */
+interface Target {
+  path: string;
+  file: string;
+}
+
 /**
- * Holds the file tools to the role's path rules and the sandbox, keeps a worktree run from changing the parent's checkout, and makes
- * `edit` and `write` lock their file.
+ * Holds the file tools to the role's path rules and the sandbox, keeps a worktree run from changing files in the user's
+ * checkout or another worktree, and makes `edit` and `write` lock their file.
  */
 export function guardFileTools(sdk: Sdk, session: AgentSession): void {
   wrapBeforeUse(session, FILE_TOOLS, (name, execute) => guarded(sdk, name, execute));
@@ -27,34 +33,57 @@ export function guardFileTools(sdk: Sdk, session: AgentSession): void {
 function guarded(sdk: Sdk, tool: string, execute: Execute): Execute {
   return async (id, args, signal, ...rest) => {
     const scope = currentScope();
-    let given = args;
-    const proceed = (): ReturnType<Execute> => execute(id, given, signal, ...rest);
     const { path = tool === "grep" ? "." : undefined } = args as { path?: unknown };
-    if (!scope || typeof path !== "string") return proceed();
+    if (!scope || typeof path !== "string") return execute(id, args, signal, ...rest);
     const { job, link } = scope;
     if (tool === "read" && job.session.readsGit && path.startsWith(GIT_PREFIX))
       return readFromGit(sdk, { id, args: { ...(args as object), path }, signal, scope });
-    const isChange = tool === "edit" || tool === "write";
-    if (!isChange && !job.sandbox && !job.worktree && !job.session.selectors.some(({ files }) => files))
-      return proceed();
+    const need = tool === "edit" || tool === "write" ? "write" : "read";
+    if (need === "read" && !limitsReads(job)) return execute(id, args, signal, ...rest);
 
     const resolved = await resolveToolPath(sdk, tool, path, job.cwd);
-    const named = ownTmpFile(isChange ? "write" : "read", resolved, job) ?? resolved;
-    if (named !== resolved) given = { ...(args as object), path: named };
-    const own = !isChange && job.worktree && insteadOfOtherRuns(named, job.worktree);
-    if (own) throw new Error(`${path} is in another run's worktree. Use ${own} in yours.`);
-    if (tool === "grep") return withoutForbiddenLines(await proceed(), named, job);
-    const rule = ruleAgainst(tool, named, job);
-    if (rule) throw new Error(`Your role may not ${tool} ${path}, by its rule for "${rule}". Do not try another way.`);
-    const refusal = sandboxRefusal(isChange ? "write" : "read", named, job);
-    if (!isChange) return refusal ? Promise.reject(new Error(refusal)) : proceed();
-
-    const file = realPath(named);
-    const mapped = job.worktree && pathInWorktree(file, job.worktree);
-    if (mapped) throw new Error(`${path} is in a checkout that you must not change. Use ${mapped} in your worktree.`);
-    if (refusal) throw new Error(refusal);
-    return link.withFileLock(file, signal, proceed);
+    const file = ownTmpFile(need, resolved, job) ?? resolved;
+    const given = file === resolved ? args : { ...(args as object), path: file };
+    const proceed = (): ReturnType<Execute> => execute(id, given, signal, ...rest);
+    const target = { path, file };
+    if (need === "write") {
+      checkRules(tool, target, job);
+      checkIsOwnToChange(target, job);
+      checkSandbox(need, target, job);
+      return link.withFileLock(realPath(file), signal, proceed);
+    }
+    checkIsNotOtherRuns(target, job);
+    if (tool === "grep") return withoutForbiddenLines(await proceed(), file, job);
+    checkRules(tool, target, job);
+    checkSandbox(need, target, job);
+    return proceed();
   };
+}
+
+function limitsReads({ sandbox, worktree, session }: Job): boolean {
+  return !!sandbox || !!worktree || session.selectors.some(({ files }) => files);
+}
+
+function checkRules(tool: string, { path, file }: Target, job: Job): void {
+  const rule = ruleAgainst(tool, file, job);
+  if (rule) throw new Error(`Your role may not ${tool} ${path}, by its rule for "${rule}". Do not try another way.`);
+}
+
+function checkSandbox(need: "read" | "write", { file }: Target, job: Job): void {
+  const refusal = sandboxRefusal(need, file, job);
+  if (refusal) throw new Error(refusal);
+}
+
+function checkIsOwnToChange({ path, file }: Target, { worktree }: Job): void {
+  const mapped = worktree && pathInWorktree(realPath(file), worktree);
+  if (mapped) throw new Error(`${path} is in a checkout that you must not change. Use ${mapped} in your worktree.`);
+}
+
+/** A parent run's worktree may be read, as the user's checkout may. */
+function checkIsNotOtherRuns({ path, file }: Target, { worktree }: Job): void {
+  if (!worktree || relativeInside(worktree.parent, file) !== undefined) return;
+  const own = fromOtherWorktree(file, worktree.path);
+  if (own) throw new Error(`${path} is in another run's worktree. Use ${own} in yours.`);
 }
 
 /** Each line of grep's output begins with its file's name, relative to the folder that was searched. */
@@ -71,15 +100,10 @@ function withoutForbiddenLines(result: AgentToolResult<unknown>, searched: strin
   return { ...result, content, details: undefined };
 }
 
-/** Maps a file in the parent's checkout, or in another run's worktree, to its path in this run's worktree. */
+/** Maps a file in the parent's directory, or in another run's worktree, to its path in this run's worktree. */
 function pathInWorktree(file: string, worktree: NonNullable<Job["worktree"]>): string | undefined {
   const own = realPath(worktree.path);
   if (relativeInside(own, file) !== undefined) return undefined;
   const rest = relativeInside(realPath(worktree.parent), file);
   return fromOtherWorktree(file, own) ?? (rest && join(worktree.path, rest));
-}
-
-/** The file to read in place of one in another run's worktree. The parent's may be read, as the user's checkout may. */
-function insteadOfOtherRuns(file: string, { path, parent }: NonNullable<Job["worktree"]>): string | undefined {
-  return relativeInside(parent, file) === undefined ? fromOtherWorktree(file, path) : undefined;
 }

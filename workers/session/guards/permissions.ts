@@ -22,10 +22,13 @@ export function checkWithParent(link: HostLink, decisions: Decisions, exempt: st
           link.host.checkToolCall({ callId, toolName, toolCallId, parentToolCallId, input: toWire(input) }),
         );
         if (decision.block) return { block: true, ...decision.block };
-        return void decisions.set(toolCallId, decision);
+        decisions.set(toolCallId, decision);
+        return undefined;
       });
       // A call that one of the child's handlers blocks never reaches the last handler.
-      pi.on("tool_execution_end", ({ toolCallId }) => void decisions.delete(toolCallId));
+      pi.on("tool_execution_end", ({ toolCallId }) => {
+        decisions.delete(toolCallId);
+      });
     },
     last(pi) {
       pi.on("tool_call", ({ toolCallId, input }) => {

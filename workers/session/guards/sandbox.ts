@@ -16,7 +16,8 @@ export function confineShellTools(session: AgentSession): void {
   wrapBeforeUse(session, SHELL_TOOLS, (_, execute) => (...args) => {
     // An extension may give one definition to every session of a shared worker.
     const job = currentScope()?.job;
-    return job ? confined(job.sandbox?.agent, () => execute(...args)) : Promise.reject(new Error("The run has ended."));
+    if (!job) return Promise.reject(new Error("The run has ended."));
+    return confined(job.sandbox?.agent, () => execute(...args));
   });
 }
 

@@ -19,9 +19,9 @@ export async function resolveToolPath(sdk: Sdk, tool: string, path: string, cwd:
   const own = { read: sdk.createReadToolDefinition, edit: sdk.createEditToolDefinition }[tool];
   for (const create of [own, sdk.createWriteToolDefinition]) {
     if (found) break;
-    await create?.(cwd, { operations })
-      .execute("", args, undefined, undefined, undefined as never)
-      .catch(ignore);
+    const definition = create?.(cwd, { operations });
+    // The call always fails: in `note`, or sooner if the file is missing.
+    await definition?.execute("", args, undefined, undefined, undefined as never).catch(ignore);
   }
   return found ?? resolve(cwd, path);
 }

@@ -30,31 +30,13 @@ interface Inputs {
 }
 
 /** Finds the extensions, skills, context files and prompts that the parent has, and loads the selected ones. */
-export async function loadResources({
-  sdk,
-  plan,
-  runDir,
-  settingsManager,
-  mayUse,
-  mayDelegate,
-  link,
-  instructions,
-  own,
-}: Inputs): Promise<ResourceLoader> {
+export async function loadResources(inputs: Inputs): Promise<ResourceLoader> {
+  const { sdk, plan, runDir, mayUse, link, instructions, own } = inputs;
   const { projectDir: cwd, agentDir, parentFlags: flags } = plan;
   const builtIns = builtInExtensions(sdk).filter(({ name }) => !(flags.noMcp && name === "mcp"));
   const builtinExtensions = builtIns.map(({ name }) => name);
-  const packages = new sdk.DefaultPackageManager({ cwd, agentDir, settingsManager, builtinExtensions });
-  // Skip missing packages. Only the parent installs them.
-  const found = await packages.resolve(async () => "skip");
-  const given = await offline(() => packages.resolveExtensionSources(flags.extensions, { temporary: true }));
-  const enabled = (resources: ResolvedResource[]): ResolvedResource[] =>
-    resources.filter((resource) => resource.enabled);
-  const extensions = enabled([...given.extensions, ...(flags.noExtensions ? [] : found.extensions)]);
-  const skillPaths = enabled([...given.skills, ...(flags.noSkills ? [] : found.skills)])
-    .map(({ path }) => path)
-    .filter((path) => mayDelegate || !OWN_SKILL.test(path));
-  const skills = loadSkills(sdk, plan, [...skillPaths, ...flags.skills]);
+  const { extensions, skillPaths, missing } = await findResources(inputs, builtinExtensions);
+  const skills = loadSkills(sdk, plan, skillPaths);
   const keepsSkill = compileAll(plan.selectors.map(({ skills }) => skills));
 
   const bare = {
@@ -110,18 +92,42 @@ export async function loadResources({
   await loader.reload();
 
   const loaded = loader.getExtensions();
-  if (!OWN_RANKS[loaded.extensions[0]?.path ?? ""] || !OWN_RANKS[loaded.extensions.at(-1)?.path ?? ""])
-    throw new SubagentError(
-      "CONFIG_ERROR",
-      "This version of Pi did not load the permission checks. Update pi-subagent-pool.",
-    );
-  for (const { source } of given.installFailures ?? [])
-    link.warn(`Extension ${source} could not be found, and is not loaded.`);
+  checkOwnExtensions(loaded.extensions);
+  for (const source of missing) link.warn(`Extension ${source} could not be found, and is not loaded.`);
   for (const { path, error } of loaded.errors) link.warn(`Extension ${path}: ${error}`);
   for (const [name, value] of flags.extensionFlags) loaded.runtime.flagValues.set(name, value);
   for (const extension of loaded.extensions) restrictTools(extension, mayUse);
   withoutNeedlessShutdowns(loaded, isUsedInChild);
   return loader;
+}
+
+/** `missing` are the sources on the parent's command line that could not be found. */
+async function findResources(
+  { sdk, plan, settingsManager, mayDelegate }: Inputs,
+  builtinExtensions: string[],
+): Promise<{ extensions: ResolvedResource[]; skillPaths: string[]; missing: string[] }> {
+  const { projectDir: cwd, agentDir, parentFlags: flags } = plan;
+  const packages = new sdk.DefaultPackageManager({ cwd, agentDir, settingsManager, builtinExtensions });
+  // Skip missing packages. Only the parent installs them.
+  const found = await packages.resolve(async () => "skip");
+  const given = await offline(() => packages.resolveExtensionSources(flags.extensions, { temporary: true }));
+  const extensions = [...given.extensions, ...(flags.noExtensions ? [] : found.extensions)];
+  const skills = [...given.skills, ...(flags.noSkills ? [] : found.skills)].filter(
+    ({ enabled, path }) => enabled && (mayDelegate || !OWN_SKILL.test(path)),
+  );
+  return {
+    extensions: extensions.filter(({ enabled }) => enabled),
+    skillPaths: [...skills.map(({ path }) => path), ...flags.skills],
+    missing: (given.installFailures ?? []).map(({ source }) => source),
+  };
+}
+
+/** The permission checks hold only if our handlers come both before and after the user's. */
+function checkOwnExtensions(extensions: Extension[]): void {
+  const isOwn = (extension: Extension | undefined): boolean => !!extension && extension.path in OWN_RANKS;
+  if (isOwn(extensions[0]) && isOwn(extensions.at(-1))) return;
+  const reason = "This version of Pi did not load the permission checks. Update pi-subagent-pool.";
+  throw new SubagentError("CONFIG_ERROR", reason);
 }
 
 /** Makes Pi take a package from `-e npm:…` out of the cache where the parent put it, and not fetch it again. */
