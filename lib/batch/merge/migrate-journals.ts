@@ -8,8 +8,8 @@ import { unlessMissing } from "../../shared/errors.ts";
 import { OLD_LOG } from "../../store/applies/applied-versions.ts";
 import { migrateApplied, type OldApplied } from "../../store/database/migrate.ts";
 import type { MergeContext } from "./context.ts";
-import { findRecords } from "./entry.ts";
 import { changeFiles } from "./files/transaction.ts";
+import { findRecords } from "./submission.ts";
 
 /** The trees of the files before and after, which all the runs of one apply share. An undo has no `applied`. */
 interface Journal {

@@ -4,8 +4,8 @@ import type { RunAndPlace } from "../../domain/changes/log-entry.ts";
 import type { IncludedWork } from "../../domain/changes/worktree.ts";
 import { shortId } from "../../domain/views.ts";
 import type { MergeContext } from "./context.ts";
-import { type Entry, findRecords } from "./entry.ts";
 import type { Accepted, MergeQueue } from "./queue/queue.ts";
+import { type Entry, findRecords } from "./submission.ts";
 
 /** Each accepted run gets its own place. So do the runs whose changes came as a part of it, and its repairs. */
 export function placesOf(

@@ -27,13 +27,13 @@ import {
   type Selection,
 } from "./context.ts";
 import { discard, restore } from "./discard.ts";
-import { findRecords } from "./entry.ts";
 import { applyToFiles } from "./files/apply.ts";
 import { type Meant, runsMeantBy } from "./latest-runs.ts";
 import { migrateJournals } from "./migrate-journals.ts";
 import { BrokenWithout } from "./queue/queue.ts";
 import { recordRefusals } from "./refusals.ts";
 import { foregoneResolution, readRun, relatedRuns } from "./select.ts";
+import { findRecords } from "./submission.ts";
 import { undoApplies } from "./undo.ts";
 
 /** `record` is the run's before the action. It is absent if the run could not be read. */

@@ -12,7 +12,7 @@ import { ignore, SubagentError } from "../../shared/errors.ts";
 import { RUN_MARKER } from "../../shared/process-id.ts";
 import type { RunStore } from "../../store/run-store.ts";
 import { hasChanges, type Resolution, refused, type Selection } from "./context.ts";
-import { findRecords } from "./entry.ts";
+import { findRecords } from "./submission.ts";
 
 /** A repair stands for the run that it repairs, so that its changes get the same checks however they are named. */
 export async function readRun(store: RunStore, id: string, options: ApplyOptions): Promise<RunRecord> {

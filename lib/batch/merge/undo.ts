@@ -12,11 +12,11 @@ import { listed } from "../../shared/text/wording.ts";
 import type { ApplyLog } from "../../store/applies/apply-log.ts";
 import { restoreBranches } from "../../worktrees/branches.ts";
 import { type ChangedRun, type MergeContext, type Resolution, type Resolutions, refused } from "./context.ts";
-import { entriesOf, findRecords, versionOf } from "./entry.ts";
 import { remindToInstall } from "./files/install-reminder.ts";
 import { changeFiles, type Snapshot, warnOfFiles } from "./files/transaction.ts";
 import { Presence } from "./presence.ts";
 import { MergeQueue, type Rejection } from "./queue/queue.ts";
+import { entriesOf, findRecords, versionOf } from "./submission.ts";
 
 /** A run, and the apply of it that is to be undone. */
 interface Undo<Place extends InFiles = InFiles> {

@@ -1,7 +1,7 @@
 import { expect } from "chai";
-import { versionOf } from "../../../lib/batch/merge/entry.ts";
 import { MergeQueue } from "../../../lib/batch/merge/queue/queue.ts";
 import { TestResults } from "../../../lib/batch/merge/queue/test-results.ts";
+import { versionOf } from "../../../lib/batch/merge/submission.ts";
 import { Git } from "../../../lib/git/git.ts";
 import { World } from "../../support/world.ts";
 

@@ -8,7 +8,7 @@ import { clip } from "../../../shared/text/wording.ts";
 import { ORIGINALS_SUBJECT, SNAPSHOT_SUBJECT, WORK_SUBJECT } from "../../../worktrees/own-commits.ts";
 import { fieldsIn, fill } from "../../input/template.ts";
 import type { ChangedRun, MergeContext } from "../context.ts";
-import type { Entry, Version } from "../entry.ts";
+import type { Entry, Version } from "../submission.ts";
 import { withoutForgedTrailers } from "../trailers.ts";
 
 const SUBJECT_LIMIT = 71;

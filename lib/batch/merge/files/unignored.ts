@@ -8,7 +8,7 @@ import { type Difference, type Git, MODES, withScratchIndex } from "../../../git
 import { realPath } from "../../../shared/paths.ts";
 import { insideIgnored } from "../../../worktrees/ignored/search-ignored.ts";
 import type { MergeContext } from "../context.ts";
-import type { Entry } from "../entry.ts";
+import type { Entry } from "../submission.ts";
 
 const IGNORE_FILE = ".gitignore";
 

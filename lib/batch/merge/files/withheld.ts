@@ -9,8 +9,8 @@ import { isSecret } from "../../../worktrees/file-kinds.ts";
 import { Selection } from "../../../worktrees/ignored/copy/select.ts";
 import { ignoredAmong } from "../../../worktrees/ignored/users-ignored.ts";
 import { type MergeContext, type Resolution, refused } from "../context.ts";
-import type { Entry } from "../entry.ts";
 import { parentFor } from "../queue/worktree.ts";
+import type { Entry } from "../submission.ts";
 import { secretsUnignoredBy } from "./unignored.ts";
 
 /** The refusal of each entry that changes such a file of the user's, or makes git stop ignoring a secret. */

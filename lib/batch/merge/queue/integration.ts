@@ -12,7 +12,7 @@ import {
   type Resolutions,
   refused,
 } from "../context.ts";
-import { type Entry, flagsIn, heldBackRepair } from "../entry.ts";
+import { type Entry, flagsIn, heldBackRepair } from "../submission.ts";
 import { type Check, Checks } from "./checks.ts";
 import { type Accepted, MergeQueue, type Rejection } from "./queue.ts";
 import { Repairer } from "./repairer.ts";

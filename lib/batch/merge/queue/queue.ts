@@ -4,7 +4,7 @@ import type { HunkRule } from "../../../git/merge/hunk-rules.ts";
 import { Merger, type Step } from "../../../git/merge/merger.ts";
 import { SubagentError } from "../../../shared/errors.ts";
 import type { ChangedRun } from "../context.ts";
-import { type Entry, type Version, versionOf } from "../entry.ts";
+import { type Entry, type Version, versionOf } from "../submission.ts";
 import type { Check } from "./checks.ts";
 import { mergePassing, type Stack } from "./search.ts";
 import type { Candidate, Failure, TestResults } from "./test-results.ts";

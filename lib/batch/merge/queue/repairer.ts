@@ -14,7 +14,7 @@ import { sharingOf } from "../../run-batch.ts";
 import { TaskRunner } from "../../task-runner.ts";
 import { spentByClaims } from "../../tasks/claim.ts";
 import { hasChanges, type MergeContext } from "../context.ts";
-import { addRepair, type Entry, type Version, versionOf } from "../entry.ts";
+import { addRepair, type Entry, type Version, versionOf } from "../submission.ts";
 import { type Checks, type Command, directoryOf } from "./checks.ts";
 import type { MergeQueue, Rejection } from "./queue.ts";
 import { repairCommand } from "./repair-command.ts";
