@@ -1,11 +1,9 @@
-import type { ErrorCode } from "../../../protocol/outcome.ts";
-import type { ApplyOptions, ChangeOutcome } from "../../domain/changes/apply.ts";
+import type { ApplyOptions, ChangeAction } from "../../domain/changes/apply.ts";
 import type { Repository } from "../../domain/changes/worktree.ts";
 import type { Parent } from "../../domain/parent.ts";
 import type { RunRecord } from "../../domain/record.ts";
 import type { Git } from "../../git/git.ts";
 import type { Manager } from "../../runs/service/manager.ts";
-import { failureOf } from "../../shared/errors.ts";
 import type { ApplyLog } from "../../store/applies/apply-log.ts";
 import type { RunStore } from "../../store/run-store.ts";
 
@@ -20,7 +18,8 @@ export interface MergeControl {
   onProgress?(message: string): void;
 }
 
-export interface Selection extends ApplyOptions {
+/** The user's options, and how the runs were chosen. */
+export interface MergeOptions extends ApplyOptions {
   /** The runs are a batch's results, and were not named one by one. */
   isBatch?: boolean;
   /** The runs that the user chose one by one. Their flags do not hold them back, but a repair's new flags do. */
@@ -29,26 +28,22 @@ export interface Selection extends ApplyOptions {
   isOnlyCompleted?: boolean;
 }
 
-/** One action on the runs that have one target. */
-export interface MergeContext extends MergeControl {
+/** One call of `resolveChanges`. */
+export interface MergeRequest extends MergeControl {
   store: RunStore;
-  options: Selection;
+  action: ChangeAction;
+  options: MergeOptions;
+  /** The checkout that `options.into` names. */
+  into?: Repository;
+}
+
+/** A request, as it is carried out in one checkout. */
+export interface MergeContext extends MergeRequest {
   /** The checkout that is changed, and git in it. */
   target: Repository;
   git: Git;
   log: ApplyLog;
 }
-
-export interface Resolution extends Omit<ChangeOutcome, "id"> {
-  /** Present if it was refused. */
-  code?: ErrorCode;
-  isRepairable?: boolean;
-  /** With "already": the target had the changes, and only now is that recorded. */
-  isFound?: boolean;
-}
-
-/** By run ID. */
-export type Resolutions = Map<string, Resolution>;
 
 /** A record that is known to have saved changes. */
 export type ChangedRun = RunRecord & {
@@ -58,14 +53,4 @@ export type ChangedRun = RunRecord & {
 
 export function hasChanges(record: RunRecord): record is ChangedRun {
   return !!record.changes && !!record.checkout?.base && !!record.checkout.saved;
-}
-
-export function refused(error: unknown): Resolution {
-  const { code, message } = failureOf(error, "WORKTREE_FAILED");
-  return { outcome: "refused", reason: message, code };
-}
-
-export function addWarning(resolutions: Resolutions, id: string, warning: string): void {
-  const resolution = resolutions.get(id);
-  if (resolution) resolutions.set(id, { ...resolution, warnings: [...(resolution.warnings ?? []), warning] });
 }

@@ -6,27 +6,27 @@ import { isGoing, type Lineage, latestOf, stillGoing, unfinishedFollowUp } from 
 import type { RunRecord } from "../../domain/record.ts";
 import { shortId } from "../../domain/views.ts";
 import { SubagentError } from "../../shared/errors.ts";
-import type { Selection } from "./context.ts";
+import type { MergeOptions } from "./context.ts";
 
-export interface Meant {
+interface Meant {
   /** Oldest first, and at least one. */
   runs: RunRecord[];
   warning?: string;
 }
 
 /** Throws if the caller must choose, or wait. */
-export function runsMeantBy(lineage: Lineage, action: ChangeAction, selection: Selection): Meant {
+export function runsMeantBy(lineage: Lineage, action: ChangeAction, options: MergeOptions): Meant {
   const [named, ...later] = lineage;
   // A repair goes with the run that it repairs, and belongs to an apply, whose lock the caller waits for.
   const successors = later.filter(({ repairs }) => !repairs);
   if (successors.length === 0) return { runs: [named] };
-  if (action === "apply") return toApply(lineage, selection);
-  if (selection.isBatch) return { runs: [named, ...successors] };
+  if (action === "apply") return toApply(lineage, options);
+  if (options.isBatch) return { runs: [named, ...successors] };
   if (action === "discard" || named.discarded) return { runs: [named] };
   return { runs: [successors.findLast((run) => inFiles(run).length > 0) ?? named] };
 }
 
-function toApply(lineage: Lineage, { isOnlyCompleted, branch, into }: Selection): Meant {
+function toApply(lineage: Lineage, { isOnlyCompleted, branch, into }: MergeOptions): Meant {
   const [named] = lineage;
   const latest = latestOf(lineage);
   const { newest, result, changed } = latest;

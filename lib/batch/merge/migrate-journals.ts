@@ -9,7 +9,7 @@ import { OLD_LOG } from "../../store/applies/applied-versions.ts";
 import { migrateApplied, type OldApplied } from "../../store/database/migrate.ts";
 import type { MergeContext } from "./context.ts";
 import { changeFiles } from "./files/transaction.ts";
-import { findRecords } from "./submission.ts";
+import { findRecords } from "./related-runs.ts";
 
 /** The trees of the files before and after, which all the runs of one apply share. An undo has no `applied`. */
 interface Journal {
@@ -42,7 +42,7 @@ async function journalsOf(context: MergeContext): Promise<Journal[]> {
     for (const name of ["changes.patch.applying", "changes.patch.undoing"]) {
       const file = join(storageDir, id, name);
       const text = await readFile(file, "utf8").catch(unlessMissing);
-      const [record] = text ? await findRecords([id], context) : [];
+      const [record] = text ? await findRecords([id], store) : [];
       if (!text || !record) continue;
       const journal: Journal = { ...JSON.parse(text), id, file };
       const root = journal.applied?.root ?? inFiles(record)[0]?.root ?? record.checkout?.root;

@@ -1,48 +1,51 @@
 // From what a queue has accepted to what the runs' records gain.
-import type { Place } from "../../domain/changes/applied.ts";
+import type { InFiles, Place } from "../../domain/changes/applied.ts";
 import type { RunAndPlace } from "../../domain/changes/log-entry.ts";
 import type { IncludedWork } from "../../domain/changes/worktree.ts";
 import { shortId } from "../../domain/views.ts";
-import type { MergeContext } from "./context.ts";
+import type { Head } from "../../git/head.ts";
+import type { ChangedRun, MergeContext } from "./context.ts";
 import type { Accepted, MergeQueue } from "./queue/queue.ts";
-import { type Entry, findRecords } from "./submission.ts";
+import { findRecords } from "./related-runs.ts";
+import type { Submission } from "./submission.ts";
 
 /** Each accepted run gets its own place. So do the runs whose changes came as a part of it, and its repairs. */
-export function placesOf(
-  { accepted, contained }: Pick<MergeQueue, "accepted" | "contained">,
-  places: Map<Accepted, Place>,
-): RunAndPlace[] {
-  const ownPlaces = new Set(accepted.map(({ entry }) => entry.run.id));
-  const partsOf = (entry: Entry, holder: Accepted): RunAndPlace[] => {
-    const place = places.get(holder) as Place;
-    return workOf(entry)
-      .filter(({ id }) => !ownPlaces.has(id))
-      .map(({ id, saved }) => [
-        id,
-        { ...place, saved, ...(place.kind === "written" && { partOf: holder.entry.run.id }) },
-      ]);
+export function placesOf({ contained }: MergeQueue, ofAccepted: Map<Accepted, Place>): RunAndPlace[] {
+  const acceptedIds = new Set([...ofAccepted.keys()].map(({ submission }) => submission.run.id));
+  const places: RunAndPlace[] = [];
+  const addParts = (submission: Submission, holder: Accepted): void => {
+    const place = ofAccepted.get(holder) as Place;
+    const asPart = place.kind === "written" ? { ...place, partOf: holder.submission.run.id } : place;
+    for (const { id, saved } of workOf(submission)) if (!acceptedIds.has(id)) places.push([id, { ...asPart, saved }]);
   };
-  return [
-    ...accepted.flatMap((one): RunAndPlace[] => [
-      [
-        one.entry.run.id,
-        { ...(places.get(one) as Place), ...(one.entry.repairs.length > 0 && { mergedAs: one.version.by.id }) },
-      ],
-      ...partsOf(one.entry, one),
-    ]),
-    ...[...contained].flatMap(([entry, holder]) => partsOf(entry, holder)),
-  ];
+  for (const [one, place] of ofAccepted) {
+    const { submission, version } = one;
+    places.push([submission.run.id, submission.repairs.length > 0 ? { ...place, mergedAs: version.by.id } : place]);
+    addParts(submission, one);
+  }
+  for (const [submission, holder] of contained) addParts(submission, holder);
+  return places;
 }
 
-/** The runs' changes that an accepted entry brings: its own, and all that came as a part of it. */
+/** What every place in the target's files says, however the run's changes got there. */
+export function placeInTarget(
+  { checkout: worktree }: ChangedRun,
+  { branch }: Head,
+  { target: { root, rootId, commonDir }, into }: MergeContext,
+): Omit<InFiles, "kind" | "from" | "to"> {
+  const isElsewhere = !!into && root !== worktree.root;
+  return { root, rootId, commonDir, branch, saved: worktree.saved, isElsewhere };
+}
+
+/** The runs' changes that an accepted submission brings: its own, and all that came as a part of it. */
 export function workIn(one: Accepted, { accepted, contained }: MergeQueue): IncludedWork[] {
-  const brought = [...contained].flatMap(([entry, holder]) => (holder === one ? [entry] : []));
+  const brought = [...contained].flatMap(([submission, holder]) => (holder === one ? [submission] : []));
   const isAnothers = (id: string): boolean =>
-    id !== one.entry.run.id && accepted.some(({ entry }) => entry.run.id === id);
-  return [one.entry, ...brought].flatMap(workOf).filter(({ id }) => !isAnothers(id));
+    id !== one.submission.run.id && accepted.some(({ submission }) => submission.run.id === id);
+  return [one.submission, ...brought].flatMap(workOf).filter(({ id }) => !isAnothers(id));
 }
 
-function workOf({ run, includes, repairs }: Entry): IncludedWork[] {
+function workOf({ run, includes, repairs }: Submission): IncludedWork[] {
   const repaired = repairs.flatMap(({ id, checkout: worktree }) =>
     worktree?.saved ? [{ id, saved: worktree.saved }] : [],
   );
@@ -51,8 +54,8 @@ function workOf({ run, includes, repairs }: Entry): IncludedWork[] {
 
 /** A test can take hours. Meanwhile a run may be discarded under another checkout's lock, or resumed by its batch. */
 export async function refuseIfChanged(accepted: Accepted[], context: MergeContext): Promise<void> {
-  for (const { run } of accepted.map(({ entry }) => entry)) {
-    const [now] = await findRecords([run.id], context);
+  for (const { run } of accepted.map(({ submission }) => submission)) {
+    const [now] = await findRecords([run.id], context.store);
     if (!now || now.owner || now.checkout?.saved !== run.checkout.saved)
       throw new Error(`Run ${shortId(run.id)} was discarded, pruned or resumed meanwhile. Run the command again`);
   }

@@ -3,7 +3,7 @@ import type { RunRecord } from "../../domain/record.ts";
 import { clip } from "../../shared/text/wording.ts";
 import type { Amendment } from "../../store/database/database.ts";
 import type { RunStore } from "../../store/run-store.ts";
-import type { Resolution, Resolutions } from "./context.ts";
+import type { Resolution, Resolutions } from "./resolution.ts";
 
 const REASON_LIMIT = 2000;
 
@@ -13,8 +13,9 @@ export async function recordRefusals(runs: RunRecord[], resolutions: Resolutions
     const resolution = resolutions.get(run.id);
     const saved = run.checkout?.saved;
     if (!resolution || !saved || isOnlyFlagged(resolution)) return [];
-    const reason = resolution.outcome === "refused" ? clip(resolution.reason ?? "", REASON_LIMIT) : undefined;
-    if (reason === undefined) return run.refusal ? [{ id: run.id, change: () => ({ refusal: undefined }) }] : [];
+    if (resolution.outcome !== "refused")
+      return run.refusal ? [{ id: run.id, change: () => ({ refusal: undefined }) }] : [];
+    const reason = clip(resolution.reason ?? "", REASON_LIMIT);
     return reason === refusalOf(run) ? [] : [{ id: run.id, change: () => ({ refusal: { saved, reason } }) }];
   });
   await store.amendAll(amendments);

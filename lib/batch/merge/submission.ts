@@ -1,4 +1,7 @@
-// Turns runs into the entries of a merge queue.
+// A *submission* is a run's changes as the merge queue takes them. It starts with one version, the run's own, and each
+// usable repair adds another.
+
+// Turns runs into the submissions of a merge queue.
 
 import pLimit from "p-limit";
 import { credentialWarning } from "../../domain/changes/credential.ts";
@@ -10,17 +13,12 @@ import { type Git, sharedGit } from "../../git/git.ts";
 import { storeLfsObjects, withLfsObjects } from "../../git/lfs.ts";
 import { addedMarkers } from "../../git/merge/merge-text.ts";
 import type { Change } from "../../git/merge/merger.ts";
-import type { SubagentError } from "../../shared/errors.ts";
 import { listed } from "../../shared/text/wording.ts";
+import type { RunStore } from "../../store/run-store.ts";
 import { flagsOf } from "../../worktrees/flags/judge.ts";
-import {
-  type ChangedRun,
-  hasChanges,
-  type MergeContext,
-  type Resolution,
-  type Resolutions,
-  refused,
-} from "./context.ts";
+import { type ChangedRun, hasChanges, type MergeContext } from "./context.ts";
+import { findRecords } from "./related-runs.ts";
+import { type Resolution, type Resolutions, refused } from "./resolution.ts";
 
 const AT_ONCE = 8;
 
@@ -30,11 +28,11 @@ export interface Version extends Change {
   by: RunRecord;
 }
 
-export interface Entry {
+export interface Submission {
   run: ChangedRun;
   /** Newest first. The first that merges is used. */
-  versions: Version[];
-  /** Entries with the same key make the same change, so only the first is merged. */
+  versions: [Version, ...Version[]];
+  /** Submissions with the same key make the same change, so only the first is merged. */
   key: string;
   /** The other runs' unapplied work that its changes contain, newest first. */
   includes: IncludedWork[];
@@ -55,100 +53,112 @@ class HeldBack extends Error {
   }
 }
 
-/** Makes an entry of each run, in order. A run that is held back, or whose commits cannot be read, is refused. */
-export async function entriesOf(
+/** Makes a submission of each run, in order. A run that is held back, or whose commits cannot be read, is refused. */
+export async function submissionsOf(
   runs: ChangedRun[],
   resolutions: Resolutions,
-  entryOf: (run: ChangedRun) => Promise<Entry>,
-): Promise<Entry[]> {
-  const entries = await pLimit(AT_ONCE).map(runs, (run) =>
-    entryOf(run).catch(
-      (error) => void resolutions.set(run.id, error instanceof HeldBack ? error.resolution : refused(error)),
-    ),
-  );
-  return entries.filter((entry) => entry !== undefined);
+  submissionOf: (run: ChangedRun) => Promise<Submission>,
+): Promise<Submission[]> {
+  const submissions = await pLimit(AT_ONCE).map(runs, async (run) => {
+    try {
+      return [await submissionOf(run)];
+    } catch (error) {
+      resolutions.set(run.id, error instanceof HeldBack ? error.resolution : refused(error));
+      return [];
+    }
+  });
+  return submissions.flat();
 }
 
 /** Whether the target has that version of an earlier run's changes. */
 type HasEarlier = (earlier: RunRecord, saved: string) => Promise<boolean>;
 
-export async function entryToApply(run: ChangedRun, context: MergeContext, hasEarlier: HasEarlier): Promise<Entry> {
-  const { git, target } = context;
-  const { base, saved, includes = [] } = run.checkout;
+/** Throws if the run's changes may not be applied. */
+export async function submissionToApply(
+  run: ChangedRun,
+  context: MergeContext,
+  hasEarlier: HasEarlier,
+): Promise<Submission> {
+  const { git, target, store, options } = context;
   if (run.changes.credentialIn) throw new Error(credentialWarning(run.id, run.changes.credentialIn));
-  if (context.options.branch) refuseIgnoredFiles(run);
-  const flags = await flagsOf(run, context.options.verify || undefined);
-  if (flags.length > 0 && !context.options.includeFlagged && !context.options.named) throw new HeldBack(flags);
-  const repairs = await findRecords(run.repairedBy ?? [], context);
+  if (options.branch) refuseIgnoredFiles(run);
+  const flags = await flagsOf(run, options.verify || undefined);
+  if (flags.length > 0 && !options.includeFlagged && !options.named) throw new HeldBack(flags);
+  const repairs = await findRecords(run.repairedBy ?? [], store);
   for (const other of [run, ...repairs].filter(hasChanges))
     if (other.checkout.commonDir !== target.commonDir) await fetchCommit(git, other.checkout);
 
-  // What an earlier run has brought to the target already is no longer a change, so the merge starts from there.
-  const isInTarget = await Promise.all(
-    includes.map(async (included) => {
-      const [earlier] = await findRecords([included.id], context);
-      return !!earlier && hasEarlier(earlier, included.saved);
-    }),
-  );
-  const applied = isInTarget.indexOf(true);
-  const original = await versionOf(git, run, includes[applied]?.saved ?? base, saved);
-  const entry: Entry = {
+  const { base, includes } = await unappliedPartOf(run, store, hasEarlier);
+  const { saved } = run.checkout;
+  const submission: Submission = {
     run,
     key: saved,
-    versions: [original],
-    includes: applied < 0 ? includes : includes.slice(0, applied),
+    versions: [await versionOf(git, run, base, saved)],
+    includes,
     repairs: [],
     flags: new Map([[run.id, flags]]),
   };
-  for (const repair of repairs) await addRepair(context, entry, repair);
-  return entry;
+  for (const repair of repairs) await addRepair(submission, repair, context);
+  return submission;
 }
 
-/** The records of those of the runs that have not been pruned. */
-export async function findRecords(ids: string[], { store }: Pick<MergeContext, "store">): Promise<RunRecord[]> {
-  const unlessPruned = (error: SubagentError): undefined => {
-    if (error.code !== "RUN_NOT_FOUND") throw error;
-  };
-  const found = await Promise.all(ids.map((id) => store.find(id).catch(unlessPruned)));
-  return found.flatMap((stored) => stored?.record ?? []);
+/** What an earlier run has brought to the target already is no longer a change, so the merge starts from there. */
+async function unappliedPartOf(
+  { checkout: { base, includes = [] } }: ChangedRun,
+  store: RunStore,
+  hasEarlier: HasEarlier,
+): Promise<{ base: string; includes: IncludedWork[] }> {
+  for (const [at, { id, saved }] of includes.entries()) {
+    const [earlier] = await findRecords([id], store);
+    if (earlier && (await hasEarlier(earlier, saved))) return { base: saved, includes: includes.slice(0, at) };
+  }
+  return { base, includes };
 }
 
-/** Resolves to whether the repair gave the entry a new version. One that is held back or left a conflict marker never does. */
-export async function addRepair(context: MergeContext, entry: Entry, repair: RunRecord): Promise<boolean> {
+/** Resolves to whether the repair gave the submission a new version. */
+export async function addRepair(submission: Submission, repair: RunRecord, context: MergeContext): Promise<boolean> {
   const { git, options } = context;
-  entry.repairs.push(repair);
-  if (repair.state !== "completed" || repair.wasDiscarded || repair.worktree) return false;
-  if (repair.changes?.credentialIn || (options.branch && repair.checkout?.keptOffBranch)) return false;
+  const { run } = submission;
+  submission.repairs.push(repair);
+  const isSaved = repair.state === "completed" && !repair.wasDiscarded && !repair.worktree;
+  const wouldLeak = repair.changes?.credentialIn || (options.branch && repair.checkout?.keptOffBranch);
+  if (!isSaved || wouldLeak) return false;
+
   // A repair that kept no changes has found that the others' already do its task.
-  const { base, saved } = hasChanges(repair)
-    ? repair.checkout
-    : { base: entry.run.checkout.base, saved: entry.run.checkout.base };
-  const own = await addedMarkers(git, entry.run.checkout.base, entry.run.checkout.saved);
-  if ((await addedMarkers(git, base, saved)) > own) return false;
-  const flags = await flagsOf(repair, options.verify || entry.run.verifiedBy);
-  entry.flags.set(repair.id, flags);
-  if (unacceptedFlags(entry, repair.id, context).length > 0) return false;
-  entry.versions.unshift(await versionOf(git, repair, base, saved));
+  const noChange = { base: run.checkout.base, saved: run.checkout.base };
+  const { base, saved } = hasChanges(repair) ? repair.checkout : noChange;
+  const ownMarkers = await addedMarkers(git, run.checkout.base, run.checkout.saved);
+  const leftConflicts = (await addedMarkers(git, base, saved)) > ownMarkers;
+  if (leftConflicts) return false;
+
+  submission.flags.set(repair.id, await flagsOf(repair, options.verify || run.verifiedBy));
+  if (unacceptedFlags(submission, repair.id, context).length > 0) return false;
+  submission.versions.unshift(await versionOf(git, repair, base, saved));
   return true;
 }
 
+/** The paths that any of its versions changes. */
+export function pathsOf({ versions }: Submission): string[] {
+  return versions.flatMap(({ differences }) => differences.map(({ path }) => path));
+}
+
 /** For a resolution: the flags of the run's own changes, or of a repair's. */
-export function flagsIn(entry: Entry, by: RunRecord = entry.run): Pick<Resolution, "flags"> {
-  const flags = entry.flags.get(by.id);
+export function flagsIn(submission: Submission, by: RunRecord = submission.run): Pick<Resolution, "flags"> {
+  const flags = submission.flags.get(by.id);
   return flags?.length ? { flags } : {};
 }
 
-/** Why the entry's latest repair was not used, if that is for its flags or a credential. */
-export function heldBackRepair(entry: Entry, context: MergeContext): string | undefined {
-  const repair = entry.repairs.at(-1);
+/** Why the submission's latest repair was not used, if that is for its flags or a credential. */
+export function heldBackRepair(submission: Submission, context: MergeContext): string | undefined {
+  const repair = submission.repairs.at(-1);
   if (repair?.changes?.credentialIn) return `it has a credential in ${listed(repair.changes.credentialIn)}`;
-  const flags = repair ? unacceptedFlags(entry, repair.id, context) : [];
+  const flags = repair ? unacceptedFlags(submission, repair.id, context) : [];
   if (flags.length === 0) return undefined;
   return `it is flagged, as it may weaken the check: ${flagsText(flags)}. To apply it, add --include-flagged, or name the repair by its ID`;
 }
 
 /** A repair contains its run's changes, so it also has the flags that were accepted with that run. */
-function unacceptedFlags({ run, flags }: Entry, repairId: string, { options }: MergeContext): Flag[] {
+function unacceptedFlags({ run, flags }: Submission, repairId: string, { options }: MergeContext): Flag[] {
   if (options.includeFlagged || options.named?.includes(repairId)) return [];
   const accepted = new Set(flags.get(run.id)?.map(flagText));
   return (flags.get(repairId) ?? []).filter((flag) => !accepted.has(flagText(flag)));
@@ -164,6 +174,7 @@ export async function versionOf(git: Git, by: RunRecord, base: string, theirs: s
   return { by, base, theirs, differences: await git.differences(base, theirs) };
 }
 
+/** Brings a run's commits and LFS objects to a target that is another clone. */
 async function fetchCommit(git: Git, worktree: ChangedRun["checkout"]): Promise<void> {
   const { commonDir, base, saved } = worktree;
   const carrier = await withLfsObjects(sharedGit(worktree), saved, base);

@@ -1,22 +1,25 @@
+// An undo is a merge too. Each apply left two commits for each run, and the opposite of their difference goes through a
+// merge queue onto the present files. So it keeps what the user has done since, and is refused where that overlaps.
+
 import { existsSync } from "node:fs";
-import { type InFiles, inFiles, UNLOGGED, type Written } from "../../domain/changes/applied.ts";
+import { type InFiles, inFiles, type Place, UNLOGGED, type Written } from "../../domain/changes/applied.ts";
 import type { RunAndPlace } from "../../domain/changes/log-entry.ts";
 import { shortId } from "../../domain/views.ts";
-import type { Originals } from "../../git/checkout/prepare-replacement.ts";
-import { copyPath } from "../../git/checkout/replace.ts";
-import { foldersOf } from "../../git/file-names.ts";
+import type { Git } from "../../git/git.ts";
 import { currentBranch } from "../../git/head.ts";
 import { removeSameLines } from "../../git/merge/hunk-rules.ts";
 import { messageOf } from "../../shared/errors.ts";
 import { listed } from "../../shared/text/wording.ts";
-import type { ApplyLog } from "../../store/applies/apply-log.ts";
 import { restoreBranches } from "../../worktrees/branches.ts";
-import { type ChangedRun, type MergeContext, type Resolution, type Resolutions, refused } from "./context.ts";
+import type { ChangedRun, MergeContext } from "./context.ts";
 import { remindToInstall } from "./files/install-reminder.ts";
-import { changeFiles, type Snapshot, warnOfFiles } from "./files/transaction.ts";
+import { originalsIn } from "./files/originals.ts";
+import { changeFiles, type Snapshot, warnOfCaveats } from "./files/transaction.ts";
 import { Presence } from "./presence.ts";
-import { MergeQueue, type Rejection } from "./queue/queue.ts";
-import { entriesOf, findRecords, versionOf } from "./submission.ts";
+import { isFound, MergeQueue, type Rejection } from "./queue/queue.ts";
+import { findRecords } from "./related-runs.ts";
+import { type Resolution, type Resolutions, refused } from "./resolution.ts";
+import { pathsOf, type Submission, submissionsOf, versionOf } from "./submission.ts";
 
 /** A run, and the apply of it that is to be undone. */
 interface Undo<Place extends InFiles = InFiles> {
@@ -24,59 +27,54 @@ interface Undo<Place extends InFiles = InFiles> {
   place: Place;
 }
 
-/** Takes applied changes back out of the user's files, the latest first, and keeps what the user has done since. */
+/** Takes applied changes back out of the user's files, the latest first. */
 export async function undoApplies(runs: ChangedRun[], context: MergeContext): Promise<Resolutions> {
   const { git, log, signal, options, target } = context;
   const branch = await currentBranch(git);
   const undos = runs.map((run) => ({ run, place: placeToUndo(run, target.root, branch) }));
   const own = undos.filter(isOwnWrite).toReversed().sort(latestFirst);
-  const places = new Map(own.map(({ run, place }) => [run, place]));
-
   const unreadable: Resolutions = new Map();
-  const entries = await entriesOf([...places.keys()], unreadable, async (run) => {
-    const { from, to } = places.get(run) as Written;
-    return {
-      run,
-      key: run.id,
-      versions: [await versionOf(git, run, to, from)],
-      includes: [],
-      repairs: [],
-      flags: new Map(),
-    };
-  });
-  const { merged, stripped } = await changeFiles(
+  const submissions = await reversalsOf(own, unreadable, git);
+
+  const { merged, caveats } = await changeFiles(
     {
-      paths: () => entries.flatMap(({ versions }) => versions.flatMap((it) => it.differences.map(({ path }) => path))),
-      async merge({ tree }) {
-        const queue = new MergeQueue(git, tree, { isForDisk: true, hunkRule: removeSameLines, signal });
-        await queue.add(entries);
-        const after = await queue.merger.tree();
-        const resolutions = await resolutionsOf(
-          undos,
-          queue,
-          { branch, presence: new Presence(context, after) },
-          context,
-        );
-        return { queue, resolutions: new Map([...resolutions, ...unreadable]), tree: after };
+      paths: () => submissions.flatMap(pathsOf),
+      async merge(snapshot) {
+        const queue = new MergeQueue(git, snapshot.tree, { isForDisk: true, hunkRule: removeSameLines, signal });
+        await queue.add(submissions);
+        const tree = await queue.merger.tree();
+        const resolutions = resolutionsOfOwn(own, queue, branch);
+        await addUnwritten(resolutions, undos, { branch, after: new Presence(context, tree) }, context);
+        return { queue, tree, resolutions: new Map([...resolutions, ...unreadable]) };
       },
       isTested: false,
-      originals: await originalsIn(log, own),
+      originals: await originalsIn(log, new Set(own.map(({ place }) => place.entry))),
       async recordsOf({ resolutions }, snapshot) {
         const undone = undos.filter(({ run }) => resolutions.get(run.id)?.outcome === "undone");
-        return { added: [], removed: await placesLeft(undone, snapshot, context) };
+        return { added: [], removed: await placesLost(undone, snapshot, context) };
       },
     },
     context,
   );
 
   const { resolutions, queue } = merged;
-  const undone = runs
-    .filter(({ id }) => resolutions.get(id)?.outcome === "undone")
-    .map(({ checkout: worktree }) => worktree);
-  if (!options.dryRun) await restoreBranches(undone.filter(({ commonDir }) => existsSync(commonDir)));
-  warnOfFiles(resolutions, queue.accepted, { untested: [], stripped });
+  const undone = runs.filter(({ id }) => resolutions.get(id)?.outcome === "undone");
+  const worktrees = undone.map(({ checkout: worktree }) => worktree).filter(({ commonDir }) => existsSync(commonDir));
+  // The apply may have deleted their branches.
+  if (!options.dryRun) await restoreBranches(worktrees);
+  warnOfCaveats(resolutions, queue.accepted, caveats);
   await remindToInstall(resolutions, queue.accepted, context);
   return resolutions;
+}
+
+/** The opposite of what each run's apply wrote. */
+function reversalsOf(undos: Undo<Written>[], unreadable: Resolutions, git: Git): Promise<Submission[]> {
+  const places = new Map(undos.map(({ run, place }) => [run, place]));
+  return submissionsOf([...places.keys()], unreadable, async (run) => {
+    const { from, to } = places.get(run) as Written;
+    const reversal = await versionOf(git, run, to, from);
+    return { run, key: run.id, versions: [reversal], includes: [], repairs: [], flags: new Map() };
+  });
 }
 
 /** The latest apply in this checkout, and preferably on this branch. */
@@ -85,6 +83,7 @@ function placeToUndo(run: ChangedRun, root: string, branch: string | undefined):
   return here.findLast((place) => place.branch === branch) ?? (here.at(-1) as InFiles);
 }
 
+/** Whether an apply wrote the run's changes by themselves. Only those are merged back out. */
 function isOwnWrite(undo: Undo): undo is Undo<Written> {
   return undo.place.kind === "written" && !undo.place.partOf;
 }
@@ -94,28 +93,29 @@ function latestFirst({ place: a }: Undo<Written>, { place: b }: Undo<Written>): 
   return a.entry < b.entry ? 1 : -1;
 }
 
-/** `presence` is that of the files after the undo. */
-async function resolutionsOf(
-  undos: Undo[],
-  { accepted, rejected }: MergeQueue,
-  { branch, presence }: { branch: string | undefined; presence: Presence },
-  context: MergeContext,
-): Promise<Resolutions> {
-  const places = new Map(undos.map(({ run, place }) => [run, place]));
+function resolutionsOfOwn(own: Undo[], { accepted, rejected }: MergeQueue, branch: string | undefined): Resolutions {
+  const places = new Map(own.map(({ run, place }) => [run, place]));
+  const placeOf = (run: ChangedRun): InFiles => places.get(run) as InFiles;
   const resolutions: Resolutions = new Map();
-  for (const { entry, version, step } of accepted) {
-    const isAbsent = step.differences.length === 0 && version.differences.length > 0;
-    resolutions.set(
-      entry.run.id,
-      isAbsent ? notThere(places.get(entry.run) as InFiles, branch) : { outcome: "undone" },
-    );
+  for (const one of accepted) {
+    const { run } = one.submission;
+    resolutions.set(run.id, isFound(one) ? notThere(placeOf(run), branch) : { outcome: "undone" });
   }
-  for (const [{ run }, why] of rejected) resolutions.set(run.id, refusalOf(why, places.get(run) as InFiles, branch));
+  for (const [{ run }, rejection] of rejected) resolutions.set(run.id, refusalOf(rejection, placeOf(run), branch));
+  return resolutions;
+}
 
+/** Adds the runs for which their apply wrote nothing of its own. `after` looks at the files as the undo leaves them. */
+async function addUnwritten(
+  resolutions: Resolutions,
+  undos: Undo[],
+  { branch, after }: { branch: string | undefined; after: Presence },
+  context: MergeContext,
+): Promise<void> {
   for (const { run, place } of undos) {
     if (place.kind === "found") {
       const reason = "Your files had its changes before the apply, so that wrote nothing.";
-      if (await presence.has(place)) resolutions.set(run.id, { outcome: "skipped", reason });
+      if (await after.has(place)) resolutions.set(run.id, { outcome: "skipped", reason });
       else if (await isOnOtherBranch(place, branch, context)) resolutions.set(run.id, notThere(place, branch));
       else resolutions.set(run.id, { outcome: "undone" });
     } else if (place.partOf) {
@@ -124,7 +124,6 @@ async function resolutionsOf(
       resolutions.set(run.id, isUndone ? { outcome: "undone" } : refused(reason));
     }
   }
-  return resolutions;
 }
 
 function notThere(place: InFiles, branch: string | undefined): Resolution {
@@ -132,9 +131,9 @@ function notThere(place: InFiles, branch: string | undefined): Resolution {
   return refused(`Its changes are not in your files. ${remedy} Nothing was changed.`);
 }
 
-function refusalOf(why: Rejection, place: InFiles, branch: string | undefined): Resolution {
-  if ("error" in why) return refused(`${messageOf(why.error)}. Nothing was changed.`);
-  const conflicts = "conflicts" in why ? why.conflicts : [];
+function refusalOf(rejection: Rejection, place: InFiles, branch: string | undefined): Resolution {
+  if (rejection.kind === "error") return refused(`${messageOf(rejection.error)}. Nothing was changed.`);
+  const conflicts = rejection.kind === "conflict" ? rejection.conflicts : [];
   const remedy = whereApplied(place, branch) ?? "Undo those first.";
   const reason = `Later edits to ${listed(conflicts)} overlap its changes. ${remedy} Nothing was changed.`;
   return { ...refused(reason), conflicts };
@@ -145,8 +144,8 @@ function whereApplied(place: InFiles, branch: string | undefined): string | unde
 }
 
 /** What the records lose: each undone run's place, and that of the runs whose changes came as a part of it. */
-async function placesLeft(undone: Undo[], { head }: Snapshot, context: MergeContext): Promise<RunAndPlace[]> {
-  const left: RunAndPlace[] = [];
+async function placesLost(undone: Undo[], { head }: Snapshot, context: MergeContext): Promise<RunAndPlace[]> {
+  const lost: RunAndPlace[] = [];
   const branches = new Map<string, Presence | undefined>();
   for (const { run, place } of undone) {
     // Changes that were committed on another branch are still there, and can be undone there too.
@@ -154,17 +153,19 @@ async function placesLeft(undone: Undo[], { head }: Snapshot, context: MergeCont
       if (!branches.has(place.branch)) branches.set(place.branch, await presenceOn(place.branch, context));
       if (await branches.get(place.branch)?.has(place)) continue;
     }
-    left.push([run.id, place]);
-    if (place.kind !== "written") continue;
-    const related = [...(run.checkout.includes ?? []).map(({ id }) => id), ...(run.repairedBy ?? [])];
-    for (const { id, appliedTo = [] } of await findRecords(related, context))
-      for (const other of appliedTo) {
-        // An unlogged apply does not say which runs came with it, and most often all did.
-        const isPart = other.kind === "written" && (other.partOf === run.id || other.entry === UNLOGGED);
-        if (isPart && other.entry === place.entry) left.push([id, other]);
-      }
+    lost.push([run.id, place]);
+    if (place.kind === "written") lost.push(...(await placesOfParts({ run, place }, context)));
   }
-  return left;
+  return lost;
+}
+
+async function placesOfParts({ run, place }: Undo<Written>, { store }: MergeContext): Promise<RunAndPlace[]> {
+  // An unlogged apply does not say which runs came with it, and most often all did.
+  const isPart = (other: Place): boolean =>
+    other.kind === "written" && other.entry === place.entry && (other.partOf === run.id || other.entry === UNLOGGED);
+  const ids = [...(run.checkout.includes ?? []).map(({ id }) => id), ...(run.repairedBy ?? [])];
+  const related = await findRecords(ids, store);
+  return related.flatMap(({ id, appliedTo = [] }) => appliedTo.filter(isPart).map((other): RunAndPlace => [id, other]));
 }
 
 async function isOnOtherBranch(place: InFiles, branch: string | undefined, context: MergeContext): Promise<boolean> {
@@ -175,29 +176,4 @@ async function isOnOtherBranch(place: InFiles, branch: string | undefined, conte
 async function presenceOn(branch: string, context: MergeContext): Promise<Presence | undefined> {
   const tree = await context.git.resolve(`refs/heads/${branch}^{tree}`);
   return tree ? new Presence(context, tree) : undefined;
-}
-
-/** The user's files as applies found them. An undo out of order may go back to what any earlier apply replaced. */
-async function originalsIn(log: ApplyLog, undos: Undo<Written>[]): Promise<Originals> {
-  const undone = new Set(undos.map(({ place }) => place.entry));
-  const files = new Map<string, string>();
-  const folders = new Map<string, number>();
-  const usersFolders = new Set<string>();
-  // A folder that one apply made was there for the next, but is not the user's.
-  const madeByApply = new Set<string>();
-  for (const { id, added, change } of await log.entries()) {
-    if (change.kind !== "files" || added.length === 0 || !existsSync(log.copiesOf(id))) continue;
-    for (const [at, { path, before }] of change.files.entries()) {
-      const copy = copyPath(log.copiesOf(id), "before", at, path);
-      if (before.digest) files.set(`${before.mode} ${before.object} ${path}`, copy);
-    }
-    const existed = new Map(change.folders);
-    for (const [folder, mode] of undone.has(id) ? existed : []) {
-      folders.set(folder, mode);
-      if (!madeByApply.has(folder)) usersFolders.add(folder);
-    }
-    for (const folder of change.files.flatMap(({ path }) => foldersOf(path)))
-      if (!existed.has(folder)) madeByApply.add(folder);
-  }
-  return { folders, usersFolders, fileOf: (path, { mode, object }) => files.get(`${mode} ${object} ${path}`) };
 }

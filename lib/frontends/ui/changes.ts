@@ -1,5 +1,6 @@
 import type { ExtensionCommandContext } from "@earendil-works/pi-coding-agent";
-import { type Resolved, resolveChanges, runToReport, throwUnlessDone } from "../../batch/merge/resolve.ts";
+import { type Resolved, runToReport, throwUnlessDone } from "../../batch/merge/resolution.ts";
+import { resolveChanges } from "../../batch/merge/resolve.ts";
 import type { ApplyOptions, ChangeAction } from "../../domain/changes/apply.ts";
 import { flagsSentence } from "../../domain/changes/flags.ts";
 import type { Parent } from "../../domain/parent.ts";

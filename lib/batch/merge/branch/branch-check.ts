@@ -11,8 +11,9 @@ import type { MergeContext } from "../context.ts";
 
 /** Refuses before anything is tested or paid for. Resolves to a git that commits with the user's identity. */
 export async function checkBranch(git: Git, name: string): Promise<Git> {
-  if ((await git.run(["check-ref-format", "--branch", name]).catch(ignore)) !== name)
-    throw invalid(`"${clip(name)}" is not a valid name for a branch`);
+  // Git fails for an invalid name, and prints another name for a shorthand such as `@{-1}`.
+  const understood = await git.run(["check-ref-format", "--branch", name]).catch(ignore);
+  if (understood !== name) throw invalid(`"${clip(name)}" is not a valid name for a branch`);
   // Git keeps a branch as a file, so its name cannot also be a folder of branches.
   const branches = (
     await git.run(["for-each-ref", "--format=%(refname:lstrip=2)", `refs/heads/${name.split("/")[0]}`])

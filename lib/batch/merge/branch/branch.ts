@@ -4,15 +4,16 @@ import type { LogEntry, RunAndPlace } from "../../../domain/changes/log-entry.ts
 import type { RunRecord } from "../../../domain/record.ts";
 import { commitChain } from "../../../git/commit-chain.ts";
 import { settlePending } from "../../../store/applies/settle-apply.ts";
-import { addWarning, type ChangedRun, type MergeContext, type Resolutions } from "../context.ts";
+import type { ChangedRun, MergeContext } from "../context.ts";
 import { placesOf, refuseIfChanged, workIn } from "../places.ts";
 import { Presence } from "../presence.ts";
 import { Integration } from "../queue/integration.ts";
 import type { Accepted, MergeQueue } from "../queue/queue.ts";
-import { type Entry, entriesOf, entryToApply } from "../submission.ts";
+import { addWarning, type Resolutions, sameForAll } from "../resolution.ts";
+import { type Submission, submissionsOf, submissionToApply } from "../submission.ts";
 import { commitsHolding, withTrailers } from "../trailers.ts";
 import { checkBranch, refuseIfInUse } from "./branch-check.ts";
-import { type CommitHooks, commitHooksOf, skippedHooksWarning } from "./commit-hook.ts";
+import { commitHooksOf, skippedHooksWarning } from "./commit-hook.ts";
 import { commitMessageOf } from "./commit-message.ts";
 
 /** Adds the runs that the branch lacks, so the command can be repeated. */
@@ -22,21 +23,24 @@ export async function applyToBranch(runs: ChangedRun[], name: string, context: M
   const asUser = { ...context, git: await checkBranch(git, name) };
   const tip = await git.resolve(ref);
   const [start, startTree] = (await git.resolveAll([tip ?? "HEAD", `${tip ?? "HEAD"}^{tree}`])) as [string, string];
+
   const onBranch = await commitsWith(runs, start, context);
   const done = runs.filter(({ id }) => onBranch.has(id));
   const due = runs.filter(({ id }) => !onBranch.has(id));
   if (due.length > 0) await refuseIfInUse(name, context);
 
-  const resolutions: Resolutions = new Map(done.map(({ id }) => [id, { outcome: "already" }]));
+  const resolutions = sameForAll(done, { outcome: "already" });
   const hasEarlier = async (earlier: RunRecord, saved: string): Promise<boolean> =>
     earlier.checkout?.saved === saved && (await commitsWith([earlier], start, context)).size > 0;
-  const entries = await entriesOf(due, resolutions, (run) => entryToApply(run, context, hasEarlier));
-  const hooks = entries.length > 0 ? await commitHooksOf(context) : undefined;
-  const messages = hooks ? await reviewedMessages(entries, hooks, context) : new Map<Entry, string>();
+  const submissions = await submissionsOf(due, resolutions, (run) => submissionToApply(run, context, hasEarlier));
+  // The messages come before the merge, so that one which a hook refuses wastes no test and no repair.
+  const { messages, warning } = await reviewedMessages(submissions, context);
 
-  const integration = new Integration(entries, done, context);
+  const integration = new Integration(submissions, done, context);
   const queue = await integration.onto(startTree);
-  if (!options.dryRun && (queue.accepted.length > 0 || (!tip && done.length > 0))) {
+  // A new branch is made even if HEAD has all the changes already.
+  const movesBranch = queue.accepted.length > 0 || (!tip && done.length > 0);
+  if (movesBranch && !options.dryRun) {
     const commits = await commitEach(queue, messages, start, asUser);
     await refuseIfChanged(queue.accepted, context);
     await refuseIfInUse(name, context);
@@ -45,8 +49,7 @@ export async function applyToBranch(runs: ChangedRun[], name: string, context: M
   if (!options.dryRun) await recordFound(done, onBranch, context);
 
   const all = new Map([...resolutions, ...integration.resolutionsOf(queue)]);
-  const warning = hooks && skippedHooksWarning(hooks);
-  if (warning) for (const { entry } of queue.accepted) addWarning(all, entry.run.id, warning);
+  if (warning) for (const { submission } of queue.accepted) addWarning(all, submission.run.id, warning);
   return all;
 }
 
@@ -59,32 +62,33 @@ async function commitsWith(runs: RunRecord[], tip: string, context: MergeContext
   return commits;
 }
 
-/** Comes before the merge, so that a refused message wastes no test and no repair. */
+/** Each submission's message as the user's hook leaves it. The warning names the hooks that cannot be run. */
 async function reviewedMessages(
-  entries: Entry[],
-  hooks: CommitHooks,
+  submissions: Submission[],
   context: MergeContext,
-): Promise<Map<Entry, string>> {
-  const messages = new Map<Entry, string>();
-  for (const entry of entries) {
-    const { id, checkout: worktree } = entry.run;
-    const message = withTrailers(await commitMessageOf(entry, context), [{ id, saved: worktree.saved }]);
-    messages.set(entry, await hooks.review(message));
+): Promise<{ messages: Map<Submission, string>; warning?: string }> {
+  const messages = new Map<Submission, string>();
+  if (submissions.length === 0) return { messages };
+  const hooks = await commitHooksOf(context);
+  for (const submission of submissions) {
+    const { id, checkout: worktree } = submission.run;
+    const message = withTrailers(await commitMessageOf(submission, context), [{ id, saved: worktree.saved }]);
+    messages.set(submission, await hooks.review(message));
   }
-  return messages;
+  return { messages, warning: skippedHooksWarning(hooks) };
 }
 
 /** Resolves to the commit that has each accepted run's changes. A run that changes nothing gets none of its own. */
 async function commitEach(
   queue: MergeQueue,
-  messages: Map<Entry, string>,
+  messages: Map<Submission, string>,
   start: string,
   { git }: MergeContext,
 ): Promise<string[]> {
   const isChanging = ({ step }: Accepted): boolean => step.differences.length > 0;
   const planned = queue.accepted.filter(isChanging).map((one) => ({
     differences: one.step.differences,
-    message: withTrailers(messages.get(one.entry) as string, workIn(one, queue)),
+    message: withTrailers(messages.get(one.submission) as string, workIn(one, queue)),
   }));
   const made = (await commitChain(git, start, planned)).values();
   const commits: string[] = [];
@@ -96,7 +100,7 @@ async function commitEach(
 function placesIn(queue: MergeQueue, commits: string[]): RunAndPlace[] {
   const places = queue.accepted.map((one, at): [Accepted, Place] => [
     one,
-    { kind: "committed", saved: one.entry.run.checkout.saved, commit: commits[at] as string },
+    { kind: "committed", saved: one.submission.run.checkout.saved, commit: commits[at] as string },
   ]);
   return placesOf(queue, new Map(places));
 }

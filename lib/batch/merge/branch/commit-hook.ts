@@ -15,7 +15,7 @@ import type { MergeContext } from "../context.ts";
 const MESSAGE_HOOK = "commit-msg";
 const COMMIT_HOOKS = ["pre-commit", "prepare-commit-msg", MESSAGE_HOOK, "post-commit"];
 
-export interface CommitHooks {
+interface CommitHooks {
   /** Resolves to the message as the commit-msg hook leaves it, and rejects if the hook refuses it. */
   review(message: string): Promise<string>;
   /** Those that `git commit` would have run too. */
@@ -28,7 +28,9 @@ export async function commitHooksOf(context: MergeContext): Promise<CommitHooks>
   const directory = (await gitSettingsOf(root)).repository?.hooks ?? join(commonDir, "hooks");
   const present: string[] = [];
   for (const name of COMMIT_HOOKS) if (await isExecutable(join(directory, name))) present.push(name);
-  if (rootId || !present.includes(MESSAGE_HOOK)) return { review: async (message) => message, skipped: present };
+  const isRunsWorktree = rootId !== undefined;
+  if (isRunsWorktree || !present.includes(MESSAGE_HOOK))
+    return { review: async (message) => message, skipped: present };
 
   await refuseIfWrittenByRun(directory, context);
   return {
@@ -86,9 +88,12 @@ export function skippedHooksWarning({ skipped }: CommitHooks): string | undefine
   return skipped.length > 0 ? `These git hooks were not run for the commits: ${listed(skipped)}.` : undefined;
 }
 
-function isExecutable(file: string): Promise<boolean> {
-  return access(file, constants.X_OK).then(
-    () => true,
-    () => false,
-  );
+/** As for git, a hook that is missing or may not be executed is no hook. */
+async function isExecutable(file: string): Promise<boolean> {
+  try {
+    await access(file, constants.X_OK);
+    return true;
+  } catch {
+    return false;
+  }
 }

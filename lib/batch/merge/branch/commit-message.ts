@@ -8,7 +8,7 @@ import { clip } from "../../../shared/text/wording.ts";
 import { ORIGINALS_SUBJECT, SNAPSHOT_SUBJECT, WORK_SUBJECT } from "../../../worktrees/own-commits.ts";
 import { fieldsIn, fill } from "../../input/template.ts";
 import type { ChangedRun, MergeContext } from "../context.ts";
-import type { Entry, Version } from "../submission.ts";
+import type { Submission, Version } from "../submission.ts";
 import { withoutForgedTrailers } from "../trailers.ts";
 
 const SUBJECT_LIMIT = 71;
@@ -16,9 +16,11 @@ const NAME_LIMIT = 40;
 const BODY_LIMIT = 4000;
 
 /** The message without its trailers. Throws if the template names what the run's row lacks. */
-export async function commitMessageOf(entry: Entry, context: MergeContext): Promise<string> {
+export async function commitMessageOf(submission: Submission, context: MergeContext): Promise<string> {
   const { message: template } = context.options;
-  const message = template ? await fromTemplate(template, entry.run, context) : await defaultMessage(entry, context);
+  const message = template
+    ? await fromTemplate(template, submission.run, context)
+    : await defaultMessage(submission, context);
   return withoutForgedTrailers(plain(message));
 }
 
@@ -40,16 +42,21 @@ async function fromTemplate(template: string, run: ChangedRun, { store }: MergeC
 }
 
 /** The body is the run's answer. */
-async function defaultMessage(entry: Entry, context: MergeContext): Promise<string> {
-  const { request, value } = await context.store.find(entry.run.id);
+async function defaultMessage(submission: Submission, context: MergeContext): Promise<string> {
+  const { request, value } = await context.store.find(submission.run.id);
   const subject =
-    (await ownSubject(entry, context)) ?? taskSubject(entry.run, String(request?.prompt ?? nameOf(entry.run)));
-  const answer = typeof value === "string" ? value : value === null ? "" : JSON.stringify(value, null, 2);
-  return `${subject}\n\n${clip((answer ?? "").trim(), BODY_LIMIT)}`;
+    (await ownSubject(submission, context)) ??
+    taskSubject(submission.run, String(request?.prompt ?? nameOf(submission.run)));
+  return `${subject}\n\n${clip(answerText(value).trim(), BODY_LIMIT)}`;
+}
+
+function answerText(value: unknown): string {
+  if (value === undefined || value === null) return "";
+  return typeof value === "string" ? value : JSON.stringify(value, null, 2);
 }
 
 /** The subject of the subagent's first commit. Its later ones tend to be fixes to that. */
-async function ownSubject({ versions }: Entry, { git }: MergeContext): Promise<string | undefined> {
+async function ownSubject({ versions }: Submission, { git }: MergeContext): Promise<string | undefined> {
   const { base, theirs } = versions.at(-1) as Version;
   const format = ["-z", "--no-show-signature", "--encoding=UTF-8", "--format=%s"];
   const range = ["--reverse", "--first-parent", "--no-merges", theirs, `^${base}`];

@@ -5,8 +5,9 @@ import { dependencyPart } from "../../../worktrees/packages/ecosystems.ts";
 import { projectsIn } from "../../../worktrees/packages/follow.ts";
 import { isDependencyFile } from "../../../worktrees/packages/projects.ts";
 import { usualCommand } from "../../../worktrees/packages/usual-command.ts";
-import { addWarning, type MergeContext, type Resolutions } from "../context.ts";
+import type { MergeContext } from "../context.ts";
 import type { Accepted } from "../queue/queue.ts";
+import { addWarning, type Resolutions } from "../resolution.ts";
 
 /** Says which install command to run, beside each run whose apply or undo has changed the user's dependencies. */
 export async function remindToInstall(
@@ -15,7 +16,7 @@ export async function remindToInstall(
   { git, target, options }: MergeContext,
 ): Promise<void> {
   if (options.dryRun) return;
-  for (const { entry, step } of accepted) {
+  for (const { submission, step } of accepted) {
     const paths: string[] = [];
     for (const difference of step.differences)
       if (await changesDependencies(git, difference)) paths.push(difference.path);
@@ -23,8 +24,8 @@ export async function remindToInstall(
       if (project.kind === "other" || project.files.length === 0) continue;
       const usual = await usualCommand(target.root, project);
       const action = usual ? `Run \`${usual.text}\`` : `Install those of ${oneLine(project.files.join(", "))}`;
-      const place = usual && project.directory !== "." ? ` in ${oneLine(project.directory)}/` : "";
-      addWarning(resolutions, entry.run.id, `Your dependencies have changed. ${action}${place}.`);
+      const where = usual && project.directory !== "." ? ` in ${oneLine(project.directory)}/` : "";
+      addWarning(resolutions, submission.run.id, `Your dependencies have changed. ${action}${where}.`);
     }
   }
 }

@@ -1,7 +1,12 @@
-// Writes a merged tree to the user's files, once and whole or not at all. Applying and undoing both do it.
+// Writes a merged tree to the user's files, once and whole or not at all. Applying and undoing both do it. Each round:
+//
+//   1. takes a snapshot of the files, and has the caller merge onto it;
+//   2. copies the files that will be replaced, and stages the new ones;
+//   3. takes another snapshot, and starts a new round if the user has edited files that matter;
+//   4. puts the whole change in the checkout's log, renames the files into place, and commits that entry.
 
 import { relative } from "node:path";
-import type { LogEntry } from "../../../domain/changes/log-entry.ts";
+import type { FilesChange, LogEntry } from "../../../domain/changes/log-entry.ts";
 import { type Originals, prepareReplacement } from "../../../git/checkout/prepare-replacement.ts";
 import { ChangedMeanwhile, Replacement, removeStaging } from "../../../git/checkout/replace.ts";
 import { type Head, readHead } from "../../../git/head.ts";
@@ -9,8 +14,9 @@ import { currentFiles } from "../../../git/snapshot.ts";
 import { messageOf, SubagentError } from "../../../shared/errors.ts";
 import { listed } from "../../../shared/text/wording.ts";
 import { settlePending } from "../../../store/applies/settle-apply.ts";
-import { addWarning, type MergeContext, type Resolutions } from "../context.ts";
+import type { MergeContext } from "../context.ts";
 import { type Accepted, BrokenWithout } from "../queue/queue.ts";
+import { addWarning, type Resolutions } from "../resolution.ts";
 
 /** How often to merge, if the user keeps editing the files that are to be replaced. */
 const MOST_ROUNDS = 5;
@@ -21,7 +27,8 @@ export interface Snapshot {
   head: Head;
 }
 
-export interface FileChange<Merged extends { tree: string }> {
+/** What the caller supplies. */
+interface Transaction<Merged extends { tree: string }> {
   /** The paths that may change. They count as the user's files even if git ignores them. */
   paths(): string[];
   /** Merges on git objects alone. It is called again if the user's files change meanwhile. */
@@ -33,17 +40,31 @@ export interface FileChange<Merged extends { tree: string }> {
   recordsOf(merged: Merged, snapshot: Snapshot, entry: LogEntry): Promise<Pick<LogEntry, "added" | "removed">>;
 }
 
-export interface FilesChanged<Merged> {
-  merged: Merged;
+/** What the user could not know from "applied" or "undone". */
+interface Caveats {
   /** Other files, which changed after the last test began. */
   untested: string[];
   /** The files that lost content which a filter hides from git, each with the path of its copy. */
   stripped: Map<string, string>;
 }
 
-/** What came of one try at writing. If files have changed meanwhile, nothing was written. */
-type Attempt =
-  | ({ outcome: "written" } & Omit<FilesChanged<never>, "merged">)
+const NO_CAVEATS: Caveats = { untested: [], stripped: new Map() };
+
+interface FilesChanged<Merged> {
+  merged: Merged;
+  caveats: Caveats;
+}
+
+interface Round<Merged> {
+  snapshot: Snapshot;
+  merged: Merged;
+  /** Whether an edit to any file since the snapshot calls for another round. */
+  needsSameFiles: boolean;
+}
+
+/** If files have changed meanwhile, nothing was written. */
+type RoundResult =
+  | { outcome: "written"; caveats: Caveats }
   | { outcome: "otherFilesChanged" }
   | { outcome: "ownFilesChanged"; error: ChangedMeanwhile };
 
@@ -52,11 +73,11 @@ class PartlyReversed extends SubagentError {}
 
 /** The caller must hold the checkout's lock. The user's index is never touched. */
 export async function changeFiles<Merged extends { tree: string }>(
-  change: FileChange<Merged>,
+  transaction: Transaction<Merged>,
   context: MergeContext,
 ): Promise<FilesChanged<Merged>> {
   try {
-    return await mergeAndWrite(change, context);
+    return await mergeAndWrite(transaction, context);
   } catch (cause) {
     if (cause instanceof BrokenWithout || cause instanceof PartlyReversed || context.signal.aborted) throw cause;
     const reason = `${messageOf(cause).replace(/\.$/, "")}. Nothing was changed.`;
@@ -71,14 +92,10 @@ export async function takeSnapshot({ git, store }: MergeContext, paths: string[]
   return { head, tree: (await currentFiles(git, { skip, evenIfIgnored: paths })).tree };
 }
 
-/** Tells the user, beside the runs concerned, what they could not know from "applied" or "undone". */
-export function warnOfFiles(
-  resolutions: Resolutions,
-  accepted: Accepted[],
-  { untested, stripped }: Omit<FilesChanged<never>, "merged">,
-): void {
-  for (const { entry, step } of accepted) {
-    const warn = (text: string): void => addWarning(resolutions, entry.run.id, text);
+/** Puts each caveat beside the runs that it concerns. */
+export function warnOfCaveats(resolutions: Resolutions, accepted: Accepted[], { untested, stripped }: Caveats): void {
+  for (const { submission, step } of accepted) {
+    const warn = (text: string): void => addWarning(resolutions, submission.run.id, text);
     if (untested.length > 0)
       warn(`These files changed during the test, so it did not cover them: ${listed(untested)}.`);
     for (const { path } of step.differences.filter(({ path }) => stripped.has(path)))
@@ -89,73 +106,90 @@ export function warnOfFiles(
 }
 
 async function mergeAndWrite<Merged extends { tree: string }>(
-  change: FileChange<Merged>,
+  transaction: Transaction<Merged>,
   context: MergeContext,
 ): Promise<FilesChanged<Merged>> {
   // A log file in the project changes all the time, so an edit to other files earns only one more test.
-  let needsSameFiles = change.isTested;
+  let needsSameFiles = transaction.isTested;
   let first: Snapshot | undefined;
   for (let round = 1; ; round++) {
-    const snapshot = await takeSnapshot(context, change.paths());
+    const snapshot = await takeSnapshot(context, transaction.paths());
     first ??= snapshot;
     refuseIfSwitched(first.head, snapshot.head);
-    const merged = await change.merge(snapshot);
-    if (context.options.dryRun) return { merged, untested: [], stripped: new Map() };
+    const merged = await transaction.merge(snapshot);
+    if (context.options.dryRun) return { merged, caveats: NO_CAVEATS };
 
-    const attempt = await write(change, merged, snapshot, { ...context, needsSameFiles });
-    if (attempt.outcome === "written") return { merged, ...attempt };
-    if (attempt.outcome === "otherFilesChanged") needsSameFiles = false;
-    else if (round >= MOST_ROUNDS) throw attempt.error;
+    const result = await write(transaction, { snapshot, merged, needsSameFiles }, context);
+    if (result.outcome === "written") return { merged, caveats: result.caveats };
+    if (result.outcome === "otherFilesChanged") needsSameFiles = false;
+    else if (round >= MOST_ROUNDS) throw result.error;
   }
 }
 
 async function write<Merged extends { tree: string }>(
-  change: FileChange<Merged>,
-  merged: Merged,
-  snapshot: Snapshot,
-  context: MergeContext & { needsSameFiles: boolean },
-): Promise<Attempt> {
-  const { git, log, target, signal } = context;
-  const trees = { from: snapshot.tree, to: merged.tree };
+  transaction: Transaction<Merged>,
+  round: Round<Merged>,
+  context: MergeContext,
+): Promise<RoundResult> {
+  const { git, log, target } = context;
   const begun = await log.begin(target);
-  const copies = log.copiesOf(begun.id);
-  let result: Attempt | undefined;
+  let caveats = NO_CAVEATS;
   try {
-    const { stripped, ...replaced } = await prepareReplacement(git, { ...trees, copies, originals: change.originals });
-    const records = await change.recordsOf(merged, snapshot, begun);
-
-    // This snapshot follows the copying, so it proves that the copies are of the files that were merged.
-    const now = await takeSnapshot(context, change.paths());
-    refuseIfSwitched(snapshot.head, now.head);
-    const edited = await git.changedFiles(snapshot.tree, now.tree);
-    const own = new Set(replaced.files.map(({ path }) => path));
-    const editedOwn = edited.find((path) => own.has(path));
-    if (editedOwn) throw new ChangedMeanwhile(editedOwn);
-    const untested = change.isTested && own.size > 0 ? edited : [];
-    signal.throwIfAborted();
-
-    const isTooOld = context.needsSameFiles && untested.length > 0;
-    const hasEffect = own.size + records.added.length + records.removed.length > 0;
-    result = isTooOld ? { outcome: "otherFilesChanged" } : { outcome: "written", untested, stripped };
-    if (isTooOld || !hasEffect) {
+    const { entry, ...found } = await prepare(transaction, round, begun, context);
+    caveats = found;
+    const needsNewTest = round.needsSameFiles && caveats.untested.length > 0;
+    const hasEffect = entry.change.files.length + entry.added.length + entry.removed.length > 0;
+    if (needsNewTest || !hasEffect) {
       await removeStaging(target.root);
       await log.abort(begun);
-      return result;
+      return needsNewTest ? { outcome: "otherFilesChanged" } : { outcome: "written", caveats };
     }
 
-    const { branch, commit: head } = now.head;
-    const entry: LogEntry = { ...begun, ...records, change: { kind: "files", branch, head, ...trees, ...replaced } };
     await log.update(entry);
-    await new Replacement(git, copies, replaced).write();
+    await new Replacement(git, log.copiesOf(entry.id), entry.change).write();
     await removeStaging(target.root);
     await log.commit(entry);
-    return result;
+    return { outcome: "written", caveats };
   } catch (error) {
-    const hasFinished = await settleAfter(error, context);
-    if (hasFinished && result) return result;
+    const isWhole = await settleAfter(error, context);
+    if (isWhole) return { outcome: "written", caveats };
     if (error instanceof ChangedMeanwhile) return { outcome: "ownFilesChanged", error };
     throw error;
   }
+}
+
+/** Completes the log's entry, and touches no file of the user's. Throws `ChangedMeanwhile` if the merge is out of date. */
+async function prepare<Merged extends { tree: string }>(
+  transaction: Transaction<Merged>,
+  { snapshot, merged }: Round<Merged>,
+  begun: LogEntry,
+  context: MergeContext,
+): Promise<Caveats & { entry: LogEntry & { change: FilesChange } }> {
+  const { git, log, signal } = context;
+  const trees = { from: snapshot.tree, to: merged.tree };
+  const copies = log.copiesOf(begun.id);
+  const { stripped, ...replaced } = await prepareReplacement(git, {
+    ...trees,
+    copies,
+    originals: transaction.originals,
+  });
+  const records = await transaction.recordsOf(merged, snapshot, begun);
+
+  // This snapshot follows the copying, so it proves that the copies are of the files that were merged.
+  const now = await takeSnapshot(context, transaction.paths());
+  refuseIfSwitched(snapshot.head, now.head);
+  const edited = await git.changedFiles(snapshot.tree, now.tree);
+  const own = new Set(replaced.files.map(({ path }) => path));
+  const editedOwn = edited.find((path) => own.has(path));
+  if (editedOwn) throw new ChangedMeanwhile(editedOwn);
+  signal.throwIfAborted();
+
+  const { branch, commit: head } = now.head;
+  return {
+    entry: { ...begun, ...records, change: { kind: "files", branch, head, ...trees, ...replaced } },
+    untested: transaction.isTested && own.size > 0 ? edited : [],
+    stripped,
+  };
 }
 
 /** Ends a write that has failed, in the way that the next command would after a kill. Resolves to whether it is whole. */

@@ -8,13 +8,13 @@ import { type Difference, type Git, MODES, withScratchIndex } from "../../../git
 import { realPath } from "../../../shared/paths.ts";
 import { insideIgnored } from "../../../worktrees/ignored/search-ignored.ts";
 import type { MergeContext } from "../context.ts";
-import type { Entry } from "../submission.ts";
+import type { Submission } from "../submission.ts";
 
 const IGNORE_FILE = ".gitignore";
 
-/** The user's ignored secrets that the entry's changes would make git stop ignoring. */
-export async function secretsUnignoredBy({ versions }: Entry, { git, store }: MergeContext): Promise<string[]> {
-  const changes = versions[0]?.differences.filter(({ path }) => posix.basename(path) === IGNORE_FILE) ?? [];
+/** The user's ignored secrets that the submission's changes would make git stop ignoring. */
+export async function secretsUnignoredBy({ versions }: Submission, { git, store }: MergeContext): Promise<string[]> {
+  const changes = versions[0].differences.filter(({ path }) => posix.basename(path) === IGNORE_FILE);
   if (changes.length === 0) return [];
   const { secrets } = await insideIgnored([git.cwd], store.folders.root);
   if (secrets.length === 0) return [];
@@ -27,7 +27,7 @@ export async function secretsUnignoredBy({ versions }: Entry, { git, store }: Me
   return before.filter((path) => !after.has(path));
 }
 
-/** Asks git in a scratch folder that has only the user's ignore files, with that side of the changes in their place. */
+/** Asks git in a scratch folder that has only the user's ignore files, with that side of the changes written over them. */
 function ignoredWith(git: Git, paths: string[], changes: Difference[], side: "before" | "after"): Promise<string[]> {
   return withScratchIndex(git, async (scratch, folder) => {
     const tree = join(folder, "tree");

@@ -8,38 +8,42 @@ import { listed } from "../../../shared/text/wording.ts";
 import { isSecret } from "../../../worktrees/file-kinds.ts";
 import { Selection } from "../../../worktrees/ignored/copy/select.ts";
 import { ignoredAmong } from "../../../worktrees/ignored/users-ignored.ts";
-import { type MergeContext, type Resolution, refused } from "../context.ts";
+import type { MergeContext } from "../context.ts";
 import { parentFor } from "../queue/worktree.ts";
-import type { Entry } from "../submission.ts";
+import { type Resolution, refused } from "../resolution.ts";
+import type { Submission } from "../submission.ts";
 import { secretsUnignoredBy } from "./unignored.ts";
 
-/** The refusal of each entry that changes such a file of the user's, or makes git stop ignoring a secret. */
-export async function refusalsForWithheld(entries: Entry[], context: MergeContext): Promise<Map<Entry, Resolution>> {
-  const ignored = new Set(await ignoredAmong(context.git, entries.flatMap(doubtfulPaths)));
-  const refusals = new Map<Entry, Resolution>();
-  for (const entry of entries) {
-    const unignored = await secretsUnignoredBy(entry, context);
+/** The refusal of each submission that changes such a file of the user's, or makes git stop ignoring a secret. */
+export async function refusalsForWithheld(
+  submissions: Submission[],
+  context: MergeContext,
+): Promise<Map<Submission, Resolution>> {
+  const ignored = new Set(await ignoredAmong(context.git, submissions.flatMap(doubtfulPaths)));
+  const refusals = new Map<Submission, Resolution>();
+  for (const submission of submissions) {
+    const unignored = await secretsUnignoredBy(submission, context);
     if (unignored.length > 0) {
       const cause = `With these changes, git would no longer ignore your ${listed(unignored)}, so worktrees and commits could get it`;
       refusals.set(
-        entry,
+        submission,
         refused(`${cause}. Add it to .git/info/exclude, or continue the run to correct its .gitignore`),
       );
       continue;
     }
     const conflicts: string[] = [];
-    for (const path of doubtfulPaths(entry))
-      if (ignored.has(path) && (await isWithheld(path, entry, context))) conflicts.push(path);
+    for (const path of doubtfulPaths(submission))
+      if (ignored.has(path) && (await isWithheld(path, submission, context))) conflicts.push(path);
     if (conflicts.length === 0) continue;
     const cause = `The changes conflict with your ignored ${listed(conflicts)}, which subagents may not see, so no repair can merge them`;
-    const remedy = `Move yours aside and apply again, or merge by hand from "subagents diff ${shortId(entry.run.id)}"`;
-    refusals.set(entry, { ...refused(`${cause}. ${remedy}`), conflicts });
+    const remedy = `Move yours aside and apply again, or merge by hand from "subagents diff ${shortId(submission.run.id)}"`;
+    refusals.set(submission, { ...refused(`${cause}. ${remedy}`), conflicts });
   }
   return refusals;
 }
 
 /** Leaves out the ordinary files that the run was given when it started. */
-function doubtfulPaths({ versions }: Entry): string[] {
+function doubtfulPaths({ versions }: Submission): string[] {
   const paths = versions.flatMap(({ by, base, differences }) =>
     differences
       .filter(({ path, before }) => {
@@ -51,7 +55,8 @@ function doubtfulPaths({ versions }: Entry): string[] {
   return [...new Set(paths)];
 }
 
-async function isWithheld(path: string, { run, versions }: Entry, context: MergeContext): Promise<boolean> {
+/** Whether the user's ignored file has content that the run has not seen, and that no worktree would be given. */
+async function isWithheld(path: string, { run, versions }: Submission, context: MergeContext): Promise<boolean> {
   const { git } = context;
   // Git fails for a folder, which never enters the tree.
   const { exitCode, stdout: object } = await git.attempt(["hash-object", "--", path], { allow: 128 });

@@ -1,9 +1,9 @@
 import type { VerifyVariables } from "../../../domain/options.ts";
-import type { ChangedRun, Selection } from "../context.ts";
+import type { ChangedRun, MergeOptions } from "../context.ts";
 
 const CHANGE_VARIABLE = /PI_SUBAGENT_(CHANGED|BASE)/;
 
-export type Runs = [ChangedRun, ...ChangedRun[]];
+type Runs = [ChangedRun, ...ChangedRun[]];
 
 export interface Command {
   command: string;
@@ -23,11 +23,13 @@ export interface Check extends Command {
 /** Says which checks a tree must pass. Runs with the same command, values and directory share one check. */
 export class Checks {
   readonly #ofRun = new Map<string, Check>();
+  /** Whether the caller gave one command for all the runs. */
   readonly #isGiven: boolean;
+  /** The checks of the tree with no run merged. */
   readonly #ofStart: Check[];
 
   /** `applied` are runs whose changes the starting tree has already. */
-  constructor(due: ChangedRun[], applied: ChangedRun[], { verify, install }: Pick<Selection, "verify" | "install">) {
+  constructor(due: ChangedRun[], applied: ChangedRun[], { verify, install }: Pick<MergeOptions, "verify" | "install">) {
     this.#isGiven = !!verify;
     const commandOf = (run: ChangedRun): Command =>
       verify ? { command: verify, variables: {}, directory: directoryOf(run) } : ownCommandOf(run);
@@ -40,7 +42,8 @@ export class Checks {
       for (const { id } of runs) this.#ofRun.set(id, check);
     }
     const checks = this.ownedBy(due);
-    this.#ofStart = checks.every((check) => check.command === checks[0]?.command && !isAboutTask(check)) ? checks : [];
+    const isShared = checks.every((check) => check.command === checks[0]?.command && !isAboutTask(check));
+    this.#ofStart = isShared ? checks : [];
   }
 
   ownedBy(runs: ChangedRun[]): Check[] {

@@ -1,108 +1,95 @@
-import { shortId } from "../../../domain/views.ts";
-import { NameConflict } from "../../../git/checkout/preflight.ts";
 import { keepBothAdditions } from "../../../git/merge/hunk-rules.ts";
-import { messageOf } from "../../../shared/errors.ts";
-import { listed } from "../../../shared/text/wording.ts";
 import { INSTALL_REMEDY } from "../../../worktrees/packages/follow.ts";
-import {
-  addWarning,
-  type ChangedRun,
-  type MergeContext,
-  type Resolution,
-  type Resolutions,
-  refused,
-} from "../context.ts";
-import { type Entry, flagsIn, heldBackRepair } from "../submission.ts";
+import type { ChangedRun, MergeContext } from "../context.ts";
+import { addWarning, type Resolution, type Resolutions } from "../resolution.ts";
+import { flagsIn, heldBackRepair, type Submission } from "../submission.ts";
 import { type Check, Checks } from "./checks.ts";
-import { type Accepted, MergeQueue, type Rejection } from "./queue.ts";
+import { type Accepted, isFound, MergeQueue } from "./queue.ts";
+import { isRepairable, refusalOf } from "./rejection.ts";
 import { Repairer } from "./repairer.ts";
 import { TestResults } from "./test-results.ts";
 import { failureText, Tester } from "./tester.ts";
 
-const MOST_NAMED = 3;
 const FOUND: Resolution = { outcome: "already", reason: "Its changes were there already.", isFound: true };
 
 /** One apply's merging, testing and repairing. It may be done again on other files, and keeps what it has learnt. */
 export class Integration {
-  readonly #entries: Entry[];
-  readonly #context: MergeContext;
+  readonly #submissions: Submission[];
   readonly #applied: ChangedRun[];
+  readonly #context: MergeContext;
   readonly #checks: Checks;
-  readonly #tester: Tester | undefined;
-  readonly #results: TestResults | undefined;
+  /** Absent if there is no verify command. */
+  readonly #testing: { tester: Tester; results: TestResults } | undefined;
+  /** Absent without `--repair`. */
   readonly #repairer: Repairer | undefined;
-  /** For a branch: each entry's files that had uncommitted changes of the user's when its run started. */
-  readonly #uncommitted = new Map<Entry, Set<string>>();
+  /** For a branch: by rejected submission, the files that had uncommitted changes of the user's when its run started. */
+  readonly #uncommitted = new Map<Submission, Set<string>>();
 
-  /** `applied` are the selected runs that the target has already. The entries must not break their checks either. */
-  constructor(entries: Entry[], applied: ChangedRun[], context: MergeContext) {
-    // A repair was made on top of the other runs, so it comes after them.
-    const rank = ({ run, versions: [newest] }: Entry): number => (newest?.by === run ? 0 : (newest?.by.startedAt ?? 0));
-    this.#entries = entries.toSorted((a, b) => rank(a) - rank(b));
-    this.#context = context;
-    const due = entries.map(({ run }) => run);
-    const all = [...due, ...applied];
+  /** `applied` are the selected runs that the target has already. The submissions must not break their checks either. */
+  constructor(submissions: Submission[], applied: ChangedRun[], context: MergeContext) {
+    const { options } = context;
+    this.#submissions = submissions.toSorted((a, b) => repairedAt(a) - repairedAt(b));
     this.#applied = applied;
-    this.#checks = new Checks(due, applied, context.options);
-    this.#tester = due.length > 0 && this.#checks.ownedBy(all).length > 0 ? new Tester(all, context) : undefined;
-    this.#results = this.#tester && new TestResults(this.#tester);
-    const { repair, dryRun } = context.options;
-    this.#repairer = repair && !dryRun ? new Repairer(context, this.#checks) : undefined;
+    this.#context = context;
+    const due = submissions.map(({ run }) => run);
+    const all = [...due, ...applied];
+    this.#checks = new Checks(due, applied, options);
+    if (due.length > 0 && this.#checks.ownedBy(all).length > 0) {
+      const tester = new Tester(all, context);
+      this.#testing = { tester, results: new TestResults(tester) };
+    }
+    if (options.repair && !options.dryRun) this.#repairer = new Repairer(context, this.#checks);
   }
 
   /** Whether the result depends on all the files that it was merged onto, and not only on those that it changes. */
   get dependsOnAllFiles(): boolean {
-    return !!(this.#tester ?? this.#repairer);
+    return this.#testing !== undefined || this.#repairer !== undefined;
   }
 
+  /** Merges, tests and repairs on top of the tree, and writes no file. The queue that it resolves to has the result. */
   async onto(tree: string): Promise<MergeQueue> {
-    const { git, options, signal } = this.#context;
-    const results = this.#results;
-    const standing = results ? await this.#standingChecks(tree, results) : [];
-    const checksOf = (merged: ChangedRun[]): Check[] => [...new Set([...this.#checks.of(merged), ...standing])];
-    // Only a test can show that keeping both additions was right.
-    const rules = results && { test: { results, checksOf }, hunkRule: keepBothAdditions };
-    const queue = new MergeQueue(git, tree, { ...rules, isForDisk: !options.branch, signal });
-    await queue.add(this.#entries);
-    for (const entry of options.branch ? queue.rejected.keys() : []) {
-      const { base, head = base } = entry.run.checkout;
-      this.#uncommitted.set(entry, new Set(await git.changedFiles(head, base)));
-    }
-    await this.#repairer
-      ?.repairAll(queue, (entry, why) => this.#mayRepair(entry, why))
-      .finally(() => this.#repairer?.close());
+    const queue = await this.#newQueue(tree);
+    await queue.add(this.#submissions);
+    if (this.#context.options.branch) await this.#findUncommitted(queue);
+    await this.#repairer?.repairAll(queue, (submission, rejection) =>
+      isRepairable(rejection, this.#uncommitted.get(submission)),
+    );
     return queue;
   }
 
   resolutionsOf({ accepted, contained, rejected }: MergeQueue): Resolutions {
     const resolutions: Resolutions = new Map();
-    for (const [entry, holder] of contained)
-      resolutions.set(entry.run.id, isFound(holder) ? FOUND : { outcome: "applied", ...flagsIn(entry) });
-    for (const one of accepted) {
-      const { entry, version, step } = one;
-      const repair = version.by !== entry.run && { repairedBy: version.by.id, files: version.by.changes?.files ?? [] };
-      const joined = step.mergedByRule.length > 0 && { joined: step.mergedByRule };
-      const flags = flagsIn(entry, version.by);
-      resolutions.set(entry.run.id, isFound(one) ? FOUND : { outcome: "applied", ...repair, ...joined, ...flags });
+    for (const [submission, holder] of contained)
+      resolutions.set(submission.run.id, isFound(holder) ? FOUND : { outcome: "applied", ...flagsIn(submission) });
+    for (const one of accepted) resolutions.set(one.submission.run.id, isFound(one) ? FOUND : appliedAs(one));
+    for (const [submission, rejection] of rejected) {
+      const circumstances = {
+        accepted,
+        uncommitted: this.#uncommitted.get(submission),
+        setback: heldBackRepair(submission, this.#context) ?? this.#repairer?.setbackOf(submission),
+      };
+      resolutions.set(submission.run.id, refusalOf(submission, rejection, circumstances));
     }
-    for (const [entry, rejection] of rejected)
-      resolutions.set(entry.run.id, this.#refusalOf(entry, rejection, accepted));
     for (const [{ run }, repairCostUsd] of this.#repairer?.costs ?? [])
       resolutions.set(run.id, { ...(resolutions.get(run.id) as Resolution), repairCostUsd });
-    const flaky = this.#results?.flaky;
-    if (flaky) {
-      const warning = `The verify command is flaky: it both failed and passed with the same files. When it failed, it ${failureText(flaky)}`;
-      for (const id of resolutions.keys()) addWarning(resolutions, id, warning);
-    }
-    for (const doubt of this.#tester?.doubts ?? [])
-      for (const { entry } of accepted)
-        addWarning(resolutions, entry.run.id, `The test may have had the wrong packages. ${doubt} ${INSTALL_REMEDY}`);
+    this.#warnOfTests(resolutions, accepted);
     return resolutions;
   }
 
-  /** The applied runs' own checks that the tree still passes. One that the user has since broken is no entry's fault. */
+  async #newQueue(tree: string): Promise<MergeQueue> {
+    const { git, options, signal } = this.#context;
+    const isForDisk = !options.branch;
+    if (!this.#testing) return new MergeQueue(git, tree, { isForDisk, signal });
+    const { results } = this.#testing;
+    const standing = await this.#standingChecks(tree, results);
+    const checksOf = (merged: ChangedRun[]): Check[] => [...new Set([...this.#checks.of(merged), ...standing])];
+    // Only a test can show that keeping both additions was right.
+    return new MergeQueue(git, tree, { isForDisk, signal, test: { results, checksOf }, hunkRule: keepBothAdditions });
+  }
+
+  /** The applied runs' own checks that the tree still passes. One that the user has since broken is no submission's fault. */
   async #standingChecks(tree: string, results: TestResults): Promise<Check[]> {
-    const due = new Set(this.#checks.ownedBy(this.#entries.map(({ run }) => run)));
+    const due = new Set(this.#checks.ownedBy(this.#submissions.map(({ run }) => run)));
     const checks = this.#checks.ownedBy(this.#applied).filter((check) => !due.has(check));
     const start = { tree, start: tree, runCount: 0 };
     const broken = new Set<Check>();
@@ -111,70 +98,39 @@ export class Integration {
     return checks.filter((check) => !broken.has(check));
   }
 
-  #mayRepair(entry: Entry, rejection: Rejection): boolean {
-    return !("error" in rejection) && this.#neededUncommitted(entry, rejection).length === 0;
+  /** A branch lacks the user's uncommitted work, which may be why a run was left out. */
+  async #findUncommitted({ rejected }: MergeQueue): Promise<void> {
+    for (const submission of rejected.keys()) {
+      const { base, head = base } = submission.run.checkout;
+      this.#uncommitted.set(submission, new Set(await this.#context.git.changedFiles(head, base)));
+    }
   }
 
-  #neededUncommitted(entry: Entry, rejection: Rejection): string[] {
-    return "conflicts" in rejection
-      ? rejection.conflicts.filter((path) => this.#uncommitted.get(entry)?.has(path))
-      : [];
-  }
-
-  #refusalOf(entry: Entry, rejection: Rejection, accepted: Accepted[]): Resolution {
-    const state = "Nothing was changed.";
-    if ("error" in rejection) {
-      const { error } = rejection;
-      return {
-        ...refused(`${messageOf(error)}. ${state}`),
-        ...(error instanceof NameConflict && { conflicts: error.paths }),
-      };
+  #warnOfTests(resolutions: Resolutions, accepted: Accepted[]): void {
+    if (!this.#testing) return;
+    const { tester, results } = this.#testing;
+    if (results.flaky) {
+      const warning = `The verify command is flaky: it both failed and passed with the same files. When it failed, it ${failureText(results.flaky)}`;
+      for (const id of resolutions.keys()) addWarning(resolutions, id, warning);
     }
-    const isRepairable = this.#mayRepair(entry, rejection);
-    const setback =
-      heldBackRepair(entry, this.#context) ??
-      this.#repairer?.setbacks.get(entry) ??
-      (this.#repairer && "it did not help");
-    const lastRepair = entry.repairs.at(-1);
-    const repair = setback
-      ? `Its repair${lastRepair ? `, run ${shortId(lastRepair.id)},` : ""} failed: ${setback.replace(/\.$/, "")}.`
-      : "Add --repair to have its subagent correct that.";
-    if ("failure" in rejection) {
-      const { failure } = rejection;
-      const hint = this.#uncommitted.get(entry)?.size
-        ? " It may depend on your uncommitted work, which the branch does not have."
-        : "";
-      const reason = `It breaks the merged result, and was left out.${hint} ${isRepairable ? repair : state} With it, the verify command ${failureText(failure)}`;
-      return { outcome: "refused", code: "VERIFY_FAILED", reason, output: failure.output, isRepairable };
+    for (const doubt of tester.doubts) {
+      const warning = `The test may have had the wrong packages. ${doubt} ${INSTALL_REMEDY}`;
+      for (const { submission } of accepted) addWarning(resolutions, submission.run.id, warning);
     }
-    const needed = this.#neededUncommitted(entry, rejection);
-    const { conflicts } = rejection;
-    const byHand = `To merge it by hand, use the branch ${entry.run.changes.branch}, or "subagents diff ${shortId(entry.run.id)}".`;
-    const reason =
-      needed.length > 0
-        ? `It depends on your uncommitted work in ${needed.join(", ")}. Commit that first.`
-        : [
-            `The changes conflict with your files or an earlier run's in ${conflicts.join(", ")}. ${state}`,
-            alsoChangedBy(conflicts, accepted),
-            isRepairable && repair,
-            byHand,
-          ]
-            .filter(Boolean)
-            .join(" ");
-    return { ...refused(reason), conflicts, isRepairable };
   }
 }
 
-/** Names the first few of the accepted runs that change these files, if any do. */
-function alsoChangedBy(paths: string[], accepted: Accepted[]): string | undefined {
-  const wanted = new Set(paths);
-  const names = accepted
-    .filter(({ version }) => version.differences.some(({ path }) => wanted.has(path)))
-    .map(({ entry: { run } }) => (run.label ? `${shortId(run.id)} (${run.label})` : shortId(run.id)));
-  return names.length > 0 ? `Also changed by ${listed(names, MOST_NAMED)}.` : undefined;
+/** A repair was made on top of the other runs, so it is merged after them. Zero for a run that has none. */
+function repairedAt({ run, versions: [newest] }: Submission): number {
+  return newest.by === run ? 0 : (newest.by.startedAt ?? 0);
 }
 
-/** Whether the target had the run's changes before. A repair that changes nothing has done its work, and is applied. */
-export function isFound({ version, step }: Accepted): boolean {
-  return step.differences.length === 0 && version.differences.length > 0;
+function appliedAs({ submission, version, step }: Accepted): Resolution {
+  const resolution: Resolution = { outcome: "applied" };
+  if (version.by !== submission.run) {
+    resolution.repairedBy = version.by.id;
+    resolution.files = version.by.changes?.files ?? [];
+  }
+  if (step.mergedByRule.length > 0) resolution.joined = step.mergedByRule;
+  return { ...resolution, ...flagsIn(submission, version.by) };
 }

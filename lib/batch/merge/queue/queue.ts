@@ -1,23 +1,31 @@
+// The merge queue. `Integration` sets one up for an apply, and has `Repairer` mend what it leaves out. `search.ts` decides
+// which submissions to merge and test, `TestResults` remembers the results, and `Tester` runs the checks.
+
 import { Preflight } from "../../../git/checkout/preflight.ts";
 import type { Git } from "../../../git/git.ts";
 import type { HunkRule } from "../../../git/merge/hunk-rules.ts";
-import { Merger, type Step } from "../../../git/merge/merger.ts";
+import { type Conflict, Merger, type Step } from "../../../git/merge/merger.ts";
 import { SubagentError } from "../../../shared/errors.ts";
 import type { ChangedRun } from "../context.ts";
-import { type Entry, type Version, versionOf } from "../submission.ts";
+import { type Submission, type Version, versionOf } from "../submission.ts";
 import type { Check } from "./checks.ts";
 import { mergePassing, type Stack } from "./search.ts";
 import type { Candidate, Failure, TestResults } from "./test-results.ts";
 import { failureText } from "./tester.ts";
 
+/** A submission that has been merged, the version of it that was, and what that changed. */
 export interface Accepted {
-  entry: Entry;
+  submission: Submission;
   version: Version;
   step: Step;
 }
 
-/** Why an entry was left out. */
-export type Rejection = { conflicts: string[] } | { failure: Failure } | { error: unknown };
+/** Why a submission was left out. */
+export type Rejection =
+  | { kind: "conflict"; conflicts: string[] }
+  | { kind: "failure"; failure: Failure }
+  /** Git failed, or something on disk is in the way. No repair can help. */
+  | { kind: "error"; error: unknown };
 
 interface QueueOptions {
   /** Whether the result will be written to the checkout, where a file that git does not know may be in the way. */
@@ -28,23 +36,23 @@ interface QueueOptions {
   signal: AbortSignal;
 }
 
-/** The verify command fails whatever is merged, so no entry is to blame. */
+/** The verify command fails whatever is merged, so no submission is to blame. */
 export class BrokenWithout extends SubagentError {}
 
 /**
- * Merges entries onto a tree in order, and leaves out each that conflicts or that breaks the verify command. Between
- * calls, the accepted entries are known to pass together. It works on git objects alone.
+ * Merges submissions onto a tree in order, and leaves out each that conflicts or that breaks the verify command. Between
+ * calls, the accepted submissions are known to pass together. It works on git objects alone.
  */
 export class MergeQueue {
   readonly accepted: Accepted[] = [];
-  /** The entries whose changes an accepted entry has brought already. */
-  readonly contained = new Map<Entry, Accepted>();
-  readonly rejected = new Map<Entry, Rejection>();
+  /** The submissions whose changes an accepted submission has brought already. */
+  readonly contained = new Map<Submission, Accepted>();
+  readonly rejected = new Map<Submission, Rejection>();
   readonly merger: Merger;
   readonly #git: Git;
   readonly #start: string;
   readonly #options: QueueOptions;
-  /** The accepted entry that has each key or included commit. */
+  /** The accepted submission that has each key or included commit. */
   readonly #holders = new Map<string, Accepted>();
   #preflight: Preflight | undefined;
 
@@ -57,21 +65,21 @@ export class MergeQueue {
   }
 
   /** Throws `BrokenWithout` if the result fails, and the starting tree does too. */
-  async add(entries: Entry[]): Promise<void> {
+  async add(submissions: Submission[]): Promise<void> {
     const { test } = this.#options;
     if (!test) {
-      for (const entry of entries) await this.#merge(entry);
+      for (const submission of submissions) await this.#merge(submission);
       return;
     }
-    const stack: Stack<Entry> = {
+    const stack: Stack<Submission> = {
       size: () => this.accepted.length,
-      merge: (entry) => this.#merge(entry),
+      merge: (submission) => this.#merge(submission),
       candidate: (count) => this.#candidate(count),
       treeWith: (count, position) => this.#treeWith(count, position),
       keep: (count) => this.#keep(count),
       blame: (position, failure) => this.#blame(position, failure),
     };
-    const outcome = await mergePassing(entries, stack, test.results);
+    const outcome = await mergePassing(submissions, stack, test.results);
     if (outcome.kind === "passing") return;
     const remedy = "Make it pass first, or name another command with --verify, or skip it with --no-verify.";
     throw new BrokenWithout(
@@ -80,11 +88,11 @@ export class MergeQueue {
     );
   }
 
-  /** The checks of the first accepted entries, and of the entries whose changes those have brought. */
+  /** The checks of the first accepted submissions, and of the submissions whose changes those have brought. */
   checksOf(count: number = this.accepted.length): Check[] {
     const merged = new Set(this.accepted.slice(0, count));
     const brought = [...this.contained].filter(([, holder]) => merged.has(holder));
-    const runs = [...[...merged].map(({ entry }) => entry.run), ...brought.map(([{ run }]) => run)];
+    const runs = [...[...merged].map(({ submission }) => submission.run), ...brought.map(([{ run }]) => run)];
     return this.#options.test?.checksOf(runs) ?? [];
   }
 
@@ -97,69 +105,80 @@ export class MergeQueue {
     const { version } = this.accepted[position] as Accepted;
     const merger = new Merger(this.#git, await this.merger.tree(count));
     const step = await merger.add(version, { hunkRule: this.#options.hunkRule });
-    return "conflicts" in step ? undefined : merger.tree();
+    return step.kind === "conflict" ? undefined : merger.tree();
   }
 
-  async #merge(entry: Entry): Promise<void> {
+  async #merge(submission: Submission): Promise<void> {
     this.#options.signal.throwIfAborted();
-    this.rejected.delete(entry);
-    this.contained.delete(entry);
-    const holder = this.#holders.get(entry.key);
+    this.rejected.delete(submission);
+    this.contained.delete(submission);
+    const holder = this.#holders.get(submission.key);
     if (holder) {
-      this.contained.set(entry, holder);
+      this.contained.set(submission, holder);
       return;
     }
     try {
-      for (const given of entry.versions) {
-        const version = await this.#withoutAcceptedWork(entry, given);
+      for (const given of submission.versions) {
+        const version = await this.#withoutAcceptedWork(submission, given);
         const step = await this.#mergeVersion(version);
-        if (!("conflicts" in step)) return this.#accept({ entry, version, step });
+        if (step.kind === "merged") {
+          this.#accept({ submission, version, step });
+          return;
+        }
         // If no version merges, the conflicts to report are those of the newest.
-        if (!this.rejected.has(entry)) this.rejected.set(entry, { conflicts: step.conflicts });
+        if (!this.rejected.has(submission))
+          this.rejected.set(submission, { kind: "conflict", conflicts: step.conflicts });
       }
     } catch (error) {
-      this.rejected.set(entry, { error });
+      this.rejected.set(submission, { kind: "error", error });
     }
   }
 
   /** If a run built on work that has been accepted already, its own change starts from there. */
-  async #withoutAcceptedWork(entry: Entry, version: Version): Promise<Version> {
-    if (version.by !== entry.run) return version;
-    const included = entry.includes.find(({ saved }) => this.#holders.has(saved));
+  async #withoutAcceptedWork(submission: Submission, version: Version): Promise<Version> {
+    if (version.by !== submission.run) return version;
+    const included = submission.includes.find(({ saved }) => this.#holders.has(saved));
     return included ? versionOf(this.#git, version.by, included.saved, version.theirs) : version;
   }
 
   /** Throws if something on disk is in the way. */
-  async #mergeVersion(version: Version): Promise<Step | { conflicts: string[] }> {
+  #mergeVersion(version: Version): Promise<Step | Conflict> {
     const { hunkRule } = this.#options;
-    const approve = this.#preflight?.approve.bind(this.#preflight);
-    return await this.merger.add(version, { hunkRule, approve });
+    return this.merger.add(version, {
+      hunkRule,
+      approve: async (differences) => this.#preflight?.approve(differences),
+    });
   }
 
   #accept(accepted: Accepted): void {
-    const { entry } = accepted;
+    const { submission } = accepted;
     this.accepted.push(accepted);
-    this.rejected.delete(entry);
-    for (const key of [entry.key, ...entry.includes.map(({ saved }) => saved)])
+    this.rejected.delete(submission);
+    for (const key of [submission.key, ...submission.includes.map(({ saved }) => saved)])
       if (!this.#holders.has(key)) this.#holders.set(key, accepted);
   }
 
-  #blame(position: number, failure: Failure): Entry {
-    const { entry } = this.accepted[position] as Accepted;
+  #blame(position: number, failure: Failure): Submission {
+    const { submission } = this.accepted[position] as Accepted;
     this.#keep(position);
-    this.rejected.set(entry, { failure });
-    return entry;
+    this.rejected.set(submission, { kind: "failure", failure });
+    return submission;
   }
 
-  /** Takes back all but the first accepted entries. */
+  /** Takes back all but the first accepted submissions. */
   #keep(count: number): void {
     const kept = this.accepted.splice(0).slice(0, count);
     this.merger.keep(count);
     this.#holders.clear();
-    this.#preflight &&= new Preflight(this.#git.cwd);
+    if (this.#preflight) this.#preflight = new Preflight(this.#git.cwd);
     for (const accepted of kept) {
       this.#accept(accepted);
       this.#preflight?.record(accepted.step.differences);
     }
   }
+}
+
+/** Whether the tree had the changes before. A repair that changes nothing has done its work, and so is not found. */
+export function isFound({ version, step }: Accepted): boolean {
+  return step.differences.length === 0 && version.differences.length > 0;
 }

@@ -1,151 +1,171 @@
+// A *repair* is a new run that continues the conversation of a run which the queue left out. Its worktree has all that
+// the queue accepted, with that run's changes merged in, conflict markers and all. What it saves becomes a new version of
+// the run's submission, which goes through the queue again.
+
 import { randomUUID } from "node:crypto";
 import pLimit from "p-limit";
 import { checkPrices } from "../../../config/plan.ts";
 import type { RunRecord } from "../../../domain/record.ts";
-import { DEFAULT_CONCURRENCY } from "../../../domain/tools.ts";
 import { nameOf } from "../../../domain/views.ts";
 import { messageOf } from "../../../shared/errors.ts";
 import { plain } from "../../../shared/text/plain.ts";
-import { CostCap } from "../../budget/cost-cap.ts";
-import { add, capReached } from "../../budget/estimator.ts";
-import { MemorySpending } from "../../budget/spending.ts";
-import { Throttle } from "../../budget/throttle.ts";
-import { sharingOf } from "../../run-batch.ts";
-import { TaskRunner } from "../../task-runner.ts";
-import { spentByClaims } from "../../tasks/claim.ts";
+import type { TaskExecution } from "../../task-runner.ts";
 import { hasChanges, type MergeContext } from "../context.ts";
-import { addRepair, type Entry, type Version, versionOf } from "../submission.ts";
+import { addRepair, pathsOf, type Submission, versionOf } from "../submission.ts";
 import { type Checks, type Command, directoryOf } from "./checks.ts";
 import type { MergeQueue, Rejection } from "./queue.ts";
 import { repairCommand } from "./repair-command.ts";
+import { type Funds, RepairFunds } from "./repair-funds.ts";
 import { parentFor, workFrom } from "./worktree.ts";
 
 /** How many repairs one apply gives each run. */
 const MOST_ROUNDS = 2;
-/** The `batch` of repairs whose run has none. With a batch, their outcomes are not sent to a conversation. */
-const NO_BATCH = "repairs";
 
-interface Funds {
-  runner: TaskRunner;
-  cap: CostCap;
-  limits: Parameters<typeof capReached>[1];
-  isSpent(): boolean;
+/** A setback is a phrase that says why the repair did not help. */
+type RepairResult =
+  { next: "mergeAgain" } | { next: "repairAgain"; setback: string } | { next: "giveUp"; setback: string };
+
+/** A submission that is to be repaired, and the queue that left it out. */
+interface Rejected {
+  submission: Submission;
+  rejection: Rejection;
+  queue: MergeQueue;
 }
 
-/** Continues the conversations of the runs that a queue left out, on top of what it accepted. */
+/** What a repair starts from. */
+interface Start {
+  /** The run whose conversation goes on. */
+  continued: RunRecord;
+  /** The files of its worktree, and those of them that it is told have conflicts. */
+  tree: string;
+  conflicts: string[];
+}
+
 export class Repairer {
-  /** Why each entry's latest repair did not help. */
-  readonly setbacks = new Map<Entry, string>();
-  /** In US dollars, what each entry's repairs have cost in this apply. */
-  readonly costs = new Map<Entry, number>();
+  /** In US dollars, what each submission's repairs have cost in this apply. */
+  readonly costs = new Map<Submission, number>();
   readonly #context: MergeContext;
   readonly #checks: Checks;
-  readonly #rounds = new Map<Entry, number>();
-  readonly #funds = new Map<string, Promise<Funds>>();
+  readonly #funds: RepairFunds;
+  readonly #rounds = new Map<Submission, number>();
+  readonly #setbacks = new Map<Submission, string>();
 
   constructor(context: MergeContext, checks: Checks) {
     this.#context = context;
     this.#checks = checks;
+    this.#funds = new RepairFunds(context);
   }
 
-  /** Repairs in waves. Runs that change the same file are in different waves, or they would conflict again. */
-  async repairAll(queue: MergeQueue, mayRepair: (entry: Entry, rejection: Rejection) => boolean): Promise<void> {
-    for (;;) {
-      const due = [...queue.rejected].filter(
-        ([entry, why]) => (this.#rounds.get(entry) ?? 0) < MOST_ROUNDS && mayRepair(entry, why),
-      );
-      const taken = new Set<string>();
-      const wave = due.filter(([{ versions }]) => {
-        const paths = versions.flatMap(({ differences }) => differences.map(({ path }) => path));
-        if (paths.some((path) => taken.has(path))) return false;
-        for (const path of paths) taken.add(path);
-        return true;
-      });
-      if (wave.length === 0) return;
-
-      await queue.merger.tree();
-      const batches = new Set(wave.map(([{ run }]) => run.batch ?? NO_BATCH));
-      const limits = await Promise.all([...batches].map((batch) => this.#concurrencyOf(batch)));
-      const repaired = await pLimit(Math.min(...limits)).map(wave, async ([entry, rejection]) => {
-        this.#rounds.set(entry, (this.#rounds.get(entry) ?? 0) + 1);
-        const isRepaired = await this.#repair(entry, rejection, queue).catch((error) =>
-          this.#giveUp(entry, messageOf(error)),
-        );
-        return isRepaired ? [entry] : [];
-      });
-      this.#context.signal.throwIfAborted();
-      await queue.add(repaired.flat());
+  /** Repairs in waves, and merges each wave before the next starts. */
+  async repairAll(
+    queue: MergeQueue,
+    mayRepair: (submission: Submission, rejection: Rejection) => boolean,
+  ): Promise<void> {
+    try {
+      for (;;) {
+        const due = [...queue.rejected]
+          .filter(
+            ([submission, rejection]) => this.#roundsOf(submission) < MOST_ROUNDS && mayRepair(submission, rejection),
+          )
+          .map(([submission, rejection]) => ({ submission, rejection, queue }));
+        if (due.length === 0) return;
+        await queue.add(await this.#repairWave(withoutOverlaps(due), queue));
+      }
+    } finally {
+      await this.#funds.close();
     }
   }
 
-  async close(): Promise<void> {
-    for (const funds of await Promise.allSettled(this.#funds.values()))
-      if (funds.status === "fulfilled") funds.value.runner.limiter.throttle.close();
+  /** For a submission that is still left out: why its latest repair did not help. */
+  setbackOf(submission: Submission): string {
+    return this.#setbacks.get(submission) ?? "it did not help";
   }
 
-  /** Resolves to whether the entry is worth merging again. */
-  async #repair(entry: Entry, rejection: Rejection, queue: MergeQueue): Promise<boolean> {
-    const { merger } = queue;
-    const context = this.#context;
-    const { git, target, signal } = context;
-    const manager = await context.manager();
-    const { run } = entry;
-    const funds = await this.#fundsOf(run.batch ?? NO_BATCH);
-    if (funds.isSpent())
-      return this.#giveUp(entry, "the cap on cost has been reached. Give a higher one with --max-cost");
+  /** Resolves to the submissions that are worth merging again. */
+  async #repairWave(wave: Rejected[], queue: MergeQueue): Promise<Submission[]> {
+    // The merger remembers this tree, so the repairs do not each write it.
+    await queue.merger.tree();
+    const concurrency = await this.#funds.concurrencyOf(wave.map(({ submission }) => submission.run));
+    const repaired = await pLimit(concurrency).map(wave, async (rejected) => {
+      const { submission } = rejected;
+      const result = await this.#repair(rejected).catch((error) => giveUp(messageOf(error)));
+      this.#rounds.set(submission, result.next === "giveUp" ? MOST_ROUNDS : this.#roundsOf(submission) + 1);
+      if (result.next === "mergeAgain") return [submission];
+      this.#setbacks.set(submission, result.setback);
+      return [];
+    });
+    this.#context.signal.throwIfAborted();
+    return repaired.flat();
+  }
 
+  async #repair(rejected: Rejected): Promise<RepairResult> {
+    const { store, signal, onProgress } = this.#context;
+    const { submission } = rejected;
+    const { run } = submission;
+    const funds = await this.#funds.of(run);
+    if (funds.isSpent()) return giveUp("the cap on cost has been reached. Give a higher one with --max-cost");
+    const start = await this.#startOf(rejected);
+    if (!start) return { next: "mergeAgain" };
+    const planned = await this.#plan(rejected, start, funds);
+
+    onProgress?.(`Repairing ${nameOf(run)}`);
+    this.#setbacks.delete(submission);
+    const id = randomUUID();
+    const task = { ...planned, budget: funds.cap.open(id), keepGoing: true, claim: () => this.#claim(run, id) };
+    const outcome = await funds.runner.run(task, signal);
+    const { record } = await store.find(id);
+    this.costs.set(submission, (this.costs.get(submission) ?? 0) + record.progress.accounting.cost);
+
+    const isUsable = await addRepair(submission, record, this.#context);
+    if (isUsable) return { next: "mergeAgain" };
+    // A repair that failed has had its own retries and verify rounds.
+    if (outcome?.state !== "completed") return giveUp(outcome?.error?.message ?? "it was stopped");
+    return { next: "repairAgain", setback: "it left conflict markers" };
+  }
+
+  /** Undefined if the conflict has gone, so that there is nothing to repair. */
+  async #startOf({ submission, rejection, queue }: Rejected): Promise<Start | undefined> {
+    const { run, repairs, versions } = submission;
     // A repair that failed or was cut short has paid turns and edits, so the next one goes on from them.
-    const last = entry.repairs.findLast((repair) => hasChanges(repair) || repair.state === "completed") ?? run;
-    const usable = entry.versions[0] as Version;
-    const isUnfinished = last.id !== usable.by.id && hasChanges(last);
-    const { tree, conflicts } = await merger.preview(
-      isUnfinished ? await versionOf(git, last, last.checkout.base, last.checkout.saved) : usable,
-    );
-    if (!isUnfinished && conflicts.length === 0 && "conflicts" in rejection) return true;
+    const continued = repairs.findLast((repair) => hasChanges(repair) || repair.state === "completed") ?? run;
+    const isUnfinished = continued.id !== versions[0].by.id && hasChanges(continued);
+    const version = isUnfinished
+      ? await versionOf(this.#context.git, continued, continued.checkout.base, continued.checkout.saved)
+      : versions[0];
+    const { tree, conflicts } = await queue.merger.preview(version);
+    if (conflicts.length > 0 || rejection.kind !== "conflict") return { continued, tree, conflicts };
+    // An unfinished repair merges cleanly even if it has left markers in these files.
+    return isUnfinished ? { continued, tree, conflicts: rejection.conflicts } : undefined;
+  }
 
-    const marked = conflicts.length > 0 || !("conflicts" in rejection) ? conflicts : rejection.conflicts;
-    const request = {
-      id: last.id,
-      message: instructions(marked, rejection),
-      mode: "background",
-    } as const;
-    const verify = repairCommand(this.#commandsFor(entry, rejection, queue), directoryOf(run));
-    const { install } = context.options;
-    const verification = { ...verify, ...(install && { install }) };
+  async #plan(rejected: Rejected, start: Start, funds: Funds): Promise<Pick<TaskExecution, "plan" | "services">> {
+    const context = this.#context;
+    const { options, target } = context;
+    const { submission, rejection, queue } = rejected;
+    const { run } = submission;
+    const message = instructions(start.conflicts, rejection);
+    const request = { id: start.continued.id, message, mode: "background" } as const;
+    const verify = repairCommand(this.#commandsFor(rejected), directoryOf(run));
+    const verification = { ...verify, ...(options.install && { install: options.install }) };
+    const manager = await context.manager();
     const caller = await parentFor(run, context);
     const { plan, parent } = await manager.plan({ kind: "continue", request, verification }, caller);
     checkPrices([plan.session, ...plan.fallbacks], [plan.settings.budget, funds.limits]);
+
     const from = {
       ...plan.from,
       record: { ...plan.from?.record, repairs: run.id },
-      work: await workFrom(context, await merger.tree(), tree),
+      work: await workFrom(context, await queue.merger.tree(), start.tree),
     };
-    const settings = { ...plan.settings, verify: context.options.verify === false ? undefined : plan.settings.verify };
-
-    context.onProgress?.(`Repairing ${nameOf(run)}`);
-    const id = randomUUID();
-    const task = {
-      plan: { ...plan, from, settings, repository: { ...target, prefix: run.checkout.prefix } },
-      services: parent,
-      budget: funds.cap.open(id),
-      keepGoing: true,
-      claim: () => this.#claim(run, id),
-    };
-    this.setbacks.delete(entry);
-    const outcome = await funds.runner.run(task, signal);
-    const { record } = await manager.find(id);
-    this.costs.set(entry, (this.costs.get(entry) ?? 0) + record.progress.accounting.cost);
-    if (await addRepair(context, entry, record)) return true;
-    // A repair that failed has had its own retries and verify rounds.
-    if (outcome?.state !== "completed") return this.#giveUp(entry, outcome?.error?.message ?? "it was stopped");
-    this.setbacks.set(entry, "it left conflict markers");
-    return false;
+    const settings = { ...plan.settings, verify: options.verify === false ? undefined : plan.settings.verify };
+    const repository = { ...target, prefix: run.checkout.prefix };
+    return { plan: { ...plan, from, settings, repository }, services: parent };
   }
 
   /** The run's own check, and the one that it broke, unless that one's task has been left out too. */
-  #commandsFor({ run }: Entry, rejection: Rejection, queue: MergeQueue): Command[] {
+  #commandsFor({ submission: { run }, rejection, queue }: Rejected): Command[] {
     const merged = [...queue.checksOf(), ...this.#checks.of([run])];
-    const broken = "failure" in rejection ? merged.filter((check) => check === rejection.failure.check) : [];
+    const broken = rejection.kind === "failure" ? merged.filter((check) => check === rejection.failure.check) : [];
     return [...new Set([...this.#checks.ofRepair(run), ...broken])];
   }
 
@@ -159,41 +179,26 @@ export class Repairer {
     return { id: repairId, resumes: false };
   }
 
-  #giveUp(entry: Entry, reason: string): false {
-    this.#rounds.set(entry, MOST_ROUNDS);
-    this.setbacks.set(entry, reason);
-    return false;
+  #roundsOf(submission: Submission): number {
+    return this.#rounds.get(submission) ?? 0;
   }
+}
 
-  async #concurrencyOf(batch: string): Promise<number> {
-    const { store, options } = this.#context;
-    return options.concurrency ?? (await store.openBatch(batch)).read()?.concurrency ?? DEFAULT_CONCURRENCY;
+/** Runs that change the same file are repaired in different waves, or they would conflict again. */
+function withoutOverlaps(due: Rejected[]): Rejected[] {
+  const wave: Rejected[] = [];
+  const taken = new Set<string>();
+  for (const rejected of due) {
+    const paths = pathsOf(rejected.submission);
+    if (paths.some((path) => taken.has(path))) continue;
+    for (const path of paths) taken.add(path);
+    wave.push(rejected);
   }
+  return wave;
+}
 
-  /** `maxCostUsd` is one cap for all the repairs. Without it, each batch's own cap goes on. */
-  #fundsOf(batch: string): Promise<Funds> {
-    const { manager, store, options } = this.#context;
-    const open = async (): Promise<Funds> => {
-      // This is read before the first await, after which the map also has these funds.
-      const [shared] = options.maxCostUsd ? this.#funds.values() : [];
-      const { concurrency, runsPerWorker } = sharingOf({ concurrency: await this.#concurrencyOf(batch) });
-      const runner = new TaskRunner(await manager(), batch, runsPerWorker, new Throttle(concurrency));
-      if (shared) return { ...(await shared), runner };
-      const nothing = { cost: 0, tokens: 0 };
-      const stored = options.maxCostUsd ? undefined : await store.openBatch(batch);
-      const spent = stored ? add((await spentByClaims(stored)).spent, stored.unrecorded ?? nothing) : nothing;
-      const limits = stored?.read()?.cap ?? { maxCostUsd: options.maxCostUsd };
-      const spending = new MemorySpending(spent, nothing, () => {});
-      return {
-        runner,
-        limits,
-        cap: new CostCap(spending, limits),
-        isSpent: () => !!capReached(spending.totals, limits),
-      };
-    };
-    if (!this.#funds.has(batch)) this.#funds.set(batch, open());
-    return this.#funds.get(batch) as Promise<Funds>;
-  }
+function giveUp(setback: string): RepairResult {
+  return { next: "giveUp", setback };
 }
 
 function instructions(conflicts: string[], rejection: Rejection): string {
@@ -201,7 +206,7 @@ function instructions(conflicts: string[], rejection: Rejection): string {
     "Other changes have been merged since you began, and your worktree now has them together with yours.",
     conflicts.length > 0 &&
       `They conflict with yours in ${conflicts.join(", ")}. Between the conflict markers, the others' version comes first, then the original, and then yours. Remove every marker.`,
-    "failure" in rejection &&
+    rejection.kind === "failure" &&
       `With your change merged, the command ${rejection.failure.trouble}.\nOutput:\n${plain(rejection.failure.output).trim() || "(none)"}`,
     "Correct your change so that it does its task and keeps what the others did. Leave every check as strict as it is. Then give your whole answer again.",
   ];

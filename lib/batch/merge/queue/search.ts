@@ -22,7 +22,7 @@ export interface Stack<Item> {
   blame(position: number, failure: Failure): Item;
 }
 
-export type SearchOutcome =
+type SearchOutcome =
   /** The stack is empty, or its tree has itself passed all its checks. */
   | { kind: "passing" }
   /** The check fails with an empty stack too. The failure is that of the merged items. */
@@ -51,14 +51,17 @@ export async function mergePassing<Item>(
   const failure = await results.confirmedFailureOf(whole);
   if (!failure) return { kind: "passing" };
 
-  if (kept === 0 && (await results.confirmedFailureOf(only([failure.check], await stack.candidate(0))))) {
+  const failsWithNone =
+    kept === 0 && (await results.confirmedFailureOf(only([failure.check], await stack.candidate(0))));
+  if (failsWithNone) {
     const others = await startWithPassing(items, stack, results);
     return others ? mergePassing(others, stack, results) : { kind: "brokenWithout", failure };
   }
   const search = new Search(stack, results, kept, await results.failingChecksOf(whole));
   const innocent = await search.leaveOutCulprits(items);
-  if (stack.size() === kept || !(await results.confirmedFailureOf(await stack.candidate(stack.size()))))
-    return { kind: "passing" };
+  if (stack.size() === kept) return { kind: "passing" };
+  const otherFailure = await results.confirmedFailureOf(await stack.candidate(stack.size()));
+  if (!otherFailure) return { kind: "passing" };
   // Another check fails now, since it needed a culprit's changes or belongs to an item that conflicted with one.
   stack.keep(kept);
   return mergePassing(innocent, stack, results);
@@ -140,14 +143,15 @@ class Search<Item> {
     if (!found) return undefined;
     const { position, failure } = found;
     const isNewCheck = !(await candidateAt(position)).checks.includes(failure.check);
-    return (isNewCheck && position > this.#kept && (await this.#findEarlierCulprit(found))) || found;
+    if (!isNewCheck || position <= this.#kept) return found;
+    return (await this.#findEarlierCulprit(found)) ?? found;
   }
 
   /** An item that fails its own check is not at fault if it passes without some earlier item. That one is. */
   async #findEarlierCulprit({ position, failure }: Culprit): Promise<Culprit | undefined> {
     const failing = only([failure.check], await this.#stack.candidate(position + 1));
     const candidateAt = async (count: number): Promise<Candidate> => {
-      const tree = count < position && (await this.#stack.treeWith(count, position));
+      const tree = count < position ? await this.#stack.treeWith(count, position) : undefined;
       return tree ? { ...failing, tree, runCount: count + 1 } : failing;
     };
     if (await this.#results.confirmedFailureOf(await candidateAt(this.#kept))) return undefined;

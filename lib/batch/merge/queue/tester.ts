@@ -71,10 +71,10 @@ export class Tester {
     await fetchBack(git, [base]);
     const worktree = await manager.openWorktree(plan, parent, signal);
     try {
-      const place = first.directory && ` in ${oneLine(first.directory)}/`;
+      const where = first.directory && ` in ${oneLine(first.directory)}/`;
       const others = suite.length > 1 ? `, and ${plural(suite.length - 1, "other check")}` : "";
       const changes = runCount > 0 ? `with the changes of ${plural(runCount, "run")}` : "without the changes";
-      onProgress?.(`Testing ${changes}${place}: ${shown(first, 80)}${others}`);
+      onProgress?.(`Testing ${changes}${where}: ${shown(first, 80)}${others}`);
       const results = await pLimit(availableParallelism()).map(suite, async (check) => {
         const { command, variables } = check;
         const timeoutMs = this.#timeLimitOf(check, parent, manager);
@@ -105,10 +105,10 @@ export class Tester {
       return types.split("\n").includes("tree");
     };
     if (!directory || (await isInAny([tree]))) return "usable";
-    const checkouts = suite.flatMap(({ runs }) => runs.map(({ checkout: worktree }) => worktree));
-    if (await isInAny(checkouts.map(({ base }) => base))) return "removed";
+    const worktrees = suite.flatMap(({ runs }) => runs.map(({ checkout: worktree }) => worktree));
+    if (await isInAny(worktrees.map(({ base }) => base))) return "removed";
     // If git never held it, it is empty or ignored, and the worktree gets it as the runs' worktrees did.
-    return (await isInAny(checkouts.map(({ saved }) => saved))) ? "notYetMade" : "usable";
+    return (await isInAny(worktrees.map(({ saved }) => saved))) ? "notYetMade" : "usable";
   }
 
   async #plan(run: ChangedRun, parent: Parent, tree: string): Promise<WorktreePlan> {
@@ -148,8 +148,8 @@ export function failureText({ trouble, output }: VerifyResult): string {
 }
 
 function attributed(result: VerifyResult, check: Check): Failure {
-  const place = check.directory ? `in ${oneLine(check.directory)}/` : "at the top of the checkout";
-  return { ...result, check, trouble: `\`${shown(check, COMMAND_SHOWN)}\`, run ${place}, ${result.trouble}` };
+  const where = check.directory ? `in ${oneLine(check.directory)}/` : "at the top of the checkout";
+  return { ...result, check, trouble: `\`${shown(check, COMMAND_SHOWN)}\`, run ${where}, ${result.trouble}` };
 }
 
 function shown({ command, variables }: Check, limit: number): string {

@@ -1,12 +1,7 @@
 // The commands that apply, discard and undo runs' changes.
 
-import {
-  outcomeOf,
-  type Resolved,
-  resolveChanges,
-  runToReport,
-  throwUnlessDone,
-} from "../../../batch/merge/resolve.ts";
+import { outcomeOf, type Resolved, runToReport, throwUnlessDone } from "../../../batch/merge/resolution.ts";
+import { resolveChanges } from "../../../batch/merge/resolve.ts";
 import { ApplyOptions, type ChangeAction } from "../../../domain/changes/apply.ts";
 import { flagsSentence } from "../../../domain/changes/flags.ts";
 import { parseArguments } from "../../../domain/request.ts";

@@ -1,7 +1,8 @@
 // The library's `apply`, `discard` and `undo`.
 
 import type { MergeControl } from "../../../batch/merge/context.ts";
-import { isDone, outcomeOf, resolveChanges, runToReport, throwUnlessDone } from "../../../batch/merge/resolve.ts";
+import { isDone, outcomeOf, runToReport, throwUnlessDone } from "../../../batch/merge/resolution.ts";
+import { resolveChanges } from "../../../batch/merge/resolve.ts";
 import { ApplyOptions, type ChangeAction, type ChangeOutcome } from "../../../domain/changes/apply.ts";
 import { IdRequest, parseArguments } from "../../../domain/request.ts";
 import type { RunDetail } from "../../../domain/views.ts";
