@@ -30,6 +30,7 @@ export class RunFolders {
 
   async createRoot(): Promise<void> {
     await mkdir(this.root, { recursive: true, mode: 0o700 });
+    // This fails for a folder that is read-only or another user's. Each run's own folder is private anyway.
     await chmod(this.root, 0o700).catch(ignore);
   }
 
@@ -47,7 +48,9 @@ export class RunFolders {
     await writeFile(transcriptPath as string, `${JSON.stringify(header)}\n${mask(entries)}`, {
       mode: 0o600,
       flag: "wx",
-    }).catch((error) => error.code === "EEXIST" || Promise.reject(error));
+    }).catch((error) => {
+      if (error.code !== "EEXIST") throw error;
+    });
   }
 
   /** Writes a run's files. `status.json` is replaced last and atomically, so a settled state always has its outcome. */
@@ -55,11 +58,15 @@ export class RunFolders {
     if (record.adopted) return;
     const { id, state, error } = record;
     const status = { format: FORMAT, ...record };
-    const requestFile = request && writeJson(this.path(id, "request.json"), request);
-    // A new run's folder has nothing to replace.
-    if (requestFile && state === "running")
-      return void (await Promise.all([requestFile, writeJson(this.path(id, "status.json"), status)]));
-    await requestFile;
+    if (request && state === "running") {
+      // A new run's folder has nothing to replace.
+      await Promise.all([
+        writeJson(this.path(id, "request.json"), request),
+        writeJson(this.path(id, "status.json"), status),
+      ]);
+      return;
+    }
+    if (request) await writeJson(this.path(id, "request.json"), request);
     if (state === "completed") await this.#replace(id, "result.json", value ?? null);
     if (error) await this.#replace(id, "failure.json", error);
     await this.#replace(id, "status.json", status);
@@ -94,7 +101,9 @@ export class RunFolders {
   /** Removes the folder too if its run never began. */
   async removeClaim(id: string): Promise<void> {
     await rm(this.path(id, "claim.json"), { force: true });
-    await rmdir(this.path(id)).catch((error) => ["ENOTEMPTY", "ENOENT"].includes(error.code) || Promise.reject(error));
+    await rmdir(this.path(id)).catch((error) => {
+      if (error.code !== "ENOTEMPTY" && error.code !== "ENOENT") throw error;
+    });
   }
 
   remove(id: string): Promise<void> {
@@ -107,6 +116,7 @@ export class RunFolders {
     await rename(draft, this.path(id, name));
   }
 
+  /** Undefined for a file that is missing, unreadable or damaged, so that one bad folder hides no other run. */
   #readJson(id: string, name: string): Promise<unknown> {
     return readFile(this.path(id, name), "utf8").then(JSON.parse).catch(ignore);
   }

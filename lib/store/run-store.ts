@@ -1,38 +1,39 @@
 import { rm, writeFile } from "node:fs/promises";
-import { join, sep } from "node:path";
-import { setImmediate as nextTurn, setTimeout as sleep } from "node:timers/promises";
+import { join } from "node:path";
+import { setTimeout as sleep } from "node:timers/promises";
 import { isDeepStrictEqual } from "node:util";
 import pLimit from "p-limit";
 import * as v from "valibot";
 import type { TaskRow } from "../domain/batch.ts";
 import type { Worktree } from "../domain/changes/worktree.ts";
-import { type Lineage, latestOf, lineageOf, predecessorOf, stillGoing } from "../domain/latest.ts";
+import { type Lineage, lineageOf, predecessorOf, stillGoing } from "../domain/latest.ts";
 import type { Owner } from "../domain/owner.ts";
-import { hasWorktree, RunId, type RunRecord, type RunSummary } from "../domain/record.ts";
+import { RunId, type RunRecord, type RunSummary } from "../domain/record.ts";
 import type { RunRequest, TranscriptStart } from "../domain/request.ts";
-import { settled } from "../domain/states.ts";
 import type { RunFilter } from "../domain/views.ts";
-import { summaryOf } from "../domain/views.ts";
-import { endings } from "../shared/endings.ts";
 import { hasShutDown, ignore, SubagentError } from "../shared/errors.ts";
 import { clip } from "../shared/text/wording.ts";
 import { newOwner, releaseOwner } from "../system/processes/owners.ts";
 import { removeAbandonedSlots } from "../worktrees/abandoned.ts";
-import { restoreBatches } from "./claim-file.ts";
 import { type Amendment, Database, putRun } from "./database/database.ts";
 import { storeError } from "./database/errors.ts";
 import type { StoredRun } from "./database/format.ts";
 import { linkStoredRuns, linkTo } from "./database/successors.ts";
 import { KeyValueTable } from "./database/table.ts";
 import { RunFolders } from "./folders.ts";
-import { reconcile } from "./recovery/reconcile.ts";
+import { idStartingWith, listRuns } from "./listing.ts";
+import { hasImportedFolders, importFolder, importFolders } from "./recovery/import-folders.ts";
+import { Reconciler } from "./recovery/reconcile.ts";
 import { StoredBatch } from "./stored-batch.ts";
 
 const POLL_MS = 100;
-const IMPORTS_AT_ONCE = 64;
-const READS_BETWEEN_YIELDS = 1000;
+const COPIES_AT_ONCE = 64;
+const ID_PREFIX = /^[\da-f-]{1,35}$/;
 
-/** Stores every run. Keeps the database and the run folders consistent, and recovers runs whose owner has died. */
+/**
+ * Stores every run twice: in the database, which decides races between processes, and in its folder, from which the
+ * database can be rebuilt. Reading a run imports it if it has only a folder, and settles it if its owner has died.
+ */
 export class RunStore {
   readonly owner: Owner;
   readonly folders: RunFolders;
@@ -44,28 +45,33 @@ export class RunStore {
     "workplace",
   );
   #opening: Promise<Database> | undefined;
-  #recovery: Promise<unknown> | undefined;
-  readonly #reconciling = new Map<string, Promise<RunRecord>>();
-  /** Runs whose worktree this manager could not remove. A later manager will try again. */
-  readonly #givenUp = new Set<string>();
+  #recovery: Promise<void> | undefined;
+  readonly #reconciler: Reconciler;
   /** Outcomes that could not be saved. They can be inspected for as long as this manager lives. */
   readonly #unsaved = new Map<string, StoredRun>();
-  #disposed = false;
+  readonly #disposal = new AbortController();
 
   constructor(directory: string, socket?: string) {
     this.owner = { ...newOwner(), socket };
     this.folders = new RunFolders(directory);
+    this.#reconciler = new Reconciler(this.owner, this.folders);
   }
 
   /** Opens the database on first use, and again if its file was replaced or the last attempt to open it failed. */
   async open(): Promise<Database> {
-    if (this.#disposed) throw hasShutDown();
+    if (this.#disposal.signal.aborted) throw hasShutDown();
     this.#opening ??= this.#openDb();
     const opening = this.#opening;
-    const db = await opening.catch(ignore);
-    if (db?.isIntact) return db;
-    if (this.#opening === opening) this.#opening = undefined;
-    return db ? this.open() : opening;
+    const forget = (): void => {
+      if (this.#opening === opening) this.#opening = undefined;
+    };
+    const db = await opening.catch((error) => {
+      forget();
+      throw error;
+    });
+    if (db.isIntact) return db;
+    forget();
+    return this.open();
   }
 
   /** Stores a new run. The folder is written first, so that the database can always be rebuilt from the folders. */
@@ -78,6 +84,7 @@ export class RunStore {
       await this.folders.write({ record, request });
       await (predecessorOf(record) ? this.#saveSuccessor(db, { record, request }) : db.save({ record, request }));
     } catch (error) {
+      // The first error is the one to report. A folder that stays is imported as an interrupted run.
       await this.folders.remove(record.id).catch(ignore);
       throw storeError(this.folders.root, error);
     }
@@ -117,9 +124,9 @@ export class RunStore {
 
   /** Saves to both the folder and the database, for a step that must be recoverable even after a rebuild. */
   async saveEverywhere(run: StoredRun): Promise<void> {
-    await Promise.all([this.folders.write(run), this.save(run)]).catch((error) =>
-      Promise.reject(storeError(this.folders.root, error)),
-    );
+    await Promise.all([this.folders.write(run), this.save(run)]).catch((error) => {
+      throw storeError(this.folders.root, error);
+    });
   }
 
   /** Stores a settled run from another machine, replacing any with its ID. `complete` may add files to its folder. */
@@ -151,7 +158,7 @@ export class RunStore {
     // Loading imports a run that has only a folder, and releases one whose owner has died.
     for (const { id } of amendments) await this.#load(id);
     try {
-      await pLimit(IMPORTS_AT_ONCE).map(await db.amend(amendments), (id) => this.#copyToFolder(db, id));
+      await pLimit(COPIES_AT_ONCE).map(await db.amend(amendments), (id) => this.#copyToFolder(db, id));
     } catch (error) {
       throw storeError(this.folders.root, error);
     }
@@ -171,7 +178,7 @@ export class RunStore {
 
   /** Stores a run's final record in both places. Either is enough for a later manager to find the outcome. */
   async saveFinal(run: StoredRun, isValueStored: boolean): Promise<void> {
-    this.#giveUpOnWorktree(run.record);
+    this.#reconciler.noteCleanedUp(run.record);
     const [folderWrite] = await Promise.allSettled([this.folders.write(run)]);
     try {
       await this.save(isValueStored ? { record: run.record } : run);
@@ -242,78 +249,41 @@ export class RunStore {
     }
   }
 
-  /** Lists runs, oldest first. Yields to the event loop regularly, since there may be tens of thousands. */
+  /** Oldest first. */
   async list(filter: RunFilter = {}): Promise<RunSummary[]> {
     const db = await this.open();
-    const { newest = Number.POSITIVE_INFINITY } = filter;
     // Finding unimported folders means listing them all, so skip it when only the newest runs are wanted.
-    const external = filter.newest && db.get(["imported"]) ? [] : await this.importFolders();
+    const external = filter.newest && hasImportedFolders(db) ? [] : await this.importFolders();
     await this.reconcileAll();
-    const summaries: RunSummary[] = [];
-    let read = 0;
-    for (const stored of db.summaries(filter.sessionId)) {
-      const unsaved = this.#unsaved.get(stored.id);
-      const summary = unsaved ? summaryOf(unsaved.record) : withoutOutdatedChanges(stored, db);
-      if (matchesFilter(summary, filter) && summaries.push(summary) === newest) break;
-      if (++read % READS_BETWEEN_YIELDS === 0) await nextTurn();
-    }
-    const all = [...summaries.reverse(), ...external.filter((run) => matchesFilter(run, filter))];
-    return all.sort((a, b) => a.startedAt - b.startedAt).slice(-newest);
+    return listRuns(db, filter, { unsaved: this.#unsaved, external });
   }
 
-  /** Expands a prefix to a full run ID. Rejects if the prefix is ambiguous. */
+  /** Expands a prefix to a full run ID. Rejects if it is ambiguous, and leaves one that names no run for `find` to refuse. */
   async completeId(start: string): Promise<string> {
     const prefix = start.trim().toLowerCase();
-    if (!/^[\da-f-]{1,35}$/.test(prefix)) return prefix;
-    const stored = (await this.open()).runIdsFrom(prefix);
-    const ids = stored.length > 0 ? stored : (await this.folders.ids()).filter((id) => id.startsWith(prefix));
-    if (ids.length <= 1) return ids[0] ?? start;
-    throw new SubagentError(
-      "RUN_NOT_FOUND",
-      `"${prefix}": Give more of the ID: it could be ${ids.slice(0, 5).join(", ")}.`,
-    );
+    if (!ID_PREFIX.test(prefix)) return prefix;
+    return (await idStartingWith(prefix, await this.open(), this.folders)) ?? start;
   }
 
   /** Imports the folders that the store lacks. Resolves to the runs that another tool is still executing. */
   async importFolders(): Promise<RunSummary[]> {
-    const db = await this.open();
-    const missing: string[] = [];
-    for (const [at, id] of (await this.folders.ids()).entries()) {
-      if (at % READS_BETWEEN_YIELDS === 0) await nextTurn();
-      if (this.#disposed) return [];
-      if (!db.has(id)) missing.push(id);
-    }
-    const external: RunSummary[] = [];
-    for (let at = 0; at < missing.length && !this.#disposed; at += IMPORTS_AT_ONCE) {
-      const runs = await Promise.all(missing.slice(at, at + IMPORTS_AT_ONCE).map((id) => this.#import(db, id)));
-      external.push(...runs.flatMap((run) => (run?.isExternal ? [summaryOf(run.record)] : [])));
-    }
-    if (!this.#disposed && missing.some((id) => db.has(id))) await linkStoredRuns(db);
-    if (!this.#disposed && !db.get(["imported"])) {
-      await restoreBatches(db, this.folders);
-      await db.putAll([[["imported"], true]]).catch(ignore);
-    }
-    return external;
+    return importFolders(await this.open(), this.folders, this.#disposal.signal);
   }
 
-  /** Opens the database, and waits until a new one has all that the folders hold. */
-  async #openRestored(): Promise<Database> {
-    const db = await this.open();
-    if (!db.get(["imported"])) await this.importFolders();
-    return db;
-  }
-
+  /** Settles every run whose owner has died. */
   async reconcileAll(): Promise<void> {
     const db = await this.open();
     db.refresh();
-    await Promise.all(db.openIds().map((id) => this.#reconcile(db, db.record(id) as RunRecord)));
+    await Promise.all(db.openIds().map((id) => this.#reconciler.reconcile(db.record(id) as RunRecord, db)));
   }
 
   async dispose(): Promise<void> {
+    // A database that failed to open has nothing to close.
     const db = await this.#opening?.catch(ignore);
-    this.#disposed = true;
-    await Promise.allSettled([this.#recovery, ...this.#reconciling.values()]);
+    this.#disposal.abort();
+    await Promise.all([this.#recovery, this.#reconciler.idle()]);
     releaseOwner(this.owner);
+    // Each commit has reached the disk, or has reported its failure, so a failure to close loses nothing.
     await db?.close().catch(ignore);
   }
 
@@ -321,17 +291,29 @@ export class RunStore {
     try {
       await this.folders.createRoot();
       const { db, wasDamaged } = await Database.open(join(this.folders.root, "store"), linkStoredRuns);
-      // Recovery runs in the background, so that no launch waits for it.
-      this.#recovery = Promise.resolve()
-        .then(() => (wasDamaged ? this.importFolders() : undefined))
-        .then(() => this.reconcileAll())
-        .finally(() => Promise.allSettled(this.#reconciling.values()))
-        .finally(() => removeAbandonedSlots(this.folders.root))
-        .catch(ignore);
+      // No launch waits for this. If it fails or is cut short, reading a run does the same work and reports the error.
+      this.#recovery = this.#recover({ wasDamaged }).catch(ignore);
       return db;
     } catch (error) {
       throw storeError(this.folders.root, error);
     }
+  }
+
+  async #recover({ wasDamaged }: { wasDamaged: boolean }): Promise<void> {
+    try {
+      if (wasDamaged) await this.importFolders();
+      await this.reconcileAll();
+    } finally {
+      await this.#reconciler.idle();
+      await removeAbandonedSlots(this.folders.root);
+    }
+  }
+
+  /** Opens the database, and waits until a new one has all that the folders hold. */
+  async #openRestored(): Promise<Database> {
+    const db = await this.open();
+    if (!hasImportedFolders(db)) await this.importFolders();
+    return db;
   }
 
   async #load(id: string): Promise<StoredRun | undefined> {
@@ -339,57 +321,13 @@ export class RunStore {
     db.refresh();
     const unsaved = this.#unsaved.get(id);
     if (unsaved) return { ...unsaved, request: db.request(id) };
-    const imported = db.has(id) ? undefined : await this.#import(db, id);
+    const imported = db.has(id) ? undefined : await importFolder(db, this.folders, id);
     if (imported?.isExternal) return imported;
     const stored = db.record(id) ?? imported?.record;
     if (!stored) return undefined;
-    const record = await this.#reconcile(db, stored);
+    const record = await this.#reconciler.reconcile(stored, db);
     // A store that was replaced during the run has its record, and not its request.
     const request = db.request(id) ?? (await this.folders.read(id))?.request;
     return { record, request, value: db.value(id) ?? imported?.value ?? null };
   }
-
-  async #import(db: Database, id: string): Promise<StoredRun | undefined> {
-    const run = await this.folders.read(id);
-    if (run && !run.isExternal) await db.saveIf(run, (current) => current === undefined).catch(ignore);
-    return run;
-  }
-
-  #reconcile(db: Database, record: RunRecord): Promise<RunRecord> {
-    const { id } = record;
-    if (!record.owner && this.#givenUp.has(id)) return Promise.resolve(record);
-    const work =
-      this.#reconciling.get(id) ??
-      reconcile(record, this.owner, db, this.folders)
-        .catch((error) => ({
-          ...settled(db.record(id) ?? record, endings.interrupted()),
-          warnings: [storeError(this.folders.root, error).reason],
-        }))
-        .then((result) => this.#giveUpOnWorktree(result))
-        .finally(() => this.#reconciling.delete(id));
-    this.#reconciling.set(id, work);
-    return work;
-  }
-
-  #giveUpOnWorktree(record: RunRecord): RunRecord {
-    if (!record.owner && hasWorktree(record)) this.#givenUp.add(record.id);
-    return record;
-  }
-}
-
-/** Changes that a successor has taken over no longer wait to be applied. */
-function withoutOutdatedChanges(summary: RunSummary, db: Database): RunSummary {
-  const { unapplied, ...rest } = summary;
-  const record = unapplied && summary.successor && db.record(summary.id);
-  if (!record) return summary;
-  return latestOf(lineageOf(record, (id) => db.record(id))).changed.includes(record) ? summary : rest;
-}
-
-function matchesFilter(run: RunSummary, { sessionId, state, directory, batch }: RunFilter): boolean {
-  return (
-    (sessionId === undefined || run.sessionId === sessionId) &&
-    (state === undefined || run.state === state) &&
-    (directory === undefined || join(run.cwd ?? "", sep).startsWith(join(directory, sep))) &&
-    (batch === undefined || !!run.batch?.startsWith(batch))
-  );
 }

@@ -37,10 +37,19 @@ export class StoredBatch {
       ids.add(db.record(id)?.batch);
       if (at % READS_BETWEEN_YIELDS === 0) await nextTurn();
     }
-    const candidates = db.batchIds().filter((id) => runIds.length === 0 || ids.has(id));
-    return candidates
-      .map((id) => ({ id, ...(db.get(["batch", id]) as BatchRecord) }))
-      .find((batch) => batch.isFinished === false && (runIds.length > 0 || (out && batch.invocation?.out === out)));
+    const batchOf = (id: string): BatchRecord & { id: string } => ({ id, ...(db.get(["batch", id]) as BatchRecord) });
+    const isUnfinished = ({ isFinished }: BatchRecord): boolean => isFinished === false;
+    if (runIds.length > 0)
+      return db
+        .batchIds()
+        .filter((id) => ids.has(id))
+        .map(batchOf)
+        .find(isUnfinished);
+    if (!out) return undefined;
+    return db
+      .batchIds()
+      .map(batchOf)
+      .find((batch) => isUnfinished(batch) && batch.invocation?.out === out);
   }
 
   constructor(db: Database, folders: RunFolders, id: string) {
@@ -65,7 +74,9 @@ export class StoredBatch {
     const deadToken = seen && (await isDead(seen)) ? seen.token : undefined;
     const take = (put: Put): Owner | undefined => {
       const owner = this.#db.get<BatchRecord>(["batch", this.id])?.owner;
-      return owner && owner.token !== deadToken ? owner : void put(["batch", this.id], record);
+      if (owner && owner.token !== deadToken) return owner;
+      put(["batch", this.id], record);
+      return undefined;
     };
     return isDryRun ? take(ignore) : this.#db.transact(take);
   }

@@ -16,14 +16,17 @@ export const CHANGE_ACTIONS = {
   undo: "undone the last apply or discard of",
 };
 
-function leaveNote(storageDir: string, sessionId: string, text: string): void {
-  const path = notesPath(storageDir, sessionId);
-  try {
-    mkdirSync(dirname(path), { recursive: true, mode: 0o700 });
-    appendFileSync(path, `${oneLine(text)}\n`, { mode: 0o600 });
-  } catch {
-    // Losing the note is harmless: the action succeeded, and inspecting the run shows it.
-  }
+/** Lets the model of the run's conversation know what the user has done, and what they said to the run that `to` names. */
+export function recordUserAction(
+  { store, liveIds }: { store: RunStore; liveIds: string[] },
+  { id, sessionId }: Pick<RunStatus, "id" | "sessionId">,
+  action: string,
+  said?: { to: string; message: string },
+): void {
+  // Only the process that executes a run is sure to know the credentials that must be masked.
+  const message = said && liveIds.includes(said.to) && said.message.trim();
+  const saying = message ? `, saying ${JSON.stringify(clipMiddle(mask(message), MESSAGE_LIMIT))}` : "";
+  if (sessionId) leaveNote(store.folders.root, sessionId, `The user has ${action} subagent run ${id}${saying}.`);
 }
 
 export function takeUserActions(storageDir: string, sessionId: string): string[] {
@@ -36,19 +39,16 @@ export function takeUserActions(storageDir: string, sessionId: string): string[]
   return notes;
 }
 
-function notesPath(storageDir: string, sessionId: string): string {
-  return join(storageDir, "notes", `${encodeURIComponent(sessionId)}.txt`);
+function leaveNote(storageDir: string, sessionId: string, text: string): void {
+  const path = notesPath(storageDir, sessionId);
+  try {
+    mkdirSync(dirname(path), { recursive: true, mode: 0o700 });
+    appendFileSync(path, `${oneLine(text)}\n`, { mode: 0o600 });
+  } catch {
+    // Losing the note is harmless: the action succeeded, and inspecting the run shows it.
+  }
 }
 
-/** Lets the model of the run's conversation know what the user has done, and what they said to the run that `to` names. */
-export function recordUserAction(
-  { store, liveIds }: { store: RunStore; liveIds: string[] },
-  { id, sessionId }: Pick<RunStatus, "id" | "sessionId">,
-  action: string,
-  said?: { to: string; message: string },
-): void {
-  // Only the process that executes a run is sure to know the credentials that must be masked.
-  const message = said && liveIds.includes(said.to) && said.message.trim();
-  const saying = message ? `, saying ${JSON.stringify(clipMiddle(mask(message), MESSAGE_LIMIT))}` : "";
-  if (sessionId) leaveNote(store.folders.root, sessionId, `The user has ${action} subagent run ${id}${saying}.`);
+function notesPath(storageDir: string, sessionId: string): string {
+  return join(storageDir, "notes", `${encodeURIComponent(sessionId)}.txt`);
 }

@@ -15,13 +15,16 @@ import { ignore, messageOf, SubagentError } from "../../shared/errors.ts";
 /** Gives the launching process time to connect. */
 const SHORTEST_IDLE_MS = 1000;
 const POLL_MS = 200;
+const EXIT_GRACE_MS = 100;
 
 enableCompileCache();
 // An extension's unhandled rejection must not end the process and all its runs.
 process.on("unhandledRejection", ignore);
 const [settings] = (await once(process, "message")) as [DetachedOptions];
 await serve(settings).catch((error) => new Promise((sent) => process.send?.({ problem: messageOf(error) }, sent)));
-process.exit();
+// The timer is only for an extension that keeps the process alive. On Node 24, `process.exit` can wait for ever if V8
+// is still compiling in the background.
+setTimeout(() => process.exit(), EXIT_GRACE_MS).unref();
 
 async function serve({ key, trusted, idleMs, ...directories }: DetachedOptions): Promise<void> {
   const installation = installationOf(await findSdk(), directories);
@@ -32,6 +35,7 @@ async function serve({ key, trusted, idleMs, ...directories }: DetachedOptions):
     async execute({ plan, permissionState }) {
       const permissions = permissionState && new OfflinePermissions(permissionState, installation);
       const status = await manager.execute(await withReachableModels(plan as Plan, models), { models, permissions });
+      // If the wait fails, this process is ending, and the checker ends with it.
       const closed = manager.wait(status.id).then(() => permissions?.close(), ignore);
       closed.finally(manager.beforeClosing(() => closed));
       // The caller gave up on this process, so nobody has the run's ID, and another manager may have the same plan.
@@ -40,19 +44,23 @@ async function serve({ key, trusted, idleMs, ...directories }: DetachedOptions):
     },
   }));
   await manager.advertise(key);
+  // If the launching process has gone, this one soon ends as idle.
   process.send?.({ socket: manager.server.path }, ignore);
 
-  const shutdown = new AbortController();
-  for (const signal of ["SIGINT", "SIGTERM"]) process.on(signal, () => shutdown.abort());
-  for (
-    let busyAt = performance.now();
-    !shutdown.signal.aborted && performance.now() - busyAt < Math.max(idleMs, SHORTEST_IDLE_MS);
-  ) {
-    await sleep(POLL_MS);
-    if (manager.liveIds.length + manager.server.peers.size > 0) busyAt = performance.now();
-  }
+  await untilIdleOrSignalled(manager, Math.max(idleMs, SHORTEST_IDLE_MS));
   await manager.dispose();
   await headless.close();
+}
+
+async function untilIdleOrSignalled(manager: Manager, idleMs: number): Promise<void> {
+  const shutdown = new AbortController();
+  for (const signal of ["SIGINT", "SIGTERM"]) process.on(signal, () => shutdown.abort());
+  let busyAt = performance.now();
+  while (!shutdown.signal.aborted && performance.now() - busyAt < idleMs) {
+    await sleep(POLL_MS);
+    const isBusy = manager.liveIds.length > 0 || manager.server.peers.size > 0;
+    if (isBusy) busyAt = performance.now();
+  }
 }
 
 /** Checks the plan's models, since this process lacks the parent's CLI options, such as `--api-key` or `-e`. */

@@ -50,37 +50,57 @@ export async function startDetached(
   const env = Object.entries({ ...process.env, ...shellEnvironment(sdk, process.env) })
     .filter(([name]) => !SHELL_VARIABLES.includes(name))
     .sort();
+  // Pi too does without this file if it cannot read it.
   const models = await readFile(join(agentDir, "models.json"), "utf8").catch(ignore);
   const identity = JSON.stringify([RPC_VERSION, cwd, trusted, agentDir, env, models]);
   const key = createHash("sha256").update(identity).digest("hex");
 
-  const connect = async (mayReuse: boolean): Promise<Peer> => {
-    signal.throwIfAborted();
-    const running = mayReuse ? await Peer.dial(await store.detachedManagers.get(key)) : undefined;
-    const options = { key, agentDir, storageDir, trusted, idleMs: settings.idleWorkerMs };
-    return running ?? start(options, { cwd, env: Object.fromEntries(env) });
-  };
-  const execute = async (mayReuse: boolean): Promise<RunStatus> => {
-    const connecting = oneAtATime(connect, mayReuse);
+  const options = { key, agentDir, storageDir, trusted, idleMs: settings.idleWorkerMs };
+  const startNew = (): Promise<Peer> => start(options, { cwd, env: Object.fromEntries(env) });
+  const reuseOrStart = async (): Promise<Peer> =>
+    (await Peer.dial(await store.detachedManagers.get(key))) ?? startNew();
+
+  return withConnection(reuseOrStart, signal, async (peer) => {
     try {
-      const peer = await unlessAborted(signal, connecting);
-      if (!peer) throw new SubagentError("CANCELLED", "The call was cancelled before the run started.");
-      return await peer.remote.execute(launch, signal).catch((error) => {
-        // A manager that was shutting down has refused the plan, and a stuck one drops it when it finds the caller gone.
-        const isUnusable = error.code === "CANCELLED" || (error.code === "INTERRUPTED" && !peer.gone.aborted);
-        if (!mayReuse || !isUnusable || signal.aborted) throw error;
-        peer.close();
-        return execute(false);
-      });
-    } finally {
-      connecting.then((peer) => peer.close(), ignore);
+      return await peer.remote.execute(launch, signal);
+    } catch (error) {
+      if (signal.aborted || !isUnusable(peer, error as SubagentError)) throw error;
+      peer.close();
+      return withConnection(startNew, signal, (fresh) => fresh.remote.execute(launch, signal));
     }
-  };
-  return execute(true);
+  });
+}
+
+/** Whether another manager may be given the plan, because this one will not execute it. */
+function isUnusable(peer: Peer, { code }: SubagentError): boolean {
+  const isShuttingDown = code === "CANCELLED";
+  // A stuck manager drops the plan when it finds the caller gone.
+  const isStuck = code === "INTERRUPTED" && !peer.gone.aborted;
+  return isShuttingDown || isStuck;
+}
+
+async function withConnection<T>(
+  connect: () => Promise<Peer>,
+  signal: AbortSignal,
+  use: (peer: Peer) => Promise<T>,
+): Promise<T> {
+  const connecting = oneAtATime(() => {
+    signal.throwIfAborted();
+    return connect();
+  });
+  try {
+    const peer = await unlessAborted(signal, connecting);
+    if (!peer) throw new SubagentError("CANCELLED", "The call was cancelled before the run started.");
+    return await use(peer);
+  } finally {
+    // After an abort, the connection may still be on its way. A failure to connect has nothing to close.
+    connecting.then((peer) => peer.close(), ignore);
+  }
 }
 
 async function start(settings: DetachedOptions, options: ForkOptions): Promise<Peer> {
   const child = fork(packageFile("dist/detached.js"), { ...options, execArgv: [], stdio: "ignore", detached: true });
+  // If the child has died, its exit is reported below.
   child.send(settings, ignore);
   const answered = await within(START_MS, Promise.race([once(child, "message"), once(child, "exit")]));
   if (!answered) child.kill("SIGKILL");

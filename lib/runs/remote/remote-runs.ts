@@ -54,12 +54,15 @@ export class RemoteRuns {
   /** Resolves to undefined if the run's owner does not answer. */
   async describe({ id, owner }: RunRecord): Promise<DescribedRun | undefined> {
     const peer = await Peer.dial(owner?.socket);
-    return peer && within(DESCRIBE_WAIT_MS, peer.remote.describe({ id }).catch(ignore)).finally(() => peer.close());
+    if (!peer) return undefined;
+    // If the owner has just gone, the caller describes the stored record.
+    return within(DESCRIBE_WAIT_MS, peer.remote.describe({ id }).catch(ignore)).finally(() => peer.close());
   }
 
   /** Subscribes once a detached manager has started the run. Until then a placeholder counts it towards the limit. */
   async subscribeOnceStarted(started: Promise<RunStatus>, plan: Plan, services: Services): Promise<RunStatus> {
     const placeholder = randomUUID();
+    // The next line gives a failure to the caller.
     this.subscriptions.set(placeholder, started.catch(ignore));
     const status = await started.finally(() => this.subscriptions.delete(placeholder));
     this.subscribe(status, plan, services);
@@ -67,38 +70,54 @@ export class RemoteRuns {
   }
 
   /** Emits a detached run's events here, and answers its questions and permission checks with these services. */
-  subscribe(status: RunStatus, { request, settings }: Pick<Plan, "request" | "settings">, services: Services): void {
+  subscribe(status: RunStatus, plan: Pick<Plan, "request" | "settings">, services: Services): void {
     const { id } = status;
-    const { signal } = this.#closing;
-    const untilSettled = async (): Promise<void> => {
-      const questions = new Map<number, AbortController>();
-      const peer = await Peer.dial((await this.#store.find(id)).record.owner?.socket, (owner) => ({
-        ...subscriberOf(id, owner, services, questions, signal),
-        progress: async (progress) => this.#events.emit("progress", progress, { request }),
-      }));
-      const stopReporting =
-        peer &&
-        reportRestrictions(services.permissions, (restrictions) => peer.remote.setRestrictions({ id, restrictions }));
-      await peer?.remote.subscribe({ id }, signal).catch(ignore);
-      stopReporting?.();
-      peer?.close();
-      const { record, value } = await this.#store.waitUntilReleased(id, signal);
-      const { followUpChars } = settings;
-      this.subscriptions.delete(id);
-      if (!signal.aborted)
-        this.#events.emit("settled", detailOf(record, value), { request, spending: spendingOf(record), followUpChars });
-    };
-    this.subscriptions.set(
-      id,
-      untilSettled().catch(() => this.subscriptions.delete(id)),
-    );
-    this.#events.emit("launched", status, { request, showsInWidget: settings.backgroundWidget });
+    // This fails if the manager closes, or the run is pruned or unreadable. A conversation that is opened again is told
+    // what it missed.
+    const subscription = this.#follow(id, plan, services).catch(() => this.subscriptions.delete(id));
+    this.subscriptions.set(id, subscription);
+    this.#events.emit("launched", status, { request: plan.request, showsInWidget: plan.settings.backgroundWidget });
   }
 
   /** Ends the subscriptions. The runs go on. */
   async close(): Promise<void> {
     this.#closing.abort();
     await Promise.all(this.subscriptions.values());
+  }
+
+  /** Serves the run for as long as its owner is connected, and then takes its outcome from the store. */
+  async #follow(
+    id: string,
+    { request, settings }: Pick<Plan, "request" | "settings">,
+    services: Services,
+  ): Promise<void> {
+    const { signal } = this.#closing;
+    const peer = await Peer.dial(
+      (await this.#store.find(id)).record.owner?.socket,
+      this.#subscriber(id, request, services),
+    );
+    if (peer) {
+      const stopReporting = reportRestrictions(services.permissions, (restrictions) =>
+        peer.remote.setRestrictions({ id, restrictions }),
+      );
+      // This rejects if the owner dies, and the store then settles the run.
+      await peer.remote.subscribe({ id }, signal).catch(ignore);
+      stopReporting?.();
+      peer.close();
+    }
+    const { record, value } = await this.#store.waitUntilReleased(id, signal);
+    this.subscriptions.delete(id);
+    if (signal.aborted) return;
+    const { followUpChars } = settings;
+    this.#events.emit("settled", detailOf(record, value), { request, spending: spendingOf(record), followUpChars });
+  }
+
+  #subscriber(id: string, request: Plan["request"], services: Services): (owner: Peer) => Partial<Subscriber> {
+    const questions = new Map<number, AbortController>();
+    return (owner) => ({
+      ...subscriberOf(id, owner, services, questions, this.#closing.signal),
+      progress: async (progress) => this.#events.emit("progress", progress, { request }),
+    });
   }
 }
 

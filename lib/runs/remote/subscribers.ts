@@ -7,6 +7,7 @@ import {
   type CallToCheck,
   isTurnedOff,
   type PermissionChecker,
+  type PermissionState,
   type Restrictions,
 } from "../../domain/permissions.ts";
 import type { RunStatus } from "../../domain/record.ts";
@@ -29,6 +30,7 @@ export class Subscribers {
   readonly #events = new EventEmitter().setMaxListeners(0);
   /** By call ID, the function that asks the user a question on behalf of a subscriber's permission check. */
   readonly #checks = new Map<number, (question: Question) => Promise<Answer>>();
+  /** Resolves at the first subscriber, or when the wait for one times out. */
   readonly #first = once(this.#events, "added", { signal: AbortSignal.timeout(FIRST_SUBSCRIBER_MS) }).catch(ignore);
   /** The run and its child runs number their calls independently, so calls are renumbered here. */
   #lastCallId = 0;
@@ -74,6 +76,7 @@ export class Subscribers {
         this.#behind.delete(peer);
         if (hasNewer) this.publish(status, [peer]);
       };
+      // A subscriber that has gone needs no status.
       peer.remote.progress(status()).catch(ignore).then(next);
     }
   }
@@ -89,19 +92,7 @@ export class Subscribers {
     signal: AbortSignal,
   ): Promise<PermissionDecision> {
     const state = offline.permissionState();
-    const restrictions = this.restrictions ?? { hasHandlers: state.extensions.length > 0 };
-    const callId = ++this.#lastCallId;
-    const checked = new AbortController();
-    this.#checks.set(callId, (question) => ask(question, checked.signal));
-    const asked = Promise.resolve(state.isLive && this.#first).then(() =>
-      checkRemotely([...this.#peers].at(-1) ?? this.#latest, { ...call, callId }, state, checked.signal),
-    );
-    const isExpectedToPass = !restrictions.hasHandlers && !isTurnedOff(call, restrictions);
-    const allowedAnyway = isExpectedToPass ? [sleep(EXPECTED_ANSWER_MS, {}, { signal: checked.signal })] : [];
-    const decision = await unlessAborted(signal, Promise.race([asked, ...allowedAnyway])).finally(() => {
-      this.#checks.delete(callId);
-      checked.abort();
-    });
+    const decision = await this.#checkWithSubscriber(state, call, ask, signal);
     signal.throwIfAborted();
     if (decision) return decision;
     const check = await checkOffline(offline, this.restrictions, call, ask, signal);
@@ -110,6 +101,31 @@ export class Subscribers {
       return { block: { reason: `${check.reason} It was not saved, so it cannot be opened again.`, terminate: true } };
     await this.#waitForConversation(call.runId, check.reason, signal);
     return this.#checkToolCall(offline, call, ask, signal);
+  }
+
+  /** Resolves to undefined if no subscriber can decide. */
+  async #checkWithSubscriber(
+    state: PermissionState,
+    call: CallToCheck,
+    ask: Ask,
+    signal: AbortSignal,
+  ): Promise<PermissionDecision | undefined> {
+    const restrictions = this.restrictions ?? { hasHandlers: state.extensions.length > 0 };
+    const callId = ++this.#lastCallId;
+    const checked = new AbortController();
+    this.#checks.set(callId, (question) => ask(question, checked.signal));
+    const askNewest = async (): Promise<PermissionDecision | undefined> => {
+      if (state.isLive) await this.#first;
+      return checkRemotely([...this.#peers].at(-1) ?? this.#latest, { ...call, callId }, state, checked.signal);
+    };
+    const isExpectedToPass = !restrictions.hasHandlers && !isTurnedOff(call, restrictions);
+    const allowedAnyway = isExpectedToPass ? [sleep(EXPECTED_ANSWER_MS, {}, { signal: checked.signal })] : [];
+    try {
+      return await unlessAborted(signal, Promise.race([askNewest(), ...allowedAnyway]));
+    } finally {
+      this.#checks.delete(callId);
+      checked.abort();
+    }
   }
 
   async #waitForConversation(runId: string, reason: string, signal: AbortSignal): Promise<void> {
@@ -126,13 +142,20 @@ export class Subscribers {
     const callId = ++this.#lastCallId;
     while (!signal.aborted) {
       const peer = [...this.#peers].at(-1);
-      if (!peer) await once(this.#events, "added", { signal }).catch(ignore);
-      else {
-        const unsubscribe = onAbort(signal, () => peer.remote.withdraw({ callId }).catch(ignore));
-        const reply = await peer.remote.ask({ ...question, callId }, signal).then((answer) => ({ answer }), ignore);
-        unsubscribe();
-        if (reply) return reply.answer;
+      if (!peer) {
+        // This rejects when the signal aborts, which ends the loop.
+        await once(this.#events, "added", { signal }).catch(ignore);
+        continue;
+      }
+      // A subscriber that has gone has no dialog to close.
+      const unsubscribe = onAbort(signal, () => peer.remote.withdraw({ callId }).catch(ignore));
+      try {
+        return await peer.remote.ask({ ...question, callId }, signal);
+      } catch {
+        // The question was withdrawn, or else the subscriber has left.
         if (!signal.aborted) this.#peers.delete(peer);
+      } finally {
+        unsubscribe();
       }
     }
     return undefined;

@@ -26,30 +26,56 @@ export interface LaunchInput {
   from?: StartingPoint;
 }
 
+interface LaunchContext {
+  store: RunStore;
+  installation: Installation;
+}
+
 /** Builds a retry or continuation: the stored request, with any new message, in its original directory. */
 export async function launchFrom(
   stored: StoredRun,
   launch: Exclude<Launch, { kind: "run" }>,
   caller: Parent,
-  { store, installation }: { store: RunStore; installation: Installation },
+  context: LaunchContext,
 ): Promise<LaunchInput> {
   const { record } = stored;
-  const isRetry = launch.kind === "retry";
-  const message = isRetry ? undefined : launch.request.message;
-  const from = await (isRetry ? retryPoint(record, store) : continuationPoint(record, message, store));
-  const mode = launch.request.mode ?? (isRetry ? record.mode : "background");
-  const model = isRetry ? undefined : launch.request.model;
-  const request = requestOf(stored, { ...(message && { prompt: message }), ...(model && { model }), mode });
-  const located = parentAt(record, caller, installation);
-  const parent = isRetry ? located : withModelOf(record, located);
-  if (caller.run || !record.inherited) return { request, parent, from };
+  const input =
+    launch.kind === "retry"
+      ? await retryOf(stored, launch.request, caller, context)
+      : await continuationOf(stored, launch.request, caller, context);
+  if (caller.run || !record.inherited) return input;
 
-  // The run above is not here to bind this one, so its restrictions come from the record.
-  const bound = { ...parent, inherited: record.inherited };
-  const above = await worktreeAbove(record, store);
-  if (!above) return { request, parent: bound, from };
-  const work = from.work ?? (record.changes && !isRetry ? undefined : above.work);
-  return { request: { ...request, worktree: request.worktree ?? "work" }, parent: bound, from: { ...from, work } };
+  // The parent run has ended, so its restrictions come from this run's record.
+  const parent = { ...input.parent, inherited: record.inherited };
+  const above = await worktreeAbove(record, context.store);
+  if (!above) return { ...input, parent };
+  // The run worked on the files of a parent run's worktree, so it gets a worktree with those, and not the user's files.
+  const { request, from } = input;
+  const continuesOwnChanges = launch.kind === "continue" && !!record.changes;
+  const work = from.work ?? (continuesOwnChanges ? undefined : above.work);
+  return { request: { ...request, worktree: request.worktree ?? "work" }, parent, from: { ...from, work } };
+}
+
+async function retryOf(
+  stored: StoredRun,
+  { mode = stored.record.mode }: Extract<Launch, { kind: "retry" }>["request"],
+  caller: Parent,
+  { store, installation }: LaunchContext,
+): Promise<Required<LaunchInput>> {
+  const from = await retryPoint(stored.record, store);
+  return { from, request: requestOf(stored, { mode }), parent: parentAt(stored.record, caller, installation) };
+}
+
+async function continuationOf(
+  stored: StoredRun,
+  { message, model, mode = "background" }: Extract<Launch, { kind: "continue" }>["request"],
+  caller: Parent,
+  { store, installation }: LaunchContext,
+): Promise<Required<LaunchInput>> {
+  const { record } = stored;
+  const from = await continuationPoint(record, message, store);
+  const request = requestOf(stored, { ...(message && { prompt: message }), ...(model && { model }), mode });
+  return { from, request, parent: withModelOf(record, parentAt(record, caller, installation)) };
 }
 
 /** The IDs of the runs that have had this run's conversation: its own, and those that it continues. */
@@ -57,14 +83,14 @@ export async function conversationIds(
   { id, continues }: RunRecord,
   find: (id: string) => Promise<StoredRun>,
 ): Promise<string[]> {
-  const earlier = continues && (await find(continues).catch(ignore));
+  const earlier = continues && (await find(continues).catch(unlessPruned));
   return [id, ...(earlier ? await conversationIds(earlier.record, find) : [])];
 }
 
 /** Present if a run above this one had a worktree, or if that cannot be ruled out because the run has been pruned. */
 async function worktreeAbove({ id, inherited }: RunRecord, store: RunStore): Promise<{ work?: SavedWork } | undefined> {
   if (!inherited) return undefined;
-  const above = await store.find(inherited.from).catch(ignore);
+  const above = await store.find(inherited.from).catch(unlessPruned);
   if (!above?.request) return {};
   if (!above.request.worktree) return worktreeAbove(above.record, store);
   if (!above.record.owner && !hasWorktree(above.record)) return { work: workToBuildOn(above.record) };
@@ -75,6 +101,7 @@ async function worktreeAbove({ id, inherited }: RunRecord, store: RunStore): Pro
 /** A resumed run keeps its ID and its transcript. This first waits for the run's last owner to finish cleaning up. */
 export async function resumePoint(id: string, store: RunStore): Promise<StartingPoint> {
   const timeout = AbortSignal.timeout(RELEASE_WAIT_MS);
+  // After the timeout, the record names the owner for the error.
   const { record } = await store.waitUntilReleased(id, timeout).catch(() => store.find(id));
   if (record.owner) throw belongsElsewhere(record, "stop");
   return { record: { sessionId: undefined, ...reopened(record) }, work: unappliedWork(record) };
@@ -85,7 +112,9 @@ async function retryPoint(record: RunRecord, store: RunStore): Promise<StartingP
   const { id, state, continues, isSameTask, verification, sandbox } = record;
   if (state !== "failed" && state !== "stopped")
     throw new SubagentError("AGENT_FAILED", `Run ${id} is ${state}, and only a failed or stopped run can be retried.`);
-  const start = continues ? await endOf((await store.find(continues)).record, !!isSameTask, store) : undefined;
+  const start = continues
+    ? await endOf((await store.find(continues)).record, store, { isSameTask: !!isSameTask })
+    : undefined;
   return { ...start, record: { ...start?.record, retryOf: id, verification, sandbox } };
 }
 
@@ -99,7 +128,7 @@ async function continuationPoint(
   if (!message && state === "completed") throw invalid(`Run ${id} has completed. Give a message to continue it`);
   if (!message && record.error?.code === "NEEDS_INPUT")
     throw invalid(`Run ${id} needs input. Give your answer as the message to continue it`);
-  const end = await endOf(record, !message, store);
+  const end = await endOf(record, store, { isSameTask: !message });
   if (message && !end.transcript?.entries.includes('"role":"user"')) throw noConversation(id);
   // An answer such as "yes" would be a poor name for the run.
   const excerpt = record.error?.code === "NEEDS_INPUT" ? record.excerpt : undefined;
@@ -107,7 +136,11 @@ async function continuationPoint(
 }
 
 /** A settled run's conversation and files. */
-async function endOf(record: RunRecord, isSameTask: boolean, store: RunStore): Promise<StartingPoint> {
+async function endOf(
+  record: RunRecord,
+  store: RunStore,
+  { isSameTask }: { isSameTask: boolean },
+): Promise<StartingPoint> {
   const { id, transcriptPath, checkout: worktree, ignoredFiles, dueRuns } = record;
   if (hasWorktree(record)) {
     throw new SubagentError(
@@ -115,6 +148,7 @@ async function endOf(record: RunRecord, isSameTask: boolean, store: RunStore): P
       `Run ${id} still has its worktree at ${worktree?.path}. Take the work from there, or discard it.`,
     );
   }
+  // A transcript that is missing or damaged is refused as no conversation.
   const transcript = transcriptPath && (await readHistory(transcriptPath).catch(ignore));
   if (!transcript) throw noConversation(id);
   return {
@@ -129,8 +163,12 @@ async function savedWorkOf(record: RunRecord, store: RunStore): Promise<SavedWor
   if (changes) return workToBuildOn(record);
   // A continuation that ended before its first turn has no changes of its own, so use those of the run it continued.
   const hadNoTurn = progress.state.tools.length === 0;
-  const earlier = continues && hadNoTurn ? await store.find(continues).catch(ignore) : undefined;
+  const earlier = continues && hadNoTurn ? await store.find(continues).catch(unlessPruned) : undefined;
   return earlier && savedWorkOf(earlier.record, store);
+}
+
+function unlessPruned(error: SubagentError): undefined {
+  if (error.code !== "RUN_NOT_FOUND") throw error;
 }
 
 function noConversation(id: string): SubagentError {

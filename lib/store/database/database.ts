@@ -36,12 +36,15 @@ export class Database {
     const [wasDamaged, { openDatabase }] = await Promise.all([ensureIntact(path), import("./lmdb.ts")]);
     const db = new Database(path, openDatabase(path));
     const format = db.get<number>(["format"]);
-    if (format !== undefined && format < FORMAT) await upgrade?.(db);
-    if (format === undefined || format < FORMAT) await db.putAll([[["format"], FORMAT]]);
-    else if (format > FORMAT) {
+    if (format !== undefined && format > FORMAT) {
       await db.close();
       const reason = `The store at ${path} has format ${format}, and this release reads format ${FORMAT}.`;
       throw new SubagentError("INTERNAL_ERROR", `${reason} Update pi-subagent-pool.`);
+    }
+    if (format !== FORMAT) {
+      const isNew = format === undefined;
+      if (!isNew) await upgrade?.(db);
+      await db.putAll([[["format"], FORMAT]]);
     }
     return { db, wasDamaged };
   }
@@ -144,11 +147,9 @@ export class Database {
   }
 
   async removeAll(prefix: Key): Promise<void> {
-    for (
-      let keys = this.keysUnder(prefix, REMOVALS_AT_ONCE);
-      keys.length > 0;
-      keys = this.keysUnder(prefix, REMOVALS_AT_ONCE)
-    ) {
+    for (;;) {
+      const keys = this.keysUnder(prefix, REMOVALS_AT_ONCE);
+      if (keys.length === 0) return;
       await this.putAll(keys.map((key) => [key, undefined]));
     }
   }
@@ -168,7 +169,7 @@ export class Database {
   }
 
   async close(): Promise<void> {
-    // Queued transactions still need the database, so let them finish first.
+    // Queued transactions still need the database, so let them finish first. Their callers get any error.
     await within(CLOSE_WAIT_MS, Promise.allSettled(this.#commits));
     this.#isClosed = true;
     clearTimeout(this.#sealTimer);
@@ -179,8 +180,10 @@ export class Database {
       await writeSeal(this.#path, this.#lastCommit.file);
   }
 
+  /** Called only inside a commit, whose own promise reports any failure. */
   readonly #put: Put = (key, value) => {
-    void (value === undefined ? this.#lmdb.remove(key) : this.#lmdb.put(key, value));
+    if (value === undefined) void this.#lmdb.remove(key);
+    else void this.#lmdb.put(key, value);
   };
 
   keysUnder(prefix: Key, limit?: number): Key[] {
@@ -189,7 +192,9 @@ export class Database {
 
   /** Reads a page at a time, so that no cursor stays open between yields and the store can close meanwhile. */
   *valuesUnder<T>(prefix: Key, { reverse = false } = {}): Generator<T> {
-    let [start, end] = reverse ? [[...prefix, LAST], prefix] : [prefix, [...prefix, LAST]];
+    const afterLast = [...prefix, LAST];
+    const end = reverse ? prefix : afterLast;
+    let start = reverse ? afterLast : prefix;
     for (let exclusiveStart = false; ; exclusiveStart = true) {
       const page = [...this.#lmdb.getRange({ start, end, reverse, exclusiveStart, limit: PAGE })];
       for (const { key, value } of page) {
@@ -213,15 +218,8 @@ export class Database {
       this.#seal();
       return result;
     } catch (error) {
-      // The real cause is a second rejected promise, which would end Pi if it were left unhandled.
-      const { commitError } = error as { commitError?: Promise<never> };
-      const cause =
-        commitError &&
-        (await within(
-          CAUSE_WAIT_MS,
-          commitError.catch((reason: unknown) => reason),
-        ));
-      throw new Error(messageOf(cause ?? error), { cause: cause ?? error });
+      const cause = await causeOf(error);
+      throw new Error(messageOf(cause), { cause });
     }
   }
 
@@ -255,4 +253,12 @@ export function putRun(put: Put, { record, request, value }: StoredRun): void {
 function indexKeys({ id, sessionId, startedAt, sequence }: RunRecord): Key[] {
   const order = [startedAt, sequence, id];
   return [["started", ...order], ...(sessionId === undefined ? [] : [["session", sessionId, ...order]])];
+}
+
+/** LMDB gives a failed commit's real cause as a second rejected promise, which would end Pi if it were left unhandled. */
+async function causeOf(error: unknown): Promise<unknown> {
+  const { commitError } = error as { commitError?: Promise<never> };
+  if (!commitError) return error;
+  const cause = commitError.catch((reason: unknown) => reason);
+  return (await within(CAUSE_WAIT_MS, cause)) ?? error;
 }

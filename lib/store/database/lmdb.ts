@@ -42,6 +42,7 @@ function claimPid(lmdb: Lmdb): void {
   try {
     lmdb.get(["format"]);
   } catch (error) {
+    // The first error is the one to report.
     lmdb.close().catch(ignore);
     throw error;
   } finally {

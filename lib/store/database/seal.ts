@@ -35,11 +35,14 @@ export function hasOnlyGrown(before: FileState | undefined, now: FileState | und
 
 /** `state` must be captured just after a commit. A later state could mark a damaged file as sound. */
 export async function writeSeal(db: string, state: FileState | undefined, { isWriting = false } = {}): Promise<void> {
+  if (!state) return;
   const writer = isWriting ? { pid: process.pid, at: Date.now() } : undefined;
   const text = JSON.stringify({ ...state, writer });
-  if (state) await oneAtATime(() => writeFile(join(db, "seal"), text, { mode: 0o600 })).catch(ignore);
+  // Without a new seal, the next process only has to check the store.
+  await oneAtATime(() => writeFile(join(db, "seal"), text, { mode: 0o600 })).catch(ignore);
 }
 
+/** A seal that cannot be read counts as none. */
 export async function isSealed(db: string): Promise<boolean> {
   const parsed = v.safeParse(
     v.pipe(v.string(), v.parseJson(), Seal),
@@ -48,8 +51,6 @@ export async function isSealed(db: string): Promise<boolean> {
   const now = fileState(db);
   if (!parsed.success || !hasOnlyGrown(parsed.output, now)) return false;
   const { details, writer } = parsed.output;
-  return (
-    details === now?.details ||
-    (!!writer && Math.abs(Date.now() - writer.at) < WRITER_TRUSTED_MS && processExists(writer.pid))
-  );
+  if (details === now?.details) return true;
+  return !!writer && Math.abs(Date.now() - writer.at) < WRITER_TRUSTED_MS && processExists(writer.pid);
 }

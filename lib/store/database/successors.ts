@@ -10,7 +10,7 @@ import type { Database } from "./database.ts";
 const READS_BETWEEN_YIELDS = 500;
 
 /** The record that must be saved with a new run, to lead to it; or why the run may not start. */
-export type Link = { kind: "none" } | { kind: "linked"; last: RunRecord } | { kind: "refused"; error: SubagentError };
+type Link = { kind: "none" } | { kind: "linked"; last: RunRecord } | { kind: "refused"; error: SubagentError };
 
 /** Call it in the transaction that stores the new run, so that only one of two racing launches starts. */
 export function linkTo(record: RunRecord, db: Database): Link {

@@ -27,6 +27,8 @@ export class KeyValueTable<T> {
 
   async removeIf(key: string, test: (current: T | undefined) => boolean): Promise<void> {
     const db = await this.#open();
-    await db.transact((put) => test(db.get([this.#prefix, key])) && put([this.#prefix, key], undefined));
+    await db.transact((put) => {
+      if (test(db.get([this.#prefix, key]))) put([this.#prefix, key], undefined);
+    });
   }
 }

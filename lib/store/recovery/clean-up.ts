@@ -1,5 +1,8 @@
+// Most runs have neither a sandbox nor a worktree, so the code for those is imported when it is needed. The import fails
+// if an update has removed the module since this process started.
+
 import { hasWorktree, type RunRecord, withWarning } from "../../domain/record.ts";
-import { ignore } from "../../shared/errors.ts";
+import { messageOf } from "../../shared/errors.ts";
 import { endCommands, type RunCommands } from "../../system/processes/commands.ts";
 import type { WorktreePool } from "../../worktrees/pool.ts";
 
@@ -14,20 +17,37 @@ interface CleanUpContext {
 
 /** Ends a run's commands and finishes its worktree, in its owner or a later manager. Returns the record unowned. */
 export async function cleanUp(ended: RunRecord, context: CleanUpContext): Promise<RunRecord> {
-  const { runCommands, folder, commit, worktrees } = context;
+  const { runCommands } = context;
   const survivors = runCommands && (await endCommands(runCommands));
-  const sandboxes = ended.sandbox && (await import("./clean-up-sandbox.ts").catch(ignore));
-  const warned = withWarning(ended, survivors);
-  const record = sandboxes ? await sandboxes.cleanUpSandbox(warned) : warned;
+  let record = withWarning(ended, survivors);
+  if (record.sandbox) record = await withSandboxCleanedUp(record);
   // A command that is still running could change the files under the next run.
-  const pool = worktrees && { worktrees, isReusable: !survivors };
-  const finishWorktree = async (): Promise<RunRecord> =>
-    (await import("../../worktrees/save/finish.ts")).finishWorktree(record, folder, commit, pool);
-  // The import can fail if an update removed the module. The record then keeps the worktree for a later manager.
-  const finished = hasWorktree(record) ? await finishWorktree().catch(() => record) : record;
-  return { ...finished, owner: undefined, commands: undefined };
+  if (hasWorktree(record)) record = await withWorktreeFinished(record, context, { isReusable: !survivors });
+  return { ...record, owner: undefined, commands: undefined };
 }
 
 export function commandsOf({ id, commands = [], owner }: RunRecord): RunCommands {
   return { runId: id, commands, since: owner?.start ?? 0 };
+}
+
+async function withSandboxCleanedUp(record: RunRecord): Promise<RunRecord> {
+  try {
+    const { cleanUpSandbox } = await import("./clean-up-sandbox.ts");
+    return await cleanUpSandbox(record);
+  } catch (error) {
+    return withWarning(record, `The git settings that the run may have left were not checked: ${messageOf(error)}.`);
+  }
+}
+
+async function withWorktreeFinished(
+  record: RunRecord,
+  { folder, commit, worktrees }: CleanUpContext,
+  { isReusable }: { isReusable: boolean },
+): Promise<RunRecord> {
+  try {
+    const { finishWorktree } = await import("../../worktrees/save/finish.ts");
+    return await finishWorktree(record, folder, commit, worktrees && { worktrees, isReusable });
+  } catch (error) {
+    return withWarning(record, `Saving its worktree was left to the next Pi or command: ${messageOf(error)}.`);
+  }
 }

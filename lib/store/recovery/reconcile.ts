@@ -1,16 +1,58 @@
 import type { Owner } from "../../domain/owner.ts";
-import { needsAttention, type RunRecord } from "../../domain/record.ts";
+import { hasWorktree, needsAttention, type RunRecord } from "../../domain/record.ts";
 import { settled } from "../../domain/states.ts";
 import { endings } from "../../shared/endings.ts";
 import { endCommands } from "../../system/processes/commands.ts";
 import { isDead, sharesProcesses } from "../../system/processes/owners.ts";
 import type { Database } from "../database/database.ts";
+import { storeError } from "../database/errors.ts";
 import type { RunFolders } from "../folders.ts";
 import { cleanUp, commandsOf } from "./clean-up.ts";
 import { withUnrecordedUsage } from "./unrecorded-usage.ts";
 
-/** Finishes what a dead owner could not, and returns the record as it then stands. A live owner's run is left alone. */
-export async function reconcile(seen: RunRecord, self: Owner, db: Database, folders: RunFolders): Promise<RunRecord> {
+/** Finishes, for one manager, what runs' dead owners could not. Callers that ask for the same run share the work. */
+export class Reconciler {
+  readonly #self: Owner;
+  readonly #folders: RunFolders;
+  readonly #underWay = new Map<string, Promise<RunRecord>>();
+  /** Runs whose worktree this manager could not remove. A later manager will try again. */
+  readonly #givenUp = new Set<string>();
+
+  constructor(self: Owner, folders: RunFolders) {
+    this.#self = self;
+    this.#folders = folders;
+  }
+
+  /** Resolves to the record as it then stands. A live owner's run is left alone. A failure becomes a warning. */
+  async reconcile(record: RunRecord, db: Database): Promise<RunRecord> {
+    const { id } = record;
+    if (!record.owner && this.#givenUp.has(id)) return record;
+    const work = this.#underWay.get(id) ?? this.#tryOnce(record, db).finally(() => this.#underWay.delete(id));
+    this.#underWay.set(id, work);
+    return work;
+  }
+
+  /** Takes a record whose clean-up has ended. If it still has its worktree, this manager does not try again. */
+  noteCleanedUp(record: RunRecord): void {
+    if (!record.owner && hasWorktree(record)) this.#givenUp.add(record.id);
+  }
+
+  /** Resolves when the work that is now under way is over. Its own callers get any error. */
+  async idle(): Promise<void> {
+    await Promise.allSettled(this.#underWay.values());
+  }
+
+  async #tryOnce(seen: RunRecord, db: Database): Promise<RunRecord> {
+    const record = await takeOver(seen, this.#self, db, this.#folders).catch((error) => ({
+      ...settled(db.record(seen.id) ?? seen, endings.interrupted()),
+      warnings: [storeError(this.#folders.root, error).reason],
+    }));
+    this.noteCleanedUp(record);
+    return record;
+  }
+}
+
+async function takeOver(seen: RunRecord, self: Owner, db: Database, folders: RunFolders): Promise<RunRecord> {
   const previous = seen.owner;
   if (!needsAttention(seen) || (previous && !(await isDead(previous)))) return seen;
 

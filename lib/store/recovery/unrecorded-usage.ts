@@ -11,10 +11,13 @@ export async function withUnrecordedUsage(seen: RunRecord, db: Database): Promis
   const { childRuns = {}, ...record } = seen;
   const accounting = { ...record.progress.accounting };
   if (record.state === "running" && record.transcriptPath) {
+    // A transcript that cannot be read adds nothing, and must not keep the run from being settled.
     const turns = (await ownTurns(record.transcriptPath).catch(ignore)) ?? [];
     const at = turns.findLastIndex(({ timestamp }) => timestamp === record.countedUntil);
     // If the last counted turn is not in the transcript, the record is ahead of the transcript.
-    for (const { usage } of at >= 0 || record.countedUntil === 0 ? turns.slice(at + 1) : []) {
+    const isRecordAhead = at < 0 && record.countedUntil !== 0;
+    const uncounted = isRecordAhead ? [] : turns.slice(at + 1);
+    for (const { usage } of uncounted) {
       addUsage(accounting, usage);
       record.turns = (record.turns ?? 0) + 1;
     }

@@ -46,7 +46,8 @@ export async function batch(
           const hasPassed = completedAt.filter(checked.isChosen).length === checked.workload.chosen;
           const isDone = input.settings.sample ? closing.hasSample(checked, input) : hasPassed;
           const wasInterrupted = interruption.aborted && completed + failed < total;
-          shell.exitCode = wasInterrupted ? EXIT.interrupted : isDone ? EXIT.ok : EXIT.failed;
+          if (wasInterrupted) shell.exitCode = EXIT.interrupted;
+          else shell.exitCode = isDone ? EXIT.ok : EXIT.failed;
         };
       },
       onResult(result) {
@@ -62,10 +63,15 @@ export async function batch(
         return shell.write(line);
       },
     });
-  await shell
-    .reportingUsage(write)
-    .catch((error) => (interruption.aborted && finish ? undefined : Promise.reject(error)))
-    .finally(() => finish?.());
+  try {
+    await shell.reportingUsage(write);
+  } catch (error) {
+    // A batch that was interrupted after it started ends with its summary, and not with an error.
+    const hasStarted = finish !== undefined;
+    if (!interruption.aborted || !hasStarted) throw error;
+  } finally {
+    await finish?.();
+  }
 }
 
 /** Erases the progress bar before other output. The next repaint draws it again below that output. */

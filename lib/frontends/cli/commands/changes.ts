@@ -49,35 +49,49 @@ export async function change(
   // Only a repair spends anything, and watching for that loads Pi.
   const resolved = await (options.repair ? shell.reportingUsage(resolve) : resolve());
 
-  const changed = options.dryRun ? [] : resolved.filter(({ outcome }) => outcome === PAST[action]);
-  const done = (await Promise.all(changed.map((run) => runToReport(store, run)))).filter((run) => run !== undefined);
-  for (const [first, ...others] of Map.groupBy(done, ({ sessionId }) => sessionId).values()) {
-    const andOthers = others.length > 0 ? ` ${plural(others.length, "other run")} and` : "";
-    const where = options.branch ? `committed to the branch ${options.branch} the changes of` : CHANGE_ACTIONS[action];
-    if (first) await shell.recordUserAction(first, where + andOthers);
-  }
-  if (!json)
+  if (!options.dryRun) await tellConversations(shell, action, resolved, options);
+  if (!json) {
     for (const warning of new Set(resolved.flatMap(({ warnings }) => warnings ?? []))) shell.say(`Warning: ${warning}`);
-  if (action === "apply" && !json) for (const note of await closingNotes(resolved, options)) shell.say(note);
+    if (action === "apply") for (const note of await closingNotes(resolved, options)) shell.say(note);
+  }
   const isSingle = prefixes.length === 1 && !options.dryRun && !options.deleteBranches && !options.branch;
   if (isSingle) return printOne(shell, action, resolved[0] as Resolved, { json });
 
+  const rows = rowsOf(runs, resolved);
+  // Skipping a batch's failed runs is expected, but skipping a run that the user named is a failure.
+  const isFailure = ({ outcome }: Row): boolean =>
+    outcome === "refused" || (outcome === "skipped" && from === undefined);
+  if (rows.some(isFailure)) shell.exitCode = EXIT.failed;
+  const outcomes = rows.map((row) => outcomeOf(row as Resolved));
+  await shell.print(outcomes, () => report(rows, action, options), { json });
+}
+
+/** Leaves one note for each conversation whose runs were changed. */
+async function tellConversations(
+  shell: Shell,
+  action: ChangeAction,
+  resolved: Resolved[],
+  { branch }: ApplyOptions,
+): Promise<void> {
+  const { store } = await shell.access();
+  const changed = resolved.filter(({ outcome }) => outcome === PAST[action]);
+  const done = (await Promise.all(changed.map((run) => runToReport(store, run)))).filter((run) => run !== undefined);
+  const deed = branch ? `committed to the branch ${branch} the changes of` : CHANGE_ACTIONS[action];
+  for (const [first, ...others] of Map.groupBy(done, ({ sessionId }) => sessionId).values()) {
+    const andOthers = others.length > 0 ? ` ${plural(others.length, "other run")} and` : "";
+    if (first) await shell.recordUserAction(first, deed + andOthers);
+  }
+}
+
+/** `resolved` has an outcome for each of the runs that has an ID, in their order. */
+function rowsOf(runs: NamedRun[], resolved: Resolved[]): Row[] {
   const inOrder = resolved.values();
-  const rows = runs.map(({ key, id, hadNoChanges }): Row => {
+  return runs.map(({ key, id, hadNoChanges }): Row => {
     if (!id) return { key, id, outcome: "skipped", reason: "It never started." };
     const resolution = inOrder.next().value as Resolved;
-    return resolution.code === "RUN_NOT_FOUND" && hadNoChanges
-      ? { key, id, outcome: "unchanged" }
-      : { key, ...resolution };
+    if (resolution.code === "RUN_NOT_FOUND" && hadNoChanges) return { key, id, outcome: "unchanged" };
+    return { key, ...resolution };
   });
-  // Skipping a batch's failed runs is expected, but skipping a run that the user named is a failure.
-  if (rows.some(({ outcome }) => outcome === "refused" || (outcome === "skipped" && from === undefined)))
-    shell.exitCode = EXIT.failed;
-  await shell.print(
-    rows.map((row) => outcomeOf(row as Resolved)),
-    () => report(rows, action, options),
-    { json },
-  );
 }
 
 async function closingNotes(resolved: Resolved[], { dryRun, deleteBranches }: ApplyOptions): Promise<string[]> {
@@ -87,8 +101,8 @@ async function closingNotes(resolved: Resolved[], { dryRun, deleteBranches }: Ap
   if (costs.length > 0) notes.push(`The repairs of ${plural(costs.length, "run")} cost ${dollars(total)}.`);
 
   const merged = resolved.filter(({ outcome }) => outcome === "applied" || outcome === "already");
-  const checkouts = merged.flatMap(({ record }) => record?.checkout ?? []);
-  const left = dryRun || deleteBranches || checkouts.length < MANY_BRANCHES ? 0 : await countBranches(checkouts);
+  const worktrees = merged.flatMap(({ record }) => record?.checkout ?? []);
+  const left = dryRun || deleteBranches || worktrees.length < MANY_BRANCHES ? 0 : await countBranches(worktrees);
   if (left >= MANY_BRANCHES)
     notes.push(`${left} merged runs still have a subagent-* branch. To remove those, add --delete-branches.`);
   return notes;
@@ -101,19 +115,18 @@ async function printOne(
   flags: { json?: boolean },
 ): Promise<void> {
   await shell.exitAsFailureOnError(async () => throwUnlessDone(resolved, action));
+  const { changes } = await (await shell.access()).inspect(resolved.latest ?? resolved.id);
+  const text = [doneText(action, resolved), ...notesOf(resolved)].join("\n");
+  await shell.print({ ...outcomeOf(resolved), changes }, () => text, flags);
+}
+
+function doneText(action: ChangeAction, resolved: Resolved): string {
   const { id, files = [], target, record } = resolved;
-  const { changes } = await (await shell.access()).inspect(resolved.latest ?? id);
-  const heading = {
-    apply: `Applied in ${target}:`,
-    undo: record?.discarded ? "Brought back:" : `Undone in ${target}:`,
-  };
-  const text =
-    action === "discard"
-      ? `Discarded. "subagents undo ${shortId(id)}" brings the changes back.`
-      : resolved.isFound
-        ? `${resolved.reason} Nothing was written.`
-        : [heading[action], ...files].join("\n  ");
-  await shell.print({ ...outcomeOf(resolved), changes }, () => [text, ...notesOf(resolved)].join("\n"), flags);
+  if (action === "discard") return `Discarded. "subagents undo ${shortId(id)}" brings the changes back.`;
+  if (resolved.isFound) return `${resolved.reason} Nothing was written.`;
+  const withFiles = (heading: string): string => [heading, ...files].join("\n  ");
+  if (action === "apply") return withFiles(`Applied in ${target}:`);
+  return withFiles(record?.discarded ? "Brought back:" : `Undone in ${target}:`);
 }
 
 /** Skipped and refused runs need the user's attention, so they are listed last, next to the totals. */

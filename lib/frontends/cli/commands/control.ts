@@ -41,8 +41,8 @@ export async function wait(
   { json, ...options }: ControlFlags & Omit<WaitRequest, "ids">,
 ): Promise<void> {
   const runs = await waitFor(await shell.runs(), parseArguments(WaitRequest, { ids, ...options }));
-  const isTimedOut =
-    runs.length < (options.any ? 1 : new Set(await Promise.all(ids.map((id) => shell.completeId(id)))).size);
+  const wanted = options.any ? 1 : new Set(await Promise.all(ids.map((id) => shell.completeId(id)))).size;
+  const isTimedOut = runs.length < wanted;
   if (isTimedOut) shell.say("The time is up. The other runs go on.");
   if (isTimedOut || runs.some(({ state }) => state !== "completed")) shell.exitCode = EXIT.failed;
   await shell.markSeen(runs);

@@ -18,6 +18,33 @@ interface DiffFlags {
 type Changed = RunDetail & { key?: string | number; changes: NonNullable<RunDetail["changes"]> };
 
 export async function diff(shell: Shell, prefixes: string[], { from, stat, json }: DiffFlags): Promise<void> {
+  const isSingle = prefixes.length === 1;
+  const runs = await changedRuns(shell, prefixes, from);
+  if (json) {
+    const all: object[] = [];
+    for (const run of runs) all.push(await dataOf(run, { stat }));
+    return shell.print(isSingle ? all[0] : all, String, { json });
+  }
+
+  const printText = (text: string): Promise<void> => shell.print(text, () => text, {});
+  if (runs.length === 0) shell.say("None of these runs has changes.");
+  for (const run of runs) {
+    const { changes } = run;
+    // `git apply` skips such a line, so the whole output is still a patch.
+    if (!isSingle) await printText(`# ${nameOf(run)} (${shortId(run.id)}, ${changes.applied ? "applied" : run.state})`);
+    if (stat) await printText((await patchStats(changes)).map(statLine).join("\n").trimEnd());
+    else if (process.stdout.isTTY) await printText((await readFile(changes.patch, "utf8")).trimEnd());
+    // A pipe gets the patch unmodified, so that it can still be applied.
+    else await shell.write(await readFile(changes.patch));
+  }
+  if (stat && runs.length > 1) {
+    const files = new Set(runs.flatMap(({ changes }) => changes.files));
+    await printText(`${plural(runs.length, "run")} changed ${plural(files.size, "file")}.`);
+  }
+}
+
+/** The runs that hold the named ones' changes now, each once. For a single ID, that is only the newest. */
+async function changedRuns(shell: Shell, prefixes: string[], from: string | undefined): Promise<Changed[]> {
   const stored = await shell.runs();
   const isSingle = prefixes.length === 1;
   const byId = new Map<string, Changed>();
@@ -38,40 +65,16 @@ export async function diff(shell: Shell, prefixes: string[], { from, stat, json 
       if (run.changes) byId.set(run.id, { ...run, key, changes: run.changes });
     }
   }
-
-  const runs = [...byId.values()];
-  if (json) {
-    const all: object[] = [];
-    for (const { key, id, changes } of runs)
-      all.push({
-        key,
-        id,
-        ...changes,
-        ...(stat ? { stat: await patchStats(changes) } : { diff: await readFile(changes.patch, "utf8") }),
-      });
-    return shell.print(isSingle ? all[0] : all, String, { json });
-  }
-  if (runs.length === 0) shell.say("None of these runs has changes.");
-  for (const run of runs) {
-    // `git apply` skips such a line, so the whole output is still a patch.
-    if (!isSingle)
-      await shell.print(
-        run,
-        () => `# ${nameOf(run)} (${shortId(run.id)}, ${run.changes.applied ? "applied" : run.state})`,
-        {},
-      );
-    const content = stat ? statText(await patchStats(run.changes)) : await readFile(run.changes.patch);
-    // A pipe gets the patch unmodified, so that it can still be applied.
-    await (stat || process.stdout.isTTY ? shell.print(run, () => String(content).trimEnd(), {}) : shell.write(content));
-  }
-  if (stat && runs.length > 1)
-    await shell.write(
-      `${plural(runs.length, "run")} changed ${plural(new Set(runs.flatMap(({ changes }) => changes.files)).size, "file")}.\n`,
-    );
+  return [...byId.values()];
 }
 
-function statText(files: FileStat[]): string {
-  const lineOf = ({ path, added, removed, isEmptied, movedTo }: FileStat): string =>
-    `${`+${added}`.padStart(6)} ${`-${removed}`.padStart(6)}  ${path}${movedTo ? ` (moved to ${movedTo})` : isEmptied ? " (deleted or emptied)" : ""}`;
-  return files.map(lineOf).join("\n");
+async function dataOf({ key, id, changes }: Changed, { stat }: DiffFlags): Promise<object> {
+  const content = stat ? { stat: await patchStats(changes) } : { diff: await readFile(changes.patch, "utf8") };
+  return { key, id, ...changes, ...content };
+}
+
+function statLine({ path, added, removed, isEmptied, movedTo }: FileStat): string {
+  const line = `${`+${added}`.padStart(6)} ${`-${removed}`.padStart(6)}  ${path}`;
+  if (movedTo) return `${line} (moved to ${movedTo})`;
+  return isEmptied ? `${line} (deleted or emptied)` : line;
 }

@@ -28,14 +28,17 @@ interface Check {
 /** The result of a check that passed. A check fails by throwing. */
 type Finding = [detail: string, ...warnings: string[]];
 
+/** Runs one check, and adds its result to the report. */
+type RunCheck = (name: string, find: () => Finding | Promise<Finding>) => Promise<void>;
+
 export async function doctor(
   shell: Shell,
   flags: { json?: boolean; approve?: boolean; queue?: string | true },
 ): Promise<void> {
   const checks: Check[] = [];
-  const check = async (name: string, runCheck: () => Finding | Promise<Finding>): Promise<void> => {
+  const check: RunCheck = async (name, find) => {
     try {
-      const lines = await runCheck();
+      const lines = await find();
       checks.push({ name, status: lines.length > 1 ? "warning" : "ok", detail: lines.join("\n") });
     } catch (error) {
       checks.push({ name, status: "failed", detail: messageOf(error) });
@@ -48,41 +51,16 @@ export async function doctor(
     const { sdk } = (await shell.manager()).installation;
     return [`${sdk.VERSION} in ${sdk.getPackageDir()}`, ...(await shell.headless(flags.approve)).problems];
   });
+  // The check of Pi has just reported any failure.
   const headless = await shell.headless(flags.approve).catch(ignore);
-  if (headless) {
-    const manager = await shell.manager();
-    const parent = headless.parent();
-    const place = { ...parent, agentDir: manager.installation.agentDir };
-    await check("store", async () => [
-      `${plural((await manager.list()).length, "run")} in ${manager.installation.storageDir}`,
-    ]);
-    for (const kind of WorkerKind.options) await check(`${kind} worker`, () => checkBoot(kind, manager));
-    await check("project", () => [
-      `${parent.cwd} is ${parent.trusted ? "trusted" : "not trusted, so its own files can only tighten a limit"}`,
-    ]);
-    for (const file of settingsFiles(place).filter(({ path }) => existsSync(path)))
-      await check("settings", () => [file.path, ...checkSettingsFile(file)]);
-    await check("sandbox", () => checkSystemSandbox(manager, parent));
-    await check("no role", () => checkRole(undefined, manager, parent));
-    for (const [name, file] of [...roleFiles(place)].sort(([a], [b]) => a.localeCompare(b))) {
-      await check(`role ${name}`, async () => {
-        const role = tryRole(file);
-        if (!(role instanceof Error) && role.offBy) return [`turned off by "${role.offBy}"`];
-        const unused = role instanceof Error ? [] : role.unusedKeys;
-        const notes = unused.length > 0 ? [`No effect here: ${unused.map((key) => `"${key}"`).join(", ")}.`] : [];
-        const finding = checkRole(name, manager, parent).then((lines): Finding => [...lines, ...notes]);
-        // A role defined for another tool may be unable to run here, which is only a warning.
-        return file.isBorrowed ? finding.catch((error): Finding => ["cannot run here", messageOf(error)]) : finding;
-      });
-    }
-    for (const { name, path, problem = "" } of skippedRoles(place)) await check(`role ${name}`, () => [path, problem]);
-  }
+  if (headless) await checkWithPi(check, await shell.manager(), headless.parent());
 
   const queue = queueOf(flags.queue);
   if (queue) {
     const health = (await import("../../../batch/cluster/health.ts")).healthOf(queue, process.cwd());
-    for (const name of Object.keys(await health.catch(() => ({ queue }))))
-      await check(name, async () => (await health)[name] as Finding);
+    // If the server cannot be reached, the one check named "queue" reports that.
+    const names = await health.then(Object.keys, () => ["queue"]);
+    for (const name of names) await check(name, async () => (await health)[name] as Finding);
   }
 
   const width = Math.max(...checks.map(({ name }) => name.length));
@@ -92,8 +70,43 @@ export async function doctor(
   await shell.print(checks, () => checks.map(lineOf).join("\n"), flags);
 }
 
+async function checkWithPi(check: RunCheck, manager: Manager, parent: Parent): Promise<void> {
+  const place = { ...parent, agentDir: manager.installation.agentDir };
+  await check("store", async () => [
+    `${plural((await manager.list()).length, "run")} in ${manager.installation.storageDir}`,
+  ]);
+  for (const kind of WorkerKind.options) await check(`${kind} worker`, () => checkBoot(kind, manager));
+  await check("project", () => [
+    `${parent.cwd} is ${parent.trusted ? "trusted" : "not trusted, so its own files can only tighten a limit"}`,
+  ]);
+  for (const file of settingsFiles(place).filter(({ path }) => existsSync(path)))
+    await check("settings", () => [file.path, ...checkSettingsFile(file)]);
+  await check("sandbox", () => checkSystemSandbox(manager, parent));
+  await check("no role", () => checkRole(undefined, manager, parent));
+  for (const [name, file] of [...roleFiles(place)].sort(([a], [b]) => a.localeCompare(b))) {
+    await check(`role ${name}`, () => checkRoleFile(name, file, manager, parent));
+  }
+  for (const { name, path, problem = "" } of skippedRoles(place)) await check(`role ${name}`, () => [path, problem]);
+}
+
+async function checkRoleFile(
+  name: string,
+  file: Parameters<typeof tryRole>[0],
+  manager: Manager,
+  parent: Parent,
+): Promise<Finding> {
+  const role = tryRole(file);
+  if (!(role instanceof Error) && role.offBy) return [`turned off by "${role.offBy}"`];
+  const unused = role instanceof Error ? [] : role.unusedKeys;
+  const notes = unused.length > 0 ? [`No effect here: ${unused.map((key) => `"${key}"`).join(", ")}.`] : [];
+  const finding = checkRole(name, manager, parent).then((lines): Finding => [...lines, ...notes]);
+  // A role defined for another tool may be unable to run here, which is only a warning.
+  return file.isBorrowed ? finding.catch((error): Finding => ["cannot run here", messageOf(error)]) : finding;
+}
+
 async function checkGit(): Promise<Finding> {
   const git = new Git(process.cwd());
+  // The warning below covers a git that is missing or does not start.
   const version = await gitVersion(git).catch(ignore);
   return version && (await isGitAtLeast(git, OLDEST_GIT))
     ? [version]

@@ -121,7 +121,9 @@ async function report(shell: Shell, { id, warnings }: RunStatus, flags: LaunchFl
   }
   const runs = await shell.runs();
   const interruption = shell.interruption();
-  const run = await runs.wait(id).finally(onAbort(interruption, () => runs.stop(id, { caller: "user" }).catch(ignore)));
+  // If the run cannot be stopped, the wait goes on and reports how it ends. A second signal ends this command.
+  const stopListening = onAbort(interruption, () => runs.stop(id, { caller: "user" }).catch(ignore));
+  const run = await runs.wait(id).finally(stopListening);
   await shell.markSeen([run]);
   await printOutcome(shell, run, flags, { cost: run.progress.accounting.cost });
 }
@@ -133,7 +135,8 @@ async function printOutcome(
   extra: { cost: number } & Pick<BatchResult, "attempts">,
 ): Promise<void> {
   const { id } = run;
-  shell.exitCode = run.state === "completed" ? EXIT.ok : shell.interruption().aborted ? EXIT.interrupted : EXIT.failed;
+  if (run.state === "completed") shell.exitCode = EXIT.ok;
+  else shell.exitCode = shell.interruption().aborted ? EXIT.interrupted : EXIT.failed;
   if (flags.json) return shell.print({ ...answerOf(run), ...extra }, String, flags);
   for (const warning of run.warnings ?? []) shell.say(`Warning: ${warning}`);
   if (run.changes) shell.say(`It changed ${plural(run.changes.files.length, "file")}: subagents apply ${shortId(id)}`);

@@ -8,7 +8,7 @@ import { RunState, type RunSummary } from "../../../domain/record.ts";
 import { parseArguments } from "../../../domain/request.ts";
 import { nameOf, shortId } from "../../../domain/views.ts";
 import { agentDirectory } from "../../../pi/agent-directory.ts";
-import { SubagentError } from "../../../shared/errors.ts";
+import { SubagentError, unlessMissing } from "../../../shared/errors.ts";
 import { invalid } from "../../../shared/input/issues.ts";
 import { wholeNumber } from "../../../shared/input/schemas.ts";
 import { plain } from "../../../shared/text/plain.ts";
@@ -41,20 +41,19 @@ export async function list(shell: Shell, { json, here, ...given }: RunsFlags & {
     directory: here ? process.cwd() : undefined,
     batch: batch && (await batchOf(shell, batch)),
   });
-  const rowOf = (run: RunSummary): string => {
-    const started = new Date(run.startedAt).toLocaleString("sv").slice(0, "2000-01-01 00:00".length);
-    const figures = [run.state.padEnd(9), elapsed(run).padStart(7), dollars(run.cost ?? 0).padStart(8)];
-    const unapplied = run.unapplied
-      ? `  (${plural(run.unapplied, "file")} unapplied${run.flagged ? ", flagged" : ""})`
-      : "";
-    return (
-      [shortId(run.id), started, ...figures, nameOf(run)].join("  ") + unapplied + (run.reason ? `  ${run.reason}` : "")
-    );
-  };
   const total = `${plural(runs.length, "run")}, ${dollars(totalCost(runs))} in all.`;
-  await shell.print(runs, () => (runs.length > 0 ? [...runs.map(rowOf), total].join("\n") : "There are no runs."), {
-    json,
-  });
+  const text = (): string => (runs.length > 0 ? [...runs.map(rowOf), total].join("\n") : "There are no runs.");
+  await shell.print(runs, text, { json });
+}
+
+function rowOf(run: RunSummary): string {
+  // Sweden's format is ISO 8601, in local time.
+  const started = new Date(run.startedAt).toLocaleString("sv").slice(0, "2000-01-01 00:00".length);
+  const figures = [run.state.padEnd(9), elapsed(run).padStart(7), dollars(run.cost ?? 0).padStart(8)];
+  const columns = [shortId(run.id), started, ...figures, nameOf(run)];
+  if (run.unapplied) columns.push(`(${plural(run.unapplied, "file")} unapplied${run.flagged ? ", flagged" : ""})`);
+  if (run.reason) columns.push(run.reason);
+  return columns.join("  ");
 }
 
 /** `name` is the path of a batch's results file, or a prefix of its ID. */
@@ -78,15 +77,20 @@ export async function transcript(shell: Shell, prefix: string, flags: RunsFlags 
   const textOf = (messages: Message[]): string =>
     blocksText(messages.flatMap((message) => messageBlocks(message, WHOLE)));
   let reader: TranscriptReader | undefined;
-  for (; ; await sleep(FOLLOW_MS)) {
+  for (;;) {
     const { state, transcriptPath } = await runs.inspect(id);
     if (!transcriptPath) throw new SubagentError("RUN_NOT_FOUND", `Run ${id} has no transcript.`);
     if (reader?.path !== transcriptPath) reader = new TranscriptReader(transcriptPath);
-    if (!flags.follow) return reader.read().then((messages) => shell.print(messages, () => textOf(messages), flags));
+    if (!flags.follow) {
+      const all = await reader.read();
+      return shell.print(all, () => textOf(all), flags);
+    }
     // A retry's transcript path is recorded a moment before the file exists.
-    for (const message of await reader.read().catch(() => []))
+    const messages = await reader.read().catch(unlessMissing);
+    for (const message of messages ?? [])
       await shell.write(`${flags.json ? JSON.stringify(message) : plain(textOf([message]))}\n`);
     if (state !== "running") return;
+    await sleep(FOLLOW_MS);
   }
 }
 
