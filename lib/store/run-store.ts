@@ -1,4 +1,3 @@
-import { rm, writeFile } from "node:fs/promises";
 import { join } from "node:path";
 import { setTimeout as sleep } from "node:timers/promises";
 import { isDeepStrictEqual } from "node:util";
@@ -6,19 +5,18 @@ import pLimit from "p-limit";
 import * as v from "valibot";
 import type { TaskRow } from "../domain/batch.ts";
 import type { Worktree } from "../domain/changes/worktree.ts";
-import { type Lineage, lineageOf, predecessorOf, stillGoing } from "../domain/latest.ts";
+import { type Lineage, lineageOf, stillGoing } from "../domain/latest.ts";
 import type { Owner } from "../domain/owner.ts";
 import { RunId, type RunRecord, type RunSummary } from "../domain/record.ts";
-import type { RunRequest, TranscriptStart } from "../domain/request.ts";
 import type { RunFilter } from "../domain/views.ts";
 import { hasShutDown, ignore, SubagentError } from "../shared/errors.ts";
 import { clip } from "../shared/text/wording.ts";
 import { newOwner, releaseOwner } from "../system/processes/owners.ts";
 import { removeAbandonedSlots } from "../worktrees/abandoned.ts";
-import { type Amendment, Database, putRun } from "./database/database.ts";
+import { type Amendment, Database } from "./database/database.ts";
 import { storeError } from "./database/errors.ts";
 import type { StoredRun } from "./database/format.ts";
-import { linkStoredRuns, linkTo } from "./database/successors.ts";
+import { linkStoredRuns } from "./database/successors.ts";
 import { KeyValueTable } from "./database/table.ts";
 import { RunFolders } from "./folders.ts";
 import { idStartingWith, listRuns } from "./listing.ts";
@@ -74,50 +72,6 @@ export class RunStore {
     return this.open();
   }
 
-  /** Stores a new run. The folder is written first, so that the database can always be rebuilt from the folders. */
-  async create(record: RunRecord, launchRequest: RunRequest, transcript: TranscriptStart): Promise<void> {
-    const db = await this.open();
-    const request = { ...launchRequest, mode: record.mode };
-    try {
-      await this.folders.create(record.id);
-      await this.folders.startTranscript(record, transcript);
-      await this.folders.write({ record, request });
-      await (predecessorOf(record) ? this.#saveSuccessor(db, { record, request }) : db.save({ record, request }));
-    } catch (error) {
-      // The first error is the one to report. A folder that stays is imported as an interrupted run.
-      await this.folders.remove(record.id).catch(ignore);
-      throw storeError(this.folders.root, error);
-    }
-  }
-
-  async #saveSuccessor(db: Database, run: StoredRun): Promise<void> {
-    const link = await db.transact((put) => {
-      const link = linkTo(run.record, db);
-      if (link.kind === "linked") putRun(put, { record: link.last });
-      if (link.kind !== "refused") putRun(put, run);
-      return link;
-    });
-    if (link.kind === "refused") throw link.error;
-    // The run is stored, so it must start. A rebuild from the folders derives a link that is missing there.
-    if (link.kind === "linked") await this.#copyToFolder(db, link.last.id).catch(ignore);
-  }
-
-  /** Claims an unfinished run in order to resume it. Its existing work is kept even if this fails. */
-  async reopen(record: RunRecord, transcript: TranscriptStart): Promise<void> {
-    try {
-      const db = await this.open();
-      const isFree = (current: RunRecord): boolean =>
-        current.successor === record.successor && !lineageOf(current, (id) => db.record(id)).some(({ owner }) => owner);
-      const isOurs = await db.saveIf({ record }, (current) => !!current && isFree(current));
-      if (!isOurs)
-        throw new SubagentError("AGENT_FAILED", `Another process has just taken run ${record.id}. Try again.`);
-      await this.folders.create(record.id);
-      await Promise.all([this.folders.reopen(record), this.folders.startTranscript(record, transcript)]);
-    } catch (error) {
-      throw storeError(this.folders.root, error);
-    }
-  }
-
   async save(run: StoredRun): Promise<void> {
     await (await this.open()).save(run);
   }
@@ -127,23 +81,6 @@ export class RunStore {
     await Promise.all([this.folders.write(run), this.save(run)]).catch((error) => {
       throw storeError(this.folders.root, error);
     });
-  }
-
-  /** Stores a settled run from another machine, replacing any with its ID. `complete` may add files to its folder. */
-  async importRun(
-    run: StoredRun,
-    transcript: Buffer,
-    complete: (folder: string) => Promise<Partial<RunRecord>>,
-  ): Promise<RunRecord> {
-    const { folders } = this;
-    const { id } = run.record;
-    const transcriptPath = folders.path(id, "transcript.jsonl");
-    await folders.create(id);
-    if (transcript.length > 0) await writeFile(transcriptPath, transcript, { mode: 0o600 });
-    const record = { ...run.record, transcriptPath, ...(await complete(folders.path(id))) };
-    await rm(folders.path(id, "failure.json"), { force: true });
-    await this.saveEverywhere({ ...run, record });
-    return record;
   }
 
   /** Changes some fields of a settled run's record, as it is now. A run that is missing or live is left alone. */
@@ -158,14 +95,14 @@ export class RunStore {
     // Loading imports a run that has only a folder, and releases one whose owner has died.
     for (const { id } of amendments) await this.#load(id);
     try {
-      await pLimit(COPIES_AT_ONCE).map(await db.amend(amendments), (id) => this.#copyToFolder(db, id));
+      await pLimit(COPIES_AT_ONCE).map(await db.amend(amendments), (id) => this.copyToFolder(db, id));
     } catch (error) {
       throw storeError(this.folders.root, error);
     }
   }
 
-  /** Another amendment may reach the folder first, so this repeats until what it wrote is still current. */
-  async #copyToFolder(db: Database, id: string): Promise<void> {
+  /** Copies a settled record to its folder. Another change may reach the folder first, so this repeats until what it wrote is still current. */
+  async copyToFolder(db: Database, id: string): Promise<void> {
     let written: RunRecord | undefined;
     for (;;) {
       db.refresh();

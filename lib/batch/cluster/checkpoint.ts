@@ -10,6 +10,7 @@ import { unbundle } from "../../git/bundle.ts";
 import { sharedGit } from "../../git/git.ts";
 import type { Manager } from "../../runs/service/manager.ts";
 import { endings } from "../../shared/endings.ts";
+import { importRun } from "../../store/add-run.ts";
 import type { StoredRun } from "../../store/database/format.ts";
 import { nameWorktree } from "../../worktrees/create/create.ts";
 import { judged } from "../../worktrees/flags/judge.ts";
@@ -57,7 +58,7 @@ export async function importCheckpoint(
     const warned = recorded.warnings.reduce(withWarning, record);
     return judged({ ...warned, checkout: recorded.worktree, changes: recorded.changes });
   };
-  return { ...run, record: await store.importRun({ ...run, record }, transcript, importWork) };
+  return { ...run, record: await importRun(store, { ...run, record, transcript }, importWork) };
 }
 
 /** On a node, a task that edits files always does so in a worktree, and never in the node's own clone. */

@@ -10,6 +10,7 @@ import type { Installation } from "../../pi/installation.ts";
 import { learnKeys } from "../../pi/learn-keys.ts";
 import { hasShutDown, ignore, messageOf, SubagentError } from "../../shared/errors.ts";
 import { maskAll } from "../../shared/text/secrets.ts";
+import { createRun, reopenRun } from "../../store/add-run.ts";
 import { prune } from "../../store/prune.ts";
 import { RunStore } from "../../store/run-store.ts";
 import type { RunService } from "../../system/rpc/methods.ts";
@@ -243,8 +244,8 @@ export class Manager extends RunAccess {
     await learnKeys(this.installation, run.services.models, models);
     run.maskDescription();
     const isResumed = !!plan.from?.record.id;
-    if (isResumed) await this.store.reopen(run.record, plan.transcript);
-    else await this.store.create(run.record, maskAll(plan.request), plan.transcript);
+    if (isResumed) await reopenRun(this.store, run.record, plan.transcript);
+    else await createRun(this.store, { record: run.record, request: maskAll(plan.request) }, plan.transcript);
     // The parent run's record names its child before the child can spend anything.
     if (parentRun && !parentRun.ending.isDecided) await this.saveProgress(parentRun);
   }
