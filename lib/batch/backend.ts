@@ -6,12 +6,13 @@ import type { Manager } from "../runs/service/manager.ts";
 import type { SubagentError } from "../shared/errors.ts";
 import type { Planner } from "./planner.ts";
 import type { BatchSettings, Task, TaskResult } from "./task.ts";
+import type { LockedBatch } from "./tasks/locked-batch.ts";
 import type { TaskList } from "./tasks/task-list.ts";
 
 export interface BackendKind {
   isLocal: boolean;
   /** The parent to plan the tasks for. */
-  plannerFor(parent: Parent): Parent;
+  parentForPlanning(parent: Parent): Parent;
   open(context: BatchContext): Promise<Backend>;
 }
 
@@ -28,7 +29,7 @@ export interface Backend {
   execute(task: Task, signal: AbortSignal): Promise<TaskResult | undefined>;
   /** Says that no more tasks will come. */
   endOfTasks?(): void;
-  close(): void | Promise<void>;
+  close(): Promise<void>;
 }
 
 export interface Activity {
@@ -47,7 +48,8 @@ export interface Activity {
 export interface BatchContext {
   manager: Manager;
   parent: Parent;
-  taskList: TaskList;
+  batch: LockedBatch;
+  taskList: Pick<TaskList, "claim">;
   planner: Planner;
   settings: BatchSettings;
   concurrency: number;

@@ -5,7 +5,7 @@ import type { Activity } from "./backend.ts";
 import { add } from "./budget/estimator.ts";
 import type { TaskResult } from "./task.ts";
 
-interface Tally {
+export interface Tally {
   completed: number;
   failed: number;
   /** The failed tasks that met trouble with the machine, and which the next invocation goes on with. */
@@ -37,11 +37,13 @@ export function newTally(): Tally {
   };
 }
 
-/** Only the run's `record` shows that its changes have been committed to a branch. */
+/** Only the run's `record` shows that its changes have been committed to a branch, or why it failed. */
 export function count({ state, changes, accounting }: TaskResult, record: RunRecord | undefined, tally: Tally): void {
-  tally[state === "completed" ? "completed" : "failed"]++;
+  if (state === "completed") tally.completed++;
+  else tally.failed++;
+  if (state === "failed" && record?.cause === "machine") tally.resumable++;
   if (state === "completed" && changeStateOf(record ?? { changes }) === "unapplied") tally.unapplied++;
   tally.inputTokens += accounting.input + accounting.cacheRead + accounting.cacheWrite;
-  add(tally.settledSpent, { cost: accounting.cost, tokens: tokensOf(accounting) });
   tally.cachedTokens += accounting.cacheRead;
+  add(tally.settledSpent, { cost: accounting.cost, tokens: tokensOf(accounting) });
 }

@@ -115,6 +115,9 @@ export interface Provenance {
   key?: Task["key"];
 }
 
+/** A task that is valid and has been planned. */
+export type CheckedTask = Task & { from: Provenance };
+
 /** One line of a batch's output. */
 export type BatchResult = TaskResult &
   Provenance & {

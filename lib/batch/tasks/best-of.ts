@@ -5,17 +5,8 @@ import { modelNameOf, type RunRecord, TOKEN_KINDS } from "../../domain/record.ts
 import type { RunRequest } from "../../domain/request.ts";
 import { linesChanged, patchStats } from "../../git/patch.ts";
 import type { Manager } from "../../runs/service/manager.ts";
-import { invalid } from "../../shared/input/issues.ts";
 import { flagsOf } from "../../worktrees/flags/judge.ts";
-import type { BatchResult, BatchSettings } from "../task.ts";
-import type { CheckedTask } from "./check.ts";
-
-export function checkBestOf({ bestOf, models }: BatchSettings): void {
-  if (models && (bestOf ?? 0) < models.length)
-    throw invalid(
-      `--models names ${models.length}, which take turns at a task's attempts. Give --best-of ${models.length} or more`,
-    );
-}
+import type { BatchResult, BatchSettings, CheckedTask } from "../task.ts";
 
 /** The request of each attempt, or the task's own if there is just the one. */
 export function requestsOf(request: RunRequest, { bestOf, models }: BatchSettings): RunRequest[] {
@@ -49,7 +40,9 @@ export async function* bestResults(
   for await (const result of results) {
     const attempts = [...(byPosition.get(result.position) ?? []), result];
     byPosition.set(result.position, attempts);
-    if (attempts.length === bestOf && byPosition.delete(result.position)) yield await choose(attempts, manager);
+    if (attempts.length < bestOf) continue;
+    byPosition.delete(result.position);
+    yield await choose(attempts, manager);
   }
 }
 
@@ -60,17 +53,15 @@ async function choose(results: BatchResult[], manager: Manager): Promise<BatchRe
       return { result, record, rank: await rankOf(result, record) };
     }),
   );
-  const byRank = attempts.toSorted(
-    (a, b) => a.rank.map((value, at) => value - (b.rank[at] as number)).find(Boolean) ?? 0,
-  );
+  const byRank = attempts.toSorted((a, b) => compareRanks(a.rank, b.rank));
   const best = byRank[0]?.result as BatchResult;
 
   const accounting = { ...best.accounting };
   for (const { result, record } of byRank) {
     const replacedBy = result === best ? undefined : (best.id ?? undefined);
     if (record && record.replacedBy !== replacedBy) await manager.store.amend(record.id, () => ({ replacedBy }));
-    for (const kind of result === best ? [] : ([...TOKEN_KINDS, "cost"] as const))
-      accounting[kind] += result.accounting[kind];
+    if (result === best) continue;
+    for (const kind of [...TOKEN_KINDS, "cost"] as const) accounting[kind] += result.accounting[kind];
   }
   const listed = byRank.map(({ result: { id, state, accounting }, record }) => ({
     id,
@@ -81,8 +72,13 @@ async function choose(results: BatchResult[], manager: Manager): Promise<BatchRe
   return { ...best, accounting, attempts: listed };
 }
 
+/** The first number that differs decides. */
+function compareRanks(a: number[], b: number[]): number {
+  return a.map((value, at) => value - (b[at] ?? 0)).find((difference) => difference !== 0) ?? 0;
+}
+
 /**
- * Lower is better, by the first number that differs. An attempt that the user has applied stays the result. One that
+ * Lower is better. An attempt that the user has applied stays the result. One that
  * changed nothing may only show that the command passes anyway, so any that passes with a change is preferred,
  * unless that change is flagged.
  */

@@ -7,7 +7,15 @@ import { failureOf, SubagentError } from "../../shared/errors.ts";
 import { clip } from "../../shared/text/wording.ts";
 import { CheckTemplates } from "../input/check-templates.ts";
 import { optionsKey, type Planner } from "../planner.ts";
-import { type BatchSettings, type Entry, type Provenance, parseTask, rowDigest, type Task } from "../task.ts";
+import {
+  type BatchSettings,
+  type CheckedTask,
+  type Entry,
+  type Provenance,
+  parseTask,
+  rowDigest,
+  type Task,
+} from "../task.ts";
 import { requestsOf } from "./best-of.ts";
 
 const MOST_PROBLEMS = 20;
@@ -20,8 +28,6 @@ export interface Source {
   defaults?: Partial<RunRequest>;
 }
 
-export type CheckedTask = Task & { from: Provenance };
-
 /**
  * Yields each valid task, and throws at the end, naming every place, if any was not. So read it all before spending.
  * With `streaming`, it throws at the first invalid task.
@@ -31,50 +37,85 @@ export async function* checkTasks(
   planner: Planner,
   settings: BatchSettings,
 ): AsyncGenerator<CheckedTask> {
-  const { streaming, bestOf } = settings;
   const problems: Problem[] = [];
-  const places = new Map<string, string>();
-  const identities = new Map<string, number>();
-  const refusals = new Set<unknown>();
-  const templates = new CheckTemplates(settings, planner.cwd, (warning) => planner.warnings.add(warning));
+  const errors = new Set<unknown>();
+  const parser = new TaskParser(
+    defaults,
+    new CheckTemplates(settings, planner.cwd, (warning) => planner.warnings.add(warning)),
+  );
   let position = 0;
-  for await (const { place, read, key: defaultKey, input, isTemplated, name, fields: row } of entries) {
-    if (++position % TASKS_BETWEEN_YIELDS === 0) await nextTurn();
-    let where: string | undefined = place;
+  for await (const entry of entries) {
+    position++;
+    if (position % TASKS_BETWEEN_YIELDS === 0) await nextTurn();
+    let place: string | undefined = entry.place;
     try {
-      const fields = read();
-      const task = parseTask(fields, defaultKey ?? position, defaults, name);
-      const key = String(task.key);
-      if (places.has(key))
-        throw new Error(`the key "${clip(key)}" is also that of ${places.get(key)}. Make each key unique.`);
-      places.set(key, place);
-      const duplicates = identities.get(task.identity) ?? 0;
-      identities.set(task.identity, duplicates + 1);
-      task.identity += `/${duplicates}`;
-      if (input && isTemplated) task.row = rowDigest(input);
-      task.check = row && templates.checkFor(row);
+      const task = parser.parse(entry, position);
       // If the task sets no option of its own, an error in its plan comes from the flags or settings, so no row is named.
-      if (optionsKey(task.request) === optionsKey(defaults)) where = undefined;
-      for (const request of requestsOf(task.request, settings)) {
-        const plan = await planner.planFor(request, task.check);
-        task.verify = plan.settings.verify;
-        task.scopes = scopesOf(plan);
-        task.sandbox = sandboxOf(plan);
-      }
-      if (bestOf && !task.verify)
-        throw new Error("--best-of needs a verify command to tell which attempts pass. Give --verify.");
-      if (problems.length === 0) yield { ...task, from: { position, input: input ?? (fields as Provenance["input"]) } };
+      if (optionsKey(task.request) === optionsKey(defaults)) place = undefined;
+      const checks = await plannedChecksOf(task, planner, settings);
+      if (problems.length === 0) yield { ...task, ...checks };
     } catch (error) {
       // Tasks with the same options share their plan's error, which is reported once.
-      if (refusals.has(error)) continue;
-      refusals.add(error);
-      if (problems.push({ ...failureOf(error, "INVALID_METADATA"), place: where }) === MOST_PROBLEMS || streaming)
-        break;
+      if (errors.has(error)) continue;
+      errors.add(error);
+      problems.push({ ...failureOf(error, "INVALID_METADATA"), place });
+      if (problems.length === MOST_PROBLEMS || settings.streaming) break;
     }
   }
   const [first] = problems;
-  const consequence = streaming ? "No later task was run." : "Nothing was run.";
+  const consequence = settings.streaming ? "No later task was run." : "Nothing was run.";
   if (first) throw new SubagentError(first.code, [...describe(problems), consequence].join("\n"));
+}
+
+/** Makes tasks of one source's entries, each with a key and an identity of its own. */
+class TaskParser {
+  readonly #defaults: Source["defaults"];
+  readonly #templates: CheckTemplates;
+  readonly #placesByKey = new Map<string, string>();
+  readonly #timesSeen = new Map<Task["identity"], number>();
+
+  constructor(defaults: Source["defaults"], templates: CheckTemplates) {
+    this.#defaults = defaults;
+    this.#templates = templates;
+  }
+
+  parse(entry: Entry, position: number): CheckedTask {
+    const { input, fields } = entry;
+    const given = entry.read();
+    const task = parseTask(given, entry.key ?? position, this.#defaults, entry.name);
+    this.#takeKey(String(task.key), entry.place);
+    task.identity = this.#numbered(task.identity);
+    if (input && entry.isTemplated) task.row = rowDigest(input);
+    task.check = fields && this.#templates.checkFor(fields);
+    return { ...task, from: { position, input: input ?? (given as Provenance["input"]) } };
+  }
+
+  #takeKey(key: string, place: string): void {
+    const other = this.#placesByKey.get(key);
+    if (other !== undefined) throw new Error(`the key "${clip(key)}" is also that of ${other}. Make each key unique.`);
+    this.#placesByKey.set(key, place);
+  }
+
+  /** Tasks with no key may have the same prompt. */
+  #numbered(identity: string): string {
+    const duplicates = this.#timesSeen.get(identity) ?? 0;
+    this.#timesSeen.set(identity, duplicates + 1);
+    return `${identity}/${duplicates}`;
+  }
+}
+
+type PlannedChecks = Pick<Task, "verify" | "scopes" | "sandbox">;
+
+/** Plans each attempt, so that a model that cannot be used is refused now. They differ in nothing else. */
+async function plannedChecksOf(task: Task, planner: Planner, settings: BatchSettings): Promise<PlannedChecks> {
+  let checks: PlannedChecks = {};
+  for (const request of requestsOf(task.request, settings)) {
+    const plan = await planner.planFor(request, task.check);
+    checks = { verify: plan.settings.verify, scopes: scopesOf(plan), sandbox: sandboxOf(plan) };
+  }
+  if (settings.bestOf && !checks.verify)
+    throw new Error("--best-of needs a verify command to tell which attempts pass. Give --verify.");
+  return checks;
 }
 
 /** A mistake in a template gives every row the same error, which is shown once. */

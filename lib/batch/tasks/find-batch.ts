@@ -32,8 +32,11 @@ export async function findBatch(
   // Unless it would overwrite earlier results, another template over the same rows is usually another job.
   const hasResults = !!invocation.out && existsSync(invocation.out);
   const mayGuess = !named.read() && !fresh && (hasResults || retryFailed || only);
-  const other = mayGuess && (anyTemplate.aliasOf ?? (await pipedWriterOf(invocation.out, named, store)));
-  return { stored: other ? await store.openBatch(other) : named, isGuess: !!other, aliases };
+  if (mayGuess) {
+    const guess = anyTemplate.aliasOf ?? (await pipedWriterOf(invocation.out, named, store));
+    if (guess) return { stored: await store.openBatch(guess), isGuess: true, aliases };
+  }
+  return { stored: named, isGuess: false, aliases };
 }
 
 /** The batch that read a pipe and wrote this file. Those from 0.2.0 have no alias. */

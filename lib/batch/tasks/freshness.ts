@@ -29,18 +29,25 @@ export class Freshness {
     for (const [path, version] of Object.entries(filesRead)) {
       const file = resolve(this.#cwd, path);
       if (this.#outputs.includes(file)) continue;
-      if (!this.#versions.has(file)) this.#versions.set(file, fileVersion(file));
-      const now = (await this.#versions.get(file)) as string;
+      const now = await this.#versionOf(file);
       if (now !== version && !(await this.#afterOurChanges(file, version)).has(now)) return path;
     }
     return undefined;
+  }
+
+  #versionOf(file: string): Promise<string> {
+    const version = this.#versions.get(file) ?? fileVersion(file);
+    this.#versions.set(file, version);
+    return version;
   }
 
   /** This version of the file, and those that came from it only by applying runs' changes. */
   async #afterOurChanges(file: string, version: string): Promise<Set<string>> {
     this.#applied ??= appliedVersions(this.#cwd, (root) => new ApplyLog(this.#store, root));
     const versions = new Set([version]);
-    const changes = (await this.#applied).get(await realpath(file).catch(() => file)) ?? [];
+    // A file that an apply has deleted has no real path.
+    const path = await realpath(file).catch(() => file);
+    const changes = (await this.#applied).get(path) ?? [];
     for (const [, before, after] of changes) if (versions.has(before)) versions.add(after);
     return versions;
   }

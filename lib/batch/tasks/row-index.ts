@@ -19,8 +19,11 @@ export class RowIndex {
       if (!claim.row) index.#writtenRows ??= await rowsIn(out);
       // The attempts of `bestOf` add a third part to their task's identity.
       const ofTask = identity.split("/", 2).join("/");
-      for (const digest of [index.rowOf(claim), ...(claim.keptFor ?? [])])
-        if (digest) index.#identities.set(digest, (index.#identities.get(digest) ?? new Set<string>()).add(ofTask));
+      for (const digest of [index.rowOf(claim), ...(claim.keptFor ?? [])]) {
+        if (!digest) continue;
+        const identities = index.#identities.get(digest) ?? new Set<string>();
+        index.#identities.set(digest, identities.add(ofTask));
+      }
     }
     return index;
   }
@@ -38,8 +41,8 @@ export class RowIndex {
     if (!task.row) return task.identity;
     const own = this.#stored.claim(task.identity) ?? this.#stored.claim(`${task.identity}/0`);
     const ofRow = [task.row, requestDigest(task)].flatMap((digest) => [...(this.#identities.get(digest) ?? [])]);
-    const isOwnRight = ofRow.includes(task.identity) || (own && isSameTask(task, own));
-    const candidates = isOwnRight ? [task.identity, ...ofRow] : [...ofRow, task.identity];
+    const isOwnClaimRight = ofRow.includes(task.identity) || (own && isSameTask(task, own));
+    const candidates = isOwnClaimRight ? [task.identity, ...ofRow] : [...ofRow, task.identity];
     const identity = candidates.find((other) => !this.#used.has(other)) ?? `${task.identity}+${task.row}`;
     this.#used.add(identity);
     return identity;

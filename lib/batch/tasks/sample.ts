@@ -1,5 +1,4 @@
-import { digest } from "../task.ts";
-import type { CheckedTask } from "./check.ts";
+import { type CheckedTask, digest } from "../task.ts";
 
 /**
  * Draws tasks at random, by ranking them on a hash. The same batch always gets the same order, so repeating a sample

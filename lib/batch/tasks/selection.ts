@@ -1,7 +1,6 @@
 import { invalid } from "../../shared/input/issues.ts";
 import { nearest, quoted } from "../../shared/input/suggest.ts";
-import type { BatchSettings } from "../task.ts";
-import type { CheckedTask } from "./check.ts";
+import type { BatchSettings, CheckedTask } from "../task.ts";
 import { Sample } from "./sample.ts";
 import type { DueReason } from "./standing.ts";
 
@@ -44,8 +43,10 @@ export class Selection {
   /** `due` is undefined for a task whose result is kept. */
   add(task: CheckedTask, due: { reason: DueReason; canBeHeld: boolean } | undefined): void {
     if (due) this.#due.set(task.from.position, due);
-    if (this.#only) for (const name of namesOf(task)) this.#names.add(name);
-    if (this.#only && !this.isNamed(task)) return;
+    if (this.#only) {
+      for (const name of namesOf(task)) this.#names.add(name);
+      if (!this.isNamed(task)) return;
+    }
     // A first sample is drawn from all the tasks, so that repeating it costs nothing.
     if (this.#sample && this.#settings.retryFailed && !due) return;
     this.#candidates.add(task.from.position);

@@ -26,10 +26,9 @@ export type DueReason =
   /** A file that it read has changed. `Freshness` finds these among the kept tasks. */
   | "stale";
 
-export type Standing =
-  | { kind: "kept" }
-  /** With `resumes`, the stored run goes on. Otherwise a new one starts. */
-  | { kind: "due"; reason: DueReason; resumes: boolean };
+/** With `resumes`, the stored run goes on. Otherwise a new one starts. */
+export type Due = { kind: "due"; reason: DueReason; resumes: boolean };
+type Standing = { kind: "kept" } | Due;
 
 /** What the store has for a task. `record` is its latest work, which may be a continuation of the claim's run. */
 export interface Earlier {
@@ -37,8 +36,7 @@ export interface Earlier {
   record: RunRecord;
 }
 
-export function standingOf(task: Task, earlier: Earlier | undefined, settings: BatchSettings): Standing {
-  if (!earlier) return startsAgain("new");
+export function standingOf(task: Task, earlier: Earlier, settings: BatchSettings): Standing {
   if (settings.fresh) return startsAgain("fresh");
   const { claim, record } = earlier;
   const isOwnRun = record.id === claim.runId;
@@ -75,6 +73,6 @@ export function isSameWork(task: Task, claim: Claim): boolean {
   return isSameTask(task, claim) || (task.row !== undefined && task.row === claim.row);
 }
 
-export function startsAgain(reason: DueReason): Standing {
+export function startsAgain(reason: DueReason): Due {
   return { kind: "due", reason, resumes: false };
 }

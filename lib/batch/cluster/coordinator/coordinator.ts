@@ -4,6 +4,7 @@ import { ignore, SubagentError } from "../../../shared/errors.ts";
 import type { Activity, Backend, BackendKind, BatchContext } from "../../backend.ts";
 import { add, capReached } from "../../budget/estimator.ts";
 import { cutOff, resultOf, type Task, type TaskResult, verificationOf } from "../../task.ts";
+import { spentByClaims } from "../../tasks/claim.ts";
 import { JobEvents } from "../redis/job-events.ts";
 import type { QueueStatus } from "../redis/remote-queue.ts";
 import { ResultCollector } from "./collector.ts";
@@ -22,7 +23,7 @@ type PendingTask = PromiseWithResolvers<TaskResult | undefined> & { task: Task }
 export function queueBackend(url: string): BackendKind {
   return {
     isLocal: false,
-    plannerFor: withNodesCredentials,
+    parentForPlanning: withNodesCredentials,
     open: async (context) => new Coordinator(await prepareQueue(url, context), context),
   };
 }
@@ -55,7 +56,7 @@ class Coordinator implements Backend {
 
   constructor(prepared: PreparedQueue, context: BatchContext) {
     const { remoteQueue, clone } = prepared;
-    const { manager, parent, taskList, settings } = context;
+    const { manager, parent, batch, settings } = context;
     const { repository } = clone;
     this.#prepared = prepared;
     this.#context = context;
@@ -67,7 +68,7 @@ class Coordinator implements Backend {
     this.#producer = new JobProducer(prepared, context);
     const { cwd, trusted, approved, sessionId } = parent;
     const own = {
-      batch: taskList.stored.id,
+      batch: batch.stored.id,
       cwd,
       trusted,
       approved,
@@ -180,7 +181,7 @@ class Coordinator implements Backend {
   /** Has the nodes stop and return their jobs, stores each run as far as it has got, and removes the batch. */
   async #recall(events: JobEvents): Promise<void> {
     const { remoteQueue, header } = this.#prepared;
-    const { taskList } = this.#context;
+    const { batch } = this.#context;
     const added = this.#producer.close();
     await remoteQueue.setHeader({ ...header, isRecalled: true });
     await Promise.all([remoteQueue.queue.pause(), added]);
@@ -188,8 +189,9 @@ class Coordinator implements Backend {
     while ((await remoteQueue.hasLeases()) && performance.now() < deadline) await events.next(STATUS_MS);
     await this.#collector.collectAll();
     await this.#readStatus();
-    const unrecorded = add({ ...this.activity().spent }, await taskList.recorded(), -1);
-    taskList.noteUnrecorded(unrecorded.tokens > 0 ? unrecorded : { cost: 0, tokens: 0 });
+    const { spent: recorded } = await spentByClaims(batch.stored);
+    const unrecorded = add({ ...this.activity().spent }, recorded, -1);
+    batch.noteUnrecorded(unrecorded.tokens > 0 ? unrecorded : { cost: 0, tokens: 0 });
     await this.#prepared.remove();
     this.#end(({ resolve, task }) => resolve(this.#withoutResult(task)));
   }

@@ -51,9 +51,9 @@ function checkPermissionExtensions({ permissions, tools }: Parent): string[] {
 }
 
 async function prepare(server: RedisServer, clone: Clone, context: BatchContext): Promise<PreparedQueue> {
-  const { taskList, parent, manager, settings, concurrency, notify } = context;
+  const { batch, parent, manager, settings, concurrency, notify } = context;
   const { address } = server;
-  const location = taskList.stored.queueLocation;
+  const location = batch.stored.queueLocation;
   const earlier = location && new RemoteQueue(server, clone.identity, location.name);
   const nodeMonitor = new NodeMonitor(server, clone, notify);
   const [status, present, { warnings }] = await Promise.all([
@@ -84,10 +84,10 @@ async function prepare(server: RedisServer, clone: Clone, context: BatchContext)
   if (nodeMonitor.absence) warnings.push(nodeMonitor.absence);
 
   // Results are built on the snapshot, which no branch holds, so `git gc` would strand those that are still queued.
-  const snapshotRef = `refs/subagent-batches/${taskList.stored.id}`;
+  const snapshotRef = `refs/subagent-batches/${batch.stored.id}`;
   const remove = async (): Promise<void> => {
     await remoteQueue.remove();
-    await taskList.stored.setQueueLocation(undefined);
+    await batch.stored.setQueueLocation(undefined);
     await clone.git.updateRefs([[snapshotRef, undefined]]);
   };
   const publish = async (spentBefore: Amount): Promise<void> => {
@@ -96,7 +96,7 @@ async function prepare(server: RedisServer, clone: Clone, context: BatchContext)
     // The code goes first, since this process may be gone by the time a node asks for it.
     await nodeMonitor.check(remoteQueue, snapshot);
     if (nodeMonitor.absence) await offerCode(clone, remoteQueue, snapshot, await likelyCommits(clone));
-    await taskList.stored.setQueueLocation({ name: remoteQueue.name, address });
+    await batch.stored.setQueueLocation({ name: remoteQueue.name, address });
     await remoteQueue.open(header, concurrency, spentBefore);
   };
   return { clone, remoteQueue, nodeMonitor, header, status, warnings, publish, remove };
