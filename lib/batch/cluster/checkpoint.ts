@@ -48,7 +48,7 @@ export async function importCheckpoint(
   };
   const importWork = async (folder: string): Promise<Partial<RunRecord>> => {
     if (!work) return {};
-    const named = nameWorktree(run.request.worktree as string, own.id, repository, installation.storageDir);
+    const named = nameWorktree(inWorktree(request).worktree, own.id, repository, installation.storageDir);
     const git = sharedGit(named);
     await unbundle(git, bundle);
     const files = check(v.array(InsidePath), "changes", await git.changedFiles(work.base, work.saved));
@@ -62,6 +62,6 @@ export async function importCheckpoint(
 }
 
 /** On a node, a task that edits files always does so in a worktree, and never in the node's own clone. */
-export function inWorktree(request: RunRequest): RunRequest {
+export function inWorktree(request: RunRequest): RunRequest & { worktree: string } {
   return { ...request, worktree: request.worktree ?? "work" };
 }

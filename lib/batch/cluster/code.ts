@@ -67,9 +67,8 @@ export async function likelyCommits({ git }: Clone): Promise<string[]> {
 export async function obtainCode({ git }: Clone, remoteQueue: RemoteQueue, snapshot: string): Promise<boolean> {
   for (const basis of await basesOf(remoteQueue)) {
     if (await git.resolve(`${snapshot}^{commit}`)) break;
-    const bundle =
-      (await git.resolve(`${basis}^{commit}`)) &&
-      (await remoteQueue.server.redis.hgetBuffer(remoteQueue.key("code"), basis));
+    if (!(await git.resolve(`${basis}^{commit}`))) continue;
+    const bundle = await remoteQueue.server.redis.hgetBuffer(remoteQueue.key("code"), basis);
     if (bundle) await unbundle(git, bundle);
   }
   return !!(await git.resolve(`${snapshot}^{commit}`));

@@ -13,6 +13,7 @@ type HealthCheck = [detail: string, ...warnings: string[]];
 export async function healthOf(url: string, cwd: string): Promise<Record<string, HealthCheck>> {
   const server = await connect(url);
   try {
+    // Outside a clone that a queue can use, there is still the server to describe.
     const [{ name, warnings }, clone] = await Promise.all([inspectServer(server), findClone(cwd, "").catch(ignore)]);
     return {
       queue: [

@@ -11,7 +11,7 @@ import type { Sandbox } from "../../domain/options.ts";
 import type { Cap, Parent } from "../../domain/parent.ts";
 import type { Installation } from "../../pi/installation.ts";
 import { inWorktree } from "./checkpoint.ts";
-import type { SnapshotCheckout } from "./node/snapshot-checkout.ts";
+import type { SnapshotWorktree } from "./node/snapshot-checkout.ts";
 import { JobSpec, type QueueJob } from "./wire.ts";
 
 /** Placeholders for the folders whose paths differ between machines. */
@@ -34,23 +34,25 @@ export function jobSpecOf({ session, fallbacks, settings, transcript }: Plan, ro
   });
 }
 
+interface NodeResources {
+  parent: Parent;
+  installation: Installation;
+  snapshotWorktree: SnapshotWorktree;
+  sandbox: Sandbox;
+  cap: Cap;
+}
+
 /** The node's own settings fill in what the spec leaves open, and its selectors apply as well as the coordinator's. */
 export async function planFrom(
   { request, check }: Pick<QueueJob, "request" | "check">,
   spec: JobSpec,
-  {
-    parent,
-    installation,
-    snapshotCheckout,
-    sandbox,
-    cap,
-  }: { parent: Parent; installation: Installation; snapshotCheckout: SnapshotCheckout; sandbox: Sandbox; cap: Cap },
+  { parent, installation, snapshotWorktree, sandbox, cap }: NodeResources,
 ): Promise<Plan> {
   const { contextFiles, basePrompt, appendPrompt } = spec;
   const [model, ...fallbackModels] = [spec, ...spec.fallbacks].map(({ model, thinking }) => `${model}:${thinking}`);
   const plan = await planRun(
     { prompt: request.prompt, model, outputSchema: request.outputSchema },
-    { ...parent, cwd: snapshotCheckout.cwd },
+    { ...parent, cwd: snapshotWorktree.cwd },
     installation,
     // A job may not delegate, since a checkpoint does not carry nested runs.
     { verification: check, cap, settings: { ...spec.settings, fallbackModels, maxDepth: 1 } },
@@ -62,7 +64,7 @@ export async function planFrom(
   const isHere = (tool: string): boolean =>
     own.includes(tool) || (READING_TOOLS.includes(tool) && own.includes("bash"));
   const active = [...spec.tools.filter(isHere), ...own.filter((tool) => !BUILT_IN_TOOLS.includes(tool))];
-  const folders = [snapshotCheckout.repository.root, installation.agentDir, homedir()];
+  const folders = [snapshotWorktree.repository.root, installation.agentDir, homedir()];
   Object.assign(session, {
     parentTools: { ...session.parentTools, active },
     selectors: [...session.selectors, ...withFolders(spec.selectors, PLACEHOLDERS, folders)],
@@ -74,12 +76,12 @@ export async function planFrom(
   return {
     ...plan,
     request: needsWorktree ? inWorktree(request) : request,
-    repository: needsWorktree ? snapshotCheckout.repository : undefined,
+    repository: needsWorktree ? snapshotWorktree.repository : undefined,
     transcript: { ...plan.transcript, entries: spec.entries },
   };
 }
 
-/** A task that cannot write needs no worktree, and runs in the shared checkout of the snapshot. */
+/** A task that cannot write needs no worktree of its own, and runs in the shared worktree of the snapshot. */
 function mayWrite({ session, settings }: Plan): boolean {
   return !!settings.verify || mayUseWritingTools(session);
 }

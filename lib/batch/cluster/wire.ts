@@ -118,5 +118,6 @@ export function parse<Schema extends v.GenericSchema>(
   what: string,
   text: string | Buffer | null,
 ): v.InferOutput<Schema> {
-  return check(schema, what, check(v.pipe(v.string(), v.parseJson()), what, text?.toString()));
+  const data = check(v.pipe(v.string(), v.parseJson()), what, text?.toString());
+  return check(schema, what, data);
 }

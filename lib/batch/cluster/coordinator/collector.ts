@@ -12,7 +12,7 @@ const IMPORTS_AT_ONCE = 8;
 interface ExpectedJob {
   request: RunRequest;
   task: Pick<Task, "verify" | "check" | "sandbox">;
-  receive(imported: ImportedRun, hasJobEnded: boolean): void;
+  receive(imported: ImportedRun): void;
 }
 
 /** Moves runs from the server into the store, also those of tasks that were since edited or removed: they are paid for. */
@@ -33,10 +33,9 @@ export class ResultCollector {
   }
 
   async collectFinished(): Promise<void> {
-    const ids = (await this.#remoteQueue.queue.getRanges(["completed", "failed"], 0, -1, true)).filter((id) =>
-      this.#expected.has(id),
-    );
-    await this.#collectEach(ids, true);
+    const ended = await this.#remoteQueue.queue.getRanges(["completed", "failed"], 0, -1, true);
+    const ids = ended.filter((id) => this.#expected.has(id));
+    await this.#collectEach(ids, { hasJobEnded: true });
   }
 
   /** Removes the jobs of tasks that the batch no longer has. Call it once all of its tasks have been added. */
@@ -44,21 +43,21 @@ export class ResultCollector {
     const ids = await this.#remoteQueue.queue.getRanges(["waiting", "active", "completed", "failed"], 0, -1);
     await this.#collectEach(
       ids.filter((id) => !this.#expected.has(id)),
-      false,
+      { hasJobEnded: false },
     );
   }
 
   /** Collects every run that has begun, finished or not. */
   async collectAll(): Promise<void> {
     await this.collectFinished();
-    await this.#collectEach(await this.#remoteQueue.begunIds(), false);
+    await this.#collectEach(await this.#remoteQueue.begunIds(), { hasJobEnded: false });
   }
 
   /** Even if one import fails, this settles only when all the others have. */
-  async #collectEach(ids: string[], hasJobEnded: boolean): Promise<void> {
-    const taken = ids.map((id) => this.#limit(() => this.#collectOne(id, hasJobEnded)));
-    await Promise.allSettled(taken);
-    await Promise.all(taken);
+  async #collectEach(ids: string[], { hasJobEnded }: { hasJobEnded: boolean }): Promise<void> {
+    const imports = ids.map((id) => this.#limit(() => this.#collectOne(id, hasJobEnded)));
+    await Promise.allSettled(imports);
+    await Promise.all(imports);
   }
 
   async #collectOne(id: string, hasJobEnded: boolean): Promise<void> {
@@ -74,6 +73,6 @@ export class ResultCollector {
     await queue.remove(id);
     await new CheckpointStore(this.#remoteQueue, id).remove();
     this.#expected.delete(id);
-    if (imported) expected?.receive(imported, hasJobEnded);
+    if (imported) expected?.receive({ ...imported, isFinal: imported.isFinal || hasJobEnded });
   }
 }

@@ -30,9 +30,9 @@ export function queueBackend(url: string): BackendKind {
 
 /** The nodes have credentials of their own, so a task may name a model for which this machine has none. */
 function withNodesCredentials({ models, ...parent }: Parent): Parent {
-  const value: Parent["models"]["hasConfiguredAuth"] = (model) =>
+  const hasConfiguredAuth: Parent["models"]["hasConfiguredAuth"] = (model) =>
     models.hasConfiguredAuth(model) || !models.getAvailable().some(({ id }) => id === model.id);
-  return { ...parent, models: Object.create(models, { hasConfiguredAuth: { value } }) };
+  return { ...parent, models: Object.create(models, { hasConfiguredAuth: { value: hasConfiguredAuth } }) };
 }
 
 /** Puts all of a batch's tasks on the queue at once, so that they go on without this process, and collects the results. */
@@ -118,33 +118,48 @@ class Coordinator implements Backend {
 
   /** Stops the jobs, stores their progress here, and removes the batch from the server. */
   close(): Promise<void> {
-    const { remoteQueue } = this.#prepared;
-    const { redis, address } = remoteQueue.server;
-    this.#closing ??= (async () => {
-      this.#events?.wake();
-      const collected = Promise.resolve(this.#collecting).then(() => true);
-      while (!(await within(PING_MS, collected))) {
-        if (!remoteQueue.server.isRefusing() && (await within(PING_MS, redis.ping().catch(ignore)))) continue;
-        this.#context.notify(`The batch is still on ${address}, and its nodes go on. The same command collects it.`);
-        break;
-      }
-      this.#end(({ resolve }) => resolve(undefined));
-      this.#unsubscribe?.();
-      this.#events?.close();
-      redis.disconnect();
-      await remoteQueue.queue.close().catch(ignore);
-    })();
+    this.#closing ??= this.#close();
     return this.#closing;
+  }
+
+  async #close(): Promise<void> {
+    const { queue, server } = this.#prepared.remoteQueue;
+    this.#events?.wake();
+    if (!(await this.#waitForRecall()))
+      this.#context.notify(
+        `The batch is still on ${server.address}, and its nodes go on. The same command collects it.`,
+      );
+    this.#end(({ resolve }) => resolve(undefined));
+    this.#unsubscribe?.();
+    this.#events?.close();
+    server.redis.disconnect();
+    // It has nothing left to send, and may complain that its connection has gone.
+    await queue.close().catch(ignore);
+  }
+
+  /** Resolves to false if the server stops answering first. */
+  async #waitForRecall(): Promise<boolean> {
+    const { server } = this.#prepared.remoteQueue;
+    const recalled = Promise.resolve(this.#collecting).then(() => true);
+    while (!(await within(PING_MS, recalled))) {
+      if (server.isRefusing()) return false;
+      // A ping that fails counts as one that is not answered.
+      const answer = await within(PING_MS, server.redis.ping().catch(ignore));
+      if (!answer) return false;
+    }
+    return true;
   }
 
   #enqueue(pending: PendingTask): Promise<void> {
     const { task } = pending;
     return this.#producer
       .add(task, (job) =>
-        this.#collector.expect(job, task, ({ run, isFinal }, hasJobEnded) => {
+        this.#collector.expect(job, task, ({ run, isFinal }) => {
           this.#isEstimated ||= !!run.progress.accounting.estimated;
           task.unfinished = resultOf(task.key, run);
-          if ((isFinal || hasJobEnded) && this.#pending.delete(pending)) pending.resolve(task.unfinished);
+          if (!isFinal) return;
+          this.#pending.delete(pending);
+          pending.resolve(task.unfinished);
         }),
       )
       .catch(pending.reject);
@@ -154,7 +169,7 @@ class Coordinator implements Backend {
   async #collect(events: JobEvents): Promise<void> {
     const { remoteQueue, nodeMonitor, header } = this.#prepared;
     let statusAt = 0;
-    let hasCollectedOthers = false;
+    let hasCollectedUnexpected = false;
     while (!this.#closing && !this.halt) {
       await events.next(STATUS_MS);
       await this.#collector.collectFinished();
@@ -163,10 +178,11 @@ class Coordinator implements Backend {
       const { waiting, active } = await this.#readStatus();
       const reason = await nodeMonitor.check(remoteQueue, header.snapshot);
       if (reason) this.halt = new SubagentError("AGENT_FAILED", `no worker node can go on: ${reason}`);
-      if (!this.#producer.isIdle || !(this.#hasAllTasks || this.#context.settings.streaming)) continue;
-      if (this.#hasAllTasks && !hasCollectedOthers) {
+      const isStillAdding = !this.#producer.isIdle || (!this.#hasAllTasks && !this.#context.settings.streaming);
+      if (isStillAdding) continue;
+      if (this.#hasAllTasks && !hasCollectedUnexpected) {
         await this.#collector.collectUnexpected();
-        hasCollectedOthers = true;
+        hasCollectedUnexpected = true;
       } else if (waiting + active === 0) {
         // A server that crashed may have lost its last jobs, so the pending tasks are added again. No result is
         // collected meanwhile, so no task can run twice.

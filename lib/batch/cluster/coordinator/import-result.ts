@@ -26,45 +26,61 @@ export interface ImportedRun {
   isFinal: boolean;
 }
 
-/**
- * Stores whatever the server has of a run. If it has nothing and `failure` is given, stores a run that failed for that
- * reason. Importing twice does no harm, so remove the job only afterwards.
- */
+interface ImportedJob extends Pick<Task, "verify" | "check" | "sandbox"> {
+  id: string;
+  request: RunRequest;
+  /** Present if the job has ended. It is the run's error if the server has no checkpoint. */
+  failure?: string;
+}
+
+/** Stores whatever the server has of a run. Importing twice does no harm, so remove the job only afterwards. */
 export async function importResult(
   remoteQueue: RemoteQueue,
-  {
-    id,
-    request,
-    verify,
-    check,
-    sandbox,
-    failure,
-  }: { id: string; request: RunRequest; failure?: string } & Pick<Task, "verify" | "check" | "sandbox">,
-  { manager, repository, own }: ImportTarget,
+  job: ImportedJob,
+  target: ImportTarget,
 ): Promise<ImportedRun | undefined> {
-  const before = (await manager.find(id).catch(ignore))?.record;
-  const save = async (checkpoint: Checkpoint): Promise<ImportedRun> => {
-    // `apply` runs a record's verify command on this machine, so it must not be one that the server supplied.
-    if (checkpoint.summary.record.verifiedBy !== verify) checkpoint.summary.record.verifiedBy = undefined;
-    const { record, value } = await importCheckpoint(
-      checkpoint,
-      { own: { ...own, id, sandbox, verification: { ...own.verification, ...check } }, request, repository },
-      manager,
-    );
-    if (before?.checkout && !before.changes?.applied && !record.changes)
-      await deleteUnusedBranch(before.checkout).catch(ignore);
-    const run = detailOf(record, value);
-    manager.emit("settled", run, { request, spending: spendingOf(since(before, record)), followUpChars: 0 });
-    return { run, isFinal: checkpoint.summary.isFinal };
-  };
+  const { id, request, failure } = job;
+  const before = await earlierImport(id, target.manager);
+  const save = (checkpoint: Checkpoint): Promise<ImportedRun> => saveCheckpoint(checkpoint, before, job, target);
   try {
     const checkpoint = await new CheckpointStore(remoteQueue, id).read();
-    return await (checkpoint ? save(checkpoint) : failure === undefined ? undefined : save(failed(request, failure)));
+    if (checkpoint) return await save(checkpoint);
+    return failure === undefined ? undefined : await save(failed(request, failure));
   } catch (error) {
     // Only invalid data fails the task. Another error, such as a full disk, may pass, so the server keeps the run.
     if (!(error instanceof SubagentError) || error.code !== "INVALID_METADATA") throw error;
     return save(failed(request, error.reason));
   }
+}
+
+async function earlierImport(id: string, manager: Manager): Promise<RunRecord | undefined> {
+  try {
+    return (await manager.find(id)).record;
+  } catch (error) {
+    if (error instanceof SubagentError && error.code === "RUN_NOT_FOUND") return undefined;
+    throw error;
+  }
+}
+
+async function saveCheckpoint(
+  checkpoint: Checkpoint,
+  before: RunRecord | undefined,
+  { id, request, verify, check, sandbox }: ImportedJob,
+  { manager, repository, own }: ImportTarget,
+): Promise<ImportedRun> {
+  // `apply` runs a record's verify command on this machine, so it must not be one that the server supplied.
+  if (checkpoint.summary.record.verifiedBy !== verify) checkpoint.summary.record.verifiedBy = undefined;
+  const { record, value } = await importCheckpoint(
+    checkpoint,
+    { own: { ...own, id, sandbox, verification: { ...own.verification, ...check } }, request, repository },
+    manager,
+  );
+  // The run has taken back the edits of its earlier import. If their branch cannot be deleted, it is only left over.
+  if (before?.checkout && !before.changes?.applied && !record.changes)
+    await deleteUnusedBranch(before.checkout).catch(ignore);
+  const run = detailOf(record, value);
+  manager.emit("settled", run, { request, spending: spendingOf(since(before, record)), followUpChars: 0 });
+  return { run, isFinal: checkpoint.summary.isFinal };
 }
 
 function failed({ label, role }: RunRequest, reason: string): Checkpoint {

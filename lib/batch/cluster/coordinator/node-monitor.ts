@@ -1,4 +1,4 @@
-import { ignore, messageOf } from "../../../shared/errors.ts";
+import { messageOf } from "../../../shared/errors.ts";
 import { plural } from "../../../shared/text/wording.ts";
 import { type Clone, offerCode } from "../code.ts";
 import { listNodes } from "../redis/node-registry.ts";
@@ -48,7 +48,10 @@ export class NodeMonitor {
   async check(remoteQueue: RemoteQueue, snapshot: string): Promise<string | undefined> {
     if (this.nodes.length > 0) this.#checksUntilMissed = CHECKS_UNTIL_MISSED;
     await this.refresh();
-    if (this.absence && --this.#checksUntilMissed === 0) this.#notify(this.absence);
+    if (this.absence) {
+      this.#checksUntilMissed--;
+      if (this.#checksUntilMissed === 0) this.#notify(this.absence);
+    }
     const reasons: string[] = [];
     for (const { name, has, out } of this.nodes) {
       const reason = out[remoteQueue.name] ?? (await this.#offerCodeTo(remoteQueue, snapshot, has));
@@ -59,15 +62,24 @@ export class NodeMonitor {
       this.#reported.add(message);
     }
     const isAllOut = reasons.length > 0 && reasons.length === this.nodes.length;
-    this.#allOutSince = isAllOut ? (this.#allOutSince ?? performance.now()) : undefined;
-    return this.#allOutSince && performance.now() - this.#allOutSince > AWAIT_NODE_MS ? reasons[0] : undefined;
+    if (!isAllOut) {
+      this.#allOutSince = undefined;
+      return undefined;
+    }
+    this.#allOutSince ??= performance.now();
+    return performance.now() - this.#allOutSince > AWAIT_NODE_MS ? reasons[0] : undefined;
   }
 
   /** Resolves to the reason if that clone cannot be given the code. */
   async #offerCodeTo(remoteQueue: RemoteQueue, snapshot: string, has: string[]): Promise<string | undefined> {
     const clone = has.join();
-    if (!this.#offered.has(clone))
-      this.#offered.set(clone, await offerCode(this.#clone, remoteQueue, snapshot, has).then(ignore, messageOf));
+    if (this.#offered.has(clone)) return this.#offered.get(clone);
+    try {
+      await offerCode(this.#clone, remoteQueue, snapshot, has);
+      this.#offered.set(clone, undefined);
+    } catch (error) {
+      this.#offered.set(clone, messageOf(error));
+    }
     return this.#offered.get(clone);
   }
 }

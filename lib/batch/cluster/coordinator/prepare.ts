@@ -63,13 +63,14 @@ async function prepare(server: RedisServer, clone: Clone, context: BatchContext)
     nodeMonitor.refresh(),
   ]);
   // A batch that starts anew gets a new name, so that no node confuses it with the earlier one.
-  const remoteQueue = (status && earlier) || new RemoteQueue(server, clone.identity, randomUUID());
+  const remoteQueue = status && earlier ? earlier : new RemoteQueue(server, clone.identity, randomUUID());
   const snapshot = status?.header.snapshot ?? present;
   const { maxCostUsd, maxTokens, keepGoing, retryFailed } = settings;
-  const place = { snapshot, prefix: clone.repository.prefix, trusted: !!parent.approved };
   const header: BatchHeader = {
     version: VERSION,
-    ...place,
+    snapshot,
+    prefix: clone.repository.prefix,
+    trusted: !!parent.approved,
     maxCostUsd,
     maxTokens,
     concurrency: settings.concurrency,
@@ -92,7 +93,7 @@ async function prepare(server: RedisServer, clone: Clone, context: BatchContext)
   };
   const publish = async (spentBefore: Amount): Promise<void> => {
     await clone.git.updateRefs([[snapshotRef, snapshot]]);
-    if (earlier !== remoteQueue) await earlier?.remove().finally(() => earlier.queue.close());
+    if (earlier && earlier !== remoteQueue) await earlier.remove().finally(() => earlier.queue.close());
     // The code goes first, since this process may be gone by the time a node asks for it.
     await nodeMonitor.check(remoteQueue, snapshot);
     if (nodeMonitor.absence) await offerCode(clone, remoteQueue, snapshot, await likelyCommits(clone));

@@ -8,7 +8,7 @@ import type { BatchContext } from "../../backend.ts";
 import type { Task } from "../../task.ts";
 import { CheckpointUploader } from "../checkpoint-uploader.ts";
 import { jobSpecOf } from "../job-spec.ts";
-import { CheckpointStore } from "../redis/checkpoint-store.ts";
+import { CheckpointStore, COORDINATOR } from "../redis/checkpoint-store.ts";
 import type { RemoteQueue } from "../redis/remote-queue.ts";
 import { type JobSpec, type QueueJob, VERSION } from "../wire.ts";
 import type { PreparedQueue } from "./prepare.ts";
@@ -70,16 +70,19 @@ export class JobProducer {
   }
 
   #specNameOf(plan: Plan): Promise<string> {
-    if (plan.settings.maxDepth > 1 && !this.#hasWarnedOfDepth)
+    if (plan.settings.maxDepth > 1 && !this.#hasWarnedOfDepth) {
       this.#context.notify("Warning: maxDepth is 1 on a queue's nodes.");
-    this.#hasWarnedOfDepth ||= plan.settings.maxDepth > 1;
-    const name =
-      this.#specNames.get(plan.session) ??
-      learnKeys(this.#context.manager.installation, this.#context.parent.models, [plan.session.model]).then(() =>
-        this.#remoteQueue.addSpec(jobSpecOf(plan, this.#code.root)),
-      );
+      this.#hasWarnedOfDepth = true;
+    }
+    const name = this.#specNames.get(plan.session) ?? this.#addSpec(plan);
     this.#specNames.set(plan.session, name);
     return name;
+  }
+
+  async #addSpec(plan: Plan): Promise<string> {
+    const { manager, parent } = this.#context;
+    await learnKeys(manager.installation, parent.models, [plan.session.model]);
+    return this.#remoteQueue.addSpec(jobSpecOf(plan, this.#code.root));
   }
 
   /** A node reads a job's spec only when it takes the job, so new limits cannot reach one that is on the queue. */
@@ -101,7 +104,7 @@ export class JobProducer {
       await Promise.all([queue.remove(id), checkpoints.remove()]);
     const uploader = new CheckpointUploader({
       checkpoints,
-      holder: "",
+      holder: COORDINATOR,
       snapshot: this.#code.snapshot,
     });
     const read = async (): Promise<StoredRun> => {

@@ -16,8 +16,8 @@ import type { QueueStatus, RemoteQueue } from "../redis/remote-queue.ts";
 import { RedisSpending } from "../redis/spending.ts";
 import { type BatchHeader, check, QueueJob } from "../wire.ts";
 import type { NodeContext } from "./context.ts";
-import { executeJob, type JobExecution } from "./execute-job.ts";
-import { checkOutSnapshot, QUEUE_BATCH_ID, type SnapshotCheckout } from "./snapshot-checkout.ts";
+import { executeJob, type JobExecution, type JobOutcome } from "./execute-job.ts";
+import { createSnapshotWorktree, QUEUE_BATCH_ID, type SnapshotWorktree } from "./snapshot-checkout.ts";
 
 /** A dead node's job is free again when its lease has run out and BullMQ has next looked for stalled jobs. */
 const LEASES = { lockDuration: 15_000, lockRenewTime: 4000, stalledInterval: 4000, runRetryDelay: 1000 };
@@ -38,13 +38,13 @@ export class QueueConsumer {
   #runner: TaskRunner;
   #status: QueueStatus | undefined;
   #left: { reason: string; until: number } | undefined;
-  #snapshotCheckout: SnapshotCheckout | undefined;
+  #snapshotWorktree: SnapshotWorktree | undefined;
   #preparing: Promise<void> | undefined;
   #isWaitingForCode = false;
   /** BullMQ's consumer. It is present while this node takes the batch's jobs. */
   #bullWorker: Worker | undefined;
-  /** Resolves when the jobs of every closed `#bullWorker` have ended. */
-  #drained: Promise<unknown> = Promise.resolve();
+  /** Each resolves when the jobs of an earlier `#bullWorker` have ended. */
+  readonly #closingWorkers: Promise<void>[] = [];
   #stopping = new AbortController();
 
   constructor(remoteQueue: RemoteQueue, node: NodeContext) {
@@ -63,7 +63,7 @@ export class QueueConsumer {
 
   /** Whether the batch has jobs waiting that this node may take. */
   get hasJobs(): boolean {
-    return this.#mayTakeJobs && !!this.#snapshotCheckout && !!this.#status?.waiting;
+    return this.#mayTakeJobs && !!this.#snapshotWorktree && !!this.#status?.waiting;
   }
 
   /** Reads the batch's status. Resolves to false if the batch has gone. */
@@ -85,23 +85,24 @@ export class QueueConsumer {
     if (header.isRecalled) this.#stopping.abort();
     if (!this.#mayTakeJobs) this.#stopTaking();
     else if (this.#bullWorker) this.#bullWorker.concurrency = concurrency;
-    else if (this.#snapshotCheckout) this.#startTaking(this.#snapshotCheckout, concurrency);
+    else if (this.#snapshotWorktree) this.#startTaking(this.#snapshotWorktree, concurrency);
     else if (waiting + active > 0) this.#preparing ??= this.#prepare(header);
   }
 
   /** Returns the running jobs to the queue, and resolves when nothing of the batch is left on this node. */
-  async close(isBatchGone: boolean): Promise<void> {
+  async close({ isBatchGone }: { isBatchGone: boolean }): Promise<void> {
     this.#stopTaking();
     this.#stopping.abort();
-    await Promise.all([this.#preparing, this.#drained]);
+    await Promise.all([this.#preparing, ...this.#closingWorkers]);
     this.#runner.limiter.throttle.close();
     // BullMQ may have created a few keys again since the coordinator removed the batch.
     if (isBatchGone) await this.remoteQueue.remove();
-    await Promise.all([this.remoteQueue.queue.close(), this.#snapshotCheckout?.remove()]);
+    await Promise.all([this.remoteQueue.queue.close(), this.#snapshotWorktree?.remove()]);
   }
 
   get #mayTakeJobs(): boolean {
-    return !!this.#status && !this.#status.header.isRecalled && !this.#status.reached && !this.reasonForLeaving;
+    if (!this.#status || this.reasonForLeaving) return false;
+    return !this.#status.header.isRecalled && !this.#status.reached;
   }
 
   /** Fetches the coordinator's files and checks them out. */
@@ -113,10 +114,11 @@ export class QueueConsumer {
         if (!this.#isWaitingForCode)
           log(`Waiting for the code of batch ${shortName}. If its coordinator has gone, run "git fetch" here.`);
         this.#isWaitingForCode = true;
-        return await sleep(AWAIT_CODE_MS);
+        await sleep(AWAIT_CODE_MS);
+        return;
       }
       warmForBatch(manager, parent, 1, { concurrency, runsPerWorker });
-      this.#snapshotCheckout = await checkOutSnapshot(clone, header, manager);
+      this.#snapshotWorktree = await createSnapshotWorktree(clone, header, manager);
       log(`Working on batch ${shortName}.`);
     } catch (error) {
       this.#leave(error);
@@ -125,7 +127,7 @@ export class QueueConsumer {
     }
   }
 
-  #startTaking(snapshotCheckout: SnapshotCheckout, concurrency: number): void {
+  #startTaking(snapshotWorktree: SnapshotWorktree, concurrency: number): void {
     if (haltOf(this.#runner)) this.#runner = this.#newRunner();
     if (this.#stopping.signal.aborted) this.#stopping = new AbortController();
     const stopping = this.#stopping.signal;
@@ -134,35 +136,76 @@ export class QueueConsumer {
     const process = async (job: Job, token: string | undefined, leaseLost: AbortSignal | undefined): Promise<void> => {
       const signal = AbortSignal.any([stopping, leaseLost as AbortSignal]);
       const release = await acquire(this.#node.slots, signal);
-      const mayRun = release && this.#bullWorker === worker;
-      if (await Promise.resolve(mayRun && this.#execute(job, snapshotCheckout, signal)).finally(release)) return;
+      try {
+        const mayRun = release && this.#bullWorker === worker;
+        if (mayRun && (await this.#execute(job, snapshotWorktree, signal)) === "done") return;
+      } finally {
+        release?.();
+      }
       // Otherwise this node would take the job straight back. `adjust` starts it again when it may.
       if (this.#bullWorker === worker) this.#stopTaking();
+      // This fails if the lease has been lost or the batch removed. The job is then no longer this node's to return.
       await job.moveToWait(token).catch(ignore);
       throw new WaitingError();
     };
     const options = { ...this.remoteQueue.options, ...LEASES, concurrency, maxStalledCount: MOST_STALLS };
-    const releaseStalled = async (id: string): Promise<void> =>
-      this.#spending.release(await new CheckpointStore(this.remoteQueue, id).holder());
-    const worker: Worker = new Worker(this.remoteQueue.name, process, options)
-      .on("error", ignore)
-      .on("lockRenewalFailed", (ids) => ids.map((id) => worker.cancelJob(id)))
-      .on("stalled", (id) => releaseStalled(id).catch(ignore));
+    const worker: Worker = new Worker(this.remoteQueue.name, process, options);
+    // BullMQ repeats what fails, and `connect` reports a server that has gone.
+    worker.on("error", ignore);
+    worker.on("lockRenewalFailed", (ids) => {
+      for (const id of ids) worker.cancelJob(id);
+    });
+    // The node that takes the job next releases its reservation too, so a failure here only delays that.
+    worker.on("stalled", (id) => this.#releaseReservation(id).catch(ignore));
     this.#bullWorker = worker;
   }
 
   /** The jobs that are running go on. */
   #stopTaking(): void {
-    if (this.#bullWorker) this.#drained = Promise.all([this.#drained, this.#bullWorker.close()]).then(ignore);
+    if (!this.#bullWorker) return;
+    this.#closingWorkers.push(this.#bullWorker.close());
     this.#bullWorker = undefined;
   }
 
-  /** Resolves to false if the job must go back to the queue. It rejects, which fails the job, only if that cannot be read. */
-  async #execute(job: Job, snapshotCheckout: SnapshotCheckout, signal: AbortSignal): Promise<boolean> {
+  /** Frees the room under the cap that the job's last node had reserved. */
+  async #releaseReservation(jobId: string): Promise<void> {
+    await this.#spending.release(await new CheckpointStore(this.remoteQueue, jobId).holder());
+  }
+
+  /** It rejects, which fails the job, only if the job cannot be read. */
+  async #execute(job: Job, snapshotWorktree: SnapshotWorktree, signal: AbortSignal): Promise<JobOutcome> {
     // BullMQ's own token cannot name this execution, since it is used again for the next job.
     const holder = randomUUID();
     const checkpoints = new CheckpointStore(this.remoteQueue, job.id as string);
-    const read = async (): Promise<Pick<JobExecution, "request" | "check" | "spec" | "checkpoint">> => {
+    const runner = this.#runner;
+    // The header is read anew for each job, since a later invocation of the batch may trust the project less.
+    const header = this.#status?.header;
+    try {
+      const [lastHolder, isOurs] = await Promise.all([
+        checkpoints.holder(),
+        checkpoints.take(job.token as string, holder),
+      ]);
+      if (!isOurs || !header) return "requeue";
+      await this.#spending.release(lastHolder);
+      const task = await this.#read(job, checkpoints);
+      if (task.checkpoint?.summary.isFinal) return "done";
+      const own = { checkpoints, holder, budget: this.#cap.open(holder) };
+      return await executeJob({ ...header, ...task, ...own, snapshotWorktree, runner }, this.#node, signal);
+    } catch (error) {
+      if (error instanceof UnrecoverableError) throw error;
+      this.#leave(error);
+      return "requeue";
+    } finally {
+      const halt = haltOf(runner);
+      if (halt) this.#leave(halt);
+    }
+  }
+
+  async #read(
+    job: Job,
+    checkpoints: CheckpointStore,
+  ): Promise<Pick<JobExecution, "request" | "check" | "spec" | "checkpoint">> {
+    try {
       const { terms: specName, ...task } = check(QueueJob, "a task", { ...job.data, id: job.id });
       return {
         request: task.request,
@@ -170,29 +213,9 @@ export class QueueConsumer {
         spec: await this.remoteQueue.spec(specName),
         checkpoint: await checkpoints.read(),
       };
-    };
-    // The header is read anew for each job, since a later invocation of the batch may trust the project less.
-    const runner = this.#runner;
-    const header = this.#status?.header;
-    try {
-      const [lastHolder, isOurs] = await Promise.all([
-        checkpoints.holder(),
-        checkpoints.take(job.token as string, holder),
-      ]);
-      if (!isOurs || !header) return false;
-      await this.#spending.release(lastHolder);
-      const task = await read().catch((error) =>
-        Promise.reject(error instanceof SubagentError ? new UnrecoverableError(messageOf(error)) : error),
-      );
-      if (task.checkpoint?.summary.isFinal) return true;
-      const own = { checkpoints, holder, budget: this.#cap.open(holder) };
-      return await executeJob({ ...header, ...task, ...own, snapshotCheckout, runner }, this.#node, signal);
     } catch (error) {
-      if (error instanceof UnrecoverableError) throw error;
-      this.#leave(error);
-      return false;
-    } finally {
-      if (haltOf(runner)) this.#leave(haltOf(runner));
+      // Invalid data would be just as invalid on every other node.
+      throw error instanceof SubagentError ? new UnrecoverableError(messageOf(error)) : error;
     }
   }
 

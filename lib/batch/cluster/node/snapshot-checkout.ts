@@ -1,4 +1,4 @@
-// Creates and removes what a batch needs on a worker node: a checkout of its snapshot, and temporary runs.
+// Creates and removes what a batch needs on a worker node: a worktree of its snapshot, and temporary runs.
 
 import { randomUUID } from "node:crypto";
 import { lstat, mkdir } from "node:fs/promises";
@@ -6,7 +6,6 @@ import { join } from "node:path";
 import type { Repository, Worktree } from "../../../domain/changes/worktree.ts";
 import { needsAttention, type RunRecord } from "../../../domain/record.ts";
 import type { Manager } from "../../../runs/service/manager.ts";
-import { ignore } from "../../../shared/errors.ts";
 import { invalid } from "../../../shared/input/issues.ts";
 import type { RunStore } from "../../../store/run-store.ts";
 import { isDead } from "../../../system/processes/owners.ts";
@@ -20,28 +19,31 @@ import type { BatchHeader } from "../wire.ts";
 export const QUEUE_BATCH_ID = "queue";
 
 /** A batch's snapshot, checked out beside the node's clone. Its tasks use it as their project. */
-export interface SnapshotCheckout {
+export interface SnapshotWorktree {
   repository: Repository;
   cwd: string;
   remove(): Promise<void>;
 }
 
-export async function checkOutSnapshot(
+export async function createSnapshotWorktree(
   clone: Clone,
   { snapshot, prefix }: BatchHeader,
   { store, installation }: Manager,
-): Promise<SnapshotCheckout> {
+): Promise<SnapshotWorktree> {
   const id = randomUUID();
   const storageDir = installation.storageDir;
   const worktree = nameWorktree("snapshot", id, { ...clone.repository, prefix: "" }, storageDir);
   await store.snapshotCheckouts.put(id, { id, owner: store.owner, checkout: worktree });
-  const remove = (): Promise<void> => removeCheckout(id, worktree, store);
+  const remove = (): Promise<void> => removeSnapshotWorktree(id, worktree, store);
   try {
     await createPlainWorktree(worktree, snapshot);
+    // Each folder is made and checked in turn, so that a link in the snapshot cannot lead out of it.
     let cwd = worktree.path;
     for (const name of prefix.split("/").filter(Boolean)) {
       cwd = join(cwd, name);
-      await mkdir(cwd).catch(ignore);
+      await mkdir(cwd).catch((error) => {
+        if (error.code !== "EEXIST") throw error;
+      });
       if (!(await lstat(cwd)).isDirectory()) throw invalid(`The batch's directory, ${prefix}, is none in its snapshot`);
     }
     const repository = { ...clone.repository, root: worktree.path, source: clone.repository.root, prefix };
@@ -56,12 +58,12 @@ export async function checkOutSnapshot(
 export async function removeLocalRun(record: RunRecord, store: RunStore): Promise<void> {
   if (needsAttention(record)) return;
   if (record.checkout) await deleteUnusedBranch(record.checkout);
-  const withoutChanges = { changes: undefined, checkout: undefined };
-  await (record.ignoredFiles ? store.amend(record.id, () => withoutChanges) : store.remove(record));
+  if (record.ignoredFiles) await store.amend(record.id, () => ({ changes: undefined, checkout: undefined }));
+  else await store.remove(record);
 }
 
 /** Removes what nodes that were killed have left on this machine. Their jobs have gone on elsewhere. */
-export async function removeAbandonedCheckouts(manager: Manager): Promise<void> {
+export async function removeAbandonedWorktrees(manager: Manager): Promise<void> {
   const { store } = manager;
   for (const { id, owner, checkout: worktree } of await store.snapshotCheckouts.values()) {
     if (!(await isDead(owner))) continue;
@@ -69,11 +71,11 @@ export async function removeAbandonedCheckouts(manager: Manager): Promise<void> 
       const { record } = await manager.find(run.id);
       if (record.error?.code === "INTERRUPTED") await removeLocalRun(record, store);
     }
-    await removeCheckout(id, worktree, store);
+    await removeSnapshotWorktree(id, worktree, store);
   }
 }
 
-async function removeCheckout(id: string, worktree: Worktree, store: RunStore): Promise<void> {
+async function removeSnapshotWorktree(id: string, worktree: Worktree, store: RunStore): Promise<void> {
   await removeWorktree(worktree);
   await deleteUnusedBranch(worktree);
   await store.snapshotCheckouts.put(id, undefined);

@@ -4,6 +4,9 @@ import type { Checkpoint } from "../checkpoint.ts";
 import { CheckpointSummary, parse } from "../wire.ts";
 import type { RemoteQueue } from "./remote-queue.ts";
 
+/** The holder of a job that no node has taken yet. */
+export const COORDINATOR = "";
+
 /** Makes an execution the holder, if it has BullMQ's lock on the job. */
 const TAKE = `
 local batch, run, _, lock = unpack(KEYS)
@@ -30,7 +33,7 @@ const READ = `
 return { redis.call("HGET", KEYS[1], "checkpoint"), redis.call("HGET", KEYS[1], "bundle"), redis.call("GET", KEYS[2]) }`;
 
 /** What is new since the last write. */
-export interface CheckpointDelta {
+interface CheckpointDelta {
   summary: CheckpointSummary;
   /** Where in the transcript these lines go. */
   offset: number;
@@ -38,6 +41,9 @@ export interface CheckpointDelta {
   /** Absent if the run's edits have not changed. */
   bundle: Buffer | undefined;
 }
+
+/** `fenced` means that another is the holder, and `gap` that the server lacks the transcript before `offset`. */
+type WriteAnswer = "written" | "fenced" | "gap";
 
 export class CheckpointStore {
   readonly #remoteQueue: RemoteQueue;
@@ -58,16 +64,13 @@ export class CheckpointStore {
   }
 
   holder(): Promise<string | null> {
-    return this.#remoteQueue.server.redis.hget(this.#keys[1], "holder");
+    const [, run] = this.#keys;
+    return this.#remoteQueue.server.redis.hget(run, "holder");
   }
 
-  /** The coordinator writes as the holder "", which works only until a node has taken the job. */
-  async write(
-    holder: string,
-    { summary, offset, lines, bundle }: CheckpointDelta,
-  ): Promise<"written" | "fenced" | "gap"> {
+  async write(holder: string, { summary, offset, lines, bundle }: CheckpointDelta): Promise<WriteAnswer> {
     const args = [holder, JSON.stringify(summary), offset, lines, Number(!!bundle), bundle ?? ""];
-    return (await this.#remoteQueue.server.redis.eval(WRITE, this.#keys.length, ...this.#keys, ...args)) as "written";
+    return (await this.#remoteQueue.server.redis.eval(WRITE, this.#keys.length, ...this.#keys, ...args)) as WriteAnswer;
   }
 
   async read(): Promise<Checkpoint | undefined> {
@@ -80,6 +83,7 @@ export class CheckpointStore {
   }
 
   async remove(): Promise<void> {
-    await this.#remoteQueue.server.redis.unlink(this.#keys.slice(1, 3));
+    const [, run, transcript] = this.#keys;
+    await this.#remoteQueue.server.redis.unlink(run, transcript);
   }
 }

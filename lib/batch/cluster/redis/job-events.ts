@@ -9,6 +9,7 @@ export class JobEvents {
   #happened = Promise.withResolvers<void>();
 
   constructor({ name, options }: RemoteQueue) {
+    // An error only costs events, which `next` does not depend on.
     this.#events = new QueueEvents(name, options).on("error", ignore);
     for (const event of ["completed", "failed", "waiting"] as const) this.#events.on(event, () => this.wake());
   }
@@ -23,7 +24,7 @@ export class JobEvents {
     this.#happened.resolve();
   }
 
-  /** Does not wait, since a frozen server would never answer. */
+  /** Does not wait, since a frozen server would never answer. A connection that fails to close has gone already. */
   close(): void {
     this.#events.close().catch(ignore);
   }

@@ -37,7 +37,9 @@ export class RemoteQueue {
     // With its version check, BullMQ would print to Pi's screen.
     this.options = { connection: server.redis, prefix: PREFIX, skipVersionCheck: true };
     // Without `skipMetasUpdate`, opening a removed batch would create one of its keys again.
-    this.queue = new Queue(name, { ...this.options, skipMetasUpdate: true }).on("error", ignore);
+    this.queue = new Queue(name, { ...this.options, skipMetasUpdate: true });
+    // These are the connection's errors, which `connect` reports.
+    this.queue.on("error", ignore);
   }
 
   get shortName(): string {

@@ -15,6 +15,8 @@ const PASSING_REFUSALS: [error: RegExp, news: string][] = [
   [/\bOOM\b/, "is out of memory. Waiting for room. If none comes, raise its maxmemory."],
   [/^LOADING\b/, "is loading its data. Waiting for it."],
 ];
+/** What ioredis takes from `reconnectOnError` for this instruction. */
+const RECONNECT_AND_REPEAT = 2;
 const CLUSTER_MODE = /^(CROSSSLOT|CLUSTERDOWN|MOVED)\b/;
 
 export interface RedisServer {
@@ -49,12 +51,31 @@ export async function connect(given: string, notify: (message: string) => void =
     reconnectOnError({ message }) {
       const news = PASSING_REFUSALS.find(([error]) => error.test(message))?.[1];
       if (news) refusal = { news, at: performance.now() };
-      return news ? 2 : false;
+      return news ? RECONNECT_AND_REPEAT : false;
     },
   });
+  await checkConnection(redis, address);
+
+  let wasAway = false;
+  const note = (isAway: boolean, news: string): void => {
+    if (isAway !== wasAway) notify(`The queue at ${address} ${news}`);
+    wasAway = isAway;
+  };
+  const noteAbsence = (): void => note(true, refusal && isRefusing() ? refusal.news : "has gone. Waiting for it.");
+  const noteReturn = (): void => {
+    if (isRefusing()) setTimeout(noteReturn, LONGEST_RETRY_MS).unref();
+    else if (redis.status === "ready") note(false, "is back.");
+  };
+  redis.on("reconnecting", noteAbsence).on("ready", noteReturn);
+  return { redis, address, isRefusing };
+}
+
+/** Disconnects and throws unless a server that a batch can use answers in time. */
+async function checkConnection(redis: Redis, address: string): Promise<void> {
   // Two keys in different slots, which a server in cluster mode refuses to take together.
   const probe = redis.exists(`${PREFIX}:a`, `${PREFIX}:b`);
   const answered = new Promise<true>((resolve, reject) => {
+    // The listener stays, so that the client does not print later errors, after which it connects again.
     redis.on("error", reject);
     probe.then(() => resolve(true), reject);
   });
@@ -74,19 +95,6 @@ export async function connect(given: string, notify: (message: string) => void =
       `The queue at ${address} cannot be reached: ${reason}. Start valkey-server there, or correct the URL.`,
     );
   }
-  let isAway = false;
-  const note = (is: boolean, message: string): void => {
-    if (is !== isAway) notify(`The queue at ${address} ${message}`);
-    isAway = is;
-  };
-  const noteReturn = (): void => {
-    if (isRefusing()) setTimeout(noteReturn, LONGEST_RETRY_MS).unref();
-    else if (redis.status === "ready") note(false, "is back.");
-  };
-  redis
-    .on("reconnecting", () => note(true, (isRefusing() && refusal?.news) || "has gone. Waiting for it."))
-    .on("ready", noteReturn);
-  return { redis, address, isRefusing };
 }
 
 /** A password with a bare `/`, `?` or `#` would pass for the host, and be shown. One with a bare `%` cannot be read. */
@@ -101,6 +109,7 @@ function isWellFormed({ protocol, username, password, host, pathname, search, ha
 
 /** The server's name and version, and whatever in its configuration could lose a batch. */
 export async function inspectServer({ redis }: RedisServer): Promise<{ name: string; warnings: string[] }> {
+  // A managed server may forbid or rename INFO.
   const info = await redis.info().catch(ignore);
   if (!info)
     return {

@@ -52,6 +52,7 @@ export class RedisSpending implements SpendingStore {
     if (name) await this.#run(RELEASE, name);
   }
 
+  /** Tells the other nodes of a rate limit. If that fails, they learn of it from the provider. */
   pause(ms: number): void {
     this.#run(PAUSE, Math.ceil(ms)).catch(ignore);
   }
