@@ -30,15 +30,29 @@ export async function* dispatch<Result>(
     if (isHalted()) halt.abort();
     if (result) await unlessAborted(cancel.signal, new Promise((taken) => events.emit("result", result, taken)));
   };
+  /** Resolves to undefined when no more steps are to start. */
+  const nextStep = async (): Promise<Step<Result> | undefined> => {
+    if (isHalted()) return undefined;
+    const next = await unlessAborted(noMore, source.next());
+    return next && !next.done ? next.value : undefined;
+  };
   const feed = async (): Promise<void> => {
-    for (let release = await acquire(slots, noMore); release; release = await acquire(slots, noMore)) {
-      const asked = isHalted() ? Promise.resolve(undefined) : unlessAborted(noMore, source.next());
-      void asked.then((next) => next && (next.done ? undefined : run(next.value)), ignore).finally(release);
-      if ((await asked)?.done !== false) return;
+    for (;;) {
+      const release = await acquire(slots, noMore);
+      if (!release) return;
+      let step: Step<Result> | undefined;
+      try {
+        step = await nextStep();
+      } finally {
+        if (!step) release();
+      }
+      if (!step) return;
+      void run(step).finally(release);
     }
   };
   const fed = feed().finally(() => slots.onIdle());
-  fed.catch(ignore).then(() => events.emit("end"));
+  // The source's error is thrown below, after the results of the steps that were running.
+  const ended = fed.catch(ignore).then(() => events.emit("end"));
   try {
     for await (const [result, taken] of results) {
       yield result;
@@ -48,8 +62,8 @@ export async function* dispatch<Result>(
     await fed;
   } finally {
     cancel.abort();
-    // Not awaited: a source that is waiting for its next task may wait for ever.
+    // Not awaited: a source that is waiting for its next task may wait for ever. By then nobody can take its error.
     source.return?.().catch(ignore);
-    await fed.catch(ignore);
+    await ended;
   }
 }

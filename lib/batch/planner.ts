@@ -17,29 +17,23 @@ export class Planner {
   usesWorktrees = false;
   readonly cwd: string;
   readonly #plans = new Map<string, Promise<Plan>>();
-  readonly #plan: (request: RunRequest) => Promise<Plan>;
+  readonly #parent: Parent;
+  readonly #installation: Installation;
+  readonly #settings: BatchSettings;
 
   constructor(parent: Parent, installation: Installation, settings: BatchSettings) {
     this.cwd = parent.cwd;
-    this.#plan = async (request) => {
-      const plan = await planRun(request, parent, installation, {
-        verification: verificationOf(settings),
-        cap: settings,
-      });
-      requireWorktreeForScope(plan);
-      // On a queue, it is each node's sandbox that has to work.
-      if (!settings.queue) await checkSandbox(plan.settings.sandbox);
-      this.usesWorktrees ||= !!plan.repository;
-      for (const warning of plan.warnings) this.warnings.add(warning);
-      return plan;
-    };
+    this.#parent = parent;
+    this.#installation = installation;
+    this.#settings = settings;
   }
 
   /** Tasks with the same options get the same `session` object, and the same error. */
   async planFor(request: RunRequest, check?: TaskCheck): Promise<Plan> {
     const key = optionsKey(request);
-    if (!this.#plans.has(key)) this.#plans.set(key, this.#plan(request));
-    const plan = (await this.#plans.get(key)) as Plan;
+    const planning = this.#plans.get(key) ?? this.#plan(request);
+    this.#plans.set(key, planning);
+    const plan = await planning;
     const { prompt, label, worktree = plan.request.worktree } = request;
     return {
       ...plan,
@@ -47,6 +41,18 @@ export class Planner {
       settings: check?.verify ? { ...plan.settings, verify: check.verify } : plan.settings,
       verification: plan.verification && { ...plan.verification, ...check },
     };
+  }
+
+  async #plan(request: RunRequest): Promise<Plan> {
+    const settings = this.#settings;
+    const overrides = { verification: verificationOf(settings), cap: settings };
+    const plan = await planRun(request, this.#parent, this.#installation, overrides);
+    requireWorktreeForScope(plan);
+    // On a queue, it is each node's sandbox that has to work.
+    if (!settings.queue) await checkSandbox(plan.settings.sandbox);
+    this.usesWorktrees ||= !!plan.repository;
+    for (const warning of plan.warnings) this.warnings.add(warning);
+    return plan;
   }
 }
 

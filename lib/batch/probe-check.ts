@@ -17,12 +17,19 @@ const MOST_PROBED = 3;
 /** A syntax error in nearly every language. */
 const NONSENSE = ")]} this file was broken on purpose {[( \"'`\n";
 
+interface ProbeContext {
+  manager: Manager;
+  parent: Parent;
+  signal: AbortSignal;
+}
+
 /** Breaks a changed file of the first few of these completed runs, and says of each whether its command missed that. */
 export async function probeChecks(
   ids: string[],
-  { manager, parent, signal }: { manager: Manager; parent: Parent; signal: AbortSignal },
+  context: ProbeContext,
   notify: (message: string) => void,
 ): Promise<void> {
+  const { manager, signal } = context;
   let probed = 0;
   for (const id of ids) {
     if (probed === MOST_PROBED || signal.aborted) return;
@@ -30,8 +37,9 @@ export async function probeChecks(
       const { record } = await manager.find(id);
       const file = await fileToBreak(record);
       if (!file || !record.verifiedBy) continue;
-      if (probed++ === 0) notify("Testing the verify command on files that are broken on purpose. No model is called.");
-      if (await noticesBreak(record, file, manager, parent, signal)) continue;
+      if (probed === 0) notify("Testing the verify command on files that are broken on purpose. No model is called.");
+      probed++;
+      if (await noticesBreak(record, file, context)) continue;
       const command = clip(oneLine(shownCommand(record.verifiedBy, record.verification?.verifyVariables)));
       notify(
         `The verify command does not notice ${oneLine(file.path)}: \`${command}\` still passes with that file broken. Give a command that checks it.`,
@@ -56,9 +64,7 @@ async function fileToBreak(record: RunRecord): Promise<Difference | undefined> {
 async function noticesBreak(
   record: RunRecord,
   { path, before }: Difference,
-  manager: Manager,
-  parent: Parent,
-  signal: AbortSignal,
+  { manager, parent, signal }: ProbeContext,
 ): Promise<boolean> {
   const { verifiedBy = "", verification, sandbox } = record;
   const work = unappliedWork(record);

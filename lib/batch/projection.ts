@@ -34,8 +34,8 @@ export function projectRate(passed: number, size: number): Range {
   const rate = passed / size;
   const weight = Z ** 2 / size;
   const margin = Math.sqrt(weight * (rate * (1 - rate) + weight / 4));
-  const [low, high] = [-margin, margin].map((side) => (rate + weight / 2 + side) / (1 + weight)) as [number, number];
-  return { likely: rate, low: Math.max(0, low), high: Math.min(1, high) };
+  const bound = (offset: number): number => (rate + weight / 2 + offset) / (1 + weight);
+  return { likely: rate, low: Math.max(0, bound(-margin)), high: Math.min(1, bound(margin)) };
 }
 
 /** The two-sided 95% quantile, by its series in the degrees of freedom. */

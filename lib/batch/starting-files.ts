@@ -23,6 +23,7 @@ export class StartingFiles {
   }
 
   async release(): Promise<void> {
+    // A snapshot that failed has pinned nothing, and its task has thrown the error.
     await Promise.allSettled(this.#taken.values());
     for (const repository of this.#pinnedIn.splice(0)) await sharedGit(repository).updateRefs([[this.#ref, undefined]]);
   }

@@ -3,6 +3,7 @@ import { sandboxOf } from "../config/sandbox.ts";
 import type { VerifyResult } from "../domain/changes/verify-result.ts";
 import type { Repository, SavedWork } from "../domain/changes/worktree.ts";
 import type { RequestLimiter, Services } from "../domain/parent.ts";
+import type { RunRecord } from "../domain/record.ts";
 import type { RunDetail } from "../domain/views.ts";
 import { resumePoint } from "../runs/service/earlier-work.ts";
 import type { Manager } from "../runs/service/manager.ts";
@@ -26,6 +27,9 @@ export interface TaskExecution extends Pick<BatchSettings, "keepGoing" | "retryF
   beforeRequest?(): Promise<unknown>;
 }
 
+/** A settled run, and the cause of its ending. */
+type TaskRun = RunDetail & Pick<RunRecord, "cause">;
+
 /** Executes a batch's planned tasks in this process. The local backend has one, and so has each node of a queue. */
 export class TaskRunner {
   readonly limiter: BatchLimiter;
@@ -41,13 +45,13 @@ export class TaskRunner {
     this.limiter = new BatchLimiter(throttle);
   }
 
-  /** Resolves to the settled run and the cause of its ending, or to undefined if the task may not start. */
-  async run(task: TaskExecution, signal: AbortSignal): Promise<(RunDetail & { cause?: string }) | undefined> {
+  /** Resolves to undefined if the task may not start. */
+  async run(task: TaskExecution, signal: AbortSignal): Promise<TaskRun | undefined> {
     const { plan, services } = task;
     const runBaseline: RunBaseline = (command, repository) => this.#runBaseline(command, repository, task, signal);
     const admission = await this.verifyCheck.admit(task, runBaseline, signal);
     if (!admission) return undefined;
-    let outcome: (RunDetail & { cause?: string }) | undefined;
+    let outcome: TaskRun | undefined;
     try {
       const { id, resumes } = await task.claim();
       const wasHalted = resumes && (await this.#manager.find(id)).record.cause === "baseline";
@@ -74,7 +78,9 @@ export class TaskRunner {
       ...own,
     };
     const { id } = await this.#manager.execute({ ...plan, settings, options }, services);
-    return this.#manager.wait(id).finally(onAbort(signal, () => this.#manager.stop(id).catch(ignore)));
+    // `wait` reports how the run ends, also if it cannot be stopped because it has ended or its manager has shut down.
+    const unsubscribe = onAbort(signal, () => this.#manager.stop(id).catch(ignore));
+    return this.#manager.wait(id).finally(unsubscribe);
   }
 
   async #runBaseline(
@@ -104,8 +110,10 @@ export class TaskRunner {
   #limiterFor({ budget, beforeRequest }: TaskExecution): RequestLimiter {
     const limiter = this.limiter.forTask(budget);
     if (!beforeRequest) return limiter;
-    const send: RequestLimiter["send"] = (sendRequest, size, signal) =>
-      unlessAborted(signal, beforeRequest()).then(() => limiter.send(sendRequest, size, signal));
+    const send: RequestLimiter["send"] = async (sendRequest, size, signal) => {
+      await unlessAborted(signal, beforeRequest());
+      return limiter.send(sendRequest, size, signal);
+    };
     return { ...limiter, send };
   }
 }

@@ -36,7 +36,7 @@ type RunOutcome = Pick<RunRecord, "state" | "error" | "cause">;
 export type RunBaseline = (command: string | undefined, repository: Repository) => Promise<VerifyResult | undefined>;
 
 /** A task's permission to start. */
-export interface Admission {
+interface Admission {
   /** How the command failed in an untouched worktree. Present until some task has passed. */
   baseline?: VerifyResult;
   /** Call it once, with the run's outcome if it has one. */
@@ -65,7 +65,7 @@ export class VerifyCheck {
     this.#trials.set(key, opening);
     const trial = await opening;
     if (this.halt || signal.aborted) return undefined;
-    const admission = await trial.admit(!!retryFailed, signal);
+    const admission = await trial.admit({ isRetry: !!retryFailed }, signal);
     if (!admission) this.halt ??= trial.verdict;
     return admission;
   }
@@ -99,6 +99,7 @@ class Trial {
   verdict: SubagentError | undefined;
   readonly #tried: TriedCommand;
   readonly #tasks = new PQueue();
+  /** Whether a task has shown that the command is not at fault. */
   #isCleared = false;
   /** How many tasks count: those that have failed, and those that are running in the other places. */
   #counted = 0;
@@ -110,16 +111,20 @@ class Trial {
     this.#tasks.concurrency = this.#room();
   }
 
-  async admit(isRetry: boolean, signal: AbortSignal): Promise<Admission | undefined> {
+  async admit({ isRetry }: { isRetry: boolean }, signal: AbortSignal): Promise<Admission | undefined> {
     const release = await acquire(this.#tasks, signal);
-    if (!release || this.verdict) return void release?.();
+    if (!release || this.verdict) {
+      release?.();
+      return undefined;
+    }
     // Only the first to start count. The first to end may all be failures merely because those are quicker.
     const counts = this.#counted < MOST_FAILURES;
     if (counts) this.#counted++;
     const end = (outcome: RunOutcome | undefined): void => {
       const hasFailed = outcome?.error?.code === "VERIFY_FAILED";
       // Tasks that are retried were chosen for having failed, so only a failure like the baseline's says anything.
-      if (outcome?.state === "completed" || (isRetry && hasFailed && outcome.cause !== "baseline")) this.#clear();
+      const isOwnFailureAgain = isRetry && hasFailed && outcome.cause !== "baseline";
+      if (outcome?.state === "completed" || isOwnFailureAgain) this.#clear();
       else if (counts && hasFailed) this.#countFailure(outcome);
       // A task that never got as far as the command proves nothing, and another takes its place.
       else if (counts) this.#counted--;

@@ -1,5 +1,5 @@
 import { expect } from "chai";
-import { repeatable } from "../../lib/batch/input/earlier-stage.ts";
+import { repeatable } from "../../lib/batch/input/read-file.ts";
 import { cli, resultsIn } from "../support/cli.ts";
 import { inWorld } from "../support/hooks.js";
 import { bash, inOrder } from "../support/steps.ts";

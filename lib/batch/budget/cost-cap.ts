@@ -59,6 +59,7 @@ export class CostCap {
   open(name: string): TaskBudget {
     const task = new TaskAccount(this.#store.open(name), () => this.#estimator);
     const update = (): void => {
+      // Only a queue's server can fail this. Each save holds the whole account, and the one before a request is awaited.
       task.save().catch(ignore);
       this.#admitSoon();
     };
@@ -112,22 +113,27 @@ export class CostCap {
     const waiting = Map.groupBy(this.#waiting, ({ task }) => task);
     // Without a cap nothing is kept for older tasks, so they need not be visited.
     const { maxCostUsd, maxTokens } = this.#estimator.limits;
+    const older = (maxCostUsd ?? maxTokens) ? this.#begun : [];
     let keptForOlder = 0;
-    for (const task of new Set([...((maxCostUsd ?? maxTokens) ? this.#begun : []), ...waiting.keys()])) {
+    for (const task of new Set([...older, ...waiting.keys()])) {
       for (const request of waiting.get(task) ?? []) {
         if (!this.#waiting.has(request)) continue;
-        const hasRoom = await this.#reserve(request, keptForOlder).catch(request.reject);
-        if (hasRoom !== false) {
-          this.#waiting.delete(request);
-          continue;
+        try {
+          const hasRoom = await this.#reserve(request, keptForOlder);
+          if (!hasRoom) return this.#pollForRoom();
+        } catch (error) {
+          request.reject(error);
         }
-        // The jitter keeps two nodes from refusing each other's trial reservations for ever.
-        const { pollMs } = this.#store;
-        if (pollMs) this.#poll = setTimeout(() => this.#admitSoon(), pollMs * (0.5 + Math.random()));
-        return;
+        this.#waiting.delete(request);
       }
       keptForOlder += task.laterShare;
     }
+  }
+
+  /** Other processes may make room. The jitter keeps two nodes from refusing each other's trial reservations for ever. */
+  #pollForRoom(): void {
+    const { pollMs } = this.#store;
+    if (pollMs) this.#poll = setTimeout(() => this.#admitSoon(), pollMs * (0.5 + Math.random()));
   }
 
   /**
@@ -152,9 +158,10 @@ export class CostCap {
     if (reached) throw new Ended(endings.capReached(reached));
     this.#left = 1 - estimator.share(totals);
 
-    const [hasRivals, committed] = this.#begun.has(task)
-      ? [totals.inFlight > 1 || keptForOlder > 0, totals.reserved + keptForOlder]
-      : [totals.begun > 1, totals.needed - own.needed + own.reserved];
+    // The totals include this request and its task.
+    const hasBegun = this.#begun.has(task);
+    const hasRivals = hasBegun ? totals.inFlight > 1 || keptForOlder > 0 : totals.begun > 1;
+    const committed = hasBegun ? totals.reserved + keptForOlder : totals.needed - own.needed + own.reserved;
     const hasRoom = !totals.isPaused && (!hasRivals || estimator.share(totals) + committed <= MOST_COMMITTED);
     const wasHeld = task.isHeld;
     task.isHeld = !hasRoom && !totals.isPaused && this.#waiting.has(request);

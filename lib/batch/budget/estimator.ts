@@ -105,6 +105,7 @@ export function isUnanswered(result: ModelResponse | undefined, signal: AbortSig
   return !!result && !result.fault && signal.aborted && amountOf(result.message?.usage).tokens === 0;
 }
 
+/** Changes `total`, and returns it. */
 export function add(total: Amount, { cost, tokens }: Amount, sign: 1 | -1 = 1): Amount {
   return Object.assign(total, { cost: total.cost + sign * cost, tokens: total.tokens + sign * tokens });
 }

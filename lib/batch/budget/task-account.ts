@@ -44,7 +44,8 @@ export class TaskAccount {
   }
 
   addUnanswered(amount: Amount): void {
-    for (const total of [this.#spent, this.#unanswered]) add(total, amount);
+    add(this.#spent, amount);
+    add(this.#unanswered, amount);
   }
 
   figures(latest: number | undefined = this.latestShare): Account {

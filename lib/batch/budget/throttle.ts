@@ -17,6 +17,7 @@ export class Throttle {
   readonly #widest: number;
   readonly #requests = new PQueue();
   readonly #onPause: ((ms: number) => void) | undefined;
+  /** How many requests may be in flight. As in TCP, each answer widens it a little, and a rate limit halves it. */
   #window: number;
   /** Requests that were sent before the last cut say nothing about the window since. */
   #cuts = 0;
@@ -27,7 +28,9 @@ export class Throttle {
 
   constructor(concurrency: number, onPause?: (ms: number) => void) {
     this.#onPause = onPause;
-    this.#widest = this.#window = this.#requests.concurrency = concurrency;
+    this.#widest = concurrency;
+    this.#window = concurrency;
+    this.#requests.concurrency = concurrency;
   }
 
   get isSlowed(): boolean {
@@ -65,15 +68,18 @@ export class Throttle {
 
   /** Our own back-off is the floor, however soon the provider says that we may return. */
   #slowDown(isFirstSinceCut: boolean, askedMs: number | undefined): void {
+    let backOffMs = 0;
     if (isFirstSinceCut) {
+      backOffMs = FIRST_PAUSE_MS * 2 ** this.#pausesInARow;
+      this.#pausesInARow++;
       this.#cuts++;
       this.#window = Math.max(1, Math.min(this.#window, this.#requests.pending) / 2);
     }
-    const backOffMs = isFirstSinceCut ? FIRST_PAUSE_MS * 2 ** this.#pausesInARow++ : 0;
-    const pauseMs = Math.max(
-      askedMs ?? 0,
-      Math.min(backOffMs, askedMs === undefined ? LONGEST_PAUSE_MS : HIGHEST_FLOOR_MS),
-    );
+    const longestBackOffMs = askedMs === undefined ? LONGEST_PAUSE_MS : HIGHEST_FLOOR_MS;
+    this.#pause(Math.max(askedMs ?? 0, Math.min(backOffMs, longestBackOffMs)));
+  }
+
+  #pause(pauseMs: number): void {
     if (performance.now() + pauseMs <= this.#pausedUntil) return;
     this.#pausedUntil = performance.now() + pauseMs;
     this.#requests.pause();

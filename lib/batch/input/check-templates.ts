@@ -80,6 +80,7 @@ function variableValue(path: string, row: Fields): string {
   return value;
 }
 
+/** `textAt` throws only if there is no such field. */
 function isField(path: string, row: Fields): boolean {
   try {
     row.textAt(path);

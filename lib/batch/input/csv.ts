@@ -11,7 +11,6 @@ interface Line {
   problem: string | undefined;
 }
 
-/** The header is the first row if that has every wanted column, or else the first with several filled cells. */
 export function* csvRows(
   text: string,
   columns: Record<"inPrompt" | "anywhere", string[]>,
@@ -19,14 +18,7 @@ export function* csvRows(
 ): Generator<Row> {
   const wanted = columns.anywhere.map(normalizeColumn);
   const rows = parseRows(text, delimiter);
-  const first = rows[0]?.cells.map(normalizeColumn);
-  const isFirst = wanted.length > 0 && wanted.every((name) => first?.includes(name));
-  const start = isFirst
-    ? 0
-    : Math.max(
-        0,
-        rows.findIndex(({ cells }) => cells.filter(Boolean).length > 1),
-      );
+  const start = headerIndexOf(rows, wanted);
   const header = rows[start];
   if (!header) throw invalid("the file is empty");
   const names = header.cells.map(normalizeColumn);
@@ -51,6 +43,14 @@ export function* csvRows(
   }
 }
 
+/** The header is the first row if that has every wanted column, or else the first with several filled cells. */
+function headerIndexOf(rows: Line[], wanted: string[]): number {
+  const first = rows[0]?.cells.map(normalizeColumn);
+  if (wanted.length > 0 && wanted.every((name) => first?.includes(name))) return 0;
+  const firstWide = rows.findIndex(({ cells }) => cells.filter(Boolean).length > 1);
+  return Math.max(0, firstWide);
+}
+
 /** Names the columns. An unnamed or duplicate column gets its number, and empty trailing ones are dropped. */
 function titlesOf({ cells: names }: Line, body: Line[]): string[] {
   const last = names.findLastIndex((name, at) => name || body.some(({ cells }) => cells[at]));
@@ -61,7 +61,9 @@ function titlesOf({ cells: names }: Line, body: Line[]): string[] {
 
 function problemOf({ cells, problem }: Line, names: string[]): string | undefined {
   if (problem) return `${problem}. A quote inside a quoted cell is written twice.`;
-  if (cells.length <= names.findLastIndex(Boolean) || cells.slice(names.length).some(Boolean))
+  const lacksNamedColumn = cells.length <= names.findLastIndex(Boolean);
+  const hasExtraCell = cells.slice(names.length).some(Boolean);
+  if (lacksNamedColumn || hasExtraCell)
     return `it has ${plural(cells.length, "cell")}, and the header has ${names.length}. Put quotes round a cell that holds the separator.`;
 }
 
@@ -90,10 +92,11 @@ function parseRows(text: string, delimiter: string | undefined): Line[] {
 
 function missingColumns(header: Line, missing: string[]): SubagentError {
   const found = `line ${header.line} has ${clip(header.cells.map((cell) => JSON.stringify(cell)).join(", "), 500)}`;
-  const remedy = missing.includes("prompt")
-    ? `Give --prompt, such as 'Review {{${clip(header.cells[0] ?? "")}}}'`
-    : missing.includes("line")
-      ? "For a list with no header, give --lines"
-      : "Correct the name, or give --delimiter if the columns ran together";
-  return invalid(`there is no column "${missing.join('", "')}": ${found}. ${remedy}`);
+  return invalid(`there is no column "${missing.join('", "')}": ${found}. ${remedyFor(header, missing)}`);
+}
+
+function remedyFor(header: Line, missing: string[]): string {
+  if (missing.includes("prompt")) return `Give --prompt, such as 'Review {{${clip(header.cells[0] ?? "")}}}'`;
+  if (missing.includes("line")) return "For a list with no header, give --lines";
+  return "Correct the name, or give --delimiter if the columns ran together";
 }

@@ -13,7 +13,6 @@ import { decode, readUserFile } from "../../shared/input/user-file.ts";
 import { quoteWord } from "../../shared/text/shell.ts";
 import { BatchSettings, digest } from "../task.ts";
 import type { Source } from "../tasks/check.ts";
-import { repeatable } from "./earlier-stage.ts";
 import { type BatchFlags, queueOf } from "./flags.ts";
 import { filledLines } from "./rows.ts";
 import { type Entries, entriesOf, type Form, formOf } from "./source.ts";
@@ -79,6 +78,14 @@ export async function readBatch(
   return { source: { entries, defaults }, settings, input, piped, out, csv, isDryRun, acceptsPartial, invocation };
 }
 
+/** A command without `--fresh`, `--sample`, `--only` and the credentials in a Redis URL. */
+export function repeatable(words: string[]): string[] {
+  const isKey = (at: number): boolean => words.slice(0, at + 1).findLast((word) => word.startsWith("-")) === "--only";
+  return words
+    .filter((word, at) => !/^--(fresh$|sample\b|only=)/.test(word) && words[at - 1] !== "--sample" && !isKey(at))
+    .map((word) => word.replace(/(rediss?:\/\/)\S*@/, "$1"));
+}
+
 /** Names a batch that reads a pipe. JSON and line input may change or be reordered, so prefer its output path. */
 function nameOfPipe(form: Form, text: string, { prompt }: BatchFlags, out: string | undefined): string {
   if (form === "tasks" || form === "csv") return digest(text);
@@ -99,10 +106,10 @@ function outputsOf(flags: BatchFlags, input: string | undefined, cwd: string): P
     path === undefined || path === "-" ? undefined : resolve(cwd, path),
   );
   if (out && csv && (out === csv || isSameFile(out, csv))) throw invalid("--out and --csv are one file. Name two");
+  const sources = [input ?? STDIN, ...(flags.outputSchema ? [resolve(cwd, flags.outputSchema)] : [])];
   for (const [flag, output] of Object.entries({ out, csv })) {
-    for (const source of [input ?? STDIN, flags.outputSchema && resolve(cwd, flags.outputSchema)])
-      if (output && isSameFile(source, output))
-        throw invalid(`--${flag} is an input file, or a link to one. Name another`);
+    if (output && sources.some((source) => isSameFile(source, output)))
+      throw invalid(`--${flag} is an input file, or a link to one. Name another`);
   }
   return { out, csv };
 }
@@ -116,12 +123,13 @@ function flagsFor({ entries }: { entries: object }, flags: BatchFlags): object {
   return Object.fromEntries(Object.entries(flags).filter(([name]) => name in entries));
 }
 
-function isSameFile(source: string | number | undefined, output: string): boolean {
+function isSameFile(source: string | number, output: string): boolean {
   const identity = (stats: BigIntStats): string => `${stats.dev} ${stats.ino}`;
   try {
-    const stats = source === STDIN ? fstatSync(STDIN, { bigint: true }) : statSync(`${source}`, { bigint: true });
-    return source !== undefined && stats.isFile() && identity(stats) === identity(statSync(output, { bigint: true }));
+    const stats = typeof source === "number" ? fstatSync(source, { bigint: true }) : statSync(source, { bigint: true });
+    return stats.isFile() && identity(stats) === identity(statSync(output, { bigint: true }));
   } catch {
+    // A path that cannot be looked up is refused when it is opened, unless it is a new output or an inline schema.
     return false;
   }
 }

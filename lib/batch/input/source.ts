@@ -9,20 +9,22 @@ import { inInputOrder, lineRows, type Row } from "./rows.ts";
 import { Stage, type Templates, withinRows } from "./stage.ts";
 import { pathsIn } from "./template.ts";
 
+const TABLE_FILE = /\.[ct]sv$/i;
+const JSON_FILE = /\.(jsonl?|ndjson)$/i;
+
 export type Form = "tasks" | "csv" | "json" | "lines";
 /** A batch's input entries, which can be iterated more than once. */
 export type Entries = Iterable<Entry> & { skipped?: number; runIds?: string[]; unusedColumns?: string[] };
 
 export function formOf(file: string, text: string, flags: BatchFlags): Form {
-  const { prompt, delimiter, lines, each } = flags;
-  const isTable = /\.[ct]sv$/i.test(file);
-  const needsPrompt = (["key", "delimiter", "lines", "each", "group"] as const).find(
-    (name) => flags[name] !== undefined && (!isTable || name === "lines" || name === "group"),
-  );
+  const { prompt, delimiter, each } = flags;
+  const isTable = TABLE_FILE.test(file);
+  // A table has rows even without --prompt, since its "prompt" column is then the template.
+  const rowFlags = isTable ? (["lines", "group"] as const) : (["key", "delimiter", "lines", "each", "group"] as const);
+  const needsPrompt = rowFlags.find((name) => flags[name] !== undefined);
   if (prompt === undefined && needsPrompt)
     throw invalid(`--${needsPrompt} needs --prompt. Without it, each line is a task with its own prompt and key`);
-  const isJson = /\.(jsonl?|ndjson)$/i.test(file) || (!isTable && delimiter === undefined && looksLikeJson(text));
-  const form = lines ? "lines" : prompt === undefined && !isTable ? "tasks" : isJson ? "json" : "csv";
+  const form = detectForm(file, text, flags);
   if (delimiter !== undefined && form !== "csv") throw invalid("--delimiter is only for CSV");
   if (each !== undefined && form !== "json") throw invalid("--each takes a list, which only JSON rows can hold");
   return form;
@@ -33,7 +35,7 @@ export function entriesOf(form: Form, text: string, flags: BatchFlags): { entrie
   if (form === "tasks") return { entries: { [Symbol.iterator]: () => jsonEntries(text) }, templated: [] };
   const { prompt = "{{prompt}}", key, label, worktree, delimiter, group } = flags;
   if (pathsIn(prompt).length === 0) {
-    const example = group ? "rows" : flags.each ? "item" : form === "lines" ? "line" : "name";
+    const example = exampleColumn(form, flags);
     throw invalid(`--prompt names no column, so every task would be the same. Write a column as {{${example}}}`);
   }
   const [model, role] = [flags.model, flags.role].map((flag) => (pathsIn(flag).length > 0 ? flag : undefined));
@@ -53,4 +55,18 @@ export function entriesOf(form: Form, text: string, flags: BatchFlags): { entrie
     entries,
     templated: Object.keys(templates).filter((flag) => templates[flag as keyof Templates] !== undefined),
   };
+}
+
+function detectForm(file: string, text: string, { prompt, delimiter, lines }: BatchFlags): Form {
+  if (lines) return "lines";
+  if (TABLE_FILE.test(file)) return "csv";
+  if (prompt === undefined) return "tasks";
+  if (JSON_FILE.test(file)) return "json";
+  return delimiter === undefined && looksLikeJson(text) ? "json" : "csv";
+}
+
+function exampleColumn(form: Form, { group, each }: BatchFlags): string {
+  if (group) return "rows";
+  if (each) return "item";
+  return form === "lines" ? "line" : "name";
 }

@@ -79,19 +79,12 @@ export class Stage implements Iterable<Entry> {
     this.runIds = [];
     for (const row of this.#read()) {
       const { data } = row;
-      const key = lookUp(data, "key");
-      const taskRow: TaskRow = {
-        ...row,
-        key: (typeof key === "string" && key.trim()) || (typeof key === "number" ? key : undefined),
-        ...fieldsIn(data),
-      };
+      const taskRow: TaskRow = { ...row, key: keyIn(data), ...fieldsIn(data) };
       position++;
       if (isResult(data) && v.is(RunId, data.id)) this.runIds.push(data.id);
       if (isResult(data) && data.state !== "completed") this.skipped++;
-      else
-        yield* each === undefined || row.problem
-          ? [taskRow]
-          : expandList({ ...taskRow, key: taskRow.key ?? position }, each);
+      else if (each === undefined || row.problem) yield taskRow;
+      else yield* expandList({ ...taskRow, key: taskRow.key ?? position }, each);
     }
   }
 }
@@ -100,6 +93,12 @@ export class Stage implements Iterable<Entry> {
 export function withinRows(path: string): string | undefined {
   const [first = "", ...rest] = path.split(".");
   return normalizeColumn(first) === "rows" ? rest.join(".") : undefined;
+}
+
+function keyIn(data: Data): Entry["key"] {
+  const key = lookUp(data, "key");
+  if (typeof key === "string") return key.trim() || undefined;
+  return typeof key === "number" ? key : undefined;
 }
 
 function fieldsOf({ problem, textAt, columns }: TaskRow, templates: Templates): Record<string, string> {
@@ -141,7 +140,8 @@ function* grouped(taskRows: Iterable<TaskRow>, size: number): Generator<TaskRow>
   const members: TaskRow[] = [];
   for (const taskRow of taskRows) {
     if (taskRow.problem) yield taskRow;
-    else if (members.push(taskRow) === size) yield groupOf(members.splice(0));
+    else members.push(taskRow);
+    if (members.length === size) yield groupOf(members.splice(0));
   }
   if (members.length > 0) yield groupOf(members);
 }

@@ -38,6 +38,7 @@ export class Table {
     const folder = await mkdtemp(join(tmpdir(), "subagent-table-"));
     const spool = await open(join(folder, "outcomes"), "a+");
     // Unlink the file now: it stays usable while open, and a killed process leaves nothing behind.
+    // Windows may refuse to remove an open file, which then stays among the temporary files.
     await rm(folder, { recursive: true }).catch(ignore);
     return new Table(spool);
   }

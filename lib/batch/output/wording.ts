@@ -67,9 +67,7 @@ export function progressLine(
   const parts = [
     `${completed}/${total} done`,
     `${failed} failed`,
-    queue?.nodes === 0
-      ? "no worker node is listening"
-      : `${running} running${queue ? ` on ${plural(queue.nodes, "node")}` : ""}`,
+    runningText(running, queue),
     spending(spent) + (settled > 0 && settled < total ? `, heading for ${spending(projected)}` : ""),
     left,
     isSlowed ? "rate-limited" : "",
@@ -81,16 +79,19 @@ export function progressLine(
 export function summary(progress: BatchProgress, elapsedMs: number, { source, settings }: FileBatch): string {
   const { total, completed, failed, unapplied, spent, inputTokens, cachedTokens, isEstimated } = progress;
   const left = total - completed - failed;
-  const flags = (["fresh", "sample", "only"] as const).filter((flag) => settings[flag]).map((flag) => `--${flag}`);
   return sentences(
     `${completed} of ${total} completed, ${failed} failed${left > 0 ? `, ${left} left` : ""}, in ${duration(elapsedMs)}, for ${isEstimated ? "about " : ""}${spending(spent)}.`,
     inputTokens > 0 && `${Math.floor((100 * cachedTokens) / inputTokens)}% of the input tokens were cached.`,
     skipped(source),
-    left > 0
-      ? `The same command${flags.length > 0 ? ` without ${flags.join(" and ")}` : ""} ${settings.sample || settings.only ? "does the rest" : "resumes it"}.`
-      : failed > 0 && remedyFor(progress),
+    left > 0 && howToGoOn(settings),
+    left <= 0 && failed > 0 && remedyFor(progress),
     unapplied > 0 && `${plural(unapplied, "task")} left changes, which "subagents apply --from" takes.`,
   );
+}
+
+function runningText(running: number, queue: BatchProgress["queue"]): string {
+  if (!queue) return `${running} running`;
+  return queue.nodes === 0 ? "no worker node is listening" : `${running} running on ${plural(queue.nodes, "node")}`;
 }
 
 function whatRuns({ due }: Workload): string {
@@ -109,6 +110,12 @@ function reruns({ due }: Workload, { changedFiles }: CheckedBatch["answers"]): s
     [...changedFiles].slice(0, FILES_NAMED).join(", ") + (changedFiles.size > FILES_NAMED ? " and others" : "");
   const what = stale === 1 ? "runs again, since a file that it" : "run again, since files that they";
   return stale > 0 && `${plural(stale, "task")} ${what} read changed: ${files}.`;
+}
+
+function howToGoOn(settings: FileBatch["settings"]): string {
+  const flags = (["fresh", "sample", "only"] as const).filter((flag) => settings[flag]).map((flag) => `--${flag}`);
+  const without = flags.length > 0 ? ` without ${flags.join(" and ")}` : "";
+  return `The same command${without} ${settings.sample || settings.only ? "does the rest" : "resumes it"}.`;
 }
 
 function remedyFor({ reached, failed, resumable }: BatchProgress): string {

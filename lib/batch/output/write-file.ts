@@ -6,11 +6,11 @@ import type { Parent } from "../../domain/parent.ts";
 import type { Manager } from "../../runs/service/manager.ts";
 import { messageOf, SubagentError } from "../../shared/errors.ts";
 import { invalid } from "../../shared/input/issues.ts";
-import { checkEarlierStage } from "../input/earlier-stage.ts";
+import type { RunStore } from "../../store/run-store.ts";
 import { invocationOf, keepCopy } from "../input/piped-copy.ts";
 import type { FileBatch } from "../input/read-file.ts";
 import { type BatchControl, type CheckedBatch, runBatch } from "../run-batch.ts";
-import type { BatchResult } from "../task.ts";
+import type { BatchResult, Entry } from "../task.ts";
 import { HEADER, Table } from "./table.ts";
 
 const HEADER_BYTES = 262_144;
@@ -43,10 +43,12 @@ export async function writeBatch(
       if (runIds && !acceptsPartial) await checkEarlierStage(manager.store, runIds, input);
       if (out) await checkOutput("--out", out, () => settings.fresh || batch.isResumed);
       if (csv) await checkOutput("--csv", csv, () => settings.fresh || isOurTable(csv, batch));
-      if (!isDryRun) await keepCopy(invocation, piped);
       progress = batch.progress;
-      if (out && !isDryRun) file = await open(out, "w").catch((error) => throwUnwritable("--out", error));
-      if (csv && !isDryRun) table = await Table.open();
+      if (!isDryRun) {
+        await keepCopy(invocation, piped);
+        if (out) file = await open(out, "w").catch((error) => throwUnwritable("--out", error));
+        if (csv) table = await Table.open();
+      }
       subscriber.onStart(batch);
     },
   });
@@ -55,18 +57,27 @@ export async function writeBatch(
       const line = `${JSON.stringify(result)}\n`;
       subscriber.onResult(result);
       await table?.add(result);
-      await (file ? file.appendFile(line) : subscriber.print?.(line));
+      if (file) await file.appendFile(line);
+      else await subscriber.print?.(line);
     }
     const { completed, total } = progress?.() ?? {};
     if (invocation.inputCopy && !isDryRun && completed === total) await rm(invocation.inputCopy, { force: true });
   } finally {
     await file?.close();
-    if (csv)
-      await table
-        ?.write(csv, source.entries)
-        .catch(throwCsvUnwritable)
-        .finally(() => table?.close());
+    if (csv && table) await writeTable(table, csv, source.entries);
   }
+}
+
+/** Rejects if the input is the partial output of an unfinished batch, identified by its runs or else its path. */
+async function checkEarlierStage(store: RunStore, runIds: string[], input: string | undefined): Promise<void> {
+  const unfinished = await store.findUnfinishedBatch(runIds, input);
+  if (!unfinished) return;
+  const remedy = unfinished.invocation
+    ? `To finish it, run ${unfinished.invocation.command}`
+    : "Run it again to finish it";
+  throw invalid(
+    `The input has only some of the results of a batch that has not finished. ${remedy}\nTo go on with the results so far, add --partial`,
+  );
 }
 
 async function checkOutput(flag: string, path: string, isOurs: () => boolean | Promise<boolean>): Promise<void> {
@@ -90,7 +101,13 @@ function throwUnwritable(flag: string, error: unknown): never {
   throw invalid(`${flag} cannot be written: ${messageOf(error)}. Name a file in a folder that you can write to`, error);
 }
 
-function throwCsvUnwritable(cause: unknown): never {
-  const remedy = "The results are stored, so the same command without --fresh writes it at no cost.";
-  throw new SubagentError("INTERNAL_ERROR", `--csv cannot be written: ${messageOf(cause)}. ${remedy}`, { cause });
+async function writeTable(table: Table, path: string, entries: Iterable<Entry>): Promise<void> {
+  try {
+    await table.write(path, entries);
+  } catch (cause) {
+    const remedy = "The results are stored, so the same command without --fresh writes it at no cost.";
+    throw new SubagentError("INTERNAL_ERROR", `--csv cannot be written: ${messageOf(cause)}. ${remedy}`, { cause });
+  } finally {
+    await table.close();
+  }
 }

@@ -75,7 +75,7 @@ function projectionText(
   const work = projectSum(times, remaining);
   const atOnce = Math.max(1, Math.min(remaining, sharingOf(settings).concurrency / (settings.bestOf ?? 1)));
   // The sample shows nothing of how the machine and the provider cope with more tasks at once than it had.
-  const time = {
+  const time: Range = {
     likely: work.likely / atOnce,
     low: work.low / atOnce,
     high: work.high / Math.min(atOnce, sample.length),

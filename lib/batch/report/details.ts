@@ -2,6 +2,7 @@
 
 import type { Patch } from "../../git/patch.ts";
 import type { RunAccess } from "../../runs/service/run-access.ts";
+import { unlessMissing } from "../../shared/errors.ts";
 import { plain } from "../../shared/text/plain.ts";
 import { type Message, TranscriptReader } from "../../store/transcript.ts";
 import { fileDiffsOf } from "./file-diffs.ts";
@@ -25,21 +26,25 @@ export async function detailsOf(
 ): Promise<TaskDetail[]> {
   const found = [...report.failures, ...findingsOf(report, 0).slice(0, 4)].flatMap(({ keys }) => keys);
   const first = new Set([...report.flagged.map(({ key }) => key), ...found]);
-  const order = [...tasks.entries()].sort(([, a], [, b]) => Number(first.has(b.key)) - Number(first.has(a.key)));
-  const details = tasks.map(({ others }): TaskDetail => ({ own: {}, others: others.map(() => ({})) }));
+  const entries = tasks.map((task, at) => ({ task, value: values[at], detail: emptyDetail() }));
+  const order = entries.toSorted((a, b) => Number(first.has(b.task.key)) - Number(first.has(a.task.key)));
   const reader = new DetailReader(access, transcriptText);
 
-  for (const [at, { id, changed }] of order)
-    await reader.addOutcome((details[at] as TaskDetail).own, id, changed, values[at]);
-  for (const [at, { id }] of order) await reader.addConversation((details[at] as TaskDetail).own, id);
-  for (const [at, { others }] of order) {
-    for (const [index, { id }] of others.entries()) {
-      const content = details[at]?.others[index] as RunContent;
+  for (const { task, value, detail } of order) await reader.addOutcome(detail.own, task.id, task.changed, value);
+  for (const { task, detail } of order) await reader.addConversation(detail.own, task.id);
+  for (const { task, detail } of order) {
+    for (const { id } of task.others) {
+      const content: RunContent = {};
       await reader.addOutcome(content, id, id ? [id] : []);
       await reader.addConversation(content, id);
+      detail.others.push(content);
     }
   }
-  return details;
+  return entries.map(({ detail }) => detail);
+}
+
+function emptyDetail(): TaskDetail {
+  return { own: {}, others: [] };
 }
 
 /** Fills in runs' content until the page has no more room, and notes all that it leaves out. */
@@ -112,9 +117,4 @@ function answerText(value: unknown): string {
 
 function leaveOut(content: RunContent, what: string): void {
   content.leftOut = [...new Set(content.leftOut).add(what)];
-}
-
-function unlessMissing(error: NodeJS.ErrnoException): undefined {
-  if (error.code !== "ENOENT") throw error;
-  return undefined;
 }

@@ -46,7 +46,8 @@ export function nextFor(group: TaskFacts[], context: CommandContext): string | u
 
 function continueEach(ids: string[], quotedMessage = ""): string | undefined {
   const command = (id: string): string => `subagents continue ${id} ${quotedMessage}`.trimEnd();
-  return ids.length > 1 ? `for id in ${ids.join(" ")}; do ${command("$id")}; done` : ids[0] && command(ids[0]);
+  if (ids.length > 1) return `for id in ${ids.join(" ")}; do ${command("$id")}; done`;
+  return ids[0] && command(ids[0]);
 }
 
 /** `flags` is one flag and its value, or nothing. */
@@ -54,7 +55,8 @@ function batchAgain(group: TaskFacts[], flags: string[], context: CommandContext
   const { words = [], cwd, inputCopy, out } = context.invocation ?? {};
   if (!cwd) return undefined;
   const [program, ...own] = withoutFlag(words, flags[0]);
-  const added = [...flags, ...selectionOf(group, context.isWhole).filter((word) => !isRepeated(word, own))];
+  const isRepeated = (word: string): boolean => word === "--retry-failed" && own.includes(word);
+  const added = [...flags, ...selectionOf(group, context).filter((word) => !isRepeated(word))];
   if (context.isInPi) return [PI_COMMAND, ...own, ...added].map(quoteWord).join(" ");
   // Pi gives a batch an output file by default, and the shell does not.
   const args = program === PI_COMMAND && out ? [...withoutFlag(own, "--out"), "--out", out] : own;
@@ -62,11 +64,7 @@ function batchAgain(group: TaskFacts[], flags: string[], context: CommandContext
   return `${pastable(["cd", cwd])} && ${pastable(["subagents", ...args, ...added])}${input}`;
 }
 
-function isRepeated(word: string, words: string[]): boolean {
-  return word === "--retry-failed" && words.includes(word);
-}
-
-function selectionOf(group: TaskFacts[], isWhole: boolean): string[] {
+function selectionOf(group: TaskFacts[], { isWhole }: CommandContext): string[] {
   if (isWhole && group.length > MOST_KEYS)
     return group.every((task) => !task.id || wasCutShort(task)) ? [] : ["--retry-failed"];
   const keys = group.map(({ key }) => String(key));

@@ -7,6 +7,8 @@ import type { ChangedFile, Edit, Report, TaskFacts } from "./types.ts";
 /** A new or binary file merges with no other version of it. */
 const WHOLE_FILE = { from: 0, to: Number.MAX_SAFE_INTEGER, isJoinable: false };
 
+type TaskEdit = Edit & { task: TaskFacts };
+
 /** With a verify command, `apply` joins what several runs have added at one place. */
 export async function changedFilesOf(patch: Patch, isVerified: boolean): Promise<ChangedFile[]> {
   const byPath = new Map<string, Edit[]>(patch.files.map((path) => [path, []]));
@@ -37,22 +39,24 @@ export function sharedFilesOf(tasks: TaskFacts[]): Report["sharedFiles"] {
     .sort((a, b) => b.keys.length - a.keys.length);
 }
 
-function clashingTasks(edits: (Edit & { task: TaskFacts })[]): TaskFacts[] {
+function clashingTasks(edits: TaskEdit[]): TaskFacts[] {
   // Git takes edits that touch each other for one conflict.
-  const places: (typeof edits)[] = [];
+  const places: TaskEdit[][] = [];
   let end = -1;
   for (const edit of edits.toSorted((a, b) => a.from - b.from)) {
     if (edit.from > end) places.push([]);
     places.at(-1)?.push(edit);
     end = Math.max(end, edit.to);
   }
-  const clashes = places.filter(
-    (place) =>
-      place.some(({ task }) => task !== place[0]?.task) &&
-      place.some(({ checksum }) => checksum !== place[0]?.checksum) &&
-      place.some(({ isJoinable }) => !isJoinable) &&
-      place.some(({ task }) => task.changes === "unapplied"),
-  );
-  const clashing = new Set(clashes.flat().map(({ task }) => task));
+  const clashing = new Set(places.filter(isClash).flatMap((place) => place.map(({ task }) => task)));
   return [...new Set(edits.map(({ task }) => task))].filter((task) => clashing.has(task));
+}
+
+/** Whether these edits at one place will conflict. */
+function isClash(edits: TaskEdit[]): boolean {
+  const hasSeveralTasks = new Set(edits.map(({ task }) => task)).size > 1;
+  const areIdentical = new Set(edits.map(({ checksum }) => checksum)).size === 1;
+  const canBeJoined = edits.every(({ isJoinable }) => isJoinable);
+  const isStillToMerge = edits.some(({ task }) => task.changes === "unapplied");
+  return hasSeveralTasks && isStillToMerge && !areIdentical && !canBeJoined;
 }

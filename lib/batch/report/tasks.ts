@@ -37,16 +37,15 @@ export async function factsOf(line: ResultLine, access: RunAccess | undefined): 
     ...(await changeFacts(changed ?? [line])),
     ...(record?.wasDiscarded && !changed?.length && { changes: "discarded" }),
     changed: (changed ?? []).map((run) => run.id),
-    isUnchanged:
-      state === "completed" &&
-      !!request?.worktree &&
-      !line.changes &&
-      !record?.wasDiscarded &&
-      !record?.ignoredFiles &&
-      !record?.worktree,
+    isUnchanged: state === "completed" && !!request?.worktree && !hasLeftAnything(line, record),
     attempts: attempts ?? [{ id, state, model, cost: accounting.cost }],
     others: [...repairs, ...(await otherAttempts(line, access))],
   };
+}
+
+/** Changes, even discarded ones, ignored files, or a worktree that could not be saved. */
+function hasLeftAnything({ changes }: ResultLine, record: RunRecord | undefined): boolean {
+  return !!(changes || record?.wasDiscarded || record?.ignoredFiles || record?.worktree);
 }
 
 /** No record has the line's error if the run was pruned, or if a cap kept the task from starting or going on. */

@@ -7,7 +7,7 @@ import type { Task } from "../task.ts";
 import { checksOf, fingerprints, isClaimOf, spentOn } from "./claim.ts";
 import type { Invocation } from "./locked-batch.ts";
 
-export interface ClaimContext extends Pick<Invocation, "store" | "settings"> {
+interface ClaimContext extends Pick<Invocation, "store" | "settings"> {
   stored: StoredBatch;
   /** The user's HEAD. Undefined outside a repository. */
   commit: string | undefined;

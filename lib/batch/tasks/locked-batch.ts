@@ -20,7 +20,7 @@ export interface Invocation {
 }
 
 /** What earlier invocations left. */
-export interface EarlierSpending {
+interface EarlierSpending {
   /** The part that their runs' records hold, also for tasks that have since been edited or removed. */
   recorded: Amount;
   unrecorded: Amount;

@@ -26,6 +26,7 @@ export function command(text: string): HTMLElement {
       await navigator.clipboard.writeText(text);
       copy.textContent = "Copied";
     } catch {
+      // The browser has no clipboard for this page, or refuses it.
       getSelection()?.selectAllChildren(code);
       copy.textContent = "Selected";
     }

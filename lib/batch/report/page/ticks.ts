@@ -27,7 +27,10 @@ export class Ticks {
     const box = h("input", { type: "checkbox", ariaLabel, checked: this.#hasAll(some) });
     box.onclick = (event) => event.stopPropagation();
     box.onchange = () => {
-      for (const { id } of some) this.#ids[box.checked ? "add" : "delete"](id);
+      for (const { id } of some) {
+        if (box.checked) this.#ids.add(id);
+        else this.#ids.delete(id);
+      }
       withStorage((storage) => storage.setItem(this.#storageKey, JSON.stringify([...this.#ids])));
       this.#show();
     };
