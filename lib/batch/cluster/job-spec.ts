@@ -11,7 +11,7 @@ import type { Sandbox } from "../../domain/options.ts";
 import type { Cap, Parent } from "../../domain/parent.ts";
 import type { Installation } from "../../pi/installation.ts";
 import { inWorktree } from "./checkpoint.ts";
-import type { SnapshotWorktree } from "./node/snapshot-checkout.ts";
+import type { SnapshotWorktree } from "./node/snapshot-worktree.ts";
 import { JobSpec, type QueueJob } from "./wire.ts";
 
 /** Placeholders for the folders whose paths differ between machines. */

@@ -17,7 +17,7 @@ import { RedisSpending } from "../redis/spending.ts";
 import { type BatchHeader, check, QueueJob } from "../wire.ts";
 import type { NodeContext } from "./context.ts";
 import { executeJob, type JobExecution, type JobOutcome } from "./execute-job.ts";
-import { createSnapshotWorktree, QUEUE_BATCH_ID, type SnapshotWorktree } from "./snapshot-checkout.ts";
+import { createSnapshotWorktree, QUEUE_BATCH_ID, type SnapshotWorktree } from "./snapshot-worktree.ts";
 
 /** A dead node's job is free again when its lease has run out and BullMQ has next looked for stalled jobs. */
 const LEASES = { lockDuration: 15_000, lockRenewTime: 4000, stalledInterval: 4000, runRetryDelay: 1000 };

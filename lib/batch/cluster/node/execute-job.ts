@@ -18,7 +18,7 @@ import { CheckpointUploader, type UploaderOptions } from "../checkpoint-uploader
 import { planFrom } from "../job-spec.ts";
 import type { BatchHeader, JobSpec, QueueJob } from "../wire.ts";
 import type { NodeContext } from "./context.ts";
-import { QUEUE_BATCH_ID, removeLocalRun, type SnapshotWorktree } from "./snapshot-checkout.ts";
+import { QUEUE_BATCH_ID, removeLocalRun, type SnapshotWorktree } from "./snapshot-worktree.ts";
 
 const OWN_WORKTREE =
   'It ran on a queue\'s node, so its edits are saved as changes and are not in your files. Take them with "subagents apply".';

@@ -11,7 +11,7 @@ import { connect, inspectServer, type RedisServer } from "../redis/server.ts";
 import { type NodeInfo, VERSION } from "../wire.ts";
 import { QueueConsumer } from "./consumer.ts";
 import type { NodeContext, NodeOptions } from "./context.ts";
-import { removeAbandonedWorktrees } from "./snapshot-checkout.ts";
+import { removeAbandonedWorktrees } from "./snapshot-worktree.ts";
 
 const HEARTBEAT_MS = 250;
 /** If the server is away for longer at shutdown, the jobs go on elsewhere once their leases have run out. */
