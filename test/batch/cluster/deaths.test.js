@@ -42,6 +42,29 @@ describe("a batch on machines that die", () => {
   );
 
   it(
+    "says when a checkpoint cannot be sent, and makes up for it with the next",
+    inCluster(async ({ cluster, tasks, results }) => {
+      const { worker } = await cluster.machine("east");
+      const call = latch(bash("true"));
+      const answer = latch("done");
+      const [script] = tasks([call, answer]);
+      const batch = cluster.batch();
+      await script.request();
+      // The server refuses to write a transcript to a key that holds a list.
+      const [runKey] = await cluster.redis.keys("*:run:*");
+      const transcriptKey = runKey.replace(":run:", ":transcript:");
+      await cluster.redis.multi().del(transcriptKey).rpush(transcriptKey, "").exec();
+      const warned = said(worker.stderr, "could not be sent, since");
+      call.open();
+      await warned;
+      await cluster.redis.del(transcriptKey);
+      answer.open();
+      expect((await batch).exitCode).to.equal(0);
+      expect(results().map(({ value }) => value)).to.eql(["done"]);
+    }),
+  );
+
+  it(
     "does not let a machine that was only paused overwrite the newer result",
     inCluster(async ({ cluster, tasks, results }) => {
       const { worker } = await cluster.machine("east");
