@@ -18,8 +18,10 @@ export function followTranscript(
     onRead(run);
     if (!run.transcriptPath) return [{ text: "This run has no transcript.", colour: "muted" }];
     // Each attempt has a file of its own.
-    if (reader?.path !== run.transcriptPath) reader = new TranscriptReader(run.transcriptPath, MOST_BYTES);
-    blocks = [];
+    if (reader?.path !== run.transcriptPath) {
+      reader = new TranscriptReader(run.transcriptPath, MOST_BYTES);
+      blocks = [];
+    }
     const messages = await reader.read();
     for (const { role, content } of messages)
       if (role === "assistant") lastText = content.map(({ text }) => text ?? "").join("") || lastText;
