@@ -35,7 +35,8 @@ export function whyApprovalIsNeeded(
     `${file} has subagents run ${JSON.stringify(clip(command))} ("${key}").`;
   if (settings.verify && settings.verify !== users.settings.verify)
     return runs((role?.settings.verify && roleFile) || settingsFile, "verify", settings.verify);
-  for (const key of worktree || role?.worktree ? (["install", "command"] as const) : []) {
+  if (!worktree && !role?.worktree) return undefined;
+  for (const key of ["install", "command"] as const) {
     const command = settings.worktreeSetup?.[key];
     if (command && command !== users.settings.worktreeSetup?.[key])
       return runs(settingsFile, `worktreeSetup.${key}`, command);

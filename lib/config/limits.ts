@@ -29,36 +29,59 @@ export function overlay(settings: Settings, { scope, ...layer }: Partial<Setting
 
 /** Resets each value that allows more than the user's own settings do, and names those values in a warning. */
 export function clampToUserLimits(settings: Settings, users: Settings): Settings {
-  const limited: Settings = { ...settings, budget: settings.budget && { ...settings.budget } };
-  const loosened: string[] = [];
-  const restore = <T, Key extends keyof T & string>(target: T, source: T, key: Key, prefix = ""): void => {
-    target[key] = source[key];
-    loosened.push(prefix + key);
-  };
-  const exceeds = (value: number | undefined, limit = Infinity): boolean => value !== undefined && value > limit;
-  for (const key of UPPER_LIMITS) if (exceeds(limited[key], users[key])) restore(limited, users, key);
-  for (const key of CAPS)
-    if (exceeds(limited.budget?.[key], users.budget?.[key]))
-      restore(limited.budget ?? {}, users.budget ?? {}, key, "budget.");
-  if (limited.worker !== users.worker && users.worker === "process") restore(limited, users, "worker");
-  if (limited.detach && !users.detach) restore(limited, users, "detach");
-  if (limited.retention?.cwd) restore(limited, users, "retention");
-  const { copyIgnored, copy = [] } = limited.worktreeSetup ?? {};
-  const isOwn = (glob: string): boolean => glob.startsWith("!") || !!users.worktreeSetup?.copy?.includes(glob);
-  if (users.worktreeSetup?.copyIgnored === false && (copyIgnored || !copy.every(isOwn))) {
-    limited.worktreeSetup = { ...limited.worktreeSetup, copyIgnored: false, copy: copy.filter(isOwn) };
-    loosened.push("worktreeSetup.copyIgnored");
-  }
-  const usersSandbox = mergeSandboxes(users.sandbox);
-  for (const grant of GRANTS) {
-    const sandbox = mergeSandboxes(limited.sandbox);
-    if (sandbox[grant]?.every((item) => usersSandbox[grant]?.includes(item))) continue;
-    limited.sandbox = { ...sandbox, [grant]: usersSandbox[grant] };
-    loosened.push(`sandbox.${grant}`);
-  }
+  const limited = { ...settings };
+  const loosened = [
+    ...clampNumbers(limited, users),
+    ...clampChoices(limited, users),
+    ...clampIgnoredFiles(limited, users),
+    ...clampSandbox(limited, users),
+  ];
   if (loosened.length === 0) return limited;
   const warning = `You have not approved this project, so it may not loosen ${loosened.join(", ")}. Approve it with /trust or --approve.`;
   return { ...limited, warnings: [...limited.warnings, warning] };
+}
+
+// Each of the next four functions changes `limited`, and returns the names of the settings that it has reset.
+
+function clampNumbers(limited: Settings, users: Settings): string[] {
+  const exceeds = (value: number | undefined, limit = Infinity): boolean => value !== undefined && value > limit;
+  const limits = UPPER_LIMITS.filter((key) => exceeds(limited[key], users[key]));
+  for (const key of limits) restore(limited, users, key);
+  const caps = CAPS.filter((key) => exceeds(limited.budget?.[key], users.budget?.[key]));
+  for (const key of caps) limited.budget = { ...limited.budget, [key]: users.budget?.[key] };
+  return [...limits, ...caps.map((key) => `budget.${key}`)];
+}
+
+function clampChoices(limited: Settings, users: Settings): string[] {
+  const loosened: (keyof Settings)[] = [];
+  if (users.worker === "process" && limited.worker !== "process") loosened.push("worker");
+  if (limited.detach && !users.detach) loosened.push("detach");
+  // Only a project's policy has a directory, and any policy deletes runs.
+  if (limited.retention?.cwd) loosened.push("retention");
+  for (const key of loosened) restore(limited, users, key);
+  return loosened;
+}
+
+/** If the user keeps ignored files out of worktrees, only their own globs may bring some in. */
+function clampIgnoredFiles(limited: Settings, { worktreeSetup: users }: Settings): string[] {
+  if (users?.copyIgnored !== false) return [];
+  const { copyIgnored, copy = [] } = limited.worktreeSetup ?? {};
+  const allowed = copy.filter((glob) => glob.startsWith("!") || users.copy?.includes(glob));
+  if (!copyIgnored && allowed.length === copy.length) return [];
+  limited.worktreeSetup = { ...limited.worktreeSetup, copyIgnored: false, copy: allowed };
+  return ["worktreeSetup.copyIgnored"];
+}
+
+function clampSandbox(limited: Settings, users: Settings): string[] {
+  const allowed = mergeSandboxes(users.sandbox);
+  const asked = mergeSandboxes(limited.sandbox);
+  const loosened = GRANTS.filter((grant) => asked[grant]?.some((item) => !allowed[grant]?.includes(item)));
+  for (const grant of loosened) limited.sandbox = { ...mergeSandboxes(limited.sandbox), [grant]: allowed[grant] };
+  return loosened.map((grant) => `sandbox.${grant}`);
+}
+
+function restore<Key extends keyof Settings>(limited: Settings, users: Settings, key: Key): void {
+  limited[key] = users[key];
 }
 
 /** The lower layer's `!` globs always remain. Its `copyIgnored: false` remains unless the upper layer sets it. */

@@ -12,7 +12,7 @@ import { type Aliases, SHARED_FOLDER } from "./settings.ts";
 /** These aliases mean the parent's model, unless the user defines them. Agent files use "inherit". */
 const PARENT_ALIASES = ["developer-model", "reviewer-model", "inherit"];
 
-export interface ModelChoice {
+interface ModelChoice {
   model: Model<Api>;
   /** Undefined when the reference and its aliases give no level. */
   thinking: ThinkingLevel | undefined;
@@ -42,15 +42,10 @@ export function resolveModel(
       return { model: parentModel(catalog), thinking: thinking ?? level };
     // An id may itself end in something that looks like a level.
     const exact = level && findModel(current, where, catalog);
-    const model =
-      exact ||
-      findModel(name, where, catalog) ||
-      spellingsOf(name).reduce<Model<Api> | undefined>(
-        (found, spelling) => found ?? closestModel(spelling, where, catalog),
-        undefined,
-      );
-    if (model) return { model, thinking: thinking ?? (exact ? undefined : level) };
-    throw unknownModel(current, name, where, aliases, catalog);
+    if (exact) return { model: exact, thinking };
+    const model = findModel(name, where, catalog) ?? findByPart(name, where, catalog);
+    if (model) return { model, thinking: thinking ?? level };
+    throw unknownModel(current, where, aliases, catalog);
   }
 }
 
@@ -106,6 +101,14 @@ function named(name: string, { models }: Catalog): Model<Api>[] {
   return model ? [model] : models.getAll().filter(({ id }) => id === name);
 }
 
+function findByPart(name: string, where: string, catalog: Catalog): Model<Api> | undefined {
+  for (const spelling of spellingsOf(name)) {
+    const model = closestModel(spelling, where, catalog);
+    if (model) return model;
+  }
+  return undefined;
+}
+
 /** Claude Code writes `sonnet[1m]` for a longer context, and Copilot `Claude Sonnet 4.5 (copilot)`. */
 function spellingsOf(name: string): string[] {
   const bare = name.replace(/\[\d+m\]$| \([^()]*\)$/i, "");
@@ -132,13 +135,8 @@ function closestModel(name: string, where: string, { models, model: own, sdk }: 
   );
 }
 
-function unknownModel(
-  reference: string,
-  name: string,
-  where: string,
-  aliases: Aliases | undefined,
-  catalog: Catalog,
-): SubagentError {
+function unknownModel(reference: string, where: string, aliases: Aliases | undefined, catalog: Catalog): SubagentError {
+  const { name } = splitLevel(reference);
   const choices = nearest(name, [
     ...catalog.models.getAvailable().map(fullName),
     ...Object.keys(aliases?.targets ?? {}),

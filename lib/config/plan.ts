@@ -25,9 +25,9 @@ import { appendedBy, limitSettings, requestUnder } from "./roles/limits.ts";
 import { hasShell, selectorsOf } from "./roles/selectors.ts";
 import { sandboxOf } from "./sandbox.ts";
 import { joinSelectors, type SelectorLayer } from "./selectors.ts";
-import type { ConfigLocation } from "./settings.ts";
-import { type Settings, SHARED_FOLDER } from "./settings.ts";
+import { type ConfigLocation, type Settings, SHARED_FOLDER } from "./settings.ts";
 
+/** The tokens of a model's context that Pi keeps free. */
 const PI_RESERVE = 4096;
 
 /** Earlier work that a run starts from: that of a run which it retries, continues or resumes. */
@@ -119,26 +119,15 @@ export async function planRun(
 ): Promise<Plan> {
   const { agentDir, sdk } = installation;
   const { cwd, trusted } = parent;
-  const { role, settings, users, place } = await configure(asked, parent, agentDir, overrides);
+  const configured = await configure(asked, parent, agentDir, overrides);
+  const { role, settings, place } = configured;
   const { approved } = place;
   const warnings = [...settings.warnings, ...(role?.warnings ?? [])];
   const request = role ? requestUnder(role, asked, settings.detach, warnings) : asked;
   const catalog = { model: parent.model, models: parent.models, sdk };
   const modelSource = request.model || !role ? "The call" : role.path;
   const { model, thinking } = resolveModel(request.model ?? role?.model, modelSource, settings.aliases, catalog);
-  const call: SelectorLayer = { ...request, base: cwd, source: "The call", unknownTools: "refuse" };
-  const mayDelegate = (parent.inherited?.depth ?? 0) + 1 < settings.maxDepth;
-  const own = role && selectorsOf(role, parent, mayDelegate, request.tools);
-  warnings.push(...(own?.warnings ?? []));
-  const parentTools = own?.offered ?? parent.tools;
-  const selectors = joinSelectors([...settings.layers, ...(own ? [own.layer] : []), call], parentTools, warnings);
-  // The run must also pass the selectors as they would be without the project's, so those can only take away.
-  const usersLayers = users && [...users.settings.layers, ...(users.role && own ? [own.layer] : []), call];
-  const limits = [
-    ...(parent.inherited?.limits ?? []),
-    ...(usersLayers ? [joinSelectors(usersLayers, parentTools, [])] : []),
-  ];
-  const restrictions = [...limits, ...(own?.bans ?? []), selectors];
+  const { parentTools, selectors } = planTools(request, parent, configured, warnings);
   if (request.outputSchema) await checkOutputSchema(request.outputSchema);
   const repository = request.worktree ? await repositoryOf(parent, role) : undefined;
 
@@ -151,7 +140,7 @@ export async function planRun(
     thinking: thinking ?? role?.thinking ?? parent.thinking,
     parentTools,
     parentFlags: parent.flags,
-    selectors: [...adapterBans(restrictions, parentTools, warnings), ...restrictions],
+    selectors,
     contextFiles: request.contextFiles ?? role?.contextFiles ?? [...ContextScope.options],
     basePrompt: role?.replacesPrompt ? role.body : sharedSystemPrompt(place),
     isRolePrompt: role?.replacesPrompt,
@@ -209,13 +198,44 @@ export async function planWorktree(
   };
 }
 
-/** The role and the settings, once the user has approved what needs it. `users` is present for an unapproved project. */
+interface Configured extends Configuration {
+  place: ConfigLocation;
+  /** Present for an unapproved project: the configuration without its files. */
+  users?: Configuration;
+}
+
+/** The tools on offer, and every selector that the run must pass. */
+function planTools(
+  request: RunRequest,
+  parent: Parent,
+  { role, settings, users }: Configured,
+  warnings: string[],
+): Pick<SessionPlan, "parentTools" | "selectors"> {
+  const mayDelegate = (parent.inherited?.depth ?? 0) + 1 < settings.maxDepth;
+  const ofRole = role && selectorsOf(role, parent, mayDelegate, request.tools);
+  warnings.push(...(ofRole?.warnings ?? []));
+  const parentTools = ofRole?.offered ?? parent.tools;
+  const roleLayers = ofRole ? [ofRole.layer] : [];
+  const call: SelectorLayer = { ...request, base: parent.cwd, source: "The call", unknownTools: "refuse" };
+  const joined = joinSelectors([...settings.layers, ...roleLayers, call], parentTools, warnings);
+
+  const restrictions = [...(parent.inherited?.limits ?? [])];
+  if (users) {
+    // The run must also pass the selectors as they would be without the project's, so those can only take away.
+    const usersLayers = [...users.settings.layers, ...(users.role ? roleLayers : []), call];
+    restrictions.push(joinSelectors(usersLayers, parentTools, []));
+  }
+  restrictions.push(...(ofRole?.bans ?? []), joined);
+  return { parentTools, selectors: [...adapterBans(restrictions, parentTools, warnings), ...restrictions] };
+}
+
+/** The role and the settings, once the user has approved what needs it. */
 async function configure(
   asked: RunRequest,
   parent: Parent,
   agentDir: string,
   overrides: Overrides,
-): Promise<Configuration & { users?: Configuration; place: ConfigLocation }> {
+): Promise<Configured> {
   const { cwd, trusted, approved } = parent;
   const place: ConfigLocation = { agentDir, cwd, trusted, approved };
   if (parent.refusal) throw new SubagentError("CONFIG_ERROR", parent.refusal);

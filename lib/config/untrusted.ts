@@ -14,11 +14,9 @@ export function untrustedWarnings({ agentDir, cwd, trusted }: ConfigLocation): s
       .filter((folder) => !folder.isMixed || filesIn(folder).some(({ route }) => !route.startsWith("agents/")))
       .map(({ path }) => path),
   ].filter((path) => existsSync(path));
+  if (skipped.length === 0) return [];
   const names = skipped.map((path) => relative(cwd, path)).join(", ");
+  const verb = skipped.length > 1 ? "are" : "is";
   const exception = names.includes(OWN_FILE) ? ", except for limits that are tighter than yours" : "";
-  return names
-    ? [
-        `This project is not trusted, so ${names} ${skipped.length > 1 ? "are" : "is"} skipped${exception}. Start with --approve to trust it.`,
-      ]
-    : [];
+  return [`This project is not trusted, so ${names} ${verb} skipped${exception}. Start with --approve to trust it.`];
 }

@@ -78,9 +78,9 @@ function optionsOf(
   path: string,
 ): Omit<Role, "path" | "body"> {
   const schema = v.partial(SCHEMAS[kind]);
-  const filled = Object.entries(given).flatMap(([key, value]) =>
-    value !== null ? [[key, value]] : EMPTY_MEANS_NONE[kind].includes(key) ? [[key, false]] : [],
-  );
+  const filled = Object.entries(given)
+    .filter(([key, value]) => value !== null || EMPTY_MEANS_NONE[kind].includes(key))
+    .map(([key, value]) => [key, value === null ? false : value]);
   const result = v.safeParse(schema, Object.fromEntries(filled), { abortPipeEarly: true });
   if (!result.success) throw new Error(describeIssues(result.issues, schema));
 
@@ -105,6 +105,7 @@ function optionsOf(
     if (isUnused) role.unusedKeys.push(key);
     if (isOff) role.offBy = `${key}: ${given[known]}`;
     if (warning) role.warnings.push(`${path}: "${key}" ${clip(warning)}.`);
+    // An option that an earlier key has set stays.
     Object.assign(role, {
       ...Object.fromEntries(Object.entries(values).filter(([, set]) => set !== undefined)),
       ...role,

@@ -9,7 +9,7 @@ import type { ConfigLocation } from "../settings.ts";
 import { parseRole, type Role, type RoleKind, type RoleText } from "./file.ts";
 import { BUNDLED, filesIn, roleFolders } from "./folders.ts";
 
-export interface RoleFile {
+interface RoleFile {
   path: string;
   isBorrowed: boolean;
   /** Every name that the role can be called by. The preferred name for display comes first. */

@@ -12,7 +12,7 @@ const NO_AGENTS_INSIDE = /^(\..*|node_modules|skills)$/;
 const NEVER_AN_AGENT = /^SKILL\.md$|\.chain\.md$/;
 const DOCUMENT = /^(README|AGENTS|CLAUDE|CHANGELOG|CONTRIBUTING|LICENSE)\b|^[Rr]eadme\.md$/;
 
-export interface RoleFolder {
+interface RoleFolder {
   path: string;
   kind: RoleKind;
   /** The folder belongs to Claude Code or opencode, so its agents were not written for Pi. */
@@ -21,7 +21,7 @@ export interface RoleFolder {
   isMixed?: boolean;
 }
 
-export interface FoundFile {
+interface FoundFile {
   path: string;
   /** The path within its folder, without `.md`. */
   route: string;

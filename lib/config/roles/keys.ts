@@ -20,7 +20,7 @@ import {
   selectorOf,
 } from "./tool-rules.ts";
 
-export type RoleKeySchema = v.GenericSchema<unknown, RoleOptions>;
+type RoleKeySchema = v.GenericSchema<unknown, RoleOptions>;
 
 const IGNORED: RoleOptions = { isIgnored: true };
 const UNUSED: RoleOptions = { isUnused: true };
@@ -29,10 +29,10 @@ const NO_DELEGATION: RoleOptions = { ban: { tools: [deny("subagent")] } };
 
 const Text = v.pipe(v.string(), nonBlank, v.trim());
 const List = coerced(asList, v.array(Text));
-const Flag = coerced(
-  (word) => (/^(true|yes|on)$/i.test(String(word)) ? true : /^(false|no|off)$/i.test(String(word)) ? false : word),
-  v.boolean(),
-);
+const Flag = coerced((word) => {
+  if (/^(true|yes|on)$/i.test(String(word))) return true;
+  return /^(false|no|off)$/i.test(String(word)) ? false : word;
+}, v.boolean());
 const Count = coerced((count) => (typeof count === "string" && /^\d+$/.test(count) ? +count : count), wholeNumber(0));
 const Level = coerced(
   (level) => (/^(false|none)$/i.test(String(level)) ? "off" : normalizeKey(String(level))),

@@ -1,11 +1,11 @@
-import type { ParentTools } from "../../../protocol/job.ts";
+import { BUILT_IN_TOOLS, type ParentTools } from "../../../protocol/job.ts";
 import { normalizeKey } from "../../shared/input/keys.ts";
 import { isLiteral, parentHasTool } from "../../shared/input/selector.ts";
 import type { ToolRule } from "./options.ts";
 
 export const DELEGATION = "subagents_*";
 
-/** Maps other programs' tool names, normalised by `fold`, to Pi's. An empty list means Pi has no equivalent. */
+/** Maps other programs' tool names, normalised by `normalizeKey`, to Pi's. An empty list means Pi has no equivalent. */
 const COUNTERPARTS = new Map<string, string[]>(
   Object.entries({
     glob: ["find"],
@@ -67,7 +67,6 @@ const COUNTERPARTS = new Map<string, string[]>(
 );
 /** An extension's name before its tool's, or one of Copilot's tool sets before a tool in it. */
 const GROUP = /^(ext:.*|read|edit|search|execute|web|agent)\/(?!\*)/;
-const BUILT_IN = ["read", "bash", "powershell", "edit", "write", "grep", "find", "ls"];
 
 /** The selector patterns that a name in an agent file may stand for, whether or not the parent has such a tool. */
 export function patternsFor({ name: written, allows }: ToolRule, parent: ParentTools): string[] {
@@ -85,7 +84,7 @@ export function patternsFor({ name: written, allows }: ToolRule, parent: ParentT
     const rest = underscored(name).startsWith(server) ? name.slice(server.length) : "";
     return /^[_*]/.test(rest) ? mcpTool(server, rest.replace(/^_/, "")) : [];
   });
-  const sameName = [...BUILT_IN, ...tools].filter((tool) => normalizeKey(tool) === normalizeKey(name));
+  const sameName = [...BUILT_IN_TOOLS, ...tools].filter((tool) => normalizeKey(tool) === normalizeKey(name));
   // To allow an extension's tool that is called `search` or `execute` must not allow Pi's own tools as well.
   const counterparts = allows && sameName.length > 0 ? [] : (COUNTERPARTS.get(normalizeKey(name)) ?? []);
   // An adapter hides its servers' names, so a ban that fits no tool may still mean `server_tool`.
@@ -111,7 +110,7 @@ export function isOffered(pattern: string, parent: ParentTools): boolean {
 export function isFamiliar(name: string): boolean {
   return (
     COUNTERPARTS.has(normalizeKey(name)) ||
-    BUILT_IN.includes(normalizeKey(name)) ||
+    BUILT_IN_TOOLS.includes(normalizeKey(name)) ||
     !isLiteral(name) ||
     /^mcp(__|:)/.test(name)
   );

@@ -142,39 +142,63 @@ function ruleFor(entry: string, allows: boolean): ToolRule {
   return /^:?\*+$/.test(scope) ? { name, allows } : { name, allows: false, condition: entry };
 }
 
+/** What a list of permissions comes to so far. */
+interface Terms extends Pick<RoleOptions, "warning" | "refusal"> {
+  ban: Required<Omit<Ban, "extensions">>;
+}
+
 function permissionTerms(permissions: Record<string, Record<string, Permission>>): RoleOptions {
-  const options: RoleOptions = {};
-  const ban = { tools: [] as ToolRule[], skills: [] as string[], files: [] as FileRule[] } satisfies Ban;
+  const terms: Terms = { ban: { tools: [], skills: [], files: [] } };
   const named = Object.keys(permissions).map(normalizeKey);
   for (const [name, patterns] of Object.entries(permissions)) {
-    const actions = new Set(Object.values(patterns));
-    const allows = !actions.has("ask") && !actions.has("deny");
+    const actions = Object.values(patterns);
     const key = normalizeKey(name);
     if (key === "skill") {
-      ban.skills.push(...Object.entries(patterns).map(([skill, action]) => (action === "allow" ? skill : `!${skill}`)));
-    } else if (key === "externaldirectory" && actions.has("deny")) {
-      options.refusal = `denies ${name}, and a subagent cannot be kept inside a directory`;
+      for (const [skill, action] of Object.entries(patterns))
+        terms.ban.skills.push(action === "allow" ? skill : `!${skill}`);
+    } else if (key === "externaldirectory" && actions.includes("deny")) {
+      terms.refusal = `denies ${name}, and a subagent cannot be kept inside a directory`;
     } else if (key === "externaldirectory" || key === "doomloop") {
-      if (!allows) options.warning = `${options.warning ? `${options.warning}, and ` : ""}has no effect on ${name}`;
+      const earlier = terms.warning ? `${terms.warning}, and ` : "";
+      if (actions.some((action) => action !== "allow")) terms.warning = `${earlier}has no effect on ${name}`;
     } else {
-      const isWhole = actions.size === 1 && "*" in patterns && !actions.has("ask");
-      const isDeniedSoFar = ban.tools.some((rule) => rule.name === "*" && !rule.allows);
-      // Allowing some patterns of a tool has an effect only if an earlier `*` rule denies everything else.
-      if (allows && !isWhole && !isDeniedSoFar) continue;
-      if (name === "*" && !allows) ban.skills.push("!*");
-      const fileTools = fileToolsOf(key, named);
-      const rules = Object.entries(patterns).map(([pattern, action]) => ({ pattern, allows: action === "allow" }));
-      const inOrder = [{ pattern: "*", allows: !isDeniedSoFar }, ...rules];
-      const effective = inOrder.slice(inOrder.findLastIndex(({ pattern }) => pattern === "*"));
-      const hasPathRules = fileTools && effective.length > 1 && effective.some((rule) => rule.allows);
-      if (hasPathRules) ban.files.push(...fileTools.flatMap((tool) => effective.map((rule) => ({ tool, ...rule }))));
-      if (hasPathRules && actions.has("ask")) options.warning = `cannot ask here, so ${name} is denied those paths`;
-      const condition = isWhole || hasPathRules ? undefined : `${name}: ${describe(patterns)}`;
-      for (const tool of fileTools ?? [name])
-        ban.tools.push({ name: tool, allows: !!hasPathRules || (allows && isWhole), condition });
+      addToolPermission(terms, name, patterns, fileToolsOf(key, named));
     }
   }
-  return { ...options, ban };
+  return terms;
+}
+
+/** Patterns can be enforced only for the paths of file tools. Any other tool that has some is withheld. */
+function addToolPermission(
+  terms: Terms,
+  name: string,
+  patterns: Record<string, Permission>,
+  fileTools: FileRule["tool"][] | undefined,
+): void {
+  const { ban } = terms;
+  const actions = new Set(Object.values(patterns));
+  const onlyAllows = !actions.has("ask") && !actions.has("deny");
+  const isUnconditional = actions.size === 1 && "*" in patterns && !actions.has("ask");
+  const isDeniedSoFar = ban.tools.some((rule) => rule.name === "*" && !rule.allows);
+  // Allowing some patterns of a tool has an effect only if an earlier `*` rule denies everything else.
+  if (onlyAllows && !isUnconditional && !isDeniedSoFar) return;
+  if (name === "*" && !onlyAllows) ban.skills.push("!*");
+
+  const rules = Object.entries(patterns).map(([pattern, action]) => ({ pattern, allows: action === "allow" }));
+  const inOrder = [{ pattern: "*", allows: !isDeniedSoFar }, ...rules];
+  const effective = inOrder.slice(inOrder.findLastIndex(({ pattern }) => pattern === "*"));
+  const allowsSomePaths = effective.length > 1 && effective.some((rule) => rule.allows);
+  if (fileTools && allowsSomePaths) {
+    for (const tool of fileTools) {
+      ban.files.push(...effective.map((rule) => ({ tool, ...rule })));
+      ban.tools.push({ name: tool, allows: true, condition: undefined });
+    }
+    if (actions.has("ask")) terms.warning = `cannot ask here, so ${name} is denied those paths`;
+    return;
+  }
+  const condition = isUnconditional ? undefined : `${name}: ${describe(patterns)}`;
+  for (const tool of fileTools ?? [name])
+    ban.tools.push({ name: tool, allows: onlyAllows && isUnconditional, condition });
 }
 
 /** Pi's file tools that a permission covers. One for editing covers `edit` and `write`, unless they have their own. */
