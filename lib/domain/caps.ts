@@ -1,4 +1,4 @@
-// Which models a cap in dollars can hold.
+// A cap in dollars works only for a model whose cost can be counted.
 
 import type { Cap, PricedModel } from "./parent.ts";
 import { hasPrice } from "./usage.ts";
@@ -12,7 +12,7 @@ export function isOnlyInDollars(caps: (Cap | undefined)[]): boolean {
   return caps.some((cap) => cap?.maxCostUsd) && !caps.some((cap) => cap?.maxTokens);
 }
 
-/** Says why these caps could not hold the model, if so. A virtual model is judged later, by each model that it chooses. */
+/** Says why these caps cannot limit the model, if so. A virtual model is judged later, by each model that it chooses. */
 export function priceRefusal(model: PricedModel, caps: (Cap | undefined)[]): string | undefined {
   const isCounted = hasPrice(model) || reportsBill(model) || model.api === "pi-virtual";
   return isOnlyInDollars(caps) && !isCounted ? noPrice(model) : undefined;

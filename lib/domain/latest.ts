@@ -26,9 +26,12 @@ export interface Latest<Run = RunRecord> {
 /** `read` gives a run's record. The lineage ends before a run that is missing. */
 export function lineageOf(first: RunRecord, read: (id: string) => RunRecord | undefined): Lineage {
   const lineage: Lineage = [first];
-  for (let next = first.successor && read(first.successor); next; next = next.successor && read(next.successor)) {
-    if (lineage.some(({ id }) => id === (next as RunRecord).id)) break;
+  let nextId = first.successor;
+  while (nextId) {
+    const next = read(nextId);
+    if (!next || lineage.some(({ id }) => id === next.id)) break;
     lineage.push(next);
+    nextId = next.successor;
   }
   return lineage;
 }

@@ -158,6 +158,7 @@ export const RunRecord = v.object({
   adopted: v.optional(v.boolean()),
   owner: v.optional(Owner),
   commands: v.optional(v.array(ProcessId)),
+  /** The run's worktree. The key keeps the name under which it was first stored. */
   checkout: v.optional(Worktree),
 });
 export type RunRecord = v.InferOutput<typeof RunRecord>;

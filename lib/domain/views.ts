@@ -4,8 +4,7 @@ import { oneLine } from "../shared/text/plain.ts";
 import { clip, clipMiddle } from "../shared/text/wording.ts";
 import { type ChangeState, changeStateOf } from "./changes/applied.ts";
 import type { Latest } from "./latest.ts";
-import type { Spending } from "./record.ts";
-import { type RunRecord, type RunState, RunStatus, RunSummary } from "./record.ts";
+import { type RunRecord, type RunState, RunStatus, RunSummary, type Spending } from "./record.ts";
 import type { RunRequest } from "./request.ts";
 import { shownCommand } from "./verify-command.ts";
 
@@ -113,10 +112,8 @@ export function answerOf(detail: RunDetail): RunAnswer {
 }
 
 function pick<T, Key extends keyof T>(source: T, keys: readonly Key[]): Pick<T, Key> {
-  return Object.fromEntries(keys.filter((key) => source[key] !== undefined).map((key) => [key, source[key]])) as Pick<
-    T,
-    Key
-  >;
+  const present = keys.filter((key) => source[key] !== undefined);
+  return Object.fromEntries(present.map((key) => [key, source[key]])) as Pick<T, Key>;
 }
 
 export function nameOf({ label, excerpt, role }: Pick<RunSummary, "label" | "excerpt" | "role">): string {

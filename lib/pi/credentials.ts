@@ -36,10 +36,7 @@ export async function findCredentials({ agentDir, ai }: Installation, models: Mo
     const { apiKey, headers } = models.getRegisteredProviderConfig(id) ?? {};
     return JSON.stringify([apiKey, headers]);
   });
-  const configured = [
-    ...registered,
-    ...(await Promise.all(files.map((file) => readFile(file, "utf8").catch(ignore)))),
-  ].join();
+  const configured = [...registered, ...(await readCredentialFiles(files))].join();
   const named = [
     ...[...providers].flatMap((provider) => findEnvKeys(provider) ?? []),
     ...[...configured.matchAll(/(?:\$\{?|"apiKey"\s*:\s*")(\w+)/g)].flatMap(([, name = ""]) =>
@@ -53,4 +50,9 @@ export async function findCredentials({ agentDir, ai }: Installation, models: Mo
     files: [...files, ...FILE_VARIABLES.flatMap((name) => env[name] || [])],
     variables: Object.keys(env).filter(isSecret),
   };
+}
+
+/** Most of these files do not exist, and Pi has no key from one that cannot be read. */
+export function readCredentialFiles(files: string[]): Promise<(string | undefined)[]> {
+  return Promise.all(files.map((file) => readFile(file, "utf8").catch(ignore)));
 }

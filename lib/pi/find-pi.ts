@@ -25,7 +25,7 @@ export async function findPi(): Promise<string> {
   const beside = enclosingPackage(resolveBeside());
   if (!beside) return piOnPath();
   if (!beside.startsWith(packageFile("node_modules/"))) return beside;
-  // This copy is our development dependency, so prefer the user's Pi on PATH unless that is too old.
+  // This copy is our development dependency, so prefer the user's Pi on PATH unless that is missing or too old.
   return piOnPath().then(
     (own) => (isTooOld(versionIn(own) ?? "") ? beside : own),
     () => beside,

@@ -87,6 +87,7 @@ async function llamaIfUsed({ sdk, agentDir }: Installation): Promise<InlineExten
 
 /** Gives the session's extensions a limited time to shut down, and then disposes of the session. */
 export async function closeSession(session: AgentSession): Promise<void> {
+  // An extension's failure to shut down must not keep the session open.
   await within(SHUTDOWN_MS, session.extensionRunner.emit({ type: "session_shutdown", reason: "quit" }).catch(ignore));
   session.dispose();
 }

@@ -63,7 +63,9 @@ export class HeldQuestion {
   /** Shows the question below the editor until it may open, or the signal aborts. */
   async #hold(signal: AbortSignal): Promise<Opening> {
     const { promise, resolve } = Promise.withResolvers<Opening>();
-    const timer = setInterval(() => this.#isUserFree() && resolve("unasked"), RECHECK_MS);
+    const timer = setInterval(() => {
+      if (this.#isUserFree()) resolve("unasked");
+    }, RECHECK_MS);
     const forgetSignal = onAbort(signal, () => resolve("unasked"));
     const forgetKeys = this.#keyboard.onKey((key) => {
       if (!key.is(REPLY_KEY)) return "pass";
@@ -83,13 +85,12 @@ export class HeldQuestion {
 
   #showWidget(): void {
     const question = this.#question;
-    const [title, message] = [question.title, question.kind === "confirm" ? question.message : ""].map((text) =>
-      oneLine(text.slice(0, LONGEST_TEXT)),
-    );
+    const title = oneLine(question.title.slice(0, LONGEST_TEXT));
+    const message = question.kind === "confirm" ? oneLine(question.message.slice(0, LONGEST_TEXT)) : "";
     const { theme } = this.#ui;
     const lines = [
       theme.fg("warning", ` ? ${title}`),
-      `   ${theme.fg("accent", `${REPLY_KEY} to answer`)}  ${theme.fg("muted", message ?? "")}`,
+      `   ${theme.fg("accent", `${REPLY_KEY} to answer`)}  ${theme.fg("muted", message)}`,
     ];
     const render = (width: number): string[] =>
       lines.map((line) => this.#keyboard.tui.truncateToWidth(line, width, "…"));

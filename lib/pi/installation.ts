@@ -20,6 +20,7 @@ export interface Installation {
   storageDir: string;
 }
 
+/** The directory of the Pi that `findSdk` has chosen. */
 let found: string | undefined;
 
 export function installationOf(

@@ -20,7 +20,10 @@ export function runnerOf(context: ExtensionContext, sdk: Sdk): ExtensionRunner |
     // A program that embeds Pi has loaded its public entry, whose classes are not the bundle's.
     const entry = (): Sdk => createRequire(import.meta.url)(join(sdk.getPackageDir(), "dist/index.js"));
     const runner = catchRunner(context, sdk) ?? catchRunner(context, entry());
-    return runner && withHandlers(runner).length > 0 === runner.hasHandlers("tool_call") ? runner : undefined;
+    if (!runner) return undefined;
+    // If Pi's private list disagrees with its public answer, the list no longer means what we take it for.
+    const hasListedHandlers = withHandlers(runner).length > 0;
+    return hasListedHandlers === runner.hasHandlers("tool_call") ? runner : undefined;
   } catch {
     return undefined;
   }

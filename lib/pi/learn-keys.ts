@@ -1,11 +1,9 @@
 // Finds the values of the credentials, so that they can be masked.
-import { readFile } from "node:fs/promises";
 import type { Api, Model } from "@earendil-works/pi-ai";
 import type { ModelRegistry } from "@earendil-works/pi-coding-agent";
 import { within } from "../shared/async.ts";
-import { ignore } from "../shared/errors.ts";
 import { addSecrets } from "../shared/text/secrets.ts";
-import { findCredentials } from "./credentials.ts";
+import { findCredentials, readCredentialFiles } from "./credentials.ts";
 import type { Installation } from "./installation.ts";
 
 const SECRET_NAME = /(key|token|secret|password|authorization|key_id|token_bedrock)$|^(access|refresh)$/i;
@@ -48,8 +46,7 @@ export async function learnStoredKeys(installation: Installation, models: ModelR
     const { apiKey, headers } = models.getRegisteredProviderConfig(id) ?? {};
     return JSON.stringify({ apiKey, headers });
   });
-  // Most of these files do not exist, and Pi has no key from one that cannot be read.
-  const texts = await Promise.all(files.map((file) => readFile(file, "utf8").catch(ignore)));
+  const texts = await readCredentialFiles(files);
   const fields = [...[...registered, ...texts].join().matchAll(FIELD)];
   const values = [
     ...fields.flatMap(([, name = "", value = ""]) => (SECRET_NAME.test(name) ? valuesOf(value) : [])),

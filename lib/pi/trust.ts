@@ -16,8 +16,9 @@ const questions = new Map<string, { answer: Promise<boolean>; isApproved?: boole
 
 /** Records and returns whether Pi asked the user to trust this directory. Call it when a session starts. */
 export function noteTrustQuestion(cwd: string, sdk: Sdk): boolean {
-  if (!wasAskedByPi.has(cwd)) wasAskedByPi.set(cwd, sdk.hasTrustRequiringProjectResources(cwd));
-  return wasAskedByPi.get(cwd) as boolean;
+  const wasAsked = wasAskedByPi.get(cwd) ?? sdk.hasTrustRequiringProjectResources(cwd);
+  wasAskedByPi.set(cwd, wasAsked);
+  return wasAsked;
 }
 
 export function trustOf(

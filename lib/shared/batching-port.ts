@@ -12,7 +12,8 @@ export function batchingPort(port: Port): Port {
   };
   return {
     send(message) {
-      if (queued.push(message) === 1) setImmediate(flush);
+      queued.push(message);
+      if (queued.length === 1) setImmediate(flush);
       else if (queued.length === MOST_AT_ONCE) flush();
     },
     listen: (receive) =>

@@ -1,6 +1,6 @@
 import { homedir } from "node:os";
 import { resolve } from "node:path";
-import { parse } from "shell-quote";
+import { type ParseEntry, parse } from "shell-quote";
 import { expandHome } from "./paths.ts";
 
 const MAX_WORDS = 256;
@@ -18,8 +18,7 @@ export function pathsNamedBy(command: string, cwd: string): NamedPath[] {
   let directory = cwd;
   let previous = "";
   for (const entry of command.split("\n", MAX_WORDS).flatMap(wordsOf).slice(0, MAX_WORDS)) {
-    const text = typeof entry === "string" ? entry : "pattern" in entry ? entry.pattern : "";
-    const word = expandHome(text.replace(/^[\w-]+=/, ""));
+    const word = expandHome(textOf(entry).replace(/^[\w-]+=/, ""));
     const path = resolve(directory, word);
     if (word) named.push({ word, path, isPattern: typeof entry !== "string" });
     if (previous === "cd" || previous === "pushd") directory = path;
@@ -30,8 +29,14 @@ export function pathsNamedBy(command: string, cwd: string): NamedPath[] {
   return named;
 }
 
+/** An operator or a comment has no text. */
+function textOf(entry: ParseEntry): string {
+  if (typeof entry === "string") return entry;
+  return "pattern" in entry ? entry.pattern : "";
+}
+
 /** Splits a line into shell words. Returns none for invalid shell, such as a line of a here-document. */
-function wordsOf(line: string): ReturnType<typeof parse> {
+function wordsOf(line: string): ParseEntry[] {
   try {
     return parse(line, (name) => (name === "HOME" ? homedir() : `$${name}`));
   } catch {

@@ -1,3 +1,5 @@
+// The links between a manager and its own workers and helpers, over comlink. Sockets are in `system/rpc`.
+
 import type { ChildProcess } from "node:child_process";
 import { deserialize, serialize } from "node:v8";
 import type { MessagePort } from "node:worker_threads";
@@ -17,7 +19,8 @@ export function asBytes(port: Port, lost: (error: unknown) => void): Port {
     try {
       return deserialize(bytes as Uint8Array);
     } catch (error) {
-      return void lost(error);
+      lost(error);
+      return undefined;
     }
   };
   return {
@@ -48,7 +51,10 @@ export function channelsOf(port: Port): (channel: number) => Port & { close(): v
 export function ipcPort(peer: ChildProcess | NodeJS.Process): Port {
   const send = (peer as ChildProcess).send?.bind(peer);
   return {
-    send: (message) => void (peer.connected && send(message as object, () => {})),
+    send(message) {
+      // Without a callback, a failure would be an "error" event.
+      if (peer.connected) send(message as object, () => {});
+    },
     listen: (receive) => peer.on("message", receive),
   };
 }

@@ -14,6 +14,7 @@ export function acquire(queue: PQueue, signal: AbortSignal): Promise<(() => void
       unsubscribe();
       return new Promise((release) => resolve(release));
     };
+    // It rejects only if the wait is aborted.
     queue.add(hold, { signal: waiting.signal }).catch(() => resolve(undefined));
   });
 }

@@ -12,7 +12,7 @@ export const QUESTION_LIMIT = 800;
 const STALL_MS = 10 * 60_000;
 
 /** A run that ended with a question has failed only as far as the tools are concerned. */
-export type ShownState = RunState | "needs answer" | "answered";
+type ShownState = RunState | "needs answer" | "answered";
 
 export const STATE_COLOURS: Record<ShownState, ThemeColor> = {
   "needs answer": "warning",

@@ -35,10 +35,14 @@ export class OfflinePermissions implements PermissionChecker {
       const reason = `Extension ${inline} checks this run's tool calls, and the program that had it has ended.`;
       return { block: { reason, terminate: true } };
     }
-    // The user may have opened the conversation again, and changed a mode.
+    // The user may have opened the conversation again, and changed a mode. Without a readable file, the entries that
+    // were captured at the launch are used.
     const savedAt = sessionFile === undefined ? undefined : (await stat(sessionFile).catch(ignore))?.mtimeMs;
     if (!this.#loaded || this.#loaded.savedAt !== savedAt)
-      this.#loaded = { savedAt, session: this.close().then(() => this.#open(savedAt !== undefined)) };
+      this.#loaded = {
+        savedAt,
+        session: this.close().then(() => this.#open(savedAt === undefined ? undefined : sessionFile)),
+      };
     const { session, turnedOff } = await this.#loaded.session;
     const activeTools = (): string[] => (turnedOff.includes(call.toolName) ? [] : [call.toolName]);
     const permissions = new SessionPermissions(session.extensionRunner, this.#installation.sdk, activeTools);
@@ -50,15 +54,15 @@ export class OfflinePermissions implements PermissionChecker {
   }
 
   async close(): Promise<void> {
-    const session = (await this.#loaded?.session.catch(ignore))?.session;
-    if (!session) return;
-    await closeSession(session);
+    // A failure to load has already blocked the call that needed the session.
+    const loaded = await this.#loaded?.session.catch(ignore);
+    if (loaded) await closeSession(loaded.session);
   }
 
-  async #open(hasFile: boolean): Promise<Loaded> {
+  async #open(sessionFile: string | undefined): Promise<Loaded> {
     const { sdk, agentDir } = this.#installation;
-    const { cwd, trusted, extensions, flags, sessionFile = "" } = this.#permissionState;
-    const entries = hasFile
+    const { cwd, trusted, extensions, flags } = this.#permissionState;
+    const entries = sessionFile
       ? savedEntries(sdk.SessionManager.open(sessionFile).getBranch())
       : this.#permissionState.entries;
     const settingsManager = sdk.SettingsManager.inMemory({}, { projectTrusted: trusted });

@@ -35,16 +35,6 @@ const MULTIPLE_OF: FuncKeywordDefinition = {
 /** One Ajv instance for each dialect, cached so that its meta-schema is compiled only once. */
 const checkers = new Map<unknown, Ajv>();
 
-function checkSchema(schema: JsonSchema): void {
-  if (!SHAPING_KEYWORDS.some((keyword) => keyword in schema)) {
-    throw unusable(`give it one of ${SHAPING_KEYWORDS.join(", ")}`);
-  }
-  const Dialect = dialectOf(schema);
-  const checker = checkers.get(Dialect) ?? new Dialect(OPTIONS);
-  checkers.set(Dialect, checker);
-  if (!checker.validateSchema(bodyOf(schema))) throw unusable(describe(checker.errors?.slice(0, 1), "the schema"));
-}
-
 /** Compiles a validator. Throws INVALID_SCHEMA if the argument is not a usable JSON Schema. */
 export function compileSchema(schema: JsonSchema): Validator {
   checkSchema(schema);
@@ -56,6 +46,16 @@ export function compileSchema(schema: JsonSchema): Validator {
   } catch (error) {
     throw unusable(messageOf(error), { cause: error });
   }
+}
+
+function checkSchema(schema: JsonSchema): void {
+  if (!SHAPING_KEYWORDS.some((keyword) => keyword in schema)) {
+    throw unusable(`give it one of ${SHAPING_KEYWORDS.join(", ")}`);
+  }
+  const Dialect = dialectOf(schema);
+  const checker = checkers.get(Dialect) ?? new Dialect(OPTIONS);
+  checkers.set(Dialect, checker);
+  if (!checker.validateSchema(bodyOf(schema))) throw unusable(describe(checker.errors?.slice(0, 1), "the schema"));
 }
 
 /**

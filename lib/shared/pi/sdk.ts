@@ -9,13 +9,16 @@ export type Ai = typeof import("@earendil-works/pi-ai");
 export const IN_WORKER: unique symbol = Symbol.for("pi-subagent-pool.worker");
 
 /** Imports the first of these modules that loads, and otherwise fails with the first one's error. */
-export async function importSdk([url, ...fallbacks]: string[]): Promise<Sdk> {
-  try {
-    return await import(url as string);
-  } catch (error) {
-    if (fallbacks.length === 0) throw error;
-    return importSdk(fallbacks).catch(() => Promise.reject(error));
+export async function importSdk(urls: string[]): Promise<Sdk> {
+  const errors: unknown[] = [];
+  for (const url of urls) {
+    try {
+      return await import(url);
+    } catch (error) {
+      errors.push(error);
+    }
   }
+  throw errors[0];
 }
 
 /** The JSON of a call's arguments. A signal cannot cross a port; the receiver supplies its own. */

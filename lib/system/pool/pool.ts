@@ -8,7 +8,7 @@ import { startProcessHost } from "./process-host.ts";
 import { threadHosts } from "./thread-host.ts";
 import { Worker } from "./worker.ts";
 
-export interface Demand {
+interface Demand {
   /** How many runs may be in the worker at once. */
   runsPerWorker: number;
   memoryLimitMb: number;
@@ -83,7 +83,9 @@ export class Pool {
     if (signal.aborted) return Promise.resolve(undefined);
     const { promise, resolve, reject } = Promise.withResolvers<Lease | undefined>();
     const waiter: LeaseRequest = { demand, grant: resolve, refuse: reject };
-    const forget = onAbort(signal, () => this.#waiters.delete(waiter) && resolve(undefined));
+    const forget = onAbort(signal, () => {
+      if (this.#waiters.delete(waiter)) resolve(undefined);
+    });
     this.#waiters.add(waiter);
     this.expect(Math.max(0, this.#expected * demand.runsPerWorker - 1), demand);
     return promise.finally(forget);
@@ -98,6 +100,13 @@ export class Pool {
 
   #schedule(): void {
     if (this.#closed) return;
+    const awaited = this.#placeWaiters();
+    this.#bootFor(awaited);
+    this.#prewarm(wholeWorkers(awaited));
+  }
+
+  /** Gives a worker to each waiting run that one has room for. Returns how many workers the other runs would fill. */
+  #placeWaiters(): number {
     let awaited = 0;
     const unplaceable = new Set<number>();
     for (const waiter of this.#waiters) {
@@ -110,6 +119,11 @@ export class Pool {
         awaited += 1 / runsPerWorker;
       }
     }
+    return awaited;
+  }
+
+  /** Boots workers for the runs that are waiting, and for those that are expected. */
+  #bootFor(awaited: number): void {
     const ready = [...this.#members].filter(({ state }) => state === "ready");
     const idle = ready.filter(({ runs }) => runs === 0).length;
     const spare = ready.reduce((sum, { runs, capacity }) => sum + (runs > 0 ? 1 - runs / capacity : 0), 0);
@@ -117,7 +131,6 @@ export class Pool {
     // Booting is CPU-bound, so more boots at once than cores would delay the first runs without helping the last.
     const wanted = Math.min(wholeWorkers(needed) - idle, availableParallelism());
     for (let missing = wanted - this.#booting; missing > 0; missing--) void this.#boot();
-    this.#prewarm(wholeWorkers(awaited));
   }
 
   /** Boots workers up to the peak demand, ready for the next burst: one at a time, and only while the pool is idle. */
@@ -139,18 +152,20 @@ export class Pool {
 
   #grant(member: Member, waiter: LeaseRequest): void {
     this.#waiters.delete(waiter);
-    if (member.runs++ === 0) {
+    member.runs++;
+    if (member.runs === 1) {
       member.capacity = waiter.demand.runsPerWorker;
       member.unwatch?.();
-      member.unwatch = member.worker.watch(waiter.demand.memoryLimitMb, member.capacity > 1);
+      member.unwatch = member.worker.watch({ limitMb: waiter.demand.memoryLimitMb, isShared: member.capacity > 1 });
     }
     waiter.grant({ worker: member.worker, release: (reusable) => this.#release(member, reusable) });
   }
 
   async #release(member: Member, reusable: boolean): Promise<void> {
-    if (!reusable || member.worker.died.aborted) member.state = "draining";
-    if (member.runs === 1 && member.worker.usedMb > RETIRE_ABOVE_MB) member.state = "draining";
-    if (--member.runs === 0 && member.state === "draining") return this.#retire(member);
+    member.runs--;
+    const isTooLarge = member.runs === 0 && member.worker.usedMb > RETIRE_ABOVE_MB;
+    if (!reusable || member.worker.died.aborted || isTooLarge) member.state = "draining";
+    if (member.runs === 0 && member.state === "draining") return this.#retire(member);
     if (member.runs === 0) this.#markIdle(member);
     this.#schedule();
   }
@@ -162,13 +177,14 @@ export class Pool {
       const member: Member = { worker: new Worker(this.#startHost()), state: "booting", runs: 0, capacity: 1 };
       const { died } = member.worker;
       this.#members.add(member);
-      onAbort(died, () => member.runs === 0 && this.#retire(member));
+      onAbort(died, () => {
+        if (member.runs === 0) void this.#retire(member);
+      });
       await member.worker.boot(this.#piModules);
       this.#lostBoots = died.aborted ? this.#lostBoots + 1 : 0;
-      const diedWithProcess = member.worker.loss?.unit !== member.worker && this.#lostBoots < MOST_LOST_BOOTS;
-      if (!died.aborted) this.#markIdle(member);
-      else if (!diedWithProcess) cause = died.reason;
-      if (!died.aborted && this.#waiters.size === 0) member.worker.remote.warmUp().catch(ignore);
+      const isWorthRepeating = member.worker.loss?.unit !== member.worker && this.#lostBoots < MOST_LOST_BOOTS;
+      if (!died.aborted) this.#bootSucceeded(member);
+      else if (!isWorthRepeating) cause = died.reason;
     } catch (error) {
       cause = `could not be created (${messageOf(error)})`;
     } finally {
@@ -178,20 +194,32 @@ export class Pool {
     this.#schedule();
   }
 
+  #bootSucceeded(member: Member): void {
+    this.#markIdle(member);
+    // Warming up only saves time, so its failure costs nothing more.
+    if (this.#waiters.size === 0) member.worker.remote.warmUp().catch(ignore);
+  }
+
   /** Fails one waiting run's attempt for each failed boot, so that booting is not retried for ever. */
   #bootFailed(cause: string): void {
-    this.#expected = this.#peakDemand = 0;
+    this.#forgetDemand();
     const [waiter] = this.#waiters;
     if (!waiter) return;
     this.#waiters.delete(waiter);
     waiter.refuse(new Ended(endings.neverBooted(cause)));
   }
 
+  /** No more workers are booted in advance, until runs ask for them again. */
+  #forgetDemand(): void {
+    this.#expected = 0;
+    this.#peakDemand = 0;
+  }
+
   #markIdle(member: Member): void {
     member.state = "ready";
     member.unwatch?.();
     member.unwatch = after(this.#idleWorkerMs, () => {
-      this.#expected = this.#peakDemand = 0;
+      this.#forgetDemand();
       void this.#retire(member);
     });
   }

@@ -15,6 +15,7 @@ export function startProcessHost(): WorkerHost {
     stdio: ["ignore", "ignore", "pipe", "pipe", "ipc"],
   });
   let residentBytes: number | undefined;
+  // A thread of the worker prints its memory use, even while the main thread is blocked. `exited` reports a broken pipe.
   const watchdog = child.stdio?.[3] as Readable | undefined;
   if (watchdog) {
     createInterface(watchdog)

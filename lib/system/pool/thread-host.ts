@@ -11,6 +11,15 @@ import { type Exit, startProcess, type WorkerHost } from "./host.ts";
  */
 const SMALL_YOUNG_GENERATION = "--max-semi-space-size=2";
 
+/** Returns the function that starts a pool's threads. */
+export function threadHosts(piModules: string[]): () => WorkerHost {
+  let current: ThreadsProcess | undefined;
+  return () => {
+    if (!current || current.isOver) current = new ThreadsProcess(piModules);
+    return current.startThread();
+  };
+}
+
 /** The process that holds a pool's threads. It is killed with the last one, which frees their memory and zombies. */
 class ThreadsProcess {
   isOver = false;
@@ -42,20 +51,15 @@ class ThreadsProcess {
     const kill = (): void => {
       if (!this.#threads.delete(id)) return;
       port.close();
-      if (this.#threads.size > 0 && !this.isOver) return void this.#remote.end(id).catch(ignore);
+      if (this.#threads.size > 0 && !this.isOver) {
+        // The thread's ending is reported through `exited`, and not by this call.
+        this.#remote.end(id).catch(ignore);
+        return;
+      }
       this.isOver = true;
       this.#started.child.kill("SIGKILL");
       resolve(this.#started.exited);
     };
     return { port, process: this, exited, kill, memoryBytes: () => this.#remote.memoryBytes(id) };
   }
-}
-
-/** Returns the function that starts a pool's threads. */
-export function threadHosts(piModules: string[]): () => WorkerHost {
-  let current: ThreadsProcess | undefined;
-  return () => {
-    if (!current || current.isOver) current = new ThreadsProcess(piModules);
-    return current.startThread();
-  };
 }

@@ -81,18 +81,12 @@ export class Worker extends EventEmitter<{ stalled: [] }> {
    * Kills the worker if its memory passes the limit, or if it is shared and stops answering pings: a run may block its
    * own worker, but not one that other runs are using. Returns the function that stops watching.
    */
-  watch(limitMb: number, isShared: boolean): () => void {
-    const stops = [
-      poll(MEMORY_POLL_MS, async () => {
-        const usedMb = ((await this.#host.memoryBytes()) ?? 0) / 2 ** 20;
-        this.usedMb = usedMb;
-        if (usedMb > limitMb)
-          this.kill(`passed its memory limit (memoryLimitMb is ${limitMb}; it used ${Math.ceil(usedMb)} MB)`);
-      }),
-      isShared ? poll(PING_EVERY_MS, () => this.#checkForStall()) : ignore,
-    ];
+  watch({ limitMb, isShared }: { limitMb: number; isShared: boolean }): () => void {
+    const stopMeasuring = poll(MEMORY_POLL_MS, () => this.#checkMemory(limitMb));
+    const stopPinging = isShared ? poll(PING_EVERY_MS, () => this.#checkForStall()) : undefined;
     return () => {
-      for (const stop of stops) stop();
+      stopMeasuring();
+      stopPinging?.();
     };
   }
 
@@ -103,8 +97,9 @@ export class Worker extends EventEmitter<{ stalled: [] }> {
       this.remote.ping().then(() => true),
     );
     for (let left = ms; left > 0; left = this.#repliedAt + ms - performance.now()) {
+      if (await within(left, answer)) return true;
       // If our own thread was blocked, the timer can fire before a timely reply is read, so wait briefly once more.
-      if ((await within(left, answer)) ?? (await within(PING_GRACE_MS, answer))) return true;
+      if (await within(PING_GRACE_MS, answer)) return true;
       if (this.died.aborted) break;
     }
     return false;
@@ -113,6 +108,7 @@ export class Worker extends EventEmitter<{ stalled: [] }> {
   /** Ends the worker once it has reaped its children, if it still can. */
   async retire(): Promise<void> {
     this.#die("was retired");
+    // It is killed next, whether or not it could reap.
     await within(REAP_DEADLINE_MS, Promise.race([this.remote.reap().catch(ignore), this.#host.exited]));
     this.#host.kill();
     await within(REAP_DEADLINE_MS, this.#host.exited);
@@ -122,6 +118,12 @@ export class Worker extends EventEmitter<{ stalled: [] }> {
   kill(cause: string): void {
     this.#die(cause);
     this.#host.kill();
+  }
+
+  async #checkMemory(limitMb: number): Promise<void> {
+    this.usedMb = ((await this.#host.memoryBytes()) ?? 0) / 2 ** 20;
+    if (this.usedMb > limitMb)
+      this.kill(`passed its memory limit (memoryLimitMb is ${limitMb}; it used ${Math.ceil(this.usedMb)} MB)`);
   }
 
   async #checkForStall(): Promise<void> {

@@ -32,6 +32,7 @@ export async function endCommands(runCommands: RunCommands): Promise<string | un
       known = await findRemaining();
       if (known.length === 0) return undefined;
       await Promise.all(known.map(({ pid }) => send(pid, signal)));
+      // If the processes cannot be read, the next listing is retried and reports that.
       await waitForExit(known).catch(ignore);
     }
     known = await findRemaining();

@@ -47,6 +47,7 @@ export class HelperProcess<Call, Result> {
     const id = ++this.#serial;
     countCall(connection, 1);
     const answered = api.run(id, call).then((result) => ({ result }));
+    // If the helper cannot cancel, the call below still gets its answer or its exit.
     const forget = onAbort(signal, () => api.cancel(id).catch(ignore));
     try {
       const answer = await unlessAborted(exited, answered);
@@ -100,7 +101,12 @@ function countCall(connection: Omit<Connection<never, never>, "api">, change: 1 
   connection.calls += change;
   clearTimeout(connection.idleTimer);
   // The calls are optional because Bun's channel has no `ref` or `unref`.
-  for (const handle of [child, child.channel]) handle?.[connection.calls > 0 ? "ref" : "unref"]?.();
-  if (connection.calls === 0)
-    connection.idleTimer = setTimeout(() => child.connected && child.disconnect(), IDLE_MS).unref();
+  for (const handle of [child, child.channel]) {
+    if (connection.calls > 0) handle?.ref?.();
+    else handle?.unref?.();
+  }
+  if (connection.calls > 0) return;
+  connection.idleTimer = setTimeout(() => {
+    if (child.connected) child.disconnect();
+  }, IDLE_MS).unref();
 }

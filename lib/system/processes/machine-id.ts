@@ -10,7 +10,7 @@ const QUERIES: Partial<Record<NodeJS.Platform, [file: string, ...args: string[]]
   win32: [windowsProgram("reg.exe"), "query", "HKLM\\SOFTWARE\\Microsoft\\Cryptography", "/v", "MachineGuid"],
 };
 
-/** The operating system's ID for this machine. Undefined if there is none, as in many containers. */
+/** The operating system's ID for this machine. Undefined if it cannot be read for any reason, as in many containers. */
 export async function machineId(): Promise<string | undefined> {
   const [file, ...args] = QUERIES[process.platform] ?? [];
   if (!file) return (await readFile("/etc/machine-id", "utf8").catch(ignore))?.trim() || undefined;

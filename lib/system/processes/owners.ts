@@ -3,7 +3,7 @@ import { readFileSync, readlinkSync } from "node:fs";
 import { hostname, uptime } from "node:os";
 import type { Owner } from "../../domain/owner.ts";
 import { ignore, SubagentError } from "../../shared/errors.ts";
-import { identify, isSameProcess } from "../../shared/process-id.ts";
+import { identify, isSameProcess, type ProcessInfo } from "../../shared/process-id.ts";
 import { machineId } from "./machine-id.ts";
 import { findProcess } from "./table.ts";
 
@@ -57,18 +57,23 @@ export async function isDead(owner: Owner): Promise<boolean> {
   if (owner.isReleased || released.has(owner.token)) return true;
   if (!sharesProcesses(owner)) return isFromHere(owner) && owner.boot !== thisProcess.boot;
   if (!processExists(owner.pid)) return true;
-  const found = await findProcess(owner.pid).catch(ignore);
+  const found = await findIfPossible(owner.pid);
   return !!found && (found.zombie || !isSameProcess(owner, found));
 }
 
 /** `isDead` for a record that has only a pid. A process newer than the run is not its owner. */
 export async function isDeadOrNewerThan(pid: number, runStartedAt: number): Promise<boolean> {
   if (!processExists(pid)) return true;
-  const found = await findProcess(pid).catch(ignore);
+  const found = await findIfPossible(pid);
   if (!found) return false;
   const bootedAt = Date.now() - uptime() * 1000;
   const startedAt = process.platform === "linux" ? bootedAt + (found.start / TICKS_PER_SECOND) * 1000 : found.start;
   return found.zombie || startedAt > runStartedAt + CLOCK_SLACK_MS;
+}
+
+/** A failure to ask the system proves nothing, so the process then counts as alive. */
+function findIfPossible(pid: number): Promise<ProcessInfo | undefined> {
+  return findProcess(pid).catch(ignore);
 }
 
 export function processExists(pid: number): boolean {
@@ -88,6 +93,8 @@ function readOrUndefined(read: () => string): string | undefined {
 }
 
 export function belongsElsewhere({ id, owner }: { id: string; owner?: Owner }, verb: string): SubagentError {
-  const reason = `Run ${id} belongs to ${owner ? describeOwner(owner) : "another process"}, so ${verb} it there${owner?.socket ? `, or have the user run "subagents ${verb}"` : ""}.`;
+  const holder = owner ? describeOwner(owner) : "another process";
+  const alternative = owner?.socket ? `, or have the user run "subagents ${verb}"` : "";
+  const reason = `Run ${id} belongs to ${holder}, so ${verb} it there${alternative}.`;
   return new SubagentError("AGENT_FAILED", reason + releaseHint(owner, id));
 }

@@ -47,7 +47,8 @@ async function readProc(): Promise<ProcessRow[]> {
       limitReads(() =>
         within(READ_DEADLINE_MS, readFile(`/proc/${name}/environ`, "latin1").then(markerIn, ignoreIfGone)),
       );
-    if (rows.push({ ...info, runId: () => (runId ??= read()) }) % ROWS_BETWEEN_YIELDS === 0) await nextTurn();
+    rows.push({ ...info, runId: () => (runId ??= read()) });
+    if (rows.length % ROWS_BETWEEN_YIELDS === 0) await nextTurn();
   }
   return rows;
 }
@@ -69,7 +70,9 @@ async function listWithPs(): Promise<ProcessRow[]> {
   return (await list("axww")).flatMap(([pid, parent, group, state, started, command = ""]) => {
     if (!state) return [];
     return {
-      ...{ pid: Number(pid), parent: Number(parent), group: Number(group) },
+      pid: Number(pid),
+      parent: Number(parent),
+      group: Number(group),
       start: Date.parse(`${started} UTC`),
       zombie: state.startsWith("Z"),
       runId: async () => markerIn((await withEnvironment(pid))?.replace(command, "") ?? ""),
@@ -90,14 +93,9 @@ async function listWithPowerShell(): Promise<ProcessRow[]> {
 
 async function outputOf(file: string, args: string[]): Promise<string[]> {
   const { execa } = await import("execa");
-  return (
-    await execa(file, args, {
-      stdin: "ignore",
-      lines: true,
-      timeout: COMMAND_DEADLINE_MS,
-      env: { LC_ALL: "C", TZ: "UTC" },
-    })
-  ).stdout;
+  const env = { LC_ALL: "C", TZ: "UTC" };
+  const { stdout } = await execa(file, args, { stdin: "ignore", lines: true, timeout: COMMAND_DEADLINE_MS, env });
+  return stdout;
 }
 
 function markerIn(environment: string): string | undefined {

@@ -18,7 +18,7 @@ import type { Peer } from "./peer.ts";
 const RESTRICTIONS_POLL_MS = 250;
 
 /** `undecided` means that only the conversation can decide. `reason` is a sentence that says why. */
-export type OfflineCheck = { kind: "decided"; decision: PermissionDecision } | { kind: "undecided"; reason: string };
+type OfflineCheck = { kind: "decided"; decision: PermissionDecision } | { kind: "undecided"; reason: string };
 
 /**
  * Asks a Pi in another process to check a tool call. Resolves to undefined only if that Pi has disconnected cleanly or
@@ -34,7 +34,8 @@ export async function checkRemotely(
     if (!peer.gone.aborted) throw error;
   });
   if (decision) return decision;
-  if (!permissionState.isLive || peer?.hasClosedCleanly || (await isDead(permissionState.owner))) return undefined;
+  const hasLeft = !permissionState.isLive || peer?.hasClosedCleanly;
+  if (hasLeft || (await isDead(permissionState.owner))) return undefined;
   throw new Error("The call is blocked, since the Pi that checks this run's tool calls cannot be reached.");
 }
 

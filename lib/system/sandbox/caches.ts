@@ -17,10 +17,9 @@ export interface Cache {
 
 export function usersCaches(project: string[]): Cache[] {
   const { env, platform } = process;
-  const at = (variable: string, usual: string, holdsInstalled?: boolean): Cache => ({
+  const at = (variable: string, usual: string): Cache => ({
     path: env[variable] || join(homedir(), usual),
     variables: [variable],
-    holdsInstalled,
   });
   const common = platform === "darwin" ? "Library/Caches" : ".cache";
   const inCommon = (variable: string, name: string): Cache[] =>
@@ -30,9 +29,9 @@ export function usersCaches(project: string[]): Cache[] {
     ...[inCommon("PIP_CACHE_DIR", "pip"), inCommon("UV_CACHE_DIR", "uv"), inCommon("GOCACHE", "go-build")].flat(),
     at("npm_config_cache", ".npm"),
     at("BUN_INSTALL_CACHE_DIR", ".bun/install/cache"),
-    at("YARN_GLOBAL_FOLDER", ".yarn/berry", true),
-    at("CARGO_HOME", ".cargo", true),
-    at("GOMODCACHE", "go/pkg/mod", true),
+    { ...at("YARN_GLOBAL_FOLDER", ".yarn/berry"), holdsInstalled: true },
+    { ...at("CARGO_HOME", ".cargo"), holdsInstalled: true },
+    { ...at("GOMODCACHE", "go/pkg/mod"), holdsInstalled: true },
     at("GRADLE_USER_HOME", ".gradle"),
     { path: join(homedir(), ".m2"), variables: [] },
     ...project.flatMap(pnpmStore).slice(0, 1),

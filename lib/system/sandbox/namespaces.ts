@@ -64,7 +64,9 @@ export class Namespaces {
     const layers = wanted.caches.flatMap((_, n) => [`upper-${n}`, `work-${n}`]);
     await Promise.all(layers.map((name) => mkdir(join(wanted.folder, name))));
     const namespaces = new Namespaces(wanted);
-    if (await within(START_DEADLINE_MS, namespaces.#connect(nsenter, wanted).catch(ignore))) return namespaces;
+    // Systems refuse in many ways, and each means that the run goes without.
+    const isUsable = await within(START_DEADLINE_MS, namespaces.#connect(nsenter, wanted).catch(ignore));
+    if (isUsable) return namespaces;
     await namespaces.close();
     return undefined;
   }
@@ -93,6 +95,7 @@ export class Namespaces {
     await within(EXIT_DEADLINE_MS, this.#exited);
     this.#init.unref();
     for (const stream of this.#init.stdio ?? []) stream?.destroy();
+    // They were only read, so a failure to close one loses nothing.
     await Promise.allSettled(this.#handles.map((handle) => handle.close()));
   }
 
@@ -112,7 +115,9 @@ export class Namespaces {
     }
     this.launcher = [nsenter, "--preserve-credentials", ...flags, bwrap];
     this.overlays = caches.filter((_, n) => mounted.includes(`${n}`));
-    isNestingProven ||= !(await probe({ launcher: this.launcher, network: "run", sharesProcesses: true }));
+    if (isNestingProven) return true;
+    const failure = await probe({ launcher: this.launcher, network: "run", sharesProcesses: true });
+    isNestingProven = !failure;
     return isNestingProven;
   }
 }

@@ -3,7 +3,7 @@ import { clip } from "../../../shared/text/wording.ts";
 import type { Message } from "../../../store/transcript.ts";
 import type { Block } from "../layout.ts";
 
-export interface TruncationLimits {
+interface TruncationLimits {
   characters: number;
   resultLines: number;
 }
