@@ -18,6 +18,8 @@ import { tell } from "./open-command.ts";
 
 const REPAINT_MS = 1000;
 
+type Parsed = { kind: "batch"; file: string; flags: BatchFlags } | { kind: "help" | "error"; text: string };
+
 /** `/subagents batch FILE`. Resolves once the input is checked. Without a UI it also awaits the batch, or Pi exits. */
 export async function startBatch(
   args: string,
@@ -25,33 +27,22 @@ export async function startBatch(
   subagents: SubagentsApi,
   followUp: (notice: Notice) => void,
 ): Promise<void> {
-  let output = "";
-  const collect = (text: string): void => {
-    output += text;
-  };
-  const command = withBatchFlags(new Command("/subagents batch"))
-    .exitOverride()
-    .configureOutput({ writeOut: collect, writeErr: collect, outputError, getOutHelpWidth: () => 100 });
   const words = parseArgsStringToArgv(args);
-  try {
-    command.parse(words, { from: "user" });
-  } catch {
-    return tell(context, output.trim().replace(/^error: /, ""), output.startsWith("error") ? "error" : "info");
-  }
-  const file = command.args[0] as string;
-  const flags = command.opts<BatchFlags>();
+  const parsed = parse(words);
+  if (parsed.kind !== "batch") return tell(context, parsed.text, parsed.kind === "error" ? "error" : "info");
+  const { file, flags } = parsed;
   if (file === "-" || flags.out === "-") throw invalid("Standard input and output belong to Pi. Name a file");
-  const batch = await readBatch(file, { out: `${file.replace(/\.\w+$/, "")}.results.jsonl`, ...flags }, context.cwd, [
-    "/subagents",
-    "batch",
-    ...words,
-  ]);
+  const defaults = { out: `${file.replace(/\.\w+$/, "")}.results.jsonl` };
+  const batch = await readBatch(file, { ...defaults, ...flags }, context.cwd, ["/subagents", "batch", ...words]);
   const manager = await subagents.manager();
   const parent = await subagents.parent(context);
 
   const started = Promise.withResolvers<CheckedBatch>();
-  const notify = (message: string): void => void (manager.isDisposed || tell(context, plain(message), "warning"));
+  const notify = (message: string): void => {
+    if (!manager.isDisposed) void tell(context, plain(message), "warning");
+  };
   const closing = new ClosingReport();
+  // It resolves to the reason why the batch ended early, if it did.
   const written = writeBatch(batch, manager, parent, {
     backendFor,
     onStart: started.resolve,
@@ -61,13 +52,17 @@ export async function startBatch(
     started.reject(error);
     return messageOf(error);
   });
-  void written.finally(manager.beforeClosing(() => written));
+  const stopHoldingManager = manager.beforeClosing(() => written);
+  void written.finally(stopHoldingManager);
   const checked = await started.promise;
   const { progress } = checked;
   const startedAt = performance.now();
   const name = batchName(batch.out ?? file);
   await tell(context, `${name}: ${plain(announcement(checked, batch))}`);
-  if (batch.isDryRun) return void (await written);
+  if (batch.isDryRun) {
+    await written;
+    return;
+  }
 
   const { ui, hasUI } = context;
   const { backgroundWidget } = manager.settingsAt(parent);
@@ -89,12 +84,14 @@ export async function startBatch(
     ]
       .filter(Boolean)
       .join(" ");
-    const text = plain([headline, ...(await closing.text(checked, batch, manager).catch(() => []))].join("\n"));
-    const state = failure ? "stopped" : progress().failed > 0 ? "failed" : "completed";
+    // The results are on disk, so the headline goes out even if the store has closed and the details cannot be read.
+    const details = await closing.text(checked, batch, manager).catch(() => []);
+    const text = plain([headline, ...details].join("\n"));
+    const outcome = progress().failed > 0 ? "failed" : "completed";
     if (hasUI)
       followUp({
         id: `${batch.out} ${startedAt}`,
-        state,
+        state: failure ? "stopped" : outcome,
         name,
         text,
         // The user started it, and did not ask for a turn of the model's.
@@ -103,5 +100,25 @@ export async function startBatch(
       });
     else await tell(context, text);
   });
-  await (hasUI ? void reported.catch(ignore) : reported);
+  // With a UI, the report fails only if the conversation has closed, so that nobody is left to tell.
+  if (hasUI) reported.catch(ignore);
+  else await reported;
+}
+
+function parse(words: string[]): Parsed {
+  let output = "";
+  const collect = (text: string): void => {
+    output += text;
+  };
+  const command = withBatchFlags(new Command("/subagents batch"))
+    .exitOverride()
+    .configureOutput({ writeOut: collect, writeErr: collect, outputError, getOutHelpWidth: () => 100 });
+  try {
+    command.parse(words, { from: "user" });
+  } catch {
+    // Commander throws where it would exit, after it has written its help or its error.
+    return { kind: output.startsWith("error") ? "error" : "help", text: output.trim().replace(/^error: /, "") };
+  }
+  const [file = ""] = command.args;
+  return { kind: "batch", file, flags: command.opts<BatchFlags>() };
 }

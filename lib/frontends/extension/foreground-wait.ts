@@ -24,6 +24,7 @@ export async function waitInForeground(
   };
   update(launched);
   manager.on("progress", update).on("backgrounded", leave);
+  // The wait below gives the run's outcome or error, whatever becomes of the stop.
   const unsubscribe = onAbort(signal, () => manager.stop(id, { isCancelled: true }).catch(ignore));
   if (toolCallId !== undefined) manager.awaitedByModel.add(id);
   try {

@@ -43,7 +43,9 @@ export function registerInterface(pi: ExtensionAPI, subagents: SubagentsApi, out
   let widget: LiveWidget | undefined;
   let unattended: Unattended | undefined;
   // A store that cannot be read is reported by whatever the user does with it next.
-  const findUnattended = (): void => void unattended?.refresh().catch(ignore);
+  const findUnattended = (): void => {
+    unattended?.refresh().catch(ignore);
+  };
   pi.registerMessageRenderer<Notice[]>(FOLLOW_UP, ({ details = [] }, options, theme) =>
     staticView(kitFor(theme), followUpRows(details, optionsOf(theme, options)), options.outputPad),
   );
@@ -75,21 +77,25 @@ export function registerInterface(pi: ExtensionAPI, subagents: SubagentsApi, out
       const { openSubagents, tell } = await import("./open-command.ts");
       try {
         const [, subcommand, rest = ""] = /^(\S+)\s*(.*)$/s.exec(args.trim()) ?? [];
-        if (subcommand === "roles") return await (await import("./role-commands.ts")).showRoles(context, subagents);
-        if (subcommand === "run")
-          return await (await import("./role-commands.ts")).runRole(rest, context, subagents, outbox);
-        if (subcommand === "batch") {
+        if (subcommand === "roles") {
+          const { showRoles } = await import("./role-commands.ts");
+          await showRoles(context, subagents);
+        } else if (subcommand === "run") {
+          const { runRole } = await import("./role-commands.ts");
+          await runRole(rest, context, subagents, outbox);
+        } else if (subcommand === "batch") {
           const { startBatch } = await import("./batch-command.ts");
-          return await startBatch(rest, context, subagents, (notice) => outbox.send(notice));
+          await startBatch(rest, context, subagents, (notice) => outbox.send(notice));
+        } else if (subcommand) {
+          await tell(context, "Usage: /subagents [roles | run ROLE TASK | batch FILE [--help]]", "warning");
+        } else {
+          await subagents.manager();
+          widget?.setHidden(true);
+          await openSubagents(pi, context, subagents, context.mode === "tui" ? tui : undefined).finally(() => {
+            widget?.setHidden(false);
+            findUnattended();
+          });
         }
-        if (subcommand)
-          return await tell(context, "Usage: /subagents [roles | run ROLE TASK | batch FILE [--help]]", "warning");
-        await subagents.manager();
-        widget?.setHidden(true);
-        await openSubagents(pi, context, subagents, context.mode === "tui" ? tui : undefined).finally(() => {
-          widget?.setHidden(false);
-          findUnattended();
-        });
       } catch (error) {
         await tell(context, plain(messageOf(error)), "error");
       }

@@ -32,16 +32,19 @@ export function extension(
     registerInterface(pi, manager, outbox);
     serveShell(pi, manager, outbox);
     askBeforeLeaving(pi, manager);
-    pi.on("session_start", (_event, context) => {
-      const { cwd, ui, hasUI } = context;
-      const sdk = hostModules()?.sdk;
-      if (sdk) noteTrustQuestion(cwd, sdk);
-      if (hasUI) keepChoices(ui);
-      const runner = sdk && runnerOf(context, sdk);
-      if (runner) memoryOf(runner);
-    });
+    pi.on("session_start", (_event, context) => watchPermissions(context));
   }
   pi.on("session_shutdown", () => manager.dispose?.());
+}
+
+/** Starts to record what later launches and permission checks need to know about the session. */
+function watchPermissions(context: ExtensionContext): void {
+  const { cwd, ui, hasUI } = context;
+  const sdk = hostModules()?.sdk;
+  if (sdk) noteTrustQuestion(cwd, sdk);
+  if (hasUI) keepChoices(ui);
+  const runner = sdk && runnerOf(context, sdk);
+  if (runner) memoryOf(runner);
 }
 
 /** Boots a worker while the model is still streaming its tool call, which takes seconds. */
@@ -84,6 +87,7 @@ function addRolesToPrompt(pi: ExtensionAPI, subagents: SubagentsApi): void {
 function serveShell(pi: ExtensionAPI, subagents: SubagentsApi, outbox: Outbox): void {
   let opened: Promise<(() => void) | undefined> | undefined;
   const open = async (context: ExtensionContext): Promise<undefined> => {
+    // The user's shell command must run even if it cannot be given the `subagents` command.
     opened ??= import("./shell-access.ts")
       .then(({ openShellAccess }) => openShellAccess(context, subagents, outbox))
       .catch(ignore);
@@ -108,10 +112,8 @@ function askBeforeLeaving(pi: ExtensionAPI, subagents: SubagentsApi): void {
     const signal = mode === "tui" ? undefined : AbortSignal.timeout(RPC_CONFIRM_TIMEOUT_MS);
     const message =
       'Leaving this conversation stops them. With "detach": true in pi-subagent-pool.json they would go on.';
-    return {
-      cancel:
-        !(await ui.confirm(`Stop ${plural(running, "running subagent")}?`, message, { signal })) && !signal?.aborted,
-    };
+    const isConfirmed = await ui.confirm(`Stop ${plural(running, "running subagent")}?`, message, { signal });
+    return { cancel: !isConfirmed && !signal?.aborted };
   };
   pi.on("session_before_switch", ask);
   pi.on("session_before_fork", ask);

@@ -2,7 +2,7 @@
 
 import type { ExtensionCommandContext, ExtensionContext } from "@earendil-works/pi-coding-agent";
 import { type ListedRole, listRoles, rolesText } from "../../config/roles/list.ts";
-import { nameOf, type RunAnswer, shortId } from "../../domain/views.ts";
+import { nameOf, type RunAnswer, type RunDetail, shortId } from "../../domain/views.ts";
 import { trustOf } from "../../pi/trust.ts";
 import { ignore } from "../../shared/errors.ts";
 import { plain } from "../../shared/text/plain.ts";
@@ -30,7 +30,8 @@ export async function runRole(
   outbox: Outbox,
 ): Promise<void> {
   const [, role, prompt] = /^(\S+)\s+(.+)$/s.exec(args) ?? [];
-  if (!prompt) return tell(context, "Usage: /subagents run ROLE TASK. /subagents roles lists the roles.", "warning");
+  if (!role || !prompt)
+    return tell(context, "Usage: /subagents run ROLE TASK. /subagents roles lists the roles.", "warning");
   const mode = context.hasUI ? "background" : "foreground";
   const answer = await subagents.run({ role, prompt, mode }, { extensionContext: context });
   if (!context.hasUI) return tell(context, plain(outcomeOf(answer)), answer.state === "completed" ? "info" : "error");
@@ -41,13 +42,13 @@ export async function runRole(
   recordUserAction(manager, run, `started the ${role}`, { to: run.id, message: prompt });
   await tell(context, plain(`Started ${role} as ${shortId(run.id)}. /subagents shows it.`));
   // No turn of the model's will pass the answer on. If the conversation closes first, the store still has it.
-  void manager
-    .wait(run.id)
-    .then((ended) => {
-      const text = `${role} on "${nameOf(ended)}":\n${clip(outcomeOf(ended), TEXT_LIMIT)}`;
-      return ended.state === "completed" ? tell(context, plain(text)) : undefined;
-    })
-    .catch(ignore);
+  showAnswer(role, manager.wait(run.id), context).catch(ignore);
+}
+
+async function showAnswer(role: string, ending: Promise<RunDetail>, context: ExtensionCommandContext): Promise<void> {
+  const run = await ending;
+  if (run.state !== "completed") return;
+  await tell(context, plain(`${role} on "${nameOf(run)}":\n${clip(outcomeOf(run), TEXT_LIMIT)}`));
 }
 
 function outcomeOf({ state, value, error }: RunAnswer): string {

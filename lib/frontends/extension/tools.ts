@@ -23,6 +23,7 @@ export function createSubagentTools(manager: SubagentManager): ToolDefinition[] 
       } finally {
         row?.stop();
       }
+      // The answer must reach the model even if the manager has shut down meanwhile.
       const storageDir =
         manager instanceof SubagentsApi ? (await manager.manager().catch(ignore))?.installation.storageDir : undefined;
       const result = toolResultOf(answer, { storageDir, sessionId: sessionIdOf(context), verb });

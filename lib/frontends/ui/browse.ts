@@ -42,8 +42,11 @@ async function showList(
     return showList(tasks, { showsAll: bookmark.showsAll, filter: "", batchName: row.label }, runs, browser);
   };
   const { screens } = browser;
-  for (let picked = await screens.pick(source, bookmark); picked; picked = await screens.pick(source, bookmark))
+  for (;;) {
+    const picked = await screens.pick(source, bookmark);
+    if (!picked) return;
     await open(picked).catch((error) => showError(browser, error));
+  }
 }
 
 async function showRun(first: string, browser: BrowserContext): Promise<void> {
@@ -54,9 +57,11 @@ async function showRun(first: string, browser: BrowserContext): Promise<void> {
     if (label === undefined) return;
     // The run's state may have changed while the menu was open.
     const run = await read();
-    const perform =
-      actionsFor(run, browser).get(label) ??
-      (() => Promise.reject(`The run is now ${run.state}, so "${label}" no longer applies.`));
+    const perform = actionsFor(run, browser).get(label);
+    if (!perform) {
+      showError(browser, `The run is now ${run.state}, so "${label}" no longer applies.`);
+      continue;
+    }
     const launched = await perform().catch((error) => showError(browser, error));
     if (typeof launched === "string") id = launched;
   }

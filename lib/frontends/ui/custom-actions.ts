@@ -22,7 +22,9 @@ export function customActionsFor(pi: ExtensionAPI, run: RunDetail): SubagentActi
   pi.events.emit(CHANNEL, (action: SubagentAction) => {
     try {
       if (action.visible?.(run) ?? true) actions.push(action);
-    } catch {}
+    } catch {
+      // Another extension's fault hides its own action, and leaves the menu working.
+    }
   });
   return actions;
 }

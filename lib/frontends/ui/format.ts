@@ -63,7 +63,10 @@ export function totalCost(runs: RunSummary[]): number {
 
 /** A run as a line of plain text, for dialogs and pipes. */
 export function rowOf(run: RunSummary): string {
-  return `label=${nameOf(run)} role=${roleOf(run)} [${shownState(run)}] ${shortId(run.id)}${run.continues ? " continuation" : ""}${run.unapplied ? " unapplied" : ""}${run.flagged ? " flagged" : ""}`;
+  const marks = [run.continues && "continuation", run.unapplied && "unapplied", run.flagged && "flagged"].filter(
+    Boolean,
+  );
+  return [`label=${nameOf(run)} role=${roleOf(run)} [${shownState(run)}]`, shortId(run.id), ...marks].join(" ");
 }
 
 export function elapsed({ startedAt, finishedAt }: RunSummary): string {

@@ -25,14 +25,18 @@ export class LiveWidget {
     this.#ui = ui;
     this.#tui = tui;
     this.#unattended = unattended?.on("change", () => this.#update());
-    const refresh = (run: RunStatus): unknown => this.#runs.has(run.id) && this.#runs.set(run.id, run);
+    const refresh = (run: RunStatus): void => {
+      if (this.#runs.has(run.id)) this.#runs.set(run.id, run);
+    };
     const add = (run: RunStatus, { showsInWidget }: { showsInWidget: boolean }): void => {
       if (!showsInWidget || run.batch || (run.mode !== "background" && !run.parent)) return;
       this.#runs.set(run.id, run);
       this.#update();
     };
     events.on("launched", add).on("backgrounded", add).on("progress", refresh);
-    events.on("settled", ({ id }) => this.#runs.delete(id) && this.#update());
+    events.on("settled", ({ id }) => {
+      if (this.#runs.delete(id)) this.#update();
+    });
   }
 
   /** The widget is hidden while `/subagents` shows the same runs, and permanently at shutdown. */
@@ -43,9 +47,13 @@ export class LiveWidget {
 
   #update(): void {
     const isEmpty = this.#runs.size === 0 && !this.#unattended?.runs.length;
-    if (this.#isHidden || isEmpty) this.#repaint && this.#ui.setWidget(KEY, undefined);
-    else if (this.#repaint) this.#repaint();
-    else this.#ui.setWidget(KEY, (screen, theme) => this.#component(screen, theme), { placement: "belowEditor" });
+    if (this.#isHidden || isEmpty) {
+      if (this.#repaint) this.#ui.setWidget(KEY, undefined);
+    } else if (this.#repaint) {
+      this.#repaint();
+    } else {
+      this.#ui.setWidget(KEY, (screen, theme) => this.#component(screen, theme), { placement: "belowEditor" });
+    }
   }
 
   #component(screen: TUI, theme: Kit["theme"]): Component & { dispose(): void } {
@@ -57,7 +65,9 @@ export class LiveWidget {
       invalidate();
       screen.requestRender();
     };
-    const timer = setInterval(() => this.#runs.size > 0 && this.#repaint?.(), REPAINT_MS).unref();
+    const timer = setInterval(() => {
+      if (this.#runs.size > 0) this.#repaint?.();
+    }, REPAINT_MS).unref();
     return {
       invalidate,
       render: (width) => {

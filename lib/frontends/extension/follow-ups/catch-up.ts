@@ -36,9 +36,10 @@ export async function catchUp({ context, subagents, outbox, send }: Reopened): P
       outbox.addUsage(run ? spendingOf(run) : [], run?.label ?? run?.role ?? "subagent", id);
     if (!run) outbox.markSeen(id);
     if (!run || !outbox.due.notice.has(id)) continue;
-    // Closing the conversation does not stop a detached run.
-    if (run.detached && run.state === "stopped") notices.push(userStopNoticeOf(run));
-    else if (run.state === "stopped" || run.error?.code === "INTERRUPTED") {
+    if (run.detached && run.state === "stopped") {
+      // Closing the conversation does not stop a detached run.
+      notices.push(userStopNoticeOf(run));
+    } else if (run.state === "stopped" || run.error?.code === "INTERRUPTED") {
       notices.push(closingNoticeOf(run));
       if (run.can?.includes("continue")) interrupted.push(run);
     } else {
@@ -49,6 +50,7 @@ export async function catchUp({ context, subagents, outbox, send }: Reopened): P
   // Subscribe first, so that a result waits for the runs that were launched with it.
   for (const run of detached) manager.subscribe(run, { settings, request: { prompt: run.prompt ?? "" } }, parent);
   send(...notices);
+  // The dialog fails if the session is replaced meanwhile. The notices still say how to continue.
   if (interrupted.length > 0) offerToContinue(interrupted, manager, parent, { context, outbox }).catch(ignore);
 }
 

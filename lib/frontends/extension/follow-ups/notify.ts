@@ -1,5 +1,6 @@
 import type { ExtensionAPI, ExtensionContext } from "@earendil-works/pi-coding-agent";
 import { noteOf, noticeOf, reminderOf, userStopNoticeOf } from "../../../domain/notices.ts";
+import type { RunStatus } from "../../../domain/record.ts";
 import type { Notice } from "../../../domain/views.ts";
 import { Ledger } from "../../../runs/ledger.ts";
 import type { Manager } from "../../../runs/service/manager.ts";
@@ -14,6 +15,7 @@ const BATCH_RUNS_PER_ENTRY = 100;
 
 /** Fills the conversation's outbox: how its runs ended, what they cost, and what the user did with them. */
 export function notifyConversation(pi: ExtensionAPI, subagents: SubagentsApi): Outbox {
+  // Only their end matters here. Their outcomes arrive as events.
   const outbox = new Outbox(pi, () =>
     Promise.allSettled(subagents.loaded?.liveIds.map((id) => subagents.loaded?.wait(id)) ?? []),
   );
@@ -26,8 +28,10 @@ export function notifyConversation(pi: ExtensionAPI, subagents: SubagentsApi): O
   subagents.whenLoaded((manager) => {
     outbox.storageDir = manager.installation.storageDir;
     reportUsage(manager, outbox);
-    manager.on("launched", (run) => isReported(run) && outbox.track(run));
-    manager.on("backgrounded", (run) => isReported(run) && outbox.track(run));
+    const track = (run: RunStatus): void => {
+      if (isReported(run)) outbox.track(run);
+    };
+    manager.on("launched", track).on("backgrounded", track);
     manager.on("settled", (run, { followUpChars }) => {
       if (outbox.running.delete(run.id))
         send(run.state === "stopped" ? userStopNoticeOf(run) : noticeOf(run, followUpChars));
@@ -45,6 +49,7 @@ export function notifyConversation(pi: ExtensionAPI, subagents: SubagentsApi): O
   let caughtUp: Promise<unknown> | undefined;
   pi.on("session_start", (_event, context) => {
     if (outbox.due.usage.size + outbox.due.notice.size === 0) return;
+    // If the store or the settings cannot be read, everything stays due for the next time, and a launch reports why.
     caughtUp = import("./catch-up.ts")
       .then(({ catchUp }) => catchUp({ context, subagents, outbox, send }))
       .catch(ignore);

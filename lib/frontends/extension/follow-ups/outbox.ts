@@ -67,16 +67,9 @@ export class Outbox {
     pi.on("agent_settled", async ({ aborted }, { mode }) => {
       this.#group = undefined;
       // After the user presses Escape, the notices start no turn and wait for the next prompt.
-      if (aborted) return this.#write(() => this.#deliver(() => true, false));
+      if (aborted) return this.#bestEffort(() => this.#deliverAll({ mayStartTurn: false }));
       if (mode !== "print" && mode !== "json") return this.#flush();
-      // In these modes Pi exits when this handler returns, unless the handler has started another turn.
-      await new Promise<unknown>((resolve) => {
-        this.#stopWaiting = () => resolve(undefined);
-        void waitForRuns().then(resolve);
-        this.#flush();
-      });
-      this.#stopWaiting = undefined;
-      this.#write(() => this.#deliver(() => true, true));
+      await this.#holdExit(waitForRuns);
     });
   }
 
@@ -84,7 +77,7 @@ export class Outbox {
     const { id } = run;
     this.running.set(id, run);
     if (!this.due.notice.has(id) && !this.due.usage.has(id)) this.#record(id, "launched", this.#group);
-    this.#setUnreported(id, true);
+    this.#noteInStore(id, "unreported");
   }
 
   /** Treats the runs that `launch` starts as launched together, although the model does not launch them. */
@@ -106,14 +99,15 @@ export class Outbox {
   /** Sends these and any other quiet notices now, so that the model has them in its next request. */
   sendQuiet(notices: Notice[]): void {
     for (const notice of notices) this.#queued.set(notice.id, notice);
-    this.#deliver(({ isQuiet }) => !!isQuiet, false);
+    const quiet = [...this.#queued.values()].filter(({ isQuiet }) => isQuiet);
+    this.#deliver(quiet, { mayStartTurn: false });
   }
 
   /** The model has seen this run's outcome for itself, so it needs no notice. */
   markSeen(id: string): void {
     this.#queued.delete(id);
     this.#seen.add(id);
-    this.#setUnreported(id, false);
+    this.#noteInStore(id, "reported");
     if (this.due.notice.has(id)) this.#record(id, "seen");
   }
 
@@ -125,7 +119,20 @@ export class Outbox {
   /** Adds usage to the session's total. Give the run's ID if it is one run's. */
   addUsage(spending: Spending[], note: string, id?: string): void {
     if (id && this.due.usage.has(id)) this.#record(id, "charged");
-    this.#write(() => spending.map((entry) => this.#pi.appendUsage({ kind: "subagent", note, ...entry })));
+    this.#bestEffort(() => {
+      for (const entry of spending) this.#pi.appendUsage({ kind: "subagent", note, ...entry });
+    });
+  }
+
+  /** In print and JSON modes, Pi exits when the `agent_settled` handler returns, unless that has started another turn. */
+  async #holdExit(waitForRuns: () => Promise<unknown>): Promise<void> {
+    await new Promise<unknown>((resolve) => {
+      this.#stopWaiting = () => resolve(undefined);
+      void waitForRuns().then(resolve);
+      this.#flush();
+    });
+    this.#stopWaiting = undefined;
+    this.#bestEffort(() => this.#deliverAll({ mayStartTurn: true }));
   }
 
   /** Restores what is due from the session's entries. A fork skips the entries copied from the original session. */
@@ -142,7 +149,7 @@ export class Outbox {
 
   #record(id: string, step: DeliveryStep, group?: string): void {
     this.#apply(id, step, group);
-    this.#write(() => this.#pi.appendEntry(ENTRY, { id, step, group, sessionId: this.#sessionId }));
+    this.#bestEffort(() => this.#pi.appendEntry(ENTRY, { id, step, group, sessionId: this.#sessionId }));
   }
 
   #apply(id: string, step: DeliveryStep, group: string | undefined): void {
@@ -156,13 +163,17 @@ export class Outbox {
     if (this.#queued.size === 0 || !this.#context) return;
     const delay = wakeUpDelay([...this.#queued.values()], (id) => this.#hasRunningSibling(id), Date.now());
     if (delay) this.#flushAfter(delay);
-    this.#write(() => {
+    this.#bestEffort(() => {
       if (this.#stopWaiting) {
         if (delay === 0) this.#stopWaiting();
-      } else if (!this.#context?.isIdle()) this.#flushAfter(RECHECK_MS);
-      // A turn that starts anyway takes the waiting results with it.
-      else if (delay === 0) this.#deliver(() => true, true);
-      else this.sendQuiet([]);
+      } else if (!this.#context?.isIdle()) {
+        this.#flushAfter(RECHECK_MS);
+      } else if (delay === 0) {
+        // A turn that starts anyway takes the waiting results with it.
+        this.#deliverAll({ mayStartTurn: true });
+      } else {
+        this.sendQuiet([]);
+      }
     });
   }
 
@@ -176,8 +187,11 @@ export class Outbox {
     return group !== undefined && [...this.running.keys()].some((other) => this.#groups.get(other) === group);
   }
 
-  #deliver(isDue: (notice: Notice) => boolean, mayStartTurn: boolean): void {
-    const notices = [...this.#queued.values()].filter(isDue);
+  #deliverAll(options: { mayStartTurn: boolean }): void {
+    this.#deliver([...this.#queued.values()], options);
+  }
+
+  #deliver(notices: Notice[], { mayStartTurn }: { mayStartTurn: boolean }): void {
     if (!this.#context || notices.length === 0) return;
     for (const { id } of notices) this.#queued.delete(id);
     const needsTurn = notices.some(({ isQuiet }) => !isQuiet);
@@ -188,18 +202,22 @@ export class Outbox {
       { customType: FOLLOW_UP, content, display: true, details: notices },
       { triggerTurn: mayStartTurn && needsTurn, deliverAs: "followUp" },
     );
-    for (const { id } of notices) this.#setUnreported(id, false);
+    for (const { id } of notices) this.#noteInStore(id, "reported");
   }
 
-  #setUnreported(id: string, isUnreported: boolean): void {
+  #noteInStore(id: string, state: "reported" | "unreported"): void {
     const { storageDir } = this;
     if (!storageDir || !this.due.notice.has(id)) return;
-    this.#write(() =>
-      setUnreported(storageDir, id, isUnreported ? this.#context?.sessionManager.getSessionFile() : undefined),
+    this.#bestEffort(() =>
+      setUnreported(
+        storageDir,
+        id,
+        state === "unreported" ? this.#context?.sessionManager.getSessionFile() : undefined,
+      ),
     );
   }
 
-  #write(write: () => unknown): void {
+  #bestEffort(write: () => unknown): void {
     try {
       write();
     } catch {

@@ -9,8 +9,9 @@ export class HostCallbacks {
   readonly #notifications = new Set<Promise<unknown>>();
 
   listen(manager: Manager, { onStatus, notify }: SubagentDependencies): void {
-    const report = (status: RunStatus, { request }: { request: RunRequest }): void =>
+    const report = (status: RunStatus, { request }: { request: RunRequest }): void => {
       void callHost(() => onStatus?.(status, request));
+    };
     if (onStatus) manager.on("launched", report).on("progress", report);
     manager.on("settled", ({ value, ...status }, launch) => {
       report(status, launch);
@@ -30,5 +31,7 @@ export class HostCallbacks {
 export async function callHost(callback: () => unknown): Promise<void> {
   try {
     await callback();
-  } catch {}
+  } catch {
+    // The error is the host's own, and there is no call of the host's to reject with it.
+  }
 }

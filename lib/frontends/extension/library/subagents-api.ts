@@ -103,11 +103,8 @@ export class SubagentsApi implements Subagents {
   async wait(request: WaitRequest | IdRequest, { signal }: SubagentContext = {}): Promise<RunDetail | RunDetail[]> {
     const { id, ...rest } = request as IdRequest;
     const several = parseArguments(WaitRequest, id === undefined ? rest : { ...rest, ids: [id] });
-    const runs = await (await import("../../../runs/service/waiting.ts")).waitFor(
-      await this.manager(),
-      several,
-      signal,
-    );
+    const { waitFor } = await import("../../../runs/service/waiting.ts");
+    const runs = await waitFor(await this.manager(), several, signal);
     if (id === undefined) return runs;
     return runs[0] ?? this.inspect({ id });
   }
@@ -157,11 +154,7 @@ export class SubagentsApi implements Subagents {
   }
 
   dispose(): Promise<void> {
-    this.#disposal ??= (async () => {
-      await (await this.#loading?.catch(ignore))?.dispose();
-      await Promise.all([this.#callbacks.settled(), (await this.#server?.catch(ignore))?.close()]);
-      await (await this.#headless?.catch(ignore))?.close();
-    })();
+    this.#disposal ??= this.#close();
     return this.#disposal;
   }
 
@@ -221,6 +214,16 @@ export class SubagentsApi implements Subagents {
       throw error;
     });
     return headless.parent(activeTools);
+  }
+
+  /** A part that failed to open has nothing to close, and the call that needed it has had its error. */
+  async #close(): Promise<void> {
+    const manager = await this.#loading?.catch(ignore);
+    await manager?.dispose();
+    const server = await this.#server?.catch(ignore);
+    await Promise.all([this.#callbacks.settled(), server?.close()]);
+    const headless = await this.#headless?.catch(ignore);
+    await headless?.close();
   }
 
   async #completeId(request: IdRequest): Promise<[Manager, id: string]> {

@@ -34,7 +34,11 @@ export function dialogScreens(ui: ExtensionUIContext): Screens {
       return label === "Back" ? undefined : label;
     },
 
-    page: async (title, read) => void ui.notify(`${title}\n\n${blocksText(await read())}`, "info"),
+    async page(title, read) {
+      ui.notify(`${title}\n\n${blocksText(await read())}`, "info");
+      return undefined;
+    },
+
     // We cannot reach the client's clipboard, so the text is shown for the user to copy.
     copy: async (text) => ui.notify(text, "info"),
   };

@@ -57,10 +57,8 @@ export class Picker implements Component, Focusable {
 
   handleInput(data: string): void {
     const { keys, tui } = this.#context;
-    const { selectedId } = this.#bookmark;
     if (keys.matches(data, "tui.select.cancel")) this.#done(undefined);
-    else if (keys.matches(data, "tui.select.confirm"))
-      selectedId && this.#matches.length > 0 && this.#done({ id: selectedId });
+    else if (keys.matches(data, "tui.select.confirm")) this.#openSelected();
     else if (keys.matches(data, "tui.select.up")) this.#move(-1);
     else if (keys.matches(data, "tui.select.down")) this.#move(1);
     else if (keys.matches(data, "tui.select.pageUp")) this.#move(-this.#height);
@@ -79,16 +77,9 @@ export class Picker implements Component, Focusable {
 
   render(width: number): string[] {
     const context = this.#context;
-    const { showsAll, filter, batchName } = this.#bookmark;
+    const { showsAll, batchName } = this.#bookmark;
     const first = Math.max(0, Math.min(this.#position - (this.#height >> 1), this.#matches.length - this.#height));
     const visible = this.#matches.slice(first, first + this.#height);
-    const empty = !this.#runs
-      ? "Loading…"
-      : filter
-        ? "No run matches."
-        : showsAll
-          ? "There are no runs."
-          : "This conversation has no runs.";
     const scope = `${showsAll ? "all runs" : "this conversation"}${visible.length > 0 ? ` · ${this.#position + 1}/${this.#matches.length} · ${dollars(this.#cost)} in all` : ""}`;
     const hints: Hint[] = [
       [keyFor(context, "tui.select.confirm"), "open"],
@@ -96,31 +87,8 @@ export class Picker implements Component, Focusable {
       ["ctrl+x", "stop all"],
       [keyFor(context, "tui.select.cancel"), batchName ? "back" : "close"],
     ];
-    const rows = visible.length > 0 ? this.#rows(visible, width) : [context.theme.fg("muted", `  ${empty}`)];
-    const marks = [
-      visible.some(({ unapplied }) => unapplied) && "± unapplied changes",
-      visible.some(({ flagged }) => flagged) && "⚑ may weaken the check",
-      visible.some(({ continues }) => continues) && "↳ continues a run",
-    ];
-    // A row has little room for the reason, so the selected run's is shown whole.
-    const selected = this.#matches[this.#position];
-    const reason = selected?.reason;
-    const note = reason ?? marks.filter(Boolean).join("  ");
-    const wrapped = layOut(
-      context,
-      {
-        prefix: "    ",
-        text: note,
-        colour: selected && reason ? STATE_COLOURS[shownState(selected)] : "dim",
-        wraps: true,
-      },
-      width - 2,
-    );
-    // The rows stay in place as the selection moves.
-    const legend = Array.from(
-      { length: this.#matches.some((run) => run.reason) ? LEGEND_ROWS : 1 },
-      (_, at) => wrapped[at] ?? "",
-    );
+    const rows = visible.length > 0 ? this.#rows(visible, width) : [context.theme.fg("muted", `  ${this.#whyEmpty}`)];
+    const legend = this.#legend(visible, width);
     const title = `${context.theme.fg("accent", context.theme.bold(oneLine(batchName ?? "Subagents")))}  ${context.theme.fg("muted", scope)}`;
     return frame(
       context,
@@ -137,6 +105,44 @@ export class Picker implements Component, Focusable {
 
   get #position(): number {
     return this.#matches.findIndex(({ id }) => id === this.#bookmark.selectedId);
+  }
+
+  get #whyEmpty(): string {
+    if (!this.#runs) return "Loading…";
+    if (this.#bookmark.filter) return "No run matches.";
+    return this.#bookmark.showsAll ? "There are no runs." : "This conversation has no runs.";
+  }
+
+  #openSelected(): void {
+    const { selectedId } = this.#bookmark;
+    if (selectedId && this.#matches.length > 0) this.#done({ id: selectedId });
+  }
+
+  #legend(visible: RunSummary[], width: number): string[] {
+    const marks = [
+      visible.some(({ unapplied }) => unapplied) && "± unapplied changes",
+      visible.some(({ flagged }) => flagged) && "⚑ may weaken the check",
+      visible.some(({ continues }) => continues) && "↳ continues a run",
+    ];
+    // A row has little room for the reason, so the selected run's is shown whole.
+    const selected = this.#matches[this.#position];
+    const reason = selected?.reason;
+    const note = reason ?? marks.filter(Boolean).join("  ");
+    const wrapped = layOut(
+      this.#context,
+      {
+        prefix: "    ",
+        text: note,
+        colour: selected && reason ? STATE_COLOURS[shownState(selected)] : "dim",
+        wraps: true,
+      },
+      width - 2,
+    );
+    // The rows stay in place as the selection moves.
+    return Array.from(
+      { length: this.#matches.some((run) => run.reason) ? LEGEND_ROWS : 1 },
+      (_, at) => wrapped[at] ?? "",
+    );
   }
 
   #rows(runs: RunSummary[], width: number): string[] {
@@ -173,6 +179,7 @@ export class Picker implements Component, Focusable {
 
   async #load(): Promise<void> {
     const { showsAll } = this.#bookmark;
+    // `browse` has reported a store that cannot be opened. After a later failure the rows stay until the next refresh.
     const runs = await this.#source(showsAll).catch(ignore);
     if (!runs || showsAll !== this.#bookmark.showsAll) return;
     this.#runs = runs;

@@ -61,7 +61,9 @@ export function terminalScreens(
       ];
       for (;;) {
         const shortcut = await showPage({ title, read: blocks, refreshMs: DETAIL_REFRESH_MS, shortcuts, enter: "a" });
-        if (shortcut !== "a") return shortcut && (shortcut === "d" ? VIEW_DIFF : VIEW_TRANSCRIPT);
+        if (!shortcut) return undefined;
+        if (shortcut === "d") return VIEW_DIFF;
+        if (shortcut === "t") return VIEW_TRANSCRIPT;
         const label = await ui.select(title, [...labelsFor(await read()), "Back"]);
         if (label && label !== "Back") return label;
       }

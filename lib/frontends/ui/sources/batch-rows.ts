@@ -5,6 +5,9 @@ import type { RunStore } from "../../../store/run-store.ts";
 import { batchName, totalCost } from "../format.ts";
 import type { Row } from "../screens/screens.ts";
 
+/** A batch shows the first of these states that any of its tasks has. */
+const STATE_PRECEDENCE = ["running", "failed", "stopped"] as const;
+
 /** Puts one row in place of each batch's runs, where the first of them was. */
 export async function withBatchRows(runs: RunSummary[], store: RunStore): Promise<Row[]> {
   const groups = [...Map.groupBy(runs, (run) => run.batch ?? run).values()];
@@ -21,25 +24,17 @@ async function rowOf(id: string, runs: RunSummary[], store: RunStore): Promise<R
   const tasks = runs
     .filter(({ replacedBy, continues }) => !continues && !(replacedBy && ids.has(replacedBy)))
     .map((run) => (run.successor && stored.latest(run.id)) || run);
-  const [running = 0, failed = 0] = ["running", "failed"].map(
-    (state) => tasks.filter((run) => run.state === state).length,
-  );
+  const state = STATE_PRECEDENCE.find((candidate) => tasks.some((run) => run.state === candidate)) ?? "completed";
+  const failed = tasks.filter((run) => run.state === "failed").length;
   const sum = (kind: "flagged" | "unapplied"): number => runs.reduce((all, run) => all + (run[kind] ?? 0), 0);
   return {
     id,
     tasks: tasks.length,
     label: `${batchName(out ?? shortId(id))}: ${plural(tasks.length, "task")}`,
     mode: "background",
-    state:
-      running > 0
-        ? "running"
-        : failed > 0
-          ? "failed"
-          : tasks.some(({ state }) => state === "stopped")
-            ? "stopped"
-            : "completed",
+    state,
     startedAt: runs.reduce((first, run) => Math.min(first, run.startedAt), Infinity),
-    finishedAt: running > 0 ? undefined : runs.reduce((last, run) => Math.max(last, run.finishedAt ?? 0), 0),
+    finishedAt: state === "running" ? undefined : runs.reduce((last, run) => Math.max(last, run.finishedAt ?? 0), 0),
     cost: totalCost(runs),
     flagged: sum("flagged"),
     unapplied: sum("unapplied"),

@@ -20,6 +20,7 @@ export class Listing {
 
   /** Unfinished runs first, then the latest to finish. */
   async read({ whole = false } = {}): Promise<RunSummary[]> {
+    // If the store cannot be read, the listing of the newest runs reports that.
     this.#rest ??= this.#manager.list({ sessionId: this.#sessionId }).then((runs) => {
       for (const run of runs) this.#runs.set(run.id, run);
     }, ignore);
@@ -27,6 +28,7 @@ export class Listing {
     const newest = await this.#manager.list({ sessionId: this.#sessionId, newest: FIRST_PAGE });
     for (const run of newest) this.#runs.set(run.id, run);
     const unfinished = [...this.#runs.values()].filter(({ state }) => state === "running");
+    // One that has been pruned or is damaged keeps its last summary.
     for (const run of await Promise.all(unfinished.map(({ id }) => this.#manager.inspect(id).catch(ignore)))) {
       if (run) this.#runs.set(run.id, summaryOf(run));
     }

@@ -80,24 +80,28 @@ export function resultRow(answer: unknown, options: RowOptions): Block[] {
     const leave = `${theme.fg("dim", BACKGROUND_KEY)} ${theme.fg("muted", "to send to the background")}`;
     blocks.push({ prefix: `  ${leave}${expanded ? "" : `${theme.fg("muted", ",")} ${expandHint}`}` });
   }
-  if (run.error?.code === "NEEDS_INPUT")
-    blocks.push({ text: clip(run.error.message, TEXT_LIMIT), colour: "warning", wraps: true });
-  else if (run.error?.code === "CANCELLED")
-    blocks.push({ text: "Cancelled. Continue, in /subagents, goes on from its last turn.", colour: "muted" });
-  else if (run.error)
-    blocks.push({
-      text: clip(`${run.error.code}: ${run.error.message}`, TEXT_LIMIT),
-      colour: "error",
-      wraps: expanded,
-    });
-  if (run.changes)
-    blocks.push({
-      text: `${plural(run.changes.files.length, "file")} changed${run.changes.credentialIn ? ", and held back for a credential" : ` on ${run.changes.branch}`}`,
-      colour: "muted",
-    });
+  if (run.error) blocks.push(errorRow(run.error, options));
+  if (run.changes) {
+    const { files, credentialIn, branch } = run.changes;
+    const where = credentialIn ? ", and held back for a credential" : ` on ${branch}`;
+    blocks.push({ text: `${plural(files.length, "file")} changed${where}`, colour: "muted" });
+  }
   for (const warning of run.warnings?.slice(0, expanded ? undefined : 1) ?? [])
     blocks.push({ text: warning, colour: "warning", wraps: expanded });
+  return [...blocks, ...outputRows(run, options)];
+}
 
+function errorRow({ code, message }: NonNullable<RunStatus["error"]>, { expanded }: RowOptions): Block {
+  if (code === "NEEDS_INPUT") return { text: clip(message, TEXT_LIMIT), colour: "warning", wraps: true };
+  if (code === "CANCELLED")
+    return { text: "Cancelled. Continue, in /subagents, goes on from its last turn.", colour: "muted" };
+  return { text: clip(`${code}: ${message}`, TEXT_LIMIT), colour: "error", wraps: expanded };
+}
+
+/** The run's answer, or the last text that it wrote. */
+function outputRows(run: RowDetails, options: RowOptions): Block[] {
+  const { expanded, expandHint } = options;
+  const blocks: Block[] = [];
   const output = clip(run.state === "completed" ? valueText(run.value) : (run.partial ?? ""), TEXT_LIMIT).trim();
   const markdown = expanded && typeof run.value === "string" ? options.markdown : undefined;
   if (output && run.error?.code !== "NEEDS_INPUT")
