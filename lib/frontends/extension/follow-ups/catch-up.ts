@@ -4,7 +4,7 @@ import type { Parent } from "../../../domain/parent.ts";
 import { spendingOf } from "../../../domain/usage.ts";
 import { type DescribedRun, type Notice, nameOf, type RunDetail } from "../../../domain/views.ts";
 import type { Manager } from "../../../runs/service/manager.ts";
-import { ignore, messageOf } from "../../../shared/errors.ts";
+import { failureOf, ignore, messageOf } from "../../../shared/errors.ts";
 import { plain } from "../../../shared/text/plain.ts";
 import { plural } from "../../../shared/text/wording.ts";
 import { recordUserAction } from "../../../store/user-actions.ts";
@@ -18,6 +18,8 @@ interface Reopened {
   send(...notices: Notice[]): void;
 }
 
+type Found = { kind: "stored"; run: DescribedRun } | { kind: "pruned" } | { kind: "unreadable" };
+
 /** For a reopened or reloaded conversation with runs: subscribes to those still running, and reports the rest. */
 export async function catchUp({ context, subagents, outbox, send }: Reopened): Promise<void> {
   const manager = await subagents.manager();
@@ -27,15 +29,21 @@ export async function catchUp({ context, subagents, outbox, send }: Reopened): P
   const detached: DescribedRun[] = [];
   const notices: Notice[] = [];
   for (const id of new Set([...outbox.due.usage, ...outbox.due.notice])) {
-    const run = await manager.describe(id).catch(ignore);
-    if (run?.state === "running") {
+    const found = await lookUp(id, manager);
+    // What cannot be read now stays due, and is reported when the conversation is next opened.
+    if (found.kind === "unreadable") continue;
+    if (found.kind === "pruned") {
+      outbox.addUsage([], "subagent", id);
+      outbox.markSeen(id);
+      continue;
+    }
+    const { run } = found;
+    if (run.state === "running") {
       if (run.detached) detached.push(run);
       continue;
     }
-    if (outbox.due.usage.has(id))
-      outbox.addUsage(run ? spendingOf(run) : [], run?.label ?? run?.role ?? "subagent", id);
-    if (!run) outbox.markSeen(id);
-    if (!run || !outbox.due.notice.has(id)) continue;
+    if (outbox.due.usage.has(id)) outbox.addUsage(spendingOf(run), run.label ?? run.role ?? "subagent", id);
+    if (!outbox.due.notice.has(id)) continue;
     if (run.detached && run.state === "stopped") {
       // Closing the conversation does not stop a detached run.
       notices.push(userStopNoticeOf(run));
@@ -52,6 +60,14 @@ export async function catchUp({ context, subagents, outbox, send }: Reopened): P
   send(...notices);
   // The dialog fails if the session is replaced meanwhile. The notices still say how to continue.
   if (interrupted.length > 0) offerToContinue(interrupted, manager, parent, { context, outbox }).catch(ignore);
+}
+
+async function lookUp(id: string, manager: Manager): Promise<Found> {
+  try {
+    return { kind: "stored", run: await manager.describe(id) };
+  } catch (error) {
+    return { kind: failureOf(error).code === "RUN_NOT_FOUND" ? "pruned" : "unreadable" };
+  }
 }
 
 async function offerToContinue(
