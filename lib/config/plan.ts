@@ -285,7 +285,7 @@ function withoutProject(
 async function repositoryOf({ cwd, run }: Parent, role: Role | undefined): Promise<Repository> {
   const { findRepository } = await import("../git/repository.ts");
   try {
-    return await findRepository(run?.checkout ? resolve(run.checkout.path, run.checkout.prefix) : cwd);
+    return await findRepository(run?.worktree ? resolve(run.worktree.path, run.worktree.prefix) : cwd);
   } catch (cause) {
     if (!role?.worktree) throw cause;
     const { code, message } = failureOf(cause, "WORKTREE_FAILED");

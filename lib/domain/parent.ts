@@ -24,7 +24,7 @@ export interface ParentFacts {
   tools: ParentTools;
   flags: ParentFlags;
   /** Present when the parent is itself a run. If that is sandboxed, git reads its files within `sandbox`. */
-  run?: { id: string; checkout: Worktree | undefined; sandbox?: Confinement };
+  run?: { id: string; worktree: Worktree | undefined; sandbox?: Confinement };
   /** Present for a child run, and for a retry or a continuation of one. */
   inherited?: Inherited;
 }

@@ -125,7 +125,7 @@ export class Run extends EventEmitter<Events> {
 
   /** The run's own worktree, or else its parent run's. */
   get worktree(): Worktree | undefined {
-    return this.#record.checkout ?? this.plan.parentRun?.checkout;
+    return this.#record.checkout ?? this.plan.parentRun?.worktree;
   }
 
   get recordsFileReads(): boolean {

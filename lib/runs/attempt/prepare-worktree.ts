@@ -51,7 +51,7 @@ export async function prepareWorktree(run: Run, dependencies: RunDependencies): 
     agentDir: plan.session.agentDir,
     storageDir,
     slot,
-    parentWorktree: plan.parentRun?.checkout,
+    parentWorktree: plan.parentRun?.worktree,
     parentSandbox: plan.parentRun?.sandbox,
     resume: from?.work,
     ignoredFiles: record.ignoredFiles,

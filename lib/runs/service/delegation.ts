@@ -177,7 +177,7 @@ export class Delegation {
       thinking: run.modelChoice.thinking,
       tools: session.parentTools,
       flags: session.parentFlags,
-      run: { id: run.id, checkout: run.worktree, sandbox: run.sandbox?.forSnapshot() },
+      run: { id: run.id, worktree: run.worktree, sandbox: run.sandbox?.forSnapshot() },
       inherited: {
         from: run.id,
         depth,

@@ -124,7 +124,7 @@ export class TestWorktree {
         logFolder,
         slot,
         setup: settings.worktreeSetup ?? {},
-        parentWorktree: parentRun?.checkout,
+        parentWorktree: parentRun?.worktree,
         parentSandbox: parentRun?.sandbox,
         resume: work,
         isMergedResult,
