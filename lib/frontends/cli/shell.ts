@@ -24,7 +24,7 @@ import { isSandboxed, notInSandbox, ownRuns } from "./sandboxed.ts";
 
 export const EXIT = { ok: 0, failed: 1, usage: 2, interrupted: 130 } as const;
 
-const UNREACHABLE = `This command was started from a Pi that does not answer, so that Pi's permission checks cannot be made. Run it again from Pi, or unset ${CONVERSATION} to run it by itself.`;
+const UNREACHABLE = `This command was started from a Pi that does not answer, so that Pi's permission checks cannot be made. Run it again from Pi, or unset ${CONVERSATION} to run it by itself. If pi-subagent-pool was updated, restart Pi.`;
 
 interface ParentPi {
   peer: Peer;
