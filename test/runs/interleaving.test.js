@@ -114,3 +114,39 @@ describe("interleaved runs, steers, stops, retries, timeouts, crashes and dispos
     );
   }
 });
+
+describe("steering a run as it is launched", () => {
+  it(
+    "reaches the model, in whichever tick the run is given to a warm worker",
+    inWorld(async (world, model) => {
+      const messages = Array.from({ length: 16 }, (_, tick) => `steer ${tick}`);
+      const launched = Promise.withResolvers();
+      const steerInEachTick = async (id) => {
+        const sent = [];
+        for (const message of messages) {
+          sent.push(manager.steer({ id, message }));
+          await Promise.resolve();
+        }
+        await Promise.all(sent);
+      };
+      let isWaiting = false;
+      const { manager, context } = await embed(world, {
+        onStatus({ id }) {
+          if (isWaiting) launched.resolve(steerInEachTick(id));
+          isWaiting = false;
+        },
+      });
+      try {
+        await manager.run({ prompt: "Warm a worker.", mode: "foreground" }, context);
+        isWaiting = true;
+        const script = model.script("done");
+        const run = await manager.run({ prompt: script.prompt, mode: "foreground" }, context);
+        await launched.promise;
+        expect(script.requests.at(-1).users.slice(1)).to.eql(messages);
+        expect(run.state, run.error?.message).to.equal("completed");
+      } finally {
+        await manager.dispose();
+      }
+    }),
+  );
+});

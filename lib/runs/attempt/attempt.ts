@@ -118,15 +118,21 @@ export class Attempt {
     await within(stopGraceMs, runtimeOf(this.#run.services.models).settleCredentialWrites().catch(ignore));
   }
 
-  #place(assignment: Assignment): void {
-    this.#placement = new Placement(assignment, {
-      hostFor: (placement) => this.#host(placement),
-      onStalled: () => this.#moveIfWaiting(),
-      onLost: (cause, attribution) => {
-        this.attribution ??= attribution;
-        this.ending.offer(endings.crashed(cause, this.#run.activity.runningCall?.name));
+  #place({ lease, job }: Assignment): void {
+    // Read in the tick that sets the placement, so that each message is either in the job or forwarded afterwards.
+    const steering = this.#run.steering.forJob;
+    this.#placement = new Placement(
+      lease,
+      { ...job, steering },
+      {
+        hostFor: (placement) => this.#host(placement),
+        onStalled: () => this.#moveIfWaiting(),
+        onLost: (cause, attribution) => {
+          this.attribution ??= attribution;
+          this.ending.offer(endings.crashed(cause, this.#run.activity.runningCall?.name));
+        },
       },
-    });
+    );
   }
 
   /** A session that is only waiting for the model has nothing half done, so another worker can go on from its transcript. */

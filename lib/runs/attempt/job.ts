@@ -20,8 +20,8 @@ interface AttemptFacts extends Pick<Job, "isShared" | "sandbox"> {
   previousFailure: Failure | undefined;
 }
 
-/** Builds everything that a worker needs for one attempt. */
-export function jobOf(run: Run, sdk: Sdk, { previousFailure, isShared, sandbox }: AttemptFacts): Job {
+/** Builds what a worker needs for one attempt. */
+export function jobOf(run: Run, sdk: Sdk, { previousFailure, isShared, sandbox }: AttemptFacts): Omit<Job, "steering"> {
   const { plan, record, worktree } = run;
   const place =
     worktree &&
@@ -40,7 +40,6 @@ export function jobOf(run: Run, sdk: Sdk, { previousFailure, isShared, sandbox }
     secrets: knownSecrets(),
     catalog: catalogOf(run.services.models),
     task: { text: taskOf(run, place, previousFailure), place },
-    steering: run.steering.forJob,
     delegation:
       run.depth < plan.settings.maxDepth ? VERBS.map((verb) => describeTool(verb, plan.settings.concurrency)) : [],
     checksToolCalls: !!(run.services.permissions ?? worktree),

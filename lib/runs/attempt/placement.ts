@@ -15,7 +15,7 @@ let serial = 0;
 /** A worker that has room for an attempt, and the job to give it. */
 export interface Assignment {
   lease: Lease;
-  job: Job;
+  job: Omit<Job, "steering">;
 }
 
 interface Listeners {
@@ -39,7 +39,7 @@ export class Placement {
   readonly #unwatchDeath: () => void;
   readonly #onStalled: () => void;
 
-  constructor({ lease, job }: Assignment, { hostFor, onLost, onStalled }: Listeners) {
+  constructor(lease: Lease, job: Job, { hostFor, onLost, onStalled }: Listeners) {
     const { worker } = lease;
     this.#lease = lease;
     this.#onStalled = onStalled;
