@@ -37,46 +37,56 @@ async function play(world, operations) {
   const unsettled = () => runs.filter(({ id }) => !endings.has(id));
   const launch = async (start, run) => {
     const isFull = unsettled().length >= CONCURRENCY;
-    const answer = await start().catch(
-      (error) =>
-        void expect(
-          error.code === "AGENT_FAILED" && (isFull || !/concurrency/.test(error.message)),
-          error.message,
-        ).to.equal(true),
-    );
+    const answer = await start().catch((error) => {
+      expect(error.code, error.stack).to.equal("AGENT_FAILED");
+      if (!isFull) expect(error.message).not.to.match(/concurrency/);
+    });
     if (answer) runs.push({ script: run.script, behaviour: run.behaviour, id: answer.id, steers: [] });
-    expect(unsettled().length).to.be.at.most(CONCURRENCY);
+    expect(unsettled().length, "unsettled runs").to.be.at.most(CONCURRENCY);
   };
 
   const stop = async (run) => {
     run.isStopping = true;
     run.stopped = (await manager.stop({ id: run.id })).state;
   };
-  // Only a run that is ending may refuse, and one that hangs ends only when it is told to.
-  const steer = (run, message) => {
+  // Only a run that is ending may refuse, and one that hangs ends only when it is told to: by a stop, or by a disposal
+  // that overtakes the steer.
+  let isDisposing = false;
+  const steer = async (run, message) => {
     const mustAccept = run.behaviour === "hangs" && !run.isStopping && run.steers.length < 16;
-    return manager.steer({ id: run.id, message }).then(
-      () => run.steers.push(message),
-      (error) => expect([mustAccept, error.message]).to.satisfy(([must, text]) => !must && /only a running/.test(text)),
-    );
+    try {
+      await manager.steer({ id: run.id, message });
+      run.steers.push(message);
+    } catch (error) {
+      if (mustAccept && !isDisposing) throw new Error(`A hanging run refused "${message}": ${error.stack}`);
+      expect(error.message, `"${message}" to a run that ${run.behaviour}`).to.match(/only a running/);
+    }
   };
 
   const pending = [];
-  for (const [at, { kind, behaviour, target }] of operations.entries()) {
-    const run = runs[target % runs.length];
-    if (kind === "run" || !run) {
-      const { steps, ...options } = BEHAVIOURS[behaviour];
-      const script = world.model.script(...steps);
-      await launch(() => manager.run({ prompt: script.prompt, ...options }, context), { script, behaviour });
-    } else if (kind === "retry") await launch(() => manager.retry({ id: run.id }, context), run);
-    else if (kind === "stop") pending.push(stop(run));
-    else if (kind === "steer") pending.push(steer(run, `steer ${at}`));
-    else if (unsettled().some((other) => other.behaviour !== "hangs")) {
-      progress = Promise.withResolvers();
-      await progress.promise;
+  const failures = [];
+  // Left unhandled until the end, a rejection would fail the test without the operations that led to it.
+  const begin = (work) => pending.push(work.catch((error) => failures.push(error)));
+  try {
+    for (const [at, { kind, behaviour, target }] of operations.entries()) {
+      const run = runs[target % runs.length];
+      if (kind === "run" || !run) {
+        const { steps, ...options } = BEHAVIOURS[behaviour];
+        const script = world.model.script(...steps);
+        await launch(() => manager.run({ prompt: script.prompt, ...options }, context), { script, behaviour });
+      } else if (kind === "retry") await launch(() => manager.retry({ id: run.id }, context), run);
+      else if (kind === "stop") begin(stop(run));
+      else if (kind === "steer") begin(steer(run, `steer ${at}`));
+      else if (unsettled().some((other) => other.behaviour !== "hangs")) {
+        progress = Promise.withResolvers();
+        await progress.promise;
+      }
     }
+  } finally {
+    isDisposing = true;
+    await Promise.all([manager.dispose(), ...pending]);
   }
-  await Promise.all([manager.dispose(), ...pending]);
+  if (failures.length > 0) throw failures[0];
   return { runs, endings };
 }
 
@@ -98,13 +108,14 @@ describe("interleaved runs, steers, stops, retries, timeouts, crashes and dispos
           for (const { id, script, steers, stopped, behaviour } of runs) {
             seen.steers += steers.length;
             seen.stops += Number(stopped === "stopped");
-            expect(endings.get(id)).to.have.length(1);
+            const about = `a run that ${behaviour}, with the endings ${JSON.stringify(endings.get(id))}`;
+            expect(endings.get(id), about).to.have.length(1);
             const [ending] = endings.get(id);
-            expect((await manager.inspect({ id })).state).to.equal(ending.state);
-            if (stopped) expect(stopped).to.equal(behaviour === "hangs" ? "stopped" : ending.state);
+            expect((await manager.inspect({ id })).state, about).to.equal(ending.state);
+            if (stopped) expect(stopped, about).to.equal(behaviour === "hangs" ? "stopped" : ending.state);
             const heard = script.requests.flatMap(({ users }) => users);
-            expect([...heard, ...(ending.undelivered ?? [])]).to.include.members(steers);
-            if (ending.state === "completed") expect(ending).not.to.have.property("undelivered");
+            expect([...heard, ...(ending.undelivered ?? [])], about).to.include.members(steers);
+            if (ending.state === "completed") expect(ending, about).not.to.have.property("undelivered");
           }
           await manager.dispose();
         });
