@@ -14,7 +14,7 @@ import { FirstEnding } from "../domain/states.ts";
 import type { Installation } from "../pi/installation.ts";
 import { onAbort } from "../shared/async.ts";
 import { endings } from "../shared/endings.ts";
-import { SubagentError } from "../shared/errors.ts";
+import { messageOf, SubagentError } from "../shared/errors.ts";
 import { mask, maskAll } from "../shared/text/secrets.ts";
 import { clip } from "../shared/text/wording.ts";
 import type { RunStore } from "../store/run-store.ts";
@@ -290,6 +290,11 @@ export class Run extends EventEmitter<Events> {
   warn(text: string): void {
     const warnings = new Set(this.#record.warnings).add(clip(mask(text), WARNING_LIMIT));
     this.#record.warnings = [...warnings].slice(0, MAX_WARNINGS);
+  }
+
+  /** The run goes on from memory if its record cannot be stored, so that is only a warning. */
+  warnOfFailedSave(error: unknown): void {
+    this.warn(`Its progress could not be saved: ${messageOf(error)}.`);
   }
 
   #recordUndelivered(): void {

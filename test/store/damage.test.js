@@ -5,7 +5,8 @@ import { openDatabase } from "../../lib/store/database/lmdb.ts";
 import { fileState, isSealed, writeSeal } from "../../lib/store/database/seal.ts";
 import { cli, jsonLines, resultsIn } from "../support/cli.ts";
 import { inWorld } from "../support/hooks.js";
-import { latch, never } from "../support/steps.ts";
+import { eventually } from "../support/processes.ts";
+import { bash, latch, never } from "../support/steps.ts";
 
 const STORE = "agent/subagents/store";
 const DATA = `${STORE}/data.mdb`;
@@ -160,6 +161,22 @@ describe("the store", () => {
       expect(readdirSync(world.path("agent/subagents")).filter((name) => name !== "sockets")).to.eql(["store"]);
       expect(database.get(["format"])).to.equal(99);
       await database.close();
+    }),
+  );
+
+  it(
+    "warns if a running run's progress cannot be saved",
+    inWorld(async (world, model) => {
+      const pi = await world.startPi({ args: ["--no-session"] });
+      const turn = latch({ ...bash("true"), text: "v".repeat(40_000) });
+      const script = model.script(turn, never);
+      const id = await pi.background(script);
+      await script.request();
+      const limit = Math.max(60_000, statSync(world.path(DATA)).size);
+      execFileSync("prlimit", [`--pid=${pi.process.pid}`, `--fsize=${limit}:`]);
+      turn.open();
+      await eventually(async () => (await pi.inspect(id)).warnings);
+      expect((await pi.inspect(id)).warnings.join()).to.contain("Its progress could not be saved");
     }),
   );
 

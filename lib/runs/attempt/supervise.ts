@@ -2,7 +2,7 @@ import { withWarning } from "../../domain/record.ts";
 import { settled } from "../../domain/states.ts";
 import { detailOf, type RunDetail } from "../../domain/views.ts";
 import { endings } from "../../shared/endings.ts";
-import { ignore, messageOf } from "../../shared/errors.ts";
+import { messageOf } from "../../shared/errors.ts";
 import { maskAll } from "../../shared/text/secrets.ts";
 import { cleanUp, commandsOf } from "../../store/recovery/clean-up.ts";
 import type { Run, RunDependencies } from "../run.ts";
@@ -58,7 +58,7 @@ function saveCheckpoints(run: Run, store: RunDependencies["store"]): void {
     isScheduled = false;
     // Once the ending is decided, the outcome may be in the store, and this running record must not overwrite it.
     if (run.ending.isDecided) return;
-    store.save({ record: run.record }).catch(ignore);
+    store.save({ record: run.record }).catch((error) => run.warnOfFailedSave(error));
   };
   run.on("checkpoint", () => {
     if (isScheduled) return;

@@ -12,7 +12,6 @@ import {
 } from "../../domain/views.ts";
 import { unlessAborted } from "../../shared/async.ts";
 import { endings } from "../../shared/endings.ts";
-import { messageOf } from "../../shared/errors.ts";
 import type { StoredRun } from "../../store/database/format.ts";
 import type { RunStore } from "../../store/run-store.ts";
 import { actionsOn, notRunning } from "../actions.ts";
@@ -152,11 +151,9 @@ export class RunAccess extends EventEmitter<RunEvents> {
     return this.store.dispose();
   }
 
-  /** Stores a live run's record now. The run goes on from memory if that fails, so the failure is only a warning. */
+  /** Stores a live run's record now. */
   protected async saveProgress(run: Run): Promise<void> {
-    await this.store
-      .save({ record: run.record })
-      .catch((error) => run.warn(`Its progress could not be saved: ${messageOf(error)}.`));
+    await this.store.save({ record: run.record }).catch((error) => run.warnOfFailedSave(error));
   }
 }
 

@@ -82,7 +82,7 @@ export class Verifier {
   /** Undoes the writes of an interrupted verify command. Call it once the attempt's commands have ended. */
   async close(): Promise<void> {
     await this.#checking;
-    await restoreSnapshot(this.#run, this.#store).catch(ignore);
+    await restoreSnapshot(this.#run, this.#store).catch((error) => this.#run.warnOfFailedSave(error));
   }
 
   async #check(answer: unknown): Promise<Check> {
