@@ -11,7 +11,7 @@ import { borrowLfsObjects } from "../../git/lfs.ts";
 import { SubagentError } from "../../shared/errors.ts";
 import { startRef } from "../refs.ts";
 import { slotPaths } from "../slot.ts";
-import { copyGitFiles } from "./connect.ts";
+import { copyGitFiles } from "./git-files.ts";
 import { readUsersConfig, type UsersConfig, writeConfig } from "./own-config.ts";
 
 const COPIED_REFS = ["refs/heads", "refs/tags", "refs/remotes", "refs/notes", "refs/replace"];
