@@ -1,6 +1,6 @@
 import type { Repository, SavedWork } from "../domain/changes/worktree.ts";
 import { sharedGit } from "../git/git.ts";
-import { snapshotOf } from "../worktrees/create/create.ts";
+import { snapshotOf } from "../worktrees/create/start.ts";
 import { headBelow } from "../worktrees/own-commits.ts";
 
 /** The user's files as an invocation first saw them. All its worktrees start from these, whatever the user does next. */

@@ -17,6 +17,8 @@ import { gitDirectory } from "./layout.ts";
 const helper = new HelperProcess<GitCall, GitResult>("git-process", ["--max-semi-space-size=1"]);
 
 export const MODES = { absent: "000000", file: "100644", executable: "100755", link: "120000", submodule: "160000" };
+/** How git ends when it cannot use its input, such as a name that is no commit, or a patch that does not fit. */
+export const FATAL_EXIT_CODE = 128;
 
 /** How one path differs between two trees. */
 export interface Difference {

@@ -10,7 +10,7 @@ import { adminDirectory } from "../git/layout.ts";
 export type ChangeVariables = Record<"PI_SUBAGENT_BASE" | "PI_SUBAGENT_CHANGED", string>;
 
 /**
- * Lists the paths that `tree` adds to `base` or changes, relative to the checkout's `prefix`, and resolves to the
+ * Lists the paths that `tree` adds to `base` or changes, relative to the worktree's `prefix`, and resolves to the
  * variables for a command that runs there. The file is outside the worktree, where a sandbox can read but not write.
  */
 export async function writeChangedList(worktree: Worktree, base: string, tree: string): Promise<ChangeVariables> {

@@ -19,28 +19,31 @@ const PYTHON_FOLDER = packageFile("lib/worktrees/python");
  */
 export function environmentIn(worktree: Worktree): NodeJS.ProcessEnv {
   const redirects = new Redirects(worktree.redirects ?? []);
-  const slot = worktree.slot === undefined ? undefined : slotPaths(worktree.slot);
-  const env = Object.fromEntries(
-    Object.entries(withoutGitLocations(process.env)).map(([name, value = ""]) => [
-      name,
-      NEVER_REDIRECTED.test(name) ? value : redirectValue(value, redirects),
-    ]),
-  ) as NodeJS.ProcessEnv;
+  const env: NodeJS.ProcessEnv = {};
+  for (const [name, value = ""] of Object.entries(withoutGitLocations(process.env)))
+    env[name] = NEVER_REDIRECTED.test(name) ? value : redirectValue(value, redirects);
   const globalConfig = join(worktree.path, ".git", GLOBAL_CONFIG_FILE);
-  if (slot && existsSync(slot.bin)) Object.assign(env, withFirst(slot.bin, "PATH", env));
-  const pipsPrograms = slot && join(slot.python, "user/bin");
-  if (pipsPrograms && existsSync(pipsPrograms)) Object.assign(env, withFirst(pipsPrograms, "PATH", env));
   return {
-    ...env,
-    ...(slot && {
-      POETRY_VIRTUALENVS_PATH: join(slot.python, "poetry"),
-      PI_SUBAGENT_PYTHON_BASE: join(slot.python, "user"),
-    }),
+    ...(worktree.slot === undefined ? env : withSlot(env, worktree.slot, worktree)),
     ...withFirst(PYTHON_FOLDER, "PYTHONPATH", env),
     ...withFirst(dirname(worktree.path), "GIT_CEILING_DIRECTORIES", env),
-    ...(slot && sharesCargoOutput(worktree) && ownCargoOutput(slot.scratch)),
     ...(existsSync(globalConfig) && { GIT_CONFIG_GLOBAL: globalConfig }),
     PI_SUBAGENT_REDIRECTS: redirects.list.flatMap(({ from, to }) => [from, to]).join("\n"),
+  };
+}
+
+/** Puts the slot's programs first, and sends to the slot what Python's tools and Cargo would write in shared folders. */
+function withSlot(given: NodeJS.ProcessEnv, slot: string, worktree: Worktree): NodeJS.ProcessEnv {
+  const { bin, python, scratch } = slotPaths(slot);
+  let env = given;
+  for (const programs of [bin, join(python, "user/bin")])
+    if (existsSync(programs)) env = { ...env, ...withFirst(programs, "PATH", env) };
+  const cargoOutput = join(scratch, "cargo");
+  return {
+    ...env,
+    POETRY_VIRTUALENVS_PATH: join(python, "poetry"),
+    PI_SUBAGENT_PYTHON_BASE: join(python, "user"),
+    ...(sharesCargoOutput(worktree) && { CARGO_TARGET_DIR: cargoOutput, CARGO_BUILD_BUILD_DIR: cargoOutput }),
   };
 }
 
@@ -58,8 +61,4 @@ function sharesCargoOutput({ root, source = root }: Worktree): boolean {
   return [CARGO_HOME, join(source, ".cargo")]
     .map((directory) => join(directory, "config.toml"))
     .some((file) => existsSync(file) && /^[^#\n]*\b(target|build)-dir\s*=/m.test(readFileSync(file, "utf8")));
-}
-
-function ownCargoOutput(scratch: string): NodeJS.ProcessEnv {
-  return { CARGO_TARGET_DIR: join(scratch, "cargo"), CARGO_BUILD_BUILD_DIR: join(scratch, "cargo") };
 }

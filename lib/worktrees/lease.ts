@@ -5,7 +5,7 @@ import { join } from "node:path";
 import * as v from "valibot";
 import { Worktree } from "../domain/changes/worktree.ts";
 import { Owner } from "../domain/owner.ts";
-import { ignore } from "../shared/errors.ts";
+import { unlessMissing } from "../shared/errors.ts";
 import { endCommands } from "../system/processes/commands.ts";
 import { isDead, sharesProcesses } from "../system/processes/owners.ts";
 import { sandboxFolder } from "../system/sandbox/folder.ts";
@@ -39,9 +39,10 @@ export async function writeLease(folder: string, lease: Lease): Promise<void> {
  */
 export async function endLease(folder: string, lease: Lease, reuse?: WorktreePool): Promise<void> {
   const { id, owner, checkout: worktree, isSandboxed } = lease;
-  const survivors = sharesProcesses(owner) && (await endCommands({ runId: id, commands: [], since: owner.start }));
+  const commands = { runId: id, commands: [], since: owner.start };
+  const survivors = sharesProcesses(owner) ? await endCommands(commands) : undefined;
   // A command that is still running could change the files under their next user.
-  const isReleased = !survivors && (await reuse?.release(worktree));
+  const isReleased = reuse && !survivors ? await reuse.release(worktree) : false;
   if (!isReleased) await removeWorktree(worktree);
   await deleteUnusedBranch(worktree);
   if (isSandboxed) await runFileTask("removePath", sandboxFolder(id));
@@ -49,7 +50,7 @@ export async function endLease(folder: string, lease: Lease, reuse?: WorktreePoo
 }
 
 export async function endLeaseIfAbandoned(folder: string): Promise<void> {
-  const text = await readFile(join(folder, LEASE_FILE), "utf8").catch(ignore);
+  const text = await readFile(join(folder, LEASE_FILE), "utf8").catch(unlessMissing);
   const { success, output: lease } = v.safeParse(v.pipe(v.string(), v.parseJson(), Lease), text);
   if (success && (await isDead(lease.owner))) await endLease(folder, lease);
 }

@@ -7,20 +7,10 @@ import { after } from "../shared/async.ts";
 import { ignore } from "../shared/errors.ts";
 import { removeRepository } from "./create/own-repository.ts";
 import { runFileTask } from "./ignored/client.ts";
-import { SLOT_PREFIX, slotPaths } from "./slot.ts";
+import { SLOT_PREFIX, type Slot, slotPaths, worktreesFolder } from "./slot.ts";
 
 /** The minimum idle time, whatever the setting, so that a batch's next task can reuse the last task's worktree. */
 const SHORTEST_IDLE_MS = 2000;
-
-export interface Slot {
-  readonly path: string;
-  /** Whether the slot holds the files of an earlier run. */
-  isReused: boolean;
-  /** Identifies the install command that has run there, with the lockfiles that it saw. */
-  installed?: string;
-  /** The `.gitattributes` files under which the slot's files were checked out. */
-  attributes?: string;
-}
 
 interface PooledSlot {
   slot: Slot;
@@ -35,38 +25,40 @@ interface PooledSlot {
 export class WorktreePool {
   readonly #directory: string;
   readonly #owner: Owner;
-  /** The slots that are in use, by path. */
-  readonly #leased = new Map<string, PooledSlot>();
+  /** By the slot's path. */
+  readonly #inUse = new Map<string, PooledSlot>();
   /** The idle slots, each with the function that cancels its scheduled removal. */
   readonly #idle = new Map<PooledSlot, () => void>();
   readonly #removals = new Set<Promise<unknown>>();
 
   constructor(storageDir: string, owner: Owner) {
-    this.#directory = join(storageDir, "worktrees");
+    this.#directory = worktreesFolder(storageDir);
     this.#owner = owner;
   }
 
+  /** Takes an idle slot with this key, or makes one. `holder` is the run's branch. */
   async acquire(key: string, idleMs: number, holder: string): Promise<Slot> {
     const idle = [...this.#idle.keys()].findLast((entry) => entry.key === key);
     if (idle) this.#leaveIdle(idle);
     const slot = idle?.slot ?? (await this.#createSlot());
-    this.#leased.set(slot.path, { slot, key, idleMs, holder });
+    this.#inUse.set(slot.path, { slot, key, idleMs, holder });
     await writeFile(slotPaths(slot.path).holder, holder);
     return slot;
   }
 
   /** Sets a saved worktree's files aside in its slot, without its repository. Resolves to whether that worked. */
   async release(worktree: Worktree): Promise<boolean> {
-    const entry = this.#leasedTo(worktree);
+    const entry = this.#heldBy(worktree);
     if (!entry) return false;
     try {
       await removeRepository(worktree.path);
       await rename(worktree.path, slotPaths(entry.slot.path).idle);
     } catch {
+      // The work is saved, so whatever the cause, the caller can remove the worktree instead.
       return false;
     }
     entry.slot.isReused = true;
-    this.#leased.delete(entry.slot.path);
+    this.#inUse.delete(entry.slot.path);
     const expire = (): void => {
       this.#leaveIdle(entry);
       this.#remove(entry.slot.path);
@@ -77,9 +69,9 @@ export class WorktreePool {
 
   /** Removes the slot of a worktree that was removed instead of released. */
   discard(worktree: Worktree): void {
-    const entry = this.#leasedTo(worktree);
+    const entry = this.#heldBy(worktree);
     if (!entry) return;
-    this.#leased.delete(entry.slot.path);
+    this.#inUse.delete(entry.slot.path);
     this.#remove(entry.slot.path);
   }
 
@@ -92,8 +84,8 @@ export class WorktreePool {
     await Promise.all(this.#removals);
   }
 
-  #leasedTo({ slot = "", branch }: Worktree): PooledSlot | undefined {
-    const entry = this.#leased.get(slot);
+  #heldBy({ slot = "", branch }: Worktree): PooledSlot | undefined {
+    const entry = this.#inUse.get(slot);
     return entry?.holder === branch ? entry : undefined;
   }
 
@@ -111,6 +103,7 @@ export class WorktreePool {
   }
 
   #remove(slot: string): void {
+    // Whatever is left of the slot, `removeAbandonedSlots` removes once this manager has ended.
     const removal: Promise<unknown> = runFileTask("removeSlot", slot)
       .catch(ignore)
       .finally(() => this.#removals.delete(removal));

@@ -30,6 +30,7 @@ export class Redirects {
     return [...this.#targets.keys()].some((from) => bytes.includes(from));
   }
 
+  /** Redirects every path in a text. */
   text(text: string): string {
     return text.replace(this.#pattern, (from) => this.#targets.get(from) as string);
   }

@@ -17,20 +17,20 @@ export async function removeWorktree(worktree: Worktree): Promise<void> {
 
 /** Deletes all that keeps a run's work in the user's repositories. A branch stays if it has new commits or is checked out. */
 export async function deleteSavedWork(record: RunRecord): Promise<void> {
-  const { discarded, appliedTo = [], checkout: worktree = discarded?.checkout } = record;
+  const worktree = record.checkout ?? record.discarded?.checkout;
   if (!worktree) return;
   if (worktree.phase !== "removed") await removeWorktree(worktree);
   if (!worktree.saved) await deleteUnusedBranch(worktree);
   await deleteSavedBranches([worktree], { unlessMoved: true });
-  // Format 1 kept the commits of an apply under a ref of the run's.
   const refs = [
     privateRef(worktree),
     startRef(worktree),
     privateRef(worktree, "unsquashed"),
+    // Format 1 kept the commits of an apply here, in each repository that it was applied in.
     privateRef(worktree, "applied"),
     privateRef(worktree, "discarded"),
   ];
-  const appliedIn = appliedTo.flatMap((place) => (place.kind === "written" ? [place.commonDir] : []));
+  const appliedIn = (record.appliedTo ?? []).flatMap((place) => (place.kind === "written" ? [place.commonDir] : []));
   for (const commonDir of new Set([worktree.commonDir, ...appliedIn]))
     if (existsSync(commonDir)) await sharedGit({ commonDir }).updateRefs(refs.map((ref) => [ref, undefined]));
 }

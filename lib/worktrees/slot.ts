@@ -4,11 +4,22 @@
 import { readFile } from "node:fs/promises";
 import { basename, join } from "node:path";
 import type { Worktree } from "../domain/changes/worktree.ts";
-import { ignore } from "../shared/errors.ts";
+import { unlessMissing } from "../shared/errors.ts";
 
 export const SLOT_PREFIX = "pool-";
 /** Beside the slots, a folder for each worktree that is in use and belongs to no run. */
 export const LEASE_PREFIX = "lease-";
+
+/** What the pool remembers of a slot between its runs. Making a worktree there updates it. */
+export interface Slot {
+  readonly path: string;
+  /** Whether the slot holds the files of an earlier run. */
+  isReused: boolean;
+  /** Identifies the install command that has run there, with the lockfiles that it saw. */
+  installed?: string;
+  /** The `.gitattributes` files under which the slot's files were checked out. */
+  attributes?: string;
+}
 
 const ENTRIES = {
   /** The manager that owns the slot. It is written once, before any file is checked out. */
@@ -48,11 +59,17 @@ export function inSlot(worktree: Worktree, slot: string): Worktree {
 
 /** Whether the worktree's path has passed to a later run. After a crash, a record may still name a path that it gave up. */
 export async function hasPassedOn({ slot, branch }: Worktree): Promise<boolean> {
-  const holder = slot && (await readFile(slotPaths(slot).holder, "utf8").catch(ignore));
+  if (!slot) return false;
+  const holder = await readFile(slotPaths(slot).holder, "utf8").catch(unlessMissing);
   return !!holder && holder !== branch;
 }
 
 /** Holds the lease with this ID, and the logs of its worktree's set-up. */
 export function leaseFolder(storageDir: string, id: string): string {
-  return join(storageDir, "worktrees", LEASE_PREFIX + id);
+  return join(worktreesFolder(storageDir), LEASE_PREFIX + id);
+}
+
+/** Holds all the slots and leases. */
+export function worktreesFolder(storageDir: string): string {
+  return join(storageDir, "worktrees");
 }

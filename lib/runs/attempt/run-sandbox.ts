@@ -90,7 +90,7 @@ export async function openSandbox(user: SandboxUser, asked: Sandbox, installatio
     const confinement: Confinement = {
       launcher,
       sharesProcesses: !!namespaces,
-      rules: [...rulesFor(sandbox, { ...places, checkout: worktree }, mayEdit), ...socket],
+      rules: [...rulesFor(sandbox, { ...places, worktree }, mayEdit), ...socket],
       overlays,
       network: sandbox.network ? "host" : ownNetwork,
       env,
@@ -114,8 +114,7 @@ export async function openSandbox(user: SandboxUser, asked: Sandbox, installatio
     },
     forUsersCommands: (worktree, command) =>
       confinementOf(worktree ?? user.worktree(), mayEdit || !!repository, command),
-    forGit: (worktree) =>
-      ofGit(rulesFor({ ...sandbox, allowWrite: [], denyRead: [] }, { ...places, checkout: worktree }, true)),
+    forGit: (worktree) => ofGit(rulesFor({ ...sandbox, allowWrite: [], denyRead: [] }, { ...places, worktree }, true)),
     forSnapshot: () => user.worktree()?.sandbox ?? ofGit(snapshotRules),
     // What fails to close here holds no work, and ends with this process.
     close: () => Promise.allSettled([namespaces?.close(), server?.close()]),

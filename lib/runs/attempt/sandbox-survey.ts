@@ -77,7 +77,7 @@ export async function surveySite(site: SandboxSite, asked: Sandbox, installation
     git,
     ignoredGitFolders,
     folder,
-    checkout: undefined,
+    worktree: undefined,
     credentials: credentials.files,
     usualCredentials: [...(await usualCredentialFiles()), ...withheldFiles],
     cleanGitConfigs: await cleanGitConfigs([...inProject, ...inCheckouts], storageDir),

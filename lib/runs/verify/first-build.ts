@@ -6,7 +6,7 @@ import { RUN_MARKER } from "../../shared/process-id.ts";
 import { acquire } from "../../shared/semaphore.ts";
 import { endCommands } from "../../system/processes/commands.ts";
 import { PiShell } from "../../system/processes/shell.ts";
-import type { FirstBuild } from "../../worktrees/create/first-build.ts";
+import type { FirstBuild } from "../../worktrees/create/preparation.ts";
 import { Redirects } from "../../worktrees/redirects.ts";
 import { commandEnvironment } from "../attempt/job.ts";
 import type { Run, RunDependencies } from "../run.ts";

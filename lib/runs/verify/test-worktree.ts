@@ -15,7 +15,7 @@ import { PiShell } from "../../system/processes/shell.ts";
 import { removeAbandonedSlots } from "../../worktrees/abandoned.ts";
 import { type ChangeVariables, writeChangedList } from "../../worktrees/changed-list.ts";
 import { createWorktree, nameWorktree } from "../../worktrees/create/create.ts";
-import type { FirstBuild } from "../../worktrees/create/first-build.ts";
+import type { FirstBuild } from "../../worktrees/create/preparation.ts";
 import { redirectToWorktree } from "../../worktrees/create/set-up.ts";
 import { endLease, type Lease, writeLease } from "../../worktrees/lease.ts";
 import { Redirects } from "../../worktrees/redirects.ts";

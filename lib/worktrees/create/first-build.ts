@@ -1,16 +1,18 @@
-// Runs the build that a slot keeps for the tasks of a batch. See files/built.ts.
+// Runs the build that a slot keeps for the tasks of a batch. See ignored/built.ts.
 
 import type { Worktree } from "../../domain/changes/worktree.ts";
 import type { Git } from "../../git/git.ts";
 import { isCompiledProject } from "../file-kinds.ts";
 import { runFileTask } from "../ignored/client.ts";
 import { rewind, snapshotFiles } from "../save/rewind.ts";
-import type { Populated, Preparation } from "./populate.ts";
+import type { Preparation } from "./preparation.ts";
 
-export interface FirstBuild {
-  batch: string;
-  /** Runs the command and ends its processes. Resolves to whether it ran to its end, even if it failed. */
-  run(worktree: Worktree): Promise<boolean>;
+interface FilesToBuild {
+  tracked: string[];
+  /** The key of the build that the slot should have, if it lacks it. */
+  missingBuild: string | undefined;
+  /** Copies the output back, once it has been moved to the slot. */
+  refresh(): Promise<unknown>;
 }
 
 /** Identifies the build that this worktree may start from. Undefined if it should have none. */
@@ -22,9 +24,9 @@ export async function buildKeyOf(git: Git, tracked: string[], preparation: Prepa
 }
 
 /** Builds the untouched worktree, unless its slot already has that build. */
-export async function buildOnce(worktree: Worktree, populated: Populated, preparation: Preparation): Promise<void> {
+export async function buildOnce(worktree: Worktree, files: FilesToBuild, preparation: Preparation): Promise<void> {
   const { firstBuild, slot, signal } = preparation;
-  const { missingBuild: key, tracked } = populated;
+  const { missingBuild: key, tracked } = files;
   if (!firstBuild || !key) return;
   const before = await snapshotFiles(worktree);
   const startedAt = Date.now();
@@ -32,5 +34,5 @@ export async function buildOnce(worktree: Worktree, populated: Populated, prepar
   await rewind(worktree, before);
   const input = { slot: slot.path, root: worktree.path, tracked, key, startedAt, isFinished };
   await runFileTask("saveBuild", input, signal);
-  await populated.refresh();
+  await files.refresh();
 }

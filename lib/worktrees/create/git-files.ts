@@ -44,7 +44,8 @@ async function copyHooks({ commonDir, path }: Worktree, { root }: UsersConfig): 
   for (const name of await readdir(from)) {
     if (name.endsWith(".sample") || !existsSync(join(from, name))) continue;
     const script = redirects.path(await realpath(join(from, name)));
-    await (script ? symlink(script, join(to, name)) : copyIfPresent(from, to, name));
+    if (script) await symlink(script, join(to, name));
+    else await copyIfPresent(from, to, name);
   }
 }
 
@@ -54,6 +55,7 @@ async function copyFilterFiles(from: string, to: string): Promise<void> {
     const { name } = entry;
     if (KNOWN.test(name) || entry.isSocket() || entry.isFIFO() || existsSync(join(to, name))) continue;
     const isStore = existsSync(join(from, name, "objects"));
-    await (isStore ? symlink(join(from, name), join(to, name), "junction") : copyIfPresent(from, to, name));
+    if (isStore) await symlink(join(from, name), join(to, name), "junction");
+    else await copyIfPresent(from, to, name);
   }
 }

@@ -6,17 +6,28 @@ import { lstat } from "node:fs/promises";
 import { join } from "node:path";
 import type { Worktree } from "../../domain/changes/worktree.ts";
 import type { Git } from "../../git/git.ts";
+import { FATAL_EXIT_CODE } from "../../git/git.ts";
 import { gitDirectory } from "../../git/layout.ts";
 import { writePatch } from "../../git/patch.ts";
 import { currentFiles } from "../../git/snapshot.ts";
-import { ignore } from "../../shared/errors.ts";
+import { unlessMissing } from "../../shared/errors.ts";
 import { isLockfile } from "../file-kinds.ts";
 import { runFileTask } from "../ignored/client.ts";
 import type { WorktreeFiles } from "../ignored/listing.ts";
-import type { Slot } from "../pool.ts";
+import type { Slot } from "../slot.ts";
 import { slotPaths } from "../slot.ts";
-import type { Populated, Preparation } from "./populate.ts";
+import type { Preparation } from "./preparation.ts";
 import { runUsersCommand } from "./set-up-command.ts";
+
+interface FilesToInstallIn {
+  /** The worktree's tree before the command. */
+  tree: string;
+  tracked: string[];
+  /** From `checkEarlierInstall`. */
+  installKey: string | undefined;
+  /** Copies the installed files back, once they have been moved to the slot. */
+  refresh(): Promise<unknown>;
+}
 
 /** Removes the slot's earlier install unless this run can use it. Resolves to the key of the one that this run needs. */
 export async function checkEarlierInstall(
@@ -26,20 +37,22 @@ export async function checkEarlierInstall(
   preparation: Preparation,
 ): Promise<string | undefined> {
   const { slot, setup, signal } = preparation;
-  const key = setup.install && (await keyOf(git, source, files, preparation));
-  if (slot.installed && !(slot.installed === key && (await applyInstalledEdits(git, slot)))) {
-    await runFileTask("removePath", slotPaths(slot.path).installed, signal);
-    slot.installed = undefined;
+  const key = setup.install ? await keyOf(git, source, files, preparation) : undefined;
+  if (!slot.installed) return key;
+  if (slot.installed === key) {
+    const isRestored = await applyInstalledEdits(git, slot);
+    if (isRestored) return key;
   }
+  await runFileTask("removePath", slotPaths(slot.path).installed, signal);
+  slot.installed = undefined;
   return key;
 }
 
-/** `before` is the worktree's tree. */
+/** Runs the command. If its result can be reused, it is kept in the slot, and `slot.installed` is set. */
 export async function install(
   git: Git,
   worktree: Worktree,
-  before: string,
-  { tracked, installKey, refresh }: Populated,
+  { tree: before, tracked, installKey, refresh }: FilesToInstallIn,
   preparation: Preparation,
 ): Promise<void> {
   const { slot, signal } = preparation;
@@ -64,7 +77,7 @@ async function keyOf(
 ): Promise<string> {
   const sources = resume?.saved || isMergedResult ? await git.run(["rev-parse", "HEAD^{tree}"]) : undefined;
   const changeTimes = await Promise.all(
-    ignored.filter(isLockfile).map(async (path) => (await lstat(join(source, path)).catch(ignore))?.ctimeMs),
+    ignored.filter(isLockfile).map(async (path) => (await lstat(join(source, path)).catch(unlessMissing))?.ctimeMs),
   );
   return createHash("sha256")
     .update(JSON.stringify([setup.install, lockfiles, changeTimes, sources]))
@@ -79,8 +92,8 @@ function installedEditsOf(slot: Slot): string {
 /** Reapplies the install command's edits, which the reset undid. Resolves to false if they no longer apply. */
 async function applyInstalledEdits(git: Git, slot: Slot): Promise<boolean> {
   if (!existsSync(installedEditsOf(slot))) return true;
-  return git.run(["apply", "--whitespace=nowarn", installedEditsOf(slot)]).then(
-    () => true,
-    () => false,
-  );
+  const { exitCode } = await git.attempt(["apply", "--whitespace=nowarn", installedEditsOf(slot)], {
+    allowUpTo: FATAL_EXIT_CODE,
+  });
+  return exitCode === 0;
 }

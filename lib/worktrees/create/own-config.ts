@@ -4,6 +4,7 @@ import { realpath, writeFile } from "node:fs/promises";
 import { join, resolve } from "node:path";
 import type { Worktree } from "../../domain/changes/worktree.ts";
 import { isHiddenBy, withoutCredentials } from "../../git/config-credentials.ts";
+import { configText, type Setting } from "../../git/config-text.ts";
 import { Git } from "../../git/git.ts";
 import { adminDirectoryAt, GLOBAL_CONFIG_FILE, REFUSE_PUSHES_FILE } from "../../git/layout.ts";
 import { expandHome } from "../../shared/paths.ts";
@@ -18,9 +19,6 @@ const IDENTITY_KEYS = /^(user\.(name|email|signingkey)|git(hub|lab)\.user)$/;
 /** Git shows this as the path of a repository that it could not find. */
 const NO_PUSH =
   "/No push: it would publish the user's uncommitted files. Your work is saved to a branch that they can push. ";
-
-/** A key without a value means true. */
-type Setting = [key: string, value: string | undefined];
 
 interface Entry {
   scope: string;
@@ -64,7 +62,7 @@ export async function writeConfig(
   const users = withoutHiddenCredentials(given, worktree);
   const gitDir = join(worktree.path, ".git");
   const local = users.entries.filter((entry) => !isGlobal(entry));
-  const own: Setting[] = [
+  const overrides: Setting[] = [
     ["core.repositoryformatversion", "1"],
     ["core.bare", "false"],
     ["core.logallrefupdates", "true"],
@@ -76,20 +74,23 @@ export async function writeConfig(
     // A worktree's paths are longer than the checkout's, and git on Windows stops at 260 characters by default.
     ["core.longpaths", "true"],
   ];
-  const last = [...own, ...(isPrivate ? noPushSettings(users) : [])];
+  const ours = [...overrides, ...(isPrivate ? noPushSettings(users) : [])];
   const lastFiles = new Map(users.entries.map(({ key, file }) => [key, file]));
-  const copied = (entries: Entry[]): Setting[] =>
-    entries
-      .filter(({ key }) => !NOT_COPIED.test(key) && !(isPrivate && key.endsWith(".pushurl")))
-      // `git config` refuses to change a key that one file sets twice, so only the last file's values are kept.
-      .filter(({ key }) => !own.some(([ownKey]) => ownKey === key))
-      .filter(({ key, file }) => LISTS.test(key) || file === lastFiles.get(key))
-      .map((entry) => [entry.key, valueInWorktree(entry, users, worktree)]);
-  const write = (entries: Entry[]): Promise<unknown> => {
-    const text = configText([...copied(entries), ...last]);
-    return Promise.all([gitDir, adminDirectoryAt(worktree.path)].map((to) => writeFile(join(to, "config"), text)));
+  const isCopied = ({ key, file }: Entry): boolean => {
+    if (NOT_COPIED.test(key) || (isPrivate && key.endsWith(".pushurl"))) return false;
+    // `git config` refuses to change a key that one file sets twice, so only the value that wins is kept.
+    const isOverridden = overrides.some(([ourKey]) => ourKey === key);
+    return !isOverridden && (LISTS.test(key) || file === lastFiles.get(key));
+  };
+  const write = async (entries: Entry[]): Promise<void> => {
+    const copied = entries
+      .filter(isCopied)
+      .map((entry): Setting => [entry.key, valueInWorktree(entry, users, worktree)]);
+    const text = configText([...copied, ...ours]);
+    await Promise.all([gitDir, adminDirectoryAt(worktree.path)].map((to) => writeFile(join(to, "config"), text)));
   };
   await Promise.all([write(local), writeGlobalConfig(worktree, users)]);
+  // Git can say which global settings apply in the worktree only once that has a configuration.
   const conditional = await conditionalEntries(users, worktree);
   if (conditional.length > 0) await write([...conditional, ...local]);
 }
@@ -166,19 +167,4 @@ async function writeGlobalConfig({ path, commonDir }: Worktree, { entries }: Use
   ];
   await writeFile(join(path, ".git", GLOBAL_CONFIG_FILE), configText(settings));
   await writeFile(join(path, ".git", REFUSE_PUSHES_FILE), configText([["receive.hiderefs", "refs"]]));
-}
-
-export function configText(settings: Setting[]): string {
-  const quoted = (text: string): string => `"${text.replace(/["\\]/g, "\\$&").replaceAll("\n", "\\n")}"`;
-  let text = "";
-  let lastHeader = "";
-  for (const [key, value] of settings) {
-    const [, section, subsection, name] = /^([^.]+)\.(?:(.*)\.)?([^.]+)$/s.exec(key) ?? [];
-    if (!section) continue;
-    const header = subsection === undefined ? `[${section}]` : `[${section} ${quoted(subsection)}]`;
-    if (header !== lastHeader) text += `${header}\n`;
-    text += value === undefined ? `\t${name}\n` : `\t${name} = ${quoted(value)}\n`;
-    lastHeader = header;
-  }
-  return text;
 }

@@ -16,7 +16,7 @@ import { readUsersConfig, type UsersConfig, writeConfig } from "./own-config.ts"
 
 const COPIED_REFS = ["refs/heads", "refs/tags", "refs/remotes", "refs/notes", "refs/replace"];
 
-export interface Start {
+interface FirstCommit {
   commit: string;
   /** Whether the history holds the user's uncommitted files. HEAD is then detached, and nothing can be pushed. */
   isPrivate: boolean;
@@ -25,10 +25,11 @@ export interface Start {
 }
 
 /** Makes the repository, and checks the commit out. The user's repository must have that commit. */
-export async function createRepository(git: Git, worktree: Worktree, start: Start): Promise<void> {
+export async function createRepository(git: Git, worktree: Worktree, start: FirstCommit): Promise<void> {
   const { path, commonDir, branch } = worktree;
   const gitDir = join(path, ".git");
   const admin = adminDirectoryAt(path);
+  // If the parent is a run, the settings still come from the user's checkout.
   const root = (await originOf(worktree.root))?.root ?? worktree.root;
   await removeRepository(path);
   await mkdir(dirname(path), { recursive: true, mode: 0o700 });
@@ -41,6 +42,7 @@ export async function createRepository(git: Git, worktree: Worktree, start: Star
     // The user's `git gc` knows nothing of this repository.
     sharedGit(worktree).updateRefs([[startRef(worktree), start.commit]]),
   ]);
+  // Only a disk that ignores case finds `.git` under this name.
   const ignoresCase = existsSync(join(path, ".GIT")) || config.isOn("core.ignorecase");
   const origin: Origin = {
     id: randomUUID(),
@@ -56,6 +58,7 @@ export async function createRepository(git: Git, worktree: Worktree, start: Star
     copyDefaultBranches(worktree, config),
     borrowLfsObjects(worktree, config.lfsStore),
     writeFile(join(admin, ORIGIN_FILE), JSON.stringify(origin)),
+    // Our commands use the admin directory as git's common directory, so it must lead to the agent's objects and refs.
     ...["objects", "refs", "info"].map((name) => symlink(join(gitDir, name), join(admin, name), "junction")),
     start.isPrivate ? undefined : writeFile(join(gitDir, "refs/heads", branch), `${start.commit}\n`),
     start.index ? cp(start.index, join(gitDir, "index"), { preserveTimestamps: true }) : undefined,
@@ -81,7 +84,9 @@ export async function removeRepository(worktree: string): Promise<void> {
 export async function repairRepository({ path, slot }: Worktree): Promise<void> {
   const gitDir = join(await realpath(path), ".git");
   const origin = await originOf(path);
-  if (!origin || ["HEAD", "refs", "objects/info/alternates"].every((name) => existsSync(join(gitDir, name)))) return;
+  const isWhole = ["HEAD", "refs", "objects/info/alternates"].every((name) => existsSync(join(gitDir, name)));
+  if (!origin || isWhole) return;
+  // Through a link, we would write outside the worktree.
   for (const folder of ["", "refs", "refs/heads", "objects", "objects/info"].map((name) => join(gitDir, name)))
     if (existsSync(folder) && (await realpath(folder)) !== folder)
       throw new SubagentError("WORKTREE_FAILED", `the subagent replaced ${folder} with a link`);

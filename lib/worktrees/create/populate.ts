@@ -3,35 +3,16 @@
 import { existsSync, realpathSync } from "node:fs";
 import { mkdir } from "node:fs/promises";
 import { dirname, join } from "node:path";
-import type { Confinement } from "../../../protocol/sandbox.ts";
-import type { Redirect, SavedWork, Worktree } from "../../domain/changes/worktree.ts";
+import type { Redirect, Worktree } from "../../domain/changes/worktree.ts";
 import type { Git } from "../../git/git.ts";
 import { isInside } from "../../shared/paths.ts";
 import { runFileTask } from "../ignored/client.ts";
 import type { Refreshed } from "../ignored/copy/refresh.ts";
 import { listFiles, type WorktreeFiles } from "../ignored/listing.ts";
-import type { Slot } from "../pool.ts";
 import { Redirects } from "../redirects.ts";
-import { buildKeyOf, type FirstBuild } from "./first-build.ts";
+import { buildKeyOf } from "./first-build.ts";
 import { checkEarlierInstall } from "./install.ts";
-import type { CommandContext } from "./set-up-command.ts";
-
-export interface Preparation extends CommandContext {
-  agentDir: string;
-  storageDir: string;
-  slot: Slot;
-  resume?: SavedWork;
-  /** Whether the files hold runs' changes that are being tested. */
-  isMergedResult?: boolean;
-  /** The parent run's worktree, if this run starts from it. */
-  parentWorktree: Worktree | undefined;
-  /** Confines the snapshot, if a sandboxed run wrote the files that this run starts from. */
-  parentSandbox?: Confinement;
-  /** Whether the run's tool calls go through a permission check. */
-  hasPermissionChecks: boolean;
-  sandbox?: { forUsersCommands(worktree: Worktree): Confinement; forGit(worktree: Worktree): Confinement };
-  firstBuild?: FirstBuild;
-}
+import type { Preparation } from "./preparation.ts";
 
 export interface Populated extends Pick<WorktreeFiles, "tracked" | "mayLeadBack"> {
   redirects: Redirect[];
@@ -49,7 +30,7 @@ export async function populate(git: Git, worktree: Worktree, preparation: Prepar
   const source = worktree.source ?? worktree.root;
   const sandbox = preparation.sandbox?.forGit(worktree);
   const { tracked, ignored, lockfiles, attributes, mayLeadBack } = await listFiles(git, source, sandbox);
-  // A reset does not convert the files that it finds unchanged.
+  // A reset does not convert the files that it finds unchanged. This error makes the caller start with an empty slot.
   if (slot.isReused && slot.attributes !== attributes.join()) throw new Error("The .gitattributes files have changed.");
   slot.attributes = attributes.join();
   const buildKey = await buildKeyOf(git, tracked, preparation);
@@ -58,7 +39,12 @@ export async function populate(git: Git, worktree: Worktree, preparation: Prepar
   const privateDirectories = [preparation.agentDir, preparation.storageDir, join(source, ".subagent-apply")];
   const { PATH, VIRTUAL_ENV } = process.env;
   const input = {
-    ...{ slot: slot.path, root: worktree.path, tracked, source, ignored, privateDirectories },
+    slot: slot.path,
+    root: worktree.path,
+    tracked,
+    source,
+    ignored,
+    privateDirectories,
     setup: { ...setup, hasPermissionChecks: preparation.hasPermissionChecks },
     redirects: redirectsOf(worktree, preparation),
     shell: { PATH, VIRTUAL_ENV },
@@ -66,7 +52,7 @@ export async function populate(git: Git, worktree: Worktree, preparation: Prepar
   };
   const refresh = (): Promise<Refreshed> => runFileTask("refreshFiles", input, signal);
   const { redirects, warnings, hasBuild, hasSetTimes } = await refresh();
-  // Otherwise each later reset would write those files again.
+  // The index must learn the sources' new times, or each later reset would write those files again.
   if (hasSetTimes) await git.run(["update-index", "-q", "--refresh"]);
   for (const warning of warnings) preparation.warn(warning);
   await mkdir(join(worktree.path, worktree.prefix), { recursive: true });
@@ -76,14 +62,16 @@ export async function populate(git: Git, worktree: Worktree, preparation: Prepar
 /** Builds redirects to the worktree from every path by which the project's files can be reached. */
 function redirectsOf(worktree: Worktree, { agentDir, storageDir, parentWorktree }: Preparation): Redirect[] {
   const { root, source = root, path } = worktree;
-  const names = new Set([root, source, ...shellNameOf(source)]);
-  const own = [...names].map((from) => ({ from, to: path }));
-  const mapping = new Redirects(own);
+  const parentPaths = new Set([root, source, ...shellNameOf(source)]);
+  const own = [...parentPaths].map((from) => ({ from, to: path }));
+  // What led to a parent run's worktree, such as the user's checkout, now leads on to this one.
+  const toOwn = new Redirects(own);
   const inherited = (parentWorktree?.redirects ?? []).flatMap(({ from, to }) => {
-    const moved = mapping.path(to);
-    return moved && !names.has(from) ? [{ from, to: moved }] : [];
+    const moved = toOwn.path(to);
+    return moved && !parentPaths.has(from) ? [{ from, to: moved }] : [];
   });
   const list = [...own, ...inherited];
+  // These may lie inside the checkout, but a worktree has no copy of them.
   const exempt = [agentDir, storageDir, worktree.commonDir].filter((directory) =>
     list.some(({ from }) => from !== directory && isInside(from, directory)),
   );

@@ -13,7 +13,12 @@ import { HOW_TO_ALLOW } from "../../system/sandbox/access.ts";
 import { environmentIn } from "../environment.ts";
 import { maskFile } from "../guards/credentials.ts";
 
+/** A shell's exit code for a program that it cannot find. */
 const NOT_FOUND = 127;
+const USERS_COMMANDS = {
+  install: { log: "install.log", givenIn: "--install or pi-subagent-pool.json" },
+  command: { log: "set-up.log", givenIn: "pi-subagent-pool.json" },
+};
 
 /** What it takes to run a command that prepares a worktree. */
 export interface CommandContext {
@@ -47,15 +52,17 @@ export class CommandFailed extends SubagentError {
   }
 }
 
+/** Runs one of the commands of `worktreeSetup`, if the user has given it. */
 export async function runUsersCommand(
   key: "install" | "command",
   worktree: Worktree,
   context: CommandContext,
 ): Promise<void> {
-  const log = key === "install" ? "install.log" : "set-up.log";
-  const failure = await runCommand({ command: context.setup[key] as string, directory: ".", log }, worktree, context);
-  const place = key === "install" ? "--install or pi-subagent-pool.json" : "pi-subagent-pool.json";
-  if (failure) throw new CommandFailed(`worktreeSetup.${key} failed.`, failure, `Correct it in ${place}.`);
+  const command = context.setup[key];
+  if (!command) return;
+  const { log, givenIn } = USERS_COMMANDS[key];
+  const failure = await runCommand({ command, directory: ".", log }, worktree, context);
+  if (failure) throw new CommandFailed(`worktreeSetup.${key} failed.`, failure, `Correct it in ${givenIn}.`);
 }
 
 /** Runs a command in Pi's shell and the run's sandbox. What it starts in the background lasts until the run ends. */
@@ -90,8 +97,9 @@ export async function runCommand(
   if (!result.failed) return undefined;
   const output = outputTail(await readFile(logPath, "utf8"));
   const ending = result.exitCode === undefined ? (result.signal ?? result.code) : `exit code ${result.exitCode}`;
+  const account = `ended with ${ending}: ${command}\n${output}`;
   return {
-    text: `${sandbox ? "In the sandbox, this" : "This"} ended with ${ending}: ${command}\n${output}${sandbox ? `\n${HOW_TO_ALLOW}` : ""}`,
+    text: sandbox ? `In the sandbox, this ${account}\n${HOW_TO_ALLOW}` : `This ${account}`,
     isProgramMissing: result.exitCode === NOT_FOUND,
   };
 }

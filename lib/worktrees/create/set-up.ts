@@ -9,65 +9,105 @@ import { currentFiles } from "../../git/snapshot.ts";
 import { SubagentError } from "../../shared/errors.ts";
 import { isInside } from "../../shared/paths.ts";
 import { runFileTask } from "../ignored/client.ts";
-import { fingerprintsOf, installProjects, needsAtStart, projectsIn } from "../packages/follow.ts";
+import { fingerprintsOf, installProjects, type Need, needsAtStart, projectsIn } from "../packages/follow.ts";
 import type { Project } from "../packages/projects.ts";
 import { install } from "./install.ts";
-import type { Populated, Preparation } from "./populate.ts";
+import type { Populated } from "./populate.ts";
+import type { Preparation } from "./preparation.ts";
 import { CommandFailed, runUsersCommand } from "./set-up-command.ts";
 
+/** What the set-up's commands work on. */
+interface Site {
+  git: Git;
+  worktree: Worktree;
+  populated: Populated;
+  /** The worktree's projects, before any command. */
+  projects: Project[];
+}
+
 /** Runs the set-up. The result has no `setUp` if that cannot have changed anything. */
-export async function setUp(
+export async function runSetUp(
   git: Git,
   worktree: Worktree,
   populated: Populated,
   preparation: Preparation,
 ): Promise<Pick<Worktree, "setUp" | "packages">> {
-  const { setup, slot, signal } = preparation;
-  const hasOwnCommands = !!(setup.install ?? setup.command);
-  const [projects, originals] = await Promise.all([
+  const { setup, signal } = preparation;
+  // If the user gives a command, installing is its job. Otherwise we install what differs from the copied dependencies.
+  const hasUsersCommands = !!(setup.install ?? setup.command);
+  const [projects, usersProjects] = await Promise.all([
     projectsIn(worktree.path, populated.tracked, signal),
-    hasOwnCommands ? [] : projectsIn(worktree.source ?? worktree.root, populated.tracked, signal),
+    hasUsersCommands ? [] : projectsIn(worktree.source ?? worktree.root, populated.tracked, signal),
   ]);
   await refreshPython(worktree, projects, preparation);
-  const needs = hasOwnCommands ? [] : needsAtStart(projects, originals, worktree);
-  const hasCommands = hasOwnCommands || needs.length > 0;
-  const packages: Packages = { installedFrom: fingerprintsOf(projects), due: [], doubts: [] };
+  const needs = hasUsersCommands ? [] : needsAtStart(projects, usersProjects, worktree);
+  const hasCommands = hasUsersCommands || needs.length > 0;
+  let packages: Packages = { installedFrom: fingerprintsOf(projects), due: [], doubts: [] };
+
   // Redirect links before the commands as well as after, or a command could write to the user's files through one.
   // Copies of ignored files were already redirected when they were made.
-  const isRedirected = populated.mayLeadBack && (await redirectToWorktree(worktree, signal));
-  if (!hasCommands && !isRedirected) {
+  const hasRedirected = populated.mayLeadBack ? await redirectToWorktree(worktree, signal) : false;
+  if (!hasCommands && !hasRedirected) {
     refuseInheritedPackages(worktree);
     return { packages };
   }
 
   const before = await git.run(["rev-parse", "HEAD^{tree}"]);
-  try {
-    if (setup.install && !slot.installed) {
-      await install(git, worktree, before, populated, preparation);
-      if (slot.installed) await refreshPython(worktree, projects, preparation);
+  if (hasCommands) {
+    const site = { git, worktree, populated, projects };
+    try {
+      packages = await runCommands(site, before, needs, preparation);
+    } catch (error) {
+      if (!(error instanceof CommandFailed) || !(await mayBeRunsFault(site, preparation))) throw error;
+      preparation.warn(
+        `The run went on without its set-up, which is tried again before any verify command. ${error.message}`,
+      );
+      const due = (["install", "command"] as const).filter((key) => setup[key]);
+      packages = { installedFrom: fingerprintsOf(usersProjects), due, doubts: [] };
     }
-    if (setup.command) await runUsersCommand("command", worktree, preparation);
-    packages.doubts = await installProjects(needs, worktree, preparation);
-    if (hasCommands)
-      packages.installedFrom = fingerprintsOf(await projectsIn(worktree.path, populated.tracked, signal));
-  } catch (error) {
-    // Earlier edits, such as conflict markers in a manifest, may be the cause, and only the run can correct them. A task
-    // that merely resumes with the same dependencies has met trouble with the machine, and waits for that to pass.
-    const { resume } = preparation;
-    const usersProjects = await projectsIn(worktree.source ?? worktree.root, populated.tracked, signal);
-    const hasSameDependencies = isDeepStrictEqual(fingerprintsOf(projects), fingerprintsOf(usersProjects));
-    const isMachineTrouble = resume?.branch === worktree.branch && hasSameDependencies;
-    if (!(error instanceof CommandFailed) || !resume?.saved || isMachineTrouble) throw error;
-    preparation.warn(
-      `The run went on without its set-up, which is tried again before any verify command. ${error.message}`,
-    );
-    packages.installedFrom = fingerprintsOf(originals);
-    packages.due = (["install", "command"] as const).filter((key) => setup[key]);
+    await redirectToWorktree(worktree, signal);
   }
-  if (hasCommands) await redirectToWorktree(worktree, signal);
   refuseInheritedPackages(worktree);
   const { tree: after, repositories } = await currentFiles(git);
   return { setUp: { before, after, repositories }, packages };
+}
+
+/** Redirects whatever leads from a worktree to the user's code, or rejects. Resolves to whether it changed anything. */
+export async function redirectToWorktree(worktree: Worktree, signal?: AbortSignal): Promise<boolean> {
+  const { slot, path: root, redirects } = worktree;
+  if (!slot || !redirects) return false;
+  return runFileTask("redirectLinks", { slot, root, redirects }, signal);
+}
+
+/** Runs the user's commands, or else the usual ones for `needs`. `tree` is what the worktree has checked out. */
+async function runCommands(site: Site, tree: string, needs: Need[], preparation: Preparation): Promise<Packages> {
+  const { git, worktree, populated, projects } = site;
+  const { setup, slot, signal } = preparation;
+  if (setup.install && !slot.installed) {
+    await install(git, worktree, { ...populated, tree }, preparation);
+    // Keeping the install moved its Python packages to the slot.
+    if (slot.installed) await refreshPython(worktree, projects, preparation);
+  }
+  await runUsersCommand("command", worktree, preparation);
+  const doubts = await installProjects(needs, worktree, preparation);
+  const installed = await projectsIn(worktree.path, populated.tracked, signal);
+  return { installedFrom: fingerprintsOf(installed), due: [], doubts };
+}
+
+/**
+ * Whether the work that a run starts from may have broken a command, as conflict markers in a manifest do. Only the run
+ * can correct that, so it must be allowed to start.
+ */
+async function mayBeRunsFault(
+  { worktree, populated, projects }: Site,
+  { resume, signal }: Preparation,
+): Promise<boolean> {
+  if (!resume?.saved) return false;
+  const isResumedTask = resume.branch === worktree.branch;
+  if (!isResumedTask) return true;
+  // With the user's dependencies, the trouble is the machine's. The task fails, and can be resumed when that has passed.
+  const usersProjects = await projectsIn(worktree.source ?? worktree.root, populated.tracked, signal);
+  return !isDeepStrictEqual(fingerprintsOf(projects), fingerprintsOf(usersProjects));
 }
 
 async function refreshPython(
@@ -81,12 +121,6 @@ async function refreshPython(
   const directories = [...new Set(python.map(({ directory }) => directory))];
   const input = { slot: slot.path, root, source, directories, redirects, env: { ...process.env } };
   await runFileTask("refreshPython", input, signal);
-}
-
-/** Redirects whatever leads from a worktree to the user's code, or rejects. Resolves to whether it changed anything. */
-export async function redirectToWorktree(worktree: Worktree, signal?: AbortSignal): Promise<boolean> {
-  const { slot, path: root, redirects } = worktree;
-  return !!slot && !!redirects && runFileTask("redirectLinks", { slot, root, redirects }, signal);
 }
 
 /** Node looks for a package in every directory above, so a worktree inside the checkout would get the user's. */

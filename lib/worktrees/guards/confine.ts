@@ -11,29 +11,51 @@ import { clip } from "../../shared/text/wording.ts";
 import { fromOtherWorktree, otherWorktreesIn } from "../../shared/worktree-paths.ts";
 import { Redirects } from "../redirects.ts";
 
+/** A path that a command must not use, and the one that it should. */
+interface WrongPath {
+  named: string;
+  instead: string;
+}
+
 /** Says why the command may not run, and which path to use instead. Undefined if the command is allowed. */
 export async function refusalOf(command: string, worktree: Worktree, cwd: string): Promise<string | undefined> {
   const { path: own, root, commonDir } = worktree;
-  const exempt = { from: own, to: own };
   // The user's git directory is protected like their files, so its exemption is dropped here.
   const given = (worktree.redirects ?? [{ from: root, to: own }]).filter(({ from }) => from !== commonDir);
-  const redirects = new Redirects([...given, exempt]);
-  const plain = command.replace(/(?<![\w/])~(?=\/)|\$HOME\b|\$\{HOME\}/g, homedir).replace(/\\(?= )|["']/g, "");
-  const refuse = (named: string, instead: string): string =>
-    `The command was not run, since ${clip(named)} is in a checkout that you must not change. Use ${clip(instead)} in your worktree.`;
+  const redirects = new Redirects([...given, { from: own, to: own }]);
+  const wrong = (await amongWords(command, cwd, own, redirects)) ?? insideWords(command, own, redirects);
+  if (!wrong) return undefined;
+  return `The command was not run, since ${clip(wrong.named)} is in a checkout that you must not change. Use ${clip(wrong.instead)} in your worktree.`;
+}
 
+/** Looks at each word that is a path, and follows its links. */
+async function amongWords(
+  command: string,
+  cwd: string,
+  own: string,
+  redirects: Redirects,
+): Promise<WrongPath | undefined> {
   const realOwn = await realPath(own);
   for (const { word, path: named } of pathsNamedBy(command, cwd)) {
     // A path inside the worktree can lead out only through a link, and links to the checkout are redirected.
-    const path = isInside(own, named) ? realOwn : await realPath(named);
-    const instead = isInside(realOwn, path) ? undefined : (fromOtherWorktree(path, realOwn) ?? redirects.path(path));
-    if (instead) return refuse(word, instead);
+    if (isInside(own, named)) continue;
+    const path = await realPath(named);
+    if (isInside(realOwn, path)) continue;
+    const instead = fromOtherWorktree(path, realOwn) ?? redirects.path(path);
+    if (instead) return { named: word, instead };
   }
-  // The path may also be part of a word, as in a script that is given to an interpreter.
-  const [other] = otherWorktreesIn(plain, own);
-  if (other) return refuse(other, own);
-  const named = redirects.list.find(({ from, to }) => from !== to && plain.includes(from));
-  return named && redirects.text(plain) !== plain ? refuse(named.from, named.to) : undefined;
+  return undefined;
+}
+
+/** Looks for a path that is only part of a word, as in a script that is given to an interpreter. */
+function insideWords(command: string, own: string, redirects: Redirects): WrongPath | undefined {
+  const expanded = command.replace(/(?<![\w/])~(?=\/)|\$HOME\b|\$\{HOME\}/g, homedir);
+  const unquoted = expanded.replace(/\\(?= )|["']/g, "");
+  const [other] = otherWorktreesIn(unquoted, own);
+  if (other) return { named: other, instead: own };
+  if (redirects.text(unquoted) === unquoted) return undefined;
+  const redirect = redirects.list.find(({ from, to }) => from !== to && unquoted.includes(from));
+  return redirect && { named: redirect.from, instead: redirect.to };
 }
 
 /** Follows links as far as the path exists. It is asynchronous because a model may name a path on a stalled mount. */

@@ -33,6 +33,7 @@ export interface GitSettings {
 export async function gitSettingsOf(directory: string): Promise<GitSettings> {
   // The user's git obeys a `commondir` file, which ours would otherwise ignore.
   const git = new Git(directory, { env: { GIT_COMMON_DIR: undefined }, signal: AbortSignal.timeout(DEADLINE_MS) });
+  // Where git fails, as outside a repository or with a file that it cannot parse, it runs no program for the user either.
   const [found, listing = ""] = await Promise.all([
     git.run(["rev-parse", "--path-format=absolute", "--git-dir", "--git-common-dir", "--show-cdup"]).catch(ignore),
     git.run(["config", "-z", "--list", "--show-origin"]).catch(ignore),
@@ -54,7 +55,9 @@ export async function gitSettingsOf(directory: string): Promise<GitSettings> {
 export async function gitSettingsWithin(directory: string): Promise<GitSettings[]> {
   const own = await gitSettingsOf(directory);
   const real = realPath(directory);
-  const names = await (own.repository ? nestedRepositories(directory) : readdir(directory)).catch(ignore);
+  const listing = own.repository ? nestedRepositories(directory) : readdir(directory);
+  // A folder or an index that cannot be read stops the user's git too.
+  const names = await listing.catch(ignore);
   const found = [own];
   for (const nested of new Set(names?.map((name) => resolve(real, name))))
     if (nested !== real && existsSync(join(nested, ".git")) && realPath(nested) === nested)
@@ -88,11 +91,16 @@ async function riskyPaths({ directory, repository, entries }: GitSettings): Prom
     .filter((gitDir) => ["commondir", "config"].every((name) => existsSync(join(gitDir, name))))
     .map((gitDir) => join(gitDir, "commondir"));
   const files = entries.filter(({ key }) => !HARMLESS_KEYS.some((keys) => keys.test(key))).map(({ file }) => file);
-  const hooks = repository && (await readdir(repository.hooks).catch(ignore));
-  const hasHooks = repository && hooks?.some((name) => !name.endsWith(".sample"));
+  const hooks = repository && (await hasHooks(repository.hooks)) ? [repository.hooks] : [];
   // Our own commands would take their settings from a folder with this name.
   const admin = [adminDirectoryAt(directory)].filter(existsSync);
-  return [...admin, ...redirects, ...files, ...(hasHooks ? [repository.hooks] : [])];
+  return [...admin, ...redirects, ...files, ...hooks];
+}
+
+async function hasHooks(folder: string): Promise<boolean> {
+  // The folder may be missing, or no folder at all, as with `core.hooksPath=/dev/null`.
+  const names = (await readdir(folder).catch(ignore)) ?? [];
+  return names.some((name) => !name.endsWith(".sample"));
 }
 
 /** Submodules and untracked repositories. */

@@ -5,14 +5,12 @@ import { existsSync } from "node:fs";
 import { mkdir, rename, writeFile } from "node:fs/promises";
 import { dirname, join, resolve } from "node:path";
 import { withoutCredentials } from "../../git/config-credentials.ts";
-import { Git } from "../../git/git.ts";
+import { configText } from "../../git/config-text.ts";
+import { FATAL_EXIT_CODE, Git } from "../../git/git.ts";
 import { expandHome, realPath } from "../../shared/paths.ts";
-import { configText } from "../create/own-config.ts";
 import type { GitSettings } from "../guards/git-settings.ts";
 
 const INCLUDE = /^include(if\..*)?\.path$/s;
-/** The exit code for a file that git cannot read or parse. */
-const UNREADABLE = 128;
 
 /** The clean copy of each file that needs one, by its real path. Includes are followed whatever their condition. */
 export async function cleanGitConfigs(found: GitSettings[], storageDir: string): Promise<Map<string, string>> {
@@ -26,7 +24,10 @@ export async function cleanGitConfigs(found: GitSettings[], storageDir: string):
     const real = realPath(file);
     if (seen.has(real) || !existsSync(real)) continue;
     seen.add(real);
-    const listed = await new Git(storageDir).list(["config", "-z", "--list", "--file", real], { allow: UNREADABLE });
+    // A file that git cannot read or parse lists nothing.
+    const listed = await new Git(storageDir).list(["config", "-z", "--list", "--file", real], {
+      allow: FATAL_EXIT_CODE,
+    });
     const settings = listed.map((line) => {
       const [key = "", value] = line.split(/\n(.*)/s);
       return { key, value };

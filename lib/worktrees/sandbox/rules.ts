@@ -10,7 +10,7 @@ import { expandHome, isInside, realPath } from "../../shared/paths.ts";
 import { socketFolders } from "../../system/rpc/server.ts";
 import { accessTo } from "../../system/sandbox/access.ts";
 import type { GitSettings } from "../guards/git-settings.ts";
-import { slotPaths } from "../slot.ts";
+import { slotPaths, worktreesFolder } from "../slot.ts";
 
 /** In a repository's git directory, whatever can make the user's own git run a program. */
 const GIT_SETTINGS = [
@@ -32,7 +32,7 @@ export interface Places {
   git: GitSettings[];
   /** Those of the repositories in folders that git ignores, if the run can write there. */
   ignoredGitFolders?: string[];
-  checkout: Worktree | undefined;
+  worktree: Worktree | undefined;
   /** The folder of the run's temporary files. */
   folder: string;
   /** Pi's own, which no option gives back. */
@@ -45,64 +45,103 @@ export interface Places {
   sockets: string[];
 }
 
+/** The real paths of what the sandbox's settings name. */
+interface NamedPaths {
+  writable: string[];
+  readable: string[];
+  denied: string[];
+}
+
 /** `mayEdit` says whether the project, or the run's worktree if it has one, can be written. */
 export function rulesFor(sandbox: Sandbox, places: Places, mayEdit: boolean): AccessRule[] {
-  const { allowWrite, allowRead = [], denyRead } = sandbox;
-  const { storageDir, projectDir, checkout: worktree, folder, git } = places;
-  const cwd = worktree ? resolve(worktree.path, worktree.prefix) : projectDir;
-  const denied = denyRead.map((path) => realPath(resolve(projectDir, expandHome(path))));
-  const allowed = allowWrite
-    .flatMap((path) => allowedPath(expandHome(path), path.startsWith("..") ? projectDir : cwd))
-    .filter((path) => !denied.some((other) => isInside(other, path)));
-  for (const path of allowed) if (!existsSync(path)) mkdirSync(path, { recursive: true });
-  const work = worktree ? worktreePaths(worktree) : [projectDir];
-  const readable = allowRead.flatMap((path) => allowedPath(expandHome(path), projectDir));
-  const usual = places.usualCredentials
-    .map((path) => realPath(path))
-    .filter((path) => !readable.some((other) => isInside(other, path)));
-  const alwaysHidden = rulesOf("none", [...denied, ...places.sockets]);
-  const exceptions = readable.filter(
-    (path) => usual.some((other) => isInside(other, path)) && accessTo(path, alwaysHidden) !== "none",
-  );
-  const rules = [
-    ...rulesOf("none", usual),
-    ...rulesOf("read", exceptions),
-    ...rulesOf("none", [...places.credentials, ...denied, ...copiesOf(denied, worktree)]),
-    // Other runs' worktrees have copies of the denied files.
-    ...rulesOf("none", [join(storageDir, "worktrees"), dirname(folder), ...socketFolders(storageDir)]),
-    ...rulesOf(
-      "none",
-      places.sockets.filter((path) => !allowed.includes(realPath(path))),
-    ),
-    ...rulesOf("read", worktree?.slot ? [worktree.slot] : []),
-    ...rulesOf(
-      mayEdit ? "write" : "read",
-      work.filter((path) => mayEdit || !allowed.includes(realPath(path))),
-    ),
-    ...rulesOf("write", [join(folder, "own"), ...allowed]),
-  ];
-  for (const [path, substitute] of places.cleanGitConfigs)
-    if (accessTo(path, rules) !== "none" && !readable.some((other) => isInside(other, path)))
-      rules.push({ path, access: "none", substitute });
-  const isWritable = (path: string): boolean => accessTo(realPath(path), rules) === "write";
-  // A command that could commit could also delete commits, so git's folders are read-only unless they are named.
-  const gitFolders = git.flatMap(({ repository }) => (repository ? [repository.gitDir, repository.commonDir] : []));
-  const history = [...gitFolders, ...(places.ignoredGitFolders ?? [])].filter(
-    (path) => isWritable(path) && !allowed.includes(realPath(path)),
-  );
-  rules.push(...rulesOf("read", history));
-  // Only a folder that exists can be protected. Git shows none of these while it is empty.
-  const hooks = git.flatMap(({ repository }) =>
-    repository ? [join(repository.commonDir, "hooks"), repository.hooks] : [],
-  );
-  for (const path of [join(projectDir, ".pi"), ...hooks])
-    if (isWritable(path) && !existsSync(path)) mkdirSync(path, { recursive: true });
-  return withFixedAncestors([...rules, ...rulesOf("read", protectedPaths(places).filter(isWritable))]);
+  const named = resolveNamedPaths(sandbox, places);
+  for (const path of named.writable) if (!existsSync(path)) mkdirSync(path, { recursive: true });
+  // Each step looks at what the rules so far allow.
+  const rules = [...hidingRules(named, places), ...workRules(named, places, mayEdit)];
+  rules.push(...gitConfigSubstitutes(rules, named, places));
+  rules.push(...historyRules(rules, named, places));
+  rules.push(...settingsRules(rules, places));
+  return withFixedAncestors(rules);
 }
 
 /** The folders in which git and Git LFS keep the contents of files. */
 export function objectStores(commonDir: string): string[] {
   return ["objects", "lfs"].map((name) => join(commonDir, name));
+}
+
+function resolveNamedPaths(sandbox: Sandbox, { projectDir, worktree }: Places): NamedPaths {
+  const { allowWrite, allowRead = [], denyRead } = sandbox;
+  const cwd = worktree ? resolve(worktree.path, worktree.prefix) : projectDir;
+  const denied = denyRead.map((path) => realPath(resolve(projectDir, expandHome(path))));
+  const writable = allowWrite
+    .flatMap((path) => allowedPath(expandHome(path), path.startsWith("..") ? projectDir : cwd))
+    .filter((path) => !isInsideAny(denied, path));
+  const readable = allowRead.flatMap((path) => allowedPath(expandHome(path), projectDir));
+  return { writable, readable, denied };
+}
+
+/** Hides credentials, denied paths, other runs' files and services' sockets. */
+function hidingRules({ writable, readable, denied }: NamedPaths, places: Places): AccessRule[] {
+  const { storageDir, worktree, folder, sockets } = places;
+  const usual = places.usualCredentials.map((path) => realPath(path)).filter((path) => !isInsideAny(readable, path));
+  const alwaysHidden = rulesOf("none", [...denied, ...sockets]);
+  const exceptions = readable.filter((path) => isInsideAny(usual, path) && accessTo(path, alwaysHidden) !== "none");
+  const hiddenSockets = sockets.filter((path) => !writable.includes(realPath(path)));
+  return [
+    ...rulesOf("none", usual),
+    ...rulesOf("read", exceptions),
+    ...rulesOf("none", [...places.credentials, ...denied, ...copiesOf(denied, worktree)]),
+    // Other runs' worktrees have copies of the denied files.
+    ...rulesOf("none", [worktreesFolder(storageDir), dirname(folder), ...socketFolders(storageDir)]),
+    ...rulesOf("none", hiddenSockets),
+  ];
+}
+
+/** Opens the places where the run works. */
+function workRules({ writable }: NamedPaths, { projectDir, worktree, folder }: Places, mayEdit: boolean): AccessRule[] {
+  const work = worktree ? worktreePaths(worktree) : [projectDir];
+  const notNamed = work.filter((path) => !writable.includes(realPath(path)));
+  return [
+    ...rulesOf("read", worktree?.slot ? [worktree.slot] : []),
+    ...(mayEdit ? rulesOf("write", work) : rulesOf("read", notNamed)),
+    ...rulesOf("write", [join(folder, "own"), ...writable]),
+  ];
+}
+
+function gitConfigSubstitutes(rules: AccessRule[], { readable }: NamedPaths, places: Places): AccessRule[] {
+  return [...places.cleanGitConfigs]
+    .filter(([path]) => accessTo(path, rules) !== "none" && !isInsideAny(readable, path))
+    .map(([path, substitute]) => ({ path, access: "none", substitute }));
+}
+
+/** A command that could commit could also delete commits, so git's folders are read-only unless they are named. */
+function historyRules(rules: AccessRule[], { writable }: NamedPaths, places: Places): AccessRule[] {
+  const { git, ignoredGitFolders = [] } = places;
+  const gitFolders = git.flatMap(({ repository }) => (repository ? [repository.gitDir, repository.commonDir] : []));
+  const exposed = [...gitFolders, ...ignoredGitFolders].filter(
+    (path) => isWritable(path, rules) && !writable.includes(realPath(path)),
+  );
+  return rulesOf("read", exposed);
+}
+
+/** Keeps git's and Pi's settings read-only, since the user's own programs obey them outside the sandbox. */
+function settingsRules(rules: AccessRule[], places: Places): AccessRule[] {
+  const hooks = places.git.flatMap(({ repository }) =>
+    repository ? [join(repository.commonDir, "hooks"), repository.hooks] : [],
+  );
+  // Only a folder that exists can be protected. Git shows none of these while it is empty.
+  for (const path of [join(places.projectDir, ".pi"), ...hooks])
+    if (isWritable(path, rules) && !existsSync(path)) mkdirSync(path, { recursive: true });
+  const exposed = protectedPaths(places).filter((path) => isWritable(path, rules));
+  return rulesOf("read", exposed);
+}
+
+function isWritable(path: string, rules: AccessRule[]): boolean {
+  return accessTo(realPath(path), rules) === "write";
+}
+
+function isInsideAny(folders: string[], path: string): boolean {
+  return folders.some((folder) => isInside(folder, path));
 }
 
 function worktreePaths(worktree: Worktree): string[] {
@@ -112,7 +151,7 @@ function worktreePaths(worktree: Worktree): string[] {
 }
 
 /** These stay read-only inside a folder that can be written. */
-function protectedPaths({ agentDir, storageDir, projectDir, git, checkout: worktree }: Places): string[] {
+function protectedPaths({ agentDir, storageDir, projectDir, git, worktree }: Places): string[] {
   const inGit = git.flatMap(({ directory, repository, entries }) => [
     ...GIT_SETTINGS.map((name) => join(repository?.commonDir ?? join(directory, ".git"), name)),
     ...(repository ? [repository.hooks] : []),
@@ -128,10 +167,12 @@ function protectedPaths({ agentDir, storageDir, projectDir, git, checkout: workt
 /** Nothing for a link in the project that leads out of it, since an agent or a stranger may have made that link. */
 function allowedPath(given: string, base: string): string[] {
   const path = resolve(base, given);
-  const real = realPath(resolve(base, given));
-  return path !== given && isInside(base, path) && !isInside(realPath(base), real) ? [] : [real];
+  const real = realPath(path);
+  const isWrittenAsInside = path !== given && isInside(base, path);
+  return isWrittenAsInside && !isInside(realPath(base), real) ? [] : [real];
 }
 
+/** Where the worktree, or a sibling beside it, has its copies of these paths. */
 function copiesOf(paths: string[], worktree: Worktree | undefined): string[] {
   if (!worktree) return [];
   const copies = (worktree.redirects ?? []).filter(({ to }) => isInside(dirname(worktree.path), to));
@@ -145,13 +186,13 @@ function copiesOf(paths: string[], worktree: Worktree | undefined): string[] {
 /** A path with a rule cannot be renamed. Without one, the folder above a protected path could be moved aside. */
 function withFixedAncestors(rules: AccessRule[]): AccessRule[] {
   const ancestors = new Set<string>();
-  for (const { path } of rules.filter(({ access }) => access !== "write"))
-    for (
-      let above = dirname(path);
-      above !== dirname(above) && accessTo(above, rules) === "write";
-      above = dirname(above)
-    )
+  for (const { path } of rules.filter(({ access }) => access !== "write")) {
+    let above = dirname(path);
+    while (above !== dirname(above) && accessTo(above, rules) === "write") {
       if (!rules.some((rule) => rule.path === above)) ancestors.add(above);
+      above = dirname(above);
+    }
+  }
   return [...rules, ...rulesOf("write", [...ancestors])];
 }
 

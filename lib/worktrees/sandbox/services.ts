@@ -38,6 +38,7 @@ export function remoteServiceVariables(): string[] {
 /** The text of each context that Docker's command has stored. */
 async function dockerContexts(): Promise<(string | undefined)[]> {
   const folder = join(process.env.DOCKER_CONFIG || join(homedir(), ".docker"), "contexts/meta");
+  // What this process cannot read, Docker's command in the sandbox cannot either.
   const names = (await readdir(folder).catch(ignore)) ?? [];
   return Promise.all(names.map((name) => readFile(join(folder, name, "meta.json"), "utf8").catch(ignore)));
 }

@@ -2,6 +2,7 @@
 
 import type { ReadyWorktree } from "../../domain/changes/worktree.ts";
 import type { Difference, Git } from "../../git/git.ts";
+import { FATAL_EXIT_CODE } from "../../git/git.ts";
 import { addAll, gitStatus, withIndexCopy } from "../../git/snapshot.ts";
 import { SNAPSHOT_SUBJECT } from "../own-commits.ts";
 import { stageCaseRenames } from "./case-renames.ts";
@@ -9,9 +10,6 @@ import { flattenRepositories, newSubmodules } from "./nested.ts";
 import { withChanges } from "./publish.ts";
 import { withoutSetUp } from "./undo-set-up.ts";
 import { addWrittenFiles, withOriginals } from "./written-files.ts";
-
-/** How git ends when it is given a name that is no commit. */
-const FATAL_EXIT_CODE = 128;
 
 export interface Staged {
   tree: string;

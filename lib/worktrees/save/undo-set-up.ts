@@ -3,15 +3,12 @@
 import { readlink, rm } from "node:fs/promises";
 import { dirname, isAbsolute, join, resolve } from "node:path";
 import type { Worktree } from "../../domain/changes/worktree.ts";
-import { type Difference, type Git, MODES, nulSeparated } from "../../git/git.ts";
+import { type Difference, FATAL_EXIT_CODE, type Git, MODES, nulSeparated } from "../../git/git.ts";
 import { writePatch } from "../../git/patch.ts";
 import { isInside } from "../../shared/paths.ts";
 import { isDependencyDirectory } from "../file-kinds.ts";
 import { runFileTask } from "../ignored/client.ts";
 import { Redirects } from "../redirects.ts";
-
-/** The highest exit code with which `git apply` says that a patch does not apply. */
-const DOES_NOT_APPLY = 128;
 
 /**
  * Takes copied files, links to dependencies and the set-up's edits out of an index, and leaves what the agent did on top
@@ -51,7 +48,7 @@ async function revertEdits(
     const patch = join(scratchFolder, "set-up.patch");
     await writePatch(index, { from: setUp.after, to: setUp.before, file: patch, paths: [path] });
     // If the set-up and the agent changed the same lines, the file stays as the agent left it.
-    await index.run(["apply", "--cached", "--whitespace=nowarn", patch], { allowUpTo: DOES_NOT_APPLY });
+    await index.run(["apply", "--cached", "--whitespace=nowarn", patch], { allowUpTo: FATAL_EXIT_CODE });
     await rm(patch);
   }
   await index.run(["update-index", "-z", "--index-info"], { input: nulSeparated(restored) });

@@ -4,7 +4,7 @@ import { randomUUID } from "node:crypto";
 import type { Amount } from "../../../domain/batch.ts";
 import type { Parent } from "../../../domain/parent.ts";
 import { invalid } from "../../../shared/input/issues.ts";
-import { snapshotOf } from "../../../worktrees/create/create.ts";
+import { snapshotOf } from "../../../worktrees/create/start.ts";
 import type { BatchContext } from "../../backend.ts";
 import { type Clone, findClone, likelyCommits, offerCode } from "../code.ts";
 import { type QueueStatus, RemoteQueue } from "../redis/remote-queue.ts";
