@@ -3,6 +3,7 @@
 import { type ChildProcess, spawn } from "node:child_process";
 import { once } from "node:events";
 import { createReadStream, createWriteStream } from "node:fs";
+import type { Readable } from "node:stream";
 import { pipeline } from "node:stream/promises";
 import { onAbort } from "../shared/async.ts";
 import { ignore, messageOf } from "../shared/errors.ts";
@@ -43,15 +44,16 @@ async function runGit(call: GitCall, signal: AbortSignal): Promise<GitResult> {
   const forget = onAbort(signal, () => child.kill());
   try {
     await once(child, "spawn");
+    // Git may end before it has read all its input. Its exit code then says what happened.
     child.stdin.on("error", ignore);
     if (typeof input === "string") child.stdin.end(encodePath(input));
     else pipeline(createReadStream(input.file), child.stdin).catch(ignore);
-    const [output = [], errors, [exitCode, killedBy]] = await Promise.all([
-      outputFile ? pipeline(child.stdout, createWriteStream(outputFile)).then(ignore) : child.stdout.toArray(),
+    const [output, errors, [exitCode, killedBy]] = await Promise.all([
+      readOutput(child.stdout, outputFile),
       child.stderr.toArray(),
       once(child, "close"),
     ]);
-    const stdout = Buffer.concat(output).toString(encoding);
+    const stdout = output.toString(encoding);
     return {
       exitCode: exitCode ?? undefined,
       stdout: encoding === "utf8" ? stdout.replace(/\r?\n$/, "") : stdout,
@@ -64,4 +66,11 @@ async function runGit(call: GitCall, signal: AbortSignal): Promise<GitResult> {
     running.delete(child);
     forget();
   }
+}
+
+/** The result is empty if the output goes to a file. */
+async function readOutput(stdout: Readable, file: string | undefined): Promise<Buffer> {
+  if (!file) return Buffer.concat(await stdout.toArray());
+  await pipeline(stdout, createWriteStream(file));
+  return Buffer.alloc(0);
 }

@@ -49,7 +49,7 @@ export async function originOf(directory: string): Promise<Origin | undefined> {
   return existsSync(file) ? v.parse(Origin, JSON.parse(await readFile(file, "utf8"))) : undefined;
 }
 
-/** Whether a checkout has been removed. If it was a run's worktree, another run's may be at its path by now. */
+/** Whether a checkout or a worktree has been removed. Another run's worktree may be at the same path by now. */
 export async function isGone({ root, rootId }: Root): Promise<boolean> {
   return rootId === undefined ? !existsSync(root) : (await originOf(root))?.id !== rootId;
 }

@@ -33,7 +33,10 @@ export async function storeLfsObjects(git: Git, carrier: string): Promise<void> 
   }
 }
 
-/** Git LFS looks for a missing object in the `lfs` folder beside each borrowed object store. This adds one for a store that is elsewhere. */
+/**
+ * Git LFS looks for a missing object in the `lfs` folder beside each borrowed object store. If the user's LFS store is
+ * elsewhere, this borrows an empty object store, with a link to theirs beside it.
+ */
 export async function borrowLfsObjects({ path, commonDir }: Worktree, store: string): Promise<void> {
   if (store === join(commonDir, "lfs")) return;
   const lender = join(path, ".git/users-lfs");
@@ -53,7 +56,8 @@ export async function fetchLfsObjects(worktree: string, store: string): Promise<
     const draft = join(objects, randomUUID());
     await mkdir(objects, { recursive: true });
     await copyFile(join(parentPath, name), draft);
-    await ((await hashOf(draft)) === name ? moveToStore(draft, objects, name) : rm(draft));
+    if ((await hashOf(draft)) === name) await moveToStore(draft, objects, name);
+    else await rm(draft);
   }
 }
 

@@ -85,7 +85,9 @@ async function movesIn(patch: Patch, samples: Map<string, string[]>): Promise<Ma
   const moves = new Map<string, string>();
   if (samples.size === 0) return moves;
   const receivers = new Map([...samples.values()].flat().map((text) => [text, new Set<string>()]));
-  await readPatch(patch, ({ path, kind, text }) => kind === "added" && receivers.get(text)?.add(path));
+  await readPatch(patch, ({ path, kind, text }) => {
+    if (kind === "added") receivers.get(text)?.add(path);
+  });
   for (const [path, lines] of samples) {
     const receiver = receiverOf(lines.flatMap((text) => receivers.get(text) ?? []));
     if (receiver) moves.set(path, receiver);

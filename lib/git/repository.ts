@@ -11,16 +11,8 @@ export async function findRepository(cwd: string, otherwise = 'leave out "worktr
   const refuse = (reason: string): never => {
     throw new SubagentError("WORKTREE_FAILED", `${reason}, or ${otherwise}.`);
   };
-  const query = [
-    "rev-parse",
-    "--path-format=absolute",
-    "--show-toplevel",
-    "--git-common-dir",
-    "--show-prefix",
-    "--quiet",
-    "--verify",
-    "HEAD",
-  ];
+  const places = ["--path-format=absolute", "--show-toplevel", "--git-common-dir", "--show-prefix"];
+  const query = ["rev-parse", ...places, "--quiet", "--verify", "HEAD"];
   const git = new Git(cwd);
   const isEnough = await isGitAtLeast(git, OLDEST_GIT).catch(async (error) => {
     if (!(await which("git", { nothrow: true }))) refuse("A worktree needs git, which is not on PATH. Install it");

@@ -1,16 +1,17 @@
 // Puts a run's changes through the rules.
 
 import { existsSync } from "node:fs";
-import { join, posix } from "node:path";
+import { posix } from "node:path";
 import type { Flag } from "../../domain/changes/flags.ts";
 import type { RunRecord } from "../../domain/record.ts";
-import { type Git, sharedGit, withScratchIndex } from "../../git/git.ts";
+import { withScratchFile } from "../../git/bundle.ts";
+import { type Git, sharedGit } from "../../git/git.ts";
 import { type FileStat, type Patch, patchStats, writePatch } from "../../git/patch.ts";
 import { LineCounts } from "./line-counts.ts";
 import { RULES, TEST_CODE, TEST_NAME, TEST_SUPPORT } from "./rules.ts";
 import { Scripts, scriptsIn, type VerifyCommand } from "./scripts.ts";
 
-export interface Diff extends Patch {
+interface Diff extends Patch {
   git: Git;
   base: string;
   saved: string;
@@ -24,10 +25,12 @@ const FILE_LIMIT = 500_000;
 export async function judged(record: RunRecord): Promise<RunRecord> {
   const unjudged = { ...record, flags: undefined, isJudged: undefined };
   if (!record.changes) return unjudged;
-  return flagsOf(unjudged).then(
-    (flags) => ({ ...record, flags: flags.length > 0 ? flags : undefined, isJudged: true }),
-    () => unjudged,
-  );
+  try {
+    const flags = await flagsOf(unjudged);
+    return { ...record, flags: flags.length > 0 ? flags : undefined, isJudged: true };
+  } catch {
+    return unjudged;
+  }
 }
 
 /** The stored flags, unless the run was never judged, or its changes must now also pass `laterCommand`. */
@@ -41,8 +44,7 @@ export async function flagsOf(record: RunRecord, laterCommand?: string): Promise
   );
   const diff = { ...changes, git: sharedGit(worktree), base, saved };
   if (existsSync(diff.patch)) return judge(diff, commands);
-  return withScratchIndex(diff.git, async (_, folder) => {
-    const patch = join(folder, "changes.patch");
+  return withScratchFile(async (patch) => {
     await writePatch(diff.git, { from: base, to: saved, file: patch });
     return judge({ ...diff, patch }, commands);
   });
@@ -82,10 +84,12 @@ async function scriptFlags(diff: Diff, commands: VerifyCommand[], counts: LineCo
 
 /** Catches what counting cannot: tests in a form that no rule knows, and a file that the runner will no longer find. */
 function lostTestFile({ path: file, isEmptied, movedTo }: FileStat, counts: LineCounts): Flag | undefined {
-  if (!isEmptied || !TEST_CODE.test(file) || (TEST_SUPPORT.test(file) && !TEST_NAME.test(file))) return undefined;
-  if (movedTo && TEST_NAME.test(file) && TEST_CODE.test(movedTo) && !TEST_NAME.test(movedTo))
+  const isSupport = TEST_SUPPORT.test(file) && !TEST_NAME.test(file);
+  if (!isEmptied || !TEST_CODE.test(file) || isSupport) return undefined;
+  const isStillTestCode = movedTo !== undefined && TEST_CODE.test(movedTo);
+  if (isStillTestCode && TEST_NAME.test(file) && !TEST_NAME.test(movedTo))
     return { file, reason: "is moved to a name that is not a test's" };
-  if (counts.hasLostTests(file) || (movedTo && TEST_CODE.test(movedTo))) return undefined;
+  if (counts.hasLostTests(file) || isStillTestCode) return undefined;
   return { file, reason: "is a test file that was deleted or emptied" };
 }
 

@@ -11,6 +11,14 @@ export interface VerifyCommand {
   variables?: Record<string, string>;
 }
 
+/** Where a command was found. */
+interface Context {
+  directory: string;
+  variables: Record<string, string>;
+  /** Whether it is a script of a `package.json`. */
+  isPackageScript: boolean;
+}
+
 const WRAPPER = /^(\w+=.*|-.*|\d+[smh]?|[!{]|if|then|else|do|env|time|timeout|exec|nice|xargs|npx|cross-env|c8|nyc)$/s;
 const ENVIRONMENT_RUNNER = /^(uv|poetry|pipenv|pdm|hatch|bundle|npm|pnpm|yarn) (run|exec)$/;
 const PACKAGE_MANAGER = /^(npm|pnpm|yarn|bun|turbo|lerna|run-[sp]|npm-run-all)$/;
@@ -48,26 +56,23 @@ export class Scripts {
     this.#read = read;
   }
 
-  /** `isEntry` says that the command is a script of a `package.json`. */
-  async add({ command, directory: start, variables = {} }: VerifyCommand, isEntry = false): Promise<void> {
-    let directory = start;
-    for (const words of simpleCommands(command, variables)) {
+  add({ command, directory, variables = {} }: VerifyCommand): Promise<void> {
+    return this.#addCommand(command, { directory, variables, isPackageScript: false });
+  }
+
+  async #addCommand(command: string, context: Context): Promise<void> {
+    let { directory } = context;
+    for (const words of simpleCommands(command, context.variables)) {
       if (words[0] === "cd") directory = posix.join(directory, words[1] ?? "");
-      else await this.#addProgram(words, directory, variables, isEntry);
+      else await this.#addProgram(words, { ...context, directory });
     }
   }
 
-  async #addProgram(
-    words: string[],
-    directory: string,
-    variables: Record<string, string>,
-    isEntry: boolean,
-  ): Promise<void> {
-    const [program = "", ...args] = words;
-    if (WRAPPER.test(program)) return this.#addProgram(args, directory, variables, isEntry);
+  async #addProgram([program = "", ...args]: string[], context: Context): Promise<void> {
+    const { directory, variables } = context;
+    if (WRAPPER.test(program)) return this.#addProgram(args, context);
     const name = posix.basename(program);
-    if (ENVIRONMENT_RUNNER.test(`${name} ${args[0]}`))
-      await this.#addProgram(args.slice(1), directory, variables, isEntry);
+    if (ENVIRONMENT_RUNNER.test(`${name} ${args[0]}`)) await this.#addProgram(args.slice(1), context);
     const operands = args.filter((arg, at) => !arg.startsWith("-") && !TAKES_A_VALUE.test(args[at - 1] ?? ""));
     const wordAfter = (option: RegExp): string | undefined => args.find((_, at) => option.test(args[at - 1] ?? ""));
     const place = posix.join(directory, wordAfter(/^(--(prefix|cwd|dir)|-C)$/) ?? "");
@@ -88,7 +93,7 @@ export class Scripts {
     // In `node {{line}}`, the row names the file that the task is meant to change. In `sh {{check}}`, it names a check.
     const isTasksOwn = Object.values(variables).includes(script) && !SHELL.test(name) && !CHECK_PATH.test(script);
     // An entry such as `"test": "node app.js"` tests the program by running it, and tasks are meant to change that.
-    const isProgramUnderTest = isEntry && !SHELL.test(name) && !TOOLING_PATH.test(script);
+    const isProgramUnderTest = context.isPackageScript && !SHELL.test(name) && !TOOLING_PATH.test(script);
     if (!runsNoFile && !isTasksOwn && !isProgramUnderTest) await this.#addFile(script, directory);
   }
 
@@ -114,7 +119,7 @@ export class Scripts {
       : [];
     for (const entry of [`pre${name}`, name, `post${name}`, ...matching]) {
       this.names.add(entry);
-      await this.add({ command: scripts.get(entry) ?? "", directory }, true);
+      await this.#addCommand(scripts.get(entry) ?? "", { directory, variables: {}, isPackageScript: true });
     }
   }
 
@@ -135,12 +140,17 @@ function simpleCommands(script: string, variables: Record<string, string>): stri
   for (const line of script.replaceAll("\\\n", " ").split("\n")) {
     commands.push([]);
     for (const token of tokensOf(line, variables)) {
-      const word = typeof token === "string" ? token : "pattern" in token ? token.pattern : undefined;
-      if (word === undefined) commands.push([]);
-      else commands.at(-1)?.push(...(/^(--[\w-]+)=(.*)/.exec(word)?.slice(1) ?? [word]));
+      if (typeof token === "string") commands.at(-1)?.push(...splitOption(token));
+      else if ("pattern" in token) commands.at(-1)?.push(...splitOption(token.pattern));
+      // An operator or a comment ends the command.
+      else commands.push([]);
     }
   }
   return commands.filter((words) => words.length > 0);
+}
+
+function splitOption(word: string): string[] {
+  return /^(--[\w-]+)=(.*)/.exec(word)?.slice(1) ?? [word];
 }
 
 /** A line that shell-quote rejects, such as one with an unfinished `${`, runs nothing that we can name. */

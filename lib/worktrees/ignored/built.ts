@@ -1,16 +1,7 @@
 // A slot keeps one build of a batch's starting files, made at its own path before any task ran there. Each task gets that
 // output and the sources' times back, so it compiles only its own change and inherits nothing from another task.
 
-import {
-  existsSync,
-  lstatSync,
-  mkdirSync,
-  readFileSync,
-  renameSync,
-  type Stats,
-  utimesSync,
-  writeFileSync,
-} from "node:fs";
+import { existsSync, mkdirSync, readFileSync, renameSync, type Stats, utimesSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import * as v from "valibot";
 import {
@@ -23,7 +14,7 @@ import {
 } from "../file-kinds.ts";
 import { slotPaths } from "../slot.ts";
 import { addSavedFiles, saveNewFiles } from "./installed.ts";
-import { type FilesToCopy, removePath, statsOf, walk } from "./walk.ts";
+import { type FilesToCopy, filesBelow, pathsBelow, removePath, statsOf } from "./walk.ts";
 
 /** Setting a file's time loses its last digits. */
 const TIME_PRECISION_MS = 0.01;
@@ -37,7 +28,7 @@ const Build = v.object({
   /** Whether the build recorded which headers each source includes. */
   tracksHeaders: v.boolean(),
 });
-export type Build = v.InferOutput<typeof Build>;
+type Build = v.InferOutput<typeof Build>;
 
 interface Place {
   slot: string;
@@ -51,8 +42,7 @@ export function saveBuild(
   const { slot, root, tracked, key, startedAt } = input;
   const { built, scratch } = slotPaths(slot);
   saveNewFiles(input, built);
-  const outputs: string[] = [];
-  for (const folder of [join(built, "files"), scratch]) walk(folder, (path) => outputs.push(path) > 0);
+  const outputs = [join(built, "files"), scratch].flatMap(pathsBelow);
   // If the output went somewhere else, it is not restored, and older sources would make a task's output look current.
   const isReusable = input.isFinished && outputs.some(isCompilerOutput);
   if (isReusable) renameSync(scratch, join(built, "scratch"));
@@ -84,7 +74,10 @@ export function addBuild(wanted: FilesToCopy, slot: string, key: string | undefi
   const hasNewInput = [...wanted].some(
     ([path, { stats }]) => !output.has(path) && isNewerThan(build, stats) && !isLogOrData(path),
   );
-  if (build.key !== key || hasNewInput) return void removePath(built);
+  if (build.key !== key || hasNewInput) {
+    removePath(built);
+    return undefined;
+  }
   addSavedFiles(wanted, built);
   return build;
 }
@@ -97,14 +90,7 @@ export function isNewerThan({ startedAt }: Build, stats: Stats | undefined): boo
 /** The output that the slot's build wrote to the scratch folder. */
 export function builtScratch(slot: string): FilesToCopy {
   const folder = join(slotPaths(slot).built, "scratch");
-  const files: FilesToCopy = new Map();
-  if (!existsSync(folder)) return files;
-  walk(folder, (path) => {
-    const source = join(folder, path);
-    files.set(path, { source, stats: lstatSync(source) });
-    return true;
-  });
-  return files;
+  return existsSync(folder) ? filesBelow(folder) : new Map();
 }
 
 /** Gives the sources the times that they had in the build. They must have the same content. Returns whether any differed. */
@@ -125,18 +111,22 @@ export function outdateBuild({ slot, root }: Place, paths: string[]): void {
   const changed = build.sources.filter(([path, time]) => hasChanged(join(root, path), time)).map(([path]) => path);
   const affectsAll = (path: string): boolean =>
     !statsOf(join(root, path)) || isMakefile(path) || (isHeader(path) && !build.tracksHeaders);
-  const known = new Set(sources);
-  const hasNewSource = paths.some(
-    (path) => !known.has(path) && isCompiledSource(path) && !path.includes("CMakeFiles/"),
-  );
+  if (changed.some(affectsAll)) {
+    for (const path of sources) touch(join(root, path));
+    return;
+  }
+
+  // A file that was moved over another keeps its own, older time.
   const isBackdated = (path: string): boolean => {
     const stats = statsOf(join(root, path));
     return !!stats && stats.ctimeMs - stats.mtimeMs > 1;
   };
-  const outdated = changed.some(affectsAll)
-    ? sources
-    : [...changed.filter(isBackdated), ...sources.filter((path) => hasNewSource && path.endsWith("CMakeLists.txt"))];
-  for (const path of outdated) touch(join(root, path));
+  const known = new Set(sources);
+  const hasNewSource = paths.some(
+    (path) => !known.has(path) && isCompiledSource(path) && !path.includes("CMakeFiles/"),
+  );
+  const globbing = hasNewSource ? sources.filter((path) => path.endsWith("CMakeLists.txt")) : [];
+  for (const path of [...changed.filter(isBackdated), ...globbing]) touch(join(root, path));
 }
 
 function hasChanged(file: string, time: number): boolean {

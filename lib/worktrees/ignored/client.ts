@@ -1,3 +1,5 @@
+// Copying, walking and removing many files would freeze Pi, so a helper process (process.ts) does it.
+
 import { HelperProcess } from "../../system/processes/helper-process.ts";
 import type { FileCall } from "./process.ts";
 import type * as tasks from "./tasks.ts";

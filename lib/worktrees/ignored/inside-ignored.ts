@@ -16,15 +16,8 @@ export interface InsideIgnored {
 }
 
 /** `ignored` is relative to `root`, and the results are absolute. It enters no dependency or cache, and not `except`. */
-export function searchIgnored({
-  root,
-  ignored,
-  except,
-}: {
-  root: string;
-  ignored: string[];
-  except: string;
-}): InsideIgnored {
+export function searchIgnored(request: { root: string; ignored: string[]; except: string }): InsideIgnored {
+  const { root, ignored, except } = request;
   const found: InsideIgnored = { secrets: [], gitFolders: [] };
   const folders: string[] = [];
   const visit = (path: string, isDirectory: boolean): void => {

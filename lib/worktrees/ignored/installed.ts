@@ -4,8 +4,8 @@ import { existsSync, lstatSync, mkdirSync, readFileSync, renameSync, writeFileSy
 import { dirname } from "node:path";
 import { slotPaths } from "../slot.ts";
 import { TrackedFiles } from "./copy/mirror.ts";
-import { byPath, readManifest, versionOf } from "./manifest.ts";
-import { type FilesToCopy, walk } from "./walk.ts";
+import { byPath, isUnchangedCopy, readManifest } from "./manifest.ts";
+import { type FilesToCopy, filesBelow, walk } from "./walk.ts";
 
 interface InstalledFiles {
   slot: string;
@@ -33,12 +33,16 @@ export function saveNewFiles(input: InstalledFiles, folder: string): void {
     deleted.delete(path);
     if (tracked.hasFile(path)) return false;
     if (entry.isDirectory()) {
-      if (!copied.has(path) && !tracked.hasFolder(path)) mkdirSync(saved, { recursive: true });
-    } else if ((entry.isFile() || entry.isSymbolicLink()) && copied.get(path)?.[2] !== versionOf(lstatSync(file))) {
+      const isNew = !copied.has(path) && !tracked.hasFolder(path);
+      if (isNew) mkdirSync(saved, { recursive: true });
+      return true;
+    }
+    const canBeCopied = entry.isFile() || entry.isSymbolicLink();
+    if (canBeCopied && !isUnchangedCopy(copied.get(path), lstatSync(file))) {
       mkdirSync(dirname(saved), { recursive: true });
       renameSync(file, saved);
     }
-    return true;
+    return false;
   });
   writeFileSync(`${folder}/deleted.json`, JSON.stringify([...deleted]));
 }
@@ -47,8 +51,5 @@ export function saveNewFiles(input: InstalledFiles, folder: string): void {
 export function addSavedFiles(wanted: FilesToCopy, folder: string): void {
   if (!existsSync(`${folder}/deleted.json`)) return;
   for (const path of JSON.parse(readFileSync(`${folder}/deleted.json`, "utf8"))) wanted.delete(path);
-  walk(`${folder}/files`, (path) => {
-    const source = `${folder}/files/${path}`;
-    return !!wanted.set(path, { source, stats: lstatSync(source) });
-  });
+  for (const [path, file] of filesBelow(`${folder}/files`)) wanted.set(path, file);
 }

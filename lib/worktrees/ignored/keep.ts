@@ -21,7 +21,7 @@ import { isBuildProduct, isCache, isDependencyDirectory } from "../file-kinds.ts
 import { Redirects } from "../redirects.ts";
 import { slotPaths } from "../slot.ts";
 import { redirectText } from "./copy/copy.ts";
-import { byPath, type Copy, readManifest, versionOf } from "./manifest.ts";
+import { byPath, type Copy, isUnchangedCopy, readManifest } from "./manifest.ts";
 import { removePath, statsOf, walk } from "./walk.ts";
 
 /** A directory with one of these is a repository, a virtual environment or a cache, whatever its name. */
@@ -64,7 +64,7 @@ export function keepIgnoredFiles(request: KeepRequest): { kept: string[]; leftOu
 function keepFile(from: string, to: string, { nlink }: Stats): void {
   mkdirSync(dirname(to), { recursive: true, mode: 0o700 });
   // A file with a second name could later be changed through it.
-  const isLinked = nlink === 1 && tryToLink(from, to);
+  const isLinked = nlink === 1 ? tryToLink(from, to) : false;
   if (!isLinked) copyFileSync(from, to, constants.COPYFILE_FICLONE);
 }
 
@@ -82,15 +82,8 @@ function tryToLink(from: string, to: string): boolean {
  * Copies the kept files back, for a run that continues in a new worktree. They were built from other sources, so they get
  * a time from before the worktree's were checked out. They may also name the worktree that they were made in.
  */
-export function restoreIgnoredFiles({
-  directory,
-  root,
-  slot,
-}: {
-  directory: string;
-  root: string;
-  slot: string;
-}): void {
+export function restoreIgnoredFiles(request: { directory: string; root: string; slot: string }): void {
+  const { directory, root, slot } = request;
   if (!statsOf(directory)) return;
   const { mtime } = statSync(slotPaths(slot).owner);
   cpSync(directory, root, { recursive: true, mode: constants.COPYFILE_FICLONE });
@@ -122,16 +115,18 @@ function findCandidates({ root, slot, ignored, saved, commandTimes = [] }: KeepR
   const isFromOurCommand = ({ birthtimeMs, ctimeMs }: Stats, wasCopied: boolean): boolean =>
     isDuringCommand(ctimeMs) && (wasCopied || !birthtimeMs || isDuringCommand(birthtimeMs));
   const visit = (path: string): void => {
-    const name = posix.basename(path);
-    const stats = isCache(name) || isSaved.has(path) ? undefined : statsOf(`${root}/${path}`);
+    if (isCache(posix.basename(path)) || isSaved.has(path)) return;
+    const stats = statsOf(`${root}/${path}`);
     if (stats?.isDirectory() && !holdsPackages(path)) {
       const names = readdirSync(`${root}/${path}`);
-      if (!names.some((inner) => NOT_OUTPUT.includes(inner))) for (const inner of names) visit(`${path}/${inner}`);
+      if (names.some((name) => NOT_OUTPUT.includes(name))) return;
+      for (const name of names) visit(`${path}/${name}`);
+    } else if (stats?.isFile()) {
+      // The manifest can be large, and most runs leave no file to look up in it.
+      copies ??= byPath(slot ? readManifest(slotPaths(slot).manifest).copies : []);
+      const copy = copies.get(path);
+      if (!isUnchangedCopy(copy, stats) && !isFromOurCommand(stats, !!copy)) found.push({ path, stats });
     }
-    if (!stats?.isFile()) return;
-    copies ??= byPath(slot ? readManifest(slotPaths(slot).manifest).copies : []);
-    const copy = copies.get(path);
-    if (copy?.[2] !== versionOf(stats) && !isFromOurCommand(stats, !!copy)) found.push({ path, stats });
   };
   for (const path of ignored) if (!foldersOf(path).some(holdsPackages)) visit(path);
   return found;

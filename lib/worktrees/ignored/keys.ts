@@ -25,14 +25,11 @@ export function findKeys({ file, prints }: { file: string; prints: KeyPrint[] })
       if (!header) return found;
       const [object = "", , size] = header.split(" ");
       position += header.length + 1;
-      if (size === undefined) continue;
+      const isMissing = size === undefined;
+      if (isMissing) continue;
       const end = position + Number(size);
-      const keys = new Set<string>();
-      for (let at = position; at < end; at += PIECE_BYTES) {
-        const text = read(descriptor, at, Math.min(end - at, PIECE_BYTES + OVERLAP_BYTES));
-        for (const print of prints) for (const key of keyIn(text, print)) keys.add(key);
-      }
-      if (keys.size > 0) found.push([object, [...keys]]);
+      const keys = keysBetween(descriptor, position, end, prints);
+      if (keys.length > 0) found.push([object, keys]);
       position = end + 1;
     }
   } finally {
@@ -54,6 +51,15 @@ export function maskFile({ file, secrets }: { file: string; secrets: string[] })
   } finally {
     closeSync(descriptor);
   }
+}
+
+function keysBetween(descriptor: number, start: number, end: number, prints: KeyPrint[]): string[] {
+  const keys = new Set<string>();
+  for (let at = start; at < end; at += PIECE_BYTES) {
+    const text = read(descriptor, at, Math.min(end - at, PIECE_BYTES + OVERLAP_BYTES));
+    for (const key of prints.flatMap((print) => keyIn(text, print))) keys.add(key);
+  }
+  return [...keys];
 }
 
 function keyIn(text: string, { start, length, hash }: KeyPrint): string[] {

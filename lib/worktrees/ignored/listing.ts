@@ -7,6 +7,9 @@ import { Git, MODES } from "../../git/git.ts";
 import { isInstallRecord, isLockfile } from "../file-kinds.ts";
 import { runFileTask } from "./client.ts";
 
+/** A status in the output of `git ls-files -t`. */
+const LEFT_OUT_OF_SPARSE_CHECKOUT = "S";
+
 export interface WorktreeFiles {
   /** What git has checked out in the worktree. */
   tracked: string[];
@@ -28,22 +31,17 @@ export async function listFiles(git: Git, source: string, sandbox?: Confinement)
   ]);
   const files: WorktreeFiles = { tracked: [".git"], ignored, lockfiles: [], attributes: [], mayLeadBack: false };
   for (const entry of entries) {
-    // "S" marks a file that a sparse checkout leaves out.
-    if (entry.startsWith("S")) continue;
+    const [status, mode = "", commit = ""] = entry.split(" ", 3);
+    if (status === LEFT_OUT_OF_SPARSE_CHECKOUT) continue;
     const path = decodePath(entry.slice(entry.indexOf("\t") + 1));
     if (isLockfile(path)) files.lockfiles.push(entry);
     if (path.endsWith(".gitattributes")) files.attributes.push(entry);
-    files.mayLeadBack ||= !entry.startsWith("100", "H ".length) || isInstallRecord(path);
-    if (!entry.startsWith(MODES.submodule, "H ".length)) {
+    if (mode === MODES.link || mode === MODES.submodule || isInstallRecord(path)) files.mayLeadBack = true;
+    if (mode !== MODES.submodule) {
       files.tracked.push(path);
       continue;
     }
-    const inner = await checkOutSubmodule(
-      join(git.cwd, path),
-      join(source, path),
-      entry.split(" ")[2] as string,
-      sandbox,
-    );
+    const inner = await checkOutSubmodule(join(git.cwd, path), join(source, path), commit, sandbox);
     files.lockfiles.push(entry);
     for (const kind of ["tracked", "ignored"] as const)
       for (const innerPath of inner[kind]) files[kind].push(`${path}/${innerPath}`);
@@ -87,10 +85,12 @@ async function remoteOf(git: Git, sandbox: Confinement | undefined): Promise<str
 
 /** Drops the paths that are inside a listed directory, since git may list both a directory and its contents. */
 function outermost(sorted: string[]): string[] {
-  let directory = "\0";
-  return sorted.flatMap((path) => {
-    if (path.startsWith(directory)) return [];
+  const paths: string[] = [];
+  let directory: string | undefined;
+  for (const path of sorted) {
+    if (directory && path.startsWith(directory)) continue;
     if (path.endsWith("/")) directory = path;
-    return [path.replace(/\/$/, "")];
-  });
+    paths.push(path.replace(/\/$/, ""));
+  }
+  return paths;
 }

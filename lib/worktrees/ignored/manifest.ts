@@ -20,6 +20,18 @@ export function versionOf(stats: Stats | undefined): number {
   return stats ? stats.ctimeMs + stats.ino : 0;
 }
 
+/** Whether a file in the worktree is a copy that we made, and has not changed since. */
+export function isUnchangedCopy(copy: Copy | undefined, stats: Stats | undefined): boolean {
+  if (!copy) return false;
+  const [, , version] = copy;
+  return version === versionOf(stats);
+}
+
+/** Whether the file that a copy was made from has not changed since. */
+export function hasUnchangedSource([, sourceVersion]: Copy, sourceStats: Stats | undefined): boolean {
+  return sourceVersion === versionOf(sourceStats);
+}
+
 /** A manifest that is missing or cut short is empty, so that nothing counts as a known copy. */
 export function readManifest(file: string): Manifest {
   try {
@@ -58,19 +70,23 @@ export function findUnchangedCopies({ slot, root, paths }: { slot: string; root:
 export function findIntactDirectories(
   { copies }: Manifest,
   directories: string[],
-  [source, root]: [source: string, root: string],
+  { source, root }: { source: string; root: string },
 ): Map<string, Copy[]> {
   const candidates = new Set(directories);
   const intact = new Map<string, Copy[]>();
   const isUnchanged = ([path, sourceVersion, version]: Copy): boolean =>
     version === versionOf(statsOf(`${root}/${path}`)) && sourceVersion === versionOf(statsOf(`${source}/${path}`));
-  for (let at = 0, end = 1; at < copies.length; at = end++) {
-    const [directory] = copies[at] as Copy;
-    if (!candidates.has(directory)) continue;
-    const prefix = `${directory}/`;
-    while (copies[end]?.[0].startsWith(prefix)) end++;
-    const entries = copies.slice(at, end);
-    if (entries.length > 1 && entries.every(isUnchanged)) intact.set(directory, entries);
+  let start = 0;
+  while (start < copies.length) {
+    const [directory] = copies[start] as Copy;
+    let end = start + 1;
+    if (candidates.has(directory)) {
+      const prefix = `${directory}/`;
+      while (copies[end]?.[0].startsWith(prefix)) end++;
+      const entries = copies.slice(start, end);
+      if (entries.length > 1 && entries.every(isUnchanged)) intact.set(directory, entries);
+    }
+    start = end;
   }
   return intact;
 }

@@ -52,6 +52,7 @@ function contentsOf(root: string): { files: string[]; folders: string[] } {
   return { files, folders };
 }
 
+/** Ignores failures, since `removeTree` then takes what is left, or reports why it cannot. */
 async function tryEach(paths: string[], remove: (path: string | Buffer) => Promise<void>): Promise<void> {
   for (let at = 0; at < paths.length; at += REMOVALS_AT_ONCE)
     await Promise.allSettled(paths.slice(at, at + REMOVALS_AT_ONCE).map((path) => remove(encodePath(path))));

@@ -19,7 +19,7 @@ export async function ignoredAmong(git: Git, paths: string[]): Promise<string[]>
     if (existsSync(join(git.cwd, path))) present.push(path);
   }
   if (present.length === 0) return [];
-  const ignored = new Set((await listIgnored(git)).map((path) => path.replace(/\/$/, "")));
+  const ignored = new Set(await listIgnored(git));
   return present.filter((path) => [path, ...foldersOf(path)].some((name) => ignored.has(name)));
 }
 

@@ -16,6 +16,26 @@ export function walk(root: string, visit: (path: string, entry: Entry) => boolea
   }
 }
 
+/** The relative path of every entry below the root. A directory comes before its contents. */
+export function pathsBelow(root: string): string[] {
+  const paths: string[] = [];
+  walk(root, (path) => {
+    paths.push(path);
+    return true;
+  });
+  return paths;
+}
+
+/** Everything below the root, as files to copy. */
+export function filesBelow(root: string): FilesToCopy {
+  const files: FilesToCopy = new Map();
+  for (const path of pathsBelow(root)) {
+    const source = `${root}/${path}`;
+    files.set(path, { source, stats: lstatSync(source) });
+  }
+  return files;
+}
+
 /** Node garbles a name that is not UTF-8, so a directory that may have one is read again as bytes. */
 function entriesIn(directory: string | Buffer): Entry[] {
   const entries = readdirSync(directory, { withFileTypes: true });

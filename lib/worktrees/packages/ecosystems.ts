@@ -50,7 +50,7 @@ export function dependencyPart(name: string, text: string): string {
     return text;
   }
   if (name === "uv.lock") return text.replace(/^version = .*\r?\n(?=source = \{ (editable|virtual) )/gm, "");
-  // Git may have converted the line endings in only one of two checkouts.
+  // Git may have converted the line endings in only one of the checkout and the worktree.
   return text.replaceAll("\r\n", "\n");
 }
 

@@ -67,30 +67,42 @@ export async function pendingInstall(
 /** Runs each project's usual command. Resolves to the reasons why the packages may still be wrong. */
 export async function installProjects(needs: Need[], worktree: Worktree, context: CommandContext): Promise<string[]> {
   const doubts: string[] = [];
-  for (const { project, isOptional } of needs) {
-    const subject = `The dependencies of ${oneLine(listed(project.files))}`;
-    const usual = await usualCommand(worktree.path, project);
-    if (!usual || !context.mayRunCode || installsOutside(project, worktree)) {
-      const problem = `${subject} have changed, and were not installed.`;
-      if (context.mustInstall && !isOptional)
-        throw new SubagentError("WORKTREE_FAILED", `${problem} ${INSTALL_REMEDY}`);
-      doubts.push(problem);
-      context.warn(`${doubts.at(-1)} ${INSTALL_REMEDY}`);
-      continue;
-    }
-    const withoutScripts = context.isTrusted ? undefined : usual.withoutScripts;
-    const command = [usual.text, usual.unattended, withoutScripts].filter(Boolean).join(" ");
-    const failure = await runCommand({ command, directory: project.directory, log: "install.log" }, worktree, context);
-    if (failure && !isOptional)
-      throw new CommandFailed(`${subject} have changed, and could not be installed.`, failure, INSTALL_REMEDY);
-    if (failure) {
-      doubts.push(`${subject} may be out of date, since \`${usual.text}\` failed.`);
-      context.warn(`${doubts.at(-1)} ${INSTALL_REMEDY}`);
-    } else if (withoutScripts && project.hasInstallScripts) {
-      doubts.push(`${subject} were installed without their scripts, since the project is not trusted.`);
-    }
+  for (const need of needs) {
+    const doubt = await installProject(need, worktree, context);
+    if (doubt) doubts.push(doubt);
   }
   return doubts;
+}
+
+/** Resolves to the reason why the packages may still be wrong, if there is one. */
+async function installProject(
+  { project, isOptional }: Need,
+  worktree: Worktree,
+  context: CommandContext,
+): Promise<string | undefined> {
+  const subject = `The dependencies of ${oneLine(listed(project.files))}`;
+  const usual = await usualCommand(worktree.path, project);
+  if (!usual || !context.mayRunCode || installsOutside(project, worktree)) {
+    const doubt = `${subject} have changed, and were not installed.`;
+    if (context.mustInstall && !isOptional) throw new SubagentError("WORKTREE_FAILED", `${doubt} ${INSTALL_REMEDY}`);
+    context.warn(`${doubt} ${INSTALL_REMEDY}`);
+    return doubt;
+  }
+
+  const withoutScripts = context.isTrusted ? undefined : usual.withoutScripts;
+  const command = [usual.text, usual.unattended, withoutScripts].filter(Boolean).join(" ");
+  const failure = await runCommand({ command, directory: project.directory, log: "install.log" }, worktree, context);
+  if (failure) {
+    if (!isOptional)
+      throw new CommandFailed(`${subject} have changed, and could not be installed.`, failure, INSTALL_REMEDY);
+    const doubt = `${subject} may be out of date, since \`${usual.text}\` failed.`;
+    context.warn(`${doubt} ${INSTALL_REMEDY}`);
+    return doubt;
+  }
+  const hasSkippedScripts = withoutScripts && project.hasInstallScripts;
+  return hasSkippedScripts
+    ? `${subject} were installed without their scripts, since the project is not trusted.`
+    : undefined;
 }
 
 /** A project that nobody has installed, away from the run's directory, may be only an example or a fixture. */

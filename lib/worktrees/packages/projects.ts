@@ -1,4 +1,4 @@
-// Groups a checkout's manifests and lockfiles into projects, each of which one command installs. It runs in the file helper.
+// Groups manifests and lockfiles into projects, each of which one command installs. It runs in the file helper.
 
 import { createHash } from "node:crypto";
 import { existsSync, globSync, readFileSync, statSync } from "node:fs";
@@ -16,7 +16,7 @@ export interface Project {
   id: string;
   /** "pip" has no usual install command. "other" is for tools such as Cargo, which fetch packages as they build. */
   kind: Ecosystem["name"] | "pip" | "other";
-  /** From the top of the checkout, which is ".". */
+  /** From the top of the repository, which is ".". */
   directory: string;
   files: string[];
   /** Equal for two versions of the project that need the same packages. */

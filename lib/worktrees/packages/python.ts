@@ -25,33 +25,25 @@ interface PythonRefresh {
   env: NodeJS.ProcessEnv;
 }
 
+/** What the slot's folder should have. */
+interface Contents {
+  wanted: FilesToCopy;
+  /** From each of the user's environments to its copy. */
+  moved: Redirect[];
+  /** The tables of Poetry's `envs.toml`, which say what `poetry env use` chose for each project. */
+  chosenVersions: string[];
+}
+
 /** Resets the folder to what the install command left, or else to copies of the user's Poetry environments. */
-export function refreshPython({ slot, root, source, directories, redirects, env }: PythonRefresh): void {
+export function refreshPython(refresh: PythonRefresh): void {
+  const { slot, source, redirects } = refresh;
   const { python, installed } = slotPaths(slot);
   const saved = join(installed, "python");
-  const wanted: FilesToCopy = new Map();
-  const moved: Redirect[] = [];
-  const chosenVersions: string[] = [];
-  if (existsSync(saved)) addContents(wanted, saved, "");
-  for (const directory of existsSync(saved) ? [] : directories) {
-    const home = poetryHome(join(source, directory), env);
-    const theirs = hashOf(join(source, directory));
-    const ours = hashOf(join(root, directory));
-    for (const name of existsSync(home) ? readdirSync(home).filter((name) => name.includes(`-${theirs}-py`)) : []) {
-      const from = join(home, name);
-      const path = `poetry/${name.replace(theirs, ours)}`;
-      wanted.set("poetry", { source: home, stats: lstatSync(realPath(home)) });
-      wanted.set(path, { source: from, stats: lstatSync(realPath(from)) });
-      addContents(wanted, from, `${path}/`);
-      moved.push({ from, to: join(python, path) });
-    }
-    // This file has a table for each project, which says what `poetry env use` chose.
-    const tables = wanted.has("poetry") ? textOf(join(home, "envs.toml")).split(/^(?=\[)/m) : [];
-    chosenVersions.push(
-      ...tables.filter((table) => table.includes(theirs)).map((table) => table.replace(theirs, ours)),
-    );
-  }
+  const contents: Contents = { wanted: new Map(), moved: [], chosenVersions: [] };
+  if (existsSync(saved)) addContents(contents.wanted, saved, "");
+  else for (const directory of refresh.directories) addPoetryEnvironments(contents, directory, refresh);
 
+  const { wanted, moved, chosenVersions } = contents;
   mkdirSync(python, { recursive: true });
   const copier = {
     root: python,
@@ -62,6 +54,30 @@ export function refreshPython({ slot, root, source, directories, redirects, env 
   const { copies } = mirror({ root: python, wanted, known, kept: new TrackedFiles([]), copierOf: () => copier });
   if (copies.length + known.length > 0) writeManifest(`${python}.json`, { copies });
   if (chosenVersions.length > 0) writeFileSync(join(python, "poetry/envs.toml"), chosenVersions.join("\n"));
+}
+
+/** Adds the user's environments for one project, under the names that Poetry will look for from the worktree. */
+function addPoetryEnvironments(
+  contents: Contents,
+  directory: string,
+  { slot, root, source, env }: PythonRefresh,
+): void {
+  const { wanted, moved, chosenVersions } = contents;
+  const home = poetryHome(join(source, directory), env);
+  const theirs = hashOf(join(source, directory));
+  const ours = hashOf(join(root, directory));
+  const names = existsSync(home) ? readdirSync(home).filter((name) => name.includes(`-${theirs}-py`)) : [];
+  for (const name of names) {
+    const from = join(home, name);
+    const path = `poetry/${name.replace(theirs, ours)}`;
+    wanted.set("poetry", { source: home, stats: lstatSync(realPath(home)) });
+    wanted.set(path, { source: from, stats: lstatSync(realPath(from)) });
+    addContents(wanted, from, `${path}/`);
+    moved.push({ from, to: join(slotPaths(slot).python, path) });
+  }
+  if (!wanted.has("poetry")) return;
+  const tables = textOf(join(home, "envs.toml")).split(/^(?=\[)/m);
+  chosenVersions.push(...tables.filter((table) => table.includes(theirs)).map((table) => table.replace(theirs, ours)));
 }
 
 function addContents(wanted: FilesToCopy, directory: string, prefix: string): void {

@@ -3,7 +3,7 @@ import { join } from "node:path";
 import { detect, resolveCommand } from "package-manager-detector";
 import type { Project } from "./projects.ts";
 
-export interface UsualCommand {
+interface UsualCommand {
   /** As a user would type it. */
   text: string;
   /** Flags with which it asks nothing, uses the cache first, and follows a manifest that is ahead of its lockfile. */
@@ -29,7 +29,7 @@ const COMMANDS: Record<string, UsualCommand> = {
   composer: { text: "composer install", unattended: "--no-interaction", withoutScripts: "--no-scripts --no-plugins" },
 };
 
-/** The command that installs a project of the checkout at `root`, if there is a usual one. */
+/** The command that installs a project in the checkout or worktree at `root`, if there is a usual one. */
 export async function usualCommand(
   root: string,
   { kind, directory, files }: Project,
@@ -41,7 +41,8 @@ export async function usualCommand(
   const yarnLock = files.find((path) => path.endsWith("yarn.lock"));
   if (agent === "yarn" && yarnLock && !(await readFile(join(root, yarnLock), "utf8")).includes("yarn lockfile v1"))
     return COMMANDS["yarn@berry"];
-  const known = COMMANDS[agent] ?? (agent === "pnpm@6" ? COMMANDS[name] : undefined);
+  const known = COMMANDS[agent === "pnpm@6" ? name : agent];
+  if (known) return known;
   const other = resolveCommand(agent, "install", []);
-  return known ?? (other ? { text: [other.command, ...other.args].join(" ") } : undefined);
+  return other ? { text: [other.command, ...other.args].join(" ") } : undefined;
 }

@@ -45,8 +45,13 @@ export interface Copier {
 /** Copies one file, link or empty directory to `path` in the copy, where nothing may exist yet. */
 export function copyEntry(source: string, stats: Stats, path: string, copier: Copier): void {
   const destination = `${copier.root}/${path}`;
-  if (stats.isDirectory()) return void mkdirSync(destination, { mode: stats.mode | 0o700 });
-  if (stats.isSymbolicLink()) return void link(targetOf(source, destination, copier), destination);
+  if (stats.isDirectory()) mkdirSync(destination, { mode: stats.mode | 0o700 });
+  else if (stats.isSymbolicLink()) link(targetOf(source, destination, copier), destination);
+  else copyFile(source, stats, path, copier);
+}
+
+function copyFile(source: string, stats: Stats, path: string, copier: Copier): void {
+  const destination = `${copier.root}/${path}`;
   cloneFile(source, destination, stats);
   if (copier.holdsPaths(path)) redirectText(destination, stats, copier.redirects);
   if (copier.isFromCheckout && isYarnMap(path)) relocatePackages(source, destination, copier.redirects);
@@ -59,7 +64,10 @@ export function copyEntry(source: string, stats: Stats, path: string, copier: Co
 /** Node does not clone files on APFS, but the system's `cp` does. */
 function cloneFile(source: string, destination: string, { size }: Stats): void {
   const isWorthProcess = process.platform === "darwin" && size >= SMALLEST_CLONE_BYTES;
-  if (isWorthProcess && spawnSync("/bin/cp", ["-c", source, destination]).status === 0) return;
+  if (isWorthProcess) {
+    const { status } = spawnSync("/bin/cp", ["-c", source, destination]);
+    if (status === 0) return;
+  }
   copyFileSync(source, destination, constants.COPYFILE_EXCL | constants.COPYFILE_FICLONE);
 }
 

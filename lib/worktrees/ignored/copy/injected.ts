@@ -13,14 +13,18 @@ export function linkInjectedPackages(root: string, record: string): void {
   const isOwn = (path: string): boolean => isInside(realPath(dirname(root)), path) && existsSync(path);
   for (const { source, copies } of localPackagesIn(record)) {
     if (!isOwn(inProject(source))) continue;
-    for (const copy of copies.map(inProject).filter(isOwn)) linkFolder(inProject(source), copy);
+    for (const copy of copies.map(inProject).filter(isOwn)) linkPackage(inProject(source), copy);
   }
 }
 
 /** A top-level entry that the copy lacks is left out if the package lists its `files`, since pnpm then chose by that list. */
-function linkFolder(source: string, copy: string, isTop = true): void {
-  const isSelective = isTop && listsFiles(source);
-  for (const name of new Set([...readdirSync(copy), ...(isSelective ? [] : readdirSync(source))])) {
+function linkPackage(source: string, copy: string): void {
+  linkEntries(source, copy, listsFiles(source) ? [] : readdirSync(source));
+}
+
+/** Makes the copy's entries, and those with the names in `more`, the same files as the source's. */
+function linkEntries(source: string, copy: string, more: string[]): void {
+  for (const name of new Set([...readdirSync(copy), ...more])) {
     if (name === "node_modules" || name === ".git") continue;
     const from = join(source, name);
     const to = join(copy, name);
@@ -31,7 +35,7 @@ function linkFolder(source: string, copy: string, isTop = true): void {
     if (stats?.isFile()) linkSync(from, to);
     if (!stats?.isDirectory()) continue;
     mkdirSync(to, { recursive: true });
-    linkFolder(from, to, false);
+    linkEntries(from, to, readdirSync(from));
   }
 }
 

@@ -20,20 +20,18 @@ import { copySiblings } from "./siblings.ts";
 export function redirectLinks(input: { slot: string; root: string; redirects: Redirect[] }): boolean {
   const { root } = input;
   const redirects = new Redirects(input.redirects);
-  const copier: Copier = {
-    root,
-    redirects,
-    holdsPaths: isInstallRecord,
-  };
+  const copier: Copier = { root, redirects, holdsPaths: isInstallRecord };
   const links: string[] = [];
   const paths: string[] = [];
-  let isChanged = false;
+  let hasRewrittenRecords = false;
   walk(root, (path, entry) => {
     const file = `${root}/${path}`;
     paths.push(path);
     if (entry.isSymbolicLink()) links.push(join(file));
-    else if (entry.isFile() && isInstallRecord(path) && redirectText(file, lstatSync(file), copier.redirects))
-      isChanged = true;
+    if (entry.isFile() && isInstallRecord(path)) {
+      const hadPaths = redirectText(file, lstatSync(file), redirects);
+      hasRewrittenRecords ||= hadPaths;
+    }
     return entry.name !== ".git";
   });
 
@@ -41,6 +39,13 @@ export function redirectLinks(input: { slot: string; root: string; redirects: Re
   for (const path of paths) if (path.endsWith(PNPM_RECORD)) linkInjectedPackages(root, join(root, path));
   outdateBuild(input, paths);
 
+  const hadWrongLinks = replaceLinks(links, copier);
+  return hasRewrittenRecords || hadWrongLinks;
+}
+
+/** Replaces each link that leads to the user's files with one to the worktree's, or a copy. Returns whether any did. */
+function replaceLinks(links: string[], copier: Copier): boolean {
+  const { root, redirects } = copier;
   const leadsBack = (file: string): boolean => redirects.path(realPath(file)) !== undefined;
   // A link that reaches the user's files only through another link is fixed when that other link is.
   const isDirect = (file: string): boolean => !isInside(root, resolve(dirname(file), readlinkSync(file)));
@@ -54,7 +59,7 @@ export function redirectLinks(input: { slot: string; root: string; redirects: Re
   }
   const left = wrong.find((file) => statsOf(file) && leadsBack(file));
   if (left) throw new Error(`${left} is a link to ${realPath(left)}. Remove it, or replace it with a copy.`);
-  return isChanged || wrong.length > 0;
+  return wrong.length > 0;
 }
 
 function copyAll(source: string, destination: string, copier: Copier): void {

@@ -1,7 +1,15 @@
 import { chmodSync, lstatSync, mkdirSync } from "node:fs";
 import { posix } from "node:path";
 import { messageOf } from "../../../shared/errors.ts";
-import { byPath, type Copy, readManifest, versionOf, writeManifest } from "../manifest.ts";
+import {
+  byPath,
+  type Copy,
+  hasUnchangedSource,
+  isUnchangedCopy,
+  readManifest,
+  versionOf,
+  writeManifest,
+} from "../manifest.ts";
 import { type FilesToCopy, removePath, statsOf, walk } from "../walk.ts";
 import { type Copier, copyEntry } from "./copy.ts";
 
@@ -29,7 +37,7 @@ export class TrackedFiles {
   }
 }
 
-export interface Mirror {
+interface Mirror {
   root: string;
   wanted: FilesToCopy;
   /** What was copied last time. */
@@ -43,46 +51,8 @@ export interface Mirror {
  * Makes the untracked files of a directory equal to the listing. It removes whatever else is there, and copies only the
  * files that have changed on either side since last time.
  */
-export function mirror({ root, wanted, known, kept, copierOf }: Mirror): { copies: Copy[]; warnings: string[] } {
-  const before = byPath(known);
-  const present = new Map<string, Copy>();
-  const folders = new Set(["."]);
-  resetMode(root, 0o777);
-  walk(root, (path, entry) => {
-    if (kept.hasFile(path)) return false;
-    const stats = wanted.get(path)?.stats;
-    const copy = before.get(path);
-    const file = `${root}/${path}`;
-    if (entry.isDirectory() && (stats?.isDirectory() || kept.hasFolder(path))) {
-      resetMode(file, stats && !kept.hasFolder(path) ? stats.mode : 0o777);
-      return !!folders.add(path);
-    }
-    if (!stats && entry.name === ".gitattributes" && kept.hasFolder(posix.dirname(path)))
-      throw new Error(`The files were checked out under ${path}, which an earlier task left.`);
-    if (stats && copy?.[1] === versionOf(stats) && copy[2] === versionOf(statsOf(file))) present.set(path, copy);
-    else removePath(file);
-    return false;
-  });
-
-  const copies: Copy[] = [];
-  const warnings: string[] = [];
-  for (const [path, { source, stats }] of wanted) {
-    // Where the worktree has a tracked link in place of a directory, a copy would land outside.
-    if (kept.hasFile(path) || !folders.has(posix.dirname(path))) continue;
-    try {
-      if (!present.has(path) && !folders.has(path)) copyEntry(source, stats, path, copierOf(source));
-      if (stats.isDirectory()) folders.add(path);
-      copies.push(present.get(path) ?? [path, versionOf(stats), 0]);
-    } catch (error) {
-      const { code } = error as NodeJS.ErrnoException;
-      if (code === "EACCES") warnings.push(`${path} was not copied into the worktree: ${messageOf(error)}.`);
-      // The user's own tools may delete a file at any moment.
-      else if (code !== "ENOENT") throw error;
-    }
-  }
-  // Versions are read last, since a directory's version changes with each file that is copied into it.
-  for (const copy of copies) copy[2] ||= versionOf(statsOf(`${root}/${copy[0]}`));
-  return { copies, warnings };
+export function mirror(request: Mirror): { copies: Copy[]; warnings: string[] } {
+  return copyMissing(request, removeOutdated(request));
 }
 
 /** Mirrors a whole folder outside the worktree, and keeps its manifest in a file. Returns the warnings. */
@@ -93,6 +63,60 @@ export function mirrorFolder(wanted: FilesToCopy, copier: Copier, manifest = `${
   const { copies, warnings } = mirror({ root, wanted, known, kept: new TrackedFiles([]), copierOf: () => copier });
   writeManifest(manifest, { copies });
   return warnings;
+}
+
+/** What a mirror's directory has that need not be copied again. */
+interface Present {
+  files: Map<string, Copy>;
+  folders: Set<string>;
+}
+
+function removeOutdated({ root, wanted, known, kept }: Mirror): Present {
+  const before = byPath(known);
+  const present: Present = { files: new Map(), folders: new Set(["."]) };
+  resetMode(root, 0o777);
+  walk(root, (path, entry) => {
+    if (kept.hasFile(path)) return false;
+    const sourceStats = wanted.get(path)?.stats;
+    const file = `${root}/${path}`;
+    if (entry.isDirectory() && (sourceStats?.isDirectory() || kept.hasFolder(path))) {
+      resetMode(file, sourceStats && !kept.hasFolder(path) ? sourceStats.mode : 0o777);
+      present.folders.add(path);
+      return true;
+    }
+    // Git has already obeyed such a file, so the tracked files may be wrong. The caller starts with an empty slot.
+    if (!sourceStats && entry.name === ".gitattributes" && kept.hasFolder(posix.dirname(path)))
+      throw new Error(`The files were checked out under ${path}, which an earlier task left.`);
+    const copy = before.get(path);
+    const isCurrent =
+      copy && sourceStats && hasUnchangedSource(copy, sourceStats) && isUnchangedCopy(copy, statsOf(file));
+    if (isCurrent) present.files.set(path, copy);
+    else removePath(file);
+    return false;
+  });
+  return present;
+}
+
+function copyMissing({ root, wanted, kept, copierOf }: Mirror, { files, folders }: Present): ReturnType<typeof mirror> {
+  const copies: Copy[] = [];
+  const warnings: string[] = [];
+  for (const [path, { source, stats }] of wanted) {
+    // Where the worktree has a tracked link in place of a directory, a copy would land outside.
+    if (kept.hasFile(path) || !folders.has(posix.dirname(path))) continue;
+    try {
+      if (!files.has(path) && !folders.has(path)) copyEntry(source, stats, path, copierOf(source));
+      if (stats.isDirectory()) folders.add(path);
+      copies.push(files.get(path) ?? [path, versionOf(stats), 0]);
+    } catch (error) {
+      const { code } = error as NodeJS.ErrnoException;
+      if (code === "EACCES") warnings.push(`${path} was not copied into the worktree: ${messageOf(error)}.`);
+      // The user's own tools may delete a file at any moment.
+      else if (code !== "ENOENT") throw error;
+    }
+  }
+  // Versions are read last, since a directory's version changes with each file that is copied into it.
+  for (const copy of copies) copy[2] ||= versionOf(statsOf(`${root}/${copy[0]}`));
+  return { copies, warnings };
 }
 
 /** Gives a folder the mode that it would be made with, since a task may have changed it and git does not track it. */

@@ -38,7 +38,8 @@ export function shadowLinkedPrograms({ PATH }: ShellVariables, redirects: Redire
       const isFirst = !seen.has(entry.name);
       seen.add(entry.name);
       const mayLeadBack = isFirst && entry.isSymbolicLink() && !redirects.path(folder);
-      const target = mayLeadBack && redirects.path(realPath(join(folder, entry.name)));
+      if (!mayLeadBack) continue;
+      const target = redirects.path(realPath(join(folder, entry.name)));
       if (!target) continue;
       mkdirSync(bin, { recursive: true });
       link(target, join(bin, entry.name));
@@ -54,6 +55,7 @@ function entriesIn(folder: string): Dirent[] {
   try {
     return readdirSync(folder, { withFileTypes: true });
   } catch {
+    // A PATH often names folders that are missing or unreadable. The shell finds no program there either.
     return [];
   }
 }

@@ -26,6 +26,8 @@ interface Context {
   isNamed: boolean;
   /** The path is in a dependency, whose files are copied even if they look like secrets, as certificates do. */
   isDependency: boolean;
+  /** False below a secret folder, which is entered only to look for what the user has named. */
+  isDefault: boolean;
 }
 
 /** Collects the files to copy from one directory. */
@@ -48,15 +50,12 @@ export class Selection {
   readonly #sizes = new Map<string, number>();
 
   constructor(root: string, setup: Rules, privateDirectories: string[]) {
-    const globs = (isExclusion: boolean): Minimatch[] =>
-      (setup.copy ?? [])
-        .filter((glob) => glob.startsWith("!") === isExclusion)
-        .map((glob) => new Minimatch(glob.replace(/^!?(\.?\/)?|\/$/g, ""), { dot: true, nocomment: true }));
+    const { copy = [] } = setup;
     this.#root = root;
     this.#setup = setup;
     this.#privateDirectories = new Set(privateDirectories.map((path) => realPath(path).replaceAll("\\", "/")));
-    this.#included = globs(false);
-    this.#excluded = globs(true);
+    this.#included = copy.filter((glob) => !glob.startsWith("!")).map(matcherOf);
+    this.#excluded = copy.filter((glob) => glob.startsWith("!")).map(matcherOf);
     const patterns = readIncludeFile(root);
     this.#includeFile = patterns ? ignoreRules({ ignorecase: false }).add(patterns) : undefined;
     this.#leftOut = patterns?.includes("!") ? ignoreRules({ ignorecase: false }).add(inverted(patterns)) : undefined;
@@ -69,16 +68,13 @@ export class Selection {
     const stats = statsOf(`${this.#root}/${path}`);
     const isExcluded = (folder: string): boolean => this.#isExcluded(folder, `${this.#root}/${folder}`);
     if (!stats || folders.some(isExcluded)) return;
-    const context = {
-      isNamed: folders.some((folder) => this.#isNamed(folder, true)),
-      isDependency: folders.some((folder) => isDependencyDirectory(posix.basename(folder))),
-    };
+    const isNamed = folders.some((folder) => this.#isNamed(folder, true));
+    const isDependency = folders.some((folder) => isDependencyDirectory(posix.basename(folder)));
+    const isDefault = isDependency || !folders.some((folder) => isSecret(posix.basename(folder), true));
     const found: FilesToCopy = new Map();
     const group = stats.isFile() ? posix.dirname(path) : path;
-    const before = this.#sizes.get(group) ?? 0;
-    this.#sizes.set(group, before);
-    const isSecretFolder = !context.isDependency && folders.some((folder) => isSecret(posix.basename(folder), true));
-    this.#visit(path, `${this.#root}/${path}`, { ...context, isDefault: !isSecretFolder }, found, group);
+    const before = this.#sizeOf(group);
+    this.#visit(path, `${this.#root}/${path}`, { isNamed, isDependency, isDefault }, found, group);
     if (this.#isTooLarge(group)) {
       this.#sizes.set(group, before);
       this.warnings.push(
@@ -87,18 +83,12 @@ export class Selection {
       return;
     }
     if (found.size === 0) return;
-    for (const folder of folders) this.#addTo(this.files, folder, `${this.#root}/${folder}`);
+    for (const folder of folders) this.#addFolder(folder);
     for (const [inner, file] of found) this.files.set(inner, file);
   }
 
-  /** `isDefault` is false below a directory that is entered only to look for what the user has named. */
-  #visit(
-    path: string,
-    source: string,
-    outer: Context & { isDefault: boolean },
-    found: FilesToCopy,
-    group: string,
-  ): void {
+  /** Adds to `found` what is wanted at and below a path. Their sizes count towards the limit of `group`. */
+  #visit(path: string, source: string, outer: Context, found: FilesToCopy, group: string): void {
     const stats = statsOf(source);
     if (!stats || this.#isExcluded(path, source)) return;
     const name = path.slice(path.lastIndexOf("/") + 1);
@@ -115,17 +105,19 @@ export class Selection {
     if (!isDirectory) {
       if (!isWanted || !(stats.isFile() || stats.isSymbolicLink())) return;
       found.set(path, { source, stats });
-      if (!isNamed) this.#sizes.set(group, (this.#sizes.get(group) as number) + stats.size);
+      if (!isNamed) this.#sizes.set(group, this.#sizeOf(group) + stats.size);
       return;
     }
-    if (!isWanted && this.#included.length === 0 && !this.#includeFile) return;
+    const mayHoldNamed = this.#included.length > 0 || this.#includeFile !== undefined;
+    if (!isWanted && !mayHoldNamed) return;
     const names = this.#namesIn(path, source);
     if (names.includes(".git") && isWorktree(source)) return;
-    const count = found.set(path, { source, stats }).size;
+    found.set(path, { source, stats });
+    const countBeforeContents = found.size;
     const inner = { isNamed, isDefault, isDependency: outer.isDependency || isDependencyDirectory(name) };
     for (const child of names)
       if (!this.#isTooLarge(group)) this.#visit(`${path}/${child}`, `${source}/${child}`, inner, found, group);
-    if (!isWanted && found.size === count) found.delete(path);
+    if (!isWanted && found.size === countBeforeContents) found.delete(path);
   }
 
   /** With a set-up command, which installs its own dependencies, only agent configuration and policy are copied. */
@@ -146,8 +138,12 @@ export class Selection {
     return !!this.#leftOut?.ignores(statsOf(source)?.isDirectory() ? `${path}/` : path);
   }
 
+  #sizeOf(group: string): number {
+    return this.#sizes.get(group) ?? 0;
+  }
+
   #isTooLarge(group: string): boolean {
-    return (this.#sizes.get(group) as number) > SIZE_LIMIT_GIB * 2 ** 30;
+    return this.#sizeOf(group) > SIZE_LIMIT_GIB * 2 ** 30;
   }
 
   /**
@@ -170,10 +166,24 @@ export class Selection {
     }
   }
 
-  #addTo(listing: FilesToCopy, path: string, source: string): void {
-    const stats = listing.has(path) ? undefined : statsOf(source);
-    if (stats) listing.set(path, { source, stats });
+  #addFolder(path: string): void {
+    if (this.files.has(path)) return;
+    const source = `${this.#root}/${path}`;
+    const stats = statsOf(source);
+    if (stats) this.files.set(path, { source, stats });
   }
+}
+
+/** Selects from all that is in a folder outside the checkout. */
+export function selectContents(folder: string, rules: Rules = {}): Selection {
+  const selection = new Selection(realPath(folder), rules, []);
+  for (const name of readdirSync(folder)) selection.add(name);
+  return selection;
+}
+
+/** Drops a glob's `!`, and the slashes at its ends. */
+function matcherOf(glob: string): Minimatch {
+  return new Minimatch(glob.replace(/^!?(\.?\/)?|\/$/g, ""), { dot: true, nocomment: true });
 }
 
 /** In a linked worktree, `.git` is a file that points into another repository's `worktrees` directory. */

@@ -8,10 +8,10 @@ import { adminDirectoryAt } from "../../../git/layout.ts";
 import { isInside, realPath } from "../../../shared/paths.ts";
 import { mayNameCheckout } from "../../file-kinds.ts";
 import { Redirects } from "../../redirects.ts";
-import { type FilesToCopy, removePath, statsOf } from "../walk.ts";
+import { removePath, statsOf } from "../walk.ts";
 import { link } from "./copy.ts";
 import { mirrorFolder } from "./mirror.ts";
-import { Selection } from "./select.ts";
+import { selectContents } from "./select.ts";
 
 const MANIFESTS = ["Cargo.toml", "package.json", "go.mod", "go.work", "pyproject.toml", "composer.json"];
 /** A relative path after Cargo's or Python's `path =`, npm's `file:`, Go's `=>` or `use`, or Composer's `url`. */
@@ -57,7 +57,7 @@ export function copySiblings(root: string, list: Redirect[]): string[] {
   const redirects = new Redirects(list);
   const siblings = list.filter(({ from, to }) => from !== to && isInside(dirname(root), to) && !isInside(root, to));
   return siblings.flatMap(({ from, to }) => {
-    const { files, warnings } = select(from);
+    const { files, warnings } = selectContents(from, { copy: ["!.git", "!target"] });
     if (!statsOf(to)?.isDirectory()) removePath(to);
     mkdirSync(to, { recursive: true });
     const holdsPaths = (path: string): boolean => path.includes("node_modules/") && mayNameCheckout(path, from);
@@ -65,12 +65,6 @@ export function copySiblings(root: string, list: Redirect[]): string[] {
     // With its old time, a file that is copied over a task's edit would not be built again.
     return [...warnings, ...mirrorFolder(files, { root: to, redirects, holdsPaths, isTouched: true }, manifest)];
   });
-}
-
-function select(folder: string): { files: FilesToCopy; warnings: string[] } {
-  const selection = new Selection(realPath(folder), { copy: ["!.git", "!target"] }, []);
-  for (const name of readdirSync(folder)) selection.add(name);
-  return selection;
 }
 
 /** The outermost folder below `limit` that holds this package and a manifest, since a package may inherit from its workspace. */
