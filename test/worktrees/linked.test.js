@@ -58,6 +58,17 @@ describe("a linked worktree that a crash left", () => {
     }),
   );
 
+  it(
+    "is kept if the list of files that the agent wrote cannot be read",
+    inWorld(async (world) => {
+      const record = crashedRun(world, { isDirty: false });
+      mkdirSync(world.path(`project/.git/worktrees/${BRANCH}/subagent-written`));
+      const { warnings = [] } = await finishWorktree(record, world.agentDir, async () => {});
+      expect(warnings.join()).to.contain("The worktree was kept: EISDIR");
+      expect(existsSync(`${record.checkout.path}/untracked`)).to.equal(true);
+    }),
+  );
+
   for (const isDirty of [false, true]) {
     it(
       `is saved and removed, ${isDirty ? "with" : "without"} uncommitted files of the user's`,
