@@ -1,7 +1,7 @@
 // Batches of one 2 s model turn a task, through the CLI: the target size, ten times that, and ever higher concurrency.
 // usage: npm run bench:batch -- [the numbers of the cases to run, from 1]
 import { setTimeout as sleep } from "node:timers/promises";
-import { cli, jsonLines, resultsIn } from "../test/support/cli.ts";
+import { coldCli, jsonLines, resultsIn } from "../test/support/cli.ts";
 import { World } from "../test/support/world.ts";
 import { printTable, rounded, saveJson, timed } from "./support/figures.ts";
 import { peakMemoryMb, watchCpu } from "./support/usage.ts";
@@ -25,7 +25,7 @@ for (const { tasks, concurrency, runsPerWorker } of CASES.filter(
     "project/tasks.jsonl",
     jsonLines(Array.from({ length: tasks }, (_, n) => ({ prompt: `Triage ticket ${n}.` }))),
   );
-  const batch = cli(world, [
+  const batch = coldCli(world, [
     "batch",
     "tasks.jsonl",
     "--out",

@@ -1,6 +1,6 @@
 // One-line edits in compiled projects, as a batch and as a shell loop in the checkout. It counts the compilations.
 import { execa } from "execa";
-import { cli, jsonLines } from "../test/support/cli.ts";
+import { coldCli, jsonLines } from "../test/support/cli.ts";
 import { bash } from "../test/support/steps.ts";
 import { World } from "../test/support/world.ts";
 import { printTable, rounded, timed } from "./support/figures.ts";
@@ -58,7 +58,7 @@ for (const [name, project] of Object.entries(PROJECTS)) {
   const batch = await measure(async () => {
     const input = jsonLines(edits.map((edit) => ({ prompt: world.model.script(bash(edit), "done").prompt })));
     const flags = ["--worktree", "edit", "--verify", verify, "--concurrency", `${CONCURRENCY}`];
-    const { exitCode, stderr } = await cli(world, ["batch", "-", ...flags], { input });
+    const { exitCode, stderr } = await coldCli(world, ["batch", "-", ...flags], { input });
     if (exitCode !== 0) throw new Error(stderr);
   });
   const loop = await measure(() => sh(edits.map((edit) => `${edit}; ${verify}`).join("\n")));

@@ -1,7 +1,7 @@
 // How long the commands take that a model waits for in its shell, beside a Node that does nothing.
 import { spawnSync } from "node:child_process";
 import { join } from "node:path";
-import { cli, jsonLines, resultsIn } from "../test/support/cli.ts";
+import { coldCli, jsonLines, resultsIn } from "../test/support/cli.ts";
 import { bash } from "../test/support/steps.ts";
 import { PACKAGE, World } from "../test/support/world.ts";
 import { median, printTable, rounded, spread, timed } from "./support/figures.ts";
@@ -10,7 +10,7 @@ const [RUNS, REPEATS] = [20, 21];
 
 const world = await World.create();
 const tasks = Array.from({ length: RUNS }, () => ({ prompt: world.model.script(bash("echo a > a"), "done").prompt }));
-const [first] = resultsIn((await cli(world, ["batch", "-", "--worktree", "work"], { input: jsonLines(tasks) })).stdout);
+const [first] = resultsIn((await coldCli(world, ["batch", "-", "--worktree", "work"], { input: jsonLines(tasks) })).stdout);
 const own = (...args: string[]): string[] => [join(PACKAGE, "dist/cli.js"), ...args];
 const id = String(first?.id).slice(0, 8);
 const commands = {

@@ -1,5 +1,5 @@
 // `subagents list --limit 50`, from the command's start to its exit, in a small store and a large one.
-import { cli } from "../test/support/cli.ts";
+import { coldCli } from "../test/support/cli.ts";
 import { World } from "../test/support/world.ts";
 import { printTable, rounded, saveJson, spread, timed } from "./support/figures.ts";
 import { fillStore } from "./support/history.ts";
@@ -8,7 +8,7 @@ const NEWEST = 50;
 const REPEATS = 9;
 
 async function listMs(world: World): Promise<number> {
-  const listing = cli(world, ["list", "--limit", `${NEWEST}`, "--json"]);
+  const listing = coldCli(world, ["list", "--limit", `${NEWEST}`, "--json"]);
   const ms = await timed(() => listing);
   const { stdout, stderr } = await listing;
   if (!stdout || JSON.parse(stdout).length !== NEWEST) throw new Error(`It did not list ${NEWEST} runs. ${stderr}`);

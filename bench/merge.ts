@@ -1,6 +1,6 @@
 // Measures what an apply costs when some tasks break the merged result. Give `times` or `growth` to run only that part.
 import { existsSync } from "node:fs";
-import { cli, jsonLines } from "../test/support/cli.ts";
+import { coldCli, jsonLines } from "../test/support/cli.ts";
 import { bash } from "../test/support/steps.ts";
 import { World } from "../test/support/world.ts";
 import { printTable, rounded, timed } from "./support/figures.ts";
@@ -28,7 +28,7 @@ async function measureTimes(): Promise<void> {
     world.model.script(...stepsOf(n).flatMap((step) => [bash(step), "done"])),
   );
   const input = jsonLines(scripts.map(({ prompt }) => ({ prompt })));
-  const batch = await cli(world, ["batch", "-", "--worktree", "edit", "--verify", VERIFY, "--out", "../out.jsonl"], {
+  const batch = await coldCli(world, ["batch", "-", "--worktree", "edit", "--verify", VERIFY, "--out", "../out.jsonl"], {
     input,
   });
   if (batch.exitCode !== 0) throw new Error(batch.stderr);
@@ -38,7 +38,7 @@ async function measureTimes(): Promise<void> {
     world.write("tests", "");
     let totals = "";
     const ms = await timed(async () => {
-      totals = (await cli(world, [...command.split(" "), "--from", "../out.jsonl"])).stdout
+      totals = (await coldCli(world, [...command.split(" "), "--from", "../out.jsonl"])).stdout
         .split("\n")
         .at(-1) as string;
     });
@@ -63,12 +63,12 @@ async function countCommands(runs: number, period: number): Promise<{ git: numbe
     world.model.script(bash(`echo '- ${file}' >> CHANGES.md; touch ${file}`), "done"),
   );
   const input = jsonLines(scripts.map(({ prompt }) => ({ prompt })));
-  const batch = await cli(world, ["batch", "-", "--worktree", "edit", "--out", "../out.jsonl"], { input });
+  const batch = await coldCli(world, ["batch", "-", "--worktree", "edit", "--out", "../out.jsonl"], { input });
   if (batch.exitCode !== 0) throw new Error(batch.stderr);
 
   const verify = 'echo >> "$HOME/tests"; ! ls | grep -q bad';
   const env = { ...world.env, GIT_TRACE: world.path("trace") };
-  const apply = await cli(world, ["apply", "--from", "../out.jsonl", "--verify", verify], { env });
+  const apply = await coldCli(world, ["apply", "--from", "../out.jsonl", "--verify", verify], { env });
   const wrong = files.filter((file) => existsSync(world.path("project", file)) !== file.startsWith("good"));
   if (wrong.length > 0) throw new Error(`Apply was wrong about ${wrong.join(", ")}:\n${apply.stdout}\n${apply.stderr}`);
 

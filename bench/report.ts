@@ -2,7 +2,7 @@
 import { statSync } from "node:fs";
 import { pathToFileURL } from "node:url";
 import { chromium } from "playwright-core";
-import { cli, jsonLines, resultsIn } from "../test/support/cli.ts";
+import { coldCli, jsonLines, resultsIn } from "../test/support/cli.ts";
 import { findChromium } from "../test/support/programs.ts";
 import { bash } from "../test/support/steps.ts";
 import { World } from "../test/support/world.ts";
@@ -15,12 +15,12 @@ const scripts = Array.from({ length: REAL }, (_, n) =>
   world.model.script(bash(`seq ${50 * (n + 1)} > ${n}.txt`), "An answer. ".repeat(100)),
 );
 const input = jsonLines(scripts.map(({ prompt }) => ({ prompt })));
-const real = resultsIn((await cli(world, ["batch", "-", "--worktree", "edit"], { input })).stdout);
+const real = resultsIn((await coldCli(world, ["batch", "-", "--worktree", "edit"], { input })).stdout);
 world.write(
   "out.jsonl",
   jsonLines(Array.from({ length: TASKS }, (_, key) => ({ ...real[key % REAL], key, position: key + 1 }))),
 );
-const writeMs = await timed(() => cli(world, ["report", "../out.jsonl", "--html", "../report.html"]));
+const writeMs = await timed(() => coldCli(world, ["report", "../out.jsonl", "--html", "../report.html"]));
 
 const browser = await chromium.launch({ executablePath: await findChromium() });
 const openMs: number[] = [];

@@ -1,4 +1,4 @@
-import { cli } from "../test/support/cli.ts";
+import { coldCli } from "../test/support/cli.ts";
 import { withBubblewrap } from "../test/support/programs.ts";
 import { bash } from "../test/support/steps.ts";
 import { POOL_SETTINGS, World } from "../test/support/world.ts";
@@ -26,7 +26,7 @@ for (const [name, sandbox] of Object.entries({ off: false, on: true, "on, with n
   world.write(POOL_SETTINGS, { sandbox });
   world.write("times", "");
   const script = world.model.script(...Array.from({ length: COMMANDS }, (_, n) => bash(`true ${n}`)), "done");
-  const { exitCode, stderr } = await cli(world, ["run", script.prompt, "--worktree", "work"]);
+  const { exitCode, stderr } = await coldCli(world, ["run", script.prompt, "--worktree", "work"]);
   if (exitCode !== 0) throw new Error(stderr);
   const ms = median(world.read("times").trim().split("\n").map(Number));
   bare ??= ms;

@@ -2,7 +2,7 @@
 import { statfsSync, symlinkSync } from "node:fs";
 import { execa } from "execa";
 import pLimit from "p-limit";
-import { cli, jsonLines } from "../test/support/cli.ts";
+import { coldCli, jsonLines } from "../test/support/cli.ts";
 import { bash } from "../test/support/steps.ts";
 import { World } from "../test/support/world.ts";
 import { median, printTable, rounded, spread, timed } from "./support/figures.ts";
@@ -32,7 +32,7 @@ const edits = Array.from({ length: TASKS }, (_, n) => `echo edited >> src/0/${n}
 async function batch(): Promise<void> {
   const input = jsonLines(edits.map((edit) => ({ prompt: world.model.script(bash(edit), "done").prompt })));
   const flags = ["--worktree", "edit", "--verify", VERIFY, "--concurrency", `${CONCURRENCY}`, "--fresh"];
-  const { exitCode, stderr } = await cli(world, ["batch", "-", ...flags], { input });
+  const { exitCode, stderr } = await coldCli(world, ["batch", "-", ...flags], { input });
   if (exitCode !== 0) throw new Error(stderr);
 }
 

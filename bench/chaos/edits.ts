@@ -2,7 +2,7 @@
 
 import { existsSync } from "node:fs";
 import { setTimeout as sleep } from "node:timers/promises";
-import { cli, jsonLines, killedApply, resultsIn } from "../../test/support/cli.ts";
+import { coldCli, jsonLines, killedApply, resultsIn } from "../../test/support/cli.ts";
 import type { Script } from "../../test/support/model.ts";
 import { processesOf } from "../../test/support/processes.ts";
 import { bash } from "../../test/support/steps.ts";
@@ -48,16 +48,16 @@ async function oneBatch(world: World, random: () => number, all: Script[]): Prom
   all.push(...scripts);
   world.write("tasks.jsonl", jsonLines(scripts.map(({ prompt }, key) => ({ key, prompt }))));
   for (let kill = 0; kill < KILLS_A_BATCH; kill++) {
-    const invocation = cli(world, COMMAND);
+    const invocation = coldCli(world, COMMAND);
     await Promise.race([invocation, sleep(random() * LONGEST_INVOCATION_MS)]);
     invocation.kill("SIGKILL");
     await invocation;
   }
-  await cli(world, COMMAND);
+  await coldCli(world, COMMAND);
   const results = resultsIn(world.read("out.jsonl")).filter(({ state }) => state === "completed");
 
   const apply = async (id: string): Promise<void> => {
-    if ((await killedApply(world, id, Math.floor(random() * 4))).signal) await cli(world, ["apply", id]);
+    if ((await killedApply(world, id, Math.floor(random() * 4))).signal) await coldCli(world, ["apply", id]);
   };
   for (let at = 0; at < results.length; at += APPLIES_AT_ONCE)
     await Promise.all(results.slice(at, at + APPLIES_AT_ONCE).map(({ id }) => apply(id as string)));

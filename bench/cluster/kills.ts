@@ -1,7 +1,7 @@
 import { setTimeout as sleep } from "node:timers/promises";
 import * as fc from "fast-check";
 import { within } from "../../lib/shared/async.ts";
-import { cli } from "../../test/support/cli.ts";
+import { coldCli } from "../../test/support/cli.ts";
 import { textOf } from "../../test/support/model.ts";
 import type { Cluster, Command } from "../../test/support/queue.ts";
 import { bash } from "../../test/support/steps.ts";
@@ -58,7 +58,7 @@ export async function kills(cluster: Cluster): Promise<(string | number)[][]> {
     faults.repeatedTurns += requests.filter(({ turn }, at) => turn < (requests[at - 1]?.turn ?? 0)).length;
   }
   const completed = new Set(results.filter(({ value }) => value === "done").map(({ key }) => key));
-  const runs = JSON.parse((await cli(world, ["list", "--json"])).stdout);
+  const runs = JSON.parse((await coldCli(world, ["list", "--json"])).stdout);
   const times = (kind: string): number => killed.filter((victim) => victim === kind).length;
   return [
     ["Count", `${TASKS} tasks, seed ${SEED}`],

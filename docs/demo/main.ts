@@ -3,7 +3,7 @@ import { copyFileSync, mkdirSync } from "node:fs";
 import { join } from "node:path";
 import { styleText } from "node:util";
 import { shortId } from "../../lib/domain/views.ts";
-import { cli, resultsIn } from "../../test/support/cli.ts";
+import { coldCli, resultsIn } from "../../test/support/cli.ts";
 import { PACKAGE, World } from "../../test/support/world.ts";
 import { createProject, playModel } from "./project.ts";
 
@@ -50,7 +50,7 @@ async function show(heading: string, args: string[]): Promise<string> {
   console.log(
     `\n${styleText("bold", heading)}\n${styleText("cyan", `$ ${["subagents", ...args].map((word) => (word.includes(" ") ? `'${word}'` : word)).join(" ")}`)}`,
   );
-  const running = cli(world, args);
+  const running = coldCli(world, args);
   const print = async (from: "stdout" | "stderr"): Promise<void> => {
     for await (const line of running.iterable({ from })) console.log(line);
   };

@@ -1,17 +1,25 @@
 import { join } from "node:path";
-import { execa, type Options } from "execa";
+import { execa } from "execa";
+import { type Command, type Invocation, runWarm } from "./warm-cli.ts";
 import type { BatchResult } from "../../lib/index.ts";
 import { PACKAGE, type World } from "./world.ts";
 
-/** Runs `subagents` in the world's project. It does not reject for an exit code. */
-export function cli({ cwd, env }: World, args: string[], options: Pick<Options, "input" | "env" | "cwd"> = {}) {
+type Place = Partial<Omit<Invocation, "args">>;
+
+/** Runs `subagents` in the world's project, in a warm process. It does not reject for an exit code. */
+export function cli({ cwd, env }: World, args: string[], place: Place = {}): Command {
+  return runWarm({ args, cwd, env, input: "", ...place });
+}
+
+/** The same in a new process, for what depends on how that starts or ends, or on its real streams. */
+export function coldCli({ cwd, env }: World, args: string[], place: Place = {}) {
   return execa(process.execPath, [join(PACKAGE, "dist/cli.js"), ...args], {
     cwd,
     env,
     extendEnv: false,
     reject: false,
     input: "",
-    ...options,
+    ...place,
   });
 }
 
@@ -27,7 +35,7 @@ export function killedAt(
   { cwd, step, later }: { cwd: string; step: number; later?: number },
 ) {
   const NODE_OPTIONS = `--import=${join(PACKAGE, "test/fixtures/kill-at-step.js")}`;
-  return cli(world, args, {
+  return coldCli(world, args, {
     cwd,
     env: { ...world.env, NODE_OPTIONS, KILL_AT_STEP: String(step), KILL_LATER: later?.toString() },
   });

@@ -1,4 +1,5 @@
 // A real Valkey on loopback, and workers that share nothing with the world but it and the model.
+import type { Command } from "./warm-cli.ts";
 import { once } from "node:events";
 import { existsSync } from "node:fs";
 import { type AddressInfo, createServer } from "node:net";
@@ -9,8 +10,6 @@ import { ignore } from "../../lib/shared/errors.ts";
 import { cli } from "./cli.ts";
 import { findProgram } from "./programs.ts";
 import type { World } from "./world.ts";
-
-export type Command = ReturnType<typeof cli>;
 
 export async function freePort(): Promise<number> {
   const probe = createServer().listen(0, "127.0.0.1");
@@ -32,22 +31,34 @@ export function said(stream: Readable, text: string): Promise<void> {
   });
 }
 
+interface ClusterOptions {
+  password?: string;
+  /** For the server. */
+  flags?: string[];
+  /** What runs the nodes and batches. */
+  run?: typeof cli;
+}
+
+const CLOSING_MS = 3000;
+
 export class Cluster {
   readonly world: World;
   readonly port: number;
   readonly url: string;
   readonly redis: Redis;
+  readonly #run: typeof cli;
   readonly #flags: string[];
   readonly #commands: Command[] = [];
   #server: Command | undefined;
 
-  static async start(world: World, { password = "", flags = [] as string[] } = {}): Promise<Cluster> {
-    const cluster = new Cluster(world, await freePort(), password, flags);
+  static async start(world: World, options: ClusterOptions = {}): Promise<Cluster> {
+    const cluster = new Cluster(world, await freePort(), options);
     await cluster.startServer();
     return cluster;
   }
 
-  private constructor(world: World, port: number, password: string, flags: string[]) {
+  private constructor(world: World, port: number, { password = "", flags = [], run = cli }: ClusterOptions) {
+    this.#run = run;
     this.world = world;
     this.port = port;
     this.url = `redis://${password && `:${encodeURIComponent(password)}@`}127.0.0.1:${port}`;
@@ -93,14 +104,14 @@ export class Cluster {
       cwd: this.world.path(name, "project"),
       env: { ...this.envOf(name), SUBAGENTS_QUEUE: this.url, ...env },
     };
-    const worker = this.#track(cli(this.world, ["worker", ...flags], place));
+    const worker = this.#track(this.#run(this.world, ["worker", ...flags], place));
     await said(worker.stderr, "Listening");
     return { worker };
   }
 
   batch(...flags: string[]): Command {
     return this.#track(
-      cli(this.world, ["batch", "../tasks.jsonl", "--out", "../out.jsonl", "--queue", this.url, ...flags]),
+      this.#run(this.world, ["batch", "../tasks.jsonl", "--out", "../out.jsonl", "--queue", this.url, ...flags]),
     );
   }
 
@@ -111,8 +122,13 @@ export class Cluster {
   }
 
   async close(): Promise<void> {
-    for (const command of this.#commands) command.kill("SIGKILL");
-    await Promise.all([...this.#commands, this.killServer()]);
+    // A command that ends by itself leaves its process warm for the next test.
+    const signalAll = (signal: NodeJS.Signals): unknown => this.#commands.map((command) => command.kill(signal));
+    signalAll("SIGTERM");
+    const force = setTimeout(signalAll, CLOSING_MS, "SIGKILL");
+    await Promise.all(this.#commands);
+    clearTimeout(force);
+    await this.killServer();
     this.redis.disconnect();
   }
 
