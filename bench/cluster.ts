@@ -1,4 +1,5 @@
 // One batch on several workers, each with its own home and clone, and a real Valkey. Name parts to run only those.
+import { coldCli } from "../test/support/cli.ts";
 import { Cluster } from "../test/support/queue.ts";
 import { World } from "../test/support/world.ts";
 import { kills } from "./cluster/kills.ts";
@@ -11,7 +12,7 @@ const tables: Record<string, (string | number)[][]> = {};
 for (const [name, measure] of Object.entries({ scaling, overhead, kills })) {
   if (wanted.length > 0 && !wanted.includes(name)) continue;
   const world = await World.create();
-  const cluster = await Cluster.start(world);
+  const cluster = await Cluster.start(world, { run: coldCli });
   const table = await measure(cluster).finally(() => cluster.close().then(() => world.close()));
   tables[name] = table;
   printTable(name, table);

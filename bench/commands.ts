@@ -10,7 +10,9 @@ const [RUNS, REPEATS] = [20, 21];
 
 const world = await World.create();
 const tasks = Array.from({ length: RUNS }, () => ({ prompt: world.model.script(bash("echo a > a"), "done").prompt }));
-const [first] = resultsIn((await coldCli(world, ["batch", "-", "--worktree", "work"], { input: jsonLines(tasks) })).stdout);
+const [first] = resultsIn(
+  (await coldCli(world, ["batch", "-", "--worktree", "work"], { input: jsonLines(tasks) })).stdout,
+);
 const own = (...args: string[]): string[] => [join(PACKAGE, "dist/cli.js"), ...args];
 const id = String(first?.id).slice(0, 8);
 const commands = {

@@ -28,9 +28,13 @@ async function measureTimes(): Promise<void> {
     world.model.script(...stepsOf(n).flatMap((step) => [bash(step), "done"])),
   );
   const input = jsonLines(scripts.map(({ prompt }) => ({ prompt })));
-  const batch = await coldCli(world, ["batch", "-", "--worktree", "edit", "--verify", VERIFY, "--out", "../out.jsonl"], {
-    input,
-  });
+  const batch = await coldCli(
+    world,
+    ["batch", "-", "--worktree", "edit", "--verify", VERIFY, "--out", "../out.jsonl"],
+    {
+      input,
+    },
+  );
   if (batch.exitCode !== 0) throw new Error(batch.stderr);
 
   const rows: string[][] = [];

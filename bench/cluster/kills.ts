@@ -3,8 +3,9 @@ import * as fc from "fast-check";
 import { within } from "../../lib/shared/async.ts";
 import { coldCli } from "../../test/support/cli.ts";
 import { textOf } from "../../test/support/model.ts";
-import type { Cluster, Command } from "../../test/support/queue.ts";
+import type { Cluster } from "../../test/support/queue.ts";
 import { bash } from "../../test/support/steps.ts";
+import type { Command } from "../../test/support/warm-cli.ts";
 import { prepare, resultsOf } from "./play.ts";
 
 const SEED = Number(process.env.SEED ?? 1);

@@ -1,13 +1,16 @@
 import { join } from "node:path";
 import { execa } from "execa";
-import { type Command, type Invocation, runWarm } from "./warm-cli.ts";
 import type { BatchResult } from "../../lib/index.ts";
+import { type Command, type Invocation, runWarm } from "./warm-cli.ts";
 import { PACKAGE, type World } from "./world.ts";
 
 type Place = Partial<Omit<Invocation, "args">>;
 
 /** Runs `subagents` in the world's project, in a warm process. It does not reject for an exit code. */
-export function cli({ cwd, env }: World, args: string[], place: Place = {}): Command {
+export function cli(world: World, args: string[], place: Place = {}): Command {
+  // Node reads this variable only as it starts.
+  if (place.env?.NODE_OPTIONS) return coldCli(world, args, place);
+  const { cwd, env } = world;
   return runWarm({ args, cwd, env, input: "", ...place });
 }
 

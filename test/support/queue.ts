@@ -1,5 +1,5 @@
 // A real Valkey on loopback, and workers that share nothing with the world but it and the model.
-import type { Command } from "./warm-cli.ts";
+
 import { once } from "node:events";
 import { existsSync } from "node:fs";
 import { type AddressInfo, createServer } from "node:net";
@@ -9,6 +9,7 @@ import { Redis } from "ioredis";
 import { ignore } from "../../lib/shared/errors.ts";
 import { cli } from "./cli.ts";
 import { findProgram } from "./programs.ts";
+import type { Command } from "./warm-cli.ts";
 import type { World } from "./world.ts";
 
 export async function freePort(): Promise<number> {

@@ -6,11 +6,18 @@ import { tmpdir } from "node:os";
 import { Readable, Writable } from "node:stream";
 
 enableCompileCache();
-const program = import("../../lib/frontends/cli/program.ts");
+const { main } = await import("../../lib/frontends/cli/program.ts");
+const { findPi, modulesIn } = await import("../../lib/pi/find-pi.ts");
+const { Pools } = await import("../../lib/runs/service/pools.ts");
+const { Pool } = await import("../../lib/system/pool/pool.ts");
+
+// A manager closes only the pools that it made, so these outlast it.
+const modules = modulesIn(await findPi());
+const workers = { thread: new Pool("thread", modules), process: new Pool("process", modules) };
+Pools.prototype.workers = (kind) => workers[kind];
 
 process.on("disconnect", () => process.kill(process.pid, "SIGKILL"));
 process.on("message", async ({ args, cwd, env, input }) => {
-  const { main } = await program;
   for (const name of Object.keys(process.env)) delete process.env[name];
   for (const [name, value] of Object.entries(env)) if (value !== undefined) process.env[name] = value;
   process.chdir(cwd);

@@ -4,7 +4,8 @@
 import { setTimeout as sleep } from "node:timers/promises";
 import { createSubagentManager, type RunSummary } from "../../../lib/index.ts";
 import { cli, jsonLines, resultsIn } from "../cli.ts";
-import { Cluster, type Command } from "../queue.ts";
+import { Cluster } from "../queue.ts";
+import type { Command } from "../warm-cli.ts";
 import { POOL_SETTINGS, World } from "../world.ts";
 import { Agents, FOLLOW_UP } from "./agents.ts";
 import { type Scenario, scenarioOf } from "./scenario.ts";

@@ -214,8 +214,8 @@ class Play {
 
   /** The library has no `prune`. */
   async #prune(): Promise<Check> {
-    const { stdout, stderr, failed } = await cli(this.#stage.world, ["prune", "--keep", "0", "--json"]);
-    if (failed) throw new Error(`Pruning failed: ${stderr}`);
+    const { stdout, stderr, exitCode } = await cli(this.#stage.world, ["prune", "--keep", "0", "--json"]);
+    if (exitCode !== 0) throw new Error(`Pruning failed: ${stderr}`);
     const { removed } = JSON.parse(String(stdout));
     const pruned = this.#unpruned.filter((name) => removed.includes(this.#stage.runs[name].id));
     this.#unpruned = this.#unpruned.filter((name) => !pruned.includes(name));
