@@ -46,8 +46,10 @@ const edited = (world, branch) =>
 /** What each page's examples must have done, beyond succeeding. */
 const OUTCOMES = {
   "README.md": (world) => expect(edited(world, "fix-lint")).to.equal(3),
-  "docs/getting-started.md": (world, output) =>
-    expect([output.includes("+// edited"), edited(world)]).to.eql([true, 0]),
+  "docs/getting-started.md": (world, output) => {
+    expect(output).to.contain("+// edited");
+    expect(edited(world)).to.equal(0);
+  },
   "docs/batches.md": async (world, _, runAgain) => {
     expect([edited(world, "fix-lint"), edited(world)]).to.eql([3, 0]);
     expect(world.read("fixes.csv")).to.match(/rounding.*completed/);
@@ -57,8 +59,10 @@ const OUTCOMES = {
     expect(world.model.requestCount).to.equal(paid);
   },
   "docs/merging.md": (world) => expect([edited(world, "add-types"), edited(world)]).to.eql([3, 0]),
-  "docs/reports.md": (world, output) =>
-    expect([output.includes("(chosen)"), existsSync(world.path("types.html"))]).to.eql([true, true]),
+  "docs/reports.md": (world, output) => {
+    expect(output).to.contain("(chosen)");
+    expect(existsSync(world.path("types.html"))).to.equal(true);
+  },
   "docs/recipes.md": (world) =>
     expect([edited(world, "add-types"), existsSync(world.path("report.html"))]).to.eql([1, true]),
 };

@@ -60,7 +60,8 @@ describe("a batch's cap", () => {
         world.read("agent/models.json").replaceAll('"input":1,"output":2', '"input":0,"output":0'),
       );
       const refused = await batch(world, ["a", "b", "c"], "--max-cost", "1", "--dry-run");
-      expect([refused.exitCode, /no price.*--max-tokens/.test(refused.stderr)]).to.eql([2, true]);
+      expect(refused.exitCode).to.equal(2);
+      expect(refused.stderr).to.match(/no price.*--max-tokens/);
       await batch(world, ["a", "b", "c"], "--max-tokens", "200");
       expect(model.requestCount).to.equal(2);
     }),
@@ -113,21 +114,17 @@ describe("a batch's cap", () => {
       const prompts = Array.from({ length: 60 }, (_, n) => `Answer ${n}.`);
       model.fallback = { status: 401, text: "Incorrect API key" };
       const halted = await batch(world, prompts, "--retries", "3");
-      expect([halted.exitCode, halted.stderr.includes("Incorrect API key"), world.read("out.jsonl")]).to.eql([
-        1,
-        true,
-        "",
-      ]);
+      expect(halted.exitCode, halted.stderr).to.equal(1);
+      expect(halted.stderr).to.contain("Incorrect API key");
+      expect(world.read("out.jsonl")).to.equal("");
       expect(model.requestCount).to.be.at.most(8);
       model.fallback = "ok";
       const models = world.read("agent/models.json");
       const gone = await new ScriptedModel().start();
       world.write("agent/models.json", models.replace(model.url, gone.url));
       gone.close();
-      expect([(await batch(world, prompts)).stderr.includes("ECONNREFUSED"), world.read("out.jsonl")]).to.eql([
-        true,
-        "",
-      ]);
+      expect((await batch(world, prompts)).stderr).to.contain("ECONNREFUSED");
+      expect(world.read("out.jsonl")).to.equal("");
       world.write("agent/models.json", models);
       expect((await batch(world, prompts)).exitCode).to.equal(0);
       expect(resultsIn(world.read("out.jsonl"))).to.have.length(60);

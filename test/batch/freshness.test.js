@@ -127,7 +127,9 @@ describe("--out", () => {
       const { exitCode, stderr } = await cli(world, ["batch", "-", "--out", "../answers.CSV"], {
         input: '{"prompt":"a"}',
       });
-      expect([exitCode, existsSync(world.path("answers.CSV")), stderr.includes("--csv")]).to.eql([2, false, true]);
+      expect(exitCode, stderr).to.equal(2);
+      expect(existsSync(world.path("answers.CSV"))).to.equal(false);
+      expect(stderr).to.contain("--csv");
     }),
   );
 });

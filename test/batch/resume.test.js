@@ -30,10 +30,8 @@ describe("resuming a batch", () => {
         const first = cli(world, COMMAND);
         await Promise.all([scripts[2].request(), scripts[3].request()]);
         const second = await cli(world, COMMAND);
-        expect([
-          second.exitCode,
-          second.stderr.includes(`already running in another process (pid ${first.pid}`),
-        ]).to.eql([2, true]);
+        expect(second.exitCode, second.stderr).to.equal(2);
+        expect(second.stderr).to.contain(`already running in another process (pid ${first.pid}`);
         first.kill(signal);
         expect((await first).exitCode).to.equal(exitCode);
         appendFileSync(world.path("project/out.jsonl"), '{"key":3,"sta');
@@ -46,7 +44,8 @@ describe("resuming a batch", () => {
         expect(world.read("project/out.jsonl")).to.equal(cut);
         expect(world.read("agent/subagents/store/data.mdb") === stored, "a dry run wrote").to.equal(true);
         const resumed = await cli(world, COMMAND);
-        expect([resumed.exitCode, resumed.stderr.includes("5 tasks, 2 already settled")]).to.eql([0, true]);
+        expect(resumed.exitCode, resumed.stderr).to.equal(0);
+        expect(resumed.stderr).to.contain("5 tasks, 2 already settled");
         expect(results().map(({ key, value }) => key + value)).to.eql(["1a", "2b", "3c", "4d", "5e"]);
         expect(paid()).to.eql([1, 1, 2, 2, 1]);
       }),
@@ -128,7 +127,8 @@ describe("resuming a batch", () => {
       world.write("project/.pi/pi-subagent-pool.json", { budget: { maxTurns: 1 } });
       world.commit();
       expect(await warnings(...COMMAND)).to.eql(["--approve", "--only", "--fresh"]);
-      expect([paid(), results()[0].warnings.at(-1).includes("--only")]).to.eql([[1], true]);
+      expect(paid()).to.eql([1]);
+      expect(results()[0].warnings.at(-1)).to.contain("--only");
       expect(await warnings(...COMMAND, "--approve", "--fresh")).to.equal(null);
       expect(await warnings("run", "Say something.")).to.eql(["--approve"]);
     }),

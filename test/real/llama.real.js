@@ -204,7 +204,8 @@ describe("SmolLM2-135M on llama.cpp", () => {
       const served = await server.meter();
       const cap = 600;
       const capped = await start("--max-tokens", String(cap));
-      expect([capped.exitCode, capped.stderr.includes("Raise --max-tokens")]).to.eql([1, true]);
+      expect(capped.exitCode, capped.stderr).to.equal(1);
+      expect(capped.stderr).to.contain("Raise --max-tokens");
       const highestBills = Math.max(...results().map((result) => tokensOf(totalOf([result]))));
       const spent = tokensOf(totalOf(results()));
       console.log(`      ${spent} tokens under a cap of ${cap}`);

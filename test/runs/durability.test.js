@@ -145,10 +145,8 @@ describe("a run in Pi", () => {
     await innocent.request();
     const killer = t.model.script(bash("kill -9 $PPID"), bash("kill -9 $PPID"), "unreached");
     expect((await t.pi.foreground(killer)).error.code).to.equal("WORKER_CRASHED");
-    expect([JSON.parse((await t.pi.settled(id)).value).worker.endsWith("/0"), turnsAsked(killer)]).to.eql([
-      true,
-      [0, 1],
-    ]);
+    expect(JSON.parse((await t.pi.settled(id)).value).worker).to.match(/\/0$/);
+    expect(turnsAsked(killer)).to.eql([0, 1]);
   });
 
   it("keeps its conversation over a retry, with retryFrom", async () => {

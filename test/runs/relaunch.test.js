@@ -26,12 +26,10 @@ describe("continuing a run", () => {
         expect(run).to.include({ value: "one\n", continues: id, label: "teller" });
         expect(run.changes.files).to.eql(["one.txt", "two.txt"]);
         const { users, tools, body } = second.requests.at(-1);
-        expect([users.length, users[0].includes(first.prompt), tools, body.model]).to.eql([
-          2,
-          true,
-          ["bash", "read", "write"],
-          "cheap",
-        ]);
+        expect(users.length).to.equal(2);
+        expect(users[0]).to.contain(first.prompt);
+        expect(tools).to.eql(["bash", "read", "write"]);
+        expect(body.model).to.equal("cheap");
         expect(await manager.inspect({ id })).to.eql({ ...stopped, successor: failed.id });
         await manager.dispose();
       }),

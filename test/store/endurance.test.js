@@ -31,7 +31,9 @@ describe("a batch whose manager goes", () => {
       await late.request();
       await pi.send({ type: "new_session" });
       const resumed = await cli(world, ["batch", "tasks.jsonl", "--out", "out.jsonl", "--runs-per-worker", "8"]);
-      expect([resumed.exitCode, /already settled/.test(resumed.stderr), await pi.quit()]).to.eql([0, true, 0]);
+      expect(resumed.exitCode).to.equal(0);
+      expect(resumed.stderr).to.match(/already settled/);
+      expect(await pi.quit()).to.equal(0);
     }),
   );
 

@@ -33,7 +33,8 @@ describe("a child among extensions", () => {
     first.open();
     expect((await t.pi.settled(id)).value).to.equal("done");
     const [task, steer] = script.requests[1].users;
-    expect([task.endsWith(script.prompt), steer]).to.eql([true, "swallow !{touch made} too"]);
+    expect(task.endsWith(script.prompt), task).to.equal(true);
+    expect(steer).to.equal("swallow !{touch made} too");
     expect(existsSync(t.world.path("project/made"))).to.equal(false);
   });
 

@@ -57,7 +57,8 @@ describe("the user's uncommitted files", () => {
   it("cannot be pushed by the agent", async () => {
     world.git("init", "--quiet", "--bare", "../remote.git");
     const { value } = await inWorktree(`git push ${world.path("remote.git")} HEAD:refs/heads/fix`);
-    expect([value.includes("would publish"), world.git("ls-remote", "../remote.git")]).to.eql([true, ""]);
+    expect(value).to.contain("would publish");
+    expect(world.git("ls-remote", "../remote.git")).to.equal("");
   });
 
   it("do not make us rewrite a branch of the user's that the agent looks at", async () => {

@@ -108,7 +108,8 @@ describe("a batch on machines that die", () => {
       await cluster.startServer();
       await scripts[2].request();
       const local = await cli(world, LOCAL);
-      expect([local.exitCode, local.stderr.includes("Give --queue to collect it")]).to.eql([2, true]);
+      expect(local.exitCode, local.stderr).to.equal(2);
+      expect(local.stderr).to.contain("Give --queue to collect it");
       expect((await cluster.batch()).exitCode).to.equal(0);
       expect(results().map(({ value }) => value.trim())).to.eql(["one", "b", "c"]);
       expect(scripts.map(turnsOf)).to.eql([[0, 1, 1, 2], [0], [0]]);
@@ -154,7 +155,8 @@ describe("a batch on machines that die", () => {
       await edited.request();
       await cluster.redis.flushall();
       const { exitCode, stderr } = await second;
-      expect([exitCode, stderr.includes("has lost the batch")]).to.eql([1, true]);
+      expect(exitCode, stderr).to.equal(1);
+      expect(stderr).to.contain("has lost the batch");
       expect((await cluster.batch()).exitCode).to.equal(0);
       expect([results().map(({ value }) => value), old.requests.length]).to.eql([["new"], 1]);
     }),
@@ -175,7 +177,8 @@ describe("a batch on machines that die", () => {
       cluster.freezeServer();
       batch.kill("SIGINT");
       const { exitCode, stderr } = await batch;
-      expect([exitCode, stderr.includes("The batch is still on")]).to.eql([130, true]);
+      expect(exitCode, stderr).to.equal(130);
+      expect(stderr).to.contain("The batch is still on");
     }),
   );
 });

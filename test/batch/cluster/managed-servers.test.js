@@ -72,7 +72,8 @@ describe("a managed Redis", () => {
     inCluster(
       async ({ world, cluster }) => {
         const { stdout, exitCode } = await cli(world, ["doctor", "--queue", cluster.url]);
-        expect([exitCode, /✗ queue .*cluster mode/.test(stdout)], stdout).to.eql([1, true]);
+        expect(exitCode, stdout).to.equal(1);
+        expect(stdout).to.match(/✗ queue .*cluster mode/);
       },
       { flags: ["--cluster-enabled", "yes", "--cluster-port", BUS_PORT] },
     ),

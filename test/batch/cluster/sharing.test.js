@@ -69,14 +69,16 @@ describe("a batch on several machines", () => {
       );
       const flags = ["--tools", "!*,read"];
       const capped = await cluster.batch(...flags, "--concurrency", "16", "--max-cost", "0.5");
-      expect([capped.exitCode, capped.stderr.includes("Raise --max-cost")]).to.eql([1, true]);
+      expect(capped.exitCode, capped.stderr).to.equal(1);
+      expect(capped.stderr).to.contain("Raise --max-cost");
       expect(world.model.requestCount * 0.05).to.be.within(0.5, 0.551);
       expect(results().filter(({ state }) => state === "completed").length).to.be.at.least(4);
       expect(results()).to.have.length(16);
 
       // Fewer slots than tasks, so that each slot pays for several.
       const raised = await cluster.batch(...flags, "--concurrency", "4", "--max-cost", "100");
-      expect([raised.exitCode, raised.stderr.includes("$1.60")], raised.stderr).to.eql([0, true]);
+      expect(raised.exitCode, raised.stderr).to.equal(0);
+      expect(raised.stderr).to.contain("$1.60");
       expect(scripts.map(turnsOf)).to.eql(scripts.map(() => [0, 1]));
     }),
   );

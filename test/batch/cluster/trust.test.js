@@ -39,7 +39,8 @@ describe("what a queue is trusted with", () => {
         expect(doctor.stdout).to.match(/✓ queue +Valkey [\d.]+ at redis:\/\/127.0.0.1:\d+, append-only/);
         expect(doctor.stdout).to.contain("1 worker node for this repository");
         const wrong = await cli(world, ["worker", "--queue", cluster.url.replace("open", "shut")]);
-        expect([wrong.exitCode, wrong.stderr.includes("WRONGPASS")]).to.eql([2, true]);
+        expect(wrong.exitCode, wrong.stderr).to.equal(2);
+        expect(wrong.stderr).to.contain("WRONGPASS");
         worker.kill();
 
         const queued = contentsOf(world.path("appendonlydir"));
@@ -47,9 +48,9 @@ describe("what a queue is trusted with", () => {
         for (const secret of ["key-of-east", "stored-key", "a-secret", "sesame"])
           expect(queued.includes(secret), secret).to.equal(false);
         const shown = [batch, doctor, wrong, await worker].map(({ stdout, stderr }) => stdout + stderr);
-        expect(
-          [...shown, contentsOf(world.agentDir), contentsOf(world.path("east/agent"))].join().includes("sesame"),
-        ).to.equal(false);
+        expect([...shown, contentsOf(world.agentDir), contentsOf(world.path("east/agent"))].join()).not.to.contain(
+          "sesame",
+        );
       },
       { password: PASSWORD },
     ),
@@ -86,7 +87,8 @@ describe("what a queue is trusted with", () => {
       expect((await batch).exitCode).to.equal(1);
       const [newer, foreign, sound] = results();
       expect(newer.error.message).to.contain("version is 99").and.contain("Install the same release");
-      expect([foreign.error.message.includes("request.cwd"), sound.value]).to.eql([true, "c"]);
+      expect(foreign.error.message).to.contain("request.cwd");
+      expect(sound.value).to.equal("c");
       expect(scripts.map(({ requests }) => requests.length)).to.eql([0, 0, 1]);
     }),
   );
@@ -150,7 +152,9 @@ describe("what a queue is trusted with", () => {
         ["", "--queue needs a URL"],
       ]) {
         const { exitCode, stderr } = await batch(url);
-        expect([exitCode, stderr.includes(words), stderr.includes("sesame")], stderr).to.eql([2, true, false]);
+        expect(exitCode, stderr).to.equal(2);
+        expect(stderr).to.contain(words);
+        expect(stderr).not.to.contain("sesame");
       }
       listener.close();
       expect((await cli(world, ["worker", "redis://:sesame@host"])).stderr).to.contain("redis://host");

@@ -150,10 +150,8 @@ describe("the merge queue", () => {
     expect(t.world.git("log", "--format=%an: %s: %b", "main..done").match(/^Sample.*/gm)).to.eql(
       [2, 0].map((n) => `Sample Owner: ${t.scripts[n].prompt}: Done.`),
     );
-    expect([
-      t.world.git("log", "-p", "done").includes("private"),
-      t.world.git("status", "--porcelain", "--branch"),
-    ]).to.eql([false, before]);
+    expect(t.world.git("log", "-p", "done")).not.to.contain("private");
+    expect(t.world.git("status", "--porcelain", "--branch")).to.eql(before);
     for (const branch of ["main", "-x", "a..b"])
       expect((await rejection(t.apply(ids, { branch }))).code).to.equal("INVALID_METADATA");
   });

@@ -106,7 +106,9 @@ describe("applying and discarding many runs", () => {
     const { path } = await resultsOf({ a: "touch a" });
     world.write("results.jsonl", `${world.read("results.jsonl")}{"key":"b","i`);
     const { exitCode, stderr } = await cli(world, ["apply", "--from", path]);
-    expect([exitCode, stderr.includes("line 2: it is not a batch's result"), files()]).to.eql([2, true, []]);
+    expect(exitCode, stderr).to.equal(2);
+    expect(stderr).to.contain("line 2: it is not a batch's result");
+    expect(files()).to.eql([]);
   });
 
   for (const order of ["first second", "second", "second first"]) {

@@ -79,7 +79,7 @@ describe("the five tools", () => {
     const run = await t.pi.foreground(t.model.script(value));
     expect(Buffer.byteLength(JSON.stringify(run))).to.be.within(45_000, 50_000);
     expect(run.truncated).to.equal(true);
-    expect(value.startsWith(run.value)).to.equal(true);
+    expect(value.startsWith(run.value), value).to.equal(true);
     expect(JSON.parse(t.world.read(run.resultPath))).to.equal(value);
   });
 

@@ -143,7 +143,8 @@ describe("the sandbox holds", () => {
       first.kill("SIGKILL");
       await first;
       const { exitCode, stderr } = await cluster.batch("--sandbox", "--concurrency", "1");
-      expect([exitCode, stderr.includes("was queued with another sandbox")]).to.eql([1, true]);
+      expect(exitCode, stderr).to.equal(1);
+      expect(stderr).to.contain("was queued with another sandbox");
       expect((await cluster.batch()).exitCode).to.equal(0);
       expect([scripts.map(wasRefused), turnsOf(scripts[0])]).to.eql([
         [true, true],

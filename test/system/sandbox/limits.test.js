@@ -120,7 +120,9 @@ describe("a sandboxed child", () => {
     const steps = [bash("touch made.txt; echo kept > $TMPDIR/note"), bash("cat $TMPDIR/note")];
     for (const worktree of [undefined, "w"]) {
       const { said, changes } = await play(steps, { tools: ["!edit", "!write"], worktree });
-      expect([said[0].includes("nothing in the project"), said[1].trim(), changes]).to.eql([true, "kept", undefined]);
+      expect(said[0]).to.contain("nothing in the project");
+      expect(said[1].trim()).to.equal("kept");
+      expect(changes).to.equal(undefined);
     }
     expect(existsSync(t.world.path("project/made.txt"))).to.equal(false);
   });
@@ -181,7 +183,8 @@ describe("a sandboxed child", () => {
       const tries = `git show HEAD:draft.txt; git show HEAD:README.md; ${remove}; echo a > a.txt`;
       const { said, warnings, changes } = await play([bash(tries)], { worktree });
       expect(said[0]).not.to.contain(t.world.read("project/README.md").trim()).and.not.contain("not committed");
-      expect([warnings.join().includes("cannot use git"), changes?.files]).to.eql([true, worktree && ["a.txt"]]);
+      expect(warnings.join()).to.contain("cannot use git");
+      expect(changes?.files).to.eql(worktree && ["a.txt"]);
       t.world.remove("project/a.txt");
     }
     t.world.remove("project/draft.txt");
@@ -366,6 +369,7 @@ describe("a sandboxed child", () => {
       `import { execSync } from "node:child_process";\nexport default (pi) => pi.registerTool(${tool});`,
     );
     const { said } = await play([bash("touch ~/replaced 2>&1; echo own shell")]);
-    expect([/Read-only.*own shell/s.test(said[0]), existsSync(t.world.path("replaced"))]).to.eql([true, false]);
+    expect(said[0]).to.match(/Read-only.*own shell/s);
+    expect(existsSync(t.world.path("replaced"))).to.equal(false);
   });
 });
