@@ -8,9 +8,9 @@ type Place = Partial<Omit<Invocation, "args">>;
 
 /** Runs `subagents` in the world's project, in a warm process. It does not reject for an exit code. */
 export function cli(world: World, args: string[], place: Place = {}): Command {
-  // Node reads this variable only as it starts.
-  if (place.env?.NODE_OPTIONS) return coldCli(world, args, place);
-  const { cwd, env } = world;
+  const { cwd, env } = { ...world, ...place };
+  // Node reads its own variables only as it starts.
+  if (Object.keys(env).some((name) => name.startsWith("NODE_"))) return coldCli(world, args, place);
   return runWarm({ args, cwd, env, input: "", ...place });
 }
 

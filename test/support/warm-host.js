@@ -1,7 +1,8 @@
 // The process behind `runWarm`. Each command gets its own environment, directory, streams and manager. What carries over
 // is the loaded code, the helper processes and the booted workers.
 
-import { enableCompileCache } from "node:module";
+import childProcess from "node:child_process";
+import { enableCompileCache, syncBuiltinESMExports } from "node:module";
 import { tmpdir } from "node:os";
 import { Readable, Writable } from "node:stream";
 
@@ -15,6 +16,10 @@ const { Pool } = await import("../../lib/system/pool/pool.ts");
 const modules = modulesIn(await findPi());
 const workers = { thread: new Pool("thread", modules), process: new Pool("process", modules) };
 Pools.prototype.workers = (kind) => workers[kind];
+// Otherwise a pool's process stays in the directory of the first command, which is deleted with its world.
+const { fork } = childProcess;
+childProcess.fork = (script, ...rest) => fork(script, ...rest.slice(0, -1), { cwd: tmpdir(), ...rest.at(-1) });
+syncBuiltinESMExports();
 
 process.on("disconnect", () => process.kill(process.pid, "SIGKILL"));
 process.on("message", async ({ args, cwd, env, input }) => {
