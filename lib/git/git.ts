@@ -78,7 +78,7 @@ export class Git {
     return new Git(workTree, this.#options).with({ GIT_DIR: gitDir, GIT_WORK_TREE: workTree });
   }
 
-  /** Returns a copy for a run's worktree. It sets GIT_DIR, so that git never looks for another repository. */
+  /** Returns a copy for a run's repository, whichever this one is for. It sets GIT_DIR, so git never looks for another. */
   inside(worktree: Worktree): Git {
     const git = this.at(gitDirectory(worktree), worktree.path).confinedTo(worktree.sandbox);
     // We checked these files out ourselves, so their modes and times can be trusted whatever the user's own disk does.

@@ -54,7 +54,7 @@ export async function isGone({ root, rootId }: Root): Promise<boolean> {
   return rootId === undefined ? !existsSync(root) : (await originOf(root))?.id !== rootId;
 }
 
-/** Whether a run of format 1 left this worktree, which is then linked to the user's repository. */
+/** Whether this is a `git worktree` of the user's repository. Only the release that wrote store format 1 made those. */
 export function isLinked(worktree: Worktree): boolean {
   return existsSync(linkedDirectory(worktree));
 }

@@ -8,7 +8,7 @@ export function branchRef({ branch }: Named): string {
   return `refs/heads/${branch}`;
 }
 
-/** Protects the run's real history from garbage collection, even if its branch goes. */
+/** Holds the run's real history, private files included, and keeps it from garbage collection even if its branch goes. */
 export function privateRef({ branch }: Named, suffix?: "applied" | "discarded" | "unsquashed"): string {
   return `refs/subagents/${branch}${suffix ? `.${suffix}` : ""}`;
 }

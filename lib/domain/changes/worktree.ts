@@ -83,7 +83,7 @@ export const Worktree = v.object({
   /** The worktree pool's directory that the files come from. */
   slot: v.optional(v.string()),
   redirects: v.optional(v.array(Redirect)),
-  /** The commit of the parent's files that the changes are measured from. */
+  /** The commit of the parent's files that the changes are measured from. Saving may move it to a commit on top. */
   base: v.optional(v.string()),
   /** The commit that the changes were saved as. */
   saved: v.optional(v.string()),
@@ -91,7 +91,7 @@ export const Worktree = v.object({
   includes: v.optional(v.array(IncludedWork)),
   /** The user's HEAD when the base was made. It differs from the base if they had uncommitted work. */
   head: v.optional(v.string()),
-  /** If the saved commit has the user's private files, the branch points to this copy without them, on top of `head`. */
+  /** The branch's tip, if `saved` has the user's uncommitted or ignored files: a copy without them, on top of `head`. */
   published: v.optional(v.string()),
   /** The user's ignored files that the changes add, because the run un-ignored and edited its copies. */
   keptOffBranch: v.optional(v.array(v.string())),

@@ -9,7 +9,9 @@ import type { WorktreePool } from "../../worktrees/pool.ts";
 interface CleanUpContext {
   /** Absent when no command of the run can still be running, or none can be identified from here. */
   runCommands: RunCommands | undefined;
+  /** The run's folder. */
   folder: string;
+  /** Stores the record durably. */
   commit(record: RunRecord): Promise<void>;
   /** Present when the run's own manager is cleaning up. */
   worktrees?: WorktreePool;
@@ -21,8 +23,9 @@ export async function cleanUp(ended: RunRecord, context: CleanUpContext): Promis
   const survivors = runCommands && (await endCommands(runCommands));
   let record = withWarning(ended, survivors);
   if (record.sandbox) record = await withSandboxCleanedUp(record);
-  // A command that is still running could change the files under the next run.
-  if (hasWorktree(record)) record = await withWorktreeFinished(record, context, { isReusable: !survivors });
+  // A command that is still running could change the worktree's files while the next run uses them.
+  const isReusable = !survivors;
+  if (hasWorktree(record)) record = await withWorktreeFinished(record, context, { isReusable });
   return { ...record, owner: undefined, commands: undefined };
 }
 
@@ -41,12 +44,12 @@ async function withSandboxCleanedUp(record: RunRecord): Promise<RunRecord> {
 
 async function withWorktreeFinished(
   record: RunRecord,
-  { folder, commit, worktrees }: CleanUpContext,
+  { folder, commit: storeRecord, worktrees: pool }: CleanUpContext,
   { isReusable }: { isReusable: boolean },
 ): Promise<RunRecord> {
   try {
     const { finishWorktree } = await import("../../worktrees/save/finish.ts");
-    return await finishWorktree(record, folder, commit, worktrees && { worktrees, isReusable });
+    return await finishWorktree(record, folder, storeRecord, pool && { pool, isReusable });
   } catch (error) {
     return withWarning(record, `Saving its worktree was left to the next Pi or command: ${messageOf(error)}.`);
   }

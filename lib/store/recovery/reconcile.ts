@@ -77,10 +77,11 @@ async function takeOver(seen: RunRecord, self: Owner, db: Database, folders: Run
   });
   if (!claimed) return db.record(seen.id) ?? seen;
 
-  const commit = async (record: RunRecord): Promise<void> => {
+  const storeRecord = async (record: RunRecord): Promise<void> => {
     await Promise.all([db.save({ record }), folders.write({ record, value: db.value(seen.id) })]);
   };
-  const record = await cleanUp({ ...ended, owner: self }, { runCommands, folder: folders.path(seen.id), commit });
-  await commit(record);
+  const context = { runCommands, folder: folders.path(seen.id), commit: storeRecord };
+  const record = await cleanUp({ ...ended, owner: self }, context);
+  await storeRecord(record);
   return record;
 }

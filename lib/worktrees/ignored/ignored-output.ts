@@ -10,17 +10,17 @@ const BUILD_FILES = 1000;
 const MOST_LISTED = 100;
 const CLOCK_LAG_MS = 10;
 
-/** Keeps what the agent's commands left in ignored folders in the run's folder. `saved` are the run's changed files. */
+/** Keeps the ignored files that the agent's commands made in `folder`, the run's own, unless they are among its changes. */
 export async function keepIgnoredOutput(
   worktree: Worktree,
   folder: string,
-  saved: string[],
+  changedFiles: string[],
 ): Promise<{ ignoredFiles: IgnoredFiles | undefined; warnings: string[] }> {
   const { path: root, slot, commandTimes } = worktree;
   const directory = join(folder, "ignored");
   const ignored = await listIgnored(sharedGit(worktree).inside(worktree));
   const buildLimit = { bytes: BUILD_MIB * 2 ** 20, files: BUILD_FILES };
-  const input = { root, slot, commandTimes, ignored, saved, destination: directory, buildLimit };
+  const input = { root, slot, commandTimes, ignored, changedFiles, destination: directory, buildLimit };
   const { kept, leftOut } = await runFileTask("keepIgnoredFiles", input);
   const warning = `Its build passed ${BUILD_MIB} MiB or ${BUILD_FILES} files, so ${plural(leftOut.length, "file")} of built code went with the worktree. Build again to get: ${clip(leftOut.join(", "))}`;
   return {

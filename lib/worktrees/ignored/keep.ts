@@ -36,7 +36,7 @@ interface KeepRequest extends Pick<Worktree, "slot" | "commandTimes"> {
   /** What git ignores in the worktree. A directory stands for all that is in it. */
   ignored: string[];
   /** The files that are already saved as part of the run's changes. */
-  saved: string[];
+  changedFiles: string[];
   destination: string;
   buildLimit: { bytes: number; files: number };
 }
@@ -106,8 +106,8 @@ function holdsPackages(path: string): boolean {
   return name === "vendor" ? path === name : name !== "target" && isDependencyDirectory(name);
 }
 
-function findCandidates({ root, slot, ignored, saved, commandTimes = [] }: KeepRequest): Candidate[] {
-  const isSaved = new Set(saved);
+function findCandidates({ root, slot, ignored, changedFiles, commandTimes = [] }: KeepRequest): Candidate[] {
+  const isSaved = new Set(changedFiles);
   const found: Candidate[] = [];
   let copies: Map<string, Copy> | undefined;
   const isDuringCommand = (time: number): boolean => commandTimes.some(([start, end]) => time >= start && time <= end);

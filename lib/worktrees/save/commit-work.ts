@@ -29,14 +29,14 @@ export async function commitWork(
   message: string,
 ): Promise<CommittedWork> {
   const { tree, base, changes } = staged;
-  const [[agentsHead, agentsBranch, baseTree], usersCommits, strays, unsavedSubmodules] = await Promise.all([
+  const [[agentsHead, agentsBranch, baseTree], usersBranch, strays, unsavedSubmodules] = await Promise.all([
     git.resolveAll(["HEAD", branchRef(worktree), `${base}^{tree}`]),
-    tipMovedByUser(worktree),
+    branchInUsersRepository(worktree),
     strayCommits(git, worktree),
     submodulesWithWork(git, worktree, staged),
   ]);
   // A branch that is still where we put it has no work of its own.
-  const movedBranches = [agentsBranch, usersCommits].filter(
+  const movedBranches = [agentsBranch, usersBranch].filter(
     (tip) => tip !== worktree.head && tip !== worktree.published,
   );
   const parents = await independentCommits(git, [agentsHead, ...movedBranches, base, ...strays]);
@@ -63,7 +63,7 @@ export async function findCommittedWork(worktree: ReadyWorktree): Promise<Commit
 }
 
 /** The user may commit to the branch of a run that is being continued. Resolves to its tip, unless that is `saved`. */
-async function tipMovedByUser(worktree: Worktree): Promise<string | undefined> {
+async function branchInUsersRepository(worktree: Worktree): Promise<string | undefined> {
   if (!worktree.saved) return undefined;
   const tip = await sharedGit(worktree).resolve(branchRef(worktree));
   return tip === worktree.saved ? undefined : tip;
@@ -76,14 +76,16 @@ async function independentCommits(git: Git, candidates: (string | undefined)[]):
   return (await git.run(["merge-base", "--independent", ...commits])).split("\n");
 }
 
-/** The one with the latest work comes first. */
+/**
+ * The one with the latest work comes first. A run's own repository goes with its directory, so for such a run these hold
+ * only what an earlier try saved, or its start. A linked worktree committed straight to the user's repository.
+ */
 function refsThatMayHoldWork(worktree: ReadyWorktree): string[] {
   const { base, head = base } = worktree;
   const workedOnBranch = head === base && !worktree.sandbox;
   if (workedOnBranch) return [branchRef(worktree), privateRef(worktree), startRef(worktree)];
-  // A linked worktree's detached HEAD is in the user's repository, so it outlives the directory.
-  const detached = isLinked(worktree) ? `worktrees/${worktree.branch}/HEAD` : privateRef(worktree);
-  return [detached, startRef(worktree)];
+  if (isLinked(worktree)) return [`worktrees/${worktree.branch}/HEAD`, startRef(worktree)];
+  return [privateRef(worktree), startRef(worktree)];
 }
 
 async function firstExisting(git: Git, refs: string[]): Promise<string | undefined> {

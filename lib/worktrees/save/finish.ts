@@ -6,7 +6,9 @@
 //   removed   The record keeps only what applying the changes needs.
 //
 // Nothing is removed until the store has the saved work. Every step can be repeated, so after a failure or a crash, a
-// later manager starts again from the stored phase.
+// later manager starts again from the stored phase. The caller stores the record that is returned.
+//
+// `record.checkout` has the worktree's whole state. `record.worktree` is only what a status shows of it while it exists.
 
 import { existsSync } from "node:fs";
 import { withAppliedTo } from "../../domain/changes/applied.ts";
@@ -31,9 +33,10 @@ const STRAY_COMMITS_WARNING =
 
 type AppliedTo = NonNullable<RunRecord["appliedTo"]>;
 
-/** The pool that the worktree came from, if the run's own manager is finishing it. */
-interface Pool {
-  worktrees: WorktreePool;
+/** Present if the run's own manager is finishing the worktree. */
+interface Pooling {
+  /** The pool that the worktree came from. */
+  pool: WorktreePool;
   /** Whether another run may have the files. */
   isReusable: boolean;
 }
@@ -46,26 +49,27 @@ export async function finishWorktree(
   ended: RunRecord,
   folder: string,
   storeRecord: (record: RunRecord) => Promise<void>,
-  pool?: Pool,
+  pooling?: Pooling,
 ): Promise<RunRecord> {
   if (!ended.checkout) return ended;
-  const { beforeVerify, ...worktree } = ended.checkout;
+  const { beforeVerify, ...asFound } = ended.checkout;
   // Each step updates this, so that a failure does not lose what the earlier steps did.
-  let record: RunRecord = { ...withoutWarningsOfEarlierTry(ended), checkout: worktree };
+  let record: RunRecord = { ...withoutWarningsOfEarlierTry(ended), checkout: asFound };
   try {
-    if (isReady(worktree)) {
-      if (beforeVerify) record = await undoInterruptedVerify(record, worktree, beforeVerify);
-      const saved = await saveChanges(worktree, folder, commitMessageOf(record));
-      record = await withSavedChanges(record, saved, folder);
-      refuseToLoseSubmodules(saved.unsavedSubmodules);
-      record = { ...record, checkout: { ...saved.worktree, phase: "saved" } };
+    if (isReady(asFound)) {
+      if (beforeVerify) record = await undoInterruptedVerify(record, asFound, beforeVerify);
+      const result = await saveChanges(asFound, folder, commitMessageOf(record));
+      record = await withSavedChanges(record, result, folder);
+      // This comes after saving, so that the user can still apply the rest of the work.
+      refuseToLoseSubmodules(result.unsavedSubmodules);
+      record = { ...record, checkout: { ...result.worktree, phase: "saved" } };
       await storeRecord(record);
     }
-    await releaseOrRemove(worktree, pool);
-    if (!record.changes) await deleteUnusedBranch(worktree);
+    await releaseOrRemove(asFound, pooling);
+    if (!record.changes) await deleteUnusedBranch(asFound);
     return withWorktreeRemoved(record);
   } catch (error) {
-    return withWorktreeKept(record, worktree, error);
+    return withWorktreeKept(record, asFound, error);
   }
 }
 
@@ -93,18 +97,18 @@ function commitMessageOf({ label, id }: RunRecord): string {
 }
 
 /** Adds the changes to the record, with their flags and warnings, and the ignored files that are kept beside them. */
-async function withSavedChanges(record: RunRecord, saved: SavedChanges, folder: string): Promise<RunRecord> {
-  const { worktree, changes } = saved;
+async function withSavedChanges(record: RunRecord, result: SavedChanges, folder: string): Promise<RunRecord> {
+  const { worktree, changes } = result;
   const output = existsSync(worktree.path)
     ? await keepIgnoredOutput(worktree, folder, changes?.files ?? [])
     : { ignoredFiles: record.ignoredFiles, warnings: [] };
-  const appliedTo = await carryOverApplies(record, saved);
+  const appliedTo = await carryOverApplies(record, result);
   const updated = { ...record, checkout: worktree, changes, ignoredFiles: output.ignoredFiles };
   const warnings = [
     ...(changes?.credentialIn ? [credentialWarning(record.id, changes.credentialIn)] : []),
-    ...saved.warnings,
+    ...result.warnings,
     ...output.warnings,
-    ...(saved.hasStrayCommits ? [STRAY_COMMITS_WARNING] : []),
+    ...(result.hasStrayCommits ? [STRAY_COMMITS_WARNING] : []),
   ];
   return warnings.reduce(withWarning, await judged(withAppliedTo(updated, appliedTo)));
 }
@@ -127,14 +131,14 @@ function refuseToLoseSubmodules(unsaved: string[]): void {
   );
 }
 
-/** `worktree` has the phase that finishing began with. In any but "ready", it may be half made or half removed. */
-async function releaseOrRemove(worktree: Worktree, pool: Pool | undefined): Promise<void> {
-  if (pool?.isReusable && isReady(worktree)) {
-    const isReleased = await pool.worktrees.release(worktree);
+/** A worktree that was found in any phase but "ready" may be half made or half removed, so it is never reused. */
+async function releaseOrRemove(asFound: Worktree, pooling: Pooling | undefined): Promise<void> {
+  if (pooling?.isReusable && isReady(asFound)) {
+    const isReleased = await pooling.pool.release(asFound);
     if (isReleased) return;
   }
-  await removeWorktree(worktree);
-  pool?.worktrees.discard(worktree);
+  await removeWorktree(asFound);
+  pooling?.pool.discard(asFound);
 }
 
 function withWorktreeRemoved(record: RunRecord): RunRecord {

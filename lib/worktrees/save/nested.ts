@@ -1,5 +1,6 @@
 // Repositories inside a worktree. A commit records only their commit IDs, so their files need separate handling. One that
-// the agent made becomes a plain folder. Work in any other cannot be saved, and makes us keep the worktree.
+// the agent made becomes a plain folder, and its `.git` moves to the run's folder. Work in any other cannot be saved, and
+// makes us keep the worktree.
 
 import { existsSync } from "node:fs";
 import { mkdir, readdir, rename, stat } from "node:fs/promises";
@@ -17,12 +18,12 @@ export async function flattenRepositories(
 ): Promise<void> {
   let hasFlattened = false;
   for (const path of repositories.filter((path) => !options.except.includes(path))) {
-    const history = join(index.cwd, path, ".git");
-    const stats = await stat(history).catch(unlessMissing);
+    const gitDir = join(index.cwd, path, ".git");
+    const stats = await stat(gitDir).catch(unlessMissing);
     if (!stats?.isDirectory()) continue;
     const destination = join(options.historiesTo, "repositories", path);
     await mkdir(destination, { recursive: true, mode: 0o700 });
-    await rename(history, join(destination, ".git"));
+    await rename(gitDir, join(destination, ".git"));
     await index.updateIndex("--force-remove", [path.replace(/\/$/, "")]);
     hasFlattened = true;
   }

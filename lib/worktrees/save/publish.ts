@@ -13,23 +13,23 @@ interface HistoryToCopy {
   /** The commits after this one are copied. */
   base: string;
   /** The copies go on top of this one. */
-  head: string;
+  onto: string;
   /** No copy adds a file at one of these paths. */
   leftOut: Set<string>;
 }
 
 /**
- * Copies a run's commits. A copy has the files of `head`, except for those that the run has changed. Resolves to the
+ * Copies a run's commits. A copy has the files of `onto`, except for those that the run has changed. Resolves to the
  * copy of each commit that needed one.
  */
 export async function copyHistory(git: Git, history: HistoryToCopy): Promise<Map<string, string>> {
-  const { tips, base, head, leftOut } = history;
-  const [privateCommits, runsCommits, usersIgnoredFiles] = await Promise.all([
-    linesOf(git, ["rev-list", base, `^${head}`]),
+  const { tips, base, onto, leftOut } = history;
+  const [skippedCommits, runsCommits, ignoredInBase] = await Promise.all([
+    linesOf(git, ["rev-list", base, `^${onto}`]),
     linesOf(git, ["rev-list", "--topo-order", "--reverse", ...tips, `^${base}`, "--not", "--remotes"]),
-    originalsBetween(git, head, base),
+    originalsBetween(git, onto, base),
   ]);
-  const copies = new Map(privateCommits.map((commit) => [commit, head]));
+  const copies = new Map(skippedCommits.map((commit) => [commit, onto]));
   for (const commit of runsCommits) {
     const original = await readCommit(git, commit);
     const parents = [...new Set(original.parents.map((parent) => copies.get(parent) ?? parent))];
@@ -37,8 +37,8 @@ export async function copyHistory(git: Git, history: HistoryToCopy): Promise<Map
     const hasNewParents = parents.join() !== original.parents.join();
     const needsCopy = hasNewParents || removals.length > 0 || (await holdsUncommittedFiles(git, commit, history));
     if (!needsCopy) continue;
-    const only = (path: string): boolean => !usersIgnoredFiles.includes(path);
-    const tree = await git.treeWith(await withChanges(git, head, { from: base, to: commit, only }), removals);
+    const only = (path: string): boolean => !ignoredInBase.includes(path);
+    const tree = await git.treeWith(await treeWithChanges(git, onto, { from: base, to: commit, only }), removals);
     copies.set(commit, await writeCommit(git, tree, { ...original, parents }));
   }
   return copies;
@@ -50,12 +50,12 @@ export async function resolveWork(git: Git, work: SavedWork): Promise<string> {
   const tip = await git.resolve(branchRef(work));
   if (!published || !saved) return tip ?? saved ?? base;
   if (!tip || tip === published) return saved;
-  const tree = await withChanges(git, saved, { from: published, to: tip });
+  const tree = await treeWithChanges(git, saved, { from: published, to: tip });
   return git.commit(tree, [saved, tip], "Add the commits from the branch");
 }
 
 /** The tree of `onto`, with each file that differs between `from` and `to` as it is in `to`. */
-export async function withChanges(
+export async function treeWithChanges(
   git: Git,
   onto: string,
   { from, to, only = () => true }: { from: string; to: string; only?: (path: string) => boolean },
@@ -86,11 +86,11 @@ async function removalsOf(
 }
 
 /** After an amend or a reset, a commit may have the user's uncommitted files although `base` is not in its history. */
-async function holdsUncommittedFiles(git: Git, commit: string, { base, head }: HistoryToCopy): Promise<boolean> {
+async function holdsUncommittedFiles(git: Git, commit: string, { base, onto }: HistoryToCopy): Promise<boolean> {
   const quoting = git.configured("core.quotePath=true");
   const diff = ["diff-tree", "-r", "--name-only", "--no-renames"];
   const changedByRun = new Set(await linesOf(quoting, [...diff, base, commit]));
-  const uncommitted = await linesOf(quoting, [...diff, "--diff-filter=d", head, base]);
+  const uncommitted = await linesOf(quoting, [...diff, "--diff-filter=d", onto, base]);
   return uncommitted.some((path) => !changedByRun.has(path));
 }
 

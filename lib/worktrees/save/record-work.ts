@@ -7,20 +7,19 @@
 import { writeFile } from "node:fs/promises";
 import { join } from "node:path";
 import type { Changes, ReadyWorktree, Worktree } from "../../domain/changes/worktree.ts";
-import { type Git, MODES, sharedGit } from "../../git/git.ts";
+import { MODES, sharedGit } from "../../git/git.ts";
 import { writePatch } from "../../git/patch.ts";
 import { mask } from "../../shared/text/secrets.ts";
-import { credentialsAdded, keyPrints, maskFile } from "../guards/credentials.ts";
-import { committedIgnoredFiles } from "../ignored/users-ignored.ts";
-import { headBelow, WORK_SUBJECT } from "../own-commits.ts";
+import { maskFile } from "../guards/credentials.ts";
+import { headBelow } from "../own-commits.ts";
 import { branchRef, privateRef, startRef } from "../refs.ts";
-import { copyHistory } from "./publish.ts";
+import { screenWork } from "./screen.ts";
 
 interface Work {
   commit: string;
   /** The paths in which it differs from the worktree's base. */
   files: string[];
-  /** Other refs of the run's, which move to the published copies of their commits. */
+  /** Refs that a run in a linked worktree made in the user's repository. They move to copies without private files. */
   otherRefs?: [ref: string, commit: string][];
   /** Where another machine found one of its own credentials in the work. */
   foundElsewhere?: string[];
@@ -33,47 +32,27 @@ export interface RecordedWork {
   warnings: string[];
 }
 
-/** What decides how a run's commits are published. */
-interface Publishing {
-  git: Git;
-  worktree: ReadyWorktree & { head: string };
-  /** The user's ignored files that any of the run's commits adds. */
-  ignored: Set<string>;
-  otherTips: string[];
-}
-
-/** Commits that are prepared for a branch. No ref points to them yet. */
-interface Publication {
-  saved: string;
-  /** The copy of each commit that cannot be on a branch as it is. Undefined if the user has no private files in them. */
-  copies: Map<string, string> | undefined;
-  credentialIn: string[];
-  warnings: string[];
-}
-
 /** `folder` is the run's own, and gets the patch. */
 export async function recordWork(given: ReadyWorktree, work: Work, folder: string): Promise<RecordedWork> {
-  const { files, otherRefs = [], foundElsewhere = [] } = work;
+  const { commit, files, otherRefs = [], foundElsewhere = [] } = work;
   const git = sharedGit(given);
   const worktree = { ...given, head: given.head ?? (await headBelow(git, given.base)) };
-  const ignored = await committedIgnoredFiles(git, worktree, work.commit);
-  const publishing = { git, worktree, ignored, otherTips: otherRefs.map(([, tip]) => tip) };
-
-  const commit = await withoutUneditedIgnoredFiles(publishing, work);
-  const { saved, copies, warnings, credentialIn: foundHere } = await publishOrSquash(publishing, commit);
-  for (const [ref, tip] of otherRefs) await git.run(["update-ref", ref, copies?.get(tip) ?? tip, tip]);
+  const otherTips = otherRefs.map(([, tip]) => tip);
+  const screened = await screenWork(git, worktree, { commit, files, otherTips });
+  const { saved, branchCopies, committedIgnored, warnings, credentialIn: foundHere } = screened;
+  for (const [ref, tip] of otherRefs) await git.run(["update-ref", ref, branchCopies?.get(tip) ?? tip, tip]);
   if (saved === worktree.base) return { worktree: { ...given, saved }, changes: undefined, warnings };
 
   const credentialIn = [...new Set([...foundHere, ...foundElsewhere])];
   const isHeldBack = credentialIn.length > 0;
-  const published = copies && !isHeldBack ? (copies.get(saved) ?? saved) : undefined;
+  const published = branchCopies && !isHeldBack ? (branchCopies.get(saved) ?? saved) : undefined;
   await git.updateRefs([
     [privateRef(worktree), saved],
     [branchRef(worktree), isHeldBack ? undefined : (published ?? saved)],
     [startRef(worktree), undefined],
   ]);
 
-  const editedIgnored = files.filter((path) => ignored.has(path));
+  const editedIgnored = files.filter((path) => committedIgnored.has(path));
   const keptOffBranch = editedIgnored.length > 0 ? editedIgnored : undefined;
   const recorded = { ...worktree, saved, published, keptOffBranch };
   const changes: Changes = {
@@ -96,50 +75,6 @@ export async function writeChanges(worktree: Worktree, { patch, credentialIn }: 
   const to = await shownInPatch(worktree);
   await writePatch(sharedGit(worktree), { from, to, file: patch, hasBinaries: !credentialIn });
   await maskFile(patch);
-}
-
-/**
- * The agent may have committed its copies of the user's ignored files. Those that are not among its changes are taken
- * out of the private history too, since that goes on to a parent run, a continuation or a queue.
- */
-async function withoutUneditedIgnoredFiles(publishing: Publishing, { commit, files }: Work): Promise<string> {
-  const { git, worktree, ignored } = publishing;
-  const changed = new Set(files);
-  const leftOut = new Set([...ignored].filter((path) => !changed.has(path)));
-  if (leftOut.size === 0) return commit;
-  const copies = await copyHistory(git, { tips: [commit], base: worktree.base, head: worktree.base, leftOut });
-  return copies.get(commit) ?? commit;
-}
-
-/** If only earlier commits have a credential, as after a continuation that removed it, one commit replaces them all. */
-async function publishOrSquash(publishing: Publishing, commit: string): Promise<Publication> {
-  const { git, worktree } = publishing;
-  const whole = await publicationOf(publishing, commit);
-  if (whole.credentialIn.length === 0) return whole;
-
-  const squashed = await publicationOf(publishing, await git.commit(`${commit}^{tree}`, [worktree.base], WORK_SUBJECT));
-  // The final files have it too, so squashing would not help. Those files are the places to report.
-  if (squashed.credentialIn.length > 0) return { ...whole, credentialIn: squashed.credentialIn };
-
-  const ref = privateRef(worktree, "unsquashed");
-  await git.updateRefs([[ref, commit]]);
-  const warning = `Its commits were squashed, since one had a credential. The originals are at ${ref}.`;
-  return { ...squashed, warnings: [warning] };
-}
-
-async function publicationOf({ git, worktree, ignored, otherTips }: Publishing, saved: string): Promise<Publication> {
-  const { base, head } = worktree;
-  const hasPrivateFiles = head !== base || ignored.size > 0;
-  const copies = hasPrivateFiles
-    ? await copyHistory(git, { tips: [saved, ...otherTips], base, head, leftOut: ignored })
-    : undefined;
-  if (saved === base) return { saved, copies, credentialIn: [], warnings: [] };
-  const prints = keyPrints(worktree.keyPrints);
-  const inWork = await credentialsAdded(git, base, saved, prints);
-  // An uncommitted file that the run edited goes on the branch whole, with any key that the user had in it.
-  const copy = copies?.get(saved);
-  const onBranch = copy ? await credentialsAdded(git, head, copy, prints) : [];
-  return { saved, copies, credentialIn: [...inWork, ...onBranch], warnings: [] };
 }
 
 /** Only the user may read it. Git keeps that mode when it fills the file. */

@@ -3,15 +3,19 @@
 //   1. stage.ts        makes a tree of the files, without what the set-up added.
 //   2. commit-work.ts  commits that tree on top of all that the agent committed, in the run's own repository.
 //   3. fetch-back.ts   copies the new objects to the user's repository.
-//   4. record-work.ts  checks the commit for credentials and private files, and writes the refs and the patch.
+//   4. record-work.ts  has screen.ts check the commit, and writes the refs and the patch.
 //
 // Four commits are named throughout:
 //
 //   head ──── base ──── saved    under the run's private ref
 //     └──── published            the run's branch
 //
-// `head` is the user's HEAD, `base` adds their uncommitted files, and `saved` adds the run's work. `published` is that
-// work without the user's private files (publish.ts). If there are none, the branch points to `saved`.
+// `head` is the user's HEAD, `base` adds their uncommitted files, and `saved` adds the run's work. The user's "private
+// files" are their uncommitted and their ignored ones. `published` is the work without them (publish.ts), except for
+// uncommitted files that the run edited. If there are none, the branch points to `saved`. Nothing is pushed.
+//
+// Staging may add commits to `base`, so that `base..saved` shows only what the agent did: one with the user's versions of
+// the ignored files that it edited, and one without the uncommitted files that vanished when it switched commits.
 
 import { existsSync } from "node:fs";
 import { rm } from "node:fs/promises";

@@ -7,13 +7,13 @@ import { addAll, gitStatus, withIndexCopy } from "../../git/snapshot.ts";
 import { SNAPSHOT_SUBJECT } from "../own-commits.ts";
 import { stageCaseRenames } from "./case-renames.ts";
 import { flattenRepositories, newSubmodules } from "./nested.ts";
-import { withChanges } from "./publish.ts";
+import { treeWithChanges } from "./publish.ts";
 import { withoutSetUp } from "./undo-set-up.ts";
-import { addWrittenFiles, withOriginals } from "./written-files.ts";
+import { addWrittenFiles, baseWithOriginals } from "./written-files.ts";
 
 export interface Staged {
   tree: string;
-  /** What the changes are measured from: the run's base, as adjusted by `withOriginals` and `withoutLeftBehind`. */
+  /** What the changes are measured from: the run's base, or a new commit on top of it. See save.ts. */
   base: string;
   /** How `tree` differs from `base`. */
   changes: Difference[];
@@ -42,17 +42,18 @@ export function stageWork(git: Git, worktree: ReadyWorktree, folder: string): Pr
       await addAsPlainFolders((await gitStatus(index)).repositories);
     }
     const writtenThoughIgnored = await addWrittenFiles(index, worktree);
-    let staged = await compare(await withOriginals(git, worktree, writtenThoughIgnored), await index.writeTree());
+    let staged = await compare(await baseWithOriginals(git, worktree, writtenThoughIgnored), await index.writeTree());
 
     // Git adds a repository that has commits as a submodule, without its files.
     const repositories = newSubmodules(staged.changes);
     if (repositories.length > 0) {
       await addAsPlainFolders(repositories);
+      // Written files inside those repositories were skipped the first time.
       await addWrittenFiles(index, worktree);
       staged = await compare(staged.base, await index.writeTree());
     }
 
-    const base = await withoutLeftBehind(git, worktree, staged);
+    const base = await baseWithoutVanishedFiles(git, worktree, staged);
     if (base !== staged.base) staged = await compare(base, staged.tree);
 
     const tree = await withoutSetUp(index, worktree, staged, folder);
@@ -64,17 +65,17 @@ export function stageWork(git: Git, worktree: ReadyWorktree, folder: string): Pr
  * If the agent checks out another commit, the user's uncommitted files vanish from the worktree. That is not a change
  * by the agent, so this takes those files out of the base. Otherwise applying the run would delete them.
  */
-async function withoutLeftBehind(git: Git, worktree: ReadyWorktree, { base, changes }: Staged): Promise<string> {
-  const { base: start, head = start } = worktree;
-  const hadUncommittedFiles = head !== start;
-  if (changes.length === 0 || !hadUncommittedFiles || (await isBelowHead(git, start))) return base;
+async function baseWithoutVanishedFiles(git: Git, worktree: ReadyWorktree, { base, changes }: Staged): Promise<string> {
+  const { base: firstBase, head = firstBase } = worktree;
+  const hadUncommittedFiles = head !== firstBase;
+  if (changes.length === 0 || !hadUncommittedFiles || (await isInAgentsHistory(git, firstBase))) return base;
   const changed = new Set(changes.map(({ path }) => path));
-  const tree = await withChanges(git, base, { from: start, to: head, only: (path) => changed.has(path) });
+  const tree = await treeWithChanges(git, base, { from: firstBase, to: head, only: (path) => changed.has(path) });
   return git.commit(tree, [base], SNAPSHOT_SUBJECT);
 }
 
-/** Whether HEAD has the commit in its history. It has not if it is a branch with no commit yet. */
-async function isBelowHead(git: Git, commit: string): Promise<boolean> {
+/** Whether the worktree's HEAD descends from the commit. A branch with no commit yet does not. */
+async function isInAgentsHistory(git: Git, commit: string): Promise<boolean> {
   const { exitCode } = await git.attempt(["merge-base", "--is-ancestor", commit, "HEAD"], {
     allowUpTo: FATAL_EXIT_CODE,
   });

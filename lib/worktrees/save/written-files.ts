@@ -55,12 +55,12 @@ export async function addWrittenFiles(git: Git, worktree: Worktree): Promise<str
     if (stats?.isFile()) added.push(path);
   }
   await git.updateIndex("--add", added);
-  for (const path of added) await restorePaths(git, worktree, path);
+  for (const path of added) await stageWithUsersPaths(git, worktree, path);
   return added;
 }
 
 /** The run's base, with the originals of these ignored files. An edit to one can then be merged like any other. */
-export async function withOriginals(git: Git, worktree: ReadyWorktree, paths: string[]): Promise<string> {
+export async function baseWithOriginals(git: Git, worktree: ReadyWorktree, paths: string[]): Promise<string> {
   const { base } = worktree;
   const directory = join(adminDirectory(worktree), ORIGINALS);
   const edited = paths.filter((path) => existsSync(join(directory, path)));
@@ -72,19 +72,19 @@ export async function withOriginals(git: Git, worktree: ReadyWorktree, paths: st
   });
 }
 
-/** Changes the worktree's paths in a copied file back to the checkout's, in the index only. */
-async function restorePaths(
+/** Where the file's text names the worktree, the staged version names the user's checkout. The file is not changed. */
+async function stageWithUsersPaths(
   git: Git,
-  { slot, path: worktree, root, source = root }: Worktree,
+  { slot, path: worktreePath, root, source = root }: Worktree,
   path: string,
 ): Promise<void> {
-  const bytes = await readFile(join(worktree, path));
+  const bytes = await readFile(join(worktreePath, path));
   if (!slot || !isUtf8(bytes)) return;
   const text = bytes.toString();
-  const input = text.replaceAll(worktree, () => source).replaceAll(slotPaths(slot).formerLink, () => source);
+  const input = text.replaceAll(worktreePath, () => source).replaceAll(slotPaths(slot).formerLink, () => source);
   if (input === text) return;
   const object = await git.run(["hash-object", "-w", "--stdin", `--path=${path}`], { input });
-  const mode = (await lstat(join(worktree, path))).mode & 0o100 ? MODES.executable : MODES.file;
+  const mode = (await lstat(join(worktreePath, path))).mode & 0o100 ? MODES.executable : MODES.file;
   await git.run(["update-index", "--cacheinfo", mode, object, path]);
 }
 
