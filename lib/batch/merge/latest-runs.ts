@@ -40,7 +40,7 @@ function toApply(lineage: Lineage, { isOnlyCompleted, branch, into }: MergeOptio
       `Run ${named.id} goes on as run ${newest.id}, which did not complete. ${remedy}`,
     );
   }
-  // Later changes were made on top of what the files had been given, and may have rewritten it.
+  // An earlier run that has been applied is not merged again, since the later ones may have rewritten its lines.
   const earlier = changed.slice(0, -1).filter((run) => branch || into || changeStateOf(run) !== "applied");
   return { runs: [...earlier, changed.at(-1) ?? result], warning };
 }

@@ -68,7 +68,7 @@ async function settle(journals: Journal[], context: MergeContext): Promise<void>
         const written = reversal.filter(({ path }) => !notNew.has(path));
         return { isWhole, tree: isWhole ? tree : await git.treeWith(tree, written) };
       },
-      isTested: false,
+      dependsOnAllFiles: false,
       recordsOf: async () => ({ added: [], removed: [] }),
     },
     context,

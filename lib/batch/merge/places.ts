@@ -13,9 +13,9 @@ import type { Submission } from "./submission.ts";
 export function placesOf({ contained }: MergeQueue, ofAccepted: Map<Accepted, Place>): RunAndPlace[] {
   const acceptedIds = new Set([...ofAccepted.keys()].map(({ submission }) => submission.run.id));
   const places: RunAndPlace[] = [];
-  const addParts = (submission: Submission, holder: Accepted): void => {
-    const place = ofAccepted.get(holder) as Place;
-    const asPart = place.kind === "written" ? { ...place, partOf: holder.submission.run.id } : place;
+  const addParts = (submission: Submission, container: Accepted): void => {
+    const place = ofAccepted.get(container) as Place;
+    const asPart = place.kind === "written" ? { ...place, partOf: container.submission.run.id } : place;
     for (const { id, saved } of workOf(submission)) if (!acceptedIds.has(id)) places.push([id, { ...asPart, saved }]);
   };
   for (const [one, place] of ofAccepted) {
@@ -23,7 +23,7 @@ export function placesOf({ contained }: MergeQueue, ofAccepted: Map<Accepted, Pl
     places.push([submission.run.id, submission.repairs.length > 0 ? { ...place, mergedAs: version.by.id } : place]);
     addParts(submission, one);
   }
-  for (const [submission, holder] of contained) addParts(submission, holder);
+  for (const [submission, container] of contained) addParts(submission, container);
   return places;
 }
 
@@ -39,7 +39,7 @@ export function placeInTarget(
 
 /** The runs' changes that an accepted submission brings: its own, and all that came as a part of it. */
 export function workIn(one: Accepted, { accepted, contained }: MergeQueue): IncludedWork[] {
-  const brought = [...contained].flatMap(([submission, holder]) => (holder === one ? [submission] : []));
+  const brought = [...contained].flatMap(([submission, container]) => (container === one ? [submission] : []));
   const isAnothers = (id: string): boolean =>
     id !== one.submission.run.id && accepted.some(({ submission }) => submission.run.id === id);
   return [one.submission, ...brought].flatMap(workOf).filter(({ id }) => !isAnothers(id));

@@ -27,7 +27,7 @@ import { deleteMergedBranches } from "./delete-branches.ts";
 import { discard, discardRelated, undoDiscards } from "./discard.ts";
 import { applyToFiles } from "./files/apply.ts";
 import { migrateJournals } from "./migrate-journals.ts";
-import { BrokenWithout } from "./queue/queue.ts";
+import { BrokenWithoutChanges } from "./queue/queue.ts";
 import { recordRefusals } from "./refusals.ts";
 import { isDone, type Resolutions, type Resolved, refused, sameForAll } from "./resolution.ts";
 import { type DueRun, type SelectedRun, selectRun, selectTask, type Task } from "./select.ts";
@@ -129,7 +129,7 @@ async function resolveInTarget(ids: Set<string>, context: MergeContext): Promise
   const due = [...byOwnId.values()];
 
   const resolutions = await perform(due, context).catch((error) => {
-    const endsCommand = error instanceof BrokenWithout || error.code === "INVALID_METADATA" || signal.aborted;
+    const endsCommand = error instanceof BrokenWithoutChanges || error.code === "INVALID_METADATA" || signal.aborted;
     if (endsCommand) throw error;
     return sameForAll(due, refused(error));
   });

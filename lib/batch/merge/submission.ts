@@ -1,8 +1,6 @@
 // A *submission* is a run's changes as the merge queue takes them. It starts with one version, the run's own, and each
 // usable repair adds another.
 
-// Turns runs into the submissions of a merge queue.
-
 import pLimit from "p-limit";
 import { credentialWarning } from "../../domain/changes/credential.ts";
 import { type Flag, flagsSentence, flagsText, flagText } from "../../domain/changes/flags.ts";

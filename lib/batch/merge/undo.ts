@@ -16,15 +16,15 @@ import { remindToInstall } from "./files/install-reminder.ts";
 import { originalsIn } from "./files/originals.ts";
 import { changeFiles, type Snapshot, warnOfCaveats } from "./files/transaction.ts";
 import { Presence } from "./presence.ts";
-import { isFound, MergeQueue, type Rejection } from "./queue/queue.ts";
+import { MergeQueue, type Rejection, wasAlreadyThere } from "./queue/queue.ts";
 import { findRecords } from "./related-runs.ts";
 import { type Resolution, type Resolutions, refused } from "./resolution.ts";
 import { pathsOf, type Submission, submissionsOf, versionOf } from "./submission.ts";
 
 /** A run, and the apply of it that is to be undone. */
-interface Undo<Place extends InFiles = InFiles> {
+interface Undo<Kind extends InFiles = InFiles> {
   run: ChangedRun;
-  place: Place;
+  place: Kind;
 }
 
 /** Takes applied changes back out of the user's files, the latest first. */
@@ -32,9 +32,9 @@ export async function undoApplies(runs: ChangedRun[], context: MergeContext): Pr
   const { git, log, signal, options, target } = context;
   const branch = await currentBranch(git);
   const undos = runs.map((run) => ({ run, place: placeToUndo(run, target.root, branch) }));
-  const own = undos.filter(isOwnWrite).toReversed().sort(latestFirst);
+  const reversible = undos.filter(isReversible).toReversed().sort(latestFirst);
   const unreadable: Resolutions = new Map();
-  const submissions = await reversalsOf(own, unreadable, git);
+  const submissions = await reversalsOf(reversible, unreadable, git);
 
   const { merged, caveats } = await changeFiles(
     {
@@ -43,12 +43,12 @@ export async function undoApplies(runs: ChangedRun[], context: MergeContext): Pr
         const queue = new MergeQueue(git, snapshot.tree, { isForDisk: true, hunkRule: removeSameLines, signal });
         await queue.add(submissions);
         const tree = await queue.merger.tree();
-        const resolutions = resolutionsOfOwn(own, queue, branch);
+        const resolutions = resolutionsOfReversals(reversible, queue, branch);
         await addUnwritten(resolutions, undos, { branch, after: new Presence(context, tree) }, context);
         return { queue, tree, resolutions: new Map([...resolutions, ...unreadable]) };
       },
-      isTested: false,
-      originals: await originalsIn(log, new Set(own.map(({ place }) => place.entry))),
+      dependsOnAllFiles: false,
+      originals: await originalsIn(log, new Set(reversible.map(({ place }) => place.entry))),
       async recordsOf({ resolutions }, snapshot) {
         const undone = undos.filter(({ run }) => resolutions.get(run.id)?.outcome === "undone");
         return { added: [], removed: await placesLost(undone, snapshot, context) };
@@ -84,7 +84,7 @@ function placeToUndo(run: ChangedRun, root: string, branch: string | undefined):
 }
 
 /** Whether an apply wrote the run's changes by themselves. Only those are merged back out. */
-function isOwnWrite(undo: Undo): undo is Undo<Written> {
+function isReversible(undo: Undo): undo is Undo<Written> {
   return undo.place.kind === "written" && !undo.place.partOf;
 }
 
@@ -93,15 +93,20 @@ function latestFirst({ place: a }: Undo<Written>, { place: b }: Undo<Written>): 
   return a.entry < b.entry ? 1 : -1;
 }
 
-function resolutionsOfOwn(own: Undo[], { accepted, rejected }: MergeQueue, branch: string | undefined): Resolutions {
-  const places = new Map(own.map(({ run, place }) => [run, place]));
+function resolutionsOfReversals(
+  reversible: Undo[],
+  { accepted, rejected }: MergeQueue,
+  branch: string | undefined,
+): Resolutions {
+  const places = new Map(reversible.map(({ run, place }) => [run, place]));
   const placeOf = (run: ChangedRun): InFiles => places.get(run) as InFiles;
   const resolutions: Resolutions = new Map();
   for (const one of accepted) {
     const { run } = one.submission;
-    resolutions.set(run.id, isFound(one) ? notThere(placeOf(run), branch) : { outcome: "undone" });
+    resolutions.set(run.id, wasAlreadyThere(one) ? notThere(placeOf(run), branch) : { outcome: "undone" });
   }
-  for (const [{ run }, rejection] of rejected) resolutions.set(run.id, refusalOf(rejection, placeOf(run), branch));
+  for (const [{ run }, rejection] of rejected)
+    resolutions.set(run.id, explainRejectedUndo(rejection, placeOf(run), branch));
   return resolutions;
 }
 
@@ -131,7 +136,7 @@ function notThere(place: InFiles, branch: string | undefined): Resolution {
   return refused(`Its changes are not in your files. ${remedy} Nothing was changed.`);
 }
 
-function refusalOf(rejection: Rejection, place: InFiles, branch: string | undefined): Resolution {
+function explainRejectedUndo(rejection: Rejection, place: InFiles, branch: string | undefined): Resolution {
   if (rejection.kind === "error") return refused(`${messageOf(rejection.error)}. Nothing was changed.`);
   const conflicts = rejection.kind === "conflict" ? rejection.conflicts : [];
   const remedy = whereApplied(place, branch) ?? "Undo those first.";

@@ -54,6 +54,7 @@ export type ChangeState = "none" | "unapplied" | "applied" | "committed" | "disc
 /** The fields of a record that say what has become of its changes. A run's public status has only `changes`. */
 interface ChangeFields {
   changes?: { applied?: boolean };
+  /** The run's worktree, despite the stored key's name. `saved` is the commit with its work. */
   checkout?: { saved?: string };
   appliedTo?: Place[];
   wasDiscarded?: boolean;

@@ -61,3 +61,8 @@ export const LogEntry = v.object({
   ]),
 });
 export type LogEntry = v.InferOutput<typeof LogEntry>;
+
+/** An apply gives runs new places, and an undo only takes places away. */
+export function isApply({ added }: Pick<LogEntry, "added">): boolean {
+  return added.length > 0;
+}

@@ -92,9 +92,9 @@ export class Preflight {
   async #checkFolders(path: string, isGone: (path: string) => boolean): Promise<void> {
     let nearest = ".";
     for (const folder of foldersOf(path).reverse()) {
-      const holder = isGone(folder) ? undefined : await this.#stat(folder);
-      if (!holder) break;
-      if (!holder.isDirectory()) throw new Error(`The file ${folder} is in the way of a folder. Move it`);
+      const stats = isGone(folder) ? undefined : await this.#stat(folder);
+      if (!stats) break;
+      if (!stats.isDirectory()) throw new Error(`The file ${folder} is in the way of a folder. Move it`);
       nearest = folder;
     }
     await access(encodePath(join(this.#root, nearest)), constants.W_OK).catch((cause) => {

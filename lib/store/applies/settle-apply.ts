@@ -1,6 +1,6 @@
 // Ends an apply or undo that was cut short, so that each of its runs is whole or absent.
 import { existsSync } from "node:fs";
-import type { FilesChange, LogEntry, ReplacedFile } from "../../domain/changes/log-entry.ts";
+import { type FilesChange, isApply, type LogEntry, type ReplacedFile } from "../../domain/changes/log-entry.ts";
 import { withWarning } from "../../domain/record.ts";
 import { NO_DIGEST } from "../../git/checkout/exact-files.ts";
 import { withCheckoutLock } from "../../git/checkout/lock.ts";
@@ -81,16 +81,16 @@ async function settleChange(entry: LogEntry, copies: string): Promise<Settled> {
 }
 
 /** Reversing is the default, since the user may no longer want the change. */
-async function settleFiles({ root, added }: LogEntry, change: FilesChange, copies: string): Promise<Settled> {
-  const git = new Git(root);
+async function settleFiles(entry: LogEntry, change: FilesChange, copies: string): Promise<Settled> {
+  const git = new Git(entry.root);
   const replacement = new Replacement(git, copies, change);
   const { isComplete, editedWritten, editedUnwritten, takenBack } = await replacement.progress();
   if (isComplete) return { outcome: "finished" };
   const isSameBranch = (await currentBranch(git)) === change.branch;
   const touched = [...editedWritten, ...editedUnwritten, ...takenBack];
-  // On the same branch, a newer commit may hold half of the change.
+  // On the same branch, compare with the commit from before the write, since a newer one may hold half of the change.
   const head = isSameBranch ? change.head : "HEAD";
-  const reset = await filesReset(git, change.files, { head, touched, isUndo: added.length === 0 });
+  const reset = await filesResetByUser(git, change.files, { head, touched, isUndo: !isApply(entry) });
 
   // Reversing would lose what the user has built on the change, so it is finished instead if it can be made whole.
   const isBuiltOn = editedWritten.length > 0;
@@ -111,7 +111,7 @@ async function settleFiles({ root, added }: LogEntry, change: FilesChange, copie
  * bring back a part of what they threw away. A reset leaves no mark on a file that was written as `head` has it, so
  * once any touched file matches that commit, all that match it count.
  */
-async function filesReset(
+async function filesResetByUser(
   git: Git,
   files: ReplacedFile[],
   { head, touched, isUndo }: { head: string; touched: string[]; isUndo: boolean },

@@ -37,7 +37,7 @@ export async function applyToBranch(runs: ChangedRun[], name: string, context: M
   const { messages, warning } = await reviewedMessages(submissions, context);
 
   const integration = new Integration(submissions, done, context);
-  const queue = await integration.onto(startTree);
+  const queue = await integration.mergeOnto(startTree);
   // A new branch is made even if HEAD has all the changes already.
   const movesBranch = queue.accepted.length > 0 || (!tip && done.length > 0);
   if (movesBranch && !options.dryRun) {
@@ -46,7 +46,7 @@ export async function applyToBranch(runs: ChangedRun[], name: string, context: M
     await refuseIfInUse(name, context);
     await moveBranch(ref, { from: tip, to: commits.at(-1) ?? start }, placesIn(queue, commits), asUser);
   }
-  if (!options.dryRun) await recordFound(done, onBranch, context);
+  if (!options.dryRun) await recordAlreadyCommitted(done, onBranch, context);
 
   const all = new Map([...resolutions, ...integration.resolutionsOf(queue)]);
   if (warning) for (const { submission } of queue.accepted) addWarning(all, submission.run.id, warning);
@@ -106,7 +106,11 @@ function placesIn(queue: MergeQueue, commits: string[]): RunAndPlace[] {
 }
 
 /** A run that the user brought to the branch counts as committed too. */
-function recordFound(runs: ChangedRun[], commits: Map<string, string>, { store }: MergeContext): Promise<void> {
+function recordAlreadyCommitted(
+  runs: ChangedRun[],
+  commits: Map<string, string>,
+  { store }: MergeContext,
+): Promise<void> {
   const amendments = runs
     .filter((run) => commitsOf(run).length === 0)
     .map(({ id, checkout: { saved } }) => ({

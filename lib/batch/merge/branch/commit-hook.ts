@@ -4,6 +4,7 @@ import { access, constants, mkdtemp, readFile, rm, writeFile } from "node:fs/pro
 import { tmpdir } from "node:os";
 import { basename, join } from "node:path";
 import { execa } from "execa";
+import { isApply } from "../../../domain/changes/log-entry.ts";
 import { withoutGitLocations } from "../../../git/command.ts";
 import { invalid } from "../../../shared/input/issues.ts";
 import { isInside } from "../../../shared/paths.ts";
@@ -43,8 +44,9 @@ export async function commitHooksOf(context: MergeContext): Promise<CommitHooks>
 async function refuseIfWrittenByRun(directory: string, { git, log, target }: MergeContext): Promise<void> {
   const isHook = (path: string): boolean =>
     basename(path) === MESSAGE_HOOK || isInside(directory, join(target.root, path));
-  const written = (await log.entries()).flatMap(({ added, change }) =>
-    added.length > 0 && change.kind === "files" ? change.files.filter(({ path }) => isHook(path)) : [],
+  const applies = (await log.entries()).filter(isApply);
+  const written = applies.flatMap(({ change }) =>
+    change.kind === "files" ? change.files.filter(({ path }) => isHook(path)) : [],
   );
   for (const { path, after } of written.filter(({ path }) => existsSync(join(target.root, path)))) {
     const isAsWritten = (await git.run(["hash-object", "--", path])) === after.object;

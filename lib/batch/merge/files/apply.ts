@@ -6,7 +6,7 @@ import { SNAPSHOT_SUBJECT } from "../../../worktrees/own-commits.ts";
 import type { ChangedRun, MergeContext } from "../context.ts";
 import { placeInTarget, placesOf, refuseIfChanged } from "../places.ts";
 import { Integration } from "../queue/integration.ts";
-import { type Accepted, isFound, type MergeQueue } from "../queue/queue.ts";
+import { type Accepted, type MergeQueue, wasAlreadyThere } from "../queue/queue.ts";
 import type { Resolutions } from "../resolution.ts";
 import { pathsOf, type Submission, submissionsOf, submissionToApply } from "../submission.ts";
 import { AlreadyApplied } from "./already-applied.ts";
@@ -16,17 +16,17 @@ import { refusalsForWithheld } from "./withheld.ts";
 
 /** Merges the runs' changes into the user's files, in order and each whole or not at all. */
 export async function applyToFiles(runs: ChangedRun[], context: MergeContext): Promise<Resolutions> {
-  const inTarget = new AlreadyApplied(runs, context);
-  const resolutions = await inTarget.resolutions();
+  const alreadyApplied = new AlreadyApplied(runs, context);
+  const resolutions = await alreadyApplied.resolutions();
   const applied = runs.filter(({ id }) => resolutions.has(id));
   const due = runs.filter(({ id }) => !resolutions.has(id));
 
-  const readable = await submissionsOf(due, resolutions, (run) =>
-    submissionToApply(run, context, (earlier, saved) => inTarget.hasEarlier(earlier, saved, run)),
+  const allowed = await submissionsOf(due, resolutions, (run) =>
+    submissionToApply(run, context, (earlier, saved) => alreadyApplied.hasEarlier(earlier, saved, run)),
   );
-  const withheld = await refusalsForWithheld(readable, context);
+  const withheld = await refusalsForWithheld(allowed, context);
   for (const [{ run }, refusal] of withheld) resolutions.set(run.id, refusal);
-  const submissions = readable.filter((submission) => !withheld.has(submission));
+  const submissions = allowed.filter((submission) => !withheld.has(submission));
   if (submissions.length === 0) return resolutions;
   return new Map([...resolutions, ...(await mergeIntoFiles(submissions, applied, context))]);
 }
@@ -41,16 +41,16 @@ async function mergeIntoFiles(
     {
       paths: () => submissions.flatMap(pathsOf),
       async merge({ tree }) {
-        // The user may have made such a file since the first check, or a repair may have changed one.
-        const [late] = (await refusalsForWithheld(submissions, context)).values();
-        if (late) throw new Error(late.reason);
-        const queue = await integration.onto(tree);
+        // Since the first check, the user may have made a withheld file, or a repair may have changed one.
+        const [refusal] = (await refusalsForWithheld(submissions, context)).values();
+        if (refusal) throw new Error(refusal.reason);
+        const queue = await integration.mergeOnto(tree);
         return { queue, tree: await queue.merger.tree() };
       },
-      isTested: integration.dependsOnAllFiles,
+      dependsOnAllFiles: integration.dependsOnAllFiles,
       async recordsOf({ queue }, snapshot, entry) {
         await refuseIfChanged(queue.accepted, context);
-        return { added: await placesAfter(queue, snapshot, entry, context), removed: [] };
+        return { added: await commitForUndo(queue, snapshot, entry, context), removed: [] };
       },
     },
     context,
@@ -62,7 +62,7 @@ async function mergeIntoFiles(
 }
 
 /** Makes a commit for each accepted run, which is what its undo reverses, and says what each record gains. */
-async function placesAfter(
+async function commitForUndo(
   queue: MergeQueue,
   { tree, head }: Snapshot,
   entry: LogEntry,
@@ -80,7 +80,8 @@ async function placesAfter(
   for (const [position, one] of accepted.entries()) {
     const where = placeInTarget(one.submission.run, head, context);
     const [from = "", to = ""] = commits.slice(position);
-    if (isFound(one)) places.set(one, { kind: "found", ...where, from: one.version.base, to: one.version.theirs });
+    if (wasAlreadyThere(one))
+      places.set(one, { kind: "found", ...where, from: one.version.base, to: one.version.theirs });
     else places.set(one, { kind: "written", ...where, entry: entry.id, position, from, to });
   }
   return placesOf(queue, places);

@@ -1,4 +1,5 @@
 import { existsSync } from "node:fs";
+import { isApply } from "../../../domain/changes/log-entry.ts";
 import type { Originals } from "../../../git/checkout/prepare-replacement.ts";
 import { copyPath } from "../../../git/checkout/replace.ts";
 import { foldersOf } from "../../../git/file-names.ts";
@@ -14,9 +15,8 @@ export async function originalsIn(log: ApplyLog, undone: Set<string>): Promise<O
   const usersFolders = new Set<string>();
   // A folder that one apply made was there for the next, but is not the user's.
   const madeByApply = new Set<string>();
-  for (const { id, added, change } of await log.entries()) {
-    const isApply = added.length > 0;
-    if (change.kind !== "files" || !isApply || !existsSync(log.copiesOf(id))) continue;
+  for (const { id, change } of (await log.entries()).filter(isApply)) {
+    if (change.kind !== "files" || !existsSync(log.copiesOf(id))) continue;
     for (const [at, { path, before }] of change.files.entries()) {
       const copy = copyPath(log.copiesOf(id), "before", at, path);
       if (before.digest) files.set(`${before.mode} ${before.object} ${path}`, copy);

@@ -15,7 +15,7 @@ import { messageOf, SubagentError } from "../../../shared/errors.ts";
 import { listed } from "../../../shared/text/wording.ts";
 import { settlePending } from "../../../store/applies/settle-apply.ts";
 import type { MergeContext } from "../context.ts";
-import { type Accepted, BrokenWithout } from "../queue/queue.ts";
+import { type Accepted, BrokenWithoutChanges } from "../queue/queue.ts";
 import { addWarning, type Resolutions } from "../resolution.ts";
 
 /** How often to merge, if the user keeps editing the files that are to be replaced. */
@@ -33,8 +33,8 @@ interface Transaction<Merged extends { tree: string }> {
   paths(): string[];
   /** Merges on git objects alone. It is called again if the user's files change meanwhile. */
   merge(snapshot: Snapshot): Promise<Merged>;
-  /** Whether the result was tested, and so depends on all the files and not only on those that it changes. */
-  isTested: boolean;
+  /** True if the result is tested or repaired, so that an edit to a file which it does not change matters too. */
+  dependsOnAllFiles: boolean;
   originals?: Originals;
   /** What the runs' records gain and lose when the entry commits. */
   recordsOf(merged: Merged, snapshot: Snapshot, entry: LogEntry): Promise<Pick<LogEntry, "added" | "removed">>;
@@ -55,21 +55,23 @@ interface FilesChanged<Merged> {
   caveats: Caveats;
 }
 
+type FilesEntry = LogEntry & { change: FilesChange };
+
 interface Round<Merged> {
   snapshot: Snapshot;
   merged: Merged;
   /** Whether an edit to any file since the snapshot calls for another round. */
-  needsSameFiles: boolean;
+  repeatsAfterAnyEdit: boolean;
 }
 
-/** If files have changed meanwhile, nothing was written. */
+/** If the user has edited a file meanwhile, nothing was written. */
 type RoundResult =
-  | { outcome: "written"; caveats: Caveats }
-  | { outcome: "otherFilesChanged" }
-  | { outcome: "ownFilesChanged"; error: ChangedMeanwhile };
+  | { outcome: "done"; caveats: Caveats }
+  | { outcome: "otherFileEdited" }
+  | { outcome: "replacedFileEdited"; error: ChangedMeanwhile };
 
 /** A failure whose message already says what state the files are in. */
-class PartlyReversed extends SubagentError {}
+class FilesPartlyChanged extends SubagentError {}
 
 /** The caller must hold the checkout's lock. The user's index is never touched. */
 export async function changeFiles<Merged extends { tree: string }>(
@@ -79,7 +81,8 @@ export async function changeFiles<Merged extends { tree: string }>(
   try {
     return await mergeAndWrite(transaction, context);
   } catch (cause) {
-    if (cause instanceof BrokenWithout || cause instanceof PartlyReversed || context.signal.aborted) throw cause;
+    if (cause instanceof BrokenWithoutChanges || cause instanceof FilesPartlyChanged || context.signal.aborted)
+      throw cause;
     const reason = `${messageOf(cause).replace(/\.$/, "")}. Nothing was changed.`;
     throw new SubagentError("WORKTREE_FAILED", reason, { cause });
   }
@@ -110,7 +113,7 @@ async function mergeAndWrite<Merged extends { tree: string }>(
   context: MergeContext,
 ): Promise<FilesChanged<Merged>> {
   // A log file in the project changes all the time, so an edit to other files earns only one more test.
-  let needsSameFiles = transaction.isTested;
+  let repeatsAfterAnyEdit = transaction.dependsOnAllFiles;
   let first: Snapshot | undefined;
   for (let round = 1; ; round++) {
     const snapshot = await takeSnapshot(context, transaction.paths());
@@ -119,43 +122,54 @@ async function mergeAndWrite<Merged extends { tree: string }>(
     const merged = await transaction.merge(snapshot);
     if (context.options.dryRun) return { merged, caveats: NO_CAVEATS };
 
-    const result = await write(transaction, { snapshot, merged, needsSameFiles }, context);
-    if (result.outcome === "written") return { merged, caveats: result.caveats };
-    if (result.outcome === "otherFilesChanged") needsSameFiles = false;
+    const result = await tryToWrite(transaction, { snapshot, merged, repeatsAfterAnyEdit }, context);
+    if (result.outcome === "done") return { merged, caveats: result.caveats };
+    if (result.outcome === "otherFileEdited") repeatsAfterAnyEdit = false;
     else if (round >= MOST_ROUNDS) throw result.error;
   }
 }
 
-async function write<Merged extends { tree: string }>(
+/** Makes one entry in the log, and commits or aborts it. */
+async function tryToWrite<Merged extends { tree: string }>(
   transaction: Transaction<Merged>,
   round: Round<Merged>,
   context: MergeContext,
 ): Promise<RoundResult> {
-  const { git, log, target } = context;
+  const { log, target } = context;
   const begun = await log.begin(target);
   let caveats = NO_CAVEATS;
   try {
-    const { entry, ...found } = await prepare(transaction, round, begun, context);
-    caveats = found;
-    const needsNewTest = round.needsSameFiles && caveats.untested.length > 0;
-    const hasEffect = entry.change.files.length + entry.added.length + entry.removed.length > 0;
-    if (needsNewTest || !hasEffect) {
-      await removeStaging(target.root);
-      await log.abort(begun);
-      return needsNewTest ? { outcome: "otherFilesChanged" } : { outcome: "written", caveats };
+    const prepared = await prepare(transaction, round, begun, context);
+    caveats = prepared.caveats;
+    if (round.repeatsAfterAnyEdit && caveats.untested.length > 0) {
+      await abort(begun, context);
+      return { outcome: "otherFileEdited" };
     }
-
-    await log.update(entry);
-    await new Replacement(git, log.copiesOf(entry.id), entry.change).write();
-    await removeStaging(target.root);
-    await log.commit(entry);
-    return { outcome: "written", caveats };
+    if (hasEffect(prepared.entry)) await writeAndCommit(prepared.entry, context);
+    else await abort(begun, context);
+    return { outcome: "done", caveats };
   } catch (error) {
     const isWhole = await settleAfter(error, context);
-    if (isWhole) return { outcome: "written", caveats };
-    if (error instanceof ChangedMeanwhile) return { outcome: "ownFilesChanged", error };
+    if (isWhole) return { outcome: "done", caveats };
+    if (error instanceof ChangedMeanwhile) return { outcome: "replacedFileEdited", error };
     throw error;
   }
+}
+
+function hasEffect({ change, added, removed }: FilesEntry): boolean {
+  return change.files.length + added.length + removed.length > 0;
+}
+
+async function writeAndCommit(entry: FilesEntry, { git, log, target }: MergeContext): Promise<void> {
+  await log.update(entry);
+  await new Replacement(git, log.copiesOf(entry.id), entry.change).write();
+  await removeStaging(target.root);
+  await log.commit(entry);
+}
+
+async function abort(begun: LogEntry, { log, target }: MergeContext): Promise<void> {
+  await removeStaging(target.root);
+  await log.abort(begun);
 }
 
 /** Completes the log's entry, and touches no file of the user's. Throws `ChangedMeanwhile` if the merge is out of date. */
@@ -164,7 +178,7 @@ async function prepare<Merged extends { tree: string }>(
   { snapshot, merged }: Round<Merged>,
   begun: LogEntry,
   context: MergeContext,
-): Promise<Caveats & { entry: LogEntry & { change: FilesChange } }> {
+): Promise<{ entry: FilesEntry; caveats: Caveats }> {
   const { git, log, signal } = context;
   const trees = { from: snapshot.tree, to: merged.tree };
   const copies = log.copiesOf(begun.id);
@@ -179,16 +193,15 @@ async function prepare<Merged extends { tree: string }>(
   const now = await takeSnapshot(context, transaction.paths());
   refuseIfSwitched(snapshot.head, now.head);
   const edited = await git.changedFiles(snapshot.tree, now.tree);
-  const own = new Set(replaced.files.map(({ path }) => path));
-  const editedOwn = edited.find((path) => own.has(path));
-  if (editedOwn) throw new ChangedMeanwhile(editedOwn);
+  const replacedPaths = new Set(replaced.files.map(({ path }) => path));
+  const editedReplaced = edited.find((path) => replacedPaths.has(path));
+  if (editedReplaced) throw new ChangedMeanwhile(editedReplaced);
   signal.throwIfAborted();
 
   const { branch, commit: head } = now.head;
   return {
     entry: { ...begun, ...records, change: { kind: "files", branch, head, ...trees, ...replaced } },
-    untested: transaction.isTested && own.size > 0 ? edited : [],
-    stripped,
+    caveats: { untested: transaction.dependsOnAllFiles && replacedPaths.size > 0 ? edited : [], stripped },
   };
 }
 
@@ -197,9 +210,9 @@ async function settleAfter(error: unknown, { store, target }: MergeContext): Pro
   const cause = messageOf(error).replace(/\.$/, "");
   const settled = await settlePending(store, target.root).catch((second) => {
     const state = `Some files may have been written, and the next command finishes or reverses that: ${messageOf(second)}`;
-    throw new PartlyReversed("WORKTREE_FAILED", `${cause}. ${state}`, { cause: error });
+    throw new FilesPartlyChanged("WORKTREE_FAILED", `${cause}. ${state}`, { cause: error });
   });
-  if (settled?.outcome === "mixed") throw new PartlyReversed("WORKTREE_FAILED", `${cause}. ${settled.message}`);
+  if (settled?.outcome === "mixed") throw new FilesPartlyChanged("WORKTREE_FAILED", `${cause}. ${settled.message}`);
   return settled?.outcome === "finished";
 }
 

@@ -19,7 +19,7 @@ export async function refusalsForWithheld(
   submissions: Submission[],
   context: MergeContext,
 ): Promise<Map<Submission, Resolution>> {
-  const ignored = new Set(await ignoredAmong(context.git, submissions.flatMap(doubtfulPaths)));
+  const ignored = new Set(await ignoredAmong(context.git, submissions.flatMap(possiblyWithheldPaths)));
   const refusals = new Map<Submission, Resolution>();
   for (const submission of submissions) {
     const unignored = await secretsUnignoredBy(submission, context);
@@ -32,7 +32,7 @@ export async function refusalsForWithheld(
       continue;
     }
     const conflicts: string[] = [];
-    for (const path of doubtfulPaths(submission))
+    for (const path of possiblyWithheldPaths(submission))
       if (ignored.has(path) && (await isWithheld(path, submission, context))) conflicts.push(path);
     if (conflicts.length === 0) continue;
     const cause = `The changes conflict with your ignored ${listed(conflicts)}, which subagents may not see, so no repair can merge them`;
@@ -43,7 +43,7 @@ export async function refusalsForWithheld(
 }
 
 /** Leaves out the ordinary files that the run was given when it started. */
-function doubtfulPaths({ versions }: Submission): string[] {
+function possiblyWithheldPaths({ versions }: Submission): string[] {
   const paths = versions.flatMap(({ by, base, differences }) =>
     differences
       .filter(({ path, before }) => {

@@ -46,6 +46,7 @@ export class Checks {
     this.#ofStart = isShared ? checks : [];
   }
 
+  /** The checks that these runs were given, each once. */
   ownedBy(runs: ChangedRun[]): Check[] {
     return [...new Set(runs.flatMap(({ id }) => this.#ofRun.get(id) ?? []))];
   }
@@ -54,7 +55,7 @@ export class Checks {
    * The checks of a tree with these runs merged. A task's own check may be red without that task, so the tree with none
    * is held only to a command that all of them share.
    */
-  of(merged: ChangedRun[]): Check[] {
+  ofTreeWith(merged: ChangedRun[]): Check[] {
     if (merged.length === 0) return this.#ofStart;
     return this.#isGiven ? [...new Set(this.#ofRun.values())] : this.ownedBy(merged);
   }

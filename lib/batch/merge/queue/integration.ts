@@ -4,13 +4,13 @@ import type { ChangedRun, MergeContext } from "../context.ts";
 import { addWarning, type Resolution, type Resolutions } from "../resolution.ts";
 import { flagsIn, heldBackRepair, type Submission } from "../submission.ts";
 import { type Check, Checks } from "./checks.ts";
-import { type Accepted, isFound, MergeQueue } from "./queue.ts";
-import { isRepairable, refusalOf } from "./rejection.ts";
+import { type Accepted, MergeQueue, wasAlreadyThere } from "./queue.ts";
+import { explainRejection, isRepairable } from "./rejection.ts";
 import { Repairer } from "./repairer.ts";
 import { TestResults } from "./test-results.ts";
 import { failureText, Tester } from "./tester.ts";
 
-const FOUND: Resolution = { outcome: "already", reason: "Its changes were there already.", isFound: true };
+const ALREADY_THERE: Resolution = { outcome: "already", reason: "Its changes were there already.", isFound: true };
 
 /** One apply's merging, testing and repairing. It may be done again on other files, and keeps what it has learnt. */
 export class Integration {
@@ -47,7 +47,7 @@ export class Integration {
   }
 
   /** Merges, tests and repairs on top of the tree, and writes no file. The queue that it resolves to has the result. */
-  async onto(tree: string): Promise<MergeQueue> {
+  async mergeOnto(tree: string): Promise<MergeQueue> {
     const queue = await this.#newQueue(tree);
     await queue.add(this.#submissions);
     if (this.#context.options.branch) await this.#findUncommitted(queue);
@@ -59,16 +59,20 @@ export class Integration {
 
   resolutionsOf({ accepted, contained, rejected }: MergeQueue): Resolutions {
     const resolutions: Resolutions = new Map();
-    for (const [submission, holder] of contained)
-      resolutions.set(submission.run.id, isFound(holder) ? FOUND : { outcome: "applied", ...flagsIn(submission) });
-    for (const one of accepted) resolutions.set(one.submission.run.id, isFound(one) ? FOUND : appliedAs(one));
+    for (const [submission, container] of contained)
+      resolutions.set(
+        submission.run.id,
+        wasAlreadyThere(container) ? ALREADY_THERE : { outcome: "applied", ...flagsIn(submission) },
+      );
+    for (const one of accepted)
+      resolutions.set(one.submission.run.id, wasAlreadyThere(one) ? ALREADY_THERE : appliedAs(one));
     for (const [submission, rejection] of rejected) {
       const circumstances = {
         accepted,
         uncommitted: this.#uncommitted.get(submission),
         setback: heldBackRepair(submission, this.#context) ?? this.#repairer?.setbackOf(submission),
       };
-      resolutions.set(submission.run.id, refusalOf(submission, rejection, circumstances));
+      resolutions.set(submission.run.id, explainRejection(submission, rejection, circumstances));
     }
     for (const [{ run }, repairCostUsd] of this.#repairer?.costs ?? [])
       resolutions.set(run.id, { ...(resolutions.get(run.id) as Resolution), repairCostUsd });
@@ -81,14 +85,16 @@ export class Integration {
     const isForDisk = !options.branch;
     if (!this.#testing) return new MergeQueue(git, tree, { isForDisk, signal });
     const { results } = this.#testing;
-    const standing = await this.#standingChecks(tree, results);
-    const checksOf = (merged: ChangedRun[]): Check[] => [...new Set([...this.#checks.of(merged), ...standing])];
+    const ofApplied = await this.#passingChecksOfApplied(tree, results);
+    const checksOf = (merged: ChangedRun[]): Check[] => [
+      ...new Set([...this.#checks.ofTreeWith(merged), ...ofApplied]),
+    ];
     // Only a test can show that keeping both additions was right.
     return new MergeQueue(git, tree, { isForDisk, signal, test: { results, checksOf }, hunkRule: keepBothAdditions });
   }
 
   /** The applied runs' own checks that the tree still passes. One that the user has since broken is no submission's fault. */
-  async #standingChecks(tree: string, results: TestResults): Promise<Check[]> {
+  async #passingChecksOfApplied(tree: string, results: TestResults): Promise<Check[]> {
     const due = new Set(this.#checks.ownedBy(this.#submissions.map(({ run }) => run)));
     const checks = this.#checks.ownedBy(this.#applied).filter((check) => !due.has(check));
     const start = { tree, start: tree, runCount: 0 };

@@ -37,7 +37,7 @@ interface QueueOptions {
 }
 
 /** The verify command fails whatever is merged, so no submission is to blame. */
-export class BrokenWithout extends SubagentError {}
+export class BrokenWithoutChanges extends SubagentError {}
 
 /**
  * Merges submissions onto a tree in order, and leaves out each that conflicts or that breaks the verify command. Between
@@ -45,15 +45,15 @@ export class BrokenWithout extends SubagentError {}
  */
 export class MergeQueue {
   readonly accepted: Accepted[] = [];
-  /** The submissions whose changes an accepted submission has brought already. */
+  /** Each submission that needed no merge, with its *container*: the accepted one that has its changes already. */
   readonly contained = new Map<Submission, Accepted>();
   readonly rejected = new Map<Submission, Rejection>();
   readonly merger: Merger;
   readonly #git: Git;
   readonly #start: string;
   readonly #options: QueueOptions;
-  /** The accepted submission that has each key or included commit. */
-  readonly #holders = new Map<string, Accepted>();
+  /** By a submission's key or an included commit, the first accepted submission that has those changes. */
+  readonly #containers = new Map<string, Accepted>();
   #preflight: Preflight | undefined;
 
   constructor(git: Git, tree: string, options: QueueOptions) {
@@ -64,7 +64,7 @@ export class MergeQueue {
     this.#preflight = options.isForDisk ? new Preflight(git.cwd) : undefined;
   }
 
-  /** Throws `BrokenWithout` if the result fails, and the starting tree does too. */
+  /** Throws `BrokenWithoutChanges` if the result fails, and the starting tree does too. */
   async add(submissions: Submission[]): Promise<void> {
     const { test } = this.#options;
     if (!test) {
@@ -82,7 +82,7 @@ export class MergeQueue {
     const outcome = await mergePassing(submissions, stack, test.results);
     if (outcome.kind === "passing") return;
     const remedy = "Make it pass first, or name another command with --verify, or skip it with --no-verify.";
-    throw new BrokenWithout(
+    throw new BrokenWithoutChanges(
       "VERIFY_FAILED",
       `The verify command fails without any of these changes too, so none is to blame. Nothing was changed. ${remedy}\nWith the changes merged, it ${failureText(outcome.failure)}`,
     );
@@ -91,7 +91,7 @@ export class MergeQueue {
   /** The checks of the first accepted submissions, and of the submissions whose changes those have brought. */
   checksOf(count: number = this.accepted.length): Check[] {
     const merged = new Set(this.accepted.slice(0, count));
-    const brought = [...this.contained].filter(([, holder]) => merged.has(holder));
+    const brought = [...this.contained].filter(([, container]) => merged.has(container));
     const runs = [...[...merged].map(({ submission }) => submission.run), ...brought.map(([{ run }]) => run)];
     return this.#options.test?.checksOf(runs) ?? [];
   }
@@ -112,9 +112,9 @@ export class MergeQueue {
     this.#options.signal.throwIfAborted();
     this.rejected.delete(submission);
     this.contained.delete(submission);
-    const holder = this.#holders.get(submission.key);
-    if (holder) {
-      this.contained.set(submission, holder);
+    const container = this.#containers.get(submission.key);
+    if (container) {
+      this.contained.set(submission, container);
       return;
     }
     try {
@@ -137,7 +137,7 @@ export class MergeQueue {
   /** If a run built on work that has been accepted already, its own change starts from there. */
   async #withoutAcceptedWork(submission: Submission, version: Version): Promise<Version> {
     if (version.by !== submission.run) return version;
-    const included = submission.includes.find(({ saved }) => this.#holders.has(saved));
+    const included = submission.includes.find(({ saved }) => this.#containers.has(saved));
     return included ? versionOf(this.#git, version.by, included.saved, version.theirs) : version;
   }
 
@@ -155,7 +155,7 @@ export class MergeQueue {
     this.accepted.push(accepted);
     this.rejected.delete(submission);
     for (const key of [submission.key, ...submission.includes.map(({ saved }) => saved)])
-      if (!this.#holders.has(key)) this.#holders.set(key, accepted);
+      if (!this.#containers.has(key)) this.#containers.set(key, accepted);
   }
 
   #blame(position: number, failure: Failure): Submission {
@@ -169,7 +169,7 @@ export class MergeQueue {
   #keep(count: number): void {
     const kept = this.accepted.splice(0).slice(0, count);
     this.merger.keep(count);
-    this.#holders.clear();
+    this.#containers.clear();
     if (this.#preflight) this.#preflight = new Preflight(this.#git.cwd);
     for (const accepted of kept) {
       this.#accept(accepted);
@@ -178,7 +178,7 @@ export class MergeQueue {
   }
 }
 
-/** Whether the tree had the changes before. A repair that changes nothing has done its work, and so is not found. */
-export function isFound({ version, step }: Accepted): boolean {
+/** Whether the tree had the changes before. A repair with no changes at all counts as applied instead. */
+export function wasAlreadyThere({ version, step }: Accepted): boolean {
   return step.differences.length === 0 && version.differences.length > 0;
 }

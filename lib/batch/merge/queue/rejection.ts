@@ -20,7 +20,11 @@ interface Circumstances {
   setback: string | undefined;
 }
 
-export function refusalOf(submission: Submission, rejection: Rejection, circumstances: Circumstances): Resolution {
+export function explainRejection(
+  submission: Submission,
+  rejection: Rejection,
+  circumstances: Circumstances,
+): Resolution {
   if (rejection.kind === "conflict") return forConflict(submission, rejection.conflicts, circumstances);
   if (rejection.kind === "failure") return forFailure(submission, rejection.failure, circumstances);
   const { error } = rejection;

@@ -19,7 +19,7 @@ import { type Funds, RepairFunds } from "./repair-funds.ts";
 import { parentFor, workFrom } from "./worktree.ts";
 
 /** How many repairs one apply gives each run. */
-const MOST_ROUNDS = 2;
+const MOST_REPAIRS = 2;
 
 /** A setback is a phrase that says why the repair did not help. */
 type RepairResult =
@@ -47,7 +47,7 @@ export class Repairer {
   readonly #context: MergeContext;
   readonly #checks: Checks;
   readonly #funds: RepairFunds;
-  readonly #rounds = new Map<Submission, number>();
+  readonly #repairCounts = new Map<Submission, number>();
   readonly #setbacks = new Map<Submission, string>();
 
   constructor(context: MergeContext, checks: Checks) {
@@ -65,7 +65,8 @@ export class Repairer {
       for (;;) {
         const due = [...queue.rejected]
           .filter(
-            ([submission, rejection]) => this.#roundsOf(submission) < MOST_ROUNDS && mayRepair(submission, rejection),
+            ([submission, rejection]) =>
+              this.#repairCountOf(submission) < MOST_REPAIRS && mayRepair(submission, rejection),
           )
           .map(([submission, rejection]) => ({ submission, rejection, queue }));
         if (due.length === 0) return;
@@ -89,7 +90,7 @@ export class Repairer {
     const repaired = await pLimit(concurrency).map(wave, async (rejected) => {
       const { submission } = rejected;
       const result = await this.#repair(rejected).catch((error) => giveUp(messageOf(error)));
-      this.#rounds.set(submission, result.next === "giveUp" ? MOST_ROUNDS : this.#roundsOf(submission) + 1);
+      this.#repairCounts.set(submission, result.next === "giveUp" ? MOST_REPAIRS : this.#repairCountOf(submission) + 1);
       if (result.next === "mergeAgain") return [submission];
       this.#setbacks.set(submission, result.setback);
       return [];
@@ -164,12 +165,12 @@ export class Repairer {
 
   /** The run's own check, and the one that it broke, unless that one's task has been left out too. */
   #commandsFor({ submission: { run }, rejection, queue }: Rejected): Command[] {
-    const merged = [...queue.checksOf(), ...this.#checks.of([run])];
+    const merged = [...queue.checksOf(), ...this.#checks.ofTreeWith([run])];
     const broken = rejection.kind === "failure" ? merged.filter((check) => check === rejection.failure.check) : [];
     return [...new Set([...this.#checks.ofRepair(run), ...broken])];
   }
 
-  /** Before the repair exists, ties it to its run, where a later apply finds it, and to its batch, whose cap counts it. */
+  /** Records the repair before it starts, so that after a kill the next apply finds it and the batch's cap counts it. */
   async #claim({ id, batch }: RunRecord, repairId: string): Promise<{ id: string; resumes: boolean }> {
     const { store } = this.#context;
     await store.amend(id, ({ repairedBy = [] }) => ({ repairedBy: [...repairedBy, repairId] }));
@@ -179,8 +180,8 @@ export class Repairer {
     return { id: repairId, resumes: false };
   }
 
-  #roundsOf(submission: Submission): number {
-    return this.#rounds.get(submission) ?? 0;
+  #repairCountOf(submission: Submission): number {
+    return this.#repairCounts.get(submission) ?? 0;
   }
 }
 

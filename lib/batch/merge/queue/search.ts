@@ -1,4 +1,10 @@
 // Decides what to merge and test next, so as to find the items that break a check. It knows nothing of git.
+//
+//   1. Merge all the items, and test the whole. Usually that passes, and is the end.
+//   2. If the failing check also fails with no item, start again from an item that passes it alone, or give up.
+//   3. Bisect the stack for a *culprit*, leave it out, and merge the items after it again. Repeat until none is left.
+//   4. Step 3 used only the checks that had failed, so test with all. If one fails, start again without the culprits.
+
 import type { Check } from "./checks.ts";
 import type { Candidate, Failure, TestResults } from "./test-results.ts";
 
@@ -33,43 +39,39 @@ interface Culprit {
   failure: Failure;
 }
 
-/**
- * Merges the items in order, and leaves out each that breaks a check. If none does, each check is executed once.
- * Otherwise the search uses only the checks that failed, and all are executed again on the tree that it ends with.
- * Whatever is on the stack already must have passed.
- */
+/** Merges the items in order, and leaves out each that breaks a check. Whatever is on the stack already must have passed. */
 export async function mergePassing<Item>(
   items: Item[],
   stack: Stack<Item>,
   results: TestResults,
 ): Promise<SearchOutcome> {
-  const kept = stack.size();
+  const trustedCount = stack.size();
   for (const item of items) await stack.merge(item);
-  if (stack.size() === kept) return { kind: "passing" };
+  if (stack.size() === trustedCount) return { kind: "passing" };
   const whole = await stack.candidate(stack.size());
   // The whole is confirmed first, since it may be good where a part is not: the items may mend a failing test.
   const failure = await results.confirmedFailureOf(whole);
   if (!failure) return { kind: "passing" };
 
-  const failsWithNone =
-    kept === 0 && (await results.confirmedFailureOf(only([failure.check], await stack.candidate(0))));
-  if (failsWithNone) {
+  const failureWithoutItems =
+    trustedCount === 0 && (await results.confirmedFailureOf(limitedTo([failure.check], await stack.candidate(0))));
+  if (failureWithoutItems) {
     const others = await startWithPassing(items, stack, results);
     return others ? mergePassing(others, stack, results) : { kind: "brokenWithout", failure };
   }
-  const search = new Search(stack, results, kept, await results.failingChecksOf(whole));
+  const search = new Search(stack, results, trustedCount, await results.failingChecksOf(whole));
   const innocent = await search.leaveOutCulprits(items);
-  if (stack.size() === kept) return { kind: "passing" };
+  if (stack.size() === trustedCount) return { kind: "passing" };
   const otherFailure = await results.confirmedFailureOf(await stack.candidate(stack.size()));
   if (!otherFailure) return { kind: "passing" };
   // Another check fails now, since it needed a culprit's changes or belongs to an item that conflicted with one.
-  stack.keep(kept);
+  stack.keep(trustedCount);
   return mergePassing(innocent, stack, results);
 }
 
 /**
- * A check may fail with an empty stack only for want of changes to check. Then an item can pass it alone, and the search
- * starts from that one. Resolves to the other items, or to undefined if none of the first few passes.
+ * Some checks fail just because nothing has changed, so one that fails with an empty stack may not be broken. Leaves on the
+ * stack an item that passes alone. Resolves to the other items, or to undefined if none of the first few passes.
  */
 async function startWithPassing<Item>(
   items: Item[],
@@ -85,18 +87,18 @@ async function startWithPassing<Item>(
   return undefined;
 }
 
-/** Finds the items that break some checks. The first `kept` on the stack are never at fault. */
+/** Finds the items that break some checks. The first `trustedCount` on the stack are never at fault. */
 class Search<Item> {
   readonly #stack: Stack<Item>;
   readonly #results: TestResults;
-  readonly #kept: number;
-  readonly #checks: Check[];
+  readonly #trustedCount: number;
+  readonly #failedChecks: Check[];
 
-  constructor(stack: Stack<Item>, results: TestResults, kept: number, checks: Check[]) {
+  constructor(stack: Stack<Item>, results: TestResults, trustedCount: number, failedChecks: Check[]) {
     this.#stack = stack;
     this.#results = results;
-    this.#kept = kept;
-    this.#checks = checks;
+    this.#trustedCount = trustedCount;
+    this.#failedChecks = failedChecks;
   }
 
   /**
@@ -104,58 +106,61 @@ class Search<Item> {
    *
    * Whatever came after a culprit must be merged again, also if it conflicted, since that may have been with the culprit.
    * To merge all the rest each time would cost items × culprits. So only the first round has all the items. A later one
-   * takes as many as the round before it settled, or more if that one passed. That is at most three merges for each item.
+   * takes as many as the round before it decided, or more if that one passed. That is at most three merges for each item.
    */
   async leaveOutCulprits(items: Item[]): Promise<Item[]> {
     const stack = this.#stack;
     const blamed = new Set<Item>();
-    let earlier = this.#kept;
-    let settled = 0;
+    let sizeBeforeRound = this.#trustedCount;
+    // This counts in `items`, and not on the stack, which lacks those that conflicted or were blamed.
+    let decidedCount = 0;
     let roundSize = items.length;
-    while (settled < items.length) {
-      const found = await this.#findCulprit(earlier);
+    while (decidedCount < items.length) {
+      const found = await this.#findCulprit(sizeBeforeRound);
       if (found) {
         const culprit = stack.blame(found.position, found.failure);
         const upToCulprit = items.indexOf(culprit) + 1;
         // The culprit may be from an earlier round. Those that were blamed after it then get another chance.
-        for (const item of items.slice(upToCulprit, settled)) blamed.delete(item);
+        for (const item of items.slice(upToCulprit, decidedCount)) blamed.delete(item);
         blamed.add(culprit);
-        roundSize = Math.max(1, upToCulprit - settled);
-        settled = upToCulprit;
+        roundSize = Math.max(1, upToCulprit - decidedCount);
+        decidedCount = upToCulprit;
       } else {
-        settled += roundSize;
+        decidedCount += roundSize;
         roundSize = Math.ceil(roundSize * GROWTH);
       }
-      earlier = stack.size();
-      for (const item of items.slice(settled, settled + roundSize)) await stack.merge(item);
+      sizeBeforeRound = stack.size();
+      for (const item of items.slice(decidedCount, decidedCount + roundSize)) await stack.merge(item);
     }
     return items.filter((item) => !blamed.has(item));
   }
 
-  /** Undefined if the whole stack passes. The first `earlier` items are from earlier rounds. */
-  async #findCulprit(earlier: number): Promise<Culprit | undefined> {
+  /** Undefined if the whole stack passes. */
+  async #findCulprit(sizeBeforeRound: number): Promise<Culprit | undefined> {
     const candidateAt = async (count: number): Promise<Candidate> =>
-      only(this.#checks, await this.#stack.candidate(count));
-    // They have usually passed already, but not if they are what is left below an earlier culprit.
-    const isInDoubt =
-      earlier > this.#kept && (await this.#results.failingChecksOf(await candidateAt(earlier))).length > 0;
-    const found = await this.#firstFailure(isInDoubt ? this.#kept : earlier, this.#stack.size(), candidateAt);
+      limitedTo(this.#failedChecks, await this.#stack.candidate(count));
+    // The earlier rounds' items have usually passed together, but not if they are what was left below a culprit.
+    const earlierRoundsFail =
+      sizeBeforeRound > this.#trustedCount &&
+      (await this.#results.failingChecksOf(await candidateAt(sizeBeforeRound))).length > 0;
+    const from = earlierRoundsFail ? this.#trustedCount : sizeBeforeRound;
+    const found = await this.#firstFailure(from, this.#stack.size(), candidateAt);
     if (!found) return undefined;
     const { position, failure } = found;
-    const isNewCheck = !(await candidateAt(position)).checks.includes(failure.check);
-    if (!isNewCheck || position <= this.#kept) return found;
+    const isItsOwnCheck = !(await candidateAt(position)).checks.includes(failure.check);
+    if (!isItsOwnCheck || position <= this.#trustedCount) return found;
     return (await this.#findEarlierCulprit(found)) ?? found;
   }
 
   /** An item that fails its own check is not at fault if it passes without some earlier item. That one is. */
   async #findEarlierCulprit({ position, failure }: Culprit): Promise<Culprit | undefined> {
-    const failing = only([failure.check], await this.#stack.candidate(position + 1));
+    const failing = limitedTo([failure.check], await this.#stack.candidate(position + 1));
     const candidateAt = async (count: number): Promise<Candidate> => {
       const tree = count < position ? await this.#stack.treeWith(count, position) : undefined;
       return tree ? { ...failing, tree, runCount: count + 1 } : failing;
     };
-    if (await this.#results.confirmedFailureOf(await candidateAt(this.#kept))) return undefined;
-    return this.#firstFailure(this.#kept, position, candidateAt);
+    if (await this.#results.confirmedFailureOf(await candidateAt(this.#trustedCount))) return undefined;
+    return this.#firstFailure(this.#trustedCount, position, candidateAt);
   }
 
   /** Finds a position from `from` and below `to` whose item makes a passing candidate fail, and confirms that. */
@@ -178,7 +183,7 @@ class Search<Item> {
   }
 }
 
-function only(checks: Check[], candidate: Candidate): Candidate {
+function limitedTo(checks: Check[], candidate: Candidate): Candidate {
   const wanted = new Set(checks);
   return { ...candidate, checks: candidate.checks.filter((check) => wanted.has(check)) };
 }

@@ -1,5 +1,6 @@
 // The commands that apply, discard and undo runs' changes.
 
+import type { MergeControl } from "../../../batch/merge/context.ts";
 import { outcomeOf, type Resolved, runToReport, throwUnlessDone } from "../../../batch/merge/resolution.ts";
 import { resolveChanges } from "../../../batch/merge/resolve.ts";
 import { ApplyOptions, type ChangeAction } from "../../../domain/changes/apply.ts";
@@ -25,45 +26,48 @@ type Row = Omit<Resolved, "id"> & Pick<NamedRun, "key" | "id">;
 const MANY_BRANCHES = 5;
 const PAST = { apply: "applied", discard: "discarded", undo: "undone" } as const;
 
+/** The runs are given either by `idPrefixes`, or by `from`, which is a batch's results. */
 export async function change(
   shell: Shell,
   action: ChangeAction,
-  prefixes: string[],
-  { json, from, maxCost, ...flags }: ChangesFlags,
+  idPrefixes: string[],
+  { json, from, maxCost, ...otherFlags }: ChangesFlags,
 ): Promise<void> {
-  const options = parseArguments(ApplyOptions, { ...flags, maxCostUsd: maxCost });
+  const options = parseArguments(ApplyOptions, { ...otherFlags, maxCostUsd: maxCost });
   const { store } = await shell.access();
-  const runs = await namedRuns(shell, prefixes, from);
+  const runs = await namedRuns(shell, idPrefixes, from);
   const ids = runs.flatMap(({ id }) => id ?? []);
-  const named = from === undefined ? ids : undefined;
-  const selection = { ...options, named, isBatch: from !== undefined, isOnlyCompleted: prefixes.length !== 1 };
-  const control = {
-    manager: () => shell.manager(),
-    parent: () => shell.parent(),
-    cwd: process.cwd(),
-    signal: shell.interruption(),
-    onProgress: (message: string) => shell.say(message),
-  };
+  const isBatch = from !== undefined;
+  const isOneRun = idPrefixes.length === 1;
+  // The work of a run that failed is applied only if the user names that run by itself.
+  const selection = { ...options, named: isBatch ? undefined : ids, isBatch, isOnlyCompleted: !isOneRun };
+  const control = controlOf(shell);
   const resolve = (): Promise<Resolved[]> =>
     shell.exitAsFailureOnError(() => resolveChanges(store, action, ids, selection, control));
   // Only a repair spends anything, and watching for that loads Pi.
   const resolved = await (options.repair ? shell.reportingUsage(resolve) : resolve());
 
   if (!options.dryRun) await tellConversations(shell, action, resolved, options);
-  if (!json) {
-    for (const warning of new Set(resolved.flatMap(({ warnings }) => warnings ?? []))) shell.say(`Warning: ${warning}`);
-    if (action === "apply") for (const note of await closingNotes(resolved, options)) shell.say(note);
-  }
-  const isSingle = prefixes.length === 1 && !options.dryRun && !options.deleteBranches && !options.branch;
-  if (isSingle) return printOne(shell, action, resolved[0] as Resolved, { json });
+  if (!json) await sayWarningsAndNotes(shell, action, resolved, options);
+  const needsReport = !isOneRun || options.dryRun || options.deleteBranches || options.branch;
+  if (!needsReport) return printOne(shell, action, resolved[0] as Resolved, { json });
 
   const rows = rowsOf(runs, resolved);
   // Skipping a batch's failed runs is expected, but skipping a run that the user named is a failure.
-  const isFailure = ({ outcome }: Row): boolean =>
-    outcome === "refused" || (outcome === "skipped" && from === undefined);
+  const isFailure = ({ outcome }: Row): boolean => outcome === "refused" || (outcome === "skipped" && !isBatch);
   if (rows.some(isFailure)) shell.exitCode = EXIT.failed;
   const outcomes = rows.map((row) => outcomeOf(row as Resolved));
   await shell.print(outcomes, () => report(rows, action, options), { json });
+}
+
+function controlOf(shell: Shell): MergeControl {
+  return {
+    manager: () => shell.manager(),
+    parent: () => shell.parent(),
+    cwd: process.cwd(),
+    signal: shell.interruption(),
+    onProgress: (message) => shell.say(message),
+  };
 }
 
 /** Leaves one note for each conversation whose runs were changed. */
@@ -92,6 +96,16 @@ function rowsOf(runs: NamedRun[], resolved: Resolved[]): Row[] {
     if (resolution.code === "RUN_NOT_FOUND" && hadNoChanges) return { key, id, outcome: "unchanged" };
     return { key, ...resolution };
   });
+}
+
+async function sayWarningsAndNotes(
+  shell: Shell,
+  action: ChangeAction,
+  resolved: Resolved[],
+  options: ApplyOptions,
+): Promise<void> {
+  for (const warning of new Set(resolved.flatMap(({ warnings }) => warnings ?? []))) shell.say(`Warning: ${warning}`);
+  if (action === "apply") for (const note of await closingNotes(resolved, options)) shell.say(note);
 }
 
 async function closingNotes(resolved: Resolved[], { dryRun, deleteBranches }: ApplyOptions): Promise<string[]> {
