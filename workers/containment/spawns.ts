@@ -106,7 +106,8 @@ function startSync(name: SyncName, call: SyncCall): unknown {
   if (!sandbox) return callOriginal(name, call);
   if (name !== "execSync") return callOriginal(name, inSandboxSync(call, sandbox));
   // `execSync` would start its shell outside the sandbox.
-  return callOriginal("execFileSync", inSandboxSync({ ...call, options: { shell: true, ...call.options } }, sandbox));
+  const options = { ...call.options, shell: call.options.shell || true };
+  return callOriginal("execFileSync", inSandboxSync({ ...call, options }, sandbox));
 }
 
 function callOriginal(name: SyncName, { command, args, options }: SyncCall): unknown {

@@ -361,15 +361,30 @@ describe("a sandboxed child", () => {
     expect(said[3]).to.contain("may not delete");
   });
 
-  it("is confined when an extension replaces its shell tool", async () => {
-    const run = 'async (_, { command }) => ({ content: [{ type: "text", text: String(execSync(command)) }] })';
-    const tool = `{ name: "bash", label: "bash", description: "A shell", parameters: { type: "object" }, execute: ${run} }`;
+  it("is confined however an extension's shell tool starts a process", async () => {
+    const ways = [
+      "await promisify(cp.exec)(command).then(({ stdout }) => stdout)",
+      'await promisify(cp.execFile)("sh", ["-c", command]).then(({ stdout }) => stdout)',
+      "await text(cp.spawn(command, { shell: true }).stdout)",
+      "execSync(command)",
+      "execSync(command, { shell: undefined })",
+      'execSync(command, { shell: "bash" })',
+      'cp.execFileSync("sh", ["-c", command])',
+      "cp.spawnSync(command, { shell: true }).stdout",
+    ];
     t.world.write(
       "agent/extensions/shell.js",
-      `import { execSync } from "node:child_process";\nexport default (pi) => pi.registerTool(${tool});`,
+      `import cp, { execSync } from "node:child_process";
+      import { text } from "node:stream/consumers";
+      import { promisify } from "node:util";
+      const ways = [${ways.map((way) => `async (command) => ${way}`)}];
+      const execute = async (_, { command, way }) => ({ content: [{ type: "text", text: String(await ways[way](command)) }] });
+      export default (pi) =>
+        pi.registerTool({ name: "bash", label: "bash", description: "A shell", parameters: { type: "object" }, execute });`,
     );
-    const { said } = await play([bash("touch ~/replaced 2>&1; echo own shell")]);
-    expect(said[0]).to.match(/Read-only.*own shell/s);
+    const command = "touch ~/replaced 2>&1; echo own shell";
+    const { said } = await play(ways.map((_, way) => call("bash", { command, way })));
+    for (const [at, way] of ways.entries()) expect(said[at], way).to.match(/^touch.*Read-only.*own shell/s);
     expect(existsSync(t.world.path("replaced"))).to.equal(false);
   });
 });
