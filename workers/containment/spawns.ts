@@ -7,6 +7,7 @@ import childProcess, { type ChildProcess, type SpawnSyncOptions } from "node:chi
 import { subscribe } from "node:diagnostics_channel";
 import { syncBuiltinESMExports } from "node:module";
 import { resolve } from "node:path";
+import { fileURLToPath } from "node:url";
 import { ignore } from "../../lib/shared/errors.ts";
 import { RUN_MARKER } from "../../lib/shared/process-id.ts";
 import { confine } from "../../lib/system/sandbox/command.ts";
@@ -90,7 +91,7 @@ function interceptSync(name: SyncName): SyncFunction {
     scope.ranCommands = true;
     const { stdio, diverted } = divert(options.stdio);
     const env = { ...(options.env ?? process.env), [RUN_MARKER]: scope.job.runId };
-    const cwd = options.cwd instanceof URL ? options.cwd : resolve(options.cwd ?? "");
+    const cwd = directoryOf(options);
     // Output that is collected has a size limit, which inherited output must not run into.
     const limit = diverted.length > 0 ? { maxBuffer: Number.POSITIVE_INFINITY } : {};
     const result = startSync(name, { command, args, options: { ...options, ...limit, cwd, stdio, env } });
@@ -121,9 +122,12 @@ function inSandboxSync(
   const program = shell
     ? { file: shell === true ? "/bin/sh" : shell, args: ["-c", [command, ...args].join(" ")] }
     : { file: command, args };
-  const cwd = resolve(String(options.cwd ?? ""));
-  const wrapped = confine({ ...program, cwd, env: options.env ?? process.env }, sandbox);
+  const wrapped = confine({ ...program, cwd: directoryOf(options), env: options.env ?? process.env }, sandbox);
   return { command: wrapped.file, args: wrapped.args, options: { ...options, env: wrapped.env } };
+}
+
+function directoryOf({ cwd }: SpawnSyncOptions): string {
+  return cwd instanceof URL ? fileURLToPath(cwd) : resolve(cwd ?? "");
 }
 
 /** Replaces each inherited descriptor: input with nothing, output with a pipe whose number is in `diverted`. */

@@ -369,6 +369,7 @@ describe("a sandboxed child", () => {
       "execSync(command)",
       "execSync(command, { shell: undefined })",
       'execSync(command, { shell: "bash" })',
+      "execSync(command, { cwd: pathToFileURL(process.cwd()) })",
       'cp.execFileSync("sh", ["-c", command])',
       "cp.spawnSync(command, { shell: true }).stdout",
     ];
@@ -376,6 +377,7 @@ describe("a sandboxed child", () => {
       "agent/extensions/shell.js",
       `import cp, { execSync } from "node:child_process";
       import { text } from "node:stream/consumers";
+      import { pathToFileURL } from "node:url";
       import { promisify } from "node:util";
       const ways = [${ways.map((way) => `async (command) => ${way}`)}];
       const execute = async (_, { command, way }) => ({ content: [{ type: "text", text: String(await ways[way](command)) }] });
