@@ -5,8 +5,9 @@ import { openDatabase } from "../../lib/store/database/lmdb.ts";
 import { fileState, isSealed, writeSeal } from "../../lib/store/database/seal.ts";
 import { cli, jsonLines, resultsIn } from "../support/cli.ts";
 import { inWorld } from "../support/hooks.js";
+import { embed } from "../support/library.ts";
 import { eventually } from "../support/processes.ts";
-import { bash, latch, never } from "../support/steps.ts";
+import { bash, inOrder, latch, never } from "../support/steps.ts";
 
 const STORE = "agent/subagents/store";
 const DATA = `${STORE}/data.mdb`;
@@ -165,18 +166,39 @@ describe("the store", () => {
   );
 
   it(
-    "warns if a running run's progress cannot be saved",
+    "warns if a running run's progress, or a steer, cannot be saved",
     inWorld(async (world, model) => {
       const pi = await world.startPi({ args: ["--no-session"] });
       const turn = latch({ ...bash("true"), text: "v".repeat(40_000) });
       const script = model.script(turn, never);
       const id = await pi.background(script);
-      await script.request();
+      const waiting = model.script(never);
+      const steered = await pi.background(waiting);
+      await Promise.all([script.request(), waiting.request()]);
       const limit = Math.max(60_000, statSync(world.path(DATA)).size);
       execFileSync("prlimit", [`--pid=${pi.process.pid}`, `--fsize=${limit}:`]);
       turn.open();
       await eventually(async () => (await pi.inspect(id)).warnings);
       expect((await pi.inspect(id)).warnings.join()).to.contain("Its progress could not be saved");
+
+      expect((await pi.inspect(steered)).warnings).to.equal(undefined);
+      const steer = ["subagents_steer", { id: steered, message: "s".repeat(15_000) }];
+      for (const { isError, text } of await pi.calls([steer, steer, steer])) expect(isError, text).to.equal(false);
+      expect(`${(await pi.inspect(steered)).warnings}`).to.contain("Its progress could not be saved");
+    }),
+  );
+
+  it(
+    "starts a retry, with a warning, if the run that it replaces cannot be saved",
+    inWorld(async (world, model) => {
+      const { manager, context } = await embed(world);
+      const { prompt } = model.script(inOrder({ status: 400 }, "done"));
+      const { id } = await manager.run({ prompt, mode: "foreground" }, context);
+      world.remove(`agent/subagents/${id}`);
+      const { value, warnings } = await manager.retry({ id }, context);
+      expect(value).to.equal("done");
+      expect(`${warnings}`).to.contain(`Run ${id} could not be marked as retried`);
+      await manager.dispose();
     }),
   );
 
