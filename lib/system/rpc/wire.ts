@@ -5,7 +5,10 @@ import type { ChannelOptions } from "birpc";
 import * as v from "valibot";
 import { onLines } from "../../shared/text/lines.ts";
 
-const Message = v.object({ rpc: v.looseObject({}) });
+/** birpc checks nothing, and would spread arguments such as `{"length": 1e8}`, which blocks this process for seconds. */
+const Call = v.object({ t: v.literal("q"), i: v.string(), m: v.string(), a: v.strictTuple([v.unknown()]) });
+const Answer = v.object({ t: v.literal("s"), i: v.string(), r: v.optional(v.unknown()), e: v.optional(v.unknown()) });
+const Message = v.object({ rpc: v.variant("t", [Call, Answer]) });
 /** A call from release 0.2.0, whose Pi may still be running after an update. */
 const OutdatedCall = v.object({ id: v.string(), type: v.literal("APPLY") });
 const Line = v.pipe(v.string(), v.parseJson(), v.union([Message, OutdatedCall]));

@@ -3,6 +3,7 @@ import { mkdtempSync, rmSync } from "node:fs";
 import { createConnection, createServer } from "node:net";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
+import { text } from "node:stream/consumers";
 import { expect } from "chai";
 import { SubagentError } from "../../../lib/shared/errors.ts";
 import { connect } from "../../../lib/shared/ports.ts";
@@ -83,6 +84,15 @@ describe("a call over a socket", () => {
       await once(socket, "close");
     }
     expect(await (await Peer.dial(path)).remote.completeId({ id: "a" })).to.equal("a");
+  });
+
+  it("ends the connection unless it has exactly one argument", async () => {
+    const path = await serve({});
+    for (const a of [{ length: 1000 }, [{}, {}], undefined]) {
+      const socket = createConnection(path);
+      socket.end(`${JSON.stringify({ rpc: { t: "q", i: "1", m: "ping", a } })}\n`);
+      expect(await text(socket)).to.equal("");
+    }
   });
 
   it("from release 0.2.0, which used comlink, is told to restart", async () => {
