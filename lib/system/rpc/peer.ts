@@ -55,7 +55,11 @@ export class Peer {
     this.#methodsFor = methodsFor;
     this.gone = closed.signal;
     // "close" follows every error.
-    socket.on("error", ignore).on("close", () => closed.abort());
+    socket.on("error", ignore).on("close", () => {
+      closed.abort();
+      // Otherwise birpc would keep each unanswered call, with its argument, for as long as this peer is kept.
+      this.#rpc.$close();
+    });
     socket.on("end", () => {
       this.hasClosedCleanly = true;
     });
@@ -94,7 +98,10 @@ export class Peer {
     const silence = new AbortController();
     const stopWatching = WITHOUT_DEADLINE.includes(name) ? ignore : this.#watch(() => silence.abort());
     const ended = AbortSignal.any([this.gone, silence.signal, ...(signal ? [signal] : [])]);
-    const called = this.#rpc.$call(name, argument).then((result) => ({ result }), throwAsError);
+    const called = this.#rpc.$call(name, argument).then(
+      (result) => ({ result }),
+      (thrown) => (this.gone.aborted ? undefined : throwAsError(thrown)),
+    );
     const reply = await unlessAborted(ended, called).finally(stopWatching);
     if (reply) return reply.result;
     if (signal?.aborted) throw new SubagentError("CANCELLED", "The call was cancelled.");

@@ -4,6 +4,8 @@ import { createConnection, createServer } from "node:net";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
 import { text } from "node:stream/consumers";
+import { setImmediate as nextTurn } from "node:timers/promises";
+import { queryObjects } from "node:v8";
 import { expect } from "chai";
 import { SubagentError } from "../../../lib/shared/errors.ts";
 import { connect } from "../../../lib/shared/ports.ts";
@@ -65,6 +67,22 @@ describe("a call over a socket", () => {
     const ended = "INTERRUPTED: The process that was asked has ended. Try again.";
     expect((await pending).message).to.equal(ended);
     expect((await rejection(remote.ping({}))).message).to.equal(ended);
+  });
+
+  it("is forgotten once the other process has gone, also if it is made afterwards", async () => {
+    class Argument {
+      id = "a";
+    }
+    const { remote } = await Peer.dial(await serve({ subscribe: never }));
+    const call = async () => (await rejection(remote.subscribe(new Argument()))).code;
+    const pending = call();
+    await remote.ping({});
+    sockets[0].destroy();
+    expect([await pending, await call()]).to.eql(["INTERRUPTED", "INTERRUPTED"]);
+    await nextTurn();
+    expect(queryObjects(Argument)).to.equal(0);
+    // This keeps the peer alive until here.
+    await call();
   });
 
   it("reaches only the listed methods", async () => {
