@@ -75,12 +75,14 @@ export async function* runBatch(
 
   const invocation: Invocation = { store: manager.store, cwd: parent.cwd, settings, command, isDryRun, notify };
   const locking = LockedBatch.open(invocation);
+  const recovering = locking.then(() => recover(invocation));
   let opened: Backend | undefined;
   let isFinished = false;
   let closing: Promise<void> | undefined;
   const close = async (): Promise<void> => {
-    // The generator awaits both of these too, and throws their errors. Disposal must go on despite them.
+    // The generator awaits these three too, and throws their errors. Disposal must go on despite them.
     await opened?.close().catch(ignore);
+    await recovering.catch(ignore);
     const batch = await locking.catch(ignore);
     await batch?.close(isFinished);
     manager.emit("batchEnded");
@@ -92,9 +94,9 @@ export async function* runBatch(
   // Disposal cannot wait for this generator, whose consumer may be the very code that is disposing.
   const cancelClosing = manager.beforeClosing(closeOnce);
   try {
-    const batch = await locking;
+    const [batch] = await Promise.all([locking, recovering]);
     settings.sandbox = batch.sandbox;
-    const [taskList] = await Promise.all([TaskList.open(batch.stored, invocation), recover(invocation)]);
+    const taskList = await TaskList.open(batch.stored, invocation);
     const planner = new Planner(kind.parentForPlanning(parent), manager.installation, settings);
     const tasks = checkTasks(source, planner, settings);
     if (!settings.streaming) await taskList.load(tasks);
