@@ -3,17 +3,20 @@ import { groupFailures } from "../../lib/batch/report/failures.ts";
 import { reasonOf } from "../../lib/batch/report/reason.ts";
 import { endings } from "../../lib/shared/endings.ts";
 import { migrateRecord } from "../../lib/store/database/migrate.ts";
+import { commandResult } from "../../lib/system/sandbox/command-result.ts";
 
 function groupsOf(...failures) {
   const tasks = failures.map(({ error, cause }, key) => ({
     key,
+    id: `run-${key}`,
+    isStored: true,
     label: "",
     files: [],
     error,
     cause,
     reason: reasonOf({ error, cause }),
   }));
-  return groupFailures(tasks, {});
+  return groupFailures(tasks, { invocation: { cwd: "/w", words: ["subagents", "batch", "tasks.jsonl"] } });
 }
 const printing = (output) => endings.unverified("npm test", "exited with code 1", 0, output);
 
@@ -52,6 +55,18 @@ describe("a report's failure groups", () => {
   it("tell the cap on tokens from that on cost in an old record", () => {
     const stored = { ...endings.capReached("token"), cause: "costCap", progress: { state: { tools: [] } } };
     expect(migrateRecord(stored).cause).to.equal("tokenCap");
+  });
+
+  // A pruned run leaves only its message, so the next two fail if that is reworded and the report is not.
+  it("blame a verify command's time limit, and not the last thing that it printed", () => {
+    const { trouble, output } = commandResult({ type: "timedOut", timeoutMs: 500 }, "Error: still retrying", {});
+    const [{ reason }] = groupsOf(endings.unverified("npm test", trouble, 0, output));
+    expect(reason).to.equal(`The verify command ${trouble}.`);
+  });
+
+  it("offer four times the longest limit that an attempt passed", () => {
+    const [{ next }] = groupsOf(endings.timedOut(20_000), endings.timedOut(90_000));
+    expect(next).to.contain("--timeout-ms 360000 ");
   });
 
   it("keep statuses and packages apart", () => {
