@@ -67,33 +67,28 @@ const COUNTERPARTS = new Map<string, string[]>(
 );
 /** An extension's name before its tool's, or one of Copilot's tool sets before a tool in it. */
 const GROUP = /^(ext:.*|read|edit|search|execute|web|agent)\/(?!\*)/;
+/** `mcp__server__tool` and `mcp:server/tool`. Without a tool, they mean all of the server's. */
+const MCP_SPELLINGS = [/^mcp__(.+?)(?:__(.+))?$/, /^mcp:([^/]+)(?:\/(.+))?$/];
 
 /** The selector patterns that a name in an agent file may stand for, whether or not the parent has such a tool. */
 export function patternsFor({ name: written, allows }: ToolRule, parent: ParentTools): string[] {
   const name = written.replace(GROUP, "");
   if (name === "*") return [name];
-  const mcp = /^mcp(?:__(.+?)(?:__(.+))?|:([^/]+)(?:\/(.+))?)$/.exec(name);
-  if (mcp) return [name, mcpTool(mcp[1] ?? mcp[3] ?? "", mcp[2] ?? mcp[4] ?? "*")];
+  const mcp = spelledMcpTool(name);
+  if (mcp) return [name, mcp];
 
-  const tools = [...parent.active, ...parent.indirect];
-  // opencode calls a server's tool `server_tool`.
-  const servers = [...tools, ...parent.pendingNamespaces].flatMap(
-    (tool) => /^mcp__(.+?)(?:__|$)/.exec(tool)?.[1] ?? [],
+  const key = normalizeKey(name);
+  const sameName = [...BUILT_IN_TOOLS, ...parent.active, ...parent.indirect].filter(
+    (tool) => normalizeKey(tool) === key,
   );
-  const ofServers = servers.flatMap((server) => {
-    const rest = underscored(name).startsWith(server) ? name.slice(server.length) : "";
-    return /^[_*]/.test(rest) ? mcpTool(server, rest.replace(/^_/, "")) : [];
-  });
-  const sameName = [...BUILT_IN_TOOLS, ...tools].filter((tool) => normalizeKey(tool) === normalizeKey(name));
+  const patterns = [name, ...sameName];
   // To allow an extension's tool that is called `search` or `execute` must not allow Pi's own tools as well.
-  const counterparts = allows && sameName.length > 0 ? [] : (COUNTERPARTS.get(normalizeKey(name)) ?? []);
+  if (!allows || sameName.length === 0) patterns.push(...(COUNTERPARTS.get(key) ?? []));
+  patterns.push(...toolsOfKnownServers(name, parent));
   // An adapter hides its servers' names, so a ban that fits no tool may still mean `server_tool`.
-  const isUnknown =
-    !allows && !COUNTERPARTS.has(normalizeKey(name)) && !isOffered(name, parent) && sameName.length === 0;
-  const [, server, tool] = (isUnknown && /^(?!subagents_)([a-z\d-]+)_(.+)$/i.exec(name)) || [];
-  return [
-    ...new Set([name, ...sameName, ...counterparts, ...ofServers, ...(server && tool ? [mcpTool(server, tool)] : [])]),
-  ];
+  const fitsNoTool = sameName.length === 0 && !COUNTERPARTS.has(key) && !isOffered(name, parent);
+  if (!allows && fitsNoTool) patterns.push(...toolOfUnknownServer(name));
+  return [...new Set(patterns)];
 }
 
 /** Whether a pattern can select one of the parent's tools. Only what comes before its first wildcard is compared. */
@@ -128,6 +123,34 @@ export function surelyKeeps(rules: string[], tool: string): boolean {
 /** The names that a rule spells out: `read`, or `{read,grep}`. */
 export function namesIn(rule: string): string[] {
   return /^\{(.*)\}$/.exec(rule)?.[1]?.split(",") ?? [rule];
+}
+
+/** Pi's pattern for a name that says that it is an MCP server's. */
+function spelledMcpTool(name: string): string | undefined {
+  for (const spelling of MCP_SPELLINGS) {
+    const [, server, tool = "*"] = spelling.exec(name) ?? [];
+    if (server) return mcpTool(server, tool);
+  }
+  return undefined;
+}
+
+/** opencode calls a server's tool `server_tool`, and all of its tools `server_*` or `server*`. */
+function toolsOfKnownServers(name: string, { active, indirect, pendingNamespaces }: ParentTools): string[] {
+  const patterns: string[] = [];
+  for (const offered of [...active, ...indirect, ...pendingNamespaces]) {
+    const [, server] = /^mcp__(.+?)(?:__|$)/.exec(offered) ?? [];
+    if (!server || !underscored(name).startsWith(server)) continue;
+    const rest = name.slice(server.length);
+    if (rest.startsWith("_")) patterns.push(mcpTool(server, rest.slice(1)));
+    else if (rest.startsWith("*")) patterns.push(mcpTool(server, rest));
+  }
+  return patterns;
+}
+
+/** Takes what comes before the first underscore for a server's name. */
+function toolOfUnknownServer(name: string): string[] {
+  const [, server, tool] = /^(?!subagents_)([a-z\d-]+)_(.+)$/i.exec(name) ?? [];
+  return server && tool ? [mcpTool(server, tool)] : [];
 }
 
 function fixedStart(pattern: string): string {
