@@ -60,9 +60,10 @@ export async function treeWithChanges(
   onto: string,
   { from, to, only = () => true }: { from: string; to: string; only?: (path: string) => boolean },
 ): Promise<string> {
-  const [tree, differences] = await Promise.all([git.run(["rev-parse", `${onto}^{tree}`]), git.differences(from, to)]);
-  const taken = differences.filter(({ path }) => only(path));
-  return git.treeWith(tree, taken);
+  const taken = (await git.differences(from, to)).filter(({ path }) => only(path));
+  // With nothing to change, `treeWith` would give back the commit and not its tree.
+  if (taken.length === 0) return git.run(["rev-parse", `${onto}^{tree}`]);
+  return git.treeWith(onto, taken);
 }
 
 /** The ignored files that the commits from `head` to `base` hold the user's versions of. */
