@@ -85,6 +85,8 @@ export const Worktree = v.object({
   redirects: v.optional(v.array(Redirect)),
   /** The commit of the parent's files that the changes are measured from. Saving may move it to a commit on top. */
   base: v.optional(v.string()),
+  /** The base that the worktree was made with. Saving sets it, since a kept worktree is saved again from there. */
+  firstBase: v.optional(v.string()),
   /** The commit that the changes were saved as. */
   saved: v.optional(v.string()),
   /** The unapplied work that the run started from, newest first. Its own changes contain all of it. */

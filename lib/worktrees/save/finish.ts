@@ -146,6 +146,7 @@ function withWorktreeRemoved(record: RunRecord): RunRecord {
   const removed: Worktree = {
     ...record.checkout,
     phase: "removed",
+    firstBase: undefined,
     slot: undefined,
     keyPrints: undefined,
     redirects: undefined,

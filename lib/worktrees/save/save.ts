@@ -16,6 +16,7 @@
 //
 // Staging may add commits to `base`, so that `base..saved` shows only what the agent did: one with the user's versions of
 // the ignored files that it edited, and one without the uncommitted files that vanished when it switched commits.
+// The agent's history never has those commits, so each try starts again from `firstBase`.
 
 import { existsSync } from "node:fs";
 import { rm } from "node:fs/promises";
@@ -37,11 +38,12 @@ export type SavedChanges = RecordedWork & Pick<CommittedWork, "unsavedSubmodules
 /** Saves all that the agent did. Call it once its commands have ended. */
 export async function saveChanges(worktree: ReadyWorktree, folder: string, message: string): Promise<SavedChanges> {
   await removeStaleLock(worktree);
+  const { firstBase = worktree.base } = worktree;
   const { base, commit, files, unsavedSubmodules, hasStrayCommits } = existsSync(worktree.path)
-    ? await commitAndFetch(worktree, folder, message)
+    ? await commitAndFetch({ ...worktree, base: firstBase }, folder, message)
     : await findCommittedWork(worktree);
   const otherRefs = await linkedRefs(worktree);
-  const recorded = await recordWork({ ...worktree, base }, { commit, files, otherRefs }, folder);
+  const recorded = await recordWork({ ...worktree, base, firstBase }, { commit, files, otherRefs }, folder);
   const hasBranch = recorded.changes && !recorded.changes.credentialIn;
   if (hasBranch) await showToParentRun(worktree, recorded.worktree.saved);
   return { ...recorded, unsavedSubmodules, hasStrayCommits };

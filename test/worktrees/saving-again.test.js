@@ -1,0 +1,48 @@
+import { mkdirSync } from "node:fs";
+import { expect } from "chai";
+import { withRepository } from "../support/repository.js";
+import { bash, call } from "../support/steps.ts";
+
+describe("saving a worktree after a setback", () => {
+  let world;
+  let manager;
+  let context;
+  const { restart } = withRepository((shared) => {
+    ({ world, manager, context } = shared);
+  });
+
+  /** A new manager tries again to finish each worktree that was kept. */
+  const afterRestart = async ({ id }) => {
+    await restart();
+    return manager.inspect({ id });
+  };
+
+  it("measures a kept worktree's changes from the same files each time", async () => {
+    mkdirSync(world.path("project/vendor"));
+    world.git("update-index", "--add", "--cacheinfo", `160000,${world.git("rev-parse", "HEAD")},vendor`);
+    world.write("project/.gitignore", "local.txt\n");
+    world.git("add", ".gitignore");
+    world.git("commit", "--quiet", "--message=Add a submodule");
+    world.write("project/local.txt", "private\n\n\n\n\nold\n");
+    world.write("project/README.md", "A sample project.\nUncommitted.\n");
+    const { prompt } = world.model.script(
+      call("write", { path: "local.txt", content: "private\n\n\n\n\nnew\n" }),
+      bash("mkdir -p vendor; touch vendor/inner; echo more >> README.md"),
+      "Done.",
+    );
+    const first = await manager.run({ prompt, worktree: "work", mode: "foreground" }, context);
+    expect(first.warnings.join()).to.contain("submodule vendor has work");
+    const patch = world.read(first.changes.patch);
+    expect(patch).to.contain("\n Uncommitted.\n+more\n").and.contain("\n-old\n+new\n");
+
+    expect(world.read((await afterRestart(first)).changes.patch)).to.equal(patch);
+    world.remove(`${first.worktree.path}/vendor/inner`);
+    const last = await afterRestart(first);
+    expect(last).to.not.have.any.keys("worktree", "warnings");
+    expect(world.read(last.changes.patch)).to.equal(patch);
+    expect(world.git("log", "--patch", last.changes.branch)).to.not.contain("private");
+    await manager.apply({ id: first.id });
+    expect(world.read("project/local.txt")).to.equal("private\n\n\n\n\nnew\n");
+    expect(world.read("project/README.md")).to.equal("A sample project.\nUncommitted.\nmore\n");
+  });
+});
