@@ -1,8 +1,11 @@
 // Deletes, counts and restores runs' branches in the user's repositories, with a few git commands for any number.
 
 import { existsSync } from "node:fs";
+import { rm } from "node:fs/promises";
+import { join } from "node:path";
 import type { Worktree } from "../domain/changes/worktree.ts";
 import { type Git, sharedGit } from "../git/git.ts";
+import { unlessMissing } from "../shared/errors.ts";
 import { branchRef, privateRef, startRef } from "./refs.ts";
 
 /** The refs of this many runs fit in the command line of any system. */
@@ -46,6 +49,16 @@ export async function deleteUnusedBranch(worktree: Worktree): Promise<void> {
   if (!existsSync(worktree.commonDir)) return;
   const refs = [branchRef(worktree), privateRef(worktree), startRef(worktree)];
   await sharedGit(worktree).updateRefs(refs.map((ref) => [ref, undefined]));
+}
+
+/**
+ * Unlocks the refs of a run that has ended, in case a git command was killed while it wrote them. A lock on all the refs,
+ * such as `packed-refs.lock`, stays: one of the user's commands may hold it, and git's error says what to do.
+ */
+export async function removeStaleLocks(worktree: Worktree): Promise<void> {
+  const refs = [branchRef(worktree), privateRef(worktree), privateRef(worktree, "unsquashed"), startRef(worktree)];
+  // With reftable, `refs/heads` is not a folder.
+  for (const ref of refs) await rm(join(worktree.commonDir, `${ref}.lock`), { force: true }).catch(unlessMissing);
 }
 
 /** The commit that the branch pointed to when the run's work was saved. */

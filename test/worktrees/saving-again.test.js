@@ -1,13 +1,13 @@
-import { mkdirSync } from "node:fs";
+import { existsSync, mkdirSync } from "node:fs";
 import { expect } from "chai";
 import { withRepository } from "../support/repository.js";
-import { bash, call } from "../support/steps.ts";
+import { bash, call, echoTool } from "../support/steps.ts";
 
 describe("saving a worktree after a setback", () => {
   let world;
   let manager;
   let context;
-  const { restart } = withRepository((shared) => {
+  const { inWorktree, restart } = withRepository((shared) => {
     ({ world, manager, context } = shared);
   });
 
@@ -44,5 +44,30 @@ describe("saving a worktree after a setback", () => {
     await manager.apply({ id: first.id });
     expect(world.read("project/local.txt")).to.equal("private\n\n\n\n\nnew\n");
     expect(world.read("project/README.md")).to.equal("A sample project.\nUncommitted.\nmore\n");
+  });
+
+  /** Runs the command, and then leaves the locks that a killed `git update-ref` would. */
+  const withLocksLeft = (command, locksOf) =>
+    inWorktree(`${command}; git branch --show-current`, {
+      last: (request) => {
+        for (const name of locksOf(echoTool(request).trim())) world.write(`project/.git/${name}.lock`, "");
+        return "Done.";
+      },
+    });
+  const ownRefs = (branch) => [`refs/heads/${branch}`, `refs/subagents/${branch}`, `refs/subagents/${branch}.start`];
+
+  it("clears stale locks on the run's own refs, with changes or without", async () => {
+    const changed = await withLocksLeft("touch x", ownRefs);
+    expect(changed.warnings ?? []).to.eql([]);
+    expect(changed.changes.files).to.eql(["x"]);
+    expect(await withLocksLeft("true", ownRefs)).to.have.keys("id", "state", "value");
+  });
+
+  it("leaves the lock on the user's packed refs, names it, and saves once it is gone", async () => {
+    const kept = await withLocksLeft("touch x", () => ["packed-refs"]);
+    expect(kept.warnings.join()).to.match(/was kept.*packed-refs\.lock.*remove the file/s);
+    expect(existsSync(world.path("project/.git/packed-refs.lock"))).to.equal(true);
+    world.remove("project/.git/packed-refs.lock");
+    expect((await afterRestart(kept)).changes.files).to.eql(["x"]);
   });
 });

@@ -18,7 +18,7 @@ import { type RunRecord, withWarning } from "../../domain/record.ts";
 import { verifyWritesWarning } from "../../domain/verify-command.ts";
 import { sharedGit } from "../../git/git.ts";
 import { messageOf } from "../../shared/errors.ts";
-import { deleteUnusedBranch } from "../branches.ts";
+import { deleteUnusedBranch, removeStaleLocks } from "../branches.ts";
 import { judged } from "../flags/judge.ts";
 import { keepIgnoredOutput } from "../ignored/ignored-output.ts";
 import { WORK_SUBJECT } from "../own-commits.ts";
@@ -56,6 +56,7 @@ export async function finishWorktree(
   // Each step updates this, so that a failure does not lose what the earlier steps did.
   let record: RunRecord = { ...withoutWarningsOfEarlierTry(ended), checkout: asFound };
   try {
+    await removeStaleLocks(asFound);
     if (isReady(asFound)) {
       if (beforeVerify) record = await undoInterruptedVerify(record, asFound, beforeVerify);
       const result = await saveChanges(asFound, folder, commitMessageOf(record));

@@ -19,12 +19,11 @@
 // The agent's history never has those commits, so each try starts again from `firstBase`.
 
 import { existsSync } from "node:fs";
-import { rm } from "node:fs/promises";
 import { join } from "node:path";
 import type { ReadyWorktree, Worktree } from "../../domain/changes/worktree.ts";
 import { Git, sharedGit } from "../../git/git.ts";
 import { isGone } from "../../git/layout.ts";
-import { ignore, unlessMissing } from "../../shared/errors.ts";
+import { ignore } from "../../shared/errors.ts";
 import { repairRepository } from "../create/own-repository.ts";
 import { branchRef } from "../refs.ts";
 import { type CommittedWork, commitWork, findCommittedWork } from "./commit-work.ts";
@@ -37,7 +36,6 @@ export type SavedChanges = RecordedWork & Pick<CommittedWork, "unsavedSubmodules
 
 /** Saves all that the agent did. Call it once its commands have ended. */
 export async function saveChanges(worktree: ReadyWorktree, folder: string, message: string): Promise<SavedChanges> {
-  await removeStaleLock(worktree);
   const { firstBase = worktree.base } = worktree;
   const { base, commit, files, unsavedSubmodules, hasStrayCommits } = existsSync(worktree.path)
     ? await commitAndFetch({ ...worktree, base: firstBase }, folder, message)
@@ -47,12 +45,6 @@ export async function saveChanges(worktree: ReadyWorktree, folder: string, messa
   const hasBranch = recorded.changes && !recorded.changes.credentialIn;
   if (hasBranch) await showToParentRun(worktree, recorded.worktree.saved);
   return { ...recorded, unsavedSubmodules, hasStrayCommits };
-}
-
-/** A git command that was killed during an earlier try may have left the branch locked. */
-async function removeStaleLock(worktree: Worktree): Promise<void> {
-  // With reftable, `refs/heads` is not a folder.
-  await rm(join(worktree.commonDir, `${branchRef(worktree)}.lock`), { force: true }).catch(unlessMissing);
 }
 
 async function commitAndFetch(worktree: ReadyWorktree, folder: string, message: string): Promise<CommittedWork> {
