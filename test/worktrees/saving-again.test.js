@@ -1,7 +1,9 @@
 import { existsSync, mkdirSync } from "node:fs";
+import { dirname, join } from "node:path";
 import { expect } from "chai";
-import { withRepository } from "../support/repository.js";
-import { bash, call, echoTool } from "../support/steps.ts";
+import { resumePoint } from "../../lib/runs/service/earlier-work.ts";
+import { COMMIT, withRepository } from "../support/repository.js";
+import { bash, call, echoTool, inOrder } from "../support/steps.ts";
 
 describe("saving a worktree after a setback", () => {
   let world;
@@ -69,5 +71,25 @@ describe("saving a worktree after a setback", () => {
     expect(existsSync(world.path("project/.git/packed-refs.lock"))).to.equal(true);
     world.remove("project/.git/packed-refs.lock");
     expect((await afterRestart(kept)).changes.files).to.eql(["x"]);
+  });
+
+  it("keeps both histories if a resumed run makes a repository at the same path again", async () => {
+    const makeRepository = (name) => `git init -q own; cd own; touch ${name}; git add .; ${COMMIT} -m ${name}`;
+    const { prompt } = world.model.script(
+      bash(makeRepository("first")),
+      inOrder({ status: 400, text: "Refused." }, bash(`git rm -rq own; ${makeRepository("second")}`)),
+      "Done.",
+    );
+    const service = await manager.manager();
+    const parent = await manager.parent(context.extensionContext);
+    const { plan } = await service.plan({ kind: "run", request: { prompt, worktree: "work" } }, parent);
+    const { id } = await service.execute(plan, parent);
+    expect((await service.wait(id)).changes.files).to.eql(["own/first"]);
+    await service.execute({ ...plan, options: { id }, from: await resumePoint(id, service.store) }, parent);
+    const { changes, warnings } = await service.wait(id);
+    expect(warnings ?? []).to.eql([]);
+    expect(changes.files).to.eql(["own/second"]);
+    const subjectIn = (folder) => world.git("-C", join(dirname(changes.patch), folder, "own"), "log", "--format=%s");
+    expect(["repositories", "repositories-2"].map(subjectIn)).to.eql(["first", "second"]);
   });
 });

@@ -21,7 +21,7 @@ export async function flattenRepositories(
     const gitDir = join(index.cwd, path, ".git");
     const stats = await stat(gitDir).catch(unlessMissing);
     if (!stats?.isDirectory()) continue;
-    const destination = join(options.historiesTo, "repositories", path);
+    const destination = unusedDestination(options.historiesTo, path);
     await mkdir(destination, { recursive: true, mode: 0o700 });
     await rename(gitDir, join(destination, ".git"));
     await index.updateIndex("--force-remove", [path.replace(/\/$/, "")]);
@@ -29,6 +29,14 @@ export async function flattenRepositories(
   }
   // A flattened repository may contain further repositories, which git can see only now.
   if (hasFlattened) await flattenRepositories(index, (await gitStatus(index)).repositories, options);
+}
+
+/** A resumed run may make a repository at the same path again. Its history then goes under `repositories-2`, and so on. */
+function unusedDestination(folder: string, path: string): string {
+  let destination = join(folder, "repositories", path);
+  for (let number = 2; existsSync(join(destination, ".git")); number++)
+    destination = join(folder, `repositories-${number}`, path);
+  return destination;
 }
 
 export function newSubmodules(changes: Difference[]): string[] {
