@@ -92,4 +92,15 @@ describe("saving a worktree after a setback", () => {
     const subjectIn = (folder) => world.git("-C", join(dirname(changes.patch), folder, "own"), "log", "--format=%s");
     expect(["repositories", "repositories-2"].map(subjectIn)).to.eql(["first", "second"]);
   });
+
+  it("says that work may be lost if the worktree's directory is gone", async () => {
+    const run = await inWorktree(`touch x; git add x; ${COMMIT} -m x; pwd`, {
+      last: (request) => {
+        world.remove(echoTool(request).trim());
+        return "Done.";
+      },
+    });
+    expect(run).to.have.keys("id", "state", "value", "warnings");
+    expect(run.warnings.join()).to.match(/worktree.*run-\w+.*was deleted.*is lost/);
+  });
 });

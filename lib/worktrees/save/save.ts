@@ -37,14 +37,21 @@ export type SavedChanges = RecordedWork & Pick<CommittedWork, "unsavedSubmodules
 /** Saves all that the agent did. Call it once its commands have ended. */
 export async function saveChanges(worktree: ReadyWorktree, folder: string, message: string): Promise<SavedChanges> {
   const { firstBase = worktree.base } = worktree;
-  const { base, commit, files, unsavedSubmodules, hasStrayCommits } = existsSync(worktree.path)
+  const hasDirectory = existsSync(worktree.path);
+  const { base, commit, files, unsavedSubmodules, hasStrayCommits } = hasDirectory
     ? await commitAndFetch({ ...worktree, base: firstBase }, folder, message)
     : await findCommittedWork(worktree);
   const otherRefs = await linkedRefs(worktree);
   const recorded = await recordWork({ ...worktree, base, firstBase }, { commit, files, otherRefs }, folder);
   const hasBranch = recorded.changes && !recorded.changes.credentialIn;
   if (hasBranch) await showToParentRun(worktree, recorded.worktree.saved);
-  return { ...recorded, unsavedSubmodules, hasStrayCommits };
+  const warnings = hasDirectory ? recorded.warnings : [deletedWarning(worktree), ...recorded.warnings];
+  return { ...recorded, warnings, unsavedSubmodules, hasStrayCommits };
+}
+
+/** Without this, lost work would look like a run that changed nothing. */
+function deletedWarning({ path }: Worktree): string {
+  return `Its worktree, ${path}, was deleted before saving had finished. Any work that was only there is lost, so check the changes, and run the task again if some are missing.`;
 }
 
 async function commitAndFetch(worktree: ReadyWorktree, folder: string, message: string): Promise<CommittedWork> {
