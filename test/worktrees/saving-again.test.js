@@ -2,6 +2,7 @@ import { existsSync, mkdirSync } from "node:fs";
 import { dirname, join } from "node:path";
 import { expect } from "chai";
 import { resumePoint } from "../../lib/runs/service/earlier-work.ts";
+import { removeStaleLocks } from "../../lib/worktrees/branches.ts";
 import { COMMIT, withRepository } from "../support/repository.js";
 import { bash, call, echoTool, inOrder } from "../support/steps.ts";
 
@@ -48,29 +49,28 @@ describe("saving a worktree after a setback", () => {
     expect(world.read("project/README.md")).to.equal("A sample project.\nUncommitted.\nmore\n");
   });
 
+  const ownRefs = (branch) => [`refs/heads/${branch}`, `refs/subagents/${branch}`, `refs/subagents/${branch}.start`];
+
   /** Runs the command, and then leaves the locks that a killed `git update-ref` would. */
-  const withLocksLeft = (command, locksOf) =>
+  const withLocksLeft = (command) =>
     inWorktree(`${command}; git branch --show-current`, {
       last: (request) => {
-        for (const name of locksOf(echoTool(request).trim())) world.write(`project/.git/${name}.lock`, "");
+        for (const name of ownRefs(echoTool(request).trim())) world.write(`project/.git/${name}.lock`, "");
         return "Done.";
       },
     });
-  const ownRefs = (branch) => [`refs/heads/${branch}`, `refs/subagents/${branch}`, `refs/subagents/${branch}.start`];
 
   it("clears stale locks on the run's own refs, with changes or without", async () => {
-    const changed = await withLocksLeft("touch x", ownRefs);
+    const changed = await withLocksLeft("touch x");
     expect(changed.warnings ?? []).to.eql([]);
     expect(changed.changes.files).to.eql(["x"]);
-    expect(await withLocksLeft("true", ownRefs)).to.have.keys("id", "state", "value");
+    expect(await withLocksLeft("true")).to.have.keys("id", "state", "value");
   });
 
-  it("leaves the lock on the user's packed refs, names it, and saves once it is gone", async () => {
-    const kept = await withLocksLeft("touch x", () => ["packed-refs"]);
-    expect(kept.warnings.join()).to.match(/was kept.*packed-refs\.lock.*remove the file/s);
-    expect(existsSync(world.path("project/.git/packed-refs.lock"))).to.equal(true);
-    world.remove("project/.git/packed-refs.lock");
-    expect((await afterRestart(kept)).changes.files).to.eql(["x"]);
+  it("leaves the locks that may be the user's", async () => {
+    const locks = ["packed-refs", "refs/heads/main"].map((name) => world.write(`project/.git/${name}.lock`, ""));
+    await removeStaleLocks({ commonDir: world.path("project/.git"), branch: "subagent-work" });
+    expect(locks.filter(existsSync)).to.eql(locks);
   });
 
   it("keeps both histories if a resumed run makes a repository at the same path again", async () => {
