@@ -58,6 +58,8 @@ export const LogEntry = v.object({
     v.object({ kind: v.literal("preparing") }),
     FilesChange,
     v.object({ kind: v.literal("branch"), ref: v.string(), tip: v.string() }),
+    /** It was reversed, except in files that the user had edited. The message tells them so, and where the copies are. */
+    v.object({ kind: v.literal("mixed"), message: v.string() }),
   ]),
 });
 export type LogEntry = v.InferOutput<typeof LogEntry>;

@@ -16,7 +16,7 @@ import * as v from "valibot";
 import { withApplied, withoutApplied } from "../../domain/changes/applied.ts";
 import { LogEntry } from "../../domain/changes/log-entry.ts";
 import type { Repository } from "../../domain/changes/worktree.ts";
-import type { RunRecord } from "../../domain/record.ts";
+import { type RunRecord, withWarning } from "../../domain/record.ts";
 import { sharedGit } from "../../git/git.ts";
 import { SubagentError, unlessMissing } from "../../shared/errors.ts";
 import { newOwner } from "../../system/processes/owners.ts";
@@ -88,10 +88,14 @@ export class ApplyLog {
     await rm(this.pendingFile, { force: true });
   }
 
-  /** Logs the entry with no change. It names its runs only so that its copies last until those are pruned. */
-  async abortKeepingCopies(entry: LogEntry): Promise<void> {
+  /**
+   * Logs the entry with no change, and warns its runs. It names them only so that its copies last until they are pruned.
+   * The outcome is stored first, so that after a kill the next command repeats this, and deletes no copy.
+   */
+  async abortKeepingCopies(entry: LogEntry, message: string): Promise<void> {
     const runs = [...entry.added, ...entry.removed];
-    await this.update({ ...entry, added: [], removed: runs, change: { kind: "preparing" } });
+    await this.update({ ...entry, added: [], removed: runs, change: { kind: "mixed", message } });
+    await this.#store.amendAll(runs.map(([id]) => ({ id, change: (record) => withWarning(record, message) })));
     await rename(this.pendingFile, this.#fileOf(entry.id));
   }
 

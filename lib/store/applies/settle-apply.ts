@@ -1,7 +1,6 @@
 // Ends an apply or undo that was cut short, so that each of its runs is whole or absent.
 import { existsSync } from "node:fs";
 import { type FilesChange, isApply, type LogEntry, type ReplacedFile } from "../../domain/changes/log-entry.ts";
-import { withWarning } from "../../domain/record.ts";
 import { NO_DIGEST } from "../../git/checkout/exact-files.ts";
 import { withCheckoutLock } from "../../git/checkout/lock.ts";
 import { Replacement, removeStaging } from "../../git/checkout/replace.ts";
@@ -61,16 +60,13 @@ export async function settlePending(store: RunStore, root: string): Promise<Sett
   await removeStaging(root);
   if (settled.outcome === "finished") await log.commit(entry);
   if (settled.outcome === "reversed") await log.abort(entry);
-  if (settled.outcome === "mixed") {
-    const runs = [...entry.added, ...entry.removed];
-    await store.amendAll(runs.map(([id]) => ({ id, change: (record) => withWarning(record, settled.message) })));
-    await log.abortKeepingCopies(entry);
-  }
+  if (settled.outcome === "mixed") await log.abortKeepingCopies(entry, settled.message);
   return settled;
 }
 
 async function settleChange(entry: LogEntry, copies: string): Promise<Settled> {
   const { commonDir, change } = entry;
+  if (change.kind === "mixed") return { outcome: "mixed", message: change.message };
   if (change.kind === "preparing" || !existsSync(commonDir)) return { outcome: "reversed" };
   if (change.kind === "branch") {
     const hasMoved = (await commitsIn(sharedGit({ commonDir }), change.ref, [change.tip])).size > 0;

@@ -1,7 +1,9 @@
 import { spawnSync } from "node:child_process";
-import { existsSync, rmSync } from "node:fs";
+import { existsSync, mkdirSync, rmSync } from "node:fs";
+import { join } from "node:path";
 import { expect } from "chai";
 import { ApplyLog } from "../../../lib/store/applies/apply-log.ts";
+import { settlePending } from "../../../lib/store/applies/settle-apply.ts";
 import { prune } from "../../../lib/store/prune.ts";
 import { RunStore } from "../../../lib/store/run-store.ts";
 import { rejection } from "../../support/hooks.js";
@@ -47,5 +49,23 @@ describe("a killed apply that cannot be settled", () => {
     expect(existsSync(elsewhere)).to.equal(true);
     await abandonIn(t.world.cwd);
     expect((await rejection(run())).message).to.contain(`${t.world.cwd} could not be finished or reversed`);
+  });
+
+  it("keeps the copies that its warning names, if settling it is cut short too", async () => {
+    const store = new RunStore(t.world.path("agent/subagents"));
+    const root = t.world.path("edited");
+    const log = new ApplyLog(store, root);
+    const entry = await log.begin({ root, commonDir: t.world.path("project/.git"), prefix: "" });
+    const message = `The earlier versions are in ${log.copiesOf(entry.id)}.`;
+    // A folder in the entry's place stops the last step, as a kill would.
+    const obstacle = join(log.folder, `${entry.id}.json`);
+    mkdirSync(obstacle);
+    await rejection(log.abortKeepingCopies(entry, message));
+    rmSync(obstacle, { recursive: true });
+
+    const settled = await settlePending(store, root).finally(() => store.dispose());
+    expect(existsSync(log.copiesOf(entry.id)), "the copies exist").to.equal(true);
+    expect(settled).to.eql({ outcome: "mixed", message });
+    expect(await log.pending()).to.equal(undefined);
   });
 });
