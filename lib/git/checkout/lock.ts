@@ -29,17 +29,18 @@ interface Waiting {
 }
 
 /** The file in a lock, as a waiting process finds it. */
-interface Holder {
-  file: string;
-  /** Absent if the file cannot be read. */
-  owner?: Owner;
-  touchedAt?: number;
-}
+type Holder = { file: string; touchedAt: number | undefined } & (
+  | { kind: "named"; owner: Owner }
+  /** The file is whole before it enters the lock, so only something like a power cut leaves it naming nobody. */
+  | { kind: "damaged" }
+  /** This proves nothing about its owner. It may be another user's, or this process may have too many files open. */
+  | { kind: "unreadable" }
+);
 
 /**
  * Lets one process at a time change a checkout, whichever store it uses. The lock is a folder in the checkout's git
  * directory, with a file that names its owner. It is taken by renaming a new folder onto it, which fails unless it is
- * empty or absent. A waiting process removes the file only if its owner is dead or it cannot be read.
+ * empty or absent. A waiting process removes the file only if its owner is dead or it is damaged.
  */
 export async function withCheckoutLock<T>(checkout: Checkout, waiting: Waiting, work: () => Promise<T>): Promise<T> {
   const gitDir = await gitDirectoryOf(checkout);
@@ -77,7 +78,7 @@ async function acquire(lock: string, draft: string, { signal, onWait }: Waiting)
   let lastSign: { text: string; seenAt: number } | undefined;
   while (!(await tryToTake(lock, draft))) {
     const holder = await holderOf(lock);
-    if (holder && (!holder.owner || (await isDead(holder.owner)))) await rm(holder.file, { force: true });
+    if (holder && (await isAbandoned(holder))) await rm(holder.file, { force: true });
     // Windows will not rename onto a folder, even an empty one. Removing it fails while the lock is held.
     await rmdir(lock).catch(() => sleep(POLL_MS));
     signal?.throwIfAborted();
@@ -86,7 +87,7 @@ async function acquire(lock: string, draft: string, { signal, onWait }: Waiting)
     const signOfLife = `${holder?.file} ${holder?.touchedAt}`;
     if (signOfLife !== lastSign?.text) lastSign = { text: signOfLife, seenAt: performance.now() };
     if (performance.now() - lastSign.seenAt > LONGEST_SILENCE_MS) {
-      const who = holder?.owner ? describeOwner(holder.owner) : "another process";
+      const who = holder?.kind === "named" ? describeOwner(holder.owner) : "another process";
       throw new SubagentError(
         "WORKTREE_FAILED",
         `${who} is applying changes here, and has shown no sign of life for two minutes. Wait for it, or if it has ended, delete ${lock}.`,
@@ -110,7 +111,13 @@ async function holderOf(lock: string): Promise<Holder | undefined> {
   const [token] = (await readdir(lock).catch(ignore)) ?? [];
   if (!token) return undefined;
   const file = join(lock, token);
-  const [text, stats] = await Promise.all([readFile(file, "utf8"), stat(file)]).catch(() => []);
-  const { success, output } = v.safeParse(StoredOwner, text);
-  return { file, owner: success ? output : undefined, touchedAt: stats?.mtimeMs };
+  const touchedAt = (await stat(file).catch(ignore))?.mtimeMs;
+  const text = await readFile(file, "utf8").catch(ignore);
+  if (text === undefined) return { kind: "unreadable", file, touchedAt };
+  const { success, output: owner } = v.safeParse(StoredOwner, text);
+  return success ? { kind: "named", owner, file, touchedAt } : { kind: "damaged", file, touchedAt };
+}
+
+async function isAbandoned(holder: Holder): Promise<boolean> {
+  return holder.kind === "named" ? isDead(holder.owner) : holder.kind === "damaged";
 }
