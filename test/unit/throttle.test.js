@@ -20,4 +20,13 @@ describe("a batch's throttle", () => {
     }
     expect(widths).to.eql([16, 8, 10, 12, 15, 16]);
   });
+
+  it("sends again after it was closed during a pause", async () => {
+    const throttle = new Throttle(1);
+    await throttle.send(async () => REFUSAL, new AbortController().signal);
+    throttle.close();
+    const answer = throttle.send(async () => ANSWER, AbortSignal.timeout(10_000));
+    expect(throttle.isSlowed).to.equal(true);
+    expect(await answer).to.equal(ANSWER);
+  });
 });

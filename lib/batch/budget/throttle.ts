@@ -34,11 +34,13 @@ export class Throttle {
   }
 
   get isSlowed(): boolean {
-    return this.#window < this.#widest || this.#cancelPause !== undefined;
+    return this.#window < this.#widest || this.#requests.isPaused;
   }
 
   /** Sends when there is room. If the provider says to wait, everybody does, and the caller should then send again. */
   async send(sendRequest: () => Promise<ModelResponse>, signal: AbortSignal): Promise<ModelResponse> {
+    const wasClosedInPause = this.#requests.isPaused && !this.#cancelPause;
+    if (wasClosedInPause) this.#resumeAfter(Math.max(0, this.#pausedUntil - performance.now()));
     const release = await acquire(this.#requests, signal);
     if (!release) throw signal.reason;
     try {
@@ -56,8 +58,10 @@ export class Throttle {
     }
   }
 
+  /** Stops a pause's timer from keeping the process alive. A later request still waits for the rest of the pause. */
   close(): void {
     this.#cancelPause?.();
+    this.#cancelPause = undefined;
   }
 
   #speedUp(): void {
@@ -84,8 +88,12 @@ export class Throttle {
     this.#pausedUntil = performance.now() + pauseMs;
     this.#requests.pause();
     this.#onPause?.(pauseMs);
+    this.#resumeAfter(pauseMs);
+  }
+
+  #resumeAfter(ms: number): void {
     this.#cancelPause?.();
-    this.#cancelPause = after(pauseMs, () => {
+    this.#cancelPause = after(ms, () => {
       this.#cancelPause = undefined;
       this.#requests.start();
     });
