@@ -113,26 +113,32 @@ async function unappliedPartOf(
   return { base, includes };
 }
 
-/** Resolves to whether the repair gave the submission a new version. */
-export async function addRepair(submission: Submission, repair: RunRecord, context: MergeContext): Promise<boolean> {
+/** Only a usable repair gives the submission a new version. `heldBackRepair` says why one is held back. */
+type RepairVerdict = "usable" | "unsaved" | "conflicted" | "heldBack";
+
+export async function addRepair(
+  submission: Submission,
+  repair: RunRecord,
+  context: MergeContext,
+): Promise<RepairVerdict> {
   const { git, options } = context;
   const { run } = submission;
   submission.repairs.push(repair);
   const isSaved = repair.state === "completed" && !repair.wasDiscarded && !repair.worktree;
-  const wouldLeak = repair.changes?.credentialIn || (options.branch && repair.checkout?.keptOffBranch);
-  if (!isSaved || wouldLeak) return false;
+  if (!isSaved) return "unsaved";
+  if (leakIn(repair, context)) return "heldBack";
 
   // A repair that kept no changes has found that the others' already do its task.
   const noChange = { base: run.checkout.base, saved: run.checkout.base };
   const { base, saved } = hasChanges(repair) ? repair.checkout : noChange;
   const ownMarkers = await addedMarkers(git, run.checkout.base, run.checkout.saved);
   const leftConflicts = (await addedMarkers(git, base, saved)) > ownMarkers;
-  if (leftConflicts) return false;
+  if (leftConflicts) return "conflicted";
 
   submission.flags.set(repair.id, await flagsOf(repair, options.verify || run.verifiedBy));
-  if (unacceptedFlags(submission, repair.id, context).length > 0) return false;
+  if (unacceptedFlags(submission, repair.id, context).length > 0) return "heldBack";
   submission.versions.unshift(await versionOf(git, repair, base, saved));
-  return true;
+  return "usable";
 }
 
 /** The paths that any of its versions changes. */
@@ -146,13 +152,24 @@ export function flagsIn(submission: Submission, by: RunRecord = submission.run):
   return flags?.length ? { flags } : {};
 }
 
-/** Why the submission's latest repair was not used, if that is for its flags or a credential. */
+/** Why the submission's latest repair waits for the user, if it does. Another would start from it, and be no better. */
 export function heldBackRepair(submission: Submission, context: MergeContext): string | undefined {
   const repair = submission.repairs.at(-1);
-  if (repair?.changes?.credentialIn) return `it has a credential in ${listed(repair.changes.credentialIn)}`;
-  const flags = repair ? unacceptedFlags(submission, repair.id, context) : [];
+  if (repair?.state !== "completed") return undefined;
+  const redo = `To have it done again, continue run ${shortId(submission.run.id)} first`;
+  const leak = leakIn(repair, context);
+  if (leak) return `${leak}. ${redo}`;
+  const flags = unacceptedFlags(submission, repair.id, context);
   if (flags.length === 0) return undefined;
-  return `it is flagged, as it may weaken the check: ${flagsText(flags)}. To apply it, add --include-flagged, or name the repair by its ID`;
+  return `it is flagged, as it may weaken the check: ${flagsText(flags)}. To apply it, add --include-flagged, or name the repair by its ID. ${redo}`;
+}
+
+/** A phrase for what the repair would give away if it were applied. */
+function leakIn({ changes, checkout: worktree }: RunRecord, { options }: MergeContext): string | undefined {
+  if (changes?.credentialIn) return `it has a credential in ${listed(changes.credentialIn)}`;
+  if (options.branch && worktree?.keptOffBranch)
+    return `it would put your ignored ${listed(worktree.keptOffBranch)} on the branch`;
+  return undefined;
 }
 
 /** A repair contains its run's changes, so it also has the flags that were accepted with that run. */

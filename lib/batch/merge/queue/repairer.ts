@@ -11,7 +11,7 @@ import { messageOf } from "../../../shared/errors.ts";
 import { plain } from "../../../shared/text/plain.ts";
 import type { TaskExecution } from "../../task-runner.ts";
 import { hasChanges, type MergeContext } from "../context.ts";
-import { addRepair, pathsOf, type Submission, versionOf } from "../submission.ts";
+import { addRepair, heldBackRepair, pathsOf, type Submission, versionOf } from "../submission.ts";
 import { type Checks, type Command, directoryOf } from "./checks.ts";
 import type { MergeQueue, Rejection } from "./queue.ts";
 import { repairCommand } from "./repair-command.ts";
@@ -64,10 +64,7 @@ export class Repairer {
     try {
       for (;;) {
         const due = [...queue.rejected]
-          .filter(
-            ([submission, rejection]) =>
-              this.#repairCountOf(submission) < MOST_REPAIRS && mayRepair(submission, rejection),
-          )
+          .filter(([submission, rejection]) => this.#isWorthRepairing(submission) && mayRepair(submission, rejection))
           .map(([submission, rejection]) => ({ submission, rejection, queue }));
         if (due.length === 0) return;
         await queue.add(await this.#repairWave(withoutOverlaps(due), queue));
@@ -117,11 +114,14 @@ export class Repairer {
     const { record } = await store.find(id);
     this.costs.set(submission, (this.costs.get(submission) ?? 0) + record.progress.accounting.cost);
 
-    const isUsable = await addRepair(submission, record, this.#context);
-    if (isUsable) return { next: "mergeAgain" };
+    const verdict = await addRepair(submission, record, this.#context);
+    if (verdict === "usable") return { next: "mergeAgain" };
+    if (verdict === "conflicted") return { next: "repairAgain", setback: "it left conflict markers" };
+    if (verdict === "heldBack") return giveUp("it is held back");
     // A repair that failed has had its own retries and verify rounds.
     if (outcome?.state !== "completed") return giveUp(outcome?.error?.message ?? "it was stopped");
-    return { next: "repairAgain", setback: "it left conflict markers" };
+    if (record.worktree) return giveUp(`its work could not be saved, and is in ${record.worktree.path}`);
+    return giveUp("it was discarded");
   }
 
   /** Undefined if the conflict has gone, so that there is nothing to repair. */
@@ -178,6 +178,10 @@ export class Repairer {
     if (stored?.read())
       await stored.putClaim(repairId, { runId: repairId, prompt: "", options: "", earlierCost: 0, earlierTokens: 0 });
     return { id: repairId, resumes: false };
+  }
+
+  #isWorthRepairing(submission: Submission): boolean {
+    return this.#repairCountOf(submission) < MOST_REPAIRS && !heldBackRepair(submission, this.#context);
   }
 
   #repairCountOf(submission: Submission): number {
