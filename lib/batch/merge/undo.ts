@@ -31,7 +31,13 @@ interface Undo<Kind extends InFiles = InFiles> {
 export async function undoApplies(runs: ChangedRun[], context: MergeContext): Promise<Resolutions> {
   const { git, log, signal, options, target } = context;
   const branch = await currentBranch(git);
-  const undos = runs.map((run) => ({ run, place: placeToUndo(run, target.root, branch) }));
+  const undos: Undo[] = [];
+  const elsewhere: Resolutions = new Map();
+  for (const run of runs) {
+    const place = placeToUndo(run, target.root, branch);
+    if (place) undos.push({ run, place });
+    else elsewhere.set(run.id, onlyElsewhere(run, target.root));
+  }
   const reversible = undos.filter(isReversible).toReversed().sort(latestFirst);
   const unreadable: Resolutions = new Map();
   const submissions = await reversalsOf(reversible, unreadable, git);
@@ -45,7 +51,7 @@ export async function undoApplies(runs: ChangedRun[], context: MergeContext): Pr
         const tree = await queue.merger.tree();
         const resolutions = resolutionsOfReversals(reversible, queue, branch);
         await addUnwritten(resolutions, undos, { branch, after: new Presence(context, tree) }, context);
-        return { queue, tree, resolutions: new Map([...resolutions, ...unreadable]) };
+        return { queue, tree, resolutions: new Map([...resolutions, ...unreadable, ...elsewhere]) };
       },
       dependsOnAllFiles: false,
       originals: await originalsIn(log, new Set(reversible.map(({ place }) => place.entry))),
@@ -78,9 +84,16 @@ function reversalsOf(undos: Undo<Written>[], unreadable: Resolutions, git: Git):
 }
 
 /** The latest apply in this checkout, and preferably on this branch. */
-function placeToUndo(run: ChangedRun, root: string, branch: string | undefined): InFiles {
+function placeToUndo(run: ChangedRun, root: string, branch: string | undefined): InFiles | undefined {
   const here = inFiles(run).filter((place) => place.root === root);
-  return here.findLast((place) => place.branch === branch) ?? (here.at(-1) as InFiles);
+  return here.findLast((place) => place.branch === branch) ?? here.at(-1);
+}
+
+/** The checkout was chosen before the wait for its lock, so another command may have undone the run there meanwhile. */
+function onlyElsewhere(run: ChangedRun, root: string): Resolution {
+  const others = listed([...new Set(inFiles(run).map((place) => place.root))]);
+  const reason = `It is no longer applied in ${root}. To undo it in ${others} too, run the command again.`;
+  return { outcome: "skipped", reason };
 }
 
 /** Whether an apply wrote the run's changes by themselves. Only those are merged back out. */

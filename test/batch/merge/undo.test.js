@@ -32,6 +32,17 @@ describe("undo", () => {
     expect(["limit", "a", "b"].map(t.read)).to.eql(["20\n", false, "mine\n"]);
   });
 
+  it("leaves a second checkout alone when two undos race for the first", async () => {
+    t.world.git("clone", "--quiet", ".", "../second");
+    const ids = await t.batch(["echo 20 > limit"], {});
+    await t.apply(ids, { into: t.world.path("second") });
+    await t.apply(ids);
+    const both = (await Promise.all([t.manager.undo({ ids }), t.manager.undo({ ids })])).flat();
+    expect(outcomesOf(both), JSON.stringify(both)).to.have.members(["undone", "skipped"]);
+    expect(both.find(({ outcome }) => outcome === "skipped").reason).to.contain(t.world.path("second"));
+    expect([t.read("limit"), t.world.read("second/limit")]).to.eql(["10\n", "20\n"]);
+  });
+
   it("is reversed after a kill, and can be repeated", async () => {
     const [id] = await t.batch(["echo 20 > limit; echo 1 >> log"], {});
     await t.apply([id]);
