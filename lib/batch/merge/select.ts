@@ -6,9 +6,9 @@ import { answerCommand } from "../../domain/notices.ts";
 import type { RunRecord } from "../../domain/record.ts";
 import { isGone } from "../../git/layout.ts";
 import { findRepository } from "../../git/repository.ts";
+import { callingRun } from "../../runs/service/calling-run.ts";
 import { conversationIds } from "../../runs/service/earlier-work.ts";
 import { ignore, SubagentError } from "../../shared/errors.ts";
-import { RUN_MARKER } from "../../shared/process-id.ts";
 import { refuseIfUnsettled, type Unsettled } from "../../store/applies/settle-apply.ts";
 import type { RunStore } from "../../store/run-store.ts";
 import { hasChanges, type MergeRequest } from "./context.ts";
@@ -60,7 +60,7 @@ async function readRun(id: string, request: MergeRequest): Promise<RunRecord> {
   const { store } = request;
   const { record } = await store.findReleased(id);
   if (record.repairs) return readRun(record.repairs, request);
-  const subagent = await callingSubagent(store);
+  const subagent = await callingRun(store);
   if (subagent) await refuseUnlessAllowed(subagent, record, request);
   const batch = await batchOf(store, record);
   return withLiveRoot({ ...record, batch }, subagent && process.cwd());
@@ -103,13 +103,6 @@ function foregoneUndo(record: RunRecord, { into }: MergeRequest): Resolution | u
   if (changeState === "discarded") return refused("Its discarded work had not been saved, and cannot be brought back.");
   if (changeState !== "committed") return { outcome: "unchanged" };
   return { outcome: "skipped", reason: "Its changes are on a branch, which git can delete." };
-}
-
-/** The run whose shell is calling, if this store has it. */
-async function callingSubagent(store: RunStore): Promise<RunRecord | undefined> {
-  const id = process.env[RUN_MARKER];
-  const [caller] = id ? await findRecords([id], store) : [];
-  return caller;
 }
 
 /** A subagent may act only on the changes of its own child runs, and only in its own files. */

@@ -1,5 +1,4 @@
 import { once } from "node:events";
-import { existsSync } from "node:fs";
 import type { Parent } from "../../domain/parent.ts";
 import type { PermissionChecker, Restrictions } from "../../domain/permissions.ts";
 import type { RunRecord, RunStatus } from "../../domain/record.ts";
@@ -8,6 +7,7 @@ import { agentDirectory, storageDirectory } from "../../pi/agent-directory.ts";
 import type { HeadlessSession } from "../../pi/headless-session.ts";
 import type { OfflinePermissions } from "../../pi/permissions/offline.ts";
 import { Ledger } from "../../runs/ledger.ts";
+import { callingRun } from "../../runs/service/calling-run.ts";
 import type { Manager } from "../../runs/service/manager.ts";
 import { RunAccess, type RunsById } from "../../runs/service/run-access.ts";
 import { ignore, SubagentError } from "../../shared/errors.ts";
@@ -19,7 +19,6 @@ import { CONVERSATION, type Methods } from "../../system/rpc/methods.ts";
 import { Peer } from "../../system/rpc/peer.ts";
 import { checkOffline, checkRemotely } from "../../system/rpc/remote-permissions.ts";
 import { RpcServer } from "../../system/rpc/server.ts";
-import { leaseFolder } from "../../worktrees/slot.ts";
 import { isSandboxed, notInSandbox, ownRuns } from "./sandboxed.ts";
 
 export const EXIT = { ok: 0, failed: 1, usage: 2, interrupted: 130 } as const;
@@ -127,18 +126,7 @@ export class Shell {
 
   /** The subagent whose shell this command is in, if any. */
   async callingRun(): Promise<RunRecord | undefined> {
-    const id = process.env[RUN_MARKER];
-    if (!id) return undefined;
-    const access = await this.access();
-    // The code under test is a subagent's, and no run's limits would bind what it started.
-    if (existsSync(leaseFolder(access.store.folders.root, id)))
-      throw new SubagentError("AGENT_FAILED", "A verify command may not start or control runs. Run this yourself.");
-    // The run is unknown if a script uses a different store. Other errors propagate, or a subagent could pass as the
-    // user.
-    const unlessUnknown = (error: SubagentError): undefined => {
-      if (error.code !== "RUN_NOT_FOUND") throw error;
-    };
-    return (await access.find(id).catch(unlessUnknown))?.record;
+    return process.env[RUN_MARKER] ? callingRun((await this.access()).store) : undefined;
   }
 
   /** Throws if a subagent is running this command. Use it for actions that only the user may take. */

@@ -94,8 +94,11 @@ describe("the test of a merged result", () => {
   it("does not let the code under test act as the user", async () => {
     const run = await runIn("", "touch a");
     const log = t.world.path("log");
-    await apply([run], { verify: `subagents stop ${run.id} 2> ${log}; true` });
-    expect(t.world.read("log")).to.contain("A verify command may not start or control runs");
+    const other = await runIn("", "touch b");
+    const verify = `for verb in stop apply discard undo; do subagents $verb ${other.id}; done 2> ${log}; true`;
+    await apply([run], { verify });
+    const said = t.world.read("log");
+    expect(said.match(/A verify command may not start or control runs/g), said).to.have.length(4);
   });
 
   it("is cleaned up by the next manager after a kill", async () => {
