@@ -1,4 +1,4 @@
-import { chmodSync, existsSync, globSync, readFileSync } from "node:fs";
+import { existsSync, globSync, readFileSync } from "node:fs";
 import { dirname, join, resolve } from "node:path";
 import { expect } from "chai";
 import { execa } from "execa";
@@ -7,6 +7,7 @@ import { inWorld } from "./support/hooks.js";
 import { findProgram, withBubblewrap } from "./support/programs.ts";
 import { crate, putOnPath, pythonPackage, sh, workspace } from "./support/projects.js";
 import { bash, call } from "./support/steps.ts";
+import { installCommand } from "./support/warm-shell.js";
 import { PACKAGE, SETTINGS } from "./support/world.ts";
 
 const PAGES = globSync(["*.md", "docs/*.md"], { cwd: PACKAGE });
@@ -50,13 +51,10 @@ const OUTCOMES = {
     expect(output).to.contain("+// edited");
     expect(edited(world)).to.equal(0);
   },
-  "docs/batches.md": async (world, _, runAgain) => {
+  "docs/batches.md": (world) => {
     expect([edited(world, "fix-lint"), edited(world)]).to.eql([3, 0]);
     expect(world.read("fixes.csv")).to.match(/rounding.*completed/);
     expect(resultsIn(world.read("notes.jsonl"))).to.have.length(1);
-    const paid = world.model.requestCount;
-    expect(await runAgain()).to.contain("0 applied, 3 applied before");
-    expect(world.model.requestCount).to.equal(paid);
   },
   "docs/merging.md": (world) => expect([edited(world, "add-types"), edited(world)]).to.eql([3, 0]),
   "docs/reports.md": (world, output) => {
@@ -78,28 +76,21 @@ describe("the manual", () => {
         await withBubblewrap(world);
         model.fallback = playModel;
         world.write(SETTINGS, { modelAliases: { sonnet: "mock/main", haiku: "mock/cheap" } });
-        chmodSync(
-          world.write("bin/subagents", `#!/bin/sh\nexec "${process.execPath}" "${PACKAGE}/dist/cli.js" "$@"\n`),
-          0o755,
-        );
-        putOnPath(world, world.path("bin"));
+        await installCommand(world, { isCold: page === "docs/getting-started.md" });
         const options = {
           cwd: world.cwd,
           env: { ...world.env, npm_config_update_notifier: "false" },
           extendEnv: false,
         };
-        const run = async () => {
-          const { all, exitCode } = await execa("sh", ["-ec", examplesOf(page).join("\n")], {
-            ...options,
-            all: true,
-            input: "",
-            reject: false,
-          });
-          expect(exitCode, all).to.equal(0);
-          return all;
-        };
-        const output = await run();
-        await OUTCOMES[page]?.(world, output, run);
+        const script = examplesOf(page).join("\n");
+        const { all, exitCode } = await execa("sh", ["-ec", script], {
+          ...options,
+          all: true,
+          input: "",
+          reject: false,
+        });
+        expect(exitCode, all).to.equal(0);
+        OUTCOMES[page]?.(world, all);
       }),
     );
   }

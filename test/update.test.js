@@ -1,7 +1,7 @@
 import { readFileSync, symlinkSync } from "node:fs";
 import { dirname, join } from "node:path";
 import { expect } from "chai";
-import { cli, jsonLines, resultsIn } from "./support/cli.ts";
+import { coldCli, jsonLines, resultsIn } from "./support/cli.ts";
 import { inWorld } from "./support/hooks.js";
 import { latch } from "./support/steps.ts";
 import { PI_CLI, POOL_SETTINGS } from "./support/world.ts";
@@ -52,7 +52,7 @@ describe("when Pi is updated in place", () => {
       const steps = [latch("a"), latch("b")];
       const scripts = [...steps, "c"].map((step) => model.script(step));
       world.write("project/tasks.jsonl", jsonLines(scripts.map(({ prompt }) => ({ prompt }))));
-      const batch = () => cli(world, ["batch", "tasks.jsonl", "--out", "out.jsonl", "--concurrency", "2"]);
+      const batch = () => coldCli(world, ["batch", "tasks.jsonl", "--out", "out.jsonl", "--concurrency", "2"]);
       const values = () => resultsIn(world.read("project/out.jsonl")).map(({ value }) => value);
 
       const first = batch();

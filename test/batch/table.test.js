@@ -1,3 +1,4 @@
+import { once } from "node:events";
 import { expect } from "chai";
 import Papa from "papaparse";
 import { readBatch } from "../../lib/batch/input/read-file.ts";
@@ -53,7 +54,7 @@ describe("a batch's spreadsheet", () => {
     const batch = (...flags) =>
       cli(world, ["batch", "-", "--lines", "--prompt", "Say {{line}}", ...flags], { input: "slow\né\n" });
     const first = batch("--csv", "../table.csv");
-    await Promise.all([slow.request(), first.iterable().next()]);
+    await Promise.all([slow.request(), once(first.stdout, "data")]);
     first.kill("SIGINT");
     await first;
     const [header, quick] = ["\uFEFFline,state,value,error,cost\r\n", `é,completed,"'=early",,0.00012\r\n`];

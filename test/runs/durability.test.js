@@ -83,7 +83,10 @@ describe("a task that is killed", () => {
       const touch = (n) => `touch made "$HOME/began-${n}"; sleep 60`;
       const scripts = [0, 1].map((n) => model.script(inOrder(bash(touch(n)), "afresh"), bash("true"), "over budget"));
       world.write(POOL_SETTINGS, { budget: { maxTurns: 2 } });
-      world.write("tasks.jsonl", jsonLines(scripts.map(({ prompt }) => ({ prompt, worktree: "work" }))));
+      world.write(
+        "tasks.jsonl",
+        jsonLines(scripts.map(({ prompt }, n) => ({ prompt, label: `${n}`, worktree: "work" }))),
+      );
       const first = cli(world, COMMAND);
       await eventually(() => [0, 1].every((n) => existsSync(world.path(`began-${n}`))));
       first.kill("SIGINT");

@@ -1,5 +1,6 @@
 import { embed } from "./library.ts";
 import { bash, echoTool } from "./steps.ts";
+import { shareWorkers } from "./warm-workers.js";
 import { POOL_SETTINGS, World } from "./world.ts";
 
 export const COMMIT = "git -c user.name=a -c user.email=a@example.invalid commit -q";
@@ -17,7 +18,9 @@ export function withRepository(receive) {
     const extensionContext = Object.create(shared.context.extensionContext, { cwd: { value: cwd } });
     return shared.manager.run({ prompt, worktree: name, mode: "foreground" }, { extensionContext });
   };
+  let stopSharing;
   before(async () => {
+    stopSharing = shareWorkers();
     shared.world = await World.create();
     await restart();
   });
@@ -26,11 +29,10 @@ export function withRepository(receive) {
     for (const name of ["GIT_DIR", "GIT_INDEX_FILE"]) delete process.env[name];
     process.env.PATH = PATH;
     for (const path of ["project", POOL_SETTINGS, ".gitconfig"]) world.remove(path);
-    world.write("project/README.md", "A sample project.\n");
-    world.git("init", "--quiet", "--initial-branch=main");
-    world.commit();
+    world.createProject();
   });
   after(async () => {
+    stopSharing();
     await shared.manager.dispose();
     await shared.world.close();
   });

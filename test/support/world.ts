@@ -1,4 +1,4 @@
-import { execFileSync } from "node:child_process";
+import { execFileSync, execSync } from "node:child_process";
 import { mkdirSync, mkdtempSync, readFileSync, realpathSync, rmSync, writeFileSync } from "node:fs";
 import { tmpdir } from "node:os";
 import { dirname, join, resolve } from "node:path";
@@ -15,6 +15,9 @@ export const POOL_SETTINGS = "agent/pi-subagent-pool.json";
 export const ROLES = "agent/pi-extensible-workflows/roles";
 /** Dollars for a million tokens. */
 export const PRICES = { input: 1, output: 2, cacheRead: 0, cacheWrite: 0 };
+
+const IDENTITY = ["-c", "user.name=Sample", "-c", "user.email=sample@example.invalid"];
+const COMMIT_ALL = `git add --all && git ${IDENTITY.join(" ")} commit --quiet --message=Sample`;
 
 export interface PiOptions {
   args?: string[];
@@ -55,10 +58,14 @@ export class World {
       providers: { mock: { baseUrl: world.model.url, api: "openai-completions", apiKey: "stored-key", models } },
     });
     world.write("agent/settings.json", { defaultProvider: "mock", defaultModel: "main", retry: { enabled: false } });
-    world.write("project/README.md", "A sample project.\n");
-    world.git("init", "--quiet", "--initial-branch=main");
-    world.commit();
+    world.createProject();
     return world;
+  }
+
+  /** A repository with one commit. It takes one shell, since each start of a program from this large process is slow. */
+  createProject(): void {
+    this.write("project/README.md", "A sample project.\n");
+    this.#shell(`git init --quiet --initial-branch=main && ${COMMIT_ALL}`);
   }
 
   path(...parts: string[]): string {
@@ -88,8 +95,7 @@ export class World {
   }
 
   git(...args: string[]): string {
-    const identity = ["-c", "user.name=Sample", "-c", "user.email=sample@example.invalid"];
-    return execFileSync("git", [...identity, ...args], {
+    return execFileSync("git", [...IDENTITY, ...args], {
       cwd: this.cwd,
       env: this.env,
       encoding: "utf8",
@@ -98,8 +104,11 @@ export class World {
   }
 
   commit(): void {
-    this.git("add", "--all");
-    this.git("commit", "--quiet", "--message=Sample");
+    this.#shell(COMMIT_ALL);
+  }
+
+  #shell(script: string): void {
+    execSync(script, { cwd: this.cwd, env: this.env, stdio: "pipe" });
   }
 
   /** Pi's arguments in any mode. */

@@ -1,5 +1,5 @@
 import { expect } from "chai";
-import { cli, jsonLines } from "../../support/cli.ts";
+import { coldCli, jsonLines } from "../../support/cli.ts";
 import { withRepository } from "../../support/repository.js";
 import { never } from "../../support/steps.ts";
 
@@ -13,9 +13,9 @@ describe("the commands that run no model and no test", () => {
     const pi = { name: "@earendil-works/pi-coding-agent", version: "1.10.0", type: "module" };
     world.write("broken-pi/dist/index.js", 'throw new Error("Pi was loaded");');
     const env = { ...world.env, PI_SUBAGENTS_PI: world.write("broken-pi/package.json", pi) };
-    const run = async (...args) => (await cli(world, args, { env })).stderr;
+    const run = async (...args) => (await coldCli(world, args, { env })).stderr;
     const output = async (...args) => {
-      const { exitCode, stdout, stderr } = await cli(world, args, { env });
+      const { exitCode, stdout, stderr } = await coldCli(world, args, { env });
       expect(exitCode, stderr).to.equal(0);
       return stdout;
     };

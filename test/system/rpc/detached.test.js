@@ -1,3 +1,4 @@
+import { createInterface } from "node:readline";
 import { expect } from "chai";
 import { cli } from "../../support/cli.ts";
 import { inWorld } from "../../support/hooks.js";
@@ -145,7 +146,7 @@ describe("a detached run", () => {
       expect((await json(world, "wait", "--any", id, quick.id)).map(({ value }) => value)).to.eql(["quick"]);
       expect(await cli(world, ["wait", id, "--timeout-ms", "1", "--json"])).to.include({ exitCode: 1, stdout: "[]" });
       const follow = cli(world, ["transcript", id, "--follow"]);
-      for await (const line of follow.iterable({ preserveNewlines: false }))
+      for await (const line of createInterface(follow.stdout))
         if (line.includes("↳ early")) await json(world, "stop", id);
       expect((await json(world, "list", "--state", "stopped", "--here")).map((run) => run.id)).to.eql([id]);
     }),
