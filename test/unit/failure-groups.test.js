@@ -1,5 +1,5 @@
 import { expect } from "chai";
-import { groupFailures } from "../../lib/batch/report/failures.ts";
+import { groupFailures } from "../../lib/batch/report/analyse.ts";
 import { reasonOf } from "../../lib/batch/report/reason.ts";
 import { endings } from "../../lib/shared/endings.ts";
 import { migrateRecord } from "../../lib/store/database/migrate.ts";

@@ -1,6 +1,6 @@
-import type { AgentSession, ToolDefinition } from "@earendil-works/pi-coding-agent";
+import type { AgentSession, ExtensionUIContext, ToolDefinition } from "@earendil-works/pi-coding-agent";
 import { compileAll, parentHasTool, type Selector } from "../../lib/shared/input/selector.ts";
-import { notifyOver } from "../../lib/shared/pi/dialogs.ts";
+import { dialogsOver, keyOf, notifyOver } from "../../lib/shared/pi/dialogs.ts";
 import type { Sdk } from "../../lib/shared/pi/sdk.ts";
 import { readPiSettings } from "../../lib/shared/pi/settings.ts";
 import { configureHttp } from "../../lib/shared/pi/start-up.ts";
@@ -12,12 +12,12 @@ import { NEEDS_INPUT_INSTRUCTION } from "./conversation/needs-input.ts";
 import { limitRepeatedFailures } from "./conversation/repeated-failures.ts";
 import { openTranscript, type ResumePoint } from "./conversation/resume.ts";
 import type { Submissions } from "./conversation/submissions.ts";
-import { relayDialogs } from "./dialogs.ts";
 import { warnOfBackgroundJobs } from "./guards/background-jobs.ts";
 import { reportFileReads } from "./guards/file-reads.ts";
 import { guardFileTools } from "./guards/file-tools.ts";
 import { GIT_INSTRUCTION } from "./guards/git-reads.ts";
-import { checkWithParent, type Decisions, type OwnExtensions } from "./guards/permissions.ts";
+import type { Decisions } from "./guards/permissions.ts";
+import { checkWithParent, type OwnExtensions } from "./guards/permissions.ts";
 import { confineShellTools, explainRefusals } from "./guards/sandbox.ts";
 import { checkInternals, onOwnNotice } from "./pi-internals.ts";
 import { toolsWithheld } from "./resources/extensions.ts";
@@ -148,4 +148,18 @@ export function startExtensions(
     uiContext: hasUI ? relayDialogs(session.extensionRunner.getUIContext(), link, decisions) : undefined,
     onError: ({ extensionPath, event, error }) => link.warn(`Extension ${extensionPath} failed in ${event}: ${error}`),
   });
+}
+
+/** Passes an extension's questions to the user, and its warnings to the run. Everything else stays silent. */
+function relayDialogs(silent: ExtensionUIContext, link: HostLink, decisions: Decisions): ExtensionUIContext {
+  return {
+    ...silent,
+    ...dialogsOver(async (wording, options) => {
+      // The user may have answered the parent's copy of the same extension a moment ago.
+      const known = [...decisions.values()].map(({ answers }) => answers?.[keyOf(wording)]).findLast(Boolean);
+      if (known) return known.answer;
+      return link.call(options?.signal, (callId) => link.host.ask({ ...wording, callId, timeout: options?.timeout }));
+    }),
+    notify: notifyOver((text) => link.warn(text)),
+  };
 }

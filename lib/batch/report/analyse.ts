@@ -1,10 +1,11 @@
 import type { Amount } from "../../domain/batch.ts";
 import { linesChanged } from "../../git/patch.ts";
-import { groupFailures } from "./failures.ts";
 import type { CommandContext } from "./next-command.ts";
+import { nextFor } from "./next-command.ts";
 import { sharedFilesOf } from "./overlaps.ts";
+import { generalReasonOf } from "./reason.ts";
 import { groupByStanding } from "./standing.ts";
-import type { Report, TaskFacts } from "./types.ts";
+import type { FailureGroup, Report, TaskFacts } from "./types.ts";
 
 const SCRATCH_FILE = /(\.(orig|bak|backup|rej|tmp|old|sw[op])|~|(^|\/)nohup\.out)$/;
 /** An outlier is this many times the median, and above the upper quartile by three times the interquartile range. */
@@ -92,4 +93,20 @@ function outliersOf(tasks: TaskFacts[], measure: (task: TaskFacts) => number): R
   const limit = Math.max(OUTLIER_FACTOR * typical, upper + OUTLIER_FACTOR * (upper - lower));
   const far = measured.length < FEWEST_FOR_OUTLIERS ? [] : measured.filter(({ value }) => value > limit);
   return { typical, keys: far.reverse().map(({ key }) => key) };
+}
+
+export function groupFailures(failed: TaskFacts[], context: CommandContext): FailureGroup[] {
+  const groups = Map.groupBy(failed, (task) => JSON.stringify([task.error?.code, task.cause, generalReasonOf(task)]));
+  return [...groups.values()]
+    .map((group) => {
+      const { key, id, error, reason = "It was stopped." } = group[0] as TaskFacts;
+      return {
+        code: error?.code ?? "STOPPED",
+        reason,
+        keys: group.map((task) => task.key),
+        example: { key, id, message: error?.message ?? reason },
+        next: nextFor(group, context),
+      };
+    })
+    .sort((a, b) => b.keys.length - a.keys.length);
 }

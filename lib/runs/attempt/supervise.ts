@@ -40,8 +40,8 @@ export async function supervise(run: Run, dependencies: RunDependencies): Promis
       // Each attempt ends its own commands, but a worktree's set-up starts commands outside any attempt.
       runCommands: run.plan.repository && commandsOf(run.record),
       folder: run.folder,
-      worktrees: dependencies.worktrees,
-      commit: (step) => store.saveEverywhere({ record: step, value }),
+      pool: dependencies.worktrees,
+      storeRecord: (step) => store.saveEverywhere({ record: step, value }),
     },
   );
   try {

@@ -1,7 +1,9 @@
 import type {
+  Api,
   AssistantMessage,
   AssistantMessageEvent,
   AssistantMessageEventStream,
+  Model,
   ProviderResponse,
   Usage,
 } from "@earendil-works/pi-ai";
@@ -19,7 +21,6 @@ import { StreamMask } from "../../shared/text/secrets.ts";
 import type { Placement } from "../attempt/placement.ts";
 import type { AttemptTimeout } from "../attempt/timeout.ts";
 import type { Run } from "../run.ts";
-import { atCurrentAddress } from "./address.ts";
 import { billOf, isIncomplete, sizeOf } from "./bills.ts";
 import { withCacheKey } from "./cache-key.ts";
 import { DeltaBatcher } from "./deltas.ts";
@@ -261,4 +262,16 @@ export class ModelRelay {
     else if (type.startsWith("text") || type.startsWith("toolcall"))
       this.#run.activity.show({ kind: "text", text: "responding" });
   }
+}
+
+/**
+ * Gives the run's model the address that the registry has for it now. The registry supplies its current key with each
+ * request, so after `models.json` is read again, the address from the plan would get another server's key.
+ */
+function atCurrentAddress(model: Model<Api>, { modelChoice, plan, services }: Run): Model<Api> {
+  const chosen = modelChoice.model;
+  const isChosen = model.provider === chosen.provider && model.id === chosen.id && model.baseUrl === chosen.baseUrl;
+  if (!isChosen || (plan.hasOwnAddress && chosen === plan.session.model)) return model;
+  const current = services.models.find(model.provider, model.id);
+  return current && current.baseUrl !== model.baseUrl ? current : model;
 }

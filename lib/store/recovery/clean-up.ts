@@ -12,9 +12,9 @@ interface CleanUpContext {
   /** The run's folder. */
   folder: string;
   /** Stores the record durably. */
-  commit(record: RunRecord): Promise<void>;
+  storeRecord(record: RunRecord): Promise<void>;
   /** Present when the run's own manager is cleaning up. */
-  worktrees?: WorktreePool;
+  pool?: WorktreePool;
 }
 
 /** Ends a run's commands and finishes its worktree, in its owner or a later manager. Returns the record unowned. */
@@ -44,7 +44,7 @@ async function withSandboxCleanedUp(record: RunRecord): Promise<RunRecord> {
 
 async function withWorktreeFinished(
   record: RunRecord,
-  { folder, commit: storeRecord, worktrees: pool }: CleanUpContext,
+  { folder, storeRecord, pool }: CleanUpContext,
   { isReusable }: { isReusable: boolean },
 ): Promise<RunRecord> {
   try {

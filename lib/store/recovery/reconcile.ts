@@ -80,7 +80,7 @@ async function takeOver(seen: RunRecord, self: Owner, db: Database, folders: Run
   const storeRecord = async (record: RunRecord): Promise<void> => {
     await Promise.all([db.save({ record }), folders.write({ record, value: db.value(seen.id) })]);
   };
-  const context = { runCommands, folder: folders.path(seen.id), commit: storeRecord };
+  const context = { runCommands, folder: folders.path(seen.id), storeRecord };
   const record = await cleanUp({ ...ended, owner: self }, context);
   await storeRecord(record);
   return record;

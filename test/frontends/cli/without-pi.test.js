@@ -28,6 +28,8 @@ describe("the commands that run no model and no test", () => {
     expect(await run("release", live.id)).to.contain("which is alive");
     expect(await output("stop", live.id)).to.contain("stopped");
     expect(await output("report", results)).to.contain("1 completed");
+    expect(await output("show", done.id)).to.contain("completed");
+    expect(await output("transcript", done.id)).to.contain("echo new > made");
     expect(await output("diff", done.id)).to.contain("+new");
     expect(await output("apply", done.id)).to.contain("Applied in");
     expect(await output("undo", done.id)).to.contain("Undone in");

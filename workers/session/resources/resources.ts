@@ -1,5 +1,12 @@
+import { statSync } from "node:fs";
 import { dirname, resolve } from "node:path";
-import type { Extension, ResolvedResource, ResourceLoader, SettingsManager } from "@earendil-works/pi-coding-agent";
+import type {
+  Extension,
+  ResolvedResource,
+  ResourceLoader,
+  SettingsManager,
+  Skill,
+} from "@earendil-works/pi-coding-agent";
 import { SubagentError } from "../../../lib/shared/errors.ts";
 import { compileAll, type Selector } from "../../../lib/shared/input/selector.ts";
 import type { Sdk } from "../../../lib/shared/pi/sdk.ts";
@@ -10,7 +17,6 @@ import type { HostLink } from "../../host-link.ts";
 import type { OwnExtensions } from "../guards/permissions.ts";
 import { restrictTools } from "../pi-internals.ts";
 import { isUsedInChild, selectExtensions, withReplacers } from "./extensions.ts";
-import { loadSkills } from "./skills.ts";
 
 const OWN_RANKS: Record<string, number> = { "<inline:subagent-first>": -1, "<inline:subagent-last>": 1 };
 const OWN_SKILL = /lib[\\/]skills[\\/]subagents\b/;
@@ -141,4 +147,17 @@ function scopeOf(contextFile: string, { agentDir, projectDir }: SessionPlan): Co
   const directory = dirname(contextFile);
   if (directory === resolve(agentDir)) return "global";
   return directory === resolve(projectDir) ? "cwd" : "project";
+}
+
+let cached: { key: string; skills: Skill[] } | undefined;
+
+/** Parsing dozens of skill files would be most of a warm launch, so the result stays until one of them changes. */
+function loadSkills(sdk: Sdk, { projectDir: cwd, agentDir }: SessionPlan, skillPaths: string[]): Skill[] {
+  const stats = skillPaths.map((path) => statSync(path, { throwIfNoEntry: false }));
+  const key = JSON.stringify([cwd, skillPaths, stats.map((stat) => [stat?.ctimeMs, stat?.size])]);
+  // A directory's own times say nothing about the files in it.
+  if (cached?.key !== key || stats.some((stat) => stat?.isDirectory())) {
+    cached = { key, skills: sdk.loadSkills({ cwd, agentDir, skillPaths, includeDefaults: false }).skills };
+  }
+  return cached.skills;
 }
