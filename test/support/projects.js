@@ -9,7 +9,11 @@ export const putOnPath = ({ env }, ...folders) => {
   env.PATH = [...folders, env.PATH].join(delimiter);
 };
 
+/** With a new home, npm would ask a registry for its own latest version. */
+export const keepNpmOffline = (world) => world.write(".npmrc", "update-notifier=false\n");
+
 export function workspace(world, version) {
+  keepNpmOffline(world);
   world.write("double/package/package.json", { name: "double", version: "1.0.0" });
   world.write("double/package/index.js", "module.exports = (n) => 2 * n;\n");
   sh(world, "tar -czf double.tgz -C ../double package");
@@ -63,9 +67,16 @@ export async function pythonPackage(world) {
   world.write("project/.gitignore", ".venv/\n__pycache__/\n");
 }
 
+/** Makes a virtual environment with a link to Python's own pip. To install a copy there would take five seconds. */
+export function virtualEnvironment(world, path) {
+  const pip = "$(python3 -c 'import pip; print(pip.__path__[0])')";
+  sh(world, `python3 -m venv --without-pip ${path}; ln -s "${pip}" ${path}/lib/python*/site-packages/`);
+}
+
 export async function pipInstall(world, venv) {
   await pythonPackage(world);
-  sh(world, `python3 -m venv ${venv} && ${venv}/bin/pip install --no-index --editable .`);
+  virtualEnvironment(world, venv);
+  sh(world, `${venv}/bin/python -m pip install --no-index --editable .`);
   world.env.VIRTUAL_ENV = venv;
   putOnPath(world, join(venv, "bin"));
 }

@@ -39,14 +39,17 @@ const PROJECTS = {
       putOnPath(world, dirname(await findProgram("pnpm")));
       workspace(world, "file:packages/till");
       // Newer versions of pnpm make a symbolic link to a member of a workspace.
-      sh(world, "npm pkg delete workspaces; pnpm install --offline");
+      const { workspaces: _, ...manifest } = JSON.parse(world.read("project/package.json"));
+      world.write("project/package.json", manifest);
+      sh(world, "pnpm install --offline");
     },
     "pnpm test",
     JAVASCRIPT,
   ],
   "a Yarn 4 workspace with Yarn's defaults": [
     (world) => {
-      world.write("bin/yarn", `#!/bin/sh\nexec node ${PACKAGE}/node_modules/@yarnpkg/cli-dist/bin/yarn.js "$@"\n`);
+      const yarn = `${PACKAGE}/node_modules/@yarnpkg/cli-dist/bin/yarn.js`;
+      world.write("bin/yarn", `#!/bin/sh\nNODE_COMPILE_CACHE=${world.path("compiled")} exec node ${yarn} "$@"\n`);
       putOnPath(world, world.path("bin"));
       Object.assign(world.env, { YARN_ENABLE_TELEMETRY: "0", YARN_ENABLE_NETWORK: "0" });
       workspace(world, "workspace:*");

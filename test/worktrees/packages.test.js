@@ -5,7 +5,7 @@ import { dirname } from "node:path";
 import { expect } from "chai";
 import { outcomesOf } from "../batch/merge/setting.js";
 import { findProgram, withBubblewrap } from "../support/programs.ts";
-import { putOnPath, pythonPackage, sh } from "../support/projects.js";
+import { keepNpmOffline, putOnPath, pythonPackage, sh, virtualEnvironment } from "../support/projects.js";
 import { withRepository } from "../support/repository.js";
 import { bash } from "../support/steps.ts";
 import { POOL_SETTINGS } from "../support/world.ts";
@@ -40,8 +40,9 @@ describe("a worktree's dependencies", () => {
   });
 
   /** The package `double` has `half` in version 1, and not in version 2. */
-  function shop({ directory = ".", install = "npm install --offline --no-audit" } = {}) {
+  function installShop({ directory = ".", install = "npm install --offline --no-audit" } = {}) {
     const { world } = t;
+    keepNpmOffline(world);
     world.write(`project/${directory}/package.json`, {
       name: "shop",
       version: "1.0.0",
@@ -60,12 +61,22 @@ describe("a worktree's dependencies", () => {
     sh(world, `cd ${directory}; ${install}`);
     world.commit();
   }
+  /** The usual shop, which npm installs only once. */
+  function shop() {
+    const { world } = t;
+    if (existsSync(world.path("shop"))) {
+      sh(world, "rm -rf .git; cp -a ../shop/. .");
+    } else {
+      installShop();
+      sh(world, "cp -a . ../shop");
+    }
+  }
   const calls = (name) => `echo 'require("double").${name}()' > check.js`;
 
   for (const program of ["pnpm", "bun"]) {
     it(`follow a manifest that a task edits without running ${program}, and the next task has the user's`, async () => {
       await use(program);
-      shop({ install: `${program} install` });
+      installShop({ install: `${program} install` });
       const results = await inTurn([`${UPGRADE}; ${calls("half")}`, calls("half"), `${UPGRADE}; ${calls("twice")}`], {
         verify: "node check.js",
       });
@@ -76,7 +87,7 @@ describe("a worktree's dependencies", () => {
   }
 
   it("are installed for the merged test in a nested project, and apply and undo name the command", async () => {
-    shop({ directory: "web" });
+    installShop({ directory: "web" });
     const verify = "node web/check.js";
     const [upgrade, user] = await inTurn([`cd web; ${UPGRADE}`, `cd web; ${calls("half")}`], { verify });
     const resolved = await apply([upgrade, user], { includeFlagged: true });
@@ -126,7 +137,7 @@ describe("a worktree's dependencies", () => {
 
   it("are installed after a repair has resolved a conflict in package.json", async () => {
     shop();
-    const bump = (version) => `npm pkg set version=${version}`;
+    const bump = (version) => `sed -i s/1.0.0/${version}/ package.json`;
     const resolve = `git checkout HEAD~1 -- package.json; ${UPGRADE}; ${calls("twice")}`;
     const options = { verify: "node check.js", install: "npm install --offline --no-audit" };
     const results = await inTurn([bump("2.0.0"), [bump("3.0.0"), resolve]], options);
@@ -187,13 +198,13 @@ describe("a worktree's dependencies", () => {
   });
 
   for (const [name, prepare] of Object.entries({
-    "user site": "python3 -m pip install --break-system-packages --user --no-index -e .",
-    "virtual environment": "python3 -m venv ../env",
+    "user site": (world) => sh(world, "python3 -m pip install --break-system-packages --user --no-index -e ."),
+    "virtual environment": (world) => virtualEnvironment(world, "../env"),
   })) {
     it(`get pip's editable install, and the user's ${name} stays as it was`, async () => {
       const { world } = t;
       await pythonPackage(world);
-      sh(world, prepare);
+      prepare(world);
       if (existsSync(world.path("env"))) putOnPath(world, world.path("env/bin"));
       process.env.PATH = world.env.PATH;
       world.commit();
@@ -213,6 +224,8 @@ describe("a worktree's dependencies", () => {
     await pythonPackage(world);
     const scripts = '[project.scripts]\ncheck-till = "till.check:main"\n';
     world.write("project/pyproject.toml", `[project]\nname = "till"\nversion = "1"\n${scripts}`);
+    // Most of a new environment's files would be pip's, and Poetry does not use it.
+    world.write("project/poetry.toml", "[virtualenvs.options]\nno-pip = true\n");
     sh(world, "poetry install");
     world.commit();
     const environments = dirname(sh(world, "poetry env info --path").toString().trim());
