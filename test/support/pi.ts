@@ -1,5 +1,6 @@
 import { type ChildProcessWithoutNullStreams, spawn } from "node:child_process";
 import { EventEmitter, once } from "node:events";
+import { setTimeout as sleep } from "node:timers/promises";
 import type { RunAnswer, RunDetail } from "../../lib/index.ts";
 import { type Call, type ScriptedModel, textOf } from "./model.ts";
 
@@ -110,11 +111,12 @@ export class Pi {
     return this.call("inspect", { id });
   }
 
-  /** Inspects until the run passes the test. Each look is a whole turn of Pi's, so it needs no pause. */
+  /** Inspects until the run passes the test. Each look costs a whole turn of Pi's, so the pauses grow. */
   async inspectUntil(id: string, passes: (run: RunDetail) => unknown): Promise<RunDetail> {
-    for (;;) {
+    for (let pauseMs = 100; ; pauseMs = Math.min(2 * pauseMs, 500)) {
       const run = await this.inspect(id);
       if (passes(run)) return run;
+      await sleep(pauseMs);
     }
   }
 
