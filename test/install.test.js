@@ -54,7 +54,8 @@ describe("installing, with no Pi beside it and a space in the path", function ()
 
       const home = world.path("my packages");
       mkdirSync(home);
-      await npm(source, "pack", "--pack-destination", home);
+      // The installation above has run `prepare`, which is all that packing would run.
+      await npm(source, "pack", "--ignore-scripts", "--pack-destination", home);
       await npm(home, "install", "--prefix", home, "--legacy-peer-deps", join(home, readdirSync(home)[0]));
       expect(existsSync(join(home, "node_modules/@earendil-works"))).to.equal(false);
       await expectToWork(world, { extension: join(home, "node_modules/pi-subagent-pool") });
