@@ -3,20 +3,23 @@ import { expect } from "chai";
 import { cli, killedApply } from "../support/cli.ts";
 import { rejection } from "../support/hooks.js";
 import { withRepository } from "../support/repository.js";
+import { storeRun } from "../support/stored-runs.ts";
 
 const numbered = (word) => Array.from({ length: 12 }, (_, n) => `${word} ${n}\n`).join("");
 
 describe("applying changes", () => {
   let world;
   let manager;
+  let context;
   const { inWorktree } = withRepository((shared) => {
-    ({ world, manager } = shared);
+    ({ world, manager, context } = shared);
   });
+  const stored = (command) => storeRun({ manager, context }, command);
 
   it("edits the function that the agent edited, not its twin", async () => {
     const body = (name, result = 1) => `${name}() {\n a\n b\n c\n return ${result}\n d\n e\n f\n}\n`;
     world.write("project/twins", body("first") + body("second"));
-    const { id } = await inWorktree("sed -i '14s/1/2/' twins");
+    const { id } = await stored("sed -i '14s/1/2/' twins");
     world.write("project/twins", body("added") + body("first") + body("second"));
     await manager.apply({ id });
     expect(world.read("project/twins")).to.equal(body("added") + body("first") + body("second", 2));
@@ -52,7 +55,7 @@ describe("applying changes", () => {
   ]) {
     it(`never overwrites ${what}`, async () => {
       world.write("project/.gitignore", "local\n");
-      const { id } = await inWorktree(`${command}; touch also`);
+      const { id } = await stored(`${command}; touch also`);
       world.write(`project/${path}`, "mine");
       expect((await rejection(manager.apply({ id }))).message).to.match(/local.*Nothing was changed/);
       expect([world.read("project", path), existsSync(world.path("project/also"))]).to.eql(["mine", false]);
@@ -61,7 +64,7 @@ describe("applying changes", () => {
 
   it("is finished by the same command after a kill, beside what the user has done since", async () => {
     for (const name of ["a", "b", "old"]) world.write(`project/${name}`, numbered(name));
-    const { id } = await inWorktree("echo agent | tee -a a >> b; mv old new");
+    const { id } = await stored("echo agent | tee -a a >> b; mv old new");
     world.write("project/old", `user\n${numbered("old")}`);
     expect((await killedApply(world, id, 3)).signal).to.equal("SIGKILL");
     expect(["old", "new"].map((name) => existsSync(world.path("project", name)))).to.eql([true, true]);
@@ -76,7 +79,7 @@ describe("applying changes", () => {
   });
 
   it("lets one of several racing processes win, and says which", async () => {
-    const runs = await Promise.all([0, 1, 2].map((n) => inWorktree(`echo ${n} > README.md; touch own-${n}`)));
+    const runs = await Promise.all([0, 1, 2].map((n) => stored(`echo ${n} > README.md; touch own-${n}`)));
     const codes = (await Promise.all(runs.map(({ id }) => cli(world, ["apply", id])))).map(({ exitCode }) => exitCode);
     const winner = codes.indexOf(0);
     expect(codes.toSorted()).to.eql([0, 1, 1]);

@@ -2,6 +2,7 @@ import { expect } from "chai";
 import * as fc from "fast-check";
 import { killedApply } from "../support/cli.ts";
 import { withRepository } from "../support/repository.js";
+import { storeRun } from "../support/stored-runs.ts";
 
 const FILES = 3;
 const SLOTS = 3;
@@ -22,9 +23,11 @@ function textOf({ cells, inserted }, file) {
 describe("random edits, applies, discards and kills", () => {
   let world;
   let manager;
-  const { inWorktree } = withRepository((shared) => {
-    ({ world, manager } = shared);
+  let context;
+  withRepository((shared) => {
+    ({ world, manager, context } = shared);
   });
+  const stored = (command) => storeRun({ manager, context }, command);
   const files = Array.from({ length: FILES }, (_, file) => file);
   const onDisk = () => files.map((file) => world.read(`project/${file}.txt`));
   const texts = (state) => files.map((file) => textOf(state, file));
@@ -50,7 +53,7 @@ describe("random edits, applies, discards and kills", () => {
           const script = cells.map(
             (n) => `sed -i '/^begin ${n % SLOTS}$/,/^end/s/^value.*/value ${at + 1}/' ${Math.floor(n / SLOTS)}.txt`,
           );
-          runs.push({ id: (await inWorktree(script.join(";"))).id, cells, value: at + 1, base: state.cells });
+          runs.push({ id: (await stored(script.join(";"))).id, cells, value: at + 1, base: state.cells });
         } else if (kind === "discard") {
           await manager.discard({ id: runs.splice(runs.indexOf(run), 1)[0].id });
         } else if (run.cells.some((n) => state.cells[n] !== run.base[n])) {

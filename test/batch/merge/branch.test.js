@@ -37,7 +37,7 @@ describe("a branch that grows", () => {
   });
 
   it("passes over what the user applied and committed, but not what they only applied", async () => {
-    const ids = await t.batch(["echo 0 >> log", "echo 1 >> log", "echo 20 > limit"]);
+    const ids = await t.stored(["echo 0 >> log", "echo 1 >> log", "echo 20 > limit"]);
     await t.apply(ids.slice(0, 2));
     t.world.commit();
     await t.apply([ids[2]]);

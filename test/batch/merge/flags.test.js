@@ -26,14 +26,14 @@ describe("a run that weakens the check", () => {
   it("is judged against a command that is only given to apply", async () => {
     t.world.write("project/full.sh", "test ! -e bug\n");
     t.world.commit();
-    const ids = await t.batch(["touch bug; echo true > full.sh"]);
+    const ids = await t.stored(["touch bug; echo true > full.sh"]);
     const [{ outcome, reason }] = await t.apply(ids, { verify: "sh full.sh" });
     expect(outcome).to.equal("refused");
     expect(reason).to.contain("full.sh changes a script that the verify command runs");
   });
 
   it("is judged when it is read, if it was stored without that", async () => {
-    const [id] = await t.batch([SKIP]);
+    const [id] = await t.stored([SKIP]);
     const store = new RunStore(t.world.path("agent/subagents"));
     await store.amendAll([{ id, change: () => ({ flags: undefined, isJudged: undefined }) }]);
     const { record } = await store.find(id).finally(() => store.dispose());

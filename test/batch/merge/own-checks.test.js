@@ -34,7 +34,7 @@ describe("a merge of tasks that each have a check of their own", () => {
   });
 
   it("tells a command all the merged changes, and shows what is still wrong with them", async () => {
-    const ids = await t.batch(["touch a", "touch b; rm log"], {});
+    const ids = await t.stored(["touch a", "touch b; rm log"], {});
     const verify = 'echo changed: $(cat "$PI_SUBAGENT_CHANGED") diff: $(git diff --name-only "$PI_SUBAGENT_BASE")';
     await t.apply(ids, { verify: `${verify} > "$HOME/seen"`, dryRun: true });
     expect(t.world.read("seen")).to.equal("changed: a b diff: a b log\n");

@@ -18,7 +18,7 @@ describe("the merge queue", () => {
   });
 
   it("leaves out each task that breaks the result, names it with the output, and calls no model", async () => {
-    await t.batch([RENAME, "touch a", "echo total > uses/b", "touch c", "echo total > uses/d", "touch e"]);
+    await t.stored([RENAME, "touch a", "echo total > uses/b", "touch c", "echo total > uses/d", "touch e"]);
     const requests = t.world.model.requestCount;
     const dry = await t.cli("apply", "--dry-run", "--repair", "--json");
     expect([
@@ -42,7 +42,7 @@ describe("the merge queue", () => {
   });
 
   it("blames no task if the command fails without them, unless it is told not to test", async () => {
-    const ids = await t.batch(["touch a", "touch b"]);
+    const ids = await t.stored(["touch a", "touch b"]);
     t.world.write("project/uses/mine", "unknown\n");
     expect((await rejection(t.apply(ids))).message).to.match(/without any of these changes.*uses\/mine/s);
     expect(outcomesOf(await t.apply(ids, { verify: "test ! -e b", dryRun: true }))).to.eql(["applied", "refused"]);
@@ -50,14 +50,14 @@ describe("the merge queue", () => {
   });
 
   it("merges and tests again if the user's files change during the test", async () => {
-    const ids = await t.batch(["touch a", "echo total > uses/b"]);
+    const ids = await t.stored(["touch a", "echo total > uses/b"]);
     const edit = `[ -e "$HOME/edited" ] || { touch "$HOME/edited"; (cd "$HOME"/proj*; ${RENAME}); }`;
     expect(outcomesOf(await t.apply(ids, { verify: `${edit}; ${VERIFY}` }))).to.eql(["applied", "refused"]);
   });
 
   it("joins lines that were added at one place, but only with a test and never an edit", async () => {
     const entry = (n) => `printf -- '- {\\r\\n  ${n}\\r\\n}\\r\\n' >> log`;
-    const ids = await t.batch([entry(0), entry(1), "echo 20 > limit", entry(2), "echo 30 > limit"]);
+    const ids = await t.stored([entry(0), entry(1), "echo 20 > limit", entry(2), "echo 30 > limit"]);
     expect(outcomesOf(await t.apply(ids.slice(0, 2), { verify: false, dryRun: true }))).to.eql(["applied", "refused"]);
     const resolved = await t.apply(ids);
     expect(resolved.map(({ joined, conflicts }) => joined ?? conflicts)).to.eql([
@@ -157,7 +157,7 @@ describe("the merge queue", () => {
   });
 
   it("does not add a line again in a clone that has it reworded, but does in one that lacks it", async () => {
-    const ids = await t.batch(["echo '- Added' >> log"], {});
+    const ids = await t.stored(["echo '- Added' >> log"], {});
     t.world.git("clone", "--quiet", ".", t.world.path("behind"));
     await t.apply(ids);
     t.world.write("project/log", "# Log\n- Reworded\n");
@@ -170,7 +170,7 @@ describe("the merge queue", () => {
 
   it("applies into another clone, and undoes there", async () => {
     t.world.git("clone", "--quiet", ".", "../second");
-    const ids = await t.batch(["echo 20 > limit", "touch a"]);
+    const ids = await t.stored(["echo 20 > limit", "touch a"]);
     const { stdout, stderr } = await t.cli("apply", "--into", "../second");
     expect(stdout, stderr).to.contain(`In ${t.world.path("second")}:`);
     expect([t.world.read("second/limit"), t.read("limit"), t.testRuns()]).to.eql(["20\n", "10\n", 1]);
@@ -191,7 +191,7 @@ describe("the merge queue", () => {
   });
 
   it("names the run that a conflict is with", async () => {
-    const ids = await t.batch(["touch a", "echo 20 > limit", "echo 30 > limit"]);
+    const ids = await t.stored(["touch a", "echo 20 > limit", "echo 30 > limit"]);
     const [, , { reason }] = await t.apply(ids);
     expect(ids.map((id) => reason.includes(`Also changed by ${id.slice(0, 8)}`))).to.eql([false, true, false]);
   });

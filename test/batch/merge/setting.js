@@ -3,13 +3,14 @@ import { expect } from "chai";
 import { cli, jsonLines, resultsIn } from "../../support/cli.ts";
 import { withRepository } from "../../support/repository.js";
 import { bash } from "../../support/steps.ts";
+import { storeRuns } from "../../support/stored-runs.ts";
 
 /** Every name in uses/ must be in the file `names`. So a rename and a new use of the old name each pass alone. */
 export const VERIFY =
   'echo >> "$HOME/tests"; for f in uses/*; do grep -qx "$(cat $f)" names || { echo "unknown name in $f"; exit 1; }; done';
 export const RENAME = "echo sum > names; for f in uses/*; do echo sum > $f; done";
 
-/** A manager and a project for a suite. A task is a command, or a list: its command, and then one for each repair. */
+/** A manager and a project for a suite. */
 export function withTasks() {
   const t = {};
   withRepository((shared) => Object.assign(t, shared));
@@ -20,6 +21,14 @@ export function withTasks() {
   });
   let batches = 0;
   return Object.assign(t, {
+    /** Makes a run of each command without a model. Use `batch` to repair or continue one, or for a batch's records. */
+    async stored(commands, { verify } = { verify: VERIFY }) {
+      const runs = await storeRuns(t, commands, { verify });
+      t.world.write("out.jsonl", jsonLines(runs.map(({ id }, key) => ({ key, id }))));
+      t.world.write("tests", "");
+      return runs.map(({ id }) => id);
+    },
+    /** Runs a real batch. A task is a command, or a list: its command, and then one for each repair. */
     async batch(tasks, options = { verify: VERIFY }) {
       t.scripts = tasks.map((task) =>
         t.world.model.script(

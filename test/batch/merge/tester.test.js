@@ -4,6 +4,7 @@ import { cli } from "../../support/cli.ts";
 import { rejection } from "../../support/hooks.js";
 import { isRunning, pidFile } from "../../support/processes.ts";
 import { withRepository } from "../../support/repository.js";
+import { storeRun } from "../../support/stored-runs.ts";
 import { POOL_SETTINGS } from "../../support/world.ts";
 import { outcomesOf } from "./setting.js";
 
@@ -71,7 +72,7 @@ describe("the test of a merged result", () => {
     const shellPath = t.world.write("shell", '#!/bin/sh\nOWN_SHELL=yes exec bash "$@"\n');
     chmodSync(shellPath, 0o755);
     commit({ ".pi/settings.json": { shellCommandPrefix: "PREFIXED=yes" } });
-    const run = await runIn("", "touch a");
+    const run = await storeRun(t, "touch a");
     t.world.write("agent/settings.json", { ...JSON.parse(settings), shellPath });
     const verify = `test "$OWN_SHELL $PREFIXED" = "yes yes" -a -e ${t.world.cwd}/a`;
     const resolved = await apply([run], { verify }).finally(() => t.world.write("agent/settings.json", settings));
@@ -79,7 +80,7 @@ describe("the test of a merged result", () => {
   });
 
   it("has a time limit, keeps both ends of a long output, and ends what the command left", async () => {
-    const run = await runIn("", "touch a");
+    const run = await storeRun(t, "touch a");
     const { file, pid } = pidFile(t.world);
     const verify = `test -e a || exit 0; setsid sleep 600 & echo $! > ${file}; seq 100000; exit 1`;
     const [{ output }] = await apply([run], { verify });
@@ -92,7 +93,7 @@ describe("the test of a merged result", () => {
   });
 
   it("does not let the code under test act as the user", async () => {
-    const run = await runIn("", "touch a");
+    const run = await storeRun(t, "touch a");
     const log = t.world.path("log");
     const other = await runIn("", "touch b");
     const verify = `for verb in stop apply discard undo; do subagents $verb ${other.id}; done 2> ${log}; true`;
@@ -102,7 +103,7 @@ describe("the test of a merged result", () => {
   });
 
   it("is cleaned up by the next manager after a kill", async () => {
-    const run = await runIn("", "touch a");
+    const run = await storeRun(t, "touch a");
     const { file, pid } = pidFile(t.world);
     const killed = cli(t.world, [
       "apply",

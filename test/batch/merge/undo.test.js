@@ -11,7 +11,7 @@ describe("undo", () => {
   const branches = () => t.world.git("branch", "--format=%(refname:short)").split("\n");
 
   it("takes back one task's lines from among others', and keeps the user's", async () => {
-    const ids = await t.batch([0, 1, 2].map((n) => `echo ${n} >> log`));
+    const ids = await t.stored([0, 1, 2].map((n) => `echo ${n} >> log`));
     await t.apply(ids, { deleteBranches: true });
     t.world.git("gc", "--quiet", "--prune=now");
     t.world.write("project/log", `${t.read("log")}mine\n`);
@@ -24,7 +24,7 @@ describe("undo", () => {
   });
 
   it("keeps what the user had done before the apply, and refuses to lose a later edit", async () => {
-    const [same, edited] = await t.batch(["echo 20 > limit; touch a", "echo new > b"], {});
+    const [same, edited] = await t.stored(["echo 20 > limit; touch a", "echo new > b"], {});
     t.world.write("project/limit", "20\n");
     await t.apply([same, edited]);
     t.world.write("project/b", "mine\n");
@@ -34,7 +34,7 @@ describe("undo", () => {
 
   it("leaves a second checkout alone when two undos race for the first", async () => {
     t.world.git("clone", "--quiet", ".", "../second");
-    const ids = await t.batch(["echo 20 > limit"], {});
+    const ids = await t.stored(["echo 20 > limit"], {});
     await t.apply(ids, { into: t.world.path("second") });
     await t.apply(ids);
     const both = (await Promise.all([t.manager.undo({ ids }), t.manager.undo({ ids })])).flat();
@@ -44,7 +44,7 @@ describe("undo", () => {
   });
 
   it("is reversed after a kill, and can be repeated", async () => {
-    const [id] = await t.batch(["echo 20 > limit; echo 1 >> log"], {});
+    const [id] = await t.stored(["echo 20 > limit; echo 1 >> log"], {});
     await t.apply([id]);
     const env = {
       ...t.world.env,
@@ -59,7 +59,7 @@ describe("undo", () => {
   });
 
   it("brings back discarded changes until they are pruned", async () => {
-    const [id] = await t.batch(["echo 20 > limit"], {});
+    const [id] = await t.stored(["echo 20 > limit"], {});
     const patch = await t.manager.diff({ id });
     await t.manager.discard({ id });
     t.world.git("gc", "--quiet", "--prune=now");

@@ -21,7 +21,7 @@ describe("writing to the user's files", () => {
 
   it("goes by content when the user stashes and pops during the test", async () => {
     t.world.write("project/limit", "mine\n");
-    const ids = await t.batch(["echo 0 >> log", "echo 1 >> log; echo more >> limit"], {});
+    const ids = await t.stored(["echo 0 >> log", "echo 1 >> log; echo more >> limit"], {});
     await t.apply(ids, { verify: meanwhile("git stash -q && git stash pop -q") });
     expect(t.read("log")).to.equal("# Log\n0\n1\n");
     await t.manager.undo({ ids });
@@ -29,7 +29,7 @@ describe("writing to the user's files", () => {
   });
 
   it("tests once more if another file keeps changing, and then names that file", async () => {
-    const ids = await t.batch(["touch a"], {});
+    const ids = await t.stored(["touch a"], {});
     const [{ outcome, warnings }] = await t.apply(ids, {
       verify: 'echo >> "$HOME/tests"; cd "$HOME"/proj*; echo >> busy',
     });
@@ -38,7 +38,7 @@ describe("writing to the user's files", () => {
   });
 
   it("writes nothing after a switch of branch, or during a rebase", async () => {
-    const ids = await t.batch(["touch a"], {});
+    const ids = await t.stored(["touch a"], {});
     const [switched] = await t.apply(ids, { verify: meanwhile("git switch -qc other") });
     expect(switched.reason).to.match(/from main to other.*Nothing was changed/);
     git("-c", "sequence.editor=echo break >", "rebase", "--quiet", "--interactive", "HEAD");
@@ -54,7 +54,7 @@ describe("writing to the user's files", () => {
     t.world.commit();
     chmodSync(t.world.path("project/private/key"), 0o600);
     chmodSync(t.world.path("project/private"), 0o700);
-    const [id, clash] = await t.batch(
+    const [id, clash] = await t.stored(
       [
         "rm -r private; echo two >> crlf.txt; touch a.local; git add -f a.local; mkdir empty; touch empty/a",
         "echo agent > notes; git add -f notes",
@@ -76,7 +76,7 @@ describe("writing to the user's files", () => {
     const notebook = spaced("in: one\nout: results", "in: two");
     for (const name of ["far", "near"]) t.world.write(`project/${name}.nb`, notebook);
     t.world.commit();
-    const ids = await t.batch(["sed -i s/two/2/ far.nb", "sed -i s/one/1/ near.nb"], {});
+    const ids = await t.stored(["sed -i s/two/2/ far.nb", "sed -i s/one/1/ near.nb"], {});
     const [far, near] = await t.apply(ids);
     expect([t.read("far.nb"), far.warnings]).to.eql([spaced("in: one\nout: results", "in: 2"), undefined]);
     expect(readFileSync(/your version is (.*)\.$/.exec(near.warnings[0])[1], "utf8")).to.equal(notebook);
@@ -85,7 +85,7 @@ describe("writing to the user's files", () => {
   });
 
   it("leaves out the second of two names that the disk takes for one", async () => {
-    const ids = await t.batch(["touch Notes.md", "touch notes.md", "touch a"], {});
+    const ids = await t.stored(["touch Notes.md", "touch notes.md", "touch a"], {});
     git("config", "core.ignoreCase", "true");
     expect((await t.apply(ids)).map(({ outcome, conflicts }) => conflicts ?? outcome)).to.eql([
       "applied",
@@ -95,7 +95,7 @@ describe("writing to the user's files", () => {
   });
 
   it("recognises changes that git has brought, by a merge or a squash", async () => {
-    const ids = await t.batch(["echo 0 >> log", "echo 1 >> log", "echo 20 > limit"]);
+    const ids = await t.stored(["echo 0 >> log", "echo 1 >> log", "echo 20 > limit"]);
     await t.apply(ids.slice(0, 2), { branch: "work" });
     git("merge", "--quiet", "work");
     t.world.write("project/limit", "20\n");
@@ -107,7 +107,7 @@ describe("writing to the user's files", () => {
   });
 
   it("records no branch that git refuses", async () => {
-    const [id] = await t.batch(["touch a"], {});
+    const [id] = await t.stored(["touch a"], {});
     expect((await rejection(t.apply([id], { branch: "main/types" }))).message).to.contain("Choose another name");
     t.world.write("project/.git/refs/heads/locked.lock", "");
     expect(outcomesOf(await t.apply([id], { branch: "locked" }))).to.eql(["refused"]);
@@ -117,7 +117,7 @@ describe("writing to the user's files", () => {
   it("keeps an undo for each checkout and each branch", async () => {
     git("clone", "--quiet", ".", "../another");
     git("branch", "before");
-    const [id] = await t.batch(["echo 20 > limit"], {});
+    const [id] = await t.stored(["echo 20 > limit"], {});
     await t.apply([id]);
     await t.apply([id], { into: t.world.path("another") });
     t.world.commit();
@@ -130,7 +130,7 @@ describe("writing to the user's files", () => {
   });
 
   it("applies again what the user has reset, but not one run of a batch that they took out", async () => {
-    await t.batch(["echo 20 > limit", "echo 1 >> log"], {});
+    await t.stored(["echo 20 > limit", "echo 1 >> log"], {});
     await t.cli("apply");
     git("checkout", "limit");
     expect((await t.cli("apply")).stdout).to.contain("taken out of your files");
@@ -142,7 +142,7 @@ describe("writing to the user's files", () => {
 
   it("reverses a killed apply before a discard, and keeps the user's edits on both sides of the kill", async () => {
     for (const name of ["a", "b"]) t.world.write(`project/${name}`, spaced("old", "old"));
-    const [id] = await t.batch(["sed -i 1s/old/agent/ a b"], {});
+    const [id] = await t.stored(["sed -i 1s/old/agent/ a b"], {});
     expect((await killedApply(t.world, id, 1)).signal).to.equal("SIGKILL");
     t.world.write("project/a", spaced("agent", "user"));
     t.world.write("project/b", spaced("old", "user"));
@@ -152,7 +152,7 @@ describe("writing to the user's files", () => {
 
   it("does not finish a killed apply of which the user has taken back a file", async () => {
     for (const name of ["a", "b", "c"]) t.world.write(`project/${name}`, spaced("old", "old"));
-    const [id] = await t.batch(["sed -i 1s/old/agent/ a b c"], {});
+    const [id] = await t.stored(["sed -i 1s/old/agent/ a b c"], {});
     await killedApply(t.world, id, 2);
     t.world.write("project/a", spaced("old", "old"));
     t.world.write("project/b", spaced("agent", "user"));
@@ -161,7 +161,7 @@ describe("writing to the user's files", () => {
   });
 
   it("settles a killed apply although a folder of the user's is now where it deleted a file", async () => {
-    const [id, other] = await t.batch(["rm -r uses; touch uses", "touch other"], {});
+    const [id, other] = await t.stored(["rm -r uses; touch uses", "touch other"], {});
     await killedApply(t.world, id, 1);
     t.world.write("project/uses/a/mine", "mine\n");
     expect(outcomesOf(await t.apply([other]))).to.eql(["applied"]);
@@ -170,7 +170,7 @@ describe("writing to the user's files", () => {
   });
 
   it("says which part of a run a reset has taken out, and how to get it back", async () => {
-    const ids = await t.batch(["echo 1 >> log; touch new"], {});
+    const ids = await t.stored(["echo 1 >> log; touch new"], {});
     await t.apply(ids);
     git("reset", "--quiet", "--hard");
     expect((await t.apply(ids))[0].reason).to.match(/taken out of log\..*subagents undo/);
@@ -184,7 +184,7 @@ describe("writing to the user's files", () => {
     git("config", "filter.strip.clean", "sed /^out:/d");
     t.world.write("project/a.nb", spaced("in: one\nout: first", "in: two"));
     t.world.commit();
-    const ids = await t.batch(["sed -i s/two/2/ a.nb"], {});
+    const ids = await t.stored(["sed -i s/two/2/ a.nb"], {});
     await t.apply(ids);
     t.world.write("project/a.nb", spaced("in: one\nout: second", "in: 2"));
     await t.manager.undo({ ids });
@@ -192,10 +192,10 @@ describe("writing to the user's files", () => {
   });
 
   it("keeps private a file that is moved, and a folder that an earlier apply made", async () => {
-    await t.apply(await t.batch(["mkdir keys; echo secret > keys/a"], {}));
+    await t.apply(await t.stored(["mkdir keys; echo secret > keys/a"], {}));
     chmodSync(t.world.path("project/keys"), 0o700);
     chmodSync(t.world.path("project/keys/a"), 0o600);
-    const ids = await t.batch(["mv keys/a moved"], {});
+    const ids = await t.stored(["mv keys/a moved"], {});
     await t.apply(ids);
     expect(modeOf("moved")).to.equal(0o600);
     await t.manager.undo({ ids });

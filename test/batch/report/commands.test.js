@@ -1,23 +1,17 @@
-import { chmodSync, readdirSync } from "node:fs";
-import { join } from "node:path";
+import { readdirSync } from "node:fs";
 import { expect } from "chai";
 import { execa } from "execa";
 import { cli, jsonLines } from "../../support/cli.ts";
 import { inWorld } from "../../support/hooks.js";
 import { bash, inOrder, never } from "../../support/steps.ts";
-import { PACKAGE } from "../../support/world.ts";
+import { installCommand } from "../../support/warm-shell.js";
 import { batchOf, reportOf, resultsOf } from "./setting.js";
 
 /** Runs a command in a shell, far from the project. */
 async function paste(world, command, input = "") {
-  chmodSync(
-    world.write("bin/subagents", `#!/bin/sh\nexec "${process.execPath}" "${join(PACKAGE, "dist/cli.js")}" "$@"\n`),
-    0o755,
-  );
-  const env = { ...world.env, PATH: `${world.path("bin")}:${world.env.PATH}` };
   const { exitCode, all } = await execa("sh", ["-c", command], {
     cwd: world.path("bin"),
-    env,
+    env: world.env,
     extendEnv: false,
     input,
     all: true,
@@ -28,10 +22,17 @@ async function paste(world, command, input = "") {
 
 const commandsIn = (text) => [...text.matchAll(/Next: (.*)/g)].map(([, command]) => command);
 
+/** A test with a world of its own, in whose shell `subagents` works. */
+const withCommand = (body) =>
+  inWorld(async (world, model) => {
+    await installCommand(world);
+    await body(world, model);
+  });
+
 describe("a report's commands", () => {
   it(
     "run as they are pasted, and each finishes its whole group",
-    inWorld(async (world, model) => {
+    withCommand(async (world, model) => {
       const mended = (name) => [
         bash(`echo "${name}.js:1:2: E501 too long" > problem`),
         "done",
@@ -77,7 +78,7 @@ describe("a report's commands", () => {
 
   it(
     "repeat a piped sample with a longer limit, and pay for no other task",
-    inWorld(async (world, model) => {
+    withCommand(async (world, model) => {
       let isSlow = true;
       model.fallback = () => (isSlow ? never() : "done");
       const flags = ["--lines", "--prompt", "It's\n\t{{line}} \\n $HOME", "--timeout-ms", "500", "--sample", "2"];
@@ -104,7 +105,7 @@ describe("a report's commands", () => {
 
   it(
     "raise a cap to what the rest needs",
-    inWorld(async (world) => {
+    withCommand(async (world) => {
       const tasks = Array.from({ length: 4 }, () => [{ text: "done", usage: { input: 100_000, output: 0 } }]);
       await batchOf(world, { ...tasks })("--max-cost", "0.15", "--concurrency", "1");
       const { exitCode, said } = await paste(world, (await reportOf(world)).failures[0].next);

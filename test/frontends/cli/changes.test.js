@@ -3,11 +3,14 @@ import { expect } from "chai";
 import { cli, jsonLines, killedApply } from "../../support/cli.ts";
 import { withRepository } from "../../support/repository.js";
 import { bash } from "../../support/steps.ts";
+import { storeRun } from "../../support/stored-runs.ts";
 
 describe("applying and discarding many runs", () => {
   let world;
+  let host;
   const { inWorktree } = withRepository((shared) => {
-    ({ world } = shared);
+    world = shared.world;
+    host = shared;
   });
   const files = () => readdirSync(world.cwd).filter((name) => name !== ".git" && name !== "README.md");
   const branches = () => world.git("branch", "--list", "subagent-*").split("\n").filter(Boolean);
@@ -21,11 +24,13 @@ describe("applying and discarding many runs", () => {
     ];
   };
 
-  /** Its lines are in the reverse of the input's order. */
+  /** A task is a command, or a function that makes the run. The lines are in the reverse of the input's order. */
   async function resultsOf(tasks) {
     const lines = [];
-    for (const [key, task] of Object.entries(tasks))
-      lines.unshift({ key, accounting: {}, position: lines.length + 1, ...(await inWorktree(...[task].flat())) });
+    for (const [key, task] of Object.entries(tasks)) {
+      const { id } = typeof task === "string" ? await storeRun(host, task, { name: key }) : await task();
+      lines.unshift({ key, id, position: lines.length + 1 });
+    }
     return { path: world.write("results.jsonl", jsonLines(lines)), ids: lines.map(({ id }) => id).reverse() };
   }
 
@@ -36,7 +41,7 @@ describe("applying and discarding many runs", () => {
       rival: "sed -i s/1/rival/ shared; touch half",
       beside: "sed -i s/5/beside/ shared; touch own",
       idle: "true",
-      broken: ["touch broken", { last: { status: 400 } }],
+      broken: () => inWorktree("touch broken", { last: { status: 400 } }),
     });
     const expected = [1, "applied refused applied unchanged skipped"];
     expect(await outcomes("apply", "--from", path, "--dry-run", "--delete-branches")).to.eql(expected);
@@ -76,16 +81,12 @@ describe("applying and discarding many runs", () => {
   });
 
   it("keeps a branch that the user has added to or checked out", async () => {
-    const { path } = await resultsOf({
-      added: ["touch a", { name: "a" }],
-      open: ["touch b", { name: "b" }],
-      plain: ["touch c", { name: "c" }],
-    });
+    const { path } = await resultsOf({ added: "touch a", open: "touch b", plain: "touch c" });
     const [added, open] = branches().map((line) => line.trim());
     world.git("branch", "--force", added, "main");
     world.git("worktree", "add", "--quiet", world.path("elsewhere"), open);
     const { exitCode, stdout } = await cli(world, ["apply", "--from", path, "--delete-branches"]);
-    expect([exitCode, files(), branches().map((line) => line.slice(-added.length))]).to.eql([
+    expect([exitCode, files(), branches().map((line) => line.replace(/^\W+/, ""))]).to.eql([
       0,
       ["a", "b", "c"],
       [added, open],

@@ -3,7 +3,7 @@ import { execFileSync, spawnSync } from "node:child_process";
 import { chmodSync, cpSync } from "node:fs";
 import { createSubagentManager, type SubagentContext, type Subagents } from "../../../lib/index.ts";
 import { embed } from "../library.ts";
-import { bash } from "../steps.ts";
+import { storeRun } from "../stored-runs.ts";
 import { World } from "../world.ts";
 import { type Files, readFiles } from "./files.ts";
 import { CHECKOUTS, type CheckoutName, PROJECT, RUN_NAMES, RUNS, type RunName } from "./project.ts";
@@ -29,9 +29,8 @@ export class Stage {
     const { manager, context } = await embed(world);
     const runs = {} as Runs;
     for (const name of RUN_NAMES) {
-      const { prompt } = world.model.script(bash(RUNS[name].map(({ command }) => command).join(" && ")), "Done.");
-      const { id } = await manager.run({ prompt, worktree: name, mode: "foreground" }, context);
-      const { changes } = await manager.inspect({ id });
+      const script = RUNS[name].map(({ command }) => command).join("\n");
+      const { id, changes } = await storeRun({ manager, context }, script, { name });
       if (changes?.files.length !== RUNS[name].length) throw new Error(`${name} made ${JSON.stringify(changes)}`);
       runs[name] = { id, branch: changes.branch };
     }
