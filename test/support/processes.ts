@@ -25,7 +25,9 @@ export function isRunning(pid: number): boolean {
 
 /** For what the system gives no event, such as the end of a process that is not our child. */
 export async function eventually(isTrue: () => unknown): Promise<void> {
-  while (!(await isTrue())) await sleep(20, undefined, { ref: false });
+  // A look can cost as much as a command, so a long wait takes fewer.
+  for (let pauseMs = 20; !(await isTrue()); pauseMs = Math.min(pauseMs + 10, 150))
+    await sleep(pauseMs, undefined, { ref: false });
 }
 
 /** The living processes that were started in this world: its Pis, their workers and their commands. */
