@@ -2,6 +2,7 @@ import { expect } from "chai";
 import { cli, jsonLines, resultsIn } from "../support/cli.ts";
 import { inWorld } from "../support/hooks.js";
 import { ScriptedModel } from "../support/model.ts";
+import { startSession } from "../support/session.js";
 import { call, echoTool, inOrder, never } from "../support/steps.ts";
 import { POOL_SETTINGS } from "../support/world.ts";
 
@@ -147,7 +148,7 @@ describe("a run's accounts", () => {
           } });`,
       );
       world.write("agent/settings.json", { retry: { enabled: true, baseDelayMs: 1 } });
-      const pi = await world.startPi();
+      const pi = await startSession(world);
       const accountsOf = async (...steps) =>
         (await pi.inspect((await pi.foreground(model.script(...steps))).id)).progress.accounting;
       const cut = await accountsOf(inOrder({ text: "x".repeat(4000), end: "cut" }, "done"));

@@ -5,6 +5,7 @@ import { inWorld, rejection } from "../support/hooks.js";
 import { isolate } from "../support/library.ts";
 import { eventually, isRunning, pidFile } from "../support/processes.ts";
 import { bash, call, echoTool, fault, inOrder, latch, never } from "../support/steps.ts";
+import { withSharedWorkers } from "../support/warm-workers.js";
 import { POOL_SETTINGS } from "../support/world.ts";
 
 function withManager(worker, body) {
@@ -22,6 +23,7 @@ const allAsked = (scripts, n = 0) => Promise.all(scripts.map((script) => script.
 
 for (const worker of ["thread", "process"]) {
   describe(`runs that share a ${worker}`, () => {
+    withSharedWorkers();
     it(
       "go on when one of them exits",
       withManager(worker, async ({ model, manager }) => {
@@ -134,6 +136,7 @@ for (const worker of ["thread", "process"]) {
 }
 
 describe("a batch in the library", () => {
+  withSharedWorkers();
   it(
     "stops at its signal, and resumes by name",
     withManager("thread", async ({ model, manager }) => {

@@ -1,12 +1,14 @@
 import { expect } from "chai";
 import { rejection } from "../support/hooks.js";
 import { embed } from "../support/library.ts";
+import { withSharedWorkers } from "../support/warm-workers.js";
 import { World } from "../support/world.ts";
 
 describe("a batch on a source that has not ended", () => {
   let world;
   let batch;
   let manager;
+  withSharedWorkers();
   before(async () => {
     world = await World.create();
     const embedded = await embed(world);

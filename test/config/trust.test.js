@@ -3,6 +3,7 @@ import { expect } from "chai";
 import { untrustedWarnings } from "../../lib/config/untrusted.ts";
 import { cli } from "../support/cli.ts";
 import { inWorld } from "../support/hooks.js";
+import { startSession } from "../support/session.js";
 import { bash, echoTool } from "../support/steps.ts";
 
 const marking = (name, more) =>
@@ -56,7 +57,7 @@ describe("what the user has not agreed to", () => {
   it(
     "keeps a subagent's shell from discarding, deleting or releasing the runs of others",
     inWorld(async (world, model) => {
-      const pi = await world.startPi();
+      const pi = await startSession(world);
       const { id, changes } = await pi.foreground(model.script(bash("touch made"), "made"), { worktree: "w" });
       const refusals = {
         [`discard ${id}`]: "is not one of yours",

@@ -1,5 +1,6 @@
 import { expect } from "chai";
 import { createSubagentManager } from "../../lib/index.ts";
+import { withSharedWorkers } from "../support/warm-workers.js";
 import { POOL_SETTINGS, World } from "../support/world.ts";
 import { anthropic } from "./formats/anthropic.js";
 import { bedrock } from "./formats/bedrock.js";
@@ -16,6 +17,7 @@ describe("a fallback model that takes over after a tool call", () => {
   const environment = { ...process.env };
   let world;
   let manager;
+  withSharedWorkers();
 
   before(async () => {
     world = await World.create();

@@ -1,4 +1,5 @@
 import { createSubagentManager } from "../../lib/index.ts";
+import { withSharedWorkers } from "../support/warm-workers.js";
 import { POOL_SETTINGS, World } from "../support/world.ts";
 import { WireServer } from "./server.js";
 
@@ -9,6 +10,7 @@ export const PRICES = { input: 3, output: 15, cacheRead: 0.3, cacheWrite: 0 };
 export function sharedProvider(format, { settings, pool = {}, prepare } = {}) {
   const shared = {};
   let replaced = [];
+  withSharedWorkers();
   before(async () => {
     const [world, server] = await Promise.all([World.create(), WireServer.start(format)]);
     const { api, apiKey = "stored-key" } = format;

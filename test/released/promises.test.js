@@ -2,6 +2,7 @@ import { expect } from "chai";
 import { execa } from "execa";
 import { cli, resultsIn } from "../support/cli.ts";
 import { inWorld } from "../support/hooks.js";
+import { startSession } from "../support/session.js";
 import { bash, never } from "../support/steps.ts";
 import { ARCHIVES, BATCH, extract, VERIFIED_BATCH } from "./format-1.js";
 import "./changes.js";
@@ -31,7 +32,7 @@ for (const [commit, archive] of Object.entries(ARCHIVES))
       await json("apply", idOf("worktree"));
       expect(world.read("project/README.md")).to.equal("A sample project.\nedited\n");
       expect((await cli(world, ["transcript", idOf("completed")])).stdout).to.contain("An answer.");
-      expect((await (await world.startPi()).call("retry", { id: idOf("failed") })).value).to.equal("ok");
+      expect((await (await startSession(world)).call("retry", { id: idOf("failed") })).value).to.equal("ok");
     });
 
     it("finishes its half-done batch, and pays only for what was left", async () => {

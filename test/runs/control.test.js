@@ -1,6 +1,6 @@
 import { expect } from "chai";
-import { sharedPi } from "../support/hooks.js";
 import { isRunning, pidFile } from "../support/processes.ts";
+import { sharedSession, startSession } from "../support/session.js";
 import { bash, echoTool, inOrder, latch, never } from "../support/steps.ts";
 import { POOL_SETTINGS, SETTINGS } from "../support/world.ts";
 
@@ -8,7 +8,7 @@ const heard = ({ users }) => users.slice(1).join(", ");
 
 for (const worker of ["thread", "process"]) {
   describe(`controlling runs in a ${worker}`, () => {
-    const t = sharedPi((world) => {
+    const t = sharedSession((world) => {
       world.write(POOL_SETTINGS, { worker });
       world.write(
         "agent/extensions/boom.js",
@@ -108,7 +108,7 @@ for (const worker of ["thread", "process"]) {
       const script = t.model.script(never);
       const waiting = t.pi.foreground(script);
       const { closed } = await script.request();
-      await t.pi.send({ type: "abort" });
+      await t.pi.abort();
       await closed;
       expect((await t.pi.inspect((await waiting).id)).error.code).to.equal("CANCELLED");
     });
@@ -124,7 +124,7 @@ for (const worker of ["thread", "process"]) {
 
     it("a foreground retry answers inline, from the original directory", async () => {
       const { id } = await t.pi.foreground(t.model.script(inOrder({ status: 400 }, bash("pwd")), echoTool));
-      const elsewhere = await t.world.startPi({ cwd: t.world.root });
+      const elsewhere = await startSession(t.world, { cwd: t.world.root });
       expect((await elsewhere.call("retry", { id })).value).to.equal(`${t.world.cwd}\n`);
     });
   });

@@ -1,14 +1,14 @@
 import { existsSync } from "node:fs";
 import { expect } from "chai";
 import { cli } from "../support/cli.ts";
-import { sharedPi } from "../support/hooks.js";
+import { sharedSession } from "../support/session.js";
 import { bash, call, echoTool, inOrder, latch, never } from "../support/steps.ts";
 import { POOL_SETTINGS, ROLES, SETTINGS } from "../support/world.ts";
 
 const delegate = ({ prompt }, options) => call("subagents_run", { prompt, mode: "foreground", ...options });
 
 describe("a child that delegates", () => {
-  const t = sharedPi();
+  const t = sharedSession();
   beforeEach(() => {
     t.world.write(POOL_SETTINGS, { maxDepth: 2 });
     t.world.remove(SETTINGS);

@@ -1,7 +1,7 @@
 import { existsSync } from "node:fs";
 import { expect } from "chai";
 import { cli, resultsIn } from "../support/cli.ts";
-import { sharedPi } from "../support/hooks.js";
+import { sharedSession } from "../support/session.js";
 import { bash, call, echoTool, latch } from "../support/steps.ts";
 import { POOL_SETTINGS } from "../support/world.ts";
 
@@ -9,7 +9,7 @@ const ASKS = "NEEDS_INPUT: JSON or YAML?";
 const ERROR = { code: "NEEDS_INPUT", message: "JSON or YAML?" };
 
 describe("a subagent that cannot go on", () => {
-  const t = sharedPi((world) => {
+  const t = sharedSession((world) => {
     world.write("agent/pi-extensible-workflows/roles/whole.md", "---\noverrideSystemPrompt: true\n---\nBe brief.");
   });
   beforeEach(() => void t.world.write(POOL_SETTINGS, {}));

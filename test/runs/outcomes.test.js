@@ -1,11 +1,11 @@
 import { expect } from "chai";
-import { sharedPi } from "../support/hooks.js";
+import { sharedSession } from "../support/session.js";
 import { bash, call, inOrder, never } from "../support/steps.ts";
 import { POOL_SETTINGS } from "../support/world.ts";
 
 for (const worker of ["thread", "process"]) {
   describe(`outcomes in a ${worker}`, () => {
-    const t = sharedPi((world) => void world.write(POOL_SETTINGS, { worker }));
+    const t = sharedSession((world) => void world.write(POOL_SETTINGS, { worker }));
     const earlier = { text: "Let me look.", ...bash("true") };
 
     for (const [what, last, message, partial] of [

@@ -3,9 +3,11 @@ import { expect } from "chai";
 import { inWorld, rejection } from "../support/hooks.js";
 import { embed } from "../support/library.ts";
 import { bash, echoTool, inOrder, never } from "../support/steps.ts";
+import { withSharedWorkers } from "../support/warm-workers.js";
 import { POOL_SETTINGS } from "../support/world.ts";
 
 describe("continuing a run", () => {
+  withSharedWorkers();
   for (const worker of ["thread", "process"]) {
     it(
       `carries its conversation, options and changes into a new ${worker} run`,

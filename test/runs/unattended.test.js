@@ -2,14 +2,14 @@ import { once } from "node:events";
 import { chmodSync, existsSync } from "node:fs";
 import { createServer } from "node:http";
 import { expect } from "chai";
-import { sharedPi } from "../support/hooks.js";
 import { COMMIT } from "../support/repository.js";
+import { sharedSession } from "../support/session.js";
 import { bash, call, echoTool } from "../support/steps.ts";
 
 const times = (count, make) => Array.from({ length: count }, (_, n) => make(n)).flat();
 
 describe("a child that nobody watches", () => {
-  const t = sharedPi((world) => {
+  const t = sharedSession((world) => {
     const prompt = world.write("prompt", '#!/bin/sh\ntouch "$HOME/prompted"\n');
     chmodSync(prompt, 0o755);
     for (const key of ["core.editor", "core.pager", "core.askPass", "sequence.editor"])

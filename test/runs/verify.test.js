@@ -3,8 +3,9 @@ import { availableParallelism } from "node:os";
 import { dirname } from "node:path";
 import { expect } from "chai";
 import { cli, jsonLines, resultsIn } from "../support/cli.ts";
-import { inWorld, sharedPi } from "../support/hooks.js";
+import { inWorld } from "../support/hooks.js";
 import { eventually, isRunning } from "../support/processes.ts";
+import { sharedSession } from "../support/session.js";
 import { bash, call, echoTool } from "../support/steps.ts";
 import { POOL_SETTINGS, SETTINGS } from "../support/world.ts";
 
@@ -17,7 +18,7 @@ const pidIn = async (world, file) => {
 };
 
 describe("the verify command", () => {
-  const t = sharedPi();
+  const t = sharedSession();
   const set = (verify, settings) => t.world.write(POOL_SETTINGS, { verify, ...settings });
   const run = (script, options) => t.pi.foreground(script, { worktree: "work", ...options });
 

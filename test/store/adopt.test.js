@@ -1,9 +1,9 @@
 import { readdirSync } from "node:fs";
 import { expect } from "chai";
-import { sharedPi } from "../support/hooks.js";
+import { sharedSession } from "../support/session.js";
 
 describe("runs that pi-extensible-workflows stored", () => {
-  const t = sharedPi();
+  const t = sharedSession();
   const store = (status, files = {}) => {
     const id = crypto.randomUUID();
     const all = {

@@ -7,6 +7,7 @@ import { cli, jsonLines, resultsIn } from "../support/cli.ts";
 import { inWorld } from "../support/hooks.js";
 import { embed } from "../support/library.ts";
 import { eventually } from "../support/processes.ts";
+import { startSession } from "../support/session.js";
 import { bash, inOrder, latch, never } from "../support/steps.ts";
 
 const STORE = "agent/subagents/store";
@@ -23,7 +24,7 @@ describe("the store", () => {
       );
       const failed = await first.foreground(model.script({ status: 400 }), { label: "d" });
       expect(await first.quit()).to.equal(0);
-      expect((await (await world.startPi()).call("inspect", {})).map(({ label }) => label)).to.eql([
+      expect((await (await startSession(world)).call("inspect", {})).map(({ label }) => label)).to.eql([
         "a",
         "b",
         "c",
@@ -48,7 +49,7 @@ describe("the store", () => {
   it(
     "is set aside and rebuilt, however it is damaged",
     inWorld(async (world, model) => {
-      const pi = await world.startPi();
+      let pi = await startSession(world);
       const { id } = await pi.foreground(model.script("kept"));
       const damages = [
         (file) => truncateSync(file, 9000),
@@ -56,8 +57,9 @@ describe("the store", () => {
         (file) => overwrite(file, 8192),
       ];
       for (const [earlier, damage] of damages.entries()) {
-        await pi.send({ type: "new_session" });
+        await pi.quit();
         damage(world.path(DATA));
+        pi = await startSession(world);
         expect((await pi.inspect(id)).value).to.equal("kept");
         expect(
           readdirSync(world.path("agent/subagents")).filter((name) => name.startsWith("store.damaged-")),
@@ -73,7 +75,7 @@ describe("the store", () => {
       const { id } = await pi.foreground(model.script("kept"));
       writeFileSync(world.path(DATA), Buffer.alloc(statSync(world.path(DATA)).size, "garbage"), { flag: "r+" });
       expect(await pi.quit()).to.equal(0);
-      expect((await (await world.startPi()).inspect(id)).value).to.equal("kept");
+      expect((await (await startSession(world)).inspect(id)).value).to.equal("kept");
     }),
   );
 
@@ -226,7 +228,7 @@ describe("the store", () => {
       limitFileSize("unlimited");
       expect((await pi.foreground(model.script("room again"))).value).to.equal("room again");
       expect(await pi.quit()).to.equal(0);
-      expect((await (await world.startPi()).inspect(run.id)).value).to.equal(value);
+      expect((await (await startSession(world)).inspect(run.id)).value).to.equal(value);
     }),
   );
 });

@@ -4,6 +4,7 @@ import { identify } from "../../lib/shared/process-id.ts";
 import { isDead, newOwner } from "../../lib/system/processes/owners.ts";
 import { inWorld } from "../support/hooks.js";
 import { eventually, isRunning, pidFile, processesOf } from "../support/processes.ts";
+import { startSession } from "../support/session.js";
 import { bash, fault, inOrder, latch, never } from "../support/steps.ts";
 import { POOL_SETTINGS } from "../support/world.ts";
 
@@ -24,7 +25,7 @@ describe("after kill -9", () => {
         const command = await pid;
         await eventually(() => processesOf(world).every((other) => other === command));
 
-        const next = await world.startPi();
+        const next = await startSession(world);
         const run = await next.inspect(id);
         expect(run).to.deep.nested.include({
           "error.code": "INTERRUPTED",
@@ -44,7 +45,7 @@ describe("after kill -9", () => {
     inWorld(async (world, model) => {
       world.install("faults.js");
       world.write(POOL_SETTINGS, { stopGraceMs: 600_000 });
-      const [doomed, watcher] = await Promise.all([world.startPi(), world.startPi()]);
+      const [doomed, watcher] = await Promise.all([world.startPi(), startSession(world)]);
       const id = await doomed.background(model.script(fault("hang-at-shutdown"), "the result"));
       await watcher.settled(id);
       await doomed.kill();
@@ -56,7 +57,7 @@ describe("after kill -9", () => {
   it(
     "a watching Pi leaves a live owner's runs alone, and reconciles them once it dies",
     inWorld(async (world, model) => {
-      const [owner, watcher] = await Promise.all([world.startPi(), world.startPi()]);
+      const [owner, watcher] = await Promise.all([world.startPi(), startSession(world)]);
       const answer = latch("kept");
       const [kept, lost] = [await owner.background(model.script(answer)), await owner.background(model.script(never))];
       expect((await watcher.call("inspect", {})).map(({ state }) => state)).to.eql(["running", "running"]);
@@ -88,7 +89,7 @@ describe("after a second kill -9, during reconciliation", () => {
         owner,
       };
       world.write(`agent/subagents/${id}/status.json`, { format: 1, ...record });
-      await (await world.startPi()).inspect(id);
+      await (await startSession(world)).inspect(id);
       expect(isRunning(pid)).to.equal(false);
     }),
   );

@@ -24,3 +24,12 @@ export function shareWorkers() {
     Pools.prototype.workers = own;
   };
 }
+
+/** Shares the workers for all the tests of a suite. */
+export function withSharedWorkers() {
+  let stopSharing;
+  before(() => {
+    stopSharing = shareWorkers();
+  });
+  after(() => stopSharing());
+}

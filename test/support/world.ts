@@ -37,6 +37,7 @@ export class World {
   readonly env: NodeJS.ProcessEnv;
   readonly model = new ScriptedModel();
   readonly #started: Pi[] = [];
+  readonly #closingSteps: (() => unknown)[] = [];
 
   private constructor(root: string) {
     this.root = root;
@@ -139,7 +140,13 @@ export class World {
     return script.request();
   }
 
+  /** The steps run in reverse order. */
+  beforeClose(step: () => unknown): void {
+    this.#closingSteps.unshift(step);
+  }
+
   async close(): Promise<void> {
+    for (const step of this.#closingSteps) await step();
     const force = setTimeout(() => this.#started.map((pi) => pi.kill()), 10_000);
     await Promise.all(this.#started.map((pi) => pi.quit()));
     clearTimeout(force);

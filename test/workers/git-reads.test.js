@@ -1,7 +1,7 @@
 import { chmodSync, existsSync, readFileSync, utimesSync } from "node:fs";
 import { expect } from "chai";
-import { sharedPi } from "../support/hooks.js";
 import { withBubblewrap } from "../support/programs.ts";
+import { sharedSession } from "../support/session.js";
 import { call, echoTool } from "../support/steps.ts";
 import { ROLES } from "../support/world.ts";
 
@@ -9,7 +9,7 @@ const GATE = `export default (pi) => pi.on("tool_call", ({ toolName, input }) =>
   toolName === "read" && input.path.endsWith("gated.txt") ? { block: true, reason: "no" } : undefined);`;
 
 describe("a role that reads git", () => {
-  const t = sharedPi(async (world) => {
+  const t = sharedSession(async (world) => {
     await withBubblewrap(world);
     world.write(`${ROLES}/boxed.md`, "---\nreadsGit: true\nsandbox: true\n---\nReview.");
     world.write(`${ROLES}/denied.md`, "---\nreadsGit: true\nsandbox: { denyRead: [ruled.txt] }\n---\nReview.");

@@ -1,7 +1,8 @@
 import { symlinkSync } from "node:fs";
 import { expect } from "chai";
 import { cli, jsonLines, resultsIn } from "../support/cli.ts";
-import { inWorld, sharedPi } from "../support/hooks.js";
+import { inWorld } from "../support/hooks.js";
+import { sharedSession, startSession } from "../support/session.js";
 import { bash, call, echoTool, latch } from "../support/steps.ts";
 import { PACKAGE, POOL_SETTINGS } from "../support/world.ts";
 
@@ -19,7 +20,11 @@ describe("where a run works", () => {
       inWorld(async (world, model) => {
         world.write(POOL_SETTINGS, { worker });
         const extension = world.write(name, world.read(PACKAGE, "test/fixtures/places.js"));
-        const pi = await world.startPi({ args: ["-e", extension] });
+        world.write("agent/settings.json", {
+          ...JSON.parse(world.read("agent/settings.json")),
+          extensions: [extension],
+        });
+        const pi = await startSession(world);
         await world.childRequest(pi);
         for (const worktree of ["first", "second"])
           expect((await pi.foreground(model.script(call("touch")), { worktree })).changes.files).to.eql(TOUCHED);
@@ -53,7 +58,7 @@ describe("where a run works", () => {
   );
 
   describe("edit and write", () => {
-    const t = sharedPi((world) => {
+    const t = sharedSession((world) => {
       const tool = `{ name: "write", label: "w", description: "w", parameters: { type: "object", properties: {} },
         execute: async (_id, { content }) => (content === "die" ? process.exit(3) : { content: [] }) }`;
       world.write("agent/extensions/write.js", `export default (pi) => pi.registerTool(${tool});`);

@@ -1,5 +1,5 @@
 import { expect } from "chai";
-import { sharedPi } from "../support/hooks.js";
+import { sharedSession } from "../support/session.js";
 import { call, latch } from "../support/steps.ts";
 import { POOL_SETTINGS } from "../support/world.ts";
 
@@ -18,7 +18,7 @@ const TREE = {
 
 for (const worker of ["thread", "process"]) {
   describe(`structured output in a ${worker}`, () => {
-    const t = sharedPi((world) => void world.write(POOL_SETTINGS, { worker }));
+    const t = sharedSession((world) => void world.write(POOL_SETTINGS, { worker }));
 
     for (const [what, outputSchema, args, value] of [
       ["an object", COUNT, { count: 3 }, { count: 3 }],

@@ -1,13 +1,14 @@
 import { existsSync } from "node:fs";
 import { expect } from "chai";
 import { cli } from "../../support/cli.ts";
-import { inWorld, sharedPi } from "../../support/hooks.js";
+import { inWorld } from "../../support/hooks.js";
 import { eventually } from "../../support/processes.ts";
+import { sharedSession, startSession } from "../../support/session.js";
 import { bash, never } from "../../support/steps.ts";
 import { POOL_SETTINGS, ROLES, SETTINGS } from "../../support/world.ts";
 
 describe("the subagents command", () => {
-  const t = sharedPi();
+  const t = sharedSession();
   const ids = {};
   const run = (...args) => cli(t.world, args);
   const json = async (...args) => JSON.parse((await run(...args, "--json")).stdout);
@@ -49,7 +50,8 @@ describe("the subagents command", () => {
 
   it("retention prunes earlier conversations' runs, and not this one's or an unreported one", async () => {
     await t.pi.foreground({ prompt: "x" });
-    await t.pi.send({ type: "new_session" });
+    await t.pi.quit();
+    t.pi = await startSession(t.world);
     const own = [(await t.pi.foreground({ prompt: "x" })).id, (await t.pi.foreground({ prompt: "x" })).id];
     t.world.write(SETTINGS, { retention: { maxTerminalRuns: 1 } });
     own.push((await t.pi.foreground({ prompt: "x" })).id);

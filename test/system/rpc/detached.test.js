@@ -5,6 +5,7 @@ import { inWorld } from "../../support/hooks.js";
 import { ScriptedModel } from "../../support/model.ts";
 import { isFollowUp } from "../../support/pi.ts";
 import { eventually, processesOf } from "../../support/processes.ts";
+import { startSession } from "../../support/session.js";
 import { bash, call, echoTool, latch, never } from "../../support/steps.ts";
 import { POOL_SETTINGS, SETTINGS } from "../../support/world.ts";
 
@@ -84,7 +85,7 @@ describe("a detached run", () => {
       // A filter makes the save slow enough to be seen.
       world.write("project/.gitattributes", "made filter=slow\n");
       world.git("config", "filter.slow.clean", "sleep 0.5; cat");
-      const pi = await world.startPi();
+      const pi = await startSession(world);
       const id = await pi.background(model.script(bash("echo new > made"), "done"), { worktree: "w" });
       expect((await pi.settled(id)).changes?.files).to.eql(["made"]);
     }),
