@@ -7,7 +7,7 @@ import type { Readable } from "node:stream";
 import { execa } from "execa";
 import { Redis } from "ioredis";
 import { ignore } from "../../lib/shared/errors.ts";
-import { cli } from "./cli.ts";
+import { cli, coldCli } from "./cli.ts";
 import { findProgram } from "./programs.ts";
 import type { Command } from "./warm-cli.ts";
 import type { World } from "./world.ts";
@@ -40,6 +40,7 @@ interface ClusterOptions {
   run?: typeof cli;
 }
 
+const BATCH = ["batch", "../tasks.jsonl", "--out", "../out.jsonl"];
 const CLOSING_MS = 3000;
 
 export class Cluster {
@@ -111,9 +112,12 @@ export class Cluster {
   }
 
   batch(...flags: string[]): Command {
-    return this.#track(
-      this.#run(this.world, ["batch", "../tasks.jsonl", "--out", "../out.jsonl", "--queue", this.url, ...flags]),
-    );
+    return this.#track(this.#run(this.world, [...BATCH, "--queue", this.url, ...flags]));
+  }
+
+  /** The same in a process of its own, which costs less than to replace a warm one. */
+  batchToKill(...flags: string[]): Command {
+    return this.#track(coldCli(this.world, [...BATCH, "--queue", this.url, ...flags]));
   }
 
   /** What waiting for a silent machine's leases to run out would come to. */

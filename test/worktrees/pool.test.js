@@ -89,6 +89,19 @@ describe("pooled worktrees", () => {
   });
 });
 
+describe("an idle worktree", () => {
+  let world;
+  const { inWorktree } = withRepository((shared) => {
+    world = shared.world;
+  });
+
+  it("is removed", async () => {
+    world.write(POOL_SETTINGS, { idleWorkerMs: 1 });
+    expect((await inWorktree("true")).state).to.equal("completed");
+    await eventually(() => onDisk(world).length === 0);
+  });
+});
+
 describe("the worktree pool", () => {
   it(
     "has no more worktrees than a batch's concurrency, and none after it",
@@ -101,16 +114,6 @@ describe("the worktree pool", () => {
       const { stdout } = await cli(world, ["batch", "-", ...flags], { input: jsonLines(tasks) });
       expect(new Set(resultsIn(stdout).flatMap(({ value }) => value.trim().split("\n"))).size).to.equal(2);
       expect([world.read("installs"), onDisk(world)]).to.eql(["ran\nran\n", []]);
-    }),
-  );
-
-  it(
-    "removes a worktree that has been idle",
-    inWorld(async (world, model) => {
-      world.write(POOL_SETTINGS, { idleWorkerMs: 1 });
-      const pi = await world.startPi();
-      expect((await pi.foreground(model.script("done"), { worktree: "work" })).state).to.equal("completed");
-      await eventually(() => onDisk(world).length === 0);
     }),
   );
 

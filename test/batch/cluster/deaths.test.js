@@ -70,7 +70,7 @@ describe("a batch on machines that die", () => {
       const { worker } = await cluster.machine("east");
       const [stale, held] = [latch("stale"), latch("held")];
       const [script, other] = tasks([inOrder(stale, "newer")], [inOrder(never, held)]);
-      const first = cluster.batch();
+      const first = cluster.batchToKill();
       await Promise.all([script.request(), other.request()]);
       worker.kill("SIGSTOP");
       first.kill("SIGKILL");
@@ -95,7 +95,7 @@ describe("a batch on machines that die", () => {
       const { worker } = await cluster.machine("east");
       const inFlight = latch(bash("cat notes"));
       const scripts = tasks([bash("echo one >> notes"), inOrder(never, inFlight), echoTool], "b", "c");
-      const first = cluster.batch("--concurrency", "1");
+      const first = cluster.batchToKill("--concurrency", "1");
       await scripts[0].request(1);
       worker.kill("SIGTERM");
       expect([(await worker).exitCode, await cluster.redis.keys("*:lock")]).to.eql([0, []]);
@@ -145,7 +145,7 @@ describe("a batch on machines that die", () => {
     inCluster(async ({ cluster, tasks, results }) => {
       await cluster.machine("east");
       const [old] = tasks(never);
-      const first = cluster.batch();
+      const first = cluster.batchToKill();
       await old.request();
       first.kill("SIGKILL");
       await first;

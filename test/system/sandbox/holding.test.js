@@ -138,7 +138,7 @@ describe("the sandbox holds", () => {
       await withBubblewrap(world);
       await cluster.machine("east");
       const scripts = tasks([bash("true"), inOrder(never, bash(STRAY)), "done"], [bash(STRAY), "done"]);
-      const first = cluster.batch("--concurrency", "1");
+      const first = cluster.batchToKill("--concurrency", "1");
       await scripts[0].request(1);
       first.kill("SIGKILL");
       await first;
