@@ -75,7 +75,8 @@ describe("the merge queue", () => {
       `echo ${10 + n} > limit`,
       `grep -q '^<<<<<<<' limit && echo $(($(sed -n 2p limit) + ${n})) > limit`,
     ];
-    const ids = await t.batch([RENAME, add(1), add(2), ["echo total > uses/b", "cat names > uses/b"], add(4)]);
+    const tasks = [RENAME, add(1), add(2), ["echo total > uses/b", "cat names > uses/b"], add(4)];
+    const ids = await t.batch(tasks, { verify: VERIFY, concurrency: 3 });
     const resolved = await t.apply(ids, { repair: true });
     expect(resolved.map(({ outcome, reason, repairedBy }) => reason ?? [outcome, !!repairedBy].join())).to.eql(
       [false, false, true, true, true].map((it) => `applied,${it}`),

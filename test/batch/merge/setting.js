@@ -36,7 +36,9 @@ export function withTasks() {
         ),
       );
       const given = t.scripts.map(({ prompt }, key) => ({ key, prompt, worktree: "work" }));
-      const results = await Array.fromAsync(t.manager.batch(given, { name: `${batches++}`, ...options }, t.context));
+      // Each task that runs at once costs a worker and a worktree.
+      const settings = { name: `${batches++}`, concurrency: 2, ...options };
+      const results = await Array.fromAsync(t.manager.batch(given, settings, t.context));
       expect(results.flatMap(({ error }) => error ?? [])).to.eql([]);
       t.world.write("out.jsonl", jsonLines(results));
       t.world.write("tests", "");

@@ -57,10 +57,10 @@ describe("the test of a merged result", () => {
     commit({ "check.sh": "test ! -e bad\n", "old/check.sh": "true\n" });
     mkdirSync(t.world.path("project/new"));
     const runs = [
-      await runIn("", "touch bad"),
+      await storeRun(t, "touch bad"),
       await runIn("new", "echo true > check.sh"),
       await runIn("old", "touch ../fine"),
-      await runIn("", "rm -r old"),
+      await storeRun(t, "rm -r old"),
     ];
     const resolved = await apply(runs, { verify: "sh check.sh", includeFlagged: true });
     expect(outcomesOf(resolved)).to.eql(["refused", "applied", "applied", "refused"]);

@@ -58,6 +58,8 @@ describe("a report's commands", () => {
         "! cat problem 2>/dev/null",
         "--verify-rounds",
         "0",
+        "--concurrency",
+        "2",
       );
       const commands = commandsIn((await cli(world, ["report", "../out.jsonl"])).stdout);
       expect(commands).to.have.length(3);

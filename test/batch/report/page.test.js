@@ -54,7 +54,7 @@ describe("the HTML report in Chromium", () => {
     };
     const run = batchOf(world, tasks, { worktree: "work" });
     world.write("tasks.jsonl", world.read("tasks.jsonl").replace('"key":"large"', `$&,"label":"${LONG_LABEL}"`));
-    const batch = run("--verify", "echo 3 passing");
+    const batch = run("--verify", "echo 3 passing", "--concurrency", "2");
     [browser] = await Promise.all([
       findChromium().then((executablePath) => chromium.launch({ executablePath })),
       batch,

@@ -13,6 +13,11 @@ describe("a batch's report", () => {
       world.commit();
       const refused = (text) => [{ status: 400, text }];
       const last = latch({ text: "done", usage: { input: 90_000, output: 0 } });
+      const reachedLast = Promise.withResolvers();
+      const lastStep = (request) => {
+        reachedLast.resolve();
+        return last(request);
+      };
       const tasks = {
         f1: refused("Filter hit in req_AbCdEfGh at 10:31"),
         other: refused("Bad format"),
@@ -21,9 +26,10 @@ describe("a batch's report", () => {
         cheat: [bash("echo '// later' > test/a.test.js; echo a > shared"), "done"],
         huge: [bash("seq 500 > shared"), "done"],
         ...Object.fromEntries(["a", "b", "c", "d", "e", "f"].map((name) => [name, [bash(`seq 2 > ${name}`), "done"]])),
-        dear: [bash("seq 2 > dear.orig"), last],
+        dear: [bash("seq 2 > dear.orig"), lastStep],
       };
-      const batch = batchOf(world, tasks, { worktree: "work" })();
+      const batch = batchOf(world, tasks, { worktree: "work" })("--concurrency", "2");
+      await reachedLast.promise;
       await eventually(async () => (await reportOf(world)).totals?.completed === 9);
       expect((await reportOf(world)).totals).to.include({ tasks: 13, running: 1, failed: 3, left: 0 });
       expect((await cli(world, ["report", "../out.jsonl"])).stdout).to.contain("Running:\n  dear\n");
@@ -59,7 +65,8 @@ describe("a batch's report", () => {
       const tasks = Array.from({ length: 60 }, (_, n) => [
         { text: "done", usage: { input: 100_000, output: 0 }, status: n % 2 ? 400 : undefined },
       ]);
-      const batch = batchOf(world, { ...tasks });
+      const run = batchOf(world, { ...tasks });
+      const batch = (...flags) => run("--concurrency", "2", ...flags);
       const { exitCode, stderr } = await batch("--sample", "12");
       expect([exitCode, model.requestCount]).to.eql([0, 12]);
       const sample = resultsOf(world);

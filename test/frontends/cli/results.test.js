@@ -21,7 +21,7 @@ describe("a batch's results as an argument", () => {
       fail: [{ status: 400, text: "A refusal." }],
       idle: ["Nothing to do."],
     };
-    await batchOf(world, tasks, { worktree: "work" })();
+    await batchOf(world, tasks, { worktree: "work" })("--concurrency", "1");
     whole = resultsOf(world);
   });
   after(() => world.close());
