@@ -6,13 +6,14 @@ import { bash } from "../test/support/steps.ts";
 import { PACKAGE, World } from "../test/support/world.ts";
 import { median, printTable, rounded, spread, timed } from "./support/figures.ts";
 
-const [RUNS, REPEATS] = [20, 21];
+const RUNS = 20;
+const REPEATS = 11;
 
 const world = await World.create();
 const tasks = Array.from({ length: RUNS }, () => ({ prompt: world.model.script(bash("echo a > a"), "done").prompt }));
-const [first] = resultsIn(
-  (await coldCli(world, ["batch", "-", "--worktree", "work"], { input: jsonLines(tasks) })).stdout,
-);
+const results = world.path("results.jsonl");
+await coldCli(world, ["batch", "-", "--worktree", "work", "--out", results], { input: jsonLines(tasks) });
+const [first, second] = resultsIn(world.read(results));
 const own = (...args: string[]): string[] => [join(PACKAGE, "dist/cli.js"), ...args];
 const id = String(first?.id).slice(0, 8);
 const commands = {
@@ -21,6 +22,13 @@ const commands = {
   show: own("show", id),
   wait: own("wait", id),
   diff: own("diff", id),
+  stop: own("stop", id),
+  report: own("report", results),
+  prune: own("prune", "--keep", `${RUNS}`),
+  apply: own("apply", id),
+  "undo of an apply": own("undo", id),
+  discard: own("discard", String(second?.id)),
+  "undo of a discard": own("undo", String(second?.id)),
 };
 
 const times = Object.keys(commands).map((): number[] => []);
