@@ -16,7 +16,7 @@ jobs:
   suite:
     name: The whole suite, on Linux and Node ${{ matrix.node }}
     runs-on: ubuntu-latest
-    timeout-minutes: 75
+    timeout-minutes: 45
     strategy:
       fail-fast: false
       matrix:

@@ -49,6 +49,7 @@ for (const worker of ["thread", "process"]) {
 
     it("sixteen steers may wait, and a stop lists them as undelivered", async () => {
       const id = await start({ text: "Thinking about it", end: "hang" });
+      await t.pi.inspectUntil(id, ({ progress }) => progress.activity?.kind === "text");
       const messages = Array.from({ length: 17 }, (_, n) => `steer ${n}`);
       const results = await t.pi.calls(messages.map((message) => ["subagents_steer", { id, message }]));
       expect(results.map(({ isError }) => isError)).to.eql([...Array(16).fill(false), true]);
