@@ -1,14 +1,20 @@
 // How long the HTML report of a large batch takes to write and to open. Its tasks are copies of a few real ones.
+import { randomUUID } from "node:crypto";
 import { statSync } from "node:fs";
 import { pathToFileURL } from "node:url";
 import { chromium } from "playwright-core";
+import type { RunRecord } from "../lib/domain/record.ts";
+import type { BatchResult } from "../lib/index.ts";
+import { Database } from "../lib/store/database/database.ts";
 import { coldCli, jsonLines, resultsIn } from "../test/support/cli.ts";
 import { findChromium } from "../test/support/programs.ts";
 import { bash } from "../test/support/steps.ts";
 import { World } from "../test/support/world.ts";
 import { printTable, rounded, spread, timed } from "./support/figures.ts";
 
-const [TASKS, REAL, REPEATS] = [10_000, 10, 5];
+const TASKS = 10_000;
+const REAL = 10;
+const REPEATS = 5;
 
 const world = await World.create();
 const scripts = Array.from({ length: REAL }, (_, n) =>
@@ -16,10 +22,17 @@ const scripts = Array.from({ length: REAL }, (_, n) =>
 );
 const input = jsonLines(scripts.map(({ prompt }) => ({ prompt })));
 const real = resultsIn((await coldCli(world, ["batch", "-", "--worktree", "edit"], { input })).stdout);
-world.write(
-  "out.jsonl",
-  jsonLines(Array.from({ length: TASKS }, (_, key) => ({ ...real[key % REAL], key, position: key + 1 }))),
-);
+// The report shows a run once, so each copy is stored under an ID of its own.
+const { db } = await Database.open(world.path("agent/subagents/store"));
+const copies = Array.from({ length: TASKS }, async (_, key) => {
+  const line = real[key % REAL] as BatchResult;
+  const id = randomUUID();
+  const record = { ...(db.record(String(line.id)) as RunRecord), id, batch: undefined };
+  await db.save({ record, request: { prompt: "An edit.", worktree: "edit" }, value: line.value });
+  return { ...line, id, key, position: key + 1 };
+});
+world.write("out.jsonl", jsonLines(await Promise.all(copies)));
+await db.close();
 const writeMs = await timed(() => coldCli(world, ["report", "../out.jsonl", "--html", "../report.html"]));
 
 const browser = await chromium.launch({ executablePath: await findChromium() });
