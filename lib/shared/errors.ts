@@ -32,6 +32,12 @@ export function ignore(): undefined {
   return undefined;
 }
 
+/** For looking up a run that may have been pruned, or be in another store. Any other error is thrown again. */
+export function unlessRunNotFound(error: unknown): undefined {
+  if (error instanceof SubagentError && error.code === "RUN_NOT_FOUND") return undefined;
+  throw error;
+}
+
 /** For a file operation whose path may not exist. Any other error is thrown again. */
 export function unlessMissing(error: unknown): undefined {
   const { code } = error as NodeJS.ErrnoException;

@@ -1,6 +1,6 @@
 import { embed } from "./library.ts";
 import { bash, echoTool } from "./steps.ts";
-import { shareWorkers } from "./warm-workers.js";
+import { withSharedWorkers } from "./warm-workers.js";
 import { POOL_SETTINGS, World } from "./world.ts";
 
 export const COMMIT = "git -c user.name=a -c user.email=a@example.invalid commit -q";
@@ -18,9 +18,8 @@ export function withRepository(receive) {
     const extensionContext = Object.create(shared.context.extensionContext, { cwd: { value: cwd } });
     return shared.manager.run({ prompt, worktree: name, mode: "foreground" }, { extensionContext });
   };
-  let stopSharing;
+  withSharedWorkers();
   before(async () => {
-    stopSharing = shareWorkers();
     shared.world = await World.create();
     await restart();
   });
@@ -32,7 +31,6 @@ export function withRepository(receive) {
     world.createProject();
   });
   after(async () => {
-    stopSharing();
     await shared.manager.dispose();
     await shared.world.close();
   });

@@ -7,7 +7,7 @@ import { Changes } from "../../domain/changes/worktree.ts";
 import { Accounting, RunError, RunId, RunState, TOKEN_KINDS } from "../../domain/record.ts";
 import { type LatestWork, latestWork } from "../../runs/service/latest-work.ts";
 import type { RunsById } from "../../runs/service/run-access.ts";
-import { messageOf, SubagentError } from "../../shared/errors.ts";
+import { messageOf, SubagentError, unlessRunNotFound } from "../../shared/errors.ts";
 import { invalid } from "../../shared/input/issues.ts";
 import { clip } from "../../shared/text/wording.ts";
 import { jsonRows } from "./json-lines.ts";
@@ -112,10 +112,7 @@ export function hadNoChanges({ state, accounting, position, value, error, change
 }
 
 async function storedWork(id: string, runs: RunsById): Promise<LatestWork | undefined> {
-  return latestWork(runs, id).catch((error) => {
-    if (error.code !== "RUN_NOT_FOUND") throw error;
-    return undefined;
-  });
+  return latestWork(runs, id).catch(unlessRunNotFound);
 }
 
 function unknownRun({ place, id }: WrittenResult): SubagentError {

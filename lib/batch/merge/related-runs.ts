@@ -1,12 +1,12 @@
 // Finds the runs that go with others. Any of those may have been pruned.
 
 import type { RunRecord } from "../../domain/record.ts";
-import { SubagentError } from "../../shared/errors.ts";
+import { unlessRunNotFound } from "../../shared/errors.ts";
 import type { RunStore } from "../../store/run-store.ts";
 
 /** The records of those of the runs that have not been pruned. */
 export async function findRecords(ids: string[], store: RunStore): Promise<RunRecord[]> {
-  const found = await Promise.all(ids.map((id) => store.find(id).catch(unlessPruned)));
+  const found = await Promise.all(ids.map((id) => store.find(id).catch(unlessRunNotFound)));
   return found.flatMap((stored) => stored?.record ?? []);
 }
 
@@ -42,9 +42,4 @@ async function releasedAmong(ids: string[], known: RunRecord[], store: RunStore)
   const others = new Set(ids);
   for (const { id } of known) others.delete(id);
   return (await findRecords([...others], store)).filter(({ owner }) => !owner);
-}
-
-function unlessPruned(error: unknown): undefined {
-  if (error instanceof SubagentError && error.code === "RUN_NOT_FOUND") return undefined;
-  throw error;
 }

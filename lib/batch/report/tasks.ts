@@ -1,6 +1,7 @@
 import { changeStateOf, refusalOf } from "../../domain/changes/applied.ts";
 import { modelNameOf, type RunRecord, tokensOf } from "../../domain/record.ts";
 import type { RunAccess } from "../../runs/service/run-access.ts";
+import { unlessRunNotFound } from "../../shared/errors.ts";
 import type { StoredRun } from "../../store/database/format.ts";
 import { causeFromMessage } from "../../store/database/migrate.ts";
 import { judged } from "../../worktrees/flags/judge.ts";
@@ -57,10 +58,7 @@ function causeOf({ error }: ResultLine, record: RunRecord | undefined): string |
 /** Undefined if the store lacks the run. */
 export async function findStored(id: string | null, access: RunAccess | undefined): Promise<StoredRun | undefined> {
   if (!id) return undefined;
-  return access?.find(id).catch((error) => {
-    if (error.code !== "RUN_NOT_FOUND") throw error;
-    return undefined;
-  });
+  return access?.find(id).catch(unlessRunNotFound);
 }
 
 async function changedRecords({ changed }: ResultLine, result: RunRecord, access: RunAccess): Promise<RunRecord[]> {

@@ -1,6 +1,6 @@
 import { existsSync } from "node:fs";
 import type { RunRecord } from "../../domain/record.ts";
-import { SubagentError } from "../../shared/errors.ts";
+import { SubagentError, unlessRunNotFound } from "../../shared/errors.ts";
 import { RUN_MARKER } from "../../shared/process-id.ts";
 import type { RunStore } from "../../store/run-store.ts";
 import { leaseFolder } from "../../worktrees/slot.ts";
@@ -12,11 +12,6 @@ export async function callingRun(store: RunStore): Promise<RunRecord | undefined
   // The code under test is a subagent's, and no run's limits would bind what it did.
   if (existsSync(leaseFolder(store.folders.root, id)))
     throw new SubagentError("AGENT_FAILED", "A verify command may not start or control runs. Run this yourself.");
-  try {
-    return (await store.find(id)).record;
-  } catch (error) {
-    // A script may use another store. Any other error is thrown, or a subagent could pass as the user.
-    if (error instanceof SubagentError && error.code === "RUN_NOT_FOUND") return undefined;
-    throw error;
-  }
+  // A script may use another store. Any other error is thrown, or a subagent could pass as the user.
+  return (await store.find(id).catch(unlessRunNotFound))?.record;
 }

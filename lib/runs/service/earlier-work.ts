@@ -10,7 +10,7 @@ import { hasWorktree, type RunRecord, unappliedWork, workToBuildOn } from "../..
 import { type Launch, parseArguments, RunRequest } from "../../domain/request.ts";
 import { reopened } from "../../domain/states.ts";
 import type { Installation } from "../../pi/installation.ts";
-import { ignore, SubagentError } from "../../shared/errors.ts";
+import { ignore, SubagentError, unlessRunNotFound } from "../../shared/errors.ts";
 import { invalid } from "../../shared/input/issues.ts";
 import type { StoredRun } from "../../store/database/format.ts";
 import type { RunStore } from "../../store/run-store.ts";
@@ -83,14 +83,14 @@ export async function conversationIds(
   { id, continues }: RunRecord,
   find: (id: string) => Promise<StoredRun>,
 ): Promise<string[]> {
-  const earlier = continues && (await find(continues).catch(unlessPruned));
+  const earlier = continues && (await find(continues).catch(unlessRunNotFound));
   return [id, ...(earlier ? await conversationIds(earlier.record, find) : [])];
 }
 
 /** Present if a run above this one had a worktree, or if that cannot be ruled out because the run has been pruned. */
 async function worktreeAbove({ id, inherited }: RunRecord, store: RunStore): Promise<{ work?: SavedWork } | undefined> {
   if (!inherited) return undefined;
-  const above = await store.find(inherited.from).catch(unlessPruned);
+  const above = await store.find(inherited.from).catch(unlessRunNotFound);
   if (!above?.request) return {};
   if (!above.request.worktree) return worktreeAbove(above.record, store);
   if (!above.record.owner && !hasWorktree(above.record)) return { work: workToBuildOn(above.record) };
@@ -163,12 +163,8 @@ async function savedWorkOf(record: RunRecord, store: RunStore): Promise<SavedWor
   if (changes) return workToBuildOn(record);
   // A continuation that ended before its first turn has no changes of its own, so use those of the run it continued.
   const hadNoTurn = progress.state.tools.length === 0;
-  const earlier = continues && hadNoTurn ? await store.find(continues).catch(unlessPruned) : undefined;
+  const earlier = continues && hadNoTurn ? await store.find(continues).catch(unlessRunNotFound) : undefined;
   return earlier && savedWorkOf(earlier.record, store);
-}
-
-function unlessPruned(error: SubagentError): undefined {
-  if (error.code !== "RUN_NOT_FOUND") throw error;
 }
 
 function noConversation(id: string): SubagentError {

@@ -8,7 +8,7 @@ import { spendingOf } from "../../../domain/usage.ts";
 import { detailOf, type RunDetail } from "../../../domain/views.ts";
 import type { Manager } from "../../../runs/service/manager.ts";
 import { endings } from "../../../shared/endings.ts";
-import { ignore, SubagentError } from "../../../shared/errors.ts";
+import { ignore, SubagentError, unlessRunNotFound } from "../../../shared/errors.ts";
 import { deleteUnusedBranch } from "../../../worktrees/branches.ts";
 import type { Task } from "../../task.ts";
 import { type Checkpoint, type Destination, importCheckpoint } from "../checkpoint.ts";
@@ -54,12 +54,7 @@ export async function importResult(
 }
 
 async function earlierImport(id: string, manager: Manager): Promise<RunRecord | undefined> {
-  try {
-    return (await manager.find(id)).record;
-  } catch (error) {
-    if (error instanceof SubagentError && error.code === "RUN_NOT_FOUND") return undefined;
-    throw error;
-  }
+  return (await manager.find(id).catch(unlessRunNotFound))?.record;
 }
 
 async function saveCheckpoint(
